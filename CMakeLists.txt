@@ -1,0 +1,36 @@
+cmake_minimum_required(VERSION 3.24)
+project(runtime VERSION 0.1.0 LANGUAGES C CXX)
+
+option(RUNTIME_TESTS "Build the test suite" ON)
+option(RUNTIME_WERROR "Treat warnings as errors" OFF)
+
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
+endif()
+set(CMAKE_C_STANDARD 11)
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib/runtime/plugins)
+list(APPEND CMAKE_MODULE_PATH ${PROJECT_SOURCE_DIR}/cmake)
+
+# Fields left out of an initialiser are meant to be zero, as the ABI has it.
+add_compile_options(-Wall -Wextra -Wno-missing-field-initializers
+  $<$<BOOL:${RUNTIME_WERROR}>:-Werror>)
+
+find_program(CCACHE ccache)
+if(CCACHE AND NOT CMAKE_CXX_COMPILER_LAUNCHER)
+  set(CMAKE_CXX_COMPILER_LAUNCHER ${CMAKE_COMMAND} -E env
+    CCACHE_SLOPPINESS=pch_defines,time_macros,include_file_mtime,include_file_ctime ${CCACHE})
+endif()
+
+add_subdirectory(sdk)
+add_subdirectory(core)
+add_subdirectory(plugins)
+if(RUNTIME_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()

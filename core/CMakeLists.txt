@@ -1,0 +1,75 @@
+find_package(LibTorch 2.10 REQUIRED)
+find_package(CLI11 2.5 REQUIRED)
+find_package(fmt REQUIRED)
+find_package(hwy 1.2 REQUIRED)
+find_package(indicators REQUIRED)
+find_package(nlohmann_json REQUIRED)
+find_package(spdlog REQUIRED)
+find_package(Threads REQUIRED)
+find_package(tomlplusplus REQUIRED)
+# These two come without a CMake package, and are used as headers alone.
+find_path(BOOST_INCLUDE_DIR boost/dll/shared_library.hpp REQUIRED)
+find_path(XXHASH_INCLUDE_DIR xxhash.h REQUIRED)
+
+set(plain_sources
+  abi/host_table.cpp abi/plugin.cpp
+  base/error.cpp base/file.cpp base/random.cpp base/text.cpp
+  cli/launcher.cpp cli/listing.cpp
+  comm/mesh.cpp
+  config/document.cpp config/experiment.cpp config/host_options.cpp config/section.cpp
+  config/value.cpp
+  data/dataset.cpp data/order.cpp data/planner.cpp
+  device/cpu_allocator.cpp device/dtype.cpp
+  model/blueprint.cpp model/box.cpp model/model.cpp
+  report/log.cpp report/progress.cpp report/reporter.cpp
+  train/schedule.cpp)
+set(kernel_sources
+  kernels/activation.cpp kernels/attention.cpp kernels/norm.cpp kernels/rotary.cpp
+  kernels/softmax.cpp kernels/update.cpp)
+set(tensor_sources
+  abi/data.cpp abi/layers.cpp abi/layout.cpp abi/operators.cpp abi/pass.cpp abi/tensor.cpp
+  checkpoint/export.cpp checkpoint/load.cpp checkpoint/safetensors.cpp checkpoint/save.cpp
+  comm/gloo.cpp comm/group.cpp
+  data/loader.cpp data/sample.cpp
+  device/device.cpp
+  layers/activation.cpp layers/attention.cpp layers/cross_entropy.cpp layers/differentiable.cpp
+  layers/linear.cpp layers/norm.cpp layers/rotary.cpp
+  layout/layout.cpp
+  model/import.cpp model/initialise.cpp model/parameter.cpp
+  step/pass.cpp step/step.cpp step/stream.cpp
+  train/commands.cpp train/job.cpp train/optimizer.cpp train/trainer.cpp train/update.cpp)
+if(LibTorch_HAS_CUDA)
+  list(APPEND tensor_sources comm/nccl.cpp device/cuda.cpp)
+else()
+  list(APPEND tensor_sources device/no_cuda.cpp)
+endif()
+
+add_library(runtime_core STATIC ${plain_sources} ${kernel_sources} ${tensor_sources})
+target_include_directories(runtime_core PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
+target_include_directories(runtime_core SYSTEM PUBLIC ${BOOST_INCLUDE_DIR} ${XXHASH_INCLUDE_DIR})
+target_compile_definitions(runtime_core PUBLIC BOOST_DLL_USE_STD_FS XXH_INLINE_ALL
+  RUNTIME_VERSION="${PROJECT_VERSION}" RUNTIME_WITH_CUDA=$<BOOL:${LibTorch_HAS_CUDA}>)
+target_link_libraries(runtime_core PUBLIC runtime::sdk fmt::fmt spdlog::spdlog hwy::hwy
+  indicators::indicators nlohmann_json::nlohmann_json tomlplusplus::tomlplusplus
+  LibTorch::LibTorch Threads::Threads ${CMAKE_DL_LIBS})
+target_precompile_headers(runtime_core PRIVATE precompiled.h)
+set_source_files_properties(${plain_sources} ${kernel_sources} PROPERTIES SKIP_PRECOMPILE_HEADERS ON)
+
+# AVX-512, AVX2, NEON and each baseline. The kernels keep vectors in arrays, which SVE forbids.
+set_source_files_properties(${kernel_sources} PROPERTIES COMPILE_DEFINITIONS
+  "HWY_DISABLED_TARGETS=~(HWY_AVX3|HWY_AVX2|HWY_SSE2|HWY_NEON_WITHOUT_AES|HWY_EMU128|HWY_SCALAR)")
+# The other sources only steer LibTorch's kernels, so build time matters more there than speed.
+set_source_files_properties(${kernel_sources} base/random.cpp PROPERTIES COMPILE_OPTIONS
+  $<$<CONFIG:Release>:-O3>)
+target_compile_options(runtime_core PUBLIC $<$<CONFIG:Release>:-O1>)
+
+# Stand-ins for Gloo's headers; see comm/gloo_declarations.h.
+foreach(header algorithm.h common/error.h context.h rendezvous/store.h transport/device.h)
+  file(CONFIGURE OUTPUT gloo_headers/gloo/${header}
+    CONTENT "#include \"comm/gloo_declarations.h\"\n")
+endforeach()
+set_source_files_properties(comm/gloo.cpp PROPERTIES
+  INCLUDE_DIRECTORIES ${CMAKE_CURRENT_BINARY_DIR}/gloo_headers)
+
+add_executable(runtime cli/main.cpp)
+target_link_libraries(runtime PRIVATE runtime_core CLI11::CLI11)

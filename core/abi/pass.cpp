@@ -1,0 +1,81 @@
+// What a unit may ask of its pass and of streams.
+#include "step/pass.h"
+
+#include "abi/tables.h"
+#include "abi/tensor.h"
+#include "device/dtype.h"
+
+namespace runtime {
+namespace {
+
+Pass& pass_of(rt_pass* handle) {
+  return *static_cast<Pass*>(handle);
+}
+
+void add_stream_functions(rt_host& host) {
+  host.stream_open = [](rt_pass* pass, const char* name, const int64_t* lengths,
+                        const rt_stream** out) {
+    return guard(
+        [&] { *out = &pass_of(pass).open_stream(required_text(name, "a name"), lengths); });
+  };
+  host.stream_describe = [](const rt_pass* pass, const rt_stream* handle, rt_stream_info* out) {
+    const Stream& stream = static_cast<const Pass*>(pass)->stream(handle);
+    const std::vector<int64_t>& lengths = stream.lengths();
+    fill(out, {.whole_rows = stream.starts().back(),
+               .longest_sample = lengths.empty() ? 0 : std::ranges::max(lengths)});
+  };
+  host.stream_take = [](rt_pass* pass, const rt_stream* stream, rt_tensor* whole, rt_tensor** out) {
+    return guard([&] {
+      *out = wrap(pass_of(pass).stream(stream).rows().take(required(whole, "the rows")));
+    });
+  };
+  host.stream_broadcast = [](rt_pass* pass, const rt_stream* stream, rt_tensor* per_sample,
+                             rt_tensor** out) {
+    return guard([&] {
+      *out = wrap(pass_of(pass).stream(stream).broadcast(required(per_sample, "the values")));
+    });
+  };
+}
+
+}  // namespace
+
+void add_pass_functions(rt_host& host) {
+  host.pass_describe = [](const rt_pass* pass, rt_pass_info* out) {
+    const PassInputs& inputs = static_cast<const Pass*>(pass)->batch();
+    fill(out, {.sample_count = std::ssize(inputs.batch.positions),
+               .training = inputs.training ? 1 : 0,
+               .compute_dtype = to_abi(device().compute_type)});
+  };
+  host.pass_parameter = [](rt_pass* pass, int32_t index, rt_tensor** out) {
+    return guard([&] {
+      const Parameter& parameter = pass_of(pass).parameter(index);
+      *out = new rt_tensor{parameter.value, &parameter};
+    });
+  };
+  host.pass_field = [](rt_pass* pass, int32_t index, rt_batch_field* out) {
+    return guard([&] {
+      const int32_t rank = pass_of(pass).declared_field(index).rank;
+      const PassInputs& inputs = pass_of(pass).batch();
+      const PackedField& field = inputs.batch.fields[index];
+      fill(out, {.tensor = wrap(inputs.fields[index], field.values),
+                 .data = field.values.const_data_ptr(),
+                 .shapes = field.shapes.data(),
+                 .rank = rank});
+    });
+  };
+  host.pass_read = [](rt_pass* pass, const char* key, rt_tensor** out) {
+    return guard([&] { *out = wrap(pass_of(pass).read(required_text(key, "a key"))); });
+  };
+  host.pass_write = [](rt_pass* pass, const char* key, rt_tensor* tensor) {
+    return guard([&] {
+      required(tensor, "the carry");
+      pass_of(pass).write(required_text(key, "a key"), for_any_operator(tensor));
+    });
+  };
+  host.pass_add_loss = [](rt_pass* pass, int32_t term, const rt_stream* stream, rt_tensor* values) {
+    return guard([&] { pass_of(pass).add_loss(term, stream, required(values, "the loss")); });
+  };
+  add_stream_functions(host);
+}
+
+}  // namespace runtime

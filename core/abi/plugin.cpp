@@ -1,0 +1,176 @@
+#include "abi/plugin.h"
+
+#include <boost/dll/runtime_symbol_info.hpp>
+#include <boost/dll/shared_library.hpp>
+
+#include <map>
+
+#include "abi/boundary.h"
+#include "base/text.h"
+
+namespace runtime {
+namespace {
+
+constexpr const char* kEntrySymbol = "runtime_plugin";
+
+const rt_plugin* open_descriptor(const fs::path& path) {
+  namespace dll = boost::dll;
+  static auto& libraries = *new std::vector<dll::shared_library>();  // outlives static destructors
+  try {
+    libraries.emplace_back(path, dll::load_mode::rtld_now | dll::load_mode::rtld_local);
+  } catch (const std::exception& error) {
+    refuse("{}: not a plugin, since it cannot be loaded: {}", path.string(), error.what());
+  }
+  if (!libraries.back().has(kEntrySymbol)) {
+    refuse("{}: not a plugin, since it does not export {}; build it with the SDK", path.string(),
+           kEntrySymbol);
+  }
+  return libraries.back().get<decltype(runtime_plugin)>(kEntrySymbol)(&host_table());
+}
+
+}  // namespace
+
+const char* to_string(PluginKind kind) {
+  return kind == PluginKind::kModel ? "model" : kind == PluginKind::kDataset ? "data" : "strategy";
+}
+
+const Plugin& Plugin::load(const fs::path& path) {
+  static std::map<fs::path, Plugin> loaded;
+  const fs::path key = fs::canonical(path);
+  const auto found = loaded.find(key);
+  return found != loaded.end() ? found->second : loaded.emplace(key, Plugin(key)).first->second;
+}
+
+Plugin::Plugin(fs::path path) : path_(std::move(path)) {
+  const rt_plugin* given = open_descriptor(path_);
+  if (given == nullptr) refuse("{}: its {} gave no descriptor", path_.string(), kEntrySymbol);
+  if (given->abi_major != RT_ABI_MAJOR || given->abi_minor > RT_ABI_MINOR) {
+    refuse("{}: built for plugin ABI {}.{}, but this runtime has {}.{}; rebuild it with this SDK",
+           path_.string(), given->abi_major, given->abi_minor, RT_ABI_MAJOR, RT_ABI_MINOR);
+  }
+  descriptor_ = widen(given);
+  const int kinds = static_cast<int>(descriptor_.model != nullptr) +
+                    static_cast<int>(descriptor_.dataset != nullptr) +
+                    static_cast<int>(descriptor_.strategy != nullptr);
+  if (descriptor_.name == nullptr || kinds != 1) {
+    refuse("{}: its descriptor needs a name, and exactly one of model, dataset and strategy",
+           path_.string());
+  }
+  if (descriptor_.summary == nullptr) descriptor_.summary = "";
+  for (const auto* const* next = descriptor_.options; next != nullptr && *next != nullptr; ++next) {
+    rt_option option = widen(*next);
+    if (option.name == nullptr || option.type < RT_OPTION_BOOL || option.type > RT_OPTION_PATH) {
+      refuse("{}: its option {} needs a name and a known type", path_.string(), options_.size());
+    }
+    if (option.help == nullptr) option.help = "";
+    options_.push_back(option);
+  }
+}
+
+PluginKind Plugin::kind() const {
+  if (descriptor_.model != nullptr) return PluginKind::kModel;
+  return descriptor_.dataset != nullptr ? PluginKind::kDataset : PluginKind::kStrategy;
+}
+
+void Plugin::check(rt_error* error, std::string_view call, std::string_view subject) const {
+  if (error == nullptr) return;
+  const std::unique_ptr<rt_error> owned(error);
+  if (error->code == RT_BAD_INPUT) refuse("{}", error->message);
+  fail("plugin {}, in {}{}{}: {}", name(), call, subject.empty() ? "" : " of ", subject,
+       error->message);
+}
+
+PluginInstance::PluginInstance(const Plugin& plugin, const std::function<rt_error*(void**)>& create)
+    : plugin_(plugin) {
+  plugin.check(create(&self_), "create");
+}
+
+PluginInstance::~PluginInstance() {
+  if (plugin_.descriptor().destroy != nullptr) plugin_.descriptor().destroy(self_);
+}
+
+const void* PluginInstance::extension(const char* name) const {
+  const auto lookup = plugin_.descriptor().extension;
+  return lookup != nullptr ? lookup(name) : nullptr;
+}
+
+PluginSearch::PluginSearch(const std::vector<std::string>& first_folders)
+    : folders_(first_folders) {
+  const char* variable = std::getenv("RUNTIME_PLUGIN_PATH");
+  for (const std::string& folder : split(variable != nullptr ? variable : "", ':')) {
+    folders_.push_back(folder);
+  }
+  const fs::path programs = boost::dll::program_location().parent_path();
+  folders_.push_back(programs.string());
+  folders_.push_back((programs.parent_path() / "lib/runtime/plugins").string());
+}
+
+bool PluginSearch::is_path(const std::string& wanted) {
+  return wanted.ends_with(".so") || wanted.find('/') != std::string::npos;
+}
+
+const Plugin* PluginSearch::find(const std::string& wanted, std::optional<PluginKind> kind,
+                                 const std::string& where) const {
+  std::vector<fs::path> candidates;
+  if (is_path(wanted)) {
+    candidates.emplace_back(wanted);
+  } else {
+    for (const fs::path folder : folders_) candidates.push_back(folder / (wanted + ".so"));
+  }
+  const auto file = std::ranges::find_if(candidates, [](const auto& p) { return fs::exists(p); });
+  if (file == candidates.end()) {
+    const std::vector<std::string> known = names(kind);
+    refuse("{}: there is no plugin \"{}\".{} {}", where, wanted,
+           known.empty() ? "" : fmt::format(" Did you mean \"{}\"?", nearest(wanted, known)),
+           describe(kind));
+  }
+  const Plugin* plugin = nullptr;
+  try {
+    plugin = &Plugin::load(*file);
+  } catch (const Error& error) {
+    refuse("{}: {}", where, error.what());
+  }
+  if (kind && plugin->kind() != *kind) {
+    refuse("{}: {} is a {} plugin, expected a {} plugin. {}", where, wanted,
+           to_string(plugin->kind()), to_string(*kind), describe(kind));
+  }
+  return plugin;
+}
+
+std::vector<const Plugin*> PluginSearch::installed(std::vector<std::string>& problems) const {
+  std::map<fs::path, fs::path> files;  // by name; the first folder wins
+  for (const std::string& folder : folders_) {
+    std::error_code absent;
+    for (const auto& entry : fs::directory_iterator(folder, absent)) {
+      if (entry.path().extension() == ".so") files.try_emplace(entry.path().stem(), entry.path());
+    }
+  }
+  std::vector<const Plugin*> plugins;
+  for (const auto& [name, path] : files) {
+    try {
+      plugins.push_back(&Plugin::load(path));
+    } catch (const std::exception& error) {
+      problems.emplace_back(error.what());
+    }
+  }
+  return plugins;
+}
+
+std::vector<std::string> PluginSearch::names(std::optional<PluginKind> kind) const {
+  std::vector<std::string> names, problems;
+  for (const Plugin* plugin : installed(problems)) {
+    if (!kind || plugin->kind() == *kind) names.push_back(plugin->path().stem().string());
+  }
+  return names;
+}
+
+std::string PluginSearch::describe(std::optional<PluginKind> kind) const {
+  const std::vector<std::string> found = names(kind);
+  return fmt::format(
+      "Found: {}. Looked in: {}. Add a folder with run.plugin_path or "
+      "RUNTIME_PLUGIN_PATH.",
+      found.empty() ? "none" : fmt::format("{}", fmt::join(found, ", ")),
+      fmt::join(folders_, ", "));
+}
+
+}  // namespace runtime

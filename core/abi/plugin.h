@@ -1,0 +1,82 @@
+// Finding, loading and instantiating plugins.
+#pragma once
+
+#include <runtime/abi.h>
+
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "base/file.h"
+#include "config/section.h"
+
+namespace runtime {
+
+enum class PluginKind : uint8_t { kModel, kDataset, kStrategy };
+
+const char* to_string(PluginKind kind);
+
+class Plugin {
+ public:
+  // Loads each file once, and never unloads it: tensors may still point into its code.
+  static const Plugin& load(const fs::path& path);
+
+  const fs::path& path() const { return path_; }
+  const rt_plugin& descriptor() const { return descriptor_; }
+  std::string name() const { return descriptor_.name; }
+  PluginKind kind() const;
+  const Declarations& options() const { return options_; }
+
+  // Throws the error, if there is one. A failure is prefixed with the plugin and `call`.
+  void check(rt_error* error, std::string_view call, std::string_view subject = {}) const;
+
+ private:
+  explicit Plugin(fs::path path);
+
+  fs::path path_;
+  rt_plugin descriptor_{};
+  Declarations options_;
+};
+
+// The state behind a plugin's `self` pointer.
+class PluginInstance {
+ public:
+  PluginInstance(const Plugin& plugin, const std::function<rt_error*(void**)>& create);
+  PluginInstance(const PluginInstance&) = delete;
+  PluginInstance& operator=(const PluginInstance&) = delete;
+  ~PluginInstance();
+
+  const Plugin& plugin() const { return plugin_; }
+  void* self() const { return self_; }
+  const void* extension(const char* name) const;
+
+ private:
+  const Plugin& plugin_;
+  void* self_ = nullptr;
+};
+
+class PluginSearch {
+ public:
+  // Looks in `first_folders`, in RUNTIME_PLUGIN_PATH, then beside the program.
+  explicit PluginSearch(const std::vector<std::string>& first_folders = {});
+
+  static bool is_path(const std::string& wanted);
+
+  // By name or path; never null. `where` opens the message if there is none.
+  const Plugin* find(const std::string& wanted, std::optional<PluginKind> kind,
+                     const std::string& where) const;
+  // Files that cannot be loaded are reported in `problems`.
+  std::vector<const Plugin*> installed(std::vector<std::string>& problems) const;
+  // Those found, and where they were looked for.
+  std::string describe(std::optional<PluginKind> kind) const;
+
+ private:
+  std::vector<std::string> names(std::optional<PluginKind> kind) const;
+
+  std::vector<std::string> folders_;
+};
+
+}  // namespace runtime

@@ -1,0 +1,21 @@
+#include "base/error.h"
+
+#include <c10/util/Exception.h>
+
+namespace runtime {
+
+Error current_error() {
+  try {
+    throw;
+  } catch (const Error& error) {
+    return error;
+  } catch (const c10::Error& error) {
+    return {RT_FAILED, error.what_without_backtrace()};
+  } catch (const std::exception& error) {
+    return {RT_FAILED, error.what()};
+  } catch (...) {
+    return {RT_FAILED, "an exception of unknown type"};
+  }
+}
+
+}  // namespace runtime

@@ -1,0 +1,38 @@
+#pragma once
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+#include <runtime/abi.h>
+
+#include <stdexcept>
+#include <string>
+#include <utility>
+
+namespace runtime {
+
+class Error : public std::runtime_error {
+ public:
+  Error(int exit_status, const std::string& message)
+      : std::runtime_error(message), exit_status_(exit_status) {}
+  int exit_status() const { return exit_status_; }
+
+ private:
+  int exit_status_;
+};
+
+// The user's config or data is at fault: exit status 2.
+template <typename... Arguments>
+[[noreturn]] void refuse(fmt::format_string<Arguments...> format, Arguments&&... arguments) {
+  throw Error(RT_BAD_INPUT, fmt::format(format, std::forward<Arguments>(arguments)...));
+}
+
+// Anything else: exit status 1.
+template <typename... Arguments>
+[[noreturn]] void fail(fmt::format_string<Arguments...> format, Arguments&&... arguments) {
+  throw Error(RT_FAILED, fmt::format(format, std::forward<Arguments>(arguments)...));
+}
+
+// The exception being handled, whatever its type.
+Error current_error();
+
+}  // namespace runtime

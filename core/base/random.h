@@ -1,0 +1,44 @@
+// Counter-based randomness: a value is a function of a key and an index, so there is no state to
+// save and any rank can compute any part.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <string_view>
+
+namespace runtime {
+
+using PhiloxWords = std::array<uint32_t, 4>;
+
+// Philox4x32-10 (Salmon et al., 2011).
+constexpr PhiloxWords philox(uint64_t key, uint64_t counter_low, uint64_t counter_high = 0) {
+  const auto low = [](uint64_t x) { return static_cast<uint32_t>(x); };
+  const auto high = [](uint64_t x) { return static_cast<uint32_t>(x >> 32); };
+  PhiloxWords x{low(counter_low), high(counter_low), low(counter_high), high(counter_high)};
+  uint32_t key0 = low(key), key1 = high(key);
+  for (int round = 0; round < 10; ++round, key0 += 0x9E3779B9, key1 += 0xBB67AE85) {
+    const uint64_t a = uint64_t{0xD2511F53} * x[0], b = uint64_t{0xCD9E8D57} * x[2];
+    x = {high(b) ^ x[1] ^ key0, low(b), high(a) ^ x[3] ^ key1, low(a)};
+  }
+  return x;
+}
+
+// Names an endless sequence of random values, and the keys derived from it.
+class RandomKey {
+ public:
+  explicit RandomKey(uint64_t value) : value_(value) {}
+
+  RandomKey child(uint64_t index) const;
+  RandomKey child(std::string_view name) const;
+  uint64_t value() const { return value_; }
+
+  // Each gives the elements [first, first + count) of its sequence.
+  void words(uint64_t first, int64_t count, uint32_t* out) const;
+  void uniform(uint64_t first, int64_t count, float* out) const;  // in (0, 1)
+  void normal(uint64_t first, int64_t count, float* out) const;
+
+ private:
+  uint64_t value_;
+};
+
+}  // namespace runtime

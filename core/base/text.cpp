@@ -1,0 +1,58 @@
+#include "base/text.h"
+
+#include <fmt/format.h>
+#include <fnmatch.h>
+
+#include <algorithm>
+#include <numeric>
+
+namespace runtime {
+namespace {
+
+size_t edit_distance(std::string_view a, std::string_view b) {
+  std::vector<size_t> row(b.size() + 1);
+  std::iota(row.begin(), row.end(), 0);
+  for (const char letter : a) {
+    size_t diagonal = row[0]++;
+    for (size_t j = 1; j <= b.size(); ++j) {
+      const size_t replaced = diagonal + (letter == b[j - 1] ? 0 : 2);
+      diagonal = row[j];
+      row[j] = std::min({replaced, row[j] + 1, row[j - 1] + 1});
+    }
+  }
+  return row.back();
+}
+
+}  // namespace
+
+const std::string& nearest(std::string_view name, const std::vector<std::string>& candidates) {
+  // Relative to the lengths, or the shortest candidate would win whenever none is close.
+  return *std::ranges::min_element(candidates, {}, [&](const std::string& candidate) {
+    return static_cast<double>(edit_distance(name, candidate)) /
+           static_cast<double>(name.size() + candidate.size() + 1);
+  });
+}
+
+bool matches(const std::string& pattern, const std::string& name) {
+  return fnmatch(pattern.c_str(), name.c_str(), 0) == 0;
+}
+
+std::vector<std::string> split(std::string_view text, char separator) {
+  std::vector<std::string> pieces;
+  while (!text.empty()) {
+    const std::string_view piece = text.substr(0, text.find(separator));
+    text.remove_prefix(std::min(text.size(), piece.size() + 1));
+    if (const size_t first = piece.find_first_not_of(' '); first != std::string_view::npos) {
+      pieces.emplace_back(piece.substr(first, piece.find_last_not_of(' ') - first + 1));
+    }
+  }
+  return pieces;
+}
+
+std::string format_bytes(int64_t bytes) {
+  const double mebibytes = static_cast<double>(bytes) / (1 << 20);
+  return mebibytes < 10240 ? fmt::format("{:.1f} MiB", mebibytes)
+                           : fmt::format("{:.1f} GiB", mebibytes / 1024);
+}
+
+}  // namespace runtime

@@ -1,0 +1,100 @@
+#include <spdlog/spdlog.h>
+#include <torch/version.h>
+
+#include <CLI/CLI.hpp>
+
+#include "checkpoint/export.h"
+#include "cli/launcher.h"
+#include "cli/listing.h"
+#include "config/experiment.h"
+#include "report/log.h"
+#include "train/commands.h"
+
+namespace runtime {
+namespace {
+
+constexpr int kMaxLocalRanks = 1024;
+
+// The arguments of every command that takes a config.
+struct ExperimentArguments {
+  std::string file;
+  std::vector<std::string> overrides;
+  std::optional<std::string> strategies;
+  int ranks = 1;
+};
+
+using RankCommand = void (*)(const Experiment&, const World&);
+
+CLI::App* add_experiment_command(CLI::App& app, const char* name, const char* summary,
+                                 RankCommand command) {
+  const auto given = std::make_shared<ExperimentArguments>();
+  CLI::App* parser = app.add_subcommand(name, summary);
+  parser->add_option("EXP.toml", given->file, "The experiment's config")->required();
+  parser->add_option("OVERRIDES", given->overrides, "KEY=VALUE, such as train.steps=10");
+  parser->add_option("--nproc", given->ranks, "Start this many local ranks")
+      ->check(CLI::Range(1, kMaxLocalRanks));
+  parser->add_option("--strategy", given->strategies,
+                     "Replace the file's strategies: NAME[=SIZE],... or none");
+  parser->callback([given, command] {
+    const Experiment experiment(given->file, given->strategies, given->overrides);
+    launch(given->ranks, [&](const World& world) { command(experiment, world); });
+  });
+  return parser;
+}
+
+void add_export_command(CLI::App& app) {
+  struct Arguments {
+    std::string run, out, dtype = "fp32";
+  };
+  const auto given = std::make_shared<Arguments>();
+  CLI::App* parser = app.add_subcommand("export", "Write weights in the model's published format");
+  parser->add_option("RUN_DIR", given->run, "A run's folder, or one checkpoint")->required();
+  parser->add_option("OUT_DIR", given->out, "The folder to write")->required();
+  parser->add_option("--dtype", given->dtype, "The weights' type")
+      ->check(CLI::IsMember({"fp32", "bf16", "fp16"}))
+      ->capture_default_str();
+  parser->callback([given] { export_weights(given->run, given->out, given->dtype); });
+}
+
+void add_plugins_command(CLI::App& app) {
+  const auto name = std::make_shared<std::optional<std::string>>();
+  CLI::App* parser = app.add_subcommand("plugins", "List the plugins, or one plugin's options");
+  parser->add_option("NAME", *name, "A plugin's name, or the path of its .so");
+  parser->callback([name] { print_plugins(*name); });
+}
+
+int run_command_line(int argc, char** argv) {
+  CLI::App app("Trains models on one device or many, with the same result.", "runtime");
+  app.set_version_flag(
+      "--version",
+      fmt::format("runtime {} (plugin ABI {}.{}, LibTorch {}, {})", RUNTIME_VERSION, RT_ABI_MAJOR,
+                  RT_ABI_MINOR, TORCH_VERSION, RUNTIME_WITH_CUDA ? "CUDA" : "CPU only"));
+  app.require_subcommand(0, 1);
+  app.get_formatter()->enable_footer_formatting(false);
+  add_experiment_command(app, "run", "Train", run_training)->footer(describe_host_options);
+  add_experiment_command(app, "eval", "Print the loss on the validation data", run_evaluation);
+  add_export_command(app);
+  add_plugins_command(app);
+  try {
+    app.parse(argc, argv);
+  } catch (const CLI::ParseError& error) {
+    return app.exit(error) == 0 ? 0 : RT_BAD_INPUT;
+  }
+  if (!app.get_subcommands().empty()) return 0;
+  std::cerr << app.help();
+  return RT_BAD_INPUT;
+}
+
+}  // namespace
+}  // namespace runtime
+
+int main(int argc, char** argv) {
+  try {
+    runtime::log_to_console();
+    return runtime::run_command_line(argc, argv);
+  } catch (...) {
+    const runtime::Error error = runtime::current_error();
+    spdlog::error("{}", error.what());
+    return error.exit_status();
+  }
+}

@@ -1,0 +1,22 @@
+#pragma once
+
+#include <torch/csrc/distributed/c10d/Backend.hpp>
+#include <torch/csrc/distributed/c10d/Store.hpp>
+
+#include <chrono>
+#include <string>
+
+namespace runtime {
+
+struct Rendezvous {
+  c10::intrusive_ptr<c10d::Store> store;  // private to the group
+  std::string name;
+  int rank;
+  int size;
+  std::chrono::milliseconds timeout;
+};
+
+c10::intrusive_ptr<c10d::Backend> make_gloo(const Rendezvous& rendezvous);
+c10::intrusive_ptr<c10d::Backend> make_nccl(const Rendezvous& rendezvous);
+
+}  // namespace runtime

@@ -1,0 +1,160 @@
+#include "config/experiment.h"
+
+#include <spdlog/spdlog.h>
+
+#include <algorithm>
+
+#include "base/text.h"
+#include "config/host_options.h"
+
+namespace runtime {
+namespace {
+
+bool declares(const Declarations& declarations, const std::string& key) {
+  return std::ranges::any_of(declarations, [&](const rt_option& o) { return key == o.name; });
+}
+
+void check_section_names(const Document& document) {
+  std::vector<std::string> names;
+  for (const auto& [name, options] : host_options()) names.push_back(name);
+  for (const auto& [name, raw] : document.sections()) {
+    if (name == "strategy") {
+      refuse("{}: strategy: expected a table for each strategy, such as [strategy.NAME]",
+             raw.origin.where);
+    }
+    if (name.starts_with("strategy.") || std::ranges::count(names, name) > 0) continue;
+    refuse("{}: {}: unknown section. Did you mean \"{}\"? The sections are: {}", raw.origin.where,
+           name, nearest(name, names), fmt::join(names, ", "));
+  }
+}
+
+// The section's `plugin` key decides what its other keys may be.
+PluginSection with_plugin(const std::string& name, RawSection raw, PluginKind kind,
+                          Declarations declarations, const PluginSearch& search) {
+  if (!raw.entries.contains("plugin")) {
+    std::vector<std::string> keys;
+    for (const auto& [key, entry] : raw.entries) keys.push_back(key);
+    refuse("{}: {}.plugin: missing{}. {}", raw.origin.where, name,
+           keys.empty() ? "" : fmt::format(" (the nearest key is \"{}\")", nearest("plugin", keys)),
+           search.describe(kind));
+  }
+  Entry& choice = raw.entries.at("plugin");
+  std::string wanted = Section(name, {declarations.front()}, {raw.origin, {{"plugin", choice}}})
+                           .get<std::string>("plugin");
+  if (PluginSearch::is_path(wanted)) {
+    wanted = (choice.origin.folder / wanted).lexically_normal().string();
+    choice = {{wanted}, choice.origin, std::nullopt, choice.changed_in};
+  }
+  const std::string where = fmt::format("{}: {}.plugin", choice.origin.where, name);
+  const Plugin& plugin = *search.find(wanted, kind, where);
+
+  for (const rt_option& option : plugin.options()) {
+    if (declares(declarations, option.name)) {
+      refuse("{}: it declares the option \"{}\", which is the host's; rename it",
+             plugin.path().string(), option.name);
+    }
+    declarations.push_back(option);
+  }
+  // Keys that were meant for a plugin which a later file or override replaced.
+  const int replaced_in = choice.changed_in;
+  std::erase_if(raw.entries, [&](const auto& item) {
+    const auto& [key, entry] = item;
+    const bool stale = entry.origin.layer < replaced_in && !declares(declarations, key);
+    if (stale) {
+      spdlog::warn("{}: {}.{} is left out, since {} has no such key", entry.origin.where, name, key,
+                   plugin.name());
+    }
+    return stale;
+  });
+  return {&plugin, Section(name, std::move(declarations), raw)};
+}
+
+PluginSection validation_section(const Document& document, const PluginSection& data,
+                                 const PluginSearch& search) {
+  RawSection raw = document.section("validation");
+  Declarations declarations = host_options("data");
+  std::erase_if(declarations, [](const rt_option& option) {
+    return option.name == std::string_view("validation_fraction");
+  });
+  const Declarations& own = host_options("validation");
+  declarations.insert(declarations.end(), own.begin(), own.end());
+
+  // Layer 0 comes before any file, so a plugin of its own leaves out what it does not know.
+  const bool own_plugin = raw.entries.contains("plugin");
+  for (auto [key, entry] : document.section("data").entries) {
+    const bool taken = declares(data.settings.declarations(), key) && data.settings.has(key);
+    if (!taken || key == "validation_fraction") continue;
+    entry.origin.layer = own_plugin ? 0 : entry.origin.layer;
+    raw.entries.try_emplace(key, entry);
+  }
+  PluginSection validation =
+      with_plugin("validation", raw, PluginKind::kDataset, declarations, search);
+
+  const auto same_source = [&](const rt_option& option) {
+    const Value* held = data.settings.value(option.name);
+    const Value* other = validation.settings.value(option.name);
+    return option.type != RT_OPTION_PATH || held == other || (held && other && *held == *other);
+  };
+  if (data.settings.get<double>("validation_fraction") > 0 &&
+      (validation.plugin != data.plugin ||
+       !std::ranges::all_of(data.plugin->options(), same_source))) {
+    data.settings.refuse("validation_fraction",
+                         "it holds samples out, but [validation] names data of its own; set "
+                         "data.validation_fraction=0, or leave the choice of data to [data]");
+  }
+  return validation;
+}
+
+}  // namespace
+
+Experiment::Experiment(const fs::path& file, const std::optional<std::string>& strategy_list,
+                       const std::vector<std::string>& overrides) {
+  Document document(file);
+  if (strategy_list) document.replace_strategies(*strategy_list);
+  for (const std::string& assignment : overrides) document.apply_override(assignment);
+  if (!document.section("run").entries.contains("dir")) {
+    document.apply_override("run.dir=runs/" + file.stem().string());
+  }
+  check_section_names(document);
+
+  const auto host_section = [&](const char* name) {
+    return Section(name, host_options(name), document.section(name));
+  };
+  run = host_section("run");
+  train = host_section("train");
+  optimizer = host_section("optimizer");
+  schedule = host_section("schedule");
+  precision = host_section("precision");
+  checkpoint = host_section("checkpoint");
+  log = host_section("log");
+  if (run_folder().empty()) run.refuse("dir", "got \"\", expected the path of a folder");
+
+  const PluginSearch search(run.list<std::string>("plugin_path"));
+  model = with_plugin("model", document.section("model"), PluginKind::kModel, host_options("model"),
+                      search);
+  data = with_plugin("data", document.section("data"), PluginKind::kDataset, host_options("data"),
+                     search);
+  if (document.sections().contains("validation") ||
+      data.settings.get<double>("validation_fraction") > 0) {
+    validation = validation_section(document, data, search);
+  }
+  for (auto [name, raw] : document.sections()) {
+    if (!name.starts_with("strategy.")) continue;
+    raw.entries.try_emplace("plugin", Entry{{name.substr(name.find('.') + 1)}, raw.origin});
+    strategies.push_back(
+        with_plugin(name, raw, PluginKind::kStrategy, host_options("strategy"), search));
+  }
+}
+
+std::string Experiment::to_toml() const {
+  std::vector<const Section*> sections = {&run, &model.settings, &data.settings};
+  if (validation) sections.push_back(&validation->settings);
+  sections.insert(sections.end(), {&train, &optimizer, &schedule, &precision});
+  for (const PluginSection& strategy : strategies) sections.push_back(&strategy.settings);
+  sections.insert(sections.end(), {&checkpoint, &log});
+  std::string text;
+  for (const Section* section : sections) text += (text.empty() ? "" : "\n") + section->to_toml();
+  return text;
+}
+
+}  // namespace runtime

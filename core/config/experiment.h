@@ -1,0 +1,32 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "abi/plugin.h"
+#include "config/section.h"
+
+namespace runtime {
+
+struct PluginSection {
+  const Plugin* plugin = nullptr;
+  Section settings;
+};
+
+// A whole config, checked, with its plugins loaded.
+struct Experiment {
+  Experiment(const fs::path& file, const std::optional<std::string>& strategy_list,
+             const std::vector<std::string>& overrides);
+
+  fs::path run_folder() const { return run.get<std::string>("dir"); }
+  // Every setting as resolved; running it repeats the run.
+  std::string to_toml() const;
+
+  Section run, train, optimizer, schedule, precision, checkpoint, log;
+  PluginSection model, data;
+  std::optional<PluginSection> validation;  // [data] with the overrides of [validation]
+  std::vector<PluginSection> strategies;
+};
+
+}  // namespace runtime

@@ -1,0 +1,179 @@
+#include "config/host_options.h"
+
+#include <runtime/option.hpp>
+
+#include <algorithm>
+
+namespace runtime {
+namespace {
+
+using rt::Option;
+
+constexpr double kMaxBatchSamples = 1 << 24;
+
+Declarations run_options() {
+  return {
+      Option::string("dir",
+                     "The run's folder, relative to the current one. Default: runs/ and "
+                     "the config file's name"),
+      Option::integer("seed", "Decides the initial weights, the data order and every random draw")
+          .defaults_to("0"),
+      Option::string("device", "auto takes the local rank's GPU if there is one")
+          .defaults_to("'auto'")
+          .one_of("auto|cpu|cuda"),
+      Option::integer("threads", "Compute threads per rank. Default: the rank's share of the cores")
+          .at_least(1)
+          .at_most(4096),
+      Option::boolean("fused_kernels", "false runs every layer as plain ATen operators")
+          .defaults_to("true"),
+      Option::real("timeout_seconds", "How long a rank waits for the others")
+          .defaults_to("600")
+          .above(0)
+          .at_most(1e6),
+      Option::path("plugin_path", "Folders to search for plugins first").list().defaults_to("[]"),
+  };
+}
+
+Declarations model_options() {
+  return {
+      Option::string("plugin", "A model plugin's name, or the path of its .so").required(),
+      Option::path("from", "Start from these weights: a folder or a safetensors file"),
+      Option::boolean("strict", "false lists and accepts missing, extra and misshapen tensors")
+          .defaults_to("true"),
+      Option::string("freeze", "Patterns of parameters that do not train").list().defaults_to("[]"),
+  };
+}
+
+Declarations data_options() {
+  return {
+      Option::string("plugin", "A dataset plugin's name, or the path of its .so").required(),
+      Option::boolean("shuffle", "Reshuffle the training data each epoch").defaults_to("true"),
+      Option::real("validation_fraction", "The share of the samples held out for validation")
+          .defaults_to("0")
+          .at_least(0)
+          .below(1),
+      Option::integer("workers", "Threads per rank that prepare batches")
+          .defaults_to("2")
+          .at_least(1)
+          .at_most(256),
+  };
+}
+
+Declarations validation_options() {
+  return {
+      Option::integer("every_steps", "Validate this often, besides after the last step")
+          .at_least(1),
+      Option::integer("max_samples", "Use only the first so many samples").at_least(1),
+  };
+}
+
+Declarations train_options() {
+  return {
+      Option::integer("steps", "The number of updates").at_least(0).instead_of("epochs"),
+      Option::real("epochs", "Passes over the data, rounded up to whole steps")
+          .above(0)
+          .at_most(1e6)
+          .instead_of("steps"),
+      Option::integer("batch_samples", "Samples per step, over all ranks")
+          .defaults_to("8")
+          .at_least(1)
+          .at_most(kMaxBatchSamples)
+          .instead_of("batch_tokens"),
+      Option::integer("batch_tokens", "Each step takes the longest run of whole samples that fits")
+          .at_least(1)
+          .at_most(1 << 30)
+          .instead_of("batch_samples"),
+      Option::integer("micro_batch_samples", "The most samples per rank and pass")
+          .at_least(1)
+          .instead_of("micro_batch_tokens"),
+      Option::integer("micro_batch_tokens", "The most tokens per rank and pass")
+          .at_least(1)
+          .instead_of("micro_batch_samples"),
+  };
+}
+
+Declarations optimizer_options() {
+  return {
+      Option::string("name", "adam and sgd add the decay to the gradient; adamw decouples it")
+          .defaults_to("'adamw'")
+          .one_of("adamw|adam|sgd"),
+      Option::real("lr", "The peak learning rate").defaults_to("1e-3").at_least(0),
+      Option::real("betas", "Adam's two averaging rates")
+          .list()
+          .defaults_to("[0.9, 0.999]")
+          .at_least(0)
+          .below(1),
+      Option::real("eps", "Added to Adam's denominator").defaults_to("1e-8").above(0),
+      Option::real("momentum", "For sgd").defaults_to("0").at_least(0).below(1),
+      Option::real("weight_decay", "As in torch.optim").defaults_to("0").at_least(0),
+      Option::string("no_decay", "Patterns of parameters without decay").list().defaults_to("[]"),
+      Option::real("lr_scale", "pattern = factor on the rate; the longest matching pattern wins")
+          .table()
+          .defaults_to("{}")
+          .at_least(0),
+      Option::real("clip_norm", "The most that the global gradient norm may be; 0 turns it off")
+          .defaults_to("0")
+          .at_least(0),
+  };
+}
+
+Declarations schedule_options() {
+  return {
+      Option::string("kind", "How the rate falls after the warm-up")
+          .defaults_to("'constant'")
+          .one_of("constant|linear|cosine"),
+      Option::integer("warmup_steps", "The rate rises in a line over this many updates")
+          .defaults_to("0")
+          .at_least(0),
+      Option::real("init_lr", "The first rate. Default: lr / (warmup_steps + 1)").at_least(0),
+      Option::real("end_lr", "The rate from end_step on").defaults_to("0").at_least(0),
+      Option::integer("end_step", "Where the fall ends. Default: the last step").at_least(1),
+  };
+}
+
+Declarations precision_options() {
+  return {
+      Option::string("compute", "auto is bf16 on a GPU that has it, and fp32 elsewhere")
+          .defaults_to("'auto'")
+          .one_of("auto|fp32|tf32|bf16"),
+      Option::string("reduce", "The type in which gradients travel between ranks")
+          .defaults_to("'fp32'")
+          .one_of("fp32|bf16"),
+  };
+}
+
+Declarations checkpoint_options() {
+  return {
+      Option::boolean("enabled", "false saves nothing, not even the last step").defaults_to("true"),
+      Option::integer("every_steps", "Save this often, besides after the last step").at_least(1),
+      Option::integer("keep", "Keep only the newest so many. Default: all").at_least(1),
+  };
+}
+
+}  // namespace
+
+const std::vector<std::pair<std::string, Declarations>>& host_options() {
+  static const std::vector<std::pair<std::string, Declarations>> sections = {
+      {"run", run_options()},
+      {"model", model_options()},
+      {"data", data_options()},
+      {"validation", validation_options()},
+      {"train", train_options()},
+      {"optimizer", optimizer_options()},
+      {"schedule", schedule_options()},
+      {"precision", precision_options()},
+      {"strategy", {Option::string("plugin", "The path of its .so. Default: the table's name")}},
+      {"checkpoint", checkpoint_options()},
+      {"log",
+       {Option::integer("every_steps", "Log this often, besides the last step")
+            .defaults_to("1")
+            .at_least(1)}},
+  };
+  return sections;
+}
+
+const Declarations& host_options(std::string_view section) {
+  return std::ranges::find(host_options(), section, [](const auto& s) { return std::string_view(s.first); })->second;
+}
+
+}  // namespace runtime

@@ -1,0 +1,15 @@
+#pragma once
+
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "config/section.h"
+
+namespace runtime {
+
+// The host's own options, by section. Plugins add theirs to model, data, validation and strategy.
+const std::vector<std::pair<std::string, Declarations>>& host_options();
+const Declarations& host_options(std::string_view section);
+
+}  // namespace runtime

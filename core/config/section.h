@@ -1,0 +1,78 @@
+// One section of the config, checked against the options declared for it.
+#pragma once
+
+#include <runtime/abi.h>
+
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "base/error.h"
+#include "config/document.h"
+
+struct rt_options {};
+
+namespace runtime {
+
+using Declarations = std::vector<rt_option>;
+
+class Section : public rt_options {
+ public:
+  Section() = default;
+  Section(std::string name, Declarations declarations, const RawSection& raw);
+
+  const std::string& name() const { return name_; }
+  const Declarations& declarations() const { return declarations_; }
+
+  // Null if the option is unset and has no default.
+  const Value* value(const std::string& key) const;
+  bool has(const std::string& key) const { return value(key) != nullptr; }
+
+  template <typename T>
+  std::optional<T> find(const std::string& key) const {
+    return has(key) ? std::optional(value(key)->get<T>()) : std::nullopt;
+  }
+  template <typename T>
+  const T& get(const std::string& key) const {
+    if (!has(key)) refuse(key, "it must be set");
+    return value(key)->get<T>();
+  }
+  template <typename T>
+  std::vector<T> list(const std::string& key) const {
+    std::vector<T> items;
+    for (const Value& item : get<Value::List>(key)) items.push_back(item.get<T>());
+    return items;
+  }
+
+  // "exp.toml:12: train.steps"
+  std::string locate(const std::string& key) const;
+
+  template <typename... Arguments>
+  [[noreturn]] void refuse(const std::string& key, fmt::format_string<Arguments...> reason,
+                           Arguments&&... arguments) const {
+    runtime::refuse("{}: {}", locate(key),
+                    fmt::format(reason, std::forward<Arguments>(arguments)...));
+  }
+
+  std::string to_toml() const;
+
+ private:
+  void settle_alternatives(std::map<std::string, Entry>& entries) const;
+  Value checked(const rt_option& option, const Entry& entry) const;
+  Value checked_item(const rt_option& option, const Value& value, const fs::path& folder) const;
+
+  std::string name_;
+  std::string where_;
+  Declarations declarations_;
+  std::map<std::string, Value> values_;
+  std::map<std::string, std::string> sources_;
+};
+
+// "a list of numbers, at least 0"
+std::string describe_expected(const rt_option& option);
+
+// Name, type, default and help, one option to a paragraph.
+std::string describe_options(const Declarations& declarations);
+
+}  // namespace runtime

@@ -1,0 +1,49 @@
+#include "data/dataset.h"
+
+#include "abi/boundary.h"
+
+namespace runtime {
+namespace {
+
+rt_dataset_api checked_api(const Plugin& plugin) {
+  const rt_dataset_api api = widen(plugin.descriptor().dataset);
+  if (api.create == nullptr || api.size == nullptr || api.length == nullptr ||
+      api.read == nullptr) {
+    refuse("{}: a dataset needs create, size, length and read", plugin.path().string());
+  }
+  return api;
+}
+
+}  // namespace
+
+Dataset::Dataset(const PluginSection& section, const Blueprint& model)
+    : api_(checked_api(*section.plugin)),
+      instance_(*section.plugin,
+                [&](void** self) { return api_.create(&section.settings, &model, self); }),
+      size_(api_.size(instance_.self())) {
+  if (size_ < 1) section.settings.refuse("plugin", "the dataset has no samples");
+}
+
+std::vector<int64_t> Dataset::block_ends() const {
+  std::vector<int64_t> ends;
+  for (int64_t begin = 0; begin < size_; begin = ends.back()) {
+    ends.push_back(api_.block_end != nullptr ? api_.block_end(instance_.self(), begin) : size_);
+    if (ends.back() <= begin || ends.back() > size_) {
+      fail("plugin {}: the block of sample {} ends at {}, expected {} to {}",
+           instance_.plugin().name(), begin, ends.back(), begin + 1, size_);
+    }
+  }
+  return ends;
+}
+
+int64_t Dataset::length(int64_t index) const {
+  int64_t length = 0;
+  instance_.plugin().check(api_.length(instance_.self(), index, &length), "length");
+  return std::max<int64_t>(length, 1);  // so that a budget of tokens always fills up
+}
+
+void Dataset::read(int64_t index, RandomKey key, rt_sample& sample) const {
+  instance_.plugin().check(api_.read(instance_.self(), index, key.value(), &sample), "read");
+}
+
+}  // namespace runtime

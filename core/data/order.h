@@ -1,0 +1,63 @@
+// Which sample stands at each position of the run. Nothing here grows with the number of samples.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <vector>
+
+#include "base/random.h"
+
+namespace runtime {
+
+// A pseudo-random permutation of [0, size).
+int64_t permute(int64_t index, int64_t size, RandomKey key);
+
+// The training or the held-out samples of a dataset, renumbered from 0 in their own order. The
+// dataset is cut into `held_out` equal stretches, and one sample of each is held out. No seed
+// enters, so runs with different seeds validate on the same samples.
+class Subset {
+ public:
+  static Subset training(int64_t total, int64_t held_out) { return {total, held_out, false}; }
+  static Subset validation(int64_t total, int64_t held_out) { return {total, held_out, true}; }
+
+  int64_t size() const { return is_validation_ ? held_out_ : total_ - held_out_; }
+  // The dataset's index of this subset's sample.
+  int64_t operator[](int64_t index) const;
+  // How many of this subset's samples come before the dataset's index.
+  int64_t count_before(int64_t dataset_index) const;
+
+ private:
+  Subset(int64_t total, int64_t held_out, bool is_validation)
+      : total_(total), held_out_(held_out), is_validation_(is_validation) {}
+  int64_t held_out_sample(int64_t stretch) const;
+
+  int64_t total_;
+  int64_t held_out_;
+  bool is_validation_;
+};
+
+// Epochs follow each other with no gap. Each shuffles the blocks, then the samples within each
+// window of consecutive blocks, so that only a few blocks are read at a time.
+class SampleOrder {
+ public:
+  static constexpr size_t kWindowBlocks = 16;
+
+  // `block_ends` are in the dataset's indices. Without a key, samples come in their own order.
+  SampleOrder(Subset subset, const std::vector<int64_t>& block_ends, std::optional<RandomKey> key);
+
+  int64_t epoch_size() const { return subset_.size(); }
+  // The dataset's index of the sample at `position`.
+  int64_t at(int64_t position);
+
+ private:
+  void begin_epoch(int64_t epoch, RandomKey key);
+
+  Subset subset_;
+  std::optional<RandomKey> key_;
+  std::vector<int64_t> block_starts_;  // in the subset's indices, with the end
+  int64_t epoch_ = -1;
+  std::vector<int64_t> shuffled_blocks_;
+  std::vector<int64_t> shuffled_starts_;  // with the end
+};
+
+}  // namespace runtime

@@ -1,0 +1,52 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <map>
+#include <mutex>
+#include <set>
+#include <utility>
+
+namespace runtime {
+
+// Memory that is taken from the system once and then reused, since fresh pages cost a fault each.
+// Blocks are split to size and merged when freed, so batches of ever-changing length still settle
+// on a fixed amount.
+class BlockPool {
+ public:
+  struct Usage {
+    int64_t in_use = 0;
+    int64_t peak_in_use = 0;
+    int64_t reserved = 0;
+  };
+
+  BlockPool() = default;
+  BlockPool(const BlockPool&) = delete;
+  BlockPool& operator=(const BlockPool&) = delete;
+  ~BlockPool();
+
+  void* allocate(size_t bytes);
+  void release(void* pointer);
+  Usage usage() const;
+
+ private:
+  struct Block {
+    size_t size;
+    bool is_free;
+    bool starts_segment;
+  };
+  using Blocks = std::map<char*, Block>;
+
+  void add_segment(size_t bytes);
+  void merge_with_next(Blocks::iterator block);
+
+  mutable std::mutex mutex_;
+  Blocks blocks_;
+  std::set<std::pair<size_t, char*>> free_blocks_;
+  Usage usage_;
+};
+
+// Makes LibTorch take its CPU tensors from a pool, and returns that pool.
+const BlockPool& pool_cpu_tensors();
+
+}  // namespace runtime

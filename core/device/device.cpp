@@ -1,0 +1,106 @@
+#include "device/device.h"
+
+#include <ATen/Context.h>
+#include <ATen/Parallel.h>
+#include <ATen/ops/tensor.h>
+#include <c10/core/AutogradState.h>
+
+#include <fstream>
+
+#include "comm/world.h"
+#include "config/section.h"
+#include "device/cpu_allocator.h"
+#include "device/cuda.h"
+#include "device/dtype.h"
+
+namespace runtime {
+namespace {
+
+const BlockPool* cpu_pool = nullptr;
+
+// getrusage would report the parent's peak if that was higher.
+int64_t peak_resident_bytes() {
+  std::ifstream status("/proc/self/status");
+  for (std::string word; status >> word;) {
+    if (int64_t kibibytes = 0; word == "VmHWM:" && status >> kibibytes) return kibibytes << 10;
+  }
+  return 0;
+}
+
+bool wants_gpu(const Section& run, const World& world) {
+  const auto& choice = run.get<std::string>("device");
+  const int gpus = choice == "cpu" ? 0 : cuda::device_count();
+  if (choice == "cuda" && gpus == 0) {
+    run.refuse("device", "got \"cuda\", but {}; use run.device=cpu",
+               RUNTIME_WITH_CUDA ? "no GPU is visible" : "this runtime was built without CUDA");
+  }
+  if (gpus > 0 && gpus < world.size) {
+    run.refuse("device",
+               "{} ranks need a GPU each, but there are {}; use --nproc {} or "
+               "run.device=cpu",
+               world.size, gpus, gpus);
+  }
+  return gpus > 0;
+}
+
+void select_precision(const Section& precision, Device& chosen) {
+  const bool on_gpu = chosen.place.is_cuda();
+  std::string compute = precision.get<std::string>("compute");
+  // Without bf16 instructions a CPU's bf16 products are ten times slower, so auto avoids them.
+  if (compute == "auto") compute = on_gpu && cuda::has_bfloat16() ? "bf16" : "fp32";
+  if (compute == "tf32" && !(on_gpu && cuda::has_bfloat16())) {
+    precision.refuse("compute", "tf32 needs an NVIDIA GPU from Ampere on; use fp32");
+  }
+  if (on_gpu) {
+    at::globalContext().setAllowTF32CuBLAS(compute == "tf32");
+    at::globalContext().setAllowTF32CuDNN(compute == "tf32");
+  }
+  chosen.compute_type = from_config(compute == "tf32" ? "fp32" : compute);
+  chosen.reduce_type = from_config(precision.get<std::string>("reduce"));
+  chosen.description += ", " + compute;
+}
+
+}  // namespace
+
+Device& device() {
+  static Device current;
+  return current;
+}
+
+void select_device(const Section& run, const Section& precision, const World& world) {
+  cpu_pool = &pool_cpu_tensors();
+  const auto threads = static_cast<int>(run.find<int64_t>("threads").value_or(world.cores));
+  at::set_num_threads(threads);
+  // Backward runs on this thread, so strategies issue their collectives in a fixed order.
+  c10::AutogradState::get_tls_state().set_multithreading_enabled(false);
+
+  Device& chosen = device();
+  chosen.fused_kernels = run.get<bool>("fused_kernels");
+  if (wants_gpu(run, world)) {
+    chosen.place = {c10::kCUDA, static_cast<c10::DeviceIndex>(world.rank)};
+    chosen.description = cuda::use_device(world.rank);
+  } else {
+    chosen.description = fmt::format("CPU, {} thread{} a rank", threads, threads == 1 ? "" : "s");
+  }
+  select_precision(precision, chosen);
+}
+
+at::Tensor host_tensor(const std::vector<int64_t>& values) {
+  return at::tensor(at::ArrayRef(values), at::kLong);
+}
+
+at::Tensor host_tensor(const std::vector<double>& values) {
+  return at::tensor(at::ArrayRef(values), at::kDouble);
+}
+
+at::Tensor to_device(const at::Tensor& tensor) {
+  if (tensor.device() == device().place) return tensor;
+  return tensor.pin_memory().to(device().place, /*non_blocking=*/true);
+}
+
+PeakMemory peak_memory() {
+  if (device().place.is_cuda()) return {cuda::peak_allocated_bytes(), cuda::peak_allocated_bytes()};
+  return {peak_resident_bytes(), cpu_pool != nullptr ? cpu_pool->usage().peak_in_use : 0};
+}
+
+}  // namespace runtime

@@ -1,0 +1,45 @@
+// Where and in what precision this process computes. There is one per process, since plugins make
+// tensors without saying where.
+#pragma once
+
+#include <ATen/core/Tensor.h>
+
+#include <string>
+#include <vector>
+
+namespace runtime {
+
+class Section;
+struct World;
+
+using Tensors = std::vector<at::Tensor>;
+
+struct Device {
+  c10::Device place = c10::kCPU;
+  c10::ScalarType compute_type = c10::kFloat;
+  c10::ScalarType reduce_type = c10::kFloat;
+  bool fused_kernels = true;
+  std::string description;
+
+  at::TensorOptions options(c10::ScalarType type) const { return at::device(place).dtype(type); }
+};
+
+Device& device();
+
+// Also sets up threads and the CPU allocator.
+void select_device(const Section& run, const Section& precision, const World& world);
+
+// A copy of `values` in main memory.
+at::Tensor host_tensor(const std::vector<int64_t>& values);
+at::Tensor host_tensor(const std::vector<double>& values);
+
+// Moves a tensor from main memory without waiting for the device.
+at::Tensor to_device(const at::Tensor& tensor);
+
+struct PeakMemory {
+  int64_t total;  // resident on the CPU, allocated on a GPU
+  int64_t tensors;
+};
+PeakMemory peak_memory();
+
+}  // namespace runtime

@@ -1,0 +1,38 @@
+#include "base/error.h"
+#include "comm/backends.h"
+#include "device/cuda.h"
+
+namespace runtime {
+namespace {
+
+[[noreturn]] void unavailable() {
+  fail("this build has no CUDA; build against a CUDA LibTorch");
+}
+
+}  // namespace
+
+int cuda::device_count() {
+  return 0;
+}
+
+std::string cuda::use_device(int /*index*/) {
+  unavailable();
+}
+
+bool cuda::has_bfloat16() {
+  unavailable();
+}
+
+void* cuda::current_stream() {
+  unavailable();
+}
+
+int64_t cuda::peak_allocated_bytes() {
+  unavailable();
+}
+
+c10::intrusive_ptr<c10d::Backend> make_nccl(const Rendezvous& /*rendezvous*/) {
+  unavailable();
+}
+
+}  // namespace runtime

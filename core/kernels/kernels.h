@@ -1,0 +1,90 @@
+// The fused CPU kernels: fp32, dense, one thread each, vectorised for the processor found at run
+// time. They see no LibTorch; core/layers shares the work out and holds their ATen twins.
+#pragma once
+
+#include <cstdint>
+
+namespace runtime::kernels {
+
+struct NormRows {
+  int64_t count, width;
+  bool centred;         // layer norm, as opposed to RMS
+  const float* weight;  // [width] or null
+};
+
+// `residual` and `sum` are both null or both set. `statistics` is [count, 2]: mean, 1 / deviation.
+void norm_forward(const NormRows& rows, float eps, const float* input, const float* residual,
+                  const float* bias, float* sum, float* output, float* statistics);
+// `sum_gradient` may be null. Adds to `parameter_gradients`, [2, width]: weight, bias.
+void norm_backward(const NormRows& rows, const float* sum, const float* statistics,
+                   const float* output_gradient, const float* sum_gradient, float* input_gradient,
+                   float* parameter_gradients);
+
+// `kind` is RT_GELU or its like. The multiplier's pointers may be null.
+void activation_forward(int32_t kind, int64_t count, const float* input, const float* multiplier,
+                        float* output);
+void activation_backward(int32_t kind, int64_t count, const float* input, const float* multiplier,
+                         const float* output_gradient, float* input_gradient,
+                         float* multiplier_gradient);
+
+struct Rotation {
+  int64_t heads, head_size;
+  bool adjacent;
+  float direction;         // -1 for the backward pass
+  const float *cos, *sin;  // [table rows, head_size / 2]
+};
+
+void rotate(const Rotation& rotation, int64_t rows, const int64_t* table_rows, const float* input,
+            float* output);
+
+// Consecutive queries of one sample, and all of that sample's keys.
+struct AttentionSegment {
+  int64_t query_row, query_count, query_position;
+  int64_t key_row, key_count;
+};
+
+struct AttentionProblem {
+  int64_t heads, kv_heads, head_size;
+  float scale;
+  bool causal;
+  int64_t window;  // 0 for none
+  const float *query, *key, *value;
+  float* output;
+  float* log_sums;  // [query rows, heads]
+};
+
+struct AttentionGradients {
+  const float* output;
+  float* query;
+  float *key, *value;  // added to
+};
+
+// Each covers the query heads that share `kv_head`.
+void attention_forward(const AttentionProblem& problem, const AttentionSegment& segment,
+                       int64_t kv_head);
+void attention_backward(const AttentionProblem& problem, const AttentionSegment& segment,
+                        int64_t kv_head, const AttentionGradients& gradients);
+
+float log_sum_exp(const float* logits, int64_t count);
+// logits = exp(logits - log_sum) * factor
+void scaled_softmax(float* logits, int64_t count, float log_sum, float factor);
+
+// The numbers of one parameter's update, with everything that depends on the step worked out.
+struct Update {
+  bool adam;
+  float gradient_scale;  // for clipping
+  float coupled_decay;   // times the weight, added to the gradient
+  float weight_scale;    // decoupled decay
+  float step_size;
+  float first_decay, first_gain;    // first = first * decay + gradient * gain
+  float second_decay, second_gain;  // likewise, with the gradient's square
+  float second_correction;          // times the root of the second moment
+  float eps;
+};
+
+// The moments and `bfloat16_copy` may be null.
+void update(const Update& update, int64_t count, const float* gradient, float* weight,
+            float* first_moment, float* second_moment, uint16_t* bfloat16_copy);
+double sum_of_squares(const float* values, int64_t count);
+
+}  // namespace runtime::kernels

@@ -1,0 +1,152 @@
+#include <ATen/ops/cat.h>
+#include <ATen/ops/ones.h>
+#include <ATen/ops/scaled_dot_product_attention.h>
+#include <ATen/ops/zeros.h>
+
+#include <atomic>
+
+#include "layers/fusing.h"
+
+namespace runtime {
+namespace {
+
+using kernels::AttentionSegment;
+
+// [rows, heads * size] to [1, heads, rows, size]
+at::Tensor by_head(const at::Tensor& rows, int64_t head_size) {
+  return rows.unflatten(1, {-1, head_size}).transpose(0, 1).unsqueeze(0);
+}
+
+at::Tensor segment_twin(const at::Tensor& query, at::Tensor key, at::Tensor value,
+                        const AttentionOptions& options, const AttentionSegment& segment) {
+  if (const int64_t group = query.size(1) / key.size(1); group > 1) {
+    key = key.repeat_interleave(group, 1);
+    value = value.repeat_interleave(group, 1);
+  }
+  at::Tensor mask;
+  if (options.bias.defined()) {
+    mask = options.bias.narrow(1, segment.query_position, segment.query_count)
+               .narrow(2, 0, segment.key_count)
+               .to(query.dtype());
+  }
+  const bool plain_causal =
+      options.causal && options.window == 0 && segment.query_position == 0 && !mask.defined();
+  if (options.causal && !plain_causal) {
+    at::Tensor seen =
+        at::ones({segment.query_count, segment.key_count}, query.options().dtype(at::kBool))
+            .tril(segment.query_position);
+    if (options.window > 0) seen = seen.triu(segment.query_position - options.window + 1);
+    mask = mask.defined() ? mask.masked_fill(seen.logical_not(), -INFINITY) : seen;
+  }
+  return at::scaled_dot_product_attention(query, key, value,
+                                          mask.defined() ? std::optional(mask) : std::nullopt, 0,
+                                          plain_causal, options.scale);
+}
+
+at::Tensor attention_twin(const at::Tensor& query, const at::Tensor& key, const at::Tensor& value,
+                          const AttentionOptions& options) {
+  // With no rows, still depend on all three, so that every rank has the same backward pass.
+  Tensors outputs{query.narrow(0, 0, 0).add(key.narrow(0, 0, 0).add(value.narrow(0, 0, 0)).sum())};
+  for (const AttentionSegment& segment : options.segments) {
+    if (segment.query_count == 0) continue;
+    const auto keys_of = [&](const at::Tensor& rows) {
+      return by_head(rows.narrow(0, segment.key_row, segment.key_count), options.head_size);
+    };
+    const at::Tensor queries =
+        by_head(query.narrow(0, segment.query_row, segment.query_count), options.head_size);
+    outputs.push_back(segment_twin(queries, keys_of(key), keys_of(value), options, segment)
+                          .squeeze(0)
+                          .transpose(0, 1)
+                          .flatten(1));
+  }
+  return at::cat(outputs);
+}
+
+// `tensors` is {query, key, value, output, log_sums}.
+kernels::AttentionProblem problem_of(const Tensors& tensors, const AttentionOptions& options) {
+  return {tensors[0].size(1) / options.head_size,
+          tensors[1].size(1) / options.head_size,
+          options.head_size,
+          static_cast<float>(options.scale),
+          options.causal,
+          options.window,
+          floats(tensors[0]),
+          floats(tensors[1]),
+          floats(tensors[2]),
+          floats(tensors[3]),
+          floats(tensors[4])};
+}
+
+// One task per sample and key head, since those add to the same key gradients. Samples differ in
+// length, so threads take tasks as they come free.
+template <typename Body>
+void for_each_head(const std::vector<AttentionSegment>& segments, int64_t kv_heads,
+                   const Body& body) {
+  std::vector<size_t> starts;
+  for (size_t i = 0; i < segments.size(); ++i) {
+    if (i == 0 || segments[i].key_row != segments[i - 1].key_row) starts.push_back(i);
+  }
+  const int64_t tasks = std::ssize(starts) * kv_heads;
+  starts.push_back(segments.size());
+  std::atomic<int64_t> next = 0;
+  at::parallel_for(0, tasks, 1, [&](int64_t /*begin*/, int64_t /*end*/) {
+    for (int64_t task = next++; task < tasks; task = next++) {
+      for (size_t i = starts[task / kv_heads]; i < starts[task / kv_heads + 1]; ++i) {
+        body(segments[i], task % kv_heads);
+      }
+    }
+  });
+}
+
+Tensors attention_backward(const AttentionOptions& options, const Tensors& saved,
+                           const Tensors& gradients) {
+  const at::Tensor upstream = dense(gradients[0]);
+  Tensors results{empty_as(saved[0]), empty_as(saved[1]).zero_(), empty_as(saved[2]).zero_()};
+  const kernels::AttentionProblem problem = problem_of(saved, options);
+  const kernels::AttentionGradients targets{floats(upstream), floats(results[0]),
+                                            floats(results[1]), floats(results[2])};
+  for_each_head(options.segments, problem.kv_heads, [&](const auto& segment, int64_t head) {
+    kernels::attention_backward(problem, segment, head, targets);
+  });
+  return results;
+}
+
+}  // namespace
+
+void check_attention(const at::Tensor& query, const at::Tensor& key, const at::Tensor& value,
+                     const AttentionOptions& options) {
+  expect_shape(value, key.sizes(), "attention: the value");
+  if (options.head_size < 1 || key.size(1) == 0 || key.size(1) % options.head_size != 0 ||
+      query.size(1) == 0 || query.size(1) % key.size(1) != 0) {
+    fail(
+        "attention: got widths {} (query) and {} (key) with head size {}, expected whole heads, "
+        "and the same number of query heads for each key head",
+        query.size(1), key.size(1), options.head_size);
+  }
+  if (options.window < 0 || (options.window > 0 && !options.causal)) {
+    fail("attention: got a window of {}, expected 0, or a positive one with causal",
+         options.window);
+  }
+  expect_shape(options.bias, {query.size(1) / options.head_size, -1, -1}, "attention: the bias");
+}
+
+at::Tensor attention(const at::Tensor& query, const at::Tensor& key, const at::Tensor& value,
+                     const AttentionOptions& options) {
+  if (!fusable({query, key, value}) || options.bias.defined()) {
+    return attention_twin(query, key, value, options);
+  }
+  const auto forward = [&] {
+    const Tensors saved{
+        dense(query), dense(key), dense(value), empty_as(query),
+        at::empty({query.size(0), query.size(1) / options.head_size}, query.options())};
+    const kernels::AttentionProblem problem = problem_of(saved, options);
+    for_each_head(options.segments, problem.kv_heads, [&](const auto& segment, int64_t head) {
+      kernels::attention_forward(problem, segment, head);
+    });
+    return ForwardResult{{saved[3]}, saved};
+  };
+  return differentiable({query, key, value}, forward,
+                        std::bind_front(attention_backward, options))[0];
+}
+
+}  // namespace runtime

@@ -1,0 +1,64 @@
+// The host's layers. Each runs its fused kernel where there is one (fp32 on the CPU) and its twin
+// elsewhere. A twin is the same layer in plain ATen operators, and the kernel's test oracle.
+#pragma once
+
+#include <vector>
+
+#include "device/device.h"
+#include "kernels/kernels.h"
+
+namespace runtime {
+
+// A tensor that a layer computes with. If `gradient` is defined, the layer's backward pass may add
+// straight into it and give autograd nothing.
+struct Weight {
+  at::Tensor value;
+  at::Tensor gradient;
+};
+
+struct Projection {
+  Weight weight;
+  Weight bias;
+};
+
+at::Tensor embedding(const at::Tensor& ids, const Weight& table, int64_t padding_index);
+
+Tensors linear(const at::Tensor& input, const std::vector<Projection>& projections);
+
+struct NormOptions {
+  bool centred = true;
+  double eps = 1e-5;
+};
+// Gives {normalised, input + residual}. All but `input` may be undefined.
+Tensors norm(const at::Tensor& input, const at::Tensor& residual, const at::Tensor& weight,
+             const at::Tensor& bias, NormOptions options);
+
+at::Tensor activation(int32_t kind, const at::Tensor& input, const at::Tensor& multiplier);
+
+struct Rotary {
+  at::Tensor cos, sin;    // fp32 [table rows, head_size / 2]
+  at::Tensor table_rows;  // [rows]
+  bool adjacent = false;
+};
+at::Tensor rotate(const at::Tensor& input, const Rotary& rotary);
+
+struct AttentionOptions {
+  int64_t head_size = 0;
+  double scale = 1;
+  bool causal = false;
+  int64_t window = 0;
+  at::Tensor bias;
+  // They cover the query rows in order, and those of one sample are neighbours.
+  std::vector<kernels::AttentionSegment> segments;
+};
+void check_attention(const at::Tensor& query, const at::Tensor& key, const at::Tensor& value,
+                     const AttentionOptions& options);
+// The arguments must have passed check_attention.
+at::Tensor attention(const at::Tensor& query, const at::Tensor& key, const at::Tensor& value,
+                     const AttentionOptions& options);
+
+// `labels` is in main memory, so that finding the labelled rows does not wait for the device.
+at::Tensor linear_cross_entropy(const at::Tensor& input, const Projection& head,
+                                const at::Tensor& labels);
+
+}  // namespace runtime

@@ -1,0 +1,89 @@
+#include <ATen/ops/embedding.h>
+#include <ATen/ops/linear.h>
+
+#include "layers/fusing.h"
+
+namespace runtime {
+
+ProjectionGradients::Target::Target(const Weight& weight)
+    : wanted(needs_gradient(weight.value)),
+      is_buffer(weight.gradient.defined()),
+      sum(weight.gradient) {}
+
+void ProjectionGradients::Target::add(const at::Tensor& gradient) {
+  sum = sum.defined() ? sum.add_(gradient) : gradient.to(at::kFloat);
+}
+
+at::Tensor ProjectionGradients::Target::result() const {
+  return is_buffer ? at::Tensor() : sum;
+}
+
+ProjectionGradients::ProjectionGradients(const Projection& projection)
+    : weight_(projection.weight), bias_(projection.bias) {}
+
+void ProjectionGradients::add(const at::Tensor& input, const at::Tensor& output_gradient) {
+  if (weight_.wanted && weight_.sum.defined() && weight_.sum.dtype() == input.dtype()) {
+    weight_.sum.addmm_(output_gradient.t(), input);
+  } else if (weight_.wanted) {
+    weight_.add(output_gradient.t().mm(input));
+  }
+  if (bias_.wanted) bias_.add(output_gradient.sum(0, /*keepdim=*/false, at::kFloat));
+}
+
+at::Tensor embedding(const at::Tensor& ids, const Weight& table, int64_t padding_index) {
+  expect_shape(table.value, {-1, -1}, "embedding: the table");
+  if (!device().fused_kernels || !table.gradient.defined()) {
+    return at::embedding(table.value, ids, padding_index);
+  }
+  // Adds to the rows that were looked up, where autograd would build a whole table of zeros.
+  return differentiable(
+      {table.value}, [&] { return ForwardResult{{at::embedding(table.value, ids)}, {ids}}; },
+      [buffer = table.gradient, padding_index](const Tensors& saved, const Tensors& gradients) {
+        const at::Tensor padding = saved[0].eq(padding_index).unsqueeze(1);
+        buffer.index_add_(0, saved[0], gradients[0].to(buffer.dtype()).masked_fill(padding, 0));
+        return Tensors(1);
+      })[0];
+}
+
+Tensors linear(const at::Tensor& input, const std::vector<Projection>& projections) {
+  expect_shape(input, {-1, -1}, "linear: the input");
+  Tensors inputs{input};
+  std::vector<ProjectionGradients> targets;
+  for (const Projection& projection : projections) {
+    expect_shape(projection.weight.value, {-1, input.size(1)}, "linear: a weight");
+    expect_shape(projection.bias.value, {projection.weight.value.size(0)}, "linear: a bias");
+    inputs.insert(inputs.end(), {projection.weight.value, projection.bias.value});
+    targets.emplace_back(projection);
+  }
+  const auto project = [&] {
+    Tensors outputs;
+    for (const auto& [weight, bias] : projections) {
+      outputs.push_back(at::linear(input, weight.value, bias.value));
+    }
+    return outputs;
+  };
+  if (!device().fused_kernels) return project();
+
+  const auto forward = [&] {
+    const auto trains = [](const Projection& p) { return needs_gradient(p.weight.value); };
+    Tensors saved{std::ranges::any_of(projections, trains) ? input : at::Tensor()};
+    for (const Projection& projection : projections) saved.push_back(projection.weight.value);
+    return ForwardResult{project(), saved};
+  };
+  const auto backward = [targets, input_trains = input.requires_grad()](
+                            const Tensors& saved, const Tensors& gradients) mutable {
+    Tensors results(1);
+    for (size_t i = 0; i < targets.size(); ++i) {
+      const at::Tensor &gradient = gradients[i], &weight = saved[1 + i];
+      if (input_trains) {
+        results[0] = i == 0 ? gradient.mm(weight) : results[0].addmm_(gradient, weight);
+      }
+      targets[i].add(saved[0], gradient);
+      results.insert(results.end(), {targets[i].weight(), targets[i].bias()});
+    }
+    return results;
+  };
+  return differentiable(inputs, forward, backward);
+}
+
+}  // namespace runtime

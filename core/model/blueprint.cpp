@@ -1,0 +1,136 @@
+#include "model/blueprint.h"
+
+#include <numeric>
+
+#include "abi/boundary.h"
+#include "base/file.h"
+
+namespace runtime {
+namespace {
+
+void check_segments(const rt_parameter& parameter) {
+  std::map<int32_t, int64_t> covered;
+  for (const rt_segment& segment : span_of(parameter.segments, parameter.segment_count)) {
+    if (segment.axis < 0 || segment.axis >= parameter.rank || segment.name == nullptr ||
+        segment.granule < 1 || segment.size < 1 || segment.size % segment.granule != 0) {
+      fail(
+          "parameter {}: a segment needs an axis below {}, a name, and a size that is a multiple "
+          "of its granule",
+          parameter.name, parameter.rank);
+    }
+    covered[segment.axis] += segment.size;
+  }
+  for (const auto& [axis, size] : covered) {
+    if (size != parameter.shape[axis]) {
+      fail("parameter {}: the segments of axis {} add up to {}, expected {}", parameter.name, axis,
+           size, parameter.shape[axis]);
+    }
+  }
+}
+
+}  // namespace
+
+int64_t element_count(std::span<const int64_t> shape) {
+  return std::accumulate(shape.begin(), shape.end(), int64_t{1}, std::multiplies<>());
+}
+
+template <typename T>
+T* Blueprint::keep(const T* items, int64_t count) {
+  const std::span<const T> given = span_of(items, count);
+  const auto copy = std::make_shared<std::vector<T>>(given.begin(), given.end());
+  storage_.push_back(copy);
+  return copy->data();
+}
+
+const char* Blueprint::keep(const char* text) {
+  return text != nullptr ? keep(text, static_cast<int64_t>(std::strlen(text)) + 1) : nullptr;
+}
+
+const char* const* Blueprint::keep_all(const char* const* texts, int32_t count) {
+  const char** copies = keep(texts, count);
+  for (const char*& text : span_of(copies, count))
+    text = keep(required_text(text, "a name").c_str());
+  return copies;
+}
+
+const char* Blueprint::keep_name(const char* name, const char* kind) {
+  if (!names_[kind].insert(required_text(name, "a name")).second) {
+    fail("{} {} is declared twice", kind, name);
+  }
+  return keep(name);
+}
+
+void Blueprint::add(rt_parameter parameter) {
+  parameter.name = keep_name(parameter.name, "parameter");
+  parameter.shape = keep(parameter.shape, parameter.rank);
+  const Shape shape = shape_of(parameter);
+  if (shape.empty() || std::ranges::min(shape) < 1) {
+    fail("parameter {}: got the shape {}, expected one or more positive sizes", parameter.name,
+         shape);
+  }
+  if (parameter.init < RT_INIT_CONSTANT || parameter.init > RT_INIT_COPY) {
+    fail("parameter {}: unknown initialiser {}", parameter.name, parameter.init);
+  }
+  if (parameter.init == RT_INIT_COPY &&
+      (parameter.source < 0 || parameter.source >= std::ssize(parameters) ||
+       shape_of(parameters[parameter.source]) != shape)) {
+    fail("parameter {}: it must copy an earlier parameter of the shape {}", parameter.name, shape);
+  }
+  check_segments(parameter);
+  parameter.values =
+      parameter.init == RT_INIT_VALUES ? keep(parameter.values, element_count(shape)) : nullptr;
+  rt_segment* segments = keep(parameter.segments, parameter.segment_count);
+  for (rt_segment& segment : span_of(segments, parameter.segment_count)) {
+    segment.name = keep(segment.name);
+  }
+  parameter.segments = segments;
+  parameter.export_names = keep_all(parameter.export_names, parameter.export_name_count);
+  parameters.push_back(parameter);
+}
+
+void Blueprint::add(rt_unit unit) {
+  unit.name = keep_name(unit.name, "unit");
+  unit.parameters = keep(unit.parameters, unit.parameter_count);
+  unit.reads = keep_all(unit.reads, unit.read_count);
+  unit.writes = keep_all(unit.writes, unit.write_count);
+  std::set<int32_t> seen;
+  for (const int32_t index : parameters_of(unit)) {
+    if (index < 0 || index >= std::ssize(parameters) || !seen.insert(index).second) {
+      fail("unit {}: parameter {} is undeclared, or listed twice", unit.name, index);
+    }
+  }
+  std::set<std::string>& written = names_["carry key"];
+  for (const char* key : reads_of(unit)) {
+    if (!written.contains(key))
+      fail("unit {} reads {}, which no earlier unit writes", unit.name, key);
+  }
+  written.insert(writes_of(unit).begin(), writes_of(unit).end());
+  units.push_back(unit);
+}
+
+void Blueprint::add(rt_field field) {
+  field.name = keep_name(field.name, "field");
+  if ((field.dtype != RT_INT64 && field.dtype != RT_FLOAT32) || field.rank < 1) {
+    fail("field {}: expected RT_INT64 or RT_FLOAT32, and at least one dimension", field.name);
+  }
+  rt_dimension* dimensions = keep(field.dimensions, field.rank);
+  for (rt_dimension& dimension : span_of(dimensions, field.rank)) {
+    dimension.name = keep(dimension.name);
+  }
+  field.dimensions = dimensions;
+  fields.push_back(field);
+}
+
+void Blueprint::add(rt_term term) {
+  term.name = keep_name(term.name, "loss term");
+  terms.push_back(term);
+}
+
+void Blueprint::add_file(const std::string& name, std::string contents) {
+  if (name.empty() || name.starts_with('.') || fs::path(name).has_parent_path()) {
+    fail("export file \"{}\": expected a plain file name", name);
+  }
+  files[name] = std::move(contents);
+}
+
+}  // namespace runtime

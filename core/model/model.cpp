@@ -1,0 +1,104 @@
+#include "model/model.h"
+
+#include "abi/boundary.h"
+#include "base/text.h"
+
+namespace runtime {
+namespace {
+
+rt_model_api checked_api(const Plugin& plugin) {
+  const rt_model_api api = widen(plugin.descriptor().model);
+  if (api.create == nullptr || api.count == nullptr || api.forward == nullptr) {
+    refuse("{}: a model needs create, count and forward", plugin.path().string());
+  }
+  return api;
+}
+
+const Section& with_existing_source(const Section& settings) {
+  if (const auto from = settings.find<std::string>("from"); from && !fs::exists(*from)) {
+    settings.refuse("from",
+                    "{} does not exist; expected a folder or a safetensors file. Download a "
+                    "Hugging Face model first, with `hf download NAME --local-dir FOLDER`",
+                    *from);
+  }
+  return settings;
+}
+
+}  // namespace
+
+Model::Model(const PluginSection& section)
+    : settings_(with_existing_source(section.settings)),
+      api_(checked_api(*section.plugin)),
+      instance_(*section.plugin,
+                [&](void** self) { return api_.create(&settings_, &blueprint_, self); }) {
+  if (blueprint_.parameters.empty() || blueprint_.units.empty() || blueprint_.terms.empty()) {
+    fail("plugin {}: a model needs at least one parameter, unit and loss term",
+         section.plugin->name());
+  }
+  choose_trainable();
+  find_backward_units();
+}
+
+std::vector<size_t> Model::matching(const Section& section, const std::string& key,
+                                    const std::string& pattern) const {
+  std::vector<size_t> found;
+  std::vector<std::string> names;
+  for (const rt_parameter& parameter : blueprint_.parameters) {
+    if (matches(pattern, parameter.name)) found.push_back(names.size());
+    names.emplace_back(parameter.name);
+  }
+  if (found.empty()) {
+    section.refuse(key,
+                   "\"{}\" matches no parameter. A pattern must match a whole name, with * for any "
+                   "part; the nearest name is \"{}\"",
+                   pattern, nearest(pattern, names));
+  }
+  return found;
+}
+
+void Model::choose_trainable() {
+  for (const rt_parameter& parameter : blueprint_.parameters) {
+    trains_.push_back((parameter.flags & RT_PARAMETER_FROZEN) == 0);
+  }
+  for (const std::string& pattern : settings_.list<std::string>("freeze")) {
+    for (const size_t index : matching(settings_, "freeze", pattern)) trains_[index] = false;
+  }
+}
+
+void Model::find_backward_units() {
+  std::map<std::string, bool> carries_gradient;
+  for (const rt_unit& unit : blueprint_.units) {
+    const bool learns =
+        std::ranges::any_of(parameters_of(unit), [&](int32_t p) { return trains(p); });
+    const bool backward = learns || std::ranges::any_of(reads_of(unit), [&](const char* key) {
+                            return carries_gradient[key];
+                          });
+    for (const char* key : writes_of(unit)) carries_gradient[key] = backward;
+    has_backward_.push_back(backward);
+    // Each gradient, of the inputs and of the weights, costs about as much as the forward pass.
+    const double passes = learns ? 3 : backward ? 2 : 1;
+    flops_per_token_ += passes * unit.flops_per_token;
+    flops_per_token_pair_ += (backward ? 3 : 1) * unit.flops_per_token_pair;
+  }
+}
+
+double Model::flops(int64_t tokens) const {
+  const auto n = static_cast<double>(tokens);
+  return n * (flops_per_token_ + n * flops_per_token_pair_);
+}
+
+void Model::count(const rt_sample& sample, Counts& counts) const {
+  int64_t tokens = 0;
+  std::vector<int64_t> terms(blueprint_.terms.size());
+  instance_.plugin().check(api_.count(instance_.self(), &sample, &tokens, terms.data()), "count");
+  counts.tokens += static_cast<double>(tokens);
+  counts.flops += flops(tokens);
+  for (size_t i = 0; i < terms.size(); ++i) counts.terms[i] += static_cast<double>(terms[i]);
+}
+
+void Model::forward(int32_t unit, rt_pass& pass) const {
+  instance_.plugin().check(api_.forward(instance_.self(), unit, &pass), "the forward pass",
+                           blueprint_.units[unit].name);
+}
+
+}  // namespace runtime

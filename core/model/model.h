@@ -1,0 +1,55 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "config/experiment.h"
+#include "model/blueprint.h"
+
+namespace runtime {
+
+// What some samples add up to.
+struct Counts {
+  explicit Counts(const Blueprint& model) : terms(model.terms.size()) {}
+
+  double tokens = 0;
+  double flops = 0;  // of a training step
+  std::vector<double> terms;
+};
+
+// A model plugin, with its declarations and the user's choice of what trains.
+class Model {
+ public:
+  explicit Model(const PluginSection& section);
+
+  const Section& settings() const { return settings_; }
+  const Blueprint& blueprint() const { return blueprint_; }
+  const PluginInstance& instance() const { return instance_; }
+
+  bool trains(size_t parameter) const { return trains_[parameter]; }
+  // False for a unit with nothing trainable in or before it.
+  bool has_backward(size_t unit) const { return has_backward_[unit]; }
+  // The parameters whose names match `pattern`, the value of `key`. No match is an error.
+  std::vector<size_t> matching(const Section& section, const std::string& key,
+                               const std::string& pattern) const;
+
+  // The operations that training needs for one sample.
+  double flops(int64_t tokens) const;
+  // Adds the sample to `counts`. May run on any thread.
+  void count(const rt_sample& sample, Counts& counts) const;
+  void forward(int32_t unit, rt_pass& pass) const;
+
+ private:
+  void choose_trainable();
+  void find_backward_units();
+
+  const Section& settings_;
+  rt_model_api api_;
+  Blueprint blueprint_;
+  PluginInstance instance_;
+  std::vector<bool> trains_, has_backward_;
+  double flops_per_token_ = 0, flops_per_token_pair_ = 0;
+};
+
+}  // namespace runtime

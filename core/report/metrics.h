@@ -1,0 +1,31 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+
+namespace runtime {
+
+struct StepMetrics {
+  int64_t step = 0;  // 1 after the first update
+  double loss = 0;
+  double grad_norm = 0;
+  double lr = 0;
+  int64_t samples = 0;
+  int64_t tokens = 0;
+  double flops = 0;
+  double seconds = 0;
+  int64_t peak_memory_bytes = 0;  // of the largest rank
+  int64_t peak_tensor_bytes = 0;  // the part of it that tensors take
+
+  double tokens_per_second() const { return static_cast<double>(tokens) / seconds; }
+};
+
+struct ValidationMetrics {
+  int64_t step = 0;
+  double loss = 0;
+  std::optional<double> perplexity;  // for a model with a cross-entropy term
+  int64_t samples = 0;
+  int64_t tokens = 0;
+};
+
+}  // namespace runtime

@@ -1,0 +1,71 @@
+#include "report/reporter.h"
+
+#include <spdlog/spdlog.h>
+
+#include <nlohmann/json.hpp>
+
+#include "base/text.h"
+#include "report/log.h"
+
+namespace runtime {
+namespace {
+
+// The library writes a number that is not finite as null.
+std::string to_json(const StepMetrics& metrics) {
+  return nlohmann::ordered_json{{"step", metrics.step},
+                                {"loss", metrics.loss},
+                                {"grad_norm", metrics.grad_norm},
+                                {"lr", metrics.lr},
+                                {"samples", metrics.samples},
+                                {"tokens", metrics.tokens},
+                                {"step_seconds", metrics.seconds},
+                                {"tokens_per_second", metrics.tokens_per_second()},
+                                {"tflops", metrics.flops / metrics.seconds / 1e12},
+                                {"peak_memory_bytes", metrics.peak_memory_bytes},
+                                {"peak_tensor_bytes", metrics.peak_tensor_bytes}}
+      .dump();
+}
+
+}  // namespace
+
+std::string to_json(const ValidationMetrics& metrics) {
+  nlohmann::ordered_json line{{"step", metrics.step}, {"val_loss", metrics.loss}};
+  if (metrics.perplexity) line["val_perplexity"] = *metrics.perplexity;
+  line["val_samples"] = metrics.samples;
+  line["val_tokens"] = metrics.tokens;
+  return line.dump();
+}
+
+void log_validation(const ValidationMetrics& metrics) {
+  spdlog::info("step {}  validation loss {:.4f}{}  over {} samples", metrics.step, metrics.loss,
+               metrics.perplexity ? fmt::format("  perplexity {:.2f}", *metrics.perplexity) : "",
+               metrics.samples);
+}
+
+Reporter::Reporter(const fs::path& run_folder, int64_t total_steps, int64_t every_steps)
+    : file_(run_folder / "metrics.jsonl"), total_steps_(total_steps), every_steps_(every_steps) {
+  if (console_is_terminal()) progress_.emplace(total_steps);
+}
+
+void Reporter::write_line(const std::string& json) {
+  file_.write(json + '\n');
+  file_.flush();
+}
+
+void Reporter::report(const StepMetrics& metrics) {
+  if (progress_) progress_->show(metrics);
+  if (metrics.step % every_steps_ != 0 && metrics.step != total_steps_) return;
+  write_line(to_json(metrics));
+  // Beside a bar, these lines go to the log file alone.
+  spdlog::log(progress_ ? spdlog::level::debug : spdlog::level::info,
+              "step {}/{}  loss {:.4f}  grad norm {:.3f}  lr {:.2e}  {:.0f} tokens/s  memory {}",
+              metrics.step, total_steps_, metrics.loss, metrics.grad_norm, metrics.lr,
+              metrics.tokens_per_second(), format_bytes(metrics.peak_memory_bytes));
+}
+
+void Reporter::report(const ValidationMetrics& metrics) {
+  write_line(to_json(metrics));
+  log_validation(metrics);
+}
+
+}  // namespace runtime

@@ -1,0 +1,34 @@
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "base/file.h"
+#include "report/metrics.h"
+#include "report/progress.h"
+
+namespace runtime {
+
+// Tells the user, and metrics.jsonl, how the run is going. Only rank 0 has one.
+class Reporter {
+ public:
+  Reporter(const fs::path& run_folder, int64_t total_steps, int64_t every_steps);
+
+  void report(const StepMetrics& metrics);
+  void report(const ValidationMetrics& metrics);
+  // Returns once all lines so far are on the disk.
+  void sync() { file_.sync(); }
+
+ private:
+  void write_line(const std::string& json);
+
+  OutputFile file_;
+  int64_t total_steps_;
+  int64_t every_steps_;
+  std::optional<Progress> progress_;
+};
+
+std::string to_json(const ValidationMetrics& metrics);
+void log_validation(const ValidationMetrics& metrics);
+
+}  // namespace runtime

@@ -1,0 +1,121 @@
+#include "step/pass.h"
+
+#include <ATen/Parallel.h>
+#include <ATen/ops/empty.h>
+
+#include "abi/boundary.h"
+
+namespace runtime {
+
+PassInputs::PassInputs(const MicroBatch& batch, RandomKey key, bool training)
+    : batch(batch),
+      key(key),
+      training(training),
+      samples(std::vector<int64_t>(batch.positions.size(), 1)) {
+  for (const PackedField& field : batch.fields) fields.push_back(to_device(field.values));
+}
+
+Pass::Pass(const Model& model, Layout& layout, int32_t unit, PassInputs& batch, Carry inputs)
+    : blueprint_(model.blueprint()),
+      layout_(layout),
+      unit_(blueprint_.units[unit]),
+      batch_(batch),
+      record_{std::move(inputs)} {}
+
+UnitRecord Pass::run(const Model& model, Layout& layout, int32_t unit, PassInputs& batch,
+                     Carry inputs) {
+  Pass pass(model, layout, unit, batch, std::move(inputs));
+  const auto broken = [&](const std::string& rule) {
+    fail("plugin {}: unit {} {}", model.instance().plugin().name(), pass.unit_.name, rule);
+  };
+  const int64_t versions = pass.input_versions();
+  model.forward(unit, pass);
+  if (pass.input_versions() != versions) {
+    broken("changed a parameter, a field or a carry input in place; clone it first");
+  }
+  for (const char* key : writes_of(pass.unit_)) {
+    if (!pass.record_.outputs.contains(key)) broken(fmt::format("did not write {}", key));
+  }
+  return std::move(pass.record_);
+}
+
+int64_t Pass::input_versions() const {
+  int64_t sum = 0;
+  for (const auto& [key, tensor] : record_.inputs) sum += tensor._version();
+  for (const at::Tensor& field : batch_.fields) sum += field._version();
+  for (const int32_t index : parameters_of(unit_)) sum += layout_.parameter(index).value._version();
+  return sum;
+}
+
+const Parameter& Pass::parameter(int32_t index) const {
+  const Parameter& parameter = layout_.parameter(index);
+  if (std::ranges::count(parameters_of(unit_), index) == 0) {
+    fail("{} is not among the unit's declared parameters", parameter.name);
+  }
+  return parameter;
+}
+
+const rt_field& Pass::declared_field(int32_t index) const {
+  if (index < 0 || index >= std::ssize(blueprint_.fields)) fail("there is no field {}", index);
+  return blueprint_.fields[index];
+}
+
+const at::Tensor& Pass::read(const std::string& key) const {
+  const auto found = record_.inputs.find(key);
+  if (found == record_.inputs.end()) fail("{} is not among the unit's declared reads", key);
+  return found->second;
+}
+
+void Pass::write(const std::string& key, const at::Tensor& tensor) {
+  if (std::ranges::count(writes_of(unit_), key) == 0) {
+    fail("{} is not among the unit's declared writes", key);
+  }
+  // A strategy may free a parameter's storage as soon as the unit ends.
+  const bool borrowed = std::ranges::any_of(parameters_of(unit_), [&](int32_t index) {
+    return tensor.is_alias_of(layout_.parameter(index).value);
+  });
+  record_.outputs[key] = borrowed ? tensor.clone() : tensor;
+}
+
+void Pass::add_loss(int32_t term, const rt_stream* handle, const at::Tensor& values) {
+  if (term < 0 || term >= std::ssize(blueprint_.terms)) fail("there is no loss term {}", term);
+  const int64_t rows = stream(handle).rows().count();
+  if (values.dim() != 1 || values.size(0) != rows || !values.is_floating_point()) {
+    fail("the loss {} got the shape {}, expected [{}] of floats, one per row",
+         blueprint_.terms[term].name, values.sizes().vec(), rows);
+  }
+  record_.losses.push_back({term, values, handle == nullptr ? layout_.mesh().size(kRowAxes) : 1});
+}
+
+const Stream& Pass::open_stream(const std::string& name, const int64_t* lengths) {
+  const std::span given = span_of(lengths, std::ssize(batch_.batch.positions));
+  auto found = batch_.streams.find(name);
+  if (found == batch_.streams.end()) {
+    found = batch_.streams.try_emplace(name, std::vector(given.begin(), given.end())).first;
+  } else if (!std::ranges::equal(found->second.lengths(), given)) {
+    fail("the stream {} was opened before with other lengths; give this one its own name", name);
+  }
+  return found->second;
+}
+
+const Stream& Pass::stream(const rt_stream* handle) const {
+  return handle != nullptr ? *static_cast<const Stream*>(handle) : batch_.samples;
+}
+
+at::Tensor Pass::draw(const Stream& stream, const std::string& site, int32_t distribution,
+                      int64_t width) const {
+  const RandomKey site_key = batch_.key.child(unit_.name).child(site);
+  const auto generate = distribution == RT_NORMAL ? &RandomKey::normal : &RandomKey::uniform;
+  const at::Tensor values = at::empty({stream.rows().count(), width}, at::kFloat);
+  float* out = values.data_ptr<float>();
+  for (const Span& span : stream.rows().spans()) {
+    const RandomKey key = site_key.child(batch_.batch.positions[span.sample]);
+    at::parallel_for(0, span.count * width, 1 << 14, [&](int64_t begin, int64_t end) {
+      (key.*generate)(span.position * width + begin, end - begin, out + begin);
+    });
+    out += span.count * width;
+  }
+  return to_device(values);
+}
+
+}  // namespace runtime

@@ -1,0 +1,51 @@
+#include "train/commands.h"
+
+#include <spdlog/spdlog.h>
+
+#include "model/weights.h"
+#include "report/log.h"
+#include "train/trainer.h"
+
+namespace runtime {
+namespace {
+
+Job start_job(const Experiment& experiment, const World& world) {
+  log_as_rank(world.rank);
+  select_device(experiment.run, experiment.precision, world);
+  return {experiment, world};
+}
+
+}  // namespace
+
+void run_training(const Experiment& experiment, const World& world) {
+  Job job = start_job(experiment, world);
+  Trainer(job).run();
+}
+
+void run_evaluation(const Experiment& experiment, const World& world) {
+  Job job = start_job(experiment, world);
+  job.validation_data();
+  if (!experiment.validation) spdlog::info("there is no [validation], so this scores [data]");
+  job.layout.set_up();
+  job.log_summary();
+
+  int64_t step = 0;
+  if (const auto saved = find_checkpoints(experiment.run_folder()); !saved.empty()) {
+    spdlog::info("weights: {}", saved.back().string());
+    Checkpoint checkpoint(saved.back());
+    checkpoint.load_weights(job.layout.parameters());
+    step = checkpoint.point().step;
+  } else {
+    spdlog::info("{} has no checkpoint; weights: {}", experiment.run_folder().string(),
+                 job.model.settings().find<std::string>("from").value_or("newly initialised"));
+    load_starting_weights(job.model, job.layout.parameters(), job.key("weights"));
+  }
+  job.layout.refresh_working_copies();
+
+  const ValidationMetrics metrics = job.validate(step);
+  log_validation(metrics);
+  if (world.rank == 0) fmt::print("{}\n", to_json(metrics));
+  job.layout.communicator().barrier();
+}
+
+}  // namespace runtime

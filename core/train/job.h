@@ -1,0 +1,42 @@
+// What every command needs on a rank: the model, its layout and its data.
+#pragma once
+
+#include <optional>
+
+#include "data/loader.h"
+#include "layout/layout.h"
+#include "report/metrics.h"
+
+namespace runtime {
+
+class Job {
+ public:
+  // Checks the model and the layout, and allocates nothing. Select the device first.
+  Job(const Experiment& experiment, const World& world);
+
+  // Each opens its dataset on first use.
+  Loader::Source training_data();
+  // Without a [validation] section or held-out samples, this is the training data.
+  Loader::Source validation_data();
+
+  // The loss over the validation data, in which each sample counts once. All ranks get it.
+  ValidationMetrics validate(int64_t step);
+  // The loss from each term's sum and count.
+  double loss(std::span<const double> sums, std::span<const double> counts) const;
+  // The root of one kind of randomness.
+  RandomKey key(const char* purpose) const;
+  void log_summary() const;
+
+  const Experiment& experiment;
+  const Model model;
+  Layout layout;
+
+ private:
+  int64_t held_out_samples(const Dataset& dataset) const;
+  Loader::Source source(const Dataset& dataset, const Section& settings, SampleOrder order,
+                        std::optional<int64_t> end, const char* purpose) const;
+
+  std::optional<Dataset> training_set_, validation_set_;
+};
+
+}  // namespace runtime

@@ -1,0 +1,117 @@
+#include "train/optimizer.h"
+
+#include <ATen/ops/ones.h>
+#include <ATen/ops/zeros.h>
+#include <ATen/ops/zeros_like.h>
+
+#include <cmath>
+
+namespace runtime {
+
+Optimizer::Optimizer(const Section& settings, const Model& model, const Parameters& parameters)
+    : name_(settings.get<std::string>("name")),
+      betas_(settings.list<double>("betas")),
+      eps_(settings.get<double>("eps")),
+      momentum_(settings.get<double>("momentum")),
+      clip_norm_(settings.get<double>("clip_norm")) {
+  if (betas_.size() != 2) {
+    settings.refuse("betas", "got {}, expected two numbers, such as [0.9, 0.98]", betas_);
+  }
+  if (momentum_ != 0 && name_ != "sgd") {
+    settings.refuse("momentum", "it is for sgd; {} takes betas instead", name_);
+  }
+  for (const Parameter& parameter : parameters) {
+    slots_.push_back({.parameter = &parameter, .decay = settings.get<double>("weight_decay")});
+  }
+  apply_patterns(settings, model);
+  std::erase_if(slots_, [](const Slot& slot) { return !slot.parameter->trainable; });
+  if (slots_.empty()) model.settings().refuse("freeze", "it leaves nothing to train");
+}
+
+void Optimizer::apply_patterns(const Section& settings, const Model& model) {
+  for (const std::string& pattern : settings.list<std::string>("no_decay")) {
+    for (const size_t index : model.matching(settings, "no_decay", pattern))
+      slots_[index].decay = 0;
+  }
+  // Shortest first, so that the longest wins; among equals, the last in bytewise order.
+  const auto& table = settings.get<Value::Table>("lr_scale");
+  std::map<std::pair<size_t, std::string>, double> factors;
+  for (size_t i = 0; i < table.names.size(); ++i) {
+    factors[{table.names[i].size(), table.names[i]}] = table.values[i].get<double>();
+  }
+  for (const auto& [pattern, factor] : factors) {
+    for (const size_t index : model.matching(settings, "lr_scale", pattern.second)) {
+      slots_[index].rate_factor = factor;
+    }
+  }
+}
+
+void Optimizer::allocate_state() {
+  const bool adam = name_ != "sgd";
+  for (Slot& slot : slots_) {
+    if (slot.first_moment.defined() || !slot.parameter->is_placed()) continue;
+    if (adam || momentum_ != 0) slot.first_moment = at::zeros_like(slot.parameter->master);
+    if (adam) slot.second_moment = at::zeros_like(slot.parameter->master);
+  }
+}
+
+at::Tensor Optimizer::squared_norm_share() const {
+  at::Tensor sum = at::zeros({}, device().options(at::kDouble));
+  for (const Slot& slot : slots_) {
+    const Parameter& parameter = *slot.parameter;
+    if (parameter.is_first_copy && !parameter.pieces.empty()) {
+      sum.add_(sum_of_squares(parameter.master_gradient));
+    }
+  }
+  return sum;
+}
+
+kernels::Update Optimizer::numbers(const Slot& slot, int64_t update, double rate) const {
+  const auto single = [](double x) { return static_cast<float>(x); };
+  rate *= slot.rate_factor;
+  kernels::Update numbers{.adam = name_ != "sgd",
+                          .coupled_decay = single(name_ == "adamw" ? 0 : slot.decay),
+                          .weight_scale = single(name_ == "adamw" ? 1 - rate * slot.decay : 1),
+                          .step_size = single(rate),
+                          .first_decay = single(momentum_),
+                          .first_gain = 1};
+  if (numbers.adam) {
+    const auto count = static_cast<double>(update + 1);
+    numbers.step_size = single(rate / (1 - std::pow(betas_[0], count)));
+    numbers.first_decay = single(betas_[0]);
+    numbers.first_gain = single(1 - betas_[0]);
+    numbers.second_decay = single(betas_[1]);
+    numbers.second_gain = single(1 - betas_[1]);
+    numbers.second_correction = single(1 / std::sqrt(1 - std::pow(betas_[1], count)));
+    numbers.eps = single(eps_);
+  }
+  return numbers;
+}
+
+void Optimizer::step(int64_t update, double rate, const at::Tensor& gradient_norm) {
+  allocate_state();
+  // The 1e-6 is torch.nn.utils.clip_grad_norm_'s.
+  const at::Tensor clip_factor =
+      clip_norm_ > 0
+          ? gradient_norm.add(1e-6).reciprocal().mul(clip_norm_).clamp_max(1).to(at::kFloat)
+          : at::ones({}, device().options(at::kFloat));
+  for (const Slot& slot : slots_) {
+    const Parameter& parameter = *slot.parameter;
+    if (parameter.pieces.empty()) continue;
+    apply_update(numbers(slot, update, rate), clip_factor,
+                 {parameter.master, parameter.master_gradient, slot.first_moment,
+                  slot.second_moment, parameter.working});
+  }
+}
+
+std::vector<StateTensor> Optimizer::state() {
+  allocate_state();
+  std::vector<StateTensor> state;
+  for (const auto& [parameter, factor, decay, first, second] : slots_) {
+    if (first.defined()) state.push_back({"first_moment", parameter, first});
+    if (second.defined()) state.push_back({"second_moment", parameter, second});
+  }
+  return state;
+}
+
+}  // namespace runtime

@@ -1,0 +1,40 @@
+// AdamW, Adam and SGD on the pieces that this rank stores. It knows nothing of strategies.
+#pragma once
+
+#include "checkpoint/checkpoint.h"
+#include "model/model.h"
+#include "train/update.h"
+
+namespace runtime {
+
+class Optimizer {
+ public:
+  // Checks the settings. The state is allocated at the first update.
+  Optimizer(const Section& settings, const Model& model, const Parameters& parameters);
+
+  // This rank's part of the squared gradient norm, in which every element counts once.
+  at::Tensor squared_norm_share() const;
+  // `update` counts from 0. `gradient_norm` is over all ranks, on the device.
+  void step(int64_t update, double rate, const at::Tensor& gradient_norm);
+
+  std::vector<StateTensor> state();
+
+ private:
+  struct Slot {
+    const Parameter* parameter;
+    double rate_factor = 1;
+    double decay;
+    at::Tensor first_moment, second_moment;
+  };
+
+  void apply_patterns(const Section& settings, const Model& model);
+  void allocate_state();
+  kernels::Update numbers(const Slot& slot, int64_t update, double rate) const;
+
+  std::string name_;
+  std::vector<double> betas_;
+  double eps_, momentum_, clip_norm_;
+  std::vector<Slot> slots_;
+};
+
+}  // namespace runtime

@@ -1,0 +1,11 @@
+# Every folder here stands alone: delete one, and the rest still builds.
+file(GLOB lists CONFIGURE_DEPENDS */*/CMakeLists.txt)
+add_custom_target(plugins)
+foreach(list ${lists})
+  get_filename_component(folder ${list} DIRECTORY)
+  add_subdirectory(${folder})
+  get_directory_property(targets DIRECTORY ${folder} BUILDSYSTEM_TARGETS)
+  if(targets)
+    add_dependencies(plugins ${targets})
+  endif()
+endforeach()

@@ -1,0 +1,85 @@
+#include "files/files.h"
+
+#include <fnmatch.h>
+
+#include <algorithm>
+#include <cctype>
+
+namespace files {
+namespace {
+
+namespace fs = std::filesystem;
+
+// As in a shell, * does not match a leading dot, which keeps out macOS's ._ companions.
+std::vector<Path> matching(const Path& folder, const std::string& pattern) {
+  std::vector<Path> found;
+  std::error_code not_a_folder;
+  for (const auto& entry : fs::directory_iterator(folder, not_a_folder)) {
+    if (fnmatch(pattern.c_str(), entry.path().filename().c_str(), FNM_PERIOD) == 0) {
+      found.push_back(entry.path());
+    }
+  }
+  std::ranges::sort(found);
+  return found;
+}
+
+// Part by part, since a folder above the pattern may really have brackets in its name.
+std::vector<Path> expand(const Path& pattern) {
+  std::vector<Path> found{Path()};
+  for (const Path& part : pattern) {
+    std::vector<Path> next;
+    for (const Path& folder : found) {
+      if (fs::exists(folder / part)) {
+        next.push_back(folder / part);
+      } else {
+        std::ranges::copy(matching(folder, part), std::back_inserter(next));
+      }
+    }
+    found = std::move(next);
+  }
+  return found;
+}
+
+}  // namespace
+
+rt::Option path_option() {
+  return rt::Option::path("path", "A file, a folder, a pattern, or a list of those")
+      .list()
+      .required();
+}
+
+std::vector<Path> find(const rt::Options& options, const std::vector<std::string>& endings) {
+  std::vector<Path> files;
+  for (const std::string& wanted : options.get<std::vector<std::string>>("path")) {
+    const std::vector<Path> found = expand(wanted);
+    if (found.empty()) options.refuse("path", wanted, " does not exist, and matches no file");
+    for (const Path& path : found) {
+      if (!fs::is_directory(path)) {
+        files.push_back(path);
+        continue;
+      }
+      const size_t before = files.size();
+      std::ranges::copy_if(matching(path, "*"), std::back_inserter(files),
+                           [&](const Path& file) { return has_ending(file, endings); });
+      if (files.size() > before) continue;
+      std::string listed;
+      for (const std::string& ending : endings) listed += " " + ending;
+      options.refuse("path", "the folder ", path.string(), " has no file ending in:", listed);
+    }
+  }
+  if (files.empty()) options.refuse("path", "got an empty list, expected at least one path");
+  return files;
+}
+
+std::string lower_case(std::string text) {
+  for (char& letter : text)
+    letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
+  return text;
+}
+
+bool has_ending(const Path& path, const std::vector<std::string>& endings) {
+  const std::string name = lower_case(path.filename().string());
+  return std::ranges::any_of(endings, [&](const std::string& end) { return name.ends_with(end); });
+}
+
+}  // namespace files

@@ -1,0 +1,130 @@
+#include <runtime/dataset.hpp>
+
+#include <algorithm>
+#include <array>
+#include <cstdlib>
+
+#include "store.h"
+
+namespace proteins {
+namespace {
+
+constexpr int64_t kEndTokens = 2;  // <cls> and <eos>
+
+// The model's "vocabulary" property: its tokens in the order of their ids, one a line.
+struct Vocabulary {
+  Vocabulary(const rt::Options& options, const rt::Blueprint& model) {
+    std::vector<std::string> tokens;
+    std::istringstream lines(model.property("vocabulary").value_or(""));
+    for (std::string token; std::getline(lines, token);) tokens.push_back(token);
+    const auto id_of = [&](const char* token) {
+      const auto found = std::ranges::find(tokens, token);
+      if (found == tokens.end()) {
+        options.refuse("plugin", "proteins needs a model whose vocabulary has ", token,
+                       "; for this model, use the tensors or the synthetic dataset");
+      }
+      return found - tokens.begin();
+    };
+    size = std::ssize(tokens);
+    start = id_of("<cls>");
+    end = id_of("<eos>");
+    mask = id_of("<mask>");
+    unknown = id_of("<unk>");
+    by_letter.fill(unknown);
+    for (int64_t id = 0; id < size; ++id) {
+      if (tokens[id].size() == 1) by_letter[static_cast<unsigned char>(tokens[id][0])] = id;
+    }
+  }
+
+  int64_t size, start, end, mask, unknown;
+  std::array<int64_t, 256> by_letter{};
+};
+
+files::Path cache_folder(const rt::Options& options) {
+  if (const auto chosen = options.find<std::string>("cache_dir")) return *chosen;
+  for (const auto& [variable, below] :
+       {std::pair("XDG_CACHE_HOME", "runtime"), {"HOME", ".cache/runtime"}}) {
+    const char* folder = std::getenv(variable);
+    if (folder != nullptr && *folder != '\0') return files::Path(folder) / below;
+  }
+  options.refuse("cache_dir", "it must be set, since neither XDG_CACHE_HOME nor HOME is");
+}
+
+class Proteins {
+ public:
+  static constexpr const char* name = "proteins";
+  static constexpr const char* summary = "Masked protein sequences, from FASTA or Parquet";
+
+  static std::vector<rt::Option> options() {
+    using rt::Option;
+    return {
+        files::path_option(),
+        Option::string("column", "The Parquet column of sequences, in any letter case")
+            .defaults_to("'sequence'"),
+        Option::integer("max_length", "The most tokens in a sample, <cls> and <eos> included")
+            .defaults_to("1024")
+            .at_least(kEndTokens + 1),
+        Option::boolean("random_crop", "Cut a long protein at a random place, not at its end")
+            .defaults_to("false"),
+        Option::real("mask_probability", "The chance that a residue is chosen for prediction")
+            .defaults_to("0.15")
+            .above(0)
+            .at_most(1),
+        Option::path("cache_dir", "Where the index is kept. Default: ~/.cache/runtime"),
+    };
+  }
+
+  Proteins(const rt::Options& options, const rt::Blueprint& model)
+      : vocabulary_(options, model),
+        max_residues_(options.get<int64_t>("max_length") - kEndTokens),
+        random_crop_(options.get<bool>("random_crop")),
+        mask_probability_(options.get<double>("mask_probability")),
+        store_(files::find(options, source_endings()), options.get<std::string>("column"),
+               cache_folder(options)) {}
+
+  int64_t size() const { return store_.size(); }
+  int64_t length(int64_t index) const {
+    return std::min(store_.length(index), max_residues_) + kEndTokens;
+  }
+
+  void read(int64_t index, const rt::RandomKey& key, const rt::Sample& sample) const {
+    const int64_t whole = store_.length(index), kept = std::min(whole, max_residues_);
+    const int64_t first = random_crop_ ? below(whole - kept + 1, key.uniform("crop", 1)[0]) : 0;
+    std::vector<int64_t> ids{vocabulary_.start};
+    for (const unsigned char letter : store_.residues(index, first, kept)) {
+      ids.push_back(vocabulary_.by_letter[letter]);
+    }
+    ids.push_back(vocabulary_.end);
+    sample.set("labels", mask(ids, key));
+    sample.set("input_ids", ids);
+  }
+
+ private:
+  static int64_t below(int64_t limit, double uniform) {
+    return static_cast<int64_t>(uniform * static_cast<double>(limit));
+  }
+
+  // Of the chosen residues, 80% become <mask>, 10% any token and 10% stay. Returns the labels.
+  std::vector<int64_t> mask(std::vector<int64_t>& ids, const rt::RandomKey& key) const {
+    std::vector<int64_t> labels(ids.size(), RT_IGNORED_LABEL);
+    const std::vector<double> draws = key.uniform("mask", 3 * std::ssize(ids));
+    for (size_t i = 1; i + 1 < ids.size(); ++i) {
+      const double choice = draws[3 * i], action = draws[3 * i + 1], token = draws[3 * i + 2];
+      if (choice >= mask_probability_ || ids[i] == vocabulary_.unknown) continue;
+      labels[i] = ids[i];
+      if (action < 0.9) ids[i] = action < 0.8 ? vocabulary_.mask : below(vocabulary_.size, token);
+    }
+    return labels;
+  }
+
+  Vocabulary vocabulary_;
+  int64_t max_residues_;
+  bool random_crop_;
+  double mask_probability_;
+  Store store_;
+};
+
+}  // namespace
+}  // namespace proteins
+
+RT_DATASET_PLUGIN(proteins::Proteins)

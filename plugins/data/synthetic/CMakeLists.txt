@@ -1,0 +1,1 @@
+runtime_add_plugin(synthetic synthetic.cpp)

@@ -1,0 +1,88 @@
+#include <runtime/dataset.hpp>
+
+#include <algorithm>
+#include <cmath>
+#include <map>
+#include <numbers>
+
+namespace {
+
+class Synthetic {
+ public:
+  static constexpr const char* name = "synthetic";
+  static constexpr const char* summary = "Random samples of the shape that the model asks for";
+
+  static std::vector<rt::Option> options() {
+    using rt::Option;
+    return {
+        Option::integer("samples", "The size of an epoch").defaults_to("1024").at_least(1),
+        Option::integer("shape", "Sizes of the model's variable axes, such as {length = 256}")
+            .table()
+            .defaults_to("{}")
+            .at_least(1)
+            .at_most(1 << 24),
+    };
+  }
+
+  Synthetic(const rt::Options& options, const rt::Blueprint& model)
+      : size_(options.get<int64_t>("samples")), fields_(model.fields()) {
+    std::map<std::string, int64_t> sizes;
+    for (const rt_field* field : fields_) {
+      for (const auto& [axis, typical] : std::span(field->dimensions, field->rank)) {
+        if (axis != nullptr) sizes.emplace(axis, typical);
+      }
+    }
+    for (const auto& [axis, size] : options.get<rt::Table<int64_t>>("shape")) {
+      if (!sizes.contains(axis)) {
+        std::string known;
+        for (const auto& [other, typical] : sizes) known += " " + other;
+        options.refuse("shape", "the model has no axis \"", axis,
+                       "\"; its variable axes are:", known);
+      }
+      sizes[axis] = size;
+    }
+    for (const rt_field* field : fields_) {
+      rt::Shape& shape = shapes_.emplace_back();
+      for (const auto& [axis, fixed] : std::span(field->dimensions, field->rank)) {
+        shape.push_back(axis != nullptr ? sizes[axis] : fixed);
+      }
+    }
+  }
+
+  int64_t size() const { return size_; }
+  int64_t length(int64_t /*index*/) const {
+    return shapes_.empty() ? 1 : rt::element_count(shapes_[0]);
+  }
+
+  // Integers are uniform below the field's limit, and floats are standard normal.
+  void read(int64_t /*index*/, const rt::RandomKey& key, const rt::Sample& sample) const {
+    for (size_t i = 0; i < fields_.size(); ++i) {
+      const rt_field& field = *fields_[i];
+      const int64_t count = rt::element_count(shapes_[i]);
+      if (field.dtype == RT_INT64) {
+        const auto limit = static_cast<double>(field.limit);
+        std::vector<int64_t> values(count);
+        std::ranges::transform(key.uniform(field.name, count), values.begin(),
+                               [&](double u) { return static_cast<int64_t>(u * limit); });
+        sample.set(field.name, rt::as_array(values, shapes_[i]));
+      } else {
+        const std::vector<double> u = key.uniform(field.name, 2 * count);
+        std::vector<double> values(count);
+        for (int64_t j = 0; j < count; ++j) {
+          values[j] =
+              std::sqrt(-2 * std::log(u[j])) * std::cos(2 * std::numbers::pi * u[count + j]);
+        }
+        sample.set(field.name, rt::as_array(values, shapes_[i]));
+      }
+    }
+  }
+
+ private:
+  int64_t size_;
+  std::vector<const rt_field*> fields_;
+  std::vector<rt::Shape> shapes_;
+};
+
+}  // namespace
+
+RT_DATASET_PLUGIN(Synthetic)

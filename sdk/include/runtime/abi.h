@@ -1,0 +1,611 @@
+/* The boundary between the host and its plugins, in plain C11.
+ *
+ * A plugin exports one symbol, `runtime_plugin`, and reaches the host only through `rt_host`.
+ *
+ * Growth     A struct that opens with `struct_size` only grows at its end. Set it to sizeof the
+ *            struct; the reader takes the fields past it as zero.
+ * Errors     A call that returns `rt_error*` gives null on success. The caller owns the error: it
+ *            returns it or destroys it. A failed call writes no output. No exception may cross.
+ * Ownership  Arguments are borrowed for the call. A returned `rt_tensor*` is owned, and needs one
+ *            `tensor_release`. Other pointers live as long as the handle they came from.
+ * Threads    Everything runs on the training thread, unless marked [any thread].
+ */
+#ifndef RUNTIME_ABI_H
+#define RUNTIME_ABI_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* A host loads a plugin of the same major version and of no newer minor version. */
+#define RT_ABI_MAJOR 0
+#define RT_ABI_MINOR 1
+
+typedef struct rt_error rt_error;
+typedef struct rt_tensor rt_tensor;       /* counted; carries autograd history */
+typedef struct rt_operator rt_operator;   /* an ATen operator; lives forever */
+typedef struct rt_options rt_options;     /* one validated config section; outlives the plugin */
+typedef struct rt_archive rt_archive;     /* named tensors in safetensors files */
+typedef struct rt_blueprint rt_blueprint; /* what a model declares; outlives the plugins */
+typedef struct rt_sample rt_sample;       /* the fields of one sample */
+typedef struct rt_pass rt_pass;           /* one unit's forward pass over one micro-batch */
+typedef struct rt_stream rt_stream;       /* packed rows; lives as long as the micro-batch */
+typedef struct rt_layout rt_layout;       /* a strategy's view of the mesh and the parameters */
+typedef struct rt_group rt_group;         /* ranks that communicate; outlives the plugins */
+typedef struct rt_work rt_work;           /* a collective in flight */
+struct DLManagedTensorVersioned;          /* from dlpack.h */
+
+/* ---- Errors, tensors and values ---- */
+
+enum { RT_FAILED = 1, RT_BAD_INPUT = 2 }; /* error codes; they become the exit status */
+enum { RT_LOG_INFO = 0, RT_LOG_WARNING = 1 };
+
+typedef int32_t rt_dtype;
+enum {
+  RT_FLOAT32 = 1,
+  RT_BFLOAT16 = 2,
+  RT_FLOAT16 = 3,
+  RT_FLOAT64 = 4,
+  RT_INT64 = 5,
+  RT_INT32 = 6,
+  RT_INT16 = 7,
+  RT_INT8 = 8,
+  RT_UINT8 = 9,
+  RT_BOOL = 10,
+  RT_UINT16 = 11,
+  RT_UINT32 = 12,
+  RT_UINT64 = 13
+};
+
+/* A dense, row-major array in main memory. */
+typedef struct rt_array {
+  rt_dtype dtype;
+  int32_t rank;
+  const int64_t* shape;
+  const void* data;
+} rt_array;
+
+enum {
+  RT_VALUE_NONE = 0,
+  RT_VALUE_DEFAULT = 1, /* in an operator call: the schema's default for this argument */
+  RT_VALUE_BOOL = 2,    /* integer */
+  RT_VALUE_INT = 3,     /* integer */
+  RT_VALUE_FLOAT = 4,   /* real */
+  RT_VALUE_STRING = 5,  /* string */
+  RT_VALUE_TENSOR = 6,  /* tensor */
+  RT_VALUE_DTYPE = 7,   /* integer */
+  RT_VALUE_LIST = 8     /* `count` items */
+};
+
+typedef struct rt_value {
+  int32_t kind;
+  int32_t count;
+  union {
+    int64_t integer;
+    double real;
+    const char* string;
+    rt_tensor* tensor;
+    const struct rt_value* items;
+  };
+} rt_value;
+
+/* A differentiable operation with the plugin's own forward and backward. Both run without
+ * autograd, and give owned tensors. `state` may keep the tensors that `backward` needs. */
+typedef struct rt_function {
+  size_t struct_size;
+  void* state;
+  rt_error* (*forward)(void* state, rt_tensor* const* inputs, rt_tensor** outputs);
+  /* An input gradient left null is zero. */
+  rt_error* (*backward)(void* state, rt_tensor* const* output_gradients,
+                        rt_tensor** input_gradients);
+  void (*destroy)(void* state); /* called once, even if `function_apply` fails */
+  int32_t input_count;
+  int32_t output_count;
+} rt_function;
+
+/* ---- Options ---- */
+
+enum {
+  RT_OPTION_BOOL = 1,
+  RT_OPTION_INT = 2,
+  RT_OPTION_FLOAT = 3,
+  RT_OPTION_STRING = 4,
+  RT_OPTION_PATH = 5 /* a string that the host makes absolute */
+};
+
+enum {
+  RT_OPTION_REQUIRED = 1 << 0,
+  RT_OPTION_LIST = 1 << 1,  /* a list of the type; a lone value is a list of one */
+  RT_OPTION_TABLE = 1 << 2, /* names to values of the type, read as a list of [name, value] */
+  RT_OPTION_AT_LEAST = 1 << 3,
+  RT_OPTION_ABOVE = 1 << 4,
+  RT_OPTION_AT_MOST = 1 << 5,
+  RT_OPTION_BELOW = 1 << 6
+};
+
+typedef struct rt_option {
+  size_t struct_size;
+  const char* name;
+  const char* help;
+  int32_t type;
+  uint32_t flags;
+  double minimum;            /* with AT_LEAST or ABOVE */
+  double maximum;            /* with AT_MOST or BELOW */
+  const char* default_value; /* TOML text, or null to leave the option unset */
+  const char* choices;       /* "a|b|c", or null */
+  const char* alternative;   /* the option that this one replaces and is replaced by, or null */
+} rt_option;
+
+/* ---- What a model declares ---- */
+
+enum {
+  RT_INIT_CONSTANT = 0, /* every element is `scale` */
+  RT_INIT_NORMAL = 1,   /* mean 0, standard deviation `scale` */
+  RT_INIT_UNIFORM = 2,  /* between -scale and scale */
+  RT_INIT_VALUES = 3,   /* `values` holds every element */
+  RT_INIT_COPY = 4      /* the starting value of the earlier parameter `source` */
+};
+
+enum {
+  RT_PARAMETER_FROZEN = 1 << 0,
+  RT_PARAMETER_FLOAT32 = 1 << 1,  /* stays fp32 under any compute type */
+  RT_PARAMETER_ZERO_ROW = 1 << 2, /* row `zero_row` starts at zero */
+  RT_PARAMETER_PRIVATE = 1 << 3   /* left out of exports */
+};
+
+/* A stretch of an axis that a strategy may split. The segments of an axis cover it, in order. */
+typedef struct rt_segment {
+  int32_t axis;
+  const char* name; /* "heads", "mlp" or "vocab" */
+  int64_t size;
+  int64_t granule; /* splits fall on multiples of this, such as the head size */
+} rt_segment;
+
+typedef struct rt_parameter {
+  size_t struct_size;
+  const char* name; /* unique; as in the published checkpoint where that is possible */
+  const int64_t* shape;
+  int32_t rank;
+  uint32_t flags;
+  int32_t init;
+  int32_t source;
+  double scale;
+  const float* values;
+  int64_t zero_row;
+  const rt_segment* segments;
+  int32_t segment_count;
+  int32_t export_name_count; /* 0 exports the parameter under `name` */
+  const char* const* export_names;
+} rt_parameter;
+
+/* Units run in the order they are declared, and pass tensors on by carry key. */
+typedef struct rt_unit {
+  size_t struct_size;
+  const char* name;
+  const int32_t* parameters;
+  const char* const* reads;
+  const char* const* writes;
+  int32_t parameter_count;
+  int32_t read_count;
+  int32_t write_count;
+  /* The forward pass over a sample of n tokens costs n * per_token + n * n * per_token_pair. */
+  double flops_per_token;
+  double flops_per_token_pair;
+} rt_unit;
+
+/* An axis of a field. With a name it varies by sample, alike in all fields that use the name, and
+ * `size` is a typical size. */
+typedef struct rt_dimension {
+  const char* name;
+  int64_t size;
+} rt_dimension;
+
+#define RT_IGNORED_LABEL (-100)
+
+enum {
+  RT_FIELD_OPTIONAL = 1 << 0,
+  RT_FIELD_LABELS = 1 << 1 /* may also hold RT_IGNORED_LABEL */
+};
+
+typedef struct rt_field {
+  size_t struct_size;
+  const char* name;
+  rt_dtype dtype; /* RT_INT64 or RT_FLOAT32 */
+  uint32_t flags;
+  const rt_dimension* dimensions;
+  int32_t rank;
+  int64_t limit; /* integers lie in [0, limit); 0 sets no limit */
+} rt_field;
+
+enum { RT_TERM_CROSS_ENTROPY = 1 << 0 /* its mean is the log of a perplexity */ };
+
+/* The loss is the sum over terms of weight * (sum of values) / (count), over the global batch. */
+typedef struct rt_term {
+  size_t struct_size;
+  const char* name;
+  double weight;
+  uint32_t flags;
+} rt_term;
+
+/* ---- The forward pass ---- */
+
+typedef struct rt_pass_info {
+  size_t struct_size;
+  int64_t sample_count; /* may be 0 */
+  int32_t training;
+  rt_dtype compute_dtype;
+} rt_pass_info;
+
+/* One field of every sample of the micro-batch. A sample without it has a shape of zeros. */
+typedef struct rt_batch_field {
+  size_t struct_size;
+  rt_tensor* tensor;     /* owned; all the elements, end to end on one axis */
+  const void* data;      /* the same elements in main memory */
+  const int64_t* shapes; /* [samples, rank] */
+  int32_t rank;
+} rt_batch_field;
+
+/* "Whole" rows are the rows of all the micro-batch's samples, end to end. Activations have only
+ * this rank's rows. */
+typedef struct rt_stream_info {
+  size_t struct_size;
+  int64_t whole_rows;
+  int64_t longest_sample;
+} rt_stream_info;
+
+/* Layers. A null `stream` means one row per sample. Every layer accepts zero rows. */
+
+typedef struct rt_embedding {
+  size_t struct_size;
+  const rt_stream* stream;
+  rt_tensor* ids;        /* [whole rows] */
+  rt_tensor* table;      /* [vocabulary, width] */
+  int64_t padding_index; /* this row gets no gradient from the lookup; -1 for none */
+} rt_embedding;
+
+typedef struct rt_linear {
+  size_t struct_size;
+  const rt_stream* stream;
+  rt_tensor* input;          /* [rows, in] */
+  rt_tensor* const* weights; /* each [out, in], and each gives one output */
+  rt_tensor* const* biases;  /* each [out] or null */
+  int32_t count;
+} rt_linear;
+
+enum { RT_ROTARY_HALVES = 0 /* i with i + d/2 */, RT_ROTARY_ADJACENT = 1 /* 2i with 2i + 1 */ };
+
+/* Rows attend within their own sample. Head counts follow from the widths. */
+typedef struct rt_attention {
+  size_t struct_size;
+  const rt_stream* stream;
+  rt_tensor* query; /* [rows, heads * head_size] */
+  rt_tensor* key;   /* [rows, kv_heads * head_size] */
+  rt_tensor* value;
+  int64_t head_size;
+  double scale;
+  rt_tensor* cos; /* fp32 [table rows, head_size / 2], or null for no rotation */
+  rt_tensor* sin;
+  rt_tensor* table_rows; /* [whole rows]: each row's place in the tables; null for its position */
+  int32_t pairing;
+  int32_t causal;
+  int64_t window;  /* with `causal`: the latest keys that a query sees, itself included; 0: all */
+  rt_tensor* bias; /* [heads, n, n], by position, added to the scores; or null */
+} rt_attention;
+
+/* Gives each row's loss in fp32, 0 where the label is RT_IGNORED_LABEL. */
+typedef struct rt_linear_cross_entropy {
+  size_t struct_size;
+  const rt_stream* stream;
+  rt_tensor* input;  /* [rows, width] */
+  rt_tensor* weight; /* [vocabulary, width] */
+  rt_tensor* bias;   /* [vocabulary] or null */
+  rt_tensor* labels; /* [whole rows] */
+} rt_linear_cross_entropy;
+
+enum { RT_NORM_LAYER = 0, RT_NORM_RMS = 1 };
+
+/* Normalises the last axis of input + residual, then applies y * (1 + scale) + shift. All tensors
+ * but `input` may be null. */
+typedef struct rt_norm {
+  size_t struct_size;
+  const rt_stream* stream;
+  rt_tensor* input;
+  rt_tensor* residual;
+  rt_tensor* weight;
+  rt_tensor* bias;
+  rt_tensor* scale; /* [samples, width] */
+  rt_tensor* shift;
+  double eps;
+  int32_t kind;
+} rt_norm;
+
+enum { RT_GELU = 0, RT_GELU_TANH = 1, RT_SILU = 2, RT_QUICK_GELU = 3 };
+
+typedef struct rt_activation {
+  size_t struct_size;
+  rt_tensor* input;
+  rt_tensor* multiplier; /* for gated activations: f(input) * multiplier; or null */
+  int32_t kind;
+} rt_activation;
+
+enum { RT_UNIFORM = 0 /* in (0, 1) */, RT_NORMAL = 1 };
+
+/* Gives fp32 [rows, width]. The values depend on the seed, the unit, `site`, the sample's place in
+ * the run and the element's place in the sample, and on nothing else. */
+typedef struct rt_random {
+  size_t struct_size;
+  const rt_stream* stream;
+  const char* site;
+  int64_t width;
+  int32_t distribution;
+} rt_random;
+
+/* Returns its input outside training. */
+typedef struct rt_dropout {
+  size_t struct_size;
+  const rt_stream* stream;
+  const char* site;
+  rt_tensor* input; /* [rows, width] */
+  double probability;
+} rt_dropout;
+
+/* ---- Strategies ---- */
+
+/* The axes of the mesh, outermost first. They are bits, so that several can be named at once. */
+enum {
+  RT_AXIS_PIPELINE = 1 << 0,
+  RT_AXIS_REPLICATE = 1 << 1, /* ranks along it get different samples */
+  RT_AXIS_SHARD = 1 << 2,     /* so do these */
+  RT_AXIS_CONTEXT = 1 << 3,
+  RT_AXIS_TENSOR = 1 << 4
+};
+
+#define RT_REMAINING_RANKS 0 /* as an axis size: whatever the other axes leave */
+
+enum { RT_SUM = 0, RT_MAX = 1 };
+
+/* A parameter as this rank computes with it. */
+typedef struct rt_local_parameter {
+  size_t struct_size;
+  const int64_t* shape;
+  int32_t rank;
+  int32_t trainable;
+  rt_dtype compute_dtype;
+  rt_dtype master_dtype;
+  rt_dtype gradient_dtype;
+  rt_dtype reduce_dtype;
+} rt_local_parameter;
+
+/* Where a strategy keeps a parameter. The host holds on to the tensors. */
+typedef struct rt_placement {
+  size_t struct_size;
+  /* Of the local shape. Their storage need only exist while a unit that uses them runs. Backward
+   * passes add to `gradient`, which is null for a frozen parameter. */
+  rt_tensor* value;
+  rt_tensor* gradient;
+  /* This rank stores and updates the elements from `offset` on, counted row by row. */
+  int64_t offset;
+  rt_tensor* master;          /* flat; may be empty */
+  rt_tensor* master_gradient; /* flat; holds the step's gradient after RT_FINISH_GRADIENTS */
+  rt_tensor* working;         /* flat; the host keeps it equal to `master`; null if not needed */
+  uint32_t split_axes;        /* ranks along these store different elements */
+  uint32_t summed_axes;       /* the strategy sums gradients over these, the host over the rest */
+} rt_placement;
+
+enum {
+  RT_BEGIN_STEP = 0, /* gradients start again from zero */
+  RT_BEFORE_FORWARD = 1,
+  RT_AFTER_FORWARD = 2,
+  RT_BEFORE_BACKWARD = 3,
+  RT_AFTER_BACKWARD = 4,
+  RT_FINISH_GRADIENTS = 5,
+  RT_WEIGHTS_CHANGED = 6 /* the masters were initialised, loaded or updated */
+};
+
+/* A strategy ignores kinds that it does not know. */
+typedef struct rt_event {
+  size_t struct_size;
+  int32_t kind;
+  int32_t unit;             /* -1 for an event of the whole step */
+  int32_t next_unit;        /* the unit that runs after this one, either way; -1 for none */
+  int32_t backward_follows; /* this forward pass will get a backward pass */
+  int32_t last_micro_batch;
+} rt_event;
+
+/* ---- The host's functions ---- */
+
+typedef struct rt_host {
+  size_t struct_size;
+  uint32_t abi_major;
+  uint32_t abi_minor;
+
+  /* Errors and messages [any thread] */
+  rt_error* (*error_create)(int32_t code, const char* message);
+  int32_t (*error_code)(const rt_error* error);
+  const char* (*error_message)(const rt_error* error);
+  void (*error_destroy)(rt_error* error);
+  void (*log)(int32_t level, const char* message);
+
+  /* Options [any thread]. An unset option reads as RT_VALUE_NONE. */
+  rt_error* (*option_get)(const rt_options* options, const char* name, rt_value* out);
+  /* An RT_BAD_INPUT error that opens with the option's file, line and key. */
+  rt_error* (*option_refuse)(const rt_options* options, const char* name, const char* reason);
+
+  /* The words from `first` on of the endless random sequence that `key` and `site` name
+   * [any thread] */
+  void (*random_words)(uint64_t key, const char* site, uint64_t first, int64_t count,
+                       uint32_t* out);
+
+  /* Tensors. These four may be used on [any thread]. */
+  void (*tensor_retain)(rt_tensor* tensor);
+  void (*tensor_release)(rt_tensor* tensor);
+  /* `data` is null unless the tensor is dense and in main memory; `dtype` is 0 if unnamed here. */
+  void (*tensor_describe)(const rt_tensor* tensor, rt_array* out);
+  /* A copy of `array` on the run's device. With null `data`, it is left uninitialised. */
+  rt_error* (*tensor_create)(const rt_array* array, rt_tensor** out);
+  /* Raw memory for a custom kernel. The caller runs the result's deleter. */
+  rt_error* (*tensor_to_dlpack)(rt_tensor* tensor, struct DLManagedTensorVersioned** out);
+  void* (*current_stream)(void); /* a cudaStream_t; null on the CPU */
+  /* A dense tensor over `base`'s storage from element `offset`, with its own version counter. */
+  rt_error* (*tensor_alias)(rt_tensor* base, int64_t offset, const int64_t* shape, int32_t rank,
+                            rt_tensor** out);
+  /* Frees or re-allocates (uninitialised) the storage under `base` and all its aliases. */
+  rt_error* (*tensor_set_allocated)(rt_tensor* base, int32_t allocated);
+
+  /* Operators, such as "add.Tensor". Random ones are refused: use `random` and `dropout`. Omitted
+   * arguments take their defaults, and new tensors go to the run's device. Lists among the results
+   * are spread out. `result_count` gives the room in `results` and receives the number used. */
+  rt_error* (*operator_find)(const char* name, const rt_operator** out);
+  rt_error* (*operator_call)(const rt_operator* op, const rt_value* arguments,
+                             int32_t argument_count, rt_value* results, int32_t* result_count);
+  rt_error* (*function_apply)(const rt_function* function, rt_tensor* const* inputs,
+                              rt_tensor** outputs);
+
+  /* Archives [any thread]. Names are in bytewise order. Tensors are in main memory. */
+  rt_error* (*archive_open)(const char* path, rt_archive** out);
+  void (*archive_close)(rt_archive* archive);
+  /* Null past the end. `layout`, if given, receives the type and shape. */
+  const char* (*archive_entry)(const rt_archive* archive, int64_t index, rt_array* layout);
+  /* Gives null if there is no such tensor. */
+  rt_error* (*archive_read)(rt_archive* archive, const char* name, rt_tensor** out);
+
+  /* Declaring a model, during its `create`. Each kind is numbered from 0 in the order added. */
+  rt_error* (*blueprint_add_parameter)(rt_blueprint* blueprint, const rt_parameter* parameter);
+  rt_error* (*blueprint_add_unit)(rt_blueprint* blueprint, const rt_unit* unit);
+  rt_error* (*blueprint_add_field)(rt_blueprint* blueprint, const rt_field* field);
+  rt_error* (*blueprint_add_term)(rt_blueprint* blueprint, const rt_term* term);
+  rt_error* (*blueprint_add_property)(rt_blueprint* blueprint, const char* name, const char* text);
+  /* A file that exports get beside the weights, such as config.json. */
+  rt_error* (*blueprint_add_file)(rt_blueprint* blueprint, const char* name, const char* text);
+  /* Reading it back; null past the end, or if absent [any thread] */
+  const rt_parameter* (*blueprint_parameter)(const rt_blueprint* blueprint, int32_t index);
+  const rt_unit* (*blueprint_unit)(const rt_blueprint* blueprint, int32_t index);
+  const rt_field* (*blueprint_field)(const rt_blueprint* blueprint, int32_t index);
+  const char* (*blueprint_property)(const rt_blueprint* blueprint, const char* name);
+
+  /* Samples [any thread]. `sample_set` copies, converts and checks against the model's field. */
+  rt_error* (*sample_set)(rt_sample* sample, const char* field, const rt_array* array);
+  rt_error* (*sample_set_name)(rt_sample* sample, const char* name); /* for error messages */
+  rt_error* (*sample_get)(const rt_sample* sample, int32_t field, rt_array* out);
+
+  /* The forward pass. Parameters, fields and what is read from the carry must not be changed. */
+  void (*pass_describe)(const rt_pass* pass, rt_pass_info* out);
+  rt_error* (*pass_parameter)(rt_pass* pass, int32_t parameter, rt_tensor** out);
+  rt_error* (*pass_field)(rt_pass* pass, int32_t field, rt_batch_field* out);
+  rt_error* (*pass_read)(rt_pass* pass, const char* key, rt_tensor** out);
+  rt_error* (*pass_write)(rt_pass* pass, const char* key, rt_tensor* tensor);
+  /* `values` has one element for each of this rank's rows of `stream`. */
+  rt_error* (*pass_add_loss)(rt_pass* pass, int32_t term, const rt_stream* stream,
+                             rt_tensor* values);
+
+  /* Streams. `lengths` has one entry per sample, the same each time that `name` is opened. */
+  rt_error* (*stream_open)(rt_pass* pass, const char* name, const int64_t* lengths,
+                           const rt_stream** out);
+  void (*stream_describe)(const rt_pass* pass, const rt_stream* stream, rt_stream_info* out);
+  /* [whole rows, ...] to [rows, ...] */
+  rt_error* (*stream_take)(rt_pass* pass, const rt_stream* stream, rt_tensor* whole,
+                           rt_tensor** out);
+  /* [samples, ...] to [rows, ...] */
+  rt_error* (*stream_broadcast)(rt_pass* pass, const rt_stream* stream, rt_tensor* per_sample,
+                                rt_tensor** out);
+
+  /* Layers */
+  rt_error* (*embedding)(rt_pass* pass, const rt_embedding* layer, rt_tensor** out);
+  rt_error* (*linear)(rt_pass* pass, const rt_linear* layer, rt_tensor** outputs);
+  rt_error* (*attention)(rt_pass* pass, const rt_attention* layer, rt_tensor** out);
+  rt_error* (*linear_cross_entropy)(rt_pass* pass, const rt_linear_cross_entropy* layer,
+                                    rt_tensor** out);
+  /* `sum`, if given, receives input + residual. */
+  rt_error* (*norm)(rt_pass* pass, const rt_norm* layer, rt_tensor** out, rt_tensor** sum);
+  rt_error* (*activation)(rt_pass* pass, const rt_activation* layer, rt_tensor** out);
+  rt_error* (*random)(rt_pass* pass, const rt_random* layer, rt_tensor** out);
+  rt_error* (*dropout)(rt_pass* pass, const rt_dropout* layer, rt_tensor** out);
+
+  /* The layout. A strategy claims axes during `create`, and does the rest during `setup`. */
+  rt_error* (*layout_claim)(rt_layout* layout, uint32_t axis, int64_t size);
+  /* The ranks that differ from this one only along `axes`. */
+  rt_error* (*layout_group)(rt_layout* layout, uint32_t axes, rt_group** out);
+  rt_error* (*layout_parameter)(rt_layout* layout, int32_t parameter, rt_local_parameter* out);
+  rt_error* (*layout_place)(rt_layout* layout, int32_t parameter, const rt_placement* placement);
+
+  /* Collectives, on dense tensors. They return at once, and their tensors belong to them until
+   * `work_wait`, which also frees the work, even when it fails. */
+  int32_t (*group_size)(const rt_group* group);
+  int32_t (*group_rank)(const rt_group* group);
+  rt_error* (*all_reduce)(rt_group* group, rt_tensor* tensor, int32_t reduction, rt_work** out);
+  /* `whole` holds the ranks' parts in order; `part` may be this rank's stretch of it. */
+  rt_error* (*all_gather)(rt_group* group, rt_tensor* whole, rt_tensor* part, rt_work** out);
+  rt_error* (*reduce_scatter)(rt_group* group, rt_tensor* part, rt_tensor* whole, rt_work** out);
+  rt_error* (*work_wait)(rt_work* work);
+} rt_host;
+
+/* ---- The plugin's functions ---- */
+
+typedef struct rt_model_api {
+  size_t struct_size;
+  /* Declares the model, and allocates nothing. `options` includes the host's `from`. */
+  rt_error* (*create)(const rt_options* options, rt_blueprint* blueprint, void** self);
+  /* One sample's rows through the main blocks, and its count for each term [any thread] */
+  rt_error* (*count)(void* self, const rt_sample* sample, int64_t* tokens, int64_t* term_counts);
+  /* Keeps nothing between calls, and calls the same layers whatever the data. */
+  rt_error* (*forward)(void* self, int32_t unit, rt_pass* pass);
+} rt_model_api;
+
+/* All but `create` may run on [any thread], several at a time. */
+typedef struct rt_dataset_api {
+  size_t struct_size;
+  rt_error* (*create)(const rt_options* options, const rt_blueprint* model, void** self);
+  int64_t (*size)(void* self);
+  /* The end of the stretch of samples that is cheap to read along with `index`. */
+  int64_t (*block_end)(void* self, int64_t index);
+  /* The sample's size in tokens, without reading it. It sizes batches and balances ranks. */
+  rt_error* (*length)(void* self, int64_t index, int64_t* out);
+  /* Any randomness comes from `random_words` with `key`. */
+  rt_error* (*read)(void* self, int64_t index, uint64_t key, rt_sample* out);
+} rt_dataset_api;
+
+typedef struct rt_strategy_api {
+  size_t struct_size;
+  rt_error* (*create)(const rt_options* options, const rt_blueprint* model, rt_layout* layout,
+                      void** self);
+  rt_error* (*setup)(void* self, rt_layout* layout); /* once the mesh stands, in mesh order */
+  rt_error* (*on_event)(void* self, const rt_event* event);
+} rt_strategy_api;
+
+/* For a model whose stored tensors do not simply carry its parameters' names and shapes. */
+#define RT_IMPORT_EXTENSION "runtime.import/1"
+typedef struct rt_import_extension {
+  size_t struct_size;
+  /* The parameter's whole value, in main memory, or null if the archive lacks it. */
+  rt_error* (*read)(void* self, rt_archive* archive, int32_t parameter, rt_tensor** out);
+  /* Whether a stored tensor may go unread without being reported. */
+  int32_t (*ignores)(void* self, const char* name);
+} rt_import_extension;
+
+typedef struct rt_plugin {
+  size_t struct_size;
+  uint32_t abi_major;
+  uint32_t abi_minor;
+  const char* name;
+  const char* summary;
+  const rt_option* const* options; /* ends with null; may be null */
+  /* Exactly one of these three is set. */
+  const rt_model_api* model;
+  const rt_dataset_api* dataset;
+  const rt_strategy_api* strategy;
+  void (*destroy)(void* self);
+  const void* (*extension)(const char* name); /* may be null, and may give null */
+} rt_plugin;
+
+/* The one exported symbol. It keeps `host` without calling it, since the host has yet to check the
+ * version, and returns a descriptor that lives forever. Plugins are never unloaded. */
+__attribute__((visibility("default"))) const rt_plugin* runtime_plugin(const rt_host* host);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif /* RUNTIME_ABI_H */

@@ -1,0 +1,50 @@
+// Named tensors in safetensors files.
+#pragma once
+
+#include <runtime/tensor.hpp>
+
+#include <memory>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace rt {
+
+class Archive {
+ public:
+  struct Entry {
+    std::string_view name;
+    rt_array layout;  // without data
+  };
+
+  // A file, or a folder of weights in Hugging Face's layout.
+  explicit Archive(const std::string& path) : handle_(open(path), host().archive_close) {}
+  // One that the host lends.
+  explicit Archive(rt_archive* lent) : handle_(lent, [](rt_archive* /*unused*/) {}) {}
+
+  // In the bytewise order of their names.
+  std::vector<Entry> entries() const {
+    std::vector<Entry> entries;
+    rt_array layout{};
+    while (const char* name = host().archive_entry(handle_.get(), std::ssize(entries), &layout)) {
+      entries.push_back({name, layout});
+    }
+    return entries;
+  }
+
+  // In main memory. The handle is empty if there is no such tensor.
+  Tensor read(const std::string& name) const {
+    return Tensor::from(host().archive_read, handle_.get(), name.c_str());
+  }
+
+ private:
+  static rt_archive* open(const std::string& path) {
+    rt_archive* handle = nullptr;
+    check(host().archive_open(path.c_str(), &handle));
+    return handle;
+  }
+
+  std::unique_ptr<rt_archive, void (*)(rt_archive*)> handle_;
+};
+
+}  // namespace rt

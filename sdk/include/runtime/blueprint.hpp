@@ -1,0 +1,37 @@
+// A model's declarations, as datasets and strategies read them.
+#pragma once
+
+#include <runtime/host.hpp>
+
+#include <optional>
+#include <string>
+#include <vector>
+
+namespace rt {
+
+class Blueprint {
+ public:
+  explicit Blueprint(const rt_blueprint* handle) : handle_(handle) {}
+
+  std::vector<const rt_parameter*> parameters() const { return all(host().blueprint_parameter); }
+  std::vector<const rt_unit*> units() const { return all(host().blueprint_unit); }
+  std::vector<const rt_field*> fields() const { return all(host().blueprint_field); }
+
+  std::optional<std::string> property(const char* name) const {
+    const char* value = host().blueprint_property(handle_, name);
+    if (value == nullptr) return std::nullopt;
+    return value;
+  }
+
+ private:
+  template <typename T>
+  std::vector<const T*> all(const T* (*at)(const rt_blueprint*, int32_t)) const {
+    std::vector<const T*> items;
+    while (const T* item = at(handle_, static_cast<int32_t>(items.size()))) items.push_back(item);
+    return items;
+  }
+
+  const rt_blueprint* handle_;
+};
+
+}  // namespace rt

@@ -1,0 +1,95 @@
+// Writing a dataset plugin. End the file with RT_DATASET_PLUGIN(YourData). The class has:
+//
+//   static constexpr const char* name, summary;
+//   static std::vector<rt::Option> options();
+//   YourData(const rt::Options& options, const rt::Blueprint& model);
+//   int64_t size() const;
+//   int64_t length(int64_t index) const;
+//   void read(int64_t index, const rt::RandomKey& key, const rt::Sample& sample) const;
+//
+// and, if only neighbouring samples are cheap to read together:
+//
+//   int64_t block_end(int64_t index) const;
+//
+// The const members run on several threads at a time.
+#pragma once
+
+#include <runtime/blueprint.hpp>
+#include <runtime/plugin.hpp>
+#include <runtime/tensor.hpp>
+
+#include <string>
+#include <vector>
+
+namespace rt {
+
+// The source of one sample's randomness.
+class RandomKey {
+ public:
+  explicit RandomKey(uint64_t key) : key_(key) {}
+
+  // Values in (0, 1). Each `site` gives a sequence of its own.
+  std::vector<double> uniform(const char* site, int64_t count) const {
+    std::vector<uint32_t> words(count);
+    host().random_words(key_, site, 0, count, words.data());
+    std::vector<double> values(count);
+    for (int64_t i = 0; i < count; ++i) values[i] = (words[i] + 0.5) * 0x1p-32;
+    return values;
+  }
+
+ private:
+  uint64_t key_;
+};
+
+class Sample {
+ public:
+  explicit Sample(rt_sample* handle) : handle_(handle) {}
+
+  // How errors refer to this sample. Set it before the fields.
+  void set_name(const std::string& name) const {
+    check(host().sample_set_name(handle_, name.c_str()));
+  }
+  void set(const char* field, const rt_array& array) const {
+    check(host().sample_set(handle_, field, &array));
+  }
+  template <typename T>
+  void set(const char* field, const std::vector<T>& values) const {
+    set(field, as_array(values, {std::ssize(values)}));
+  }
+
+ private:
+  rt_sample* handle_;
+};
+
+namespace detail {
+
+template <typename T>
+rt_plugin describe_dataset() {
+  static const rt_dataset_api api{
+      sizeof(rt_dataset_api),
+      [](const rt_options* options, const rt_blueprint* model, void** self) {
+        return guard([&] { *self = new T(Options(options), Blueprint(model)); });
+      },
+      [](void* self) noexcept -> int64_t { return self_as<T>(self).size(); },
+      [](void* self, [[maybe_unused]] int64_t index) noexcept -> int64_t {
+        if constexpr (requires { &T::block_end; }) {
+          return self_as<T>(self).block_end(index);
+        } else {
+          return self_as<T>(self).size();
+        }
+      },
+      [](void* self, int64_t index, int64_t* out) {
+        return guard([&] { *out = self_as<T>(self).length(index); });
+      },
+      [](void* self, int64_t index, uint64_t key, rt_sample* out) {
+        return guard([&] { self_as<T>(self).read(index, RandomKey(key), Sample(out)); });
+      }};
+  rt_plugin plugin = describe_plugin<T>();
+  plugin.dataset = &api;
+  return plugin;
+}
+
+}  // namespace detail
+}  // namespace rt
+
+#define RT_DATASET_PLUGIN(Type) RT_DETAIL_PLUGIN(::rt::detail::describe_dataset<Type>())

@@ -1,0 +1,82 @@
+// Differentiable operations with the plugin's own forward and backward.
+#pragma once
+
+#include <runtime/tensor.hpp>
+
+#include <memory>
+#include <vector>
+
+namespace rt {
+
+using Tensors = std::vector<Tensor>;
+
+// Both directions run without autograd. Members may keep what `backward` needs.
+class Function {
+ public:
+  virtual ~Function() = default;
+  virtual Tensors forward(const Tensors& inputs) = 0;
+  // One gradient per input; an empty handle means zero.
+  virtual Tensors backward(const Tensors& output_gradients) = 0;
+};
+
+namespace detail {
+
+inline Tensors borrow_all(rt_tensor* const* handles, int32_t count) {
+  Tensors tensors;
+  for (int32_t i = 0; i < count; ++i) tensors.push_back(Tensor::borrow(handles[i]));
+  return tensors;
+}
+
+inline Tensors adopt_all(const std::vector<rt_tensor*>& handles) {
+  Tensors tensors;
+  for (rt_tensor* handle : handles) tensors.push_back(Tensor::adopt(handle));
+  return tensors;
+}
+
+inline std::vector<rt_tensor*> handles_of(const Tensors& tensors) {
+  std::vector<rt_tensor*> handles;
+  for (const Tensor& tensor : tensors) handles.push_back(tensor.get());
+  return handles;
+}
+
+inline void release_all(Tensors tensors, rt_tensor** out, int32_t count) {
+  if (std::ssize(tensors) != count) fail("expected ", count, " tensors, got ", tensors.size());
+  for (int32_t i = 0; i < count; ++i) out[i] = tensors[i].release();
+}
+
+}  // namespace detail
+
+inline Tensors apply(std::unique_ptr<Function> function, const Tensors& inputs,
+                     int32_t output_count) {
+  struct State {
+    std::unique_ptr<Function> function;
+    int32_t inputs;
+    int32_t outputs;
+  };
+  auto call = sized<rt_function>();
+  call.input_count = static_cast<int32_t>(inputs.size());
+  call.output_count = output_count;
+  call.forward = [](void* opaque, rt_tensor* const* in, rt_tensor** out) {
+    auto& state = *static_cast<State*>(opaque);
+    return guard([&] {
+      detail::release_all(state.function->forward(detail::borrow_all(in, state.inputs)), out,
+                          state.outputs);
+    });
+  };
+  call.backward = [](void* opaque, rt_tensor* const* in, rt_tensor** out) {
+    auto& state = *static_cast<State*>(opaque);
+    return guard([&] {
+      detail::release_all(state.function->backward(detail::borrow_all(in, state.outputs)), out,
+                          state.inputs);
+    });
+  };
+  call.destroy = [](void* opaque) { delete static_cast<State*>(opaque); };
+
+  const std::vector<rt_tensor*> handles = detail::handles_of(inputs);
+  std::vector<rt_tensor*> outputs(output_count);
+  call.state = new State{std::move(function), call.input_count, output_count};
+  check(host().function_apply(&call, handles.data(), outputs.data()));
+  return detail::adopt_all(outputs);
+}
+
+}  // namespace rt

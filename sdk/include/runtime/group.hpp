@@ -1,0 +1,61 @@
+// Collectives between the ranks of a group.
+#pragma once
+
+#include <runtime/tensor.hpp>
+
+#include <utility>
+
+namespace rt {
+
+// A collective in flight. Its tensors must be left alone until `wait`.
+class Work {
+ public:
+  Work() = default;
+  explicit Work(rt_work* handle) : handle_(handle) {}
+  Work(Work&& other) noexcept : handle_(std::exchange(other.handle_, nullptr)) {}
+  Work& operator=(Work&& other) noexcept {
+    std::swap(handle_, other.handle_);
+    return *this;
+  }
+  // A work that was never waited for is abandoned: that happens when the run has already failed,
+  // and its peers may never answer.
+  ~Work() = default;
+
+  void wait() {
+    if (handle_ != nullptr) check(host().work_wait(std::exchange(handle_, nullptr)));
+  }
+
+ private:
+  rt_work* handle_ = nullptr;
+};
+
+class Group {
+ public:
+  Group() = default;
+  explicit Group(rt_group* handle) : handle_(handle) {}
+
+  int32_t size() const { return host().group_size(handle_); }
+  int32_t rank() const { return host().group_rank(handle_); }
+
+  [[nodiscard]] Work all_reduce(const Tensor& tensor, int32_t reduction = RT_SUM) const {
+    return start(host().all_reduce, tensor.get(), reduction);
+  }
+  [[nodiscard]] Work all_gather(const Tensor& whole, const Tensor& part) const {
+    return start(host().all_gather, whole.get(), part.get());
+  }
+  [[nodiscard]] Work reduce_scatter(const Tensor& part, const Tensor& whole) const {
+    return start(host().reduce_scatter, part.get(), whole.get());
+  }
+
+ private:
+  template <typename Collective, typename... Arguments>
+  Work start(Collective collective, Arguments... arguments) const {
+    rt_work* work = nullptr;
+    check(collective(handle_, arguments..., &work));
+    return Work(work);
+  }
+
+  rt_group* handle_ = nullptr;
+};
+
+}  // namespace rt

@@ -1,0 +1,171 @@
+// The layers that the host fuses and that strategies may split. abi.h gives the shapes.
+#pragma once
+
+#include <runtime/pass.hpp>
+
+#include <array>
+#include <cmath>
+#include <optional>
+
+namespace rt {
+
+struct Linear {
+  Parameter weight{};  // [out, in]
+  Parameter bias{};
+};
+
+struct Norm {
+  Parameter weight{};
+  Parameter bias{};
+  double eps = 1e-5;
+  int32_t kind = RT_NORM_LAYER;
+};
+
+// Per-sample values: the normalised rows become y * (1 + scale) + shift.
+struct Modulation {
+  Tensor scale{};
+  Tensor shift{};
+};
+
+struct Attention {
+  int64_t head_size = 0;
+  std::optional<double> scale{};  // 1 / sqrt(head_size) unless set
+  Tensor cos{};
+  Tensor sin{};
+  Tensor table_rows{};
+  int32_t pairing = RT_ROTARY_HALVES;
+  bool causal = false;
+  int64_t window = 0;
+  Tensor bias{};
+};
+
+namespace detail {
+
+template <typename Layer>
+Layer layer_on(const Stream& rows) {
+  auto layer = sized<Layer>();
+  layer.stream = rows.get();
+  return layer;
+}
+
+}  // namespace detail
+
+inline Tensor embedding(const Stream& rows, const Tensor& whole_ids, Parameter table,
+                        int64_t padding_index = -1) {
+  const Tensor weight = Pass(rows.pass())[table];
+  auto layer = detail::layer_on<rt_embedding>(rows);
+  layer.ids = whole_ids.get();
+  layer.table = weight.get();
+  layer.padding_index = padding_index;
+  return Tensor::from(host().embedding, rows.pass(), &layer);
+}
+
+// Several projections of one input: auto [q, k, v] = linear(rows, x, {query, key, value});
+template <size_t N>
+std::array<Tensor, N> linear(const Stream& rows, const Tensor& input, const Linear (&linears)[N]) {
+  const Pass pass(rows.pass());
+  std::array<Tensor, 2 * N> held;
+  std::array<rt_tensor*, N> weights{}, biases{}, handles{};
+  for (size_t i = 0; i < N; ++i) {
+    weights[i] = (held[i] = pass[linears[i].weight]).get();
+    biases[i] = (held[N + i] = pass[linears[i].bias]).get();
+  }
+  auto layer = detail::layer_on<rt_linear>(rows);
+  layer.input = input.get();
+  layer.weights = weights.data();
+  layer.biases = biases.data();
+  layer.count = N;
+  check(host().linear(rows.pass(), &layer, handles.data()));
+  std::array<Tensor, N> outputs;
+  for (size_t i = 0; i < N; ++i) outputs[i] = Tensor::adopt(handles[i]);
+  return outputs;
+}
+
+inline Tensor linear(const Stream& rows, const Tensor& input, const Linear& projection) {
+  return linear<1>(rows, input, {projection})[0];
+}
+
+inline Tensor attention(const Stream& rows, const Tensor& query, const Tensor& key,
+                        const Tensor& value, const Attention& options) {
+  auto layer = detail::layer_on<rt_attention>(rows);
+  layer.query = query.get();
+  layer.key = key.get();
+  layer.value = value.get();
+  layer.head_size = options.head_size;
+  layer.scale = options.scale.value_or(1 / std::sqrt(static_cast<double>(options.head_size)));
+  layer.cos = options.cos.get();
+  layer.sin = options.sin.get();
+  layer.table_rows = options.table_rows.get();
+  layer.pairing = options.pairing;
+  layer.causal = options.causal ? 1 : 0;
+  layer.window = options.window;
+  layer.bias = options.bias.get();
+  return Tensor::from(host().attention, rows.pass(), &layer);
+}
+
+inline Tensor linear_cross_entropy(const Stream& rows, const Tensor& input, const Linear& head,
+                                   const Tensor& whole_labels) {
+  const Pass pass(rows.pass());
+  const Tensor weight = pass[head.weight], bias = pass[head.bias];
+  auto layer = detail::layer_on<rt_linear_cross_entropy>(rows);
+  layer.input = input.get();
+  layer.weight = weight.get();
+  layer.bias = bias.get();
+  layer.labels = whole_labels.get();
+  return Tensor::from(host().linear_cross_entropy, rows.pass(), &layer);
+}
+
+// Gives {norm(input + residual), input + residual}, in one pass.
+inline std::array<Tensor, 2> add_norm(const Stream& rows, const Tensor& input,
+                                      const Tensor& residual, const Norm& norm,
+                                      const Modulation& modulation = {}) {
+  const Pass pass(rows.pass());
+  const Tensor weight = pass[norm.weight], bias = pass[norm.bias];
+  auto layer = detail::layer_on<rt_norm>(rows);
+  layer.input = input.get();
+  layer.residual = residual.get();
+  layer.weight = weight.get();
+  layer.bias = bias.get();
+  layer.scale = modulation.scale.get();
+  layer.shift = modulation.shift.get();
+  layer.eps = norm.eps;
+  layer.kind = norm.kind;
+  rt_tensor *out = nullptr, *sum = nullptr;
+  check(host().norm(rows.pass(), &layer, &out, &sum));
+  return {Tensor::adopt(out), Tensor::adopt(sum)};
+}
+
+inline Tensor norm(const Stream& rows, const Tensor& input, const Norm& norm,
+                   const Modulation& modulation = {}) {
+  return add_norm(rows, input, {}, norm, modulation)[0];
+}
+
+// f(input), or f(input) * multiplier.
+inline Tensor activation(const Stream& rows, int32_t kind, const Tensor& input,
+                         const Tensor& multiplier = {}) {
+  auto layer = sized<rt_activation>();
+  layer.input = input.get();
+  layer.multiplier = multiplier.get();
+  layer.kind = kind;
+  return Tensor::from(host().activation, rows.pass(), &layer);
+}
+
+// `site` tells this draw from the others of the same unit.
+inline Tensor random(const Stream& rows, const char* site, int32_t distribution, int64_t width) {
+  auto layer = detail::layer_on<rt_random>(rows);
+  layer.site = site;
+  layer.width = width;
+  layer.distribution = distribution;
+  return Tensor::from(host().random, rows.pass(), &layer);
+}
+
+inline Tensor dropout(const Stream& rows, const char* site, const Tensor& input,
+                      double probability) {
+  auto layer = detail::layer_on<rt_dropout>(rows);
+  layer.site = site;
+  layer.input = input.get();
+  layer.probability = probability;
+  return Tensor::from(host().dropout, rows.pass(), &layer);
+}
+
+}  // namespace rt

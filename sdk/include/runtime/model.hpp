@@ -1,0 +1,247 @@
+// Writing a model plugin. Derive from rt::Model, declare everything in the constructor, and end
+// the file with RT_MODEL_PLUGIN(YourModel). The class has:
+//
+//   static constexpr const char* name, summary;
+//   static std::vector<rt::Option> options();
+//   YourModel(const rt::Options& options, rt_blueprint* blueprint);
+//   rt::Counts count(const rt::SampleView& sample) const;
+//
+// and, if stored tensors need renaming or reshaping:
+//
+//   rt::Tensor import_parameter(const rt::Archive& archive, rt::Parameter parameter) const;
+//   bool ignores_stored(std::string_view name) const;
+#pragma once
+
+#include <runtime/archive.hpp>
+#include <runtime/layers.hpp>
+#include <runtime/ops.hpp>
+#include <runtime/plugin.hpp>
+
+#include <functional>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace rt {
+
+struct Init {
+  int32_t kind = RT_INIT_CONSTANT;
+  double scale = 0;
+  std::vector<float> values{};
+  Parameter source{};
+
+  static Init constant(double value) { return {RT_INIT_CONSTANT, value}; }
+  static Init normal(double deviation) { return {RT_INIT_NORMAL, deviation}; }
+  static Init uniform(double bound) { return {RT_INIT_UNIFORM, bound}; }
+  static Init of(std::vector<float> values) { return {RT_INIT_VALUES, 0, std::move(values)}; }
+  static Init copy_of(Parameter source) { return {RT_INIT_COPY, 0, {}, source}; }
+};
+
+struct ParameterSpec {
+  std::string name;
+  Shape shape;
+  Init init{};
+  std::vector<rt_segment> segments{};
+  uint32_t flags = 0;
+  std::optional<int64_t> zero_row{};
+  std::vector<std::string> export_names{};
+};
+
+struct UnitSpec {
+  std::string name;
+  std::vector<Parameter> parameters{};  // those never declared are skipped
+  std::vector<std::string> reads{};
+  std::vector<std::string> writes{};
+  double flops_per_token = 0;
+  double flops_per_token_pair = 0;
+};
+
+struct FieldSpec {
+  std::string name;
+  rt_dtype dtype;
+  std::vector<rt_dimension> dimensions;
+  int64_t limit = 0;
+  uint32_t flags = 0;
+};
+
+struct Counts {
+  int64_t tokens = 0;
+  std::vector<int64_t> terms;  // one per loss term
+};
+
+class SampleView {
+ public:
+  explicit SampleView(const rt_sample* handle) : handle_(handle) {}
+
+  rt_array operator[](Field field) const {
+    rt_array array{};
+    check(host().sample_get(handle_, field.index, &array));
+    return array;
+  }
+
+ private:
+  const rt_sample* handle_;
+};
+
+class Model {
+ public:
+  using Forward = std::function<void(const Pass&)>;
+
+  explicit Model(rt_blueprint* blueprint) : blueprint_(blueprint) {}
+  // Units capture `this`.
+  Model(const Model&) = delete;
+  Model& operator=(const Model&) = delete;
+
+  void run_unit(int32_t unit, const Pass& pass) const { forwards_.at(unit)(pass); }
+  int32_t term_count() const { return term_count_; }
+
+ protected:
+  Parameter add_parameter(const ParameterSpec& spec) {
+    if (spec.init.kind == RT_INIT_VALUES) as_array(spec.init.values, spec.shape);
+    const std::vector<const char*> export_names = c_strings(spec.export_names);
+    auto parameter = sized<rt_parameter>();
+    parameter.name = spec.name.c_str();
+    parameter.shape = spec.shape.data();
+    parameter.rank = count_of(spec.shape);
+    parameter.flags = spec.flags | (spec.zero_row ? RT_PARAMETER_ZERO_ROW : 0);
+    parameter.init = spec.init.kind;
+    parameter.source = spec.init.source.index;
+    parameter.scale = spec.init.scale;
+    parameter.values = spec.init.values.data();
+    parameter.zero_row = spec.zero_row.value_or(0);
+    parameter.segments = spec.segments.data();
+    parameter.segment_count = count_of(spec.segments);
+    parameter.export_names = export_names.data();
+    parameter.export_name_count = count_of(export_names);
+    check(host().blueprint_add_parameter(blueprint_, &parameter));
+    return {parameter_count_++};
+  }
+
+  // Together, these list what a unit has just declared.
+  Parameter next_parameter() const { return {parameter_count_}; }
+  std::vector<Parameter> parameters_since(Parameter first) const {
+    std::vector<Parameter> parameters;
+    while (first.index < parameter_count_) parameters.push_back({first.index++});
+    return parameters;
+  }
+
+  void add_unit(const UnitSpec& spec, Forward forward) {
+    std::vector<int32_t> parameters;
+    for (const Parameter parameter : spec.parameters) {
+      if (parameter) parameters.push_back(parameter.index);
+    }
+    const std::vector<const char*> reads = c_strings(spec.reads), writes = c_strings(spec.writes);
+    auto unit = sized<rt_unit>();
+    unit.name = spec.name.c_str();
+    unit.parameters = parameters.data();
+    unit.parameter_count = count_of(parameters);
+    unit.reads = reads.data();
+    unit.read_count = count_of(reads);
+    unit.writes = writes.data();
+    unit.write_count = count_of(writes);
+    unit.flops_per_token = spec.flops_per_token;
+    unit.flops_per_token_pair = spec.flops_per_token_pair;
+    check(host().blueprint_add_unit(blueprint_, &unit));
+    forwards_.push_back(std::move(forward));
+  }
+
+  Field add_field(const FieldSpec& spec) {
+    auto field = sized<rt_field>();
+    field.name = spec.name.c_str();
+    field.dtype = spec.dtype;
+    field.flags = spec.flags;
+    field.dimensions = spec.dimensions.data();
+    field.rank = count_of(spec.dimensions);
+    field.limit = spec.limit;
+    check(host().blueprint_add_field(blueprint_, &field));
+    return {field_count_++};
+  }
+
+  Term add_term(const char* name, uint32_t flags = 0, double weight = 1) {
+    const rt_term term{sizeof(rt_term), name, weight, flags};
+    check(host().blueprint_add_term(blueprint_, &term));
+    return {term_count_++};
+  }
+
+  void add_property(const char* name, const std::string& value) {
+    check(host().blueprint_add_property(blueprint_, name, value.c_str()));
+  }
+  void add_export_file(const char* name, const std::string& contents) {
+    check(host().blueprint_add_file(blueprint_, name, contents.c_str()));
+  }
+
+  const rt_parameter& declaration(Parameter parameter) const {
+    return *host().blueprint_parameter(blueprint_, parameter.index);
+  }
+
+ private:
+  template <typename T>
+  static int32_t count_of(const std::vector<T>& items) {
+    return static_cast<int32_t>(items.size());
+  }
+  static std::vector<const char*> c_strings(const std::vector<std::string>& strings) {
+    std::vector<const char*> pointers;
+    pointers.reserve(strings.size());
+    for (const std::string& string : strings) pointers.push_back(string.c_str());
+    return pointers;
+  }
+
+  rt_blueprint* blueprint_;
+  std::vector<Forward> forwards_;
+  int32_t parameter_count_ = 0;
+  int32_t field_count_ = 0;
+  int32_t term_count_ = 0;
+};
+
+namespace detail {
+
+template <typename T>
+const void* model_extension(const char* name) {
+  if constexpr (requires { &T::import_parameter; }) {
+    static const rt_import_extension extension{
+        sizeof(rt_import_extension),
+        [](void* self, rt_archive* archive, int32_t parameter, rt_tensor** out) {
+          return guard([&] {
+            *out = self_as<T>(self).import_parameter(Archive(archive), {parameter}).release();
+          });
+        },
+        [](void* self, const char* stored) noexcept -> int32_t {
+          return self_as<T>(self).ignores_stored(stored);
+        }};
+    if (std::string_view(name) == RT_IMPORT_EXTENSION) return &extension;
+  }
+  return nullptr;
+}
+
+template <typename T>
+rt_plugin describe_model() {
+  static const rt_model_api api{
+      sizeof(rt_model_api),
+      [](const rt_options* options, rt_blueprint* blueprint, void** self) {
+        return guard([&] { *self = new T(Options(options), blueprint); });
+      },
+      [](void* self, const rt_sample* sample, int64_t* tokens, int64_t* term_counts) {
+        return guard([&] {
+          const T& model = self_as<T>(self);
+          const Counts counts = model.count(SampleView(sample));
+          if (std::ssize(counts.terms) != model.term_count()) {
+            fail("got ", counts.terms.size(), " counts for ", model.term_count(), " loss terms");
+          }
+          *tokens = counts.tokens;
+          std::copy(counts.terms.begin(), counts.terms.end(), term_counts);
+        });
+      },
+      [](void* self, int32_t unit, rt_pass* pass) {
+        return guard([&] { self_as<T>(self).run_unit(unit, Pass(pass)); });
+      }};
+  rt_plugin plugin = describe_plugin<T>();
+  plugin.model = &api;
+  plugin.extension = model_extension<T>;
+  return plugin;
+}
+
+}  // namespace detail
+}  // namespace rt
+
+#define RT_MODEL_PLUGIN(Type) RT_DETAIL_PLUGIN(::rt::detail::describe_model<Type>())

@@ -1,0 +1,123 @@
+// What a unit sees during its forward pass: parameters, the batch, the carry and streams of rows.
+#pragma once
+
+#include <runtime/tensor.hpp>
+
+#include <span>
+#include <vector>
+
+namespace rt {
+
+// Declarations, by their number in the blueprint.
+struct Parameter {
+  int32_t index = -1;
+  explicit operator bool() const { return index >= 0; }
+};
+struct Field {
+  int32_t index = -1;
+};
+struct Term {
+  int32_t index = -1;
+};
+
+// One field of all the samples of the micro-batch.
+class BatchField {
+ public:
+  BatchField(const rt_batch_field& field, int64_t samples)
+      : tensor_(Tensor::adopt(field.tensor)), field_(field), samples_(samples) {}
+
+  // All elements, end to end on one axis.
+  const Tensor& tensor() const { return tensor_; }
+
+  // The same in main memory, for statistics that should not wait for the device.
+  template <typename T>
+  std::span<const T> values() const {
+    rt_array array = tensor_.array();
+    array.data = field_.data;
+    return elements<T>(array);
+  }
+
+  // Each sample's size along `axis`.
+  std::vector<int64_t> sizes(int axis = 0) const {
+    std::vector<int64_t> sizes(samples_);
+    for (int64_t i = 0; i < samples_; ++i) sizes[i] = field_.shapes[i * field_.rank + axis];
+    return sizes;
+  }
+
+ private:
+  Tensor tensor_;
+  rt_batch_field field_;
+  int64_t samples_;
+};
+
+// Says which sample and position each row of an activation belongs to. Every layer takes one.
+class Stream {
+ public:
+  Stream(rt_pass* pass, const rt_stream* handle) : pass_(pass), handle_(handle) {}
+
+  rt_pass* pass() const { return pass_; }
+  const rt_stream* get() const { return handle_; }
+
+  rt_stream_info info() const {
+    auto info = sized<rt_stream_info>();
+    host().stream_describe(pass_, handle_, &info);
+    return info;
+  }
+  // [whole rows, ...] to this rank's rows.
+  Tensor take(const Tensor& whole) const {
+    return Tensor::from(host().stream_take, pass_, handle_, whole.get());
+  }
+  // [samples, ...] to this rank's rows.
+  Tensor broadcast(const Tensor& per_sample) const {
+    return Tensor::from(host().stream_broadcast, pass_, handle_, per_sample.get());
+  }
+
+ private:
+  rt_pass* pass_;
+  const rt_stream* handle_;
+};
+
+class Pass {
+ public:
+  explicit Pass(rt_pass* handle) : handle_(handle) { host().pass_describe(handle, &info_); }
+
+  bool training() const { return info_.training != 0; }
+  int64_t sample_count() const { return info_.sample_count; }
+  rt_dtype compute_dtype() const { return info_.compute_dtype; }
+
+  // An empty handle for a parameter that was never declared, such as an absent bias.
+  Tensor operator[](Parameter parameter) const {
+    return parameter ? Tensor::from(host().pass_parameter, handle_, parameter.index) : Tensor();
+  }
+  BatchField operator[](Field field) const {
+    auto out = sized<rt_batch_field>();
+    check(host().pass_field(handle_, field.index, &out));
+    return {out, sample_count()};
+  }
+
+  Tensor read(const char* key) const { return Tensor::from(host().pass_read, handle_, key); }
+  void write(const char* key, const Tensor& tensor) const {
+    check(host().pass_write(handle_, key, tensor.get()));
+  }
+  void add_loss(Term term, const Stream& rows, const Tensor& values) const {
+    check(host().pass_add_loss(handle_, term.index, rows.get(), values.get()));
+  }
+
+  // A stream in which sample i has lengths[i] rows.
+  Stream stream(const char* name, const std::vector<int64_t>& lengths) const {
+    if (std::ssize(lengths) != sample_count()) {
+      fail("stream ", name, " got ", lengths.size(), " lengths for ", sample_count(), " samples");
+    }
+    const rt_stream* stream = nullptr;
+    check(host().stream_open(handle_, name, lengths.data(), &stream));
+    return {handle_, stream};
+  }
+  // One row per sample, on every rank that works on the sample.
+  Stream samples() const { return {handle_, nullptr}; }
+
+ private:
+  rt_pass* handle_;
+  rt_pass_info info_ = sized<rt_pass_info>();
+};
+
+}  // namespace rt

@@ -1,0 +1,47 @@
+// The descriptor that every kind of plugin shares.
+#pragma once
+
+#include <runtime/option.hpp>
+
+#include <vector>
+
+namespace rt::detail {
+
+template <typename T>
+T& self_as(void* self) {
+  return *static_cast<T*>(self);
+}
+
+// `T` has the static members `name`, `summary` and `options()`.
+template <typename T>
+rt_plugin describe_plugin() {
+  static const std::vector<Option> options = T::options();
+  static const std::vector<const rt_option*> pointers = [] {
+    std::vector<const rt_option*> list;
+    list.reserve(options.size() + 1);
+    for (const Option& option : options) list.push_back(&option);
+    list.push_back(nullptr);
+    return list;
+  }();
+  auto plugin = sized<rt_plugin>();
+  plugin.abi_major = RT_ABI_MAJOR;
+  plugin.abi_minor = RT_ABI_MINOR;
+  plugin.name = T::name;
+  plugin.summary = T::summary;
+  plugin.options = pointers.data();
+  plugin.destroy = [](void* self) { delete static_cast<T*>(self); };
+  return plugin;
+}
+
+}  // namespace rt::detail
+
+#define RT_DETAIL_PLUGIN(description)                               \
+  extern "C" const rt_plugin* runtime_plugin(const rt_host* host) { \
+    ::rt::detail::host_table = host;                                \
+    try {                                                           \
+      static const rt_plugin plugin = (description);                \
+      return &plugin;                                               \
+    } catch (...) {                                                 \
+      return nullptr;                                               \
+    }                                                               \
+  }

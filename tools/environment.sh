@@ -1,0 +1,28 @@
+#!/usr/bin/env bash
+# Usage: environment.sh NAME [COMMAND...]
+# Makes sure that .env/NAME matches its file, then runs the command with it first on PATH.
+set -euo pipefail
+root=$(cd "$(dirname "$0")/.." && pwd)
+name=$1
+shift
+prefix=$root/.env/$name
+file=$root/tools/environments/$name.yml
+[[ $name == build ]] && file=$root/environment.yml
+
+# An environment holds absolute paths, so a checkout that moved needs a new one.
+wanted=$(echo "# $prefix" && cat "$file")
+if [[ $(cat "$prefix/installed.yml" 2>/dev/null) != "$wanted" ]]; then
+  tool=$(command -v micromamba || command -v mamba || command -v conda) || {
+    echo "The dependencies come from conda-forge, but no micromamba, mamba or conda is on PATH." >&2
+    echo "Install micromamba (https://mamba.readthedocs.io; it needs no root), then run this again." >&2
+    exit 1
+  }
+  echo "Installing the $name environment into $prefix" >&2
+  rm -rf "$prefix"
+  [[ $name == cuda ]] && export CONDA_OVERRIDE_CUDA=13.0
+  CONDA_ALWAYS_YES=true MAMBA_ALWAYS_YES=true "$tool" env create --quiet --prefix "$prefix" --file "$file" >&2
+  echo "$wanted" >"$prefix/installed.yml"
+fi
+
+export PATH=$prefix/bin:$PATH ENVIRONMENT_PREFIX=$prefix
+if (($# > 0)); then exec "$@"; fi

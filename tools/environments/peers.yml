@@ -1,0 +1,12 @@
+# PyTorch and transformers for `make bench` and `make test-peers`, on the product's LibTorch build.
+channels:
+  - conda-forge
+  - nodefaults
+dependencies:
+  - python=3.13
+  - pytorch=2.14.1=cpu_mkl*
+  - transformers=5.9.0
+  - safetensors=0.7.0
+  - pyarrow=25.0.0
+  - pytest=9.1.1
+  - gxx=15.3.0 # for torch.compile
