@@ -1,0 +1,32 @@
+find_package(doctest REQUIRED)
+find_package(nlohmann_json REQUIRED)
+find_package(ZLIB REQUIRED)
+include(doctest)
+add_subdirectory(plugins)
+
+add_library(test_main OBJECT main.cpp)
+target_link_libraries(test_main PUBLIC doctest::doctest)
+
+# The host's parts, called directly.
+file(GLOB unit_sources CONFIGURE_DEPENDS unit/*.cpp)
+add_executable(unit_tests ${unit_sources})
+target_link_libraries(unit_tests PRIVATE test_main runtime_core)
+
+# The program, run as a user would. These see neither the host's code nor LibTorch.
+file(GLOB cli_sources CONFIGURE_DEPENDS cli/*.cpp)
+add_executable(cli_tests ${cli_sources})
+target_link_libraries(cli_tests PRIVATE test_main nlohmann_json::nlohmann_json ZLIB::ZLIB)
+target_compile_definitions(cli_tests PRIVATE
+  SOURCE_DIR="${PROJECT_SOURCE_DIR}" BINARY_DIR="${PROJECT_BINARY_DIR}")
+target_compile_options(cli_tests PRIVATE -O0)
+target_precompile_headers(cli_tests PRIVATE <doctest/doctest.h> <nlohmann/json.hpp>)
+add_dependencies(cli_tests runtime plugins test_plugins)
+if(TARGET Parquet::parquet_shared)
+  target_link_libraries(cli_tests PRIVATE Parquet::parquet_shared)
+  target_compile_definitions(cli_tests PRIVATE WITH_PARQUET)
+endif()
+
+set_target_properties(unit_tests cli_tests PROPERTIES
+  RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
+doctest_discover_tests(unit_tests PROPERTIES TIMEOUT 300)
+doctest_discover_tests(cli_tests PROPERTIES TIMEOUT 900)

@@ -24,6 +24,16 @@ void add_stream_functions(rt_host& host) {
     fill(out, {.whole_rows = stream.starts().back(),
                .longest_sample = lengths.empty() ? 0 : std::ranges::max(lengths)});
   };
+  host.stream_select = [](rt_pass* pass, const char* name, const rt_stream* parent,
+                          const uint8_t* keep, const rt_stream** out) {
+    return guard(
+        [&] { *out = &pass_of(pass).select_stream(required_text(name, "a name"), parent, keep); });
+  };
+  host.stream_filter = [](rt_pass* pass, const rt_stream* selection, rt_tensor* rows,
+                          rt_tensor** out) {
+    return guard(
+        [&] { *out = wrap(pass_of(pass).stream(selection).filter(required(rows, "the rows"))); });
+  };
   host.stream_take = [](rt_pass* pass, const rt_stream* stream, rt_tensor* whole, rt_tensor** out) {
     return guard([&] {
       *out = wrap(pass_of(pass).stream(stream).rows().take(required(whole, "the rows")));

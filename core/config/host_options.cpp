@@ -173,7 +173,9 @@ const std::vector<std::pair<std::string, Declarations>>& host_options() {
 }
 
 const Declarations& host_options(std::string_view section) {
-  return std::ranges::find(host_options(), section, [](const auto& s) { return std::string_view(s.first); })->second;
+  return std::ranges::find(host_options(), section,
+                           [](const auto& s) { return std::string_view(s.first); })
+      ->second;
 }
 
 }  // namespace runtime

@@ -2,6 +2,8 @@
 // elsewhere. A twin is the same layer in plain ATen operators, and the kernel's test oracle.
 #pragma once
 
+#include <runtime/abi.h>
+
 #include <vector>
 
 #include "device/device.h"

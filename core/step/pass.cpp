@@ -89,13 +89,22 @@ void Pass::add_loss(int32_t term, const rt_stream* handle, const at::Tensor& val
 
 const Stream& Pass::open_stream(const std::string& name, const int64_t* lengths) {
   const std::span given = span_of(lengths, std::ssize(batch_.batch.positions));
-  auto found = batch_.streams.find(name);
-  if (found == batch_.streams.end()) {
-    found = batch_.streams.try_emplace(name, std::vector(given.begin(), given.end())).first;
-  } else if (!std::ranges::equal(found->second.lengths(), given)) {
+  const Stream& stream = batch_.streams.try_emplace(name, given).first->second;
+  if (!std::ranges::equal(stream.lengths(), given)) {
     fail("the stream {} was opened before with other lengths; give this one its own name", name);
   }
-  return found->second;
+  return stream;
+}
+
+const Stream& Pass::select_stream(const std::string& name, const rt_stream* parent,
+                                  const uint8_t* keep) {
+  if (parent == nullptr) fail("the stream {} needs a stream to select from", name);
+  const std::span marks = span_of(keep, stream(parent).starts().back());
+  const Stream& selection = batch_.streams.try_emplace(name, stream(parent), marks).first->second;
+  if (!selection.selects(stream(parent), marks)) {
+    fail("the stream {} was opened before with other rows; give this one its own name", name);
+  }
+  return selection;
 }
 
 const Stream& Pass::stream(const rt_stream* handle) const {

@@ -54,6 +54,8 @@ class Pass : public rt_pass {
   void add_loss(int32_t term, const rt_stream* stream, const at::Tensor& values);
 
   const Stream& open_stream(const std::string& name, const int64_t* lengths);
+  const Stream& select_stream(const std::string& name, const rt_stream* parent,
+                              const uint8_t* keep);
   // Null stands for one row per sample.
   const Stream& stream(const rt_stream* handle) const;
   // fp32 [rows, width]; see rt_random.

@@ -1,6 +1,7 @@
 // Which sample and position each packed row belongs to.
 #pragma once
 
+#include <span>
 #include <vector>
 
 #include "device/device.h"
@@ -38,7 +39,9 @@ class Rows {
 
 class Stream : public rt_stream {
  public:
-  explicit Stream(std::vector<int64_t> lengths);
+  explicit Stream(std::span<const int64_t> lengths);
+  // The whole rows of `parent` that `keep` marks, renumbered within their samples.
+  Stream(const Stream& parent, std::span<const uint8_t> keep);
 
   const std::vector<int64_t>& lengths() const { return lengths_; }
   // Each sample's first whole row, and then the number of whole rows.
@@ -48,9 +51,15 @@ class Stream : public rt_stream {
   // [samples, ...] to [rows, ...]
   at::Tensor broadcast(const at::Tensor& per_sample) const;
 
+  bool selects(const Stream& parent, std::span<const uint8_t> keep) const;
+  // For a selection: [the parent's rows, ...] to [rows, ...]
+  at::Tensor filter(const at::Tensor& parent_rows) const;
+
  private:
   std::vector<int64_t> lengths_, starts_;
   Rows rows_;
+  const Stream* parent_ = nullptr;
+  std::vector<uint8_t> keep_;
 };
 
 }  // namespace runtime

@@ -15,15 +15,14 @@ class Lines {
   explicit Lines(const files::Path& path)
       : path_(path.string()), file_(gzopen(path.c_str(), "rb"), gzclose) {
     if (!file_) rt::refuse(path_, ": cannot read it: ", std::strerror(errno));
-    gzbuffer(file_.get(), 1 << 18);
   }
 
   bool next(std::string& line) {
     line.clear();
     ++number_;
-    int letter = gzgetc(file_.get());
-    if (letter == '\n' && after_return_) letter = gzgetc(file_.get());
-    for (; letter >= 0 && letter != '\n' && letter != '\r'; letter = gzgetc(file_.get())) {
+    int letter = next_byte();
+    if (letter == '\n' && after_return_) letter = next_byte();
+    for (; letter >= 0 && letter != '\n' && letter != '\r'; letter = next_byte()) {
       if (letter == 0) {
         refuse(
             "got a NUL byte, expected FASTA text; save UTF-16 as UTF-8, and unpack anything but "
@@ -34,7 +33,7 @@ class Lines {
       line += static_cast<char>(letter);
     }
     after_return_ = letter == '\r';
-    if (letter < 0) check_end();
+
     return letter >= 0 || !line.empty();
   }
 
@@ -46,14 +45,23 @@ class Lines {
   }
 
  private:
-  void check_end() const {
-    int status = Z_OK;
-    const char* message = gzerror(file_.get(), &status);  // it starts with the path
-    if (status != Z_OK) rt::refuse(message, "; the file is damaged or cut short");
+  // -1 at the end.
+  int next_byte() {
+    if (taken_ == filled_) {
+      taken_ = 0;
+      filled_ = gzread(file_.get(), buffer_.data(), buffer_.size());
+      // After every read, since the next one forgets that the file was cut short.
+      int status = Z_OK;
+      const char* message = gzerror(file_.get(), &status);  // it starts with the path
+      if (status != Z_OK) rt::refuse(message, "; the file is damaged or cut short");
+    }
+    return taken_ < filled_ ? buffer_[taken_++] : -1;
   }
 
   std::string path_;
   std::unique_ptr<gzFile_s, int (*)(gzFile)> file_;
+  std::vector<unsigned char> buffer_ = std::vector<unsigned char>(1 << 18);
+  int taken_ = 0, filled_ = 0;
   int64_t number_ = 0;
   bool after_return_ = false;
 };

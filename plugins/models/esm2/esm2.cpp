@@ -49,8 +49,7 @@ class Esm2 : public rt::Model {
       add_export_file(file.c_str(), contents);
 
     add_embedding();
-    for (int64_t layer = 0; layer < config_.num_hidden_layers; ++layer)
-      add_block(layer_name(layer));
+    for (int64_t layer = 0; layer < config_.num_hidden_layers; ++layer) add_block(layer);
     add_head();
   }
 
@@ -69,6 +68,15 @@ class Esm2 : public rt::Model {
   // ---- The forward pass ----
 
   Stream tokens(const Pass& pass) const { return pass.stream("tokens", pass[input_ids_].sizes()); }
+
+  // Once the last attention has read them, tokens with no label cannot reach the loss.
+  Stream labelled_tokens(const Pass& pass) const {
+    const rt::BatchField labels = pass[labels_];
+    std::vector<uint8_t> keep;
+    for (const int64_t label : labels.values<int64_t>())
+      keep.push_back(label != RT_IGNORED_LABEL ? 1 : 0);
+    return tokens(pass).select("labelled tokens", keep);
+  }
 
   void embed(const Pass& pass) const {
     const Stream rows = tokens(pass);
@@ -98,16 +106,21 @@ class Esm2 : public rt::Model {
     return Tensor::of(scales, {std::ssize(scales), 1});
   }
 
-  void run_block(const Pass& pass, const Block& block) const {
-    const Stream rows = tokens(pass);
+  void run_block(const Pass& pass, const Block& block, bool is_last) const {
+    Stream rows = tokens(pass);
     const double dropout = config_.hidden_dropout_prob;
-    const Tensor x = pass.read("x");
+    Tensor x = pass.read("x");
 
     const auto [q, k, v] = rt::linear(rows, rt::norm(rows, x, block.attention_norm),
                                       {block.query, block.key, block.value});
     Tensor y = rt::attention(
         rows, q, k, v,
         {.head_size = config_.head_size(), .cos = pass.read("cos"), .sin = pass.read("sin")});
+    if (is_last) {
+      rows = labelled_tokens(pass);
+      x = rows.filter(x);
+      y = rows.filter(y);
+    }
     y = rt::dropout(rows, "attention", rt::linear(rows, y, block.output), dropout);
 
     const auto [normed, residual] = rt::add_norm(rows, y, x, block.mlp_norm);
@@ -117,11 +130,15 @@ class Esm2 : public rt::Model {
   }
 
   void predict(const Pass& pass, const Head& head) const {
-    const Stream rows = tokens(pass);
+    const Stream rows = labelled_tokens(pass);
+    std::vector<int64_t> labels;
+    std::ranges::remove_copy(pass[labels_].values<int64_t>(), std::back_inserter(labels),
+                             RT_IGNORED_LABEL);
     Tensor x = rt::norm(rows, pass.read("x"), head.encoder_norm);
     x = rt::norm(rows, rt::activation(rows, RT_GELU, rt::linear(rows, x, head.dense)), head.norm);
-    pass.add_loss(loss_, rows,
-                  rt::linear_cross_entropy(rows, x, head.decoder, pass[labels_].tensor()));
+    pass.add_loss(
+        loss_, rows,
+        rt::linear_cross_entropy(rows, x, head.decoder, Tensor::of(labels, {std::ssize(labels)})));
   }
 
   // ---- Declarations ----
@@ -167,7 +184,9 @@ class Esm2 : public rt::Model {
              [this](const Pass& pass) { embed(pass); });
   }
 
-  void add_block(const std::string& prefix) {
+  void add_block(int64_t layer) {
+    const std::string prefix = layer_name(layer);
+    const bool is_last = layer + 1 == config_.num_hidden_layers;
     const int64_t width = config_.hidden_size, inner = config_.intermediate_size;
     const auto heads = [&](int32_t axis) {
       return rt_segment{axis, "heads", width, config_.head_size()};
@@ -188,7 +207,7 @@ class Esm2 : public rt::Model {
               .writes = {"x"},
               .flops_per_token = static_cast<double>(2 * width * (4 * width + 2 * inner)),
               .flops_per_token_pair = static_cast<double>(4 * width)},
-             [this, block](const Pass& pass) { run_block(pass, block); });
+             [this, block, is_last](const Pass& pass) { run_block(pass, block, is_last); });
   }
 
   void add_head() {

@@ -505,6 +505,13 @@ typedef struct rt_host {
   rt_error* (*stream_open)(rt_pass* pass, const char* name, const int64_t* lengths,
                            const rt_stream** out);
   void (*stream_describe)(const rt_pass* pass, const rt_stream* stream, rt_stream_info* out);
+  /* The stream of those whole rows of `parent` whose byte in `keep` is not 0. Rows stay on the rank
+   * that has them, so work on the others, such as rows with no label, is simply left out. */
+  rt_error* (*stream_select)(rt_pass* pass, const char* name, const rt_stream* parent,
+                             const uint8_t* keep, const rt_stream** out);
+  /* [the parent's rows, ...] to [the selection's rows, ...] */
+  rt_error* (*stream_filter)(rt_pass* pass, const rt_stream* selection, rt_tensor* rows,
+                             rt_tensor** out);
   /* [whole rows, ...] to [rows, ...] */
   rt_error* (*stream_take)(rt_pass* pass, const rt_stream* stream, rt_tensor* whole,
                            rt_tensor** out);

@@ -67,6 +67,18 @@ class Stream {
   Tensor take(const Tensor& whole) const {
     return Tensor::from(host().stream_take, pass_, handle_, whole.get());
   }
+  // The stream of the whole rows that `keep` marks.
+  Stream select(const char* name, const std::vector<uint8_t>& keep) const {
+    if (std::ssize(keep) != info().whole_rows)
+      fail("stream ", name, " got ", keep.size(), " marks for ", info().whole_rows, " rows");
+    const rt_stream* selection = nullptr;
+    check(host().stream_select(pass_, name, handle_, keep.data(), &selection));
+    return {pass_, selection};
+  }
+  // For a selection: from its parent's rows to its own.
+  Tensor filter(const Tensor& parent_rows) const {
+    return Tensor::from(host().stream_filter, pass_, handle_, parent_rows.get());
+  }
   // [samples, ...] to this rank's rows.
   Tensor broadcast(const Tensor& per_sample) const {
     return Tensor::from(host().stream_broadcast, pass_, handle_, per_sample.get());

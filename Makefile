@@ -1,0 +1,34 @@
+# Each target first installs what it needs into .env/. ARGS goes to the program that it runs.
+IN := tools/environment.sh
+
+.PHONY: all demo test test-peers bench lint cuda bundle gpu-check release-check
+
+all:
+	@$(IN) build tools/build.sh build runtime plugins
+
+demo: all
+	rm -rf runs/demo && build/bin/runtime run configs/demo.toml --nproc 2 run.device=cpu $(ARGS)
+
+test:
+	@$(IN) build tools/build.sh build && $(IN) build ctest --test-dir build --output-on-failure -j2 $(ARGS)
+
+test-peers: all
+	@$(IN) peers python -m pytest tests/peers $(ARGS)
+
+bench: all
+	@$(IN) peers python bench/run.py $(ARGS)
+
+lint: all cuda
+	@$(IN) peers && $(IN) lint tools/lint.sh $(ARGS)
+
+cuda:
+	@$(IN) cuda tools/build.sh build/cuda runtime plugins && build/cuda/bin/runtime --version
+
+bundle: all
+	@$(IN) build tools/bundle.sh
+
+gpu-check:
+	@tools/gpu-check.sh $(ARGS)
+
+release-check: all cuda
+	@$(IN) peers tools/release-check.sh

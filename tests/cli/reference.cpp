@@ -1,0 +1,59 @@
+#include "reference.h"
+
+#include <cmath>
+
+namespace {
+
+constexpr double kScalarTolerance = 1e-4, kTensorTolerance = 1e-3;
+
+// The norm of a - b - (c - d).
+double distance(const Array& a, const Array& b, const Array& c, const Array& d) {
+  double sum = 0;
+  for (size_t i = 0; i < a.values.size(); ++i) {
+    sum += std::pow(a.values[i] - b.values[i] - c.values.at(i) + d.values.at(i), 2);
+  }
+  return std::sqrt(sum);
+}
+
+}  // namespace
+
+Reference::Reference(const Workspace& workspace, const std::string& settings)
+    : workspace_(workspace),
+      settings_("checkpoint.every_steps=1 " + settings + " "),
+      initial_(read_checkpoint(workspace.train(settings_ + "train.steps=0"), 0)),
+      run_(workspace.train(settings_)) {}
+
+std::string Reference::difference(const std::string& layout) const {
+  const fs::path other = workspace_.train(settings_ + layout);
+  const std::vector<json> expected = Workspace::metrics(run_), got = Workspace::metrics(other);
+  REQUIRE(expected.size() >= 3);
+  REQUIRE(got.size() == expected.size());
+  Arrays expected_before = initial_, before = initial_;
+  for (int i = 0; i < std::ssize(expected); ++i) {
+    const std::string step = "step " + std::to_string(i + 1) + ": ";
+    for (const char* key : {"samples", "tokens", "loss", "grad_norm"}) {
+      const double wanted = expected[i][key], value = got[i][key];
+      if (std::abs(value - wanted) > kScalarTolerance * wanted) return step + key;
+    }
+    Arrays expected_after = read_checkpoint(run_, i + 1), after = read_checkpoint(other, i + 1);
+    std::map<std::string, double> sizes;
+    double largest = 0;
+    for (const auto& [name, array] : expected_after) {
+      sizes[name] = distance(array, expected_before[name], array, array);
+      largest = std::max(largest, sizes[name]);
+    }
+    for (const auto& [name, size] : sizes) {
+      const double error =
+          distance(expected_after[name], expected_before[name], after[name], before[name]);
+      if (error > kTensorTolerance * std::max(size, largest / 1000)) return step + name;
+    }
+    expected_before = std::move(expected_after);
+    before = std::move(after);
+  }
+  return "";
+}
+
+void Reference::check(const std::string& layout) const {
+  INFO(settings_, layout);
+  CHECK(difference(layout) == "");
+}

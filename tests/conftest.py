@@ -1,0 +1,54 @@
+import json
+import os
+import subprocess
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).resolve().parents[1]
+PROGRAM = os.environ.get("RUNTIME_PROGRAM", str(ROOT / "build/bin/runtime"))
+
+
+class Runtime:
+    """Runs the program in a scratch folder, under a deadline."""
+
+    def __init__(self, folder):
+        self.folder = folder
+        self.runs = 0
+        (folder / "exp.toml").write_text(
+            '[model]\nplugin = "esm2"\n[data]\nplugin = "tensors"\npath = "samples.safetensors"\n'
+            'shuffle = false\n[run]\ndevice = "cpu"\n'
+        )
+
+    def __call__(self, *arguments):
+        result = subprocess.run(
+            [PROGRAM, *map(str, arguments)],
+            cwd=self.folder,
+            env=os.environ | {"XDG_CACHE_HOME": str(self.folder / "cache")},
+            capture_output=True,
+            text=True,
+            timeout=300,
+            check=False,
+        )
+        assert result.returncode == 0, result.stderr
+        return result.stdout
+
+    def train(self, *arguments):
+        """Returns the run's folder and its metrics."""
+        self.runs += 1
+        run = self.folder / f"run-{self.runs}"
+        self("run", "exp.toml", f"run.dir={run}", *arguments)
+        return run, [json.loads(line) for line in (run / "metrics.jsonl").read_text().splitlines()]
+
+    def export(self, source, *arguments):
+        out = source / "exported"
+        self("export", source, out, *arguments)
+        return out
+
+    def evaluate(self, *arguments):
+        return json.loads(self("eval", "exp.toml", *arguments))["val_loss"]
+
+
+@pytest.fixture
+def runtime(tmp_path):
+    return Runtime(tmp_path)

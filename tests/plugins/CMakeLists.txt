@@ -1,0 +1,16 @@
+find_package(dlpack REQUIRED)
+set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
+set(CMAKE_C_EXTENSIONS OFF)
+add_compile_options(-Wpedantic)
+
+runtime_add_plugin(toy toy.cpp)
+runtime_add_plugin(probe probe.cpp)
+target_link_libraries(toy PRIVATE dlpack::dlpack)
+runtime_add_plugin(replicas replicas.c)
+runtime_add_plugin(future_abi replicas.c)
+target_compile_definitions(future_abi PRIVATE MAJOR_AHEAD=7)
+runtime_add_plugin(no_plugin no_plugin.c)
+
+get_directory_property(targets BUILDSYSTEM_TARGETS)
+add_custom_target(test_plugins)
+add_dependencies(test_plugins ${targets})

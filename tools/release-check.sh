@@ -1,0 +1,10 @@
+#!/usr/bin/env bash
+# The slow checks that CI leaves out.
+set -euo pipefail
+cd "$(dirname "$0")/.."
+
+echo "== The comparisons with transformers, on the CUDA build of the oldest supported LibTorch"
+RUNTIME_PROGRAM=$PWD/build/cuda/bin/runtime python -m pytest -q tests/peers
+
+echo "== The demo's result, and memory at full size"
+python -m pytest -q -s tests/release
