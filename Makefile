@@ -30,5 +30,5 @@ bundle: all
 gpu-check:
 	@tools/gpu-check.sh $(ARGS)
 
-release-check: all cuda
-	@$(IN) peers tools/release-check.sh
+release-check: cuda
+	@$(IN) build tools/build.sh build && $(IN) peers tools/release-check.sh

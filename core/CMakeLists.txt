@@ -21,23 +21,27 @@ set(plain_sources
   data/dataset.cpp data/order.cpp data/planner.cpp
   device/cpu_allocator.cpp device/dtype.cpp
   model/blueprint.cpp model/box.cpp model/model.cpp
-  report/log.cpp report/progress.cpp report/reporter.cpp
-  train/schedule.cpp)
+  report/events.cpp report/log.cpp report/progress.cpp report/reporter.cpp
+  step/recompute.cpp train/schedule.cpp
+  verify/event_logs.cpp)
 set(kernel_sources
   kernels/activation.cpp kernels/attention.cpp kernels/norm.cpp kernels/rotary.cpp
   kernels/softmax.cpp kernels/update.cpp)
 set(tensor_sources
-  abi/data.cpp abi/layers.cpp abi/layout.cpp abi/operators.cpp abi/pass.cpp abi/tensor.cpp
+  abi/data.cpp abi/layers.cpp abi/layout.cpp abi/operators.cpp abi/pass.cpp abi/step.cpp
+  abi/tensor.cpp
   checkpoint/export.cpp checkpoint/load.cpp checkpoint/safetensors.cpp checkpoint/save.cpp
-  comm/gloo.cpp comm/group.cpp
+  comm/communicator.cpp comm/gloo.cpp comm/group.cpp
   data/loader.cpp data/sample.cpp
-  device/device.cpp
+  device/device.cpp device/storage.cpp
   layers/activation.cpp layers/attention.cpp layers/cross_entropy.cpp layers/differentiable.cpp
   layers/linear.cpp layers/norm.cpp layers/rotary.cpp
-  layout/layout.cpp
+  layout/gradient_sums.cpp layout/layout.cpp
   model/import.cpp model/initialise.cpp model/parameter.cpp
   step/pass.cpp step/step.cpp step/stream.cpp
-  train/commands.cpp train/job.cpp train/optimizer.cpp train/trainer.cpp train/update.cpp)
+  train/commands.cpp train/job.cpp train/optimizer.cpp train/trainer.cpp train/update.cpp
+  train/updater.cpp
+  verify/record.cpp verify/verify.cpp)
 if(LibTorch_HAS_CUDA)
   list(APPEND tensor_sources comm/nccl.cpp device/cuda.cpp)
 else()

@@ -8,3 +8,6 @@ RUNTIME_PROGRAM=$PWD/build/cuda/bin/runtime python -m pytest -q tests/peers
 
 echo "== The demo's result, and memory at full size"
 python -m pytest -q -s tests/release
+
+echo "== Fifty random layouts against one rank"
+RUNTIME_RANDOM_LAYOUTS=50 build/tests/cli_tests --test-case='random layouts*'

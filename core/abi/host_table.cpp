@@ -122,6 +122,7 @@ const rt_host& host_table() {
     add_pass_functions(host);
     add_layer_functions(host);
     add_layout_functions(host);
+    add_step_functions(host);
     return host;
   }();
   return table;

@@ -2,10 +2,13 @@
 #include "abi/tables.h"
 #include "abi/tensor.h"
 #include "layers/fusing.h"
+#include "report/events.h"
 #include "step/pass.h"
 
 namespace runtime {
 namespace {
+
+using Handle = std::unique_ptr<rt_tensor, void (*)(rt_tensor*)>;
 
 Weight weight_of(const rt_tensor* handle) {
   const bool is_parameter = handle != nullptr && handle->parameter != nullptr;
@@ -24,59 +27,130 @@ const at::Tensor& rows_of(const rt_tensor* handle, const Rows& rows, const char*
 }
 
 void run_embedding(Pass& pass, const rt_embedding& layer, rt_tensor** out) {
-  required(layer.table, "the table");
-  const at::Tensor ids = pass.stream(layer.stream).rows().take(required(layer.ids, "the ids"));
-  expect_shape(ids, {-1}, "embedding: the ids");
-  *out = wrap(embedding(ids, weight_of(layer.table), layer.padding_index));
+  const int64_t size = required(layer.table, "the table").size(0);
+  expect_shape(required(layer.ids, "the ids"), {-1}, "embedding: the ids");
+  if (pass.intercept(&rt_strategy_api::embedding, "embedding", layer, out)) return;
+  const at::Tensor ids = pass.stream(layer.stream).rows().take(layer.ids->value);
+  if (layer.partial == 0) {
+    *out = wrap(embedding(ids, weight_of(layer.table), layer.padding_index));
+    return;
+  }
+  const at::Tensor shifted = ids.sub(layer.first_id), local = shifted.clamp(0, size - 1);
+  const int64_t padding = layer.padding_index - layer.first_id;
+  const at::Tensor rows =
+      embedding(local, weight_of(layer.table), padding >= 0 && padding < size ? padding : -1);
+  *out = wrap(rows.mul(local.eq(shifted).unsqueeze(1)));
 }
 
-void run_linear(Pass& /*pass*/, const rt_linear& layer, rt_tensor** out) {
+void run_linear(Pass& pass, const rt_linear& layer, rt_tensor** out) {
+  expect_shape(required(layer.input, "the input"), {-1, -1}, "linear: the input");
+  if (pass.intercept(&rt_strategy_api::linear, "linear", layer, out)) return;
   std::vector<Projection> projections;
   for (const rt_tensor* weight : span_of(layer.weights, layer.count)) {
     const size_t index = projections.size();
     projections.push_back(
         projection_of(weight, layer.biases != nullptr ? layer.biases[index] : nullptr));
   }
-  for (const at::Tensor& output : linear(required(layer.input, "the input"), projections)) {
-    *out++ = wrap(output);
-  }
+  for (const at::Tensor& output : linear(layer.input->value, projections)) *out++ = wrap(output);
 }
 
-void run_attention(Pass& pass, const rt_attention& layer, rt_tensor** out) {
-  const Stream& stream = pass.stream(layer.stream);
-  const Rows& rows = stream.rows();
-  at::Tensor query = rows_of(layer.query, rows, "attention: the query");
-  at::Tensor key = rows_of(layer.key, rows, "attention: the key");
-  const at::Tensor& value = rows_of(layer.value, rows, "attention: the value");
-  AttentionOptions options{layer.head_size, layer.scale, layer.causal != 0, layer.window,
-                           for_any_operator(layer.bias)};
-  check_attention(query, key, value, options);
-  if (layer.cos != nullptr) {
-    if (layer.head_size % 2 != 0)
-      fail("attention: rotation needs an even head size, not {}", layer.head_size);
-    expect_shape(layer.cos->value, {-1, layer.head_size / 2}, "attention: the cos table");
-    const Rotary rotary{
-        layer.cos->value.to(at::kFloat), required(layer.sin, "the sin table").to(at::kFloat),
-        layer.table_rows != nullptr ? rows.take(layer.table_rows->value) : rows.positions(),
-        layer.pairing == RT_ROTARY_ADJACENT};
-    query = rotate(query, rotary);
-    key = rotate(key, rotary);
-  }
+// Rotation comes before the strategies, so that what they gather and keep is final.
+Handle rotated(const Rows& rows, const rt_attention& layer, const rt_tensor* input) {
+  if (layer.head_size % 2 != 0)
+    fail("attention: rotation needs an even head size, not {}", layer.head_size);
+  expect_shape(layer.cos->value, {-1, layer.head_size / 2}, "attention: the cos table");
+
+  const Rotary rotary{
+      layer.cos->value.to(at::kFloat), required(layer.sin, "the sin table").to(at::kFloat),
+      layer.table_rows != nullptr ? rows.take(layer.table_rows->value) : rows.positions(),
+      layer.pairing == RT_ROTARY_ADJACENT};
+  return {wrap(rotate(input->value, rotary)), release};
+}
+
+// Unless their positions matter, all of a sample's queries make one segment, whatever gaps they
+// have.
+std::vector<kernels::AttentionSegment> segments_of(const Rows& queries, const Stream& keys,
+                                                   bool positions_matter) {
+  std::vector<kernels::AttentionSegment> segments;
   int64_t row = 0;
-  for (const auto& [sample, position, count] : rows.spans()) {
-    options.segments.push_back(
-        {row, count, position, stream.starts()[sample], stream.lengths()[sample]});
+  for (const auto& [sample, position, count] : queries.spans()) {
+    if (!positions_matter && !segments.empty() &&
+        segments.back().key_row == keys.starts()[sample]) {
+      segments.back().query_count += count;
+    } else {
+      segments.push_back({row, count, position, keys.starts()[sample], keys.lengths()[sample]});
+    }
     row += count;
   }
-  *out = wrap(attention(query, key, value, options));
+  return segments;
+}
+
+// The query-key pairs that the segments score, for the event log.
+int64_t count_pairs(const AttentionOptions& options) {
+  int64_t pairs = 0;
+  for (const auto& [row, count, position, key_row, key_count] : options.segments) {
+    pairs += options.causal ? count * (2 * position + count + 1) / 2 : count * key_count;
+  }
+  return pairs;
+}
+
+void run_attention(Pass& pass, rt_attention layer, rt_tensor** out) {
+  const Stream& stream = pass.stream(layer.stream);
+  const Stream& keys = layer.key_stream != nullptr ? pass.stream(layer.key_stream) : stream;
+  if (&keys != &stream && &keys != stream.parent())
+    fail("attention: the queries' stream must be a selection of the keys'");
+  const auto among_keys = [&](const Rows& rows) {
+    return &keys != &stream ? stream.in_parent(rows) : rows;
+  };
+  AttentionOptions options{layer.head_size, layer.scale, layer.causal != 0, layer.window,
+                           for_any_operator(layer.bias)};
+  check_attention(required(layer.query, "the query"), required(layer.key, "the key"),
+                  required(layer.value, "the value"), options);
+  Handle query(nullptr, release), key(nullptr, release);
+  if (layer.cos != nullptr) {
+    layer.query =
+        (query = rotated(among_keys(stream.rows_of(layer.query->value, "attention: the query")),
+                         layer, layer.query))
+            .get();
+    layer.key =
+        (key = rotated(keys.rows_of(layer.key->value, "attention: the key"), layer, layer.key))
+            .get();
+    layer.cos = layer.sin = layer.table_rows = nullptr;
+  }
+  if (pass.intercept(&rt_strategy_api::attention, "attention", layer, out)) return;
+
+  expect_shape(layer.key->value, {keys.starts().back(), -1}, "attention: the key");
+  expect_shape(options.bias, {layer.query->value.size(1) / layer.head_size, -1, -1},
+               "attention: the bias");
+  options.segments =
+      segments_of(among_keys(stream.rows()), keys, options.causal || options.bias.defined());
+  if (logs_events()) log_event("attention", {{"pairs", {count_pairs(options)}}});
+  *out = wrap(attention(rows_of(layer.query, stream.rows(), "attention: the query"),
+                        layer.key->value, layer.value->value, options));
+}
+
+void check_labels(const at::Tensor& labels, const rt_tensor& weight) {
+  expect_shape(labels, {-1}, "linear_cross_entropy: the labels");
+  const int64_t vocabulary =
+      weight.parameter != nullptr ? weight.parameter->declaration.shape[0] : weight.value.size(0);
+  const at::Tensor wrong = labels.masked_select(
+      labels.ne(RT_IGNORED_LABEL).logical_and(labels.clamp(0, vocabulary - 1).ne(labels)));
+  if (wrong.numel() > 0) {
+    fail("linear_cross_entropy: got the label {}, expected 0 to {}, or {}",
+         wrong[0].item<int64_t>(), vocabulary - 1, RT_IGNORED_LABEL);
+  }
 }
 
 void run_linear_cross_entropy(Pass& pass, const rt_linear_cross_entropy& layer, rt_tensor** out) {
-  const at::Tensor labels =
-      pass.stream(layer.stream).rows().take(in_main_memory(layer.labels, "the labels"));
-  expect_shape(labels, {-1}, "linear_cross_entropy: the labels");
-  *out = wrap(linear_cross_entropy(required(layer.input, "the input"),
-                                   projection_of(layer.weight, layer.bias), labels));
+  const Projection head = projection_of(layer.weight, layer.bias);
+  const at::Tensor& input = required(layer.input, "the input");
+  if (pass.intercept(&rt_strategy_api::linear_cross_entropy, "linear_cross_entropy", layer, out))
+    return;
+  const at::Tensor labels = in_main_memory(layer.labels, "the labels");
+  check_labels(labels, *layer.weight);
+  const at::Tensor parts = cross_entropy_parts(
+      input, head, pass.stream(layer.stream).rows().take(labels), layer.first_id);
+  *out = wrap(layer.partial != 0 ? parts : parts.select(1, 0).sub(parts.select(1, 1)));
 }
 
 void run_norm(Pass& pass, const rt_norm& layer, rt_tensor** out, rt_tensor** sum) {

@@ -18,7 +18,8 @@ Group& group_of(rt_group* handle) {
 
 void place(Parameter& parameter, const rt_placement& placement) {
   if (parameter.is_placed())
-    fail("{} was already placed, perhaps by another strategy", parameter.name);
+    refuse("strategy: two strategies both want to store {}; keep one of them", parameter.name);
+  if (!parameter.present) fail("{} belongs to another pipeline stage", parameter.name);
   parameter.value = optional(placement.value);
   parameter.gradient = optional(placement.gradient);
   parameter.offset = placement.offset;
@@ -38,14 +39,19 @@ rt_error* start_on_two(rt_group* group, rt_tensor* output, rt_tensor* input, rt_
   });
 }
 
+template <auto Collective>
+rt_error* start_on_one(rt_group* group, rt_tensor* tensor, int32_t detail, rt_work** out) {
+  return guard([&] {
+    *out = new Work((group_of(group).*Collective)(required(tensor, "the collective"), detail));
+  });
+}
+
 void add_group_functions(rt_host& host) {
   host.group_size = [](const rt_group* group) { return static_cast<const Group*>(group)->size(); };
   host.group_rank = [](const rt_group* group) { return static_cast<const Group*>(group)->rank(); };
-  host.all_reduce = [](rt_group* group, rt_tensor* tensor, int32_t reduction, rt_work** out) {
-    return guard([&] {
-      *out = new Work(group_of(group).all_reduce(required(tensor, "all_reduce"), reduction));
-    });
-  };
+  host.all_reduce = start_on_one<&Group::all_reduce>;
+  host.send = start_on_one<&Group::send>;
+  host.receive = start_on_one<&Group::receive>;
   host.all_gather = start_on_two<&Group::all_gather>;
   host.reduce_scatter = start_on_two<&Group::reduce_scatter>;
   host.work_wait = [](rt_work* work) {
@@ -59,8 +65,30 @@ void add_layout_functions(rt_host& host) {
   host.layout_claim = [](rt_layout* layout, uint32_t axis, int64_t size) {
     return guard([&] { layout_of(layout).claim(axis, size); });
   };
-  host.layout_group = [](rt_layout* layout, uint32_t axes, rt_group** out) {
-    return guard([&] { *out = &layout_of(layout).communicator().along(axes); });
+  host.layout_describe = [](const rt_layout* layout, rt_layout_info* out) {
+    fill(out, {.updates_in_backward =
+                   static_cast<const Layout*>(layout)->updates_in_backward() ? 1 : 0});
+  };
+  host.layout_split = [](rt_layout* layout, int32_t index, uint32_t axis, int32_t dimension,
+                         const rt_range* ranges, int32_t count) {
+    return guard([&] {
+      const std::span given = span_of(ranges, count);
+      layout_of(layout).split(index, axis, {dimension, {given.begin(), given.end()}});
+    });
+  };
+  host.layout_assign = [](rt_layout* layout, int32_t unit, int32_t stage) {
+    return guard([&] { layout_of(layout).assign(unit, stage); });
+  };
+  host.layout_unit = [](rt_layout* layout, int32_t unit, rt_local_unit* out) {
+    return guard([&] {
+      fill(out, {.present = layout_of(layout).has_unit(unit) ? 1 : 0,
+                 .has_backward = layout_of(layout).model().has_backward(unit) ? 1 : 0});
+    });
+  };
+  host.layout_group = [](rt_layout* layout, uint32_t axes, const char* channel, rt_group** out) {
+    return guard([&] {
+      *out = &layout_of(layout).communicator().along(axes, channel != nullptr ? channel : "");
+    });
   };
   host.layout_parameter = [](rt_layout* layout, int32_t index, rt_local_parameter* out) {
     return guard([&] {
@@ -71,7 +99,9 @@ void add_layout_functions(rt_host& host) {
                  .compute_dtype = to_abi(parameter.compute_type),
                  .master_dtype = to_abi(parameter.master_type),
                  .gradient_dtype = to_abi(parameter.gradient_type),
-                 .reduce_dtype = to_abi(device().reduce_type)});
+                 .reduce_dtype = to_abi(device().reduce_type),
+                 .present = parameter.present ? 1 : 0,
+                 .split = parameter.local_shape != shape_of(parameter.declaration) ? 1 : 0});
     });
   };
   host.layout_place = [](rt_layout* layout, int32_t index, const rt_placement* placement) {

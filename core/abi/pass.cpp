@@ -34,6 +34,18 @@ void add_stream_functions(rt_host& host) {
     return guard(
         [&] { *out = wrap(pass_of(pass).stream(selection).filter(required(rows, "the rows"))); });
   };
+  host.stream_part = [](rt_pass* pass, const rt_stream* stream, uint32_t axis, int32_t peer,
+                        const rt_span** spans, int64_t* count) {
+    return guard([&] {
+      const Rows& rows = pass_of(pass).stream(stream).part(axis, peer);
+      *spans = rows.spans().data();
+      *count = std::ssize(rows.spans());
+    });
+  };
+  host.stream_gathered = [](rt_pass* pass, const rt_stream* stream, uint32_t axis,
+                            const rt_stream** out) {
+    return guard([&] { *out = &pass_of(pass).stream(stream).gathered(axis); });
+  };
   host.stream_take = [](rt_pass* pass, const rt_stream* stream, rt_tensor* whole, rt_tensor** out) {
     return guard([&] {
       *out = wrap(pass_of(pass).stream(stream).rows().take(required(whole, "the rows")));
@@ -54,13 +66,17 @@ void add_pass_functions(rt_host& host) {
     const PassInputs& inputs = static_cast<const Pass*>(pass)->batch();
     fill(out, {.sample_count = std::ssize(inputs.batch.positions),
                .training = inputs.training ? 1 : 0,
-               .compute_dtype = to_abi(device().compute_type)});
+               .compute_dtype = to_abi(device().compute_type),
+               .unit = static_cast<const Pass*>(pass)->unit()});
   };
   host.pass_parameter = [](rt_pass* pass, int32_t index, rt_tensor** out) {
     return guard([&] {
       const Parameter& parameter = pass_of(pass).parameter(index);
       *out = new rt_tensor{parameter.value, &parameter};
     });
+  };
+  host.pass_segment_size = [](rt_pass* pass, int32_t index, int32_t segment, int64_t* out) {
+    return guard([&] { *out = pass_of(pass).parameter(index).local_size(segment); });
   };
   host.pass_field = [](rt_pass* pass, int32_t index, rt_batch_field* out) {
     return guard([&] {

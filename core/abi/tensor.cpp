@@ -6,6 +6,7 @@
 #include "abi/tables.h"
 #include "device/cuda.h"
 #include "device/dtype.h"
+#include "device/storage.h"
 #include "layers/differentiable.h"
 #include "model/parameter.h"
 
@@ -14,32 +15,6 @@ namespace {
 
 at::IntArrayRef sizes_of(const rt_array& array) {
   return {span_of(array.shape, array.rank).data(), static_cast<size_t>(array.rank)};
-}
-
-at::Tensor alias(const at::Tensor& base, int64_t offset, at::IntArrayRef shape) {
-  const int64_t count = c10::multiply_integers(shape);
-  if (!base.is_contiguous() || offset < 0 || count < 0 || offset + count > base.numel()) {
-    fail("an alias of elements {} to {} does not fit a dense base of {}", offset, offset + count,
-         base.numel());
-  }
-  // Built by hand, since set_ would re-allocate a storage that has been freed.
-  at::Tensor result = at::empty({0}, base.options());
-  c10::TensorImpl& implementation = *result.unsafeGetTensorImpl();
-  implementation.set_storage_keep_dtype(base.storage());
-  implementation.set_storage_offset(base.storage_offset() + offset);
-  implementation.set_sizes_contiguous(shape);
-  return result;
-}
-
-void set_allocated(const at::Tensor& base, bool allocated) {
-  const c10::Storage& storage = base.storage();
-  if (base.storage_offset() != 0 || (storage.nbytes() != 0 && storage.nbytes() != base.nbytes())) {
-    fail("tensor_set_allocated: expected a tensor that spans its whole storage");
-  }
-  const size_t bytes = allocated ? base.nbytes() : 0;
-  if (storage.nbytes() == bytes) return;
-  storage.set_data_ptr_noswap(storage.allocator()->allocate(bytes));
-  storage.set_nbytes(bytes);
 }
 
 // Calls one direction of a plugin's function, on detached tensors.
@@ -70,7 +45,8 @@ void apply_function(const rt_function& function, rt_tensor* const* handles, rt_t
   for (const rt_tensor* handle : span_of(handles, function.input_count)) {
     inputs.push_back(for_any_operator(handle));
   }
-  const Tensors outputs = differentiable(
+  const auto record = function.collective != 0 ? differentiable_collective : differentiable;
+  const Tensors outputs = record(
       inputs,
       [&] {
         Tensors results = call(function.forward, state.get(), inputs, function.output_count);
@@ -122,6 +98,11 @@ at::Tensor for_any_operator(const rt_tensor* handle) {
         "{} has an axis that strategies may split, so only embedding, linear and "
         "linear_cross_entropy accept it",
         handle->parameter->name);
+  }
+  if (handle != nullptr && handle->parameter != nullptr &&
+      handle->parameter->local_shape != shape_of(handle->parameter->declaration)) {
+    refuse("a strategy has split {}, but the model uses it outside linear; leave it whole",
+           handle->parameter->name);
   }
   return optional(handle);
 }
@@ -175,6 +156,18 @@ void add_tensor_functions(rt_host& host) {
   };
   host.tensor_set_allocated = [](rt_tensor* base, int32_t allocated) {
     return guard([&] { set_allocated(required(base, "the base"), allocated != 0); });
+  };
+  host.tensor_borrow_memory = [](rt_tensor* base, rt_tensor* lender) {
+    return guard(
+        [&] { borrow_memory(required(base, "the base"), required(lender, "the lender")); });
+  };
+  host.tensor_to_main_memory = [](rt_tensor* tensor, rt_tensor** out) {
+    return guard([&] {
+      *out = wrap(in_main_memory(tensor, "the copy").detach().clone(at::MemoryFormat::Contiguous));
+    });
+  };
+  host.tensor_parameter = [](const rt_tensor* tensor) {
+    return tensor != nullptr && tensor->parameter != nullptr ? tensor->parameter->index : -1;
   };
   host.function_apply = [](const rt_function* function, rt_tensor* const* inputs, rt_tensor** out) {
     return guard([&] { apply_function(widen(function), inputs, out); });

@@ -4,7 +4,7 @@
 #include <optional>
 
 #include "checkpoint/safetensors.h"
-#include "comm/group.h"
+#include "comm/communicator.h"
 #include "model/parameter.h"
 
 namespace runtime {
@@ -49,6 +49,9 @@ class Checkpoint {
   // What the model wants beside exported weights, by file name.
   const std::map<std::string, std::string>& model_files() const { return model_files_; }
 
+  bool has(const std::string& role, const std::string& name) const {
+    return pieces_.contains(role + "/" + name);
+  }
   // Fills `target`, which holds the box `wanted`, and checks every piece that it reads.
   void read(const std::string& role, const std::string& name, const Box& wanted,
             const at::Tensor& target);

@@ -20,10 +20,14 @@
 namespace runtime {
 namespace {
 
+constexpr int kGraceMilliseconds = 2000;
+
 // Shared by the launcher and its ranks. Only the first failure is kept: the later ones are ranks
 // that lost their peer.
 struct FirstFailure {
   std::atomic<int> rank{-1};
+  std::array<std::atomic<bool>, kMaxLocalRanks>
+      reported{};  // the ranks that ended on an error of their own
   int exit_status = RT_FAILED;
   std::array<char, 1 << 20> message;
 };
@@ -81,6 +85,7 @@ class Launcher {
   ~Launcher() {
     for (const auto& [process, rank] : running_) kill(process, SIGKILL);
     for (const auto& [process, rank] : running_) waitpid(process, nullptr, 0);
+    sigprocmask(SIG_SETMASK, &earlier_signals_, nullptr);
     munmap(failure_, sizeof(FirstFailure));
   }
 
@@ -106,6 +111,7 @@ class Launcher {
         failure_->exit_status = error.exit_status();
         std::snprintf(failure_->message.data(), failure_->message.size(), "%s", error.what());
       }
+      failure_->reported[rank] = true;
       _exit(error.exit_status());
     }
   }
@@ -119,10 +125,13 @@ class Launcher {
       reap();
       const int failed = failure_->rank;
       if (failed < 0 || is_running(failed)) continue;
-      // A rank that was killed may have been the cause, and not have been reaped yet.
-      std::this_thread::sleep_for(std::chrono::milliseconds(50));
-      reap();
       const bool shared = failure_->exit_status == RT_BAD_INPUT;
+      // The cause may be a rank that was killed, whose peers notice before it can be reaped.
+      for (int waited = 0; !shared && !running_.empty() && waited < kGraceMilliseconds;
+           waited += 10) {
+        std::this_thread::sleep_for(std::chrono::milliseconds(10));
+        reap();
+      }
       throw Error(failure_->exit_status,
                   (shared ? "" : fmt::format("rank {}: ", failed)) + failure_->message.data());
     }
@@ -143,7 +152,7 @@ class Launcher {
         fail("rank {} was ended by a signal: {}{}", ended.mapped(), strsignal(WTERMSIG(status)),
              WTERMSIG(status) == SIGKILL ? " (the system does this when memory runs out)" : "");
       }
-      if (WEXITSTATUS(status) != 0 && failure_->rank < 0) {
+      if (WEXITSTATUS(status) != 0 && !failure_->reported[ended.mapped()]) {
         fail("rank {} exited with status {}", ended.mapped(), WEXITSTATUS(status));
       }
     }
@@ -157,12 +166,13 @@ class Launcher {
 }  // namespace
 
 void launch(int ranks, const std::function<void(const World&)>& work) {
+  ranks == 1 ? work({.cores = static_cast<int>(allowed_cores().size())})
+             : launch_apart(ranks, work);
+}
+
+void launch_apart(int ranks, const std::function<void(const World&)>& work) {
   const std::vector<int> cores = allowed_cores();
   World world{.size = ranks, .cores = std::max(1, static_cast<int>(cores.size()) / ranks)};
-  if (ranks == 1) {
-    work(world);
-    return;
-  }
   listen_on_loopback(world);
   Launcher launcher;
   for (; world.rank < ranks; ++world.rank) {

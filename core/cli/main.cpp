@@ -9,25 +9,14 @@
 #include "config/experiment.h"
 #include "report/log.h"
 #include "train/commands.h"
+#include "verify/verify.h"
 
 namespace runtime {
 namespace {
 
-constexpr int kMaxLocalRanks = 1024;
-
-// The arguments of every command that takes a config.
-struct ExperimentArguments {
-  std::string file;
-  std::vector<std::string> overrides;
-  std::optional<std::string> strategies;
-  int ranks = 1;
-};
-
-using RankCommand = void (*)(const Experiment&, const World&);
-
 CLI::App* add_experiment_command(CLI::App& app, const char* name, const char* summary,
-                                 RankCommand command) {
-  const auto given = std::make_shared<ExperimentArguments>();
+                                 const std::function<void(const Invocation&)>& command) {
+  const auto given = std::make_shared<Invocation>();
   CLI::App* parser = app.add_subcommand(name, summary);
   parser->add_option("EXP.toml", given->file, "The experiment's config")->required();
   parser->add_option("OVERRIDES", given->overrides, "KEY=VALUE, such as train.steps=10");
@@ -35,11 +24,23 @@ CLI::App* add_experiment_command(CLI::App& app, const char* name, const char* su
       ->check(CLI::Range(1, kMaxLocalRanks));
   parser->add_option("--strategy", given->strategies,
                      "Replace the file's strategies: NAME[=SIZE],... or none");
-  parser->callback([given, command] {
-    const Experiment experiment(given->file, given->strategies, given->overrides);
-    launch(given->ranks, [&](const World& world) { command(experiment, world); });
-  });
+  parser->callback([given, command] { command(*given); });
   return parser;
+}
+
+template <auto Command>
+void on_all_ranks(const Invocation& given) {
+  const Experiment experiment(given.file, given.strategies, given.overrides);
+  launch(given.ranks, [&](const World& world) { Command(experiment, world); });
+}
+
+void add_verify_command(CLI::App& app) {
+  const auto steps = std::make_shared<int>(3);
+  add_experiment_command(app, "verify", "Compare this layout with one rank; exit 1 if they differ",
+                         [steps](const Invocation& given) { verify(given, *steps); })
+      ->add_option("--steps", *steps, "The steps to compare")
+      ->check(CLI::PositiveNumber)
+      ->capture_default_str();
 }
 
 void add_export_command(CLI::App& app) {
@@ -71,8 +72,11 @@ int run_command_line(int argc, char** argv) {
                   RT_ABI_MINOR, TORCH_VERSION, RUNTIME_WITH_CUDA ? "CUDA" : "CPU only"));
   app.require_subcommand(0, 1);
   app.get_formatter()->enable_footer_formatting(false);
-  add_experiment_command(app, "run", "Train", run_training)->footer(describe_host_options);
-  add_experiment_command(app, "eval", "Print the loss on the validation data", run_evaluation);
+  add_experiment_command(app, "run", "Train", on_all_ranks<run_training>)
+      ->footer(describe_host_options);
+  add_experiment_command(app, "eval", "Print the loss on the validation data",
+                         on_all_ranks<run_evaluation>);
+  add_verify_command(app);
   add_export_command(app);
   add_plugins_command(app);
   try {

@@ -2,14 +2,12 @@
 
 #include <ATen/ops/add.h>
 #include <ATen/ops/empty.h>
-#include <ATen/ops/zeros.h>
-#include <torch/csrc/distributed/c10d/PrefixStore.hpp>
-#include <torch/csrc/distributed/c10d/TCPStore.hpp>
 
 #include "base/error.h"
-#include "base/random.h"
 #include "comm/backends.h"
 #include "device/device.h"
+#include "device/dtype.h"
+#include "report/events.h"
 
 namespace runtime {
 namespace {
@@ -28,6 +26,12 @@ void check_dense(const char* collective, const at::Tensor& tensor) {
   }
 }
 
+Value list_of(const std::vector<int>& ranks) {
+  Value::List list;
+  for (const int64_t rank : ranks) list.push_back({rank});
+  return {std::move(list)};
+}
+
 at::Tensor part_of(const at::Tensor& whole, int index, int parts) {
   const int64_t size = whole.numel() / parts;
   return whole.view(-1).narrow(0, index * size, size);
@@ -35,8 +39,13 @@ at::Tensor part_of(const at::Tensor& whole, int index, int parts) {
 
 }  // namespace
 
-Group::Group(c10::intrusive_ptr<c10d::Backend> backend, int rank, int size)
-    : backend_(std::move(backend)), rank_(rank), size_(size) {}
+Group::Group(c10::intrusive_ptr<c10d::Backend> backend, std::vector<int> ranks, int own_rank,
+             std::string channel)
+    : backend_(std::move(backend)),
+      ranks_(std::move(ranks)),
+      channel_(std::move(channel)),
+      rank_(own_rank),
+      size_(static_cast<int>(ranks_.size())) {}
 
 Group::~Group() = default;
 
@@ -63,106 +72,114 @@ Work Group::exchange(const PeerTensor& outgoing, const PeerTensor& incoming) {
   return waiting_for(std::move(pending));
 }
 
+Work Group::logged(const char* operation, const at::Tensor& tensor, int peer,
+                   const std::function<Work()>& start) const {
+  if (!logs_events() || size_ == 1) return start();
+  static int64_t started = 0;
+  const int64_t id = ++started;
+  log_event("start", {{"id", {id}},
+                      {"operation", {operation}},
+                      {"group", list_of(ranks_)},
+                      {"channel", {channel_}},
+                      {"peer", {int64_t{peer < 0 ? -1 : ranks_[peer]}}},
+                      {"type", {to_config(tensor.scalar_type())}},
+                      {"bytes", {static_cast<int64_t>(tensor.nbytes())}}});
+  return {[work = start(), id]() mutable {
+    work.wait();
+    log_event("wait", {{"id", {id}}});
+  }};
+}
+
 Work Group::all_reduce(const at::Tensor& tensor, int32_t reduction) {
   check_dense("all_reduce", tensor);
-  if (!backend_ || tensor.numel() == 0) return {};
-  c10d::AllreduceOptions options;
-  options.reduceOp = reduction == RT_MAX ? c10d::ReduceOp::MAX : c10d::ReduceOp::SUM;
-  Tensors tensors{tensor.detach()};
-  return waiting_for({backend_->allreduce(tensors, options)});
+  return logged("all_reduce", tensor, -1, [&] {
+    if (!backend_ || tensor.numel() == 0) return Work();
+    c10d::AllreduceOptions options;
+    options.reduceOp = reduction == RT_MAX ? c10d::ReduceOp::MAX : c10d::ReduceOp::SUM;
+    Tensors tensors{tensor.detach()};
+    return waiting_for({backend_->allreduce(tensors, options)});
+  });
 }
 
 Work Group::all_gather(const at::Tensor& whole, const at::Tensor& part) {
   check_parts("all_gather", whole, part);
-  if (part.numel() == 0) return {};
-  at::Tensor output = whole.detach(), input = part.detach().view(-1);
-  if (backend_ && whole.is_cuda()) return waiting_for({backend_->_allgather_base(output, input)});
-  const at::Tensor own = part_of(output, rank_, size_);
-  if (own.data_ptr() != input.data_ptr()) own.copy_(input);
-  return exchange([&](int /*peer*/) { return input; },
-                  [&](int peer) { return part_of(output, peer, size_); });
+  return logged("all_gather", whole, -1, [&] {
+    return part.numel() > 0 ? start_all_gather(whole.detach().view(-1), part.detach().view(-1))
+                            : Work();
+  });
+}
+
+Work Group::start_all_gather(at::Tensor whole, at::Tensor part) {
+  if (backend_ && whole.is_cuda()) return waiting_for({backend_->_allgather_base(whole, part)});
+  const at::Tensor own = part_of(whole, rank_, size_);
+  if (own.data_ptr() != part.data_ptr()) own.copy_(part);
+  return exchange([&](int /*peer*/) { return part; },
+                  [&](int peer) { return part_of(whole, peer, size_); });
 }
 
 Work Group::reduce_scatter(const at::Tensor& part, const at::Tensor& whole) {
   check_parts("reduce_scatter", whole, part);
-  if (part.numel() == 0) return {};
-  at::Tensor output = part.detach().view(-1), input = whole.detach().view(-1);
+  return logged("reduce_scatter", whole, -1, [&] {
+    return part.numel() > 0 ? start_reduce_scatter(part.detach().view(-1), whole.detach().view(-1))
+                            : Work();
+  });
+}
+
+at::Tensor Group::take_scratch(int64_t bytes) {
+  std::ranges::sort(scratch_, {}, &at::Tensor::numel);
+  const auto fitting = std::ranges::lower_bound(scratch_, bytes, {}, &at::Tensor::numel);
+  if (fitting == scratch_.end()) {
+    if (!scratch_.empty()) scratch_.pop_back();  // outgrown
+    return at::empty({bytes}, at::kByte);
+  }
+  at::Tensor taken = std::move(*fitting);
+  scratch_.erase(fitting);
+  return taken;
+}
+
+Work Group::start_reduce_scatter(at::Tensor part, at::Tensor whole) {
+  if (backend_ && whole.is_cuda())
+    return waiting_for({backend_->_reduce_scatter_base(part, whole)});
+  const at::Tensor own = part_of(whole, rank_, size_);
   if (!backend_) {
-    output.copy_(input);
+    if (own.data_ptr() != part.data_ptr()) part.copy_(own);
     return {};
   }
-  if (whole.is_cuda()) return waiting_for({backend_->_reduce_scatter_base(output, input)});
-  Tensors received;
-  Work transfers =
-      exchange([&](int peer) { return part_of(input, peer, size_); },
-               [&](int /*peer*/) {
-                 return received.emplace_back(at::empty(output.sizes(), output.options()));
-               });
-  return {[transfers, received, output, own = part_of(input, rank_, size_)]() mutable {
+  const auto bytes = static_cast<int64_t>(part.nbytes()) * (size_ - 1);
+  const at::Tensor scratch = take_scratch(bytes);
+  const Tensors received = scratch.narrow(0, 0, bytes).view(part.scalar_type()).chunk(size_ - 1);
+  Work transfers = exchange([&](int peer) { return part_of(whole, peer, size_); },
+                            [&](int peer) { return received[peer - (peer > rank_ ? 1 : 0)]; });
+  return {[this, transfers, scratch, received, part, own]() mutable {
     transfers.wait();
-    at::add_out(output, own, received.front());
-    for (size_t i = 1; i < received.size(); ++i) output.add_(received[i]);
+    at::add_out(part, own, received.front());
+    for (size_t i = 1; i < received.size(); ++i) part.add_(received[i]);
+    scratch_.push_back(scratch);
   }};
 }
 
-Communicator::Communicator(const World& world, const Mesh& mesh, double timeout_seconds)
-    : mesh_(mesh), timeout_(static_cast<int64_t>(timeout_seconds * 1000) + 1) {
-  if (world.size == 1) return;
-  c10d::TCPStoreOptions options;
-  options.port = world.store_port;
-  options.isServer = world.rank == 0;
-  options.waitWorkers = false;
-  options.timeout = timeout_;
-  options.useLibUV = false;  // not every LibTorch is built with it
-  if (options.isServer) options.masterListenFd = world.store_socket;
-  store_ = c10::make_intrusive<c10d::TCPStore>("127.0.0.1", options);
-}
-
-Communicator::~Communicator() {
-  if (std::uncaught_exceptions() == 0) return;
-  // After a failure the process is about to end. Closing connections now could block on a
-  // collective, and would make the peers fail before this rank has said why.
-  for (auto& [ranks, group] : groups_) std::ignore = group.release();
-  std::ignore = store_.release();
-}
-
-Group& Communicator::along(uint32_t axes) {
-  return of(mesh_.ranks_along(axes));
-}
-
-Group& Communicator::of(const std::vector<int>& ranks) {
-  std::unique_ptr<Group>& group = groups_[ranks];
-  if (group) return *group;
-  const auto size = static_cast<int>(ranks.size());
-  const auto rank = static_cast<int>(std::ranges::find(ranks, mesh_.rank()) - ranks.begin());
-  c10::intrusive_ptr<c10d::Backend> backend;
-  if (size > 1) {
-    const std::string name =
-        fmt::format("{:x}", RandomKey(0).child(fmt::format("{}", ranks)).value());
-    const Rendezvous rendezvous{c10::make_intrusive<c10d::PrefixStore>(name, store_), name, rank,
-                                size, timeout_};
-    backend = device().place.is_cuda() ? make_nccl(rendezvous) : make_gloo(rendezvous);
+void Group::check_peer(const char* operation, const at::Tensor& tensor, int peer) const {
+  check_dense(operation, tensor);
+  if (peer < 0 || peer >= size_ || peer == rank_) {
+    fail("{}: got the peer {}, expected another of the group's {} ranks", operation, peer, size_);
   }
-  group = std::make_unique<Group>(backend, rank, size);
-  return *group;
 }
 
-std::vector<std::string> Communicator::share(const std::string& text) {
-  Group& all = along(kAllAxes);
-  const at::Tensor longest = to_device(host_tensor(std::vector{std::ssize(text)}));
-  all.all_reduce(longest, RT_MAX).wait();
-  const int64_t room = longest.item<int64_t>() + 1;  // with a closing zero
-  const at::Tensor own = at::zeros({room}, at::kByte);
-  std::memcpy(own.data_ptr(), text.data(), text.size());
-  at::Tensor gathered = at::empty({all.size() * room}, device().options(at::kByte));
-  all.all_gather(gathered, to_device(own)).wait();
-  gathered = gathered.cpu();
-  std::vector<std::string> texts;
-  texts.reserve(all.size());
-  for (int i = 0; i < all.size(); ++i) {
-    texts.emplace_back(static_cast<const char*>(gathered.const_data_ptr()) + i * room);
-  }
-  return texts;
+// Transfers between two ranks arrive in order, so they all share the tag 0.
+Work Group::send(const at::Tensor& tensor, int peer) {
+  check_peer("send", tensor, peer);
+  return logged("send", tensor, peer, [&] {
+    Tensors tensors{tensor.detach()};
+    return tensor.numel() > 0 ? waiting_for({backend_->send(tensors, peer, 0)}) : Work();
+  });
+}
+
+Work Group::receive(const at::Tensor& tensor, int peer) {
+  check_peer("receive", tensor, peer);
+  return logged("receive", tensor, peer, [&] {
+    Tensors tensors{tensor.detach()};
+    return tensor.numel() > 0 ? waiting_for({backend_->recv(tensors, peer, 0)}) : Work();
+  });
 }
 
 }  // namespace runtime

@@ -5,16 +5,11 @@
 #include <runtime/abi.h>
 
 #include <functional>
-#include <map>
-#include <memory>
+#include <string>
 #include <vector>
-
-#include "comm/mesh.h"
-#include "comm/world.h"
 
 namespace c10d {
 class Backend;
-class Store;
 }  // namespace c10d
 
 // A collective in flight. On a GPU, waiting holds back the current stream and not the thread.
@@ -35,7 +30,8 @@ using Work = rt_work;
 class Group : public rt_group {
  public:
   // A group of one needs no backend.
-  Group(c10::intrusive_ptr<c10d::Backend> backend, int rank, int size);
+  Group(c10::intrusive_ptr<c10d::Backend> backend, std::vector<int> ranks, int own_rank,
+        std::string channel);
   ~Group();
 
   int rank() const { return rank_; }
@@ -45,39 +41,30 @@ class Group : public rt_group {
   [[nodiscard]] Work all_gather(const at::Tensor& whole, const at::Tensor& part);
   [[nodiscard]] Work reduce_scatter(const at::Tensor& part, const at::Tensor& whole);
 
+  [[nodiscard]] Work send(const at::Tensor& tensor, int peer);
+  [[nodiscard]] Work receive(const at::Tensor& tensor, int peer);
+
  private:
   using PeerTensor = std::function<at::Tensor(int peer)>;
 
   void check_parts(const char* collective, const at::Tensor& whole, const at::Tensor& part) const;
   Work exchange(const PeerTensor& outgoing, const PeerTensor& incoming);
 
+  Work start_all_gather(at::Tensor whole, at::Tensor part);
+  Work start_reduce_scatter(at::Tensor part, at::Tensor whole);
+  at::Tensor take_scratch(int64_t bytes);
+  void check_peer(const char* operation, const at::Tensor& tensor, int peer) const;
+  // Starts the operation, and notes its start and its end in the event log.
+  Work logged(const char* operation, const at::Tensor& tensor, int peer,
+              const std::function<Work()>& start) const;
+
   c10::intrusive_ptr<c10d::Backend> backend_;
+  std::vector<int> ranks_;
+  std::string channel_;
+  std::vector<at::Tensor> scratch_;  // kept, so that a steady step allocates nothing here
   int rank_;
   int size_;
   int exchanges_ = 0;
-};
-
-// Makes groups on demand. Their members must ask for them in the same order.
-class Communicator {
- public:
-  Communicator(const World& world, const Mesh& mesh, double timeout_seconds);
-  ~Communicator();
-
-  const Mesh& mesh() const { return mesh_; }
-  // The ranks that differ from this one only along `axes`.
-  Group& along(uint32_t axes);
-  // `ranks` ascend, and include this one.
-  Group& of(const std::vector<int>& ranks);
-
-  // Every rank's `text`, once all ranks have given theirs.
-  std::vector<std::string> share(const std::string& text);
-  void barrier() { share(""); }
-
- private:
-  Mesh mesh_;
-  std::chrono::milliseconds timeout_;
-  c10::intrusive_ptr<c10d::Store> store_;
-  std::map<std::vector<int>, std::unique_ptr<Group>> groups_;
 };
 
 }  // namespace runtime

@@ -1,6 +1,7 @@
 #include "comm/mesh.h"
 
 #include <bit>
+#include <numeric>
 
 #include "base/error.h"
 
@@ -30,18 +31,19 @@ void check_distinct(const std::vector<AxisClaim>& claims) {
 
 }  // namespace
 
-Mesh::Mesh(const std::vector<AxisClaim>& claims, int rank, int world_size) : rank_(rank) {
+Mesh::Mesh(const std::vector<AxisClaim>& claims, int rank, int world_size, int host_size)
+    : rank_(rank) {
   check_distinct(claims);
   double claimed = 1;  // cannot overflow
   bool absorbs = false;
   std::vector<std::string> factors;
   for (const AxisClaim& claim : claims) {
     absorbs = absorbs || claim.size == RT_REMAINING_RANKS;
-    if (claim.size == RT_REMAINING_RANKS) continue;
+    if (claim.size < 1) continue;
     claimed *= static_cast<double>(claim.size);
     factors.push_back(fmt::format("{} {}", claim.strategy, claim.size));
   }
-  const int remaining = claimed <= world_size ? world_size / static_cast<int>(claimed) : 0;
+  int remaining = claimed <= world_size ? world_size / static_cast<int>(claimed) : 0;
   const std::string product = fmt::format("{} = {:.0f}", fmt::join(factors, " x "), claimed);
   if (remaining * claimed != world_size) {
     refuse("strategy: {}, which does not divide the {} rank{}; --nproc {:.0f} would work", product,
@@ -54,8 +56,17 @@ Mesh::Mesh(const std::vector<AxisClaim>& claims, int rank, int world_size) : ran
         world_size, factors.empty() ? "no strategy uses them" : product, claimed);
   }
   for (const AxisClaim& claim : claims) {
-    sizes_[std::countr_zero(claim.axis)] =
-        claim.size == RT_REMAINING_RANKS ? remaining : static_cast<int>(claim.size);
+    if (claim.size > 0) sizes_[std::countr_zero(claim.axis)] = static_cast<int>(claim.size);
+  }
+  for (const AxisClaim& claim : claims) {
+    if (claim.size != RT_HOST_RANKS) continue;
+    const int inner = size(kAllAxes & ~(2 * claim.axis - 1));
+    const int taken = std::gcd(remaining, std::max(1, host_size / inner));
+    sizes_[std::countr_zero(claim.axis)] = taken;
+    remaining /= taken;
+  }
+  for (const AxisClaim& claim : claims) {
+    if (claim.size == RT_REMAINING_RANKS) sizes_[std::countr_zero(claim.axis)] = remaining;
   }
 }
 

@@ -18,13 +18,13 @@ constexpr uint32_t kRowAxes = RT_AXIS_CONTEXT | RT_AXIS_TENSOR;
 struct AxisClaim {
   std::string strategy;
   uint32_t axis;
-  int64_t size;  // or RT_REMAINING_RANKS
+  int64_t size;  // or RT_REMAINING_RANKS, or RT_HOST_RANKS
 };
 
 class Mesh {
  public:
   // Refuses claims that do not multiply to `world_size`.
-  Mesh(const std::vector<AxisClaim>& claims, int rank, int world_size);
+  Mesh(const std::vector<AxisClaim>& claims, int rank, int world_size, int host_size);
 
   int rank() const { return rank_; }
   // The number of ranks that differ from this one only along `axes`, and its place among them.

@@ -26,6 +26,8 @@ Declarations run_options() {
           .at_most(4096),
       Option::boolean("fused_kernels", "false runs every layer as plain ATen operators")
           .defaults_to("true"),
+      Option::boolean("deterministic", "Allow only algorithms that give the same bits on every run")
+          .defaults_to("false"),
       Option::real("timeout_seconds", "How long a rank waits for the others")
           .defaults_to("600")
           .above(0)
@@ -89,6 +91,17 @@ Declarations train_options() {
       Option::integer("micro_batch_tokens", "The most tokens per rank and pass")
           .at_least(1)
           .instead_of("micro_batch_samples"),
+      Option::string("recompute",
+                     "What the backward pass computes again: selective keeps attention and matrix "
+                     "products, full keeps only a unit's inputs")
+          .defaults_to("'none'")
+          .one_of("none|selective|full"),
+      Option::integer("recompute_every", "Recompute only every n-th of the chosen units")
+          .defaults_to("1")
+          .at_least(1),
+      Option::string("recompute_units", "Patterns of the units to recompute")
+          .list()
+          .defaults_to("['*']"),
   };
 }
 
@@ -114,6 +127,9 @@ Declarations optimizer_options() {
       Option::real("clip_norm", "The most that the global gradient norm may be; 0 turns it off")
           .defaults_to("0")
           .at_least(0),
+      Option::boolean("in_backward",
+                      "Update each unit right after its backward pass, and free its gradients")
+          .defaults_to("false"),
   };
 }
 
@@ -135,10 +151,32 @@ Declarations precision_options() {
   return {
       Option::string("compute", "auto is bf16 on a GPU that has it, and fp32 elsewhere")
           .defaults_to("'auto'")
-          .one_of("auto|fp32|tf32|bf16"),
+          .one_of("auto|fp32|tf32|bf16|fp16"),
       Option::string("reduce", "The type in which gradients travel between ranks")
           .defaults_to("'fp32'")
+          .one_of("fp32|bf16|fp16"),
+      Option::string("master",
+                     "The type of the weights that are updated, of their gradients and of the "
+                     "optimizer's state; bf16 needs bf16 compute")
+          .defaults_to("'fp32'")
           .one_of("fp32|bf16"),
+      Option::real("loss_scale", "With fp16: the first factor on the loss. It halves on overflow")
+          .defaults_to("65536")
+          .at_least(1),
+      Option::integer("loss_scale_steps",
+                      "With fp16: the factor doubles after so many steps without overflow")
+          .defaults_to("2000")
+          .at_least(1),
+  };
+}
+
+Declarations log_options() {
+  return {
+      Option::integer("every_steps", "Log this often, besides the last step")
+          .defaults_to("1")
+          .at_least(1),
+      Option::boolean("events", "Write each rank's units and collectives to logs/events-RANK.jsonl")
+          .defaults_to("false"),
   };
 }
 
@@ -164,10 +202,7 @@ const std::vector<std::pair<std::string, Declarations>>& host_options() {
       {"precision", precision_options()},
       {"strategy", {Option::string("plugin", "The path of its .so. Default: the table's name")}},
       {"checkpoint", checkpoint_options()},
-      {"log",
-       {Option::integer("every_steps", "Log this often, besides the last step")
-            .defaults_to("1")
-            .at_least(1)}},
+      {"log", log_options()},
   };
   return sections;
 }

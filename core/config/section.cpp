@@ -153,6 +153,22 @@ std::string Section::to_toml() const {
   return text;
 }
 
+std::vector<size_t> matching(const Section& section, const std::string& key,
+                             const std::string& pattern, const std::vector<std::string>& names,
+                             const char* kind) {
+  std::vector<size_t> found;
+  for (size_t i = 0; i < names.size(); ++i) {
+    if (matches(pattern, names[i])) found.push_back(i);
+  }
+  if (found.empty()) {
+    section.refuse(key,
+                   "\"{}\" matches no {}. A pattern must match a whole name, with * for any part; "
+                   "the nearest name is \"{}\"",
+                   pattern, kind, nearest(pattern, names));
+  }
+  return found;
+}
+
 std::string describe_expected(const rt_option& option) {
   static const std::map<int32_t, std::pair<const char*, const char*>> kNames = {
       {RT_OPTION_BOOL, {"true or false", "true or false"}},

@@ -69,6 +69,11 @@ class Section : public rt_options {
   std::map<std::string, std::string> sources_;
 };
 
+// The places of the `names` that match `pattern`, a value of `key`. No match is an error.
+std::vector<size_t> matching(const Section& section, const std::string& key,
+                             const std::string& pattern, const std::vector<std::string>& names,
+                             const char* kind);
+
 // "a list of numbers, at least 0"
 std::string describe_expected(const rt_option& option);
 

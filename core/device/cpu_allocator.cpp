@@ -15,6 +15,8 @@ constexpr size_t kAlignment = 64;
 // Pages that were never touched cost nothing, so segments can be generous.
 constexpr size_t kSegmentBytes = size_t{1} << 30;
 
+thread_local int64_t allocated_by_this_thread = 0;
+
 size_t round_up(size_t bytes, size_t multiple) {
   return (bytes + multiple - 1) / multiple * multiple;
 }
@@ -77,6 +79,7 @@ void* BlockPool::allocate(size_t bytes) {
     blocks_.emplace(start + size, Block{room - size, true, false});
     free_blocks_.emplace(room - size, start + size);
   }
+  allocated_by_this_thread += static_cast<int64_t>(size);
   usage_.in_use += static_cast<int64_t>(size);
   usage_.peak_in_use = std::max(usage_.peak_in_use, usage_.in_use);
   return start;
@@ -107,6 +110,10 @@ void BlockPool::release(void* pointer) {
 BlockPool::Usage BlockPool::usage() const {
   const std::scoped_lock lock(mutex_);
   return usage_;
+}
+
+int64_t bytes_allocated_by_this_thread() {
+  return allocated_by_this_thread;
 }
 
 const BlockPool& pool_cpu_tensors() {

@@ -46,6 +46,9 @@ class BlockPool {
   Usage usage_;
 };
 
+// All the bytes that the calling thread has ever asked a pool for.
+int64_t bytes_allocated_by_this_thread();
+
 // Makes LibTorch take its CPU tensors from a pool, and returns that pool.
 const BlockPool& pool_cpu_tensors();
 

@@ -57,6 +57,14 @@ void select_precision(const Section& precision, Device& chosen) {
   }
   chosen.compute_type = from_config(compute == "tf32" ? "fp32" : compute);
   chosen.reduce_type = from_config(precision.get<std::string>("reduce"));
+  chosen.master_type = from_config(precision.get<std::string>("master"));
+  if (chosen.master_type != at::kFloat && chosen.master_type != chosen.compute_type) {
+    precision.refuse("master", "bf16 weights need precision.compute=bf16, but that is {}", compute);
+  }
+  if (chosen.reduce_type == at::kHalf && chosen.compute_type != at::kHalf) {
+    precision.refuse("reduce",
+                     "fp16 gradients need the loss scaling of precision.compute=fp16; use bf16");
+  }
   chosen.description += ", " + compute;
 }
 
@@ -73,6 +81,12 @@ void select_device(const Section& run, const Section& precision, const World& wo
   at::set_num_threads(threads);
   // Backward runs on this thread, so strategies issue their collectives in a fixed order.
   c10::AutogradState::get_tls_state().set_multithreading_enabled(false);
+
+  if (run.get<bool>("deterministic")) {
+    setenv("CUBLAS_WORKSPACE_CONFIG", ":4096:8", /*replace=*/0);  // cuBLAS's condition for it
+    at::globalContext().setDeterministicAlgorithms(true, /*warn_only=*/false);
+    at::globalContext().setDeterministicFillUninitializedMemory(false);
+  }
 
   Device& chosen = device();
   chosen.fused_kernels = run.get<bool>("fused_kernels");

@@ -18,6 +18,7 @@ struct Device {
   c10::Device place = c10::kCPU;
   c10::ScalarType compute_type = c10::kFloat;
   c10::ScalarType reduce_type = c10::kFloat;
+  c10::ScalarType master_type = c10::kFloat;
   bool fused_kernels = true;
   std::string description;
 

@@ -1,10 +1,12 @@
 // Flash attention with queries along the vector lanes. The softmax then needs no step across
 // lanes, and heads of any size, however small, keep the multipliers busy.
 #include <hwy/aligned_allocator.h>
+#include <hwy/cache_control.h>
 
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <vector>
 
 #include "kernels/kernels.h"
 
@@ -19,6 +21,8 @@ namespace runtime::kernels::HWY_NAMESPACE {
 
 constexpr int64_t kTile = 2 * kLanes;  // queries at a time
 constexpr int64_t kBlock = 96;         // keys at a time; their scores stay in the first cache
+
+constexpr int64_t kCacheLine = 16;  // floats
 
 // A matrix whose elements are broadcast, so that it may lie either way round.
 struct Factor {
@@ -100,6 +104,7 @@ class Head {
   void forward() {
     const Buffer outputs = buffer(size_ * kTile);  // [size, kTile]
     while (next_tile()) {
+      list_upcoming({problem_.query, problem_.output}, {});
       std::fill_n(outputs.get(), size_ * kTile, 0.0F);
       HWY_ALIGN std::array<float, kTile> highest{}, sums{};
       highest.fill(-1e30F);  // finite, so that a block of masked keys gives zeros
@@ -125,6 +130,8 @@ class Head {
     const Buffer query_rows = buffer(kTile * width_), upstream_rows = buffer(kTile * width_);
     const Buffer slopes = buffer(kBlock * kTile);
     while (next_tile()) {
+      list_upcoming({problem_.query, problem_.output, gradients.output, gradients.query},
+                    {gradients.key, gradients.value});
       std::fill_n(query_sums.get(), size_ * kTile, 0.0F);
       load_columns(gradients.output, 1, upstream.get());
       load_rows(gradients.output, upstream_rows.get());
@@ -194,6 +201,30 @@ class Head {
     return true;
   }
 
+  // A head is a short stretch of every row, a pattern that the processor does not fetch ahead by
+  // itself. So list what comes next: the next tile's rows, and a tile's worth of the key rows of
+  // this head's sums and of the next head. The softmax loops fetch them, a line at a time.
+  void list_upcoming(std::initializer_list<const float*> by_query,
+                     std::initializer_list<const float*> key_sums) {
+    upcoming_.clear();
+    const auto add = [&](const float* row) {
+      for (int64_t c = 0; c < size_; c += kCacheLine) upcoming_.push_back(row + c);
+    };
+    for (int64_t j = tile_start_; j < std::min(tile_start_ + kTile, segment_.key_count); ++j) {
+      for (const float* sums : key_sums) add(sums + key_offset(j));
+      if (kv_head_ + 1 == problem_.kv_heads) continue;
+      for (const float* array : {problem_.key, problem_.value}) add(array + key_offset(j) + size_);
+    }
+    for (int64_t i = kTile; i < std::min(2 * kTile, segment_.query_count - tile_start_); ++i) {
+      for (const float* array : by_query) add(array + query_index(i) * size_);
+    }
+  }
+  HWY_INLINE void fetch_one() {
+    if (upcoming_.empty()) return;
+    hwy::Prefetch(upcoming_.back());
+    upcoming_.pop_back();
+  }
+
   // Fills scores_ [keys, kTile], in base 2, for the block of keys from `first`.
   int64_t score(int64_t first) {
     const int64_t count = std::min(kBlock, keys_end() - first);
@@ -212,7 +243,7 @@ class Head {
   }
 
   // The online softmax: turns scores into weights, and rescales what earlier blocks gave.
-  void fold_block(int64_t count, float* scores, float* highest, float* sums, float* outputs) const {
+  void fold_block(int64_t count, float* scores, float* highest, float* sums, float* outputs) {
     const Vector before = hn::Load(kFloats, highest);
     Vector high = before, sum = splat(0);
     for (int64_t j = 0; j < count; ++j) high = hn::Max(high, hn::Load(kFloats, scores + j * kTile));
@@ -220,6 +251,7 @@ class Head {
       const Vector weight = exp2_negative(hn::Sub(hn::Load(kFloats, row), high));
       hn::Store(weight, kFloats, row);
       sum = hn::Add(sum, weight);
+      fetch_one();
     }
     const Vector shrink = exp2_negative(hn::Sub(before, high));
     hn::Store(high, kFloats, highest);
@@ -230,14 +262,15 @@ class Head {
   }
 
   // Turns scores into weights, and the weights' gradients into the scores' gradients.
-  static void differentiate_block(int64_t count, float* scores, float* slopes,
-                                  const float* log_sums, const float* dots) {
+  void differentiate_block(int64_t count, float* scores, float* slopes, const float* log_sums,
+                           const float* dots) {
     const Vector log_sum = hn::Load(kFloats, log_sums), dot = hn::Load(kFloats, dots);
     for (int64_t at = 0; at < count * kTile; at += kTile) {
       const Vector weight = exp2_negative(hn::Sub(hn::Load(kFloats, scores + at), log_sum));
       hn::Store(weight, kFloats, scores + at);
       hn::Store(hn::Mul(weight, hn::Sub(hn::Load(kFloats, slopes + at), dot)), kFloats,
                 slopes + at);
+      fetch_one();
     }
   }
 
@@ -282,6 +315,7 @@ class Head {
   const Buffer keys_, values_;                    // [keys, width]
   const Buffer queries_ = buffer(size_ * kTile);  // [size, kTile], scaled
   const Buffer scores_ = buffer(kBlock * kTile);
+  std::vector<const float*> upcoming_;
   int64_t group_member_ = 0, tile_start_ = 0, tile_count_ = 0;
 };
 

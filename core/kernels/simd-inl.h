@@ -8,6 +8,7 @@
 
 #include <hwy/highway.h>
 
+#include <algorithm>
 #include <cstdint>
 #include <numbers>
 
@@ -58,6 +59,20 @@ HWY_INLINE void for_each_vector(int64_t count, Body body) {
   int64_t i = 0;
   for (; i + kLanes <= count; i += kLanes) body(Lanes<true>{i, kLanes});
   if (i < count) body(Lanes<false>{i, static_cast<size_t>(count - i)});
+}
+
+// The sum of term(lanes, start) over `count` elements, in blocks that are short enough for fp32.
+template <typename Term>
+HWY_INLINE double long_sum(int64_t count, Term term) {
+  constexpr int64_t kBlock = 1024;
+  double sum = 0;
+  for (int64_t start = 0; start < count; start += kBlock) {
+    Vector sums = splat(0);
+    for_each_vector(std::min(kBlock, count - start),
+                    [&](auto lanes) HWY_ATTR { sums = hn::Add(sums, term(lanes, start)); });
+    sum += total(sums);
+  }
+  return sum;
 }
 
 template <typename... Rest>

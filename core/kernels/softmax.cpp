@@ -16,15 +16,15 @@ HWY_INLINE Vector exp_minus(Vector x, float offset) {
 }
 
 float log_sum_exp(const float* logits, int64_t count) {
-  Vector highs = splat(-INFINITY), sums = splat(0);
+  Vector highs = splat(-INFINITY);
   for_each_vector(count, [&](auto lanes) HWY_ATTR {
     highs = hn::Max(highs, lanes.or_else(lanes.load(logits), -INFINITY));
   });
   const float highest = hn::ReduceMax(kFloats, highs);
-  for_each_vector(count, [&](auto lanes) HWY_ATTR {
-    sums = hn::Add(sums, lanes.or_else(exp_minus(lanes.load(logits), highest), 0));
+  const double sum = long_sum(count, [&](auto lanes, int64_t start) HWY_ATTR {
+    return lanes.or_else(exp_minus(lanes.load(logits + start), highest), 0);
   });
-  return highest + std::log(total(sums));
+  return highest + static_cast<float>(std::log(sum));
 }
 
 void scaled_softmax(float* logits, int64_t count, float log_sum, float factor) {

@@ -1,4 +1,4 @@
-#include <algorithm>
+
 
 #include "kernels/kernels.h"
 
@@ -42,17 +42,9 @@ void update(const Update& given, int64_t count, const float* gradient, float* we
 }
 
 double sum_of_squares(const float* values, int64_t count) {
-  constexpr int64_t kBlock = 1024;  // short enough for fp32 sums
-  double sum = 0;
-  for (int64_t start = 0; start < count; start += kBlock) {
-    Vector squares = splat(0);
-    for_each_vector(std::min(kBlock, count - start), [&](auto lanes) HWY_ATTR {
-      const Vector x = lanes.load(values + start);
-      squares = hn::MulAdd(x, x, squares);
-    });
-    sum += total(squares);
-  }
-  return sum;
+  return long_sum(count, [&](auto lanes, int64_t start) HWY_ATTR {
+    return hn::Mul(lanes.load(values + start), lanes.load(values + start));
+  });
 }
 
 }  // namespace runtime::kernels::HWY_NAMESPACE

@@ -115,6 +115,8 @@ Tensors attention_backward(const AttentionOptions& options, const Tensors& saved
 
 void check_attention(const at::Tensor& query, const at::Tensor& key, const at::Tensor& value,
                      const AttentionOptions& options) {
+  expect_shape(query, {-1, -1}, "attention: the query");
+  expect_shape(key, {-1, -1}, "attention: the key");
   expect_shape(value, key.sizes(), "attention: the value");
   if (options.head_size < 1 || key.size(1) == 0 || key.size(1) % options.head_size != 0 ||
       query.size(1) == 0 || query.size(1) % key.size(1) != 0) {
@@ -127,7 +129,6 @@ void check_attention(const at::Tensor& query, const at::Tensor& key, const at::T
     fail("attention: got a window of {}, expected 0, or a positive one with causal",
          options.window);
   }
-  expect_shape(options.bias, {query.size(1) / options.head_size, -1, -1}, "attention: the bias");
 }
 
 at::Tensor attention(const at::Tensor& query, const at::Tensor& key, const at::Tensor& value,
@@ -136,14 +137,19 @@ at::Tensor attention(const at::Tensor& query, const at::Tensor& key, const at::T
     return attention_twin(query, key, value, options);
   }
   const auto forward = [&] {
-    const Tensors saved{
-        dense(query), dense(key), dense(value), empty_as(query),
-        at::empty({query.size(0), query.size(1) / options.head_size}, query.options())};
-    const kernels::AttentionProblem problem = problem_of(saved, options);
-    for_each_head(options.segments, problem.kv_heads, [&](const auto& segment, int64_t head) {
-      kernels::attention_forward(problem, segment, head);
+    Tensors saved{dense(query), dense(key), dense(value)};
+    const Tensors results = costly([&] {
+      const Tensors all{
+          saved[0], saved[1], saved[2], empty_as(query),
+          at::empty({query.size(0), query.size(1) / options.head_size}, query.options())};
+      const kernels::AttentionProblem problem = problem_of(all, options);
+      for_each_head(options.segments, problem.kv_heads, [&](const auto& segment, int64_t head) {
+        kernels::attention_forward(problem, segment, head);
+      });
+      return Tensors{all[3], all[4]};
     });
-    return ForwardResult{{saved[3]}, saved};
+    saved.insert(saved.end(), results.begin(), results.end());
+    return ForwardResult{{results[0]}, saved};
   };
   return differentiable({query, key, value}, forward,
                         std::bind_front(attention_backward, options))[0];

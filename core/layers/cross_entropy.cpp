@@ -1,5 +1,6 @@
-#include <ATen/ops/cross_entropy_loss.h>
+
 #include <ATen/ops/linear.h>
+#include <ATen/ops/stack.h>
 #include <ATen/ops/zeros.h>
 
 #include "layers/fusing.h"
@@ -11,24 +12,18 @@ namespace {
 constexpr int64_t kLogitsPerChunk = 1 << 24;
 
 struct Chunk {
-  at::Tensor rows, labels;
+  at::Tensor rows;
+  at::Tensor columns, in_head;  // [rows, 1]: the label's logit, and whether it really is
 };
 
-std::vector<Chunk> labelled_chunks(const at::Tensor& labels, int64_t vocabulary) {
-  const at::Tensor rows = labels.ne(RT_IGNORED_LABEL).nonzero().squeeze(1);
-  if (rows.numel() == 0) return {};
-  const at::Tensor kept = labels.index_select(0, rows);
-  const int64_t lowest = kept.min().item<int64_t>(), highest = kept.max().item<int64_t>();
-  if (lowest < 0 || highest >= vocabulary) {
-    fail("linear_cross_entropy: got the label {}, expected 0 to {}, or {}",
-         lowest < 0 ? lowest : highest, vocabulary - 1, RT_IGNORED_LABEL);
-  }
-  const int64_t size = std::max<int64_t>(1, kLogitsPerChunk / vocabulary);
-  const Tensors row_parts = to_device(rows).split(size), label_parts = to_device(kept).split(size);
-  std::vector<Chunk> chunks;
-  chunks.reserve(row_parts.size());
-  for (size_t i = 0; i < row_parts.size(); ++i) chunks.push_back({row_parts[i], label_parts[i]});
-  return chunks;
+Chunk chunk_of(const at::Tensor& rows, const at::Tensor& ids, int64_t vocabulary) {
+  const at::Tensor columns = ids.clamp(0, vocabulary - 1);
+  return {to_device(rows), to_device(columns.unsqueeze(1)),
+          to_device(columns.eq(ids).unsqueeze(1))};
+}
+
+at::Tensor label_logits(const at::Tensor& logits, const Chunk& chunk) {
+  return logits.gather(1, chunk.columns).mul(chunk.in_head).squeeze(1);
 }
 
 at::Tensor log_sum_exp(const at::Tensor& logits) {
@@ -60,39 +55,46 @@ void scaled_softmax(const at::Tensor& logits, const at::Tensor& sums, const at::
 
 }  // namespace
 
-at::Tensor linear_cross_entropy(const at::Tensor& input, const Projection& head,
-                                const at::Tensor& labels) {
+at::Tensor cross_entropy_parts(const at::Tensor& input, const Projection& head,
+                               const at::Tensor& labels, int64_t first_id) {
   const at::Tensor &weight = head.weight.value, &bias = head.bias.value;
   expect_shape(input, {labels.size(0), -1}, "linear_cross_entropy: the input");
   expect_shape(weight, {-1, input.size(1)}, "linear_cross_entropy: the weight");
+  expect_shape(bias, {weight.size(0)}, "linear_cross_entropy: the bias");
+  const at::Tensor labelled = labels.ne(RT_IGNORED_LABEL), ids = labels.sub(first_id);
+  const int64_t vocabulary = weight.size(0);
   if (!device().fused_kernels) {
-    return at::cross_entropy_loss(at::linear(input, weight, bias).to(at::kFloat), to_device(labels),
-                                  {}, at::Reduction::None, RT_IGNORED_LABEL);
+    const at::Tensor logits = at::linear(input, weight, bias).to(at::kFloat);
+    const Chunk all = chunk_of(labelled, ids, vocabulary);
+    return at::stack({logits.logsumexp(1), label_logits(logits, all)}, 1)
+        .mul(all.rows.unsqueeze(1));
   }
 
-  const std::vector<Chunk> chunks = labelled_chunks(labels, weight.size(0));
+  std::vector<Chunk> chunks;
+  for (const at::Tensor& rows :
+       labelled.nonzero().squeeze(1).split(std::max<int64_t>(1, kLogitsPerChunk / vocabulary))) {
+    chunks.push_back(chunk_of(rows, ids.index_select(0, rows), vocabulary));
+  }
   const auto forward = [&] {
-    const at::Tensor losses = at::zeros({input.size(0)}, input.options().dtype(at::kFloat));
-    const at::Tensor log_sums = empty_as(losses);
-    for (const auto& [rows, wanted] : chunks) {
+    const at::Tensor parts = at::zeros({input.size(0), 2}, input.options().dtype(at::kFloat));
+    for (const Chunk& chunk : chunks) {
       const at::Tensor logits =
-          at::linear(input.index_select(0, rows), weight, bias).to(at::kFloat);
-      const at::Tensor sums = log_sum_exp(logits);
-      log_sums.index_copy_(0, rows, sums);
-      losses.index_copy_(0, rows, sums.sub(logits.gather(1, wanted.unsqueeze(1)).squeeze(1)));
+          at::linear(input.index_select(0, chunk.rows), weight, bias).to(at::kFloat);
+      parts.index_copy_(0, chunk.rows,
+                        at::stack({log_sum_exp(logits), label_logits(logits, chunk)}, 1));
     }
-    return ForwardResult{{losses}, {input, weight, bias, log_sums}};
+    return ForwardResult{{parts}, {input, weight, bias, parts}};
   };
   const auto backward = [chunks, target = ProjectionGradients(head)](
                             const Tensors& saved, const Tensors& gradients) mutable {
     const at::Tensor result = empty_as(saved[0]).zero_();
-    for (const auto& [rows, wanted] : chunks) {
-      const at::Tensor x = saved[0].index_select(0, rows);
-      const at::Tensor factors = gradients[0].index_select(0, rows);
+    for (const auto& [rows, columns, in_head] : chunks) {
+      const at::Tensor x = saved[0].index_select(0, rows),
+                       upstream = gradients[0].index_select(0, rows);
       at::Tensor slopes = at::linear(x, saved[1], saved[2]).to(at::kFloat);
-      scaled_softmax(slopes, saved[3].index_select(0, rows), factors);
-      slopes =
-          slopes.scatter_add_(1, wanted.unsqueeze(1), factors.neg().unsqueeze(1)).to(x.dtype());
+      scaled_softmax(slopes, saved[3].select(1, 0).index_select(0, rows),
+                     upstream.select(1, 0).contiguous());
+      slopes = slopes.scatter_add_(1, columns, upstream.narrow(1, 1, 1).mul(in_head)).to(x.dtype());
       result.index_copy_(0, rows, slopes.mm(saved[1]));
       target.add(x, slopes);
     }

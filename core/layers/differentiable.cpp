@@ -1,12 +1,23 @@
 #include "layers/differentiable.h"
 
+#include <ATen/ops/empty.h>
 #include <torch/csrc/autograd/autograd.h>
 #include <torch/csrc/autograd/custom_function.h>
+
+#include "base/error.h"
 
 namespace runtime {
 namespace {
 
 using torch::autograd::AutogradContext;
+
+thread_local Tape* active_tape = nullptr;
+
+int64_t versions_of(const Tensors& tensors) {
+  int64_t sum = 0;
+  for (const at::Tensor& tensor : tensors) sum += tensor._version();
+  return sum;
+}
 
 struct Closure : torch::CustomClassHolder {
   const std::function<ForwardResult()>* forward = nullptr;
@@ -50,6 +61,47 @@ Tensors differentiable(const Tensors& inputs, const std::function<ForwardResult(
     closure->defined_inputs.push_back(i);
   }
   return Differentiable::apply(at::TensorList(defined), closure);
+}
+
+Tensors differentiable_collective(const Tensors& inputs,
+                                  const std::function<ForwardResult()>& forward,
+                                  BackwardFunction backward) {
+  // The root is an extra output with no elements, so that it keeps no memory alive.
+  Tensors outputs = differentiable(
+      inputs,
+      [&] {
+        ForwardResult result = forward();
+        result.outputs.push_back(at::empty({0}, device().options(at::kFloat)));
+        return result;
+      },
+      [backward = std::move(backward)](const Tensors& saved, const Tensors& gradients) {
+        return backward(saved, {gradients.begin(), gradients.end() - 1});
+      });
+  if (active_tape != nullptr && outputs.back().requires_grad())
+    active_tape->collectives.push_back(outputs.back());
+  outputs.pop_back();
+  return outputs;
+}
+
+std::shared_ptr<void> Tape::activate() {
+  return {this,
+          [outer = std::exchange(active_tape, this)](void* /*tape*/) { active_tape = outer; }};
+}
+
+Tensors costly(const std::function<Tensors()>& compute) {
+  if (active_tape == nullptr || active_tape->mode == Tape::kCompute) return compute();
+  std::deque<Tape::Kept>& kept = active_tape->kept;
+  if (active_tape->mode == Tape::kKeep) {
+    Tensors results = compute();
+    kept.push_back({{}, versions_of(results)});
+    for (const at::Tensor& result : results) kept.back().tensors.push_back(result.detach());
+    return results;
+  }
+  if (kept.empty()) fail("the unit called other layers when it was recomputed");
+  Tape::Kept next = std::move(kept.front());
+  kept.pop_front();
+  // If the model changed one in place, it is no longer the layer's result.
+  return versions_of(next.tensors) == next.versions ? std::move(next.tensors) : compute();
 }
 
 void run_backward(const Tensors& roots, const Tensors& gradients) {

@@ -59,8 +59,11 @@ void check_attention(const at::Tensor& query, const at::Tensor& key, const at::T
 at::Tensor attention(const at::Tensor& query, const at::Tensor& key, const at::Tensor& value,
                      const AttentionOptions& options);
 
-// `labels` is in main memory, so that finding the labelled rows does not wait for the device.
-at::Tensor linear_cross_entropy(const at::Tensor& input, const Projection& head,
-                                const at::Tensor& labels);
+// The makings of a cross-entropy, fp32 [rows, 2]: the log-sum-exp of the head's logits, and the
+// label's logit. The head covers the ids from `first_id` on; a label outside them gives 0, and a
+// row with no label gives zeros. `labels` is in main memory, so that finding those rows waits for
+// nothing.
+at::Tensor cross_entropy_parts(const at::Tensor& input, const Projection& head,
+                               const at::Tensor& labels, int64_t first_id);
 
 }  // namespace runtime

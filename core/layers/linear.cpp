@@ -68,7 +68,7 @@ Tensors linear(const at::Tensor& input, const std::vector<Projection>& projectio
     const auto trains = [](const Projection& p) { return needs_gradient(p.weight.value); };
     Tensors saved{std::ranges::any_of(projections, trains) ? input : at::Tensor()};
     for (const Projection& projection : projections) saved.push_back(projection.weight.value);
-    return ForwardResult{project(), saved};
+    return ForwardResult{costly(project), saved};
   };
   const auto backward = [targets, input_trains = input.requires_grad()](
                             const Tensors& saved, const Tensors& gradients) mutable {

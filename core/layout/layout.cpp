@@ -1,55 +1,68 @@
 #include "layout/layout.h"
 
-#include <ATen/ops/cat.h>
-#include <ATen/ops/empty.h>
-#include <ATen/ops/zeros.h>
 #include <c10/core/GradMode.h>
 
 #include <bit>
 
 #include "abi/boundary.h"
+#include "device/cpu_allocator.h"
+#include "report/events.h"
 
 namespace runtime {
 
 Layout::Layout(const Experiment& experiment, const Model& model, const World& world)
-    : experiment_(experiment), world_(world) {
+    : experiment_(experiment),
+      model_(model),
+      world_(world),
+      stages_(model.blueprint().units.size()) {
   for (const rt_parameter& declared : model.blueprint().parameters) {
-    parameters_.emplace_back(declared, model.trains(parameters_.size()));
+    const auto index = static_cast<int32_t>(parameters_.size());
+    parameters_.emplace_back(index, declared, model.trains(index));
   }
   for (const PluginSection& section : experiment.strategies) {
-    const rt_strategy_api api = widen(section.plugin->descriptor().strategy);
-    if (api.create == nullptr)
+    Strategy strategy{widen(section.plugin->descriptor().strategy)};
+    if (strategy.api.create == nullptr)
       refuse("{}: a strategy needs create", section.plugin->path().string());
     creating_ = section.settings.name().substr(std::strlen("strategy."));
-    auto instance = std::make_unique<PluginInstance>(*section.plugin, [&](void** self) {
-      return api.create(&section.settings, &model.blueprint(), this, self);
+    strategy.instance = std::make_unique<PluginInstance>(*section.plugin, [&](void** self) {
+      return strategy.api.create(&section.settings, &model.blueprint(), this, self);
     });
-    uint32_t outermost = kAllAxes + 1;
-    for (const AxisClaim& claim : claims_) {
-      if (claim.strategy == creating_) outermost = std::min(outermost, claim.axis);
-    }
-    strategies_.push_back({api, std::move(instance), outermost});
+    for (const AxisClaim& claim : claims_)
+      strategy.axes |= claim.strategy == creating_ ? claim.axis : 0;
+    strategies_.push_back(std::move(strategy));
   }
   creating_.clear();
-  std::ranges::stable_sort(strategies_, {}, &Strategy::outermost_axis);
-  mesh_.emplace(claims_, world.rank, world.size);
+  std::ranges::stable_sort(strategies_, {},
+                           [](const Strategy& s) { return std::countr_zero(s.axes); });
+  mesh_.emplace(claims_, world.rank, world.size, /*host_size=*/world.size);
 }
 
 void Layout::claim(uint32_t axis, int64_t size) {
   if (creating_.empty()) fail("axes can only be claimed during create");
-  if (!std::has_single_bit(axis) || axis > kAllAxes || size < 0) {
-    fail("got axis {} and size {}, expected one RT_AXIS value and a size of 0 or more", axis, size);
+  if (!std::has_single_bit(axis) || axis > kAllAxes || size < RT_HOST_RANKS) {
+    fail("got axis {} and size {}, expected one RT_AXIS value and a size", axis, size);
   }
   claims_.push_back({creating_, axis, size});
 }
 
+void Layout::split(int32_t index, uint32_t axis, Split split) {
+  if (!partitioning_) fail("parameters can only be split during partition");
+  parameter(index).apply_split(axis, std::move(split));
+}
+
+void Layout::assign(int32_t unit, int32_t stage) {
+  if (!partitioning_) fail("units can only be assigned during partition");
+  if (stage < 0 || stage >= mesh().size(RT_AXIS_PIPELINE)) fail("there is no stage {}", stage);
+  stages_.at(unit) = stage;
+}
+
 const Mesh& Layout::mesh() const {
-  if (!mesh_) fail("the mesh does not stand before setup");
+  if (!mesh_) fail("the mesh does not stand during create");
   return *mesh_;
 }
 
 Communicator& Layout::communicator() {
-  if (!communicator_) fail("groups do not exist before setup");
+  if (!communicator_) fail("groups do not exist during create");
   return *communicator_;
 }
 
@@ -58,64 +71,49 @@ Parameter& Layout::parameter(int32_t index) {
   return parameters_[index];
 }
 
-void Layout::set_up() {
-  communicator_.emplace(world_, mesh(), experiment_.run.get<double>("timeout_seconds"));
-  for (const auto& [api, instance, axis] : strategies_) {
-    if (api.setup != nullptr) instance->plugin().check(api.setup(instance->self(), this), "setup");
+bool Layout::has_unit(int32_t unit) const {
+  if (unit < 0 || unit >= std::ssize(stages_)) fail("there is no unit {}", unit);
+  return stages_[unit] == mesh().index(RT_AXIS_PIPELINE);
+}
+
+void Layout::find_holders() {
+  for (auto unit = static_cast<int32_t>(stages_.size()) - 1; unit >= 0; --unit) {
+    for (const int32_t index : parameters_of(model_.blueprint().units[unit])) {
+      parameters_[index].stages.insert(stages_[unit]);
+      parameters_[index].first_unit = unit;
+    }
   }
   for (Parameter& parameter : parameters_) {
-    if (!parameter.is_placed()) place_whole(parameter);
-    parameter.is_first_copy = mesh().index(~parameter.split_axes) == 0;
+    if (parameter.stages.empty()) parameter.stages.insert(0);
+    parameter.present = parameter.stages.contains(mesh().index(RT_AXIS_PIPELINE));
   }
 }
 
-void Layout::place_whole(Parameter& parameter) {
-  parameter.value = at::empty(parameter.local_shape, device().options(parameter.compute_type));
-  parameter.master = parameter.value.view(-1);
-  if (parameter.master_type != parameter.compute_type) {
-    parameter.working = parameter.master;
-    parameter.master =
-        at::empty({parameter.value.numel()}, device().options(parameter.master_type));
+void Layout::set_up() {
+  communicator_.emplace(world_, mesh(), experiment_.run.get<double>("timeout_seconds"));
+  partitioning_ = true;
+  for (const Strategy& strategy : strategies_)
+    strategy.call(&rt_strategy_api::partition, "partition", this);
+  partitioning_ = false;
+  find_holders();
+  for (const Strategy& strategy : strategies_)
+    strategy.call(&rt_strategy_api::setup, "setup", this);
+  for (Parameter& parameter : parameters_) {
+    if (!parameter.present) continue;
+    if (!parameter.is_placed()) parameter.place_whole();
+    parameter.is_first_copy = mesh().index(~(parameter.split_axes | RT_AXIS_PIPELINE)) == 0 &&
+                              mesh().index(RT_AXIS_PIPELINE) == *parameter.stages.begin();
   }
-  if (parameter.trainable) {
-    parameter.gradient =
-        at::zeros(parameter.local_shape, device().options(parameter.gradient_type));
-    parameter.master_gradient = own_gradients_.emplace_back(parameter.gradient.view(-1));
-  }
-  parameter.finish_placing();
 }
 
 void Layout::notify(rt_event event) const {
   event.struct_size = sizeof(event);
   const c10::NoGradGuard no_autograd;
-  for (const auto& [api, instance, axis] : strategies_) {
-    if (api.on_event == nullptr) continue;
-    instance->plugin().check(api.on_event(instance->self(), &event), "on_event");
-  }
-}
-
-void Layout::clear_gradients() {
-  for (const at::Tensor& gradient : own_gradients_) gradient.zero_();
-  notify(RT_BEGIN_STEP);
-}
-
-void Layout::finish_gradients() {
-  notify(RT_FINISH_GRADIENTS);
-  std::map<uint32_t, Tensors> unsummed;  // by axes
-  for (const Parameter& parameter : parameters_) {
-    const uint32_t axes = kAllAxes & ~(parameter.split_axes | parameter.summed_axes);
-    if (parameter.trainable && mesh().size(axes) > 1) {
-      unsummed[axes].push_back(parameter.master_gradient);
-    }
-  }
-  for (const auto& [axes, gradients] : unsummed) {
-    const at::Tensor joined = at::cat(gradients).to(device().reduce_type);
-    communicator().along(axes).all_reduce(joined).wait();
-    int64_t start = 0;
-    for (const at::Tensor& gradient : gradients) {
-      gradient.copy_(joined.narrow(0, start, gradient.numel()));
-      start += gradient.numel();
-    }
+  const int64_t before = bytes_allocated_by_this_thread();
+  for (const Strategy& strategy : strategies_)
+    strategy.call(&rt_strategy_api::on_event, "on_event", &event);
+  if (const int64_t bytes = bytes_allocated_by_this_thread() - before; bytes > 0) {
+    log_event("allocate", {{"bytes", {bytes}}});
   }
 }
 

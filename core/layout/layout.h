@@ -1,10 +1,10 @@
 // The strategies of a run, the mesh that they make, and where they put the parameters.
 #pragma once
 
-#include <deque>
 #include <optional>
 
-#include "comm/group.h"
+#include "comm/communicator.h"
+#include "layout/strategy.h"
 #include "model/model.h"
 #include "model/parameter.h"
 
@@ -17,43 +17,45 @@ class Layout : public rt_layout {
   // Creates the strategies and checks the mesh. Nothing is allocated and no rank is contacted.
   Layout(const Experiment& experiment, const Model& model, const World& world);
 
-  // Connects the ranks, and has the strategies place the parameters.
+  // Connects the ranks, and has the strategies divide and place the parameters.
   void set_up();
 
+  const Model& model() const { return model_; }
   const Mesh& mesh() const;
   Communicator& communicator();
+  // Outermost first.
+  const std::vector<Strategy>& strategies() const { return strategies_; }
   Parameters& parameters() { return parameters_; }
+  Parameter& parameter(int32_t index);
+  bool has_unit(int32_t unit) const;
+  bool updates_in_backward() const { return experiment_.optimizer.get<bool>("in_backward"); }
 
   void notify(rt_event event) const;
-  void notify(int32_t kind) const { notify({.kind = kind, .unit = -1, .next_unit = -1}); }
-  // Leaves the step's gradient, summed over all ranks, in each master_gradient.
-  void finish_gradients();
-  void clear_gradients();
+  void notify(int32_t kind, int32_t unit = -1) const {
+    notify({.kind = kind, .unit = unit, .next_unit = -1});
+  }
   // Call after writing to the masters by other means than the optimizer.
   void refresh_working_copies();
 
   // For strategies, through the ABI.
   void claim(uint32_t axis, int64_t size);
-  Parameter& parameter(int32_t index);
+  void split(int32_t parameter, uint32_t axis, Split split);
+  void assign(int32_t unit, int32_t stage);
 
  private:
-  struct Strategy {
-    rt_strategy_api api;
-    std::unique_ptr<PluginInstance> instance;
-    uint32_t outermost_axis;
-  };
-
-  void place_whole(Parameter& parameter);
+  void find_holders();
 
   const Experiment& experiment_;
+  const Model& model_;
   World world_;
   std::string creating_;  // the strategy that may claim axes now
+  bool partitioning_ = false;
   std::vector<AxisClaim> claims_;
   std::optional<Mesh> mesh_;
   std::optional<Communicator> communicator_;
   std::vector<Strategy> strategies_;
   Parameters parameters_;
-  Tensors own_gradients_;  // of the parameters that no strategy placed
+  std::vector<int32_t> stages_;  // by unit
 };
 
 }  // namespace runtime

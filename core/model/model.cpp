@@ -1,7 +1,6 @@
 #include "model/model.h"
 
 #include "abi/boundary.h"
-#include "base/text.h"
 
 namespace runtime {
 namespace {
@@ -41,19 +40,9 @@ Model::Model(const PluginSection& section)
 
 std::vector<size_t> Model::matching(const Section& section, const std::string& key,
                                     const std::string& pattern) const {
-  std::vector<size_t> found;
   std::vector<std::string> names;
-  for (const rt_parameter& parameter : blueprint_.parameters) {
-    if (matches(pattern, parameter.name)) found.push_back(names.size());
-    names.emplace_back(parameter.name);
-  }
-  if (found.empty()) {
-    section.refuse(key,
-                   "\"{}\" matches no parameter. A pattern must match a whole name, with * for any "
-                   "part; the nearest name is \"{}\"",
-                   pattern, nearest(pattern, names));
-  }
-  return found;
+  for (const rt_parameter& parameter : blueprint_.parameters) names.emplace_back(parameter.name);
+  return runtime::matching(section, key, pattern, names, "parameter");
 }
 
 void Model::choose_trainable() {

@@ -1,19 +1,84 @@
 #include "model/parameter.h"
 
+#include <ATen/ops/empty.h>
+
 #include "base/error.h"
 #include "device/dtype.h"
+#include "device/storage.h"
 
 namespace runtime {
 
-Parameter::Parameter(const rt_parameter& declaration, bool trainable)
-    : declaration(declaration),
+Parameter::Parameter(int32_t index, const rt_parameter& declaration, bool trainable)
+    : index(index),
+      declaration(declaration),
       name(declaration.name),
       trainable(trainable),
+      split{0, {{0, declaration.shape[0]}}},
       local_shape(shape_of(declaration)),
       compute_type((declaration.flags & RT_PARAMETER_FLOAT32) != 0 ? at::kFloat
                                                                    : device().compute_type),
-      master_type(trainable ? at::kFloat : compute_type),
-      gradient_type(at::kFloat) {}
+      master_type(trainable && compute_type != at::kFloat ? device().master_type : compute_type),
+      gradient_type(master_type) {}
+
+void Parameter::apply_split(uint32_t axis, Split ranges) {
+  if (split_axes != 0 || ranges.dimension < 0 || ranges.dimension >= declaration.rank) {
+    fail("{} is already split, or has no dimension {}", name, ranges.dimension);
+  }
+  int64_t size = 0, end = 0;
+  for (const auto& [start, count] : ranges.ranges) {
+    if (start < end || count < 1 || start + count > local_shape[ranges.dimension]) {
+      fail("splitting {}: expected ascending ranges within {}", name,
+           local_shape[ranges.dimension]);
+    }
+    end = start + count;
+    size += count;
+  }
+  if (size == 0) fail("splitting {}: expected at least one range", name);
+  local_shape[ranges.dimension] = size;
+  split = std::move(ranges);
+  split_axes = axis;
+}
+
+int64_t Parameter::local_size(int32_t segment) const {
+  if (segment < 0 || segment >= declaration.segment_count)
+    fail("{} has no segment {}", name, segment);
+  const rt_segment& wanted = declaration.segments[segment];
+  if (wanted.axis != split.dimension) return wanted.size;
+  int64_t begin = 0, size = 0;
+  for (const rt_segment& earlier : std::span(declaration.segments, segment)) {
+    begin += earlier.axis == wanted.axis ? earlier.size : 0;
+  }
+  for (const auto& [start, count] : split.ranges) {
+    size +=
+        std::max<int64_t>(0, std::min(start + count, begin + wanted.size) - std::max(start, begin));
+  }
+  return size;
+}
+
+void Parameter::place_whole() {
+  value = at::empty(local_shape, device().options(compute_type));
+  master = value.view(-1);
+  if (master_type != compute_type)
+    working = std::exchange(master, at::empty({value.numel()}, device().options(master_type)));
+  if (trainable) {
+    gradient = at::empty(local_shape, device().options(gradient_type));
+    master_gradient = gradient.view(-1);
+    owns_gradient_ = true;
+    close_own_gradient(/*free=*/true);
+  }
+  finish_placing();
+}
+
+void Parameter::open_own_gradient() {
+  if (!owns_gradient_ || std::exchange(gradient_open_, true)) return;
+  set_allocated(gradient, true);
+  gradient.zero_();
+}
+
+void Parameter::close_own_gradient(bool free) {
+  gradient_open_ = false;
+  if (owns_gradient_ && free) set_allocated(gradient, false);
+}
 
 void Parameter::finish_placing() {
   const auto expect = [&](const at::Tensor& tensor, const char* role, const Shape& shape,
@@ -37,9 +102,20 @@ void Parameter::finish_placing() {
          value.numel());
   }
   value = value.detach().requires_grad_(trainable);
-  for (Box& box : boxes_of_range(local_shape, offset, offset + count)) {
-    const int64_t start = flat_index(box.offset, strides_of(local_shape)) - offset;
-    pieces.push_back({std::move(box), start});
+  for (const Box& box : boxes_of_range(local_shape, offset, offset + count)) add_pieces(box);
+}
+
+// A box of the local tensor may cross several of the split's ranges.
+void Parameter::add_pieces(const Box& local_box) {
+  Box range = Box::whole(local_shape);
+  for (const auto& [start, size] : split.ranges) {
+    range.shape[split.dimension] = size;
+    if (std::optional<Box> box = intersect(local_box, range)) {
+      const int64_t first = flat_index(box->offset, strides_of(local_shape)) - offset;
+      box->offset[split.dimension] += start - range.offset[split.dimension];
+      pieces.push_back({std::move(*box), first});
+    }
+    range.offset[split.dimension] += size;
   }
 }
 

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <set>
+
 #include "device/device.h"
 #include "model/box.h"
 
@@ -11,9 +13,25 @@ struct Piece {
   int64_t start;  // of its first element, in the rank's flat tensors
 };
 
+// Along `dimension`, this rank computes with only these ranges of a parameter, joined in order.
+struct Split {
+  int32_t dimension = 0;
+  std::vector<rt_range> ranges;
+};
+
 // A parameter on this rank. The tensors are those of rt_placement.
 struct Parameter {
-  Parameter(const rt_parameter& declaration, bool trainable);
+  Parameter(int32_t index, const rt_parameter& declaration, bool trainable);
+
+  void apply_split(uint32_t axis, Split ranges);
+  // This rank's share of a declared segment.
+  int64_t local_size(int32_t segment) const;
+
+  // For a parameter that no strategy places: the host keeps all of it.
+  void place_whole();
+  // These act only on a gradient that the host keeps. Opening gives zeros, unless it is open.
+  void open_own_gradient();
+  void close_own_gradient(bool free);
 
   // Checks the tensors once they are set, and works out the pieces.
   void finish_placing();
@@ -21,10 +39,15 @@ struct Parameter {
   // A piece's elements in `flat`, which is `master` or a tensor like it.
   at::Tensor view(const at::Tensor& flat, const Piece& piece) const;
 
+  int32_t index;
   const rt_parameter& declaration;
   std::string name;
   bool trainable;
+  Split split;
   Shape local_shape;
+  std::set<int32_t> stages;  // of the pipeline, that have it
+  bool present = true;       // on this rank's stage
+  int32_t first_unit = -1;   // the last to add to its gradient
   c10::ScalarType compute_type, master_type, gradient_type;
 
   at::Tensor value, gradient;
@@ -34,7 +57,12 @@ struct Parameter {
 
   std::vector<Piece> pieces;
   // Of the ranks that store the same elements, this one counts them and saves them.
-  bool is_first_copy = true;
+  bool is_first_copy = false;
+
+ private:
+  void add_pieces(const Box& local_box);
+
+  bool owns_gradient_ = false, gradient_open_ = false;
 };
 
 using Parameters = std::vector<Parameter>;

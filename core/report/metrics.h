@@ -14,8 +14,9 @@ struct StepMetrics {
   int64_t tokens = 0;
   double flops = 0;
   double seconds = 0;
-  int64_t peak_memory_bytes = 0;  // of the largest rank
-  int64_t peak_tensor_bytes = 0;  // the part of it that tensors take
+  int64_t peak_memory_bytes = 0;     // of the largest rank
+  int64_t peak_tensor_bytes = 0;     // the part of it that tensors take
+  std::optional<double> loss_scale;  // under fp16
 
   double tokens_per_second() const { return static_cast<double>(tokens) / seconds; }
 };

@@ -12,18 +12,19 @@ namespace {
 
 // The library writes a number that is not finite as null.
 std::string to_json(const StepMetrics& metrics) {
-  return nlohmann::ordered_json{{"step", metrics.step},
-                                {"loss", metrics.loss},
-                                {"grad_norm", metrics.grad_norm},
-                                {"lr", metrics.lr},
-                                {"samples", metrics.samples},
-                                {"tokens", metrics.tokens},
-                                {"step_seconds", metrics.seconds},
-                                {"tokens_per_second", metrics.tokens_per_second()},
-                                {"tflops", metrics.flops / metrics.seconds / 1e12},
-                                {"peak_memory_bytes", metrics.peak_memory_bytes},
-                                {"peak_tensor_bytes", metrics.peak_tensor_bytes}}
-      .dump();
+  nlohmann::ordered_json line{{"step", metrics.step},
+                              {"loss", metrics.loss},
+                              {"grad_norm", metrics.grad_norm},
+                              {"lr", metrics.lr},
+                              {"samples", metrics.samples},
+                              {"tokens", metrics.tokens},
+                              {"step_seconds", metrics.seconds},
+                              {"tokens_per_second", metrics.tokens_per_second()},
+                              {"tflops", metrics.flops / metrics.seconds / 1e12},
+                              {"peak_memory_bytes", metrics.peak_memory_bytes},
+                              {"peak_tensor_bytes", metrics.peak_tensor_bytes}};
+  if (metrics.loss_scale) line["loss_scale"] = *metrics.loss_scale;
+  return line.dump();
 }
 
 }  // namespace

@@ -15,16 +15,27 @@ PassInputs::PassInputs(const MicroBatch& batch, RandomKey key, bool training)
   for (const PackedField& field : batch.fields) fields.push_back(to_device(field.values));
 }
 
-Pass::Pass(const Model& model, Layout& layout, int32_t unit, PassInputs& batch, Carry inputs)
-    : blueprint_(model.blueprint()),
+void UnitRecord::drop_graph() {
+  outputs.clear();
+  losses.clear();
+  tape.collectives.clear();
+  if (tape.mode == Tape::kKeep) tape.mode = Tape::kReplay;
+  has_graph = false;
+}
+
+Pass::Pass(Layout& layout, int32_t unit, PassInputs& batch, UnitRecord& record)
+    : blueprint_(layout.model().blueprint()),
       layout_(layout),
+      unit_index_(unit),
       unit_(blueprint_.units[unit]),
       batch_(batch),
-      record_{std::move(inputs)} {}
+      record_(record),
+      strategies_left_(layout.strategies().size()) {}
 
-UnitRecord Pass::run(const Model& model, Layout& layout, int32_t unit, PassInputs& batch,
-                     Carry inputs) {
-  Pass pass(model, layout, unit, batch, std::move(inputs));
+void Pass::run(Layout& layout, int32_t unit, PassInputs& batch, UnitRecord& record) {
+  const Model& model = layout.model();
+  Pass pass(layout, unit, batch, record);
+  const auto taping = record.tape.activate();
   const auto broken = [&](const std::string& rule) {
     fail("plugin {}: unit {} {}", model.instance().plugin().name(), pass.unit_.name, rule);
   };
@@ -36,7 +47,7 @@ UnitRecord Pass::run(const Model& model, Layout& layout, int32_t unit, PassInput
   for (const char* key : writes_of(pass.unit_)) {
     if (!pass.record_.outputs.contains(key)) broken(fmt::format("did not write {}", key));
   }
-  return std::move(pass.record_);
+  record.has_graph = true;
 }
 
 int64_t Pass::input_versions() const {
@@ -87,9 +98,30 @@ void Pass::add_loss(int32_t term, const rt_stream* handle, const at::Tensor& val
   record_.losses.push_back({term, values, handle == nullptr ? layout_.mesh().size(kRowAxes) : 1});
 }
 
+void Pass::split_rows(Stream& stream) const {
+  const Mesh& mesh = layout_.mesh();
+  for (const uint32_t axis : {RT_AXIS_CONTEXT, RT_AXIS_TENSOR}) {
+    for (const Strategy& strategy : layout_.strategies()) {
+      if ((strategy.axes & axis) == 0) continue;
+      const Rows& rows = stream.rows();
+      std::vector<int32_t> owners(rows.count(), -1);
+      strategy.call(&rt_strategy_api::split_rows, "split_rows", rows.spans().data(),
+                    std::ssize(rows.spans()), owners.data());
+      if (std::ranges::any_of(
+              owners, [&](int32_t owner) { return owner < 0 || owner >= mesh.size(axis); })) {
+        fail("plugin {}: split_rows must give every row to one of {} ranks",
+             strategy.instance->plugin().name(), mesh.size(axis));
+      }
+      stream.split(axis, mesh.index(axis), owners);
+    }
+  }
+}
+
 const Stream& Pass::open_stream(const std::string& name, const int64_t* lengths) {
   const std::span given = span_of(lengths, std::ssize(batch_.batch.positions));
-  const Stream& stream = batch_.streams.try_emplace(name, given).first->second;
+  const auto [entry, is_new] = batch_.streams.try_emplace(name, given);
+  Stream& stream = entry->second;
+  if (is_new) split_rows(stream);
   if (!std::ranges::equal(stream.lengths(), given)) {
     fail("the stream {} was opened before with other lengths; give this one its own name", name);
   }
@@ -117,7 +149,7 @@ at::Tensor Pass::draw(const Stream& stream, const std::string& site, int32_t dis
   const auto generate = distribution == RT_NORMAL ? &RandomKey::normal : &RandomKey::uniform;
   const at::Tensor values = at::empty({stream.rows().count(), width}, at::kFloat);
   float* out = values.data_ptr<float>();
-  for (const Span& span : stream.rows().spans()) {
+  for (const rt_span& span : stream.rows().spans()) {
     const RandomKey key = site_key.child(batch_.batch.positions[span.sample]);
     at::parallel_for(0, span.count * width, 1 << 14, [&](int64_t begin, int64_t end) {
       (key.*generate)(span.position * width + begin, end - begin, out + begin);

@@ -7,6 +7,7 @@
 
 #include "base/random.h"
 #include "data/sample.h"
+#include "layers/differentiable.h"
 #include "layout/layout.h"
 #include "step/stream.h"
 
@@ -36,15 +37,37 @@ struct LossValues {
 
 // What a forward pass leaves for its backward pass.
 struct UnitRecord {
-  Carry inputs, outputs;
+  // Keeps only what running the unit again needs.
+  void drop_graph();
+
+  Carry inputs;  // leaves
+  Carry outputs;
   std::vector<LossValues> losses;
+  Tape tape;
+  bool has_graph = false;
 };
 
 class Pass : public rt_pass {
  public:
-  // Runs the unit on `inputs`, which must be leaves.
-  static UnitRecord run(const Model& model, Layout& layout, int32_t unit, PassInputs& batch,
-                        Carry inputs);
+  // Runs the unit on the record's inputs, and fills in the rest of the record.
+  static void run(Layout& layout, int32_t unit, PassInputs& batch, UnitRecord& record);
+
+  int32_t unit() const { return unit_index_; }
+  // Calls the next strategy that intercepts the layer, and says whether there was one.
+  template <typename Function, typename Layer>
+  bool intercept(Function rt_strategy_api::* hook, const char* name, const Layer& layer,
+                 rt_tensor** out) {
+    const size_t outer = strategies_left_;
+    const std::shared_ptr<void> restore(nullptr,
+                                        [&](void* /*unused*/) { strategies_left_ = outer; });
+    while (strategies_left_ > 0) {
+      const Strategy& strategy = layout_.strategies()[--strategies_left_];
+      if (strategy.api.*hook == nullptr) continue;
+      strategy.call(hook, name, this, &layer, out);
+      return true;
+    }
+    return false;
+  }
 
   const PassInputs& batch() const { return batch_; }
   const Parameter& parameter(int32_t index) const;
@@ -63,14 +86,17 @@ class Pass : public rt_pass {
                   int64_t width) const;
 
  private:
-  Pass(const Model& model, Layout& layout, int32_t unit, PassInputs& batch, Carry inputs);
+  Pass(Layout& layout, int32_t unit, PassInputs& batch, UnitRecord& record);
+  void split_rows(Stream& stream) const;
   int64_t input_versions() const;
 
   const Blueprint& blueprint_;
   Layout& layout_;
+  int32_t unit_index_;
   const rt_unit& unit_;
   PassInputs& batch_;
-  UnitRecord record_;
+  UnitRecord& record_;
+  size_t strategies_left_;  // that a layer call has yet to pass
 };
 
 }  // namespace runtime

@@ -3,12 +3,20 @@
 #include <ATen/ops/zeros.h>
 #include <c10/core/GradMode.h>
 
-#include "layers/differentiable.h"
+#include "report/events.h"
 
 namespace runtime {
+namespace {
 
-Step::Step(const Model& model, Layout& layout, const Batch& batch, RandomKey key, bool training)
-    : model_(model),
+// The same values, as the start of a new graph.
+at::Tensor as_leaf(const at::Tensor& tensor) {
+  return tensor.detach().requires_grad_(tensor.requires_grad());
+}
+
+}  // namespace
+
+Step::Step(Layout& layout, const Batch& batch, RandomKey key, const Training* training)
+    : model_(layout.model()),
       layout_(layout),
       batch_(batch),
       key_(key),
@@ -26,90 +34,92 @@ const at::Tensor& Step::counts() {
 }
 
 void Step::run() {
+  const auto& strategies = layout_.strategies();
+  const auto scheduler =
+      std::ranges::find_if(strategies, [](const Strategy& s) { return s.api.run_step != nullptr; });
+  scheduler != strategies.end() ? scheduler->call(&rt_strategy_api::run_step, "run_step", this)
+                                : run_in_order();
+}
+
+void Step::run_in_order() {
   // Forward through all units, then back through those that have a backward pass.
   const auto units = static_cast<int32_t>(model_.blueprint().units.size());
   std::vector<int32_t> order(units);
   std::iota(order.begin(), order.end(), 0);
-  for (int32_t unit = units - 1; training_ && unit >= 0; --unit) {
+  for (int32_t unit = units - 1; is_training() && unit >= 0; --unit) {
     if (model_.has_backward(unit)) order.push_back(unit);
   }
-  for (size_t micro_batch = 0; micro_batch < batch_.micro_batches.size(); ++micro_batch) {
-    const int32_t afterwards = micro_batch + 1 < batch_.micro_batches.size() ? 0 : -1;
+  for (int32_t micro_batch = 0; micro_batch < micro_batch_count(); ++micro_batch) {
+    const int32_t afterwards = micro_batch + 1 < micro_batch_count() ? 0 : -1;
     for (int32_t i = 0; i < std::ssize(order); ++i) {
       const int32_t next = i + 1 < std::ssize(order) ? order[i + 1] : afterwards;
       i < units ? forward(micro_batch, order[i], next) : backward(micro_batch, order[i], next);
     }
-    in_flight_.erase(micro_batch);
+    finish(micro_batch);
   }
 }
 
-void Step::notify(int32_t kind, size_t micro_batch, int32_t unit, int32_t next_unit) const {
+Step::InFlight& Step::state_of(int32_t micro_batch) {
+  return in_flight_
+      .try_emplace(micro_batch, batch_.micro_batches.at(micro_batch), key_, is_training())
+      .first->second;
+}
+
+Carry& Step::carry(int32_t micro_batch, int32_t side) {
+  return side == RT_CARRY_GRADIENT ? state_of(micro_batch).gradients : state_of(micro_batch).values;
+}
+
+void Step::notify(int32_t kind, int32_t micro_batch, int32_t unit, int32_t next_unit) const {
   layout_.notify({.kind = kind,
                   .unit = unit,
                   .next_unit = next_unit,
-                  .backward_follows = training_ && model_.has_backward(unit) ? 1 : 0,
-                  .last_micro_batch = micro_batch + 1 == batch_.micro_batches.size() ? 1 : 0});
+                  .backward_follows = is_training() && model_.has_backward(unit) ? 1 : 0,
+                  .last_micro_batch = micro_batch + 1 == micro_batch_count() ? 1 : 0});
+  if (kind != RT_BEFORE_FORWARD && kind != RT_BEFORE_BACKWARD) return;
+  log_event(kind == RT_BEFORE_FORWARD ? "forward" : "backward",
+            {{"unit", {model_.blueprint().units[unit].name}},
+             {"micro_batch", {int64_t{micro_batch}}},
+             {"micro_batches_held", {std::ssize(in_flight_)}}});
 }
 
-void Step::forward(size_t micro_batch, int32_t unit, int32_t next_unit) {
-  if (!in_flight_.contains(micro_batch)) {
-    in_flight_.emplace(micro_batch, InFlight{{batch_.micro_batches[micro_batch], key_, training_}});
-  }
-  InFlight& state = in_flight_.at(micro_batch);
-  const bool recording = training_ && model_.has_backward(unit);
-  // Detached, so that each unit has a graph of its own.
-  Carry inputs;
+void Step::forward(int32_t micro_batch, int32_t unit, int32_t next_unit) {
+  if (!layout_.has_unit(unit)) fail("unit {} belongs to another stage", unit);
+  InFlight& state = state_of(micro_batch);
+  const bool recording = is_training() && model_.has_backward(unit);
+  // The last unit's backward pass comes next, so recomputing it would save nothing.
+  const bool is_last = unit + 1 == std::ssize(model_.blueprint().units);
+  const Recompute recompute = recording && !is_last ? training_->recompute[unit] : Recompute::kNone;
+  UnitRecord record;
   for (const char* key : reads_of(model_.blueprint().units[unit])) {
-    const at::Tensor& carried = state.carry.at(key);
-    inputs[key] = carried.detach().requires_grad_(carried.requires_grad());
+    if (!state.values.contains(key)) fail("the carry lacks {}, which unit {} reads", key, unit);
+    record.inputs[key] = as_leaf(state.values[key]);
   }
+  if (recompute == Recompute::kSelective) record.tape.mode = Tape::kKeep;
 
   notify(RT_BEFORE_FORWARD, micro_batch, unit, next_unit);
-  UnitRecord record;
   {
     const c10::AutoGradMode autograd(recording);
-    record = Pass::run(model_, layout_, unit, state.inputs, std::move(inputs));
+    Pass::run(layout_, unit, state.inputs, record);
   }
   for (const auto& [term, values, holders] : record.losses) {
     loss_sums_[term].add_(values.detach().sum(at::kDouble), 1.0 / holders);
   }
+  for (const auto& [key, tensor] : record.outputs) state.values[key] = as_leaf(tensor);
+  if (recompute != Recompute::kNone) record.drop_graph();
   notify(RT_AFTER_FORWARD, micro_batch, unit, next_unit);
-
-  for (const auto& [key, tensor] : record.outputs) state.carry[key] = tensor;
   if (recording) state.records[unit] = std::move(record);
 }
 
-// The loss is the sum of all ranks' shares, so their gradients only ever need summing.
-at::Tensor Step::loss_gradient(const LossValues& loss) {
-  const double weight = model_.blueprint().terms[loss.term].weight / loss.holders;
-  const at::Tensor count = counts()[kFirstTermCount + loss.term].clamp_min(1);
-  return count.reciprocal().mul(weight).to(loss.values.dtype()).expand(loss.values.sizes());
-}
-
-void Step::backward(size_t micro_batch, int32_t unit, int32_t next_unit) {
-  InFlight& state = in_flight_.at(micro_batch);
-  state.carry.clear();
+void Step::backward(int32_t micro_batch, int32_t unit, int32_t next_unit) {
+  InFlight& state = state_of(micro_batch);
+  if (!state.records.contains(unit)) fail("unit {} has no forward pass to go back through", unit);
+  state.values.clear();
+  training_->before_backward(unit);
   notify(RT_BEFORE_BACKWARD, micro_batch, unit, next_unit);
-  const UnitRecord record = std::move(state.records.extract(unit).mapped());
-
-  Tensors roots, gradients;
-  for (const auto& [key, output] : record.outputs) {
-    const auto gradient = state.gradients.extract(key);
-    if (gradient.empty() || !output.requires_grad()) continue;
-    roots.push_back(output);
-    gradients.push_back(gradient.mapped());
-  }
-  for (const LossValues& loss : record.losses) {
-    if (!loss.values.requires_grad()) continue;
-    roots.push_back(loss.values);
-    gradients.push_back(loss_gradient(loss));
-  }
-  run_backward(roots, gradients);
-
-  for (const auto& [key, input] : record.inputs) {
-    if (!input.grad().defined()) continue;
-    at::Tensor& sum = state.gradients[key];
-    sum = sum.defined() ? sum.add(input.grad()) : input.grad();
+  {
+    UnitRecord record = std::move(state.records.extract(unit).mapped());
+    if (!record.has_graph) Pass::run(layout_, unit, state.inputs, record);
+    differentiate(record, state.gradients);
   }
   // Fused layers wrote straight into the buffers; this is what other operators left.
   for (const int32_t index : parameters_of(model_.blueprint().units[unit])) {
@@ -118,6 +128,38 @@ void Step::backward(size_t micro_batch, int32_t unit, int32_t next_unit) {
     parameter.gradient.add_(std::exchange(parameter.value.mutable_grad(), at::Tensor()));
   }
   notify(RT_AFTER_BACKWARD, micro_batch, unit, next_unit);
+  training_->after_backward(unit);
+}
+
+// Takes the gradients of the unit's outputs from the carry, and adds those of its inputs.
+void Step::differentiate(const UnitRecord& record, Carry& gradients) {
+  Tensors roots = record.tape.collectives, seeds;
+  for (const at::Tensor& root : roots) seeds.push_back(root.detach());  // it has no elements
+  for (const auto& [key, output] : record.outputs) {
+    const auto gradient = gradients.extract(key);
+    if (gradient.empty() || !output.requires_grad()) continue;
+    roots.push_back(output);
+    seeds.push_back(gradient.mapped());
+  }
+  for (const LossValues& loss : record.losses) {
+    if (!loss.values.requires_grad()) continue;
+    roots.push_back(loss.values);
+    seeds.push_back(loss_gradient(loss));
+  }
+  run_backward(roots, seeds);
+  for (const auto& [key, input] : record.inputs) {
+    if (!input.grad().defined()) continue;
+    at::Tensor& sum = gradients[key];
+    sum = sum.defined() ? sum.add(input.grad()) : input.grad();
+  }
+}
+
+// The loss is the sum of all ranks' shares, so their gradients only ever need summing.
+at::Tensor Step::loss_gradient(const LossValues& loss) {
+  const double weight =
+      model_.blueprint().terms[loss.term].weight * training_->loss_scale / loss.holders;
+  const at::Tensor count = counts()[kFirstTermCount + loss.term].clamp_min(1);
+  return count.reciprocal().mul(weight).to(loss.values.dtype()).expand(loss.values.sizes());
 }
 
 }  // namespace runtime

@@ -3,17 +3,29 @@
 
 #include "data/loader.h"
 #include "step/pass.h"
+#include "step/recompute.h"
+
+struct rt_step {};
 
 namespace runtime {
 
-class Step {
+// What a step needs beyond the forward pass.
+struct Training {
+  const std::vector<Recompute>& recompute;
+  double loss_scale = 1;
+  // Called around each unit's backward pass, outside the strategies' events.
+  std::function<void(int32_t unit)> before_backward, after_backward;
+};
+
+class Step : public rt_step {
  public:
   // Places in counts().
   static constexpr int64_t kTokens = 0, kFlops = 1, kFirstTermCount = 2;
 
-  Step(const Model& model, Layout& layout, const Batch& batch, RandomKey key, bool training);
+  // Without `training`, there is only the forward pass.
+  Step(Layout& layout, const Batch& batch, RandomKey key, const Training* training);
 
-  // Forward through all micro-batches, and backward too when training.
+  // In the order that a strategy chooses, or else one micro-batch after the other.
   void run();
 
   // On the device, in fp64. Over the global batch.
@@ -21,27 +33,39 @@ class Step {
   // Each term's sum over this rank's share of the work.
   const at::Tensor& loss_sums() const { return loss_sums_; }
 
+  // What a schedule is made of.
+  int32_t micro_batch_count() const { return static_cast<int32_t>(batch_.micro_batches.size()); }
+  bool is_training() const { return training_ != nullptr; }
+  void forward(int32_t micro_batch, int32_t unit, int32_t next_unit);
+  void backward(int32_t micro_batch, int32_t unit, int32_t next_unit);
+  Carry& carry(int32_t micro_batch, int32_t side);
+  void finish(int32_t micro_batch) { in_flight_.erase(micro_batch); }
+
  private:
   // A micro-batch between its first forward pass and its last backward pass.
   struct InFlight {
+    InFlight(const MicroBatch& batch, RandomKey key, bool training)
+        : inputs(batch, key, training) {}
+
     PassInputs inputs;
-    Carry carry, gradients;
+    Carry values, gradients;
     std::map<int32_t, UnitRecord> records;
   };
 
-  void forward(size_t micro_batch, int32_t unit, int32_t next_unit);
-  void backward(size_t micro_batch, int32_t unit, int32_t next_unit);
+  void run_in_order();
+  InFlight& state_of(int32_t micro_batch);
+  void differentiate(const UnitRecord& record, Carry& gradients);
   at::Tensor loss_gradient(const LossValues& loss);
-  void notify(int32_t kind, size_t micro_batch, int32_t unit, int32_t next_unit) const;
+  void notify(int32_t kind, int32_t micro_batch, int32_t unit, int32_t next_unit) const;
 
   const Model& model_;
   Layout& layout_;
   const Batch& batch_;
   RandomKey key_;
-  bool training_;
+  const Training* training_;
   at::Tensor counts_, loss_sums_;
   Work counting_;
-  std::map<size_t, InFlight> in_flight_;
+  std::map<int32_t, InFlight> in_flight_;
 };
 
 }  // namespace runtime

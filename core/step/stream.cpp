@@ -5,15 +5,6 @@
 namespace runtime {
 namespace {
 
-std::vector<int64_t> starts_of(const std::vector<int64_t>& lengths) {
-  std::vector<int64_t> starts{0};
-  for (const int64_t length : lengths) {
-    if (length < 0) fail("a stream got a sample of {} rows", length);
-    starts.push_back(starts.back() + length);
-  }
-  return starts;
-}
-
 std::vector<int64_t> kept_lengths(const std::vector<int64_t>& starts,
                                   std::span<const uint8_t> keep) {
   std::vector<int64_t> lengths;
@@ -24,33 +15,34 @@ std::vector<int64_t> kept_lengths(const std::vector<int64_t>& starts,
   return lengths;
 }
 
-std::vector<Span> whole_samples(const std::vector<int64_t>& lengths) {
-  std::vector<Span> spans;
-  for (int64_t i = 0; i < std::ssize(lengths); ++i) {
-    if (lengths[i] > 0) spans.push_back({i, 0, lengths[i]});
+template <typename Value>
+at::Tensor per_row(const std::vector<rt_span>& spans, Value value) {
+  std::vector<int64_t> values;
+  for (const rt_span& span : spans) {
+    for (int64_t i = 0; i < span.count; ++i) values.push_back(value(span, i));
   }
-  return spans;
+  return to_device(host_tensor(values));
 }
 
 }  // namespace
 
-Rows::Rows(std::vector<Span> spans, const std::vector<int64_t>& sample_starts)
+Rows::Rows(std::vector<rt_span> spans, const std::vector<int64_t>& sample_starts)
     : spans_(std::move(spans)), whole_count_(sample_starts.back()) {
-  std::vector<int64_t> samples, positions, whole_rows;
-  for (const auto& [sample, first, count] : spans_) {
-    is_whole_ = is_whole_ && sample_starts[sample] + first == count_;
-    count_ += count;
-    for (int64_t position = first; position < first + count; ++position) {
-      samples.push_back(sample);
-      positions.push_back(position);
-      whole_rows.push_back(sample_starts[sample] + position);
-    }
+  for (const auto& [sample, position, count] : spans_) {
+    for (int64_t i = 0; i < count; ++i) whole_rows_.push_back(sample_starts[sample] + position + i);
   }
-  is_whole_ = is_whole_ && count_ == whole_count_;
-  samples_ = to_device(host_tensor(samples));
-  positions_ = to_device(host_tensor(positions));
-  host_whole_rows_ = host_tensor(whole_rows);
-  if (!is_whole_) whole_rows_ = to_device(host_whole_rows_);
+}
+
+const at::Tensor& Rows::samples() const {
+  if (!samples_.defined())
+    samples_ = per_row(spans_, [](const rt_span& span, int64_t /*i*/) { return span.sample; });
+  return samples_;
+}
+
+const at::Tensor& Rows::positions() const {
+  if (!positions_.defined())
+    positions_ = per_row(spans_, [](const rt_span& span, int64_t i) { return span.position + i; });
+  return positions_;
 }
 
 at::Tensor Rows::take(const at::Tensor& whole) const {
@@ -58,40 +50,79 @@ at::Tensor Rows::take(const at::Tensor& whole) const {
     fail("got the shape {}, expected one row for each of the stream's {} whole rows",
          whole.sizes().vec(), whole_count_);
   }
-  if (is_whole_) return whole;
-  return whole.index_select(0, whole.is_cpu() ? host_whole_rows_ : whole_rows_);
+  if (count() == whole_count_) return whole;
+  const at::Tensor index = host_tensor(whole_rows_);
+  return whole.index_select(0, whole.is_cpu() ? index : to_device(index));
 }
 
 Stream::Stream(std::span<const int64_t> lengths)
-    : lengths_(lengths.begin(), lengths.end()),
-      starts_(starts_of(lengths_)),
-      rows_(whole_samples(lengths_), starts_) {}
+    : lengths_(lengths.begin(), lengths.end()), starts_{0} {
+  for (const int64_t length : lengths) {
+    if (length < 0) fail("a stream got a sample of {} rows", length);
+    starts_.push_back(starts_.back() + length);
+  }
+}
 
 Stream::Stream(const Stream& parent, std::span<const uint8_t> keep)
     : Stream(kept_lengths(parent.starts(), keep)) {
   parent_ = &parent;
   keep_.assign(keep.begin(), keep.end());
-}
-
-bool Stream::selects(const Stream& parent, std::span<const uint8_t> keep) const {
-  return parent_ == &parent && std::ranges::equal(keep_, keep);
-}
-
-at::Tensor Stream::filter(const at::Tensor& parent_rows) const {
-  if (parent_ == nullptr) fail("only a stream made by stream_select can filter rows");
-  const Rows& rows = parent_->rows();
-  if (parent_rows.dim() == 0 || parent_rows.size(0) != rows.count()) {
-    fail("got the shape {}, expected the parent stream's {} rows", parent_rows.sizes().vec(),
-         rows.count());
-  }
-  std::vector<int64_t> kept;
-  int64_t row = 0;
-  for (const auto& [sample, position, count] : rows.spans()) {
-    for (int64_t i = 0; i < count; ++i, ++row) {
-      if (keep_[parent_->starts_[sample] + position + i] != 0) kept.push_back(row);
+  for (const auto& [axis, own, owners] : parent.splits_) {
+    RowSplit& inherited = splits_.emplace_back(axis, own);
+    for (size_t row = 0; row < keep.size(); ++row) {
+      if (keep[row] != 0) inherited.owners.push_back(owners[row]);
     }
   }
-  return parent_rows.index_select(0, to_device(host_tensor(kept)));
+}
+
+void Stream::split(uint32_t axis, int32_t own, const std::vector<int32_t>& owners) {
+  RowSplit split{axis, own, std::vector<int32_t>(starts_.back(), -1)};
+  for (size_t i = 0; i < owners.size(); ++i) split.owners[rows().whole_rows()[i]] = owners[i];
+  splits_.push_back(std::move(split));
+}
+
+const Rows& Stream::rows_at(size_t depth, int32_t peer) const {
+  if (const auto known = rows_.find({depth, peer}); known != rows_.end()) return known->second;
+  std::vector<rt_span> spans;
+  for (int64_t sample = 0; sample < std::ssize(lengths_); ++sample) {
+    bool continues = false;
+    for (int64_t position = 0; position < lengths_[sample]; ++position) {
+      const bool held = depth == 0 || splits_[depth - 1].owners[starts_[sample] + position] == peer;
+      if (held && !continues) spans.push_back({sample, position, 0});
+      if (held) ++spans.back().count;
+      continues = held;
+    }
+  }
+  return rows_.try_emplace({depth, peer}, std::move(spans), starts_).first->second;
+}
+
+// Each depth's rows include the next one's, so equal counts mean equal rows.
+const Rows& Stream::rows_of(const at::Tensor& tensor, const char* what) const {
+  for (size_t depth = splits_.size() + 1; depth-- > 0 && tensor.dim() > 0;) {
+    const Rows& candidate = rows_at(depth, depth == 0 ? 0 : splits_[depth - 1].own);
+    if (candidate.count() == tensor.size(0)) return candidate;
+  }
+  fail("{} has the shape {}, expected the stream's {} rows", what, tensor.sizes().vec(),
+       rows().count());
+}
+
+const Rows& Stream::part(uint32_t axis, int32_t peer) const {
+  const auto split = std::ranges::find(splits_, axis, &RowSplit::axis);
+  if (split == splits_.end() || peer < 0)
+    fail("the stream has no part {} along axis {}", peer, axis);
+  return rows_at(split - splits_.begin() + 1, peer);
+}
+
+const Stream& Stream::gathered(uint32_t axis) const {
+  if (splits_.empty() || splits_.back().axis != axis)
+    fail("axis {} is not the stream's innermost split", axis);
+  if (!gathered_) {
+    gathered_ = std::make_unique<Stream>(lengths_);
+    gathered_->splits_.assign(splits_.begin(), splits_.end() - 1);
+    gathered_->parent_ = parent_ != nullptr ? &parent_->gathered(axis) : nullptr;
+    gathered_->keep_ = keep_;
+  }
+  return *gathered_;
 }
 
 at::Tensor Stream::broadcast(const at::Tensor& per_sample) const {
@@ -99,7 +130,35 @@ at::Tensor Stream::broadcast(const at::Tensor& per_sample) const {
     fail("got the shape {}, expected one row for each of {} samples", per_sample.sizes().vec(),
          lengths_.size());
   }
-  return per_sample.index_select(0, rows_.samples());
+  return per_sample.index_select(0, rows().samples());
+}
+
+bool Stream::selects(const Stream& parent, std::span<const uint8_t> keep) const {
+  return parent_ == &parent && std::ranges::equal(keep_, keep);
+}
+
+Rows Stream::in_parent(const Rows& rows) const {
+  std::vector<int64_t> kept;  // by whole row: its place among the parent's
+  for (int64_t row = 0; row < std::ssize(keep_); ++row) {
+    if (keep_[row] != 0) kept.push_back(row);
+  }
+  std::vector<rt_span> spans;
+  for (const auto& [sample, position, count] : rows.spans()) {
+    for (int64_t i = 0; i < count; ++i)
+      spans.push_back({sample, kept[starts_[sample] + position + i] - parent_->starts_[sample], 1});
+  }
+  return {std::move(spans), parent_->starts_};
+}
+
+at::Tensor Stream::filter(const at::Tensor& parent_rows) const {
+  if (parent_ == nullptr) fail("only a stream made by stream_select can filter rows");
+  const std::vector<int64_t>& rows =
+      parent_->rows_of(parent_rows, "the input to filter").whole_rows();
+  std::vector<int64_t> kept;
+  for (int64_t i = 0; i < std::ssize(rows); ++i) {
+    if (keep_[rows[i]] != 0) kept.push_back(i);
+  }
+  return parent_rows.index_select(0, to_device(host_tensor(kept)));
 }
 
 }  // namespace runtime

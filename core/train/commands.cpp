@@ -3,27 +3,17 @@
 #include <spdlog/spdlog.h>
 
 #include "model/weights.h"
-#include "report/log.h"
 #include "train/trainer.h"
 
 namespace runtime {
-namespace {
-
-Job start_job(const Experiment& experiment, const World& world) {
-  log_as_rank(world.rank);
-  select_device(experiment.run, experiment.precision, world);
-  return {experiment, world};
-}
-
-}  // namespace
 
 void run_training(const Experiment& experiment, const World& world) {
-  Job job = start_job(experiment, world);
+  Job job(experiment, world);
   Trainer(job).run();
 }
 
 void run_evaluation(const Experiment& experiment, const World& world) {
-  Job job = start_job(experiment, world);
+  Job job(experiment, world);
   job.validation_data();
   if (!experiment.validation) spdlog::info("there is no [validation], so this scores [data]");
   job.layout.set_up();

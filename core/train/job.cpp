@@ -1,18 +1,30 @@
 #include "train/job.h"
 
-#include <ATen/ops/cat.h>
 #include <ATen/ops/zeros.h>
 #include <spdlog/spdlog.h>
 
 #include <cmath>
 
 #include "device/readback.h"
+#include "report/log.h"
 #include "step/step.h"
 
 namespace runtime {
 
+namespace {
+
+const Experiment& with_rank_prepared(const Experiment& experiment, const World& world) {
+  log_as_rank(world.rank);
+  select_device(experiment.run, experiment.precision, world);
+  return experiment;
+}
+
+}  // namespace
+
 Job::Job(const Experiment& experiment, const World& world)
-    : experiment(experiment), model(experiment.model), layout(experiment, model, world) {}
+    : experiment(with_rank_prepared(experiment, world)),
+      model(experiment.model),
+      layout(experiment, model, world) {}
 
 RandomKey Job::key(const char* purpose) const {
   return RandomKey(experiment.run.get<int64_t>("seed")).child(purpose);
@@ -80,7 +92,7 @@ ValidationMetrics Job::validate(int64_t step) {
   ValidationMetrics metrics{.step = step};
   Loader loader(validation_data(), model, layout.mesh());
   for (Batch batch = loader.next(); batch.global_samples > 0; batch = loader.next()) {
-    Step pass(model, layout, batch, key("validation draws"), /*training=*/false);
+    Step pass(layout, batch, key("validation draws"), /*training=*/nullptr);
     pass.run();
     sums.add_(pass.loss_sums());
     counts.add_(pass.counts());

@@ -11,7 +11,7 @@ namespace runtime {
 
 class Job {
  public:
-  // Checks the model and the layout, and allocates nothing. Select the device first.
+  // Selects the device, checks the model and the layout, and allocates nothing.
   Job(const Experiment& experiment, const World& world);
 
   // Each opens its dataset on first use.

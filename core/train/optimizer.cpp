@@ -1,7 +1,7 @@
 #include "train/optimizer.h"
 
 #include <ATen/ops/ones.h>
-#include <ATen/ops/zeros.h>
+
 #include <ATen/ops/zeros_like.h>
 
 #include <cmath>
@@ -24,8 +24,8 @@ Optimizer::Optimizer(const Section& settings, const Model& model, const Paramete
     slots_.push_back({.parameter = &parameter, .decay = settings.get<double>("weight_decay")});
   }
   apply_patterns(settings, model);
-  std::erase_if(slots_, [](const Slot& slot) { return !slot.parameter->trainable; });
-  if (slots_.empty()) model.settings().refuse("freeze", "it leaves nothing to train");
+  if (std::ranges::none_of(parameters, &Parameter::trainable))
+    model.settings().refuse("freeze", "it leaves nothing to train");
 }
 
 void Optimizer::apply_patterns(const Section& settings, const Model& model) {
@@ -46,24 +46,11 @@ void Optimizer::apply_patterns(const Section& settings, const Model& model) {
   }
 }
 
-void Optimizer::allocate_state() {
+void Optimizer::allocate_state(Slot& slot) const {
+  if (slot.first_moment.defined() || !slot.parameter->trainable || !slot.parameter->present) return;
   const bool adam = name_ != "sgd";
-  for (Slot& slot : slots_) {
-    if (slot.first_moment.defined() || !slot.parameter->is_placed()) continue;
-    if (adam || momentum_ != 0) slot.first_moment = at::zeros_like(slot.parameter->master);
-    if (adam) slot.second_moment = at::zeros_like(slot.parameter->master);
-  }
-}
-
-at::Tensor Optimizer::squared_norm_share() const {
-  at::Tensor sum = at::zeros({}, device().options(at::kDouble));
-  for (const Slot& slot : slots_) {
-    const Parameter& parameter = *slot.parameter;
-    if (parameter.is_first_copy && !parameter.pieces.empty()) {
-      sum.add_(sum_of_squares(parameter.master_gradient));
-    }
-  }
-  return sum;
+  if (adam || momentum_ != 0) slot.first_moment = at::zeros_like(slot.parameter->master);
+  if (adam) slot.second_moment = at::zeros_like(slot.parameter->master);
 }
 
 kernels::Update Optimizer::numbers(const Slot& slot, int64_t update, double rate) const {
@@ -88,24 +75,26 @@ kernels::Update Optimizer::numbers(const Slot& slot, int64_t update, double rate
   return numbers;
 }
 
-void Optimizer::step(int64_t update, double rate, const at::Tensor& gradient_norm) {
-  allocate_state();
+at::Tensor Optimizer::clip_factor(const at::Tensor& gradient_norm) const {
+  if (clip_norm_ == 0) return at::ones({}, device().options(at::kFloat));
   // The 1e-6 is torch.nn.utils.clip_grad_norm_'s.
-  const at::Tensor clip_factor =
-      clip_norm_ > 0
-          ? gradient_norm.add(1e-6).reciprocal().mul(clip_norm_).clamp_max(1).to(at::kFloat)
-          : at::ones({}, device().options(at::kFloat));
-  for (const Slot& slot : slots_) {
-    const Parameter& parameter = *slot.parameter;
-    if (parameter.pieces.empty()) continue;
-    apply_update(numbers(slot, update, rate), clip_factor,
-                 {parameter.master, parameter.master_gradient, slot.first_moment,
-                  slot.second_moment, parameter.working});
+  return gradient_norm.add(1e-6).reciprocal().mul(clip_norm_).clamp_max(1).to(at::kFloat);
+}
+
+void Optimizer::update(const std::vector<Parameter*>& parameters, int64_t update, double rate,
+                       const at::Tensor& gradient_factor) {
+  for (const Parameter* parameter : parameters) {
+    if (parameter->pieces.empty()) continue;
+    Slot& slot = slots_[parameter->index];
+    allocate_state(slot);
+    apply_update(numbers(slot, update, rate), gradient_factor,
+                 {parameter->master, parameter->master_gradient, slot.first_moment,
+                  slot.second_moment, parameter->working});
   }
 }
 
 std::vector<StateTensor> Optimizer::state() {
-  allocate_state();
+  for (Slot& slot : slots_) allocate_state(slot);
   std::vector<StateTensor> state;
   for (const auto& [parameter, factor, decay, first, second] : slots_) {
     if (first.defined()) state.push_back({"first_moment", parameter, first});

@@ -12,10 +12,11 @@ class Optimizer {
   // Checks the settings. The state is allocated at the first update.
   Optimizer(const Section& settings, const Model& model, const Parameters& parameters);
 
-  // This rank's part of the squared gradient norm, in which every element counts once.
-  at::Tensor squared_norm_share() const;
-  // `update` counts from 0. `gradient_norm` is over all ranks, on the device.
-  void step(int64_t update, double rate, const at::Tensor& gradient_norm);
+  // An fp32 scalar. `gradient_norm` is over all ranks, on the device, and only read when clipping.
+  at::Tensor clip_factor(const at::Tensor& gradient_norm) const;
+  // `update` counts from 0. The gradients are first multiplied by `gradient_factor`.
+  void update(const std::vector<Parameter*>& parameters, int64_t update, double rate,
+              const at::Tensor& gradient_factor);
 
   std::vector<StateTensor> state();
 
@@ -28,13 +29,13 @@ class Optimizer {
   };
 
   void apply_patterns(const Section& settings, const Model& model);
-  void allocate_state();
+  void allocate_state(Slot& slot) const;
   kernels::Update numbers(const Slot& slot, int64_t update, double rate) const;
 
   std::string name_;
   std::vector<double> betas_;
   double eps_, momentum_, clip_norm_;
-  std::vector<Slot> slots_;
+  std::vector<Slot> slots_;  // by parameter
 };
 
 }  // namespace runtime

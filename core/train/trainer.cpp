@@ -1,11 +1,10 @@
 #include "train/trainer.h"
 
-#include <ATen/ops/cat.h>
 #include <spdlog/spdlog.h>
 
 #include <cmath>
 
-#include "model/weights.h"
+#include "report/events.h"
 #include "report/log.h"
 #include "step/step.h"
 
@@ -26,7 +25,7 @@ int64_t count_steps(Job& job) {
 Trainer::Trainer(Job& job)
     : job_(job),
       experiment_(job.experiment),
-      optimizer_(experiment_.optimizer, job.model, job.layout.parameters()),
+      updater_(job),
       total_steps_(count_steps(job)),
       schedule_(experiment_.schedule, experiment_.optimizer.get<double>("lr"), total_steps_) {
   if (const auto earlier = find_checkpoints(experiment_.run_folder()); !earlier.empty()) {
@@ -42,9 +41,7 @@ void Trainer::run() {
   Loader::Source data = job_.training_data();
   const int64_t epoch_size = data.planner.epoch_size();
   Loader loader(std::move(data), job_.model, job_.layout.mesh());
-  job_.layout.set_up();
-  load_starting_weights(job_.model, job_.layout.parameters(), job_.key("weights"));
-  job_.layout.refresh_working_copies();
+  updater_.set_up();
   open_run_folder();
   job_.log_summary();
   spdlog::info("{} steps over {} samples, into {}", total_steps_, fmt::group_digits(epoch_size),
@@ -62,23 +59,12 @@ void Trainer::run() {
 }
 
 void Trainer::train_step(const Batch& batch) {
-  Layout& layout = job_.layout;
-  Group& everyone = layout.communicator().along(kAllAxes);
-  layout.clear_gradients();
-  Step step(job_.model, layout, batch, job_.key("training draws"), /*training=*/true);
-  step.run();
-  layout.finish_gradients();
-
-  const at::Tensor sums = at::cat({optimizer_.squared_norm_share().view(1), step.loss_sums()});
+  const double rate = schedule_.rate(point_.step);
+  const StepNumbers numbers = updater_.step(batch, rate);
   const PeakMemory peak = peak_memory();
   const at::Tensor memory =
       to_device(host_tensor(std::vector{peak.total, peak.tensors}).to(at::kDouble));
-  everyone.all_reduce(sums).wait();
-  Work comparing_memory = everyone.all_reduce(memory, RT_MAX);
-  const double rate = schedule_.rate(point_.step);
-  optimizer_.step(point_.step, rate, sums[0].sqrt());
-  layout.notify(RT_WEIGHTS_CHANGED);
-  comparing_memory.wait();
+  job_.layout.communicator().along(kAllAxes).all_reduce(memory, RT_MAX).wait();
 
   point_ = {point_.step + 1, batch.end_position};
   const Clock::time_point began = std::exchange(last_step_ended_, Clock::now());
@@ -86,8 +72,10 @@ void Trainer::train_step(const Batch& batch) {
       .step = point_.step,
       .lr = rate,
       .samples = batch.global_samples,
-      .seconds = std::chrono::duration<double>(last_step_ended_ - began).count()};
-  unreported_.push_back({metrics, Readback(step.counts()), Readback(sums), Readback(memory)});
+      .seconds = std::chrono::duration<double>(last_step_ended_ - began).count(),
+      .loss_scale = numbers.loss_scale};
+  unreported_.push_back(
+      {metrics, Readback(numbers.counts), Readback(numbers.sums), Readback(memory)});
 }
 
 void Trainer::report(size_t spared) {
@@ -114,6 +102,7 @@ void Trainer::open_run_folder() {
   if (problem)
     experiment_.run.refuse("dir", "cannot create {}: {}", folder.string(), problem.message());
   log_to_file(folder / "logs" / fmt::format("rank-{}.log", rank));
+  if (experiment_.log.get<bool>("events")) open_event_log(event_log_path(folder, rank));
   if (rank != 0) return;
   write_file(folder / "config.toml", experiment_.to_toml());
   reporter_.emplace(folder, total_steps_, experiment_.log.get<int64_t>("every_steps"));
@@ -133,10 +122,8 @@ void Trainer::validate() {
 void Trainer::save() {
   report(/*spared=*/0);
   if (reporter_) reporter_->sync();
-  std::vector<StateTensor> state = weight_state(job_.layout.parameters());
-  std::ranges::copy(optimizer_.state(), std::back_inserter(state));
   const fs::path saved = save_checkpoint(experiment_.run_folder(), point_, job_.model.blueprint(),
-                                         state, job_.layout.communicator());
+                                         updater_.state(), job_.layout.communicator());
   spdlog::info("saved {}", saved.string());
 
   const std::optional<int64_t> keep = experiment_.checkpoint.find<int64_t>("keep");

@@ -5,9 +5,8 @@
 
 #include "device/readback.h"
 #include "report/reporter.h"
-#include "train/job.h"
-#include "train/optimizer.h"
 #include "train/schedule.h"
+#include "train/updater.h"
 
 namespace runtime {
 
@@ -38,7 +37,7 @@ class Trainer {
 
   Job& job_;
   const Experiment& experiment_;
-  Optimizer optimizer_;
+  Updater updater_;
   int64_t total_steps_;
   Schedule schedule_;
   RunPoint point_;

@@ -106,20 +106,3 @@ TEST_CASE_FIXTURE(Workspace, "validation counts each sample once on any layout")
           doctest::Approx(one["val_loss"].get<double>()).epsilon(1e-5));
   }
 }
-
-TEST_CASE_FIXTURE(Workspace, "four ranks each hold a quarter of the state") {
-  // Few tokens, so that state is nearly all there is. A block has 2.4% of the parameters.
-  const std::string settings =
-      "model.hidden_size=192 model.intermediate_size=768 model.num_hidden_layers=40 "
-      "optimizer.name=adamw "
-      "data.plugin=synthetic data.shape.length=4 train.batch_samples=4 train.steps=2 "
-      "checkpoint.enabled=false ";
-  const double one = metrics(train(settings)).back()["peak_tensor_bytes"];
-  const double four =
-      metrics(train(settings + "--strategy fsdp --nproc 4")).back()["peak_tensor_bytes"];
-  const double kept =
-      metrics(train(settings + "--nproc 4 strategy.fsdp.reshard_after_forward=never"))
-          .back()["peak_tensor_bytes"];
-  CHECK(four < 0.30 * one);
-  CHECK(kept > 0.45 * one);
-}

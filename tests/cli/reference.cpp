@@ -28,6 +28,12 @@ std::string Reference::difference(const std::string& layout) const {
   const std::vector<json> expected = Workspace::metrics(run_), got = Workspace::metrics(other);
   REQUIRE(expected.size() >= 3);
   REQUIRE(got.size() == expected.size());
+  const std::vector<json> validated = Workspace::metrics(run_, "val_loss");
+  if (!validated.empty()) {
+    const double wanted = validated.back()["val_loss"],
+                 value = Workspace::metrics(other, "val_loss").at(0)["val_loss"];
+    if (std::abs(value - wanted) > kScalarTolerance * wanted) return "val_loss";
+  }
   Arrays expected_before = initial_, before = initial_;
   for (int i = 0; i < std::ssize(expected); ++i) {
     const std::string step = "step " + std::to_string(i + 1) + ": ";

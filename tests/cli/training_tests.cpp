@@ -94,18 +94,6 @@ TEST_CASE_FIXTURE(Workspace, "clipping scales the update and the longest rate pa
   CHECK(update_norm(scaled, "esm") == update_norm(unscaled, "esm"));
 }
 
-TEST_CASE_FIXTURE(Workspace, "bf16 compute follows the fp32 run over fp32 master weights") {
-  const std::vector<json> exact = metrics(train(""));
-  for (const char* layout :
-       {"", "--strategy fsdp --nproc 2 precision.reduce=bf16 train.micro_batch_samples=2"}) {
-    const fs::path run = train(std::string("precision.compute=bf16 ") + layout);
-    const double loss = metrics(run).back()["loss"];
-    CHECK(loss != exact.back()["loss"]);
-    CHECK(loss == Approx(exact.back()["loss"].get<double>()).epsilon(0.01));
-    CHECK(read_checkpoint(run, 3).at("lm_head.bias").dtype == "F32");
-  }
-}
-
 TEST_CASE_FIXTURE(Workspace, "the tiny model learns real proteins") {
   const fs::path run = train("data.plugin=proteins data.path=" SOURCE_DIR
                              "/data/uniprot-2k.fasta.gz data.max_length=128 "

@@ -5,6 +5,8 @@ add_compile_options(-Wpedantic)
 
 runtime_add_plugin(toy toy.cpp)
 runtime_add_plugin(probe probe.cpp)
+runtime_add_plugin(faulty faulty.cpp)
+runtime_add_plugin(poison poison.cpp)
 target_link_libraries(toy PRIVATE dlpack::dlpack)
 runtime_add_plugin(replicas replicas.c)
 runtime_add_plugin(future_abi replicas.c)

@@ -134,12 +134,18 @@ class Toy : public rt::Model {
         add_linear(prefix + ".gate_up", 2 * kInner, kWidth, {inner, inner}, flags),
         add_linear(prefix + ".down", kWidth, kInner, {{1, "mlp", kInner, 1}}, flags)};
     add_unit({prefix, parameters_since(first), {"x", "style"}, {"x"}, 5000, 200},
-             [=, this](const Pass& pass) { run_block(pass, block, layer == 0 ? 5 : 0); });
+             [=, this](const Pass& pass) { run_block(pass, block, layer); });
   }
 
-  static rt::Tensors halves(const Tensor& x) { return rt::op<"chunk">().tensors(2, x, 2, 1); }
+  // [heads, n, n]: each head favours later keys by an amount of its own.
+  Tensor slope_bias(const Stream& rows) const {
+    const int64_t heads = 2 * key_width_ / kHeadSize, n = rows.info().longest_sample;
+    const Tensor by_key =
+        rt::outer(rt::arange(heads, RT_FLOAT32), rt::arange(n, RT_FLOAT32)) * 0.01;
+    return rt::op<"expand">()(rt::reshape(by_key, {heads, 1, n}), rt::Shape{heads, n, n});
+  }
 
-  void run_block(const Pass& pass, const Block& block, int64_t window) const {
+  void run_block(const Pass& pass, const Block& block, int64_t layer) const {
     const Stream rows = tokens(pass);
     const Tensor style = pass.read("style");
     Tensor x = pass.read("x");
@@ -147,17 +153,19 @@ class Toy : public rt::Model {
                                                {block.query, block.key_value});
     const Tensor angles = rt::outer(rt::arange(rows.info().longest_sample, RT_FLOAT32),
                                     Tensor::of(std::vector{1.0F, 0.1F}, {2}));
-    const rt::Tensors key_and_value = halves(key_value);
+    const rt::Tensors key_and_value = rt::op<"chunk">().tensors(2, key_value, 2, 1);
     const Tensor mixed = rt::attention(rows, query, key_and_value[0], key_and_value[1],
                                        {.head_size = kHeadSize,
                                         .cos = rt::cos(angles),
                                         .sin = rt::sin(angles),
                                         .pairing = RT_ROTARY_ADJACENT,
                                         .causal = true,
-                                        .window = window});
+                                        .window = layer == 0 ? 5 : 0,
+                                        .bias = layer == 2 ? slope_bias(rows) : Tensor()});
     x = x + rt::dropout(rows, "attention", rt::linear(rows, mixed, block.output), dropout_) * 0.3;
-    const rt::Tensors gate_and_up =
-        halves(rt::linear(rows, rt::norm(rows, x, block.norm), block.gate_up));
+    const rt::Tensors gate_and_up = rt::op<"split.Tensor">().tensors(
+        2, rt::linear(rows, rt::norm(rows, x, block.norm), block.gate_up),
+        pass.segment_size(block.gate_up.weight, 1), 1);
     const Tensor gated = rt::activation(rows, RT_SILU, gate_and_up[0], gate_and_up[1]);
     pass.write("x", x + rt::dropout(rows, "mlp", rt::linear(rows, gated, block.down), dropout_));
   }

@@ -2,6 +2,7 @@
 // processor has.
 #include <ATen/Context.h>
 #include <ATen/Parallel.h>
+#include <ATen/ops/ones.h>
 #include <ATen/ops/randint.h>
 #include <ATen/ops/randn.h>
 #include <ATen/ops/zeros.h>
@@ -102,6 +103,17 @@ TEST_CASE("rotation matches its twin in both pairings") {
   }
 }
 
+TEST_CASE("rotating bf16 at long positions is exact to the output's precision") {
+  at::manual_seed(1);
+  const at::Tensor positions = at::randint(100000, {64}, at::kLong),
+                   x = at::randn({64, 2}).to(at::kBFloat16);
+  const at::Tensor angles = at::ones({100000, 1}).cumsum(0).sub(1);
+  const at::Tensor exact = positions.to(at::kDouble), a = x.select(1, 0), b = x.select(1, 1);
+  const at::Tensor expected = exact.cos().mul(a).sub(exact.sin().mul(b));
+  const at::Tensor got = rotate(x, {angles.cos(), angles.sin(), positions}).select(1, 0);
+  CHECK(got.sub(expected).abs().le(expected.abs().mul(0x1p-8).add(1e-6)).all().item<bool>());
+}
+
 TEST_CASE("attention matches its twin") {
   struct Case {
     int64_t heads, kv_heads, size;
@@ -162,7 +174,7 @@ TEST_CASE("the loss matches its twin with and without labels and over several ch
     check_layer({{rows, 4}, {vocabulary, 4}, {vocabulary}}, [&](const Tensors& x) {
       const at::Tensor labels = at::randint(vocabulary, {rows}, at::kLong);
       labels.slice(0, 0, rows, 3).fill_(RT_IGNORED_LABEL);
-      return Tensors{linear_cross_entropy(x[0], {{x[1]}, {x[2]}}, labels)};
+      return Tensors{cross_entropy_parts(x[0], {{x[1]}, {x[2]}}, labels, rows == 50 ? 9 : 0)};
     });
   }
 }

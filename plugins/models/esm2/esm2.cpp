@@ -2,6 +2,7 @@
 #include <runtime/model.hpp>
 
 #include <algorithm>
+#include <tuple>
 
 #include "config.h"
 #include "import.h"
@@ -69,7 +70,7 @@ class Esm2 : public rt::Model {
 
   Stream tokens(const Pass& pass) const { return pass.stream("tokens", pass[input_ids_].sizes()); }
 
-  // Once the last attention has read them, tokens with no label cannot reach the loss.
+  // In the last block, tokens with no label reach the loss only as keys and values.
   Stream labelled_tokens(const Pass& pass) const {
     const rt::BatchField labels = pass[labels_];
     std::vector<uint8_t> keep;
@@ -107,20 +108,24 @@ class Esm2 : public rt::Model {
   }
 
   void run_block(const Pass& pass, const Block& block, bool is_last) const {
-    Stream rows = tokens(pass);
+    const Stream all = tokens(pass), rows = is_last ? labelled_tokens(pass) : all;
     const double dropout = config_.hidden_dropout_prob;
-    Tensor x = pass.read("x");
+    Tensor x = pass.read("x"), q, k, v;
 
-    const auto [q, k, v] = rt::linear(rows, rt::norm(rows, x, block.attention_norm),
-                                      {block.query, block.key, block.value});
-    Tensor y = rt::attention(
-        rows, q, k, v,
-        {.head_size = config_.head_size(), .cos = pass.read("cos"), .sin = pass.read("sin")});
+    const Tensor input = rt::norm(all, x, block.attention_norm);
     if (is_last) {
-      rows = labelled_tokens(pass);
       x = rows.filter(x);
-      y = rows.filter(y);
+      q = rt::linear(rows, rows.filter(input), block.query);
+      std::tie(k, v) = std::tuple_cat(rt::linear(all, input, {block.key, block.value}));
+    } else {
+      std::tie(q, k, v) =
+          std::tuple_cat(rt::linear(all, input, {block.query, block.key, block.value}));
     }
+    Tensor y = rt::attention(rows, q, k, v,
+                             {.head_size = config_.head_size(),
+                              .cos = pass.read("cos"),
+                              .sin = pass.read("sin"),
+                              .key_rows = all});
     y = rt::dropout(rows, "attention", rt::linear(rows, y, block.output), dropout);
 
     const auto [normed, residual] = rt::add_norm(rows, y, x, block.mlp_norm);

@@ -8,64 +8,93 @@ namespace {
 // In elements. Parameters and shards start on boundaries that vector loads and tensor cores like.
 constexpr int64_t kAlignment = 64;
 
-int64_t aligned(int64_t count) {
-  return (count + kAlignment - 1) / kAlignment * kAlignment;
+int64_t round_up(int64_t count, int64_t multiple) {
+  return (count + multiple - 1) / multiple * multiple;
 }
 
-rt::Tensor unallocated(int64_t count, rt_dtype dtype) {
-  rt::Tensor buffer = rt::Tensor::empty({count}, dtype);
-  rt::set_allocated(buffer, false);
-  return buffer;
+rt::Shape shape_of(const rt_local_parameter& parameter) {
+  return {parameter.shape, parameter.shape + parameter.rank};
 }
 
 }  // namespace
 
-Bucket::Bucket(const rt::Layout& layout, const std::vector<int32_t>& parameters,
-               uint32_t shard_axes)
-    : group_(layout.group(shard_axes)) {
-  std::vector<rt::Shape> shapes;
+Bucket::Bucket(const rt::Layout& layout, const BucketPlan& plan, const Policy& policy,
+               SharedBlocks& blocks)
+    : shards_(layout.group(policy.shard_axes)),
+      replicas_(layout.group(policy.replica_axes)),
+      first_unit_(plan.units.empty() ? -1 : *plan.units.begin()),
+      frees_values_(policy.frees_values) {
+  const rt_local_parameter kind = layout.parameter(plan.parameters.front());
+  shares_update_ = policy.replicas_share_update && kind.trainable != 0;
   std::vector<int64_t> starts{0};
-  for (const int32_t index : parameters) {
-    const rt_local_parameter local = layout.parameter(index);
-    shapes.emplace_back(local.shape, local.shape + local.rank);
-    starts.push_back(starts.back() + aligned(rt::element_count(shapes.back())));
+  for (const int32_t index : plan.parameters) {
+    starts.push_back(starts.back() +
+                     round_up(rt::element_count(shape_of(layout.parameter(index))), kAlignment));
   }
-  const int64_t shard = aligned((starts.back() + group_.size() - 1) / group_.size());
-  const rt_local_parameter kind = layout.parameter(parameters.front());
-  reduce_dtype_ = kind.reduce_dtype;
-  values_ = unallocated(shard * group_.size(), kind.compute_dtype);
-  master_ = rt::zeros({shard}, kind.master_dtype);
-  if (kind.compute_dtype != kind.master_dtype) working_ = rt::zeros({shard}, kind.compute_dtype);
-  if (kind.trainable != 0) {
-    gradients_ = unallocated(shard * group_.size(), kind.gradient_dtype);
-    master_gradient_ = rt::zeros({shard}, kind.gradient_dtype);
-  }
+  const int64_t count = round_up(
+      starts.back(), kAlignment * shards_.size() * (shares_update_ ? replicas_.size() : 1));
 
-  const int64_t first = shard * group_.rank();
-  for (size_t i = 0; i < parameters.size(); ++i) {
-    const int64_t begin = std::clamp(starts[i], first, first + shard);
-    const int64_t end = std::clamp(starts[i] + rt::element_count(shapes[i]), first, first + shard);
-    const auto whole = [&](const rt::Tensor& buffer) {
-      return buffer ? rt::alias(buffer, starts[i], shapes[i]) : rt::Tensor();
+  // A bucket that outlasts one unit cannot take turns in the shared blocks, and gets its own
+  // memory.
+  const auto source = [&](bool frees, BlockPair& pair) -> Buffer::Source {
+    if (!frees || (policy.permanent_buffers && plan.units.size() > 1)) return {.permanent = true};
+    return {policy.permanent_buffers && !plan.units.empty() ? &pair : nullptr, first_unit_};
+  };
+  values_ = Buffer(count, kind.compute_dtype, source(frees_values_, blocks.values));
+  value_shard_ = frees_values_ ? rt::zeros({count / shards_.size()}, kind.compute_dtype)
+                               : own_stretch(values_.tensor(), shards_);
+  master_ = shares_update_ ? own_stretch(value_shard_, replicas_) : value_shard_;
+  if (kind.master_dtype != kind.compute_dtype)
+    working_ = std::exchange(master_, rt::zeros(master_.shape(), kind.master_dtype));
+
+  if (kind.trainable != 0) {
+    const Buffer::Source kept{.permanent =
+                                  layout.info().updates_in_backward == 0 || plan.units.empty()};
+    const Buffer::Source staging{.permanent = policy.permanent_buffers};
+    gradients_ = Buffer(count, kind.gradient_dtype,
+                        policy.frees_gradients ? source(true, blocks.gradients) : kept);
+    if (policy.frees_gradients)
+      gradient_shard_ = Buffer(count / shards_.size(), kind.gradient_dtype, kept);
+    shard_sum_ = Reduction(shards_, gradients_.tensor(), /*scatter=*/true, kind.reduce_dtype,
+                           policy.frees_gradients ? source(true, blocks.staging) : staging);
+    replica_sum_ =
+        Reduction(replicas_, gradient_shard_ ? gradient_shard_.tensor() : shard_sum_.result(),
+                  shares_update_, kind.reduce_dtype, staging);
+  }
+  place(layout, plan, policy, starts);
+}
+
+void Bucket::place(const rt::Layout& layout, const BucketPlan& plan, const Policy& policy,
+                   const std::vector<int64_t>& starts) const {
+  const int64_t first = value_shard_.numel() * shards_.rank() +
+                        (shares_update_ ? master_.numel() * replicas_.rank() : 0);
+  for (size_t i = 0; i < plan.parameters.size(); ++i) {
+    const rt::Shape shape = shape_of(layout.parameter(plan.parameters[i]));
+    const int64_t begin = std::clamp(starts[i], first, first + master_.numel());
+    const int64_t end =
+        std::clamp(starts[i] + rt::element_count(shape), first, first + master_.numel());
+    const auto whole = [&](const rt::Tensor& flat) {
+      return flat ? rt::alias(flat, starts[i], shape) : flat;
     };
-    const auto own = [&](const rt::Tensor& buffer) {
-      return buffer ? rt::alias(buffer, begin - first, {end - begin}) : rt::Tensor();
+    const auto own = [&](const rt::Tensor& flat) {
+      return flat ? rt::alias(flat, begin - first, {end - begin}) : flat;
     };
-    layout.place(parameters[i], {.value = whole(values_),
-                                 .gradient = whole(gradients_),
-                                 .offset = begin < end ? begin - starts[i] : 0,
-                                 .master = own(master_),
-                                 .master_gradient = own(master_gradient_),
-                                 .working = own(working_),
-                                 .split_axes = shard_axes,
-                                 .summed_axes = shard_axes});
+    layout.place(plan.parameters[i],
+                 {.value = whole(values_.tensor()),
+                  .gradient = whole(gradients_.tensor()),
+                  .offset = begin < end ? begin - starts[i] : 0,
+                  .master = own(master_),
+                  .master_gradient = own(replica_sum_.result()),
+                  .working = own(working_),
+                  .split_axes = policy.shard_axes | (shares_update_ ? policy.replica_axes : 0),
+                  .summed_axes = policy.shard_axes | policy.replica_axes});
   }
 }
 
 void Bucket::start_gather() {
   if (std::exchange(gathered_, true)) return;
-  rt::set_allocated(values_, true);
-  gathering_ = group_.all_gather(values_, working_ ? working_ : master_);
+  values_.hold();
+  gathering_ = shards_.all_gather(values_.tensor(), value_shard_);
 }
 
 void Bucket::finish_gather() {
@@ -74,37 +103,52 @@ void Bucket::finish_gather() {
 }
 
 void Bucket::release_values() {
-  if (!std::exchange(gathered_, false)) return;
   gathering_.wait();
-  rt::set_allocated(values_, false);
+  if (!frees_values_) return;
+  gathered_ = false;
+  values_.release();
+}
+
+void Bucket::weights_changed() {
+  release_values();
+  gathered_ = false;
+  if (shares_update_) replicas_.all_gather(value_shard_, working_ ? working_ : master_).wait();
 }
 
 void Bucket::open_gradients() {
-  finish_reduce();
-  if (std::exchange(gradients_open_, true)) return;
-  rt::set_allocated(gradients_, true);
-  rt::zero_(gradients_);
+  finish_shard_sum();
+  if (std::exchange(whole_is_open_, true)) return;
+  gradients_.hold();
+  rt::zero_(gradients_.tensor());
 }
 
-void Bucket::start_reduce() {
-  // The step's first sum can land in the shard itself.
-  const bool direct = !has_gradient_ && reduce_dtype_ == master_gradient_.dtype();
-  received_ = direct ? master_gradient_ : rt::Tensor::empty(master_.shape(), reduce_dtype_);
-  reducing_ = group_.reduce_scatter(received_, rt::to(gradients_, reduce_dtype_));
+void Bucket::start_reduce(bool last_micro_batch) {
+  is_last_micro_batch_ = last_micro_batch;
+  if (!gradient_shard_ && !last_micro_batch) return;  // the whole gradients accumulate
+  shard_sum_.start();
+  if (shards_.size() == 1) finish_shard_sum();
+}
+
+void Bucket::finish_shard_sum() {
+  if (!shard_sum_.finish()) return;
+  if (gradient_shard_) {
+    gradient_shard_.hold();
+    const auto combine = std::exchange(shard_has_gradient_, true) ? rt::add_ : rt::copy_;
+    combine(gradient_shard_.tensor(), shard_sum_.result());
+    gradients_.release();
+    whole_is_open_ = false;
+  }
+  if (is_last_micro_batch_) replica_sum_.start();
 }
 
 void Bucket::finish_reduce() {
-  if (!received_) return;
-  reducing_.wait();
-  if (has_gradient_) {
-    rt::add_(master_gradient_, received_);
-  } else if (received_.get() != master_gradient_.get()) {
-    rt::copy_(master_gradient_, received_);
-  }
-  received_ = {};
-  has_gradient_ = true;
-  gradients_open_ = false;
-  rt::set_allocated(gradients_, false);
+  finish_shard_sum();
+  finish_replica_sum();
+}
+
+void Bucket::release_gradients() {
+  gradients_.release();
+  gradient_shard_.release();
 }
 
 }  // namespace sharding

@@ -1,40 +1,68 @@
 #pragma once
 
-#include <runtime/strategy.hpp>
-
-#include <vector>
+#include "sharding/packing.h"
+#include "sharding/policy.h"
+#include "sharding/reduction.h"
 
 namespace sharding {
 
-// Parameters of one kind in flat buffers, of which each rank of a group keeps an equal stretch.
-// The whole buffers have storage only while they are in use.
+struct SharedBlocks {
+  BlockPair values, gradients, staging;
+};
+
+// Parameters of one kind, end to end in flat buffers:
+//
+//   whole   what units compute with
+//   shard   this rank's stretch of the whole, along the shard axes
+//   master  what this rank updates: the shard, or its part of it along the replica axes
+//
+// A smaller one is an alias of the larger one wherever that is always there.
 class Bucket {
  public:
-  // Allocates the shards and places the parameters.
-  Bucket(const rt::Layout& layout, const std::vector<int32_t>& parameters, uint32_t shard_axes);
+  // Allocates the buffers, and places the parameters.
+  Bucket(const rt::Layout& layout, const BucketPlan& plan, const Policy& policy,
+         SharedBlocks& blocks);
 
+  // The last unit to add to its gradient; -1 if no unit uses it.
+  int32_t first_unit() const { return first_unit_; }
   bool trainable() const { return static_cast<bool>(gradients_); }
 
   // Each of these does nothing if it is already done.
   void start_gather();
   void finish_gather();
   void release_values();
+  void weights_changed();
 
-  void begin_step() { has_gradient_ = false; }
-  // Gives backward passes zeroed gradients to add to.
+  void begin_step() { whole_is_open_ = shard_has_gradient_ = false; }
+  // Gives backward passes gradients to add to.
   void open_gradients();
-  void start_reduce();
-  // Adds the sum over ranks to this rank's shard, and frees the whole gradients.
+  // After the last unit's backward pass of a micro-batch.
+  void start_reduce(bool last_micro_batch);
+  // Takes the shard's sum, frees the whole gradients, and after the last micro-batch starts the
+  // sum over replicas.
+  void finish_shard_sum();
+  void finish_replica_sum() { replica_sum_.finish(); }
   void finish_reduce();
+  // Until the next `open_gradients`, when updating in the backward pass.
+  void release_gradients();
 
  private:
-  rt::Group group_;
-  rt_dtype reduce_dtype_;
-  rt::Tensor values_, gradients_;                  // whole
-  rt::Tensor master_, working_, master_gradient_;  // this rank's stretch
-  rt::Tensor received_;
-  rt::Work gathering_, reducing_;
-  bool gathered_ = false, gradients_open_ = false, has_gradient_ = false;
+  void place(const rt::Layout& layout, const BucketPlan& plan, const Policy& policy,
+             const std::vector<int64_t>& starts) const;
+
+  rt::Group shards_, replicas_;
+  int32_t first_unit_;
+  bool frees_values_, shares_update_ = false;
+
+  Buffer values_;
+  rt::Tensor value_shard_, master_, working_;
+  rt::Work gathering_;
+  bool gathered_ = false;
+
+  Buffer gradients_,
+      gradient_shard_;  // the second only if the first is freed between micro-batches
+  Reduction shard_sum_, replica_sum_;
+  bool whole_is_open_ = false, shard_has_gradient_ = false, is_last_micro_batch_ = false;
 };
 
 }  // namespace sharding

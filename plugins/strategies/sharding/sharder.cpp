@@ -1,41 +1,25 @@
 #include "sharding/sharder.h"
 
-#include <map>
-#include <tuple>
+#include <algorithm>
 
 namespace sharding {
 
-Sharder::Sharder(const rt::Blueprint& model, Policy policy)
-    : model_(model), policy_(std::move(policy)) {}
-
 void Sharder::setup(const rt::Layout& layout) {
-  const std::vector<const rt_unit*> units = model_.units();
-  std::vector<std::vector<int32_t>> users(model_.parameters().size());
-  for (int32_t unit = 0; unit < std::ssize(units); ++unit) {
-    for (int32_t i = 0; i < units[unit]->parameter_count; ++i) {
-      users[units[unit]->parameters[i]].push_back(unit);
-    }
-  }
-  // Parameters share a bucket if the same units use them and they are stored alike. So tied and
-  // frozen ones get buckets of their own.
-  std::map<std::tuple<std::vector<int32_t>, int32_t, rt_dtype>, std::vector<int32_t>> groups;
-  for (int32_t index = 0; index < std::ssize(users); ++index) {
-    const rt_local_parameter local = layout.parameter(index);
-    groups[{users[index], local.trainable, local.compute_dtype}].push_back(index);
-  }
-  by_unit_.resize(units.size());
-  for (const auto& [key, parameters] : groups) {
-    const std::vector<int32_t>& used_by = std::get<0>(key);
-    buckets_.push_back(
-        {Bucket(layout, parameters, policy_.shard_axes), used_by.empty() ? -1 : used_by.front()});
-    for (const int32_t unit : used_by) by_unit_[unit].push_back(&buckets_.back());
+  const bool spans_units =
+      !policy_.frees_values && !policy_.frees_gradients && layout.info().updates_in_backward == 0;
+  by_unit_.resize(model_.units().size());
+  for (const BucketPlan& plan : pack(model_, layout, policy_.bucket_elements, spans_units)) {
+    Bucket& bucket = buckets_.emplace_back(layout, plan, policy_, blocks_);
+    for (const int32_t unit : plan.units) by_unit_[unit].push_back(&bucket);
   }
 }
 
 void Sharder::on_event(const rt_event& event) {
   switch (event.kind) {
     case RT_BEGIN_STEP:
-      for (Entry& entry : buckets_) entry.bucket.begin_step();
+      reducing_.clear();
+      summing_.clear();
+      for (Bucket& bucket : buckets_) bucket.begin_step();
       break;
     case RT_BEFORE_FORWARD:
       gather_for(event);
@@ -45,53 +29,70 @@ void Sharder::on_event(const rt_event& event) {
       break;
     case RT_BEFORE_BACKWARD:
       gather_for(event);
-      for (Entry* entry : by_unit_[event.unit]) {
-        if (entry->bucket.trainable()) entry->bucket.open_gradients();
+      for (Bucket* bucket : by_unit_[event.unit]) {
+        if (bucket->trainable()) bucket->open_gradients();
       }
       break;
     case RT_AFTER_BACKWARD:
       after_backward(event);
       break;
+    case RT_FINISH_UNIT:
+      for (Bucket* bucket : completed_by(event.unit)) bucket->finish_reduce();
+      break;
+    case RT_UNIT_UPDATED:
+      for (Bucket* bucket : completed_by(event.unit)) bucket->release_gradients();
+      break;
     case RT_FINISH_GRADIENTS:
-      finish_reductions();
-      [[fallthrough]];
+      for (Bucket& bucket : buckets_) bucket.finish_shard_sum();
+      for (Bucket& bucket : buckets_) bucket.finish_reduce();
+      break;
     case RT_WEIGHTS_CHANGED:
-      for (Entry& entry : buckets_) entry.bucket.release_values();
+      for (Bucket& bucket : buckets_) bucket.weights_changed();
       break;
     default:
       break;
   }
 }
 
+std::vector<Bucket*> Sharder::completed_by(int32_t unit) const {
+  std::vector<Bucket*> completed;
+  std::ranges::copy_if(by_unit_[unit], std::back_inserter(completed), [&](const Bucket* bucket) {
+    return bucket->trainable() && bucket->first_unit() == unit;
+  });
+  return completed;
+}
+
 void Sharder::gather_for(const rt_event& event) {
-  for (Entry* entry : by_unit_[event.unit]) entry->bucket.finish_gather();
-  if (!policy_.prefetch || event.next_unit < 0) return;
-  for (Entry* entry : by_unit_[event.next_unit]) entry->bucket.start_gather();
+  for (Bucket* bucket : by_unit_[event.unit]) bucket->start_gather();
+  for (Bucket* bucket : by_unit_[event.unit]) bucket->finish_gather();
+  if (!policy_.overlap_gather || event.next_unit < 0) return;
+  for (Bucket* bucket : by_unit_[event.next_unit]) bucket->start_gather();
 }
 
 void Sharder::after_forward(const rt_event& event) {
-  const std::string& reshard = policy_.reshard_after_forward;
-  const bool keep =
-      reshard == "never" || (reshard == "except_last" && event.next_unit == event.unit);
+  const Reshard reshard = policy_.reshard_after_forward;
+  const bool keep = reshard == Reshard::kNever ||
+                    (reshard == Reshard::kExceptLast && event.next_unit == event.unit);
   if (keep && event.backward_follows != 0) return;
-  for (Entry* entry : by_unit_[event.unit]) entry->bucket.release_values();
+  for (Bucket* bucket : by_unit_[event.unit]) bucket->release_values();
 }
 
 void Sharder::after_backward(const rt_event& event) {
   // The unit before had this one's whole backward pass to finish, and its buffers can go.
-  finish_reductions();
-  for (Entry* entry : by_unit_[event.unit]) {
-    const bool done = entry->first_unit == event.unit;
-    if (done || policy_.reshard_after_forward != "never") entry->bucket.release_values();
-    if (!done || !entry->bucket.trainable()) continue;
-    entry->bucket.start_reduce();
-    reducing_.push_back(&entry->bucket);
+  for (Bucket* bucket : reducing_) bucket->finish_shard_sum();
+  for (Bucket* bucket : by_unit_[event.unit]) {
+    if (bucket->first_unit() == event.unit || policy_.reshard_after_forward != Reshard::kNever)
+      bucket->release_values();
   }
-}
-
-void Sharder::finish_reductions() {
-  for (Bucket* bucket : reducing_) bucket->finish_reduce();
-  reducing_.clear();
+  std::vector<Bucket*> completed = completed_by(event.unit);
+  if (completed.empty()) return;
+  // Sums over replicas get one turn more. Any longer, and their staging memory would pile up.
+  for (Bucket* bucket : summing_) bucket->finish_replica_sum();
+  summing_ = std::exchange(reducing_, std::move(completed));
+  for (Bucket* bucket : reducing_) {
+    bucket->start_reduce(event.last_micro_batch != 0);
+    if (!policy_.overlap_reduce) bucket->finish_reduce();
+  }
 }
 
 }  // namespace sharding

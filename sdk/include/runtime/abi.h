@@ -36,6 +36,7 @@ typedef struct rt_stream rt_stream;       /* packed rows; lives as long as the m
 typedef struct rt_layout rt_layout;       /* a strategy's view of the mesh and the parameters */
 typedef struct rt_group rt_group;         /* ranks that communicate; outlives the plugins */
 typedef struct rt_work rt_work;           /* a collective in flight */
+typedef struct rt_step rt_step;           /* one global batch on its way through the model */
 struct DLManagedTensorVersioned;          /* from dlpack.h */
 
 /* ---- Errors, tensors and values ---- */
@@ -104,6 +105,8 @@ typedef struct rt_function {
   void (*destroy)(void* state); /* called once, even if `function_apply` fails */
   int32_t input_count;
   int32_t output_count;
+  /* Set if `backward` communicates. It then runs even where nothing used the outputs. */
+  int32_t collective;
 } rt_function;
 
 /* ---- Options ---- */
@@ -237,6 +240,7 @@ typedef struct rt_pass_info {
   int64_t sample_count; /* may be 0 */
   int32_t training;
   rt_dtype compute_dtype;
+  int32_t unit;
 } rt_pass_info;
 
 /* One field of every sample of the micro-batch. A sample without it has a shape of zeros. */
@@ -256,7 +260,15 @@ typedef struct rt_stream_info {
   int64_t longest_sample;
 } rt_stream_info;
 
-/* Layers. A null `stream` means one row per sample. Every layer accepts zero rows. */
+/* Consecutive rows of one sample. */
+typedef struct rt_span {
+  int64_t sample;
+  int64_t position;
+  int64_t count;
+} rt_span;
+
+/* Layers. A null `stream` means one row per sample. Every layer accepts zero rows. Models leave
+ * the fields marked [strategy] at zero. */
 
 typedef struct rt_embedding {
   size_t struct_size;
@@ -264,6 +276,9 @@ typedef struct rt_embedding {
   rt_tensor* ids;        /* [whole rows] */
   rt_tensor* table;      /* [vocabulary, width] */
   int64_t padding_index; /* this row gets no gradient from the lookup; -1 for none */
+  /* [strategy] The table holds only the ids from `first_id` on; the others give zeros. */
+  int32_t partial;
+  int64_t first_id;
 } rt_embedding;
 
 typedef struct rt_linear {
@@ -293,6 +308,10 @@ typedef struct rt_attention {
   int32_t causal;
   int64_t window;  /* with `causal`: the latest keys that a query sees, itself included; 0: all */
   rt_tensor* bias; /* [heads, n, n], by position, added to the scores; or null */
+
+  /* If only some rows ask: the stream of the keys and values, of which `stream` is a selection.
+   * Positions and `table_rows` are then this stream's. Else null. */
+  const rt_stream* key_stream;
 } rt_attention;
 
 /* Gives each row's loss in fp32, 0 where the label is RT_IGNORED_LABEL. */
@@ -303,6 +322,10 @@ typedef struct rt_linear_cross_entropy {
   rt_tensor* weight; /* [vocabulary, width] */
   rt_tensor* bias;   /* [vocabulary] or null */
   rt_tensor* labels; /* [whole rows] */
+  /* [strategy] The weight holds only the ids from `first_id` on. The result is then [rows, 2]: the
+   * log-sum-exp of those logits, and the label's logit if it is among them; zeros with no label. */
+  int32_t partial;
+  int64_t first_id;
 } rt_linear_cross_entropy;
 
 enum { RT_NORM_LAYER = 0, RT_NORM_RMS = 1 };
@@ -364,8 +387,25 @@ enum {
 };
 
 #define RT_REMAINING_RANKS 0 /* as an axis size: whatever the other axes leave */
+#define RT_HOST_RANKS (-1)   /* as an axis size: what the other axes leave of one host */
 
 enum { RT_SUM = 0, RT_MAX = 1 };
+
+typedef struct rt_layout_info {
+  size_t struct_size;
+  int32_t updates_in_backward; /* expect RT_FINISH_UNIT and RT_UNIT_UPDATED */
+} rt_layout_info;
+
+typedef struct rt_local_unit {
+  size_t struct_size;
+  int32_t present; /* it runs on this rank's pipeline stage */
+  int32_t has_backward;
+} rt_local_unit;
+
+typedef struct rt_range {
+  int64_t start;
+  int64_t size;
+} rt_range;
 
 /* A parameter as this rank computes with it. */
 typedef struct rt_local_parameter {
@@ -377,6 +417,8 @@ typedef struct rt_local_parameter {
   rt_dtype master_dtype;
   rt_dtype gradient_dtype;
   rt_dtype reduce_dtype;
+  int32_t present; /* on this rank's pipeline stage; only then may it be placed */
+  int32_t split;   /* ranks along another axis have other parts of it */
 } rt_local_parameter;
 
 /* Where a strategy keeps a parameter. The host holds on to the tensors. */
@@ -402,7 +444,10 @@ enum {
   RT_BEFORE_BACKWARD = 3,
   RT_AFTER_BACKWARD = 4,
   RT_FINISH_GRADIENTS = 5,
-  RT_WEIGHTS_CHANGED = 6 /* the masters were initialised, loaded or updated */
+  RT_WEIGHTS_CHANGED = 6, /* the masters were initialised, loaded or updated */
+  /* When updating in the backward pass, for the parameters that no earlier unit uses: */
+  RT_FINISH_UNIT = 7, /* their master gradients are needed now */
+  RT_UNIT_UPDATED = 8 /* and can now be freed */
 };
 
 /* A strategy ignores kinds that it does not know. */
@@ -414,6 +459,14 @@ typedef struct rt_event {
   int32_t backward_follows; /* this forward pass will get a backward pass */
   int32_t last_micro_batch;
 } rt_event;
+
+typedef struct rt_step_info {
+  size_t struct_size;
+  int32_t micro_batch_count; /* the same on every rank */
+  int32_t training;
+} rt_step_info;
+
+enum { RT_CARRY_VALUE = 0, RT_CARRY_GRADIENT = 1 };
 
 /* ---- The host's functions ---- */
 
@@ -446,6 +499,10 @@ typedef struct rt_host {
   void (*tensor_describe)(const rt_tensor* tensor, rt_array* out);
   /* A copy of `array` on the run's device. With null `data`, it is left uninitialised. */
   rt_error* (*tensor_create)(const rt_array* array, rt_tensor** out);
+  /* A dense copy in main memory, for `tensor_describe`. On a GPU, this waits for the device. */
+  rt_error* (*tensor_to_main_memory)(rt_tensor* tensor, rt_tensor** out);
+  /* The parameter's number, for a handle that `pass_parameter` gave; else -1. */
+  int32_t (*tensor_parameter)(const rt_tensor* tensor);
   /* Raw memory for a custom kernel. The caller runs the result's deleter. */
   rt_error* (*tensor_to_dlpack)(rt_tensor* tensor, struct DLManagedTensorVersioned** out);
   void* (*current_stream)(void); /* a cudaStream_t; null on the CPU */
@@ -454,6 +511,9 @@ typedef struct rt_host {
                             rt_tensor** out);
   /* Frees or re-allocates (uninitialised) the storage under `base` and all its aliases. */
   rt_error* (*tensor_set_allocated)(rt_tensor* base, int32_t allocated);
+  /* Makes the freed storage under `base` and its aliases use the memory of `lender`, which must
+   * outlive the loan. Freeing the storage ends it. */
+  rt_error* (*tensor_borrow_memory)(rt_tensor* base, rt_tensor* lender);
 
   /* Operators, such as "add.Tensor". Random ones are refused: use `random` and `dropout`. Omitted
    * arguments take their defaults, and new tensors go to the run's device. Lists among the results
@@ -494,6 +554,8 @@ typedef struct rt_host {
   /* The forward pass. Parameters, fields and what is read from the carry must not be changed. */
   void (*pass_describe)(const rt_pass* pass, rt_pass_info* out);
   rt_error* (*pass_parameter)(rt_pass* pass, int32_t parameter, rt_tensor** out);
+  /* This rank's share of one of the parameter's segments, for cutting up a fused output. */
+  rt_error* (*pass_segment_size)(rt_pass* pass, int32_t parameter, int32_t segment, int64_t* out);
   rt_error* (*pass_field)(rt_pass* pass, int32_t field, rt_batch_field* out);
   rt_error* (*pass_read)(rt_pass* pass, const char* key, rt_tensor** out);
   rt_error* (*pass_write)(rt_pass* pass, const char* key, rt_tensor* tensor);
@@ -519,7 +581,14 @@ typedef struct rt_host {
   rt_error* (*stream_broadcast)(rt_pass* pass, const rt_stream* stream, rt_tensor* per_sample,
                                 rt_tensor** out);
 
-  /* Layers */
+  /* For strategies: the rows that the rank at `peer` along `axis` has, in order. */
+  rt_error* (*stream_part)(rt_pass* pass, const rt_stream* stream, uint32_t axis, int32_t peer,
+                           const rt_span** spans, int64_t* count);
+  /* For strategies: the stream with the rows of all ranks along `axis`, its innermost split. */
+  rt_error* (*stream_gathered)(rt_pass* pass, const rt_stream* stream, uint32_t axis,
+                               const rt_stream** out);
+
+  /* Layers. Strategies may intercept the first four; see rt_strategy_api. */
   rt_error* (*embedding)(rt_pass* pass, const rt_embedding* layer, rt_tensor** out);
   rt_error* (*linear)(rt_pass* pass, const rt_linear* layer, rt_tensor** outputs);
   rt_error* (*attention)(rt_pass* pass, const rt_attention* layer, rt_tensor** out);
@@ -531,10 +600,19 @@ typedef struct rt_host {
   rt_error* (*random)(rt_pass* pass, const rt_random* layer, rt_tensor** out);
   rt_error* (*dropout)(rt_pass* pass, const rt_dropout* layer, rt_tensor** out);
 
-  /* The layout. A strategy claims axes during `create`, and does the rest during `setup`. */
+  /* The layout. A strategy claims axes during `create`, and places parameters during `setup`. */
   rt_error* (*layout_claim)(rt_layout* layout, uint32_t axis, int64_t size);
-  /* The ranks that differ from this one only along `axes`. */
-  rt_error* (*layout_group)(rt_layout* layout, uint32_t axes, rt_group** out);
+  void (*layout_describe)(const rt_layout* layout, rt_layout_info* out);
+  /* During `partition`: of the parameter's `dimension`, this rank has only these ranges, joined in
+   * order. The ranks along `axis` have the others. */
+  rt_error* (*layout_split)(rt_layout* layout, int32_t parameter, uint32_t axis, int32_t dimension,
+                            const rt_range* ranges, int32_t count);
+  /* During `partition`: the unit runs only at this place along RT_AXIS_PIPELINE. */
+  rt_error* (*layout_assign)(rt_layout* layout, int32_t unit, int32_t stage);
+  rt_error* (*layout_unit)(rt_layout* layout, int32_t unit, rt_local_unit* out);
+  /* The ranks that differ from this one only along `axes`. Work in one group runs in order, so
+   * traffic that must not queue behind it names another `channel`; null is the usual one. */
+  rt_error* (*layout_group)(rt_layout* layout, uint32_t axes, const char* channel, rt_group** out);
   rt_error* (*layout_parameter)(rt_layout* layout, int32_t parameter, rt_local_parameter* out);
   rt_error* (*layout_place)(rt_layout* layout, int32_t parameter, const rt_placement* placement);
 
@@ -546,7 +624,22 @@ typedef struct rt_host {
   /* `whole` holds the ranks' parts in order; `part` may be this rank's stretch of it. */
   rt_error* (*all_gather)(rt_group* group, rt_tensor* whole, rt_tensor* part, rt_work** out);
   rt_error* (*reduce_scatter)(rt_group* group, rt_tensor* part, rt_tensor* whole, rt_work** out);
+  rt_error* (*send)(rt_group* group, rt_tensor* tensor, int32_t peer, rt_work** out);
+  rt_error* (*receive)(rt_group* group, rt_tensor* tensor, int32_t peer, rt_work** out);
   rt_error* (*work_wait)(rt_work* work);
+
+  /* For a strategy's `run_step`. `next_unit` is as in rt_event. */
+  void (*step_describe)(const rt_step* step, rt_step_info* out);
+  rt_error* (*step_forward)(rt_step* step, int32_t micro_batch, int32_t unit, int32_t next_unit);
+  rt_error* (*step_backward)(rt_step* step, int32_t micro_batch, int32_t unit, int32_t next_unit);
+  /* Takes a value or a gradient out of the carry; null if there is none. `differentiable` says
+   * whether a value expects a gradient. */
+  rt_error* (*step_take)(rt_step* step, int32_t micro_batch, int32_t side, const char* key,
+                         int32_t* differentiable, rt_tensor** out);
+  rt_error* (*step_put)(rt_step* step, int32_t micro_batch, int32_t side, const char* key,
+                        int32_t differentiable, rt_tensor* tensor);
+  /* Frees all that is left of the micro-batch. */
+  void (*step_finish)(rt_step* step, int32_t micro_batch);
 } rt_host;
 
 /* ---- The plugin's functions ---- */
@@ -574,12 +667,28 @@ typedef struct rt_dataset_api {
   rt_error* (*read)(void* self, int64_t index, uint64_t key, rt_sample* out);
 } rt_dataset_api;
 
+/* All but `create` may be null. */
 typedef struct rt_strategy_api {
   size_t struct_size;
   rt_error* (*create)(const rt_options* options, const rt_blueprint* model, rt_layout* layout,
                       void** self);
   rt_error* (*setup)(void* self, rt_layout* layout); /* once the mesh stands, in mesh order */
   rt_error* (*on_event)(void* self, const rt_event* event);
+  /* Before any strategy's `setup`: splits parameters, and assigns units to stages. */
+  rt_error* (*partition)(void* self, rt_layout* layout);
+  /* For a strategy on the context or the tensor axis: gives each row of `spans`, which are the rows
+   * that outer axes left to this rank, a place along the axis. */
+  rt_error* (*split_rows)(void* self, const rt_span* spans, int64_t count, int32_t* owners);
+  /* A model's call reaches the innermost strategy first. A strategy's own call of a layer goes on
+   * to the next strategy, and at last to the host's kernel. Rotation is already applied, and the
+   * attention kernel needs the whole rows of `key` and `value`. */
+  rt_error* (*embedding)(void* self, rt_pass* pass, const rt_embedding* layer, rt_tensor** out);
+  rt_error* (*linear)(void* self, rt_pass* pass, const rt_linear* layer, rt_tensor** outputs);
+  rt_error* (*attention)(void* self, rt_pass* pass, const rt_attention* layer, rt_tensor** out);
+  rt_error* (*linear_cross_entropy)(void* self, rt_pass* pass, const rt_linear_cross_entropy* layer,
+                                    rt_tensor** out);
+  /* Replaces the host's order of units and micro-batches. */
+  rt_error* (*run_step)(void* self, rt_step* step);
 } rt_strategy_api;
 
 /* For a model whose stored tensors do not simply carry its parameters' names and shapes. */

@@ -17,6 +17,8 @@ class Function {
   virtual Tensors forward(const Tensors& inputs) = 0;
   // One gradient per input; an empty handle means zero.
   virtual Tensors backward(const Tensors& output_gradients) = 0;
+  // Whether `backward` communicates, and so must run on every rank.
+  virtual bool is_collective() const { return false; }
 };
 
 namespace detail {
@@ -56,6 +58,7 @@ inline Tensors apply(std::unique_ptr<Function> function, const Tensors& inputs,
   auto call = sized<rt_function>();
   call.input_count = static_cast<int32_t>(inputs.size());
   call.output_count = output_count;
+  call.collective = function->is_collective() ? 1 : 0;
   call.forward = [](void* opaque, rt_tensor* const* in, rt_tensor** out) {
     auto& state = *static_cast<State*>(opaque);
     return guard([&] {

@@ -47,6 +47,13 @@ class Group {
     return start(host().reduce_scatter, part.get(), whole.get());
   }
 
+  [[nodiscard]] Work send(const Tensor& tensor, int32_t peer) const {
+    return start(host().send, tensor.get(), peer);
+  }
+  [[nodiscard]] Work receive(const Tensor& tensor, int32_t peer) const {
+    return start(host().receive, tensor.get(), peer);
+  }
+
  private:
   template <typename Collective, typename... Arguments>
   Work start(Collective collective, Arguments... arguments) const {

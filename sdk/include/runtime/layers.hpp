@@ -37,6 +37,7 @@ struct Attention {
   bool causal = false;
   int64_t window = 0;
   Tensor bias{};
+  std::optional<Stream> key_rows{};  // if the queries' rows are a selection of these
 };
 
 namespace detail {
@@ -100,6 +101,7 @@ inline Tensor attention(const Stream& rows, const Tensor& query, const Tensor& k
   layer.causal = options.causal ? 1 : 0;
   layer.window = options.window;
   layer.bias = options.bias.get();
+  layer.key_stream = options.key_rows ? options.key_rows->get() : nullptr;
   return Tensor::from(host().attention, rows.pass(), &layer);
 }
 

@@ -49,6 +49,13 @@ inline Tensor select(const Tensor& x, int axis, int64_t index) { return op<"sele
 inline Tensor narrow(const Tensor& x, int axis, int64_t start, int64_t length) { return op<"narrow">()(x, axis, start, length); }
 inline Tensor index_select(const Tensor& x, int axis, const Tensor& index) { return op<"index_select">()(x, axis, index); }
 inline Tensor cat(const std::vector<Tensor>& parts, int axis) { return op<"cat">()(parts, axis); }
+// Puts zeros before and after `x` along an axis.
+inline Tensor pad(const Tensor& x, int axis, int64_t before, int64_t after) {
+  Shape widths(2 * (x.shape().size() - axis), 0);  // from the last axis backwards
+  widths.end()[-2] = before;
+  widths.end()[-1] = after;
+  return before + after == 0 ? x : op<"constant_pad_nd">()(x, widths);
+}
 
 inline void zero_(const Tensor& x) { op<"zero_">()(x); }
 inline void copy_(const Tensor& x, const Tensor& source) { op<"copy_">()(x, source); }

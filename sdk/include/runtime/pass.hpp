@@ -84,6 +84,19 @@ class Stream {
     return Tensor::from(host().stream_broadcast, pass_, handle_, per_sample.get());
   }
 
+  // For strategies: the rows of the rank at `peer` along `axis`, and those of all ranks along it.
+  std::span<const rt_span> part(uint32_t axis, int32_t peer) const {
+    const rt_span* spans = nullptr;
+    int64_t count = 0;
+    check(host().stream_part(pass_, handle_, axis, peer, &spans, &count));
+    return {spans, static_cast<size_t>(count)};
+  }
+  Stream gathered(uint32_t axis) const {
+    const rt_stream* stream = nullptr;
+    check(host().stream_gathered(pass_, handle_, axis, &stream));
+    return {pass_, stream};
+  }
+
  private:
   rt_pass* pass_;
   const rt_stream* handle_;
@@ -95,6 +108,7 @@ class Pass {
 
   bool training() const { return info_.training != 0; }
   int64_t sample_count() const { return info_.sample_count; }
+  int32_t unit() const { return info_.unit; }
   rt_dtype compute_dtype() const { return info_.compute_dtype; }
 
   // An empty handle for a parameter that was never declared, such as an absent bias.
@@ -105,6 +119,13 @@ class Pass {
     auto out = sized<rt_batch_field>();
     check(host().pass_field(handle_, field.index, &out));
     return {out, sample_count()};
+  }
+
+  // This rank's share of one of the parameter's segments, for cutting up a fused output.
+  int64_t segment_size(Parameter parameter, int32_t segment) const {
+    int64_t size = 0;
+    check(host().pass_segment_size(handle_, parameter.index, segment, &size));
+    return size;
   }
 
   Tensor read(const char* key) const { return Tensor::from(host().pass_read, handle_, key); }

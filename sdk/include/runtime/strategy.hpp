@@ -6,14 +6,26 @@
 //
 // and whichever of these it needs:
 //
+//   void partition(const rt::Layout& layout);
 //   void setup(const rt::Layout& layout);
 //   void on_event(const rt_event& event);
+//   std::vector<int32_t> split_rows(std::span<const rt_span> spans);
+//   rt::Tensor embedding(const rt::Stream& rows, rt_embedding layer);
+//   rt::Tensors linear(const rt::Stream& rows, rt_linear layer);
+//   rt::Tensor attention(const rt::Stream& rows, rt_attention layer);
+//   rt::Tensor linear_cross_entropy(const rt::Stream& rows, rt_linear_cross_entropy layer);
+//   void run_step(const rt::Step& step);
+//
+// rt_strategy_api in abi.h says when each is called.
 #pragma once
 
 #include <runtime/blueprint.hpp>
+#include <runtime/function.hpp>
 #include <runtime/group.hpp>
 #include <runtime/ops.hpp>
+#include <runtime/pass.hpp>
 #include <runtime/plugin.hpp>
+#include <runtime/step.hpp>
 
 namespace rt {
 
@@ -35,9 +47,30 @@ class Layout {
 
   void claim(uint32_t axis, int64_t size) const { check(host().layout_claim(handle_, axis, size)); }
 
-  Group group(uint32_t axes) const {
+  rt_layout_info info() const {
+    auto info = sized<rt_layout_info>();
+    host().layout_describe(handle_, &info);
+    return info;
+  }
+
+  void split(int32_t parameter, uint32_t axis, int32_t dimension,
+             const std::vector<rt_range>& ranges) const {
+    check(host().layout_split(handle_, parameter, axis, dimension, ranges.data(),
+                              static_cast<int32_t>(ranges.size())));
+  }
+  void assign(int32_t unit, int32_t stage) const {
+    check(host().layout_assign(handle_, unit, stage));
+  }
+
+  rt_local_unit unit(int32_t index) const {
+    auto unit = sized<rt_local_unit>();
+    check(host().layout_unit(handle_, index, &unit));
+    return unit;
+  }
+
+  Group group(uint32_t axes, const char* channel = nullptr) const {
     rt_group* group = nullptr;
-    check(host().layout_group(handle_, axes, &group));
+    check(host().layout_group(handle_, axes, channel, &group));
     return Group(group);
   }
 
@@ -69,7 +102,66 @@ inline void set_allocated(const Tensor& base, bool allocated) {
   check(host().tensor_set_allocated(base.get(), allocated ? 1 : 0));
 }
 
+inline void borrow_memory(const Tensor& base, const Tensor& lender) {
+  check(host().tensor_borrow_memory(base.get(), lender.get()));
+}
+
+inline Stream key_rows(const Stream& query_rows, const rt_attention& layer) {
+  return layer.key_stream != nullptr ? Stream(query_rows.pass(), layer.key_stream) : query_rows;
+}
+
+// Each calls on to the next strategy, or to the host's kernel.
+inline Tensor call_next(const Stream& rows, const rt_embedding& layer) {
+  return Tensor::from(host().embedding, rows.pass(), &layer);
+}
+inline Tensor call_next(const Stream& rows, const rt_attention& layer) {
+  return Tensor::from(host().attention, rows.pass(), &layer);
+}
+inline Tensor call_next(const Stream& rows, const rt_linear_cross_entropy& layer) {
+  return Tensor::from(host().linear_cross_entropy, rows.pass(), &layer);
+}
+inline Tensors call_next(const Stream& rows, const rt_linear& layer) {
+  std::vector<rt_tensor*> outputs(layer.count);
+  check(host().linear(rows.pass(), &layer, outputs.data()));
+  return detail::adopt_all(outputs);
+}
+
 namespace detail {
+
+template <typename T, auto Member, typename Layer>
+rt_error* intercept(void* self, rt_pass* pass, const Layer* layer, rt_tensor** out) {
+  return guard([&] {
+    Layer known = *layer;  // a newer host's may be longer
+    known.struct_size = sizeof(Layer);
+    auto result = (self_as<T>(self).*Member)(Stream(pass, known.stream), known);
+    if constexpr (std::is_same_v<Layer, rt_linear>) {
+      release_all(std::move(result), out, known.count);
+    } else {
+      *out = result.release();
+    }
+  });
+}
+
+template <typename T>
+void add_row_hooks(rt_strategy_api& table) {
+  if constexpr (requires { &T::split_rows; }) {
+    table.split_rows = [](void* self, const rt_span* spans, int64_t count, int32_t* owners) {
+      return guard([&] {
+        const std::span given(spans, count);
+        const std::vector<int32_t> chosen = self_as<T>(self).split_rows(given);
+        int64_t rows = 0;
+        for (const rt_span& span : given) rows += span.count;
+        if (std::ssize(chosen) != rows) fail("got ", chosen.size(), " owners for ", rows, " rows");
+        std::copy(chosen.begin(), chosen.end(), owners);
+      });
+    };
+  }
+  if constexpr (requires { &T::embedding; }) table.embedding = intercept<T, &T::embedding>;
+  if constexpr (requires { &T::linear; }) table.linear = intercept<T, &T::linear>;
+  if constexpr (requires { &T::attention; }) table.attention = intercept<T, &T::attention>;
+  if constexpr (requires { &T::linear_cross_entropy; })
+    table.linear_cross_entropy = intercept<T, &T::linear_cross_entropy>;
+}
 
 template <typename T>
 rt_plugin describe_strategy() {
@@ -89,6 +181,17 @@ rt_plugin describe_strategy() {
         return guard([&] { self_as<T>(self).on_event(*event); });
       };
     }
+    if constexpr (requires { &T::partition; }) {
+      table.partition = [](void* self, rt_layout* layout) {
+        return guard([&] { self_as<T>(self).partition(Layout(layout)); });
+      };
+    }
+    if constexpr (requires { &T::run_step; }) {
+      table.run_step = [](void* self, rt_step* step) {
+        return guard([&] { self_as<T>(self).run_step(Step(step)); });
+      };
+    }
+    add_row_hooks<T>(table);
     return table;
   }();
   rt_plugin plugin = describe_plugin<T>();

@@ -103,6 +103,8 @@ class Tensor {
     host().tensor_describe(handle_, &array);
     return array;
   }
+  // A dense copy that `array` can show. On a GPU, this waits for the device.
+  Tensor in_main_memory() const { return from(host().tensor_to_main_memory, handle_); }
   rt_dtype dtype() const { return array().dtype; }
   int64_t numel() const { return element_count(array()); }
   Shape shape() const {

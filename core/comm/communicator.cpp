@@ -1,0 +1,76 @@
+#include "comm/communicator.h"
+
+#include <ATen/ops/empty.h>
+#include <ATen/ops/zeros.h>
+
+#include <torch/csrc/distributed/c10d/PrefixStore.hpp>
+#include <torch/csrc/distributed/c10d/TCPStore.hpp>
+
+#include "base/error.h"
+#include "base/random.h"
+#include "comm/backends.h"
+#include "device/device.h"
+
+namespace runtime {
+
+Communicator::Communicator(const World& world, const Mesh& mesh, double timeout_seconds)
+    : mesh_(mesh), timeout_(static_cast<int64_t>(timeout_seconds * 1000) + 1) {
+  if (world.size == 1) return;
+  c10d::TCPStoreOptions options;
+  options.port = world.store_port;
+  options.isServer = world.rank == 0;
+  options.waitWorkers = false;
+  options.timeout = timeout_;
+  options.useLibUV = false;  // not every LibTorch is built with it
+  if (options.isServer) options.masterListenFd = world.store_socket;
+  store_ = c10::make_intrusive<c10d::TCPStore>("127.0.0.1", options);
+}
+
+Communicator::~Communicator() {
+  if (std::uncaught_exceptions() == 0) return;
+  // After a failure the process is about to end. Closing connections now could block on a
+  // collective, and would make the peers fail before this rank has said why.
+  for (auto& [ranks, group] : groups_) std::ignore = group.release();
+  std::ignore = store_.release();
+}
+
+Group& Communicator::along(uint32_t axes, const std::string& channel) {
+  return of(mesh_.ranks_along(axes), channel);
+}
+
+Group& Communicator::of(const std::vector<int>& ranks, const std::string& channel) {
+  std::unique_ptr<Group>& group = groups_[{ranks, channel}];
+  if (group) return *group;
+  const auto size = static_cast<int>(ranks.size());
+  const auto rank = static_cast<int>(std::ranges::find(ranks, mesh_.rank()) - ranks.begin());
+  c10::intrusive_ptr<c10d::Backend> backend;
+  if (size > 1) {
+    const std::string name =
+        fmt::format("{:x}", RandomKey(0).child(fmt::format("{}{}", ranks, channel)).value());
+    const Rendezvous rendezvous{c10::make_intrusive<c10d::PrefixStore>(name, store_), name, rank,
+                                size, timeout_};
+    backend = device().place.is_cuda() ? make_nccl(rendezvous) : make_gloo(rendezvous);
+  }
+  group = std::make_unique<Group>(backend, ranks, rank, channel);
+  return *group;
+}
+
+std::vector<std::string> Communicator::share(const std::string& text) {
+  Group& all = along(kAllAxes);
+  const at::Tensor longest = to_device(host_tensor(std::vector{std::ssize(text)}));
+  all.all_reduce(longest, RT_MAX).wait();
+  const int64_t room = longest.item<int64_t>() + 1;  // with a closing zero
+  const at::Tensor own = at::zeros({room}, at::kByte);
+  std::memcpy(own.data_ptr(), text.data(), text.size());
+  at::Tensor gathered = at::empty({all.size() * room}, device().options(at::kByte));
+  all.all_gather(gathered, to_device(own)).wait();
+  gathered = gathered.cpu();
+  std::vector<std::string> texts;
+  texts.reserve(all.size());
+  for (int i = 0; i < all.size(); ++i) {
+    texts.emplace_back(static_cast<const char*>(gathered.const_data_ptr()) + i * room);
+  }
+  return texts;
+}
+
+}  // namespace runtime

@@ -1,0 +1,40 @@
+#pragma once
+
+#include <chrono>
+#include <map>
+#include <memory>
+
+#include "comm/group.h"
+#include "comm/mesh.h"
+#include "comm/world.h"
+
+namespace c10d {
+class Store;
+}
+
+namespace runtime {
+
+// Makes groups on demand. Their members must ask for them in the same order.
+class Communicator {
+ public:
+  Communicator(const World& world, const Mesh& mesh, double timeout_seconds);
+  ~Communicator();
+
+  const Mesh& mesh() const { return mesh_; }
+  // The ranks that differ from this one only along `axes`.
+  Group& along(uint32_t axes, const std::string& channel = "");
+  // `ranks` ascend, and include this one.
+  Group& of(const std::vector<int>& ranks, const std::string& channel = "");
+
+  // Every rank's `text`, once all ranks have given theirs.
+  std::vector<std::string> share(const std::string& text);
+  void barrier() { share(""); }
+
+ private:
+  Mesh mesh_;
+  std::chrono::milliseconds timeout_;
+  c10::intrusive_ptr<c10d::Store> store_;
+  std::map<std::pair<std::vector<int>, std::string>, std::unique_ptr<Group>> groups_;
+};
+
+}  // namespace runtime

@@ -1,0 +1,52 @@
+#include "layout/gradient_sums.h"
+
+#include <ATen/ops/cat.h>
+
+namespace runtime {
+namespace {
+
+// Small gradients travel joined, up to this many elements.
+constexpr int64_t kJoinedElements = 1 << 22;
+
+void sum_joined(Group& group, const Tensors& gradients) {
+  const at::Tensor joined =
+      (gradients.size() == 1 ? gradients[0] : at::cat(gradients)).to(device().reduce_type);
+  group.all_reduce(joined).wait();
+  int64_t start = 0;
+  for (const at::Tensor& gradient : gradients) {
+    if (!gradient.is_same(joined)) gradient.copy_(joined.narrow(0, start, gradient.numel()));
+    start += gradient.numel();
+  }
+}
+
+}  // namespace
+
+void sum_over_replicas(Communicator& communicator, const std::vector<Parameter*>& parameters) {
+  const Mesh& mesh = communicator.mesh();
+  // Every rank goes through the keys that it has in the same order, so none waits in a circle.
+  std::map<std::pair<uint32_t, std::set<int32_t>>, Tensors> unsummed;
+  for (const Parameter* parameter : parameters) {
+    const uint32_t axes = kAllAxes & ~(parameter->split_axes | parameter->summed_axes);
+    unsummed[{axes, parameter->stages}].push_back(parameter->master_gradient);
+  }
+  for (const auto& [key, gradients] : unsummed) {
+    const auto& [axes, stages] = key;
+    std::vector<int> ranks = mesh.ranks_along(axes);
+    std::erase_if(
+        ranks, [&](int rank) { return !stages.contains(mesh.index_of(rank, RT_AXIS_PIPELINE)); });
+    if (ranks.size() == 1) continue;
+    Tensors joined;
+    int64_t elements = 0;
+    for (const at::Tensor& gradient : gradients) {
+      if (elements > 0 && elements + gradient.numel() > kJoinedElements) {
+        sum_joined(communicator.of(ranks), std::exchange(joined, {}));
+        elements = 0;
+      }
+      joined.push_back(gradient);
+      elements += gradient.numel();
+    }
+    sum_joined(communicator.of(ranks), joined);
+  }
+}
+
+}  // namespace runtime

@@ -1,0 +1,125 @@
+#include "train/updater.h"
+
+#include <ATen/ops/cat.h>
+#include <ATen/ops/zeros.h>
+#include <spdlog/spdlog.h>
+
+#include "layout/gradient_sums.h"
+#include "model/weights.h"
+#include "report/events.h"
+#include "step/step.h"
+
+namespace runtime {
+
+Updater::Updater(Job& job)
+    : job_(job),
+      layout_(job.layout),
+      optimizer_(job.experiment.optimizer, job.model, layout_.parameters()),
+      recompute_(plan_recomputation(job.experiment.train, job.model.blueprint())) {
+  if (device().compute_type == at::kHalf) loss_scale_.emplace(job.experiment.precision);
+  if (layout_.updates_in_backward()) check_update_in_backward();
+}
+
+void Updater::check_update_in_backward() const {
+  const Section &optimizer = job_.experiment.optimizer, &train = job_.experiment.train;
+  const auto forbid = [&](bool present, const char* what, const char* remedy) {
+    if (!present) return;
+    optimizer.refuse(
+        "in_backward",
+        "it updates a unit before the step's other gradients exist, so it cannot go with {}; {}",
+        what, remedy);
+  };
+  forbid(optimizer.get<double>("clip_norm") > 0, "clipping", "set optimizer.clip_norm=0");
+  forbid(train.has("micro_batch_samples") || train.has("micro_batch_tokens"), "accumulation",
+         "remove the micro-batch size");
+  forbid(layout_.mesh().size(RT_AXIS_PIPELINE) > 1, "a pipeline", "choose other strategies");
+  forbid(loss_scale_.has_value(), "fp16's loss scaling", "use precision.compute=bf16");
+}
+
+void Updater::set_up() {
+  layout_.set_up();
+  load_starting_weights(job_.model, layout_.parameters(), job_.key("weights"));
+  layout_.refresh_working_copies();
+}
+
+Updater::Chosen Updater::trainable(std::optional<int32_t> first_unit) const {
+  Chosen chosen;
+  for (Parameter& parameter : layout_.parameters()) {
+    if (parameter.trainable && parameter.present &&
+        first_unit.value_or(parameter.first_unit) == parameter.first_unit) {
+      chosen.push_back(&parameter);
+    }
+  }
+  return chosen;
+}
+
+StepNumbers Updater::step(const Batch& batch, double rate, const Observer& observer) {
+  set_event_step(++steps_);
+  const int64_t written = logs_events() ? bytes_written() : 0;
+  const bool in_backward = layout_.updates_in_backward();
+  const double scale = loss_scale_ ? loss_scale_->value() : 1;
+  at::Tensor squares = at::zeros({}, device().options(at::kDouble));
+  const Training training{recompute_, scale, [&](int32_t unit) { open_gradients(unit); },
+                          [&](int32_t unit) {
+                            if (in_backward) squares.add_(update_unit(unit, rate, observer));
+                          }};
+
+  layout_.notify(RT_BEGIN_STEP);
+  Step step(layout_, batch, job_.key("training draws"), &training);
+  step.run();
+  layout_.notify(RT_FINISH_GRADIENTS);
+  // What is left: everything, or after updates in the backward pass, what no unit uses.
+  const Chosen rest = in_backward ? trainable(-1) : trainable();
+  squares.add_(finish_gradients(rest, observer));
+  const at::Tensor sums = at::cat({squares.div(scale * scale).view(1), step.loss_sums()});
+  layout_.communicator().along(kAllAxes).all_reduce(sums).wait();
+
+  // Only fp16 waits for the device here, since it must know whether to skip.
+  if (!loss_scale_ || loss_scale_->accept(sums[0].item<double>())) {
+    optimizer_.update(rest, updates_++, rate, optimizer_.clip_factor(sums[0].sqrt()).div(scale));
+  } else {
+    spdlog::info("step {}: fp16 overflowed, so the update is skipped; the loss scale is now {}",
+                 steps_, loss_scale_->value());
+  }
+  for (Parameter* parameter : rest) parameter->close_own_gradient(/*free=*/false);
+  layout_.notify(RT_WEIGHTS_CHANGED);
+  const at::Tensor& counts = step.counts();
+  if (logs_events()) log_event("step", {{"bytes_written", {bytes_written() - written}}});
+  return {counts, sums, loss_scale_ ? std::optional(scale) : std::nullopt};
+}
+
+void Updater::open_gradients(int32_t unit) {
+  for (const int32_t index : parameters_of(job_.model.blueprint().units[unit])) {
+    layout_.parameter(index).open_own_gradient();
+  }
+}
+
+at::Tensor Updater::finish_gradients(const Chosen& parameters, const Observer& observer) {
+  for (Parameter* parameter : parameters) parameter->open_own_gradient();  // zeros, if unused
+  sum_over_replicas(layout_.communicator(), parameters);
+  at::Tensor squares = at::zeros({}, device().options(at::kDouble));
+  for (const Parameter* parameter : parameters) {
+    if (observer) observer(*parameter);
+    if (parameter->is_first_copy && !parameter->pieces.empty())
+      squares.add_(sum_of_squares(parameter->master_gradient));
+  }
+  return squares;
+}
+
+at::Tensor Updater::update_unit(int32_t unit, double rate, const Observer& observer) {
+  const Chosen parameters = trainable(unit);
+  layout_.notify(RT_FINISH_UNIT, unit);
+  at::Tensor squares = finish_gradients(parameters, observer);
+  optimizer_.update(parameters, updates_, rate, optimizer_.clip_factor({}));
+  for (Parameter* parameter : parameters) parameter->close_own_gradient(/*free=*/true);
+  layout_.notify(RT_UNIT_UPDATED, unit);
+  return squares;
+}
+
+std::vector<StateTensor> Updater::state() {
+  std::vector<StateTensor> state = weight_state(layout_.parameters());
+  std::ranges::copy(optimizer_.state(), std::back_inserter(state));
+  return state;
+}
+
+}  // namespace runtime

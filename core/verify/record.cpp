@@ -1,0 +1,57 @@
+#include "verify/record.h"
+
+#include "device/readback.h"
+#include "report/events.h"
+#include "step/step.h"
+#include "train/updater.h"
+
+namespace runtime {
+namespace {
+
+void log_samples(const Blueprint& model, const MicroBatch& batch) {
+  std::vector<int64_t> starts(batch.fields.size());
+  for (size_t sample = 0; sample < batch.positions.size(); ++sample) {
+    std::string checksums;
+    for (size_t i = 0; i < batch.fields.size(); ++i) {
+      const size_t rank = model.fields[i].rank;
+      const int64_t count =
+          element_count(std::span(batch.fields[i].shapes).subspan(sample * rank, rank));
+      checksums += checksum(batch.fields[i].values.narrow(0, starts[i], count));
+      starts[i] += count;
+    }
+    log_event("sample", {{"position", {batch.positions[sample]}}, {"checksum", {checksums}}});
+  }
+}
+
+}  // namespace
+
+void record_run(const Experiment& experiment, const World& world, int steps) {
+  Job job(experiment, world);
+  Updater updater(job);
+  Loader loader(job.training_data(), job.model, job.layout.mesh());
+  open_event_log(event_log_path(experiment.run_folder(), world.rank));
+  updater.set_up();
+  job.log_summary();
+  for (int64_t step = 0; step <= steps; ++step) {
+    std::vector<StateTensor> state = weight_state(job.layout.parameters());
+    if (step > 0) {
+      const Batch batch = loader.next();
+      const StepNumbers numbers = updater.step(
+          batch, experiment.optimizer.get<double>("lr"), [&](const Parameter& parameter) {
+            state.push_back({kGradientRole, &parameter, parameter.master_gradient.clone()});
+          });
+      for (const MicroBatch& micro_batch : batch.micro_batches)
+        log_samples(job.model.blueprint(), micro_batch);
+      const Readback sums(numbers.sums), counts(numbers.counts);
+      log_event("result",
+                {{"loss",
+                  {job.loss(sums.wait().subspan(1), counts.wait().subspan(Step::kFirstTermCount))}},
+                 {"grad_norm", {std::sqrt(sums.wait()[0])}}});
+    }
+    save_checkpoint(experiment.run_folder(), {step}, job.model.blueprint(), state,
+                    job.layout.communicator());
+  }
+  job.layout.communicator().barrier();
+}
+
+}  // namespace runtime

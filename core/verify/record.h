@@ -1,0 +1,14 @@
+#pragma once
+
+#include "comm/world.h"
+#include "config/experiment.h"
+
+namespace runtime {
+
+constexpr const char* kGradientRole = "gradient";
+
+// One rank's part in a run that is to be compared. It leaves a checkpoint of every step, with the
+// gradients, and an event log that also has each sample's checksum and each step's loss.
+void record_run(const Experiment& experiment, const World& world, int steps);
+
+}  // namespace runtime

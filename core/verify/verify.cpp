@@ -1,0 +1,174 @@
+#include "verify/verify.h"
+
+#include <ATen/ops/empty.h>
+
+#include <cmath>
+
+#include "checkpoint/checkpoint.h"
+#include "train/update.h"
+#include "verify/event_logs.h"
+#include "verify/record.h"
+
+namespace runtime {
+namespace {
+
+constexpr double kScalarLimit = 1e-4, kTensorLimit = 1e-3;
+
+// Plain SGD, since Adam hides a wrong scale and magnifies rounding noise, and so does clipping. The
+// rate is high enough for an update to stand well above the rounding of the weights.
+const std::vector<std::string> kForced = {"precision.compute=fp32", "precision.reduce=fp32",
+                                          "precision.master=fp32",  "optimizer.name=sgd",
+                                          "optimizer.momentum=0",   "optimizer.clip_norm=0",
+                                          "optimizer.lr=0.01",      "optimizer.lr_scale={}"};
+const std::vector<std::string> kPlain = {"train.recompute=none", "optimizer.in_backward=false"};
+
+class ScratchFolder {
+ public:
+  ScratchFolder() : path_((fs::temp_directory_path() / "runtime-verify-XXXXXX").string()) {
+    if (mkdtemp(path_.data()) == nullptr)
+      fail("{}: cannot create it: {}; set TMPDIR", path_, std::strerror(errno));
+  }
+  ScratchFolder(const ScratchFolder&) = delete;
+  ScratchFolder& operator=(const ScratchFolder&) = delete;
+  ~ScratchFolder() {
+    std::error_code ignored;
+    fs::remove_all(path_, ignored);
+  }
+
+  fs::path path() const { return path_; }
+
+ private:
+  std::string path_;
+};
+
+Experiment experiment_for(Invocation given, const fs::path& folder,
+                          const std::vector<std::string>& further) {
+  for (const auto* overrides : {&kForced, &further})
+    given.overrides.insert(given.overrides.end(), overrides->begin(), overrides->end());
+  given.overrides.push_back("run.dir=" + to_toml({folder.string()}));
+  return {given.file, given.strategies, given.overrides};
+}
+
+void record(const Experiment& experiment, int ranks, int steps) {
+  launch_apart(ranks, [&](const World& world) { record_run(experiment, world, steps); });
+}
+
+// The worst relative error of the tensors, and the first that is past the limit.
+struct TensorErrors {
+  double worst = 0;
+  std::string first;
+};
+
+// `value` gives a parameter's tensor in the reference run, or in the other; undefined to skip it.
+using TensorSource =
+    std::function<at::Tensor(const Checkpoint::StoredParameter&, bool in_reference)>;
+
+TensorErrors compare(const std::vector<Checkpoint::StoredParameter>& parameters,
+                     const TensorSource& value) {
+  const auto norm = [](const at::Tensor& tensor) {
+    return std::sqrt(sum_of_squares(tensor.view(-1)).item<double>());
+  };
+  std::vector<double> sizes, differences;
+  for (const auto& parameter : parameters) {
+    const at::Tensor expected = value(parameter, true);
+    sizes.push_back(expected.defined() ? norm(expected) : 0);
+    differences.push_back(expected.defined() ? norm(value(parameter, false).sub(expected)) : 0);
+  }
+  // Some true gradients are zero, so a tensor counts as at least a thousandth of the largest.
+  const double floor = std::ranges::max(sizes) / 1000;
+  TensorErrors errors;
+  for (size_t i = 0; i < sizes.size(); ++i) {
+    double error = differences[i] == 0 ? 0 : differences[i] / std::max(sizes[i], floor);
+    if (std::isnan(error)) error = INFINITY;
+    errors.worst = std::max(errors.worst, error);
+    if (error > kTensorLimit && errors.first.empty())
+      errors.first = fmt::format("{} differs by {:.1e}", parameters[i].name, error);
+  }
+  return errors;
+}
+
+at::Tensor read_whole(Checkpoint& checkpoint, const char* role,
+                      const Checkpoint::StoredParameter& parameter) {
+  at::Tensor whole = at::empty(parameter.shape, at::kFloat);
+  checkpoint.read(role, parameter.name, Box::whole(parameter.shape), whole);
+  return whole;
+}
+
+double relative_error(double got, double expected) {
+  const double error = got == expected ? 0 : std::abs(got / expected - 1);
+  return std::isnan(error) ? INFINITY : error;
+}
+
+// Prints the step's line of the table, and returns its first difference, if any.
+std::string compare_step(int step, const std::array<fs::path, 2>& runs,
+                         const EventLogs::StepResult& got, const EventLogs::StepResult& expected) {
+  const auto open = [&](int which, int at) {
+    return Checkpoint(find_checkpoints(runs[which]).at(at));
+  };
+  std::array<Checkpoint, 2> before{open(0, step - 1), open(1, step - 1)},
+      after{open(0, step), open(1, step)};
+  const auto& parameters = after[1].parameters();
+  const TensorErrors gradients = compare(parameters, [&](const auto& parameter, bool which) {
+    return after[1].has(kGradientRole, parameter.name)
+               ? read_whole(after[which], kGradientRole, parameter)
+               : at::Tensor();
+  });
+  const TensorErrors updates = compare(parameters, [&](const auto& parameter, bool which) {
+    return read_whole(after[which], kWeightRole, parameter)
+        .sub(read_whole(before[which], kWeightRole, parameter));
+  });
+  const bool same_samples = got.samples == expected.samples;
+  const double loss = relative_error(got.loss, expected.loss),
+               norm = relative_error(got.grad_norm, expected.grad_norm);
+  fmt::print("{:>5}  {:>10}  {:>8.1e}  {:>9.1e}  {:>9.1e}  {:>8.1e}\n", step,
+             same_samples ? fmt::format("{} same", got.samples.size()) : "DIFFER", loss, norm,
+             gradients.worst, updates.worst);
+
+  if (!same_samples) return "the samples differ";
+  if (!gradients.first.empty()) return "the gradient of " + gradients.first;
+  if (!updates.first.empty()) return "the update of " + updates.first;
+  if (loss > kScalarLimit)
+    return fmt::format("the loss is {}, but {} on one rank", got.loss, expected.loss);
+  if (norm > kScalarLimit)
+    return fmt::format("the gradient norm is {}, but {} on one rank", got.grad_norm,
+                       expected.grad_norm);
+  return "";
+}
+
+}  // namespace
+
+void verify(const Invocation& given, int steps) {
+  const ScratchFolder scratch;
+  const std::array<fs::path, 2> runs{scratch.path() / "layout", scratch.path() / "reference"};
+  try {
+    record(experiment_for(given, runs[0], {}), given.ranks, steps);
+  } catch (const Error& error) {
+    // Ranks that disagree on a collective hang or crash, and only their logs say why.
+    const std::optional<std::string> disagreement = EventLogs(runs[0], given.ranks).disagreement;
+    if (error.exit_status() != RT_FAILED || !disagreement) throw;
+    fail("{}\nWhen the run ended, {}", error.what(), *disagreement);
+  }
+  Experiment reference = experiment_for(given, runs[1], kPlain);
+  reference.strategies.clear();
+  record(reference, 1, steps);
+
+  const EventLogs got(runs[0], given.ranks), expected(runs[1], 1);
+  fmt::print(
+      "Relative differences from one rank:\n step     samples      loss  grad norm  gradients   "
+      "updates\n");
+  std::string difference = got.disagreement.value_or("");
+  for (int step = 1; step <= steps; ++step) {
+    const std::string found = compare_step(step, runs, got.steps.at(step), expected.steps.at(step));
+    if (difference.empty() && !found.empty())
+      difference = fmt::format("in step {}, {}", step, found);
+  }
+  fmt::print("limit              {0:>8.1e}  {0:>9.1e}  {1:>9.1e}  {1:>8.1e}\n", kScalarLimit,
+             kTensorLimit);
+  std::fflush(stdout);
+  if (!difference.empty()) fail("this layout does not match one rank: {}", difference);
+  fmt::print(
+      "This layout matches one rank, and all ranks issued the same collectives ({} on rank 0).\n",
+      got.collectives);
+}
+
+}  // namespace runtime

@@ -1,0 +1,2 @@
+runtime_add_plugin(cp cp.cpp)
+target_link_libraries(cp PRIVATE row_exchange)

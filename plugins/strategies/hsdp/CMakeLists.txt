@@ -1,0 +1,2 @@
+runtime_add_plugin(hsdp hsdp.cpp)
+target_link_libraries(hsdp PRIVATE sharding)

@@ -1,0 +1,2 @@
+runtime_add_plugin(megatron_fsdp megatron_fsdp.cpp)
+target_link_libraries(megatron_fsdp PRIVATE sharding)

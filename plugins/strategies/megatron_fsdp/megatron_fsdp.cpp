@@ -1,0 +1,62 @@
+#include "sharding/sharder.h"
+
+namespace {
+
+sharding::Policy policy_of(const rt::Options& options) {
+  const auto level = options.get<std::string>("level"), outer = options.get<std::string>("outer");
+  if (level == "no_shard" && outer == "shard_optimizer") {
+    options.refuse("outer", "shard_optimizer needs a level that shards; use level = \"optim\"");
+  }
+  const uint32_t inner = RT_AXIS_SHARD | RT_AXIS_CONTEXT, sharded = level == "no_shard" ? 0 : inner;
+  return {.shard_axes = sharded,
+          .replica_axes = (RT_AXIS_REPLICATE | inner) & ~sharded,
+          .replicas_share_update = outer == "shard_optimizer",
+          .frees_values = level == "optim_grads_params",
+          .frees_gradients = level.starts_with("optim_grads"),
+          .permanent_buffers = true,
+          .overlap_gather = options.get<bool>("overlap_param_gather"),
+          .overlap_reduce = options.get<bool>("overlap_grad_reduce"),
+          .bucket_elements = sharding::bucket_elements(options)};
+}
+
+class MegatronFsdp : public sharding::Sharder {
+ public:
+  static constexpr const char* name = "megatron_fsdp";
+  static constexpr const char* summary = "Shards to a chosen level, in permanent buffers";
+
+  static std::vector<rt::Option> options() {
+    using rt::Option;
+    return {
+        Option::integer("size",
+                        "The ranks to shard over. Default: all that are left, or with an outer "
+                        "group those of one host")
+            .at_least(1),
+        Option::string(
+            "level",
+            "What is sharded: nothing, the optimizer's state, gradients too, or parameters too")
+            .defaults_to("'optim_grads_params'")
+            .one_of("no_shard|optim|optim_grads|optim_grads_params"),
+        Option::string("outer", "What the ranks beyond `size` do")
+            .defaults_to("'none'")
+            .one_of("none|replicate|shard_optimizer"),
+        sharding::bucket_option().defaults_to("160"),
+        Option::boolean("overlap_param_gather",
+                        "Gather the next unit's weights while this one computes")
+            .defaults_to("true"),
+        Option::boolean("overlap_grad_reduce", "Sum a unit's gradients while the next one computes")
+            .defaults_to("true"),
+    };
+  }
+
+  MegatronFsdp(const rt::Options& options, const rt::Blueprint& model, const rt::Layout& layout)
+      : Sharder(model, policy_of(options)) {
+    const bool has_outer = options.get<std::string>("outer") != "none";
+    if (has_outer) layout.claim(RT_AXIS_REPLICATE, RT_REMAINING_RANKS);
+    layout.claim(RT_AXIS_SHARD, options.find<int64_t>("size").value_or(
+                                    has_outer ? RT_HOST_RANKS : RT_REMAINING_RANKS));
+  }
+};
+
+}  // namespace
+
+RT_STRATEGY_PLUGIN(MegatronFsdp)

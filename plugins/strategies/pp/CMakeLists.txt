@@ -1,0 +1,1 @@
+runtime_add_plugin(pp pp.cpp link.cpp stages.cpp)

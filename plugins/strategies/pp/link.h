@@ -1,0 +1,42 @@
+#pragma once
+
+#include <runtime/strategy.hpp>
+
+#include <map>
+#include <string>
+#include <vector>
+
+namespace pp {
+
+// One end of the connection between two neighbouring stages. Values go forward, behind a header
+// with their shapes, and their gradients come back.
+class Link {
+ public:
+  Link(const rt::Layout& layout, int32_t peer, std::vector<std::string> keys);
+
+  void send_values(const rt::Step& step, int32_t micro_batch);
+  void receive_values(const rt::Step& step, int32_t micro_batch);
+  void send_gradients(const rt::Step& step, int32_t micro_batch);
+  void receive_gradients(const rt::Step& step, int32_t micro_batch);
+  // Waits for what was sent, and lets go of it.
+  void finish_sending();
+
+ private:
+  struct Described {
+    std::string key;
+    rt_dtype dtype;
+    rt::Shape shape;
+  };
+
+  void send(const rt::Group& group, const rt::Tensor& tensor);
+  rt::Tensor receive(const rt::Group& group, const rt::Shape& shape, rt_dtype dtype) const;
+
+  // Apart, or on a GPU two stages that both send first would wait for each other.
+  rt::Group forward_, backward_;
+  int32_t peer_;
+  std::vector<std::string> keys_;
+  std::map<int32_t, std::vector<Described>> differentiable_;  // by micro-batch
+  std::vector<std::pair<rt::Work, rt::Tensor>> sending_;
+};
+
+}  // namespace pp

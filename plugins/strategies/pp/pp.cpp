@@ -1,0 +1,117 @@
+// Pipeline parallelism: each rank runs a stretch of the units, on a one-forward-one-backward
+// schedule.
+#include <algorithm>
+#include <optional>
+
+#include "link.h"
+#include "stages.h"
+
+namespace pp {
+namespace {
+
+// One micro-batch through this stage's units, in one direction.
+struct Turn {
+  bool is_forward;
+  int32_t micro_batch;
+};
+
+// A stage runs ahead by as many micro-batches as there are stages after it, and then alternates. So
+// it never holds more micro-batches than there are stages.
+std::vector<Turn> schedule(int32_t micro_batches, int32_t stages_after, bool training) {
+  std::vector<Turn> turns;
+  for (int32_t i = 0; i < micro_batches + stages_after; ++i) {
+    if (i < micro_batches) turns.push_back({true, i});
+    if (training && i >= stages_after) turns.push_back({false, i - stages_after});
+  }
+  return turns;
+}
+
+class Pipeline {
+ public:
+  static constexpr const char* name = "pp";
+  static constexpr const char* summary = "Splits the units into the stages of a pipeline";
+
+  static std::vector<rt::Option> options() {
+    return {rt::Option::integer("size", "The number of stages. Default: all ranks that are left")
+                .at_least(1),
+            rt::Option::string("split_before",
+                               "The first unit of each later stage. Default: stages of equal cost")
+                .list()};
+  }
+
+  Pipeline(const rt::Options& options, const rt::Blueprint& model, const rt::Layout& layout)
+      : options_(options), model_(model) {
+    layout.claim(RT_AXIS_PIPELINE, options.find<int64_t>("size").value_or(RT_REMAINING_RANKS));
+  }
+
+  void partition(const rt::Layout& layout) {
+    const rt::Group group = layout.group(RT_AXIS_PIPELINE, "values");
+    stages_ = group.size();
+    stage_ = group.rank();
+    const std::vector<int32_t> starts = cut_stages(options_, model_, stages_);
+    std::string firsts;
+    for (int32_t stage = 0; stage < stages_; ++stage) {
+      for (int32_t unit = starts[stage]; unit < starts[stage + 1]; ++unit)
+        layout.assign(unit, stage);
+      firsts += rt::text(stage == 0 ? "" : ", ", model_.units()[starts[stage]]->name);
+    }
+    rt::log("pp: the stages start at ", firsts);
+
+    for (int32_t unit = starts[stage_]; unit < starts[stage_ + 1]; ++unit) {
+      forward_units_.push_back(unit);
+      if (layout.unit(unit).has_backward != 0)
+        backward_units_.insert(backward_units_.begin(), unit);
+    }
+    if (stage_ > 0) previous_.emplace(layout, stage_ - 1, keys_crossing(model_, starts[stage_]));
+    if (stage_ + 1 < stages_)
+      next_.emplace(layout, stage_ + 1, keys_crossing(model_, starts[stage_ + 1]));
+  }
+
+  void run_step(const rt::Step& step) {
+    if (step.training() && step.micro_batch_count() < stages_ && !std::exchange(warned_, true)) {
+      rt::warn("pp: with ", step.micro_batch_count(), " micro-batches a step, ", stages_,
+               " stages mostly wait for each other; lower train.micro_batch_samples");
+    }
+    const std::vector<Turn> turns =
+        schedule(step.micro_batch_count(), stages_ - stage_ - 1, step.training());
+    for (size_t i = 0; i < turns.size(); ++i) {
+      const auto later = std::ranges::find_if(turns.begin() + i + 1, turns.end(),
+                                              [&](Turn t) { return !units_of(t).empty(); });
+      take_turn(step, turns[i], later != turns.end() ? units_of(*later).front() : -1);
+    }
+    if (previous_) previous_->finish_sending();
+    if (next_) next_->finish_sending();
+  }
+
+ private:
+  const std::vector<int32_t>& units_of(Turn turn) const {
+    return turn.is_forward ? forward_units_ : backward_units_;
+  }
+
+  void take_turn(const rt::Step& step, Turn turn, int32_t unit_afterwards) {
+    const auto [is_forward, micro_batch] = turn;
+    if (is_forward && previous_) previous_->receive_values(step, micro_batch);
+    if (!is_forward && next_) next_->receive_gradients(step, micro_batch);
+    const std::vector<int32_t>& units = units_of(turn);
+    for (size_t i = 0; i < units.size(); ++i) {
+      const int32_t next = i + 1 < units.size() ? units[i + 1] : unit_afterwards;
+      is_forward ? step.forward(micro_batch, units[i], next)
+                 : step.backward(micro_batch, units[i], next);
+    }
+    if (is_forward && next_) next_->send_values(step, micro_batch);
+    if (!is_forward && previous_) previous_->send_gradients(step, micro_batch);
+    if (!is_forward || !step.training()) step.finish(micro_batch);
+  }
+
+  rt::Options options_;
+  rt::Blueprint model_;
+  int32_t stages_ = 1, stage_ = 0;
+  std::vector<int32_t> forward_units_, backward_units_;
+  std::optional<Link> previous_, next_;
+  bool warned_ = false;
+};
+
+}  // namespace
+}  // namespace pp
+
+RT_STRATEGY_PLUGIN(pp::Pipeline)

@@ -1,0 +1,61 @@
+#include "sharding/buffer.h"
+
+#include <algorithm>
+
+namespace sharding {
+
+int64_t BlockPair::reserve(int32_t unit, int64_t bytes) {
+  return std::exchange(unit_bytes_[unit], unit_bytes_[unit] + bytes);
+}
+
+rt::Tensor BlockPair::lend(int32_t unit, int64_t start, int64_t bytes) {
+  if (!blocks_[0].memory) {
+    int64_t largest = 0;
+    for (const auto& [other, needed] : unit_bytes_) largest = std::max(largest, needed);
+    for (Block& block : blocks_) block.memory = rt::Tensor::empty({largest}, RT_UINT8);
+  }
+  auto* block = std::ranges::find(blocks_, unit, &Block::unit);
+  if (block == blocks_.end()) block = std::ranges::find(blocks_, 0, &Block::loans);
+  if (block == blocks_.end()) rt::fail("three units need the two permanent buffers at once");
+  block->unit = unit;
+  ++block->loans;
+  return rt::alias(block->memory, start, {bytes});
+}
+
+void BlockPair::take_back(int32_t unit) {
+  --std::ranges::find(blocks_, unit, &Block::unit)->loans;
+}
+
+Buffer::Buffer(int64_t count, rt_dtype dtype, Source source)
+    : tensor_(rt::Tensor::empty({count}, dtype)),
+      source_(source),
+      bytes_(count * (dtype == RT_FLOAT32 ? 4 : 2)) {
+  if (source_.permanent) {
+    rt::zero_(tensor_);
+    return;
+  }
+  rt::set_allocated(tensor_, false);
+  if (source_.blocks != nullptr) start_ = source_.blocks->reserve(source_.unit, bytes_);
+}
+
+void Buffer::hold() {
+  if (source_.permanent || std::exchange(held_, true)) return;
+  if (source_.blocks != nullptr) {
+    rt::borrow_memory(tensor_, source_.blocks->lend(source_.unit, start_, bytes_));
+  } else {
+    rt::set_allocated(tensor_, true);
+  }
+}
+
+void Buffer::release() {
+  if (!std::exchange(held_, false)) return;
+  rt::set_allocated(tensor_, false);
+  if (source_.blocks != nullptr) source_.blocks->take_back(source_.unit);
+}
+
+rt::Tensor own_stretch(const rt::Tensor& flat, const rt::Group& group) {
+  const int64_t count = flat.numel() / group.size();
+  return rt::alias(flat, count * group.rank(), {count});
+}
+
+}  // namespace sharding

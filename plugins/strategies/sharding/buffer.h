@@ -1,0 +1,58 @@
+#pragma once
+
+#include <runtime/strategy.hpp>
+
+#include <array>
+#include <map>
+
+namespace sharding {
+
+// Two permanent blocks of memory, each large enough for any one unit's buffers: one for the unit
+// that computes, and one for the unit that is arriving or leaving.
+class BlockPair {
+ public:
+  // Reserves room in the unit's block, and returns where it starts. Call before any `lend`.
+  int64_t reserve(int32_t unit, int64_t bytes);
+  rt::Tensor lend(int32_t unit, int64_t start, int64_t bytes);
+  void take_back(int32_t unit);
+
+ private:
+  struct Block {
+    rt::Tensor memory;
+    int32_t unit = -1;
+    int32_t loans = 0;
+  };
+
+  std::map<int32_t, int64_t> unit_bytes_;
+  std::array<Block, 2> blocks_;
+};
+
+// A flat tensor that has memory only while it is held.
+class Buffer {
+ public:
+  struct Source {
+    BlockPair* blocks = nullptr;  // else the allocator
+    int32_t unit = -1;
+    bool permanent = false;  // it keeps its memory when released
+  };
+
+  Buffer() = default;
+  Buffer(int64_t count, rt_dtype dtype, Source source);
+
+  explicit operator bool() const { return static_cast<bool>(tensor_); }
+  const rt::Tensor& tensor() const { return tensor_; }
+  // Each does nothing if it is already done. The contents start undefined.
+  void hold();
+  void release();
+
+ private:
+  rt::Tensor tensor_;
+  Source source_;
+  int64_t start_ = 0, bytes_ = 0;
+  bool held_ = false;
+};
+
+// The stretch of `flat` that belongs to this rank of `group`.
+rt::Tensor own_stretch(const rt::Tensor& flat, const rt::Group& group);
+
+}  // namespace sharding

@@ -1,0 +1,45 @@
+#include "sharding/packing.h"
+
+#include <map>
+#include <tuple>
+
+namespace sharding {
+
+std::vector<BucketPlan> pack(const rt::Blueprint& model, const rt::Layout& layout,
+                             int64_t bucket_elements, bool spans_units) {
+  const std::vector<const rt_unit*> units = model.units();
+  std::vector<std::vector<int32_t>> users(model.parameters().size());
+  for (int32_t unit = 0; unit < std::ssize(units); ++unit) {
+    for (const int32_t index : std::span(units[unit]->parameters, units[unit]->parameter_count))
+      users[index].push_back(unit);
+  }
+
+  struct Open {
+    size_t plan;
+    int64_t elements = 0;
+  };
+  std::map<std::tuple<std::vector<int32_t>, int32_t, rt_dtype, bool>, Open> open;
+  std::vector<BucketPlan> plans;
+  for (int32_t index = 0; index < std::ssize(users); ++index) {
+    const rt_local_parameter local = layout.parameter(index);
+    if (local.present == 0) continue;
+    // Ranks that hold the same elements must also cut them alike, and so must not pack them with
+    // parameters of which each has another size. Stages that share a parameter see all its users.
+    const bool joins_neighbours = spans_units && users[index].size() == 1;
+    const auto key = std::tuple(joins_neighbours ? std::vector{-1} : users[index], local.trainable,
+                                local.compute_dtype, local.split != 0);
+    const auto [bucket, is_new] = open.try_emplace(key, Open{plans.size()});
+    if (is_new) plans.emplace_back();
+
+    BucketPlan& plan = plans[bucket->second.plan];
+    plan.parameters.push_back(index);
+    for (const int32_t unit : users[index]) {
+      if (layout.unit(unit).present != 0) plan.units.insert(unit);
+    }
+    bucket->second.elements += rt::element_count({local.shape, static_cast<size_t>(local.rank)});
+    if (bucket_elements > 0 && bucket->second.elements >= bucket_elements) open.erase(bucket);
+  }
+  return plans;
+}
+
+}  // namespace sharding

@@ -1,0 +1,37 @@
+#include "sharding/reduction.h"
+
+namespace sharding {
+
+Reduction::Reduction(rt::Group group, rt::Tensor flat, bool scatter, rt_dtype travel_dtype,
+                     Buffer::Source staging)
+    : group_(group),
+      flat_(std::move(flat)),
+      result_(scatter ? own_stretch(flat_, group) : flat_),
+      scatter_(scatter) {
+  if (group.size() > 1 && travel_dtype != flat_.dtype())
+    staging_ = Buffer(flat_.numel(), travel_dtype, staging);
+}
+
+void Reduction::start() {
+  started_ = true;
+  if (group_.size() == 1) return;
+  if (staging_) {
+    staging_.hold();
+    rt::copy_(staging_.tensor(), flat_);
+  }
+  const rt::Tensor& sent = staging_ ? staging_.tensor() : flat_;
+  work_ =
+      scatter_ ? group_.reduce_scatter(own_stretch(sent, group_), sent) : group_.all_reduce(sent);
+}
+
+bool Reduction::finish() {
+  if (!std::exchange(started_, false)) return false;
+  work_.wait();
+  if (staging_) {
+    rt::copy_(result_, scatter_ ? own_stretch(staging_.tensor(), group_) : staging_.tensor());
+    staging_.release();
+  }
+  return true;
+}
+
+}  // namespace sharding

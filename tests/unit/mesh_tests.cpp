@@ -1,0 +1,27 @@
+#include "comm/mesh.h"
+
+#include <doctest/doctest.h>
+
+namespace runtime {
+
+TEST_CASE("the tensor axis is innermost and the pipeline outermost") {
+  const Mesh mesh({{"c", RT_AXIS_TENSOR, 2},
+                   {"b", RT_AXIS_SHARD, RT_REMAINING_RANKS},
+                   {"a", RT_AXIS_PIPELINE, 2}},
+                  9, 12, 12);
+  CHECK(mesh.ranks_along(RT_AXIS_TENSOR) == std::vector{8, 9});
+  CHECK(mesh.ranks_along(RT_AXIS_SHARD) == std::vector{7, 9, 11});
+  CHECK(mesh.ranks_along(RT_AXIS_PIPELINE | RT_AXIS_TENSOR) == std::vector{2, 3, 8, 9});
+  CHECK(mesh.index(kSampleAxes) == 1);
+}
+
+TEST_CASE("an axis of a host's size takes what inner axes leave of the host") {
+  const std::vector<AxisClaim> claims = {{"a", RT_AXIS_REPLICATE, RT_REMAINING_RANKS},
+                                         {"a", RT_AXIS_SHARD, RT_HOST_RANKS},
+                                         {"b", RT_AXIS_TENSOR, 2}};
+  CHECK(Mesh(claims, 0, 32, 8).describe() == "32 ranks (replicate 4 x shard 4 x tensor 2)");
+  CHECK(Mesh(claims, 0, 6, 6).describe() == "6 ranks (shard 3 x tensor 2)");
+  CHECK(Mesh(claims, 0, 4, 1).describe() == "4 ranks (replicate 2 x tensor 2)");
+}
+
+}  // namespace runtime
