@@ -3,6 +3,7 @@ project(runtime VERSION 0.1.0 LANGUAGES C CXX)
 
 option(RUNTIME_TESTS "Build the test suite" ON)
 option(RUNTIME_WERROR "Treat warnings as errors" OFF)
+option(RUNTIME_COMPILE_SPDLOG "Use spdlog as headers, where its library needs a newer compiler" OFF)
 
 if(NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)

@@ -53,7 +53,8 @@ target_include_directories(runtime_core PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
 target_include_directories(runtime_core SYSTEM PUBLIC ${BOOST_INCLUDE_DIR} ${XXHASH_INCLUDE_DIR})
 target_compile_definitions(runtime_core PUBLIC BOOST_DLL_USE_STD_FS XXH_INLINE_ALL
   RUNTIME_VERSION="${PROJECT_VERSION}" RUNTIME_WITH_CUDA=$<BOOL:${LibTorch_HAS_CUDA}>)
-target_link_libraries(runtime_core PUBLIC runtime::sdk fmt::fmt spdlog::spdlog hwy::hwy
+target_link_libraries(runtime_core PUBLIC runtime::sdk fmt::fmt hwy::hwy
+  spdlog::spdlog$<$<BOOL:${RUNTIME_COMPILE_SPDLOG}>:_header_only>
   indicators::indicators nlohmann_json::nlohmann_json tomlplusplus::tomlplusplus
   LibTorch::LibTorch Threads::Threads ${CMAKE_DL_LIBS})
 target_precompile_headers(runtime_core PRIVATE precompiled.h)

@@ -8,7 +8,8 @@ if [[ ! -d deps ]]; then
 fi
 torch=$(python3 -c 'import importlib.util as u; print(u.find_spec("torch").submodule_search_locations[0])')
 
-cmake -S . -B build -G Ninja -DCMAKE_PREFIX_PATH="$PWD/deps;$torch" -DRUNTIME_TESTS=OFF
+cmake -S . -B build -G Ninja -DCMAKE_PREFIX_PATH="$PWD/deps;$torch" -DRUNTIME_TESTS=OFF \
+  -DRUNTIME_COMPILE_SPDLOG=ON
 cmake --build build
 build/bin/runtime --version
 python3 tools/compare_devices.py "$@"

@@ -109,16 +109,18 @@ bool PluginSearch::is_path(const std::string& wanted) {
   return wanted.ends_with(".so") || wanted.find('/') != std::string::npos;
 }
 
+std::optional<fs::path> PluginSearch::locate(const std::string& wanted) const {
+  if (is_path(wanted)) return fs::exists(wanted) ? std::optional(wanted) : std::nullopt;
+  for (const std::string& folder : folders_) {
+    if (fs::path file = fs::path(folder) / (wanted + ".so"); fs::exists(file)) return file;
+  }
+  return std::nullopt;
+}
+
 const Plugin* PluginSearch::find(const std::string& wanted, std::optional<PluginKind> kind,
                                  const std::string& where) const {
-  std::vector<fs::path> candidates;
-  if (is_path(wanted)) {
-    candidates.emplace_back(wanted);
-  } else {
-    for (const fs::path folder : folders_) candidates.push_back(folder / (wanted + ".so"));
-  }
-  const auto file = std::ranges::find_if(candidates, [](const auto& p) { return fs::exists(p); });
-  if (file == candidates.end()) {
+  const std::optional<fs::path> file = locate(wanted);
+  if (!file) {
     const std::vector<std::string> known = names(kind);
     refuse("{}: there is no plugin \"{}\".{} {}", where, wanted,
            known.empty() ? "" : fmt::format(" Did you mean \"{}\"?", nearest(wanted, known)),

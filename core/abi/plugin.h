@@ -65,6 +65,7 @@ class PluginSearch {
 
   static bool is_path(const std::string& wanted);
 
+  std::optional<fs::path> locate(const std::string& wanted) const;
   // By name or path; never null. `where` opens the message if there is none.
   const Plugin* find(const std::string& wanted, std::optional<PluginKind> kind,
                      const std::string& where) const;

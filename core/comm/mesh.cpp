@@ -20,10 +20,11 @@ void check_distinct(const std::vector<AxisClaim>& claims) {
                b.strategy, kAxisNames[std::countr_zero(a.axis)]);
       }
       if (a.size == RT_REMAINING_RANKS && b.size == RT_REMAINING_RANKS) {
-        refuse(
-            "strategy: {} and {} both take the remaining ranks; give one a size, as in "
-            "--strategy {},{}=2",
-            a.strategy, b.strategy, a.strategy, b.strategy);
+        const AxisClaim& other = (a.axis & kSampleAxes) == 0 ? a : b;
+        refuse("strategy: {} and {} both take the remaining ranks; {}", a.strategy, b.strategy,
+               (other.axis & kSampleAxes) != 0
+                   ? "keep one of them"
+                   : fmt::format("give {0} a size, such as {0}=2", other.strategy));
       }
     }
   }

@@ -112,7 +112,7 @@ class FileReader {
     if (!base.is_string()) {
       refuse("{}: extends: got {}, expected the path of a file", where, to_toml(convert(base)));
     }
-    const fs::path path = file.parent_path() / base.as_string()->get();
+    const fs::path path = resolve_path(file.parent_path(), base.as_string()->get());
     if (!fs::exists(path)) refuse("{}: extends: {} does not exist", where, path.string());
     if (std::ranges::count(chain_, fs::weakly_canonical(path)) > 0) {
       refuse("{}: extends: {} ends up extending itself; remove one link", where, path.string());
@@ -154,13 +154,12 @@ RawSection& Document::open_section(const std::string& name, const Origin& origin
 void Document::set(const std::string& section, const std::string& key, Entry entry) {
   auto& entries = open_section(section, entry.origin).entries;
   const auto before = entries.find(key);
-  const bool same = before != entries.end() && before->second.value == entry.value;
-  entry.changed_in = same ? before->second.changed_in : entry.origin.layer;
+  if (before != entries.end()) entry.replaced = std::make_shared<Entry>(before->second);
   entries.insert_or_assign(key, std::move(entry));
 }
 
 Origin Document::next_command_line_origin() {
-  return {"command line", fs::current_path(), ++layers_};
+  return {kCommandLine, fs::current_path(), ++layers_};
 }
 
 void Document::replace_strategies(const std::string& list) {
@@ -203,6 +202,12 @@ void Document::apply_override(const std::string& assignment) {
     entry = {{std::move(table)}, entry.origin};
   }
   set(parts[0], parts[1], std::move(entry));
+}
+
+fs::path resolve_path(const fs::path& folder, const std::string& text) {
+  const char* home = std::getenv("HOME");
+  return text.starts_with("~/") && home != nullptr ? fs::path(home) / text.substr(2)
+                                                   : folder / text;
 }
 
 std::optional<Value> parse_value(const std::string& text) {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <map>
+#include <memory>
 #include <optional>
 #include <string>
 #include <vector>
@@ -11,8 +12,10 @@
 
 namespace runtime {
 
+constexpr const char* kCommandLine = "command line";
+
 struct Origin {
-  std::string where;  // "exp.toml:12" or "command line"
+  std::string where;  // "exp.toml:12", or kCommandLine
   fs::path folder;    // what its paths are relative to
   int layer = 0;      // later files and overrides have higher numbers
 };
@@ -22,8 +25,8 @@ struct Entry {
   Origin origin;
   // As typed on the command line, where strings need no quotes.
   std::optional<std::string> typed;
-  // The layer in which the value last changed.
-  int changed_in = 0;
+  // What an earlier file or override had set.
+  std::shared_ptr<const Entry> replaced;
 };
 
 struct RawSection {
@@ -57,6 +60,9 @@ class Document {
   std::map<std::string, RawSection> sections_;
   int layers_ = 0;
 };
+
+// `text` below `folder`, unless it is absolute or starts with ~/.
+fs::path resolve_path(const fs::path& folder, const std::string& text);
 
 // Nothing if `text` is no TOML value.
 std::optional<Value> parse_value(const std::string& text);

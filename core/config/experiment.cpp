@@ -28,6 +28,20 @@ void check_section_names(const Document& document) {
   }
 }
 
+// The options of the plugins that `choice` took the place of.
+Declarations replaced_options(const Entry& choice, const PluginSearch& search) {
+  Declarations options;
+  for (const Entry* entry = choice.replaced.get(); entry != nullptr;
+       entry = entry->replaced.get()) {
+    const auto* name = entry->value.get_if<std::string>();
+    if (name == nullptr) continue;
+    const auto file = search.locate(
+        PluginSearch::is_path(*name) ? resolve_path(entry->origin.folder, *name).string() : *name);
+    if (file) std::ranges::copy(Plugin::load(*file).options(), std::back_inserter(options));
+  }
+  return options;
+}
+
 // The section's `plugin` key decides what its other keys may be.
 PluginSection with_plugin(const std::string& name, RawSection raw, PluginKind kind,
                           Declarations declarations, const PluginSearch& search) {
@@ -42,8 +56,8 @@ PluginSection with_plugin(const std::string& name, RawSection raw, PluginKind ki
   std::string wanted = Section(name, {declarations.front()}, {raw.origin, {{"plugin", choice}}})
                            .get<std::string>("plugin");
   if (PluginSearch::is_path(wanted)) {
-    wanted = (choice.origin.folder / wanted).lexically_normal().string();
-    choice = {{wanted}, choice.origin, std::nullopt, choice.changed_in};
+    wanted = resolve_path(choice.origin.folder, wanted).lexically_normal().string();
+    choice = {{wanted}, choice.origin, std::nullopt, choice.replaced};
   }
   const std::string where = fmt::format("{}: {}.plugin", choice.origin.where, name);
   const Plugin& plugin = *search.find(wanted, kind, where);
@@ -55,11 +69,10 @@ PluginSection with_plugin(const std::string& name, RawSection raw, PluginKind ki
     }
     declarations.push_back(option);
   }
-  // Keys that were meant for a plugin which a later file or override replaced.
-  const int replaced_in = choice.changed_in;
+  const Declarations earlier = replaced_options(choice, search);
   std::erase_if(raw.entries, [&](const auto& item) {
     const auto& [key, entry] = item;
-    const bool stale = entry.origin.layer < replaced_in && !declares(declarations, key);
+    const bool stale = declares(earlier, key) && !declares(declarations, key);
     if (stale) {
       spdlog::warn("{}: {}.{} is left out, since {} has no such key", entry.origin.where, name, key,
                    plugin.name());
@@ -79,13 +92,11 @@ PluginSection validation_section(const Document& document, const PluginSection& 
   const Declarations& own = host_options("validation");
   declarations.insert(declarations.end(), own.begin(), own.end());
 
-  // Layer 0 comes before any file, so a plugin of its own leaves out what it does not know.
-  const bool own_plugin = raw.entries.contains("plugin");
-  for (auto [key, entry] : document.section("data").entries) {
+  for (const auto& [key, entry] : document.section("data").entries) {
     const bool taken = declares(data.settings.declarations(), key) && data.settings.has(key);
     if (!taken || key == "validation_fraction") continue;
-    entry.origin.layer = own_plugin ? 0 : entry.origin.layer;
-    raw.entries.try_emplace(key, entry);
+    const auto [own_entry, is_inherited] = raw.entries.try_emplace(key, entry);
+    if (!is_inherited) own_entry->second.replaced = std::make_shared<Entry>(entry);
   }
   PluginSection validation =
       with_plugin("validation", raw, PluginKind::kDataset, declarations, search);

@@ -19,7 +19,7 @@ struct Experiment {
   Experiment(const fs::path& file, const std::optional<std::string>& strategy_list,
              const std::vector<std::string>& overrides);
 
-  fs::path run_folder() const { return run.get<std::string>("dir"); }
+  fs::path run_folder() const { return resolve_path("", run.get<std::string>("dir")); }
   // Every setting as resolved; running it repeats the run.
   std::string to_toml() const;
 

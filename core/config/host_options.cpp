@@ -91,6 +91,11 @@ Declarations train_options() {
       Option::integer("micro_batch_tokens", "The most tokens per rank and pass")
           .at_least(1)
           .instead_of("micro_batch_samples"),
+      Option::integer("max_skipped_steps",
+                      "A step whose gradient is not finite is skipped; more than this many in a "
+                      "row stop the run")
+          .defaults_to("10")
+          .at_least(0),
       Option::string("recompute",
                      "What the backward pass computes again: selective keeps attention and matrix "
                      "products, full keeps only a unit's inputs")

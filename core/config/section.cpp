@@ -117,9 +117,7 @@ Value Section::checked_item(const rt_option& option, const Value& value,
     const double number = real != nullptr ? *real : static_cast<double>(*integer);
     if (in_range(option, number)) return {number};
   } else if (option.type == RT_OPTION_PATH && text != nullptr && !text->empty()) {
-    const char* home = std::getenv("HOME");
-    const bool in_home = text->starts_with("~/") && home != nullptr;
-    return {(in_home ? fs::path(home) / text->substr(2) : folder / *text).string()};
+    return {resolve_path(folder, *text).string()};
   } else if (option.type == RT_OPTION_STRING && text != nullptr) {
     if (option.choices == nullptr) return value;
     const std::vector<std::string> choices = split(option.choices, '|');

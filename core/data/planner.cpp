@@ -45,6 +45,17 @@ PlannedSamples BatchPlanner::batch_at(int64_t position) {
   return batch;
 }
 
+void BatchPlanner::check_budgets() {
+  constexpr int64_t kChecked = 100'000;  // a fraction of a second
+  if (!train_.has("batch_tokens") && !train_.has("micro_batch_tokens")) return;
+  PlannedSample longest{};
+  for (int64_t position = 0; position < std::min({kChecked, epoch_size(), end_}); ++position) {
+    const int64_t index = order_.at(position), length = length_(index);
+    if (length > longest.length) longest = {position, index, length};
+  }
+  for (const char* key : {"batch_tokens", "micro_batch_tokens"}) check_fits(longest, key);
+}
+
 int64_t BatchPlanner::steps_for(int64_t samples) {
   if (const auto size = train_.find<int64_t>("batch_samples")) return (samples + *size - 1) / *size;
   int64_t steps = 0;

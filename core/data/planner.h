@@ -30,6 +30,9 @@ class BatchPlanner {
   int64_t epoch_size() const { return order_.epoch_size(); }
   // The global batch that starts at `position`; empty at the end.
   PlannedSamples batch_at(int64_t position);
+  // Refuses a token budget that one of the first samples exceeds, so that a run does not fail
+  // midway.
+  void check_budgets();
   // The steps needed to get through `samples` samples.
   int64_t steps_for(int64_t samples);
   // One share's micro-batches. Every share has the same number of them, empty ones if need be.

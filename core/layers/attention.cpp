@@ -17,12 +17,8 @@ at::Tensor by_head(const at::Tensor& rows, int64_t head_size) {
   return rows.unflatten(1, {-1, head_size}).transpose(0, 1).unsqueeze(0);
 }
 
-at::Tensor segment_twin(const at::Tensor& query, at::Tensor key, at::Tensor value,
+at::Tensor segment_twin(const at::Tensor& query, const at::Tensor& key, const at::Tensor& value,
                         const AttentionOptions& options, const AttentionSegment& segment) {
-  if (const int64_t group = query.size(1) / key.size(1); group > 1) {
-    key = key.repeat_interleave(group, 1);
-    value = value.repeat_interleave(group, 1);
-  }
   at::Tensor mask;
   if (options.bias.defined()) {
     mask = options.bias.narrow(1, segment.query_position, segment.query_count)
@@ -38,9 +34,9 @@ at::Tensor segment_twin(const at::Tensor& query, at::Tensor key, at::Tensor valu
     if (options.window > 0) seen = seen.triu(segment.query_position - options.window + 1);
     mask = mask.defined() ? mask.masked_fill(seen.logical_not(), -INFINITY) : seen;
   }
-  return at::scaled_dot_product_attention(query, key, value,
-                                          mask.defined() ? std::optional(mask) : std::nullopt, 0,
-                                          plain_causal, options.scale);
+  return at::scaled_dot_product_attention(
+      query, key, value, mask.defined() ? std::optional(mask) : std::nullopt, 0, plain_causal,
+      options.scale, /*enable_gqa=*/query.size(1) != key.size(1));
 }
 
 at::Tensor attention_twin(const at::Tensor& query, const at::Tensor& key, const at::Tensor& value,

@@ -20,13 +20,16 @@ void run_evaluation(const Experiment& experiment, const World& world) {
   job.log_summary();
 
   int64_t step = 0;
-  if (const auto saved = find_checkpoints(experiment.run_folder()); !saved.empty()) {
+  const bool weights_named = job.model.settings().locate("from").starts_with(kCommandLine) &&
+                             job.model.settings().has("from");
+  if (const auto saved = find_checkpoints(experiment.run_folder());
+      !saved.empty() && !weights_named) {
     spdlog::info("weights: {}", saved.back().string());
     Checkpoint checkpoint(saved.back());
     checkpoint.load_weights(job.layout.parameters());
     step = checkpoint.point().step;
   } else {
-    spdlog::info("{} has no checkpoint; weights: {}", experiment.run_folder().string(),
+    spdlog::info("weights: {}",
                  job.model.settings().find<std::string>("from").value_or("newly initialised"));
     load_starting_weights(job.model, job.layout.parameters(), job.key("weights"));
   }

@@ -7,7 +7,8 @@
 namespace runtime {
 
 void run_training(const Experiment& experiment, const World& world);
-// Of the run's newest checkpoint, or of the starting weights if there is none.
+// Of the run's newest checkpoint, or of the starting weights if there is none or the command line
+// names them.
 void run_evaluation(const Experiment& experiment, const World& world);
 
 }  // namespace runtime

@@ -1,7 +1,5 @@
 #pragma once
 
-#include <cmath>
-
 #include "config/section.h"
 
 namespace runtime {
@@ -15,20 +13,15 @@ class LossScale {
 
   double value() const { return value_; }
 
-  // Adjusts the factor, and says whether the step's gradient can be used.
-  bool accept(double gradient_norm) {
-    if (std::isfinite(gradient_norm)) {
-      if (++good_steps_ % growth_steps_ == 0) value_ *= 2;
-      return true;
-    }
-    if (value_ <= 1) {
-      fail(
-          "the gradient is not finite in fp16 even with no loss scaling; use "
-          "precision.compute=bf16, or lower the rate");
-    }
-    value_ /= 2;
+  void after_good_step() {
+    if (++good_steps_ % growth_steps_ == 0) value_ *= 2;
+  }
+  // Says whether there was any scaling left to blame.
+  bool after_overflow() {
     good_steps_ = 0;
-    return false;
+    if (value_ <= 1) return false;
+    value_ /= 2;
+    return true;
   }
 
  private:

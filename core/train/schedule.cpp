@@ -1,5 +1,7 @@
 #include "train/schedule.h"
 
+#include <spdlog/spdlog.h>
+
 #include <cmath>
 #include <numbers>
 
@@ -13,6 +15,12 @@ Schedule::Schedule(const Section& schedule, double peak_rate, int64_t total_step
       first_rate_(schedule.find<double>("init_lr").value_or(
           peak_rate / (static_cast<double>(warmup_steps_) + 1))),
       end_rate_(schedule.get<double>("end_lr")) {
+  if (kind_ == "constant" && (schedule.has("end_step") || end_rate_ > 0)) {
+    spdlog::warn(
+        "{}: the rate stays constant, so end_lr and end_step have no effect; choose linear or "
+        "cosine",
+        schedule.locate("kind"));
+  }
   if (schedule.has("end_step") && end_step_ < warmup_steps_) {
     schedule.refuse("end_step", "got {}, expected at least warmup_steps, which is {}", end_step_,
                     warmup_steps_);

@@ -34,7 +34,12 @@ Trainer::Trainer(Job& job)
                            "delete this one",
                            earlier.back().string());
   }
-  if (experiment_.validation) job.validation_data();
+  job.training_data().planner.check_budgets();
+  if (experiment_.validation) {
+    job.validation_data().planner.check_budgets();
+    Loader(job.validation_data(), job.model, job.layout.mesh())
+        .next();  // do the samples fit the model?
+  }
 }
 
 void Trainer::run() {
@@ -51,8 +56,9 @@ void Trainer::run() {
   do {
     if (total_steps_ > 0) train_step(loader.next());
     report(/*spared=*/1);
-    if (experiment_.validation && is_due(experiment_.validation->settings)) validate();
+    // Saving comes first, so that a bad validation sample cannot cost the run.
     if (experiment_.checkpoint.get<bool>("enabled") && is_due(experiment_.checkpoint)) save();
+    if (experiment_.validation && is_due(experiment_.validation->settings)) validate();
   } while (point_.step < total_steps_);
   report(/*spared=*/0);
   job_.layout.communicator().barrier();

@@ -12,12 +12,17 @@ void update_twin(const kernels::Update& u, const at::Tensor& clip_factor, const 
   const at::Tensor gradient =
       t.gradient.to(at::kFloat).mul(clip_factor).add_(weight, u.coupled_decay);
   at::Tensor direction = gradient;
+  // In fp32, and rounded once, should the state be bf16.
   if (t.first_moment.defined()) {
-    direction = t.first_moment.mul_(u.first_decay).add_(gradient, u.first_gain);
+    direction = t.first_moment.to(at::kFloat).mul_(u.first_decay).add_(gradient, u.first_gain);
+    t.first_moment.copy_(direction);
   }
   if (u.adam) {
-    t.second_moment.mul_(u.second_decay).addcmul_(gradient, gradient, u.second_gain);
-    direction = direction.div(t.second_moment.sqrt().mul_(u.second_correction).add_(u.eps));
+    const at::Tensor second = t.second_moment.to(at::kFloat)
+                                  .mul_(u.second_decay)
+                                  .addcmul_(gradient, gradient, u.second_gain);
+    t.second_moment.copy_(second);
+    direction = direction.div(second.sqrt().mul_(u.second_correction).add_(u.eps));
   }
   t.weight.copy_(weight.mul_(u.weight_scale).sub_(direction, u.step_size));
   if (t.working.defined()) t.working.copy_(t.weight);

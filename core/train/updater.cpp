@@ -4,6 +4,8 @@
 #include <ATen/ops/zeros.h>
 #include <spdlog/spdlog.h>
 
+#include <cmath>
+
 #include "layout/gradient_sums.h"
 #include "model/weights.h"
 #include "report/events.h"
@@ -74,18 +76,51 @@ StepNumbers Updater::step(const Batch& batch, double rate, const Observer& obser
   const at::Tensor sums = at::cat({squares.div(scale * scale).view(1), step.loss_sums()});
   layout_.communicator().along(kAllAxes).all_reduce(sums).wait();
 
-  // Only fp16 waits for the device here, since it must know whether to skip.
-  if (!loss_scale_ || loss_scale_->accept(sums[0].item<double>())) {
+  // The step's one wait for the device. Every rank has the same norm, so all decide alike.
+  if (std::isfinite(sums[0].item<double>())) {
     optimizer_.update(rest, updates_++, rate, optimizer_.clip_factor(sums[0].sqrt()).div(scale));
+    skipped_in_a_row_ = 0;
+    if (loss_scale_) loss_scale_->after_good_step();
   } else {
-    spdlog::info("step {}: fp16 overflowed, so the update is skipped; the loss scale is now {}",
-                 steps_, loss_scale_->value());
+    skip_update(rest);
   }
   for (Parameter* parameter : rest) parameter->close_own_gradient(/*free=*/false);
   layout_.notify(RT_WEIGHTS_CHANGED);
   const at::Tensor& counts = step.counts();
   if (logs_events()) log_event("step", {{"bytes_written", {bytes_written() - written}}});
   return {counts, sums, loss_scale_ ? std::optional(scale) : std::nullopt};
+}
+
+void Updater::skip_update(const Chosen& parameters) {
+  if (layout_.updates_in_backward()) {
+    fail(
+        "step {}: a gradient is not finite, and optimizer.in_backward has already applied it; turn "
+        "that off to skip such steps",
+        steps_);
+  }
+  if (loss_scale_ && loss_scale_->after_overflow()) {
+    spdlog::info("step {}: fp16 overflowed, so the update is skipped; the loss scale is now {}",
+                 steps_, loss_scale_->value());
+    return;
+  }
+  // The last one is nearest to where the backward pass went wrong.
+  int64_t last = 0;
+  for (const Parameter* parameter : parameters) {
+    if (!std::isfinite(sum_of_squares(parameter->master_gradient).item<double>()))
+      last = parameter->index;
+  }
+  const at::Tensor culprit = to_device(host_tensor(std::vector{last}));
+  layout_.communicator().along(kAllAxes).all_reduce(culprit, RT_MAX).wait();
+  const std::string problem = fmt::format("step {}: the gradient of {} is not finite", steps_,
+                                          layout_.parameters()[culprit.item<int64_t>()].name);
+  if (const auto limit = job_.experiment.train.get<int64_t>("max_skipped_steps");
+      ++skipped_in_a_row_ > limit) {
+    fail(
+        "{}, and train.max_skipped_steps allows only {} such steps in a row; lower the rate, or "
+        "check the data",
+        problem, limit);
+  }
+  spdlog::warn("{}, so the update is skipped", problem);
 }
 
 void Updater::open_gradients(int32_t unit) {

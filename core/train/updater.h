@@ -43,12 +43,15 @@ class Updater {
   at::Tensor finish_gradients(const Chosen& parameters, const Observer& observer);
   at::Tensor update_unit(int32_t unit, double rate, const Observer& observer);
 
+  // All ranks call this together.
+  void skip_update(const Chosen& parameters);
+
   Job& job_;
   Layout& layout_;
   Optimizer optimizer_;
   std::vector<Recompute> recompute_;
   std::optional<LossScale> loss_scale_;
-  int64_t steps_ = 0, updates_ = 0;  // fp16 skips the updates that overflow
+  int64_t steps_ = 0, updates_ = 0, skipped_in_a_row_ = 0;
 };
 
 }  // namespace runtime

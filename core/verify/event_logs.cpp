@@ -62,6 +62,12 @@ EventLogs::EventLogs(const fs::path& run_folder, int ranks) {
         collectives += rank == 0 ? 1 : 0;
       } else if (event["event"] == "sample") {
         steps[event["step"]].samples.emplace(event["position"], event["checksum"]);
+      } else if (event["event"] == "piece") {
+        StepResult& step = steps[event["step"]];
+        const std::string name = event["parameter"], box = event["box"],
+                          checksum = event["checksum"];
+        const bool agrees = step.pieces.try_emplace(name + box, checksum).first->second == checksum;
+        if (!agrees && step.unequal_copies.empty()) step.unequal_copies = name;
       } else if (event["event"] == "result" && rank == 0) {
         steps[event["step"]].loss = number(event["loss"]);
         steps[event["step"]].grad_norm = number(event["grad_norm"]);

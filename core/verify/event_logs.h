@@ -15,6 +15,8 @@ struct EventLogs {
   struct StepResult {
     double loss = 0, grad_norm = 0;
     std::set<std::pair<int64_t, std::string>> samples;  // position and checksum
+    std::map<std::string, std::string> pieces;          // checksums, by parameter and box
+    std::string unequal_copies;                         // the first parameter that has any
   };
 
   EventLogs(const fs::path& run_folder, int ranks);

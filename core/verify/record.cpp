@@ -23,6 +23,17 @@ void log_samples(const Blueprint& model, const MicroBatch& batch) {
   }
 }
 
+// Checkpoints hold only the first copy of each element, so the others show here.
+void log_copies(const Parameters& parameters) {
+  for (const Parameter& parameter : parameters) {
+    for (const Piece& piece : parameter.pieces) {
+      log_event("piece", {{"parameter", {parameter.name}},
+                          {"box", {fmt::format("{} {}", piece.box.offset, piece.box.shape)}},
+                          {"checksum", {checksum(parameter.view(parameter.master, piece))}}});
+    }
+  }
+}
+
 }  // namespace
 
 void record_run(const Experiment& experiment, const World& world, int steps) {
@@ -42,6 +53,7 @@ void record_run(const Experiment& experiment, const World& world, int steps) {
           });
       for (const MicroBatch& micro_batch : batch.micro_batches)
         log_samples(job.model.blueprint(), micro_batch);
+      log_copies(job.layout.parameters());
       const Readback sums(numbers.sums), counts(numbers.counts);
       log_event("result",
                 {{"loss",

@@ -20,7 +20,6 @@ const std::vector<std::string> kForced = {"precision.compute=fp32", "precision.r
                                           "precision.master=fp32",  "optimizer.name=sgd",
                                           "optimizer.momentum=0",   "optimizer.clip_norm=0",
                                           "optimizer.lr=0.01",      "optimizer.lr_scale={}"};
-const std::vector<std::string> kPlain = {"train.recompute=none", "optimizer.in_backward=false"};
 
 class ScratchFolder {
  public:
@@ -127,6 +126,8 @@ std::string compare_step(int step, const std::array<fs::path, 2>& runs,
   if (!same_samples) return "the samples differ";
   if (!gradients.first.empty()) return "the gradient of " + gradients.first;
   if (!updates.first.empty()) return "the update of " + updates.first;
+  if (!got.unequal_copies.empty())
+    return fmt::format("the ranks' copies of {} differ", got.unequal_copies);
   if (loss > kScalarLimit)
     return fmt::format("the loss is {}, but {} on one rank", got.loss, expected.loss);
   if (norm > kScalarLimit)
@@ -140,15 +141,22 @@ std::string compare_step(int step, const std::array<fs::path, 2>& runs,
 void verify(const Invocation& given, int steps) {
   const ScratchFolder scratch;
   const std::array<fs::path, 2> runs{scratch.path() / "layout", scratch.path() / "reference"};
+  const Experiment layout = experiment_for(given, runs[0], {});
   try {
-    record(experiment_for(given, runs[0], {}), given.ranks, steps);
+    record(layout, given.ranks, steps);
   } catch (const Error& error) {
     // Ranks that disagree on a collective hang or crash, and only their logs say why.
     const std::optional<std::string> disagreement = EventLogs(runs[0], given.ranks).disagreement;
     if (error.exit_status() != RT_FAILED || !disagreement) throw;
     fail("{}\nWhen the run ended, {}", error.what(), *disagreement);
   }
-  Experiment reference = experiment_for(given, runs[1], kPlain);
+  std::vector<std::string> plain = {"train.recompute=none", "optimizer.in_backward=false"};
+  if (!layout.train.has("micro_batch_samples") && !layout.train.has("micro_batch_tokens")) {
+    // One rank cannot be expected to hold what all of them held together.
+    const int64_t share = layout.train.find<int64_t>("batch_samples").value_or(0) / given.ranks;
+    plain.push_back(fmt::format("train.micro_batch_samples={}", std::max<int64_t>(share, 1)));
+  }
+  Experiment reference = experiment_for(given, runs[1], plain);
   reference.strategies.clear();
   record(reference, 1, steps);
 

@@ -39,7 +39,9 @@ TEST_CASE_FIXTURE(Workspace, "wrong types and impossible values are refused befo
       {"model.attention_probs_dropout_prob=0.1", {"attention_probs_dropout_prob", "at most 0"}},
       {"model.from=nowhere", {"model.from", "nowhere does not exist"}},
       {"schedule.warmup_steps=5 schedule.end_step=2", {"schedule.end_step", "warmup_steps"}},
-      {"train.batch_tokens=4 data.shuffle=false", {"train.batch_tokens", "9 tokens"}},
+      {"train.batch_tokens=40 train.steps=1 data.shuffle=false",
+       {"train.batch_tokens", "41 tokens"}},
+      {"data.sample=64 data.plugin=synthetic", {"data.sample", "mean \"samples\""}},
       {"data.path=none-*.safetensors", {"data.path", "matches no file"}},
       {"data.validation_fraction=0.99", {"data.validation_fraction", "none to train on"}},
       {"data.validation_fraction=0.2 validation.path=other", {"data of its own"}},
@@ -77,6 +79,12 @@ TEST_CASE_FIXTURE(Workspace, "files extend each other and paths follow the file 
 
   succeeds("run sub/child.toml train.steps=1");
   CHECK(metrics(*this / "runs/child").size() == 1);
+}
+
+TEST_CASE_FIXTURE(Workspace, "a path that starts with a tilde is in the home folder") {
+  setenv("HOME", (*this / "home").c_str(), 1);
+  succeeds("run exp.toml run.dir=~/mine");
+  CHECK(fs::exists(*this / "home/mine/metrics.jsonl"));
 }
 
 TEST_CASE_FIXTURE(Workspace, "the resolved config repeats the run") {

@@ -43,6 +43,9 @@ TEST_CASE_FIXTURE(Workspace, "a sample that does not fit the model names its fil
   check({{"s.attention_mask", two}}, "it takes input_ids, labels");
   check({{"input_ids", two}}, "SAMPLE.FIELD");
   check({}, "no tensors");
+  write_safetensors(*this / "bad.safetensors", sample("s", {4, 33}));
+  refuses("run exp.toml validation.path=bad.safetensors run.dir=early", {"bad.safetensors"});
+  CHECK_FALSE(fs::exists(*this / "early"));
   refuses("run exp.toml data.path=[samples.safetensors,samples.safetensors]", {"is also in"});
 }
 
@@ -55,6 +58,8 @@ TEST_CASE_FIXTURE(Workspace, "synthetic gives samples of the model's shape") {
   }
   CHECK(ids.size() == 33);
   CHECK(recorded("data.plugin=synthetic")[0]["labels"].size() == 16);
+  const std::vector<json> repeated = recorded("data.plugin=synthetic data.samples=1");
+  CHECK(repeated.front()["labels"] == repeated.back()["labels"]);
   refuses("run exp.toml data.plugin=synthetic data.shape.width=3", {"data.shape", "length"});
 }
 

@@ -71,7 +71,9 @@ TEST_CASE_FIXTURE(Workspace, "a plugin's own kernel gives what the same operator
 
 TEST_CASE_FIXTURE(Workspace, "initial weights are bit-equal on any number of ranks") {
   const Arrays one = read_checkpoint(train("train.steps=0"), 0);
-  CHECK(read_checkpoint(train("train.steps=0 --strategy fsdp --nproc 3"), 0) == one);
+  for (const std::string layout : {"fsdp --nproc 3", "fsdp,tp=2,pp=2 --nproc 8"}) {
+    CHECK(read_checkpoint(train("train.steps=0 --strategy " + layout), 0) == one);
+  }
   CHECK(read_checkpoint(train("train.steps=0 run.seed=1"), 0) != one);
   CHECK(one.at("lm_head.dense.weight") != one.at("esm.encoder.layer.0.attention.self.key.weight"));
   const std::vector<double>& table = one.at("esm.embeddings.word_embeddings.weight").values;
@@ -89,6 +91,11 @@ TEST_CASE_FIXTURE(Workspace,
   std::sort(one.begin(), one.end());
   std::sort(three.begin(), three.end());
   CHECK(one == three);
+  // Here all four ranks see each sample.
+  std::vector<json> split = recorded(kProteins + " --strategy cp=2,tp=2 --nproc 4");
+  std::sort(split.begin(), split.end());
+  split.erase(std::unique(split.begin(), split.end()), split.end());
+  CHECK(one == split);
   std::set<double> draws;
   for (const json& sample : one) draws.insert(sample["draw"].get<double>());
   CHECK(draws.size() == 15);

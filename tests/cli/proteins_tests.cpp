@@ -98,7 +98,14 @@ TEST_CASE_FIXTURE(Proteins, "a damaged or empty FASTA file names itself") {
   write_gzip("cut.fa.gz", {kClean});
   write("half.fa.gz", read_text(SOURCE_DIR "/data/uniprot-2k.fasta.gz").substr(0, 300000));
   fs::resize_file(*this / "cut.fa.gz", fs::file_size(*this / "cut.fa.gz") - 6);
-  for (const char* name : {"cut.fa.gz", "half.fa.gz"}) bad(name, {name, "damaged or cut short"});
+  // A second member that does not start as one, and bgzip without its closing block.
+  write_gzip("one.fa.gz", {kClean});
+  const std::string member = read_text(*this / "one.fa.gz");
+  write("junk.fa.gz", member + std::string(100000, 'x'));
+  write("open.fa.gz", member.substr(0, 3) + '\4' + member.substr(4, 6) +
+                          std::string("\6\0BC\2\0\0\0", 8) + member.substr(10));
+  for (const char* name : {"cut.fa.gz", "half.fa.gz", "junk.fa.gz", "open.fa.gz"})
+    bad(name, {name, "damaged or cut short"});
   write("empty/notes.md", "");
   bad("empty", {"data.path", ".fasta"});
 }

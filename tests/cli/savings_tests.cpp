@@ -66,7 +66,8 @@ TEST_CASE_FIXTURE(Measured, "state per rank follows the level of sharding") {
       {"none optimizer.in_backward=true", 12},
       {"fsdp --nproc 2 optimizer.in_backward=true", 6},
       {"none precision.compute=bf16 precision.master=bf16", 8},
-      {"none model.freeze=esm.*", 4}};
+      {"none model.freeze=esm.*", 4},
+      {"fsdp --nproc 4 model.freeze=esm.encoder.*", 1}};
   for (const auto& [layout, bytes] : cases) {
     check_between(layout, peak(kMostlyState + "--strategy " + layout) / kStateParameters, bytes,
                   bytes + 1.3);
@@ -102,6 +103,7 @@ TEST_CASE_FIXTURE(Measured, "the bytes that a rank writes to its sockets follow 
   check_sent(kMostlyState, "ddp" + two, 2 * whole);
   check_sent(kMostlyState, level + "optim" + two, 2 * whole);
   check_sent(kMostlyState, level + "optim_grads" + two, (1 + 2) * whole);
+  check_sent(kMostlyState, level + "optim model.freeze=*.layer.*[02468].*" + two, whole);
   check_sent(kMostlyState, "megatron_fsdp" + two, 2 * 3 * whole);
   check_sent(kMostlyState, "fsdp" + two, 2 * 3 * whole);
   check_sent(kMostlyState, "fsdp strategy.fsdp.reshard_after_forward=never" + two, 2 * 2 * whole);

@@ -104,6 +104,18 @@ TEST_CASE_FIXTURE(Workspace,
   }
 }
 
+TEST_CASE_FIXTURE(Workspace, "a parameter that one rank uses and then none matches one rank") {
+  Arrays samples = read_safetensors(*this / "samples.safetensors");
+  samples["1001.hint"] = {{1}, {1}};
+  write_safetensors(*this / "samples.safetensors", samples);
+  const Reference reference(*this, "model.plugin=toy data.shuffle=false train.batch_samples=3");
+  const Array once = read_checkpoint(reference.run(), 1).at("head.hinted");
+  CHECK(once.values[0] < 1);
+  CHECK(read_checkpoint(reference.run(), 3).at("head.hinted") == once);
+  for (const char* layout : {"ddp --nproc 3", "fsdp,tp=2 --nproc 4"})
+    reference.check(std::string("--strategy ") + layout);
+}
+
 TEST_CASE_FIXTURE(Workspace, "a tp plan changes the splits and not the result") {
   const Reference reference(*this, "");
   const std::string tp = "--strategy tp --nproc 3 strategy.tp.plan.";
@@ -190,7 +202,10 @@ TEST_CASE_FIXTURE(Workspace,
       {"fsdp,tp=2,cp=2 --nproc 6", {"cp 2 x tp 2 = 4", "6 ranks", "--nproc 8"}},
       {"tp=2 --nproc 4", {"4 ranks", "tp 2 = 2", "--nproc 2"}},
       {"tp=2", {"does not divide the 1 rank;", "--nproc 2"}},
-      {"fsdp,tp --nproc 2", {"both take the remaining ranks", "fsdp,tp=2"}},
+      {"fsdp,tp --nproc 2", {"both take the remaining ranks", "such as tp=2"}},
+      {"cp,hsdp=2 --nproc 4", {"such as cp=2"}},
+      {"ddp,fsdp --nproc 2", {"keep one of them"}},
+      {"tp --nproc 2 strategy.tp.plan.*LayerNorm*=column", {"that it could apply to"}},
       {"fsdp=2,hsdp --nproc 2", {"both need the shard axis"}},
       {"ddp=1,fsdp --nproc 2", {"both want to store"}},
       {"tp --nproc 4", {"strategy.tp.size", "6 heads", "4 ranks", "would work: 1, 2, 3, 6"}},

@@ -35,6 +35,28 @@ TEST_CASE_FIXTURE(Workspace, "a value that is not finite is logged as null") {
   CHECK(metrics(train("optimizer.lr=1e30")).back()["loss"].is_null());
 }
 
+TEST_CASE_FIXTURE(Workspace,
+                  "NaN or Inf on one rank makes all ranks skip the update and then stop") {
+  for (const std::string fault : {"nan", "inf"}) {
+    const std::string settings =
+        "--nproc 2 optimizer.name=adamw train.steps=4 checkpoint.every_steps=1 "
+        "strategy.faulty.fault=" +
+        fault;
+    const fs::path run = train(settings);
+    CHECK(read_text(*this / "stderr")
+              .find("step 2: the gradient of lm_head.dense.weight is not finite") !=
+          std::string::npos);
+    for (const char* role : {"weight", "first_moment"}) {
+      CHECK((read_checkpoint(run, 3, role) == read_checkpoint(run, 1, role)));
+      CHECK((read_checkpoint(run, 4, role) != read_checkpoint(run, 1, role)));
+    }
+    const Outcome stopped =
+        command("run exp.toml train.max_skipped_steps=1 run.dir=" + fault + " " + settings);
+    CHECK(stopped.status == 1);
+    CHECK(stopped.mentions("step 3: the gradient of lm_head.dense.weight is not finite, and") == 1);
+  }
+}
+
 TEST_CASE_FIXTURE(Workspace, "a batch with no label gives zero and no NaN") {
   write_samples(*this / "samples.safetensors", {{6, 0}, {3, 0}});
   const json line =

@@ -11,6 +11,7 @@ TEST_CASE_FIXTURE(Workspace, "verify passes a sound layout and leaves the run's 
   CHECK_FALSE(fs::exists(*this / "runs"));
   succeeds("verify exp.toml --nproc 2 strategy.faulty.fault=none");
   succeeds("verify exp.toml --strategy fsdp --nproc 2 optimizer.in_backward=true");
+  succeeds("verify exp.toml --strategy ddp,cp=2,poison --nproc 4 model.plugin=toy");
   refuses("verify exp.toml --strategy tp --nproc 4", {"would work"});
 }
 
@@ -18,6 +19,7 @@ TEST_CASE_FIXTURE(Workspace, "verify catches a dropped reduction and a gradient 
   for (const auto& [fault, message] : std::map<std::string, std::string>{
            {"drop", "in step 1, the gradient of lm_head.dense.weight differs"},
            {"scale", "in step 1, the gradient of lm_head.dense.weight differs by 1.0e-02"},
+           {"scale_one_rank", "in step 1, the ranks' copies of lm_head.dense.weight differ"},
            {"other_collective", "on the channel faulty, rank 0 issued all_reduce of 2304 bytes"}}) {
     // Adam and clipping would hide a wrong scale, if verify kept them.
     const Outcome outcome = command(

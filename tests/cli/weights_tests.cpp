@@ -35,6 +35,7 @@ TEST_CASE_FIXTURE(Exported, "an export holds the checkpoint's weights and loads 
   check_loss("eval from.toml --strategy fsdp --nproc 2");
   check_loss("eval from.toml model.from=out/model.safetensors");
   check_loss("eval exp.toml --strategy fsdp --nproc 2 run.dir=" + run.string());
+  check_loss("eval exp.toml model.from=out run.dir=" + train("run.seed=1").string());
   refuses("eval exp.toml model.intermediate_size=8 run.dir=" + run.string(),
           {"another model", "[35]", "[8]"});
 

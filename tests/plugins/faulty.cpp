@@ -1,6 +1,8 @@
 // Data parallelism with a planted fault, which `runtime verify` must catch.
 #include <runtime/strategy.hpp>
 
+#include <cmath>
+
 namespace {
 
 class Faulty {
@@ -10,7 +12,7 @@ class Faulty {
   static std::vector<rt::Option> options() {
     return {rt::Option::string("fault", "What goes wrong")
                 .required()
-                .one_of("none|drop|scale|other_collective"),
+                .one_of("none|drop|scale|scale_one_rank|nan|inf|other_collective"),
             rt::Option::string("victim", "The parameter that it happens to")
                 .defaults_to("'lm_head.dense.weight'")};
   }
@@ -38,13 +40,21 @@ class Faulty {
                          .summed_axes = RT_AXIS_REPLICATE});
   }
 
-  void on_event(const rt_event& event) const {
-    if (event.kind == RT_BEGIN_STEP) rt::zero_(gradient_);
+  void on_event(const rt_event& event) {
+    if (event.kind == RT_BEGIN_STEP) {
+      rt::zero_(gradient_);
+      ++step_;
+    }
     if (event.kind != RT_FINISH_GRADIENTS || fault_ == "drop") return;
+    const bool is_second = group_.rank() == 1;
+    if (is_second && (step_ == 2 || step_ == 3) && (fault_ == "nan" || fault_ == "inf")) {
+      rt::add_(gradient_, rt::Tensor::of(std::vector{fault_ == "nan" ? NAN : INFINITY}, {1}));
+    }
     group_.all_reduce(gradient_).wait();
-    if (fault_ == "scale") rt::copy_(gradient_, gradient_ * 1.01);
+    if (fault_ == "scale" || (fault_ == "scale_one_rank" && is_second))
+      rt::copy_(gradient_, gradient_ * 1.01);
     // With no elements it neither hangs nor changes a result, so only the logs can show it.
-    if (fault_ == "other_collective" && group_.rank() == 1)
+    if (fault_ == "other_collective" && is_second)
       group_.all_reduce(rt::zeros({0}, RT_FLOAT32)).wait();
   }
 
@@ -53,6 +63,7 @@ class Faulty {
   std::string fault_, victim_;
   rt::Group group_;
   rt::Tensor gradient_;
+  int step_ = 0;
 };
 
 }  // namespace

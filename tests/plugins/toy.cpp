@@ -36,7 +36,7 @@ class Cube : public rt::Function {
 };
 
 struct Block {
-  rt::Norm norm;
+  rt::Norm norm, query_norm;
   Linear query, key_value, output, gate_up, down;
 };
 
@@ -58,6 +58,7 @@ class Toy : public rt::Model {
         custom_kernel_(options.get<bool>("custom_kernel")) {
     ids_ = add_field({"input_ids", RT_INT64, {{"length", 16}}, kVocabulary});
     labels_ = add_field({"labels", RT_INT64, {{"length", 16}}, kVocabulary, RT_FIELD_LABELS});
+    hint_ = add_field({"hint", RT_FLOAT32, {{"hints", 1}}, 0, RT_FIELD_OPTIONAL});
     token_loss_ = add_term("tokens", RT_TERM_CROSS_ENTROPY);
     sample_loss_ = add_term("samples", 0, 0.25);
     add_encoder();
@@ -126,6 +127,10 @@ class Toy : public rt::Model {
          {},
          1e-5,
          RT_NORM_RMS},
+        {add_parameter({prefix + ".query_norm", {kHeadSize}, Init::constant(1), {}, flags}),
+         {},
+         1e-2,
+         RT_NORM_RMS},
         add_linear(prefix + ".query", query_width, kWidth, {{0, "heads", query_width, kHeadSize}},
                    flags),
         add_linear(prefix + ".key_value", 2 * key_width_, kWidth, {keys, keys}, flags),
@@ -154,14 +159,17 @@ class Toy : public rt::Model {
     const Tensor angles = rt::outer(rt::arange(rows.info().longest_sample, RT_FLOAT32),
                                     Tensor::of(std::vector{1.0F, 0.1F}, {2}));
     const rt::Tensors key_and_value = rt::op<"chunk">().tensors(2, key_value, 2, 1);
-    const Tensor mixed = rt::attention(rows, query, key_and_value[0], key_and_value[1],
-                                       {.head_size = kHeadSize,
-                                        .cos = rt::cos(angles),
-                                        .sin = rt::sin(angles),
-                                        .pairing = RT_ROTARY_ADJACENT,
-                                        .causal = true,
-                                        .window = layer == 0 ? 5 : 0,
-                                        .bias = layer == 2 ? slope_bias(rows) : Tensor()});
+    const Tensor heads = rt::reshape(query, {query.numel() / kHeadSize, kHeadSize});
+    const Tensor mixed =
+        rt::attention(rows, rt::reshape(rt::norm(rows, heads, block.query_norm), query.shape()),
+                      key_and_value[0], key_and_value[1],
+                      {.head_size = kHeadSize,
+                       .cos = rt::cos(angles),
+                       .sin = rt::sin(angles),
+                       .pairing = RT_ROTARY_ADJACENT,
+                       .causal = true,
+                       .window = layer == 0 ? 5 : 0,
+                       .bias = layer == 2 ? slope_bias(rows) : Tensor()});
     x = x + rt::dropout(rows, "attention", rt::linear(rows, mixed, block.output), dropout_) * 0.3;
     const rt::Tensors gate_and_up = rt::op<"split.Tensor">().tensors(
         2, rt::linear(rows, rt::norm(rows, x, block.norm), block.gate_up),
@@ -173,22 +181,31 @@ class Toy : public rt::Model {
   void add_head() {
     const rt::Parameter gain = add_parameter({"head.gain", {1}, Init::constant(0.1)});
     const rt::Parameter idle = add_parameter({"head.idle", {kWidth}, Init::normal(1)});
-    add_unit({"head", {table_, gain, idle}, {"x", "skip", "style"}}, [=, this](const Pass& pass) {
-      const Stream rows = tokens(pass);
-      const Tensor skip = pass.read("skip"), style = pass.read("style");
-      const Tensor cubed = custom_kernel_ ? rt::apply(std::make_unique<Cube>(), {skip}, 1)[0]
-                                          : skip * skip * skip / 3;
-      const Tensor x = rt::norm(rows, pass.read("x") + cubed * pass[gain], {});
-      pass.add_loss(token_loss_, rows,
-                    rt::linear_cross_entropy(rows, x, {table_}, pass[labels_].tensor()));
-      pass.add_loss(sample_loss_, pass.samples(), rt::sum(style * style, 1));
-    });
+    const rt::Parameter hinted = add_parameter({"head.hinted", {1}, Init::constant(1)});
+    add_unit({"head", {table_, gain, idle, hinted}, {"x", "skip", "style"}},
+             [=, this](const Pass& pass) {
+               const Stream rows = tokens(pass);
+               const Tensor skip = pass.read("skip"), style = pass.read("style");
+               const Tensor cubed = custom_kernel_
+                                        ? rt::apply(std::make_unique<Cube>(), {skip}, 1)[0]
+                                        : skip * skip * skip / 3;
+               const Tensor x = rt::norm(rows, pass.read("x") + cubed * pass[gain], {});
+               pass.add_loss(token_loss_, rows,
+                             rt::linear_cross_entropy(rows, x, {table_}, pass[labels_].tensor()));
+               Tensor penalty = rt::sum(style * style, 1);
+               // A parameter that only the ranks with such a sample use.
+               if (const rt::BatchField hints = pass[hint_]; hints.tensor().numel() > 0) {
+                 penalty = penalty + Tensor::of(hints.sizes(), {pass.sample_count()}) *
+                                         pass[hinted] * pass[hinted];
+               }
+               pass.add_loss(sample_loss_, pass.samples(), penalty);
+             });
   }
 
   double dropout_;
   int64_t key_width_;
   bool custom_kernel_;
-  rt::Field ids_, labels_;
+  rt::Field ids_, labels_, hint_;
   rt::Term token_loss_, sample_loss_;
   rt::Parameter table_;
 };

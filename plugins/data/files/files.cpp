@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cctype>
+#include <set>
 
 namespace files {
 namespace {
@@ -59,8 +60,14 @@ std::vector<Path> find(const rt::Options& options, const std::vector<std::string
         continue;
       }
       const size_t before = files.size();
-      std::ranges::copy_if(matching(path, "*"), std::back_inserter(files),
-                           [&](const Path& file) { return has_ending(file, endings); });
+      std::vector<Path> others;
+      std::ranges::partition_copy(matching(path, "*"), std::back_inserter(files),
+                                  std::back_inserter(others),
+                                  [&](const Path& file) { return has_ending(file, endings); });
+      if (!others.empty()) {
+        rt::warn(path.string(), ": passing over ", others.size(),
+                 " of its entries for their endings, such as ", others[0].filename().string());
+      }
       if (files.size() > before) continue;
       std::string listed;
       for (const std::string& ending : endings) listed += " " + ending;
@@ -68,6 +75,11 @@ std::vector<Path> find(const rt::Options& options, const std::vector<std::string
     }
   }
   if (files.empty()) options.refuse("path", "got an empty list, expected at least one path");
+  std::set<Path> seen;
+  for (const Path& file : files) {
+    if (!seen.insert(fs::weakly_canonical(file)).second)
+      rt::warn(file.string(), " is listed twice");
+  }
   return files;
 }
 

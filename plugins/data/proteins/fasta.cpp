@@ -2,6 +2,7 @@
 
 #include <cerrno>
 #include <cstring>
+#include <fstream>
 #include <memory>
 
 #include "readers.h"
@@ -54,8 +55,24 @@ class Lines {
       int status = Z_OK;
       const char* message = gzerror(file_.get(), &status);  // it starts with the path
       if (status != Z_OK) rt::refuse(message, "; the file is damaged or cut short");
+      if (filled_ == 0 && gzdirect(file_.get()) == 0) check_gzip_end();
     }
     return taken_ < filled_ ? buffer_[taken_++] : -1;
+  }
+
+  // zlib ends quietly where a further member does not start as one, or after any whole member.
+  void check_gzip_end() const {
+    constexpr int kBgzipMarkAt = 12, kBgzipEndSize = 28;
+    std::ifstream raw(path_, std::ios::binary);
+    std::string start(kBgzipEndSize, '\0'), end = start;
+    raw.read(start.data(), kBgzipEndSize)
+        .seekg(-kBgzipEndSize, std::ios::end)
+        .read(end.data(), kBgzipEndSize);
+    // bgzip closes with an empty block, whose checksum and length are zero.
+    const bool lacks_end =
+        start.substr(kBgzipMarkAt, 2) == "BC" && !end.ends_with(std::string(8, '\0'));
+    if (lacks_end || gzoffset(file_.get()) < raw.tellg())
+      rt::refuse(path_, ": the file is damaged or cut short");
   }
 
   std::string path_;

@@ -14,7 +14,7 @@ int find_column(const files::Path& path, const parquet::SchemaDescriptor& schema
   std::vector<int> found;
   std::string present;
   for (int i = 0; i < schema.num_columns(); ++i) {
-    const std::string name = schema.Column(i)->path()->ToDotVector().front();
+    const std::string name = schema.Column(i)->path()->ToDotString();
     if (name == wanted) return i;
     if (files::lower_case(name) == files::lower_case(wanted)) found.push_back(i);
     present += (i == 0 ? "" : ", ") + name;

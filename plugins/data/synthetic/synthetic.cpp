@@ -55,7 +55,8 @@ class Synthetic {
   }
 
   // Integers are uniform below the field's limit, and floats are standard normal.
-  void read(int64_t /*index*/, const rt::RandomKey& key, const rt::Sample& sample) const {
+  void read(int64_t index, const rt::RandomKey& /*key*/, const rt::Sample& sample) const {
+    const rt::RandomKey key(index);  // the same sample in every epoch
     for (size_t i = 0; i < fields_.size(); ++i) {
       const rt_field& field = *fields_[i];
       const int64_t count = rt::element_count(shapes_[i]);

@@ -12,7 +12,14 @@ Link::Link(const rt::Layout& layout, int32_t peer, std::vector<std::string> keys
     : forward_(layout.group(RT_AXIS_PIPELINE, "values")),
       backward_(layout.group(RT_AXIS_PIPELINE, "gradients")),
       peer_(peer),
-      keys_(std::move(keys)) {}
+      keys_(std::move(keys)) {
+  // NCCL connects two ranks at their first transfer, and blocks meanwhile. Later, that could be
+  // while the peer is waiting for something else.
+  const rt::Tensor token = rt::zeros({1}, RT_FLOAT32);
+  for (const rt::Group& group : {forward_, backward_}) {
+    (group.rank() < peer ? group.send(token, peer) : group.receive(token, peer)).wait();
+  }
+}
 
 void Link::send(const rt::Group& group, const rt::Tensor& tensor) {
   const rt::Tensor dense = rt::contiguous(tensor);

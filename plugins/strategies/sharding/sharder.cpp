@@ -17,6 +17,7 @@ void Sharder::setup(const rt::Layout& layout) {
 void Sharder::on_event(const rt_event& event) {
   switch (event.kind) {
     case RT_BEGIN_STEP:
+      in_step_ = true;
       reducing_.clear();
       summing_.clear();
       for (Bucket& bucket : buckets_) bucket.begin_step();
@@ -47,7 +48,10 @@ void Sharder::on_event(const rt_event& event) {
       for (Bucket& bucket : buckets_) bucket.finish_reduce();
       break;
     case RT_WEIGHTS_CHANGED:
-      for (Bucket& bucket : buckets_) bucket.weights_changed();
+      for (Bucket& bucket : buckets_) {
+        in_step_ && !bucket.trainable() ? bucket.release_values() : bucket.weights_changed();
+      }
+      in_step_ = false;
       break;
     default:
       break;

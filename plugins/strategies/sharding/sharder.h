@@ -28,6 +28,8 @@ class Sharder {
   std::deque<Bucket> buckets_;
   std::vector<std::vector<Bucket*>> by_unit_;
   std::vector<Bucket*> reducing_, summing_;  // completed last, and just before
+  bool in_step_ =
+      false;  // so the next change of the weights is an update, which spares frozen ones
 };
 
 }  // namespace sharding

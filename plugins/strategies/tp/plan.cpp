@@ -30,11 +30,13 @@ std::vector<std::string> requested_styles(const rt::Options& options,
     for (size_t i = 0; i < parameters.size(); ++i) {
       if (fnmatch(pattern.c_str(), parameters[i]->name, 0) != 0) continue;
       styles[i] = style;
-      matched = true;
+      matched = matched || style == "replicate" || parameters[i]->rank == 2 ||
+                parameters[i]->segment_count > 0;
     }
     if (!matched) {
       options.refuse("plan", "\"", pattern,
-                     "\" matches no parameter. A pattern must match a whole name, such as \"",
+                     "\" matches no parameter that it could apply to. A pattern must match a whole "
+                     "name, such as \"",
                      parameters.back()->name, "\", with * for any part");
     }
   }

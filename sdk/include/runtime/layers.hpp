@@ -152,7 +152,8 @@ inline Tensor activation(const Stream& rows, int32_t kind, const Tensor& input,
   return Tensor::from(host().activation, rows.pass(), &layer);
 }
 
-// `site` tells this draw from the others of the same unit.
+// `site` tells this draw from the others of the same unit. Draws are for full-width activations: do
+// not use this or `dropout` between a linear whose output may be split and the one that takes it.
 inline Tensor random(const Stream& rows, const char* site, int32_t distribution, int64_t width) {
   auto layer = detail::layer_on<rt_random>(rows);
   layer.site = site;
