@@ -39,7 +39,8 @@ def build_model(compiled: bool, dynamic: bool) -> torch.nn.Module:
             block.compile(dynamic=dynamic)
         fully_shard(block, mesh=mesh)
     fully_shard(model, mesh=mesh)
-    return model.train()
+    trainable: torch.nn.Module = model.train()
+    return trainable
 
 
 def collate(samples: list[Sample]) -> Sample:

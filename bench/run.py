@@ -69,17 +69,19 @@ def run_once(side: str, workload: Workload, samples: Path) -> Run:
 def ceiling_flops() -> float:
     """The rate of a large plain matrix product on the ranks' cores."""
     torch.set_num_threads(RANKS)
-    size, times = 4096, []
+    size = 4096
+    times: list[float] = []
     a, b, out = torch.randn(3, size, size)
     for _ in range(3):
         started = time.perf_counter()
         torch.mm(a, b, out=out)
         times.append(time.perf_counter() - started)
-    return 2 * size**3 / min(times)
+    return 2 * size * size * size / min(times)
 
 
 def residue_rate(workload: Workload, runs: list[Run]) -> float:
     """Each step's time is its median over the rounds, since steps may differ in size."""
+    by_step: list[tuple[dict[str, float], ...]]
     by_step = list(zip(*(run.steps for run in runs), strict=True))
     seconds = [median(step["step_seconds"] for step in repeats) for repeats in by_step]
     residues = [repeats[0]["tokens"] - END_TOKENS * workload.batch_samples for repeats in by_step]

@@ -8,7 +8,7 @@ sources 'c|cpp|h|hpp' | xargs clang-format --dry-run --Werror
 ruff format --check .
 ruff check .
 for folder in bench tools; do
-  mypy --python-executable .env/peers/bin/python "$folder"
+  .env/peers/bin/mypy "$folder"
 done
 
 # clang cannot read GCC's precompiled headers, and must be shown GCC's standard library. The two

@@ -21,7 +21,7 @@ std::optional<int64_t> parse_integer(std::string_view text) {
 }
 
 // A manifest may come from anywhere, and its names are used to read and to write files.
-const std::string& plain_name(const fs::path& manifest, const std::string& name) {
+std::string plain_name(const fs::path& manifest, const std::string& name) {
   if (fs::path(name).has_parent_path() || name.starts_with('.')) {
     refuse("{}: the file \"{}\" is not in its folder", manifest.string(), name);
   }
@@ -92,7 +92,8 @@ void Checkpoint::add_rank_file(const std::string& name, const std::string& heade
 void Checkpoint::read(const std::string& role, const std::string& name, const Box& wanted,
                       const at::Tensor& target) {
   int64_t filled = 0;
-  for (auto [item, end] = pieces_.equal_range(role + "/" + name); item != end; ++item) {
+  for (auto [item, end] = pieces_.equal_range(fmt::format("{}/{}", role, name)); item != end;
+       ++item) {
     const auto& [file, key, box] = item->second;
     if (box.shape.size() != wanted.shape.size() || box.offset.size() != box.shape.size()) continue;
     const std::optional<Box> common = intersect(box, wanted);

@@ -26,8 +26,8 @@ int64_t partition_point(int64_t end, Predicate holds) {
 // A Feistel network permutes the next even power of two; values past `size` go round again.
 int64_t permute(int64_t index, int64_t size, RandomKey key) {
   // Halves of fewer than 3 bits mix poorly.
-  const int half =
-      std::max(3, static_cast<int>(std::bit_width(static_cast<uint64_t>(size)) + 1) / 2);
+  const int bits = 64 - std::countl_zero(static_cast<uint64_t>(size)),
+            half = std::max(3, (bits + 1) / 2);
   const uint64_t mask = (uint64_t{1} << half) - 1;
   auto value = static_cast<uint64_t>(index);
   do {

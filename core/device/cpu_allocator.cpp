@@ -43,12 +43,7 @@ class PooledAllocator final : public c10::Allocator {
 }  // namespace
 
 BlockPool::~BlockPool() {
-  for (auto block = blocks_.begin(); block != blocks_.end();) {
-    char* start = block->first;
-    size_t size = block->second.size;
-    while (++block != blocks_.end() && !block->second.starts_segment) size += block->second.size;
-    munmap(start, size);
-  }
+  for (const auto& [start, size] : segments_) munmap(start, size);
 }
 
 void BlockPool::add_segment(size_t bytes) {
@@ -61,6 +56,7 @@ void BlockPool::add_segment(size_t bytes) {
         format_bytes(static_cast<int64_t>(bytes)), format_bytes(usage_.in_use));
   }
   madvise(memory, size, MADV_HUGEPAGE);  // only advice: fewer faults and TLB misses
+  segments_.emplace(memory, size);
   blocks_.emplace(static_cast<char*>(memory), Block{size, true, true});
   free_blocks_.emplace(size, static_cast<char*>(memory));
   usage_.reserved += static_cast<int64_t>(size);

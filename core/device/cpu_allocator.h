@@ -41,6 +41,7 @@ class BlockPool {
   void merge_with_next(Blocks::iterator block);
 
   mutable std::mutex mutex_;
+  std::map<void*, size_t> segments_;
   Blocks blocks_;
   std::set<std::pair<size_t, char*>> free_blocks_;
   Usage usage_;

@@ -62,15 +62,16 @@ HWY_INLINE void multiply_block(Factor a, const float* b, int64_t depth, float* c
 template <bool Add, int Vectors = 2>
 HWY_INLINE void multiply(int64_t rows, Factor a, const float* b, int64_t depth, float* c,
                          int64_t stride = kTile) {
-  const auto advance = [&](int64_t done) {
-    rows -= done;
-    a.data += done * a.row_stride;
-    c += done * stride;
-  };
-  for (; rows >= 6 && rows != 8; advance(6))
-    multiply_block<6, Vectors, Add>(a, b, depth, c, stride);
-  for (; rows >= 4; advance(4)) multiply_block<4, Vectors, Add>(a, b, depth, c, stride);
-  for (; rows >= 1; advance(1)) multiply_block<1, Vectors, Add>(a, b, depth, c, stride);
+  while (rows > 0) {
+    // 8 is better cut as 4 + 4 than as 6 + 1 + 1.
+    const int64_t taken = rows >= 6 && rows != 8 ? 6 : rows >= 4 ? 4 : 1;
+    if (taken == 6) multiply_block<6, Vectors, Add>(a, b, depth, c, stride);
+    if (taken == 4) multiply_block<4, Vectors, Add>(a, b, depth, c, stride);
+    if (taken == 1) multiply_block<1, Vectors, Add>(a, b, depth, c, stride);
+    rows -= taken;
+    a.data += taken * a.row_stride;
+    c += taken * stride;
+  }
 }
 
 // sums[keys, width] += weights[keys, kTile] rows[kTile, width]

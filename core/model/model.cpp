@@ -13,23 +13,24 @@ rt_model_api checked_api(const Plugin& plugin) {
   return api;
 }
 
-const Section& with_existing_source(const Section& settings) {
+void check_source(const Section& settings) {
   if (const auto from = settings.find<std::string>("from"); from && !fs::exists(*from)) {
     settings.refuse("from",
                     "{} does not exist; expected a folder or a safetensors file. Download a "
                     "Hugging Face model first, with `hf download NAME --local-dir FOLDER`",
                     *from);
   }
-  return settings;
 }
 
 }  // namespace
 
 Model::Model(const PluginSection& section)
-    : settings_(with_existing_source(section.settings)),
+    : settings_(section.settings),
       api_(checked_api(*section.plugin)),
-      instance_(*section.plugin,
-                [&](void** self) { return api_.create(&settings_, &blueprint_, self); }) {
+      instance_(*section.plugin, [&](void** self) {
+        check_source(settings_);
+        return api_.create(&settings_, &blueprint_, self);
+      }) {
   if (blueprint_.parameters.empty() || blueprint_.units.empty() || blueprint_.terms.empty()) {
     fail("plugin {}: a model needs at least one parameter, unit and loss term",
          section.plugin->name());

@@ -13,16 +13,16 @@ namespace runtime {
 
 namespace {
 
-const Experiment& with_rank_prepared(const Experiment& experiment, const World& world) {
+const Experiment& with_rank_prepared(const Experiment* experiment, const World& world) {
   log_as_rank(world.rank);
-  select_device(experiment.run, experiment.precision, world);
-  return experiment;
+  select_device(experiment->run, experiment->precision, world);
+  return *experiment;
 }
 
 }  // namespace
 
 Job::Job(const Experiment& experiment, const World& world)
-    : experiment(with_rank_prepared(experiment, world)),
+    : experiment(with_rank_prepared(&experiment, world)),
       model(experiment.model),
       layout(experiment, model, world) {}
 

@@ -17,6 +17,7 @@ TEST_CASE_FIXTURE(Workspace, "a plugin that is missing or unfit is refused by na
   refuses("run exp.toml model.plugin=esm3",
           {"\"esm3\"", "mean \"esm2\"", "lib/runtime/plugins", "tests/plugins"});
   refuses("run exp.toml --strategy fspd --nproc 2", {"mean \"fsdp\""});
+  refuses("run exp.toml data.plugin=PROTEINS", {"mean \"proteins\""});
   refuses("run exp.toml model.plugin=fsdp", {"fsdp is a strategy plugin"});
   refuses("run exp.toml model.plugin=no_plugin",
           {"no_plugin.so", "does not export runtime_plugin"});

@@ -168,7 +168,8 @@ TEST_CASE_FIXTURE(Workspace, "random layouts and sizes match one rank") {
 
     int data = 9, tp = 1, cp = 1, pp = 1;
     while (data * tp * cp * pp > 8) {
-      for (int* size : {&data, &tp, &cp, &pp}) *size = between(1, 3);
+      std::tie(data, tp, cp, pp) =
+          std::tuple{between(1, 3), between(1, 3), between(1, 3), between(1, 3)};
     }
     const int heads = tp * between(1, 2);
     std::string settings = std::format("run.seed={} train.batch_samples={} ", seed, between(1, 7));

@@ -60,7 +60,9 @@ def check_sgd_steps(runtime, folder, layout, rate):
         before, expected_before = after, expected
 
 
-@pytest.mark.parametrize("layout", [*LAYOUTS, ["run.fused_kernels=false"], ["--strategy=tp=2,cp=2,pp=2", "--nproc=8"]])
+@pytest.mark.parametrize(
+    "layout", [*LAYOUTS, ["run.fused_kernels=false"], ["--strategy=tp=2,cp=2,pp=2", "--nproc=8"]]
+)
 def test_gradients_and_updates_match_transformers(runtime, layout):
     check_sgd_steps(runtime, saved(random_model(), runtime), layout, rate=0.1)
 

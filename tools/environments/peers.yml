@@ -9,4 +9,5 @@ dependencies:
   - safetensors=0.7.0
   - pyarrow=25.0.0
   - pytest=9.1.1
+  - mypy=1.20.0
   - gxx=15.3.0 # for torch.compile
