@@ -27,9 +27,10 @@ void check_dense(const char* collective, const at::Tensor& tensor) {
 }
 
 Value list_of(const std::vector<int>& ranks) {
-  Value::List list;
-  for (const int64_t rank : ranks) list.push_back({rank});
-  return {std::move(list)};
+  Value value;
+  Value::List& list = value.held.emplace<Value::List>(ranks.size());
+  for (size_t i = 0; i < ranks.size(); ++i) list[i].held = int64_t{ranks[i]};
+  return value;
 }
 
 at::Tensor part_of(const at::Tensor& whole, int index, int parts) {
