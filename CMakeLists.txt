@@ -19,13 +19,23 @@ set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib/runtime/plugins)
 list(APPEND CMAKE_MODULE_PATH ${PROJECT_SOURCE_DIR}/cmake)
 
 # Fields left out of an initialiser are meant to be zero, as the ABI has it.
-add_compile_options(-Wall -Wextra -Wno-missing-field-initializers
-  $<$<BOOL:${RUNTIME_WERROR}>:-Werror>)
+set(warnings -Wall -Wextra -Wno-missing-field-initializers $<$<BOOL:${RUNTIME_WERROR}>:-Werror>)
+add_compile_options("$<$<COMPILE_LANGUAGE:C,CXX>:${warnings}>")
 
 find_program(CCACHE ccache)
 if(CCACHE AND NOT CMAKE_CXX_COMPILER_LAUNCHER)
   set(CMAKE_CXX_COMPILER_LAUNCHER ${CMAKE_COMMAND} -E env
     CCACHE_SLOPPINESS=pch_defines,time_macros,include_file_mtime,include_file_ctime ${CCACHE})
+endif()
+
+find_package(LibTorch 2.10 REQUIRED)
+if(LibTorch_HAS_CUDA)
+  # Later GPUs compile the last one's PTX when the program starts.
+  set(CMAKE_CUDA_ARCHITECTURES 75-real 80-real 90 CACHE STRING "The GPUs to build kernels for")
+  set(CMAKE_CUDA_COMPILER ${CUDAToolkit_NVCC_EXECUTABLE} CACHE FILEPATH "nvcc")
+  set(CMAKE_CUDA_HOST_COMPILER ${CMAKE_CXX_COMPILER})
+  set(CMAKE_CUDA_RUNTIME_LIBRARY Shared)  # the same one as LibTorch's
+  enable_language(CUDA)
 endif()
 
 add_subdirectory(sdk)

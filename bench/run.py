@@ -12,7 +12,7 @@ from pathlib import Path
 from statistics import median
 
 import torch
-from workloads import END_TOKENS, RANKS, ROOT, Workload, write_samples
+from workloads import END_TOKENS, ROOT, Workload, write_samples
 
 PRODUCT, STOCK, TUNED = "runtime", "stock peer", "tuned peer"
 KEEP_MEMORY = {"MALLOC_TRIM_THRESHOLD_": "8000000000", "MALLOC_MMAP_THRESHOLD_": "4000000000"}
@@ -29,20 +29,24 @@ def commands(side: str, workload: Workload, samples: Path, folder: Path) -> list
     if side != PRODUCT:
         peer = [sys.executable, str(ROOT / "bench/peer.py"), str(samples), str(folder)]
         peer += [f"--batch={workload.batch_samples}"] + ["--compile"] * (side == TUNED)
-        return [[*peer, f"--rank={rank}"] for rank in range(RANKS)]
+        peer += [f"--preset={workload.preset}", f"--device={workload.device}"]
+        return [[*peer, f"--ranks={workload.ranks}", f"--rank={i}"] for i in range(workload.ranks)]
     data = ["data.plugin=tensors", f"data.path={samples}"]
     if workload.proteins is not None:
         data = ["data.plugin=proteins", f"data.path={workload.proteins}"]
         data += [f"data.max_length={workload.max_length}", f"data.cache_dir={samples.parent}"]
     program = [str(ROOT / "build/bin/runtime"), "run", str(ROOT / "bench/esm2.toml")]
     batch = [f"train.steps={workload.steps}", f"train.batch_samples={workload.batch_samples}"]
-    return [[*program, f"--nproc={RANKS}", f"run.dir={folder}", *data, *batch]]
+    model = [f"model.preset={workload.preset}", f"run.device={workload.device}"]
+    model += ["run.threads=1"] * (workload.device == "cpu")
+    return [[*program, f"--nproc={workload.ranks}", f"run.dir={folder}", *model, *data, *batch]]
 
 
 def run_once(side: str, workload: Workload, samples: Path) -> Run:
     folder = Path(tempfile.mkdtemp(dir=samples.parent))
     metrics, log = folder / "metrics.jsonl", folder / "output.txt"
-    environment = os.environ | {"OMP_NUM_THREADS": "1", "GLOO_SOCKET_IFNAME": "lo"}
+    environment = os.environ | {"GLOO_SOCKET_IFNAME": "lo", "NCCL_SOCKET_IFNAME": "lo"}
+    environment |= {"OMP_NUM_THREADS": "1"} if workload.device == "cpu" else {}
     environment |= KEEP_MEMORY if side == TUNED else {}
     started, first_step_seconds = time.perf_counter(), None
     with log.open("w") as output:
@@ -66,17 +70,20 @@ def run_once(side: str, workload: Workload, samples: Path) -> Run:
     return Run(steps[workload.warmup_steps :], first_step_seconds)
 
 
-def ceiling_flops() -> float:
-    """The rate of a large plain matrix product on the ranks' cores."""
-    torch.set_num_threads(RANKS)
-    size = 4096
+def ceiling_flops(workload: Workload) -> float:
+    """The rate of a large plain matrix product on the ranks' cores, or in bf16 on the GPU."""
+    torch.set_num_threads(workload.ranks)
+    on_gpu = workload.device == "cuda"
+    size, repeats, dtype = (8192, 10, torch.bfloat16) if on_gpu else (4096, 1, torch.float32)
     times: list[float] = []
-    a, b, out = torch.randn(3, size, size)
+    a, b, out = torch.randn(3, size, size, device=workload.device, dtype=dtype)
     for _ in range(3):
         started = time.perf_counter()
-        torch.mm(a, b, out=out)
+        for _ in range(repeats):
+            torch.mm(a, b, out=out)
+        out[0, 0].item()
         times.append(time.perf_counter() - started)
-    return 2 * size * size * size / min(times)
+    return 2 * size * size * size * repeats / min(times)
 
 
 def residue_rate(workload: Workload, runs: list[Run]) -> float:
@@ -102,12 +109,13 @@ def report(workload: Workload, runs: dict[str, list[Run]], ceiling: float) -> No
         for side, side_runs in runs.items()
     }
     print(f"\n{workload.name}: {flops / len(steps) / 1e9:.0f} GFLOP a step; ", end="")
-    print(f"the ceiling is {ceiling / 1e9:.0f} GFLOP/s on {RANKS} cores\n")
+    place = f"{workload.ranks} cores" if workload.device == "cpu" else torch.cuda.get_device_name()
+    print(f"the ceiling is {ceiling / 1e9:.0f} GFLOP/s on {place}\n")
     print("| | s a step | residues/s | speed | of ceiling | MiB a rank | memory | first step, s |")
     print("|---|---|---|---|---|---|---|---|")
     for side, rate in rates.items():
         print(
-            f"| {side} | {residues / len(steps) / rate:.2f} | {rate:.0f} "
+            f"| {side} | {residues / len(steps) / rate:.3g} | {rate:.0f} "
             f"| {rate / rates[STOCK]:.2f} | {flops / residues * rate / ceiling:.0%} "
             f"| {memory[side] / 2**20:.0f} | {memory[side] / memory[STOCK]:.2f} "
             f"| {median(run.first_step_seconds for run in runs[side]):.1f} |",
@@ -119,6 +127,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("workloads", nargs="*", choices=["esm2", "esm2-real"])
     parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
     parser.add_argument("--no-tuned", action="store_true", help="skip the torch.compile peer")
     parser.add_argument(
         "--proteins",
@@ -127,12 +136,20 @@ def main() -> None:
         help="a Parquet file with a `sequence` column, for esm2-real",
     )
     arguments = parser.parse_args()
-    os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:RANKS])
     sides = [PRODUCT, STOCK] + [TUNED] * (not arguments.no_tuned)
-    for workload in (
+    proteins = arguments.proteins.resolve()
+    workloads = [
         Workload("esm2", batch_samples=8, max_length=256, warmup_steps=2, timed_steps=8),
-        Workload("esm2-real", 16, 1024, 1, 3, arguments.proteins.resolve()),
-    ):
+        Workload("esm2-real", 16, 1024, 1, 3, proteins),
+    ]
+    if arguments.device == "cuda":
+        workloads = [
+            Workload("esm2", 32, 1024, 3, 8, None, "650M", "cuda"),
+            Workload("esm2-real", 32, 1024, 3, 8, proteins, "650M", "cuda"),
+        ]
+    else:
+        os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[: workloads[0].ranks])
+    for workload in workloads:
         if arguments.workloads and workload.name not in arguments.workloads:
             continue
         if workload.proteins is not None and not workload.proteins.exists():
@@ -146,7 +163,7 @@ def main() -> None:
             runs: dict[str, list[Run]] = {side: [] for side in sides}
             ceilings = []
             for _ in range(arguments.rounds):
-                ceilings.append(ceiling_flops())
+                ceilings.append(ceiling_flops(workload))
                 for side in sides:
                     runs[side].append(run_once(side, workload, samples))
             report(workload, runs, median(ceilings))

@@ -8,7 +8,7 @@ from pyarrow import parquet
 from safetensors.torch import load_file, save_file
 
 ROOT = Path(__file__).resolve().parent.parent
-RANKS = 2
+PRESETS = {"8M": (6, 320), "150M": (30, 640), "650M": (33, 1280)}  # layers, width
 RESIDUES = "LAGVSERTIDPKQNFYMHWCXBUZO"
 CLS, PAD, EOS, UNK, FIRST_RESIDUE, MASK = 0, 1, 2, 3, 4, 32
 END_TOKENS = 2
@@ -24,6 +24,12 @@ class Workload:
     warmup_steps: int
     timed_steps: int
     proteins: Path | None = None  # random full-length samples if absent
+    preset: str = "8M"
+    device: str = "cpu"
+
+    @property
+    def ranks(self) -> int:
+        return 2 if self.device == "cpu" else 1
 
     @property
     def steps(self) -> int:

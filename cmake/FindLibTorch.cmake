@@ -1,8 +1,8 @@
 # Finds LibTorch from conda, the official zip or a PyTorch wheel, and defines LibTorch::LibTorch,
 # LibTorch_VERSION and LibTorch_HAS_CUDA.
 #
-# LibTorch's own package is used only to locate it: loading that package would also demand nvcc, a
-# list of GPU architectures and the development files of every CUDA library.
+# LibTorch's own package is used only to locate it: loading that package would also demand the
+# development files of every CUDA library.
 
 find_path(LibTorch_CONFIG_DIR TorchConfig.cmake HINTS ${Torch_DIR} ${CMAKE_PREFIX_PATH}
   PATH_SUFFIXES share/cmake/Torch Torch torch/share/cmake/Torch)

@@ -1,4 +1,3 @@
-find_package(LibTorch 2.10 REQUIRED)
 find_package(CLI11 2.5 REQUIRED)
 find_package(fmt REQUIRED)
 find_package(hwy 1.2 REQUIRED)
@@ -34,8 +33,9 @@ set(tensor_sources
   comm/communicator.cpp comm/gloo.cpp comm/group.cpp
   data/loader.cpp data/sample.cpp
   device/device.cpp device/storage.cpp
+  doctor/doctor.cpp doctor/kernel_checks.cpp
   layers/activation.cpp layers/attention.cpp layers/cross_entropy.cpp layers/differentiable.cpp
-  layers/linear.cpp layers/norm.cpp layers/rotary.cpp
+  layers/flash_attention.cpp layers/linear.cpp layers/norm.cpp layers/random.cpp layers/rotary.cpp
   layout/gradient_sums.cpp layout/layout.cpp
   model/import.cpp model/initialise.cpp model/parameter.cpp
   step/pass.cpp step/step.cpp step/stream.cpp
@@ -48,7 +48,22 @@ else()
   list(APPEND tensor_sources device/no_cuda.cpp)
 endif()
 
-add_library(runtime_core STATIC ${plain_sources} ${kernel_sources} ${tensor_sources})
+# A target of its own, since nvcc takes few of the C++ compiler's flags.
+add_library(cuda_kernels OBJECT kernels/cuda/launch.cpp)
+target_include_directories(cuda_kernels PRIVATE . ../sdk/include)
+target_include_directories(cuda_kernels SYSTEM PRIVATE
+  $<TARGET_PROPERTY:LibTorch::LibTorch,INTERFACE_INCLUDE_DIRECTORIES>)
+if(LibTorch_HAS_CUDA)
+  set_source_files_properties(kernels/cuda/launch.cpp PROPERTIES LANGUAGE CUDA)
+  target_compile_options(cuda_kernels PRIVATE
+    -std=c++20 --expt-relaxed-constexpr -Xptxas=--warn-on-spills
+    $<$<BOOL:${RUNTIME_WERROR}>:--Werror=all-warnings>)
+else()
+  target_compile_options(cuda_kernels PRIVATE -O1)  # only tests run this build of them
+endif()
+
+add_library(runtime_core STATIC ${plain_sources} ${kernel_sources} ${tensor_sources}
+  $<TARGET_OBJECTS:cuda_kernels>)
 target_include_directories(runtime_core PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
 target_include_directories(runtime_core SYSTEM PUBLIC ${BOOST_INCLUDE_DIR} ${XXHASH_INCLUDE_DIR})
 target_compile_definitions(runtime_core PUBLIC BOOST_DLL_USE_STD_FS XXH_INLINE_ALL

@@ -171,8 +171,8 @@ void run_activation(Pass& /*pass*/, const rt_activation& layer, rt_tensor** out)
 }
 
 void run_random(Pass& pass, const rt_random& layer, rt_tensor** out) {
-  *out = wrap(pass.draw(pass.stream(layer.stream), required_text(layer.site, "a site"),
-                        layer.distribution, layer.width));
+  *out = wrap(draw(pass.random_rows(pass.stream(layer.stream), required_text(layer.site, "a site")),
+                   layer.distribution, layer.width));
 }
 
 void run_dropout(Pass& pass, const rt_dropout& layer, rt_tensor** out) {
@@ -182,9 +182,8 @@ void run_dropout(Pass& pass, const rt_dropout& layer, rt_tensor** out) {
   const Stream& stream = pass.stream(layer.stream);
   at::Tensor x = rows_of(layer.input, stream.rows(), "dropout: the input");
   if (pass.batch().training && layer.probability > 0) {
-    const at::Tensor draws =
-        pass.draw(stream, required_text(layer.site, "a site"), RT_UNIFORM, x.size(1));
-    x = x.masked_fill(draws.lt(layer.probability), 0).mul(1 / (1 - layer.probability));
+    x = dropout(x, pass.random_rows(stream, required_text(layer.site, "a site")),
+                layer.probability);
   }
   *out = wrap(x);
 }

@@ -2,9 +2,6 @@
 
 #include <xxhash.h>
 
-#include <cmath>
-#include <numbers>
-
 namespace runtime {
 namespace {
 
@@ -17,11 +14,6 @@ void generate(uint64_t key, uint64_t first, int64_t count, T* out, Convert conve
       *out++ = block[index++ % 4];
     } while (index % 4 != 0 && index < end);
   }
-}
-
-// 23 bits and a half, so that the sum is exact and never 0 or 1.
-float to_uniform(uint32_t word) {
-  return (static_cast<float>(word >> 9) + 0.5F) * 0x1p-23F;
 }
 
 }  // namespace
@@ -40,22 +32,11 @@ void RandomKey::words(uint64_t first, int64_t count, uint32_t* out) const {
 }
 
 void RandomKey::uniform(uint64_t first, int64_t count, float* out) const {
-  generate(value_, first, count, out, [](const PhiloxWords& w) {
-    return std::array{to_uniform(w[0]), to_uniform(w[1]), to_uniform(w[2]), to_uniform(w[3])};
-  });
+  generate(value_, first, count, out, [](const PhiloxWords& words) { return to_uniforms(words); });
 }
 
 void RandomKey::normal(uint64_t first, int64_t count, float* out) const {
-  generate(value_, first, count, out, [](const PhiloxWords& words) {
-    std::array<float, 4> values{};
-    for (size_t i = 0; i < 4; i += 2) {  // Box-Muller
-      const float radius = std::sqrt(-2 * std::log(to_uniform(words[i])));
-      const float angle = 2 * std::numbers::pi_v<float> * to_uniform(words[i + 1]);
-      values[i] = radius * std::cos(angle);
-      values[i + 1] = radius * std::sin(angle);
-    }
-    return values;
-  });
+  generate(value_, first, count, out, [](const PhiloxWords& words) { return to_normals(words); });
 }
 
 }  // namespace runtime

@@ -2,8 +2,12 @@
 // save and any rank can compute any part.
 #pragma once
 
+#include <c10/macros/Macros.h>
+
 #include <array>
+#include <cmath>
 #include <cstdint>
+#include <numbers>
 #include <string_view>
 
 namespace runtime {
@@ -21,6 +25,25 @@ constexpr PhiloxWords philox(uint64_t key, uint64_t counter_low, uint64_t counte
     x = {high(b) ^ x[1] ^ key0, low(b), high(a) ^ x[3] ^ key1, low(a)};
   }
   return x;
+}
+
+// In (0, 1): 23 bits and a half, so that the sum is exact.
+constexpr std::array<float, 4> to_uniforms(const PhiloxWords& words) {
+  std::array<float, 4> values{};
+  for (size_t i = 0; i < 4; ++i) values[i] = (static_cast<float>(words[i] >> 9) + 0.5F) * 0x1p-23F;
+  return values;
+}
+
+// Box and Muller's transform.
+C10_HOST_DEVICE inline std::array<float, 4> to_normals(const PhiloxWords& words) {
+  std::array<float, 4> values = to_uniforms(words);
+  for (size_t i = 0; i < 4; i += 2) {
+    const float radius = std::sqrt(-2 * std::log(values[i]));
+    const float angle = 2 * std::numbers::pi_v<float> * values[i + 1];
+    values[i] = radius * std::cos(angle);
+    values[i + 1] = radius * std::sin(angle);
+  }
+  return values;
 }
 
 // Names an endless sequence of random values, and the keys derived from it.

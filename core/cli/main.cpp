@@ -7,6 +7,7 @@
 #include "cli/launcher.h"
 #include "cli/listing.h"
 #include "config/experiment.h"
+#include "doctor/doctor.h"
 #include "report/log.h"
 #include "train/commands.h"
 #include "verify/verify.h"
@@ -57,6 +58,19 @@ void add_export_command(CLI::App& app) {
   parser->callback([given] { export_weights(given->run, given->out, given->dtype); });
 }
 
+void add_doctor_command(CLI::App& app) {
+  const auto given = std::make_shared<std::pair<std::string, int>>("auto", 1);
+  CLI::App* parser = app.add_subcommand("doctor", "Check devices, kernels and collectives");
+  parser->add_option("--device", given->first, "As run.device")
+      ->check(CLI::IsMember({"auto", "cpu", "cuda"}))
+      ->capture_default_str();
+  parser->add_option("--nproc", given->second, "Start this many local ranks")
+      ->check(CLI::Range(1, kMaxLocalRanks));
+  parser->callback([given] {
+    launch(given->second, [&](const World& world) { run_doctor(given->first, world); });
+  });
+}
+
 void add_plugins_command(CLI::App& app) {
   const auto name = std::make_shared<std::optional<std::string>>();
   CLI::App* parser = app.add_subcommand("plugins", "List the plugins, or one plugin's options");
@@ -78,6 +92,7 @@ int run_command_line(int argc, char** argv) {
                          on_all_ranks<run_evaluation>);
   add_verify_command(app);
   add_export_command(app);
+  add_doctor_command(app);
   add_plugins_command(app);
   try {
     app.parse(argc, argv);

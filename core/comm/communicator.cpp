@@ -3,6 +3,7 @@
 #include <ATen/ops/empty.h>
 #include <ATen/ops/zeros.h>
 
+#include <torch/csrc/distributed/c10d/HashStore.hpp>
 #include <torch/csrc/distributed/c10d/PrefixStore.hpp>
 #include <torch/csrc/distributed/c10d/TCPStore.hpp>
 
@@ -39,12 +40,22 @@ Group& Communicator::along(uint32_t axes, const std::string& channel) {
 }
 
 Group& Communicator::of(const std::vector<int>& ranks, const std::string& channel) {
+  return make_group(ranks, channel, ranks.size() > 1);
+}
+
+Group& Communicator::connected() {
+  if (!store_) store_ = c10::make_intrusive<c10d::HashStore>();
+  return make_group(mesh_.ranks_along(kAllAxes), "connected", /*connect=*/true);
+}
+
+Group& Communicator::make_group(const std::vector<int>& ranks, const std::string& channel,
+                                bool connect) {
   std::unique_ptr<Group>& group = groups_[{ranks, channel}];
   if (group) return *group;
   const auto size = static_cast<int>(ranks.size());
   const auto rank = static_cast<int>(std::ranges::find(ranks, mesh_.rank()) - ranks.begin());
   c10::intrusive_ptr<c10d::Backend> backend;
-  if (size > 1) {
+  if (connect) {
     const std::string name =
         fmt::format("{:x}", RandomKey(0).child(fmt::format("{}{}", ranks, channel)).value());
     const Rendezvous rendezvous{c10::make_intrusive<c10d::PrefixStore>(name, store_), name, rank,

@@ -26,11 +26,16 @@ class Communicator {
   // `ranks` ascend, and include this one.
   Group& of(const std::vector<int>& ranks, const std::string& channel = "");
 
+  // All ranks, through the backend even if there is only one.
+  Group& connected();
+
   // Every rank's `text`, once all ranks have given theirs.
   std::vector<std::string> share(const std::string& text);
   void barrier() { share(""); }
 
  private:
+  Group& make_group(const std::vector<int>& ranks, const std::string& channel, bool connect);
+
   Mesh mesh_;
   std::chrono::milliseconds timeout_;
   c10::intrusive_ptr<c10d::Store> store_;

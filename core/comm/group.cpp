@@ -142,7 +142,7 @@ Work Group::start_reduce_scatter(at::Tensor part, at::Tensor whole) {
   if (backend_ && whole.is_cuda())
     return waiting_for({backend_->_reduce_scatter_base(part, whole)});
   const at::Tensor own = part_of(whole, rank_, size_);
-  if (!backend_) {
+  if (size_ == 1) {
     if (own.data_ptr() != part.data_ptr()) part.copy_(own);
     return {};
   }

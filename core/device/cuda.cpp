@@ -5,11 +5,34 @@
 #include <c10/cuda/CUDACachingAllocator.h>
 #include <c10/cuda/CUDAFunctions.h>
 #include <c10/cuda/CUDAStream.h>
+#include <torch/csrc/cuda/nccl.h>
+
+#include "base/text.h"
 
 namespace runtime::cuda {
 
 int device_count() {
   return c10::cuda::device_count();
+}
+
+std::string describe() {
+  int driver = 0;
+  std::ignore = cudaDriverGetVersion(&driver);  // without a driver it fails, and leaves 0
+  const uint64_t nccl =
+      torch::cuda::nccl::version();  // major, minor and patch, at bits 32, 16 and 0
+  std::string text = fmt::format(
+      "Built for CUDA {}.{}, with NCCL {}.{}.{}; {}", CUDART_VERSION / 1000,
+      CUDART_VERSION % 1000 / 10, nccl >> 32, nccl >> 16 & 0xFFFF, nccl & 0xFFFF,
+      driver == 0 ? "there is no NVIDIA driver"
+                  : fmt::format("the driver has CUDA {}.{}", driver / 1000, driver % 1000 / 10));
+  for (int index = 0; index < device_count(); ++index) {
+    const cudaDeviceProp& gpu =
+        *at::cuda::getDeviceProperties(static_cast<c10::DeviceIndex>(index));
+    text += fmt::format("\nGPU {}: {}, sm_{}{}, {} multiprocessors, {}", index, gpu.name, gpu.major,
+                        gpu.minor, gpu.multiProcessorCount,
+                        format_bytes(static_cast<int64_t>(gpu.totalGlobalMem)));
+  }
+  return text;
 }
 
 std::string use_device(int index) {

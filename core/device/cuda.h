@@ -7,6 +7,8 @@
 namespace runtime::cuda {
 
 int device_count();
+// The driver, the libraries and each GPU, one to a line.
+std::string describe();
 // Selects the GPU, and returns its name.
 std::string use_device(int index);
 bool has_bfloat16();

@@ -20,9 +20,13 @@ struct Device {
   c10::ScalarType reduce_type = c10::kFloat;
   c10::ScalarType master_type = c10::kFloat;
   bool fused_kernels = true;
+  bool cuda_kernels_on_cpu = false;  // for tests
   std::string description;
 
   at::TensorOptions options(c10::ScalarType type) const { return at::device(place).dtype(type); }
+  bool uses_cuda_kernels() const {
+    return fused_kernels && (place.is_cuda() || cuda_kernels_on_cpu);
+  }
 };
 
 Device& device();

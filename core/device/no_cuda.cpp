@@ -15,6 +15,10 @@ int cuda::device_count() {
   return 0;
 }
 
+std::string cuda::describe() {
+  return "This build has no CUDA.";
+}
+
 std::string cuda::use_device(int /*index*/) {
   unavailable();
 }

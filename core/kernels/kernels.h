@@ -1,4 +1,4 @@
-// The fused CPU kernels: fp32, dense, one thread each, vectorised for the processor found at run
+// The fused SIMD kernels: fp32, dense, one thread each, vectorised for the processor found at run
 // time. They see no LibTorch; core/layers shares the work out and holds their ATen twins.
 #pragma once
 

@@ -5,6 +5,7 @@
 
 #include <atomic>
 
+#include "layers/flash_attention.h"
 #include "layers/fusing.h"
 
 namespace runtime {
@@ -129,6 +130,7 @@ void check_attention(const at::Tensor& query, const at::Tensor& key, const at::T
 
 at::Tensor attention(const at::Tensor& query, const at::Tensor& key, const at::Tensor& value,
                      const AttentionOptions& options) {
+  if (fits_flash_attention(query, options)) return flash_attention(query, key, value, options);
   if (!fusable({query, key, value}) || options.bias.defined()) {
     return attention_twin(query, key, value, options);
   }

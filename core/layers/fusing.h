@@ -12,7 +12,7 @@
 
 namespace runtime {
 
-// Whether a fused kernel can take these tensors. Undefined ones do not count.
+// Whether a SIMD kernel can take these tensors. Undefined ones do not count.
 inline bool fusable(const Tensors& tensors) {
   return device().fused_kernels && std::ranges::all_of(tensors, [](const at::Tensor& tensor) {
            return !tensor.defined() || (tensor.is_cpu() && tensor.scalar_type() == at::kFloat);

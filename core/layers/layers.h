@@ -1,13 +1,16 @@
-// The host's layers. Each runs its fused kernel where there is one (fp32 on the CPU) and its twin
-// elsewhere. A twin is the same layer in plain ATen operators, and the kernel's test oracle.
+// The host's layers. Each runs its fused kernel where there is one (on a GPU, and for fp32 on the
+// CPU) and its twin elsewhere. A twin is the same layer in plain ATen operators, and the kernel's
+// test oracle.
 #pragma once
 
 #include <runtime/abi.h>
 
 #include <vector>
 
+#include "base/random.h"
 #include "device/device.h"
 #include "kernels/kernels.h"
+#include "step/stream.h"
 
 namespace runtime {
 
@@ -36,6 +39,15 @@ Tensors norm(const at::Tensor& input, const at::Tensor& residual, const at::Tens
              const at::Tensor& bias, NormOptions options);
 
 at::Tensor activation(int32_t kind, const at::Tensor& input, const at::Tensor& multiplier);
+
+// Element i of a row is element position * width + i of its sample's sequence.
+struct RandomRows {
+  const Rows& rows;
+  std::vector<RandomKey> keys;  // by sample
+};
+// fp32 [rows, width]; see rt_random.
+at::Tensor draw(const RandomRows& rows, int32_t distribution, int64_t width);
+at::Tensor dropout(const at::Tensor& input, const RandomRows& rows, double probability);
 
 struct Rotary {
   at::Tensor cos, sin;    // fp32 [table rows, head_size / 2]

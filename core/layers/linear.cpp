@@ -1,3 +1,4 @@
+#include <ATen/ops/addmm.h>
 #include <ATen/ops/embedding.h>
 #include <ATen/ops/linear.h>
 
@@ -24,6 +25,10 @@ ProjectionGradients::ProjectionGradients(const Projection& projection)
 void ProjectionGradients::add(const at::Tensor& input, const at::Tensor& output_gradient) {
   if (weight_.wanted && weight_.sum.defined() && weight_.sum.dtype() == input.dtype()) {
     weight_.sum.addmm_(output_gradient.t(), input);
+  } else if (weight_.wanted && weight_.sum.defined() && weight_.sum.scalar_type() == at::kFloat &&
+             input.is_cuda() && input.size(0) > 0) {
+    // cuBLAS adds its fp32 accumulators straight into the buffer.
+    at::addmm_out(weight_.sum, weight_.sum, output_gradient.t(), input, at::kFloat);
   } else if (weight_.wanted) {
     weight_.add(output_gradient.t().mm(input));
   }

@@ -1,8 +1,5 @@
 #include "step/pass.h"
 
-#include <ATen/Parallel.h>
-#include <ATen/ops/empty.h>
-
 #include "abi/boundary.h"
 
 namespace runtime {
@@ -143,20 +140,12 @@ const Stream& Pass::stream(const rt_stream* handle) const {
   return handle != nullptr ? *static_cast<const Stream*>(handle) : batch_.samples;
 }
 
-at::Tensor Pass::draw(const Stream& stream, const std::string& site, int32_t distribution,
-                      int64_t width) const {
+RandomRows Pass::random_rows(const Stream& stream, const std::string& site) const {
   const RandomKey site_key = batch_.key.child(unit_.name).child(site);
-  const auto generate = distribution == RT_NORMAL ? &RandomKey::normal : &RandomKey::uniform;
-  const at::Tensor values = at::empty({stream.rows().count(), width}, at::kFloat);
-  float* out = values.data_ptr<float>();
-  for (const rt_span& span : stream.rows().spans()) {
-    const RandomKey key = site_key.child(batch_.batch.positions[span.sample]);
-    at::parallel_for(0, span.count * width, 1 << 14, [&](int64_t begin, int64_t end) {
-      (key.*generate)(span.position * width + begin, end - begin, out + begin);
-    });
-    out += span.count * width;
-  }
-  return to_device(values);
+  RandomRows rows{stream.rows()};
+  for (const int64_t position : batch_.batch.positions)
+    rows.keys.push_back(site_key.child(position));
+  return rows;
 }
 
 }  // namespace runtime

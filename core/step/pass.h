@@ -8,6 +8,7 @@
 #include "base/random.h"
 #include "data/sample.h"
 #include "layers/differentiable.h"
+#include "layers/layers.h"
 #include "layout/layout.h"
 #include "step/stream.h"
 
@@ -81,9 +82,7 @@ class Pass : public rt_pass {
                               const uint8_t* keep);
   // Null stands for one row per sample.
   const Stream& stream(const rt_stream* handle) const;
-  // fp32 [rows, width]; see rt_random.
-  at::Tensor draw(const Stream& stream, const std::string& site, int32_t distribution,
-                  int64_t width) const;
+  RandomRows random_rows(const Stream& stream, const std::string& site) const;
 
  private:
   Pass(Layout& layout, int32_t unit, PassInputs& batch, UnitRecord& record);

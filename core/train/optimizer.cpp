@@ -1,7 +1,6 @@
 #include "train/optimizer.h"
 
 #include <ATen/ops/ones.h>
-
 #include <ATen/ops/zeros_like.h>
 
 #include <cmath>
@@ -83,14 +82,15 @@ at::Tensor Optimizer::clip_factor(const at::Tensor& gradient_norm) const {
 
 void Optimizer::update(const std::vector<Parameter*>& parameters, int64_t update, double rate,
                        const at::Tensor& gradient_factor) {
+  std::vector<TensorUpdate> updates;
   for (const Parameter* parameter : parameters) {
     if (parameter->pieces.empty()) continue;
     Slot& slot = slots_[parameter->index];
     allocate_state(slot);
-    apply_update(numbers(slot, update, rate), gradient_factor,
-                 {parameter->master, parameter->master_gradient, slot.first_moment,
-                  slot.second_moment, parameter->working});
+    updates.push_back({numbers(slot, update, rate), parameter->master, parameter->master_gradient,
+                       slot.first_moment, slot.second_moment, parameter->working});
   }
+  apply_updates(updates, gradient_factor);
 }
 
 std::vector<StateTensor> Optimizer::state() {

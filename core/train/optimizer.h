@@ -14,7 +14,7 @@ class Optimizer {
 
   // An fp32 scalar. `gradient_norm` is over all ranks, on the device, and only read when clipping.
   at::Tensor clip_factor(const at::Tensor& gradient_norm) const;
-  // `update` counts from 0. The gradients are first multiplied by `gradient_factor`.
+  // `update` counts from 0. See apply_updates for `gradient_factor`.
   void update(const std::vector<Parameter*>& parameters, int64_t update, double rate,
               const at::Tensor& gradient_factor);
 

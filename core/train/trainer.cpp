@@ -85,6 +85,7 @@ void Trainer::train_step(const Batch& batch) {
 }
 
 void Trainer::report(size_t spared) {
+  if (spared == 0) updater_.settle();
   while (unreported_.size() > spared || (!unreported_.empty() && unreported_[0].memory.ready())) {
     const Unreported& step = unreported_.front();
     const std::span<const double> counts = step.counts.wait(), sums = step.sums.wait();

@@ -1,16 +1,18 @@
 #include "train/update.h"
 
-#include <ATen/ops/scalar_tensor.h>
+#include <ATen/ops/from_blob.h>
 
-#include "layers/fusing.h"
+#include "kernels/cuda/update.h"
+#include "layers/cuda_kernels.h"
 
 namespace runtime {
 namespace {
 
-void update_twin(const kernels::Update& u, const at::Tensor& clip_factor, const UpdateTensors& t) {
+void update_twin(const TensorUpdate& t, float gradient_factor) {
+  const kernels::Update& u = t.numbers;
   const at::Tensor weight = t.weight.to(at::kFloat);
   const at::Tensor gradient =
-      t.gradient.to(at::kFloat).mul(clip_factor).add_(weight, u.coupled_decay);
+      t.gradient.to(at::kFloat).mul(gradient_factor).add_(weight, u.coupled_decay);
   at::Tensor direction = gradient;
   // In fp32, and rounded once, should the state be bf16.
   if (t.first_moment.defined()) {
@@ -28,35 +30,89 @@ void update_twin(const kernels::Update& u, const at::Tensor& clip_factor, const 
   if (t.working.defined()) t.working.copy_(t.weight);
 }
 
-}  // namespace
-
-void apply_update(kernels::Update update, const at::Tensor& clip_factor,
-                  const UpdateTensors& tensors) {
-  const auto& [weight, gradient, first, second, working] = tensors;
-  if (!fusable({weight, gradient, first, second})) {
-    update_twin(update, clip_factor, tensors);
-    return;
-  }
-  update.gradient_scale = *floats(clip_factor);
-  const bool fused_copy = working.defined() && working.scalar_type() == at::kBFloat16;
-  auto* copy = fused_copy ? static_cast<uint16_t*>(working.data_ptr()) : nullptr;
-  in_parallel(weight.numel(), 1, [&](int64_t begin, int64_t end) {
-    kernels::update(update, end - begin, floats(tensors.gradient, begin),
-                    floats(tensors.weight, begin), floats(tensors.first_moment, begin),
-                    floats(tensors.second_moment, begin), fused_copy ? copy + begin : nullptr);
+void update_fused(const TensorUpdate& t, float gradient_factor) {
+  kernels::Update numbers = t.numbers;
+  numbers.gradient_scale = gradient_factor;
+  const bool fused_copy = t.working.defined() && t.working.scalar_type() == at::kBFloat16;
+  auto* copy = fused_copy ? static_cast<uint16_t*>(t.working.data_ptr()) : nullptr;
+  in_parallel(t.weight.numel(), 1, [&](int64_t begin, int64_t end) {
+    kernels::update(numbers, end - begin, floats(t.gradient, begin), floats(t.weight, begin),
+                    floats(t.first_moment, begin), floats(t.second_moment, begin),
+                    fused_copy ? copy + begin : nullptr);
   });
-  if (working.defined() && !fused_copy) working.copy_(weight);
+  if (t.working.defined() && !fused_copy) t.working.copy_(t.weight);
 }
 
-at::Tensor sum_of_squares(const at::Tensor& flat) {
-  if (!fusable({flat})) return flat.to(at::kFloat).square().sum(at::kDouble);
-  const double sum = at::parallel_reduce(
+double sum_of_squares_fused(const at::Tensor& flat) {
+  return at::parallel_reduce(
       0, flat.numel(), 1 << 16, 0.0,
       [&](int64_t begin, int64_t end, double /*zero*/) {
         return kernels::sum_of_squares(floats(flat, begin), end - begin);
       },
       std::plus<>());
-  return at::scalar_tensor(sum, at::kDouble);
+}
+
+// A cuda::FlatTable, and the memory that it points into.
+struct DeviceTable {
+  explicit DeviceTable(const std::vector<TensorUpdate>& updates) {
+    std::vector<cuda::Flat> flats;
+    for (const auto& [numbers, weight, gradient, first, second, working] : updates) {
+      const int64_t count = gradient.numel();
+      flats.push_back({count, table.chunks,
+                       allow_wide_access(count, {weight, gradient, first, second, working}),
+                       gradient.scalar_type() == at::kBFloat16, address(gradient), address(weight),
+                       address(first), address(second), mixed(working), numbers});
+      table.chunks += (count + cuda::kChunk - 1) / cuda::kChunk;
+    }
+    const auto bytes = static_cast<int64_t>(flats.size() * sizeof(cuda::Flat));
+    memory = to_device(at::from_blob(flats.data(), {bytes}, at::kByte).clone());
+    table.flats = static_cast<const cuda::Flat*>(address(memory));
+    table.size = std::ssize(flats);
+  }
+
+  at::Tensor memory;
+  cuda::FlatTable table{};
+};
+
+}  // namespace
+
+void apply_updates(const std::vector<TensorUpdate>& updates, const at::Tensor& gradient_factor) {
+  if (updates.empty()) return;
+  if (device().uses_cuda_kernels()) {
+    cuda::launch(cuda::UpdateAll{DeviceTable(updates).table, floats(gradient_factor)},
+                 {gradient_factor.is_cuda()});
+    return;
+  }
+  const auto factor = gradient_factor.item<float>();
+  if (std::isnan(factor)) return;
+  for (const TensorUpdate& update : updates) {
+    fusable({update.weight, update.gradient}) ? update_fused(update, factor)
+                                              : update_twin(update, factor);
+  }
+}
+
+at::Tensor sums_of_squares(const Tensors& flats) {
+  at::Tensor sums = at::empty({std::ssize(flats)}, device().options(at::kDouble));
+  if (device().uses_cuda_kernels() && !flats.empty()) {
+    std::vector<TensorUpdate> gradients;
+    for (const at::Tensor& flat : flats) gradients.push_back({.gradient = flat});
+    const DeviceTable uploaded(gradients);
+    const at::Tensor by_chunk = at::empty({uploaded.table.chunks}, sums.options());
+    cuda::launch(cuda::SquaresByChunk{uploaded.table, by_chunk.data_ptr<double>()},
+                 {sums.is_cuda()});
+    cuda::launch(
+        cuda::SquaresByTensor{uploaded.table, by_chunk.data_ptr<double>(), sums.data_ptr<double>()},
+        {sums.is_cuda()});
+    return sums;
+  }
+  for (int64_t i = 0; i < sums.numel(); ++i) {
+    if (fusable({flats[i]})) {
+      sums.data_ptr<double>()[i] = sum_of_squares_fused(flats[i]);
+    } else {
+      sums[i].copy_(flats[i].to(at::kFloat).square().sum(at::kDouble));
+    }
+  }
+  return sums;
 }
 
 }  // namespace runtime

@@ -1,4 +1,4 @@
-// The optimizer's arithmetic on flat tensors: fused on the CPU, and its ATen twin elsewhere.
+// The optimizer's arithmetic on flat tensors: fused kernels, and their ATen twins.
 #pragma once
 
 #include "device/device.h"
@@ -6,16 +6,17 @@
 
 namespace runtime {
 
-struct UpdateTensors {
+struct TensorUpdate {
+  kernels::Update numbers;
   at::Tensor weight, gradient;
   at::Tensor first_moment, second_moment, working;  // each may be undefined
 };
 
-// `clip_factor` is an fp32 scalar on the device, and takes the place of update.gradient_scale.
-void apply_update(kernels::Update update, const at::Tensor& clip_factor,
-                  const UpdateTensors& tensors);
+// `gradient_factor` is an fp32 scalar on the device, and takes the place of gradient_scale. If it
+// is NaN, nothing changes: so the device can skip a step without the host waiting to hear of it.
+void apply_updates(const std::vector<TensorUpdate>& updates, const at::Tensor& gradient_factor);
 
-// An fp64 scalar on the device.
-at::Tensor sum_of_squares(const at::Tensor& flat);
+// fp64 [flats], on the device. Each is fp32 or bf16.
+at::Tensor sums_of_squares(const Tensors& flats);
 
 }  // namespace runtime

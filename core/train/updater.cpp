@@ -56,14 +56,15 @@ Updater::Chosen Updater::trainable(std::optional<int32_t> first_unit) const {
 }
 
 StepNumbers Updater::step(const Batch& batch, double rate, const Observer& observer) {
+  if (loss_scale_) settle();  // the scale depends on the step before
   set_event_step(++steps_);
   const int64_t written = logs_events() ? bytes_written() : 0;
   const bool in_backward = layout_.updates_in_backward();
   const double scale = loss_scale_ ? loss_scale_->value() : 1;
-  at::Tensor squares = at::zeros({}, device().options(at::kDouble));
+  current_ = {.squares = {at::zeros({0}, device().options(at::kDouble))}};
   const Training training{recompute_, scale, [&](int32_t unit) { open_gradients(unit); },
                           [&](int32_t unit) {
-                            if (in_backward) squares.add_(update_unit(unit, rate, observer));
+                            if (in_backward) update_unit(unit, rate, observer);
                           }};
 
   layout_.notify(RT_BEGIN_STEP);
@@ -72,18 +73,18 @@ StepNumbers Updater::step(const Batch& batch, double rate, const Observer& obser
   layout_.notify(RT_FINISH_GRADIENTS);
   // What is left: everything, or after updates in the backward pass, what no unit uses.
   const Chosen rest = in_backward ? trainable(-1) : trainable();
-  squares.add_(finish_gradients(rest, observer));
+  finish_gradients(rest, observer);
+  const at::Tensor squares = at::cat(current_.squares).sum();
   const at::Tensor sums = at::cat({squares.div(scale * scale).view(1), step.loss_sums()});
   layout_.communicator().along(kAllAxes).all_reduce(sums).wait();
 
-  // The step's one wait for the device. Every rank has the same norm, so all decide alike.
-  if (std::isfinite(sums[0].item<double>())) {
-    optimizer_.update(rest, updates_++, rate, optimizer_.clip_factor(sums[0].sqrt()).div(scale));
-    skipped_in_a_row_ = 0;
-    if (loss_scale_) loss_scale_->after_good_step();
-  } else {
-    skip_update(rest);
-  }
+  settle();
+  unsettled_ = std::move(current_);
+  unsettled_.sums.emplace(sums);
+  // Every rank has the same norm, so all skip alike: zero times a norm that is not finite is NaN.
+  const at::Tensor norm = sums[0].sqrt();
+  optimizer_.update(rest, updates_++, rate,
+                    optimizer_.clip_factor(norm).div(scale).add_(norm.mul(0)));
   for (Parameter* parameter : rest) parameter->close_own_gradient(/*free=*/false);
   layout_.notify(RT_WEIGHTS_CHANGED);
   const at::Tensor& counts = step.counts();
@@ -91,28 +92,30 @@ StepNumbers Updater::step(const Batch& batch, double rate, const Observer& obser
   return {counts, sums, loss_scale_ ? std::optional(scale) : std::nullopt};
 }
 
-void Updater::skip_update(const Chosen& parameters) {
-  if (layout_.updates_in_backward()) {
-    fail(
-        "step {}: a gradient is not finite, and optimizer.in_backward has already applied it; turn "
-        "that off to skip such steps",
-        steps_);
+void Updater::settle() {
+  if (!unsettled_.sums) return;
+  ++settled_steps_;
+  if (std::isfinite(std::exchange(unsettled_.sums, std::nullopt)->wait()[0])) {
+    skipped_in_a_row_ = 0;
+    if (loss_scale_) loss_scale_->after_good_step();
+  } else {
+    count_skipped_step();
   }
+}
+
+void Updater::count_skipped_step() {
+  --updates_;
   if (loss_scale_ && loss_scale_->after_overflow()) {
     spdlog::info("step {}: fp16 overflowed, so the update is skipped; the loss scale is now {}",
-                 steps_, loss_scale_->value());
+                 settled_steps_, loss_scale_->value());
     return;
   }
-  // The last one is nearest to where the backward pass went wrong.
-  int64_t last = 0;
-  for (const Parameter* parameter : parameters) {
-    if (!std::isfinite(sum_of_squares(parameter->master_gradient).item<double>()))
-      last = parameter->index;
+  const std::string problem =
+      fmt::format("step {}: the gradient of {} is not finite", settled_steps_, find_culprit().name);
+  if (layout_.updates_in_backward()) {
+    fail("{}, and optimizer.in_backward has already applied it; turn that off to skip such steps",
+         problem);
   }
-  const at::Tensor culprit = to_device(host_tensor(std::vector{last}));
-  layout_.communicator().along(kAllAxes).all_reduce(culprit, RT_MAX).wait();
-  const std::string problem = fmt::format("step {}: the gradient of {} is not finite", steps_,
-                                          layout_.parameters()[culprit.item<int64_t>()].name);
   if (const auto limit = job_.experiment.train.get<int64_t>("max_skipped_steps");
       ++skipped_in_a_row_ > limit) {
     fail(
@@ -123,32 +126,43 @@ void Updater::skip_update(const Chosen& parameters) {
   spdlog::warn("{}, so the update is skipped", problem);
 }
 
+const Parameter& Updater::find_culprit() {
+  const Readback squares(at::cat(unsettled_.squares));
+  int64_t last = 0;
+  for (size_t i = 0; i < unsettled_.parameters.size(); ++i) {
+    if (!std::isfinite(squares.wait()[i])) last = std::max<int64_t>(last, unsettled_.parameters[i]);
+  }
+  const at::Tensor culprit = to_device(host_tensor(std::vector{last}));
+  layout_.communicator().along(kAllAxes).all_reduce(culprit, RT_MAX).wait();
+  return layout_.parameters()[culprit.item<int64_t>()];
+}
+
 void Updater::open_gradients(int32_t unit) {
   for (const int32_t index : parameters_of(job_.model.blueprint().units[unit])) {
     layout_.parameter(index).open_own_gradient();
   }
 }
 
-at::Tensor Updater::finish_gradients(const Chosen& parameters, const Observer& observer) {
+void Updater::finish_gradients(const Chosen& parameters, const Observer& observer) {
   for (Parameter* parameter : parameters) parameter->open_own_gradient();  // zeros, if unused
   sum_over_replicas(layout_.communicator(), parameters);
-  at::Tensor squares = at::zeros({}, device().options(at::kDouble));
+  Tensors counted;
   for (const Parameter* parameter : parameters) {
     if (observer) observer(*parameter);
-    if (parameter->is_first_copy && !parameter->pieces.empty())
-      squares.add_(sum_of_squares(parameter->master_gradient));
+    if (!parameter->is_first_copy || parameter->pieces.empty()) continue;
+    current_.parameters.push_back(parameter->index);
+    counted.push_back(parameter->master_gradient);
   }
-  return squares;
+  current_.squares.push_back(sums_of_squares(counted));
 }
 
-at::Tensor Updater::update_unit(int32_t unit, double rate, const Observer& observer) {
+void Updater::update_unit(int32_t unit, double rate, const Observer& observer) {
   const Chosen parameters = trainable(unit);
   layout_.notify(RT_FINISH_UNIT, unit);
-  at::Tensor squares = finish_gradients(parameters, observer);
+  finish_gradients(parameters, observer);
   optimizer_.update(parameters, updates_, rate, optimizer_.clip_factor({}));
   for (Parameter* parameter : parameters) parameter->close_own_gradient(/*free=*/true);
   layout_.notify(RT_UNIT_UPDATED, unit);
-  return squares;
 }
 
 std::vector<StateTensor> Updater::state() {

@@ -65,7 +65,7 @@ using TensorSource =
 TensorErrors compare(const std::vector<Checkpoint::StoredParameter>& parameters,
                      const TensorSource& value) {
   const auto norm = [](const at::Tensor& tensor) {
-    return std::sqrt(sum_of_squares(tensor.view(-1)).item<double>());
+    return std::sqrt(sums_of_squares({tensor.view(-1)}).item<double>());
   };
   std::vector<double> sizes, differences;
   for (const auto& parameter : parameters) {

@@ -1,0 +1,78 @@
+#pragma once
+
+#include <runtime/abi.h>
+
+#include "kernels/cuda/lanes.h"
+
+namespace runtime::cuda {
+
+// Every activation here is x * gate(x).
+struct Gate {
+  float value, slope;
+};
+
+// sigmoid(u), and its slope in x.
+C10_HOST_DEVICE inline Gate sigmoid_gate(float u, float u_slope) {
+  const float small = quick_exp(-fabsf(u));
+  const float upper = quick_reciprocal(1 + small), lower = small * upper;
+  return {u < 0 ? lower : upper, lower * upper * u_slope};
+}
+
+// The normal distribution function, by Abramowitz and Stegun's formula 26.2.17 (error 7.5e-8).
+C10_HOST_DEVICE inline Gate normal_gate(float x) {
+  const float density = quick_exp(-0.5F * x * x) * 0.3989422804F;
+  const float t = quick_reciprocal(1 + 0.2316419F * fabsf(x));
+  const float tail =
+      density * t *
+      (0.319381530F +
+       t * (-0.356563782F + t * (1.781477937F + t * (-1.821255978F + t * 1.330274429F))));
+  return {x < 0 ? tail : 1 - tail, density};
+}
+
+// The forward pass if there is no `gradient`. The multiplier's pointers may be null.
+struct Activate {
+  int32_t kind;
+  int64_t count;
+  const void *input, *multiplier, *gradient;
+  void *result, *multiplier_gradient;
+
+  int64_t threads(int pack) const { return count / pack; }
+
+  template <typename T, int N>
+  C10_HOST_DEVICE void run(int64_t thread) const {
+    if (kind == RT_GELU) {
+      apply<T, N>(thread * N, [](float x) { return normal_gate(x); });
+      return;
+    }
+    // (1 + tanh(z)) / 2 is sigmoid(2z)
+    const float linear = kind == RT_GELU_TANH ? 1.5957691216F : kind == RT_SILU ? 1 : 1.702F;
+    const float cubic = kind == RT_GELU_TANH ? linear * 0.044715F : 0;
+    apply<T, N>(thread * N, [=](float x) {
+      return sigmoid_gate(x * (linear + cubic * x * x), linear + 3 * cubic * x * x);
+    });
+  }
+
+  template <typename T, int N, typename GateOf>
+  C10_HOST_DEVICE void apply(int64_t at, GateOf gate_of) const {
+    const Pack<N> x = load<T, N>(input, at);
+    Pack<N> y;
+    if (gradient == nullptr) {
+      for (int i = 0; i < N; ++i) y[i] = x[i] * gate_of(x[i]).value;
+    } else {
+      Pack<N> g = load<T, N>(gradient, at);
+      for (int i = 0; i < N; ++i) {
+        const Gate gate = gate_of(x[i]);
+        y[i] = g[i] * (gate.value + x[i] * gate.slope);
+        g[i] *= x[i] * gate.value;
+      }
+      if (multiplier != nullptr) store<T, N>(multiplier_gradient, at, g);
+    }
+    if (multiplier != nullptr) {
+      const Pack<N> factor = load<T, N>(multiplier, at);
+      for (int i = 0; i < N; ++i) y[i] *= factor[i];
+    }
+    store<T, N>(result, at, y);
+  }
+};
+
+}  // namespace runtime::cuda

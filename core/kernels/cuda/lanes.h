@@ -1,0 +1,103 @@
+// What the CUDA kernels are written in. All of it also compiles for the host, where a warp has one
+// lane, so that tests without a GPU run the same arithmetic and indexing.
+#pragma once
+
+#include <c10/core/ScalarType.h>
+#include <c10/macros/Macros.h>
+
+#include <array>
+#include <cmath>
+#include <cstdint>
+
+namespace runtime::cuda {
+
+// The elements that a thread takes at a time: 16 bytes of bf16, or twice that of fp32. Where sizes
+// or addresses do not allow it, kernels take one.
+constexpr int kWide = 8;
+constexpr int kAccessBytes = 16;
+
+template <int N>
+using Pack = std::array<float, N>;
+
+template <typename T, int N>
+struct alignas(N == 1 ? sizeof(T) : kAccessBytes) Stored {
+  std::array<T, N> items;
+};
+
+template <typename T, int N>
+C10_HOST_DEVICE inline Pack<N> load(const void* array, int64_t at) {
+  const auto stored = *reinterpret_cast<const Stored<T, N>*>(static_cast<const T*>(array) + at);
+  Pack<N> pack;
+  for (int i = 0; i < N; ++i) pack[i] = static_cast<float>(stored.items[i]);
+  return pack;
+}
+
+template <typename T, int N>
+C10_HOST_DEVICE inline void store(void* array, int64_t at, const Pack<N>& pack) {
+  Stored<T, N> stored;
+  for (int i = 0; i < N; ++i) stored.items[i] = static_cast<T>(pack[i]);
+  *reinterpret_cast<Stored<T, N>*>(static_cast<T*>(array) + at) = stored;
+}
+
+// An array whose type may differ from the kernel's, such as a norm's weight. It may be absent.
+struct Mixed {
+  void* data;
+  c10::ScalarType type;
+
+  template <int N>
+  C10_HOST_DEVICE Pack<N> load_or(int64_t at, float absent) const {
+    if (data == nullptr) {
+      Pack<N> pack;
+      for (int i = 0; i < N; ++i) pack[i] = absent;
+      return pack;
+    }
+    if (type == c10::ScalarType::BFloat16) return load<c10::BFloat16, N>(data, at);
+    if (type == c10::ScalarType::Half) return load<c10::Half, N>(data, at);
+    return load<float, N>(data, at);
+  }
+
+  // For 16-bit types.
+  template <int N>
+  C10_HOST_DEVICE void store_rounded(int64_t at, const Pack<N>& pack) const {
+    if (type == c10::ScalarType::BFloat16) {
+      store<c10::BFloat16, N>(data, at, pack);
+    } else {
+      store<c10::Half, N>(data, at, pack);
+    }
+  }
+};
+
+// The threads that share one row.
+struct Warp {
+  static constexpr int kLanesOnGpu = 32;
+  int64_t lane, lanes;
+
+  template <typename Number>
+  C10_HOST_DEVICE static Number sum(Number value) {
+#ifdef __CUDA_ARCH__
+    for (int distance = kLanesOnGpu / 2; distance > 0; distance /= 2) {
+      value += __shfl_xor_sync(~0U, value, distance);
+    }
+#endif
+    return value;
+  }
+};
+
+// The GPU's own instructions for these are within 2 units of the last place.
+C10_HOST_DEVICE inline float quick_exp(float x) {
+#ifdef __CUDA_ARCH__
+  return __expf(x);
+#else
+  return std::exp(x);
+#endif
+}
+
+C10_HOST_DEVICE inline float quick_reciprocal(float x) {
+#ifdef __CUDA_ARCH__
+  return __fdividef(1, x);
+#else
+  return 1 / x;
+#endif
+}
+
+}  // namespace runtime::cuda

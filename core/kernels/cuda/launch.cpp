@@ -1,0 +1,98 @@
+// The one source that nvcc compiles. A build without CUDA compiles it as C++.
+#include "kernels/cuda/launch.h"
+
+#include <stdexcept>
+#include <string>
+
+#include "device/cuda.h"
+#include "kernels/cuda/activation.h"
+#include "kernels/cuda/norm.h"
+#include "kernels/cuda/random.h"
+#include "kernels/cuda/rotary.h"
+#include "kernels/cuda/update.h"
+
+namespace runtime::cuda {
+namespace {
+
+template <typename Kernel>
+constexpr bool kRunsInWarps = requires(Kernel kernel) { kernel.warps(); };
+
+// T is void for a kernel that finds its own types.
+template <typename T, int N, typename Kernel>
+C10_HOST_DEVICE void run_item(const Kernel& kernel, int64_t item, Warp warp) {
+  if constexpr (std::is_void_v<T>) {
+    kernel.run(item, warp);
+  } else if constexpr (kRunsInWarps<Kernel>) {
+    kernel.template run<T, N>(item, warp);
+  } else {
+    kernel.template run<T, N>(item);
+  }
+}
+
+#ifdef __CUDACC__
+constexpr int kBlockThreads = 128;
+
+template <typename T, int N, int Lanes, typename Kernel>
+__global__ void __launch_bounds__(kBlockThreads) run_grid(const Kernel kernel, int64_t items) {
+  const int64_t thread = int64_t{blockIdx.x} * kBlockThreads + threadIdx.x;
+  if (thread / Lanes < items) run_item<T, N>(kernel, thread / Lanes, {thread % Lanes, Lanes});
+}
+#endif
+
+template <typename T, int N, typename Kernel>
+void launch_as(const Kernel& kernel, [[maybe_unused]] bool on_gpu) {
+  int64_t items = 0;
+  if constexpr (kRunsInWarps<Kernel>) {
+    items = kernel.warps();
+  } else {
+    items = kernel.threads(N);
+  }
+#ifdef __CUDACC__
+  if (on_gpu && items > 0) {
+    constexpr int kLanes = kRunsInWarps<Kernel> ? Warp::kLanesOnGpu : 1;
+    const auto blocks = static_cast<unsigned>((items * kLanes + kBlockThreads - 1) / kBlockThreads);
+    run_grid<T, N, kLanes>
+        <<<blocks, kBlockThreads, 0, static_cast<cudaStream_t>(current_stream())>>>(kernel, items);
+    if (const cudaError_t error = cudaGetLastError(); error != cudaSuccess) {
+      throw std::runtime_error(
+          std::string("cannot launch a CUDA kernel: ") + cudaGetErrorString(error) +
+          "; add this GPU to CMAKE_CUDA_ARCHITECTURES, or set run.fused_kernels=false");
+    }
+    return;
+  }
+#endif
+  for (int64_t item = 0; item < items; ++item) run_item<T, N>(kernel, item, {0, 1});
+}
+
+template <typename T, typename Kernel>
+void launch_typed(const Kernel& kernel, Launch how) {
+  how.wide ? launch_as<T, kWide>(kernel, how.on_gpu) : launch_as<T, 1>(kernel, how.on_gpu);
+}
+
+}  // namespace
+
+template <typename Kernel>
+void launch(const Kernel& kernel, Launch how) {
+  if constexpr (requires { kernel.table; }) {
+    launch_as<void, 1>(kernel, how.on_gpu);
+  } else if (how.type == c10::ScalarType::BFloat16) {
+    launch_typed<c10::BFloat16>(kernel, how);
+  } else if (how.type == c10::ScalarType::Half) {
+    launch_typed<c10::Half>(kernel, how);
+  } else {
+    launch_typed<float>(kernel, how);
+  }
+}
+
+template void launch(const Activate&, Launch);
+template void launch(const NormForward&, Launch);
+template void launch(const NormBackward&, Launch);
+template void launch(const NormParameters&, Launch);
+template void launch(const Rotate&, Launch);
+template void launch(const Draw&, Launch);
+template void launch(const Drop&, Launch);
+template void launch(const UpdateAll&, Launch);
+template void launch(const SquaresByChunk&, Launch);
+template void launch(const SquaresByTensor&, Launch);
+
+}  // namespace runtime::cuda

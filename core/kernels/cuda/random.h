@@ -1,0 +1,60 @@
+#pragma once
+
+#include "base/random.h"
+#include "kernels/cuda/lanes.h"
+
+namespace runtime::cuda {
+
+// The values that RandomKey gives for packed rows, [rows, width].
+struct RandomRows {
+  int64_t rows, width;
+  const int64_t* keys;                 // by sample
+  const int64_t *samples, *positions;  // by row
+
+  template <int N>
+  C10_HOST_DEVICE Pack<N> at(int64_t element, bool normal) const {
+    const int64_t row = element / width, index = positions[row] * width + element % width;
+    Pack<N> values{};
+    for (int i = 0; i < N; i += 4) {
+      const PhiloxWords words = philox(keys[samples[row]], (index + i) / 4);
+      const Pack<4> block = normal ? to_normals(words) : to_uniforms(words);
+      for (int j = 0; j < 4; ++j) {
+        if (N > 1 || j == index % 4) values[(i + j) % N] = block[j];
+      }
+    }
+    return values;
+  }
+};
+
+struct Draw {
+  RandomRows random;
+  bool normal;
+  void* output;
+
+  int64_t threads(int pack) const { return random.rows * random.width / pack; }
+
+  template <typename T, int N>
+  C10_HOST_DEVICE void run(int64_t thread) const {
+    store<T, N>(output, thread * N, random.at<N>(thread * N, normal));
+  }
+};
+
+// Its own backward pass, which draws again where a mask would have to be kept.
+struct Drop {
+  RandomRows random;
+  float probability, gain;
+  const void* input;
+  void* output;
+
+  int64_t threads(int pack) const { return random.rows * random.width / pack; }
+
+  template <typename T, int N>
+  C10_HOST_DEVICE void run(int64_t thread) const {
+    Pack<N> x = load<T, N>(input, thread * N);
+    const Pack<N> draws = random.at<N>(thread * N, /*normal=*/false);
+    for (int i = 0; i < N; ++i) x[i] = draws[i] < probability ? 0 : x[i] * gain;
+    store<T, N>(output, thread * N, x);
+  }
+};
+
+}  // namespace runtime::cuda
