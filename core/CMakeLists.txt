@@ -12,16 +12,18 @@ find_path(XXHASH_INCLUDE_DIR xxhash.h REQUIRED)
 
 set(plain_sources
   abi/host_table.cpp abi/plugin.cpp
-  base/error.cpp base/file.cpp base/random.cpp base/text.cpp
-  cli/launcher.cpp cli/listing.cpp
-  comm/mesh.cpp
+  base/checksum.cpp base/error.cpp base/file.cpp base/folder_lock.cpp base/random.cpp
+  base/signals.cpp base/text.cpp
+  checkpoint/folders.cpp checkpoint/manifest.cpp
+  cli/launcher.cpp cli/listing.cpp cli/placement.cpp cli/supervisor.cpp
+  comm/hub.cpp comm/journal.cpp comm/mesh.cpp comm/socket.cpp comm/watch.cpp
   config/document.cpp config/experiment.cpp config/host_options.cpp config/section.cpp
   config/value.cpp
   data/dataset.cpp data/order.cpp data/planner.cpp
   device/cpu_allocator.cpp device/dtype.cpp
   model/blueprint.cpp model/box.cpp model/model.cpp
   report/events.cpp report/log.cpp report/progress.cpp report/reporter.cpp
-  step/recompute.cpp train/schedule.cpp
+  step/recompute.cpp train/run_folder.cpp train/schedule.cpp
   verify/event_logs.cpp)
 set(kernel_sources
   kernels/activation.cpp kernels/attention.cpp kernels/norm.cpp kernels/rotary.cpp
@@ -29,18 +31,19 @@ set(kernel_sources
 set(tensor_sources
   abi/data.cpp abi/layers.cpp abi/layout.cpp abi/operators.cpp abi/pass.cpp abi/step.cpp
   abi/tensor.cpp
-  checkpoint/export.cpp checkpoint/load.cpp checkpoint/safetensors.cpp checkpoint/save.cpp
-  comm/communicator.cpp comm/gloo.cpp comm/group.cpp
+  checkpoint/checkpoint.cpp checkpoint/export.cpp checkpoint/safetensors.cpp checkpoint/saver.cpp
+  checkpoint/staging.cpp
+  comm/communicator.cpp comm/gloo.cpp comm/group.cpp comm/meeting.cpp
   data/loader.cpp data/sample.cpp
-  device/device.cpp device/storage.cpp
+  device/device.cpp device/moment.cpp device/storage.cpp
   doctor/doctor.cpp doctor/kernel_checks.cpp
   layers/activation.cpp layers/attention.cpp layers/cross_entropy.cpp layers/differentiable.cpp
   layers/flash_attention.cpp layers/linear.cpp layers/norm.cpp layers/random.cpp layers/rotary.cpp
   layout/gradient_sums.cpp layout/layout.cpp
   model/import.cpp model/initialise.cpp model/parameter.cpp
   step/pass.cpp step/step.cpp step/stream.cpp
-  train/commands.cpp train/job.cpp train/optimizer.cpp train/trainer.cpp train/update.cpp
-  train/updater.cpp
+  train/agreement.cpp train/commands.cpp train/job.cpp train/optimizer.cpp train/resume.cpp
+  train/tally.cpp train/trainer.cpp train/update.cpp train/updater.cpp
   verify/record.cpp verify/verify.cpp)
 if(LibTorch_HAS_CUDA)
   list(APPEND tensor_sources comm/nccl.cpp device/cuda.cpp)
@@ -79,7 +82,8 @@ set_source_files_properties(${plain_sources} ${kernel_sources} PROPERTIES SKIP_P
 set_source_files_properties(${kernel_sources} PROPERTIES COMPILE_DEFINITIONS
   "HWY_DISABLED_TARGETS=~(HWY_AVX3|HWY_AVX2|HWY_SSE2|HWY_NEON_WITHOUT_AES|HWY_EMU128|HWY_SCALAR)")
 # The other sources only steer LibTorch's kernels, so build time matters more there than speed.
-set_source_files_properties(${kernel_sources} base/random.cpp PROPERTIES COMPILE_OPTIONS
+set_source_files_properties(${kernel_sources} base/checksum.cpp base/random.cpp
+  PROPERTIES COMPILE_OPTIONS
   $<$<CONFIG:Release>:-O3>)
 target_compile_options(runtime_core PUBLIC $<$<CONFIG:Release>:-O1>)
 

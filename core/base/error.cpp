@@ -9,6 +9,10 @@ Error current_error() {
     throw;
   } catch (const Error& error) {
     return error;
+  } catch (const c10::OutOfMemoryError& error) {
+    return {RT_FAILED, fmt::format("{}\n{}", error.what_without_backtrace(), kMemoryAdvice)};
+  } catch (const std::bad_alloc&) {
+    return {RT_FAILED, fmt::format("out of main memory. {}", kMemoryAdvice)};
   } catch (const c10::Error& error) {
     return {RT_FAILED, error.what_without_backtrace()};
   } catch (const std::exception& error) {

@@ -10,11 +10,18 @@
 
 namespace runtime {
 
+constexpr const char* kMemoryAdvice =
+    "To need less: lower train.micro_batch_samples or train.micro_batch_tokens, set "
+    "train.recompute=full, shard the state over more ranks, or for main memory lower "
+    "checkpoint.staging_mib";
+
 class Error : public std::runtime_error {
  public:
   Error(int exit_status, const std::string& message)
       : std::runtime_error(message), exit_status_(exit_status) {}
   int exit_status() const { return exit_status_; }
+  // On a signal, whose number the status has on top of 128.
+  bool is_clean_stop() const { return exit_status_ > 128; }
 
  private:
   int exit_status_;

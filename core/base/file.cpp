@@ -37,6 +37,10 @@ void OutputFile::write(std::string_view bytes) {
   check(bytes.empty() || std::fwrite(bytes.data(), 1, bytes.size(), file_.get()) == bytes.size());
 }
 
+void OutputFile::seek(int64_t offset) {
+  check(fseeko(file_.get(), offset, SEEK_SET) == 0);
+}
+
 void OutputFile::flush() {
   check(std::fflush(file_.get()) == 0);
 }

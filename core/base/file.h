@@ -19,6 +19,8 @@ class OutputFile {
   explicit OutputFile(fs::path path, bool append = false);
 
   void write(std::string_view bytes);
+  // Later writes go over what is there from `offset` on.
+  void seek(int64_t offset);
   void flush();
   // Returns once the contents are on the disk.
   void sync();

@@ -3,8 +3,13 @@
 #include <fmt/format.h>
 #include <fnmatch.h>
 
+#include <unistd.h>
+
 #include <algorithm>
+#include <array>
 #include <cctype>
+#include <charconv>
+#include <climits>
 #include <numeric>
 
 namespace runtime {
@@ -58,6 +63,31 @@ std::string format_bytes(int64_t bytes) {
   const double mebibytes = static_cast<double>(bytes) / (1 << 20);
   return mebibytes < 10240 ? fmt::format("{:.1f} MiB", mebibytes)
                            : fmt::format("{:.1f} GiB", mebibytes / 1024);
+}
+
+std::string host_name() {
+  std::array<char, HOST_NAME_MAX + 1> name{};
+  gethostname(name.data(), name.size() - 1);
+  return name.data();
+}
+
+std::optional<int64_t> parse_integer(std::string_view text) {
+  int64_t value = 0;
+  const auto [end, problem] = std::from_chars(text.begin(), text.end(), value);
+  return problem == std::errc() && end == text.end() ? std::optional(value) : std::nullopt;
+}
+
+std::string describe_ranks(const std::vector<int>& ranks) {
+  constexpr size_t kMostStretches = 8;
+  std::string text = ranks.size() == 1 ? "rank " : "ranks ";
+  for (size_t first = 0, last = 0, stretches = 0; first < ranks.size(); first = ++last) {
+    if (++stretches > kMostStretches)
+      return fmt::format("{} and {} more", text, ranks.size() - first);
+    while (last + 1 < ranks.size() && ranks[last + 1] == ranks[last] + 1) ++last;
+    text += fmt::format("{}{}", first > 0 ? ", " : "", ranks[first]);
+    if (last > first) text += fmt::format("-{}", ranks[last]);
+  }
+  return text;
 }
 
 }  // namespace runtime

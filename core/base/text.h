@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -17,5 +18,13 @@ bool matches(const std::string& pattern, const std::string& name);
 std::vector<std::string> split(std::string_view text, char separator);
 
 std::string format_bytes(int64_t bytes);
+
+std::string host_name();
+
+// Nothing unless all of `text` is one.
+std::optional<int64_t> parse_integer(std::string_view text);
+
+// "rank 3" or "ranks 0-7, 16". `ranks` ascend; a long list is cut short.
+std::string describe_ranks(const std::vector<int>& ranks);
 
 }  // namespace runtime

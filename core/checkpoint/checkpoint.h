@@ -1,60 +1,29 @@
-// Sharded checkpoints. docs/checkpoints.md gives the format.
 #pragma once
 
-#include <optional>
-
+#include "checkpoint/manifest.h"
 #include "checkpoint/safetensors.h"
-#include "comm/communicator.h"
-#include "model/parameter.h"
+#include "checkpoint/state.h"
 
 namespace runtime {
 
-constexpr const char* kWeightRole = "weight";
-
-// A flat tensor laid out like a parameter's master: the weight itself, or a moment of it.
-struct StateTensor {
-  std::string role;
-  const Parameter* parameter;
-  at::Tensor flat;
-};
-
-std::vector<StateTensor> weight_state(const Parameters& parameters);
-
-struct RunPoint {
-  int64_t step = 0;
-  int64_t data_position = 0;
-};
-
-// The whole checkpoints of a run, oldest first.
-std::vector<fs::path> find_checkpoints(const fs::path& run_folder);
-
-// All ranks call this together. The checkpoint appears whole or not at all.
-fs::path save_checkpoint(const fs::path& run_folder, RunPoint point, const Blueprint& model,
-                         const std::vector<StateTensor>& state, Communicator& communicator);
-
-// Reads a checkpoint, whatever layout wrote it.
+// Reads a checkpoint, whatever layout wrote it. Throws Damaged for what does not match its
+// checksum.
 class Checkpoint {
  public:
-  struct StoredParameter {
-    std::string name;
-    Shape shape;
-    std::vector<std::string> export_names;
-    bool keeps_float32;
-  };
-
   explicit Checkpoint(const fs::path& folder);
 
-  RunPoint point() const { return point_; }
-  const std::vector<StoredParameter>& parameters() const { return parameters_; }
+  const fs::path& folder() const { return folder_; }
+  const Manifest& manifest() const { return manifest_; }
   // What the model wants beside exported weights, by file name.
   const std::map<std::string, std::string>& model_files() const { return model_files_; }
 
   bool has(const std::string& role, const std::string& name) const {
-    return pieces_.contains(role + "/" + name);
+    return pieces_.contains(state_name(role, name));
   }
-  // Fills `target`, which holds the box `wanted`, and checks every piece that it reads.
-  void read(const std::string& role, const std::string& name, const Box& wanted,
-            const at::Tensor& target);
+  at::Tensor read_whole(const std::string& role, const StoredParameter& parameter,
+                        c10::ScalarType type);
+  // Fills this rank's pieces in place, from one stored piece at a time.
+  void load(const StateTensor& tensor);
   // Refuses a checkpoint of another model.
   void load_weights(const Parameters& parameters);
 
@@ -63,16 +32,18 @@ class Checkpoint {
     Archive* file;
     std::string key;
     Box box;
+    bool is_checked = false;
   };
 
   void add_rank_file(const std::string& name, const std::string& header_hash);
+  // Fills `target`, which holds the box `wanted`.
+  void read(const std::string& name, const Box& wanted, const at::Tensor& target);
 
   fs::path folder_;
-  RunPoint point_;
-  std::vector<StoredParameter> parameters_;
+  Manifest manifest_;
   std::map<std::string, std::string> model_files_;
   std::deque<Archive> files_;
-  std::multimap<std::string, StoredPiece> pieces_;  // by "role/name"
+  std::multimap<std::string, StoredPiece> pieces_;  // by state_name
 };
 
 }  // namespace runtime

@@ -1,19 +1,30 @@
 #include "checkpoint/export.h"
 
-#include <ATen/ops/empty.h>
 #include <spdlog/spdlog.h>
 
-#include "base/error.h"
+#include <nlohmann/json.hpp>
+
+#include "base/text.h"
 #include "checkpoint/checkpoint.h"
-#include "checkpoint/format.h"
+#include "checkpoint/folders.h"
 #include "device/dtype.h"
 
 namespace runtime {
 namespace {
 
+constexpr const char* kSingleFile = "model.safetensors";
+constexpr const char* kIndex = "model.safetensors.index.json";
+
+struct Shard {
+  std::string name;
+  std::vector<SafetensorsWriter::Entry> entries;
+  std::vector<const StoredParameter*> sources;
+  uint64_t bytes = 0;
+};
+
 fs::path choose_checkpoint(const fs::path& source) {
-  if (fs::exists(source / checkpoint_format::kManifest)) return source;
-  const std::vector<fs::path> found = find_checkpoints(source);
+  if (fs::exists(source / Manifest::kFileName)) return source;
+  const std::vector<fs::path> found = find_checkpoints(all_parents(source, source));
   if (found.empty()) {
     refuse("{}: {}; expected the run.dir of a run that saved, or one of its checkpoints",
            source.string(), fs::exists(source) ? "it holds no checkpoint" : "it does not exist");
@@ -21,33 +32,82 @@ fs::path choose_checkpoint(const fs::path& source) {
   return found.back();
 }
 
-}  // namespace
-
-void export_weights(const fs::path& source, const fs::path& folder, const std::string& dtype) {
-  Checkpoint checkpoint(choose_checkpoint(source));
-  const auto type_of = [&](const Checkpoint::StoredParameter& parameter) {
-    return parameter.keeps_float32 ? at::kFloat : from_config(dtype);
-  };
-  std::vector<SafetensorsWriter::Entry> entries;
-  for (const auto& parameter : checkpoint.parameters()) {
+// With transformers' file names. A tensor larger than the limit gets a shard of its own.
+std::vector<Shard> plan_shards(const Manifest& manifest, const ExportOptions& options) {
+  std::vector<Shard> shards(1);
+  for (const StoredParameter& parameter : manifest.parameters) {
+    const c10::ScalarType type = parameter.keeps_float32 ? at::kFloat : from_config(options.dtype);
+    const uint64_t bytes = element_count(parameter.shape) * c10::elementSize(type);
     for (const std::string& name : parameter.export_names) {
-      entries.push_back({name, type_of(parameter), parameter.shape});
+      if (shards.back().bytes > 0 && shards.back().bytes + bytes > options.max_shard_bytes)
+        shards.emplace_back();
+      shards.back().entries.push_back({name, type, parameter.shape});
+      shards.back().sources.push_back(&parameter);
+      shards.back().bytes += bytes;
     }
   }
+  for (size_t i = 0; i < shards.size(); ++i) {
+    shards[i].name = shards.size() == 1
+                         ? kSingleFile
+                         : fmt::format("model-{:05}-of-{:05}.safetensors", i + 1, shards.size());
+  }
+  return shards;
+}
 
-  fs::create_directories(folder);
-  const fs::path partial = folder / "model.safetensors.partial";
-  SafetensorsWriter writer(partial, entries, {{"format", "pt"}});
-  for (const auto& parameter : checkpoint.parameters()) {
-    if (parameter.export_names.empty()) continue;
-    const at::Tensor whole = at::empty(parameter.shape, type_of(parameter));
-    checkpoint.read(kWeightRole, parameter.name, Box::whole(parameter.shape), whole);
-    for (size_t i = 0; i < parameter.export_names.size(); ++i) writer.write(whole);
+void write_shard(Checkpoint& checkpoint, const Shard& shard, const fs::path& path) {
+  SafetensorsWriter writer(path, shard.entries, Metadata{{"format", "pt"}});
+  for (size_t i = 0; i < shard.entries.size(); ++i) {
+    const at::Tensor whole =
+        checkpoint.read_whole(kWeightRole, *shard.sources[i], shard.entries[i].type);
+    if (whole.scalar_type() == at::kHalf && whole.isinf().any().item<bool>()) {
+      refuse("{}: {} has values past fp16's 65504; export in bf16 or fp32",
+             checkpoint.folder().string(), shard.sources[i]->name);
+    }
+    writer.write(whole);
   }
   writer.finish();
+}
+
+std::string index_of(const std::vector<Shard>& shards) {
+  nlohmann::json index;
+  uint64_t bytes = 0;
+  for (const Shard& shard : shards) {
+    for (const auto& entry : shard.entries) index["weight_map"][entry.name] = shard.name;
+    bytes += shard.bytes;
+  }
+  index["metadata"]["total_size"] = bytes;
+  return index.dump(2) + '\n';
+}
+
+// A loader could take what an earlier export left for this one's weights.
+void remove_earlier_weights(const fs::path& folder) {
+  fs::remove(folder / kIndex);
+  fs::remove(folder / kSingleFile);
+  for (const auto& entry : fs::directory_iterator(folder)) {
+    if (matches("model-[0-9]*-of-[0-9]*.safetensors", entry.path().filename())) fs::remove(entry);
+  }
+}
+
+}  // namespace
+
+void export_weights(const fs::path& source, const fs::path& folder, const ExportOptions& options) {
+  Checkpoint checkpoint(choose_checkpoint(source));
+  const std::vector<Shard> shards = plan_shards(checkpoint.manifest(), options);
+  const auto partial = [&](const Shard& shard) { return folder / (shard.name + kPartial); };
+  fs::create_directories(folder);
+  try {
+    for (const Shard& shard : shards) write_shard(checkpoint, shard, partial(shard));
+  } catch (...) {
+    std::error_code ignored;
+    for (const Shard& shard : shards) fs::remove(partial(shard), ignored);
+    throw;
+  }
+  remove_earlier_weights(folder);
   for (const auto& [name, contents] : checkpoint.model_files()) write_file(folder / name, contents);
-  publish(partial, folder / "model.safetensors");
-  spdlog::info("exported step {} to {} in {}", checkpoint.point().step, folder.string(), dtype);
+  for (const Shard& shard : shards) publish(partial(shard), folder / shard.name);
+  if (shards.size() > 1) write_file(folder / kIndex, index_of(shards));
+  spdlog::info("exported step {} to {} in {}", checkpoint.manifest().step, folder.string(),
+               options.dtype);
 }
 
 }  // namespace runtime

@@ -6,8 +6,13 @@
 
 namespace runtime {
 
+struct ExportOptions {
+  std::string dtype = "fp32";
+  uint64_t max_shard_bytes = 5'000'000'000;
+};
+
 // Writes a run's newest checkpoint, or the one named, as the model publishes its weights. It needs
 // no plugin, and holds one tensor at a time.
-void export_weights(const fs::path& source, const fs::path& folder, const std::string& dtype);
+void export_weights(const fs::path& source, const fs::path& folder, const ExportOptions& options);
 
 }  // namespace runtime

@@ -5,7 +5,6 @@
 #include <fcntl.h>
 #include <sys/mman.h>
 #include <unistd.h>
-#include <xxhash.h>
 
 #include <bit>
 #include <fstream>
@@ -168,12 +167,23 @@ std::vector<std::string> Archive::unread() const {
   return names;
 }
 
-SafetensorsWriter::SafetensorsWriter(const fs::path& path, const std::vector<Entry>& entries,
-                                     const Metadata& metadata)
-    : file_(path) {
-  json contents{{"__metadata__", metadata}};
+SafetensorsWriter::SafetensorsWriter(const fs::path& path, std::vector<Entry> entries,
+                                     std::optional<Metadata> metadata)
+    : file_(path),
+      entries_(std::move(entries)),
+      with_checksums_(!metadata),
+      metadata_(std::move(metadata).value_or(Metadata())) {
+  // All checksums have one length, so the real header fits over this one.
+  for (const Entry& entry : entries_) {
+    if (with_checksums_) metadata_[entry.name] = checksum(std::string_view());
+  }
+  write_header();
+}
+
+void SafetensorsWriter::write_header() {
+  json contents{{"__metadata__", metadata_}};
   size_t end = 0;
-  for (const Entry& entry : entries) {
+  for (const Entry& entry : entries_) {
     const size_t begin = end;
     end += element_count(entry.shape) * c10::elementSize(entry.type);
     contents[entry.name] = {{"dtype", to_safetensors(entry.type)},
@@ -189,11 +199,18 @@ SafetensorsWriter::SafetensorsWriter(const fs::path& path, const std::vector<Ent
 }
 
 void SafetensorsWriter::write(const at::Tensor& tensor) {
-  file_.write(bytes_of(tensor.cpu().contiguous()));
+  const at::Tensor dense = tensor.cpu().contiguous();
+  const Entry& entry = entries_.at(written_++);
+  if (with_checksums_) metadata_[entry.name] = checksum(dense);
+  file_.write(bytes_of(dense));
 }
 
-std::string checksum(std::string_view bytes) {
-  return fmt::format("{:016x}", XXH3_64bits(bytes.data(), bytes.size()));
+void SafetensorsWriter::finish() {
+  if (with_checksums_) {
+    file_.seek(0);
+    write_header();
+  }
+  file_.sync();
 }
 
 std::string checksum(const at::Tensor& tensor) {

@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "base/checksum.h"
 #include "base/file.h"
 #include "device/device.h"
 #include "model/blueprint.h"
@@ -35,6 +36,7 @@ class Archive : public rt_archive {
   const Metadata& metadata() const { return metadata_; }
   // The bytes before the data, for an archive of one file.
   const std::string& header_hash() const { return header_hash_; }
+  const fs::path& first_file() const { return files_.front(); }
 
   // Maps the tensor's bytes, so that only the parts used are read. Undefined if there is none.
   at::Tensor read(const std::string& name);
@@ -59,21 +61,29 @@ class SafetensorsWriter {
     Shape shape;
   };
 
-  SafetensorsWriter(const fs::path& path, const std::vector<Entry>& entries,
-                    const Metadata& metadata);
+  // In place of metadata: each tensor's checksum, under its name.
+  static constexpr std::nullopt_t kWithChecksums = std::nullopt;
+
+  SafetensorsWriter(const fs::path& path, std::vector<Entry> entries,
+                    std::optional<Metadata> metadata);
 
   void write(const at::Tensor& tensor);
   // Returns once the file is on the disk.
-  void finish() { file_.sync(); }
+  void finish();
+  // Of the finished file.
   const std::string& header_hash() const { return header_hash_; }
 
  private:
+  void write_header();
+
   OutputFile file_;
+  std::vector<Entry> entries_;
+  bool with_checksums_;
+  Metadata metadata_;
+  size_t written_ = 0;
   std::string header_hash_;
 };
 
-// XXH3, 64 bits, in hexadecimal.
-std::string checksum(std::string_view bytes);
 std::string checksum(const at::Tensor& tensor);
 
 }  // namespace runtime

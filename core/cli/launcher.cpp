@@ -1,44 +1,26 @@
 #include "cli/launcher.h"
 
-#include <netinet/in.h>
 #include <sched.h>
-#include <sys/mman.h>
-#include <sys/prctl.h>
-#include <sys/socket.h>
-#include <sys/wait.h>
+#include <spdlog/spdlog.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
-#include <algorithm>
-#include <atomic>
-#include <csignal>
 #include <cstring>
-#include <map>
 #include <thread>
 
-#include "base/error.h"
+#include "cli/supervisor.h"
+#include "comm/socket.h"
 
 namespace runtime {
 namespace {
 
-constexpr int kGraceMilliseconds = 2000;
-
-// Shared by the launcher and its ranks. Only the first failure is kept: the later ones are ranks
-// that lost their peer.
-struct FirstFailure {
-  std::atomic<int> rank{-1};
-  std::array<std::atomic<bool>, kMaxLocalRanks>
-      reported{};  // the ranks that ended on an error of their own
-  int exit_status = RT_FAILED;
-  std::array<char, 1 << 20> message;
-};
-
-void check_call(bool succeeded, const char* action) {
-  if (!succeeded) fail("cannot {}: {}", action, std::strerror(errno));
-}
+using namespace std::chrono_literals;
 
 std::vector<int> allowed_cores() {
   cpu_set_t set;
-  check_call(sched_getaffinity(0, sizeof(set), &set) == 0, "read the allowed cores");
+  if (sched_getaffinity(0, sizeof(set), &set) != 0) {
+    fail("cannot read the allowed cores: {}", std::strerror(errno));
+  }
   std::vector<int> cores;
   for (int core = 0; core < CPU_SETSIZE; ++core) {
     if (CPU_ISSET(core, &set)) cores.push_back(core);
@@ -47,143 +29,108 @@ std::vector<int> allowed_cores() {
 }
 
 // With more ranks than cores, the scheduler places them better than a fixed choice would.
-void bind_to_share(const std::vector<int>& cores, const World& world) {
-  if (std::ssize(cores) < world.size) return;
+void bind_to_share(const std::vector<int>& cores, int index, int count) {
+  const int share = static_cast<int>(cores.size()) / count;
+  if (share == 0) return;
   cpu_set_t set;
   CPU_ZERO(&set);
-  for (int i = 0; i < world.cores; ++i) CPU_SET(cores[world.rank * world.cores + i], &set);
-  check_call(sched_setaffinity(0, sizeof(set), &set) == 0, "bind the rank to its cores");
+  for (int i = 0; i < share; ++i) CPU_SET(cores[index * share + i], &set);
+  if (sched_setaffinity(0, sizeof(set), &set) != 0) {
+    fail("cannot bind the rank to its cores: {}", std::strerror(errno));
+  }
 }
 
-void listen_on_loopback(World& world) {
-  sockaddr_in address{.sin_family = AF_INET, .sin_addr = {htonl(INADDR_LOOPBACK)}};
-  auto* generic = reinterpret_cast<sockaddr*>(&address);
-  socklen_t length = sizeof(address);
-  world.store_socket = socket(AF_INET, SOCK_STREAM, 0);
-  check_call(world.store_socket >= 0 && bind(world.store_socket, generic, length) == 0 &&
-                 listen(world.store_socket, SOMAXCONN) == 0 &&
-                 getsockname(world.store_socket, generic, &length) == 0,
-             "listen on loopback");
-  world.store_port = ntohs(address.sin_port);
+int share_of_cores(const Placement& placement) {
+  const auto allowed = static_cast<int>(allowed_cores().size());
+  const auto online = static_cast<int>(std::thread::hardware_concurrency());
+  const int host_size = placement.first.host_size;
+  // Slurm and mpirun may already have bound the rank to its share.
+  return std::max(1, placement.count > 1 || placement.shares_cores
+                         ? allowed / host_size
+                         : std::min(allowed, online / host_size));
 }
 
-class Launcher {
- public:
-  Launcher() {
-    void* memory = mmap(nullptr, sizeof(FirstFailure), PROT_READ | PROT_WRITE,
-                        MAP_SHARED | MAP_ANONYMOUS, -1, 0);
-    check_call(memory != MAP_FAILED, "share memory with the ranks");
-    failure_ = new (memory) FirstFailure;
-    std::signal(SIGCHLD, SIG_DFL);  // if inherited as ignored, ranks could not be waited for
-    sigemptyset(&signals_);
-    for (const int signal : {SIGCHLD, SIGINT, SIGTERM}) sigaddset(&signals_, signal);
-    sigprocmask(SIG_BLOCK, &signals_, &earlier_signals_);
-  }
-  Launcher(const Launcher&) = delete;
-  Launcher& operator=(const Launcher&) = delete;
-
-  ~Launcher() {
-    for (const auto& [process, rank] : running_) kill(process, SIGKILL);
-    for (const auto& [process, rank] : running_) waitpid(process, nullptr, 0);
-    sigprocmask(SIG_SETMASK, &earlier_signals_, nullptr);
-    munmap(failure_, sizeof(FirstFailure));
-  }
-
-  void start(int rank, const std::function<void()>& body) {
-    std::fflush(nullptr);
-    const pid_t launcher = getpid(), process = fork();
-    check_call(process >= 0, "start a rank");
-    if (process > 0) {
-      running_[process] = rank;
-      return;
-    }
-    prctl(PR_SET_PDEATHSIG, SIGKILL);
-    if (getppid() != launcher) _exit(RT_FAILED);
-    sigprocmask(SIG_SETMASK, &earlier_signals_, nullptr);
-    std::signal(SIGINT, SIG_IGN);  // Ctrl-C reaches the whole group; the launcher acts on it
-    try {
-      body();
-      std::fflush(nullptr);
-      _exit(0);
-    } catch (...) {
-      const Error error = current_error();
-      if (int none = -1; failure_->rank.compare_exchange_strong(none, rank)) {
-        failure_->exit_status = error.exit_status();
-        std::snprintf(failure_->message.data(), failure_->message.size(), "%s", error.what());
-      }
-      failure_->reported[rank] = true;
-      _exit(error.exit_status());
-    }
-  }
-
-  void supervise() {
-    while (!running_.empty()) {
-      const int signal = sigwaitinfo(&signals_, nullptr);
-      if (signal == SIGINT || signal == SIGTERM) {
-        throw Error(128 + signal, fmt::format("stopped by a signal: {}", strsignal(signal)));
-      }
-      reap();
-      const int failed = failure_->rank;
-      if (failed < 0 || is_running(failed)) continue;
-      const bool shared = failure_->exit_status == RT_BAD_INPUT;
-      // The cause may be a rank that was killed, whose peers notice before it can be reaped.
-      for (int waited = 0; !shared && !running_.empty() && waited < kGraceMilliseconds;
-           waited += 10) {
-        std::this_thread::sleep_for(std::chrono::milliseconds(10));
-        reap();
-      }
-      throw Error(failure_->exit_status,
-                  (shared ? "" : fmt::format("rank {}: ", failed)) + failure_->message.data());
-    }
-  }
-
- private:
-  bool is_running(int rank) const {
-    return std::ranges::any_of(running_, [&](const auto& item) { return item.second == rank; });
-  }
-
-  // Throws if a rank ended without saying why.
-  void reap() {
-    int status = 0;
-    for (pid_t process = 0; (process = waitpid(-1, &status, WNOHANG)) > 0;) {
-      const auto ended = running_.extract(process);
-      if (ended.empty()) continue;
-      if (WIFSIGNALED(status)) {
-        fail("rank {} was ended by a signal: {}{}", ended.mapped(), strsignal(WTERMSIG(status)),
-             WTERMSIG(status) == SIGKILL ? " (the system does this when memory runs out)" : "");
-      }
-      if (WEXITSTATUS(status) != 0 && !failure_->reported[ended.mapped()]) {
-        fail("rank {} exited with status {}", ended.mapped(), WEXITSTATUS(status));
-      }
-    }
-  }
-
-  FirstFailure* failure_;
-  sigset_t signals_{}, earlier_signals_{};
-  std::map<pid_t, int> running_;
-};
-
-}  // namespace
-
-void launch(int ranks, const std::function<void(const World&)>& work) {
-  ranks == 1 ? work({.cores = static_cast<int>(allowed_cores().size())})
-             : launch_apart(ranks, work);
+// Every rank keeps connections to many others.
+void allow_many_files() {
+  rlimit limit{};
+  if (getrlimit(RLIMIT_NOFILE, &limit) != 0) return;
+  limit.rlim_cur = limit.rlim_max;
+  setrlimit(RLIMIT_NOFILE, &limit);
 }
 
-void launch_apart(int ranks, const std::function<void(const World&)>& work) {
-  const std::vector<int> cores = allowed_cores();
-  World world{.size = ranks, .cores = std::max(1, static_cast<int>(cores.size()) / ranks)};
-  listen_on_loopback(world);
-  Launcher launcher;
-  for (; world.rank < ranks; ++world.rank) {
-    launcher.start(world.rank, [&] {
-      if (world.rank != 0) close(world.store_socket);
-      bind_to_share(cores, world);
+World prepare_first_rank(const Placement& placement) {
+  allow_many_files();
+  World world = placement.first;
+  world.cores = share_of_cores(placement);
+  if (world.rank == 0 && world.size > 1 && !world.store_is_served) {
+    Socket listening = Socket::listen(world, world.store_port);
+    world.store_port = listening.own_port();
+    world.store_socket = listening.release();
+  }
+  return world;
+}
+
+void run_here(const Placement& placement, const RankWork& work) {
+  World world = prepare_first_rank(placement);
+  world.abort = [speaks = world.local_rank == 0](const Error& error, bool is_echo) {
+    if (speaks || !is_echo) spdlog::error("{}", error.what());
+    std::this_thread::sleep_for(100ms);  // the first exit may make the launcher kill the speaker
+    _exit(error.exit_status());
+  };
+  work(world);
+}
+
+void run_forked(const Placement& placement, Supervisor& supervisor, const RankWork& work) {
+  const World first = prepare_first_rank(placement);
+  for (int index = 0; index < placement.count; ++index) {
+    World world = first;
+    world.rank += index;
+    world.local_rank += index;
+    world.has_own_launcher = true;
+    world.abort = [&supervisor](const Error& error, bool /*is_echo*/) {
+      supervisor.end_rank(error);
+    };
+    supervisor.start(world.rank, [&] {
+      if (index > 0 && world.store_socket >= 0) close(std::exchange(world.store_socket, -1));
+      bind_to_share(allowed_cores(), index, placement.count);
       work(world);
     });
   }
-  close(world.store_socket);
-  launcher.supervise();
+  if (first.store_socket >= 0) close(first.store_socket);
+  supervisor.wait();
+}
+
+}  // namespace
+
+void launch(const LaunchFlags& flags, const RankWork& work) {
+  Placement placement = place(flags);
+  if (placement.count == 1 && flags.max_restarts == 0) {
+    run_here(placement, work);
+    return;
+  }
+  for (int restarts = 0;; ++restarts, ++placement.first.restarts) {
+    {
+      Supervisor supervisor;
+      try {
+        run_forked(placement, supervisor, work);
+        return;
+      } catch (const Error& error) {
+        if (error.exit_status() != RT_FAILED || restarts == flags.max_restarts ||
+            supervisor.was_asked_to_stop()) {
+          throw;
+        }
+        spdlog::warn("{}\nRestart {} of {} follows", error.what(), restarts + 1,
+                     flags.max_restarts);
+      }
+    }
+    // Until then the other hosts' old ranks, and their store, may still be there.
+    if (placement.first.spans_hosts()) std::this_thread::sleep_for(3s);
+  }
+}
+
+void launch_apart(int ranks, const RankWork& work) {
+  Supervisor supervisor;
+  run_forked({{.size = ranks, .host_size = ranks}, ranks}, supervisor, work);
 }
 
 }  // namespace runtime

@@ -2,10 +2,12 @@
 #include <torch/version.h>
 
 #include <CLI/CLI.hpp>
+#include <csignal>
 
 #include "checkpoint/export.h"
 #include "cli/launcher.h"
 #include "cli/listing.h"
+#include "comm/watch.h"
 #include "config/experiment.h"
 #include "doctor/doctor.h"
 #include "report/log.h"
@@ -15,14 +17,36 @@
 namespace runtime {
 namespace {
 
+constexpr Timeouts kDoctorTimeouts{300, 300};
+
+void add_nproc(CLI::App& parser, LaunchFlags& flags) {
+  parser.add_option("--nproc", flags.ranks, "Start this many local ranks")
+      ->check(CLI::Range(1, kMaxLocalRanks));
+}
+
+void add_host_flags(CLI::App& parser, LaunchFlags& flags) {
+  constexpr int kMaxHosts = 1 << 20;
+  parser.add_option("--nnodes", flags.hosts, "The job's hosts")->check(CLI::Range(1, kMaxHosts));
+  parser.add_option("--node-rank", flags.host_index, "This host's number, from 0")
+      ->check(CLI::Range(0, kMaxHosts));
+  parser.add_option("--master-addr", flags.master, "The name or address of host 0");
+  parser.add_option("--master-port", flags.port, "The port that it listens on")
+      ->check(CLI::Range(1, int{UINT16_MAX}));
+  parser
+      .add_option("--max-restarts", flags.max_restarts,
+                  "After a failure, start again from the last checkpoint so many times")
+      ->check(CLI::NonNegativeNumber);
+}
+
 CLI::App* add_experiment_command(CLI::App& app, const char* name, const char* summary,
+                                 bool spans_hosts,
                                  const std::function<void(const Invocation&)>& command) {
   const auto given = std::make_shared<Invocation>();
   CLI::App* parser = app.add_subcommand(name, summary);
   parser->add_option("EXP.toml", given->file, "The experiment's config")->required();
   parser->add_option("OVERRIDES", given->overrides, "KEY=VALUE, such as train.steps=10");
-  parser->add_option("--nproc", given->ranks, "Start this many local ranks")
-      ->check(CLI::Range(1, kMaxLocalRanks));
+  add_nproc(*parser, given->launch);
+  if (spans_hosts) add_host_flags(*parser, given->launch);
   parser->add_option("--strategy", given->strategies,
                      "Replace the file's strategies: NAME[=SIZE],... or none");
   parser->callback([given, command] { command(*given); });
@@ -32,12 +56,15 @@ CLI::App* add_experiment_command(CLI::App& app, const char* name, const char* su
 template <auto Command>
 void on_all_ranks(const Invocation& given) {
   const Experiment experiment(given.file, given.strategies, given.overrides);
-  launch(given.ranks, [&](const World& world) { Command(experiment, world); });
+  launch(given.launch, [&](const World& world) {
+    run_watched(world, timeouts_of(experiment), std::bind_front(Command, std::cref(experiment)));
+  });
 }
 
 void add_verify_command(CLI::App& app) {
   const auto steps = std::make_shared<int>(3);
   add_experiment_command(app, "verify", "Compare this layout with one rank; exit 1 if they differ",
+                         /*spans_hosts=*/false,
                          [steps](const Invocation& given) { verify(given, *steps); })
       ->add_option("--steps", *steps, "The steps to compare")
       ->check(CLI::PositiveNumber)
@@ -46,28 +73,35 @@ void add_verify_command(CLI::App& app) {
 
 void add_export_command(CLI::App& app) {
   struct Arguments {
-    std::string run, out, dtype = "fp32";
+    std::string run, out;
+    ExportOptions options;
   };
   const auto given = std::make_shared<Arguments>();
   CLI::App* parser = app.add_subcommand("export", "Write weights in the model's published format");
   parser->add_option("RUN_DIR", given->run, "A run's folder, or one checkpoint")->required();
   parser->add_option("OUT_DIR", given->out, "The folder to write")->required();
-  parser->add_option("--dtype", given->dtype, "The weights' type")
+  parser->add_option("--dtype", given->options.dtype, "The weights' type")
       ->check(CLI::IsMember({"fp32", "bf16", "fp16"}))
       ->capture_default_str();
-  parser->callback([given] { export_weights(given->run, given->out, given->dtype); });
+  parser
+      ->add_option("--max-shard-size", given->options.max_shard_bytes,
+                   "Larger models go into shards with an index. Default: 5GB")
+      ->transform(CLI::AsSizeValue(/*kb_is_1000=*/true));
+  parser->callback([given] { export_weights(given->run, given->out, given->options); });
 }
 
 void add_doctor_command(CLI::App& app) {
-  const auto given = std::make_shared<std::pair<std::string, int>>("auto", 1);
+  const auto given = std::make_shared<std::pair<std::string, LaunchFlags>>("auto", LaunchFlags());
   CLI::App* parser = app.add_subcommand("doctor", "Check devices, kernels and collectives");
   parser->add_option("--device", given->first, "As run.device")
       ->check(CLI::IsMember({"auto", "cpu", "cuda"}))
       ->capture_default_str();
-  parser->add_option("--nproc", given->second, "Start this many local ranks")
-      ->check(CLI::Range(1, kMaxLocalRanks));
+  add_nproc(*parser, given->second);
+  add_host_flags(*parser, given->second);
   parser->callback([given] {
-    launch(given->second, [&](const World& world) { run_doctor(given->first, world); });
+    launch(given->second, [&](const World& world) {
+      run_watched(world, kDoctorTimeouts, std::bind_front(run_doctor, given->first));
+    });
   });
 }
 
@@ -86,9 +120,10 @@ int run_command_line(int argc, char** argv) {
                   RT_ABI_MINOR, TORCH_VERSION, RUNTIME_WITH_CUDA ? "CUDA" : "CPU only"));
   app.require_subcommand(0, 1);
   app.get_formatter()->enable_footer_formatting(false);
-  add_experiment_command(app, "run", "Train", on_all_ranks<run_training>)
+  add_experiment_command(app, "run", "Train, resuming if run.dir has a checkpoint",
+                         /*spans_hosts=*/true, on_all_ranks<run_training>)
       ->footer(describe_host_options);
-  add_experiment_command(app, "eval", "Print the loss on the validation data",
+  add_experiment_command(app, "eval", "Print the loss on the validation data", /*spans_hosts=*/true,
                          on_all_ranks<run_evaluation>);
   add_verify_command(app);
   add_export_command(app);
@@ -110,10 +145,12 @@ int run_command_line(int argc, char** argv) {
 int main(int argc, char** argv) {
   try {
     runtime::log_to_console();
+    std::signal(SIGXFSZ, SIG_IGN);  // a file past its limit is then an error that names it
     return runtime::run_command_line(argc, argv);
   } catch (...) {
     const runtime::Error error = runtime::current_error();
-    spdlog::error("{}", error.what());
+    spdlog::log(error.is_clean_stop() ? spdlog::level::info : spdlog::level::err, "{}",
+                error.what());
     return error.exit_status();
   }
 }

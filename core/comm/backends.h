@@ -14,6 +14,8 @@ struct Rendezvous {
   int rank;
   int size;
   std::chrono::milliseconds timeout;
+  std::string own_address;
+  bool spans_hosts;
 };
 
 c10::intrusive_ptr<c10d::Backend> make_gloo(const Rendezvous& rendezvous);

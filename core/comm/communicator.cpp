@@ -3,40 +3,29 @@
 #include <ATen/ops/empty.h>
 #include <ATen/ops/zeros.h>
 
-#include <torch/csrc/distributed/c10d/HashStore.hpp>
 #include <torch/csrc/distributed/c10d/PrefixStore.hpp>
-#include <torch/csrc/distributed/c10d/TCPStore.hpp>
 
 #include "base/error.h"
 #include "base/random.h"
+#include "base/text.h"
 #include "comm/backends.h"
+#include "comm/journal.h"
+#include "comm/meeting.h"
 #include "device/device.h"
 
 namespace runtime {
-
-Communicator::Communicator(const World& world, const Mesh& mesh, double timeout_seconds)
-    : mesh_(mesh), timeout_(static_cast<int64_t>(timeout_seconds * 1000) + 1) {
-  if (world.size == 1) return;
-  c10d::TCPStoreOptions options;
-  options.port = world.store_port;
-  options.isServer = world.rank == 0;
-  options.waitWorkers = false;
-  options.timeout = timeout_;
-  options.useLibUV = false;  // not every LibTorch is built with it
-  if (options.isServer) options.masterListenFd = world.store_socket;
-  store_ = c10::make_intrusive<c10d::TCPStore>("127.0.0.1", options);
-}
 
 Communicator::~Communicator() {
   if (std::uncaught_exceptions() == 0) return;
   // After a failure the process is about to end. Closing connections now could block on a
   // collective, and would make the peers fail before this rank has said why.
   for (auto& [ranks, group] : groups_) std::ignore = group.release();
-  std::ignore = store_.release();
 }
 
 Group& Communicator::along(uint32_t axes, const std::string& channel) {
-  return of(mesh_.ranks_along(axes), channel);
+  std::vector<int>& ranks = ranks_along_[axes];
+  if (ranks.empty()) ranks = mesh_.ranks_along(axes);
+  return of(ranks, channel);
 }
 
 Group& Communicator::of(const std::vector<int>& ranks, const std::string& channel) {
@@ -44,7 +33,6 @@ Group& Communicator::of(const std::vector<int>& ranks, const std::string& channe
 }
 
 Group& Communicator::connected() {
-  if (!store_) store_ = c10::make_intrusive<c10d::HashStore>();
   return make_group(mesh_.ranks_along(kAllAxes), "connected", /*connect=*/true);
 }
 
@@ -58,9 +46,17 @@ Group& Communicator::make_group(const std::vector<int>& ranks, const std::string
   if (connect) {
     const std::string name =
         fmt::format("{:x}", RandomKey(0).child(fmt::format("{}{}", ranks, channel)).value());
-    const Rendezvous rendezvous{c10::make_intrusive<c10d::PrefixStore>(name, store_), name, rank,
-                                size, timeout_};
-    backend = device().place.is_cuda() ? make_nccl(rendezvous) : make_gloo(rendezvous);
+    const Meeting& meeting = *world_.meeting;
+    const Rendezvous rendezvous{c10::make_intrusive<c10d::PrefixStore>(name, meeting.store()),
+                                name,
+                                rank,
+                                size,
+                                meeting.timeouts().last_resort(),
+                                meeting.own_address(),
+                                world_.spans_hosts()};
+    journal().wait(journal().begin("the connection of " + describe_ranks(ranks)), [&] {
+      backend = device().place.is_cuda() ? make_nccl(rendezvous) : make_gloo(rendezvous);
+    });
   }
   group = std::make_unique<Group>(backend, ranks, rank, channel);
   return *group;

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <chrono>
 #include <map>
 #include <memory>
 
@@ -8,16 +7,12 @@
 #include "comm/mesh.h"
 #include "comm/world.h"
 
-namespace c10d {
-class Store;
-}
-
 namespace runtime {
 
 // Makes groups on demand. Their members must ask for them in the same order.
 class Communicator {
  public:
-  Communicator(const World& world, const Mesh& mesh, double timeout_seconds);
+  Communicator(const World& world, const Mesh& mesh) : world_(world), mesh_(mesh) {}
   ~Communicator();
 
   const Mesh& mesh() const { return mesh_; }
@@ -36,9 +31,9 @@ class Communicator {
  private:
   Group& make_group(const std::vector<int>& ranks, const std::string& channel, bool connect);
 
+  World world_;
   Mesh mesh_;
-  std::chrono::milliseconds timeout_;
-  c10::intrusive_ptr<c10d::Store> store_;
+  std::map<uint32_t, std::vector<int>> ranks_along_;
   std::map<std::pair<std::vector<int>, std::string>, std::unique_ptr<Group>> groups_;
 };
 

@@ -1,5 +1,6 @@
 #include <torch/csrc/distributed/c10d/ProcessGroupGloo.hpp>
 
+#include "base/text.h"
 #include "comm/backends.h"
 
 namespace runtime {
@@ -8,7 +9,13 @@ c10::intrusive_ptr<c10d::Backend> make_gloo(const Rendezvous& rendezvous) {
   using c10d::ProcessGroupGloo;
   const auto options = ProcessGroupGloo::Options::create(rendezvous.timeout);
   options->group_name = rendezvous.name;
-  options->devices.push_back(ProcessGroupGloo::createDeviceForHostname("127.0.0.1"));
+  const char* interfaces = rendezvous.spans_hosts ? std::getenv("GLOO_SOCKET_IFNAME") : nullptr;
+  for (const std::string& interface : split(interfaces != nullptr ? interfaces : "", ',')) {
+    options->devices.push_back(ProcessGroupGloo::createDeviceForInterface(interface));
+  }
+  if (options->devices.empty()) {
+    options->devices.push_back(ProcessGroupGloo::createDeviceForHostname(rendezvous.own_address));
+  }
   return c10::make_intrusive<ProcessGroupGloo>(rendezvous.store, rendezvous.rank, rendezvous.size,
                                                options);
 }

@@ -4,7 +4,9 @@
 #include <ATen/ops/empty.h>
 
 #include "base/error.h"
+#include "base/text.h"
 #include "comm/backends.h"
+#include "comm/journal.h"
 #include "device/device.h"
 #include "device/dtype.h"
 #include "report/events.h"
@@ -45,10 +47,13 @@ Group::Group(c10::intrusive_ptr<c10d::Backend> backend, std::vector<int> ranks, 
     : backend_(std::move(backend)),
       ranks_(std::move(ranks)),
       channel_(std::move(channel)),
+      description_(describe_ranks(ranks_)),
       rank_(own_rank),
       size_(static_cast<int>(ranks_.size())) {}
 
-Group::~Group() = default;
+Group::~Group() {
+  if (backend_) backend_->shutdown();
+}
 
 void Group::check_parts(const char* collective, const at::Tensor& whole,
                         const at::Tensor& part) const {
@@ -75,18 +80,25 @@ Work Group::exchange(const PeerTensor& outgoing, const PeerTensor& incoming) {
 
 Work Group::logged(const char* operation, const at::Tensor& tensor, int peer,
                    const std::function<Work()>& start) const {
-  if (!logs_events() || size_ == 1) return start();
+  if (size_ == 1) return start();
   static int64_t started = 0;
   const int64_t id = ++started;
-  log_event("start", {{"id", {id}},
-                      {"operation", {operation}},
-                      {"group", list_of(ranks_)},
-                      {"channel", {channel_}},
-                      {"peer", {int64_t{peer < 0 ? -1 : ranks_[peer]}}},
-                      {"type", {to_config(tensor.scalar_type())}},
-                      {"bytes", {static_cast<int64_t>(tensor.nbytes())}}});
-  return {[work = start(), id]() mutable {
-    work.wait();
+  if (logs_events()) {
+    log_event("start", {{"id", {id}},
+                        {"operation", {operation}},
+                        {"group", list_of(ranks_)},
+                        {"channel", {channel_}},
+                        {"peer", {int64_t{peer < 0 ? -1 : ranks_[peer]}}},
+                        {"type", {to_config(tensor.scalar_type())}},
+                        {"bytes", {static_cast<int64_t>(tensor.nbytes())}}});
+  }
+  const std::string line =
+      journal().begin(peer < 0 ? fmt::format("{} among {}", operation, description_)
+                               : fmt::format("{} with rank {}", operation, ranks_[peer]));
+  Work work;
+  journal().wait(line, [&] { work = start(); });  // NCCL connects at first use, and blocks
+  return {[work, line, id]() mutable {
+    journal().wait(line, [&] { work.wait(); });
     log_event("wait", {{"id", {id}}});
   }};
 }

@@ -54,13 +54,13 @@ class Group : public rt_group {
   Work start_reduce_scatter(at::Tensor part, at::Tensor whole);
   at::Tensor take_scratch(int64_t bytes);
   void check_peer(const char* operation, const at::Tensor& tensor, int peer) const;
-  // Starts the operation, and notes its start and its end in the event log.
+  // Starts the operation, and notes its start and its end in the journal and the event log.
   Work logged(const char* operation, const at::Tensor& tensor, int peer,
               const std::function<Work()>& start) const;
 
   c10::intrusive_ptr<c10d::Backend> backend_;
   std::vector<int> ranks_;
-  std::string channel_;
+  std::string channel_, description_;
   std::vector<at::Tensor> scratch_;  // kept, so that a steady step allocates nothing here
   int rank_;
   int size_;

@@ -1,16 +1,41 @@
 #pragma once
 
+#include <chrono>
 #include <cstdint>
+#include <functional>
+#include <string>
+
+#include "base/error.h"
 
 namespace runtime {
 
-// This process among the ranks of a job, all of which are on this host.
+class Meeting;
+
+constexpr const char* kLoopback = "127.0.0.1";
+
+// This process among the ranks of a job.
 struct World {
-  int rank = 0;
-  int size = 1;
-  int cores = 1;            // this rank's share
-  uint16_t store_port = 0;  // on loopback
-  int store_socket = -1;    // already listening on it; rank 0 serves the rendezvous there
+  int rank = 0, size = 1;
+  int local_rank = 0, host_size = 1;
+  int cores = 1;     // this rank's share
+  int restarts = 0;  // of the job so far, by any launcher
+  bool has_own_launcher = false;
+  std::chrono::steady_clock::time_point launched = std::chrono::steady_clock::now();
+
+  std::string master = kLoopback;  // the host of rank 0
+  uint16_t store_port = 0;
+  int store_socket = -1;         // for rank 0, already listening on that port
+  bool store_is_served = false;  // by torchrun's agent, which keeps it over restarts
+
+  // Ends the process at once, from any thread. `is_echo`: other ranks were told the same.
+  std::function<void(const Error& error, bool is_echo)> abort;
+  Meeting* meeting = nullptr;  // set by run_watched
+
+  bool spans_hosts() const { return host_size < size; }
+  // Whether other machines must be able to connect.
+  bool is_public() const {
+    return spans_hosts() && master != kLoopback && master != "localhost" && master != "::1";
+  }
 };
 
 }  // namespace runtime

@@ -157,14 +157,24 @@ Experiment::Experiment(const fs::path& file, const std::optional<std::string>& s
   }
 }
 
-std::string Experiment::to_toml() const {
+std::vector<const Section*> Experiment::sections() const {
   std::vector<const Section*> sections = {&run, &model.settings, &data.settings};
   if (validation) sections.push_back(&validation->settings);
   sections.insert(sections.end(), {&train, &optimizer, &schedule, &precision});
   for (const PluginSection& strategy : strategies) sections.push_back(&strategy.settings);
   sections.insert(sections.end(), {&checkpoint, &log});
+  return sections;
+}
+
+Settings Experiment::settings() const {
+  Settings all;
+  for (const Section* section : sections()) section->add_to(all);
+  return all;
+}
+
+std::string Experiment::to_toml() const {
   std::string text;
-  for (const Section* section : sections) text += (text.empty() ? "" : "\n") + section->to_toml();
+  for (const Section* section : sections()) text += (text.empty() ? "" : "\n") + section->to_toml();
   return text;
 }
 

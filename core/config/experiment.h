@@ -20,13 +20,18 @@ struct Experiment {
              const std::vector<std::string>& overrides);
 
   fs::path run_folder() const { return resolve_path("", run.get<std::string>("dir")); }
+  std::optional<fs::path> checkpoint_parent() const { return checkpoint.find<std::string>("dir"); }
   // Every setting as resolved; running it repeats the run.
   std::string to_toml() const;
+  Settings settings() const;
 
   Section run, train, optimizer, schedule, precision, checkpoint, log;
   PluginSection model, data;
   std::optional<PluginSection> validation;  // [data] with the overrides of [validation]
   std::vector<PluginSection> strategies;
+
+ private:
+  std::vector<const Section*> sections() const;
 };
 
 }  // namespace runtime

@@ -28,7 +28,15 @@ Declarations run_options() {
           .defaults_to("true"),
       Option::boolean("deterministic", "Allow only algorithms that give the same bits on every run")
           .defaults_to("false"),
-      Option::real("timeout_seconds", "How long a rank waits for the others")
+      Option::real("time_limit_seconds",
+                   "Save and stop this long after the launch, with status 142")
+          .above(0),
+      Option::real("startup_timeout_seconds",
+                   "How long a rank waits for the others before the first step")
+          .defaults_to("1800")
+          .above(0)
+          .at_most(1e6),
+      Option::real("timeout_seconds", "How long a rank waits for the others from then on")
           .defaults_to("600")
           .above(0)
           .at_most(1e6),
@@ -39,7 +47,8 @@ Declarations run_options() {
 Declarations model_options() {
   return {
       Option::string("plugin", "A model plugin's name, or the path of its .so").required(),
-      Option::path("from", "Start from these weights: a folder or a safetensors file"),
+      Option::path("from",
+                   "Start from these weights: a folder, a safetensors file or a checkpoint"),
       Option::boolean("strict", "false lists and accepts missing, extra and misshapen tensors")
           .defaults_to("true"),
       Option::string("freeze", "Patterns of parameters that do not train").list().defaults_to("[]"),
@@ -189,7 +198,37 @@ Declarations checkpoint_options() {
   return {
       Option::boolean("enabled", "false saves nothing, not even the last step").defaults_to("true"),
       Option::integer("every_steps", "Save this often, besides after the last step").at_least(1),
+      Option::real("every_seconds", "Save when the last save is this old").above(0),
+      Option::boolean("at_start", "Also save step 0").defaults_to("false"),
+      Option::path(
+          "dir",
+          "Where the step-N folders go; all hosts must share it. Default: checkpoints/ in run.dir"),
       Option::integer("keep", "Keep only the newest so many. Default: all").at_least(1),
+      Option::integer(
+          "keep_best",
+          "Save at each validation, and keep so many with the lowest loss besides the newest")
+          .at_least(1),
+      Option::path("resume",
+                   "auto goes on from the newest whole checkpoint; never refuses an earlier run")
+          .defaults_to("'auto'")
+          .one_of("auto|never"),
+      Option::boolean("weights_only",
+                      "Leave out the optimizer's state, unless the run is being stopped. It cannot "
+                      "resume from these")
+          .defaults_to("false"),
+      Option::boolean("async", "Write while training goes on").defaults_to("true"),
+      Option::integer(
+          "staging_mib",
+          "The most main memory per rank for that; training waits for the rest to be written")
+          .defaults_to("8192")
+          .at_least(0)
+          .at_most(1 << 30),
+      Option::boolean("export",
+                      "After the last step, write the published format to export/ in run.dir")
+          .defaults_to("false"),
+      Option::string("export_dtype", "That export's type")
+          .defaults_to("'fp32'")
+          .one_of("fp32|bf16|fp16"),
   };
 }
 

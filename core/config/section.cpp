@@ -117,7 +117,10 @@ Value Section::checked_item(const rt_option& option, const Value& value,
     const double number = real != nullptr ? *real : static_cast<double>(*integer);
     if (in_range(option, number)) return {number};
   } else if (option.type == RT_OPTION_PATH && text != nullptr && !text->empty()) {
-    return {resolve_path(folder, *text).string()};
+    // A path's choices are words that it may be instead.
+    const bool is_word =
+        option.choices != nullptr && std::ranges::count(split(option.choices, '|'), *text) > 0;
+    return is_word ? value : Value{resolve_path(folder, *text).string()};
   } else if (option.type == RT_OPTION_STRING && text != nullptr) {
     if (option.choices == nullptr) return value;
     const std::vector<std::string> choices = split(option.choices, '|');
@@ -141,6 +144,10 @@ std::string Section::locate(const std::string& key) const {
   return fmt::format("{}: {}.{}", source != sources_.end() ? source->second : where_, name_, key);
 }
 
+bool Section::is_from_command_line(const std::string& key) const {
+  return has(key) && sources_.contains(key) && sources_.at(key) == kCommandLine;
+}
+
 std::string Section::to_toml() const {
   std::string text = fmt::format("[{}]\n", name_);
   for (const rt_option& option : declarations_) {
@@ -149,6 +156,22 @@ std::string Section::to_toml() const {
     }
   }
   return text;
+}
+
+void Section::add_to(Settings& settings) const {
+  for (const auto& [key, held] : values_) settings[name_ + "." + key] = runtime::to_toml(held);
+}
+
+std::vector<Difference> differences(const Settings& first, const Settings& second) {
+  Settings keys = first;
+  keys.insert(second.begin(), second.end());
+  std::vector<Difference> found;
+  for (const auto& [key, text] : keys) {
+    Difference sides{key, first.contains(key) ? first.at(key) : "unset",
+                     second.contains(key) ? second.at(key) : "unset"};
+    if (sides.first != sides.second) found.push_back(std::move(sides));
+  }
+  return found;
 }
 
 std::vector<size_t> matching(const Section& section, const std::string& key,
@@ -179,7 +202,8 @@ std::string describe_expected(const rt_option& option) {
                      : has_flag(option, RT_OPTION_TABLE) ? fmt::format("a table of {}", several)
                                                          : one;
   if (option.choices != nullptr) {
-    text += fmt::format(", one of {}", fmt::join(split(option.choices, '|'), ", "));
+    text += fmt::format(", {}one of {}", option.type == RT_OPTION_PATH ? "or " : "",
+                        fmt::join(split(option.choices, '|'), ", "));
   }
   if (has_flag(option, RT_OPTION_AT_LEAST)) text += fmt::format(", at least {}", option.minimum);
   if (has_flag(option, RT_OPTION_ABOVE)) text += fmt::format(", above {}", option.minimum);

@@ -17,6 +17,14 @@ namespace runtime {
 
 using Declarations = std::vector<rt_option>;
 
+// "optimizer.lr" to its value as TOML text.
+using Settings = std::map<std::string, std::string>;
+
+struct Difference {
+  std::string key, first, second;  // "unset" on a side that lacks it
+};
+std::vector<Difference> differences(const Settings& first, const Settings& second);
+
 class Section : public rt_options {
  public:
   Section() = default;
@@ -47,6 +55,7 @@ class Section : public rt_options {
 
   // "exp.toml:12: train.steps"
   std::string locate(const std::string& key) const;
+  bool is_from_command_line(const std::string& key) const;
 
   template <typename... Arguments>
   [[noreturn]] void refuse(const std::string& key, fmt::format_string<Arguments...> reason,
@@ -56,6 +65,7 @@ class Section : public rt_options {
   }
 
   std::string to_toml() const;
+  void add_to(Settings& settings) const;
 
  private:
   void settle_alternatives(std::map<std::string, Entry>& entries) const;

@@ -30,6 +30,7 @@ class Loader {
     BatchPlanner planner;
     RandomKey key;  // its child at a sample's position decides that sample's randomness
     int64_t workers;
+    int64_t start = 0;  // the first position
   };
 
   Loader(Source source, const Model& model, const Mesh& mesh);
@@ -49,7 +50,7 @@ class Loader {
   std::mutex mutex_;
   std::condition_variable changed_;
   std::deque<std::future<Batch>> queue_;
-  int64_t position_ = 0;
+  int64_t position_ = source_.start;
   bool stopping_ = false;
   std::vector<std::jthread> workers_;
 };

@@ -50,10 +50,8 @@ void BlockPool::add_segment(size_t bytes) {
   const size_t size = round_up(bytes, kSegmentBytes);
   void* memory = mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
   if (memory == MAP_FAILED) {
-    fail(
-        "out of memory: asked for {} with {} in use; lower train.micro_batch_samples, or shard "
-        "over more hosts",
-        format_bytes(static_cast<int64_t>(bytes)), format_bytes(usage_.in_use));
+    fail("out of main memory: asked for {} with {} in use. {}",
+         format_bytes(static_cast<int64_t>(bytes)), format_bytes(usage_.in_use), kMemoryAdvice);
   }
   madvise(memory, size, MADV_HUGEPAGE);  // only advice: fewer faults and TLB misses
   segments_.emplace(memory, size);

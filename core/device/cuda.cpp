@@ -7,6 +7,7 @@
 #include <c10/cuda/CUDAStream.h>
 #include <torch/csrc/cuda/nccl.h>
 
+#include "base/error.h"
 #include "base/text.h"
 
 namespace runtime::cuda {
@@ -53,6 +54,19 @@ int64_t peak_allocated_bytes() {
   const auto statistics =
       c10::cuda::CUDACachingAllocator::getDeviceStats(c10::cuda::current_device());
   return statistics.allocated_bytes[0].peak;  // 0: all pools together
+}
+
+void pin(int index, void* memory, size_t bytes) {
+  c10::cuda::set_device(static_cast<c10::DeviceIndex>(index));
+  if (const cudaError_t error = cudaHostRegister(memory, bytes, cudaHostRegisterDefault);
+      error != cudaSuccess) {
+    fail("cannot pin {} of main memory: {}; lower checkpoint.staging_mib",
+         format_bytes(static_cast<int64_t>(bytes)), cudaGetErrorString(error));
+  }
+}
+
+void unpin(void* memory) {
+  C10_CUDA_CHECK_WARN(cudaHostUnregister(memory));
 }
 
 }  // namespace runtime::cuda

@@ -14,5 +14,9 @@ std::string use_device(int index);
 bool has_bfloat16();
 void* current_stream();
 int64_t peak_allocated_bytes();
+// Lets GPU `index` copy to this main memory directly. LibTorch's own pinned memory would be rounded
+// up to a power of two.
+void pin(int index, void* memory, size_t bytes);
+void unpin(void* memory);
 
 }  // namespace runtime::cuda

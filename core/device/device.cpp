@@ -27,20 +27,24 @@ int64_t peak_resident_bytes() {
   return 0;
 }
 
-bool wants_gpu(const Section& run, const World& world) {
+std::optional<int> choose_gpu(const Section& run, const World& world) {
   const auto& choice = run.get<std::string>("device");
   const int gpus = choice == "cpu" ? 0 : cuda::device_count();
   if (choice == "cuda" && gpus == 0) {
     run.refuse("device", "got \"cuda\", but {}; use run.device=cpu",
                RUNTIME_WITH_CUDA ? "no GPU is visible" : "this runtime was built without CUDA");
   }
-  if (gpus > 0 && gpus < world.size) {
+  if (gpus == 0) return std::nullopt;
+  // As under Slurm's --gpus-per-task, where each rank sees only its own.
+  if (gpus == 1 && !world.has_own_launcher && std::getenv("CUDA_VISIBLE_DEVICES") != nullptr)
+    return 0;
+  if (const int ranks = std::max(world.host_size, world.local_rank + 1); gpus < ranks) {
     run.refuse("device",
-               "{} ranks need a GPU each, but there are {}; use --nproc {} or "
+               "the {} ranks of this host need a GPU each, but it has {}; start fewer, or use "
                "run.device=cpu",
-               world.size, gpus, gpus);
+               ranks, gpus);
   }
-  return gpus > 0;
+  return world.local_rank;
 }
 
 void select_precision(const Section& precision, Device& chosen) {
@@ -90,9 +94,10 @@ void select_device(const Section& run, const Section& precision, const World& wo
 
   Device& chosen = device();
   chosen.fused_kernels = run.get<bool>("fused_kernels");
-  if (wants_gpu(run, world)) {
-    chosen.place = {c10::kCUDA, static_cast<c10::DeviceIndex>(world.rank)};
-    chosen.description = cuda::use_device(world.rank);
+  if (const std::optional<int> gpu = choose_gpu(run, world)) {
+    if (!world.is_public()) setenv("NCCL_SOCKET_IFNAME", "lo", /*replace=*/0);
+    chosen.place = {c10::kCUDA, static_cast<c10::DeviceIndex>(*gpu)};
+    chosen.description = cuda::use_device(*gpu);
   } else {
     chosen.description = fmt::format("CPU, {} thread{} a rank", threads, threads == 1 ? "" : "s");
   }

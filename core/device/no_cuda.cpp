@@ -35,6 +35,12 @@ int64_t cuda::peak_allocated_bytes() {
   unavailable();
 }
 
+void cuda::pin(int /*index*/, void* /*memory*/, size_t /*bytes*/) {
+  unavailable();
+}
+
+void cuda::unpin(void* /*memory*/) {}
+
 c10::intrusive_ptr<c10d::Backend> make_nccl(const Rendezvous& /*rendezvous*/) {
   unavailable();
 }

@@ -126,8 +126,8 @@ void run_doctor(const std::string& device_choice, const World& world) {
   findings.note("This rank computes on: " + device().description);
 
   const Mesh mesh({{"doctor", RT_AXIS_REPLICATE, RT_REMAINING_RANKS}}, world.rank, world.size,
-                  world.size);
-  Communicator communicator(world, mesh, run.get<double>("timeout_seconds"));
+                  world.host_size);
+  Communicator communicator(world, mesh);
   check_kernels(findings);
   Group& group = communicator.connected();
   check_collectives(group, findings);

@@ -34,7 +34,7 @@ Layout::Layout(const Experiment& experiment, const Model& model, const World& wo
   creating_.clear();
   std::ranges::stable_sort(strategies_, {},
                            [](const Strategy& s) { return std::countr_zero(s.axes); });
-  mesh_.emplace(claims_, world.rank, world.size, /*host_size=*/world.size);
+  mesh_.emplace(claims_, world.rank, world.size, world.host_size);
 }
 
 void Layout::claim(uint32_t axis, int64_t size) {
@@ -90,7 +90,7 @@ void Layout::find_holders() {
 }
 
 void Layout::set_up() {
-  communicator_.emplace(world_, mesh(), experiment_.run.get<double>("timeout_seconds"));
+  communicator_.emplace(world_, mesh());
   partitioning_ = true;
   for (const Strategy& strategy : strategies_)
     strategy.call(&rt_strategy_api::partition, "partition", this);

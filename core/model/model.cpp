@@ -1,6 +1,7 @@
 #include "model/model.h"
 
 #include "abi/boundary.h"
+#include "checkpoint/folders.h"
 
 namespace runtime {
 namespace {
@@ -14,11 +15,18 @@ rt_model_api checked_api(const Plugin& plugin) {
 }
 
 void check_source(const Section& settings) {
-  if (const auto from = settings.find<std::string>("from"); from && !fs::exists(*from)) {
+  const auto from = settings.find<std::string>("from");
+  if (!from) return;
+  if (!fs::exists(*from)) {
     settings.refuse("from",
                     "{} does not exist; expected a folder or a safetensors file. Download a "
                     "Hugging Face model first, with `hf download NAME --local-dir FOLDER`",
                     *from);
+  }
+  const std::vector<fs::path> saved = find_checkpoints(all_parents(*from, *from));
+  if (!saved.empty() && !fs::exists(fs::path(*from) / "config.json")) {
+    settings.refuse("from", "{} holds a run; name one of its checkpoints, such as {}", *from,
+                    saved.back().string());
   }
 }
 

@@ -14,6 +14,7 @@ struct StepMetrics {
   int64_t tokens = 0;
   double flops = 0;
   double seconds = 0;
+  double save_seconds = 0;           // of them, spent on the checkpoint of the step before
   int64_t peak_memory_bytes = 0;     // of the largest rank
   int64_t peak_tensor_bytes = 0;     // the part of it that tensors take
   std::optional<double> loss_scale;  // under fp16

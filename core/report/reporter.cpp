@@ -23,6 +23,7 @@ std::string to_json(const StepMetrics& metrics) {
                               {"tflops", metrics.flops / metrics.seconds / 1e12},
                               {"peak_memory_bytes", metrics.peak_memory_bytes},
                               {"peak_tensor_bytes", metrics.peak_tensor_bytes}};
+  if (metrics.save_seconds > 0) line["save_seconds"] = metrics.save_seconds;
   if (metrics.loss_scale) line["loss_scale"] = *metrics.loss_scale;
   return line.dump();
 }
@@ -43,8 +44,8 @@ void log_validation(const ValidationMetrics& metrics) {
                metrics.samples);
 }
 
-Reporter::Reporter(const fs::path& run_folder, int64_t total_steps, int64_t every_steps)
-    : file_(run_folder / "metrics.jsonl"), total_steps_(total_steps), every_steps_(every_steps) {
+Reporter::Reporter(const fs::path& file, int64_t total_steps, int64_t every_steps)
+    : file_(file, /*append=*/true), total_steps_(total_steps), every_steps_(every_steps) {
   if (console_is_terminal()) progress_.emplace(total_steps);
 }
 

@@ -12,12 +12,11 @@ namespace runtime {
 // Tells the user, and metrics.jsonl, how the run is going. Only rank 0 has one.
 class Reporter {
  public:
-  Reporter(const fs::path& run_folder, int64_t total_steps, int64_t every_steps);
+  // Appends to `file`.
+  Reporter(const fs::path& file, int64_t total_steps, int64_t every_steps);
 
   void report(const StepMetrics& metrics);
   void report(const ValidationMetrics& metrics);
-  // Returns once all lines so far are on the disk.
-  void sync() { file_.sync(); }
 
  private:
   void write_line(const std::string& json);

@@ -3,6 +3,7 @@
 #include <ATen/ops/zeros.h>
 #include <c10/core/GradMode.h>
 
+#include "comm/journal.h"
 #include "report/events.h"
 
 namespace runtime {
@@ -70,16 +71,19 @@ Carry& Step::carry(int32_t micro_batch, int32_t side) {
 }
 
 void Step::notify(int32_t kind, int32_t micro_batch, int32_t unit, int32_t next_unit) const {
+  const char* pass = kind == RT_BEFORE_FORWARD    ? "forward"
+                     : kind == RT_BEFORE_BACKWARD ? "backward"
+                                                  : nullptr;
+  if (pass != nullptr) journal().enter_unit(pass, model_.blueprint().units[unit].name);
   layout_.notify({.kind = kind,
                   .unit = unit,
                   .next_unit = next_unit,
                   .backward_follows = is_training() && model_.has_backward(unit) ? 1 : 0,
                   .last_micro_batch = micro_batch + 1 == micro_batch_count() ? 1 : 0});
-  if (kind != RT_BEFORE_FORWARD && kind != RT_BEFORE_BACKWARD) return;
-  log_event(kind == RT_BEFORE_FORWARD ? "forward" : "backward",
-            {{"unit", {model_.blueprint().units[unit].name}},
-             {"micro_batch", {int64_t{micro_batch}}},
-             {"micro_batches_held", {std::ssize(in_flight_)}}});
+  if (pass == nullptr) return;
+  log_event(pass, {{"unit", {model_.blueprint().units[unit].name}},
+                   {"micro_batch", {int64_t{micro_batch}}},
+                   {"micro_batches_held", {std::ssize(in_flight_)}}});
 }
 
 void Step::forward(int32_t micro_batch, int32_t unit, int32_t next_unit) {

@@ -2,32 +2,63 @@
 
 #include <spdlog/spdlog.h>
 
+#include <csignal>
+
+#include "base/signals.h"
+#include "checkpoint/checkpoint.h"
+#include "checkpoint/export.h"
+#include "checkpoint/folders.h"
 #include "model/weights.h"
+#include "train/agreement.h"
 #include "train/trainer.h"
 
 namespace runtime {
 
+Timeouts timeouts_of(const Experiment& experiment) {
+  return {experiment.run.get<double>("startup_timeout_seconds"),
+          experiment.run.get<double>("timeout_seconds")};
+}
+
 void run_training(const Experiment& experiment, const World& world) {
+  const Section& checkpoint = experiment.checkpoint;
   Job job(experiment, world);
-  Trainer(job).run();
+  Trainer trainer(job);
+  if (const int signal = trainer.run(); signal != 0) {
+    throw Error(128 + signal,
+                fmt::format("stopped after step {}, by {}; {}", trainer.step(),
+                            signal == SIGALRM ? "run.time_limit_seconds"
+                                              : fmt::format("a signal: {}", strsignal(signal)),
+                            checkpoint.get<bool>("enabled")
+                                ? "run it again to go on"
+                                : "checkpoint.enabled is false, so nothing is saved"));
+  }
+  if (world.rank != 0 || !checkpoint.get<bool>("export")) return;
+  restore_stop_signals();
+  export_weights(trainer.last_checkpoint(), experiment.run_folder() / "export",
+                 {checkpoint.get<std::string>("export_dtype")});
 }
 
 void run_evaluation(const Experiment& experiment, const World& world) {
   Job job(experiment, world);
   job.validation_data();
+  check_ranks_agree(job);
   if (!experiment.validation) spdlog::info("there is no [validation], so this scores [data]");
   job.layout.set_up();
   job.log_summary();
 
+  // Rank 0 chooses, since a job that is still training may publish another at any time.
+  std::vector<fs::path> saved;
+  if (world.rank == 0 && !job.model.settings().is_from_command_line("from")) {
+    saved = find_checkpoints(all_parents(experiment.run_folder(), experiment.checkpoint_parent()));
+  }
+  const std::string newest =
+      world.meeting->from_first_rank("the checkpoint", saved.empty() ? "" : saved.back().string());
   int64_t step = 0;
-  const bool weights_named = job.model.settings().locate("from").starts_with(kCommandLine) &&
-                             job.model.settings().has("from");
-  if (const auto saved = find_checkpoints(experiment.run_folder());
-      !saved.empty() && !weights_named) {
-    spdlog::info("weights: {}", saved.back().string());
-    Checkpoint checkpoint(saved.back());
+  if (!newest.empty()) {
+    spdlog::info("weights: {}", newest);
+    Checkpoint checkpoint(newest);
     checkpoint.load_weights(job.layout.parameters());
-    step = checkpoint.point().step;
+    step = checkpoint.manifest().step;
   } else {
     spdlog::info("weights: {}",
                  job.model.settings().find<std::string>("from").value_or("newly initialised"));
@@ -35,9 +66,10 @@ void run_evaluation(const Experiment& experiment, const World& world) {
   }
   job.layout.refresh_working_copies();
 
-  const ValidationMetrics metrics = job.validate(step);
-  log_validation(metrics);
-  if (world.rank == 0) fmt::print("{}\n", to_json(metrics));
+  if (const auto metrics = job.validate(step, [] { return false; })) {
+    log_validation(*metrics);
+    if (world.rank == 0) fmt::print("{}\n", to_json(*metrics));
+  }
   job.layout.communicator().barrier();
 }
 

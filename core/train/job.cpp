@@ -5,6 +5,7 @@
 
 #include <cmath>
 
+#include "comm/journal.h"
 #include "device/readback.h"
 #include "report/log.h"
 #include "step/step.h"
@@ -23,6 +24,7 @@ const Experiment& with_rank_prepared(const Experiment* experiment, const World& 
 
 Job::Job(const Experiment& experiment, const World& world)
     : experiment(with_rank_prepared(&experiment, world)),
+      world(world),
       model(experiment.model),
       layout(experiment, model, world) {}
 
@@ -85,13 +87,23 @@ double Job::loss(std::span<const double> sums, std::span<const double> counts) c
   return loss;
 }
 
-ValidationMetrics Job::validate(int64_t step) {
+std::map<std::string, int64_t> Job::dataset_sizes() const {
+  std::map<std::string, int64_t> sizes;
+  if (training_set_) sizes["training"] = training_set_->size();
+  if (validation_set_) sizes["validation"] = validation_set_->size();
+  return sizes;
+}
+
+std::optional<ValidationMetrics> Job::validate(int64_t step,
+                                               const std::function<bool()>& should_stop) {
+  journal().set_activity("the wait for validation data");
   const auto& terms = model.blueprint().terms;
   const at::Tensor sums = at::zeros({std::ssize(terms)}, device().options(at::kDouble));
   const at::Tensor counts = at::zeros({std::ssize(terms) + Step::kFirstTermCount}, sums.options());
   ValidationMetrics metrics{.step = step};
   Loader loader(validation_data(), model, layout.mesh());
   for (Batch batch = loader.next(); batch.global_samples > 0; batch = loader.next()) {
+    if (should_stop()) return std::nullopt;
     Step pass(layout, batch, key("validation draws"), /*training=*/nullptr);
     pass.run();
     sums.add_(pass.loss_sums());

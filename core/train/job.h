@@ -19,8 +19,12 @@ class Job {
   // Without a [validation] section or held-out samples, this is the training data.
   Loader::Source validation_data();
 
-  // The loss over the validation data, in which each sample counts once. All ranks get it.
-  ValidationMetrics validate(int64_t step);
+  // Of those opened so far, as "training" and "validation".
+  std::map<std::string, int64_t> dataset_sizes() const;
+
+  // The loss over the validation data, in which each sample counts once. All ranks get it, unless
+  // `should_stop` says so before a batch.
+  std::optional<ValidationMetrics> validate(int64_t step, const std::function<bool()>& should_stop);
   // The loss from each term's sum and count.
   double loss(std::span<const double> sums, std::span<const double> counts) const;
   // The root of one kind of randomness.
@@ -28,6 +32,7 @@ class Job {
   void log_summary() const;
 
   const Experiment& experiment;
+  const World world;
   const Model model;
   Layout layout;
 

@@ -12,6 +12,11 @@ class LossScale {
         growth_steps_(precision.get<int64_t>("loss_scale_steps")) {}
 
   double value() const { return value_; }
+  int64_t good_steps() const { return good_steps_; }
+  void restore(double value, int64_t good_steps) {
+    value_ = value;
+    good_steps_ = good_steps;
+  }
 
   void after_good_step() {
     if (++good_steps_ % growth_steps_ == 0) value_ *= 2;

@@ -45,11 +45,15 @@ void Optimizer::apply_patterns(const Section& settings, const Model& model) {
   }
 }
 
+bool Optimizer::keeps(std::string_view role, const Parameter& parameter) const {
+  return parameter.trainable && (name_ != "sgd" || (role == kRoles[0] && momentum_ != 0));
+}
+
 void Optimizer::allocate_state(Slot& slot) const {
-  if (slot.first_moment.defined() || !slot.parameter->trainable || !slot.parameter->present) return;
-  const bool adam = name_ != "sgd";
-  if (adam || momentum_ != 0) slot.first_moment = at::zeros_like(slot.parameter->master);
-  if (adam) slot.second_moment = at::zeros_like(slot.parameter->master);
+  const Parameter& parameter = *slot.parameter;
+  if (slot.first_moment.defined() || !parameter.present) return;
+  if (keeps(kRoles[0], parameter)) slot.first_moment = at::zeros_like(parameter.master);
+  if (keeps(kRoles[1], parameter)) slot.second_moment = at::zeros_like(parameter.master);
 }
 
 kernels::Update Optimizer::numbers(const Slot& slot, int64_t update, double rate) const {
@@ -93,12 +97,12 @@ void Optimizer::update(const std::vector<Parameter*>& parameters, int64_t update
   apply_updates(updates, gradient_factor);
 }
 
-std::vector<StateTensor> Optimizer::state() {
+State Optimizer::state() {
   for (Slot& slot : slots_) allocate_state(slot);
-  std::vector<StateTensor> state;
+  State state;
   for (const auto& [parameter, factor, decay, first, second] : slots_) {
-    if (first.defined()) state.push_back({"first_moment", parameter, first});
-    if (second.defined()) state.push_back({"second_moment", parameter, second});
+    if (first.defined()) state.push_back({kRoles[0], parameter, first});
+    if (second.defined()) state.push_back({kRoles[1], parameter, second});
   }
   return state;
 }

@@ -1,7 +1,7 @@
 // AdamW, Adam and SGD on the pieces that this rank stores. It knows nothing of strategies.
 #pragma once
 
-#include "checkpoint/checkpoint.h"
+#include "checkpoint/state.h"
 #include "model/model.h"
 #include "train/update.h"
 
@@ -18,7 +18,11 @@ class Optimizer {
   void update(const std::vector<Parameter*>& parameters, int64_t update, double rate,
               const at::Tensor& gradient_factor);
 
-  std::vector<StateTensor> state();
+  static constexpr std::array kRoles{"first_moment", "second_moment"};
+  // Whether some rank has that state for the parameter.
+  bool keeps(std::string_view role, const Parameter& parameter) const;
+  // This rank's.
+  State state();
 
  private:
   struct Slot {

@@ -4,20 +4,60 @@
 
 #include <cmath>
 
-#include "report/events.h"
-#include "report/log.h"
-#include "step/step.h"
+#include "base/signals.h"
+#include "checkpoint/folders.h"
+#include "comm/journal.h"
+#include "comm/meeting.h"
+#include "train/agreement.h"
+#include "train/resume.h"
 
 namespace runtime {
 namespace {
 
-int64_t count_steps(Job& job) {
-  const Section& train = job.experiment.train;
-  if (const auto steps = train.find<int64_t>("steps")) return *steps;
-  if (!train.has("epochs")) train.refuse("steps", "missing; set it, or train.epochs");
+double seconds_since(std::chrono::steady_clock::time_point then) {
+  return std::chrono::duration<double>(std::chrono::steady_clock::now() - then).count();
+}
+
+// Checks all that can be checked before the run's folder is touched.
+Manifest plan_run(Job& job) {
+  const Section &train = job.experiment.train, &checkpoint = job.experiment.checkpoint;
+  if (!train.has("steps") && !train.has("epochs"))
+    train.refuse("steps", "missing; set it, or train.epochs");
+  if (checkpoint.has("keep_best") && !job.experiment.validation) {
+    checkpoint.refuse("keep_best", "it goes by the validation loss; add [validation]");
+  }
+  if (checkpoint.get<bool>("export") && !checkpoint.get<bool>("enabled")) {
+    checkpoint.refuse("export", "it reads the last checkpoint; set checkpoint.enabled=true");
+  }
   BatchPlanner planner = job.training_data().planner;
-  const double samples = train.get<double>("epochs") * static_cast<double>(planner.epoch_size());
-  return planner.steps_for(std::max<int64_t>(1, std::llround(samples)));
+  planner.check_budgets();
+  if (job.experiment.validation) {
+    Loader::Source validation = job.validation_data();
+    validation.planner.check_budgets();
+    Loader(std::move(validation), job.model, job.layout.mesh())
+        .next();  // does the model take them?
+  }
+  check_ranks_agree(job);
+  Manifest start{.dataset_size = planner.epoch_size(), .settings = job.experiment.settings()};
+  if (const auto epochs = train.find<double>("epochs")) {
+    const double samples = *epochs * static_cast<double>(start.dataset_size);
+    start.total_steps = planner.steps_for(std::max<int64_t>(1, std::llround(samples)));
+  } else {
+    start.total_steps = train.get<int64_t>("steps");
+  }
+  return start;
+}
+
+Saver::Hooks keeping(const Section& checkpoint, const RunFolder& folder) {
+  return {[&folder] { OutputFile(folder.metrics_file(), /*append=*/true).sync(); },
+          [&](const fs::path& saved) {
+            list_parent(folder.path(), folder.checkpoint_parent());
+            spdlog::info("saved {}", saved.string());
+            if (const auto newest = checkpoint.find<int64_t>("keep")) {
+              prune(folder.checkpoint_parent(), *newest,
+                    checkpoint.find<int64_t>("keep_best").value_or(0));
+            }
+          }};
 }
 
 }  // namespace
@@ -25,118 +65,154 @@ int64_t count_steps(Job& job) {
 Trainer::Trainer(Job& job)
     : job_(job),
       experiment_(job.experiment),
+      saves_(experiment_.checkpoint.get<bool>("enabled")),
       updater_(job),
-      total_steps_(count_steps(job)),
-      schedule_(experiment_.schedule, experiment_.optimizer.get<double>("lr"), total_steps_) {
-  if (const auto earlier = find_checkpoints(experiment_.run_folder()); !earlier.empty()) {
-    experiment_.run.refuse("dir",
-                           "it already holds a run, saved in {}; choose another folder, or "
-                           "delete this one",
-                           earlier.back().string());
-  }
-  job.training_data().planner.check_budgets();
-  if (experiment_.validation) {
-    job.validation_data().planner.check_budgets();
-    Loader(job.validation_data(), job.model, job.layout.mesh())
-        .next();  // do the samples fit the model?
+      now_(plan_run(job)),
+      schedule_(experiment_.schedule, experiment_.optimizer.get<double>("lr"), now_.total_steps),
+      folder_(experiment_, job.world),
+      saver_(folder_.checkpoint_parent(), job.model.blueprint(), job.world,
+             keeping(experiment_.checkpoint, folder_)) {
+  job.layout.set_up();
+  job.log_summary();
+  restore();
+  const Section& checkpoint = experiment_.checkpoint;
+  // The last save has no training to overlap with.
+  if (saves_ && checkpoint.get<bool>("async") && now_.step < now_.total_steps &&
+      (checkpoint.find<int64_t>("every_steps").value_or(INT64_MAX) < now_.total_steps ||
+       checkpoint.has("every_seconds") || checkpoint.has("keep_best"))) {
+    saver_.stage(updater_.state(checkpoint.get<bool>("weights_only")),
+                 checkpoint.get<int64_t>("staging_mib") << 20);
   }
 }
 
-void Trainer::run() {
-  Loader::Source data = job_.training_data();
-  const int64_t epoch_size = data.planner.epoch_size();
-  Loader loader(std::move(data), job_.model, job_.layout.mesh());
-  updater_.set_up();
-  open_run_folder();
-  job_.log_summary();
-  spdlog::info("{} steps over {} samples, into {}", total_steps_, fmt::group_digits(epoch_size),
-               experiment_.run_folder().string());
+void Trainer::restore() {
+  if (const std::optional<Manifest> stored = resume(job_, updater_, folder_, now_)) {
+    now_.step = saved_step_ = stored->step;
+    now_.data_position = stored->data_position;
+    updater_.restore(stored->step, stored->counters);
+  } else {
+    updater_.start_afresh();
+  }
+  const bool is_first = job_.world.rank == 0;
+  const bool is_validated = is_first && folder_.cut_metrics_after(saved_step_);
+  if (job_.world.meeting->from_first_rank("the validation", is_validated ? "done" : "due") ==
+      "done") {
+    validated_step_ = now_.step;
+  }
+  if (saved_step_ >= now_.total_steps) {
+    spdlog::info("the run in {} has already finished, at step {}; raise train.steps to go on",
+                 folder_.path().string(), now_.step);
+  } else {
+    spdlog::info("{} steps over {} samples, into {}", now_.total_steps,
+                 fmt::group_digits(now_.dataset_size), folder_.path().string());
+  }
+  if (!is_first) return;
+  if (saved_step_ < now_.total_steps || !fs::exists(folder_.path() / "config.toml")) {
+    write_file(folder_.path() / "config.toml", experiment_.to_toml());
+  }
+  reporter_.emplace(folder_.metrics_file(), now_.total_steps,
+                    experiment_.log.get<int64_t>("every_steps"));
+}
 
-  last_step_ended_ = Clock::now();
-  do {
-    if (total_steps_ > 0) train_step(loader.next());
-    report(/*spared=*/1);
-    // Saving comes first, so that a bad validation sample cannot cost the run.
-    if (experiment_.checkpoint.get<bool>("enabled") && is_due(experiment_.checkpoint)) save();
-    if (experiment_.validation && is_due(experiment_.validation->settings)) validate();
-  } while (point_.step < total_steps_);
-  report(/*spared=*/0);
+int Trainer::run() {
+  Loader::Source data = job_.training_data();
+  data.start = now_.data_position;
+  Loader loader(std::move(data), job_.model, job_.layout.mesh());
+  catch_stop_signals(/*announces=*/job_.world.rank == 0, job_.world.has_own_launcher);
+  saved_at_ = Clock::now();
+  tally_.emplace(job_, updater_, reporter_ ? &*reporter_ : nullptr);
+
+  after_step();
+  while (now_.step < now_.total_steps && heard_.stop_signal == 0) {
+    journal().set_step(now_.step + 1);
+    journal().set_activity("the wait for its data");
+    train_step(loader.next());
+    after_step();
+  }
+  journal().set_activity("the end of the last save");
+  saver_.wait();
   job_.layout.communicator().barrier();
+  return now_.step < now_.total_steps || validation_is_due() ? heard_.stop_signal : 0;
+}
+
+fs::path Trainer::last_checkpoint() const {
+  const auto own = find_checkpoints(all_parents(folder_.path(), folder_.checkpoint_parent()));
+  // A finished run that was resumed by name has saved nothing of its own.
+  return own.empty() ? fs::path(experiment_.checkpoint.get<std::string>("resume")) : own.back();
 }
 
 void Trainer::train_step(const Batch& batch) {
-  const double rate = schedule_.rate(point_.step);
+  const double rate = schedule_.rate(now_.step);
   const StepNumbers numbers = updater_.step(batch, rate);
-  const PeakMemory peak = peak_memory();
-  const at::Tensor memory =
-      to_device(host_tensor(std::vector{peak.total, peak.tensors}).to(at::kDouble));
-  job_.layout.communicator().along(kAllAxes).all_reduce(memory, RT_MAX).wait();
-
-  point_ = {point_.step + 1, batch.end_position};
-  const Clock::time_point began = std::exchange(last_step_ended_, Clock::now());
-  const StepMetrics metrics{
-      .step = point_.step,
-      .lr = rate,
-      .samples = batch.global_samples,
-      .seconds = std::chrono::duration<double>(last_step_ended_ - began).count(),
-      .loss_scale = numbers.loss_scale};
-  unreported_.push_back(
-      {metrics, Readback(numbers.counts), Readback(numbers.sums), Readback(memory)});
+  ++now_.step;
+  now_.data_position = batch.end_position;
+  const auto interval = experiment_.checkpoint.find<double>("every_seconds");
+  tally_->add({.step = now_.step,
+               .lr = rate,
+               .samples = batch.global_samples,
+               .save_seconds = std::exchange(save_seconds_, 0)},
+              numbers, {own_stop_signal(), interval && seconds_since(saved_at_) >= *interval});
+  tally_->collect_arrived(heard_);
+  saver_.check();
 }
 
-void Trainer::report(size_t spared) {
-  if (spared == 0) updater_.settle();
-  while (unreported_.size() > spared || (!unreported_.empty() && unreported_[0].memory.ready())) {
-    const Unreported& step = unreported_.front();
-    const std::span<const double> counts = step.counts.wait(), sums = step.sums.wait();
-    StepMetrics metrics = step.metrics;
-    metrics.grad_norm = std::sqrt(sums[0]);
-    metrics.loss = job_.loss(sums.subspan(1), counts.subspan(Step::kFirstTermCount));
-    metrics.tokens = static_cast<int64_t>(counts[Step::kTokens]);
-    metrics.flops = counts[Step::kFlops];
-    metrics.peak_memory_bytes = static_cast<int64_t>(step.memory.wait()[0]);
-    metrics.peak_tensor_bytes = static_cast<int64_t>(step.memory.wait()[1]);
-    if (reporter_) reporter_->report(metrics);
-    unreported_.pop_front();
-  }
-}
-
-void Trainer::open_run_folder() {
-  const fs::path folder = experiment_.run_folder();
-  const int rank = job_.layout.mesh().rank();
-  std::error_code problem;
-  fs::create_directories(folder / "logs", problem);
-  if (problem)
-    experiment_.run.refuse("dir", "cannot create {}: {}", folder.string(), problem.message());
-  log_to_file(folder / "logs" / fmt::format("rank-{}.log", rank));
-  if (experiment_.log.get<bool>("events")) open_event_log(event_log_path(folder, rank));
-  if (rank != 0) return;
-  write_file(folder / "config.toml", experiment_.to_toml());
-  reporter_.emplace(folder, total_steps_, experiment_.log.get<int64_t>("every_steps"));
+void Trainer::after_step() {
+  const Section& checkpoint = experiment_.checkpoint;
+  const bool is_scheduled = is_due(checkpoint) || heard_.save ||
+                            (now_.step == 0 && checkpoint.get<bool>("at_start")) ||
+                            (validation_is_due() && checkpoint.has("keep_best"));
+  if (!is_scheduled && !validation_is_due() && heard_.stop_signal == 0) return;
+  tally_->collect_all(heard_);
+  heard_.save = false;
+  // The state is taken first, so that a bad validation sample cannot cost the run.
+  if (is_scheduled || heard_.stop_signal != 0) start_saving();
+  std::optional<double> loss;
+  if (validation_is_due() && heard_.stop_signal == 0) loss = validate();
+  if (heard_.stop_signal != 0) start_saving();
+  saver_.release(loss);
+  if (!checkpoint.get<bool>("async")) saver_.wait();
 }
 
 bool Trainer::is_due(const Section& section) const {
   const std::optional<int64_t> interval = section.find<int64_t>("every_steps");
-  return point_.step == total_steps_ || (interval && point_.step % *interval == 0);
+  return now_.step == now_.total_steps || (interval && now_.step > 0 && now_.step % *interval == 0);
 }
 
-void Trainer::validate() {
-  report(/*spared=*/0);
-  const ValidationMetrics metrics = job_.validate(point_.step);
-  if (reporter_) reporter_->report(metrics);
+bool Trainer::validation_is_due() const {
+  return experiment_.validation && validated_step_ != now_.step &&
+         is_due(experiment_.validation->settings);
 }
 
-void Trainer::save() {
-  report(/*spared=*/0);
-  if (reporter_) reporter_->sync();
-  const fs::path saved = save_checkpoint(experiment_.run_folder(), point_, job_.model.blueprint(),
-                                         updater_.state(), job_.layout.communicator());
-  spdlog::info("saved {}", saved.string());
+int Trainer::own_stop_signal() const {
+  const auto limit = experiment_.run.find<double>("time_limit_seconds");
+  if (caught_stop_signal() != 0) return caught_stop_signal();
+  return limit && seconds_since(job_.world.launched) >= *limit ? SIGALRM : 0;
+}
 
-  const std::optional<int64_t> keep = experiment_.checkpoint.find<int64_t>("keep");
-  if (!keep || job_.layout.mesh().rank() != 0) return;
-  const std::vector<fs::path> all = find_checkpoints(experiment_.run_folder());
-  for (int64_t i = 0; i < std::ssize(all) - *keep; ++i) fs::remove_all(all[i]);
+std::optional<double> Trainer::validate() {
+  const auto metrics = job_.validate(now_.step, [&] {
+    const at::Tensor signal = to_device(host_tensor(std::vector<int64_t>{own_stop_signal()}));
+    job_.layout.communicator().along(kAllAxes).all_reduce(signal, RT_MAX).wait();
+    heard_.stop_signal = signal.item<int>();
+    return heard_.stop_signal != 0;
+  });
+  if (!metrics) return std::nullopt;
+  validated_step_ = now_.step;
+  if (reporter_) reporter_->report(*metrics);
+  return metrics->loss;
+}
+
+void Trainer::start_saving() {
+  if (!saves_ || saved_step_ == now_.step) return;
+  journal().set_activity("the save");
+  const Moment began;
+  saved_step_ = now_.step;
+  now_.counters = updater_.counters();
+  // A stopped run must be able to go on.
+  now_.weights_only = experiment_.checkpoint.get<bool>("weights_only") && heard_.stop_signal == 0;
+  saver_.start(now_, updater_.state(now_.weights_only));
+  save_seconds_ = Moment().seconds_since(began);
+  saved_at_ = Clock::now();
 }
 
 }  // namespace runtime

@@ -1,49 +1,52 @@
 #pragma once
 
-#include <chrono>
-#include <deque>
-
-#include "device/readback.h"
-#include "report/reporter.h"
+#include "checkpoint/saver.h"
+#include "train/run_folder.h"
 #include "train/schedule.h"
-#include "train/updater.h"
+#include "train/tally.h"
 
 namespace runtime {
 
 // The training loop of one rank.
 class Trainer {
  public:
-  // Checks all that can be checked before any work.
+  // Checks the settings and the data, takes the run's folder, and resumes or starts.
   explicit Trainer(Job& job);
 
-  void run();
+  // Gives the signal that stopped the run short, or 0.
+  int run();
+  int64_t step() const { return now_.step; }
+  fs::path last_checkpoint() const;
 
  private:
   using Clock = std::chrono::steady_clock;
 
-  // A step whose numbers may still be on the device.
-  struct Unreported {
-    StepMetrics metrics;
-    Readback counts, sums, memory;
-  };
-
-  void open_run_folder();
+  void restore();
   void train_step(const Batch& batch);
-  // Reports all steps but the newest `spared`, and those too if their numbers have arrived.
-  void report(size_t spared);
+  // Saves and validates, if that is due.
+  void after_step();
   bool is_due(const Section& section) const;
-  void validate();
-  void save();
+  bool validation_is_due() const;
+  int own_stop_signal() const;
+  // Nothing if a stop cut it short.
+  std::optional<double> validate();
+  void start_saving();
 
   Job& job_;
   const Experiment& experiment_;
+  const bool saves_;
   Updater updater_;
-  int64_t total_steps_;
+  Manifest now_;  // where the run stands
   Schedule schedule_;
-  RunPoint point_;
+  RunFolder folder_;
+  Saver saver_;
   std::optional<Reporter> reporter_;
-  std::deque<Unreported> unreported_;
-  Clock::time_point last_step_ended_;
+  std::optional<Tally> tally_;
+
+  Requests heard_;
+  int64_t saved_step_ = -1, validated_step_ = -1;
+  Clock::time_point saved_at_;
+  double save_seconds_ = 0;  // for the next step's metrics
 };
 
 }  // namespace runtime

@@ -6,12 +6,22 @@
 
 #include <cmath>
 
+#include "comm/journal.h"
 #include "layout/gradient_sums.h"
 #include "model/weights.h"
 #include "report/events.h"
 #include "step/step.h"
 
 namespace runtime {
+
+void StepReadback::fill(const Job& job, StepMetrics& metrics) const {
+  const std::span<const double> counts = counts_.wait(), sums = sums_.wait();
+  metrics.grad_norm = std::sqrt(sums[0]);
+  metrics.loss = job.loss(sums.subspan(1), counts.subspan(Step::kFirstTermCount));
+  metrics.tokens = static_cast<int64_t>(counts[Step::kTokens]);
+  metrics.flops = counts[Step::kFlops];
+  metrics.loss_scale = loss_scale_;
+}
 
 Updater::Updater(Job& job)
     : job_(job),
@@ -38,10 +48,24 @@ void Updater::check_update_in_backward() const {
   forbid(loss_scale_.has_value(), "fp16's loss scaling", "use precision.compute=bf16");
 }
 
-void Updater::set_up() {
-  layout_.set_up();
+void Updater::start_afresh() {
   load_starting_weights(job_.model, layout_.parameters(), job_.key("weights"));
   layout_.refresh_working_copies();
+}
+
+void Updater::restore(int64_t steps, const UpdateCounters& counters) {
+  steps_ = settled_steps_ = steps;
+  updates_ = counters.updates;
+  skipped_in_a_row_ = counters.skipped_in_a_row;
+  if (loss_scale_ && counters.loss_scale > 0) {
+    loss_scale_->restore(counters.loss_scale, counters.steps_at_loss_scale);
+  }
+  layout_.refresh_working_copies();
+}
+
+UpdateCounters Updater::counters() const {
+  return {updates_, skipped_in_a_row_, loss_scale_ ? loss_scale_->value() : 0,
+          loss_scale_ ? loss_scale_->good_steps() : 0};
 }
 
 Updater::Chosen Updater::trainable(std::optional<int32_t> first_unit) const {
@@ -70,6 +94,7 @@ StepNumbers Updater::step(const Batch& batch, double rate, const Observer& obser
   layout_.notify(RT_BEGIN_STEP);
   Step step(layout_, batch, job_.key("training draws"), &training);
   step.run();
+  journal().set_activity("the update");
   layout_.notify(RT_FINISH_GRADIENTS);
   // What is left: everything, or after updates in the backward pass, what no unit uses.
   const Chosen rest = in_backward ? trainable(-1) : trainable();
@@ -165,9 +190,9 @@ void Updater::update_unit(int32_t unit, double rate, const Observer& observer) {
   layout_.notify(RT_UNIT_UPDATED, unit);
 }
 
-std::vector<StateTensor> Updater::state() {
-  std::vector<StateTensor> state = weight_state(layout_.parameters());
-  std::ranges::copy(optimizer_.state(), std::back_inserter(state));
+State Updater::state(bool weights_only) {
+  State state = weight_state(layout_.parameters());
+  if (!weights_only) std::ranges::copy(optimizer_.state(), std::back_inserter(state));
   return state;
 }
 

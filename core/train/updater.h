@@ -2,6 +2,7 @@
 
 #include <optional>
 
+#include "checkpoint/manifest.h"
 #include "device/readback.h"
 #include "step/recompute.h"
 #include "train/job.h"
@@ -17,6 +18,20 @@ struct StepNumbers {
   std::optional<double> loss_scale;
 };
 
+// The same, on their way to the host.
+class StepReadback {
+ public:
+  explicit StepReadback(const StepNumbers& numbers)
+      : counts_(numbers.counts), sums_(numbers.sums), loss_scale_(numbers.loss_scale) {}
+
+  // Waits for them.
+  void fill(const Job& job, StepMetrics& metrics) const;
+
+ private:
+  Readback counts_, sums_;
+  std::optional<double> loss_scale_;
+};
+
 // From a batch to new weights.
 class Updater {
  public:
@@ -26,16 +41,21 @@ class Updater {
   // Checks the settings, and allocates nothing.
   explicit Updater(Job& job);
 
-  // Sets the layout up, and loads or initialises the weights.
-  void set_up();
+  // One of these follows the layout's set-up. The first loads model.from, or initialises; the
+  // second is for when the state has been loaded.
+  void start_afresh();
+  void restore(int64_t steps, const UpdateCounters& counters);
+
   StepNumbers step(const Batch& batch, double rate, const Observer& observer = {});
   // The device skips a step whose gradient is not finite by itself. This waits to hear whether it
   // did, and then counts and reports that. All ranks call it together; the next step does if need
   // be.
   void settle();
 
-  // The weights and the optimizer's state.
-  std::vector<StateTensor> state();
+  // These two are for a settled step.
+  State state(bool weights_only);
+  UpdateCounters counters() const;
+  Optimizer& optimizer() { return optimizer_; }
 
  private:
   using Chosen = std::vector<Parameter*>;

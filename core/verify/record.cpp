@@ -1,8 +1,8 @@
 #include "verify/record.h"
 
-#include "device/readback.h"
+#include "checkpoint/safetensors.h"
+#include "checkpoint/saver.h"
 #include "report/events.h"
-#include "step/step.h"
 #include "train/updater.h"
 
 namespace runtime {
@@ -41,10 +41,12 @@ void record_run(const Experiment& experiment, const World& world, int steps) {
   Updater updater(job);
   Loader loader(job.training_data(), job.model, job.layout.mesh());
   open_event_log(event_log_path(experiment.run_folder(), world.rank));
-  updater.set_up();
+  job.layout.set_up();
+  updater.start_afresh();
+  Saver saver(experiment.run_folder(), job.model.blueprint(), world);
   job.log_summary();
   for (int64_t step = 0; step <= steps; ++step) {
-    std::vector<StateTensor> state = weight_state(job.layout.parameters());
+    State state = weight_state(job.layout.parameters());
     if (step > 0) {
       const Batch batch = loader.next();
       const StepNumbers numbers = updater.step(
@@ -54,14 +56,13 @@ void record_run(const Experiment& experiment, const World& world, int steps) {
       for (const MicroBatch& micro_batch : batch.micro_batches)
         log_samples(job.model.blueprint(), micro_batch);
       log_copies(job.layout.parameters());
-      const Readback sums(numbers.sums), counts(numbers.counts);
-      log_event("result",
-                {{"loss",
-                  {job.loss(sums.wait().subspan(1), counts.wait().subspan(Step::kFirstTermCount))}},
-                 {"grad_norm", {std::sqrt(sums.wait()[0])}}});
+      StepMetrics metrics;
+      StepReadback(numbers).fill(job, metrics);
+      updater.settle();
+      log_event("result", {{"loss", {metrics.loss}}, {"grad_norm", {metrics.grad_norm}}});
     }
-    save_checkpoint(experiment.run_folder(), {step}, job.model.blueprint(), state,
-                    job.layout.communicator());
+    saver.start({.step = step}, state);
+    saver.wait();
   }
   job.layout.communicator().barrier();
 }

@@ -1,10 +1,11 @@
 #include "verify/verify.h"
 
-#include <ATen/ops/empty.h>
-
 #include <cmath>
 
 #include "checkpoint/checkpoint.h"
+#include "checkpoint/folders.h"
+#include "comm/watch.h"
+#include "train/commands.h"
 #include "train/update.h"
 #include "verify/event_logs.h"
 #include "verify/record.h"
@@ -49,7 +50,10 @@ Experiment experiment_for(Invocation given, const fs::path& folder,
 }
 
 void record(const Experiment& experiment, int ranks, int steps) {
-  launch_apart(ranks, [&](const World& world) { record_run(experiment, world, steps); });
+  launch_apart(ranks, [&](const World& world) {
+    run_watched(world, timeouts_of(experiment),
+                [&](const World& met) { record_run(experiment, met, steps); });
+  });
 }
 
 // The worst relative error of the tensors, and the first that is past the limit.
@@ -59,11 +63,9 @@ struct TensorErrors {
 };
 
 // `value` gives a parameter's tensor in the reference run, or in the other; undefined to skip it.
-using TensorSource =
-    std::function<at::Tensor(const Checkpoint::StoredParameter&, bool in_reference)>;
+using TensorSource = std::function<at::Tensor(const StoredParameter&, bool in_reference)>;
 
-TensorErrors compare(const std::vector<Checkpoint::StoredParameter>& parameters,
-                     const TensorSource& value) {
+TensorErrors compare(const std::vector<StoredParameter>& parameters, const TensorSource& value) {
   const auto norm = [](const at::Tensor& tensor) {
     return std::sqrt(sums_of_squares({tensor.view(-1)}).item<double>());
   };
@@ -86,13 +88,6 @@ TensorErrors compare(const std::vector<Checkpoint::StoredParameter>& parameters,
   return errors;
 }
 
-at::Tensor read_whole(Checkpoint& checkpoint, const char* role,
-                      const Checkpoint::StoredParameter& parameter) {
-  at::Tensor whole = at::empty(parameter.shape, at::kFloat);
-  checkpoint.read(role, parameter.name, Box::whole(parameter.shape), whole);
-  return whole;
-}
-
 double relative_error(double got, double expected) {
   const double error = got == expected ? 0 : std::abs(got / expected - 1);
   return std::isnan(error) ? INFINITY : error;
@@ -101,20 +96,19 @@ double relative_error(double got, double expected) {
 // Prints the step's line of the table, and returns its first difference, if any.
 std::string compare_step(int step, const std::array<fs::path, 2>& runs,
                          const EventLogs::StepResult& got, const EventLogs::StepResult& expected) {
-  const auto open = [&](int which, int at) {
-    return Checkpoint(find_checkpoints(runs[which]).at(at));
-  };
+  const auto open = [&](int which, int at) { return Checkpoint(step_folder(runs[which], at)); };
   std::array<Checkpoint, 2> before{open(0, step - 1), open(1, step - 1)},
       after{open(0, step), open(1, step)};
-  const auto& parameters = after[1].parameters();
+  const auto& parameters = after[1].manifest().parameters;
   const TensorErrors gradients = compare(parameters, [&](const auto& parameter, bool which) {
     return after[1].has(kGradientRole, parameter.name)
-               ? read_whole(after[which], kGradientRole, parameter)
+               ? after[which].read_whole(kGradientRole, parameter, at::kFloat)
                : at::Tensor();
   });
   const TensorErrors updates = compare(parameters, [&](const auto& parameter, bool which) {
-    return read_whole(after[which], kWeightRole, parameter)
-        .sub(read_whole(before[which], kWeightRole, parameter));
+    return after[which]
+        .read_whole(kWeightRole, parameter, at::kFloat)
+        .sub(before[which].read_whole(kWeightRole, parameter, at::kFloat));
   });
   const bool same_samples = got.samples == expected.samples;
   const double loss = relative_error(got.loss, expected.loss),
@@ -143,24 +137,26 @@ void verify(const Invocation& given, int steps) {
   const std::array<fs::path, 2> runs{scratch.path() / "layout", scratch.path() / "reference"};
   const Experiment layout = experiment_for(given, runs[0], {});
   try {
-    record(layout, given.ranks, steps);
+    record(layout, given.launch.ranks, steps);
   } catch (const Error& error) {
     // Ranks that disagree on a collective hang or crash, and only their logs say why.
-    const std::optional<std::string> disagreement = EventLogs(runs[0], given.ranks).disagreement;
+    const std::optional<std::string> disagreement =
+        EventLogs(runs[0], given.launch.ranks).disagreement;
     if (error.exit_status() != RT_FAILED || !disagreement) throw;
     fail("{}\nWhen the run ended, {}", error.what(), *disagreement);
   }
   std::vector<std::string> plain = {"train.recompute=none", "optimizer.in_backward=false"};
   if (!layout.train.has("micro_batch_samples") && !layout.train.has("micro_batch_tokens")) {
     // One rank cannot be expected to hold what all of them held together.
-    const int64_t share = layout.train.find<int64_t>("batch_samples").value_or(0) / given.ranks;
+    const int64_t share =
+        layout.train.find<int64_t>("batch_samples").value_or(0) / given.launch.ranks;
     plain.push_back(fmt::format("train.micro_batch_samples={}", std::max<int64_t>(share, 1)));
   }
   Experiment reference = experiment_for(given, runs[1], plain);
   reference.strategies.clear();
   record(reference, 1, steps);
 
-  const EventLogs got(runs[0], given.ranks), expected(runs[1], 1);
+  const EventLogs got(runs[0], given.launch.ranks), expected(runs[1], 1);
   fmt::print(
       "Relative differences from one rank:\n step     samples      loss  grad norm  gradients   "
       "updates\n");

@@ -1,0 +1,71 @@
+#include "base/folder_lock.h"
+
+#include <fmt/chrono.h>
+#include <spdlog/spdlog.h>
+#include <sys/file.h>
+#include <unistd.h>
+
+#include <cstring>
+#include <fstream>
+#include <thread>
+
+#include "base/error.h"
+#include "base/text.h"
+
+namespace runtime {
+namespace {
+
+constexpr const char* kLockFile = ".lock";
+// The ranks of a job that has just been killed take a moment to end.
+constexpr auto kPatience = std::chrono::seconds(2);
+
+// Gives 0, or errno.
+int take(int descriptor) {
+  const auto deadline = std::chrono::steady_clock::now() + kPatience;
+  while (flock(descriptor, LOCK_EX | LOCK_NB) != 0) {
+    if (errno != EWOULDBLOCK || std::chrono::steady_clock::now() > deadline) return errno;
+    std::this_thread::sleep_for(std::chrono::milliseconds(20));
+  }
+  return 0;
+}
+
+}  // namespace
+
+FolderLock::FolderLock(const fs::path& folder, const std::string& setting)
+    : file_(nullptr, std::fclose),
+      holder_(
+          fmt::format("process {} on {}, since {:%F %T} UTC", getpid(), host_name(),
+                      std::chrono::floor<std::chrono::seconds>(std::chrono::system_clock::now()))) {
+  const auto cannot_write = [&](const std::string& cause) {
+    refuse("{}: cannot write in {}: {}; mend that, or choose another folder", setting,
+           folder.string(), cause);
+  };
+  std::error_code problem;
+  fs::create_directories(folder, problem);
+  if (problem) cannot_write(problem.message());
+  file_.reset(std::fopen((folder / kLockFile).c_str(), "ae"));
+  if (!file_) cannot_write(std::strerror(errno));
+
+  const int descriptor = fileno(file_.get()), refusal = take(descriptor);
+  if (refusal == EWOULDBLOCK) {
+    refuse("{}: another job is writing to {}: {}; stop it, or choose another folder", setting,
+           folder.string(), holder_of(folder));
+  }
+  if (refusal != 0) {
+    spdlog::warn("{}: {} cannot be locked ({}), so make sure that no other job writes to it",
+                 setting, folder.string(), std::strerror(refusal));
+  }
+  if (ftruncate(descriptor, 0) != 0 || dprintf(descriptor, "%s\n", holder_.c_str()) < 0 ||
+      fsync(descriptor) != 0) {
+    cannot_write(std::strerror(errno));
+  }
+}
+
+std::string FolderLock::holder_of(const fs::path& folder) {
+  std::string holder;
+  std::ifstream file(folder / kLockFile);
+  std::getline(file, holder);
+  return holder;
+}
+
+}  // namespace runtime

@@ -1,0 +1,27 @@
+#pragma once
+
+#include <string>
+
+#include "base/file.h"
+
+namespace runtime {
+
+// Keeps other processes, on any host, from locking the same folder. The system lets go of it when
+// this process ends, however that happens.
+class FolderLock {
+ public:
+  // Creates the folder. Refuses one that cannot be written or that another process holds; `setting`
+  // opens that message.
+  FolderLock(const fs::path& folder, const std::string& setting);
+
+  // Which process this is, and since when.
+  const std::string& holder() const { return holder_; }
+  // The same as the folder's lock file has it; empty if there is none.
+  static std::string holder_of(const fs::path& folder);
+
+ private:
+  std::unique_ptr<FILE, int (*)(FILE*)> file_;
+  std::string holder_;
+};
+
+}  // namespace runtime

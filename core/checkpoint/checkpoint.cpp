@@ -1,0 +1,110 @@
+#include "checkpoint/checkpoint.h"
+
+#include <ATen/ops/empty.h>
+#include <unistd.h>
+
+#include "base/text.h"
+
+namespace runtime {
+namespace {
+
+constexpr size_t kMaxModelFileBytes = 1 << 28;
+
+[[noreturn]] void damaged(const fs::path& path, const std::string& how) {
+  throw Damaged(fmt::format("{}: damaged: {}", path.string(), how));
+}
+
+// A file that is there but cannot be opened is not damaged, and is no reason to go back a step.
+const fs::path& readable(const fs::path& path) {
+  if (!fs::exists(path)) damaged(path, "it is missing");
+  if (access(path.c_str(), R_OK) != 0) {
+    refuse("{}: cannot read it: {}", path.string(), std::strerror(errno));
+  }
+  return path;
+}
+
+}  // namespace
+
+Checkpoint::Checkpoint(const fs::path& folder) : folder_(folder), manifest_(read_manifest(folder)) {
+  for (const auto& [name, hash] : manifest_.model_files) {
+    model_files_[name] = read_file(readable(folder / name), kMaxModelFileBytes);
+    if (checksum(model_files_[name]) != hash)
+      damaged(folder / name, "it does not match its checksum");
+  }
+  for (const auto& [name, hash] : manifest_.rank_files) add_rank_file(name, hash);
+}
+
+void Checkpoint::add_rank_file(const std::string& name, const std::string& header_hash) {
+  const fs::path path = readable(folder_ / name);
+  try {
+    files_.emplace_back(path);
+  } catch (const Error& error) {
+    throw Damaged(error.what());
+  }
+  Archive& file = files_.back();
+  if (file.header_hash() != header_hash) damaged(path, "its header does not match its checksum");
+  for (const Archive::Entry& entry : file.entries()) {
+    const size_t at = entry.name.rfind('@');
+    Box box{{}, entry.shape};
+    for (const std::string& number : split(entry.name.substr(at + 1), ',')) {
+      box.offset.push_back(parse_integer(number).value_or(-1));
+    }
+    pieces_.emplace(entry.name.substr(0, at), StoredPiece{&file, entry.name, std::move(box)});
+  }
+}
+
+void Checkpoint::read(const std::string& name, const Box& wanted, const at::Tensor& target) {
+  int64_t filled = 0;
+  for (auto [item, end] = pieces_.equal_range(name); item != end; ++item) {
+    auto& [file, key, box, is_checked] = item->second;
+    if (box.shape.size() != wanted.shape.size() || box.offset.size() != box.shape.size()) continue;
+    const std::optional<Box> common = intersect(box, wanted);
+    if (!common) continue;
+    const at::Tensor stored = file->read(key);
+    if (!is_checked &&
+        (!file->metadata().contains(key) || checksum(stored) != file->metadata().at(key))) {
+      damaged(file->first_file(), key + " does not match its checksum");
+    }
+    is_checked = true;
+    slice(target, wanted, *common).copy_(slice(stored, box, *common));
+    filled += element_count(common->shape);
+  }
+  if (filled != target.numel()) {
+    damaged(folder_, fmt::format("it holds {} of the {} elements wanted from {}", filled,
+                                 target.numel(), name));
+  }
+}
+
+at::Tensor Checkpoint::read_whole(const std::string& role, const StoredParameter& parameter,
+                                  c10::ScalarType type) {
+  at::Tensor whole = at::empty(parameter.shape, type);
+  read(state_name(role, parameter.name), Box::whole(parameter.shape), whole);
+  return whole;
+}
+
+void Checkpoint::load(const StateTensor& tensor) {
+  const auto& [role, parameter, flat] = tensor;
+  for (const Piece& piece : parameter->pieces) {
+    read(state_name(role, parameter->name), piece.box, parameter->view(flat, piece));
+  }
+}
+
+void Checkpoint::load_weights(const Parameters& parameters) {
+  std::map<std::string, std::pair<std::string, std::string>> shapes;  // stored, declared
+  for (const auto& stored : manifest_.parameters)
+    shapes[stored.name].first = fmt::format("{}", stored.shape);
+  for (const Parameter& parameter : parameters) {
+    shapes[parameter.name].second = fmt::format("{}", shape_of(parameter.declaration));
+  }
+  for (const auto& [name, sides] : shapes) {
+    if (sides.first == sides.second) continue;
+    refuse(
+        "{}: it is of another model: {} is {} there, and {} here; use the run's own config.toml, "
+        "or another run.dir",
+        folder_.string(), name, sides.first.empty() ? "absent" : sides.first,
+        sides.second.empty() ? "absent" : sides.second);
+  }
+  for (const StateTensor& tensor : weight_state(parameters)) load(tensor);
+}
+
+}  // namespace runtime

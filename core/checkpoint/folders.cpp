@@ -1,0 +1,129 @@
+#include "checkpoint/folders.h"
+
+#include <algorithm>
+#include <nlohmann/json.hpp>
+
+#include "base/text.h"
+#include "checkpoint/manifest.h"
+
+namespace runtime {
+namespace {
+
+using nlohmann::json;
+
+constexpr std::string_view kPrefix = "step-";
+constexpr const char* kDefaultParent = "checkpoints";
+constexpr size_t kMaxListBytes = 1 << 20;
+
+std::vector<std::string> read_parent_list(const fs::path& run_folder) {
+  const fs::path path = parent_list(run_folder);
+  if (!fs::exists(path)) return {};
+  try {
+    return json::parse(read_file(path, kMaxListBytes)).get<std::vector<std::string>>();
+  } catch (const json::exception& error) {
+    refuse("{}: expected a JSON list of the folders that hold the run's checkpoints: {}",
+           path.string(), error.what());
+  }
+}
+
+bool is_same_folder(const fs::path& a, const fs::path& b) {
+  std::error_code absent;
+  return a == b || fs::equivalent(a, b, absent);
+}
+
+std::optional<double> validation_loss(const fs::path& checkpoint) {
+  try {
+    return read_manifest(checkpoint).val_loss;
+  } catch (const Damaged&) {
+    return std::nullopt;
+  }
+}
+
+}  // namespace
+
+fs::path step_folder(const fs::path& parent, int64_t step) {
+  return parent / fmt::format("{}{}", kPrefix, step);
+}
+
+bool is_checkpoint(const fs::path& folder) {
+  return fs::exists(folder / Manifest::kFileName) && fs::exists(folder / "rank-00000.safetensors");
+}
+
+std::vector<fs::path> find_checkpoints(const std::vector<fs::path>& parents,
+                                       std::string_view ending) {
+  std::multimap<int64_t, fs::path> by_step;
+  for (const fs::path& parent : parents) {
+    if (!fs::is_directory(parent)) continue;
+    for (const auto& entry : fs::directory_iterator(parent)) {
+      const std::string name = entry.path().filename();
+      if (!name.starts_with(kPrefix) || !name.ends_with(ending)) continue;
+      const auto step =
+          parse_integer(name.substr(kPrefix.size(), name.size() - kPrefix.size() - ending.size()));
+      if (step) by_step.emplace(*step, entry.path());
+    }
+  }
+  std::vector<fs::path> folders;
+  for (const auto& [step, folder] : by_step) folders.push_back(folder);
+  return folders;
+}
+
+fs::path default_parent(const fs::path& run_folder) {
+  return run_folder / kDefaultParent;
+}
+
+fs::path parent_list(const fs::path& run_folder) {
+  return run_folder / "checkpoint-dirs.json";
+}
+
+std::vector<fs::path> listed_parents(const fs::path& run_folder) {
+  std::vector<fs::path> parents;
+  for (const std::string& name : read_parent_list(run_folder)) parents.push_back(run_folder / name);
+  return parents;
+}
+
+void list_parent(const fs::path& run_folder, const fs::path& parent) {
+  std::vector<std::string> names = read_parent_list(run_folder);
+  // Relative, so that the run's folder can move.
+  const std::string name = parent == default_parent(run_folder) ? kDefaultParent : parent.string();
+  if (std::ranges::count(names, name) > 0) return;
+  names.push_back(name);
+  write_file(parent_list(run_folder),
+             json(names).dump(1, ' ', false, json::error_handler_t::replace) + '\n');
+}
+
+std::vector<fs::path> all_parents(const fs::path& run_folder,
+                                  const std::optional<fs::path>& current) {
+  std::vector<fs::path> named = listed_parents(run_folder), parents{default_parent(run_folder)};
+  if (current) named.push_back(*current);
+  for (const fs::path& parent : named) {
+    if (std::ranges::none_of(parents, std::bind_front(is_same_folder, parent)))
+      parents.push_back(parent);
+  }
+  return parents;
+}
+
+fs::path set_aside(const fs::path& checkpoint, const char* ending) {
+  fs::path aside = checkpoint.string() + ending;
+  for (int number = 2; fs::exists(aside); ++number) {
+    aside = fmt::format("{}{}-{}", checkpoint.string(), ending, number);
+  }
+  publish(checkpoint, aside);
+  return aside;
+}
+
+void prune(const fs::path& parent, int64_t newest, int64_t best) {
+  std::vector<fs::path> all = find_checkpoints({parent});
+  std::multimap<double, fs::path> by_loss;
+  for (const fs::path& checkpoint : all) {
+    const auto loss = best > 0 ? validation_loss(checkpoint) : std::nullopt;
+    if (loss) by_loss.emplace(*loss, checkpoint);
+  }
+  all.resize(std::max<int64_t>(0, std::ssize(all) - newest));
+  for (auto item = by_loss.begin(); item != by_loss.end() && best-- > 0; ++item) {
+    std::erase(all, item->second);
+  }
+  // Renamed first, so that a kill cannot leave half a checkpoint under a whole one's name.
+  for (const fs::path& checkpoint : all) fs::remove_all(set_aside(checkpoint, kPartial));
+}
+
+}  // namespace runtime

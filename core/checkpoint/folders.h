@@ -1,0 +1,40 @@
+// Where a run's checkpoints lie. Each is a folder step-N in a parent folder.
+#pragma once
+
+#include <optional>
+#include <string_view>
+#include <vector>
+
+#include "base/file.h"
+
+namespace runtime {
+
+// Endings of the folders that are not, or no longer, checkpoints of the run.
+constexpr const char* kPartial = ".partial";
+constexpr const char* kDamaged = ".damaged";
+constexpr const char* kAbandoned = ".abandoned";
+
+fs::path step_folder(const fs::path& parent, int64_t step);
+bool is_checkpoint(const fs::path& folder);
+
+// Those whose name is step-N and then `ending`, oldest first.
+std::vector<fs::path> find_checkpoints(const std::vector<fs::path>& parents,
+                                       std::string_view ending = "");
+
+fs::path default_parent(const fs::path& run_folder);
+// A run keeps a list of the parents that it has saved in, since checkpoint.dir may change, and so
+// that it notices when they are gone.
+fs::path parent_list(const fs::path& run_folder);
+std::vector<fs::path> listed_parents(const fs::path& run_folder);
+void list_parent(const fs::path& run_folder, const fs::path& parent);
+// The default, the listed ones and `current`, each once.
+std::vector<fs::path> all_parents(const fs::path& run_folder,
+                                  const std::optional<fs::path>& current = std::nullopt);
+
+// Renames, with `ending` and if need be a number, and returns the new name.
+fs::path set_aside(const fs::path& checkpoint, const char* ending);
+
+// Deletes all but the `newest`, and the `best` by validation loss.
+void prune(const fs::path& parent, int64_t newest, int64_t best);
+
+}  // namespace runtime

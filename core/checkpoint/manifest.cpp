@@ -1,0 +1,89 @@
+#include "checkpoint/manifest.h"
+
+#include <nlohmann/json.hpp>
+
+#include "base/checksum.h"
+
+namespace runtime {
+
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(UpdateCounters, updates, skipped_in_a_row, loss_scale,
+                                   steps_at_loss_scale)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(StoredParameter, name, shape, export_names, keeps_float32)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Manifest, step, data_position, total_steps, dataset_size,
+                                   counters, weights_only, settings, rank_files, model_files,
+                                   parameters)
+
+namespace {
+
+using nlohmann::json;
+
+constexpr int kFormat = 1;
+constexpr size_t kMaxBytes = 1 << 28;
+
+// The checksum is of the file's own bytes, with zeros in its place. It comes first in the file.
+constexpr std::string_view kOpening = "{\n \"checksum\": \"", kNoChecksum = "0000000000000000";
+
+std::string own_checksum(std::string text) {
+  return checksum(text.replace(kOpening.size(), kNoChecksum.size(), kNoChecksum));
+}
+
+// A manifest may come from anywhere, and its names are used to read and to write files.
+void check_names(const fs::path& path, const std::map<std::string, std::string>& files) {
+  for (const auto& [name, hash] : files) {
+    if (fs::path(name).has_parent_path() || name.starts_with('.')) {
+      refuse("{}: the file \"{}\" is not in its folder", path.string(), name);
+    }
+  }
+}
+
+}  // namespace
+
+std::vector<StoredParameter> stored_parameters(const Blueprint& model) {
+  std::vector<StoredParameter> stored;
+  for (const rt_parameter& parameter : model.parameters) {
+    std::vector<std::string> names(parameter.export_names,
+                                   parameter.export_names + parameter.export_name_count);
+    if (names.empty()) names.emplace_back(parameter.name);
+    if ((parameter.flags & RT_PARAMETER_PRIVATE) != 0) names.clear();
+    stored.push_back({parameter.name, shape_of(parameter), names,
+                      (parameter.flags & RT_PARAMETER_FLOAT32) != 0});
+  }
+  return stored;
+}
+
+void write_manifest(const fs::path& folder, const Manifest& manifest) {
+  json contents = manifest;
+  contents["checksum"] = kNoChecksum;  // the first of the sorted keys
+  contents["format"] = kFormat;
+  contents["val_loss"] = manifest.val_loss ? json(*manifest.val_loss) : json();
+  std::string text = contents.dump(1, ' ', false, json::error_handler_t::replace) + '\n';
+  text.replace(kOpening.size(), kNoChecksum.size(), own_checksum(text));
+  write_file(folder / Manifest::kFileName, text);
+}
+
+Manifest read_manifest(const fs::path& folder) {
+  const fs::path path = folder / Manifest::kFileName;
+  if (!fs::exists(path)) throw Damaged(path.string() + ": damaged: it is missing");
+  const std::string text = read_file(path, kMaxBytes);
+  try {
+    const json contents = json::parse(text);
+    // Before the checksum, which a later format may take differently.
+    if (const int format = contents.at("format"); format > kFormat) {
+      refuse("{}: got format {}, but this runtime reads format {}; use a newer runtime",
+             path.string(), format, kFormat);
+    }
+    if (!text.starts_with(kOpening) || contents.at("checksum") != own_checksum(text)) {
+      throw Damaged(path.string() + ": damaged or edited: it does not match its checksum");
+    }
+    auto manifest = contents.get<Manifest>();
+    if (const json& loss = contents.at("val_loss"); loss.is_number())
+      manifest.val_loss = loss.get<double>();
+    check_names(path, manifest.rank_files);
+    check_names(path, manifest.model_files);
+    return manifest;
+  } catch (const json::exception& error) {
+    throw Damaged(fmt::format("{}: damaged: {}", path.string(), error.what()));
+  }
+}
+
+}  // namespace runtime

@@ -1,0 +1,53 @@
+// manifest.json, which makes a folder a checkpoint. docs/checkpoints.md gives the format.
+#pragma once
+
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "base/error.h"
+#include "base/file.h"
+#include "model/blueprint.h"
+
+namespace runtime {
+
+// A checkpoint's files are not as they were written, so an earlier one may serve in its place.
+class Damaged : public Error {
+ public:
+  explicit Damaged(const std::string& message) : Error(RT_BAD_INPUT, message) {}
+};
+
+struct UpdateCounters {
+  int64_t updates = 0;  // the steps that were not skipped
+  int64_t skipped_in_a_row = 0;
+  double loss_scale = 0;  // 0 except under fp16
+  int64_t steps_at_loss_scale = 0;
+};
+
+struct StoredParameter {
+  std::string name;
+  Shape shape;
+  std::vector<std::string> export_names;
+  bool keeps_float32 = false;
+};
+
+struct Manifest {
+  static constexpr const char* kFileName = "manifest.json";
+
+  int64_t step = 0, data_position = 0;
+  int64_t total_steps = 0, dataset_size = 0;
+  UpdateCounters counters;
+  bool weights_only = false;
+  std::optional<double> val_loss;
+  std::map<std::string, std::string> settings;                 // "optimizer.lr" to its TOML text
+  std::map<std::string, std::string> rank_files, model_files;  // name to checksum
+  std::vector<StoredParameter> parameters;
+};
+
+std::vector<StoredParameter> stored_parameters(const Blueprint& model);
+
+void write_manifest(const fs::path& folder, const Manifest& manifest);
+Manifest read_manifest(const fs::path& folder);
+
+}  // namespace runtime

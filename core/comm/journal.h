@@ -1,0 +1,63 @@
+// What this rank is doing and waiting for, and its latest collectives. The training thread writes
+// it, and the watch reads it to explain a hang.
+#pragma once
+
+#include <chrono>
+#include <deque>
+#include <functional>
+#include <mutex>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "device/moment.h"
+
+namespace runtime {
+
+class Journal {
+ public:
+  struct Wait {
+    std::string what;
+    double seconds;
+  };
+  struct Snapshot {
+    bool is_starting;
+    std::string place;                // "step 7, the forward pass of X"
+    std::optional<Wait> oldest_wait;  // that has not ended
+  };
+
+  void set_step(int64_t step);
+  // Start-up ends with the first unit.
+  void enter_unit(const char* pass, const char* unit);
+  void set_activity(std::string activity);
+
+  // Notes that an operation starts here, and returns its line of the journal.
+  std::string begin(const std::string& operation);
+  // Runs `blocking`. On a GPU the wait lasts until the device has got past it, too.
+  void wait(const std::string& line, const std::function<void()>& blocking);
+
+  Snapshot snapshot();
+  // Oldest first.
+  std::vector<std::string> recent();
+
+ private:
+  struct OpenWait {
+    std::string line;
+    std::chrono::steady_clock::time_point began;
+    std::optional<Moment> end;  // set once the thread has gone on
+  };
+
+  std::string place() const;
+  void forget_ended_waits();
+
+  std::mutex mutex_;
+  int64_t step_ = 0;
+  bool is_starting_ = true;
+  std::string activity_ = "start-up";
+  std::deque<std::string> recent_;
+  std::deque<OpenWait> waits_;
+};
+
+Journal& journal();
+
+}  // namespace runtime

@@ -1,0 +1,56 @@
+// The job's key-value store, at which ranks find each other. Any thread may use it.
+#pragma once
+
+#include <c10/util/intrusive_ptr.h>
+
+#include <chrono>
+#include <optional>
+#include <string>
+
+#include "comm/world.h"
+
+namespace c10d {
+class Store;
+}
+
+namespace runtime {
+
+struct Timeouts {
+  double startup_seconds, training_seconds;
+
+  // For libraries: so long that the watch, which can say more, always comes first.
+  std::chrono::milliseconds last_resort() const;
+};
+
+class Meeting {
+ public:
+  Meeting(const World& world, Timeouts timeouts);
+  ~Meeting();
+
+  const Timeouts& timeouts() const { return timeouts_; }
+  const c10::intrusive_ptr<c10d::Store>& store() const { return store_; }
+
+  void post(const std::string& key, const std::string& text) const;
+  // Nothing if the time runs out.
+  std::optional<std::string> await(const std::string& key, double seconds) const;
+  void erase(const std::string& key) const;
+
+  // These two are for the training thread, whose waits the journal follows.
+  // Rank 0's `text`, on every rank. Each `subject` serves once.
+  std::string from_first_rank(const std::string& subject, const std::string& text) const;
+  // Where the other ranks can reach this one.
+  std::string own_address() const;
+
+  // Takes the two ends of this rank's connection to rank 0.
+  void note_route(std::string own_address, const std::string& master_address);
+
+ private:
+  std::string await_in_journal(const std::string& subject) const;
+
+  World world_;
+  Timeouts timeouts_;
+  c10::intrusive_ptr<c10d::Store> store_;
+  std::string routed_address_ = kLoopback;
+};
+
+}  // namespace runtime

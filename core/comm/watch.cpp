@@ -1,0 +1,160 @@
+#include "comm/watch.h"
+
+#include <spdlog/spdlog.h>
+
+#include <thread>
+
+#include "base/text.h"
+#include "comm/hub.h"
+#include "comm/journal.h"
+
+namespace runtime {
+namespace {
+
+using nlohmann::json;
+using Clock = std::chrono::steady_clock;
+
+constexpr const char* kHubPort = "the watch's port";
+constexpr auto kVerdictWait = std::chrono::seconds(6);
+// A rank that is merely slow passes through short waits of its own.
+constexpr double kShortWaitSeconds = 0.5;
+
+Socket connect_to_hub(const World& world) {
+  const Meeting& meeting = *world.meeting;
+  const auto port = meeting.await(kHubPort, meeting.timeouts().startup_seconds);
+  if (!port) fail("rank 0 did not join within run.startup_timeout_seconds; see its output");
+  return Socket::connect(world.spans_hosts() ? world.master : kLoopback,
+                         static_cast<uint16_t>(std::stoi(*port)));
+}
+
+// A rank's end of the watch. Its thread goes on while the training thread is stuck.
+class Lifeline {
+ public:
+  explicit Lifeline(const World& world) : world_(world), socket_(connect_to_hub(world)) {
+    world.meeting->note_route(socket_.own_address(), socket_.peer_address());
+    send_message(
+        socket_,
+        {{"kind", "hello"}, {"rank", world.rank}, {"size", world.size}, {"host", host_name()}});
+  }
+
+  void follow(const std::stop_token& stop) {
+    const std::stop_callback on_stop(stop, [&] { send({{"kind", "bye"}}); });
+    while (!stop.stop_requested()) {
+      wait_briefly_for({&socket_});
+      const auto lines = socket_.receive();
+      if (!lines && stop.stop_requested()) return;
+      if (!lines) give_up("rank 0 is gone: it was killed, or crashed, or its host was lost");
+      for (const std::string& line : lines.value_or(std::vector<std::string>()))
+        handle(json::parse(line));
+      check_progress();
+    }
+  }
+
+  // The hub answers with a verdict.
+  void raise(const char* kind, const Error& error) {
+    std::unique_lock lock(mutex_);
+    if (raised_) return;
+    raised_.emplace(error.what(), Clock::now());
+    lock.unlock();
+    send({{"kind", kind}, {"status", error.exit_status()}, {"message", error.what()}});
+  }
+
+ private:
+  void send(const json& message) {
+    const std::scoped_lock lock(mutex_);
+    send_message(socket_, message);
+  }
+
+  void give_up(const std::string& message) const {
+    world_.abort(Error(RT_FAILED, message), /*is_echo=*/false);
+  }
+
+  void handle(const json& message) {
+    if (message.at("kind") == "verdict") {
+      spdlog::debug("the job ends: {}", message.at("message").get<std::string>());
+      world_.abort(Error(message.at("status"), message.at("message")), /*is_echo=*/true);
+    }
+    const Journal::Snapshot now = journal().snapshot();
+    const std::vector<std::string> recent = journal().recent();
+    spdlog::debug("now in {}. The latest collectives, oldest first:\n  {}", now.place,
+                  fmt::join(recent, "\n  "));
+    json report{{"kind", "report"},
+                {"place", now.place},
+                {"last", recent.empty() ? "none" : recent.back()}};
+    if (now.oldest_wait && now.oldest_wait->seconds > kShortWaitSeconds) {
+      report["waits_for"] = now.oldest_wait->what;
+    }
+    send(report);
+  }
+
+  void check_progress() {
+    const Journal::Snapshot now = journal().snapshot();
+    const Timeouts& timeouts = world_.meeting->timeouts();
+    const double limit = now.is_starting ? timeouts.startup_seconds : timeouts.training_seconds;
+    if (now.oldest_wait && now.oldest_wait->seconds > limit) {
+      raise("hang", Error(RT_FAILED,
+                          fmt::format("rank {} has waited longer than run.{}timeout_seconds, {} s",
+                                      world_.rank, now.is_starting ? "startup_" : "", limit)));
+    }
+    const std::scoped_lock lock(mutex_);
+    if (raised_ && Clock::now() > raised_->second + kVerdictWait) {
+      give_up(fmt::format(
+          "rank 0 does not answer, so its process is stopped or its host is lost. Here: {}{}",
+          raised_->first, now.oldest_wait ? ", in " + now.oldest_wait->what : ""));
+    }
+  }
+
+  const World& world_;
+  Socket socket_;
+  std::mutex mutex_;
+  std::optional<std::pair<std::string, Clock::time_point>> raised_;
+};
+
+// Nothing else could hear of an error on these threads.
+template <typename Body>
+std::jthread start_thread(const World& world, Body body) {
+  return std::jthread([&world, body](const std::stop_token& stop) {
+    try {
+      body(stop);
+    } catch (...) {
+      world.abort(current_error(), /*is_echo=*/false);
+    }
+  });
+}
+
+}  // namespace
+
+void run_watched(World world, Timeouts timeouts, const std::function<void(const World&)>& work) {
+  Meeting meeting(world, timeouts);
+  world.meeting = &meeting;
+  if (world.size == 1) {
+    work(world);
+    return;
+  }
+  std::optional<Hub> hub;
+  std::jthread serving;
+  if (world.rank == 0) {
+    meeting.post(kHubPort, std::to_string(hub.emplace(world, timeouts).port()));
+    serving = start_thread(world, [&](const std::stop_token& stop) { hub->serve(stop); });
+  }
+  Lifeline lifeline(world);
+  std::jthread following =
+      start_thread(world, [&](const std::stop_token& stop) { lifeline.follow(stop); });
+  std::exception_ptr clean_stop;
+  try {
+    work(world);
+  } catch (...) {
+    const Error error = current_error();
+    if (!error.is_clean_stop()) {
+      lifeline.raise("error", error);
+      following.join();  // it ends the process
+    }
+    clean_stop = std::current_exception();
+  }
+  following.request_stop();
+  // The others may still need the store, which lives in this process.
+  if (serving.joinable()) serving.join();
+  if (clean_stop) std::rethrow_exception(clean_stop);
+}
+
+}  // namespace runtime

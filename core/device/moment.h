@@ -1,0 +1,28 @@
+#pragma once
+
+#include <chrono>
+#include <memory>
+
+namespace c10 {
+struct Event;
+}
+
+namespace runtime {
+
+// When the device gets through the work queued so far. On a CPU that is now.
+class Moment {
+ public:
+  Moment();
+
+  // Any thread may call these two.
+  bool has_passed() const;
+  void wait() const;
+  // Waits for both.
+  double seconds_since(const Moment& earlier) const;
+
+ private:
+  std::chrono::steady_clock::time_point on_host_ = std::chrono::steady_clock::now();
+  std::shared_ptr<c10::Event> event_;
+};
+
+}  // namespace runtime

@@ -1,0 +1,45 @@
+#include "train/tally.h"
+
+namespace runtime {
+namespace {
+
+enum Maximum : uint8_t { kMemory, kTensorMemory, kStopSignal, kSave, kSaveSeconds };
+
+}  // namespace
+
+void Tally::add(const StepMetrics& metrics, const StepNumbers& numbers, Requests own) {
+  const PeakMemory peak = peak_memory();
+  const at::Tensor maxima = to_device(host_tensor(std::vector{
+      static_cast<double>(peak.total), static_cast<double>(peak.tensors),
+      static_cast<double>(own.stop_signal), own.save ? 1.0 : 0.0, metrics.save_seconds}));
+  job_.layout.communicator().along(kAllAxes).all_reduce(maxima, RT_MAX).wait();
+  pending_.push_back({metrics, StepReadback(numbers), Readback(maxima), last_ended_});
+  last_ended_ = pending_.back().ended;
+}
+
+void Tally::collect_arrived(Requests& heard) {
+  if (device().place.is_cpu()) collect_all(heard);
+  while (pending_.size() > 1) collect_oldest(heard);
+}
+
+void Tally::collect_all(Requests& heard) {
+  while (!pending_.empty()) collect_oldest(heard);
+  updater_.settle();
+}
+
+void Tally::collect_oldest(Requests& heard) {
+  const Pending& step = pending_.front();
+  const std::span<const double> maxima = step.maxima.wait();
+  StepMetrics metrics = step.metrics;
+  step.numbers.fill(job_, metrics);
+  metrics.seconds = step.ended.seconds_since(step.began);
+  metrics.save_seconds = maxima[kSaveSeconds];
+  metrics.peak_memory_bytes = static_cast<int64_t>(maxima[kMemory]);
+  metrics.peak_tensor_bytes = static_cast<int64_t>(maxima[kTensorMemory]);
+  heard.stop_signal = std::max(heard.stop_signal, static_cast<int>(maxima[kStopSignal]));
+  heard.save = heard.save || maxima[kSave] != 0;
+  if (reporter_ != nullptr) reporter_->report(metrics);
+  pending_.pop_front();
+}
+
+}  // namespace runtime

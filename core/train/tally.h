@@ -1,0 +1,47 @@
+// Each step's numbers, from the device to the reporter. On a GPU they are read one step late, so
+// that its queue never runs dry.
+#pragma once
+
+#include <deque>
+
+#include "report/reporter.h"
+#include "train/updater.h"
+
+namespace runtime {
+
+// What a rank asks for. It travels with the step's numbers, so all ranks hear it at the same step.
+struct Requests {
+  int stop_signal = 0;
+  bool save = false;
+};
+
+class Tally {
+ public:
+  // Only rank 0 has a reporter.
+  Tally(Job& job, Updater& updater, Reporter* reporter)
+      : job_(job), updater_(updater), reporter_(reporter) {}
+
+  // `metrics` has what the host knows of the step.
+  void add(const StepMetrics& metrics, const StepNumbers& numbers, Requests own);
+  // Both report steps, and add those steps' requests to `heard`.
+  void collect_arrived(Requests& heard);
+  void collect_all(Requests& heard);
+
+ private:
+  struct Pending {
+    StepMetrics metrics;
+    StepReadback numbers;
+    Readback maxima;
+    Moment began, ended;
+  };
+
+  void collect_oldest(Requests& heard);
+
+  Job& job_;
+  Updater& updater_;
+  Reporter* reporter_;
+  std::deque<Pending> pending_;
+  Moment last_ended_;
+};
+
+}  // namespace runtime
