@@ -12,6 +12,10 @@ file(GLOB unit_sources CONFIGURE_DEPENDS unit/*.cpp)
 add_executable(unit_tests ${unit_sources})
 target_link_libraries(unit_tests PRIVATE test_main runtime_core)
 
+add_library(disk_faults MODULE disk_faults.c)
+target_link_libraries(disk_faults PRIVATE ${CMAKE_DL_LIBS})
+set_target_properties(disk_faults PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
+
 # The program, run as a user would. These see neither the host's code nor LibTorch.
 file(GLOB cli_sources CONFIGURE_DEPENDS cli/*.cpp)
 add_executable(cli_tests ${cli_sources})
@@ -20,7 +24,7 @@ target_compile_definitions(cli_tests PRIVATE
   SOURCE_DIR="${PROJECT_SOURCE_DIR}" BINARY_DIR="${PROJECT_BINARY_DIR}")
 target_compile_options(cli_tests PRIVATE -O0)
 target_precompile_headers(cli_tests PRIVATE <doctest/doctest.h> <nlohmann/json.hpp>)
-add_dependencies(cli_tests runtime plugins test_plugins)
+add_dependencies(cli_tests runtime plugins test_plugins disk_faults)
 if(TARGET Parquet::parquet_shared)
   target_link_libraries(cli_tests PRIVATE Parquet::parquet_shared)
   target_compile_definitions(cli_tests PRIVATE WITH_PARQUET)

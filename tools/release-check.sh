@@ -11,3 +11,6 @@ python -m pytest -q -s tests/release
 
 echo "== Fifty random layouts against one rank"
 RUNTIME_RANDOM_LAYOUTS=50 build/tests/cli_tests --test-case='random layouts*'
+
+echo "== A hundred kills"
+python tools/soak.py --kills 100

@@ -8,7 +8,7 @@
 
 namespace runtime {
 
-constexpr std::array kStopSignals{SIGINT, SIGUSR1, SIGTERM};
+inline constexpr std::array kStopSignals{SIGINT, SIGUSR1, SIGTERM};
 
 // Tells a second Ctrl-C from one that arrives twice, as when `timeout` signals both the process
 // and its group. Safe in a signal handler.

@@ -24,7 +24,10 @@ Reference::Reference(const Workspace& workspace, const std::string& settings)
       run_(workspace.train(settings_)) {}
 
 std::string Reference::difference(const std::string& layout) const {
-  const fs::path other = workspace_.train(settings_ + layout);
+  return difference_of(workspace_.train(settings_ + layout));
+}
+
+std::string Reference::difference_of(const fs::path& other) const {
   const std::vector<json> expected = Workspace::metrics(run_), got = Workspace::metrics(other);
   REQUIRE(expected.size() >= 3);
   REQUIRE(got.size() == expected.size());

@@ -10,6 +10,8 @@ class Reference {
 
   // Runs the same settings plus `layout`, and gives the first difference, or nothing.
   std::string difference(const std::string& layout) const;
+  // The same for a run that is there, with a checkpoint of each step.
+  std::string difference_of(const fs::path& other) const;
   void check(const std::string& layout) const;
 
   const fs::path& run() const { return run_; }

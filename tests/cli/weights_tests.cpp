@@ -1,6 +1,4 @@
 // Checkpoints, exports and model.from.
-#include <set>
-
 #include "tensor_files.h"
 
 namespace {
@@ -111,16 +109,4 @@ TEST_CASE_FIXTURE(Exported, "a damaged checkpoint is never exported") {
   refuses("export " + run.string() + " again", {"step-3", "checksum"});
   CHECK_FALSE(fs::exists(*this / "again/model.safetensors"));
   refuses("export nowhere again", {"nowhere", "does not exist"});
-}
-
-TEST_CASE_FIXTURE(Workspace,
-                  "checkpoints are kept as asked and an earlier run is never overwritten") {
-  succeeds("run exp.toml train.steps=11 checkpoint.every_steps=3 checkpoint.keep=2");
-  std::set<std::string> names;
-  for (const auto& entry : fs::directory_iterator(*this / "runs/exp/checkpoints"))
-    names.insert(entry.path().filename());
-  CHECK(names == std::set<std::string>{"step-9", "step-11"});
-  refuses("run exp.toml", {"run.dir", "step-11"});
-  CHECK(metrics(*this / "runs/exp").size() == 11);
-  CHECK_FALSE(fs::exists(train("checkpoint.enabled=false") / "checkpoints"));
 }

@@ -1,19 +1,10 @@
 #include "workspace.h"
 
-#include <sys/prctl.h>
-#include <sys/wait.h>
-#include <unistd.h>
-
-#include <chrono>
-#include <csignal>
 #include <fstream>
-#include <thread>
 
 #include "tensor_files.h"
 
 namespace {
-
-constexpr auto kDeadline = std::chrono::seconds(120);
 
 constexpr const char* kConfig = R"([run]
 device = "cpu"
@@ -41,34 +32,7 @@ name = "sgd"
 lr = 0.1
 )";
 
-// Whether the process group emptied within a moment. Orphans come to us, and are reaped here.
-bool group_ended(pid_t group) {
-  for (int attempt = 0; attempt < 200; ++attempt) {
-    while (waitpid(-group, nullptr, WNOHANG) > 0) {
-    }
-    if (kill(-group, 0) != 0) return true;
-    std::this_thread::sleep_for(std::chrono::milliseconds(10));
-  }
-  kill(-group, SIGKILL);
-  return false;
-}
-
 }  // namespace
-
-int Outcome::mentions(const std::string& text) const {
-  const std::string all = out + err;
-  int count = 0;
-  for (size_t at = all.find(text); at != std::string::npos; at = all.find(text, at + 1)) ++count;
-  return count;
-}
-
-std::string read_text(const fs::path& path) {
-  std::ifstream file(path, std::ios::binary);
-  REQUIRE_MESSAGE(file, path.string());
-  std::ostringstream text;
-  text << file.rdbuf();
-  return text.str();
-}
 
 std::vector<json> read_json_lines(const fs::path& path) {
   std::istringstream text(read_text(path));
@@ -96,32 +60,12 @@ void Workspace::write(const fs::path& name, const std::string& contents) const {
   std::ofstream(folder_ / name, std::ios::binary) << contents;
 }
 
-Outcome Workspace::command(const std::string& arguments,
-                           const std::function<void(int)>& meanwhile) const {
-  const std::string script = "set -f; cd '" + folder_.string() + "' && XDG_CACHE_HOME=$PWD/cache " +
-                             "RUNTIME_PLUGIN_PATH='" BINARY_DIR "/tests/plugins' exec '" BINARY_DIR
-                             "/bin/runtime' " +
-                             arguments + " >stdout 2>stderr";
-  prctl(PR_SET_CHILD_SUBREAPER, 1);
-  const pid_t process = fork();
-  if (process == 0) {
-    setpgid(0, 0);
-    execl("/bin/bash", "bash", "-c", script.c_str(), nullptr);
-    _exit(127);
-  }
-  if (meanwhile) meanwhile(process);
-  const auto deadline = std::chrono::steady_clock::now() + kDeadline;
-  int status = 0;
-  while (waitpid(process, &status, WNOHANG) == 0) {
-    if (std::chrono::steady_clock::now() > deadline) {
-      kill(-process, SIGKILL);
-      FAIL("past the deadline: ", arguments, "\n", read_text(folder_ / "stderr"));
-    }
-    std::this_thread::sleep_for(std::chrono::milliseconds(10));
-  }
-  CHECK_MESSAGE(group_ended(process), "processes were left behind by: ", arguments);
-  return {WIFEXITED(status) ? WEXITSTATUS(status) : -WTERMSIG(status),
-          read_text(folder_ / "stdout"), read_text(folder_ / "stderr")};
+Process Workspace::start(const std::string& arguments, const std::string& variables,
+                         const std::string& ending) const {
+  return {folder_,
+          "XDG_CACHE_HOME=$PWD/cache RUNTIME_PLUGIN_PATH='" BINARY_DIR "/tests/plugins' " +
+              variables + " exec '" BINARY_DIR "/bin/runtime' " + arguments,
+          ending};
 }
 
 Outcome Workspace::succeeds(const std::string& arguments) const {

@@ -1,25 +1,12 @@
 // Running the program in a scratch folder, always under a deadline.
 #pragma once
 
-#include <doctest/doctest.h>
-
-#include <filesystem>
-#include <functional>
 #include <nlohmann/json.hpp>
-#include <string>
-#include <vector>
 
-namespace fs = std::filesystem;
+#include "process.h"
+
 using nlohmann::json;
 
-struct Outcome {
-  int status = -1;
-  std::string out, err;
-
-  int mentions(const std::string& text) const;
-};
-
-std::string read_text(const fs::path& path);
 std::vector<json> read_json_lines(const fs::path& path);
 
 // The folder starts with exp.toml: a tiny ESM-2 under SGD on samples.safetensors, whose nine
@@ -34,10 +21,11 @@ class Workspace {
   fs::path operator/(const fs::path& name) const { return folder_ / name; }
   void write(const fs::path& name, const std::string& contents) const;
 
-  // `arguments` goes through the shell. `meanwhile` gets the program's process id. Fails the test
-  // if any process outlives the program.
-  Outcome command(const std::string& arguments,
-                  const std::function<void(int)>& meanwhile = {}) const;
+  // `arguments` and `variables` go through the shell. Programs that run at once each need their own
+  // `ending`; see Process.
+  Process start(const std::string& arguments, const std::string& variables = "",
+                const std::string& ending = "") const;
+  Outcome command(const std::string& arguments) const { return start(arguments).finish(); }
   Outcome succeeds(const std::string& arguments) const;
   // Exits 2, with one message that has each of `parts`.
   void refuses(const std::string& arguments, const std::vector<std::string>& parts) const;

@@ -77,7 +77,9 @@ class Probe : public rt::Model {
     if (fault_ == "throw_other") throw 7;
     if (fault_ == "kill") std::raise(SIGKILL);
     if (fault_ == "exit") _exit(3);
-    if (fault_ == "stall") pause();
+    if (fault_ == "stall") std::fputs("stalling\n", stderr);
+    while (fault_ == "stall") pause();
+    if (fault_ == "memory") Tensor::empty({int64_t{1} << 50}, RT_FLOAT32);
     if (fault_ == "random_operator") rt::op<"randn">()(rt::Shape{1});
     if (fault_ == "unknown_operator") rt::op<"add.Nothing">();
     if (fault_ == "wrong_argument") rt::op<"cos">()(1.5);

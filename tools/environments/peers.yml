@@ -10,4 +10,5 @@ dependencies:
   - pyarrow=25.0.0
   - pytest=9.1.1
   - mypy=1.20.0
+  - openmpi=5.0.11
   - gxx=15.3.0 # for torch.compile

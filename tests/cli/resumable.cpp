@@ -1,0 +1,46 @@
+#include "resumable.h"
+
+namespace {
+
+std::vector<json> without_timings(const fs::path& run) {
+  std::vector<json> lines = read_json_lines(run / "metrics.jsonl");
+  for (json& line : lines) {
+    for (const char* key : {"step_seconds", "save_seconds", "tokens_per_second", "tflops",
+                            "peak_memory_bytes", "peak_tensor_bytes"}) {
+      line.erase(key);
+    }
+  }
+  return lines;
+}
+
+}  // namespace
+
+std::set<std::string> Resumable::saved(const fs::path& parent) {
+  std::set<std::string> names;
+  std::error_code absent;
+  for (const auto& entry : fs::directory_iterator(parent, absent)) {
+    if (entry.is_directory()) names.insert(entry.path().filename());
+  }
+  return names;
+}
+
+int Resumable::newest_step() const {
+  int newest = -1;
+  for (const std::string& name : saved()) {
+    if (name.find('.') == std::string::npos) newest = std::max(newest, std::stoi(name.substr(5)));
+  }
+  return newest;
+}
+
+void Resumable::check_equals_unbroken(const std::string& command) const {
+  const auto [entry, is_new] =
+      unbroken_.try_emplace(command, *this / ("unbroken-" + std::to_string(unbroken_.size())));
+  const fs::path& unbroken = entry->second;
+  if (is_new) succeeds(command + " run.dir=" + unbroken.string());
+  CHECK(without_timings(run) == without_timings(unbroken));
+  const int last = metrics(unbroken).back()["step"];
+  for (const char* role : {"weight", "first_moment", "second_moment"}) {
+    CHECK_MESSAGE((read_checkpoint(run, last, role) == read_checkpoint(unbroken, last, role)),
+                  std::string(role));
+  }
+}
