@@ -27,6 +27,18 @@ class Error : public std::runtime_error {
   int exit_status_;
 };
 
+// A file was read, and is not as it was written. For a checkpoint, an earlier one may then serve.
+class Damaged : public Error {
+ public:
+  explicit Damaged(const std::string& message) : Error(RT_BAD_INPUT, message) {}
+};
+
+template <typename... Arguments>
+[[noreturn]] void refuse_damaged(fmt::format_string<Arguments...> format,
+                                 Arguments&&... arguments) {
+  throw Damaged(fmt::format(format, std::forward<Arguments>(arguments)...));
+}
+
 // The user's config or data is at fault: exit status 2.
 template <typename... Arguments>
 [[noreturn]] void refuse(fmt::format_string<Arguments...> format, Arguments&&... arguments) {

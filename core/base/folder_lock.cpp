@@ -16,12 +16,13 @@ namespace runtime {
 namespace {
 
 constexpr const char* kLockFile = ".lock";
-// The ranks of a job that has just been killed take a moment to end.
-constexpr auto kPatience = std::chrono::seconds(2);
+// The ranks of a job that has just been killed take a moment to end. NFS keeps the lock of a lost
+// host for 90 s.
+constexpr std::chrono::seconds kPatience(2), kPatienceWithOtherHosts(120);
 
 // Gives 0, or errno.
-int take(int descriptor) {
-  const auto deadline = std::chrono::steady_clock::now() + kPatience;
+int take(int descriptor, std::chrono::seconds patience) {
+  const auto deadline = std::chrono::steady_clock::now() + patience;
   while (flock(descriptor, LOCK_EX | LOCK_NB) != 0) {
     if (errno != EWOULDBLOCK || std::chrono::steady_clock::now() > deadline) return errno;
     std::this_thread::sleep_for(std::chrono::milliseconds(20));
@@ -46,7 +47,14 @@ FolderLock::FolderLock(const fs::path& folder, const std::string& setting)
   file_.reset(std::fopen((folder / kLockFile).c_str(), "ae"));
   if (!file_) cannot_write(std::strerror(errno));
 
-  const int descriptor = fileno(file_.get()), refusal = take(descriptor);
+  const int descriptor = fileno(file_.get());
+  int refusal = take(descriptor, kPatience);
+  if (refusal == EWOULDBLOCK &&
+      holder_of(folder).find(" on " + host_name() + ",") == std::string::npos) {
+    spdlog::info("{} is held by {}; waiting up to {}, in case that host is lost", folder.string(),
+                 holder_of(folder), kPatienceWithOtherHosts);
+    refusal = take(descriptor, kPatienceWithOtherHosts);
+  }
   if (refusal == EWOULDBLOCK) {
     refuse("{}: another job is writing to {}: {}; stop it, or choose another folder", setting,
            folder.string(), holder_of(folder));

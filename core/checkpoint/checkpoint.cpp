@@ -1,7 +1,6 @@
 #include "checkpoint/checkpoint.h"
 
 #include <ATen/ops/empty.h>
-#include <unistd.h>
 
 #include "base/text.h"
 
@@ -11,15 +10,11 @@ namespace {
 constexpr size_t kMaxModelFileBytes = 1 << 28;
 
 [[noreturn]] void damaged(const fs::path& path, const std::string& how) {
-  throw Damaged(fmt::format("{}: damaged: {}", path.string(), how));
+  refuse_damaged("{}: damaged: {}", path.string(), how);
 }
 
-// A file that is there but cannot be opened is not damaged, and is no reason to go back a step.
-const fs::path& readable(const fs::path& path) {
+const fs::path& present(const fs::path& path) {
   if (!fs::exists(path)) damaged(path, "it is missing");
-  if (access(path.c_str(), R_OK) != 0) {
-    refuse("{}: cannot read it: {}", path.string(), std::strerror(errno));
-  }
   return path;
 }
 
@@ -27,7 +22,7 @@ const fs::path& readable(const fs::path& path) {
 
 Checkpoint::Checkpoint(const fs::path& folder) : folder_(folder), manifest_(read_manifest(folder)) {
   for (const auto& [name, hash] : manifest_.model_files) {
-    model_files_[name] = read_file(readable(folder / name), kMaxModelFileBytes);
+    model_files_[name] = read_file(present(folder / name), kMaxModelFileBytes);
     if (checksum(model_files_[name]) != hash)
       damaged(folder / name, "it does not match its checksum");
   }
@@ -35,13 +30,8 @@ Checkpoint::Checkpoint(const fs::path& folder) : folder_(folder), manifest_(read
 }
 
 void Checkpoint::add_rank_file(const std::string& name, const std::string& header_hash) {
-  const fs::path path = readable(folder_ / name);
-  try {
-    files_.emplace_back(path);
-  } catch (const Error& error) {
-    throw Damaged(error.what());
-  }
-  Archive& file = files_.back();
+  const fs::path path = present(folder_ / name);
+  Archive& file = files_.emplace_back(path);
   if (file.header_hash() != header_hash) damaged(path, "its header does not match its checksum");
   for (const Archive::Entry& entry : file.entries()) {
     const size_t at = entry.name.rfind('@');

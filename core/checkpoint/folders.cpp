@@ -1,5 +1,7 @@
 #include "checkpoint/folders.h"
 
+#include <spdlog/spdlog.h>
+
 #include <algorithm>
 #include <nlohmann/json.hpp>
 
@@ -13,7 +15,12 @@ using nlohmann::json;
 
 constexpr std::string_view kPrefix = "step-";
 constexpr const char* kDefaultParent = "checkpoints";
+constexpr const char* kLossFile = "validation.json";
 constexpr size_t kMaxListBytes = 1 << 20;
+
+fs::path parent_list(const fs::path& run_folder) {
+  return run_folder / "checkpoint-dirs.json";
+}
 
 std::vector<std::string> read_parent_list(const fs::path& run_folder) {
   const fs::path path = parent_list(run_folder);
@@ -26,16 +33,19 @@ std::vector<std::string> read_parent_list(const fs::path& run_folder) {
   }
 }
 
-bool is_same_folder(const fs::path& a, const fs::path& b) {
-  std::error_code absent;
-  return a == b || fs::equivalent(a, b, absent);
+std::optional<double> validation_loss(const fs::path& checkpoint) {
+  if (!fs::exists(checkpoint / kLossFile)) return std::nullopt;
+  const json noted = json::parse(read_file(checkpoint / kLossFile, kMaxListBytes), nullptr,
+                                 /*allow_exceptions=*/false);
+  if (!noted.contains("val_loss") || !noted["val_loss"].is_number()) return std::nullopt;
+  return noted["val_loss"].get<double>();
 }
 
-std::optional<double> validation_loss(const fs::path& checkpoint) {
+bool can_be_resumed(const fs::path& checkpoint) {
   try {
-    return read_manifest(checkpoint).val_loss;
+    return !read_manifest(checkpoint).weights_only;
   } catch (const Damaged&) {
-    return std::nullopt;
+    return false;
   }
 }
 
@@ -71,10 +81,6 @@ fs::path default_parent(const fs::path& run_folder) {
   return run_folder / kDefaultParent;
 }
 
-fs::path parent_list(const fs::path& run_folder) {
-  return run_folder / "checkpoint-dirs.json";
-}
-
 std::vector<fs::path> listed_parents(const fs::path& run_folder) {
   std::vector<fs::path> parents;
   for (const std::string& name : read_parent_list(run_folder)) parents.push_back(run_folder / name);
@@ -85,10 +91,16 @@ void list_parent(const fs::path& run_folder, const fs::path& parent) {
   std::vector<std::string> names = read_parent_list(run_folder);
   // Relative, so that the run's folder can move.
   const std::string name = parent == default_parent(run_folder) ? kDefaultParent : parent.string();
-  if (std::ranges::count(names, name) > 0) return;
+  if (!names.empty() && names.back() == name) return;
+  std::erase(names, name);
   names.push_back(name);
   write_file(parent_list(run_folder),
              json(names).dump(1, ' ', false, json::error_handler_t::replace) + '\n');
+}
+
+bool is_same_folder(const fs::path& a, const fs::path& b) {
+  std::error_code absent;
+  return a == b || fs::equivalent(a, b, absent);
 }
 
 std::vector<fs::path> all_parents(const fs::path& run_folder,
@@ -111,6 +123,16 @@ fs::path set_aside(const fs::path& checkpoint, const char* ending) {
   return aside;
 }
 
+void delete_folder(const fs::path& folder) {
+  std::error_code problem;
+  fs::remove_all(folder, problem);
+  if (problem) spdlog::warn("cannot delete {}: {}", folder.string(), problem.message());
+}
+
+void note_validation_loss(const fs::path& checkpoint, double loss) {
+  write_file(checkpoint / kLossFile, json{{"val_loss", loss}}.dump() + '\n');
+}
+
 void prune(const fs::path& parent, int64_t newest, int64_t best) {
   std::vector<fs::path> all = find_checkpoints({parent});
   std::multimap<double, fs::path> by_loss;
@@ -118,12 +140,15 @@ void prune(const fs::path& parent, int64_t newest, int64_t best) {
     const auto loss = best > 0 ? validation_loss(checkpoint) : std::nullopt;
     if (loss) by_loss.emplace(*loss, checkpoint);
   }
+  const auto full = std::ranges::find_if(all.rbegin(), all.rend(), can_be_resumed);
+  const fs::path resumable = full != all.rend() ? *full : fs::path();
   all.resize(std::max<int64_t>(0, std::ssize(all) - newest));
+  std::erase(all, resumable);
   for (auto item = by_loss.begin(); item != by_loss.end() && best-- > 0; ++item) {
     std::erase(all, item->second);
   }
   // Renamed first, so that a kill cannot leave half a checkpoint under a whole one's name.
-  for (const fs::path& checkpoint : all) fs::remove_all(set_aside(checkpoint, kPartial));
+  for (const fs::path& checkpoint : all) delete_folder(set_aside(checkpoint, kPruned));
 }
 
 }  // namespace runtime

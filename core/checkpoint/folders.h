@@ -13,6 +13,7 @@ namespace runtime {
 constexpr const char* kPartial = ".partial";
 constexpr const char* kDamaged = ".damaged";
 constexpr const char* kAbandoned = ".abandoned";
+constexpr const char* kPruned = ".pruned";
 
 fs::path step_folder(const fs::path& parent, int64_t step);
 bool is_checkpoint(const fs::path& folder);
@@ -22,11 +23,12 @@ std::vector<fs::path> find_checkpoints(const std::vector<fs::path>& parents,
                                        std::string_view ending = "");
 
 fs::path default_parent(const fs::path& run_folder);
-// A run keeps a list of the parents that it has saved in, since checkpoint.dir may change, and so
-// that it notices when they are gone.
-fs::path parent_list(const fs::path& run_folder);
+// A run keeps a list of the parents that it has saved in, the latest last, since checkpoint.dir may
+// change, and so that it notices when they are gone.
+
 std::vector<fs::path> listed_parents(const fs::path& run_folder);
 void list_parent(const fs::path& run_folder, const fs::path& parent);
+bool is_same_folder(const fs::path& a, const fs::path& b);
 // The default, the listed ones and `current`, each once.
 std::vector<fs::path> all_parents(const fs::path& run_folder,
                                   const std::optional<fs::path>& current = std::nullopt);
@@ -34,7 +36,12 @@ std::vector<fs::path> all_parents(const fs::path& run_folder,
 // Renames, with `ending` and if need be a number, and returns the new name.
 fs::path set_aside(const fs::path& checkpoint, const char* ending);
 
-// Deletes all but the `newest`, and the `best` by validation loss.
+// A failure is only a warning, since nothing depends on it.
+void delete_folder(const fs::path& folder);
+
+void note_validation_loss(const fs::path& checkpoint, double loss);
+
+// Deletes all but the `newest`, the `best` by the loss noted, and the newest that can be resumed.
 void prune(const fs::path& parent, int64_t newest, int64_t best);
 
 }  // namespace runtime

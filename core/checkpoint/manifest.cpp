@@ -10,8 +10,8 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(UpdateCounters, updates, skipped_in_a_row, lo
                                    steps_at_loss_scale)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(StoredParameter, name, shape, export_names, keeps_float32)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Manifest, step, data_position, total_steps, dataset_size,
-                                   counters, weights_only, settings, rank_files, model_files,
-                                   parameters)
+                                   counters, weights_only, run_dir, settings, rank_files,
+                                   model_files, parameters)
 
 namespace {
 
@@ -55,7 +55,7 @@ void write_manifest(const fs::path& folder, const Manifest& manifest) {
   json contents = manifest;
   contents["checksum"] = kNoChecksum;  // the first of the sorted keys
   contents["format"] = kFormat;
-  contents["val_loss"] = manifest.val_loss ? json(*manifest.val_loss) : json();
+
   std::string text = contents.dump(1, ' ', false, json::error_handler_t::replace) + '\n';
   text.replace(kOpening.size(), kNoChecksum.size(), own_checksum(text));
   write_file(folder / Manifest::kFileName, text);
@@ -76,8 +76,6 @@ Manifest read_manifest(const fs::path& folder) {
       throw Damaged(path.string() + ": damaged or edited: it does not match its checksum");
     }
     auto manifest = contents.get<Manifest>();
-    if (const json& loss = contents.at("val_loss"); loss.is_number())
-      manifest.val_loss = loss.get<double>();
     check_names(path, manifest.rank_files);
     check_names(path, manifest.model_files);
     return manifest;

@@ -2,7 +2,7 @@
 #pragma once
 
 #include <map>
-#include <optional>
+
 #include <string>
 #include <vector>
 
@@ -11,12 +11,6 @@
 #include "model/blueprint.h"
 
 namespace runtime {
-
-// A checkpoint's files are not as they were written, so an earlier one may serve in its place.
-class Damaged : public Error {
- public:
-  explicit Damaged(const std::string& message) : Error(RT_BAD_INPUT, message) {}
-};
 
 struct UpdateCounters {
   int64_t updates = 0;  // the steps that were not skipped
@@ -39,7 +33,7 @@ struct Manifest {
   int64_t total_steps = 0, dataset_size = 0;
   UpdateCounters counters;
   bool weights_only = false;
-  std::optional<double> val_loss;
+  std::string run_dir;                                         // absolute
   std::map<std::string, std::string> settings;                 // "optimizer.lr" to its TOML text
   std::map<std::string, std::string> rank_files, model_files;  // name to checksum
   std::vector<StoredParameter> parameters;

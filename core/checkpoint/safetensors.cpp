@@ -66,16 +66,20 @@ std::vector<fs::path> files_of(const fs::path& path) {
 std::string read_header(const fs::path& path) {
   std::ifstream file(path, std::ios::binary);
   if (!file) refuse("{}: cannot read it: {}", path.string(), std::strerror(errno));
+  const auto read = [&](char* bytes, uint64_t count) {
+    if (file.read(bytes, static_cast<std::streamsize>(count)).bad())
+      refuse("{}: cannot read it: {}", path.string(), std::strerror(errno));
+  };
   uint64_t length = 0;
-  file.read(reinterpret_cast<char*>(&length), sizeof(length));
+  read(reinterpret_cast<char*>(&length), sizeof(length));
   if (!file || length > kMaxHeaderBytes || length + sizeof(length) > fs::file_size(path)) {
-    refuse(
+    refuse_damaged(
         "{}: not a whole safetensors file ({} bytes); it may be empty, cut short, a Git LFS "
         "pointer or in another format",
         path.string(), fs::file_size(path));
   }
   std::string header(length, '\0');
-  file.read(header.data(), static_cast<std::streamsize>(length));
+  read(header.data(), length);
   return header;
 }
 
@@ -115,18 +119,18 @@ void Archive::add_file(const fs::path& path) {
       }
       const auto [begin, end] = item.at("data_offsets").get<std::array<int64_t, 2>>();
       if (begin < 0 || begin > end || end > data_bytes) {
-        refuse("{}: cut short or damaged: the tensor {} takes bytes {} to {} of {}", path.string(),
-               name, begin, end, data_bytes);
+        refuse_damaged("{}: cut short or damaged: the tensor {} takes bytes {} to {} of {}",
+                       path.string(), name, begin, end, data_bytes);
       }
       entries_.push_back({name, item.at("dtype"), item.at("shape").get<Shape>(), files_.size(),
                           start + begin, start + end});
       if (!size_fits(entries_.back())) {
-        refuse("{}: damaged: the tensor {} has {} bytes, which is not its shape {}", path.string(),
-               name, end - begin, entries_.back().shape);
+        refuse_damaged("{}: damaged: the tensor {} has {} bytes, which is not its shape {}",
+                       path.string(), name, end - begin, entries_.back().shape);
       }
     }
   } catch (const json::exception& error) {
-    refuse("{}: its safetensors header is damaged: {}", path.string(), error.what());
+    refuse_damaged("{}: its safetensors header is damaged: {}", path.string(), error.what());
   }
   files_.push_back(path);
 }
@@ -146,6 +150,7 @@ at::Tensor Archive::read(const std::string& name) {
   const int64_t skipped = entry->begin % sysconf(_SC_PAGESIZE);
   const size_t length = entry->end - entry->begin + skipped;
   const int descriptor = open(path.c_str(), O_RDONLY);
+  if (descriptor < 0) fail("{}: cannot read {}: {}", path.string(), name, std::strerror(errno));
   void* pages = mmap(nullptr, length, PROT_READ | PROT_WRITE, MAP_PRIVATE, descriptor,
                      entry->begin - skipped);
   const int problem = errno;

@@ -12,10 +12,6 @@ std::string rank_file_name(int rank) {
   return fmt::format("rank-{:05}.safetensors", rank);
 }
 
-std::string done_key(int64_t step, int rank) {
-  return fmt::format("saved/{}/{}", step, rank);
-}
-
 // The pieces that this rank saves.
 struct Pieces {
   explicit Pieces(const State& state) {
@@ -36,11 +32,10 @@ struct Pieces {
 
 }  // namespace
 
-Saver::Saver(fs::path parent, const Blueprint& model, const World& world, Hooks hooks)
-    : parent_(std::move(parent)), model_(model), world_(world), hooks_(std::move(hooks)) {}
+Saver::Saver(fs::path parent, const Blueprint& model, const World& world, Options options)
+    : parent_(std::move(parent)), model_(model), world_(world), options_(std::move(options)) {}
 
 Saver::~Saver() {
-  release();
   if (writing_.valid()) writing_.wait();
 }
 
@@ -51,13 +46,14 @@ void Saver::stage(const State& state, int64_t limit) {
 void Saver::start(Manifest manifest, const State& state) {
   wait();
   const int64_t step = manifest.step;
-  const fs::path partial = step_folder(parent_, step).string() + kPartial;
+  const std::string key = fmt::format("save {}", ++saves_);
   const Pieces pieces(state);
   Tensors staged = staging_ ? staging_->copy_last(pieces.views) : Tensors();
   const Moment copied;
   // Whatever has no room in the staging memory is written now.
   std::unique_ptr<SafetensorsWriter> file;
-  const auto open = [path = partial / rank_file_name(world_.rank), entries = pieces.entries] {
+  const auto open = [path = partial_folder(step) / rank_file_name(world_.rank),
+                     entries = pieces.entries] {
     fs::create_directories(path.parent_path());
     return std::make_unique<SafetensorsWriter>(path, entries, SafetensorsWriter::kWithChecksums);
   };
@@ -68,50 +64,62 @@ void Saver::start(Manifest manifest, const State& state) {
     abandon(step);
   }
 
-  writing_ =
-      std::async(std::launch::async, [=, this, manifest = std::move(manifest),
-                                      file = std::move(file), staged = std::move(staged),
-                                      val_loss = val_loss_.emplace().get_future()]() mutable {
-        try {
-          copied.wait();
-          if (!file) file = open();
-          for (const at::Tensor& piece : staged) file->write(piece);
-          file->finish();
-          world_.meeting->post(done_key(step, world_.rank), file->header_hash());
-          if (world_.rank != 0) return;
-          publish_when_all_have_written(std::move(manifest), partial, std::move(val_loss));
-        } catch (...) {
-          file.reset();
-          abandon(step);
-        }
-        if (hooks_.after_publishing) hooks_.after_publishing(step_folder(parent_, step));
-      });
+  writing_ = std::async(std::launch::async,
+                        [=, this, manifest = std::move(manifest), file = std::move(file),
+                         staged = std::move(staged)]() mutable {
+                          try {
+                            copied.wait();
+                            if (!file) file = open();
+                            for (const at::Tensor& piece : staged) file->write(piece);
+                            file->finish();
+                            publish_with_the_others(std::move(manifest), key, file->header_hash());
+                          } catch (...) {
+                            file.reset();
+                            abandon(step);
+                          }
+                          if (world_.rank == 0 && options_.after_publishing)
+                            options_.after_publishing(step_folder(parent_, step));
+                        });
 }
 
-void Saver::publish_when_all_have_written(Manifest manifest, const fs::path& partial,
-                                          std::future<std::optional<double>> val_loss) const {
+fs::path Saver::partial_folder(int64_t step) const {
+  return step_folder(parent_, step).string() + kPartial;
+}
+
+// The ranks wait here and not in a collective, where slow storage would look like a hang.
+void Saver::publish_with_the_others(Manifest manifest, const std::string& key,
+                                    const std::string& header_hash) const {
   const Meeting& meeting = *world_.meeting;
+  const auto file_key = [&](int rank) { return fmt::format("{} of rank {}", key, rank); };
+  meeting.post(file_key(world_.rank), header_hash);
+  if (world_.rank != 0) {
+    // Longer than rank 0, which can name the late rank.
+    if (meeting.await(key, 2 * options_.timeout_seconds)) return;
+    fail("rank 0 was still writing after checkpoint.timeout_seconds");
+  }
   for (int rank = 0; rank < world_.size; ++rank) {
-    const std::string key = done_key(manifest.step, rank);
-    const std::optional<std::string> hash = meeting.await(key, meeting.timeouts().training_seconds);
-    if (!hash) fail("rank {} was still writing after run.timeout_seconds", rank);
-    meeting.erase(key);
+    const std::optional<std::string> hash = meeting.await(file_key(rank), options_.timeout_seconds);
+    if (!hash) fail("rank {} was still writing after checkpoint.timeout_seconds", rank);
+    meeting.erase(file_key(rank));
     manifest.rank_files[rank_file_name(rank)] = *hash;
   }
+  const fs::path partial = partial_folder(manifest.step),
+                 folder = step_folder(parent_, manifest.step);
   for (const auto& [name, contents] : model_.files) {
     write_file(partial / name, contents);
     manifest.model_files[name] = checksum(contents);
   }
   manifest.parameters = stored_parameters(model_);
-  manifest.val_loss = val_loss.get();
-  if (hooks_.before_publishing) hooks_.before_publishing();
+  if (options_.before_publishing) options_.before_publishing();
   write_manifest(partial, manifest);
-  publish(partial, step_folder(parent_, manifest.step));
+  if (fs::exists(folder)) delete_folder(set_aside(folder, kPruned));  // it had only the weights
+  publish(partial, folder);
+  meeting.post(key, "published");
 }
 
 void Saver::abandon(int64_t step) const {
   std::error_code ignored;  // the next start removes it too
-  fs::remove_all(step_folder(parent_, step).string() + kPartial, ignored);
+  fs::remove_all(partial_folder(step), ignored);
   fail(
       "cannot save step {}: {}. The earlier checkpoints are whole. Mend that or set "
       "checkpoint.dir, "
@@ -119,9 +127,12 @@ void Saver::abandon(int64_t step) const {
       step, current_error().what());
 }
 
-void Saver::release(std::optional<double> val_loss) {
-  if (val_loss_) val_loss_->set_value(val_loss);
-  val_loss_.reset();
+void Saver::then(std::function<void()> work) {
+  writing_ = std::async(std::launch::async,
+                        [earlier = std::move(writing_), work = std::move(work)]() mutable {
+                          if (earlier.valid()) earlier.get();
+                          work();
+                        });
 }
 
 void Saver::check() {
@@ -130,7 +141,6 @@ void Saver::check() {
 }
 
 void Saver::wait() {
-  release();
   if (writing_.valid()) writing_.get();
 }
 

@@ -13,13 +13,14 @@ namespace runtime {
 // calls. A checkpoint appears whole or not at all.
 class Saver {
  public:
-  // These run on rank 0, on the writing thread.
-  struct Hooks {
+  struct Options {
+    double timeout_seconds;  // for the other ranks' files
+    // These run on rank 0, on the writing thread.
     std::function<void()> before_publishing;
     std::function<void(const fs::path&)> after_publishing;
   };
 
-  Saver(fs::path parent, const Blueprint& model, const World& world, Hooks hooks = {});
+  Saver(fs::path parent, const Blueprint& model, const World& world, Options options);
   Saver(const Saver&) = delete;
   Saver& operator=(const Saver&) = delete;
   // Lets a save that has begun finish.
@@ -30,25 +31,28 @@ class Saver {
 
   // Returns once `state` may change again. The manifest's lists are filled in here.
   void start(Manifest manifest, const State& state);
-  // Nothing is published before this, so that the step's validation can go into the manifest.
-  void release(std::optional<double> val_loss = std::nullopt);
+  // Runs `work` on the writing thread, once what has been started is done.
+  void then(std::function<void()> work);
 
-  // Both throw what the writing threw. On rank 0, waiting ends when the checkpoint is published.
+  // Both throw what the writing threw. Waiting ends when the checkpoint has been published.
   void check();
   void wait();
 
  private:
-  void publish_when_all_have_written(Manifest manifest, const fs::path& partial,
-                                     std::future<std::optional<double>> val_loss) const;
+  // `key` names this save in the job's store.
+  void publish_with_the_others(Manifest manifest, const std::string& key,
+                               const std::string& header_hash) const;
+  fs::path partial_folder(int64_t step) const;
   // Tidies up after the exception being handled, and throws it with advice.
   [[noreturn]] void abandon(int64_t step) const;
 
   fs::path parent_;
   const Blueprint& model_;
   World world_;
-  Hooks hooks_;
+  Options options_;
+  int64_t saves_ = 0;
   std::optional<Staging> staging_;
-  std::optional<std::promise<std::optional<double>>> val_loss_;
+
   std::future<void> writing_;
 };
 

@@ -2,6 +2,10 @@
 
 #include <ATen/ops/empty.h>
 
+#include <spdlog/spdlog.h>
+#include <unistd.h>
+
+#include "base/text.h"
 #include "device/cuda.h"
 
 namespace runtime {
@@ -24,16 +28,28 @@ std::pair<size_t, int64_t> last_that_fit(const Tensors& tensors, int64_t limit) 
   return {count, bytes};
 }
 
+// Pinning takes whole pages, which no other tensor may share.
+at::Tensor own_pages(int64_t bytes) {
+  const int64_t page = sysconf(_SC_PAGESIZE);
+  const at::Tensor block = at::empty({bytes + 2 * page}, at::kByte);
+  return block.narrow(0, page - reinterpret_cast<intptr_t>(block.data_ptr()) % page, bytes);
+}
+
 }  // namespace
 
 Staging::Staging(const Tensors& tensors, int64_t limit)
-    : memory_(at::empty({last_that_fit(tensors, limit).second}, at::kByte)) {
+    : memory_(own_pages(last_that_fit(tensors, limit).second)) {
   prepared_ = std::async(std::launch::async, [this, place = device().place] {
     if (memory_.numel() == 0) return;
     std::memset(memory_.data_ptr(), 0, memory_.nbytes());
     if (!place.is_cuda()) return;
-    cuda::pin(place.index(), memory_.data_ptr(), memory_.nbytes());
-    is_pinned_ = true;
+    const std::string problem = cuda::pin(place.index(), memory_.data_ptr(), memory_.nbytes());
+    is_pinned_ = problem.empty();
+    if (is_pinned_) return;
+    spdlog::warn(
+        "cannot pin {} of main memory ({}), so saves hold training up for longer; lower "
+        "checkpoint.staging_mib",
+        format_bytes(memory_.numel()), problem);
   });
 }
 

@@ -2,6 +2,7 @@
 
 #include <sched.h>
 #include <spdlog/spdlog.h>
+#include <sys/prctl.h>
 #include <sys/resource.h>
 #include <unistd.h>
 
@@ -62,7 +63,7 @@ World prepare_first_rank(const Placement& placement) {
   allow_many_files();
   World world = placement.first;
   world.cores = share_of_cores(placement);
-  if (world.rank == 0 && world.size > 1 && !world.store_is_served) {
+  if (world.rank == 0 && world.size > 1) {
     Socket listening = Socket::listen(world, world.store_port);
     world.store_port = listening.own_port();
     world.store_socket = listening.release();
@@ -104,6 +105,7 @@ void run_forked(const Placement& placement, Supervisor& supervisor, const RankWo
 
 void launch(const LaunchFlags& flags, const RankWork& work) {
   Placement placement = place(flags);
+  if (placement.has_launcher) prctl(PR_SET_PDEATHSIG, SIGKILL);
   if (placement.count == 1 && flags.max_restarts == 0) {
     run_here(placement, work);
     return;

@@ -113,6 +113,9 @@ Placement find_ranks(const LaunchFlags& flags, const Launcher* launcher) {
 Placement place(const LaunchFlags& flags) {
   const Launcher* launcher = find_launcher();
   Placement placement = find_ranks(flags, launcher);
+  // RANK alone may come from a shell that has since ended.
+  placement.has_launcher =
+      launcher != nullptr && (launcher != kLaunchers.data() || variable("TORCHELASTIC_RUN_ID"));
   World& world = placement.first;
   world.restarts = number("TORCHELASTIC_RESTART_COUNT", 0, INT16_MAX).value_or(0) +
                    number("SLURM_RESTART_COUNT", 0, INT16_MAX).value_or(0);
@@ -120,10 +123,10 @@ Placement place(const LaunchFlags& flags) {
     world.store_port = flags.port.value_or(0);
     return placement;
   }
-  world.store_is_served = launcher == kLaunchers.data() && !flags.port &&
-                          variable("TORCHELASTIC_USE_AGENT_STORE") == "True";
-  world.store_port = flags.port ? *flags.port : port_for(launcher);
-  if (!world.spans_hosts() && !world.store_is_served) return placement;
+  const bool has_agent = launcher == kLaunchers.data() && !flags.port &&
+                         variable("TORCHELASTIC_USE_AGENT_STORE") == "True";
+  (has_agent ? world.agent_port : world.store_port) = flags.port ? *flags.port : port_for(launcher);
+  if (!world.spans_hosts() && !has_agent) return placement;
   std::optional<std::string> master = flags.master;
   if (!master) master = variable("MASTER_ADDR");
   if (!master) master = first_slurm_host();

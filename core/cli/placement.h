@@ -22,6 +22,7 @@ struct Placement {
   World first;  // of this process's ranks, which follow each other
   int count = 1;
   bool shares_cores = false;  // with the host's other ranks, which another launcher started
+  bool has_launcher = false;
 };
 
 Placement place(const LaunchFlags& flags);

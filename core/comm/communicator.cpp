@@ -51,7 +51,7 @@ Group& Communicator::make_group(const std::vector<int>& ranks, const std::string
                                 name,
                                 rank,
                                 size,
-                                meeting.timeouts().last_resort(),
+                                kLibraryTimeout,
                                 meeting.own_address(),
                                 world_.spans_hosts()};
     journal().wait(journal().begin("the connection of " + describe_ranks(ranks)), [&] {

@@ -59,6 +59,11 @@ void Journal::forget_ended_waits() {
   }
 }
 
+void Journal::restart_waits() {
+  const std::scoped_lock lock(mutex_);
+  for (OpenWait& open : waits_) open.began = std::chrono::steady_clock::now();
+}
+
 Journal::Snapshot Journal::snapshot() {
   const std::scoped_lock lock(mutex_);
   forget_ended_waits();

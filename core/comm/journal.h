@@ -36,6 +36,8 @@ class Journal {
   // Runs `blocking`. On a GPU the wait lasts until the device has got past it, too.
   void wait(const std::string& line, const std::function<void()>& blocking);
 
+  // The open waits count as begun now.
+  void restart_waits();
   Snapshot snapshot();
   // Oldest first.
   std::vector<std::string> recent();

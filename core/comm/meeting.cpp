@@ -1,12 +1,13 @@
 #include "comm/meeting.h"
 
 #include <torch/csrc/distributed/c10d/HashStore.hpp>
-#include <torch/csrc/distributed/c10d/PrefixStore.hpp>
+
 #include <torch/csrc/distributed/c10d/TCPStore.hpp>
 
 #include <thread>
 
 #include "comm/journal.h"
+#include "comm/socket.h"
 
 namespace runtime {
 namespace {
@@ -19,37 +20,59 @@ milliseconds in_milliseconds(double seconds) {
   return milliseconds(static_cast<int64_t>(seconds * 1000) + 1);
 }
 
-c10::intrusive_ptr<c10d::Store> open_store(const World& world, const Timeouts& timeouts) {
-  if (world.size == 1) return c10::make_intrusive<c10d::HashStore>();
+// Serves it too, if `socket` is one.
+c10::intrusive_ptr<c10d::Store> connect(const World& world, const std::string& host, uint16_t port,
+                                        int socket, double seconds) {
   c10d::TCPStoreOptions options;
-  options.port = world.store_port;
-  options.isServer = world.store_socket >= 0;
+  options.port = port;
+  options.isServer = socket >= 0;
   options.waitWorkers = false;
-  options.timeout = in_milliseconds(timeouts.startup_seconds);
+  options.timeout = in_milliseconds(seconds);
   options.useLibUV = false;  // not every LibTorch is built with it
-  if (options.isServer) options.masterListenFd = world.store_socket;
-  c10::intrusive_ptr<c10d::Store> store;
+  if (options.isServer) options.masterListenFd = socket;
   try {
-    store = c10::make_intrusive<c10d::TCPStore>(world.master, options);
+    return c10::make_intrusive<c10d::TCPStore>(host, options);
   } catch (const c10::Error& error) {
     fail(
         "rank {} found no rank 0 at {}, port {}, within run.startup_timeout_seconds; check "
         "--master-addr and --master-port, and that the first host has started. The cause: {}",
-        world.rank, world.master, world.store_port, error.what_without_backtrace());
+        world.rank, host, port, error.what_without_backtrace());
   }
-  store->setTimeout(timeouts.last_resort());
-  return c10::make_intrusive<c10d::PrefixStore>(
-      fmt::format("runtime/{}", world.store_is_served ? world.restarts : 0), store);
+}
+
+// torchrun's store keeps the keys of earlier attempts, so it only tells where ours is.
+uint16_t port_through_agent(const World& world, double seconds) {
+  constexpr const char* kKey = "runtime/store port";
+  constexpr milliseconds kPause(100);
+  const auto agent = connect(world, world.master, world.agent_port, -1, seconds);
+  if (world.rank == 0) {
+    agent->set(kKey, std::to_string(world.store_port));
+    return world.store_port;
+  }
+  for (milliseconds waited(0);; waited += kPause, std::this_thread::sleep_for(kPause)) {
+    const auto port = static_cast<uint16_t>(std::stoi(agent->get_to_str(kKey)));
+    try {
+      Socket::connect(world.first_host(), port);
+      return port;
+    } catch (const Error&) {
+      if (waited > in_milliseconds(seconds)) throw;
+    }
+  }
+}
+
+c10::intrusive_ptr<c10d::Store> open_store(const World& world, double seconds) {
+  if (world.size == 1) return c10::make_intrusive<c10d::HashStore>();
+  const uint16_t port =
+      world.agent_port != 0 ? port_through_agent(world, seconds) : world.store_port;
+  auto store = connect(world, world.first_host(), port, world.store_socket, seconds);
+  store->setTimeout(kLibraryTimeout);
+  return store;
 }
 
 }  // namespace
 
-milliseconds Timeouts::last_resort() const {
-  return in_milliseconds(std::max(startup_seconds, training_seconds) + 60);
-}
-
 Meeting::Meeting(const World& world, Timeouts timeouts)
-    : world_(world), timeouts_(timeouts), store_(open_store(world, timeouts)) {}
+    : world_(world), timeouts_(timeouts), store_(open_store(world, timeouts.startup_seconds)) {}
 
 Meeting::~Meeting() = default;
 
@@ -59,11 +82,11 @@ void Meeting::post(const std::string& key, const std::string& text) const {
 
 // It polls, since a blocking read would hold the connection against the other threads.
 std::optional<std::string> Meeting::await(const std::string& key, double seconds) const {
-  const auto deadline = std::chrono::steady_clock::now() + in_milliseconds(seconds);
-  for (milliseconds pause(1); !store_->check({key});
-       pause = std::min(2 * pause, milliseconds(50))) {
-    if (std::chrono::steady_clock::now() > deadline) return std::nullopt;
+  for (milliseconds waited(0); !store_->check({key});) {
+    if (waited > in_milliseconds(seconds)) return std::nullopt;
+    const milliseconds pause = std::clamp(waited / 8, milliseconds(1), milliseconds(500));
     std::this_thread::sleep_for(pause);
+    waited += pause;
   }
   return store_->get_to_str(key);
 }

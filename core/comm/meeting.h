@@ -17,10 +17,11 @@ namespace runtime {
 
 struct Timeouts {
   double startup_seconds, training_seconds;
-
-  // For libraries: so long that the watch, which can say more, always comes first.
-  std::chrono::milliseconds last_resort() const;
 };
+
+// For libraries: never, in effect. The watch keeps the real timeouts, since it can say more, and
+// does not count the time for which a job was suspended.
+constexpr std::chrono::milliseconds kLibraryTimeout = std::chrono::days(20);
 
 class Meeting {
  public:
@@ -31,7 +32,7 @@ class Meeting {
   const c10::intrusive_ptr<c10d::Store>& store() const { return store_; }
 
   void post(const std::string& key, const std::string& text) const;
-  // Nothing if the time runs out.
+  // Nothing if the time runs out, which it does not while the process is suspended.
   std::optional<std::string> await(const std::string& key, double seconds) const;
   void erase(const std::string& key) const;
 

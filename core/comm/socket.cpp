@@ -34,12 +34,12 @@ void set_option(int descriptor, int level, int option, int value) {
   setsockopt(descriptor, level, option, &value, sizeof(value));
 }
 
-// The system then notices a host that has vanished, in about half a minute.
+// Keeps firewalls from forgetting a quiet connection. An outage of ten minutes breaks it.
 int probed(int descriptor) {
   set_option(descriptor, SOL_SOCKET, SO_KEEPALIVE, 1);
-  set_option(descriptor, IPPROTO_TCP, TCP_KEEPIDLE, 5);
-  set_option(descriptor, IPPROTO_TCP, TCP_KEEPINTVL, 5);
-  set_option(descriptor, IPPROTO_TCP, TCP_KEEPCNT, 5);
+  set_option(descriptor, IPPROTO_TCP, TCP_KEEPIDLE, 30);
+  set_option(descriptor, IPPROTO_TCP, TCP_KEEPINTVL, 30);
+  set_option(descriptor, IPPROTO_TCP, TCP_KEEPCNT, 20);
   set_option(descriptor, IPPROTO_TCP, TCP_NODELAY, 1);
   return descriptor;
 }

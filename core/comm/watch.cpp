@@ -15,7 +15,7 @@ using nlohmann::json;
 using Clock = std::chrono::steady_clock;
 
 constexpr const char* kHubPort = "the watch's port";
-constexpr auto kVerdictWait = std::chrono::seconds(6);
+constexpr auto kVerdictWait = std::chrono::seconds(6), kLongestTurn = std::chrono::seconds(1);
 // A rank that is merely slow passes through short waits of its own.
 constexpr double kShortWaitSeconds = 0.5;
 
@@ -23,8 +23,7 @@ Socket connect_to_hub(const World& world) {
   const Meeting& meeting = *world.meeting;
   const auto port = meeting.await(kHubPort, meeting.timeouts().startup_seconds);
   if (!port) fail("rank 0 did not join within run.startup_timeout_seconds; see its output");
-  return Socket::connect(world.spans_hosts() ? world.master : kLoopback,
-                         static_cast<uint16_t>(std::stoi(*port)));
+  return Socket::connect(world.first_host(), static_cast<uint16_t>(std::stoi(*port)));
 }
 
 // A rank's end of the watch. Its thread goes on while the training thread is stuck.
@@ -88,6 +87,9 @@ class Lifeline {
   }
 
   void check_progress() {
+    // This thread only misses its turns while the process is suspended.
+    if (std::exchange(checked_at_, Clock::now()) + kLongestTurn < Clock::now())
+      journal().restart_waits();
     const Journal::Snapshot now = journal().snapshot();
     const Timeouts& timeouts = world_.meeting->timeouts();
     const double limit = now.is_starting ? timeouts.startup_seconds : timeouts.training_seconds;
@@ -106,6 +108,7 @@ class Lifeline {
 
   const World& world_;
   Socket socket_;
+  Clock::time_point checked_at_ = Clock::now();
   std::mutex mutex_;
   std::optional<std::pair<std::string, Clock::time_point>> raised_;
 };

@@ -24,14 +24,15 @@ struct World {
 
   std::string master = kLoopback;  // the host of rank 0
   uint16_t store_port = 0;
-  int store_socket = -1;         // for rank 0, already listening on that port
-  bool store_is_served = false;  // by torchrun's agent, which keeps it over restarts
+  int store_socket = -1;    // for rank 0, already listening on that port
+  uint16_t agent_port = 0;  // of the store that torchrun serves on that host
 
   // Ends the process at once, from any thread. `is_echo`: other ranks were told the same.
   std::function<void(const Error& error, bool is_echo)> abort;
   Meeting* meeting = nullptr;  // set by run_watched
 
   bool spans_hosts() const { return host_size < size; }
+  std::string first_host() const { return spans_hosts() ? master : kLoopback; }
   // Whether other machines must be able to connect.
   bool is_public() const {
     return spans_hosts() && master != kLoopback && master != "localhost" && master != "::1";

@@ -223,6 +223,10 @@ Declarations checkpoint_options() {
           .defaults_to("8192")
           .at_least(0)
           .at_most(1 << 30),
+      Option::real("timeout_seconds", "How long a rank waits for the others to write their files")
+          .defaults_to("3600")
+          .above(0)
+          .at_most(1e6),
       Option::boolean("export",
                       "After the last step, write the published format to export/ in run.dir")
           .defaults_to("false"),

@@ -66,6 +66,7 @@ class Section : public rt_options {
 
   std::string to_toml() const;
   void add_to(Settings& settings) const;
+  void replace(const std::string& key, Value value) { values_.at(key) = std::move(value); }
 
  private:
   void settle_alternatives(std::map<std::string, Entry>& entries) const;

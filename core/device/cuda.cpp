@@ -7,7 +7,8 @@
 #include <c10/cuda/CUDAStream.h>
 #include <torch/csrc/cuda/nccl.h>
 
-#include "base/error.h"
+#include <fmt/format.h>
+
 #include "base/text.h"
 
 namespace runtime::cuda {
@@ -46,6 +47,10 @@ bool has_bfloat16() {
   return at::cuda::getCurrentDeviceProperties()->major >= 8;
 }
 
+bool is_hopper() {
+  return at::cuda::getCurrentDeviceProperties()->major == 9;
+}
+
 void* current_stream() {
   return c10::cuda::getCurrentCUDAStream().stream();
 }
@@ -56,13 +61,10 @@ int64_t peak_allocated_bytes() {
   return statistics.allocated_bytes[0].peak;  // 0: all pools together
 }
 
-void pin(int index, void* memory, size_t bytes) {
+std::string pin(int index, void* memory, size_t bytes) {
   c10::cuda::set_device(static_cast<c10::DeviceIndex>(index));
-  if (const cudaError_t error = cudaHostRegister(memory, bytes, cudaHostRegisterDefault);
-      error != cudaSuccess) {
-    fail("cannot pin {} of main memory: {}; lower checkpoint.staging_mib",
-         format_bytes(static_cast<int64_t>(bytes)), cudaGetErrorString(error));
-  }
+  if (cudaHostRegister(memory, bytes, cudaHostRegisterDefault) == cudaSuccess) return "";
+  return cudaGetErrorString(cudaGetLastError());
 }
 
 void unpin(void* memory) {

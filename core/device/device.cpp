@@ -58,6 +58,8 @@ void select_precision(const Section& precision, Device& chosen) {
   if (on_gpu) {
     at::globalContext().setAllowTF32CuBLAS(compute == "tf32");
     at::globalContext().setAllowTF32CuDNN(compute == "tf32");
+    // The twin calls attention sample by sample, and cuDNN would compile a plan for each length.
+    at::globalContext().setSDPUseCuDNN(false);
   }
   chosen.compute_type = from_config(compute == "tf32" ? "fp32" : compute);
   chosen.reduce_type = from_config(precision.get<std::string>("reduce"));

@@ -27,6 +27,10 @@ bool cuda::has_bfloat16() {
   unavailable();
 }
 
+bool cuda::is_hopper() {
+  unavailable();
+}
+
 void* cuda::current_stream() {
   unavailable();
 }
@@ -35,7 +39,7 @@ int64_t cuda::peak_allocated_bytes() {
   unavailable();
 }
 
-void cuda::pin(int /*index*/, void* /*memory*/, size_t /*bytes*/) {
+std::string cuda::pin(int /*index*/, void* /*memory*/, size_t /*bytes*/) {
   unavailable();
 }
 

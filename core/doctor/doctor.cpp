@@ -63,11 +63,11 @@ void check_collectives(Group& group, Findings& findings) {
   whole = counting.add(rank);
   group.all_reduce(whole, RT_MAX).wait();
   findings.check(whole.equal(counting.add(size - 1)), "all_reduce, maximum");
-  group.all_gather(whole.fill_(-1), part_of(rank)).wait();
+  // In place, as the strategies use them.
+  const at::Tensor part = whole.fill_(-1).narrow(0, rank * kCount, kCount).copy_(part_of(rank));
+  group.all_gather(whole, part).wait();
   findings.check(whole.equal(counting), "all_gather");
-  const at::Tensor part = part_of(0).neg();
-  whole = counting.mul(rank + 1);
-  group.reduce_scatter(part, whole).wait();
+  group.reduce_scatter(part, whole.copy_(counting.mul(rank + 1))).wait();
   findings.check(part.allclose(part_of(rank).mul(sum_of_factors)), "reduce_scatter");
   if (size == 1) return;
   // Along a chain and not a ring, since NCCL's first transfer waits for the peer.

@@ -98,15 +98,17 @@ Tensors check_attending(const CheckInputs& given) {
   const Samples whole{264, 264, {{0, 1, 0, 0, 1}, {1, 33, 0, 1, 33}, {34, 230, 0, 34, 230}}};
   // A sample that has no query, and two stretches of queries from one of 150 rows.
   const Samples split{61, 159, {{0, 20, 3, 9, 150}, {20, 41, 109, 9, 150}}};
+  const Samples alike{272, 272, {{0, 136, 0, 0, 136}, {136, 136, 0, 136, 136}}};
+  const Samples last_rows{2, 12, {{0, 1, 4, 0, 5}, {1, 1, 6, 5, 7}}};
   Tensors results;
   for (const Heads& heads : {Heads{2, 2, 16, false, 0},
                              {4, 2, 24, true, 0},
                              {3, 1, 5, true, 7},
                              {1, 1, 100, true, 120},
                              {2, 1, 64, false, 0},
-                             {2, 2, 64, false, 0},
+                             {3, 3, 64, false, 0},
                              {2, 2, 128, true, 0}}) {
-    for (const Samples& samples : {none, whole, split}) {
+    for (const Samples& samples : {none, whole, split, alike, last_rows}) {
       const AttentionOptions options{
           heads.size, 2 / std::sqrt(heads.size), heads.causal, heads.window, {}, samples.segments};
       both_passes(

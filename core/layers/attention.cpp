@@ -4,7 +4,11 @@
 #include <ATen/ops/zeros.h>
 
 #include <atomic>
+#include <map>
+#include <numeric>
+#include <set>
 
+#include "layers/cudnn_attention.h"
 #include "layers/flash_attention.h"
 #include "layers/fusing.h"
 
@@ -16,6 +20,24 @@ using kernels::AttentionSegment;
 // [rows, heads * size] to [1, heads, rows, size]
 at::Tensor by_head(const at::Tensor& rows, int64_t head_size) {
   return rows.unflatten(1, {-1, head_size}).transpose(0, 1).unsqueeze(0);
+}
+
+// The segments' rows, by head, under their first row. They come from one split, since the backward
+// pass of each narrow() would fill a whole tensor.
+std::map<int64_t, at::Tensor> stretches(const at::Tensor& rows, const AttentionOptions& options,
+                                        int64_t AttentionSegment::* first,
+                                        int64_t AttentionSegment::* count) {
+  std::set<int64_t> cuts{0, rows.size(0)};
+  for (const AttentionSegment& segment : options.segments)
+    cuts.insert({segment.*first, segment.*first + segment.*count});
+  std::vector<int64_t> sizes(cuts.size());
+  std::adjacent_difference(cuts.begin(), cuts.end(), sizes.begin());
+  std::map<int64_t, at::Tensor> parts;
+  auto cut = cuts.begin();
+  for (const at::Tensor& part : rows.split_with_sizes(sizes)) {
+    if (part.size(0) > 0) parts[*cut++] = by_head(part, options.head_size);
+  }
+  return parts;
 }
 
 at::Tensor segment_twin(const at::Tensor& query, const at::Tensor& key, const at::Tensor& value,
@@ -44,14 +66,16 @@ at::Tensor attention_twin(const at::Tensor& query, const at::Tensor& key, const 
                           const AttentionOptions& options) {
   // With no rows, still depend on all three, so that every rank has the same backward pass.
   Tensors outputs{query.narrow(0, 0, 0).add(key.narrow(0, 0, 0).add(value.narrow(0, 0, 0)).sum())};
+  const auto queries =
+      stretches(query, options, &AttentionSegment::query_row, &AttentionSegment::query_count);
+  const auto keys =
+      stretches(key, options, &AttentionSegment::key_row, &AttentionSegment::key_count);
+  const auto values =
+      stretches(value, options, &AttentionSegment::key_row, &AttentionSegment::key_count);
   for (const AttentionSegment& segment : options.segments) {
     if (segment.query_count == 0) continue;
-    const auto keys_of = [&](const at::Tensor& rows) {
-      return by_head(rows.narrow(0, segment.key_row, segment.key_count), options.head_size);
-    };
-    const at::Tensor queries =
-        by_head(query.narrow(0, segment.query_row, segment.query_count), options.head_size);
-    outputs.push_back(segment_twin(queries, keys_of(key), keys_of(value), options, segment)
+    outputs.push_back(segment_twin(queries.at(segment.query_row), keys.at(segment.key_row),
+                                   values.at(segment.key_row), options, segment)
                           .squeeze(0)
                           .transpose(0, 1)
                           .flatten(1));
@@ -130,7 +154,10 @@ void check_attention(const at::Tensor& query, const at::Tensor& key, const at::T
 
 at::Tensor attention(const at::Tensor& query, const at::Tensor& key, const at::Tensor& value,
                      const AttentionOptions& options) {
-  if (fits_flash_attention(query, options)) return flash_attention(query, key, value, options);
+  if (fits_flash_attention(query, options)) {
+    return fits_cudnn_attention(query, key, options) ? cudnn_attention(query, key, value, options)
+                                                     : flash_attention(query, key, value, options);
+  }
   if (!fusable({query, key, value}) || options.bias.defined()) {
     return attention_twin(query, key, value, options);
   }

@@ -29,7 +29,9 @@ void run_training(const Experiment& experiment, const World& world) {
                             signal == SIGALRM ? "run.time_limit_seconds"
                                               : fmt::format("a signal: {}", strsignal(signal)),
                             checkpoint.get<bool>("enabled")
-                                ? "run it again to go on"
+                                ? checkpoint.get<std::string>("resume") == "never"
+                                      ? "run it again with checkpoint.resume=auto to go on"
+                                      : "run it again to go on"
                                 : "checkpoint.enabled is false, so nothing is saved"));
   }
   if (world.rank != 0 || !checkpoint.get<bool>("export")) return;

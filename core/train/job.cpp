@@ -5,6 +5,7 @@
 
 #include <cmath>
 
+#include "checkpoint/folders.h"
 #include "comm/journal.h"
 #include "device/readback.h"
 #include "report/log.h"
@@ -20,12 +21,28 @@ const Experiment& with_rank_prepared(const Experiment* experiment, const World& 
   return *experiment;
 }
 
+// A run outlives model.from, which may be a checkpoint that another run prunes. Its own checkpoints
+// have the model's files too.
+PluginSection with_source_present(const Experiment& experiment) {
+  PluginSection model = experiment.model;
+  const auto from = model.settings.find<std::string>("from");
+  if (!from || fs::exists(*from)) return model;
+  const auto saved =
+      find_checkpoints(all_parents(experiment.run_folder(), experiment.checkpoint_parent()));
+  if (saved.empty()) return model;
+  spdlog::warn("{}: {} does not exist, so the model is that of {}", model.settings.locate("from"),
+               *from, saved.back().string());
+  model.settings.replace("from", {saved.back().string()});
+  return model;
+}
+
 }  // namespace
 
 Job::Job(const Experiment& experiment, const World& world)
     : experiment(with_rank_prepared(&experiment, world)),
       world(world),
-      model(experiment.model),
+      model_section(with_source_present(experiment)),
+      model(model_section),
       layout(experiment, model, world) {}
 
 RandomKey Job::key(const char* purpose) const {

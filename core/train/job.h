@@ -33,6 +33,7 @@ class Job {
 
   const Experiment& experiment;
   const World world;
+  const PluginSection model_section;
   const Model model;
   Layout layout;
 

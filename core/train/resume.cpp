@@ -2,6 +2,8 @@
 
 #include <spdlog/spdlog.h>
 
+#include <ranges>
+
 #include "base/text.h"
 #include "checkpoint/checkpoint.h"
 #include "checkpoint/folders.h"
@@ -15,7 +17,19 @@ namespace {
 constexpr std::array kFreeSettings{"run.dir",       "run.threads",         "run.plugin_path",
                                    "run.*_seconds", "data.workers",        "train.steps",
                                    "train.epochs",  "train.micro_batch_*", "train.recompute*",
-                                   "strategy.*",    "checkpoint.*",        "log.*"};
+                                   "model.from",    "strategy.*",          "checkpoint.*",
+                                   "log.*"};
+
+std::optional<Manifest> newest_manifest(const std::vector<fs::path>& checkpoints) {
+  for (const fs::path& checkpoint : std::views::reverse(checkpoints)) {
+    try {
+      return read_manifest(checkpoint);
+    } catch (const Damaged&) {
+      continue;  // loading reports it
+    }
+  }
+  return std::nullopt;
+}
 
 class Resumption {
  public:
@@ -34,25 +48,30 @@ class Resumption {
   }
 
   // Once `loaded` has proved whole, the run's later checkpoints must not be taken for its future.
-  void set_aside_later(const fs::path& loaded) const {
-    for (auto later = own_.rbegin(); later != own_.rend() && !fs::equivalent(*later, loaded);
+  void set_aside_later(const fs::path& loaded, const std::set<fs::path>& damaged) const {
+    for (auto later = own_.rbegin(); later != own_.rend() && !is_same_folder(*later, loaded);
          ++later) {
-      spdlog::warn("{} is now {}", later->string(),
-                   set_aside(*later, is_named_ ? kAbandoned : kDamaged).filename().string());
+      const fs::path aside = set_aside(*later, damaged.contains(*later) ? kDamaged : kAbandoned);
+      spdlog::warn("{} is now {}", later->string(), aside.filename().string());
     }
   }
 
  private:
   std::vector<fs::path> choose() {
-    const std::vector<fs::path> parents = all_parents(folder_.path(), folder_.checkpoint_parent());
-    own_ = find_checkpoints(parents);
+    own_ = find_checkpoints(all_parents(folder_.path(), folder_.checkpoint_parent()));
+    const std::optional<Manifest> newest = newest_manifest(own_);
     const auto& wish = settings_.get<std::string>("resume");
-    // A restart goes on with what the job has done since it was first started.
-    const bool is_restart = job_.world.restarts > 0;
-    if (wish == "never" && !is_restart) check_unused();
-    is_named_ = wish != "auto" && wish != "never" && !(is_restart && !own_.empty());
-    if (is_named_) return {checked_name(wish)};
-    if (own_.empty()) check_nothing_is_lost(parents);
+    // The wish has then been met by an earlier launch, whose work must not be thrown away.
+    const bool was_met = newest && newest->settings.contains("checkpoint.resume") &&
+                         newest->settings.at("checkpoint.resume") == to_toml({wish});
+    if (wish == "never" && !(job_.world.restarts > 0 && (was_met || own_.empty()))) check_unused();
+    if (wish != "auto" && wish != "never") {
+      if (!was_met) return {checked_name(wish)};
+      spdlog::info("this run has already come from {}, and goes on from its own newest checkpoint",
+                   wish);
+    }
+    check_parent_is_ours();
+    check_nothing_is_lost();
     return own_;
   }
 
@@ -84,22 +103,43 @@ class Resumption {
     return named;
   }
 
-  void check_nothing_is_lost(const std::vector<fs::path>& parents) const {
+  // Going on would mix two runs, and prune the other's checkpoints.
+  void check_parent_is_ours() const {
+    const fs::path& parent = folder_.checkpoint_parent();
+    if (std::ranges::any_of(all_parents(folder_.path()), std::bind_front(is_same_folder, parent)))
+      return;
+    const std::vector<fs::path> there = find_checkpoints({parent});
+    const std::optional<Manifest> newest = newest_manifest(there);
+    if (!newest || is_same_folder(newest->run_dir, folder_.path())) return;
+    settings_.refuse("dir",
+                     "{} holds the checkpoints of the run in {}; choose another folder, or to take "
+                     "that run over, set checkpoint.resume={}",
+                     parent.string(), newest->run_dir, there.back().string());
+  }
+
+  // As when the shared storage is not mounted.
+  void check_nothing_is_lost() const {
     const std::vector<fs::path> listed = listed_parents(folder_.path());
-    const std::vector<fs::path> damaged = find_checkpoints(parents, kDamaged);
-    if (listed.empty() && damaged.empty()) return;
+    if (listed.empty()) return;
+    // They may have been moved to a new checkpoint.dir.
+    std::vector<fs::path> latest{listed.back()};
+    if (std::ranges::count(listed, folder_.checkpoint_parent()) == 0)
+      latest.push_back(folder_.checkpoint_parent());
+    const bool went_back = !own_.empty() && (!find_checkpoints(latest, kDamaged).empty() ||
+                                             !find_checkpoints(latest, kAbandoned).empty());
+    if (went_back || !find_checkpoints(latest).empty()) return;
     job_.experiment.run.refuse(
         "dir",
-        "this run has saved in {}, but no checkpoint is there now. Bring them back, or to start "
-        "again from step 0, choose another run.dir and checkpoint.dir or delete these",
-        (listed.empty() ? damaged.back().parent_path() : listed.back()).string());
+        "this run has saved in {}, but no checkpoint is there now. Bring them back, or name one in "
+        "checkpoint.resume, or to start again from step 0, choose another run.dir or delete this "
+        "one",
+        listed.back().string());
   }
 
   Job& job_;
   const Section& settings_;
   const RunFolder& folder_;
   std::vector<fs::path> own_;  // on rank 0
-  bool is_named_ = false;
 };
 
 void load_optimizer_state(Checkpoint& checkpoint, Job& job, Updater& updater) {
@@ -117,23 +157,26 @@ void load_optimizer_state(Checkpoint& checkpoint, Job& job, Updater& updater) {
   for (const StateTensor& tensor : updater.optimizer().state()) checkpoint.load(tensor);
 }
 
-Manifest load(const fs::path& path, Job& job, Updater& updater, const Manifest& now) {
+// Nothing if the run cannot go on from it, since it has only weights.
+std::optional<Manifest> load(const fs::path& path, Job& job, Updater& updater,
+                             const Manifest& now) {
   journal().set_activity("the loading of " + path.string());
   Checkpoint checkpoint(path);
-  checkpoint.load_weights(job.layout.parameters());
   const Manifest& stored = checkpoint.manifest();
-  if (!stored.weights_only) {
-    load_optimizer_state(checkpoint, job, updater);
-  } else if (stored.step < now.total_steps) {
-    refuse(
-        "{}: it holds only weights, so the run cannot go on from it; name a full one in "
-        "checkpoint.resume, or start a new run from it with model.from",
-        path.string());
-  }
+  if (stored.weights_only && stored.step < now.total_steps) return std::nullopt;
+  checkpoint.load_weights(job.layout.parameters());
+  if (!stored.weights_only) load_optimizer_state(checkpoint, job, updater);
   return stored;
 }
 
-void report_changes(const Manifest& stored, const Manifest& now, const Section& schedule) {
+void report_changes(const Manifest& stored, const Manifest& now, const Job& job) {
+  const Section& schedule = job.experiment.schedule;
+  // They also show what a plugin has read from model.from.
+  for (const auto& [name, contents] : job.model.blueprint().files) {
+    if (stored.model_files.contains(name) && stored.model_files.at(name) != checksum(contents)) {
+      spdlog::warn("the model's {} has changed from the checkpoint's", name);
+    }
+  }
   for (const auto& [key, before, after] : differences(stored.settings, now.settings)) {
     const auto is_it = [&key](const char* pattern) { return matches(pattern, key); };
     if (std::ranges::none_of(kFreeSettings, is_it)) {
@@ -159,9 +202,10 @@ void report_changes(const Manifest& stored, const Manifest& now, const Section& 
 std::optional<Manifest> resume(Job& job, Updater& updater, const RunFolder& folder,
                                const Manifest& now) {
   Resumption resumption(job, folder);
-  std::vector<std::string> damages;
+  std::vector<std::string> problems;
+  std::set<fs::path> damaged;
   for (const fs::path& path : resumption.candidates()) {
-    Manifest stored;
+    std::optional<Manifest> stored;
     std::string damage;
     try {
       stored = load(path, job, updater, now);
@@ -169,23 +213,24 @@ std::optional<Manifest> resume(Job& job, Updater& updater, const RunFolder& fold
       damage = error.what();
     }
     // Each rank reads only the pieces that it needs.
-    if (damage = std::ranges::max(job.layout.communicator().share(damage)); !damage.empty()) {
-      damages.push_back(damage);
+    damage = std::ranges::max(job.layout.communicator().share(damage));
+    if (!damage.empty()) damaged.insert(path);
+    if (!damage.empty() || !stored) {
+      problems.push_back(damage.empty() ? path.string() + ": it holds only weights" : damage);
       continue;
     }
-    for (const std::string& passed_over : damages)
-      spdlog::warn("{}; it is passed over", passed_over);
-    resumption.set_aside_later(path);
-    report_changes(stored, now, job.experiment.schedule);
-    if (stored.step < now.total_steps)
-      spdlog::info("resuming after step {}, from {}", stored.step, path.string());
+    for (const std::string& problem : problems) spdlog::warn("{}; it is passed over", problem);
+    resumption.set_aside_later(path, damaged);
+    report_changes(*stored, now, job);
+    if (stored->step < now.total_steps)
+      spdlog::info("resuming after step {}, from {}", stored->step, path.string());
     return stored;
   }
-  if (damages.empty()) return std::nullopt;
+  if (problems.empty()) return std::nullopt;
   refuse(
-      "there is no whole checkpoint to resume from:\n  {}\nRestore one from a copy, or choose "
-      "another run.dir to start again from step 0.",
-      fmt::join(damages, "\n  "));
+      "there is no whole checkpoint to resume from:\n  {}\nRestore one from a copy, or start a new "
+      "run in another run.dir; model.from can give it a checkpoint's weights.",
+      fmt::join(problems, "\n  "));
 }
 
 }  // namespace runtime

@@ -22,12 +22,12 @@ RunFolder::RunFolder(const Experiment& experiment, const World& world)
       saves_apart ? experiment.checkpoint.locate("dir") : experiment.run.locate("dir");
   if (world.rank == 0) {
     locks_.emplace_back(path_, experiment.run.locate("dir"));
-    std::error_code absent;
-    if (saves_apart && !fs::equivalent(path_, checkpoint_parent_, absent)) {
+    if (saves_apart && !is_same_folder(path_, checkpoint_parent_)) {
       locks_.emplace_back(checkpoint_parent_, setting);
     }
-    for (const fs::path& left : find_checkpoints({checkpoint_parent_}, kPartial)) {
-      if (saves) fs::remove_all(left);
+    for (const char* ending : {kPartial, kPruned}) {
+      if (saves)
+        std::ranges::for_each(find_checkpoints({checkpoint_parent_}, ending), delete_folder);
     }
   }
   // The others also wait here until the folder is ours.

@@ -38,7 +38,9 @@ Manifest plan_run(Job& job) {
         .next();  // does the model take them?
   }
   check_ranks_agree(job);
-  Manifest start{.dataset_size = planner.epoch_size(), .settings = job.experiment.settings()};
+  Manifest start{.dataset_size = planner.epoch_size(),
+                 .run_dir = fs::weakly_canonical(fs::absolute(job.experiment.run_folder())),
+                 .settings = job.experiment.settings()};
   if (const auto epochs = train.find<double>("epochs")) {
     const double samples = *epochs * static_cast<double>(start.dataset_size);
     start.total_steps = planner.steps_for(std::max<int64_t>(1, std::llround(samples)));
@@ -48,15 +50,19 @@ Manifest plan_run(Job& job) {
   return start;
 }
 
-Saver::Hooks keeping(const Section& checkpoint, const RunFolder& folder) {
-  return {[&folder] { OutputFile(folder.metrics_file(), /*append=*/true).sync(); },
+void prune_as_asked(const Section& checkpoint, const RunFolder& folder) {
+  if (const auto newest = checkpoint.find<int64_t>("keep")) {
+    prune(folder.checkpoint_parent(), *newest, checkpoint.find<int64_t>("keep_best").value_or(0));
+  }
+}
+
+Saver::Options keeping(const Section& checkpoint, const RunFolder& folder) {
+  return {checkpoint.get<double>("timeout_seconds"),
+          [&folder] { OutputFile(folder.metrics_file(), /*append=*/true).sync(); },
           [&](const fs::path& saved) {
             list_parent(folder.path(), folder.checkpoint_parent());
             spdlog::info("saved {}", saved.string());
-            if (const auto newest = checkpoint.find<int64_t>("keep")) {
-              prune(folder.checkpoint_parent(), *newest,
-                    checkpoint.find<int64_t>("keep_best").value_or(0));
-            }
+            prune_as_asked(checkpoint, folder);
           }};
 }
 
@@ -166,11 +172,10 @@ void Trainer::after_step() {
   heard_.save = false;
   // The state is taken first, so that a bad validation sample cannot cost the run.
   if (is_scheduled || heard_.stop_signal != 0) start_saving();
-  std::optional<double> loss;
-  if (validation_is_due() && heard_.stop_signal == 0) loss = validate();
+  if (!checkpoint.get<bool>("async") || now_.step == now_.total_steps) saver_.wait();
+  if (!validation_is_due() || heard_.stop_signal != 0) return;
+  validate();
   if (heard_.stop_signal != 0) start_saving();
-  saver_.release(loss);
-  if (!checkpoint.get<bool>("async")) saver_.wait();
 }
 
 bool Trainer::is_due(const Section& section) const {
@@ -189,27 +194,36 @@ int Trainer::own_stop_signal() const {
   return limit && seconds_since(job_.world.launched) >= *limit ? SIGALRM : 0;
 }
 
-std::optional<double> Trainer::validate() {
+void Trainer::validate() {
   const auto metrics = job_.validate(now_.step, [&] {
     const at::Tensor signal = to_device(host_tensor(std::vector<int64_t>{own_stop_signal()}));
     job_.layout.communicator().along(kAllAxes).all_reduce(signal, RT_MAX).wait();
     heard_.stop_signal = signal.item<int>();
     return heard_.stop_signal != 0;
   });
-  if (!metrics) return std::nullopt;
+  if (!metrics) return;
   validated_step_ = now_.step;
-  if (reporter_) reporter_->report(*metrics);
-  return metrics->loss;
+  if (!reporter_) return;
+  reporter_->report(*metrics);
+  if (!saves_ || saved_step_ != now_.step) return;
+  saver_.then(
+      [this, saved = step_folder(folder_.checkpoint_parent(), now_.step), loss = metrics->loss] {
+        if (!fs::exists(saved)) return;  // the run was resumed from elsewhere
+        note_validation_loss(saved, loss);
+        prune_as_asked(experiment_.checkpoint, folder_);
+      });
 }
 
 void Trainer::start_saving() {
-  if (!saves_ || saved_step_ == now_.step) return;
+  // A stopped run must be able to go on.
+  const bool weights_only = experiment_.checkpoint.get<bool>("weights_only") &&
+                            (heard_.stop_signal == 0 || now_.step == now_.total_steps);
+  if (!saves_ || (saved_step_ == now_.step && (weights_only || !now_.weights_only))) return;
   journal().set_activity("the save");
   const Moment began;
   saved_step_ = now_.step;
   now_.counters = updater_.counters();
-  // A stopped run must be able to go on.
-  now_.weights_only = experiment_.checkpoint.get<bool>("weights_only") && heard_.stop_signal == 0;
+  now_.weights_only = weights_only;
   saver_.start(now_, updater_.state(now_.weights_only));
   save_seconds_ = Moment().seconds_since(began);
   saved_at_ = Clock::now();

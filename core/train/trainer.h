@@ -28,8 +28,8 @@ class Trainer {
   bool is_due(const Section& section) const;
   bool validation_is_due() const;
   int own_stop_signal() const;
-  // Nothing if a stop cut it short.
-  std::optional<double> validate();
+  // Unless a stop cuts it short.
+  void validate();
   void start_saving();
 
   Job& job_;

@@ -43,7 +43,8 @@ void record_run(const Experiment& experiment, const World& world, int steps) {
   open_event_log(event_log_path(experiment.run_folder(), world.rank));
   job.layout.set_up();
   updater.start_afresh();
-  Saver saver(experiment.run_folder(), job.model.blueprint(), world);
+  Saver saver(experiment.run_folder(), job.model.blueprint(), world,
+              {experiment.checkpoint.get<double>("timeout_seconds")});
   job.log_summary();
   for (int64_t step = 0; step <= steps; ++step) {
     State state = weight_state(job.layout.parameters());

@@ -64,6 +64,32 @@ TEST_CASE_FIXTURE(Workspace, "a frozen rank is named even if it is the first") {
   }
 }
 
+TEST_CASE_FIXTURE(Workspace, "a job that is suspended for longer than its timeout goes on") {
+  Process job =
+      start("run exp.toml --nproc 2 --strategy fsdp train.steps=1000000 run.timeout_seconds=2");
+  job.wait_for_output("step 2/");
+  // The second rank is left waiting for the first.
+  kill(job.children().at(0), SIGSTOP);
+  usleep(200'000);
+  kill(-job.id(), SIGSTOP);
+  sleep(3);
+  kill(job.children().at(1), SIGCONT);
+  usleep(300'000);
+  kill(-job.id(), SIGCONT);
+  kill(job.id(), SIGTERM);
+  CHECK(job.finish().status == 128 + SIGTERM);
+}
+
+TEST_CASE_FIXTURE(Resumable,
+                  "a validation that fails on one rank does not cost the last checkpoint") {
+  write_samples(*this / "bad.safetensors", {{9, 1}, {7, 1}});
+  const Outcome outcome = command(
+      "run exp.toml --nproc 2 --strategy fsdp model.plugin=probe model.fault=throw "
+      "validation.path=bad.safetensors");
+  CHECK(outcome.mentions("rank 1: plugin probe") == 1);
+  CHECK(saved() == std::set<std::string>{"step-3"});
+}
+
 TEST_CASE_FIXTURE(OneBadRank, "a second Ctrl-C or the launcher's death ends stuck ranks at once") {
   for (const auto& [signal, ranks] : {std::pair(SIGINT, "3"), {SIGINT, "1"}, {SIGKILL, "3"}}) {
     Process job = start(probe + "--strategy fsdp model.fault=stall --nproc " + ranks);
@@ -107,7 +133,7 @@ TEST_CASE_FIXTURE(Resumable, "a signal cuts a validation short and the resumed r
       run_six +
       "--nproc 2 --strategy fsdp train.steps=3 validation.every_steps=2 "
       "validation.plugin=synthetic validation.shape={length=8} validation.samples=";
-  Process job = start(command + "10000000");
+  Process job = start(command + "10000000 checkpoint.every_steps=2 checkpoint.weights_only=true");
   job.wait_for_output("step 2/3");
   usleep(300'000);
   kill(job.children().at(1), SIGTERM);
@@ -115,6 +141,8 @@ TEST_CASE_FIXTURE(Resumable, "a signal cuts a validation short and the resumed r
   CHECK(saved() == std::set<std::string>{"step-2"});
   CHECK(metrics(run, "val_loss").empty());
   succeeds(command + "7");
+  CHECK(json::parse(read_text(run / "checkpoints/step-2/validation.json"))["val_loss"] ==
+        metrics(run, "val_loss")[0]["val_loss"]);
   check_equals_unbroken(command + "7");
 }
 

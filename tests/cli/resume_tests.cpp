@@ -49,6 +49,7 @@ TEST_CASE_FIXTURE(Resumable, "a finished run says so and changes nothing") {
     CHECK(succeeds(command + more).mentions("has already finished, at step 6") == 1);
   }
   refuses(command + "checkpoint.resume=never", {"checkpoint.resume", "earlier run", "step-6"});
+  CHECK(start(command + "checkpoint.resume=never", "SLURM_RESTART_COUNT=1").finish().status == 2);
   CHECK(read_text(run / "metrics.jsonl") == lines);
   CHECK(read_text(run / "config.toml") == config);
   CHECK(saved() == Names{"step-6"});
@@ -89,11 +90,9 @@ TEST_CASE_FIXTURE(Resumable, "a named checkpoint starts a branch or takes the ru
   succeeds(command + "checkpoint.resume=runs/exp/checkpoints/step-2 train.steps=3");
   CHECK(saved() == Names{"step-2", "step-3", "step-4.abandoned", "step-6.abandoned"});
   CHECK(read_json_lines(run / "logs/discarded-metrics.jsonl").size() == 4);
-  // A job that its scheduler starts again must not go back a second time.
-  const Outcome requeued =
-      start(command + "checkpoint.resume=runs/exp/checkpoints/step-2", "SLURM_RESTART_COUNT=1")
-          .finish();
-  CHECK(requeued.mentions("resuming after step 3") == 1);
+  // The same command again must not go back a second time.
+  CHECK(succeeds(command + "checkpoint.resume=runs/exp/checkpoints/step-2")
+            .mentions("resuming after step 3") == 1);
   check_equals_unbroken(command);
 }
 
@@ -152,8 +151,16 @@ TEST_CASE_FIXTURE(Resumable, "checkpoints may live apart from the run and move")
   CHECK(saved(*this / "first") == Names{"step-3"});
   CHECK(succeeds("export runs/exp out").mentions("exported step 4") == 1);
   CHECK(json::parse(succeeds("eval exp.toml").out)["step"] == 4);
-  CHECK(succeeds(run_six + "checkpoint.dir=second run.dir=new").mentions("after step 4") == 1);
-  fs::remove_all(*this / "second/step-6");
+  refuses(run_six + "checkpoint.dir=second run.dir=new",
+          {"checkpoint.dir", "of the run in", "runs/exp;"});
+  fs::rename(*this / "second", *this / "unmounted");
+  refuses(run_six + "checkpoint.dir=second", {"this run has saved in", "second"});
+  succeeds(run_six + "checkpoint.dir=unmounted train.steps=5");
+  // As when run.dir was on the disk of a host that is lost.
+  fs::rename(run, *this / "lost");
+  CHECK(succeeds(run_six + "checkpoint.dir=unmounted train.steps=5").mentions("finished") == 1);
+  fs::remove_all(run);
+  fs::rename(*this / "lost", run);
   succeeds(run_six);
   check_equals_unbroken(run_six);
 }
@@ -171,4 +178,20 @@ TEST_CASE_FIXTURE(Resumable, "a new run starts from the weights of a checkpoint"
   refuses("run exp.toml run.dir=other model.num_hidden_layers=1 model.intermediate_size=8 " + from,
           {"16 extra", "3 misshapen", "got [35], expected [8]"});
   refuses("run exp.toml run.dir=other model.from=runs/exp", {"holds a run", "checkpoints/step-2"});
+
+  fs::remove_all(run);
+  const Outcome orphan =
+      succeeds("run exp.toml train.steps=4 run.dir=" + second.string() + " " + from);
+  CHECK(orphan.mentions("resuming after step 3") == 1);
+  CHECK(orphan.mentions("has changed") == 0);
+}
+
+TEST_CASE_FIXTURE(Resumable, "checkpoints of weights alone never cost the last full one") {
+  succeeds(run_six + "train.steps=2");
+  succeeds(run_six +
+           "train.steps=5 checkpoint.weights_only=true checkpoint.every_steps=1 checkpoint.keep=1");
+  CHECK(saved() == Names{"step-2", "step-5"});
+  CHECK(succeeds(run_six).mentions("only weights; it is passed over") == 1);
+  CHECK(saved() == Names{"step-2", "step-5.abandoned", "step-6"});
+  check_equals_unbroken(run_six);
 }

@@ -94,7 +94,7 @@ TEST_CASE_FIXTURE(Resumable, "a kill at any point of a save costs no whole check
     REQUIRE(start(command, with_disk("kill " + std::to_string(call))).finish().status == -SIGKILL);
     const int newest = newest_step();
     newest_steps.insert(newest);
-    CHECK(metrics(run, "val_loss").back()["step"] >= newest);
+    CHECK(metrics(run).back()["step"] >= newest);
     const Outcome resumed = succeeds(command);
     CHECK(resumed.mentions("warning") == 0);
     CHECK(resumed.mentions("/6  loss") == 6 - newest);
@@ -123,6 +123,17 @@ TEST_CASE_FIXTURE(Resumable, "a failed write stops the run and leaves the earlie
   succeeds(command);
   CHECK(saved() == Names{"step-6"});
   check_equals_unbroken(command);
+}
+
+TEST_CASE_FIXTURE(Resumable, "slow storage is no hang and has a timeout of its own") {
+  const std::string command = "run exp.toml --nproc 2 --strategy fsdp run.timeout_seconds=2 ";
+  const Outcome late =
+      start(command + "checkpoint.timeout_seconds=0.3", with_disk("slow rank-00001")).finish();
+  CHECK(late.status == 1);
+  CHECK(late.mentions("rank 1 was still writing") == 1);
+  // Five files, one after the other.
+  CHECK(start(command, with_disk("slow step-3.partial")).finish().status == 0);
+  CHECK(saved() == Names{"step-3"});
 }
 
 TEST_CASE_FIXTURE(Resumable, "two jobs cannot write to one folder") {

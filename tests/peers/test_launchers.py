@@ -76,6 +76,14 @@ def test_torchrun_with_two_agents(runtime, start):
     check_equals_own_launcher(runtime, 2)
 
 
+def test_ranks_die_with_torchrun(runtime, start):
+    local = ["--master-addr=127.0.0.1", f"--master-port={free_port()}", "--nproc-per-node=2"]
+    job = start(*TORCHRUN, *local, *RUN, "train.steps=5000")
+    read_until(job, "step 2/")
+    job.kill()
+    assert "step 5000/" not in finish(job, status=-9)  # the ranks hold the pipe open
+
+
 def test_mpirun(runtime, start):
     finish(start("mpirun", "--allow-run-as-root", "--oversubscribe", "-n", "3", *RUN))
     check_equals_own_launcher(runtime, 3)
