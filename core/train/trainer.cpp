@@ -18,8 +18,8 @@ double seconds_since(std::chrono::steady_clock::time_point then) {
   return std::chrono::duration<double>(std::chrono::steady_clock::now() - then).count();
 }
 
-// Checks all that can be checked before the run's folder is touched.
-Manifest plan_run(Job& job) {
+// All that can be refused before the run's folder is touched. Gives the run at step 0.
+Manifest prepare_run(Job& job) {
   const Section &train = job.experiment.train, &checkpoint = job.experiment.checkpoint;
   if (!train.has("steps") && !train.has("epochs"))
     train.refuse("steps", "missing; set it, or train.epochs");
@@ -38,6 +38,7 @@ Manifest plan_run(Job& job) {
         .next();  // does the model take them?
   }
   check_ranks_agree(job);
+  job.layout.set_up();
   Manifest start{.dataset_size = planner.epoch_size(),
                  .run_dir = fs::weakly_canonical(fs::absolute(job.experiment.run_folder())),
                  .settings = job.experiment.settings()};
@@ -73,12 +74,11 @@ Trainer::Trainer(Job& job)
       experiment_(job.experiment),
       saves_(experiment_.checkpoint.get<bool>("enabled")),
       updater_(job),
-      now_(plan_run(job)),
+      now_(prepare_run(job)),
       schedule_(experiment_.schedule, experiment_.optimizer.get<double>("lr"), now_.total_steps),
       folder_(experiment_, job.world),
       saver_(folder_.checkpoint_parent(), job.model.blueprint(), job.world,
              keeping(experiment_.checkpoint, folder_)) {
-  job.layout.set_up();
   job.log_summary();
   restore();
   const Section& checkpoint = experiment_.checkpoint;
