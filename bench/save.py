@@ -13,7 +13,7 @@ from statistics import median
 import torch
 import torch.distributed as dist
 from peer import build_model
-from torch.distributed.checkpoint import FileSystemWriter
+from torch.distributed.checkpoint.filesystem import FileSystemWriter
 from torch.distributed.checkpoint.state_dict import get_state_dict
 from torch.distributed.checkpoint.state_dict_saver import async_save
 from workloads import ROOT

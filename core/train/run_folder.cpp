@@ -50,14 +50,20 @@ RunFolder::RunFolder(const Experiment& experiment, const World& world)
 bool RunFolder::cut_metrics_after(int64_t step) const {
   std::ifstream file(metrics_file(), std::ios::binary);
   bool is_validated = false, lacks_newline = false;
-  uintmax_t kept_bytes = 0;
+  uintmax_t kept_bytes = 0, number = 0;
   std::optional<OutputFile> discarded;
   for (std::string text; std::getline(file, text);) {
     const auto line = nlohmann::json::parse(text, nullptr, /*allow_exceptions=*/false);
     const bool has_step = line.is_object() && line.contains("step") && line["step"].is_number();
+    ++number;
+    if (!has_step && text.find_first_not_of(" \t\r") != std::string::npos) {
+      spdlog::warn("{}:{}: expected a JSON object with a step", metrics_file().string(), number);
+    }
     // A kill can cut the last line short.
     if (!discarded && (has_step ? line["step"] > step : file.eof())) {
       discarded.emplace(path_ / "logs/discarded-metrics.jsonl", /*append=*/true);
+      spdlog::info("{} moves to logs/discarded-metrics.jsonl from line {} on",
+                   metrics_file().string(), number);
     }
     if (discarded) {
       discarded->write(text + '\n');

@@ -123,6 +123,8 @@ TEST_CASE_FIXTURE(Resumable, "a damaged checkpoint is passed over for the one be
     INFO(outcome.err);
     CHECK(outcome.mentions("it is passed over") == 1);
     CHECK(outcome.mentions("resuming after step 2") == 1);
+    CHECK(outcome.mentions("metrics.jsonl:5: expected a JSON object") == 1);
+    CHECK(outcome.mentions("from line 3 on") == 1);
     CHECK(saved() == Names{"step-2", "step-4", "step-4.damaged", "step-6"});
     check_equals_unbroken(command);
   }
