@@ -37,8 +37,7 @@ set(tensor_sources
   data/loader.cpp data/sample.cpp
   device/device.cpp device/moment.cpp device/storage.cpp
   doctor/doctor.cpp doctor/kernel_checks.cpp
-  layers/activation.cpp layers/attention.cpp layers/cross_entropy.cpp layers/cudnn_attention.cpp
-  layers/differentiable.cpp
+  layers/activation.cpp layers/attention.cpp layers/cross_entropy.cpp layers/differentiable.cpp
   layers/flash_attention.cpp layers/linear.cpp layers/norm.cpp layers/random.cpp layers/rotary.cpp
   layout/gradient_sums.cpp layout/layout.cpp
   model/import.cpp model/initialise.cpp model/parameter.cpp

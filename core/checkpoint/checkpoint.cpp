@@ -13,7 +13,7 @@ constexpr size_t kMaxModelFileBytes = 1 << 28;
   refuse_damaged("{}: damaged: {}", path.string(), how);
 }
 
-const fs::path& present(const fs::path& path) {
+fs::path present(fs::path path) {
   if (!fs::exists(path)) damaged(path, "it is missing");
   return path;
 }

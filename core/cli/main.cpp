@@ -31,7 +31,7 @@ void add_host_flags(CLI::App& parser, LaunchFlags& flags) {
       ->check(CLI::Range(0, kMaxHosts));
   parser.add_option("--master-addr", flags.master, "The name or address of host 0");
   parser.add_option("--master-port", flags.port, "The port that it listens on")
-      ->check(CLI::Range(1, int{UINT16_MAX}));
+      ->check(CLI::Range(1, UINT16_MAX));
   parser
       .add_option("--max-restarts", flags.max_restarts,
                   "After a failure, start again from the last checkpoint so many times")

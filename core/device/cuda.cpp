@@ -47,10 +47,6 @@ bool has_bfloat16() {
   return at::cuda::getCurrentDeviceProperties()->major >= 8;
 }
 
-bool is_hopper() {
-  return at::cuda::getCurrentDeviceProperties()->major == 9;
-}
-
 void* current_stream() {
   return c10::cuda::getCurrentCUDAStream().stream();
 }

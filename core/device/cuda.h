@@ -12,7 +12,6 @@ std::string describe();
 // Selects the GPU, and returns its name.
 std::string use_device(int index);
 bool has_bfloat16();
-bool is_hopper();
 void* current_stream();
 int64_t peak_allocated_bytes();
 // Lets GPU `index` copy to this main memory directly. LibTorch's own pinned memory would be rounded

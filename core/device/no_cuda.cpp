@@ -27,10 +27,6 @@ bool cuda::has_bfloat16() {
   unavailable();
 }
 
-bool cuda::is_hopper() {
-  unavailable();
-}
-
 void* cuda::current_stream() {
   unavailable();
 }

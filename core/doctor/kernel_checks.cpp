@@ -16,9 +16,9 @@ namespace {
 using Size = std::pair<int64_t, int64_t>;
 
 // Appends the layer's outputs, and the gradients of its inputs.
-void both_passes(const CheckInputs& given, Tensors inputs,
+void both_passes(const CheckInputs& given, const Tensors& inputs,
                  const std::function<Tensors(const Tensors&)>& layer, Tensors& results) {
-  for (at::Tensor& input : inputs) input.requires_grad_();
+  for (const at::Tensor& input : inputs) input.requires_grad_();
   const Tensors outputs = layer(inputs);
   Tensors upstream;
   for (const at::Tensor& output : outputs) {
@@ -98,7 +98,6 @@ Tensors check_attending(const CheckInputs& given) {
   const Samples whole{264, 264, {{0, 1, 0, 0, 1}, {1, 33, 0, 1, 33}, {34, 230, 0, 34, 230}}};
   // A sample that has no query, and two stretches of queries from one of 150 rows.
   const Samples split{61, 159, {{0, 20, 3, 9, 150}, {20, 41, 109, 9, 150}}};
-  const Samples alike{272, 272, {{0, 136, 0, 0, 136}, {136, 136, 0, 136, 136}}};
   const Samples last_rows{2, 12, {{0, 1, 4, 0, 5}, {1, 1, 6, 5, 7}}};
   Tensors results;
   for (const Heads& heads : {Heads{2, 2, 16, false, 0},
@@ -108,7 +107,7 @@ Tensors check_attending(const CheckInputs& given) {
                              {2, 1, 64, false, 0},
                              {3, 3, 64, false, 0},
                              {2, 2, 128, true, 0}}) {
-    for (const Samples& samples : {none, whole, split, alike, last_rows}) {
+    for (const Samples& samples : {none, whole, split, last_rows}) {
       const AttentionOptions options{
           heads.size, 2 / std::sqrt(heads.size), heads.causal, heads.window, {}, samples.segments};
       both_passes(

@@ -8,7 +8,6 @@
 #include <numeric>
 #include <set>
 
-#include "layers/cudnn_attention.h"
 #include "layers/flash_attention.h"
 #include "layers/fusing.h"
 
@@ -154,10 +153,7 @@ void check_attention(const at::Tensor& query, const at::Tensor& key, const at::T
 
 at::Tensor attention(const at::Tensor& query, const at::Tensor& key, const at::Tensor& value,
                      const AttentionOptions& options) {
-  if (fits_flash_attention(query, options)) {
-    return fits_cudnn_attention(query, key, options) ? cudnn_attention(query, key, value, options)
-                                                     : flash_attention(query, key, value, options);
-  }
+  if (fits_flash_attention(query, options)) return flash_attention(query, key, value, options);
   if (!fusable({query, key, value}) || options.bias.defined()) {
     return attention_twin(query, key, value, options);
   }

@@ -77,7 +77,8 @@ Stream::Stream(const Stream& parent, std::span<const uint8_t> keep)
 
 void Stream::split(uint32_t axis, int32_t own, const std::vector<int32_t>& owners) {
   RowSplit split{axis, own, std::vector<int32_t>(starts_.back(), -1)};
-  for (size_t i = 0; i < owners.size(); ++i) split.owners[rows().whole_rows()[i]] = owners[i];
+  const std::vector<int64_t>& held = rows().whole_rows();
+  for (size_t i = 0; i < owners.size(); ++i) split.owners[held[i]] = owners[i];
   splits_.push_back(std::move(split));
 }
 
