@@ -138,7 +138,7 @@ typedef struct rt_option {
   double minimum;            /* with AT_LEAST or ABOVE */
   double maximum;            /* with AT_MOST or BELOW */
   const char* default_value; /* TOML text, or null to leave the option unset */
-  const char* choices;       /* "a|b|c", or null */
+  const char* choices;       /* "a|b|c", or null. A path may be one of these words instead */
   const char* alternative;   /* the option that this one replaces and is replaced by, or null */
 } rt_option;
 
