@@ -112,8 +112,11 @@ void Saver::publish_with_the_others(Manifest manifest, const std::string& key,
   manifest.parameters = stored_parameters(model_);
   if (options_.before_publishing) options_.before_publishing();
   write_manifest(partial, manifest);
-  if (fs::exists(folder)) delete_folder(set_aside(folder, kPruned));  // it had only the weights
+  // The step may have been saved before, with only its weights.
+  const bool replaces = fs::exists(folder);
+  const fs::path replaced = replaces ? set_aside(folder, kPruned) : fs::path();
   publish(partial, folder);
+  if (replaces) delete_folder(replaced);
   meeting.post(key, "published");
 }
 
@@ -122,8 +125,7 @@ void Saver::abandon(int64_t step) const {
   fs::remove_all(partial_folder(step), ignored);
   fail(
       "cannot save step {}: {}. The earlier checkpoints are whole. Mend that or set "
-      "checkpoint.dir, "
-      "and run the same command again",
+      "checkpoint.dir, and run the same command again",
       step, current_error().what());
 }
 

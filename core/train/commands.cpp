@@ -13,6 +13,28 @@
 #include "train/trainer.h"
 
 namespace runtime {
+namespace {
+
+const char* how_to_go_on(const Section& checkpoint) {
+  if (!checkpoint.get<bool>("enabled")) return "checkpoint.enabled is false, so nothing is saved";
+  return checkpoint.get<std::string>("resume") == "never"
+             ? "run it again with checkpoint.resume=auto to go on"
+             : "run it again to go on";
+}
+
+// Gives rank 0 the last checkpoint, with the ranks' memory and connections released.
+fs::path train(const Experiment& experiment, const World& world) {
+  Job job(experiment, world);
+  Trainer trainer(job);
+  const int signal = trainer.run();
+  if (signal == 0) return world.rank == 0 ? trainer.last_checkpoint() : fs::path();
+  const std::string cause =
+      signal == SIGALRM ? "run.time_limit_seconds" : fmt::format("a signal: {}", strsignal(signal));
+  throw Error(128 + signal, fmt::format("stopped after step {}, by {}; {}", trainer.step(), cause,
+                                        how_to_go_on(experiment.checkpoint)));
+}
+
+}  // namespace
 
 Timeouts timeouts_of(const Experiment& experiment) {
   return {experiment.run.get<double>("startup_timeout_seconds"),
@@ -21,22 +43,10 @@ Timeouts timeouts_of(const Experiment& experiment) {
 
 void run_training(const Experiment& experiment, const World& world) {
   const Section& checkpoint = experiment.checkpoint;
-  Job job(experiment, world);
-  Trainer trainer(job);
-  if (const int signal = trainer.run(); signal != 0) {
-    throw Error(128 + signal,
-                fmt::format("stopped after step {}, by {}; {}", trainer.step(),
-                            signal == SIGALRM ? "run.time_limit_seconds"
-                                              : fmt::format("a signal: {}", strsignal(signal)),
-                            checkpoint.get<bool>("enabled")
-                                ? checkpoint.get<std::string>("resume") == "never"
-                                      ? "run it again with checkpoint.resume=auto to go on"
-                                      : "run it again to go on"
-                                : "checkpoint.enabled is false, so nothing is saved"));
-  }
+  const fs::path last = train(experiment, world);
   if (world.rank != 0 || !checkpoint.get<bool>("export")) return;
   restore_stop_signals();
-  export_weights(trainer.last_checkpoint(), experiment.run_folder() / "export",
+  export_weights(last, experiment.run_folder() / "export",
                  {checkpoint.get<std::string>("export_dtype")});
 }
 

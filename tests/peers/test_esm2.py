@@ -116,14 +116,15 @@ def test_ten_clipped_steps_match_torch_optim(runtime, name, layout):
     )
 
 
-@pytest.mark.parametrize("dtype", ["fp32", "bf16", "fp16"])
-def test_transformers_loads_the_export(runtime, dtype):
+@pytest.mark.parametrize(("dtype", "shard"), [("fp32", "20KB"), ("bf16", "1GB"), ("fp16", "1GB")])
+def test_transformers_loads_the_export(runtime, dtype, shard):
     samples = write_samples(runtime.folder)
     sizes = ["model.hidden_size=32", "model.num_hidden_layers=2", "model.num_attention_heads=2"]
     run, metrics = runtime.train(
         *sizes, "train.steps=5", "validation.max_samples=7", "--strategy=fsdp", "--nproc=2"
     )
-    exported = runtime.export(run, f"--dtype={dtype}")
+    exported = runtime.export(run, f"--dtype={dtype}", f"--max-shard-size={shard}")
+    assert (exported / "model.safetensors.index.json").exists() == (shard == "20KB")
     model, report = EsmForMaskedLM.from_pretrained(exported, output_loading_info=True)
     assert all("contact_head" in key for key in report["missing_keys"])
     assert not report["unexpected_keys"] and not report["mismatched_keys"]
