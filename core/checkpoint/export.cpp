@@ -24,7 +24,7 @@ struct Shard {
 
 fs::path choose_checkpoint(const fs::path& source) {
   if (fs::exists(source / Manifest::kFileName)) return source;
-  const std::vector<fs::path> found = find_checkpoints(all_parents(source, source));
+  const std::vector<fs::path> found = checkpoints_of(source, source);
   if (found.empty()) {
     refuse("{}: {}; expected the run.dir of a run that saved, or one of its checkpoints",
            source.string(), fs::exists(source) ? "it holds no checkpoint" : "it does not exist");

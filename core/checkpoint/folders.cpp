@@ -114,6 +114,11 @@ std::vector<fs::path> all_parents(const fs::path& run_folder,
   return parents;
 }
 
+std::vector<fs::path> checkpoints_of(const fs::path& run_folder,
+                                     const std::optional<fs::path>& current) {
+  return find_checkpoints(all_parents(run_folder, current));
+}
+
 fs::path set_aside(const fs::path& checkpoint, const char* ending) {
   fs::path aside = checkpoint.string() + ending;
   for (int number = 2; fs::exists(aside); ++number) {

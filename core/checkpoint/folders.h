@@ -33,6 +33,10 @@ bool is_same_folder(const fs::path& a, const fs::path& b);
 std::vector<fs::path> all_parents(const fs::path& run_folder,
                                   const std::optional<fs::path>& current = std::nullopt);
 
+// The checkpoints in all of those, oldest first.
+std::vector<fs::path> checkpoints_of(const fs::path& run_folder,
+                                     const std::optional<fs::path>& current);
+
 // Renames, with `ending` and if need be a number, and returns the new name.
 fs::path set_aside(const fs::path& checkpoint, const char* ending);
 

@@ -63,7 +63,7 @@ void write_manifest(const fs::path& folder, const Manifest& manifest) {
 
 Manifest read_manifest(const fs::path& folder) {
   const fs::path path = folder / Manifest::kFileName;
-  if (!fs::exists(path)) throw Damaged(path.string() + ": damaged: it is missing");
+  if (!fs::exists(path)) refuse_damaged("{}: damaged: it is missing", path.string());
   const std::string text = read_file(path, kMaxBytes);
   try {
     const json contents = json::parse(text);
@@ -73,14 +73,14 @@ Manifest read_manifest(const fs::path& folder) {
              path.string(), format, kFormat);
     }
     if (!text.starts_with(kOpening) || contents.at("checksum") != own_checksum(text)) {
-      throw Damaged(path.string() + ": damaged or edited: it does not match its checksum");
+      refuse_damaged("{}: damaged or edited: it does not match its checksum", path.string());
     }
     auto manifest = contents.get<Manifest>();
     check_names(path, manifest.rank_files);
     check_names(path, manifest.model_files);
     return manifest;
   } catch (const json::exception& error) {
-    throw Damaged(fmt::format("{}: damaged: {}", path.string(), error.what()));
+    refuse_damaged("{}: damaged: {}", path.string(), error.what());
   }
 }
 

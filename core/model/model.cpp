@@ -23,7 +23,7 @@ void check_source(const Section& settings) {
                     "Hugging Face model first, with `hf download NAME --local-dir FOLDER`",
                     *from);
   }
-  const std::vector<fs::path> saved = find_checkpoints(all_parents(*from, *from));
+  const std::vector<fs::path> saved = checkpoints_of(*from, *from);
   if (!saved.empty() && !fs::exists(fs::path(*from) / "config.json")) {
     settings.refuse("from", "{} holds a run; name one of its checkpoints, such as {}", *from,
                     saved.back().string());

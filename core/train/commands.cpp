@@ -61,7 +61,7 @@ void run_evaluation(const Experiment& experiment, const World& world) {
   // Rank 0 chooses, since a job that is still training may publish another at any time.
   std::vector<fs::path> saved;
   if (world.rank == 0 && !job.model.settings().is_from_command_line("from")) {
-    saved = find_checkpoints(all_parents(experiment.run_folder(), experiment.checkpoint_parent()));
+    saved = checkpoints_of(experiment.run_folder(), experiment.checkpoint_parent());
   }
   const std::string newest =
       world.meeting->from_first_rank("the checkpoint", saved.empty() ? "" : saved.back().string());

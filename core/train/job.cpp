@@ -27,8 +27,7 @@ PluginSection with_source_present(const Experiment& experiment) {
   PluginSection model = experiment.model;
   const auto from = model.settings.find<std::string>("from");
   if (!from || fs::exists(*from)) return model;
-  const auto saved =
-      find_checkpoints(all_parents(experiment.run_folder(), experiment.checkpoint_parent()));
+  const auto saved = checkpoints_of(experiment.run_folder(), experiment.checkpoint_parent());
   if (saved.empty()) return model;
   spdlog::warn("{}: {} does not exist, so the model is that of {}", model.settings.locate("from"),
                *from, saved.back().string());

@@ -58,7 +58,7 @@ class Resumption {
 
  private:
   std::vector<fs::path> choose() {
-    own_ = find_checkpoints(all_parents(folder_.path(), folder_.checkpoint_parent()));
+    own_ = checkpoints_of(folder_.path(), folder_.checkpoint_parent());
     const std::optional<Manifest> newest = newest_manifest(own_);
     const auto& wish = settings_.get<std::string>("resume");
     // The wish has then been met by an earlier launch, whose work must not be thrown away.
@@ -87,7 +87,7 @@ class Resumption {
 
   fs::path checked_name(const fs::path& named) const {
     if (!fs::exists(named / Manifest::kFileName)) {
-      const std::vector<fs::path> inside = find_checkpoints(all_parents(named, named));
+      const std::vector<fs::path> inside = checkpoints_of(named, named);
       settings_.refuse(
           "resume", "{} is no checkpoint; expected \"auto\", \"never\" or a folder such as {}",
           named.string(), inside.empty() ? "checkpoints/step-1000" : inside.back().string());

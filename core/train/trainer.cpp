@@ -142,7 +142,7 @@ int Trainer::run() {
 }
 
 fs::path Trainer::last_checkpoint() const {
-  const auto own = find_checkpoints(all_parents(folder_.path(), folder_.checkpoint_parent()));
+  const auto own = checkpoints_of(folder_.path(), folder_.checkpoint_parent());
   // A finished run that was resumed by name has saved nothing of its own.
   return own.empty() ? fs::path(experiment_.checkpoint.get<std::string>("resume")) : own.back();
 }
