@@ -14,7 +14,7 @@ set(plain_sources
   abi/host_table.cpp abi/plugin.cpp
   base/checksum.cpp base/error.cpp base/file.cpp base/folder_lock.cpp base/random.cpp
   base/signals.cpp base/text.cpp
-  checkpoint/folders.cpp checkpoint/manifest.cpp
+  checkpoint/folders.cpp checkpoint/manifest.cpp checkpoint/pickle.cpp
   cli/launcher.cpp cli/listing.cpp cli/placement.cpp cli/supervisor.cpp
   comm/hub.cpp comm/journal.cpp comm/mesh.cpp comm/socket.cpp comm/watch.cpp
   config/document.cpp config/experiment.cpp config/host_options.cpp config/section.cpp
@@ -30,9 +30,9 @@ set(kernel_sources
   kernels/softmax.cpp kernels/update.cpp)
 set(tensor_sources
   abi/data.cpp abi/layers.cpp abi/layout.cpp abi/operators.cpp abi/pass.cpp abi/step.cpp
-  abi/tensor.cpp
-  checkpoint/checkpoint.cpp checkpoint/export.cpp checkpoint/safetensors.cpp checkpoint/saver.cpp
-  checkpoint/staging.cpp
+  abi/task.cpp abi/tensor.cpp
+  checkpoint/archive.cpp checkpoint/checkpoint.cpp checkpoint/export.cpp checkpoint/safetensors.cpp
+  checkpoint/saver.cpp checkpoint/staging.cpp checkpoint/torch_file.cpp
   comm/communicator.cpp comm/gloo.cpp comm/group.cpp comm/meeting.cpp
   data/loader.cpp data/sample.cpp
   device/device.cpp device/moment.cpp device/storage.cpp
@@ -41,9 +41,10 @@ set(tensor_sources
   layers/flash_attention.cpp layers/linear.cpp layers/norm.cpp layers/random.cpp layers/rotary.cpp
   layout/gradient_sums.cpp layout/layout.cpp
   model/import.cpp model/initialise.cpp model/parameter.cpp
-  step/pass.cpp step/step.cpp step/stream.cpp
-  train/agreement.cpp train/commands.cpp train/job.cpp train/optimizer.cpp train/resume.cpp
-  train/tally.cpp train/trainer.cpp train/update.cpp train/updater.cpp
+  step/key_cache.cpp step/pass.cpp step/step.cpp step/stream.cpp
+  task/task.cpp
+  train/agreement.cpp train/commands.cpp train/job.cpp train/opening.cpp train/optimizer.cpp
+  train/resume.cpp train/tally.cpp train/trainer.cpp train/update.cpp train/updater.cpp
   verify/record.cpp verify/verify.cpp)
 if(LibTorch_HAS_CUDA)
   list(APPEND tensor_sources comm/nccl.cpp device/cuda.cpp)

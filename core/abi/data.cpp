@@ -1,7 +1,7 @@
 // Archives and samples.
 #include "abi/tables.h"
 #include "abi/tensor.h"
-#include "checkpoint/safetensors.h"
+#include "checkpoint/archive.h"
 #include "data/sample.h"
 #include "device/dtype.h"
 

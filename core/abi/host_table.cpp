@@ -123,6 +123,7 @@ const rt_host& host_table() {
     add_layer_functions(host);
     add_layout_functions(host);
     add_step_functions(host);
+    add_task_functions(host);
     return host;
   }();
   return table;

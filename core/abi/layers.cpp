@@ -55,15 +55,18 @@ void run_linear(Pass& pass, const rt_linear& layer, rt_tensor** out) {
 }
 
 // Rotation comes before the strategies, so that what they gather and keep is final.
-Handle rotated(const Rows& rows, const rt_attention& layer, const rt_tensor* input) {
+Handle rotated(const Rows& rows, const rt_attention& layer, const rt_tensor* input,
+               const KeyCache* cache) {
   if (layer.head_size % 2 != 0)
     fail("attention: rotation needs an even head size, not {}", layer.head_size);
   expect_shape(layer.cos->value, {-1, layer.head_size / 2}, "attention: the cos table");
 
-  const Rotary rotary{
-      layer.cos->value.to(at::kFloat), required(layer.sin, "the sin table").to(at::kFloat),
-      layer.table_rows != nullptr ? rows.take(layer.table_rows->value) : rows.positions(),
-      layer.pairing == RT_ROTARY_ADJACENT};
+  const Rotary rotary{layer.cos->value.to(at::kFloat),
+                      required(layer.sin, "the sin table").to(at::kFloat),
+                      layer.table_rows != nullptr ? rows.take(layer.table_rows->value)
+                      : cache != nullptr          ? cache->positions(rows)
+                                                  : rows.positions(),
+                      layer.pairing == RT_ROTARY_ADJACENT};
   return {wrap(rotate(input->value, rotary)), release};
 }
 
@@ -106,15 +109,17 @@ void run_attention(Pass& pass, rt_attention layer, rt_tensor** out) {
                            for_any_operator(layer.bias)};
   check_attention(required(layer.query, "the query"), required(layer.key, "the key"),
                   required(layer.value, "the value"), options);
+  KeyCache* cache = options.causal ? pass.next_key_cache() : nullptr;
+  if (cache != nullptr && &keys != &stream) fail("attention: with cached keys, every row must ask");
   Handle query(nullptr, release), key(nullptr, release);
   if (layer.cos != nullptr) {
     layer.query =
         (query = rotated(among_keys(stream.rows_of(layer.query->value, "attention: the query")),
-                         layer, layer.query))
+                         layer, layer.query, cache))
             .get();
-    layer.key =
-        (key = rotated(keys.rows_of(layer.key->value, "attention: the key"), layer, layer.key))
-            .get();
+    layer.key = (key = rotated(keys.rows_of(layer.key->value, "attention: the key"), layer,
+                               layer.key, cache))
+                    .get();
     layer.cos = layer.sin = layer.table_rows = nullptr;
   }
   if (pass.intercept(&rt_strategy_api::attention, "attention", layer, out)) return;
@@ -122,6 +127,11 @@ void run_attention(Pass& pass, rt_attention layer, rt_tensor** out) {
   expect_shape(layer.key->value, {keys.starts().back(), -1}, "attention: the key");
   expect_shape(options.bias, {layer.query->value.size(1) / layer.head_size, -1, -1},
                "attention: the bias");
+  if (cache != nullptr) {
+    *out = wrap(cache->attend(stream, rows_of(layer.query, stream.rows(), "attention: the query"),
+                              layer.key->value, layer.value->value, options));
+    return;
+  }
   options.segments =
       segments_of(among_keys(stream.rows()), keys, options.causal || options.bias.defined());
   if (logs_events()) log_event("attention", {{"pairs", {count_pairs(options)}}});

@@ -28,6 +28,19 @@ const rt_plugin* open_descriptor(const fs::path& path) {
   return libraries.back().get<decltype(runtime_plugin)>(kEntrySymbol)(&host_table());
 }
 
+Declarations read_options(const fs::path& path, const rt_option* const* list) {
+  Declarations options;
+  for (const auto* const* next = list; next != nullptr && *next != nullptr; ++next) {
+    rt_option option = widen(*next);
+    if (option.name == nullptr || option.type < RT_OPTION_BOOL || option.type > RT_OPTION_PATH) {
+      refuse("{}: its option {} needs a name and a known type", path.string(), options.size());
+    }
+    if (option.help == nullptr) option.help = "";
+    options.push_back(option);
+  }
+  return options;
+}
+
 }  // namespace
 
 const char* to_string(PluginKind kind) {
@@ -57,14 +70,19 @@ Plugin::Plugin(fs::path path) : path_(std::move(path)) {
            path_.string());
   }
   if (descriptor_.summary == nullptr) descriptor_.summary = "";
-  for (const auto* const* next = descriptor_.options; next != nullptr && *next != nullptr; ++next) {
-    rt_option option = widen(*next);
-    if (option.name == nullptr || option.type < RT_OPTION_BOOL || option.type > RT_OPTION_PATH) {
-      refuse("{}: its option {} needs a name and a known type", path_.string(), options_.size());
-    }
-    if (option.help == nullptr) option.help = "";
-    options_.push_back(option);
+  options_ = read_options(path_, descriptor_.options);
+  for (const auto& [name, wanted] : kTaskExtensions) {
+    const void* offered = extension(wanted);
+    if (offered == nullptr) continue;
+    const rt_task_extension api = widen(static_cast<const rt_task_extension*>(offered));
+    if (api.create == nullptr || api.run == nullptr)
+      refuse("{}: its {} needs create and run", path_.string(), wanted);
+    tasks_[name] = {api, read_options(path_, api.options)};
   }
+}
+
+const void* Plugin::extension(const char* name) const {
+  return descriptor_.extension != nullptr ? descriptor_.extension(name) : nullptr;
 }
 
 PluginKind Plugin::kind() const {
@@ -87,11 +105,6 @@ PluginInstance::PluginInstance(const Plugin& plugin, const std::function<rt_erro
 
 PluginInstance::~PluginInstance() {
   if (plugin_.descriptor().destroy != nullptr) plugin_.descriptor().destroy(self_);
-}
-
-const void* PluginInstance::extension(const char* name) const {
-  const auto lookup = plugin_.descriptor().extension;
-  return lookup != nullptr ? lookup(name) : nullptr;
 }
 
 PluginSearch::PluginSearch(const std::vector<std::string>& first_folders)

@@ -3,8 +3,10 @@
 
 #include <runtime/abi.h>
 
+#include <array>
 #include <cstdint>
 #include <functional>
+#include <map>
 #include <memory>
 #include <string>
 #include <string_view>
@@ -19,6 +21,15 @@ enum class PluginKind : uint8_t { kModel, kDataset, kStrategy };
 
 const char* to_string(PluginKind kind);
 
+// The commands that a model carries out itself. Each has a config section of its name.
+constexpr std::array<std::pair<const char*, const char*>, 2> kTaskExtensions{
+    {{"prepare", RT_PREPARE_EXTENSION}, {"sample", RT_SAMPLE_EXTENSION}}};
+
+struct TaskOffer {
+  rt_task_extension api;
+  Declarations options;
+};
+
 class Plugin {
  public:
   // Loads each file once, and never unloads it: tensors may still point into its code.
@@ -29,6 +40,8 @@ class Plugin {
   std::string name() const { return descriptor_.name; }
   PluginKind kind() const;
   const Declarations& options() const { return options_; }
+  const std::map<std::string, TaskOffer>& tasks() const { return tasks_; }
+  const void* extension(const char* name) const;
 
   // Throws the error, if there is one. A failure is prefixed with the plugin and `call`.
   void check(rt_error* error, std::string_view call, std::string_view subject = {}) const;
@@ -39,6 +52,7 @@ class Plugin {
   fs::path path_;
   rt_plugin descriptor_{};
   Declarations options_;
+  std::map<std::string, TaskOffer> tasks_;
 };
 
 // The state behind a plugin's `self` pointer.
@@ -51,7 +65,6 @@ class PluginInstance {
 
   const Plugin& plugin() const { return plugin_; }
   void* self() const { return self_; }
-  const void* extension(const char* name) const;
 
  private:
   const Plugin& plugin_;

@@ -12,5 +12,6 @@ void add_pass_functions(rt_host& host);
 void add_layer_functions(rt_host& host);
 void add_layout_functions(rt_host& host);
 void add_step_functions(rt_host& host);
+void add_task_functions(rt_host& host);
 
 }  // namespace runtime

@@ -43,6 +43,27 @@ void Checkpoint::add_rank_file(const std::string& name, const std::string& heade
   }
 }
 
+bool Checkpoint::has_averages() const {
+  return std::ranges::any_of(manifest_.parameters, [&](const StoredParameter& parameter) {
+    return has(kAverageRole, parameter.name);
+  });
+}
+
+void Checkpoint::use_averages() {
+  if (!has_averages()) {
+    refuse("{}: it has no average of the weights; leave out --ema, or train with ema.decay set",
+           folder_.string());
+  }
+  for (const StoredParameter& parameter : manifest_.parameters) {
+    if (!has(kAverageRole, parameter.name)) continue;
+    const std::string weight = state_name(kWeightRole, parameter.name);
+    pieces_.erase(weight);
+    const auto [first, last] = pieces_.equal_range(state_name(kAverageRole, parameter.name));
+    for (const auto& [name, piece] : std::vector<std::pair<std::string, StoredPiece>>(first, last))
+      pieces_.emplace(weight, piece);
+  }
+}
+
 void Checkpoint::read(const std::string& name, const Box& wanted, const at::Tensor& target) {
   int64_t filled = 0;
   for (auto [item, end] = pieces_.equal_range(name); item != end; ++item) {

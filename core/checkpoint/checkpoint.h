@@ -1,5 +1,6 @@
 #pragma once
 
+#include "checkpoint/archive.h"
 #include "checkpoint/manifest.h"
 #include "checkpoint/safetensors.h"
 #include "checkpoint/state.h"
@@ -20,6 +21,9 @@ class Checkpoint {
   bool has(const std::string& role, const std::string& name) const {
     return pieces_.contains(state_name(role, name));
   }
+  bool has_averages() const;
+  // From now on a weight reads as its average, if it trained. Refuses a checkpoint without any.
+  void use_averages();
   at::Tensor read_whole(const std::string& role, const StoredParameter& parameter,
                         c10::ScalarType type);
   // Fills this rank's pieces in place, from one stored piece at a time.

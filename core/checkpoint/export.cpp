@@ -92,6 +92,7 @@ void remove_earlier_weights(const fs::path& folder) {
 
 void export_weights(const fs::path& source, const fs::path& folder, const ExportOptions& options) {
   Checkpoint checkpoint(choose_checkpoint(source));
+  if (options.averages) checkpoint.use_averages();
   const std::vector<Shard> shards = plan_shards(checkpoint.manifest(), options);
   const auto partial = [&](const Shard& shard) { return folder / (shard.name + kPartial); };
   fs::create_directories(folder);
@@ -106,8 +107,8 @@ void export_weights(const fs::path& source, const fs::path& folder, const Export
   for (const auto& [name, contents] : checkpoint.model_files()) write_file(folder / name, contents);
   for (const Shard& shard : shards) publish(partial(shard), folder / shard.name);
   if (shards.size() > 1) write_file(folder / kIndex, index_of(shards));
-  spdlog::info("exported step {} to {} in {}", checkpoint.manifest().step, folder.string(),
-               options.dtype);
+  spdlog::info("exported {}step {} to {} in {}", options.averages ? "the average at " : "",
+               checkpoint.manifest().step, folder.string(), options.dtype);
 }
 
 }  // namespace runtime

@@ -8,6 +8,7 @@ namespace runtime {
 
 struct ExportOptions {
   std::string dtype = "fp32";
+  bool averages = false;  // in place of the weights
   uint64_t max_shard_bytes = 5'000'000'000;
 };
 

@@ -5,8 +5,9 @@
 namespace runtime {
 
 constexpr const char* kWeightRole = "weight";
+constexpr const char* kAverageRole = "ema";
 
-// A flat tensor laid out like a parameter's master: the weight itself, or a moment of it.
+// A flat tensor laid out like a parameter's master: the weight itself, its average, or a moment.
 struct StateTensor {
   std::string role;
   const Parameter* parameter;

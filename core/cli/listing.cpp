@@ -16,6 +16,8 @@ void print_plugins(const std::optional<std::string>& name) {
     fmt::print("{} ({}): {}\n{}\n\nOptions:\n{}", plugin.name(), to_string(plugin.kind()),
                plugin.descriptor().summary, plugin.path().string(),
                plugin.options().empty() ? "  none\n" : describe_options(plugin.options()));
+    for (const auto& [task, offer] : plugin.tasks())
+      fmt::print("\n[{}], for `runtime {}`:\n{}", task, task, describe_options(offer.options));
     return;
   }
   std::vector<std::string> problems;

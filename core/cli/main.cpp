@@ -11,6 +11,7 @@
 #include "config/experiment.h"
 #include "doctor/doctor.h"
 #include "report/log.h"
+#include "task/task.h"
 #include "train/commands.h"
 #include "verify/verify.h"
 
@@ -53,12 +54,40 @@ CLI::App* add_experiment_command(CLI::App& app, const char* name, const char* su
   return parser;
 }
 
-template <auto Command>
-void on_all_ranks(const Invocation& given) {
-  const Experiment experiment(given.file, given.strategies, given.overrides);
+void on_all_ranks(const Invocation& given,
+                  const std::function<void(const Experiment&, const World&)>& command,
+                  std::string_view task = "") {
+  const Experiment experiment(given.file, given.strategies, given.overrides, task);
   launch(given.launch, [&](const World& world) {
-    run_watched(world, timeouts_of(experiment), std::bind_front(Command, std::cref(experiment)));
+    run_watched(world, timeouts_of(experiment), std::bind_front(command, std::cref(experiment)));
   });
+}
+
+void add_ema_flag(CLI::App& parser, bool& averages) {
+  parser.add_flag("--ema", averages, "Use the moving average of the weights; see ema.decay");
+}
+
+void add_eval_command(CLI::App& app) {
+  const auto averages = std::make_shared<bool>();
+  const auto command = [averages](const Invocation& given) {
+    on_all_ranks(given, [&](const Experiment& experiment, const World& world) {
+      run_evaluation(experiment, world, *averages);
+    });
+  };
+  add_ema_flag(*add_experiment_command(app, "eval", "Print the loss on the validation data",
+                                       /*spans_hosts=*/true, command),
+               *averages);
+}
+
+void add_task_command(CLI::App& app, const char* name, const char* summary) {
+  const auto request = std::make_shared<TaskRequest>(name);
+  const auto command = [request](const Invocation& given) {
+    on_all_ranks(given, std::bind_front(run_task, *request), request->name);
+  };
+  CLI::App* parser = add_experiment_command(app, name, summary, /*spans_hosts=*/true, command);
+  parser->add_option("--out", request->folder, "The folder to write")->required();
+  add_ema_flag(*parser, request->averages);
+  parser->footer(fmt::format("`runtime plugins MODEL` lists the keys of [{}].", name));
 }
 
 void add_verify_command(CLI::App& app) {
@@ -87,6 +116,7 @@ void add_export_command(CLI::App& app) {
       ->add_option("--max-shard-size", given->options.max_shard_bytes,
                    "Larger models go into shards with an index. Default: 5GB")
       ->transform(CLI::AsSizeValue(/*kb_is_1000=*/true));
+  add_ema_flag(*parser, given->options.averages);
   parser->callback([given] { export_weights(given->run, given->out, given->options); });
 }
 
@@ -121,11 +151,13 @@ int run_command_line(int argc, char** argv) {
   app.require_subcommand(0, 1);
   app.get_formatter()->enable_footer_formatting(false);
   add_experiment_command(app, "run", "Train, resuming if run.dir has a checkpoint",
-                         /*spans_hosts=*/true, on_all_ranks<run_training>)
+                         /*spans_hosts=*/true,
+                         [](const Invocation& given) { on_all_ranks(given, run_training); })
       ->footer(describe_host_options);
-  add_experiment_command(app, "eval", "Print the loss on the validation data", /*spans_hosts=*/true,
-                         on_all_ranks<run_evaluation>);
+  add_eval_command(app);
   add_verify_command(app);
+  add_task_command(app, "sample", "Draw pictures or text from the run's newest checkpoint");
+  add_task_command(app, "prepare", "Run the model's frozen encoders over the data, once");
   add_export_command(app);
   add_doctor_command(app);
   add_plugins_command(app);

@@ -108,6 +108,15 @@ std::string Meeting::from_first_rank(const std::string& subject, const std::stri
   return text;
 }
 
+int64_t Meeting::next_number(const std::string& key) const {
+  return store_->add(key, 1) - 1;
+}
+
+void Meeting::wait_for_all(const std::string& subject) const {
+  if (next_number("arrivals at " + subject) + 1 == world_.size) post(subject, "");
+  await_in_journal(subject);
+}
+
 void Meeting::note_route(std::string own_address, const std::string& master_address) {
   routed_address_ = std::move(own_address);
   if (world_.rank + 1 == world_.size) post(kMasterAddress, master_address);

@@ -35,10 +35,14 @@ class Meeting {
   // Nothing if the time runs out, which it does not while the process is suspended.
   std::optional<std::string> await(const std::string& key, double seconds) const;
   void erase(const std::string& key) const;
+  // 0, 1, 2 and so on, each to one caller of any rank.
+  int64_t next_number(const std::string& key) const;
 
-  // These two are for the training thread, whose waits the journal follows.
+  // These three are for the training thread, whose waits the journal follows.
   // Rank 0's `text`, on every rank. Each `subject` serves once.
   std::string from_first_rank(const std::string& subject, const std::string& text) const;
+  // Returns once all ranks have called it.
+  void wait_for_all(const std::string& subject) const;
   // Where the other ranks can reach this one.
   std::string own_address() const;
 

@@ -17,6 +17,7 @@ bool declares(const Declarations& declarations, const std::string& key) {
 void check_section_names(const Document& document) {
   std::vector<std::string> names;
   for (const auto& [name, options] : host_options()) names.push_back(name);
+  for (const auto& [name, extension] : kTaskExtensions) names.emplace_back(name);
   for (const auto& [name, raw] : document.sections()) {
     if (name == "strategy") {
       refuse("{}: strategy: expected a table for each strategy, such as [strategy.NAME]",
@@ -119,7 +120,7 @@ PluginSection validation_section(const Document& document, const PluginSection& 
 }  // namespace
 
 Experiment::Experiment(const fs::path& file, const std::optional<std::string>& strategy_list,
-                       const std::vector<std::string>& overrides) {
+                       const std::vector<std::string>& overrides, std::string_view task) {
   Document document(file);
   if (strategy_list) document.replace_strategies(*strategy_list);
   for (const std::string& assignment : overrides) document.apply_override(assignment);
@@ -135,6 +136,9 @@ Experiment::Experiment(const fs::path& file, const std::optional<std::string>& s
   train = host_section("train");
   optimizer = host_section("optimizer");
   schedule = host_section("schedule");
+  ema = host_section("ema");
+  if (document.sections().contains("ema") && !ema.has("decay"))
+    ema.refuse("decay", "missing; set it, or remove [ema]");
   precision = host_section("precision");
   checkpoint = host_section("checkpoint");
   log = host_section("log");
@@ -143,11 +147,14 @@ Experiment::Experiment(const fs::path& file, const std::optional<std::string>& s
   const PluginSearch search(run.list<std::string>("plugin_path"));
   model = with_plugin("model", document.section("model"), PluginKind::kModel, host_options("model"),
                       search);
-  data = with_plugin("data", document.section("data"), PluginKind::kDataset, host_options("data"),
-                     search);
-  if (document.sections().contains("validation") ||
-      data.settings.get<double>("validation_fraction") > 0) {
-    validation = validation_section(document, data, search);
+  read_tasks(document, task);
+  if (task.empty() || document.sections().contains("data")) {
+    data = with_plugin("data", document.section("data"), PluginKind::kDataset, host_options("data"),
+                       search);
+    if (document.sections().contains("validation") ||
+        data.settings.get<double>("validation_fraction") > 0) {
+      validation = validation_section(document, data, search);
+    }
   }
   for (auto [name, raw] : document.sections()) {
     if (!name.starts_with("strategy.")) continue;
@@ -157,12 +164,32 @@ Experiment::Experiment(const fs::path& file, const std::optional<std::string>& s
   }
 }
 
+void Experiment::read_tasks(const Document& document, std::string_view running) {
+  for (const auto& [name, extension] : kTaskExtensions) {
+    const bool is_given = document.sections().contains(name);
+    if (const auto task = model.plugin->tasks().find(name); task != model.plugin->tasks().end()) {
+      Declarations options = task->second.options;
+      for (rt_option& option : options) {
+        if (name != running) option.flags &= ~RT_OPTION_REQUIRED;
+      }
+      if (is_given || name == running)
+        tasks.emplace(name, Section(name, options, document.section(name)));
+    } else if (is_given) {
+      refuse("{}: {}: the model {} has no `runtime {}`; remove the section",
+             document.section(name).origin.where, name, model.plugin->name(), name);
+    }
+  }
+}
+
 std::vector<const Section*> Experiment::sections() const {
   std::vector<const Section*> sections = {&run, &model.settings, &data.settings};
   if (validation) sections.push_back(&validation->settings);
-  sections.insert(sections.end(), {&train, &optimizer, &schedule, &precision});
+  sections.insert(sections.end(), {&train, &optimizer, &schedule});
+  if (ema.has("decay")) sections.push_back(&ema);
+  sections.push_back(&precision);
   for (const PluginSection& strategy : strategies) sections.push_back(&strategy.settings);
   sections.insert(sections.end(), {&checkpoint, &log});
+  for (const auto& [name, section] : tasks) sections.push_back(&section);
   return sections;
 }
 

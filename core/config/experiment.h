@@ -16,8 +16,9 @@ struct PluginSection {
 
 // A whole config, checked, with its plugins loaded.
 struct Experiment {
+  // For a `task`, [data] may be absent.
   Experiment(const fs::path& file, const std::optional<std::string>& strategy_list,
-             const std::vector<std::string>& overrides);
+             const std::vector<std::string>& overrides, std::string_view task = "");
 
   fs::path run_folder() const { return resolve_path("", run.get<std::string>("dir")); }
   std::optional<fs::path> checkpoint_parent() const { return checkpoint.find<std::string>("dir"); }
@@ -25,12 +26,14 @@ struct Experiment {
   std::string to_toml() const;
   Settings settings() const;
 
-  Section run, train, optimizer, schedule, precision, checkpoint, log;
+  Section run, train, optimizer, schedule, ema, precision, checkpoint, log;
   PluginSection model, data;
   std::optional<PluginSection> validation;  // [data] with the overrides of [validation]
   std::vector<PluginSection> strategies;
+  std::map<std::string, Section> tasks;  // "sample" and "prepare", if the model offers them
 
  private:
+  void read_tasks(const Document& document, std::string_view running);
   std::vector<const Section*> sections() const;
 };
 

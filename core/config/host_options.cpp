@@ -47,8 +47,9 @@ Declarations run_options() {
 Declarations model_options() {
   return {
       Option::string("plugin", "A model plugin's name, or the path of its .so").required(),
-      Option::path("from",
-                   "Start from these weights: a folder, a safetensors file or a checkpoint"),
+      Option::path(
+          "from",
+          "Start from these weights: a folder, a safetensors or PyTorch file, or a checkpoint"),
       Option::boolean("strict", "false lists and accepts missing, extra and misshapen tensors")
           .defaults_to("true"),
       Option::string("freeze", "Patterns of parameters that do not train").list().defaults_to("[]"),
@@ -145,6 +146,14 @@ Declarations optimizer_options() {
                       "Update each unit right after its backward pass, and free its gradients")
           .defaults_to("false"),
   };
+}
+
+Declarations ema_options() {
+  return {Option::real("decay",
+                       "Keep a moving average of the weights, of which each update retains this "
+                       "share; --ema then uses it")
+              .above(0)
+              .below(1)};
 }
 
 Declarations schedule_options() {
@@ -247,6 +256,7 @@ const std::vector<std::pair<std::string, Declarations>>& host_options() {
       {"train", train_options()},
       {"optimizer", optimizer_options()},
       {"schedule", schedule_options()},
+      {"ema", ema_options()},
       {"precision", precision_options()},
       {"strategy", {Option::string("plugin", "The path of its .so. Default: the table's name")}},
       {"checkpoint", checkpoint_options()},

@@ -178,12 +178,13 @@ Tensors check_update(const CheckInputs& given) {
   Tensors results, gradients;
   for (const bool adam : {true, false}) {
     for (const int64_t count : {40003, 64, 1, 8192 + 8}) {
-      updates.push_back({{adam, 0, 0.1F, 0.9F, 0.3F, 0.8F, 0.2F, 0.95F, 0.05F, 1.5F, 1e-3F},
+      updates.push_back({{adam, 0, 0.1F, 0.9F, 0.3F, 0.8F, 0.2F, 0.95F, 0.05F, 1.5F, 1e-3F, 0.25F},
                          state(count),
                          gradients.emplace_back(state(count)),
                          state(count),
                          adam ? state(count).abs() : at::Tensor(),
-                         at::zeros({count}, device().options(working_type))});
+                         at::zeros({count}, device().options(working_type)),
+                         count > 1 ? state(count).to(at::kFloat) : at::Tensor()});
     }
   }
   for (const double factor : {0.7, double{NAN}}) {
@@ -193,6 +194,7 @@ Tensors check_update(const CheckInputs& given) {
     results.insert(results.end(), {update.weight, update.first_moment,
                                    update.working.eq(update.weight.to(working_type))});
     if (update.numbers.adam) results.push_back(update.second_moment);
+    if (update.average.defined()) results.push_back(update.average);
   }
   for (const at::Tensor& sum : sums_of_squares(gradients).unbind()) results.push_back(sum);
   return results;

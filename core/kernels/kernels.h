@@ -80,11 +80,12 @@ struct Update {
   float second_decay, second_gain;  // likewise, with the gradient's square
   float second_correction;          // times the root of the second moment
   float eps;
+  float average_gain;  // average += (weight - average) * gain
 };
 
-// The moments and `bfloat16_copy` may be null.
+// The moments, `average` and `bfloat16_copy` may be null.
 void update(const Update& update, int64_t count, const float* gradient, float* weight,
-            float* first_moment, float* second_moment, uint16_t* bfloat16_copy);
+            float* first_moment, float* second_moment, float* average, uint16_t* bfloat16_copy);
 double sum_of_squares(const float* values, int64_t count);
 
 }  // namespace runtime::kernels

@@ -37,6 +37,21 @@ Layout::Layout(const Experiment& experiment, const Model& model, const World& wo
   mesh_.emplace(claims_, world.rank, world.size, world.host_size);
 }
 
+Layout::Layout(const Experiment& experiment, const Model& model, std::span<const int32_t> units)
+    : experiment_(experiment), model_(model), stages_(model.blueprint().units.size(), kNowhere) {
+  mesh_.emplace(claims_, world_.rank, world_.size, world_.host_size);
+  for (const rt_parameter& declared : model.blueprint().parameters)
+    parameters_.emplace_back(static_cast<int32_t>(parameters_.size()), declared,
+                             /*trainable=*/false);
+  for (const int32_t unit : units) {
+    if (!has_unit(unit)) stages_[unit] = 0;
+  }
+  find_holders();
+  for (Parameter& parameter : parameters_) {
+    if (parameter.present) parameter.place_whole();
+  }
+}
+
 void Layout::claim(uint32_t axis, int64_t size) {
   if (creating_.empty()) fail("axes can only be claimed during create");
   if (!std::has_single_bit(axis) || axis > kAllAxes || size < RT_HOST_RANKS) {

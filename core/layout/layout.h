@@ -16,6 +16,9 @@ class Layout : public rt_layout {
  public:
   // Creates the strategies and checks the mesh. Nothing is allocated and no rank is contacted.
   Layout(const Experiment& experiment, const Model& model, const World& world);
+  // For inference on this rank alone: no strategies, and nothing trains. It allocates the
+  // parameters of `units` only, and needs no set-up.
+  Layout(const Experiment& experiment, const Model& model, std::span<const int32_t> units);
 
   // Connects the ranks, and has the strategies divide and place the parameters.
   void set_up();
@@ -43,6 +46,8 @@ class Layout : public rt_layout {
   void assign(int32_t unit, int32_t stage);
 
  private:
+  static constexpr int32_t kNowhere = -1;  // as a stage
+
   void find_holders();
 
   const Experiment& experiment_;

@@ -15,7 +15,7 @@ constexpr size_t kListedPerKind = 40;
 class PublishedWeights {
  public:
   PublishedWeights(const Model& model, const fs::path& path) : model_(model), archive_(path) {
-    const void* extension = model.instance().extension(RT_IMPORT_EXTENSION);
+    const void* extension = model.instance().plugin().extension(RT_IMPORT_EXTENSION);
     if (extension != nullptr) import_ = widen(static_cast<const rt_import_extension*>(extension));
   }
 

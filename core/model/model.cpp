@@ -19,7 +19,7 @@ void check_source(const Section& settings) {
   if (!from) return;
   if (!fs::exists(*from)) {
     settings.refuse("from",
-                    "{} does not exist; expected a folder or a safetensors file. Download a "
+                    "{} does not exist; expected a folder or a file of weights. Download a "
                     "Hugging Face model first, with `hf download NAME --local-dir FOLDER`",
                     *from);
   }

@@ -31,20 +31,31 @@ Pass::Pass(Layout& layout, int32_t unit, PassInputs& batch, UnitRecord& record)
 
 void Pass::run(Layout& layout, int32_t unit, PassInputs& batch, UnitRecord& record) {
   const Model& model = layout.model();
-  Pass pass(layout, unit, batch, record);
-  const auto taping = record.tape.activate();
-  const auto broken = [&](const std::string& rule) {
-    fail("plugin {}: unit {} {}", model.instance().plugin().name(), pass.unit_.name, rule);
-  };
-  const int64_t versions = pass.input_versions();
-  model.forward(unit, pass);
-  if (pass.input_versions() != versions) {
-    broken("changed a parameter, a field or a carry input in place; clone it first");
-  }
-  for (const char* key : writes_of(pass.unit_)) {
-    if (!pass.record_.outputs.contains(key)) broken(fmt::format("did not write {}", key));
+  run(layout, unit, batch, record, [&](Pass& pass) { model.forward(unit, pass); });
+  const rt_unit& declared = model.blueprint().units[unit];
+  for (const char* key : writes_of(declared)) {
+    if (record.outputs.contains(key)) continue;
+    fail("plugin {}: unit {} did not write {}", model.instance().plugin().name(), declared.name,
+         key);
   }
   record.has_graph = true;
+}
+
+void Pass::run(Layout& layout, int32_t unit, PassInputs& batch, UnitRecord& record,
+               const std::function<void(Pass&)>& body) {
+  Pass pass(layout, unit, batch, record);
+  const auto taping = record.tape.activate();
+  const int64_t versions = pass.input_versions();
+  body(pass);
+  if (pass.input_versions() != versions) {
+    fail(
+        "plugin {}: unit {} changed a parameter, a field or a carry input in place; clone it first",
+        layout.model().instance().plugin().name(), pass.unit_.name);
+  }
+}
+
+KeyCache* Pass::next_key_cache() {
+  return batch_.key_caches ? &(*batch_.key_caches)[{unit_index_, attentions_++}] : nullptr;
 }
 
 int64_t Pass::input_versions() const {

@@ -10,6 +10,7 @@
 #include "layers/differentiable.h"
 #include "layers/layers.h"
 #include "layout/layout.h"
+#include "step/key_cache.h"
 #include "step/stream.h"
 
 struct rt_pass {};
@@ -28,6 +29,8 @@ struct PassInputs {
   Tensors fields;
   Stream samples;  // one row per sample, never split
   std::map<std::string, Stream> streams;
+  // For generation: by unit, and by the attention's place in it.
+  std::optional<std::map<std::pair<int32_t, int32_t>, KeyCache>> key_caches;
 };
 
 struct LossValues {
@@ -52,6 +55,9 @@ class Pass : public rt_pass {
  public:
   // Runs the unit on the record's inputs, and fills in the rest of the record.
   static void run(Layout& layout, int32_t unit, PassInputs& batch, UnitRecord& record);
+  // The same with `body` in place of the model's forward pass. It may leave keys unwritten.
+  static void run(Layout& layout, int32_t unit, PassInputs& batch, UnitRecord& record,
+                  const std::function<void(Pass&)>& body);
 
   int32_t unit() const { return unit_index_; }
   // Calls the next strategy that intercepts the layer, and says whether there was one.
@@ -83,6 +89,8 @@ class Pass : public rt_pass {
   // Null stands for one row per sample.
   const Stream& stream(const rt_stream* handle) const;
   RandomRows random_rows(const Stream& stream, const std::string& site) const;
+  // That of the unit's next attention; null if the batch keeps none.
+  KeyCache* next_key_cache();
 
  private:
   Pass(Layout& layout, int32_t unit, PassInputs& batch, UnitRecord& record);
@@ -96,6 +104,7 @@ class Pass : public rt_pass {
   PassInputs& batch_;
   UnitRecord& record_;
   size_t strategies_left_;  // that a layer call has yet to pass
+  int32_t attentions_ = 0;
 };
 
 }  // namespace runtime

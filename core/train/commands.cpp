@@ -5,11 +5,9 @@
 #include <csignal>
 
 #include "base/signals.h"
-#include "checkpoint/checkpoint.h"
 #include "checkpoint/export.h"
-#include "checkpoint/folders.h"
-#include "model/weights.h"
 #include "train/agreement.h"
+#include "train/opening.h"
 #include "train/trainer.h"
 
 namespace runtime {
@@ -46,11 +44,13 @@ void run_training(const Experiment& experiment, const World& world) {
   const fs::path last = train(experiment, world);
   if (world.rank != 0 || !checkpoint.get<bool>("export")) return;
   restore_stop_signals();
-  export_weights(last, experiment.run_folder() / "export",
-                 {checkpoint.get<std::string>("export_dtype")});
+  const auto& dtype = checkpoint.get<std::string>("export_dtype");
+  export_weights(last, experiment.run_folder() / "export", {dtype});
+  if (experiment.ema.has("decay"))
+    export_weights(last, experiment.run_folder() / "export-ema", {dtype, /*averages=*/true});
 }
 
-void run_evaluation(const Experiment& experiment, const World& world) {
+void run_evaluation(const Experiment& experiment, const World& world, bool averages) {
   Job job(experiment, world);
   job.validation_data();
   check_ranks_agree(job);
@@ -58,24 +58,9 @@ void run_evaluation(const Experiment& experiment, const World& world) {
   job.layout.set_up();
   job.log_summary();
 
-  // Rank 0 chooses, since a job that is still training may publish another at any time.
-  std::vector<fs::path> saved;
-  if (world.rank == 0 && !job.model.settings().is_from_command_line("from")) {
-    saved = checkpoints_of(experiment.run_folder(), experiment.checkpoint_parent());
-  }
-  const std::string newest =
-      world.meeting->from_first_rank("the checkpoint", saved.empty() ? "" : saved.back().string());
-  int64_t step = 0;
-  if (!newest.empty()) {
-    spdlog::info("weights: {}", newest);
-    Checkpoint checkpoint(newest);
-    checkpoint.load_weights(job.layout.parameters());
-    step = checkpoint.manifest().step;
-  } else {
-    spdlog::info("weights: {}",
-                 job.model.settings().find<std::string>("from").value_or("newly initialised"));
-    load_starting_weights(job.model, job.layout.parameters(), job.key("weights"));
-  }
+  const int64_t step =
+      load_newest_weights(experiment, job.model, world, job.layout.parameters(), averages)
+          .value_or(0);
   job.layout.refresh_working_copies();
 
   if (const auto metrics = job.validate(step, [] { return false; })) {

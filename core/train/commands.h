@@ -9,8 +9,7 @@ namespace runtime {
 Timeouts timeouts_of(const Experiment& experiment);
 
 void run_training(const Experiment& experiment, const World& world);
-// Of the run's newest checkpoint, or of the starting weights if there is none or the command line
-// names them.
-void run_evaluation(const Experiment& experiment, const World& world);
+// Of the weights that load_newest_weights chooses.
+void run_evaluation(const Experiment& experiment, const World& world, bool averages);
 
 }  // namespace runtime

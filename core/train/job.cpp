@@ -5,47 +5,22 @@
 
 #include <cmath>
 
-#include "checkpoint/folders.h"
 #include "comm/journal.h"
 #include "device/readback.h"
-#include "report/log.h"
 #include "step/step.h"
+#include "train/opening.h"
 
 namespace runtime {
 
-namespace {
-
-const Experiment& with_rank_prepared(const Experiment* experiment, const World& world) {
-  log_as_rank(world.rank);
-  select_device(experiment->run, experiment->precision, world);
-  return *experiment;
-}
-
-// A run outlives model.from, which may be a checkpoint that another run prunes. Its own checkpoints
-// have the model's files too.
-PluginSection with_source_present(const Experiment& experiment) {
-  PluginSection model = experiment.model;
-  const auto from = model.settings.find<std::string>("from");
-  if (!from || fs::exists(*from)) return model;
-  const auto saved = checkpoints_of(experiment.run_folder(), experiment.checkpoint_parent());
-  if (saved.empty()) return model;
-  spdlog::warn("{}: {} does not exist, so the model is that of {}", model.settings.locate("from"),
-               *from, saved.back().string());
-  model.settings.replace("from", {saved.back().string()});
-  return model;
-}
-
-}  // namespace
-
 Job::Job(const Experiment& experiment, const World& world)
-    : experiment(with_rank_prepared(&experiment, world)),
+    : experiment(experiment),
       world(world),
-      model_section(with_source_present(experiment)),
+      model_section(prepare_rank(experiment, world)),
       model(model_section),
       layout(experiment, model, world) {}
 
 RandomKey Job::key(const char* purpose) const {
-  return RandomKey(experiment.run.get<int64_t>("seed")).child(purpose);
+  return root_key(experiment, purpose);
 }
 
 int64_t Job::held_out_samples(const Dataset& dataset) const {

@@ -7,12 +7,14 @@
 
 namespace runtime {
 
-Optimizer::Optimizer(const Section& settings, const Model& model, const Parameters& parameters)
+Optimizer::Optimizer(const Section& settings, const Section& ema, const Model& model,
+                     const Parameters& parameters)
     : name_(settings.get<std::string>("name")),
       betas_(settings.list<double>("betas")),
       eps_(settings.get<double>("eps")),
       momentum_(settings.get<double>("momentum")),
-      clip_norm_(settings.get<double>("clip_norm")) {
+      clip_norm_(settings.get<double>("clip_norm")),
+      average_decay_(ema.find<double>("decay")) {
   if (betas_.size() != 2) {
     settings.refuse("betas", "got {}, expected two numbers, such as [0.9, 0.98]", betas_);
   }
@@ -64,7 +66,8 @@ kernels::Update Optimizer::numbers(const Slot& slot, int64_t update, double rate
                           .weight_scale = single(name_ == "adamw" ? 1 - rate * slot.decay : 1),
                           .step_size = single(rate),
                           .first_decay = single(momentum_),
-                          .first_gain = 1};
+                          .first_gain = 1,
+                          .average_gain = single(1 - average_decay_.value_or(1))};
   if (numbers.adam) {
     const auto count = static_cast<double>(update + 1);
     numbers.step_size = single(rate / (1 - std::pow(betas_[0], count)));
@@ -92,7 +95,7 @@ void Optimizer::update(const std::vector<Parameter*>& parameters, int64_t update
     Slot& slot = slots_[parameter->index];
     allocate_state(slot);
     updates.push_back({numbers(slot, update, rate), parameter->master, parameter->master_gradient,
-                       slot.first_moment, slot.second_moment, parameter->working});
+                       slot.first_moment, slot.second_moment, parameter->working, slot.average});
   }
   apply_updates(updates, gradient_factor);
 }
@@ -100,9 +103,25 @@ void Optimizer::update(const std::vector<Parameter*>& parameters, int64_t update
 State Optimizer::state() {
   for (Slot& slot : slots_) allocate_state(slot);
   State state;
-  for (const auto& [parameter, factor, decay, first, second] : slots_) {
+  for (const auto& [parameter, factor, decay, first, second, average] : slots_) {
     if (first.defined()) state.push_back({kRoles[0], parameter, first});
     if (second.defined()) state.push_back({kRoles[1], parameter, second});
+  }
+  return state;
+}
+
+void Optimizer::start_averages() {
+  for (Slot& slot : slots_) {
+    if (!averages() || !slot.parameter->trainable || !slot.parameter->present) continue;
+    // In bf16, a step of 1e-4 of the way would round to nothing.
+    slot.average = slot.parameter->master.to(at::kFloat, /*non_blocking=*/false, /*copy=*/true);
+  }
+}
+
+State Optimizer::average_state() const {
+  State state;
+  for (const Slot& slot : slots_) {
+    if (slot.average.defined()) state.push_back({kAverageRole, slot.parameter, slot.average});
   }
   return state;
 }

@@ -1,4 +1,5 @@
-// AdamW, Adam and SGD on the pieces that this rank stores. It knows nothing of strategies.
+// AdamW, Adam and SGD on the pieces that this rank stores, with the moving average of the weights
+// in the same pass. It knows nothing of strategies.
 #pragma once
 
 #include "checkpoint/state.h"
@@ -10,7 +11,8 @@ namespace runtime {
 class Optimizer {
  public:
   // Checks the settings. The state is allocated at the first update.
-  Optimizer(const Section& settings, const Model& model, const Parameters& parameters);
+  Optimizer(const Section& settings, const Section& ema, const Model& model,
+            const Parameters& parameters);
 
   // An fp32 scalar. `gradient_norm` is over all ranks, on the device, and only read when clipping.
   at::Tensor clip_factor(const at::Tensor& gradient_norm) const;
@@ -24,12 +26,17 @@ class Optimizer {
   // This rank's.
   State state();
 
+  bool averages() const { return average_decay_.has_value(); }
+  // Starts each trainable parameter's average at its weight.
+  void start_averages();
+  State average_state() const;
+
  private:
   struct Slot {
     const Parameter* parameter;
     double rate_factor = 1;
     double decay;
-    at::Tensor first_moment, second_moment;
+    at::Tensor first_moment, second_moment, average;
   };
 
   void apply_patterns(const Section& settings, const Model& model);
@@ -39,6 +46,7 @@ class Optimizer {
   std::string name_;
   std::vector<double> betas_;
   double eps_, momentum_, clip_norm_;
+  std::optional<double> average_decay_;
   std::vector<Slot> slots_;  // by parameter
 };
 

@@ -14,11 +14,21 @@ namespace runtime {
 namespace {
 
 // They change how a run is carried out, and not what it computes.
-constexpr std::array kFreeSettings{"run.dir",       "run.threads",         "run.plugin_path",
-                                   "run.*_seconds", "data.workers",        "train.steps",
-                                   "train.epochs",  "train.micro_batch_*", "train.recompute*",
-                                   "model.from",    "strategy.*",          "checkpoint.*",
-                                   "log.*"};
+constexpr std::array kFreeSettings{"run.dir",
+                                   "run.threads",
+                                   "run.plugin_path",
+                                   "run.*_seconds",
+                                   "data.workers",
+                                   "train.steps",
+                                   "train.epochs",
+                                   "train.micro_batch_*",
+                                   "train.recompute*",
+                                   "model.from",
+                                   "strategy.*",
+                                   "checkpoint.*",
+                                   "log.*",
+                                   "sample.*",
+                                   "prepare.*"};
 
 std::optional<Manifest> newest_manifest(const std::vector<fs::path>& checkpoints) {
   for (const fs::path& checkpoint : std::views::reverse(checkpoints)) {
@@ -157,6 +167,22 @@ void load_optimizer_state(Checkpoint& checkpoint, Job& job, Updater& updater) {
   for (const StateTensor& tensor : updater.optimizer().state()) checkpoint.load(tensor);
 }
 
+void load_averages(Checkpoint& checkpoint, Job& job, Optimizer& optimizer) {
+  if (checkpoint.has_averages() && !optimizer.averages()) {
+    job.experiment.ema.refuse("decay",
+                              "missing, but {} has an average of the weights, which would be lost; "
+                              "set it again, or start a new run with model.from",
+                              checkpoint.folder().string());
+  }
+  optimizer.start_averages();
+  if (checkpoint.has_averages()) {
+    for (const StateTensor& tensor : optimizer.average_state()) checkpoint.load(tensor);
+  } else if (optimizer.averages()) {
+    spdlog::warn("{} has no average of the weights, so one starts here",
+                 checkpoint.folder().string());
+  }
+}
+
 // Nothing if the run cannot go on from it, since it has only weights.
 std::optional<Manifest> load(const fs::path& path, Job& job, Updater& updater,
                              const Manifest& now) {
@@ -166,6 +192,7 @@ std::optional<Manifest> load(const fs::path& path, Job& job, Updater& updater,
   if (stored.weights_only && stored.step < now.total_steps) return std::nullopt;
   checkpoint.load_weights(job.layout.parameters());
   if (!stored.weights_only) load_optimizer_state(checkpoint, job, updater);
+  load_averages(checkpoint, job, updater.optimizer());
   return stored;
 }
 

@@ -28,6 +28,7 @@ void update_twin(const TensorUpdate& t, float gradient_factor) {
   }
   t.weight.copy_(weight.mul_(u.weight_scale).sub_(direction, u.step_size));
   if (t.working.defined()) t.working.copy_(t.weight);
+  if (t.average.defined()) t.average.lerp_(t.weight.to(at::kFloat), u.average_gain);
 }
 
 void update_fused(const TensorUpdate& t, float gradient_factor) {
@@ -38,7 +39,7 @@ void update_fused(const TensorUpdate& t, float gradient_factor) {
   in_parallel(t.weight.numel(), 1, [&](int64_t begin, int64_t end) {
     kernels::update(numbers, end - begin, floats(t.gradient, begin), floats(t.weight, begin),
                     floats(t.first_moment, begin), floats(t.second_moment, begin),
-                    fused_copy ? copy + begin : nullptr);
+                    floats(t.average, begin), fused_copy ? copy + begin : nullptr);
   });
   if (t.working.defined() && !fused_copy) t.working.copy_(t.weight);
 }
@@ -56,12 +57,13 @@ double sum_of_squares_fused(const at::Tensor& flat) {
 struct DeviceTable {
   explicit DeviceTable(const std::vector<TensorUpdate>& updates) {
     std::vector<cuda::Flat> flats;
-    for (const auto& [numbers, weight, gradient, first, second, working] : updates) {
+    for (const auto& [numbers, weight, gradient, first, second, working, average] : updates) {
       const int64_t count = gradient.numel();
-      flats.push_back({count, table.chunks,
-                       allow_wide_access(count, {weight, gradient, first, second, working}),
-                       gradient.scalar_type() == at::kBFloat16, address(gradient), address(weight),
-                       address(first), address(second), mixed(working), numbers});
+      flats.push_back(
+          {count, table.chunks,
+           allow_wide_access(count, {weight, gradient, first, second, working, average}),
+           gradient.scalar_type() == at::kBFloat16, address(gradient), address(weight),
+           address(first), address(second), address(average), mixed(working), numbers});
       table.chunks += (count + cuda::kChunk - 1) / cuda::kChunk;
     }
     const auto bytes = static_cast<int64_t>(flats.size() * sizeof(cuda::Flat));

@@ -26,7 +26,7 @@ void StepReadback::fill(const Job& job, StepMetrics& metrics) const {
 Updater::Updater(Job& job)
     : job_(job),
       layout_(job.layout),
-      optimizer_(job.experiment.optimizer, job.model, layout_.parameters()),
+      optimizer_(job.experiment.optimizer, job.experiment.ema, job.model, layout_.parameters()),
       recompute_(plan_recomputation(job.experiment.train, job.model.blueprint())) {
   if (device().compute_type == at::kHalf) loss_scale_.emplace(job.experiment.precision);
   if (layout_.updates_in_backward()) check_update_in_backward();
@@ -50,6 +50,7 @@ void Updater::check_update_in_backward() const {
 
 void Updater::start_afresh() {
   load_starting_weights(job_.model, layout_.parameters(), job_.key("weights"));
+  optimizer_.start_averages();
   layout_.refresh_working_copies();
 }
 
@@ -192,6 +193,7 @@ void Updater::update_unit(int32_t unit, double rate, const Observer& observer) {
 
 State Updater::state(bool weights_only) {
   State state = weight_state(layout_.parameters());
+  std::ranges::copy(optimizer_.average_state(), std::back_inserter(state));
   if (!weights_only) std::ranges::copy(optimizer_.state(), std::back_inserter(state));
   return state;
 }

@@ -8,6 +8,7 @@ dependencies:
   - transformers=5.9.0
   - safetensors=0.7.0
   - pyarrow=25.0.0
+  - pillow=12.3.0
   - pytest=9.1.1
   - mypy=1.20.0
   - openmpi=5.0.11

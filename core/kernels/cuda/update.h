@@ -8,11 +8,12 @@ namespace runtime::cuda {
 
 constexpr int64_t kChunk = 4096;  // the elements of one tensor that a warp takes
 
-// One tensor. The moments and `working` may be null.
+// One tensor. The moments, `average` and `working` may be null.
 struct Flat {
   int64_t count, first_chunk;
   bool wide, is_bfloat16;
   void *gradient, *weight, *first_moment, *second_moment;
+  void* average;  // always fp32
   Mixed working;
   kernels::Update numbers;
 };
@@ -75,6 +76,13 @@ struct UpdateAll {
       if (flat.first_moment != nullptr) store<T, N>(flat.first_moment, at, first);
       if (u.adam) store<T, N>(flat.second_moment, at, second);
       if (flat.working.data != nullptr) flat.working.store_rounded<N>(at, weight);
+      if (flat.average == nullptr) continue;
+      Pack<N> average = load<float, N>(flat.average, at);
+      for (int i = 0; i < N; ++i) {
+        const auto stored = static_cast<float>(static_cast<T>(weight[i]));
+        average[i] += (stored - average[i]) * u.average_gain;
+      }
+      store<float, N>(flat.average, at, average);
     }
     return 0;
   }

@@ -28,7 +28,7 @@ typedef struct rt_error rt_error;
 typedef struct rt_tensor rt_tensor;       /* counted; carries autograd history */
 typedef struct rt_operator rt_operator;   /* an ATen operator; lives forever */
 typedef struct rt_options rt_options;     /* one validated config section; outlives the plugin */
-typedef struct rt_archive rt_archive;     /* named tensors in safetensors files */
+typedef struct rt_archive rt_archive;     /* named tensors in safetensors or PyTorch files */
 typedef struct rt_blueprint rt_blueprint; /* what a model declares; outlives the plugins */
 typedef struct rt_sample rt_sample;       /* the fields of one sample */
 typedef struct rt_pass rt_pass;           /* one unit's forward pass over one micro-batch */
@@ -37,6 +37,8 @@ typedef struct rt_layout rt_layout;       /* a strategy's view of the mesh and t
 typedef struct rt_group rt_group;         /* ranks that communicate; outlives the plugins */
 typedef struct rt_work rt_work;           /* a collective in flight */
 typedef struct rt_step rt_step;           /* one global batch on its way through the model */
+typedef struct rt_task rt_task;           /* one `runtime sample` or `runtime prepare` */
+typedef struct rt_batch rt_batch;         /* samples that a task sends through units */
 struct DLManagedTensorVersioned;          /* from dlpack.h */
 
 /* ---- Errors, tensors and values ---- */
@@ -468,6 +470,18 @@ typedef struct rt_step_info {
 
 enum { RT_CARRY_VALUE = 0, RT_CARRY_GRADIENT = 1 };
 
+/* ---- Tasks ---- */
+
+typedef struct rt_task_info {
+  size_t struct_size;
+  const char* folder; /* for the results; it exists from `begin` on */
+  uint64_t key;       /* for `random_words` */
+} rt_task_info;
+
+/* The batch keeps the keys and values of each causal `attention`. The rows of a later call in the
+ * same unit follow those of the earlier ones, and their positions count on from there. */
+enum { RT_BATCH_CACHES_KEYS = 1 << 0 };
+
 /* ---- The host's functions ---- */
 
 typedef struct rt_host {
@@ -640,6 +654,19 @@ typedef struct rt_host {
                         int32_t differentiable, rt_tensor* tensor);
   /* Frees all that is left of the micro-batch. */
   void (*step_finish)(rt_step* step, int32_t micro_batch);
+
+  /* Tasks. They run outside training, with no autograd and no strategies. */
+  void (*task_describe)(const rt_task* task, rt_task_info* out);
+  /* Loads the weights of these units, which may then run. Call it at most once. */
+  rt_error* (*task_load)(rt_task* task, const int32_t* units, int32_t count);
+  /* For random draws, the samples have the places in the run from `first` on. */
+  rt_error* (*batch_open)(rt_task* task, int64_t first, int64_t count, uint32_t flags,
+                          rt_batch** out);
+  /* Calls `body` in place of the unit's forward pass. The carry and the streams last as long as the
+   * batch, and `body` need not write to the carry. */
+  rt_error* (*batch_run)(rt_batch* batch, int32_t unit, rt_error* (*body)(void*, rt_pass*),
+                         void* context);
+  void (*batch_close)(rt_batch* batch);
 } rt_host;
 
 /* ---- The plugin's functions ---- */
@@ -700,6 +727,22 @@ typedef struct rt_import_extension {
   /* Whether a stored tensor may go unread without being reported. */
   int32_t (*ignores)(void* self, const char* name);
 } rt_import_extension;
+
+/* What a model does for `runtime sample` and `runtime prepare`. The work comes in pieces, each of
+ * which runs on some rank, and they meet only in the files of the task's folder. */
+#define RT_SAMPLE_EXTENSION "runtime.sample/1"
+#define RT_PREPARE_EXTENSION "runtime.prepare/1"
+typedef struct rt_task_extension {
+  size_t struct_size;
+  const rt_option* const* options; /* of [sample] or [prepare]; ends with null; may be null */
+  /* On every rank. It writes no file. */
+  rt_error* (*create)(void* model, const rt_options* options, rt_task* task, void** self,
+                      int64_t* piece_count);
+  rt_error* (*begin)(void* self); /* on one rank, before any piece */
+  rt_error* (*run)(void* self, int64_t piece);
+  rt_error* (*finish)(void* self); /* on one rank, after all pieces */
+  void (*destroy)(void* self);
+} rt_task_extension;
 
 typedef struct rt_plugin {
   size_t struct_size;

@@ -1,4 +1,4 @@
-// Named tensors in safetensors files.
+// Named tensors in safetensors or PyTorch files.
 #pragma once
 
 #include <runtime/tensor.hpp>

@@ -10,12 +10,18 @@
 //
 //   rt::Tensor import_parameter(const rt::Archive& archive, rt::Parameter parameter) const;
 //   bool ignores_stored(std::string_view name) const;
+//
+// and, for `runtime sample` and `runtime prepare`, classes as task.hpp describes them:
+//
+//   using Sampler = YourSampler;
+//   using Preparer = YourPreparer;
 #pragma once
 
 #include <runtime/archive.hpp>
 #include <runtime/layers.hpp>
 #include <runtime/ops.hpp>
 #include <runtime/plugin.hpp>
+#include <runtime/task.hpp>
 
 #include <functional>
 #include <optional>
@@ -94,6 +100,7 @@ class Model {
   Model& operator=(const Model&) = delete;
 
   void run_unit(int32_t unit, const Pass& pass) const { forwards_.at(unit)(pass); }
+  int32_t unit_count() const { return count_of(forwards_); }
   int32_t term_count() const { return term_count_; }
 
  protected:
@@ -210,6 +217,14 @@ const void* model_extension(const char* name) {
           return self_as<T>(self).ignores_stored(stored);
         }};
     if (std::string_view(name) == RT_IMPORT_EXTENSION) return &extension;
+  }
+  if constexpr (requires { typename T::Sampler; }) {
+    if (std::string_view(name) == RT_SAMPLE_EXTENSION)
+      return task_extension<T, typename T::Sampler>();
+  }
+  if constexpr (requires { typename T::Preparer; }) {
+    if (std::string_view(name) == RT_PREPARE_EXTENSION)
+      return task_extension<T, typename T::Preparer>();
   }
   return nullptr;
 }

@@ -33,6 +33,8 @@ inline Tensor operator+(const Tensor& a, double b) { return op<"add.Scalar">()(a
 inline Tensor operator-(const Tensor& a, double b) { return op<"sub.Scalar">()(a, b); }
 inline Tensor operator*(const Tensor& a, double b) { return op<"mul.Scalar">()(a, b); }
 inline Tensor operator/(const Tensor& a, double b) { return op<"div.Scalar">()(a, b); }
+inline Tensor operator<(const Tensor& a, double b) { return op<"lt.Scalar">()(a, b); }
+inline Tensor operator>=(const Tensor& a, double b) { return op<"ge.Scalar">()(a, b); }
 
 inline Tensor cos(const Tensor& x) { return op<"cos">()(x); }
 inline Tensor sin(const Tensor& x) { return op<"sin">()(x); }
@@ -49,6 +51,9 @@ inline Tensor select(const Tensor& x, int axis, int64_t index) { return op<"sele
 inline Tensor narrow(const Tensor& x, int axis, int64_t start, int64_t length) { return op<"narrow">()(x, axis, start, length); }
 inline Tensor index_select(const Tensor& x, int axis, const Tensor& index) { return op<"index_select">()(x, axis, index); }
 inline Tensor cat(const std::vector<Tensor>& parts, int axis) { return op<"cat">()(parts, axis); }
+inline std::vector<Tensor> split(const Tensor& x, const Shape& sizes, int axis) { return op<"split_with_sizes">().tensors(static_cast<int32_t>(sizes.size()), x, sizes, axis); }
+inline Tensor permute(const Tensor& x, const Shape& axes) { return op<"permute">()(x, axes); }
+inline Tensor where(const Tensor& mask, const Tensor& a, const Tensor& b) { return op<"where.self">()(mask, a, b); }
 // Puts zeros before and after `x` along an axis.
 inline Tensor pad(const Tensor& x, int axis, int64_t before, int64_t after) {
   Shape widths(2 * (x.shape().size() - axis), 0);  // from the last axis backwards

@@ -12,9 +12,9 @@ T& self_as(void* self) {
   return *static_cast<T*>(self);
 }
 
-// `T` has the static members `name`, `summary` and `options()`.
+// T::options(), as the ABI lists them.
 template <typename T>
-rt_plugin describe_plugin() {
+const rt_option* const* option_list() {
   static const std::vector<Option> options = T::options();
   static const std::vector<const rt_option*> pointers = [] {
     std::vector<const rt_option*> list;
@@ -23,12 +23,18 @@ rt_plugin describe_plugin() {
     list.push_back(nullptr);
     return list;
   }();
+  return pointers.data();
+}
+
+// `T` has the static members `name`, `summary` and `options()`.
+template <typename T>
+rt_plugin describe_plugin() {
   auto plugin = sized<rt_plugin>();
   plugin.abi_major = RT_ABI_MAJOR;
   plugin.abi_minor = RT_ABI_MINOR;
   plugin.name = T::name;
   plugin.summary = T::summary;
-  plugin.options = pointers.data();
+  plugin.options = option_list<T>();
   plugin.destroy = [](void* self) { delete static_cast<T*>(self); };
   return plugin;
 }

@@ -29,6 +29,8 @@ template <>
 inline constexpr rt_dtype dtype_of<double> = RT_FLOAT64;
 template <>
 inline constexpr rt_dtype dtype_of<int64_t> = RT_INT64;
+template <>
+inline constexpr rt_dtype dtype_of<uint8_t> = RT_UINT8;
 
 // The array's elements, which must be of type T.
 template <typename T>
@@ -105,6 +107,12 @@ class Tensor {
   }
   // A dense copy that `array` can show. On a GPU, this waits for the device.
   Tensor in_main_memory() const { return from(host().tensor_to_main_memory, handle_); }
+  // A copy on the run's device of a tensor in main memory.
+  Tensor on_device() const {
+    const Tensor dense = array().data != nullptr ? *this : in_main_memory();
+    const rt_array described = dense.array();
+    return from(host().tensor_create, &described);
+  }
   rt_dtype dtype() const { return array().dtype; }
   int64_t numel() const { return element_count(array()); }
   Shape shape() const {

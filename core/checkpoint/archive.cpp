@@ -1,0 +1,123 @@
+#include "checkpoint/archive.h"
+
+#include <ATen/ops/empty.h>
+#include <ATen/ops/from_blob.h>
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <nlohmann/json.hpp>
+
+#include "base/error.h"
+#include "base/text.h"
+#include "checkpoint/safetensors.h"
+#include "checkpoint/torch_file.h"
+#include "device/dtype.h"
+
+namespace runtime {
+namespace {
+
+using nlohmann::json;
+
+constexpr size_t kMaxIndexBytes = 100'000'000;
+
+std::vector<fs::path> shards_of(const fs::path& index) {
+  std::set<fs::path> shards;
+  try {
+    const json contents = json::parse(read_file(index, kMaxIndexBytes));
+    for (const json& shard : contents.at("weight_map")) {
+      const fs::path name = shard.get<std::string>();
+      if (name != name.filename()) {
+        refuse("{}: the shard \"{}\" is not in its folder", index.string(), name.string());
+      }
+      shards.insert(index.parent_path() / name);
+    }
+  } catch (const json::exception& error) {
+    refuse("{}: not an index of safetensors shards: {}", index.string(), error.what());
+  }
+  return {shards.begin(), shards.end()};
+}
+
+std::vector<fs::path> files_of(const fs::path& path) {
+  if (path.string().ends_with(".index.json")) return shards_of(path);
+  if (!fs::is_directory(path)) return {path};
+  // transformers, too, prefers the single file to shards left beside it.
+  if (fs::exists(path / "model.safetensors")) return {path / "model.safetensors"};
+  std::vector<std::string> names;
+  for (const auto& entry : fs::directory_iterator(path)) names.push_back(entry.path().filename());
+  std::ranges::sort(names);
+  for (const char* pattern : {"*.safetensors.index.json", "*.safetensors", "consolidated.pth",
+                              "*.bin.index.json", "*pytorch_model.bin", "*.pt", "*.pth"}) {
+    const auto fits = [&](const std::string& name) {
+      return !name.starts_with('.') && matches(pattern, name);
+    };
+    const auto count = std::ranges::count_if(names, fits);
+    if (count == 1) return files_of(path / *std::ranges::find_if(names, fits));
+    if (count > 1) break;
+  }
+  refuse(
+      "{}: expected one .safetensors or PyTorch file, or shards with one index; name the file that "
+      "is meant. It holds: {}",
+      path.string(), fmt::join(names, ", "));
+}
+
+}  // namespace
+
+Archive::Archive(const fs::path& path) {
+  for (const fs::path& file : files_of(path)) add_file(file);
+  std::ranges::sort(entries_, {}, &Entry::name);
+  if (const auto twin = std::ranges::adjacent_find(entries_, {}, &Entry::name);
+      twin != entries_.end()) {
+    refuse("{}: the tensor {} is in two shards", path.string(), twin->name);
+  }
+  was_read_.resize(entries_.size());
+}
+
+void Archive::add_file(const fs::path& path) {
+  FileIndex index = is_torch_file(path) ? index_torch_file(path) : index_safetensors(path);
+  for (StoredTensor& tensor : index.tensors) entries_.push_back({std::move(tensor), files_.size()});
+  metadata_.merge(index.metadata);
+  header_hash_ = index.header_hash;
+  files_.push_back(path);
+}
+
+at::Tensor Archive::read(const std::string& name) {
+  const auto entry = std::ranges::lower_bound(entries_, name, {}, &Entry::name);
+  if (entry == entries_.end() || entry->name != name) return {};
+  was_read_[entry - entries_.begin()] = true;
+  const fs::path& path = files_[entry->file];
+  const std::optional<c10::ScalarType> type = from_safetensors(entry->dtype);
+  if (!type) {
+    refuse("{}: the tensor {} is {}; convert it to F32, BF16, F16 or an integer type",
+           path.string(), name, entry->dtype);
+  }
+  if (entry->begin == entry->end) return at::empty(entry->shape, *type);
+
+  const int64_t skipped = entry->begin % sysconf(_SC_PAGESIZE);
+  const size_t length = entry->end - entry->begin + skipped;
+  const int descriptor = open(path.c_str(), O_RDONLY);
+  if (descriptor < 0) fail("{}: cannot read {}: {}", path.string(), name, std::strerror(errno));
+  void* pages = mmap(nullptr, length, PROT_READ | PROT_WRITE, MAP_PRIVATE, descriptor,
+                     entry->begin - skipped);
+  const int problem = errno;
+  close(descriptor);
+  if (pages == MAP_FAILED)
+    fail("{}: cannot read {}: {}", path.string(), name, std::strerror(problem));
+  at::Tensor bytes = at::from_blob(
+      static_cast<char*>(pages) + skipped, {entry->end - entry->begin},
+      [pages, length](void* /*data*/) { munmap(pages, length); }, at::kByte);
+  if (skipped % c10::elementSize(*type) != 0) bytes = bytes.clone();  // to align it
+  const at::Tensor flat = bytes.view(*type);
+  return entry->strides.empty() ? flat.view(entry->shape)
+                                : flat.as_strided(entry->shape, entry->strides).contiguous();
+}
+
+std::vector<std::string> Archive::unread() const {
+  std::vector<std::string> names;
+  for (size_t i = 0; i < entries_.size(); ++i) {
+    if (!was_read_[i]) names.push_back(entries_[i].name);
+  }
+  return names;
+}
+
+}  // namespace runtime

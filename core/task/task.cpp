@@ -1,0 +1,120 @@
+#include "task/task.h"
+
+#include <c10/core/GradMode.h>
+#include <spdlog/spdlog.h>
+
+#include <numeric>
+
+#include "comm/journal.h"
+#include "comm/meeting.h"
+#include "train/opening.h"
+
+namespace runtime {
+namespace {
+
+using Clock = std::chrono::steady_clock;
+
+constexpr auto kReportInterval = std::chrono::seconds(10);
+
+MicroBatch without_fields(const Blueprint& model, int64_t first, int64_t count) {
+  if (first < 0 || count < 0) fail("a batch got {} samples from {} on", count, first);
+  std::vector<int64_t> positions(count);
+  std::iota(positions.begin(), positions.end(), first);
+  MicroBatch batch = pack(model, {}, std::move(positions));
+  for (size_t i = 0; i < batch.fields.size(); ++i)
+    batch.fields[i].shapes.resize(count * model.fields[i].rank);
+  return batch;
+}
+
+// Ranks take pieces as they come free, so that all end at about the same time.
+void run_pieces(const Meeting& meeting, int64_t count, const std::function<void(int64_t)>& run) {
+  const Clock::time_point began = Clock::now();
+  Clock::time_point reported = began;
+  for (int64_t piece = 0; (piece = meeting.next_number("the next piece")) < count;) {
+    run(piece);
+    if (Clock::now() - reported < kReportInterval) continue;
+    reported = Clock::now();
+    const double done = static_cast<double>(piece + 1) / static_cast<double>(count);
+    spdlog::info("{:.1f}% done, about {:.0f} s left", 100 * done,
+                 std::chrono::duration<double>(reported - began).count() * (1 / done - 1));
+  }
+}
+
+}  // namespace
+
+Task::Task(const TaskRequest& request, const Experiment& experiment, const World& world)
+    : request_(request),
+      experiment_(experiment),
+      world_(world),
+      model_section_(prepare_rank(experiment, world)),
+      model_(model_section_) {}
+
+RandomKey Task::key() const {
+  return root_key(experiment_, request_.name.c_str());
+}
+
+void Task::load(std::span<const int32_t> units) {
+  if (layout_) fail("a task can load weights only once");
+  Parameters& parameters = layout_.emplace(experiment_, model_, units).parameters();
+  const bool is_saved =
+      load_newest_weights(experiment_, model_, world_, parameters, request_.averages).has_value();
+  if (!is_saved && !model_.settings().has("from")) {
+    experiment_.run.refuse("dir",
+                           "{} has no checkpoint; train first, or name weights in model.from",
+                           experiment_.run_folder().string());
+  }
+}
+
+Layout& Task::layout_with(int32_t unit) {
+  if (!layout_ || !layout_->has_unit(unit)) fail("the task has not loaded unit {}", unit);
+  return *layout_;
+}
+
+TaskBatch::TaskBatch(Task& task, int64_t first, int64_t count, uint32_t flags)
+    : task_(task),
+      batch_(without_fields(task.model().blueprint(), first, count)),
+      inputs_(batch_, task.key(), /*training=*/false) {
+  if ((flags & RT_BATCH_CACHES_KEYS) != 0) inputs_.key_caches.emplace();
+}
+
+void TaskBatch::run(int32_t unit, const std::function<void(Pass&)>& body) {
+  Layout& layout = task_.layout_with(unit);
+  journal().enter_unit("forward", task_.model().blueprint().units[unit].name);
+  UnitRecord record{.inputs = carry_};
+  Pass::run(layout, unit, inputs_, record, body);
+  for (auto& [key, tensor] : record.outputs) carry_[key] = std::move(tensor);
+}
+
+void run_task(const TaskRequest& request, const Experiment& experiment, const World& world) {
+  const Plugin& plugin = *experiment.model.plugin;
+  if (!plugin.tasks().contains(request.name)) {
+    experiment.model.settings.refuse("plugin", "{} has no `runtime {}`", plugin.name(),
+                                     request.name);
+  }
+  if (request.folder.empty() || (fs::exists(request.folder) && !fs::is_directory(request.folder)))
+    refuse("--out: got \"{}\", expected a folder", request.folder);
+  const rt_task_extension& api = plugin.tasks().at(request.name).api;
+  Task task(request, experiment, world);
+  const c10::NoGradGuard no_autograd;
+
+  void* self = nullptr;
+  int64_t pieces = 0;
+  plugin.check(api.create(task.model().instance().self(), &experiment.tasks.at(request.name), &task,
+                          &self, &pieces),
+               request.name);
+  const std::shared_ptr<void> owner(self, [&](void* made) {
+    if (api.destroy != nullptr) api.destroy(made);
+  });
+  world.meeting->wait_for_all("the task's checks");
+  if (world.rank == 0) {
+    fs::create_directories(request.folder);
+    if (api.begin != nullptr) plugin.check(api.begin(self), request.name);
+  }
+  world.meeting->wait_for_all("the task's beginning");
+  run_pieces(*world.meeting, pieces,
+             [&](int64_t piece) { plugin.check(api.run(self, piece), request.name); });
+  world.meeting->wait_for_all("the task's end");
+  if (world.rank == 0 && api.finish != nullptr) plugin.check(api.finish(self), request.name);
+}
+
+}  // namespace runtime

@@ -1,0 +1,54 @@
+// `runtime sample` and `runtime prepare`: the model does the work, and the host lends it weights,
+// passes and ranks. Each rank holds all that it computes with.
+#pragma once
+
+#include "step/pass.h"
+
+struct rt_task {};
+struct rt_batch {};
+
+namespace runtime {
+
+struct TaskRequest {
+  std::string name;  // the command's
+  std::string folder;
+  bool averages = false;
+};
+
+void run_task(const TaskRequest& request, const Experiment& experiment, const World& world);
+
+class Task : public rt_task {
+ public:
+  Task(const TaskRequest& request, const Experiment& experiment, const World& world);
+
+  const Model& model() const { return model_; }
+  const std::string& folder() const { return request_.folder; }
+  RandomKey key() const;
+
+  void load(std::span<const int32_t> units);
+  // Fails unless the unit is loaded.
+  Layout& layout_with(int32_t unit);
+
+ private:
+  const TaskRequest& request_;
+  const Experiment& experiment_;
+  const World& world_;
+  const PluginSection model_section_;
+  const Model model_;
+  std::optional<Layout> layout_;
+};
+
+class TaskBatch : public rt_batch {
+ public:
+  TaskBatch(Task& task, int64_t first, int64_t count, uint32_t flags);
+
+  void run(int32_t unit, const std::function<void(Pass&)>& body);
+
+ private:
+  Task& task_;
+  MicroBatch batch_;
+  PassInputs inputs_;
+  Carry carry_;
+};
+
+}  // namespace runtime

@@ -1,0 +1,23 @@
+// How the commands that run a model begin.
+#pragma once
+
+#include "base/random.h"
+#include "comm/world.h"
+#include "model/model.h"
+#include "model/parameter.h"
+
+namespace runtime {
+
+// Selects the device and the log, and gives the section to make the model from.
+PluginSection prepare_rank(const Experiment& experiment, const World& world);
+
+// The root of one kind of randomness.
+RandomKey root_key(const Experiment& experiment, const char* purpose);
+
+// Of a model.from on the command line, else of the run's newest checkpoint, else the starting
+// weights. Gives the step if they are a checkpoint's. All ranks call it together.
+std::optional<int64_t> load_newest_weights(const Experiment& experiment, const Model& model,
+                                           const World& world, Parameters& parameters,
+                                           bool averages);
+
+}  // namespace runtime

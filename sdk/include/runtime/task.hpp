@@ -1,0 +1,87 @@
+// What a model does for `runtime sample` or `runtime prepare`. The class has:
+//
+//   static std::vector<rt::Option> options();
+//   YourTask(const YourModel& model, const rt::Options& options, const rt::Task& task);
+//   int64_t piece_count() const;
+//   void begin();               // on one rank, before any piece
+//   void run(int64_t piece);    // on some rank
+//   void finish();              // on one rank, after all pieces
+#pragma once
+
+#include <runtime/pass.hpp>
+#include <runtime/plugin.hpp>
+#include <runtime/random.hpp>
+
+#include <filesystem>
+#include <functional>
+#include <memory>
+
+namespace rt {
+
+// Samples on their way through the model's units.
+class Batch {
+ public:
+  using Body = std::function<void(const Pass&)>;
+
+  explicit Batch(rt_batch* owned) : handle_(owned, host().batch_close) {}
+
+  // Calls `body` in place of the unit's forward pass.
+  void run(int32_t unit, Body body) const {
+    const auto call = [](void* context, rt_pass* pass) {
+      return guard([&] { detail::self_as<Body>(context)(Pass(pass)); });
+    };
+    check(host().batch_run(handle_.get(), unit, call, &body));
+  }
+
+ private:
+  std::unique_ptr<rt_batch, void (*)(rt_batch*)> handle_;
+};
+
+class Task {
+ public:
+  explicit Task(rt_task* handle) : handle_(handle) { host().task_describe(handle, &info_); }
+
+  std::filesystem::path folder() const { return info_.folder; }
+  RandomKey key() const { return RandomKey(info_.key); }
+
+  // The weights of the units from `first` up to `end`. Call it at most once.
+  void load(int32_t first, int32_t end) const {
+    std::vector<int32_t> units(end - first);
+    std::iota(units.begin(), units.end(), first);
+    check(host().task_load(handle_, units.data(), end - first));
+  }
+  // For random draws, the samples have the places in the run from `first` on.
+  Batch batch(int64_t first, int64_t count, uint32_t flags = 0) const {
+    rt_batch* batch = nullptr;
+    check(host().batch_open(handle_, first, count, flags, &batch));
+    return Batch(batch);
+  }
+
+ private:
+  rt_task* handle_;
+  rt_task_info info_ = sized<rt_task_info>();
+};
+
+namespace detail {
+
+template <typename Model, typename T>
+const rt_task_extension* task_extension() {
+  static const rt_task_extension extension{
+      sizeof(rt_task_extension),
+      option_list<T>(),
+      [](void* model, const rt_options* options, rt_task* task, void** self, int64_t* pieces) {
+        return guard([&] {
+          auto made = std::make_unique<T>(self_as<Model>(model), Options(options), Task(task));
+          *pieces = made->piece_count();
+          *self = made.release();
+        });
+      },
+      [](void* self) { return guard([&] { self_as<T>(self).begin(); }); },
+      [](void* self, int64_t piece) { return guard([&] { self_as<T>(self).run(piece); }); },
+      [](void* self) { return guard([&] { self_as<T>(self).finish(); }); },
+      [](void* self) { delete static_cast<T*>(self); }};
+  return &extension;
+}
+
+}  // namespace detail
+}  // namespace rt

@@ -1,0 +1,57 @@
+#include "resumable.h"
+
+namespace {
+
+void check_average(const fs::path& run, int first, int last, double decay) {
+  Arrays expected = read_checkpoint(run, first);
+  for (int step = first + 1; step <= last; ++step) {
+    for (const auto& [name, weight] : read_checkpoint(run, step)) {
+      std::vector<double>& average = expected[name].values;
+      for (size_t i = 0; i < average.size(); ++i)
+        average[i] += (1 - decay) * (weight.values[i] - average[i]);
+    }
+  }
+  const Arrays stored = read_checkpoint(run, last, "ema");
+  REQUIRE(stored.size() > 30);
+  double worst = 0;
+  for (const auto& [name, average] : stored) {
+    for (size_t i = 0; i < average.values.size(); ++i)
+      worst = std::max(worst, std::abs(average.values[i] - expected[name].values[i]));
+  }
+  CHECK(worst < 1e-6);
+}
+
+}  // namespace
+
+TEST_CASE_FIXTURE(Workspace, "the moving average follows the weights under any layout") {
+  for (const std::string layout :
+       {"run.fused_kernels=false", "--nproc 4 --strategy fsdp,tp=2 optimizer.name=adamw",
+        "--nproc 2 --strategy pp", "--nproc 2 --strategy fsdp optimizer.in_backward=true",
+        "precision.compute=bf16 precision.master=bf16"}) {
+    INFO(layout);
+    check_average(
+        train("ema.decay=0.7 checkpoint.at_start=true checkpoint.every_steps=1 " + layout), 0, 3,
+        0.7);
+  }
+}
+
+TEST_CASE_FIXTURE(
+    Resumable, "the moving average may start late, survives a new layout, and is never dropped") {
+  const std::string command = run_six + "checkpoint.every_steps=1 ";
+  succeeds(command + "train.steps=2");
+  refuses("eval exp.toml --ema", {"ema.decay"});
+  succeeds(command + "train.steps=4 ema.decay=0.7 --nproc 3 --strategy fsdp");
+  refuses(command, {"ema.decay"});
+  succeeds(command + "ema.decay=0.7 --nproc 2 --strategy tp");
+  check_average(run, 2, 6, 0.7);
+
+  succeeds("export runs/exp averaged --ema");
+  const Arrays exported = read_safetensors(*this / "averaged/model.safetensors");
+  for (const auto& [name, average] : read_checkpoint(run, 6, "ema"))
+    CHECK((exported.at(name) == average));
+  const auto loss = [&](const std::string& arguments) {
+    return json::parse(succeeds("eval exp.toml " + arguments).out)["val_loss"];
+  };
+  CHECK(loss("--ema") == loss("model.from=averaged"));
+  CHECK(loss("--ema") != loss(""));
+}
