@@ -21,7 +21,18 @@ class Runtime:
         )
 
     def __call__(self, *arguments):
-        result = subprocess.run(
+        result = self.attempt(*arguments)
+        assert result.returncode == 0, result.stderr
+        return result.stdout
+
+    def refusal(self, *arguments):
+        """The message with which the program turns bad input down."""
+        result = self.attempt(*arguments)
+        assert result.returncode == 2, result.stderr
+        return result.stderr
+
+    def attempt(self, *arguments):
+        return subprocess.run(
             [PROGRAM, *map(str, arguments)],
             cwd=self.folder,
             env=os.environ | {"XDG_CACHE_HOME": str(self.folder / "cache")},
@@ -30,8 +41,6 @@ class Runtime:
             timeout=300,
             check=False,
         )
-        assert result.returncode == 0, result.stderr
-        return result.stdout
 
     def train(self, *arguments):
         """Returns the run's folder and its metrics."""

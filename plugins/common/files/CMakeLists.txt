@@ -1,4 +1,1 @@
-add_library(data_files STATIC files.cpp)
-target_include_directories(data_files PUBLIC ..)
-target_link_libraries(data_files PUBLIC runtime::sdk)
-set_target_properties(data_files PROPERTIES CXX_VISIBILITY_PRESET hidden)
+runtime_add_shared_code(data_files files.cpp)

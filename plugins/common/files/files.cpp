@@ -4,6 +4,9 @@
 
 #include <algorithm>
 #include <cctype>
+#include <cerrno>
+#include <cstring>
+#include <fstream>
 #include <set>
 
 namespace files {
@@ -81,6 +84,25 @@ std::vector<Path> find(const rt::Options& options, const std::vector<std::string
       rt::warn(file.string(), " is listed twice");
   }
   return files;
+}
+
+std::string read(const Path& path, uintmax_t max_bytes) {
+  std::error_code error;
+  const uintmax_t size = fs::file_size(path, error);
+  if (error) rt::refuse(path.string(), " cannot be read: ", error.message());
+  if (size > max_bytes)
+    rt::refuse(path.string(), " has ", size, " bytes, expected at most ", max_bytes);
+  std::string bytes(size, '\0');
+  if (!std::ifstream(path, std::ios::binary).read(bytes.data(), std::ssize(bytes)))
+    rt::refuse(path.string(), " cannot be read: ", std::strerror(errno));
+  return bytes;
+}
+
+void write(const Path& path, std::string_view bytes) {
+  std::ofstream file(path, std::ios::binary);
+  file << bytes;
+  file.close();
+  if (!file) rt::fail(path.string(), " cannot be written: ", std::strerror(errno));
 }
 
 std::string lower_case(std::string text) {

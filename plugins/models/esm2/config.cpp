@@ -2,20 +2,20 @@
 
 #include <filesystem>
 #include <fstream>
-#include <nlohmann/json.hpp>
-#include <variant>
+
+#include "keys/keys.h"
 
 namespace esm2 {
 namespace {
 
 namespace fs = std::filesystem;
-using nlohmann::json;
+using keys::Json;
+using keys::size;
 using rt::Option;
 
 constexpr const char* kVocabulary =
     "<cls>\n<pad>\n<eos>\n<unk>\nL\nA\nG\nV\nS\nE\nR\nT\nI\nD\nP\nK\nQ\nN\nF\nY\nM\nH\nW\nC\nX\nB\n"
     "U\nZ\nO\n.\n-\n<null_1>\n<mask>\n";
-constexpr double kMaxSize = 1 << 24;
 
 struct Preset {
   int64_t layers, width, heads;
@@ -24,17 +24,8 @@ const std::map<std::string, Preset> kPresets = {{"8M", {6, 320, 20}},    {"35M",
                                                 {"150M", {30, 640, 20}}, {"650M", {33, 1280, 20}},
                                                 {"3B", {36, 2560, 40}},  {"15B", {48, 5120, 40}}};
 
-// One table declares the keys, reads them from [model] and config.json, and exports them.
-struct Key {
-  Option option;
-  std::variant<int64_t Config::*, double Config::*, bool Config::*> member;
-};
-
-const std::vector<Key>& keys() {
-  const auto size = [](const char* name, const char* help) {
-    return Option::integer(name, help).at_least(1).at_most(kMaxSize);
-  };
-  static const std::vector<Key> table = {
+const keys::Table<Config>& key_table() {
+  static const keys::Table<Config> table{{
       {size("hidden_size", "The width"), &Config::hidden_size},
       {size("num_hidden_layers", "The number of blocks").at_most(4096), &Config::num_hidden_layers},
       {size("num_attention_heads", "Heads in a block"), &Config::num_attention_heads},
@@ -49,9 +40,7 @@ const std::vector<Key>& keys() {
       {Option::real("initializer_range", "The initial weights' deviation. Default: 0.02")
            .at_least(0),
        &Config::initializer_range},
-      {Option::real("hidden_dropout_prob", "Dropout on each branch. Default: 0")
-           .at_least(0)
-           .below(1),
+      {keys::probability("hidden_dropout_prob", "Dropout on each branch. Default: 0"),
        &Config::hidden_dropout_prob},
       {Option::real("attention_probs_dropout_prob", "Only 0 is supported").at_least(0).at_most(0),
        &Config::attention_probs_dropout_prob},
@@ -61,13 +50,13 @@ const std::vector<Key>& keys() {
        &Config::rope_theta},
       {Option::boolean("token_dropout", "Zero <mask> embeddings, and rescale. Default: true"),
        &Config::token_dropout},
-  };
+  }};
   return table;
 }
 
 // What this architecture cannot vary.
-const json& fixed_values() {
-  static const json values = {{"position_embedding_type", "rotary"},
+const Json& fixed_values() {
+  static const Json values = {{"position_embedding_type", "rotary"},
                               {"emb_layer_norm_before", false},
                               {"hidden_act", "gelu"},
                               {"tie_word_embeddings", true},
@@ -76,57 +65,20 @@ const json& fixed_values() {
   return values;
 }
 
-bool in_range(const Option& option, double x) {
-  const auto has = [&](uint32_t flag) { return (option.flags & flag) != 0; };
-  return (has(RT_OPTION_ABOVE) ? x > option.minimum : x >= option.minimum) &&
-         (!has(RT_OPTION_AT_MOST) || x <= option.maximum) &&
-         (!has(RT_OPTION_BELOW) || x < option.maximum);
-}
-
-void read_stored_config(const rt::Options& options, const fs::path& path, Config& config) {
-  const json stored = json::parse(std::ifstream(path));
-  const auto given = [&](const std::string& key) {
-    return stored.contains(key) && !stored[key].is_null();
-  };
-  const std::string type = stored.value("model_type", "esm");
-  if (type != "esm" && type != "nv_esm") {
-    options.refuse("from", path.string(), " has the model_type \"", type,
-                   "\", expected esm or nv_esm");
-  }
-  for (const auto& [key, value] : fixed_values().items()) {
-    if (given(key) && stored[key] != value) {
-      options.refuse("from", path.string(), " has ", key, " = ", stored[key], ", but ESM-2 needs ",
-                     value);
-    }
-  }
-  for (const Key& key : keys()) {
-    const char* name = key.option.name;
-    if (!given(name) || options.find<double>(name)) continue;
-    const json& value = stored[name];
-    if (value.is_number() && !in_range(key.option, value)) {
-      options.refuse("from", path.string(), " has ", name, " = ", value,
-                     ", which is not supported; override it with model.", name);
-    }
-    std::visit([&](auto member) { value.get_to(config.*member); }, key.member);
-  }
-  if (given("padded_vocab_size")) config.padded_vocab_size = stored["padded_vocab_size"];
-  if (given("qkv_weight_interleaved"))
-    config.qkv_weight_interleaved = stored["qkv_weight_interleaved"];
-}
-
 void read_source(const rt::Options& options, const fs::path& source, Config& config) {
-  const fs::path folder = fs::is_directory(source) ? source : source.parent_path();
+  const fs::path folder = keys::folder_of(source);
   const fs::path path = folder / "config.json";
   if (!fs::exists(path)) {
     if (options.find<int64_t>("hidden_size")) return;
     options.refuse("from", path.string(),
                    " does not exist; put it there, or set the sizes in [model]");
   }
-  try {
-    read_stored_config(options, path, config);
-  } catch (const json::exception& error) {
-    options.refuse("from", path.string(), " is not a valid config: ", error.what());
-  }
+  const keys::Stored stored(options, "from", path);
+  stored.expect({{"model_type", {"esm", "nv_esm"}}});
+  stored.expect(fixed_values());
+  key_table().read(stored, config, &options);
+  config.padded_vocab_size = stored.get("padded_vocab_size", config.padded_vocab_size);
+  config.qkv_weight_interleaved = stored.get("qkv_weight_interleaved", true);
   std::ifstream tokens(folder / "vocab.txt");
   for (std::string token; tokens >> token;) config.stored_vocabulary += token + '\n';
 }
@@ -156,11 +108,9 @@ void check_sizes(const rt::Options& options, const Config& config) {
 }  // namespace
 
 std::vector<Option> Config::options() {
-  std::vector<Option> options = {Option::string("preset", "One of the published sizes")
-                                     .one_of("8M|35M|150M|650M|3B|15B")
-                                     .instead_of("from")};
-  for (const Key& key : keys()) options.push_back(key.option);
-  return options;
+  return key_table().after({Option::string("preset", "One of the published sizes")
+                                .one_of("8M|35M|150M|650M|3B|15B")
+                                .instead_of("from")});
 }
 
 Config::Config(const rt::Options& options) {
@@ -172,13 +122,7 @@ Config::Config(const rt::Options& options) {
   } else if (const auto source = options.find<std::string>("from")) {
     read_source(options, *source, *this);
   }
-  for (const Key& key : keys()) {
-    std::visit(
-        [&]<typename T>(T Config::* member) {
-          this->*member = options.find<T>(key.option.name).value_or(this->*member);
-        },
-        key.member);
-  }
+  key_table().read(options, *this);
   if (intermediate_size == 0) intermediate_size = 4 * hidden_size;
   check_sizes(options, *this);
 }
@@ -189,16 +133,14 @@ std::string Config::vocabulary() const {
 }
 
 std::map<std::string, std::string> Config::export_files() const {
-  json config = fixed_values();
+  Json config = fixed_values();
   config["model_type"] = "esm";
   config["architectures"] = {"EsmForMaskedLM"};
-  for (const Key& key : keys()) {
-    std::visit([&](auto member) { config[key.option.name] = this->*member; }, key.member);
-  }
+  key_table().write(*this, config);
   std::map<std::string, std::string> files = {{"config.json", config.dump(2) + '\n'}};
   if (!vocabulary().empty()) {
     files["vocab.txt"] = vocabulary();
-    files["tokenizer_config.json"] = json{{"tokenizer_class", "EsmTokenizer"}}.dump(2) + '\n';
+    files["tokenizer_config.json"] = Json{{"tokenizer_class", "EsmTokenizer"}}.dump(2) + '\n';
   }
   return files;
 }

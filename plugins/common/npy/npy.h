@@ -1,0 +1,24 @@
+// NumPy's .npy files.
+#pragma once
+
+#include <runtime/tensor.hpp>
+
+#include "files/files.h"
+
+namespace npy {
+
+struct Integers {
+  rt::Shape shape;
+  std::vector<int64_t> values;  // row by row
+};
+
+// Of any width, sign, byte order and axis order, from a file of at most 64 MiB.
+Integers read_integers(const files::Path& path);
+
+// An array of RT_INT64 or RT_FLOAT32.
+void write(const files::Path& path, const rt_array& array);
+
+// As Python prints it: (1, 2, 256)
+std::string to_text(const rt::Shape& shape);
+
+}  // namespace npy

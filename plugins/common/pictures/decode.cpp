@@ -1,0 +1,68 @@
+#include <libexif/exif-data.h>
+
+#include <memory>
+
+#include "pictures/formats.h"
+
+namespace pictures {
+namespace {
+
+using namespace std::string_view_literals;
+
+// From 1, upright, to 8.
+int orientation(std::string exif) {
+  if (exif.empty()) return 1;
+  if (!exif.starts_with("Exif")) exif.insert(0, "Exif\0\0"sv);
+  const std::unique_ptr<ExifData, void (*)(ExifData*)> data(
+      exif_data_new_from_data(reinterpret_cast<const uint8_t*>(exif.data()), exif.size()),
+      exif_data_unref);
+  const ExifEntry* entry =
+      data ? exif_content_get_entry(data->ifd[EXIF_IFD_0], EXIF_TAG_ORIENTATION) : nullptr;
+  if (entry == nullptr || entry->format != EXIF_FORMAT_SHORT || entry->size < 2) return 1;
+  return exif_get_short(entry->data, exif_data_get_byte_order(data.get()));
+}
+
+Picture upright(Decoded decoded) {
+  const int turn = orientation(decoded.exif);
+  if (turn < 2 || turn > 8) return std::move(decoded.picture);
+  const Picture& stored = decoded.picture;
+  const bool transposed = turn >= 5;
+  const bool from_right = turn == 2 || turn == 3 || turn == 7 || turn == 8;
+  const bool from_bottom = turn == 3 || turn == 4 || turn == 6 || turn == 7;
+  Picture turned(transposed ? stored.height : stored.width,
+                 transposed ? stored.width : stored.height);
+  for (int64_t y = 0; y < stored.height; ++y) {
+    for (int64_t x = 0; x < stored.width; ++x) {
+      (transposed ? turned.at(y, x) : turned.at(x, y)) =
+          stored.at(from_right ? stored.width - 1 - x : x, from_bottom ? stored.height - 1 - y : y);
+    }
+  }
+  return turned;
+}
+
+}  // namespace
+
+void Source::check_size(int64_t width, int64_t height) const {
+  if (width * height <= max_pixels) return;
+  rt::refuse(name, " has ", width, " x ", height, " pixels, expected at most ", max_pixels,
+             " in all; scale it down");
+}
+
+void Source::refuse_damaged(std::string_view reason) const {
+  rt::refuse(name, " is a damaged picture (", reason, "); replace or remove it");
+}
+
+Picture decode(std::string_view bytes, const std::string& name, int64_t max_pixels) {
+  const Source source{bytes, name, max_pixels};
+  if (bytes.starts_with("\xFF\xD8")) return upright(decode_jpeg(source));
+  if (bytes.starts_with("\x89PNG")) return upright(decode_png(source));
+  if (bytes.starts_with("RIFF") && bytes.find("WEBP") == 8) return upright(decode_webp(source));
+  if (bytes.empty()) source.refuse_damaged("it is empty");
+  rt::refuse(name, " is no JPEG, PNG or WebP picture; convert or remove it");
+}
+
+Picture read(const files::Path& path, int64_t max_pixels) {
+  return decode(files::read(path, kMaxFileBytes), path.string(), max_pixels);
+}
+
+}  // namespace pictures

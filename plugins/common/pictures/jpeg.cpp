@@ -1,0 +1,71 @@
+#include "pictures/formats.h"
+
+// jpeglib.h needs FILE declared, and jerror.h needs jpeglib.h.
+#include <cstdio>
+//
+#include <jpeglib.h>
+//
+#include <jerror.h>
+
+#include <memory>
+
+namespace pictures {
+namespace {
+
+[[noreturn]] void on_error(j_common_ptr jpeg) {
+  std::array<char, JMSG_LENGTH_MAX> message{};
+  jpeg->err->format_message(jpeg, message.data());
+  static_cast<const Source*>(jpeg->client_data)->refuse_damaged(message.data());
+}
+
+// After these warnings libjpeg would make pixels up. The others are about harmless oddities.
+void on_message(j_common_ptr jpeg, int level) {
+  const int code = jpeg->err->msg_code;
+  if (level < 0 && (code == JWRN_JPEG_EOF || code == JWRN_HIT_MARKER ||
+                    code == JWRN_HUFF_BAD_CODE || code == JWRN_MUST_RESYNC)) {
+    on_error(jpeg);
+  }
+}
+
+// Inks are stored inverted, as Photoshop writes them.
+Pixel from_inks(const uint8_t* inks) {
+  const auto light = [&](int i) { return static_cast<uint8_t>((inks[i] * inks[3] + 127) / 255); };
+  return {light(0), light(1), light(2)};
+}
+
+}  // namespace
+
+Decoded decode_jpeg(const Source& source) {
+  Source client = source;
+  jpeg_error_mgr errors{};
+  jpeg_decompress_struct jpeg{.err = jpeg_std_error(&errors), .client_data = &client};
+  errors.error_exit = on_error;
+  errors.emit_message = on_message;
+  jpeg_create_decompress(&jpeg);
+  const std::unique_ptr<jpeg_decompress_struct, void (*)(j_decompress_ptr)> owner(
+      &jpeg, jpeg_destroy_decompress);
+  jpeg_mem_src(&jpeg, source.data(), source.bytes.size());
+  jpeg_save_markers(&jpeg, JPEG_APP0 + 1, 0xFFFF);
+  jpeg_read_header(&jpeg, TRUE);
+  source.check_size(jpeg.image_width, jpeg.image_height);
+
+  Decoded decoded{{jpeg.image_width, jpeg.image_height}};
+  for (jpeg_saved_marker_ptr marker = jpeg.marker_list; marker != nullptr; marker = marker->next) {
+    const std::string_view data(reinterpret_cast<const char*>(marker->data), marker->data_length);
+    if (decoded.exif.empty() && data.starts_with("Exif")) decoded.exif = data;
+  }
+  const bool has_inks = jpeg.num_components == 4;
+  jpeg.out_color_space = has_inks ? JCS_CMYK : JCS_RGB;
+  jpeg_start_decompress(&jpeg);
+  Picture& picture = decoded.picture;
+  std::vector<uint8_t> inks(4 * picture.width);
+  for (int64_t y = 0; y < picture.height; ++y) {
+    JSAMPROW row = has_inks ? inks.data() : picture.at(0, y).data();
+    jpeg_read_scanlines(&jpeg, &row, 1);
+    for (int64_t x = 0; has_inks && x < picture.width; ++x)
+      picture.at(x, y) = from_inks(&inks[4 * x]);
+  }
+  return decoded;
+}
+
+}  // namespace pictures

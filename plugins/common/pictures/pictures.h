@@ -1,0 +1,46 @@
+// Reading, cutting and writing pictures, with Pillow's results.
+#pragma once
+
+#include <runtime/tensor.hpp>
+
+#include <array>
+
+#include "files/files.h"
+
+namespace pictures {
+
+using Pixel = std::array<uint8_t, 3>;  // red, green, blue
+
+struct Picture {
+  Picture(int64_t width, int64_t height) : width(width), height(height), pixels(width * height) {}
+
+  Pixel& at(int64_t x, int64_t y) { return pixels[y * width + x]; }
+  const Pixel& at(int64_t x, int64_t y) const { return pixels[y * width + x]; }
+
+  int64_t width, height;
+  std::vector<Pixel> pixels;
+};
+
+inline const std::vector<std::string> kEndings = {".jpg",  ".jpeg", ".jpe",
+                                                  ".jfif", ".png",  ".webp"};
+constexpr int64_t kMaxPixels = int64_t{1} << 27;
+constexpr int64_t kMaxFileBytes = int64_t{1} << 30;
+
+// JPEG, PNG or WebP, told by its content and turned upright by its EXIF data. Alpha is dropped.
+// Errors are bad input, and begin with `name`.
+Picture decode(std::string_view bytes, const std::string& name, int64_t max_pixels = kMaxPixels);
+Picture read(const files::Path& path, int64_t max_pixels = kMaxPixels);
+void write_png(const files::Path& path, const Picture& picture);
+
+enum class Filter : uint8_t { kBox, kBicubic, kLanczos };
+Picture resize(const Picture& picture, int64_t width, int64_t height, Filter filter);
+Picture crop(const Picture& picture, int64_t left, int64_t top, int64_t width, int64_t height);
+Picture mirror(const Picture& picture);
+// Pictures of one size, row by row.
+Picture grid(const std::vector<Picture>& tiles, int64_t columns, int64_t gap);
+
+// Between pictures of one size and fp32 [pictures, 3, height, width] from -1 to 1, on the device.
+rt::Tensor to_tensor(const std::vector<Picture>& pictures);
+std::vector<Picture> from_tensor(const rt::Tensor& values);
+
+}  // namespace pictures

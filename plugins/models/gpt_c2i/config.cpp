@@ -1,0 +1,177 @@
+#include "config.h"
+
+#include <runtime/archive.hpp>
+
+#include <cmath>
+#include <map>
+
+#include "keys/keys.h"
+
+namespace gpt_c2i {
+namespace {
+
+using keys::probability;
+using keys::size;
+using rt::Option;
+
+struct Preset {
+  int64_t layers, width, heads;
+};
+const std::map<std::string, Preset> kPresets = {
+    {"GPT-B", {12, 768, 12}},     {"GPT-L", {24, 1024, 16}},   {"GPT-XL", {36, 1280, 20}},
+    {"GPT-1B", {22, 2048, 32}},   {"GPT-XXL", {48, 1536, 24}}, {"GPT-3B", {24, 3200, 32}},
+    {"GPT-XXXL", {48, 2560, 40}}, {"GPT-7B", {32, 4096, 32}}};
+
+const keys::Table<Config>& key_table() {
+  static const keys::Table<Config> table{{
+      {size("dim", "The width"), &Config::dim},
+      {size("n_layer", "The number of blocks").at_most(4096), &Config::n_layer},
+      {size("n_head", "Query heads in a block"), &Config::n_head},
+      {size("n_kv_head", "Key and value heads. Default: n_head"), &Config::n_kv_head},
+      {size("multiple_of", "The MLP's width is rounded up to this. Default: 256"),
+       &Config::multiple_of},
+      {Option::real("ffn_dim_multiplier", "Scales the MLP's width of 8/3 x dim. Default: 1")
+           .above(0)
+           .at_most(1024),
+       &Config::ffn_dim_multiplier},
+      {Option::real("rope_base", "Default: 10000").above(0), &Config::rope_base},
+      {Option::real("norm_eps", "Default: 1e-5").above(0), &Config::norm_eps},
+      {Option::real("initializer_range", "The initial weights' deviation. Default: 0.02")
+           .at_least(0),
+       &Config::initializer_range},
+      {probability("token_dropout_p", "Dropout on the embeddings. Default: 0.1"),
+       &Config::token_dropout_p},
+      {Option::real("attn_dropout_p", "Only 0 is supported").at_least(0).at_most(0),
+       &Config::attn_dropout_p},
+      {probability("resid_dropout_p", "Dropout after attention. Default: 0.1"),
+       &Config::resid_dropout_p},
+      {probability("ffn_dropout_p", "Dropout after the MLP. Default: 0.1"), &Config::ffn_dropout_p},
+      {probability("drop_path_rate", "The last block's rate of dropped branches. Default: 0"),
+       &Config::drop_path_rate},
+      {size("num_classes", "Default: 1000"), &Config::num_classes},
+      {probability("class_dropout_prob", "How often the null class is trained. Default: 0.1"),
+       &Config::class_dropout_prob},
+      {size("vocab_size", "Default: 16384").at_least(2), &Config::vocab_size},
+      {size("cls_token_num", "Only 1 is supported").at_most(1), &Config::cls_token_num},
+      {size("block_size", "Codes in a picture, a square. Default: 256")
+           .at_most(1 << 16)
+           .instead_of("image_size"),
+       &Config::block_size},
+  }};
+  return table;
+}
+
+void apply(const Preset& preset, Config& config) {
+  config.n_layer = preset.layers;
+  config.dim = preset.width;
+  config.n_head = preset.heads;
+  config.n_kv_head = 0;
+}
+
+void read_stored_config(const keys::Stored& stored, Config& config) {
+  stored.expect({{"model_type", "c2i"}});
+  key_table().read(stored, config, &config.source);
+  config.has_null_class = stored.get("null_class", stored.get("class_dropout_prob", 0.1) > 0);
+}
+
+// LlamaGen's files come with no description, but width and depth tell the presets apart.
+void read_shapes(const rt::Archive& archive, Config& config) {
+  const int64_t classes = config.source.find<int64_t>("num_classes").value_or(config.num_classes);
+  int64_t layers = 0, width = 0;
+  for (const auto& [name, layout] : archive.entries()) {
+    if (name.ends_with(".ffn_norm.weight")) ++layers;
+    if (name != kClassTable || layout.rank != 2) continue;
+    width = layout.shape[1];
+    config.has_null_class = layout.shape[0] == classes + 1;
+  }
+  for (const auto& [name, preset] : kPresets) {
+    if (preset.layers == layers && preset.width == width) apply(preset, config);
+  }
+}
+
+void choose_block_size(const rt::Options& options, Config& config) {
+  if (options.find<std::string>("tokenizer") == "grey") config.downsample_size = 1;
+  config.downsample_size =
+      options.find<int64_t>("downsample_size").value_or(config.downsample_size);
+  const std::optional<int64_t> image_size = options.find<int64_t>("image_size");
+  if (!image_size && config.block_size != 0) return;
+  if (config.downsample_size == 0) config.downsample_size = 16;
+  const int64_t side = image_size.value_or(256), grid = side / config.downsample_size;
+  if (side % config.downsample_size != 0 || grid > 256) {
+    options.refuse("image_size", "got ", side,
+                   ", expected 1 to 256 times downsample_size, which is ", config.downsample_size);
+  }
+  config.block_size = grid * grid;
+  if (!image_size && options.find<std::string>("from"))
+    rt::warn("the weights do not say their resolution; taking 256 pixels. Set model.image_size");
+}
+
+void check_sizes(const rt::Options& options, const Config& config) {
+  for (const auto& [key, size] :
+       {std::pair("dim", config.dim), {"n_layer", config.n_layer}, {"n_head", config.n_head}}) {
+    if (size == 0) options.refuse(key, "missing; set it, or model.preset");
+  }
+  if (config.dim % (4 * config.n_head) != 0) {
+    options.refuse(options.find<int64_t>("n_head") ? "n_head" : "dim", "a dim of ", config.dim,
+                   " does not split into ", config.n_head,
+                   " heads whose size is a multiple of 4; make it a multiple of ",
+                   4 * config.n_head, ", or change n_head");
+  }
+  if (config.n_head % config.n_kv_head != 0)
+    options.refuse("n_kv_head", "got ", config.n_kv_head,
+                   ", expected a divisor of n_head, which is ", config.n_head);
+  if (config.grid_size() * config.grid_size() != config.block_size)
+    options.refuse("block_size", "got ", config.block_size,
+                   ", expected a square, such as 256 or 576");
+  if (config.feed_forward_size() == 0)
+    options.refuse("ffn_dim_multiplier", "it leaves the MLP no width; raise it");
+}
+
+}  // namespace
+
+std::vector<Option> Config::options() {
+  return key_table().after(
+      {Option::string("preset", "One of the published sizes")
+           .one_of("GPT-B|GPT-L|GPT-XL|GPT-1B|GPT-XXL|GPT-3B|GPT-XXXL|GPT-7B"),
+       Option::string("model_type", "Only c2i is supported").one_of("c2i"),
+       Option::path("tokenizer", "For `sample` and `prepare`: VQ weights, or grey levels")
+           .one_of("grey"),
+       size("image_size", "A picture's side in pixels").instead_of("block_size"),
+       size("downsample_size", "Pixels along a code's side. Default: 16, or 1 for grey levels")});
+}
+
+Config::Config(const rt::Options& options) : source(options) {
+  if (const auto from = options.find<std::string>("from")) {
+    if (const auto path = keys::folder_of(*from) / "config.json"; exists(path)) {
+      read_stored_config({options, "from", path}, *this);
+    } else {
+      read_shapes(rt::Archive(*from), *this);
+    }
+  }
+  if (const auto name = options.find<std::string>("preset")) apply(kPresets.at(*name), *this);
+  key_table().read(options, *this);
+  if (n_kv_head == 0) n_kv_head = n_head;
+  has_null_class = has_null_class || class_dropout_prob > 0;
+  choose_block_size(options, *this);
+  check_sizes(options, *this);
+}
+
+int64_t Config::feed_forward_size() const {
+  const int64_t usual = 8 * dim / 3;
+  const auto scaled = static_cast<int64_t>(ffn_dim_multiplier * static_cast<double>(usual));
+  return (scaled + multiple_of - 1) / multiple_of * multiple_of;
+}
+
+int64_t Config::grid_size() const {
+  return std::lround(std::sqrt(block_size));
+}
+
+// Holds just LlamaGen's `ModelArgs`, unless those cannot describe the class table.
+std::string Config::to_json() const {
+  keys::Json json = {{"model_type", "c2i"}};
+  key_table().write(*this, json);
+  if (has_null_class && class_dropout_prob == 0) json["null_class"] = true;
+  return json.dump(2) + '\n';
+}
+
+}  // namespace gpt_c2i

@@ -1,0 +1,177 @@
+#include <fnmatch.h>
+#include <runtime/ops.hpp>
+
+#include <cmath>
+#include <iomanip>
+
+#include "npy/npy.h"
+#include "pictures/pictures.h"
+#include "tasks.h"
+
+namespace gpt_c2i {
+namespace {
+
+using rt::op;
+using rt::Option;
+using rt::Tensor;
+
+constexpr int64_t kMaxGridPictures = 256;
+constexpr int64_t kMinTileSide = 48;
+
+}  // namespace
+
+std::vector<Option> Sampler::options() {
+  return {
+      Option::integer("classes", "The classes to draw. Default: all").list().at_least(0),
+      Option::integer("per_class", "Pictures of each class")
+          .defaults_to("1")
+          .at_least(1)
+          .at_most(1 << 24),
+      Option::integer("batch_samples", "Pictures that a rank draws at once")
+          .defaults_to("32")
+          .at_least(1)
+          .at_most(1 << 20),
+      Option::real("cfg_scale", "Classifier-free guidance; 1 turns it off")
+          .defaults_to("4.0")
+          .at_least(1),
+      Option::integer("cfg_interval", "Guide only the codes 0 to this + 1; -1 guides all")
+          .defaults_to("-1")
+          .at_least(-1),
+      Option::real("temperature", "Divides the logits; 0 takes the likeliest code")
+          .defaults_to("1.0")
+          .at_least(0),
+      Option::integer("top_k", "Draw from this many of the likeliest codes; 0 for all")
+          .defaults_to("2000")
+          .at_least(0),
+      Option::real("top_p", "Draw from the likeliest codes that reach this sum")
+          .defaults_to("1.0")
+          .above(0)
+          .at_most(1),
+      Option::boolean("save_logits", "Also write the logits after guidance").defaults_to("false"),
+  };
+}
+
+Sampler::Sampler(const Predictor& model, const rt::Options& options, const rt::Task& task)
+    : model_(model),
+      config_(model.config()),
+      task_(task),
+      per_class_(options.get<int64_t>("per_class")),
+      batch_size_(options.get<int64_t>("batch_samples")),
+      top_k_(options.get<int64_t>("top_k")),
+      cfg_interval_(options.get<int64_t>("cfg_interval")),
+      cfg_scale_(options.get<double>("cfg_scale")),
+      temperature_(options.get<double>("temperature")),
+      top_p_(options.get<double>("top_p")),
+      saves_logits_(options.get<bool>("save_logits")) {
+  std::vector<int64_t> all(config_.num_classes);
+  std::iota(all.begin(), all.end(), 0);
+  classes_ = options.find<std::vector<int64_t>>("classes").value_or(all);
+  if (classes_.empty()) options.refuse("classes", "got an empty list, expected at least one class");
+  if (const int64_t last = std::ranges::max(classes_); last >= config_.num_classes)
+    options.refuse("classes", "got ", last, ", expected 0 to ", config_.num_classes - 1);
+  if (cfg_scale_ > 1 && !config_.has_null_class) {
+    options.refuse("cfg_scale",
+                   "guidance needs the null class, which a model with class_dropout_prob = 0 "
+                   "lacks; set it to 1");
+  }
+  tokenizer_ = Tokenizer::open(config_);
+  model.load(task);
+}
+
+std::string Sampler::path_of(int64_t picture, const char* ending) const {
+  return task_.folder() /
+         rt::text(std::setw(6), std::setfill('0'), picture, "-class", class_of(picture), ending);
+}
+
+// Pictures of an earlier, larger sampling would pass for this one's.
+void Sampler::begin() const {
+  for (const auto& entry : std::filesystem::directory_iterator(task_.folder())) {
+    if (fnmatch("+([0-9])-class+([0-9]).@(png|npy|logits.npy)", entry.path().filename().c_str(),
+                FNM_EXTMATCH) == 0)
+      remove(entry);
+  }
+}
+
+// One code for each row of logits: where its uniform falls among the summed probabilities.
+Tensor Sampler::choose(const Tensor& logits, const Tensor& uniforms) const {
+  const auto sorted =
+      op<"sort.stable">().tensors(2, logits / std::max(temperature_, 1e-5), true, 1, true);
+  Tensor scores = sorted[0];
+  if (top_k_ > 0 && top_k_ < scores.size(1)) {  // ties with the k-th stay
+    const Tensor is_cut = op<"lt.Tensor">()(scores, rt::narrow(scores, 1, top_k_ - 1, 1));
+    scores = op<"masked_fill.Scalar">()(scores, is_cut, -INFINITY);
+  }
+  Tensor probabilities = op<"softmax.int">()(scores, 1);
+  if (top_p_ < 1) {  // the code that crosses p stays
+    const Tensor before = op<"cumsum">()(probabilities, 1) - probabilities;
+    probabilities = probabilities * op<"le.Scalar">()(before, top_p_);
+  }
+  const Tensor sums = op<"cumsum">()(probabilities, 1);
+  const Tensor targets = uniforms * rt::narrow(sums, 1, sums.size(1) - 1, 1);
+  const Tensor places = rt::sum(op<"lt.Tensor">()(sums, targets), 1);
+  return rt::reshape(op<"gather">()(sorted[1], 1, rt::reshape(places, {-1, 1})), {-1});
+}
+
+Sampler::Drawing Sampler::draw(int64_t first, int64_t count) const {
+  std::vector<int64_t> classes;
+  std::vector<float> draws;
+  for (int64_t picture = first; picture < first + count; ++picture) {
+    classes.push_back(class_of(picture));
+    for (const double u :
+         task_.key().uniform(rt::text("picture ", picture).c_str(), config_.block_size))
+      draws.push_back(static_cast<float>(u));
+  }
+  // With guidance, a second half of the batch has the null class and the same codes.
+  const bool is_guided = cfg_scale_ > 1;
+  if (is_guided) classes.resize(2 * count, config_.num_classes);
+  const rt::Batch batch = task_.batch(first, std::ssize(classes), RT_BATCH_CACHES_KEYS);
+  const Tensor uniforms = Tensor::of(draws, {count, config_.block_size});
+
+  Tensor ids = Tensor::of(classes, {std::ssize(classes)});
+  std::vector<Tensor> codes, all_logits;
+  for (int64_t place = 0; place < config_.block_size; ++place) {
+    const Tensor both = model_.next_logits(batch, ids, place == 0);
+    Tensor logits = rt::narrow(both, 0, 0, count);
+    if (is_guided && (cfg_interval_ < 0 || place - 1 <= cfg_interval_)) {
+      const Tensor unguided = rt::narrow(both, 0, count, count);
+      logits = unguided + (logits - unguided) * cfg_scale_;
+    }
+    if (place + 1 == config_.block_size &&
+        op<"is_nonzero">().number(op<"all">()(op<"isfinite">()(logits))) == 0)
+      rt::fail("the logits are not finite; check the weights, or set precision.compute=fp32");
+    if (saves_logits_) all_logits.push_back(logits);
+    const Tensor& chosen = codes.emplace_back(choose(logits, rt::narrow(uniforms, 1, place, 1)));
+    ids = is_guided ? rt::cat({chosen, chosen}, 0) : chosen;
+  }
+  return {op<"stack">()(codes, 1), saves_logits_ ? op<"stack">()(all_logits, 1) : Tensor()};
+}
+
+void Sampler::run(int64_t piece) const {
+  const int64_t first = piece * batch_size_, count = std::min(batch_size_, picture_count() - first);
+  const auto [codes, logits] = draw(first, count);
+  for (int64_t i = 0; i < count; ++i) {
+    const Tensor pixels = tokenizer_->decode(rt::narrow(codes, 0, i, 1));
+    pictures::write_png(path_of(first + i, ".png"), pictures::from_tensor(pixels)[0]);
+    npy::write(path_of(first + i, ".npy"), rt::select(codes, 0, i).in_main_memory().array());
+    if (logits)
+      npy::write(path_of(first + i, ".logits.npy"),
+                 rt::select(logits, 0, i).in_main_memory().array());
+  }
+}
+
+void Sampler::finish() const {
+  std::vector<pictures::Picture> tiles;
+  for (int64_t picture = 0; picture < std::min(picture_count(), kMaxGridPictures); ++picture) {
+    const pictures::Picture tile = pictures::read(path_of(picture, ".png"));
+    const int64_t side = (kMinTileSide + tile.width - 1) / tile.width * tile.width;
+    tiles.push_back(pictures::resize(tile, side, side, pictures::Filter::kBox));
+  }
+  const bool has_row_per_class = per_class_ > 1 && per_class_ <= 32;
+  const int64_t columns =
+      has_row_per_class ? per_class_ : std::lround(std::ceil(std::sqrt(tiles.size())));
+  const std::filesystem::path path = task_.folder() / "grid.png";
+  pictures::write_png(path, pictures::grid(tiles, columns, 2));
+  rt::log("drew ", picture_count(), " pictures; see ", path.string());
+}
+
+}  // namespace gpt_c2i

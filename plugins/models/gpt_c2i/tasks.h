@@ -1,0 +1,84 @@
+// `runtime sample` and `runtime prepare`.
+#pragma once
+
+#include <runtime/task.hpp>
+
+#include "tokenizer.h"
+
+namespace gpt_c2i {
+
+// What the tasks need of the model.
+class Predictor {
+ public:
+  virtual ~Predictor() = default;
+
+  virtual const Config& config() const = 0;
+  virtual void load(const rt::Task& task) const = 0;
+  // Takes one class for each sample of a new batch, and after that one code each. Gives fp32
+  // [samples, vocabulary].
+  virtual rt::Tensor next_logits(const rt::Batch& batch, const rt::Tensor& ids,
+                                 bool are_classes) const = 0;
+};
+
+class Sampler {
+ public:
+  static std::vector<rt::Option> options();
+  Sampler(const Predictor& model, const rt::Options& options, const rt::Task& task);
+
+  int64_t piece_count() const { return (picture_count() + batch_size_ - 1) / batch_size_; }
+  void begin() const;
+  void run(int64_t piece) const;
+  void finish() const;
+
+ private:
+  struct Drawing {
+    rt::Tensor codes;   // [pictures, block size]
+    rt::Tensor logits;  // [pictures, block size, vocabulary], if they are saved
+  };
+
+  int64_t picture_count() const { return std::ssize(classes_) * per_class_; }
+  int64_t class_of(int64_t picture) const { return classes_[picture / per_class_]; }
+  std::string path_of(int64_t picture, const char* ending) const;
+  Drawing draw(int64_t first, int64_t count) const;
+  rt::Tensor choose(const rt::Tensor& logits, const rt::Tensor& uniforms) const;
+
+  const Predictor& model_;
+  const Config& config_;
+  rt::Task task_;
+  std::vector<int64_t> classes_;
+  int64_t per_class_, batch_size_, top_k_, cfg_interval_;
+  double cfg_scale_, temperature_, top_p_;
+  bool saves_logits_;
+  std::unique_ptr<Tokenizer> tokenizer_;
+};
+
+class Preparer {
+ public:
+  static std::vector<rt::Option> options();
+  Preparer(const Predictor& model, const rt::Options& options, const rt::Task& task);
+
+  int64_t piece_count() const { return std::ssize(pictures_); }
+  void begin() const;
+  void run(int64_t piece) const;
+  void finish() const;
+
+ private:
+  struct Labelled {
+    std::string path;
+    int64_t label;
+  };
+
+  void find_pictures(const rt::Options& options, int64_t max_classes);
+  std::filesystem::path folder_of(const char* kind, const char* ending = "") const;
+
+  std::filesystem::path folder_;
+  std::unique_ptr<Tokenizer> tokenizer_;
+  int64_t image_size_;
+  std::string views_;
+  double crop_range_;
+  bool skips_damaged_;
+  std::vector<std::string> classes_;
+  std::vector<Labelled> pictures_;
+};
+
+}  // namespace gpt_c2i

@@ -1,0 +1,23 @@
+#pragma once
+
+#include <runtime/tensor.hpp>
+
+#include <memory>
+
+#include "config.h"
+
+namespace gpt_c2i {
+
+// Between fp32 pixels [pictures, 3, side, side], from -1 to 1, and codes [pictures, block size].
+class Tokenizer {
+ public:
+  // The one that `model.tokenizer` names.
+  static std::unique_ptr<Tokenizer> open(const Config& config);
+  virtual ~Tokenizer() = default;
+
+  virtual int64_t downsample_size() const = 0;
+  virtual rt::Tensor encode(const rt::Tensor& pixels) const = 0;
+  virtual rt::Tensor decode(const rt::Tensor& codes) const = 0;
+};
+
+}  // namespace gpt_c2i

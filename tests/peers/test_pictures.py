@@ -1,0 +1,90 @@
+"""Picture files against Pillow. 256 grey levels give a prepared picture's brightness back."""
+
+import numpy as np
+import pytest
+from PIL import Image, ImageOps
+
+SIDE = 24
+PREPARE = [
+    *["prepare", "exp.toml", "--out=made", "prepare.path=pictures", "prepare.views=center"],
+    *["model.plugin=gpt_c2i", "model.preset=GPT-B", "model.tokenizer=grey", "model.vocab_size=256"],
+    f"model.image_size={SIDE}",
+]
+
+
+@pytest.fixture
+def folder(runtime):
+    (runtime.folder / "pictures/a").mkdir(parents=True)
+    return runtime.folder / "pictures/a"
+
+
+def noise(width=SIDE, height=SIDE):
+    values = np.random.RandomState(0).randint(256, size=(height, width, 3), dtype=np.uint8)
+    return Image.fromarray(values)
+
+
+def test_ordinary_pictures_decode_as_in_pillow(runtime, folder):
+    picture = noise(SIDE + 8)
+    for mode in ["1", "L", "LA", "P", "RGB", "RGBA"]:
+        picture.convert(mode).save(folder / f"{mode}.png")
+    for mode in ["L", "RGB", "CMYK"]:
+        picture.convert(mode).save(folder / f"{mode}.JPEG")
+        picture.convert(mode).save(folder / f"{mode}-progressive.jpg", progressive=True)
+    picture.quantize(16).save(folder / "transparent.png", transparency=3, bits=4)
+    picture.save(folder / "lossy.webp")
+    picture.convert("RGBA").save(folder / "lossless.WebP", lossless=True)
+    picture.save(folder / "misnamed.jpg", format="png")
+    Image.fromarray(np.array(picture.convert("L")).astype(np.uint16) * 257).save(
+        folder / "deep.png"
+    )
+    for turn in range(1, 9):
+        exif = Image.Exif()
+        exif[274] = turn
+        for ending in ["jpg", "png", "webp"]:
+            picture.save(folder / f"turn-{turn}.{ending}", exif=exif)
+    runtime(*PREPARE)
+
+    for i, path in enumerate(sorted(folder.iterdir())):
+        opened = picture if path.name == "deep.png" else ImageOps.exif_transpose(Image.open(path))
+        left, top = ((size - SIDE) // 2 for size in opened.size)
+        expected = opened.convert("RGB").crop((left, top, left + SIDE, top + SIDE))
+        brightness = np.array(expected) @ [0.299, 0.587, 0.114]
+        got = np.load(runtime.folder / f"made/imagenet{SIDE}_codes/{i}.npy").reshape(SIDE, SIDE)
+        assert np.abs(got - brightness).max() < 0.51, path.name
+
+
+def test_resizing_has_pillows_bits(runtime, folder):
+    sizes = [(5, 3), (47, 25), (48, 131), (333, 201)]
+    for i, size in enumerate(sizes):
+        noise(*size).convert("L").save(folder / f"{i}.png")
+    runtime(*PREPARE)
+    for i in range(len(sizes)):
+        picture = Image.open(folder / f"{i}.png")
+        while min(picture.size) >= 2 * SIDE:
+            picture = picture.resize([s // 2 for s in picture.size], Image.Resampling.BOX)
+        size = [round(s * SIDE / min(picture.size)) for s in picture.size]
+        left, top = ((s - SIDE) // 2 for s in size)
+        expected = picture.resize(size).crop((left, top, left + SIDE, top + SIDE))
+        got = np.load(runtime.folder / f"made/imagenet{SIDE}_codes/{i}.npy")
+        assert got.flatten().tolist() == np.array(expected).flatten().tolist()
+
+
+@pytest.mark.parametrize("ending", ["jpg", "png", "webp"])
+def test_a_truncated_picture_stops_the_work_or_is_skipped(runtime, folder, ending):
+    for name in ["cut", "whole"]:
+        noise(99, 99).save(folder / f"{name}.{ending}")
+    path = folder / f"cut.{ending}"
+    path.write_bytes(path.read_bytes()[:-900])
+    assert f"cut.{ending} is a damaged picture" in runtime.refusal(*PREPARE)
+    codes = runtime.folder / f"made/imagenet{SIDE}_codes"
+    assert not codes.exists()
+    runtime(*PREPARE, "prepare.skip_damaged=true")
+    assert [path.name for path in codes.iterdir()] == ["1.npy"]
+    assert "already exists" in runtime.refusal(*PREPARE)
+
+
+def test_a_huge_or_foreign_picture_is_refused(runtime, folder):
+    Image.new("1", (12000, 12000)).save(folder / "0.png")
+    assert "0.png has 12000 x 12000 pixels" in runtime.refusal(*PREPARE)
+    noise().save(folder / "0.png", format="gif")
+    assert "0.png is no JPEG, PNG or WebP" in runtime.refusal(*PREPARE)
