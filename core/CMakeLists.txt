@@ -44,7 +44,8 @@ set(tensor_sources
   step/key_cache.cpp step/pass.cpp step/step.cpp step/stream.cpp
   task/task.cpp
   train/agreement.cpp train/commands.cpp train/job.cpp train/opening.cpp train/optimizer.cpp
-  train/resume.cpp train/tally.cpp train/trainer.cpp train/update.cpp train/updater.cpp
+  train/resume.cpp train/sources.cpp train/tally.cpp train/trainer.cpp train/update.cpp
+  train/updater.cpp
   verify/record.cpp verify/verify.cpp)
 if(LibTorch_HAS_CUDA)
   list(APPEND tensor_sources comm/nccl.cpp device/cuda.cpp)

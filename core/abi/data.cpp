@@ -2,6 +2,7 @@
 #include "abi/tables.h"
 #include "abi/tensor.h"
 #include "checkpoint/archive.h"
+#include "checkpoint/safetensors.h"
 #include "data/sample.h"
 #include "device/dtype.h"
 
@@ -27,6 +28,20 @@ void add_data_functions(rt_host& host) {
   host.archive_read = [](rt_archive* archive, const char* name, rt_tensor** out) {
     return guard(
         [&] { *out = wrap(static_cast<Archive*>(archive)->read(required_text(name, "a name"))); });
+  };
+  host.archive_write = [](const char* path, const char* const* names, rt_tensor* const* tensors,
+                          int64_t count) {
+    return guard([&] {
+      std::vector<SafetensorsWriter::Entry> entries;
+      for (const char* name : span_of(names, count)) {
+        const at::Tensor& tensor = required(span_of(tensors, count)[entries.size()], "a tensor");
+        entries.push_back(
+            {required_text(name, "a name"), tensor.scalar_type(), tensor.sizes().vec()});
+      }
+      SafetensorsWriter writer(required_text(path, "a path"), entries, Metadata{{"format", "pt"}});
+      for (const rt_tensor* tensor : span_of(tensors, count)) writer.write(tensor->value);
+      writer.finish();
+    });
   };
 
   host.sample_set = [](rt_sample* sample, const char* field, const rt_array* array) {

@@ -45,7 +45,7 @@ rt_value to_abi(const Value& value) {
 
 void add_basic_functions(rt_host& host) {
   host.error_create = [](int32_t code, const char* message) {
-    return new rt_error{code == RT_BAD_INPUT ? RT_BAD_INPUT : RT_FAILED,
+    return new rt_error{code == RT_BAD_INPUT || code == RT_DAMAGED_SAMPLE ? code : RT_FAILED,
                         message != nullptr ? message : "no message"};
   };
   host.error_code = [](const rt_error* error) { return error->code; };
@@ -84,6 +84,7 @@ auto declaration_at(const rt_blueprint* blueprint, int32_t index) {
 
 void add_blueprint_functions(rt_host& host) {
   host.blueprint_add_parameter = add_declaration<rt_parameter>;
+  host.blueprint_add_source = add_declaration<rt_source>;
   host.blueprint_add_unit = add_declaration<rt_unit>;
   host.blueprint_add_field = add_declaration<rt_field>;
   host.blueprint_add_term = add_declaration<rt_term>;

@@ -34,6 +34,21 @@ void add_stream_functions(rt_host& host) {
     return guard(
         [&] { *out = wrap(pass_of(pass).stream(selection).filter(required(rows, "the rows"))); });
   };
+  host.stream_join = [](rt_pass* pass, const rt_stream* const* selections, rt_tensor* const* rows,
+                        int32_t count, rt_tensor** out) {
+    return guard([&] {
+      std::vector<const Stream*> streams;
+      Tensors tensors;
+      for (const rt_stream* selection : span_of(selections, count))
+        streams.push_back(&pass_of(pass).stream(selection));
+      for (const rt_tensor* part : span_of(rows, count))
+        tensors.push_back(required(part, "the rows"));
+      *out = wrap(Stream::join(streams, tensors));
+    });
+  };
+  host.stream_whole = [](rt_pass* pass, const rt_stream* stream, rt_tensor* rows, rt_tensor** out) {
+    return guard([&] { *out = wrap(pass_of(pass).whole(stream, required(rows, "the rows"))); });
+  };
   host.stream_part = [](rt_pass* pass, const rt_stream* stream, uint32_t axis, int32_t peer,
                         const rt_span** spans, int64_t* count) {
     return guard([&] {

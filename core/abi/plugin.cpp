@@ -94,6 +94,7 @@ void Plugin::check(rt_error* error, std::string_view call, std::string_view subj
   if (error == nullptr) return;
   const std::unique_ptr<rt_error> owned(error);
   if (error->code == RT_BAD_INPUT) refuse("{}", error->message);
+  if (error->code == RT_DAMAGED_SAMPLE) refuse_damaged("{}", error->message);
   fail("plugin {}, in {}{}{}: {}", name(), call, subject.empty() ? "" : " of ", subject,
        error->message);
 }

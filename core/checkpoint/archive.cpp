@@ -41,8 +41,10 @@ std::vector<fs::path> shards_of(const fs::path& index) {
 std::vector<fs::path> files_of(const fs::path& path) {
   if (path.string().ends_with(".index.json")) return shards_of(path);
   if (!fs::is_directory(path)) return {path};
-  // transformers, too, prefers the single file to shards left beside it.
-  if (fs::exists(path / "model.safetensors")) return {path / "model.safetensors"};
+  // transformers, too, prefers the single file to shards and variants left beside it.
+  for (const char* single : {"model.safetensors", "diffusion_pytorch_model.safetensors"}) {
+    if (fs::exists(path / single)) return {path / single};
+  }
   std::vector<std::string> names;
   for (const auto& entry : fs::directory_iterator(path)) names.push_back(entry.path().filename());
   std::ranges::sort(names);

@@ -93,29 +93,18 @@ at::Tensor Checkpoint::read_whole(const std::string& role, const StoredParameter
   return whole;
 }
 
-void Checkpoint::load(const StateTensor& tensor) {
+void Checkpoint::load(const StateTensor& tensor, const std::string& stored_name) {
   const auto& [role, parameter, flat] = tensor;
-  for (const Piece& piece : parameter->pieces) {
-    read(state_name(role, parameter->name), piece.box, parameter->view(flat, piece));
-  }
+  for (const Piece& piece : parameter->pieces)
+    read(state_name(role, stored_name), piece.box, parameter->view(flat, piece));
 }
 
-void Checkpoint::load_weights(const Parameters& parameters) {
-  std::map<std::string, std::pair<std::string, std::string>> shapes;  // stored, declared
-  for (const auto& stored : manifest_.parameters)
-    shapes[stored.name].first = fmt::format("{}", stored.shape);
-  for (const Parameter& parameter : parameters) {
-    shapes[parameter.name].second = fmt::format("{}", shape_of(parameter.declaration));
+std::map<std::string, Shape> Checkpoint::weight_shapes() const {
+  std::map<std::string, Shape> shapes;
+  for (const StoredParameter& parameter : manifest_.parameters) {
+    if (parameter.source.empty()) shapes[parameter.name] = parameter.shape;
   }
-  for (const auto& [name, sides] : shapes) {
-    if (sides.first == sides.second) continue;
-    refuse(
-        "{}: it is of another model: {} is {} there, and {} here; use the run's own config.toml, "
-        "or another run.dir",
-        folder_.string(), name, sides.first.empty() ? "absent" : sides.first,
-        sides.second.empty() ? "absent" : sides.second);
-  }
-  for (const StateTensor& tensor : weight_state(parameters)) load(tensor);
+  return shapes;
 }
 
 }  // namespace runtime

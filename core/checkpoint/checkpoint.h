@@ -27,9 +27,10 @@ class Checkpoint {
   at::Tensor read_whole(const std::string& role, const StoredParameter& parameter,
                         c10::ScalarType type);
   // Fills this rank's pieces in place, from one stored piece at a time.
-  void load(const StateTensor& tensor);
-  // Refuses a checkpoint of another model.
-  void load_weights(const Parameters& parameters);
+  void load(const StateTensor& tensor) { load(tensor, tensor.parameter->name); }
+  void load(const StateTensor& tensor, const std::string& stored_name);
+  // Of the weights that it holds itself.
+  std::map<std::string, Shape> weight_shapes() const;
 
  private:
   struct StoredPiece {

@@ -12,8 +12,7 @@
 namespace runtime {
 namespace {
 
-constexpr const char* kSingleFile = "model.safetensors";
-constexpr const char* kIndex = "model.safetensors.index.json";
+constexpr const char *kEnding = ".safetensors", *kIndexEnding = ".safetensors.index.json";
 
 struct Shard {
   std::string name;
@@ -47,9 +46,8 @@ std::vector<Shard> plan_shards(const Manifest& manifest, const ExportOptions& op
     }
   }
   for (size_t i = 0; i < shards.size(); ++i) {
-    shards[i].name = shards.size() == 1
-                         ? kSingleFile
-                         : fmt::format("model-{:05}-of-{:05}.safetensors", i + 1, shards.size());
+    const std::string number = fmt::format("-{:05}-of-{:05}", i + 1, shards.size());
+    shards[i].name = manifest.weights_stem + (shards.size() == 1 ? "" : number) + kEnding;
   }
   return shards;
 }
@@ -80,11 +78,11 @@ std::string index_of(const std::vector<Shard>& shards) {
 }
 
 // A loader could take what an earlier export left for this one's weights.
-void remove_earlier_weights(const fs::path& folder) {
-  fs::remove(folder / kIndex);
-  fs::remove(folder / kSingleFile);
+void remove_earlier_weights(const fs::path& folder, const std::string& stem) {
+  fs::remove(folder / (stem + kIndexEnding));
+  fs::remove(folder / (stem + kEnding));
   for (const auto& entry : fs::directory_iterator(folder)) {
-    if (matches("model-[0-9]*-of-[0-9]*.safetensors", entry.path().filename())) fs::remove(entry);
+    if (matches(stem + "-[0-9]*-of-[0-9]*" + kEnding, entry.path().filename())) fs::remove(entry);
   }
 }
 
@@ -103,10 +101,11 @@ void export_weights(const fs::path& source, const fs::path& folder, const Export
     for (const Shard& shard : shards) fs::remove(partial(shard), ignored);
     throw;
   }
-  remove_earlier_weights(folder);
+  const std::string& stem = checkpoint.manifest().weights_stem;
+  remove_earlier_weights(folder, stem);
   for (const auto& [name, contents] : checkpoint.model_files()) write_file(folder / name, contents);
   for (const Shard& shard : shards) publish(partial(shard), folder / shard.name);
-  if (shards.size() > 1) write_file(folder / kIndex, index_of(shards));
+  if (shards.size() > 1) write_file(folder / (stem + kIndexEnding), index_of(shards));
   spdlog::info("exported {}step {} to {} in {}", options.averages ? "the average at " : "",
                checkpoint.manifest().step, folder.string(), options.dtype);
 }

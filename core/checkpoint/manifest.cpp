@@ -8,10 +8,12 @@ namespace runtime {
 
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(UpdateCounters, updates, skipped_in_a_row, loss_scale,
                                    steps_at_loss_scale)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(StoredParameter, name, shape, export_names, keeps_float32)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(StoredParameter, name, shape, export_names, keeps_float32,
+                                   source)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(StoredSource, key, path, hash)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Manifest, step, data_position, total_steps, dataset_size,
                                    counters, weights_only, run_dir, settings, rank_files,
-                                   model_files, parameters)
+                                   model_files, parameters, sources, weights_stem, skipped_samples)
 
 namespace {
 
@@ -78,6 +80,7 @@ Manifest read_manifest(const fs::path& folder) {
     auto manifest = contents.get<Manifest>();
     check_names(path, manifest.rank_files);
     check_names(path, manifest.model_files);
+    check_names(path, {{manifest.weights_stem, ""}});
     return manifest;
   } catch (const json::exception& error) {
     refuse_damaged("{}: damaged: {}", path.string(), error.what());

@@ -24,19 +24,29 @@ struct StoredParameter {
   Shape shape;
   std::vector<std::string> export_names;
   bool keeps_float32 = false;
+  std::string source{};  // if it is not in the checkpoint, but in the source of this name
 };
+
+struct StoredSource {
+  std::string key, path;
+  std::string hash;  // of its tensors; empty if no parameter refers to it
+};
+
+using StoredSources = std::map<std::string, StoredSource>;
 
 struct Manifest {
   static constexpr const char* kFileName = "manifest.json";
 
   int64_t step = 0, data_position = 0;
-  int64_t total_steps = 0, dataset_size = 0;
+  int64_t total_steps = 0, dataset_size = 0, skipped_samples = 0;
   UpdateCounters counters;
   bool weights_only = false;
   std::string run_dir;                                         // absolute
   std::map<std::string, std::string> settings;                 // "optimizer.lr" to its TOML text
   std::map<std::string, std::string> rank_files, model_files;  // name to checksum
   std::vector<StoredParameter> parameters;
+  StoredSources sources;  // empty for a model that declares none and refers to none
+  std::string weights_stem;
 };
 
 std::vector<StoredParameter> stored_parameters(const Blueprint& model);

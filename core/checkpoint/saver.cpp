@@ -48,6 +48,11 @@ void Saver::start(Manifest manifest, const State& state) {
   const int64_t step = manifest.step;
   const std::string key = fmt::format("save {}", ++saves_);
   const Pieces pieces(state);
+  manifest.parameters = stored_parameters(model_);
+  for (int32_t index = 0; index < std::ssize(manifest.parameters); ++index)
+    manifest.parameters[index].source = model_.source_of(index).name;
+  for (const StateTensor& tensor : state)
+    manifest.parameters[tensor.parameter->index].source.clear();
   Tensors staged = staging_ ? staging_->copy_last(pieces.views) : Tensors();
   const Moment copied;
   // Whatever has no room in the staging memory is written now.
@@ -109,7 +114,7 @@ void Saver::publish_with_the_others(Manifest manifest, const std::string& key,
     write_file(partial / name, contents);
     manifest.model_files[name] = checksum(contents);
   }
-  manifest.parameters = stored_parameters(model_);
+  manifest.weights_stem = model_.weights_stem();
   if (options_.before_publishing) options_.before_publishing();
   write_manifest(partial, manifest);
   // The step may have been saved before, with only its weights.

@@ -29,7 +29,8 @@ class Saver {
   // From here on, up to `limit` bytes of a state like this one are copied and written later.
   void stage(const State& state, int64_t limit);
 
-  // Returns once `state` may change again. The manifest's lists are filled in here.
+  // Returns once `state` may change again. The manifest's lists are filled in here: a
+  // parameter that has no state is taken to be in its source.
   void start(Manifest manifest, const State& state);
   // Runs `work` on the writing thread, once what has been started is done.
   void then(std::function<void()> work);

@@ -64,6 +64,9 @@ Declarations data_options() {
           .defaults_to("0")
           .at_least(0)
           .below(1),
+      Option::integer("max_skipped", "Damaged samples that may be skipped, for each epoch")
+          .defaults_to("0")
+          .at_least(0),
       Option::integer("workers", "Threads per rank that prepare batches")
           .defaults_to("2")
           .at_least(1)

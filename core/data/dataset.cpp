@@ -1,6 +1,7 @@
 #include "data/dataset.h"
 
 #include "abi/boundary.h"
+#include "report/log.h"
 
 namespace runtime {
 namespace {
@@ -17,7 +18,9 @@ rt_dataset_api checked_api(const Plugin& plugin) {
 }  // namespace
 
 Dataset::Dataset(const PluginSection& section, const Blueprint& model)
-    : api_(checked_api(*section.plugin)),
+    : settings_(section.settings),
+      model_(model),
+      api_(checked_api(*section.plugin)),
       instance_(*section.plugin,
                 [&](void** self) { return api_.create(&section.settings, &model, self); }),
       size_(api_.size(instance_.self())) {
@@ -42,8 +45,27 @@ int64_t Dataset::length(int64_t index) const {
   return std::max<int64_t>(length, 1);  // so that a budget of tokens always fills up
 }
 
-void Dataset::read(int64_t index, RandomKey key, rt_sample& sample) const {
-  instance_.plugin().check(api_.read(instance_.self(), index, key.value(), &sample), "read");
+std::optional<Sample> Dataset::read(int64_t index, RandomKey key) const {
+  Sample sample(model_, index);
+  try {
+    instance_.plugin().check(api_.read(instance_.self(), index, key.value(), &sample), "read");
+  } catch (const Damaged& damage) {
+    if (settings_.get<int64_t>("max_skipped") == 0)
+      refuse("{}. To skip such samples, set data.max_skipped", damage.what());
+    warn_from_any_rank(fmt::format("skipping a sample: {}", damage.what()));
+    return std::nullopt;
+  }
+  sample.finish();
+  return sample;
+}
+
+void Dataset::check_skipped(int64_t skipped, int64_t epochs) const {
+  const auto limit = settings_.get<int64_t>("max_skipped");
+  if ((skipped + epochs - 1) / epochs <= limit) return;
+  settings_.refuse("max_skipped",
+                   "got {}, but {} damaged samples were met in {} epoch{}; mend those that the "
+                   "warnings name, or raise it",
+                   limit, skipped, epochs, epochs > 1 ? "s" : "");
 }
 
 }  // namespace runtime

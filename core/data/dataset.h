@@ -5,7 +5,7 @@
 #include "abi/plugin.h"
 #include "base/random.h"
 #include "config/experiment.h"
-#include "model/blueprint.h"
+#include "data/sample.h"
 
 namespace runtime {
 
@@ -17,9 +17,14 @@ class Dataset {
   int64_t size() const { return size_; }
   std::vector<int64_t> block_ends() const;
   int64_t length(int64_t index) const;
-  void read(int64_t index, RandomKey key, rt_sample& sample) const;
+  // Nothing if the sample is damaged and data.max_skipped allows some.
+  std::optional<Sample> read(int64_t index, RandomKey key) const;
+  // Refuses more skipped samples than so many epochs allow.
+  void check_skipped(int64_t skipped, int64_t epochs = 1) const;
 
  private:
+  const Section& settings_;
+  const Blueprint& model_;
   rt_dataset_api api_;
   PluginInstance instance_;
   int64_t size_;

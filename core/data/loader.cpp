@@ -58,10 +58,13 @@ Batch Loader::build(const PlannedSamples& global_batch, int64_t position) const 
     std::vector<Sample> samples;
     std::vector<int64_t> positions;
     for (const PlannedSample& next : planned) {
-      Sample& sample = samples.emplace_back(model_.blueprint(), next.index);
-      source_.dataset.read(next.index, source_.key.child(next.position), sample);
-      sample.finish();
-      model_.count(sample, batch.counts);
+      std::optional<Sample> sample =
+          source_.dataset.read(next.index, source_.key.child(next.position));
+      if (!sample) {
+        ++batch.counts.skipped;
+        continue;
+      }
+      model_.count(samples.emplace_back(std::move(*sample)), batch.counts);
       positions.push_back(next.position);
     }
     batch.micro_batches.push_back(pack(model_.blueprint(), samples, std::move(positions)));

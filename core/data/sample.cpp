@@ -63,11 +63,11 @@ void Sample::set(const std::string& name, const rt_array& array) {
   check_values(*field, values);
 }
 
-void Sample::finish() {
+void Sample::finish(bool needs_fields) {
   for (size_t i = 0; i < fields_.size(); ++i) {
     const rt_field& field = model_.fields[i];
     if (fields_[i].defined()) continue;
-    if ((field.flags & RT_FIELD_OPTIONAL) == 0) {
+    if (needs_fields && (field.flags & RT_FIELD_OPTIONAL) == 0) {
       refuse("{}: it lacks the field {}, which the model needs", name_, field.name);
     }
     fields_[i] = at::empty(Shape(field.rank, 0), from_abi(field.dtype));

@@ -16,10 +16,11 @@ class Sample : public rt_sample {
  public:
   Sample(const Blueprint& model, int64_t index);
 
+  const std::string& name() const { return name_; }
   void set_name(std::string name) { name_ = std::move(name); }
   void set(const std::string& field, const rt_array& array);
-  // Refuses the sample if a required field is missing. Optional ones become empty.
-  void finish();
+  // Missing fields become empty, or are refused if the model needs them.
+  void finish(bool needs_fields = true);
 
   const at::Tensor& field(size_t index) const { return fields_.at(index); }
 

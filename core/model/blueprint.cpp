@@ -28,6 +28,12 @@ void check_segments(const rt_parameter& parameter) {
   }
 }
 
+void check_file_name(const std::string& name) {
+  if (name.empty() || name.starts_with('.') || fs::path(name).has_parent_path()) {
+    fail("export file \"{}\": expected a plain file name", name);
+  }
+}
+
 }  // namespace
 
 int64_t element_count(std::span<const int64_t> shape) {
@@ -72,8 +78,8 @@ void Blueprint::add(rt_parameter parameter) {
     fail("parameter {}: unknown initialiser {}", parameter.name, parameter.init);
   }
   if (parameter.init == RT_INIT_COPY &&
-      (parameter.source < 0 || parameter.source >= std::ssize(parameters) ||
-       shape_of(parameters[parameter.source]) != shape)) {
+      (parameter.original < 0 || parameter.original >= std::ssize(parameters) ||
+       shape_of(parameters[parameter.original]) != shape)) {
     fail("parameter {}: it must copy an earlier parameter of the shape {}", parameter.name, shape);
   }
   check_segments(parameter);
@@ -86,6 +92,18 @@ void Blueprint::add(rt_parameter parameter) {
   parameter.segments = segments;
   parameter.export_names = keep_all(parameter.export_names, parameter.export_name_count);
   parameters.push_back(parameter);
+}
+
+void Blueprint::add(rt_source source) {
+  const char* name = keep_name(source.name, "source");
+  for (const int32_t index : span_of(source.parameters, source.parameter_count)) {
+    if (index < 0 || index >= std::ssize(parameters) ||
+        !source_numbers_.emplace(index, sources.size()).second) {
+      fail("source {}: parameter {} is undeclared, or has two sources", name, index);
+    }
+  }
+  sources.push_back({name, required_text(source.key, "a key")});
+  if (source.path != nullptr) sources.back().path = source.path;
 }
 
 void Blueprint::add(rt_unit unit) {
@@ -127,10 +145,28 @@ void Blueprint::add(rt_term term) {
 }
 
 void Blueprint::add_file(const std::string& name, std::string contents) {
-  if (name.empty() || name.starts_with('.') || fs::path(name).has_parent_path()) {
-    fail("export file \"{}\": expected a plain file name", name);
-  }
+  check_file_name(name);
   files[name] = std::move(contents);
+}
+
+void Blueprint::finish(const std::optional<std::string>& from) {
+  std::vector<int32_t> rest;
+  for (int32_t index = 0; index < std::ssize(parameters); ++index) {
+    if (!source_numbers_.contains(index)) rest.push_back(index);
+  }
+  if (!rest.empty()) {
+    add(rt_source{sizeof(rt_source), kPlainSource, "from", from ? from->c_str() : nullptr,
+                  rest.data(), static_cast<int32_t>(rest.size())});
+  }
+  if (!fields.empty() &&
+      std::ranges::count(fields, 0, &rt_field::elements_per_token) == std::ssize(fields))
+    fields[0].elements_per_token = 1;
+  check_file_name(weights_stem());
+}
+
+std::string Blueprint::weights_stem() const {
+  const auto stem = properties.find(RT_PROPERTY_WEIGHTS_STEM);
+  return stem != properties.end() ? stem->second : "model";
 }
 
 }  // namespace runtime

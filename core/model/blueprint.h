@@ -6,6 +6,7 @@
 #include <deque>
 #include <map>
 #include <memory>
+#include <optional>
 #include <set>
 #include <span>
 #include <string>
@@ -32,16 +33,35 @@ inline std::span<const char* const> writes_of(const rt_unit& unit) {
 
 int64_t element_count(std::span<const int64_t> shape);
 
+// Where some parameters start from; see rt_source.
+struct WeightSource {
+  std::string name, key;
+  std::optional<std::string> path;
+};
+
 class Blueprint : public rt_blueprint {
  public:
   // Each checks the declaration, and copies what it points to.
   void add(rt_parameter parameter);
+  void add(rt_source source);
   void add(rt_unit unit);
   void add(rt_field field);
   void add(rt_term term);
   void add_file(const std::string& name, std::string contents);
+  // Fills in the defaults, once the model has declared everything.
+  void finish(const std::optional<std::string>& from);
+
+  const WeightSource& source_of(int32_t parameter) const {
+    return sources[source_numbers_.at(parameter)];
+  }
+  // Whether the model declared none, so that model.from alone describes it.
+  bool has_plain_source() const { return sources.size() == 1 && sources[0].name == kPlainSource; }
+  std::string weights_stem() const;
+
+  static constexpr const char* kPlainSource = "model";
 
   std::deque<rt_parameter> parameters;
+  std::deque<WeightSource> sources;
   std::deque<rt_unit> units;
   std::deque<rt_field> fields;
   std::deque<rt_term> terms;
@@ -55,6 +75,7 @@ class Blueprint : public rt_blueprint {
   const char* const* keep_all(const char* const* texts, int32_t count);
   const char* keep_name(const char* name, const char* kind);
 
+  std::map<int32_t, size_t> source_numbers_;  // by parameter
   std::vector<std::shared_ptr<void>> storage_;
   std::map<std::string, std::set<std::string>> names_;  // by kind
 };

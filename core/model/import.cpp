@@ -1,5 +1,7 @@
 #include <spdlog/spdlog.h>
 
+#include <ranges>
+
 #include "abi/boundary.h"
 #include "abi/tensor.h"
 #include "checkpoint/checkpoint.h"
@@ -11,6 +13,12 @@ namespace {
 
 constexpr size_t kListedPerKind = 40;
 
+// What is stored for a parameter.
+struct Fit {
+  bool is_stored = false;
+  std::string wrong{};  // what it is, if that is not the parameter's shape in floats
+};
+
 // The published weights, as the model's import extension presents them if it has one.
 class PublishedWeights {
  public:
@@ -19,35 +27,18 @@ class PublishedWeights {
     if (extension != nullptr) import_ = widen(static_cast<const rt_import_extension*>(extension));
   }
 
-  // Gives what is wrong with the stored tensor, if anything; nothing at all if there is none.
-  std::optional<std::string> load(const Parameter& parameter) {
-    const Shape shape = shape_of(parameter.declaration);
-    const at::Tensor stored = read(parameter.index);
-    if (!stored.defined()) return std::nullopt;
+  // Fills `target` with what is stored for `parameter`, if that fits.
+  Fit load(int32_t parameter, const Parameter& target) {
+    const Shape shape = shape_of(target.declaration);
+    const at::Tensor stored = read(parameter);
+    if (!stored.defined()) return {};
     if (stored.sizes() != shape || !stored.is_floating_point()) {
-      return fmt::format("{}{}", stored.is_floating_point() ? "" : "integers of ",
-                         stored.sizes().vec());
+      return {true, fmt::format("{}{}", stored.is_floating_point() ? "" : "integers of ",
+                                stored.sizes().vec())};
     }
-    for (const Piece& piece : parameter.pieces) {
-      parameter.view(parameter.master, piece).copy_(slice(stored, Box::whole(shape), piece.box));
-    }
-    return "";
-  }
-
-  // Undefined if the parameter is missing, and so is what it starts as a copy of.
-  at::Tensor read(int32_t index) {
-    const rt_parameter& declared = model_.blueprint().parameters[index];
-    at::Tensor stored;
-    if (import_.read == nullptr) {
-      stored = archive_.read(declared.name);
-    } else {
-      rt_tensor* handle = nullptr;
-      const PluginInstance& plugin = model_.instance();
-      plugin.plugin().check(import_.read(plugin.self(), &archive_, index, &handle), "the import",
-                            declared.name);
-      stored = take(handle);
-    }
-    return stored.defined() || declared.init != RT_INIT_COPY ? stored : read(declared.source);
+    for (const Piece& piece : target.pieces)
+      target.view(target.master, piece).copy_(slice(stored, Box::whole(shape), piece.box));
+    return {true};
   }
 
   std::vector<std::string> unread() const {
@@ -60,6 +51,16 @@ class PublishedWeights {
   }
 
  private:
+  at::Tensor read(int32_t parameter) {
+    const char* name = model_.blueprint().parameters[parameter].name;
+    if (import_.read == nullptr) return archive_.read(name);
+    rt_tensor* handle = nullptr;
+    const PluginInstance& plugin = model_.instance();
+    plugin.plugin().check(import_.read(plugin.self(), &archive_, parameter, &handle), "the import",
+                          name);
+    return take(handle);
+  }
+
   const Model& model_;
   Archive archive_;
   rt_import_extension import_{};
@@ -68,29 +69,30 @@ class PublishedWeights {
 // The same for one of our own checkpoints, which carries the parameters' own names.
 class SavedWeights {
  public:
-  explicit SavedWeights(const fs::path& path) : checkpoint_(path) {
-    for (const StoredParameter& stored : checkpoint_.manifest().parameters)
-      unread_[stored.name] = stored.shape;
+  SavedWeights(const Model& model, const fs::path& path)
+      : model_(model.blueprint()), checkpoint_(path), stored_(checkpoint_.weight_shapes()) {}
+
+  Fit load(int32_t parameter, const Parameter& target) {
+    const auto stored = stored_.find(model_.parameters[parameter].name);
+    if (stored == stored_.end()) return {};
+    if (stored->second != shape_of(target.declaration))
+      return {true, fmt::format("{}", stored->second)};
+    checkpoint_.load({kWeightRole, &target, target.master}, stored->first);
+    return {true};
   }
 
-  std::optional<std::string> load(const Parameter& parameter) {
-    const auto stored = unread_.extract(parameter.name);
-    if (stored.empty()) return std::nullopt;
-    if (stored.mapped() != shape_of(parameter.declaration))
-      return fmt::format("{}", stored.mapped());
-    checkpoint_.load({kWeightRole, &parameter, parameter.master});
-    return "";
-  }
-
+  // A checkpoint is of a whole model, so it may also have what another source supplies.
   std::vector<std::string> unread() const {
-    std::vector<std::string> names;
-    for (const auto& [name, shape] : unread_) names.push_back(name);
-    return names;
+    std::map<std::string, Shape> rest = stored_;
+    for (const rt_parameter& parameter : model_.parameters) rest.erase(parameter.name);
+    const auto names = std::views::keys(rest);
+    return {names.begin(), names.end()};
   }
 
  private:
+  const Blueprint& model_;
   Checkpoint checkpoint_;
-  std::map<std::string, Shape> unread_;
+  std::map<std::string, Shape> stored_;
 };
 
 std::string listing(const char* kind, const std::vector<std::string>& items) {
@@ -102,47 +104,74 @@ std::string listing(const char* kind, const std::vector<std::string>& items) {
       shown < items.size() ? fmt::format("\n    and {} more", items.size() - shown) : "");
 }
 
+// The parameter whose source gives this one its value: itself, or what it starts as a copy of.
+int32_t origin_of(const Blueprint& model, int32_t parameter) {
+  while (!model.source_of(parameter).path && model.parameters[parameter].init == RT_INIT_COPY)
+    parameter = model.parameters[parameter].original;
+  return parameter;
+}
+
 // Initialises what does not fit, unless that is an error anyway, and lists it.
 template <typename Weights>
-std::string load_fitting(Weights weights, const Model& model, Parameters& parameters,
-                         RandomKey key) {
+std::string load_fitting(Weights weights, const Model& model,
+                         const std::vector<Parameter*>& targets, RandomKey key) {
+  const Blueprint& declared = model.blueprint();
   std::vector<std::string> missing, misshapen;
-  for (Parameter& parameter : parameters) {
-    const std::optional<std::string> got = weights.load(parameter);
-    if (got == "") continue;
-    if (got) {
-      misshapen.push_back(fmt::format("{}: got {}, expected {}", parameter.name, *got,
-                                      shape_of(parameter.declaration)));
-    } else {
-      missing.push_back(parameter.name);
+  for (Parameter* target : targets) {
+    int32_t origin = origin_of(declared, target->index);
+    const bool is_listed = origin == target->index;
+    Fit fit = weights.load(origin, *target);
+    while (!fit.is_stored && declared.parameters[origin].init == RT_INIT_COPY)
+      fit = weights.load(origin = declared.parameters[origin].original, *target);
+    if (fit.is_stored && fit.wrong.empty()) continue;
+    if (is_listed && fit.is_stored) {
+      misshapen.push_back(fmt::format("{}: got {}, expected {}", target->name, fit.wrong,
+                                      shape_of(target->declaration)));
+    } else if (is_listed) {
+      missing.push_back(target->name);
     }
-    if (!model.settings().get<bool>("strict")) initialise(model.blueprint(), parameter, key);
+    if (!model.settings().get<bool>("strict")) initialise(declared, *target, key);
   }
   return listing("missing", missing) + listing("extra", weights.unread()) +
          listing("misshapen", misshapen);
 }
 
-}  // namespace
-
-void load_starting_weights(const Model& model, Parameters& parameters, RandomKey key) {
-  const std::optional<std::string> path = model.settings().find<std::string>("from");
-  if (!path) {
-    for (Parameter& parameter : parameters) initialise(model.blueprint(), parameter, key);
-    return;
-  }
+void load_source(const Model& model, const WeightSource& source,
+                 const std::vector<Parameter*>& targets, RandomKey key) {
+  const std::string& path = *source.path;
   const std::string problems =
-      is_checkpoint(*path) ? load_fitting(SavedWeights(*path), model, parameters, key)
-                           : load_fitting(PublishedWeights(model, *path), model, parameters, key);
+      is_checkpoint(path) ? load_fitting(SavedWeights(model, path), model, targets, key)
+                          : load_fitting(PublishedWeights(model, path), model, targets, key);
   if (problems.empty()) return;
   if (model.settings().get<bool>("strict")) {
-    model.settings().refuse("from",
+    model.settings().refuse(source.key,
                             "the tensors in {} do not fit the model.{}\nFix the model's keys, or "
                             "set model.strict=false to initialise what is missing or misshapen "
                             "and skip what is extra.",
-                            *path, problems);
+                            path, problems);
   }
-  spdlog::warn("{}: initialising what is missing or misshapen, and skipping what is extra:{}",
-               *path, problems);
+  spdlog::warn("{}: initialising what is missing or misshapen, and skipping what is extra:{}", path,
+               problems);
+}
+
+}  // namespace
+
+void load_starting_weights(const Model& model, Parameters& parameters, RandomKey key,
+                           const std::function<bool(const WeightSource&)>& is_wanted) {
+  const Blueprint& declared = model.blueprint();
+  std::map<const WeightSource*, std::vector<Parameter*>> targets;
+  for (Parameter& parameter : parameters) {
+    if (!is_wanted || is_wanted(declared.source_of(parameter.index)))
+      targets[&declared.source_of(origin_of(declared, parameter.index))].push_back(&parameter);
+  }
+  for (const WeightSource& source : declared.sources) {
+    if (!targets.contains(&source)) continue;
+    if (source.path) {
+      load_source(model, source, targets[&source], key);
+    } else {
+      for (Parameter* target : targets[&source]) initialise(declared, *target, key);
+    }
+  }
 }
 
 }  // namespace runtime

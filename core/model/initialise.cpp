@@ -47,7 +47,7 @@ at::Tensor initial_values(const rt_parameter& declared, RandomKey key, const Box
 
 void initialise(const Blueprint& model, Parameter& parameter, RandomKey key) {
   const rt_parameter* origin = &parameter.declaration;
-  while (origin->init == RT_INIT_COPY) origin = &model.parameters[origin->source];
+  while (origin->init == RT_INIT_COPY) origin = &model.parameters[origin->original];
   for (const Piece& piece : parameter.pieces) {
     parameter.view(parameter.master, piece)
         .copy_(initial_values(*origin, key.child(origin->name), piece.box));

@@ -2,6 +2,7 @@
 
 #include "abi/boundary.h"
 #include "checkpoint/folders.h"
+#include "data/sample.h"
 
 namespace runtime {
 namespace {
@@ -32,18 +33,21 @@ void check_source(const Section& settings) {
 
 }  // namespace
 
-Model::Model(const PluginSection& section)
+Model::Model(const PluginSection& section, const std::string& task)
     : settings_(section.settings),
       api_(checked_api(*section.plugin)),
       instance_(*section.plugin, [&](void** self) {
         check_source(settings_);
+        if (!task.empty()) blueprint_.properties[RT_PROPERTY_TASK] = task;
         return api_.create(&settings_, &blueprint_, self);
       }) {
   if (blueprint_.parameters.empty() || blueprint_.units.empty() || blueprint_.terms.empty()) {
     fail("plugin {}: a model needs at least one parameter, unit and loss term",
          section.plugin->name());
   }
+  blueprint_.finish(settings_.find<std::string>("from"));
   choose_trainable();
+  find_referenced();
   find_backward_units();
 }
 
@@ -60,6 +64,16 @@ void Model::choose_trainable() {
   }
   for (const std::string& pattern : settings_.list<std::string>("freeze")) {
     for (const size_t index : matching(settings_, "freeze", pattern)) trains_[index] = false;
+  }
+}
+
+void Model::find_referenced() {
+  std::map<std::string, bool> is_published;
+  for (const auto& [name, key, path] : blueprint_.sources)
+    is_published[name] = path && !is_checkpoint(*path);
+  for (int32_t index = 0; index < std::ssize(trains_); ++index) {
+    is_referenced_.push_back(!trains(index) && is_published[blueprint_.source_of(index).name] &&
+                             (blueprint_.parameters[index].flags & RT_PARAMETER_PRIVATE) != 0);
   }
 }
 
@@ -85,10 +99,12 @@ double Model::flops(int64_t tokens) const {
   return n * (flops_per_token_ + n * flops_per_token_pair_);
 }
 
-void Model::count(const rt_sample& sample, Counts& counts) const {
+void Model::count(const Sample& sample, Counts& counts) const {
   int64_t tokens = 0;
   std::vector<int64_t> terms(blueprint_.terms.size());
-  instance_.plugin().check(api_.count(instance_.self(), &sample, &tokens, terms.data()), "count");
+  rt_error* error = api_.count(instance_.self(), &sample, &tokens, terms.data());
+  if (error != nullptr) error->message.insert(0, sample.name() + ": ");
+  instance_.plugin().check(error, "count");
   counts.tokens += static_cast<double>(tokens);
   counts.flops += flops(tokens);
   for (size_t i = 0; i < terms.size(); ++i) counts.terms[i] += static_cast<double>(terms[i]);

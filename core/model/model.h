@@ -9,25 +9,32 @@
 
 namespace runtime {
 
+class Sample;
+
 // What some samples add up to.
 struct Counts {
   explicit Counts(const Blueprint& model) : terms(model.terms.size()) {}
 
   double tokens = 0;
-  double flops = 0;  // of a training step
+  double flops = 0;    // of a training step
+  double skipped = 0;  // damaged samples
   std::vector<double> terms;
 };
 
 // A model plugin, with its declarations and the user's choice of what trains.
 class Model {
  public:
-  explicit Model(const PluginSection& section);
+  // `task` is "sample" or "prepare", or empty.
+  explicit Model(const PluginSection& section, const std::string& task = "");
 
   const Section& settings() const { return settings_; }
   const Blueprint& blueprint() const { return blueprint_; }
   const PluginInstance& instance() const { return instance_; }
 
   bool trains(size_t parameter) const { return trains_[parameter]; }
+  // Whether checkpoints only name the parameter's source: it is frozen, no export needs it, and it
+  // comes from published files, which unlike checkpoints are not pruned.
+  bool is_referenced(size_t parameter) const { return is_referenced_[parameter]; }
   // False for a unit with nothing trainable in or before it.
   bool has_backward(size_t unit) const { return has_backward_[unit]; }
   // The parameters whose names match `pattern`, the value of `key`. No match is an error.
@@ -37,18 +44,19 @@ class Model {
   // The operations that training needs for one sample.
   double flops(int64_t tokens) const;
   // Adds the sample to `counts`. May run on any thread.
-  void count(const rt_sample& sample, Counts& counts) const;
+  void count(const Sample& sample, Counts& counts) const;
   void forward(int32_t unit, rt_pass& pass) const;
 
  private:
   void choose_trainable();
+  void find_referenced();
   void find_backward_units();
 
   const Section& settings_;
   rt_model_api api_;
   Blueprint blueprint_;
   PluginInstance instance_;
-  std::vector<bool> trains_, has_backward_;
+  std::vector<bool> trains_, is_referenced_, has_backward_;
   double flops_per_token_ = 0, flops_per_token_pair_ = 0;
 };
 

@@ -11,7 +11,8 @@ namespace runtime {
 // whole parameter, so it is the same under every layout.
 void initialise(const Blueprint& model, Parameter& parameter, RandomKey key);
 
-// Reads `model.from` if it is set, and initialises the rest.
-void load_starting_weights(const Model& model, Parameters& parameters, RandomKey key);
+// Reads the sources that have a path, and initialises the rest. `is_wanted` may leave some out.
+void load_starting_weights(const Model& model, Parameters& parameters, RandomKey key,
+                           const std::function<bool(const WeightSource&)>& is_wanted = {});
 
 }  // namespace runtime

@@ -21,6 +21,12 @@ void log_as_rank(int rank) {
   if (rank != 0) spdlog::default_logger()->sinks().front()->set_level(spdlog::level::err);
 }
 
+void warn_from_any_rank(const std::string& message) {
+  spdlog::warn("{}", message);
+  const spdlog::sink_ptr& console = spdlog::default_logger()->sinks().front();
+  if (!console->should_log(spdlog::level::warn)) console->log({"", spdlog::level::warn, message});
+}
+
 void log_to_file(const fs::path& file) {
   const auto sink = std::make_shared<spdlog::sinks::basic_file_sink_mt>(file.string());
   sink->set_pattern("%Y-%m-%d %T.%e %l: %v");

@@ -11,6 +11,7 @@ struct StepMetrics {
   double grad_norm = 0;
   double lr = 0;
   int64_t samples = 0;
+  int64_t skipped_samples = 0;  // damaged ones, in the whole run so far
   int64_t tokens = 0;
   double flops = 0;
   double seconds = 0;

@@ -23,6 +23,7 @@ std::string to_json(const StepMetrics& metrics) {
                               {"tflops", metrics.flops / metrics.seconds / 1e12},
                               {"peak_memory_bytes", metrics.peak_memory_bytes},
                               {"peak_tensor_bytes", metrics.peak_tensor_bytes}};
+  if (metrics.skipped_samples > 0) line["skipped_samples"] = metrics.skipped_samples;
   if (metrics.save_seconds > 0) line["save_seconds"] = metrics.save_seconds;
   if (metrics.loss_scale) line["loss_scale"] = *metrics.loss_scale;
   return line.dump();

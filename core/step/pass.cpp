@@ -151,6 +151,27 @@ const Stream& Pass::stream(const rt_stream* handle) const {
   return handle != nullptr ? *static_cast<const Stream*>(handle) : batch_.samples;
 }
 
+at::Tensor Pass::whole(const rt_stream* handle, const at::Tensor& rows) {
+  const Rows& own = stream(handle).rows();
+  if (rows.dim() == 0 || rows.size(0) != own.count())
+    fail("got the shape {}, expected the stream's {} rows", rows.sizes().vec(), own.count());
+  if (handle == nullptr || layout_.mesh().size(kRowAxes) == 1) return rows;
+
+  // A sum of rows that are zero on all ranks but one; its adjoint is the same sum.
+  Shape shape = rows.sizes().vec();
+  shape[0] = stream(handle).starts().back();
+  const at::Tensor spread =
+      rows.new_zeros(shape).index_copy(0, to_device(host_tensor(own.whole_rows())), rows);
+  const auto sum = [&group = layout_.communicator().along(kRowAxes)](const at::Tensor& part) {
+    const at::Tensor total = part.clone(at::MemoryFormat::Contiguous);
+    if (total.numel() > 0) group.all_reduce(total).wait();
+    return Tensors{total};
+  };
+  return differentiable_collective(
+      {spread}, [&] { return ForwardResult{sum(spread)}; },
+      [sum](const Tensors& /*saved*/, const Tensors& gradients) { return sum(gradients[0]); })[0];
+}
+
 RandomRows Pass::random_rows(const Stream& stream, const std::string& site) const {
   const RandomKey site_key = batch_.key.child(unit_.name).child(site);
   RandomRows rows{stream.rows()};

@@ -88,6 +88,8 @@ class Pass : public rt_pass {
                               const uint8_t* keep);
   // Null stands for one row per sample.
   const Stream& stream(const rt_stream* handle) const;
+  // [rows, ...] to [whole rows, ...]
+  at::Tensor whole(const rt_stream* handle, const at::Tensor& rows);
   RandomRows random_rows(const Stream& stream, const std::string& site) const;
   // That of the unit's next attention; null if the batch keeps none.
   KeyCache* next_key_cache();

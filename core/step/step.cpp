@@ -23,7 +23,7 @@ Step::Step(Layout& layout, const Batch& batch, RandomKey key, const Training* tr
       key_(key),
       training_(training),
       loss_sums_(at::zeros({std::ssize(batch.counts.terms)}, device().options(at::kDouble))) {
-  std::vector<double> counts{batch.counts.tokens, batch.counts.flops};
+  std::vector<double> counts{batch.counts.tokens, batch.counts.flops, batch.counts.skipped};
   counts.insert(counts.end(), batch.counts.terms.begin(), batch.counts.terms.end());
   counts_ = to_device(host_tensor(counts));
   counting_ = layout.communicator().along(kSampleAxes).all_reduce(counts_);

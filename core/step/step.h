@@ -20,7 +20,7 @@ struct Training {
 class Step : public rt_step {
  public:
   // Places in counts().
-  static constexpr int64_t kTokens = 0, kFlops = 1, kFirstTermCount = 2;
+  static constexpr int64_t kTokens = 0, kFlops = 1, kSkipped = 2, kFirstTermCount = 3;
 
   // Without `training`, there is only the forward pass.
   Step(Layout& layout, const Batch& batch, RandomKey key, const Training* training);

@@ -1,5 +1,7 @@
 #include "step/stream.h"
 
+#include <ATen/ops/cat.h>
+
 #include "base/error.h"
 
 namespace runtime {
@@ -98,11 +100,16 @@ const Rows& Stream::rows_at(size_t depth, int32_t peer) const {
 }
 
 // Each depth's rows include the next one's, so equal counts mean equal rows.
-const Rows& Stream::rows_of(const at::Tensor& tensor, const char* what) const {
-  for (size_t depth = splits_.size() + 1; depth-- > 0 && tensor.dim() > 0;) {
+const Rows* Stream::rows_counting(int64_t count) const {
+  for (size_t depth = splits_.size() + 1; depth-- > 0;) {
     const Rows& candidate = rows_at(depth, depth == 0 ? 0 : splits_[depth - 1].own);
-    if (candidate.count() == tensor.size(0)) return candidate;
+    if (candidate.count() == count) return &candidate;
   }
+  return nullptr;
+}
+
+const Rows& Stream::rows_of(const at::Tensor& tensor, const char* what) const {
+  if (const Rows* found = tensor.dim() > 0 ? rows_counting(tensor.size(0)) : nullptr) return *found;
   fail("{} has the shape {}, expected the stream's {} rows", what, tensor.sizes().vec(),
        rows().count());
 }
@@ -160,6 +167,43 @@ at::Tensor Stream::filter(const at::Tensor& parent_rows) const {
     if (keep_[rows[i]] != 0) kept.push_back(i);
   }
   return parent_rows.index_select(0, to_device(host_tensor(kept)));
+}
+
+at::Tensor Stream::join(const std::vector<const Stream*>& selections, const Tensors& rows) {
+  const Stream* parent = selections.empty() ? nullptr : selections[0]->parent_;
+  int64_t total = 0;
+  for (size_t i = 0; i < selections.size(); ++i) {
+    if (selections[i]->parent_ != parent || rows[i].dim() == 0) parent = nullptr;
+    if (parent != nullptr) total += rows[i].size(0);
+  }
+  const Rows* joined = parent != nullptr ? parent->rows_counting(total) : nullptr;
+  if (joined == nullptr) fail("join: expected selections of one stream, with all its rows");
+
+  // Selections mostly come in long runs of rows, which one copy puts in order.
+  std::vector<size_t> order;
+  std::vector<std::vector<int64_t>> run_lengths(selections.size());
+  for (const int64_t row : joined->whole_rows()) {
+    const auto has_row = [row](const Stream* selection) { return selection->keep_[row] != 0; };
+    if (std::ranges::count_if(selections, has_row) != 1)
+      fail("join: row {} must be in exactly one of the selections", row);
+    const size_t holder = std::ranges::find_if(selections, has_row) - selections.begin();
+    if (order.empty() || order.back() != holder) {
+      order.push_back(holder);
+      run_lengths[holder].push_back(0);
+    }
+    ++run_lengths[holder].back();
+  }
+  std::vector<Tensors> runs;
+  Tensors pieces;
+  for (size_t i = 0; i < selections.size(); ++i) {
+    // An empty run keeps a selection with no rows here in the graph, as on the other ranks.
+    run_lengths[i].push_back(0);
+    runs.push_back(rows[i].split_with_sizes(run_lengths[i]));
+    pieces.push_back(runs[i].back());
+  }
+  std::vector<size_t> taken(selections.size());
+  for (const size_t holder : order) pieces.push_back(runs[holder][taken[holder]++]);
+  return at::cat(pieces);
 }
 
 }  // namespace runtime

@@ -68,6 +68,8 @@ class Stream : public rt_stream {
   Rows in_parent(const Rows& rows) const;
   // For a selection: [the parent's rows, ...] to [rows, ...]
   at::Tensor filter(const at::Tensor& parent_rows) const;
+  // The inverse, for selections that share out one parent.
+  static at::Tensor join(const std::vector<const Stream*>& selections, const Tensors& rows);
 
  private:
   struct RowSplit {
@@ -76,6 +78,8 @@ class Stream : public rt_stream {
     std::vector<int32_t> owners;  // by whole row; -1 where an outer axis gave the row away
   };
 
+  // As `rows_of`; null if no rows are that many.
+  const Rows* rows_counting(int64_t count) const;
   // The rows that `peer` gets from the split number `depth`, counted from 1; at 0, the whole rows.
   const Rows& rows_at(size_t depth, int32_t peer) const;
 

@@ -3,10 +3,9 @@
 #include <c10/core/GradMode.h>
 #include <spdlog/spdlog.h>
 
-#include <numeric>
-
 #include "comm/journal.h"
 #include "comm/meeting.h"
+#include "model/weights.h"
 #include "train/opening.h"
 
 namespace runtime {
@@ -15,16 +14,6 @@ namespace {
 using Clock = std::chrono::steady_clock;
 
 constexpr auto kReportInterval = std::chrono::seconds(10);
-
-MicroBatch without_fields(const Blueprint& model, int64_t first, int64_t count) {
-  if (first < 0 || count < 0) fail("a batch got {} samples from {} on", count, first);
-  std::vector<int64_t> positions(count);
-  std::iota(positions.begin(), positions.end(), first);
-  MicroBatch batch = pack(model, {}, std::move(positions));
-  for (size_t i = 0; i < batch.fields.size(); ++i)
-    batch.fields[i].shapes.resize(count * model.fields[i].rank);
-  return batch;
-}
 
 // Ranks take pieces as they come free, so that all end at about the same time.
 void run_pieces(const Meeting& meeting, int64_t count, const std::function<void(int64_t)>& run) {
@@ -47,7 +36,7 @@ Task::Task(const TaskRequest& request, const Experiment& experiment, const World
       experiment_(experiment),
       world_(world),
       model_section_(prepare_rank(experiment, world)),
-      model_(model_section_) {}
+      model_(model_section_, request.name) {}
 
 RandomKey Task::key() const {
   return root_key(experiment_, request_.name.c_str());
@@ -56,12 +45,25 @@ RandomKey Task::key() const {
 void Task::load(std::span<const int32_t> units) {
   if (layout_) fail("a task can load weights only once");
   Parameters& parameters = layout_.emplace(experiment_, model_, units).parameters();
-  const bool is_saved =
-      load_newest_weights(experiment_, model_, world_, parameters, request_.averages).has_value();
-  if (!is_saved && !model_.settings().has("from")) {
-    experiment_.run.refuse("dir",
-                           "{} has no checkpoint; train first, or name weights in model.from",
-                           experiment_.run_folder().string());
+  const Blueprint& declared = model_.blueprint();
+  std::set<std::string> sources;
+  bool needs_checkpoint = false;
+  for (const Parameter& parameter : parameters) {
+    if (!parameter.present) continue;
+    sources.insert(declared.source_of(parameter.index).name);
+    needs_checkpoint = needs_checkpoint || !model_.is_referenced(parameter.index);
+  }
+  if (!needs_checkpoint) {
+    load_starting_weights(
+        model_, parameters, root_key(experiment_, "weights"),
+        [&](const WeightSource& source) { return sources.contains(source.name); });
+    return;
+  }
+  if (load_newest_weights(experiment_, model_, world_, parameters, request_.averages)) return;
+  for (const auto& [name, key, path] : declared.sources) {
+    if (path || !sources.contains(name)) continue;
+    experiment_.run.refuse("dir", "{} has no checkpoint; train first, or name weights in model.{}",
+                           experiment_.run_folder().string(), key);
   }
 }
 
@@ -70,10 +72,43 @@ Layout& Task::layout_with(int32_t unit) {
   return *layout_;
 }
 
-TaskBatch::TaskBatch(Task& task, int64_t first, int64_t count, uint32_t flags)
-    : task_(task),
-      batch_(without_fields(task.model().blueprint(), first, count)),
-      inputs_(batch_, task.key(), /*training=*/false) {
+const Dataset& Task::data() {
+  if (!data_) data_.emplace(experiment_.data, model_.blueprint());
+  return *data_;
+}
+
+MicroBatch Task::read(int64_t first, int64_t count) {
+  if (first < 0 || count < 0 || first + count > data().size())
+    fail("a batch got {} samples from {} on, of {}", count, first, data().size());
+  std::vector<Sample> samples;
+  std::vector<int64_t> positions;
+  Counts counts(model_.blueprint());
+  for (int64_t index = first; index < first + count; ++index) {
+    if (std::optional<Sample> sample = data().read(index, key().child("samples").child(index))) {
+      model_.count(samples.emplace_back(std::move(*sample)), counts);  // which checks it
+      positions.push_back(index);
+    } else {
+      data().check_skipped(world_.meeting->next_number("the skipped samples") + 1);
+    }
+  }
+  return pack(model_.blueprint(), samples, std::move(positions));
+}
+
+MicroBatch Task::make(int64_t first, int64_t count,
+                      const std::function<void(int64_t, Sample&)>& fill) const {
+  if (first < 0 || count < 0) fail("a batch got {} samples from {} on", count, first);
+  std::vector<Sample> samples;
+  std::vector<int64_t> positions;
+  for (int64_t place = first; place < first + count; ++place) {
+    fill(place, samples.emplace_back(model_.blueprint(), place));
+    samples.back().finish(/*needs_fields=*/false);
+    positions.push_back(place);
+  }
+  return pack(model_.blueprint(), samples, std::move(positions));
+}
+
+TaskBatch::TaskBatch(Task& task, MicroBatch batch, uint32_t flags)
+    : task_(task), batch_(std::move(batch)), inputs_(batch_, task.key(), /*training=*/false) {
   if ((flags & RT_BATCH_CACHES_KEYS) != 0) inputs_.key_caches.emplace();
 }
 
@@ -81,7 +116,7 @@ void TaskBatch::run(int32_t unit, const std::function<void(Pass&)>& body) {
   Layout& layout = task_.layout_with(unit);
   journal().enter_unit("forward", task_.model().blueprint().units[unit].name);
   UnitRecord record{.inputs = carry_};
-  Pass::run(layout, unit, inputs_, record, body);
+  body ? Pass::run(layout, unit, inputs_, record, body) : Pass::run(layout, unit, inputs_, record);
   for (auto& [key, tensor] : record.outputs) carry_[key] = std::move(tensor);
 }
 

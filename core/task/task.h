@@ -2,6 +2,7 @@
 // passes and ranks. Each rank holds all that it computes with.
 #pragma once
 
+#include "data/dataset.h"
 #include "step/pass.h"
 
 struct rt_task {};
@@ -29,6 +30,12 @@ class Task : public rt_task {
   // Fails unless the unit is loaded.
   Layout& layout_with(int32_t unit);
 
+  const Dataset& data();
+  // Samples for the places in the run from `first` on: those of [data], or those that `fill` makes.
+  MicroBatch read(int64_t first, int64_t count);
+  MicroBatch make(int64_t first, int64_t count,
+                  const std::function<void(int64_t, Sample&)>& fill) const;
+
  private:
   const TaskRequest& request_;
   const Experiment& experiment_;
@@ -36,12 +43,14 @@ class Task : public rt_task {
   const PluginSection model_section_;
   const Model model_;
   std::optional<Layout> layout_;
+  std::optional<Dataset> data_;
 };
 
 class TaskBatch : public rt_batch {
  public:
-  TaskBatch(Task& task, int64_t first, int64_t count, uint32_t flags);
+  TaskBatch(Task& task, MicroBatch batch, uint32_t flags);
 
+  // Without `body`, the unit's own forward pass.
   void run(int32_t unit, const std::function<void(Pass&)>& body);
 
  private:

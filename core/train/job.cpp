@@ -107,6 +107,9 @@ std::optional<ValidationMetrics> Job::validate(int64_t step,
   const std::span<const double> term_sums = sum_numbers.wait();
   const std::span<const double> term_counts = count_numbers.wait().subspan(Step::kFirstTermCount);
   metrics.tokens = static_cast<int64_t>(count_numbers.wait()[Step::kTokens]);
+  const auto skipped = static_cast<int64_t>(count_numbers.wait()[Step::kSkipped]);
+  validation_set_->check_skipped(skipped);
+  metrics.samples -= skipped;
   if (std::ranges::max(term_counts) == 0) {
     spdlog::warn(
         "the validation data has nothing to score, such as a label; it needs more samples");

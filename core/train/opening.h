@@ -14,8 +14,9 @@ PluginSection prepare_rank(const Experiment& experiment, const World& world);
 // The root of one kind of randomness.
 RandomKey root_key(const Experiment& experiment, const char* purpose);
 
-// Of a model.from on the command line, else of the run's newest checkpoint, else the starting
-// weights. Gives the step if they are a checkpoint's. All ranks call it together.
+// Of a source of trained weights on the command line, such as model.from, else of the run's newest
+// checkpoint, else the starting weights. Gives the step if they are a checkpoint's. All ranks call
+// it together.
 std::optional<int64_t> load_newest_weights(const Experiment& experiment, const Model& model,
                                            const World& world, Parameters& parameters,
                                            bool averages);

@@ -9,6 +9,7 @@
 #include "checkpoint/folders.h"
 #include "comm/journal.h"
 #include "comm/meeting.h"
+#include "train/sources.h"
 
 namespace runtime {
 namespace {
@@ -19,11 +20,11 @@ constexpr std::array kFreeSettings{"run.dir",
                                    "run.plugin_path",
                                    "run.*_seconds",
                                    "data.workers",
+                                   "data.max_skipped",
                                    "train.steps",
                                    "train.epochs",
                                    "train.micro_batch_*",
                                    "train.recompute*",
-                                   "model.from",
                                    "strategy.*",
                                    "checkpoint.*",
                                    "log.*",
@@ -190,7 +191,8 @@ std::optional<Manifest> load(const fs::path& path, Job& job, Updater& updater,
   Checkpoint checkpoint(path);
   const Manifest& stored = checkpoint.manifest();
   if (stored.weights_only && stored.step < now.total_steps) return std::nullopt;
-  checkpoint.load_weights(job.layout.parameters());
+  load_saved_weights(checkpoint, job.model, now.sources, job.layout.parameters(),
+                     job.key("weights"));
   if (!stored.weights_only) load_optimizer_state(checkpoint, job, updater);
   load_averages(checkpoint, job, updater.optimizer());
   return stored;
@@ -206,7 +208,11 @@ void report_changes(const Manifest& stored, const Manifest& now, const Job& job)
   }
   for (const auto& [key, before, after] : differences(stored.settings, now.settings)) {
     const auto is_it = [&key](const char* pattern) { return matches(pattern, key); };
-    if (std::ranges::none_of(kFreeSettings, is_it)) {
+    const auto is_its_key = [&key](const WeightSource& source) {
+      return key == "model." + source.key;
+    };
+    if (std::ranges::none_of(kFreeSettings, is_it) &&
+        std::ranges::none_of(job.model.blueprint().sources, is_its_key)) {
       spdlog::warn("{} has changed from {} to {}, so this is no longer the same run", key, before,
                    after);
     }

@@ -13,7 +13,8 @@ void Tally::add(const StepMetrics& metrics, const StepNumbers& numbers, Requests
       static_cast<double>(peak.total), static_cast<double>(peak.tensors),
       static_cast<double>(own.stop_signal), own.save ? 1.0 : 0.0, metrics.save_seconds}));
   job_.layout.communicator().along(kAllAxes).all_reduce(maxima, RT_MAX).wait();
-  pending_.push_back({metrics, StepReadback(numbers), Readback(maxima), last_ended_});
+  const int64_t epochs = (run_.data_position + run_.dataset_size - 1) / run_.dataset_size;
+  pending_.push_back({metrics, epochs, StepReadback(numbers), Readback(maxima), last_ended_});
   last_ended_ = pending_.back().ended;
 }
 
@@ -31,7 +32,10 @@ void Tally::collect_oldest(Requests& heard) {
   const Pending& step = pending_.front();
   const std::span<const double> maxima = step.maxima.wait();
   StepMetrics metrics = step.metrics;
+  metrics.skipped_samples = run_.skipped_samples;
   step.numbers.fill(job_, metrics);
+  if (std::exchange(run_.skipped_samples, metrics.skipped_samples) < metrics.skipped_samples)
+    job_.training_data().dataset.check_skipped(metrics.skipped_samples, step.epochs);
   metrics.seconds = step.ended.seconds_since(step.began);
   metrics.save_seconds = maxima[kSaveSeconds];
   metrics.peak_memory_bytes = static_cast<int64_t>(maxima[kMemory]);

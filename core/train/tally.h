@@ -17,9 +17,9 @@ struct Requests {
 
 class Tally {
  public:
-  // Only rank 0 has a reporter.
-  Tally(Job& job, Updater& updater, Reporter* reporter)
-      : job_(job), updater_(updater), reporter_(reporter) {}
+  // Only rank 0 has a reporter. The samples that steps skip are added to `run`.
+  Tally(Job& job, Updater& updater, Manifest& run, Reporter* reporter)
+      : job_(job), updater_(updater), run_(run), reporter_(reporter) {}
 
   // `metrics` has what the host knows of the step.
   void add(const StepMetrics& metrics, const StepNumbers& numbers, Requests own);
@@ -30,6 +30,7 @@ class Tally {
  private:
   struct Pending {
     StepMetrics metrics;
+    int64_t epochs;  // begun
     StepReadback numbers;
     Readback maxima;
     Moment began, ended;
@@ -39,6 +40,7 @@ class Tally {
 
   Job& job_;
   Updater& updater_;
+  Manifest& run_;
   Reporter* reporter_;
   std::deque<Pending> pending_;
   Moment last_ended_;

@@ -10,6 +10,7 @@
 #include "comm/meeting.h"
 #include "train/agreement.h"
 #include "train/resume.h"
+#include "train/sources.h"
 
 namespace runtime {
 namespace {
@@ -41,7 +42,8 @@ Manifest prepare_run(Job& job) {
   job.layout.set_up();
   Manifest start{.dataset_size = planner.epoch_size(),
                  .run_dir = fs::weakly_canonical(fs::absolute(job.experiment.run_folder())),
-                 .settings = job.experiment.settings()};
+                 .settings = job.experiment.settings(),
+                 .sources = hash_sources(job.model, job.world)};
   if (const auto epochs = train.find<double>("epochs")) {
     const double samples = *epochs * static_cast<double>(start.dataset_size);
     start.total_steps = planner.steps_for(std::max<int64_t>(1, std::llround(samples)));
@@ -95,6 +97,7 @@ void Trainer::restore() {
   if (const std::optional<Manifest> stored = resume(job_, updater_, folder_, now_)) {
     now_.step = saved_step_ = stored->step;
     now_.data_position = stored->data_position;
+    now_.skipped_samples = stored->skipped_samples;
     updater_.restore(stored->step, stored->counters);
   } else {
     updater_.start_afresh();
@@ -126,7 +129,7 @@ int Trainer::run() {
   Loader loader(std::move(data), job_.model, job_.layout.mesh());
   catch_stop_signals(/*announces=*/job_.world.rank == 0, job_.world.has_own_launcher);
   saved_at_ = Clock::now();
-  tally_.emplace(job_, updater_, reporter_ ? &*reporter_ : nullptr);
+  tally_.emplace(job_, updater_, now_, reporter_ ? &*reporter_ : nullptr);
 
   after_step();
   while (now_.step < now_.total_steps && heard_.stop_signal == 0) {

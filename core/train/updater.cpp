@@ -20,6 +20,9 @@ void StepReadback::fill(const Job& job, StepMetrics& metrics) const {
   metrics.loss = job.loss(sums.subspan(1), counts.subspan(Step::kFirstTermCount));
   metrics.tokens = static_cast<int64_t>(counts[Step::kTokens]);
   metrics.flops = counts[Step::kFlops];
+  const auto skipped = static_cast<int64_t>(counts[Step::kSkipped]);
+  metrics.samples -= skipped;
+  metrics.skipped_samples += skipped;
   metrics.loss_scale = loss_scale_;
 }
 
@@ -193,6 +196,9 @@ void Updater::update_unit(int32_t unit, double rate, const Observer& observer) {
 
 State Updater::state(bool weights_only) {
   State state = weight_state(layout_.parameters());
+  std::erase_if(state, [&](const StateTensor& tensor) {
+    return job_.model.is_referenced(tensor.parameter->index);
+  });
   std::ranges::copy(optimizer_.average_state(), std::back_inserter(state));
   if (!weights_only) std::ranges::copy(optimizer_.state(), std::back_inserter(state));
   return state;

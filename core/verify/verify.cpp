@@ -106,9 +106,15 @@ std::string compare_step(int step, const std::array<fs::path, 2>& runs,
                : at::Tensor();
   });
   const TensorErrors updates = compare(parameters, [&](const auto& parameter, bool which) {
-    return after[which]
-        .read_whole(kWeightRole, parameter, at::kFloat)
-        .sub(before[which].read_whole(kWeightRole, parameter, at::kFloat));
+    const auto weight = [&](Checkpoint& saved) {
+      return saved.read_whole(kWeightRole, parameter, at::kFloat);
+    };
+    const at::Tensor reference = weight(after[1]), update = reference.sub(weight(before[1]));
+    if (which) return update;
+    // Equal updates can still round a weight to either of two neighbouring floats.
+    const at::Tensor other = weight(after[0]).sub(weight(before[0])), size = reference.abs();
+    const at::Tensor spacing = size.nextafter(size.add(1).mul(2)).sub(size);
+    return update.where(other.sub(update).abs().le(spacing), other);
   });
   const bool same_samples = got.samples == expected.samples;
   const double loss = relative_error(got.loss, expected.loss),

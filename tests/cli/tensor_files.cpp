@@ -79,8 +79,9 @@ Arrays read_checkpoint(const fs::path& run, int step, const std::string& role) {
   const fs::path folder = run / "checkpoints" / ("step-" + std::to_string(step));
   const json manifest = json::parse(read_text(folder / "manifest.json"));
   std::map<std::string, std::vector<int64_t>> shapes;
-  for (const json& parameter : manifest["parameters"])
-    parameter["shape"].get_to(shapes[parameter["name"]]);
+  for (const json& parameter : manifest["parameters"]) {
+    if (parameter["source"] == "") parameter["shape"].get_to(shapes[parameter["name"]]);
+  }
   Arrays wholes;
   for (const auto& [file, hash] : manifest["rank_files"].items()) {
     for (const auto& [key, piece] : read_safetensors(folder / file)) {

@@ -26,6 +26,8 @@ class Synthetic {
 
   Synthetic(const rt::Options& options, const rt::Blueprint& model)
       : size_(options.get<int64_t>("samples")), fields_(model.fields()) {
+    std::erase_if(fields_,
+                  [](const rt_field* field) { return (field->flags & RT_FIELD_ALTERNATIVE) != 0; });
     std::map<std::string, int64_t> sizes;
     for (const rt_field* field : fields_) {
       for (const auto& [axis, typical] : std::span(field->dimensions, field->rank)) {
@@ -46,13 +48,12 @@ class Synthetic {
       for (const auto& [axis, fixed] : std::span(field->dimensions, field->rank)) {
         shape.push_back(axis != nullptr ? sizes[axis] : fixed);
       }
+      length_ += rt::tokens_of(*field, rt::element_count(shape));
     }
   }
 
   int64_t size() const { return size_; }
-  int64_t length(int64_t /*index*/) const {
-    return shapes_.empty() ? 1 : rt::element_count(shapes_[0]);
-  }
+  int64_t length(int64_t /*index*/) const { return length_; }
 
   // Integers are uniform below the field's limit, and floats are standard normal.
   void read(int64_t index, const rt::RandomKey& /*key*/, const rt::Sample& sample) const {
@@ -79,7 +80,7 @@ class Synthetic {
   }
 
  private:
-  int64_t size_;
+  int64_t size_, length_ = 0;
   std::vector<const rt_field*> fields_;
   std::vector<rt::Shape> shapes_;
 };

@@ -30,8 +30,8 @@ class Tensors {
                    "; give every sample a name of its own");
       }
       samples_.back().end = i + 1;
-      // The model's first field gives the length.
-      if (!fields.empty() && tensor.field == fields[0]->name) samples_.back().length = tensor.count;
+      const auto field = std::ranges::find(fields, tensor.field, &rt_field::name);
+      if (field != fields.end()) samples_.back().length += rt::tokens_of(**field, tensor.count);
     }
   }
 
@@ -56,7 +56,7 @@ class Tensors {
   };
   struct Range {
     size_t begin, end = 0;
-    int64_t length = 1;
+    int64_t length = 0;
   };
 
   void add_file(const files::Path& path) {

@@ -44,6 +44,7 @@ struct DLManagedTensorVersioned;          /* from dlpack.h */
 /* ---- Errors, tensors and values ---- */
 
 enum { RT_FAILED = 1, RT_BAD_INPUT = 2 }; /* error codes; they become the exit status */
+enum { RT_DAMAGED_SAMPLE = 3 }; /* bad input in a dataset's `read`, which a run may skip */
 enum { RT_LOG_INFO = 0, RT_LOG_WARNING = 1 };
 
 typedef int32_t rt_dtype;
@@ -151,7 +152,7 @@ enum {
   RT_INIT_NORMAL = 1,   /* mean 0, standard deviation `scale` */
   RT_INIT_UNIFORM = 2,  /* between -scale and scale */
   RT_INIT_VALUES = 3,   /* `values` holds every element */
-  RT_INIT_COPY = 4      /* the starting value of the earlier parameter `source` */
+  RT_INIT_COPY = 4      /* the starting value of the earlier parameter `original` */
 };
 
 enum {
@@ -176,7 +177,7 @@ typedef struct rt_parameter {
   int32_t rank;
   uint32_t flags;
   int32_t init;
-  int32_t source;
+  int32_t original;
   double scale;
   const float* values;
   int64_t zero_row;
@@ -185,6 +186,17 @@ typedef struct rt_parameter {
   int32_t export_name_count; /* 0 exports the parameter under `name` */
   const char* const* export_names;
 } rt_parameter;
+
+/* Where some parameters start from, in place of model.from. If they are frozen and private,
+ * checkpoints refer to the source's files and do not hold them. */
+typedef struct rt_source {
+  size_t struct_size;
+  const char* name; /* unique */
+  const char* key;  /* the option by which a user sets the path */
+  const char* path; /* published weights or a checkpoint; null for the initialisers */
+  const int32_t* parameters;
+  int32_t parameter_count;
+} rt_source;
 
 /* Units run in the order they are declared, and pass tensors on by carry key. */
 typedef struct rt_unit {
@@ -212,7 +224,8 @@ typedef struct rt_dimension {
 
 enum {
   RT_FIELD_OPTIONAL = 1 << 0,
-  RT_FIELD_LABELS = 1 << 1 /* may also hold RT_IGNORED_LABEL */
+  RT_FIELD_LABELS = 1 << 1,     /* may also hold RT_IGNORED_LABEL */
+  RT_FIELD_ALTERNATIVE = 1 << 2 /* it replaces another field or a draw; made-up data lacks it */
 };
 
 typedef struct rt_field {
@@ -223,6 +236,9 @@ typedef struct rt_field {
   const rt_dimension* dimensions;
   int32_t rank;
   int64_t limit; /* integers lie in [0, limit); 0 sets no limit */
+  /* From these, datasets tell a sample's length. 0 adds no tokens; if all have 0, the first has 1.
+   */
+  int64_t elements_per_token;
 } rt_field;
 
 enum { RT_TERM_CROSS_ENTROPY = 1 << 0 /* its mean is the log of a perplexity */ };
@@ -234,6 +250,12 @@ typedef struct rt_term {
   double weight;
   uint32_t flags;
 } rt_term;
+
+/* Properties that the host sets or reads. The others are between a model and its datasets. */
+#define RT_PROPERTY_TASK "task" /* "sample" or "prepare", if the model is created for one */
+#define RT_PROPERTY_WEIGHTS_STEM                                   \
+  "weights_stem" /* exports are STEM.safetensors; "model" if unset \
+                  */
 
 /* ---- The forward pass ---- */
 
@@ -545,9 +567,13 @@ typedef struct rt_host {
   const char* (*archive_entry)(const rt_archive* archive, int64_t index, rt_array* layout);
   /* Gives null if there is no such tensor. */
   rt_error* (*archive_read)(rt_archive* archive, const char* name, rt_tensor** out);
+  /* Writes one safetensors file. */
+  rt_error* (*archive_write)(const char* path, const char* const* names, rt_tensor* const* tensors,
+                             int64_t count);
 
   /* Declaring a model, during its `create`. Each kind is numbered from 0 in the order added. */
   rt_error* (*blueprint_add_parameter)(rt_blueprint* blueprint, const rt_parameter* parameter);
+  rt_error* (*blueprint_add_source)(rt_blueprint* blueprint, const rt_source* source);
   rt_error* (*blueprint_add_unit)(rt_blueprint* blueprint, const rt_unit* unit);
   rt_error* (*blueprint_add_field)(rt_blueprint* blueprint, const rt_field* field);
   rt_error* (*blueprint_add_term)(rt_blueprint* blueprint, const rt_term* term);
@@ -588,6 +614,12 @@ typedef struct rt_host {
   /* [the parent's rows, ...] to [the selection's rows, ...] */
   rt_error* (*stream_filter)(rt_pass* pass, const rt_stream* selection, rt_tensor* rows,
                              rt_tensor** out);
+  /* The inverse: the rows of selections that share out one parent, as the parent's rows. */
+  rt_error* (*stream_join)(rt_pass* pass, const rt_stream* const* selections,
+                           rt_tensor* const* rows, int32_t count, rt_tensor** out);
+  /* [rows, ...] to [whole rows, ...]. Ranks that share the samples communicate for it. */
+  rt_error* (*stream_whole)(rt_pass* pass, const rt_stream* stream, rt_tensor* rows,
+                            rt_tensor** out);
   /* [whole rows, ...] to [rows, ...] */
   rt_error* (*stream_take)(rt_pass* pass, const rt_stream* stream, rt_tensor* whole,
                            rt_tensor** out);
@@ -659,11 +691,17 @@ typedef struct rt_host {
   void (*task_describe)(const rt_task* task, rt_task_info* out);
   /* Loads the weights of these units, which may then run. Call it at most once. */
   rt_error* (*task_load)(rt_task* task, const int32_t* units, int32_t count);
-  /* For random draws, the samples have the places in the run from `first` on. */
+  /* The number of samples in [data], which is opened on first use. */
+  rt_error* (*task_data_size)(rt_task* task, int64_t* out);
+  /* For random draws, the samples have the places in the run from `first` on. `fill` sets the
+   * fields of the sample at a place; if it is null, they have none. */
   rt_error* (*batch_open)(rt_task* task, int64_t first, int64_t count, uint32_t flags,
+                          rt_error* (*fill)(void*, int64_t, rt_sample*), void* context,
                           rt_batch** out);
-  /* Calls `body` in place of the unit's forward pass. The carry and the streams last as long as the
-   * batch, and `body` need not write to the carry. */
+  /* Those samples of [data], less the damaged ones that may be skipped. */
+  rt_error* (*batch_read)(rt_task* task, int64_t first, int64_t count, rt_batch** out);
+  /* Runs the unit's forward pass, or `body` in its place. The carry and the streams last as long as
+   * the batch, and `body` need not write to the carry. */
   rt_error* (*batch_run)(rt_batch* batch, int32_t unit, rt_error* (*body)(void*, rt_pass*),
                          void* context);
   void (*batch_close)(rt_batch* batch);

@@ -3,6 +3,7 @@
 
 #include <runtime/tensor.hpp>
 
+#include <map>
 #include <memory>
 #include <string>
 #include <string_view>
@@ -46,5 +47,15 @@ class Archive {
 
   std::unique_ptr<rt_archive, void (*)(rt_archive*)> handle_;
 };
+
+inline void write_archive(const std::string& path, const std::map<std::string, Tensor>& tensors) {
+  std::vector<const char*> names;
+  std::vector<rt_tensor*> handles;
+  for (const auto& [name, tensor] : tensors) {
+    names.push_back(name.c_str());
+    handles.push_back(tensor.get());
+  }
+  check(host().archive_write(path.c_str(), names.data(), handles.data(), std::ssize(names)));
+}
 
 }  // namespace rt

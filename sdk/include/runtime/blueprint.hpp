@@ -9,6 +9,11 @@
 
 namespace rt {
 
+// What so many elements of a field add to a sample's length.
+inline int64_t tokens_of(const rt_field& field, int64_t elements) {
+  return field.elements_per_token > 0 ? elements / field.elements_per_token : 0;
+}
+
 class Blueprint {
  public:
   explicit Blueprint(const rt_blueprint* handle) : handle_(handle) {}
@@ -17,6 +22,13 @@ class Blueprint {
   std::vector<const rt_unit*> units() const { return all(host().blueprint_unit); }
   std::vector<const rt_field*> fields() const { return all(host().blueprint_field); }
 
+  // Null if the model has none of that name.
+  const rt_field* field(std::string_view name) const {
+    for (const rt_field* field : fields()) {
+      if (field->name == name) return field;
+    }
+    return nullptr;
+  }
   std::optional<std::string> property(const char* name) const {
     const char* value = host().blueprint_property(handle_, name);
     if (value == nullptr) return std::nullopt;

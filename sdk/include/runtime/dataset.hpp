@@ -44,6 +44,17 @@ class Sample {
   rt_sample* handle_;
 };
 
+// For `read`: bad input in `body` then concerns only this sample, which data.max_skipped may skip.
+template <typename Body>
+void as_damage(const Body& body) {
+  try {
+    body();
+  } catch (const Error& error) {
+    if (error.code() != RT_BAD_INPUT) throw;
+    throw Error(RT_DAMAGED_SAMPLE, error.what());
+  }
+}
+
 namespace detail {
 
 template <typename T>

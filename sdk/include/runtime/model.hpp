@@ -18,6 +18,7 @@
 #pragma once
 
 #include <runtime/archive.hpp>
+#include <runtime/blueprint.hpp>
 #include <runtime/layers.hpp>
 #include <runtime/ops.hpp>
 #include <runtime/plugin.hpp>
@@ -35,13 +36,13 @@ struct Init {
   int32_t kind = RT_INIT_CONSTANT;
   double scale = 0;
   std::vector<float> values{};
-  Parameter source{};
+  Parameter original{};
 
   static Init constant(double value) { return {RT_INIT_CONSTANT, value}; }
   static Init normal(double deviation) { return {RT_INIT_NORMAL, deviation}; }
   static Init uniform(double bound) { return {RT_INIT_UNIFORM, bound}; }
   static Init of(std::vector<float> values) { return {RT_INIT_VALUES, 0, std::move(values)}; }
-  static Init copy_of(Parameter source) { return {RT_INIT_COPY, 0, {}, source}; }
+  static Init copy_of(Parameter original) { return {RT_INIT_COPY, 0, {}, original}; }
 };
 
 struct ParameterSpec {
@@ -52,6 +53,13 @@ struct ParameterSpec {
   uint32_t flags = 0;
   std::optional<int64_t> zero_row{};
   std::vector<std::string> export_names{};
+};
+
+struct SourceSpec {
+  std::string name;
+  std::string key;
+  std::optional<std::string> path;
+  std::vector<Parameter> parameters;
 };
 
 struct UnitSpec {
@@ -69,6 +77,7 @@ struct FieldSpec {
   std::vector<rt_dimension> dimensions;
   int64_t limit = 0;
   uint32_t flags = 0;
+  int64_t elements_per_token = 0;
 };
 
 struct Counts {
@@ -103,7 +112,11 @@ class Model {
   int32_t unit_count() const { return count_of(forwards_); }
   int32_t term_count() const { return term_count_; }
 
- protected:
+  // "sample" or "prepare", if the model is created for one of those; else empty.
+  std::string task() const { return Blueprint(blueprint_).property(RT_PROPERTY_TASK).value_or(""); }
+
+  // Declarations, for the constructor.
+
   Parameter add_parameter(const ParameterSpec& spec) {
     if (spec.init.kind == RT_INIT_VALUES) as_array(spec.init.values, spec.shape);
     const std::vector<const char*> export_names = c_strings(spec.export_names);
@@ -113,7 +126,7 @@ class Model {
     parameter.rank = count_of(spec.shape);
     parameter.flags = spec.flags | (spec.zero_row ? RT_PARAMETER_ZERO_ROW : 0);
     parameter.init = spec.init.kind;
-    parameter.source = spec.init.source.index;
+    parameter.original = spec.init.original.index;
     parameter.scale = spec.init.scale;
     parameter.values = spec.init.values.data();
     parameter.zero_row = spec.zero_row.value_or(0);
@@ -133,11 +146,19 @@ class Model {
     return parameters;
   }
 
+  void add_source(const SourceSpec& spec) {
+    const std::vector<int32_t> parameters = numbers_of(spec.parameters);
+    auto source = sized<rt_source>();
+    source.name = spec.name.c_str();
+    source.key = spec.key.c_str();
+    source.path = spec.path ? spec.path->c_str() : nullptr;
+    source.parameters = parameters.data();
+    source.parameter_count = count_of(parameters);
+    check(host().blueprint_add_source(blueprint_, &source));
+  }
+
   void add_unit(const UnitSpec& spec, Forward forward) {
-    std::vector<int32_t> parameters;
-    for (const Parameter parameter : spec.parameters) {
-      if (parameter) parameters.push_back(parameter.index);
-    }
+    const std::vector<int32_t> parameters = numbers_of(spec.parameters);
     const std::vector<const char*> reads = c_strings(spec.reads), writes = c_strings(spec.writes);
     auto unit = sized<rt_unit>();
     unit.name = spec.name.c_str();
@@ -161,6 +182,7 @@ class Model {
     field.dimensions = spec.dimensions.data();
     field.rank = count_of(spec.dimensions);
     field.limit = spec.limit;
+    field.elements_per_token = spec.elements_per_token;
     check(host().blueprint_add_field(blueprint_, &field));
     return {field_count_++};
   }
@@ -186,6 +208,13 @@ class Model {
   template <typename T>
   static int32_t count_of(const std::vector<T>& items) {
     return static_cast<int32_t>(items.size());
+  }
+  static std::vector<int32_t> numbers_of(const std::vector<Parameter>& parameters) {
+    std::vector<int32_t> numbers;
+    for (const Parameter parameter : parameters) {
+      if (parameter) numbers.push_back(parameter.index);
+    }
+    return numbers;
   }
   static std::vector<const char*> c_strings(const std::vector<std::string>& strings) {
     std::vector<const char*> pointers;

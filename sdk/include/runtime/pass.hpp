@@ -79,6 +79,10 @@ class Stream {
   Tensor filter(const Tensor& parent_rows) const {
     return Tensor::from(host().stream_filter, pass_, handle_, parent_rows.get());
   }
+  // This rank's rows to the whole rows.
+  Tensor whole(const Tensor& rows) const {
+    return Tensor::from(host().stream_whole, pass_, handle_, rows.get());
+  }
   // [samples, ...] to this rank's rows.
   Tensor broadcast(const Tensor& per_sample) const {
     return Tensor::from(host().stream_broadcast, pass_, handle_, per_sample.get());
@@ -101,6 +105,14 @@ class Stream {
   rt_pass* pass_;
   const rt_stream* handle_;
 };
+
+// From the rows of two selections that share out one stream, to that stream's rows.
+inline Tensor join(const Stream& first, const Tensor& first_rows, const Stream& second,
+                   const Tensor& second_rows) {
+  const rt_stream* selections[] = {first.get(), second.get()};
+  rt_tensor* rows[] = {first_rows.get(), second_rows.get()};
+  return Tensor::from(host().stream_join, first.pass(), selections, rows, 2);
+}
 
 class Pass {
  public:

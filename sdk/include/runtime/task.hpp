@@ -8,6 +8,7 @@
 //   void finish();              // on one rank, after all pieces
 #pragma once
 
+#include <runtime/dataset.hpp>
 #include <runtime/pass.hpp>
 #include <runtime/plugin.hpp>
 #include <runtime/random.hpp>
@@ -25,6 +26,11 @@ class Batch {
 
   explicit Batch(rt_batch* owned) : handle_(owned, host().batch_close) {}
 
+  // The forward passes of the units from `first` up to `end`.
+  void run_units(int32_t first, int32_t end) const {
+    for (int32_t unit = first; unit < end; ++unit)
+      check(host().batch_run(handle_.get(), unit, nullptr, nullptr));
+  }
   // Calls `body` in place of the unit's forward pass.
   void run(int32_t unit, Body body) const {
     const auto call = [](void* context, rt_pass* pass) {
@@ -39,6 +45,8 @@ class Batch {
 
 class Task {
  public:
+  using Fill = std::function<void(int64_t place, const Sample&)>;
+
   explicit Task(rt_task* handle) : handle_(handle) { host().task_describe(handle, &info_); }
 
   std::filesystem::path folder() const { return info_.folder; }
@@ -51,9 +59,24 @@ class Task {
     check(host().task_load(handle_, units.data(), end - first));
   }
   // For random draws, the samples have the places in the run from `first` on.
-  Batch batch(int64_t first, int64_t count, uint32_t flags = 0) const {
+  Batch batch(int64_t first, int64_t count, uint32_t flags = 0, Fill fill = {}) const {
+    const auto call = [](void* context, int64_t place, rt_sample* sample) {
+      return guard([&] { detail::self_as<Fill>(context)(place, Sample(sample)); });
+    };
     rt_batch* batch = nullptr;
-    check(host().batch_open(handle_, first, count, flags, &batch));
+    check(host().batch_open(handle_, first, count, flags, fill ? +call : nullptr, &fill, &batch));
+    return Batch(batch);
+  }
+
+  int64_t data_size() const {
+    int64_t size = 0;
+    check(host().task_data_size(handle_, &size));
+    return size;
+  }
+  // Samples of [data], less those that are skipped.
+  Batch read(int64_t first, int64_t count) const {
+    rt_batch* batch = nullptr;
+    check(host().batch_read(handle_, first, count, &batch));
     return Batch(batch);
   }
 

@@ -1,0 +1,102 @@
+#include "train/sources.h"
+
+#include "comm/journal.h"
+#include "comm/meeting.h"
+#include "model/weights.h"
+
+namespace runtime {
+namespace {
+
+uint64_t as_number(const std::string& hash) {
+  return std::stoull(hash, nullptr, 16);
+}
+
+// A sum over the tensors, so that neither the ranks nor the cut into files changes it.
+std::string hash_of(const WeightSource& source, const World& world) {
+  journal().set_activity("the hashing of " + *source.path);
+  Archive archive(*source.path);
+  uint64_t sum = 0;
+  for (size_t i = world.rank; i < archive.entries().size(); i += world.size) {
+    const Archive::Entry& entry = archive.entries()[i];
+    sum += as_number(checksum(fmt::format("{} {} {} {}", entry.name, entry.dtype, entry.shape,
+                                          checksum(archive.read(entry.name)))));
+  }
+  const Meeting& meeting = *world.meeting;
+  const std::string subject = "the hash of " + source.name;
+  const auto share_of = [&](int rank) { return fmt::format("{} on rank {}", subject, rank); };
+  meeting.post(share_of(world.rank), fmt::format("{:x}", sum));
+  meeting.wait_for_all("the parts of " + subject);
+  for (int rank = 1; world.rank == 0 && rank < world.size; ++rank)
+    sum += as_number(meeting.await(share_of(rank), 0).value());
+  return meeting.from_first_rank(subject, fmt::format("{:016x}", sum));
+}
+
+void check_sources(const Checkpoint& checkpoint, const Model& model, const StoredSources& now) {
+  for (const auto& [name, then] : checkpoint.manifest().sources) {
+    // A source that the model no longer declares is not needed.
+    if (then.hash.empty() || !now.contains(name) || now.at(name).hash == then.hash) continue;
+    const StoredSource& source = now.at(name);
+    model.settings().refuse(
+        source.key,
+        "{} was trained with the frozen {} in {} (hash {}), but {}; name those weights, or start "
+        "a new run",
+        checkpoint.folder().string(), name, then.path, then.hash,
+        source.hash.empty() ? "this run does not take it frozen from published files"
+                            : fmt::format("{} has the hash {}", source.path, source.hash));
+  }
+}
+
+void check_shapes(const Checkpoint& checkpoint, const Model& model) {
+  std::map<std::string, std::pair<std::string, std::string>> shapes;  // stored, declared
+  for (const auto& [name, shape] : checkpoint.weight_shapes())
+    shapes[name].first = fmt::format("{}", shape);
+  const auto& declared = model.blueprint().parameters;
+  for (size_t i = 0; i < declared.size(); ++i) {
+    if (!model.is_referenced(i) || shapes.contains(declared[i].name))
+      shapes[declared[i].name].second = fmt::format("{}", shape_of(declared[i]));
+  }
+  for (const auto& [name, sides] : shapes) {
+    if (sides.first == sides.second) continue;
+    refuse(
+        "{}: it is of another model: {} is {} there, and {} here; use the run's own config.toml, "
+        "or another run.dir",
+        checkpoint.folder().string(), name, sides.first.empty() ? "absent" : sides.first,
+        sides.second.empty() ? "absent" : sides.second);
+  }
+}
+
+}  // namespace
+
+StoredSources hash_sources(const Model& model, const World& world) {
+  const Blueprint& declared = model.blueprint();
+  std::set<std::string> referenced;
+  for (int32_t index = 0; index < std::ssize(declared.parameters); ++index) {
+    if (model.is_referenced(index)) referenced.insert(declared.source_of(index).name);
+  }
+  StoredSources stored;
+  if (declared.has_plain_source() && referenced.empty()) return stored;
+  for (const WeightSource& source : declared.sources) {
+    stored[source.name] = {source.key, source.path.value_or(""),
+                           referenced.contains(source.name) ? hash_of(source, world) : ""};
+  }
+  return stored;
+}
+
+void load_saved_weights(Checkpoint& checkpoint, const Model& model, const StoredSources& now,
+                        Parameters& parameters, RandomKey key) {
+  check_sources(checkpoint, model, now);
+  check_shapes(checkpoint, model);
+  const std::map<std::string, Shape> held = checkpoint.weight_shapes();
+  std::set<std::string> needed;
+  for (const Parameter& parameter : parameters) {
+    if (!held.contains(parameter.name))
+      needed.insert(model.blueprint().source_of(parameter.index).name);
+  }
+  load_starting_weights(model, parameters, key,
+                        [&](const WeightSource& source) { return needed.contains(source.name); });
+  for (const StateTensor& tensor : weight_state(parameters)) {
+    if (held.contains(tensor.parameter->name)) checkpoint.load(tensor);
+  }
+}
+
+}  // namespace runtime
