@@ -25,3 +25,8 @@ dependencies:
   - libpng=1.6.59
   - libwebp-base=1.6.0
   - libexif=0.6.26
+  - libarchive=3.8.9
+  - libsentencepiece=0.2.1
+  - pcre2=10.47
+  - libutf8proc=2.11.3
+  - yaml-cpp=0.8.0

@@ -1,4 +1,4 @@
-# PyTorch and transformers for `make bench` and `make test-peers`, on the product's LibTorch build.
+# PyTorch, transformers and diffusers for `make bench` and `make test-peers`, on the product's LibTorch build.
 channels:
   - conda-forge
   - nodefaults
@@ -6,6 +6,7 @@ dependencies:
   - python=3.13
   - pytorch=2.14.1=cpu_mkl*
   - transformers=5.9.0
+  - diffusers=0.35.2
   - safetensors=0.7.0
   - pyarrow=25.0.0
   - pillow=12.3.0

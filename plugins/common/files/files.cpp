@@ -7,12 +7,16 @@
 #include <cerrno>
 #include <cstring>
 #include <fstream>
+#include <iomanip>
+#include <regex>
 #include <set>
 
 namespace files {
 namespace {
 
 namespace fs = std::filesystem;
+
+constexpr int64_t kMaxRangeNames = 1 << 20;
 
 // As in a shell, * does not match a leading dot, which keeps out macOS's ._ companions.
 std::vector<Path> matching(const Path& folder, const std::string& pattern) {
@@ -52,32 +56,66 @@ rt::Option path_option() {
       .required();
 }
 
-std::vector<Path> find(const rt::Options& options, const std::vector<std::string>& endings) {
-  std::vector<Path> files;
-  for (const std::string& wanted : options.get<std::vector<std::string>>("path")) {
-    const std::vector<Path> found = expand(wanted);
-    if (found.empty()) options.refuse("path", wanted, " does not exist, and matches no file");
-    for (const Path& path : found) {
-      if (!fs::is_directory(path)) {
-        files.push_back(path);
-        continue;
-      }
-      const size_t before = files.size();
-      std::vector<Path> others;
-      std::ranges::partition_copy(matching(path, "*"), std::back_inserter(files),
-                                  std::back_inserter(others),
-                                  [&](const Path& file) { return has_ending(file, endings); });
-      if (!others.empty()) {
-        rt::warn(path.string(), ": passing over ", others.size(),
-                 " of its entries for their endings, such as ", others[0].filename().string());
-      }
-      if (files.size() > before) continue;
-      std::string listed;
-      for (const std::string& ending : endings) listed += " " + ending;
-      options.refuse("path", "the folder ", path.string(), " has no file ending in:", listed);
+std::vector<std::string> expand_ranges(const std::string& text) {
+  static const std::regex range(R"(\{(\d{1,18})\.\.(\d{1,18})\})");
+  std::smatch match;
+  if (!std::regex_search(text, match, range)) return {text};
+  const int64_t first = std::stoll(match[1]), last = std::stoll(match[2]);
+  const std::vector<std::string> tails = expand_ranges(match.suffix());
+  if (first > last || last - first >= kMaxRangeNames / std::ssize(tails))
+    rt::refuse(text, ": expected rising ranges, of at most ", kMaxRangeNames, " names in all");
+  std::vector<std::string> names;
+  for (int64_t number = first; number <= last; ++number) {
+    for (const std::string& tail : tails) {
+      names.push_back(rt::text(match.prefix(), std::setw(static_cast<int>(match.length(1))),
+                               std::setfill('0'), number, tail));
     }
   }
-  if (files.empty()) options.refuse("path", "got an empty list, expected at least one path");
+  return names;
+}
+
+std::vector<Path> named(const rt::Options& options, const char* key) {
+  std::vector<Path> paths;
+  for (const std::string& listed : options.get<std::vector<std::string>>(key)) {
+    for (const std::string& wanted :
+         fs::exists(listed) ? std::vector{listed} : expand_ranges(listed)) {
+      const std::vector<Path> found = expand(wanted);
+      if (found.empty()) options.refuse(key, wanted, " does not exist, and matches no file");
+      paths.insert(paths.end(), found.begin(), found.end());
+    }
+  }
+  if (paths.empty()) options.refuse(key, "got an empty list, expected at least one path");
+  return paths;
+}
+
+std::vector<Path> in_folder(const Path& folder, const std::vector<std::string>& endings) {
+  std::vector<Path> files = matching(folder, "*");
+  std::erase_if(files, [&](const Path& file) { return !has_ending(file, endings); });
+  return files;
+}
+
+std::vector<Path> find(const rt::Options& options, const std::vector<std::string>& endings,
+                       const char* key) {
+  std::vector<Path> files;
+  for (const Path& path : named(options, key)) {
+    if (!fs::is_directory(path)) {
+      files.push_back(path);
+      continue;
+    }
+    const size_t before = files.size();
+    std::vector<Path> others;
+    std::ranges::partition_copy(matching(path, "*"), std::back_inserter(files),
+                                std::back_inserter(others),
+                                [&](const Path& file) { return has_ending(file, endings); });
+    if (!others.empty()) {
+      rt::warn(path.string(), ": passing over ", others.size(),
+               " of its entries for their endings, such as ", others[0].filename().string());
+    }
+    if (files.size() > before) continue;
+    std::string listed;
+    for (const std::string& ending : endings) listed += " " + ending;
+    options.refuse(key, "the folder ", path.string(), " has no file ending in:", listed);
+  }
   std::set<Path> seen;
   for (const Path& file : files) {
     if (!seen.insert(fs::weakly_canonical(file)).second)
@@ -92,9 +130,15 @@ std::string read(const Path& path, uintmax_t max_bytes) {
   if (error) rt::refuse(path.string(), " cannot be read: ", error.message());
   if (size > max_bytes)
     rt::refuse(path.string(), " has ", size, " bytes, expected at most ", max_bytes);
+  return read(path, 0, static_cast<int64_t>(size));
+}
+
+std::string read(const Path& path, int64_t offset, int64_t size) {
   std::string bytes(size, '\0');
-  if (!std::ifstream(path, std::ios::binary).read(bytes.data(), std::ssize(bytes)))
-    rt::refuse(path.string(), " cannot be read: ", std::strerror(errno));
+  std::ifstream file(path, std::ios::binary);
+  if (!file.seekg(offset).read(bytes.data(), size))
+    rt::refuse(path.string(),
+               " cannot be read: ", file.eof() ? "it is cut short" : std::strerror(errno));
   return bytes;
 }
 

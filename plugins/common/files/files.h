@@ -14,12 +14,20 @@ using Path = std::filesystem::path;
 // The `path` option that datasets share: a file, a folder, a pattern, or a list of those.
 rt::Option path_option();
 
-// In the order listed; a folder's or a pattern's files in the bytewise order of their names. Of a
-// folder, only files with one of `endings` are taken. Finding nothing is an error.
-std::vector<Path> find(const rt::Options& options, const std::vector<std::string>& endings);
+// "a-{08..10}" gives a-08, a-09 and a-10.
+std::vector<std::string> expand_ranges(const std::string& text);
+// The files and folders that the option names, in the order listed; a pattern's in the bytewise
+// order of their names. Finding nothing is an error.
+std::vector<Path> named(const rt::Options& options, const char* key = "path");
+// A folder's files that have one of `endings`, in that same order.
+std::vector<Path> in_folder(const Path& folder, const std::vector<std::string>& endings);
+// What the option names, with each folder replaced by its files.
+std::vector<Path> find(const rt::Options& options, const std::vector<std::string>& endings,
+                       const char* key = "path");
 
 // The whole file. One that is longer than `max_bytes` is refused.
 std::string read(const Path& path, uintmax_t max_bytes);
+std::string read(const Path& path, int64_t offset, int64_t size);
 void write(const Path& path, std::string_view bytes);
 
 std::string lower_case(std::string text);

@@ -1,3 +1,2 @@
-find_package(nlohmann_json REQUIRED GLOBAL)
 runtime_add_shared_code(model_keys keys.cpp)
 target_link_libraries(model_keys PUBLIC nlohmann_json::nlohmann_json)

@@ -57,6 +57,12 @@ const Json* Stored::find(const rt::Option& option) const {
   return value;
 }
 
+Stored Stored::inner(const std::string& name) const {
+  Stored part = *this;
+  if (const Json* value = find(name); value != nullptr && value->is_object()) part.values_ = *value;
+  return part;
+}
+
 void Stored::expect(const Json& fixed) const {
   for (const auto& [name, wanted] : fixed.items()) {
     const Json* value = find(name);

@@ -26,6 +26,8 @@ class Stored {
   const Json* find(const std::string& name) const;
   // The same, refusing a value that the option would not take.
   const Json* find(const rt::Option& option) const;
+  // The object under `name`, or all of this if there is none.
+  Stored inner(const std::string& name) const;
   // Refuses other values for these keys. A list gives a choice.
   void expect(const Json& fixed) const;
 

@@ -38,14 +38,21 @@ Picture grid(const std::vector<Picture>& tiles, int64_t columns, int64_t gap) {
   return sheet;
 }
 
-rt::Tensor to_tensor(const std::vector<Picture>& pictures) {
-  std::vector<uint8_t> bytes;
-  for (const Picture& picture : pictures) {
-    for (const Pixel& pixel : picture.pixels) bytes.insert(bytes.end(), pixel.begin(), pixel.end());
+std::vector<float> to_planes(const Picture& picture) {
+  std::vector<float> values;
+  values.reserve(3 * picture.pixels.size());
+  for (size_t channel = 0; channel < 3; ++channel) {
+    for (const Pixel& pixel : picture.pixels)
+      values.push_back((static_cast<float>(pixel[channel]) / 255 - 0.5F) * 2);
   }
-  const rt::Tensor values =
-      rt::Tensor::of(bytes, {std::ssize(pictures), pictures[0].height, pictures[0].width, 3});
-  return (rt::to(rt::contiguous(rt::permute(values, {0, 3, 1, 2})), RT_FLOAT32) / 255 - 0.5) * 2;
+  return values;
+}
+
+rt::Tensor to_tensor(const std::vector<Picture>& pictures) {
+  std::vector<float> values;
+  for (const Picture& picture : pictures)
+    std::ranges::copy(to_planes(picture), std::back_inserter(values));
+  return rt::Tensor::of(values, {std::ssize(pictures), 3, pictures[0].height, pictures[0].width});
 }
 
 std::vector<Picture> from_tensor(const rt::Tensor& values) {

@@ -39,6 +39,8 @@ Picture mirror(const Picture& picture);
 // Pictures of one size, row by row.
 Picture grid(const std::vector<Picture>& tiles, int64_t columns, int64_t gap);
 
+// [3, height, width] from -1 to 1, in main memory.
+std::vector<float> to_planes(const Picture& picture);
 // Between pictures of one size and fp32 [pictures, 3, height, width] from -1 to 1, on the device.
 rt::Tensor to_tensor(const std::vector<Picture>& pictures);
 std::vector<Picture> from_tensor(const rt::Tensor& values);

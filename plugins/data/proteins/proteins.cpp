@@ -2,9 +2,9 @@
 
 #include <algorithm>
 #include <array>
-#include <cstdlib>
 
-#include "store.h"
+#include "readers.h"
+#include "records/store.h"
 
 namespace proteins {
 namespace {
@@ -40,14 +40,28 @@ struct Vocabulary {
   std::array<int64_t, 256> by_letter{};
 };
 
-files::Path cache_folder(const rt::Options& options) {
-  if (const auto chosen = options.find<std::string>("cache_dir")) return *chosen;
-  for (const auto& [variable, below] :
-       {std::pair("XDG_CACHE_HOME", "runtime"), {"HOME", ".cache/runtime"}}) {
-    const char* folder = std::getenv(variable);
-    if (folder != nullptr && *folder != '\0') return files::Path(folder) / below;
+// Neither gzip nor Parquet allows cheap random access, so the store holds the residues themselves.
+records::Store open_store(const rt::Options& options) {
+  const std::vector<std::string> parquet_endings = {".parquet", ".parq", ".pq"};
+  std::vector<std::string> endings = parquet_endings;
+  for (const std::string plain :
+       {".fasta", ".fa", ".faa", ".fas", ".fsa", ".fst", ".mpfa", ".pep", ".aa"}) {
+    endings.insert(endings.end(), {plain, plain + ".gz", plain + ".bgz"});
   }
-  options.refuse("cache_dir", "it must be set, since neither XDG_CACHE_HOME nor HOME is");
+  const std::vector<files::Path> sources = files::find(options, endings);
+  const auto column = options.get<std::string>("column");
+  return {options, "proteins", column, sources, [&](const records::Store::Add& add) {
+            for (const files::Path& source : sources) {
+              bool is_empty = true;
+              const Visit visit = [&](const std::string& residues) {
+                is_empty = false;
+                add(residues);
+              };
+              files::has_ending(source, parquet_endings) ? read_parquet(source, column, visit)
+                                                         : read_fasta(source, visit);
+              if (is_empty) rt::refuse(source.string(), ": it is empty, with no protein in it");
+            }
+          }};
 }
 
 class Proteins {
@@ -70,7 +84,7 @@ class Proteins {
             .defaults_to("0.15")
             .above(0)
             .at_most(1),
-        Option::path("cache_dir", "Where the index is kept. Default: ~/.cache/runtime"),
+        records::cache_option(),
     };
   }
 
@@ -79,8 +93,7 @@ class Proteins {
         max_residues_(options.get<int64_t>("max_length") - kEndTokens),
         random_crop_(options.get<bool>("random_crop")),
         mask_probability_(options.get<double>("mask_probability")),
-        store_(files::find(options, source_endings()), options.get<std::string>("column"),
-               cache_folder(options)) {}
+        store_(open_store(options)) {}
 
   int64_t size() const { return store_.size(); }
   int64_t length(int64_t index) const {
@@ -91,7 +104,7 @@ class Proteins {
     const int64_t whole = store_.length(index), kept = std::min(whole, max_residues_);
     const int64_t first = random_crop_ ? below(whole - kept + 1, key.uniform("crop", 1)[0]) : 0;
     std::vector<int64_t> ids{vocabulary_.start};
-    for (const unsigned char letter : store_.residues(index, first, kept)) {
+    for (const unsigned char letter : store_.part(index, first, kept)) {
       ids.push_back(vocabulary_.by_letter[letter]);
     }
     ids.push_back(vocabulary_.end);
@@ -121,7 +134,7 @@ class Proteins {
   int64_t max_residues_;
   bool random_crop_;
   double mask_probability_;
-  Store store_;
+  records::Store store_;
 };
 
 }  // namespace

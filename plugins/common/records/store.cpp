@@ -1,4 +1,4 @@
-#include "store.h"
+#include "records/store.h"
 
 #include <sys/file.h>
 #include <sys/stat.h>
@@ -6,20 +6,20 @@
 
 #include <array>
 #include <cerrno>
+#include <cstdlib>
 #include <cstring>
 
-namespace proteins {
+namespace records {
 namespace {
 
 namespace fs = std::filesystem;
 
 constexpr int kFormat = 1;
-const std::vector<std::string> kParquetEndings = {".parquet", ".parq", ".pq"};
 
 void check_cache(bool succeeded, const files::Path& path) {
   if (succeeded) return;
   rt::fail(path.string(), ": cannot write the index: ", std::strerror(errno),
-           "; set data.cache_dir to a writable folder with room for the residues");
+           "; set data.cache_dir to a writable folder with room for it");
 }
 
 // A file that is deleted unless it is renamed first.
@@ -72,24 +72,31 @@ uint64_t signature_of(const std::vector<files::Path>& sources) {
   return std::hash<std::string>()(description);
 }
 
-}  // namespace
-
-std::vector<std::string> source_endings() {
-  std::vector<std::string> endings = kParquetEndings;
-  for (const std::string plain :
-       {".fasta", ".fa", ".faa", ".fas", ".fsa", ".fst", ".mpfa", ".pep", ".aa"}) {
-    endings.insert(endings.end(), {plain, plain + ".gz", plain + ".bgz"});
+files::Path cache_folder_of(const rt::Options& options) {
+  if (const auto chosen = options.find<std::string>("cache_dir")) return *chosen;
+  for (const auto& [variable, below] :
+       {std::pair("XDG_CACHE_HOME", "runtime"), {"HOME", ".cache/runtime"}}) {
+    const char* folder = std::getenv(variable);
+    if (folder != nullptr && *folder != '\0') return files::Path(folder) / below;
   }
-  return endings;
+  options.refuse("cache_dir", "it must be set, since neither XDG_CACHE_HOME nor HOME is");
 }
 
-Store::Store(const std::vector<files::Path>& sources, const std::string& column,
-             const files::Path& cache_folder) {
+}  // namespace
+
+rt::Option cache_option() {
+  return rt::Option::path("cache_dir", "Where the index is kept. Default: ~/.cache/runtime");
+}
+
+Store::Store(const rt::Options& options, const std::string& kind, const std::string& settings,
+             const std::vector<files::Path>& sources,
+             const std::function<void(const Add&)>& produce) {
   const uint64_t signature = signature_of(sources);
-  std::string identity = column;
+  const files::Path cache_folder = cache_folder_of(options);
+  std::string identity = settings;
   for (const files::Path& source : sources) identity += '\0' + fs::canonical(source).string();
   path_ =
-      cache_folder / rt::text("proteins-", std::hex, std::hash<std::string>()(identity), ".index");
+      cache_folder / rt::text(kind, "-", std::hex, std::hash<std::string>()(identity), ".index");
   if (open(signature)) return;
 
   // One process builds it, while the other ranks wait here.
@@ -98,7 +105,9 @@ Store::Store(const std::vector<files::Path>& sources, const std::string& column,
   const File lock(std::fopen((path_.string() + ".lock").c_str(), "a"), std::fclose);
   check_cache(lock && flock(fileno(lock.get()), LOCK_EX) == 0, path_);
   if (open(signature)) return;
-  build(sources, column, signature);
+  rt::log("indexing ", sources.front().string(),
+          sources.size() > 1 ? rt::text(" and ", sources.size() - 1, " more") : "");
+  build(produce, signature);
   if (!open(signature)) rt::fail(path_.string(), ": cannot read the index that was just written");
 }
 
@@ -109,29 +118,17 @@ bool Store::open(uint64_t signature) {
          fs::file_size(path_) == header_.offsets_at + (header_.count + 1) * sizeof(int64_t);
 }
 
-void Store::build(const std::vector<files::Path>& sources, const std::string& column,
-                  uint64_t signature) const {
-  rt::log("indexing ", sources.front().string(),
-          sources.size() > 1 ? rt::text(" and ", sources.size() - 1, " more") : "");
+void Store::build(const std::function<void(const Add&)>& produce, uint64_t signature) const {
   Draft index(path_.string() + ".partial"), offsets(path_.string() + ".offsets");
   Header header{signature, 0, sizeof(Header)};
   index.write(&header, sizeof(header));
   offsets.write(&header.offsets_at, sizeof(int64_t));
-  const Visit add = [&](const std::string& residues) {
-    index.write(residues.data(), residues.size());
+  produce([&](const std::string& record) {
+    index.write(record.data(), record.size());
     ++header.count;
-    header.offsets_at += std::ssize(residues);
+    header.offsets_at += std::ssize(record);
     offsets.write(&header.offsets_at, sizeof(int64_t));
-  };
-  for (const files::Path& source : sources) {
-    const int64_t before = header.count;
-    if (files::has_ending(source, kParquetEndings)) {
-      read_parquet(source, column, add);
-    } else {
-      read_fasta(source, add);
-    }
-    if (header.count == before) rt::refuse(source.string(), ": it is empty, with no protein in it");
-  }
+  });
   offsets.append_to(index);
   index.rewind();
   index.write(&header, sizeof(header));
@@ -154,10 +151,10 @@ int64_t Store::length(int64_t index) const {
   return start(index + 1) - start(index);
 }
 
-std::string Store::residues(int64_t index, int64_t first, int64_t count) const {
-  std::string letters(count, '\0');
-  read(letters.data(), count, start(index) + first);
-  return letters;
+std::string Store::part(int64_t index, int64_t first, int64_t count) const {
+  std::string bytes(count, '\0');
+  read(bytes.data(), count, start(index) + first);
+  return bytes;
 }
 
-}  // namespace proteins
+}  // namespace records

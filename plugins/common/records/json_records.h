@@ -1,0 +1,15 @@
+#pragma once
+
+#include <nlohmann/json.hpp>
+
+#include "files/files.h"
+
+namespace records {
+
+using VisitJson = std::function<void(const nlohmann::json& record, int64_t line)>;
+
+// Visits the objects of a file that has one a line or one array of them, with the line on which
+// each starts. Only one is in memory at a time. What `visit` refuses is laid at that file and line.
+void for_each_json(const files::Path& path, const VisitJson& visit);
+
+}  // namespace records

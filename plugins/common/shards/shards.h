@@ -1,0 +1,61 @@
+// WebDataset: tar files in which the members `KEY.PART` make up the sample KEY. Members are read in
+// place, and no name inside a tar is ever used as a path.
+#pragma once
+
+#include <map>
+#include <set>
+
+#include "records/store.h"
+
+namespace shards {
+
+struct Extent {
+  int64_t offset = 0, size = 0;
+};
+
+struct Shard {
+  files::Path path;
+  std::set<std::string> excluded_keys{};
+};
+
+// The regular files of a tar, by name.
+std::map<std::string, Extent> list_members(const files::Path& tar);
+
+// `split`, for a dataset's options.
+rt::Option split_option();
+// The shards that `path` is or holds: a tar, a folder of them, or an Energon folder. None if it is
+// something else.
+std::vector<Shard> find(const rt::Options& options, const files::Path& path);
+std::vector<Shard> energon_split(const rt::Options& options, const files::Path& folder);
+
+// Any of these parts will do, the first listed before the others.
+using Parts = std::vector<std::string>;
+
+struct Entry {
+  std::string name() const;  // for messages
+  const Extent* find(const Parts& wanted) const;
+  // Both refuse an entry that has none of them.
+  const Extent& require(const Parts& wanted) const;
+  std::string read(const Parts& wanted, int64_t max_bytes) const;
+
+  files::Path shard;
+  std::string key;
+  std::map<std::string, Extent> parts;  // in lower case
+};
+
+// The samples of all shards, each shard's in the bytewise order of their keys.
+class Samples {
+ public:
+  // While indexing, more than data.max_skipped samples without the `required` parts are refused.
+  Samples(const rt::Options& options, std::vector<Shard> shards,
+          const std::vector<Parts>& required);
+
+  int64_t size() const { return store_.size(); }
+  Entry operator[](int64_t index) const;
+
+ private:
+  std::vector<Shard> shards_;
+  records::Store store_;
+};
+
+}  // namespace shards

@@ -1,0 +1,7 @@
+runtime_add_optional_code(tokenizers NEEDED_TO "read text"
+  SOURCES bpe.cpp clip.cpp t5.cpp text.cpp
+  LIBRARIES sentencepiece:sentencepiece_processor.h pcre2-8:pcre2.h utf8proc:utf8proc.h)
+if(TARGET tokenizers)
+  target_link_libraries(tokenizers PUBLIC nlohmann_json::nlohmann_json)
+  target_include_directories(tokenizers SYSTEM PRIVATE ${BOOST_INCLUDE_DIR})
+endif()

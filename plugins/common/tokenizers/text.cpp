@@ -1,0 +1,110 @@
+#include "tokenizers/text.h"
+
+#define PCRE2_CODE_UNIT_WIDTH 8
+#include <pcre2.h>
+#include <utf8proc.h>
+
+#include <array>
+
+namespace tokenizers {
+namespace {
+
+constexpr int64_t kMaxJsonBytes = 1 << 29;
+
+const uint8_t* bytes_of(std::string_view text) {
+  return reinterpret_cast<const uint8_t*>(text.empty() ? "" : text.data());
+}
+
+// Stops, and gives false, at the first bytes that are no character.
+template <typename Visit>
+bool for_each_character(std::string_view text, const Visit& visit) {
+  for (int32_t code_point = 0; !text.empty();) {
+    const auto size = utf8proc_iterate(bytes_of(text), std::ssize(text), &code_point);
+    if (size <= 0) return false;
+    visit(code_point, text.substr(0, size));
+    text.remove_prefix(size);
+  }
+  return true;
+}
+
+std::string pcre_message(int code) {
+  std::array<uint8_t, 256> message{};
+  pcre2_get_error_message(code, message.data(), message.size());
+  return reinterpret_cast<const char*>(message.data());
+}
+
+}  // namespace
+
+bool is_utf8(std::string_view bytes) {
+  return for_each_character(bytes, [](int32_t /*code_point*/, std::string_view /*bytes*/) {});
+}
+
+std::string utf8_of(int32_t code_point) {
+  std::array<uint8_t, 4> bytes{};
+  const auto size = utf8proc_encode_char(code_point, bytes.data());
+  return {bytes.begin(), bytes.begin() + size};
+}
+
+std::vector<std::string> characters(std::string_view text) {
+  std::vector<std::string> all;
+  for_each_character(text,
+                     [&](int32_t /*code_point*/, std::string_view one) { all.emplace_back(one); });
+  return all;
+}
+
+std::string nfc(std::string_view text) {
+  uint8_t* composed = nullptr;
+  const auto size =
+      utf8proc_map(bytes_of(text), std::ssize(text), &composed,
+                   static_cast<utf8proc_option_t>(UTF8PROC_STABLE | UTF8PROC_COMPOSE));
+  const std::unique_ptr<uint8_t, void (*)(void*)> owner(composed, std::free);
+  if (size < 0) rt::fail("cannot normalise text: ", utf8proc_errmsg(size));
+  return {composed, composed + size};
+}
+
+std::string lower_case(std::string_view text) {
+  constexpr int32_t kDottedCapitalI = 0x130;  // the one letter that becomes two
+  std::string lower;
+  for_each_character(text, [&](int32_t code_point, std::string_view /*bytes*/) {
+    lower += code_point == kDottedCapitalI ? "i\u0307" : utf8_of(utf8proc_tolower(code_point));
+  });
+  return lower;
+}
+
+Regex::Regex(const std::string& pattern) {
+  int error = 0;
+  size_t place = 0;
+  pcre2_code* code = pcre2_compile(bytes_of(pattern), pattern.size(), PCRE2_UTF | PCRE2_UCP, &error,
+                                   &place, nullptr);
+  if (code == nullptr)
+    rt::refuse("the pattern ", pattern, " is not supported: ", pcre_message(error));
+  code_ = std::shared_ptr<pcre2_code>(code, pcre2_code_free);
+}
+
+std::vector<std::string_view> Regex::matches(std::string_view text) const {
+  const std::unique_ptr<pcre2_match_data, void (*)(pcre2_match_data*)> match(
+      pcre2_match_data_create(1, nullptr), pcre2_match_data_free);
+  std::vector<std::string_view> found;
+  for (size_t from = 0; from < text.size();) {
+    const int result =
+        pcre2_match(static_cast<pcre2_code*>(code_.get()), bytes_of(text), text.size(), from,
+                    PCRE2_NOTEMPTY | PCRE2_NO_UTF_CHECK, match.get(), nullptr);
+    if (result == PCRE2_ERROR_NOMATCH) break;
+    if (result < 0) rt::refuse("cannot split text into words: ", pcre_message(result));
+    const size_t* ends = pcre2_get_ovector_pointer(match.get());
+    found.push_back(text.substr(ends[0], ends[1] - ends[0]));
+    from = ends[1];
+  }
+  return found;
+}
+
+void with_json(const files::Path& path, const std::function<void(const Json&)>& use) {
+  try {
+    use(Json::parse(files::read(path, kMaxJsonBytes)));
+  } catch (const Json::exception& error) {
+    rt::refuse(path.string(), " is not what a tokenizer saves (", error.what(),
+               "); download it again");
+  }
+}
+
+}  // namespace tokenizers

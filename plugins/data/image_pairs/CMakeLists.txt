@@ -1,0 +1,5 @@
+if(NOT TARGET pictures OR NOT TARGET shards OR NOT TARGET tokenizers)
+  return()
+endif()
+runtime_add_plugin(image_pairs image_pairs.cpp listed.cpp packed.cpp)
+target_link_libraries(image_pairs PRIVATE pictures shards tokenizers)

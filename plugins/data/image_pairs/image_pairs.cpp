@@ -1,0 +1,172 @@
+#include <runtime/dataset.hpp>
+
+#include <cmath>
+
+#include "pairs.h"
+#include "pictures/pictures.h"
+#include "tokenizers/captions.h"
+
+namespace image_pairs {
+namespace {
+
+using rt::Option;
+
+// A field of the model that takes the caption's ids.
+struct CaptionField {
+  const char* name;
+  tokenizers::CaptionTokenizer tokenize;
+  int64_t length;
+};
+
+files::Path list_in(const rt::Options& options, const files::Path& folder) {
+  std::vector<files::Path> lists = files::in_folder(folder, {".jsonl", ".ndjson"});
+  if (lists.empty()) lists = files::in_folder(folder, {".json"});
+  if (lists.size() == 1) return lists[0];
+  if (exists(folder / "prompt.json")) return folder / "prompt.json";
+  options.refuse("path", folder.string(), " has no .tar shards and ", lists.size(),
+                 " JSON-lines files; name the shards or the file that is meant");
+}
+
+std::unique_ptr<Pairs> open_pairs(const rt::Options& options, Needs needs) {
+  std::vector<shards::Shard> shards;
+  std::vector<files::Path> lists;
+  for (const files::Path& path : files::named(options)) {
+    const std::vector<shards::Shard> found = shards::find(options, path);
+    shards.insert(shards.end(), found.begin(), found.end());
+    if (found.empty()) lists.push_back(is_directory(path) ? list_in(options, path) : path);
+  }
+  if (lists.empty()) return open_shards(options, shards, needs);
+  if (shards.empty()) return open_lists(options, lists, needs);
+  options.refuse("path", "it names both .tar shards and ", lists[0].string(), "; name one kind");
+}
+
+class ImagePairs {
+ public:
+  static constexpr const char* name = "image_pairs";
+  static constexpr const char* summary =
+      "Pictures with control pictures and captions, from tar shards or a JSON-lines file";
+
+  static std::vector<Option> options() {
+    const auto names = [](const char* key, const char* help, const char* defaults) {
+      return Option::string(key, help).list().defaults_to(defaults);
+    };
+    return {
+        files::path_option(),
+        shards::split_option(),
+        Option::integer("resolution", "Pictures are cut to this side, or to [height, width]")
+            .list()
+            .defaults_to("[512]")
+            .at_least(1)
+            .at_most(1 << 13),
+        names("image_member", "In shards: the target's ending", "['jpg', 'jpeg']"),
+        names("control_member", "In shards: the control's ending", "['png']"),
+        names("caption_member", "In shards: the caption's ending", "['txt']"),
+        names("image_column", "In JSON lines: the target's field",
+              "['image', 'target', 'file_name']"),
+        names("control_column", "In JSON lines: the control's field",
+              "['conditioning_image', 'source']"),
+        names("caption_column", "In JSON lines: the caption's field", "['text', 'prompt']"),
+        Option::integer("max_pixels", "A larger picture is refused before it is decoded")
+            .defaults_to("134217728")
+            .at_least(1)
+            .at_most(1 << 30),
+        records::cache_option(),
+    };
+  }
+
+  ImagePairs(const rt::Options& options, const rt::Blueprint& model)
+      : max_pixels_(options.get<int64_t>("max_pixels")),
+        takes_control_(model.field("control") != nullptr) {
+    const rt_field* image = model.field("image");
+    if (image == nullptr) {
+      options.refuse("plugin",
+                     "image_pairs needs a model that takes pictures: one with its encoders "
+                     "loaded, as from a whole pipeline's folder");
+    }
+    read_resolution(options, std::stoll(model.property("image_multiple").value_or("1")));
+    length_ = rt::tokens_of(*image, 3 * height_ * width_);
+    add_caption_field(model, "t5_ids", tokenizers::open_t5);
+    add_caption_field(model, "clip_ids", tokenizers::open_clip);
+    if (model.property("needs_prompt") && captions_.empty()) {
+      options.refuse("plugin",
+                     "the model has no text encoders for the captions; name them in "
+                     "model.t5_from and model.clip_from, or set model.fixed_prompt=true");
+    }
+    pairs_ = open_pairs(options, {takes_control_, !captions_.empty()});
+  }
+
+  int64_t size() const { return pairs_->size(); }
+  int64_t length(int64_t /*index*/) const { return length_; }
+
+  void read(int64_t index, const rt::RandomKey& /*key*/, const rt::Sample& sample) const {
+    rt::as_damage([&] {
+      const Pair pair = pairs_->read(index);
+      sample.set_name(pair.name);
+      set_picture(sample, "image", pair.image);
+      if (takes_control_) set_picture(sample, "control", pair.control);
+      const std::string_view text = caption_text(pair.caption);
+      for (const auto& [field, tokenize, length] : captions_)
+        sample.set(field, tokenize(text, length));
+    });
+  }
+
+ private:
+  void read_resolution(const rt::Options& options, int64_t multiple) {
+    const auto sides = options.get<std::vector<int64_t>>("resolution");
+    if (sides.empty() || sides.size() > 2)
+      options.refuse("resolution", "got ", sides.size(),
+                     " numbers, expected a side or [height, width]");
+    for (const int64_t side : sides) {
+      if (side % multiple != 0)
+        options.refuse("resolution", "got ", side, ", but the model needs a multiple of ",
+                       multiple);
+    }
+    height_ = sides.front();
+    width_ = sides.back();
+  }
+
+  // The model's properties FIELD.tokenizer and FIELD.length give a folder and the padded length.
+  void add_caption_field(const rt::Blueprint& model, const char* field,
+                         tokenizers::CaptionTokenizer (*open)(const files::Path&)) {
+    const auto folder = model.property(rt::text(field, ".tokenizer").c_str());
+    if (!folder) return;
+    const int64_t length = std::stoll(model.property(rt::text(field, ".length").c_str()).value());
+    captions_.push_back({field, open(*folder), length});
+    length_ += rt::tokens_of(*model.field(field), length);
+  }
+
+  static std::string_view caption_text(const Stored& caption) {
+    std::string_view text = caption.bytes;
+    if (text.starts_with("\xEF\xBB\xBF")) text.remove_prefix(3);
+    if (!tokenizers::is_utf8(text) || text.find('\0') != std::string_view::npos)
+      rt::refuse(caption.name, " is not UTF-8 text; save it as that");
+    return text;
+  }
+
+  // As torchvision's Resize and CenterCrop: the long side rounds down, and the margin to even.
+  void set_picture(const rt::Sample& sample, const char* field, const Stored& stored) const {
+    const pictures::Picture whole = pictures::decode(stored.bytes, stored.name, max_pixels_);
+    const int64_t width = std::max(width_, height_ * whole.width / whole.height);
+    const int64_t height = std::max(height_, width_ * whole.height / whole.width);
+    if (width * height > pictures::kMaxPixels) {
+      rt::refuse(stored.name, " has ", whole.width, " x ", whole.height,
+                 " pixels, which is too narrow to scale and crop; cut or remove it");
+    }
+    const auto margin = [](int64_t spare) { return std::lrint(static_cast<double>(spare) / 2); };
+    const pictures::Picture part =
+        pictures::crop(pictures::resize(whole, width, height, pictures::Filter::kLanczos),
+                       margin(width - width_), margin(height - height_), width_, height_);
+    sample.set(field, rt::as_array(pictures::to_planes(part), {3, height_, width_}));
+  }
+
+  int64_t max_pixels_;
+  bool takes_control_;
+  int64_t height_ = 0, width_ = 0, length_ = 0;
+  std::vector<CaptionField> captions_;
+  std::unique_ptr<Pairs> pairs_;
+};
+
+}  // namespace
+}  // namespace image_pairs
+
+RT_DATASET_PLUGIN(image_pairs::ImagePairs)

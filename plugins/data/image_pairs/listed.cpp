@@ -1,0 +1,80 @@
+#include <nlohmann/json.hpp>
+
+#include "pairs.h"
+#include "pictures/pictures.h"
+#include "records/json_records.h"
+
+namespace image_pairs {
+namespace {
+
+using nlohmann::json;
+
+class Listed : public Pairs {
+ public:
+  Listed(const rt::Options& options, std::vector<files::Path> lists, Needs needs)
+      : lists_(std::move(lists)),
+        image_(options.get<Names>("image_column")),
+        control_(needs.control ? options.get<Names>("control_column") : Names()),
+        caption_(needs.caption ? options.get<Names>("caption_column") : Names()),
+        store_(options, "pairs", json{image_, control_, caption_}.dump(), lists_,
+               [this](const records::Store::Add& add) { index(add); }) {}
+
+  int64_t size() const override { return store_.size(); }
+
+  Pair read(int64_t index) const override {
+    const json record = json::parse(store_.record(index));
+    const files::Path& list = lists_.at(record[0]);
+    const std::string name = rt::text(list.string(), ":", record[1].get<int64_t>());
+    const auto picture = [&](const std::string& listed) {
+      const files::Path path = list.parent_path() / listed;
+      try {
+        return Stored{rt::text(name, ": ", path.string()),
+                      files::read(path, pictures::kMaxFileBytes)};
+      } catch (const rt::Error& error) {
+        rt::refuse(name, ": ", error.what());
+      }
+    };
+    return {name,
+            picture(record[2]),
+            control_.empty() ? Stored() : picture(record[3]),
+            {name + ": its caption", record[4]}};
+  }
+
+ private:
+  using Names = std::vector<std::string>;
+
+  static std::string text_of(const json& record, const Names& names, const char* key) {
+    for (const std::string& name : names) {
+      if (!record.contains(name)) continue;
+      if (record[name].is_string()) return record[name];
+      rt::refuse("\"", name, "\" is of the type ", record[name].type_name(), ", expected a string");
+    }
+    if (!names.empty())
+      rt::refuse("it has none of ", json(names), "; name its field in data.", key);
+    return "";
+  }
+
+  void index(const records::Store::Add& add) const {
+    for (size_t list = 0; list < lists_.size(); ++list) {
+      records::for_each_json(lists_[list], [&](const json& record, int64_t line) {
+        add(json{list, line, text_of(record, image_, "image_column"),
+                 text_of(record, control_, "control_column"),
+                 text_of(record, caption_, "caption_column")}
+                .dump());
+      });
+    }
+  }
+
+  std::vector<files::Path> lists_;
+  Names image_, control_, caption_;  // empty if not needed
+  records::Store store_;
+};
+
+}  // namespace
+
+std::unique_ptr<Pairs> open_lists(const rt::Options& options, std::vector<files::Path> lists,
+                                  Needs needs) {
+  return std::make_unique<Listed>(options, std::move(lists), needs);
+}
+
+}  // namespace image_pairs

@@ -1,0 +1,55 @@
+// FLUX.1 (Black Forest Labs, 2024) with a ControlNet (Zhang et al., 2023), trained by flow
+// matching.
+#pragma once
+
+#include "inputs.h"
+#include "tower.h"
+
+namespace flux {
+
+class Sampler;
+class Preparer;
+
+// The units, in order: the inputs', "noise", the ControlNet's, the base's, and for sampling
+// "decoder".
+class Flux : public rt::Model {
+ public:
+  static constexpr const char* name = "flux_controlnet";
+  static constexpr const char* summary =
+      "A ControlNet on the frozen Flux transformer, or that transformer itself";
+  static std::vector<rt::Option> options() { return Config::options(); }
+  using Sampler = flux::Sampler;
+  using Preparer = flux::Preparer;
+
+  Flux(const rt::Options& options, rt_blueprint* blueprint);
+
+  rt::Counts count(const rt::SampleView& sample) const { return inputs.count(sample); }
+  rt::Tensor import_parameter(const rt::Archive& archive, rt::Parameter parameter) const;
+  static bool ignores_stored(std::string_view stored_name);
+
+  // What the towers read besides the inputs. `sigma` is [samples, 1].
+  static void write_conditions(const rt::Pass& pass, const rt::Tensor& noisy,
+                               const rt::Tensor& sigma, double guidance, double conditioning_scale);
+  // In the head's unit: the direction from latents to noise, as fp32 [image rows, in_channels].
+  rt::Tensor predict(const rt::Pass& pass) const;
+
+  const Config config;
+  const Inputs inputs;
+  const rt::Blueprint blueprint;
+  int32_t noise_unit = 0, head_unit = 0;
+
+ private:
+  rt::Tensor draw_sigmas(const rt::Pass& pass) const;
+  void add_noise(const rt::Pass& pass) const;
+  void add_controlnet();
+  void add_base();
+  // The ControlNet's block whose residual follows this block of the base, if any does.
+  std::optional<int64_t> controller_of(int64_t block) const;
+
+  Tower base_;
+  std::optional<Tower> controlnet_;
+  rt::Linear head_modulation_, head_;
+  rt::Term loss_;
+};
+
+}  // namespace flux

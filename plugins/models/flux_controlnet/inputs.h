@@ -1,0 +1,52 @@
+// From a sample's fields, raw or prepared, to the rows that the transformer reads.
+#pragma once
+
+#include <mutex>
+
+#include "encoders.h"
+#include "tokens.h"
+
+namespace flux {
+
+// Its units leave in the carry:
+//   "latents", "control"  fp32 [image rows, in_channels]; the second only for a ControlNet
+//   "text"                [text rows, joint_attention_dim]
+//   "pooled"              [samples, pooled_projection_dim]
+class Inputs {
+ public:
+  Inputs(rt::Model& model, const Config& config);
+
+  rt::Counts count(const rt::SampleView& sample) const;
+  Tokens tokens(const rt::Pass& pass) const;
+  // Random values, except for the samples that bring their own.
+  rt::Tensor noise(const rt::Pass& pass, const Tokens& tokens) const;
+  rt::Tensor with_given_sigmas(const rt::Pass& pass, const rt::Tensor& drawn) const;
+
+  // Null if the model takes no pictures.
+  const Autoencoder* autoencoder() const { return autoencoder_.get(); }
+
+ private:
+  // A picture comes in either form.
+  struct Picture {
+    const char* name;
+    rt::Field latents, pixels;
+  };
+
+  void add_picture_fields(rt::Model& model);
+  void add_prompts(rt::Model& model);
+  Tokens::Grid checked_grid(const rt::SampleView& sample, const Picture& picture) const;
+  int64_t checked_text_length(const rt::SampleView& sample) const;
+  // The text rows of the samples with ids, or of the others.
+  rt::Stream text_of(const rt::Pass& pass, bool with_ids) const;
+  rt::Tensor encode(const rt::Pass& pass, const Picture& picture) const;
+  void write_prompts(const rt::Pass& pass) const;
+
+  const Config& config_;
+  std::unique_ptr<Autoencoder> autoencoder_;
+  Picture target_{"image"}, control_{"control"};
+  rt::Field noise_, sigma_, prompt_embeds_, pooled_embeds_, t5_ids_, clip_ids_;
+
+  mutable std::once_flag advised_;
+};
+
+}  // namespace flux

@@ -1,0 +1,205 @@
+#include <fnmatch.h>
+
+#include <iomanip>
+
+#include "tasks.h"
+
+namespace flux {
+namespace {
+
+using pictures::Picture;
+using rt::Option;
+using rt::Pass;
+using rt::Tensor;
+
+constexpr int64_t kMaxSide = 1 << 13, kDefaultSide = 1024;
+constexpr int64_t kMaxGridPictures = 64, kMinTileHeight = 64, kMaxTileHeight = 256;
+
+}  // namespace
+
+std::vector<Option> Sampler::options() {
+  const auto side = [](const char* name) {
+    return Option::integer(name,
+                           "Of the result. Default: the control's, rounded down to whole tokens")
+        .at_least(1)
+        .at_most(kMaxSide);
+  };
+  return {
+      Option::path("control", "Control pictures: files, folders or patterns").list(),
+      Option::string("prompt", "One prompt for all controls, or one for each").list(),
+      Option::integer("repeats", "Pictures for each control and prompt")
+          .defaults_to("1")
+          .at_least(1)
+          .at_most(1 << 20),
+      side("height"),
+      side("width"),
+      Option::integer("steps", "Euler steps").defaults_to("28").at_least(1).at_most(1 << 16),
+      Option::real("guidance_scale",
+                   "For a model that takes guidance. Default: model.guidance_scale"),
+      Option::real("conditioning_scale", "Multiplies the ControlNet's residuals")
+          .defaults_to("1.0"),
+      Option::path("noise",
+                   "A safetensors file whose `noise`, [C, H, W], replaces the random start"),
+  };
+}
+
+Sampler::Sampler(const Flux& model, const rt::Options& options, const rt::Task& task)
+    : model_(model), options_(options), task_(task), repeats_(options.get<int64_t>("repeats")) {
+  const Config& config = model.config;
+  if (model.inputs.autoencoder() == nullptr)
+    config.source.refuse("vae_from",
+                         "sampling needs the VAE; name it, or a whole pipeline in model.from");
+  if (!config.fixed_prompt && !config.t5_path)
+    config.source.refuse(
+        "t5_from", "sampling needs T5 and CLIP; name them, or a whole pipeline in model.from");
+  token_side_ = 2 * model.inputs.autoencoder()->reduction;
+  for (const char* key : {"height", "width"}) {
+    if (const int64_t side = options.find<int64_t>(key).value_or(0); side % token_side_ != 0)
+      options.refuse(key, "got ", side, ", expected a multiple of ", token_side_);
+  }
+  read_requests();
+  if (const auto path = options.find<std::string>("noise")) {
+    noise_ = rt::Archive(*path).read("noise");
+    if (!noise_) options.refuse("noise", *path, " has no tensor named \"noise\"");
+  }
+  if (config.t5_path) {
+    t5_ = tokenizers::open_t5(config.t5_tokenizer);
+    clip_ = tokenizers::open_clip(config.clip_tokenizer);
+  }
+  task.load(0, model.unit_count());
+}
+
+void Sampler::read_requests() {
+  using Texts = std::vector<std::string>;
+  const Config& config = model_.config;
+  if (config.controlnet) {
+    controls_ = files::find(options_, pictures::kEndings, "control");
+  } else if (options_.find<Texts>("control")) {
+    options_.refuse("control",
+                    "with model.train_base there is no ControlNet to take it; remove it");
+  }
+  if (!config.fixed_prompt) {
+    prompts_ = options_.get<Texts>("prompt");
+    if (prompts_.empty() || !std::ranges::all_of(prompts_, tokenizers::is_utf8))
+      options_.refuse("prompt", "expected at least one prompt, in UTF-8");
+  } else if (options_.find<Texts>("prompt")) {
+    options_.refuse("prompt", "with model.fixed_prompt the model takes none; remove it");
+  }
+  if (controls_.size() > 1 && prompts_.size() > 1 && controls_.size() != prompts_.size())
+    options_.refuse("prompt", "got ", prompts_.size(), " for ", controls_.size(),
+                    " controls, expected 1 or as many");
+  requests_ = std::max<int64_t>({1, std::ssize(controls_), std::ssize(prompts_)});
+}
+
+files::Path Sampler::path_of(int64_t piece) const {
+  return task_.folder() / rt::text("sample-", std::setw(6), std::setfill('0'), piece, ".png");
+}
+
+// Pictures of an earlier, larger sampling would pass for this one's.
+void Sampler::begin() const {
+  for (const files::Path& control : controls_) {
+    if (equivalent(control.parent_path(), task_.folder()))
+      options_.refuse("control", control.string(),
+                      " is in the folder of the results; choose another --out");
+  }
+  for (const files::Path& path : files::in_folder(task_.folder(), {".png"})) {
+    if (fnmatch("sample-+([0-9]).png", path.filename().c_str(), FNM_EXTMATCH) == 0) remove(path);
+  }
+}
+
+Picture Sampler::canvas(int64_t request) const {
+  const auto side = [&](const char* key, int64_t own) {
+    return options_.find<int64_t>(key).value_or(
+        std::max(token_side_, own / token_side_ * token_side_));
+  };
+  if (controls_.empty()) return {side("width", kDefaultSide), side("height", kDefaultSide)};
+  const Picture control = pictures::read(controls_[request % controls_.size()]);
+  return pictures::resize(control, side("width", control.width), side("height", control.height),
+                          pictures::Filter::kLanczos);
+}
+
+// At a sigma of 1, the latents give only the size.
+void Sampler::fill(const rt::Sample& sample, int64_t request, const Picture& control) const {
+  const int64_t reduction = token_side_ / 2;
+  const rt::Shape shape{model_.config.base.in_channels / 4, control.height / reduction,
+                        control.width / reduction};
+  sample.set_name("sample.noise and the picture's size");
+  sample.set("latents", rt::as_array(std::vector<float>(rt::element_count(shape)), shape));
+  sample.set("sigma", std::vector{1.0F});
+  if (noise_) sample.set("noise", noise_.array());
+  if (!controls_.empty())
+    sample.set("control",
+               rt::as_array(pictures::to_planes(control), {3, control.height, control.width}));
+  if (prompts_.empty()) return;
+  const std::string& prompt = prompts_[request % prompts_.size()];
+  for (const auto& [field, tokenize] : {std::pair("t5_ids", &t5_), {"clip_ids", &clip_}}) {
+    sample.set_name(rt::text("the prompt \"", prompt, "\""));
+    sample.set(field, (*tokenize)(prompt, model_.blueprint.field(field)->dimensions[0].size));
+  }
+}
+
+// Euler steps from a sigma of 1 down to 0.
+Tensor Sampler::denoise(const rt::Batch& batch, int64_t tokens) const {
+  const auto steps = options_.get<int64_t>("steps");
+  const double guidance =
+      options_.find<double>("guidance_scale").value_or(model_.config.guidance_scale);
+  const double strength = options_.get<double>("conditioning_scale");
+  const double shift = model_.config.scheduler.sampling_shift(tokens);
+  const auto sigma_at = [&](int64_t step) {
+    const double even = 1 - static_cast<double>(step) / static_cast<double>(steps);
+    return static_cast<float>(shift * even / (1 + (shift - 1) * even));
+  };
+
+  Tensor x;
+  batch.run_units(0, model_.noise_unit + 1);
+  for (int64_t step = 0; step < steps; ++step) {
+    batch.run(model_.noise_unit, [&](const Pass& pass) {
+      if (step == 0) x = pass.read("noisy");
+      Flux::write_conditions(pass, x, Tensor::of(std::vector{sigma_at(step)}, {1, 1}), guidance,
+                             strength);
+    });
+    batch.run_units(model_.noise_unit + 1, model_.head_unit);
+    batch.run(model_.head_unit, [&](const Pass& pass) {
+      x = x + model_.predict(pass) * (sigma_at(step + 1) - sigma_at(step));
+    });
+  }
+  return x;
+}
+
+void Sampler::run(int64_t piece) const {
+  const int64_t request = piece / repeats_;
+  const Picture control = canvas(request);
+  const Tokens::Grid grid{control.height / token_side_, control.width / token_side_};
+  const rt::Batch batch = task_.batch(
+      piece, 1, 0,
+      [&](int64_t /*place*/, const rt::Sample& sample) { fill(sample, request, control); });
+  const Tensor latents = unpack(denoise(batch, grid.height * grid.width), grid);
+  Tensor pixels;
+  batch.run(model_.head_unit + 1,
+            [&](const Pass& pass) { pixels = model_.inputs.autoencoder()->decode(pass, latents); });
+  if (rt::op<"is_nonzero">().number(rt::op<"all">()(rt::op<"isfinite">()(pixels))) == 0)
+    rt::fail(
+        "the picture is not finite; check the weights, or set precision.compute to bf16 or fp32");
+  const Picture result = pictures::from_tensor(rt::op<"unsqueeze">()(pixels, 0))[0];
+  pictures::write_png(path_of(piece),
+                      controls_.empty() ? result : pictures::grid({control, result}, 2, 0));
+}
+
+void Sampler::finish() const {
+  std::vector<Picture> tiles;
+  for (int64_t piece = 0; piece < std::min(piece_count(), kMaxGridPictures); ++piece) {
+    const Picture tile = pictures::read(path_of(piece));
+    const int64_t height =
+        tiles.empty() ? std::clamp(tile.height, kMinTileHeight, kMaxTileHeight) : tiles[0].height;
+    const int64_t width =
+        tiles.empty() ? std::max<int64_t>(1, tile.width * height / tile.height) : tiles[0].width;
+    tiles.push_back(pictures::resize(tile, width, height, pictures::Filter::kBox));
+  }
+  const files::Path path = task_.folder() / "grid.png";
+  pictures::write_png(path,
+                      pictures::grid(tiles, std::lround(std::ceil(std::sqrt(tiles.size()))), 4));
+  rt::log("drew ", piece_count(), piece_count() > 1 ? " pictures; see " : " picture; see ",
+          (piece_count() > 1 ? path : path_of(0)).string());
+}
+
+}  // namespace flux

@@ -1,0 +1,56 @@
+// `runtime sample` and `runtime prepare`.
+#pragma once
+
+#include "flux_controlnet.h"
+#include "pictures/pictures.h"
+#include "tokenizers/captions.h"
+
+namespace flux {
+
+class Sampler {
+ public:
+  static std::vector<rt::Option> options();
+  Sampler(const Flux& model, const rt::Options& options, const rt::Task& task);
+
+  int64_t piece_count() const { return requests_ * repeats_; }
+  void begin() const;
+  void run(int64_t piece) const;
+  void finish() const;
+
+ private:
+  void read_requests();
+  files::Path path_of(int64_t piece) const;
+  // The control at the size of the result; for the base alone, only that size.
+  pictures::Picture canvas(int64_t request) const;
+  void fill(const rt::Sample& sample, int64_t request, const pictures::Picture& control) const;
+  rt::Tensor denoise(const rt::Batch& batch, int64_t tokens) const;
+
+  const Flux& model_;
+  rt::Options options_;
+  rt::Task task_;
+  int64_t repeats_, requests_ = 1, token_side_ = 0;
+  std::vector<files::Path> controls_;
+  std::vector<std::string> prompts_;
+  tokenizers::CaptionTokenizer t5_, clip_;
+  rt::Tensor noise_;
+};
+
+class Preparer {
+ public:
+  static std::vector<rt::Option> options();
+  Preparer(const Flux& model, const rt::Options& options, const rt::Task& task);
+
+  int64_t piece_count() const { return (size_ + file_samples_ - 1) / file_samples_; }
+  void begin() const;
+  void run(int64_t piece) const;
+  void finish() const;
+
+ private:
+  files::Path path_of(int64_t piece, const char* ending = "") const;
+
+  const Flux& model_;
+  rt::Task task_;
+  int64_t size_, file_samples_, batch_samples_;
+};
+
+}  // namespace flux

@@ -1,0 +1,81 @@
+"""Makes shards of circles with their outlines, and scores what a ControlNet draws from outlines.
+
+A picture is a light circle on a dark ground. FOLDER is `runtime sample`'s --out.
+"""
+
+import argparse
+import io
+import tarfile
+from pathlib import Path
+
+import numpy as np
+from PIL import Image, ImageDraw
+
+SIDE, SHARDS, SHARD_SAMPLES, CONTROLS = 32, 2, 256, 100
+TRAINING_SEED, TEST_SEED = 0, 1
+
+
+def draw_pair(generator: np.random.Generator) -> tuple[Image.Image, Image.Image]:
+    radius = generator.uniform(4, 10)
+    centre = tuple(generator.uniform(radius, SIDE - 1 - radius, 2))
+    ground, colour = (
+        tuple(generator.integers(*span, 3).tolist()) for span in [(0, 80), (176, 256)]
+    )
+    picture, outline = Image.new("RGB", (SIDE, SIDE), ground), Image.new("1", (SIDE, SIDE))
+    ImageDraw.Draw(picture).circle(centre, radius, fill=colour)
+    ImageDraw.Draw(outline).circle(centre, radius, outline=1)
+    return picture, outline
+
+
+def write_shards(folder: Path) -> None:
+    generator = np.random.default_rng(TRAINING_SEED)
+    for shard in range(SHARDS):
+        with tarfile.open(folder / f"circles-{shard}.tar", "w", format=tarfile.USTAR_FORMAT) as tar:
+            for key in range(SHARD_SAMPLES):
+                picture, outline = draw_pair(generator)
+                for ending, image, kind in [("jpg", picture, "jpeg"), ("png", outline, "png")]:
+                    image.save(stream := io.BytesIO(), kind, quality=90, optimize=True)
+                    member = tarfile.TarInfo(f"{key:03}.{ending}")
+                    member.size = stream.tell()
+                    tar.addfile(member, io.BytesIO(stream.getvalue()))
+
+
+def write_controls(folder: Path, count: int) -> None:
+    generator = np.random.default_rng(TEST_SEED)
+    for number in range(count):
+        draw_pair(generator)[1].save(folder / f"{number:03}.png")
+
+
+def score(folder: Path) -> None:
+    """Shuffled: each drawn circle against the control of the next one."""
+    asked, drawn = [], []
+    for path in sorted(folder.glob("sample-*.png")):
+        both = np.asarray(Image.open(path).convert("L")) > 127
+        outline = both[:, :SIDE]
+        asked.append((outline.cumsum(1) > 0) & (outline[:, ::-1].cumsum(1)[:, ::-1] > 0))
+        drawn.append(both[:, SIDE:])
+    for name, discs in [("own", np.stack(asked)), ("shuffled", np.roll(asked, 1, 0))]:
+        overlap = (discs & drawn).sum((1, 2)) / (discs | drawn).sum((1, 2))
+        print(
+            f"{name} controls: mean intersection over union {overlap.mean():.3f}, of {len(drawn)}"
+        )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("action", choices=["shards", "controls", "score"])
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("--count", type=int, default=CONTROLS, help="of controls")
+    arguments = parser.parse_args()
+    if arguments.action == "score":
+        score(arguments.folder)
+        return
+    arguments.folder.mkdir(parents=True, exist_ok=True)
+    if arguments.action == "shards":
+        write_shards(arguments.folder)
+    else:
+        write_controls(arguments.folder, arguments.count)
+
+
+if __name__ == "__main__":
+    main()
