@@ -21,7 +21,7 @@ set(plain_sources
   config/value.cpp
   data/dataset.cpp data/order.cpp data/planner.cpp
   device/cpu_allocator.cpp device/dtype.cpp
-  model/blueprint.cpp model/box.cpp model/model.cpp
+  model/blueprint.cpp model/box.cpp model/lora.cpp model/model.cpp
   report/events.cpp report/log.cpp report/progress.cpp report/reporter.cpp
   step/recompute.cpp train/run_folder.cpp train/schedule.cpp
   verify/event_logs.cpp)
@@ -45,7 +45,7 @@ set(tensor_sources
   task/task.cpp
   train/agreement.cpp train/commands.cpp train/job.cpp train/opening.cpp train/optimizer.cpp
   train/resume.cpp train/sources.cpp train/tally.cpp train/trainer.cpp train/update.cpp
-  train/updater.cpp
+  train/merge.cpp train/updater.cpp
   verify/record.cpp verify/verify.cpp)
 if(LibTorch_HAS_CUDA)
   list(APPEND tensor_sources comm/nccl.cpp device/cuda.cpp)

@@ -1,9 +1,11 @@
 import json
 import os
+import shutil
 import subprocess
 from pathlib import Path
 
 import pytest
+from safetensors.torch import load_file
 
 ROOT = Path(__file__).resolve().parents[1]
 PROGRAM = os.environ.get("RUNTIME_PROGRAM", str(ROOT / "build/bin/runtime"))
@@ -53,6 +55,16 @@ class Runtime:
         out = source / "exported"
         self("export", source, out, *arguments)
         return out
+
+    def prepare(self, *arguments):
+        """Returns each sample's fields."""
+        shutil.rmtree(self.folder / "prepared", ignore_errors=True)
+        self("prepare", "exp.toml", "--out=prepared", *arguments)
+        samples = {}
+        for path in (self.folder / "prepared").iterdir():
+            for name, tensor in load_file(path).items():
+                samples.setdefault(name.split(".")[0], {})[name.split(".")[1]] = tensor
+        return [samples[name] for name in sorted(samples)]
 
     def evaluate(self, *arguments):
         return json.loads(self("eval", "exp.toml", *arguments))["val_loss"]

@@ -1,4 +1,6 @@
 // The layers as plugins call them: streams and handles in, plain tensors to core/layers.
+#include <ATen/ops/cat.h>
+
 #include "abi/tables.h"
 #include "abi/tensor.h"
 #include "layers/fusing.h"
@@ -52,6 +54,42 @@ void run_linear(Pass& pass, const rt_linear& layer, rt_tensor** out) {
         projection_of(weight, layer.biases != nullptr ? layer.biases[index] : nullptr));
   }
   for (const at::Tensor& output : linear(layer.input->value, projections)) *out++ = wrap(output);
+}
+
+// The input may have only this rank's columns, and then the rows of several ranks.
+at::Tensor dropped_for(const Pass& pass, const rt_linear& layer, const Parameter& down,
+                       double probability) {
+  const at::Tensor& input = layer.input->value;
+  if (!pass.batch().training || probability == 0) return input;
+  const Stream& stream = pass.stream(layer.stream);
+  const RandomRows rows =
+      pass.random_rows(stream, stream.rows_of(input, "linear: the input"), down.name);
+  const int64_t width = down.declaration.shape[1];
+  if (input.size(1) == width) return dropout(input, rows, probability);
+  const at::Tensor draws = draw(rows, RT_UNIFORM, width);
+  Tensors own;
+  for (const auto& [start, size] : down.split.ranges) own.push_back(draws.narrow(1, start, size));
+  return input.masked_fill(at::cat(own, 1).lt(probability), 0).mul(1 / (1 - probability));
+}
+
+// An adapter is two more linear layers, which strategies split like any other.
+void run_adapted_linear(Pass& pass, const rt_linear& layer, rt_tensor** out) {
+  run_linear(pass, layer, out);
+  const auto project = [&](const at::Tensor& x, const Parameter& parameter) {
+    const Handle input(wrap(x), release),
+        weight(new rt_tensor{parameter.value, &parameter}, release);
+    rt_tensor *weights = weight.get(), *output = nullptr;
+    run_linear(pass, {sizeof(rt_linear), layer.stream, input.get(), &weights, nullptr, 1}, &output);
+    return take(output);
+  };
+  for (int32_t i = 0; i < layer.count; ++i) {
+    const Adapter* adapter = pass.take_adapter(layer.weights[i]->parameter);
+    if (adapter == nullptr) continue;
+    const Parameter& down = pass.parameter(adapter->down);
+    const at::Tensor narrow = project(dropped_for(pass, layer, down, adapter->dropout), down);
+    const at::Tensor change = project(narrow, pass.parameter(adapter->up));
+    out[i] = wrap(take(out[i]).add(change, adapter->scale));
+  }
 }
 
 // Rotation comes before the strategies, so that what they gather and keep is final.
@@ -160,7 +198,7 @@ void run_linear_cross_entropy(Pass& pass, const rt_linear_cross_entropy& layer, 
   check_labels(labels, *layer.weight);
   const at::Tensor parts = cross_entropy_parts(
       input, head, pass.stream(layer.stream).rows().take(labels), layer.first_id);
-  *out = wrap(layer.partial != 0 ? parts : parts.select(1, 0).sub(parts.select(1, 1)));
+  *out = wrap(layer.in_parts != 0 ? parts : parts.select(1, 0).sub(parts.select(1, 1)));
 }
 
 void run_norm(Pass& pass, const rt_norm& layer, rt_tensor** out, rt_tensor** sum) {
@@ -181,7 +219,8 @@ void run_activation(Pass& /*pass*/, const rt_activation& layer, rt_tensor** out)
 }
 
 void run_random(Pass& pass, const rt_random& layer, rt_tensor** out) {
-  *out = wrap(draw(pass.random_rows(pass.stream(layer.stream), required_text(layer.site, "a site")),
+  const Stream& stream = pass.stream(layer.stream);
+  *out = wrap(draw(pass.random_rows(stream, stream.rows(), required_text(layer.site, "a site")),
                    layer.distribution, layer.width));
 }
 
@@ -192,7 +231,7 @@ void run_dropout(Pass& pass, const rt_dropout& layer, rt_tensor** out) {
   const Stream& stream = pass.stream(layer.stream);
   at::Tensor x = rows_of(layer.input, stream.rows(), "dropout: the input");
   if (pass.batch().training && layer.probability > 0) {
-    x = dropout(x, pass.random_rows(stream, required_text(layer.site, "a site")),
+    x = dropout(x, pass.random_rows(stream, stream.rows(), required_text(layer.site, "a site")),
                 layer.probability);
   }
   *out = wrap(x);
@@ -207,7 +246,7 @@ rt_error* guarded(rt_pass* pass, const Layer* layer, Outputs... outputs) {
 
 void add_layer_functions(rt_host& host) {
   host.embedding = guarded<run_embedding>;
-  host.linear = guarded<run_linear>;
+  host.linear = guarded<run_adapted_linear>;
   host.attention = guarded<run_attention>;
   host.linear_cross_entropy = guarded<run_linear_cross_entropy>;
   host.norm = guarded<run_norm>;

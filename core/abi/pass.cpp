@@ -15,8 +15,18 @@ Pass& pass_of(rt_pass* handle) {
 void add_stream_functions(rt_host& host) {
   host.stream_open = [](rt_pass* pass, const char* name, const int64_t* lengths,
                         const rt_stream** out) {
-    return guard(
-        [&] { *out = &pass_of(pass).open_stream(required_text(name, "a name"), lengths); });
+    return guard([&] {
+      const int64_t count = std::ssize(pass_of(pass).batch().batch.positions);
+      *out = &pass_of(pass).open_stream(required_text(name, "a name"), span_of(lengths, count));
+    });
+  };
+  host.stream_open_parts = [](rt_pass* pass, const char* name, const int64_t* lengths,
+                              const int64_t* samples, int64_t count, const rt_stream** out) {
+    return guard([&] {
+      const std::span owners = span_of(samples, count);
+      *out = &pass_of(pass).open_stream(required_text(name, "a name"), span_of(lengths, count),
+                                        std::vector(owners.begin(), owners.end()));
+    });
   };
   host.stream_describe = [](const rt_pass* pass, const rt_stream* handle, rt_stream_info* out) {
     const Stream& stream = static_cast<const Pass*>(pass)->stream(handle);

@@ -5,7 +5,7 @@
 #include <nlohmann/json.hpp>
 
 #include "base/text.h"
-#include "checkpoint/checkpoint.h"
+#include "checkpoint/export_files.h"
 #include "checkpoint/folders.h"
 #include "device/dtype.h"
 
@@ -21,20 +21,10 @@ struct Shard {
   uint64_t bytes = 0;
 };
 
-fs::path choose_checkpoint(const fs::path& source) {
-  if (fs::exists(source / Manifest::kFileName)) return source;
-  const std::vector<fs::path> found = checkpoints_of(source, source);
-  if (found.empty()) {
-    refuse("{}: {}; expected the run.dir of a run that saved, or one of its checkpoints",
-           source.string(), fs::exists(source) ? "it holds no checkpoint" : "it does not exist");
-  }
-  return found.back();
-}
-
 // With transformers' file names. A tensor larger than the limit gets a shard of its own.
-std::vector<Shard> plan_shards(const Manifest& manifest, const ExportOptions& options) {
+std::vector<Shard> plan_shards(const ExportContents& contents, const ExportOptions& options) {
   std::vector<Shard> shards(1);
-  for (const StoredParameter& parameter : manifest.parameters) {
+  for (const StoredParameter& parameter : contents.parameters) {
     const c10::ScalarType type = parameter.keeps_float32 ? at::kFloat : from_config(options.dtype);
     const uint64_t bytes = element_count(parameter.shape) * c10::elementSize(type);
     for (const std::string& name : parameter.export_names) {
@@ -47,19 +37,17 @@ std::vector<Shard> plan_shards(const Manifest& manifest, const ExportOptions& op
   }
   for (size_t i = 0; i < shards.size(); ++i) {
     const std::string number = fmt::format("-{:05}-of-{:05}", i + 1, shards.size());
-    shards[i].name = manifest.weights_stem + (shards.size() == 1 ? "" : number) + kEnding;
+    shards[i].name = contents.weights_stem + (shards.size() == 1 ? "" : number) + kEnding;
   }
   return shards;
 }
 
-void write_shard(Checkpoint& checkpoint, const Shard& shard, const fs::path& path) {
+void write_shard(const ExportContents& contents, const Shard& shard, const fs::path& path) {
   SafetensorsWriter writer(path, shard.entries, Metadata{{"format", "pt"}});
   for (size_t i = 0; i < shard.entries.size(); ++i) {
-    const at::Tensor whole =
-        checkpoint.read_whole(kWeightRole, *shard.sources[i], shard.entries[i].type);
+    const at::Tensor whole = contents.read(*shard.sources[i], shard.entries[i].type);
     if (whole.scalar_type() == at::kHalf && whole.isinf().any().item<bool>()) {
-      refuse("{}: {} has values past fp16's 65504; export in bf16 or fp32",
-             checkpoint.folder().string(), shard.sources[i]->name);
+      refuse("{} has values past fp16's 65504; export in bf16 or fp32", shard.sources[i]->name);
     }
     writer.write(whole);
   }
@@ -88,26 +76,53 @@ void remove_earlier_weights(const fs::path& folder, const std::string& stem) {
 
 }  // namespace
 
-void export_weights(const fs::path& source, const fs::path& folder, const ExportOptions& options) {
-  Checkpoint checkpoint(choose_checkpoint(source));
-  if (options.averages) checkpoint.use_averages();
-  const std::vector<Shard> shards = plan_shards(checkpoint.manifest(), options);
+fs::path choose_checkpoint(const fs::path& source) {
+  if (fs::exists(source / Manifest::kFileName)) return source;
+  const std::vector<fs::path> found = checkpoints_of(source, source);
+  if (found.empty()) {
+    refuse("{}: {}; expected the run.dir of a run that saved, or one of its checkpoints",
+           source.string(), fs::exists(source) ? "it holds no checkpoint" : "it does not exist");
+  }
+  return found.back();
+}
+
+void write_export(const Checkpoint& origin, const ExportContents& contents, const fs::path& folder,
+                  const ExportOptions& options) {
+  for (const auto& [name, source] : origin.manifest().sources) {
+    const fs::path path = source.path;
+    if (source.hash.empty() ||
+        !is_same_folder(fs::is_directory(path) ? path : path.parent_path(), folder))
+      continue;
+    refuse("{} holds the frozen {} that {} refers to; export into another folder", folder.string(),
+           name, origin.folder().string());
+  }
+  const std::vector<Shard> shards = plan_shards(contents, options);
   const auto partial = [&](const Shard& shard) { return folder / (shard.name + kPartial); };
   fs::create_directories(folder);
   try {
-    for (const Shard& shard : shards) write_shard(checkpoint, shard, partial(shard));
+    for (const Shard& shard : shards) write_shard(contents, shard, partial(shard));
   } catch (...) {
     std::error_code ignored;
     for (const Shard& shard : shards) fs::remove(partial(shard), ignored);
     throw;
   }
-  const std::string& stem = checkpoint.manifest().weights_stem;
-  remove_earlier_weights(folder, stem);
-  for (const auto& [name, contents] : checkpoint.model_files()) write_file(folder / name, contents);
+  remove_earlier_weights(folder, contents.weights_stem);
+  for (const auto& [name, text] : contents.files) write_file(folder / name, text);
   for (const Shard& shard : shards) publish(partial(shard), folder / shard.name);
-  if (shards.size() > 1) write_file(folder / (stem + kIndexEnding), index_of(shards));
+  if (shards.size() > 1)
+    write_file(folder / (contents.weights_stem + kIndexEnding), index_of(shards));
   spdlog::info("exported {}step {} to {} in {}", options.averages ? "the average at " : "",
-               checkpoint.manifest().step, folder.string(), options.dtype);
+               origin.manifest().step, folder.string(), options.dtype);
+}
+
+void export_weights(const fs::path& source, const fs::path& folder, const ExportOptions& options) {
+  Checkpoint checkpoint(choose_checkpoint(source));
+  if (options.averages) checkpoint.use_averages();
+  const Manifest& manifest = checkpoint.manifest();
+  write_export(checkpoint,
+               {manifest.parameters, manifest.weights_stem, checkpoint.model_files(),
+                std::bind_front(&Checkpoint::read_whole, &checkpoint, kWeightRole)},
+               folder, options);
 }
 
 }  // namespace runtime

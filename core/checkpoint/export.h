@@ -12,6 +12,9 @@ struct ExportOptions {
   uint64_t max_shard_bytes = 5'000'000'000;
 };
 
+// The checkpoint itself, or the newest of a run.
+fs::path choose_checkpoint(const fs::path& source);
+
 // Writes a run's newest checkpoint, or the one named, as the model publishes its weights. It needs
 // no plugin, and holds one tensor at a time.
 void export_weights(const fs::path& source, const fs::path& folder, const ExportOptions& options);

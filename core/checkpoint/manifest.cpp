@@ -10,7 +10,7 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(UpdateCounters, updates, skipped_in_a_row, lo
                                    steps_at_loss_scale)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(StoredParameter, name, shape, export_names, keeps_float32,
                                    source)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(StoredSource, key, path, hash)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(StoredSource, key, path, hash, config_hash, is_exported)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Manifest, step, data_position, total_steps, dataset_size,
                                    counters, weights_only, run_dir, settings, rank_files,
                                    model_files, parameters, sources, weights_stem, skipped_samples)

@@ -29,7 +29,9 @@ struct StoredParameter {
 
 struct StoredSource {
   std::string key, path;
-  std::string hash;  // of its tensors; empty if no parameter refers to it
+  // Of its tensors, and of the config.json beside them; empty if no parameter refers to it.
+  std::string hash, config_hash;
+  bool is_exported = false;
 };
 
 using StoredSources = std::map<std::string, StoredSource>;
@@ -45,7 +47,7 @@ struct Manifest {
   std::map<std::string, std::string> settings;                 // "optimizer.lr" to its TOML text
   std::map<std::string, std::string> rank_files, model_files;  // name to checksum
   std::vector<StoredParameter> parameters;
-  StoredSources sources;  // empty for a model that declares none and refers to none
+  StoredSources sources;
   std::string weights_stem;
 };
 

@@ -13,6 +13,7 @@
 #include "report/log.h"
 #include "task/task.h"
 #include "train/commands.h"
+#include "train/merge.h"
 #include "verify/verify.h"
 
 namespace runtime {
@@ -104,6 +105,8 @@ void add_export_command(CLI::App& app) {
   struct Arguments {
     std::string run, out;
     ExportOptions options;
+    bool merges = false;
+    std::vector<std::string> overrides;
   };
   const auto given = std::make_shared<Arguments>();
   CLI::App* parser = app.add_subcommand("export", "Write weights in the model's published format");
@@ -117,7 +120,16 @@ void add_export_command(CLI::App& app) {
                    "Larger models go into shards with an index. Default: 5GB")
       ->transform(CLI::AsSizeValue(/*kb_is_1000=*/true));
   add_ema_flag(*parser, given->options.averages);
-  parser->callback([given] { export_weights(given->run, given->out, given->options); });
+  CLI::Option* merge = parser->add_flag(
+      "--merge", given->merges, "Of a LoRA run: the whole model, with the adapters added in");
+  parser
+      ->add_option("OVERRIDES", given->overrides,
+                   "With --merge: KEY=VALUE, such as a moved model.from")
+      ->needs(merge);
+  parser->callback([given] {
+    given->merges ? export_merged(given->run, given->overrides, given->out, given->options)
+                  : export_weights(given->run, given->out, given->options);
+  });
 }
 
 void add_doctor_command(CLI::App& app) {

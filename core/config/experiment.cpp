@@ -114,6 +114,16 @@ PluginSection validation_section(const Document& document, const PluginSection& 
                          "it holds samples out, but [validation] names data of its own; set "
                          "data.validation_fraction=0, or leave the choice of data to [data]");
   }
+  for (const auto& [key, entry] : document.section("validation").entries) {
+    if (declares(validation.settings.declarations(), key) ||
+        data.settings.get<double>("validation_fraction") > 0 || validation.plugin != data.plugin ||
+        !std::ranges::all_of(data.plugin->options(), same_source))
+      continue;
+    refuse(
+        "{}: validation.{}: without this key, which {} lacks, validation would score the training "
+        "data; set validation.path",
+        entry.origin.where, key, data.plugin->name());
+  }
   return validation;
 }
 
@@ -139,6 +149,9 @@ Experiment::Experiment(const fs::path& file, const std::optional<std::string>& s
   ema = host_section("ema");
   if (document.sections().contains("ema") && !ema.has("decay"))
     ema.refuse("decay", "missing; set it, or remove [ema]");
+  lora = host_section("lora");
+  if (document.sections().contains("lora") && !lora.has("targets"))
+    lora.refuse("targets", "missing; set it to patterns such as \"*.q_proj\", or remove [lora]");
   precision = host_section("precision");
   checkpoint = host_section("checkpoint");
   log = host_section("log");
@@ -186,6 +199,7 @@ std::vector<const Section*> Experiment::sections() const {
   if (validation) sections.push_back(&validation->settings);
   sections.insert(sections.end(), {&train, &optimizer, &schedule});
   if (ema.has("decay")) sections.push_back(&ema);
+  if (lora_if_any() != nullptr) sections.push_back(&lora);
   sections.push_back(&precision);
   for (const PluginSection& strategy : strategies) sections.push_back(&strategy.settings);
   sections.insert(sections.end(), {&checkpoint, &log});

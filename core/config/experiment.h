@@ -22,11 +22,12 @@ struct Experiment {
 
   fs::path run_folder() const { return resolve_path("", run.get<std::string>("dir")); }
   std::optional<fs::path> checkpoint_parent() const { return checkpoint.find<std::string>("dir"); }
+  const Section* lora_if_any() const { return lora.has("targets") ? &lora : nullptr; }
   // Every setting as resolved; running it repeats the run.
   std::string to_toml() const;
   Settings settings() const;
 
-  Section run, train, optimizer, schedule, ema, precision, checkpoint, log;
+  Section run, train, optimizer, schedule, ema, lora, precision, checkpoint, log;
   PluginSection model, data;
   std::optional<PluginSection> validation;  // [data] with the overrides of [validation]
   std::vector<PluginSection> strategies;

@@ -159,6 +159,20 @@ Declarations ema_options() {
               .below(1)};
 }
 
+Declarations lora_options() {
+  return {
+      Option::string("targets",
+                     "Patterns of the linear layers that get adapters; all else is frozen")
+          .list(),
+      Option::integer("rank", "Of each adapter").defaults_to("8").at_least(1).at_most(1 << 16),
+      Option::real("alpha", "An adapter's output is scaled by this / rank. Default: rank").above(0),
+      Option::real("dropout", "On an adapter's input").defaults_to("0").at_least(0).below(1),
+      Option::string("also_train", "Patterns of layers that train in full beside them")
+          .list()
+          .defaults_to("[]"),
+  };
+}
+
 Declarations schedule_options() {
   return {
       Option::string("kind", "How the rate falls after the warm-up")
@@ -260,6 +274,7 @@ const std::vector<std::pair<std::string, Declarations>>& host_options() {
       {"optimizer", optimizer_options()},
       {"schedule", schedule_options()},
       {"ema", ema_options()},
+      {"lora", lora_options()},
       {"precision", precision_options()},
       {"strategy", {Option::string("plugin", "The path of its .so. Default: the table's name")}},
       {"checkpoint", checkpoint_options()},

@@ -48,6 +48,7 @@ Layout::Layout(const Experiment& experiment, const Model& model, std::span<const
   }
   find_holders();
   for (Parameter& parameter : parameters_) {
+    parameter.present = parameter.present && parameter.first_unit >= 0;  // no task saves the unused
     if (parameter.present) parameter.place_whole();
   }
 }

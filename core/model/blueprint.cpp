@@ -91,6 +91,7 @@ void Blueprint::add(rt_parameter parameter) {
   }
   parameter.segments = segments;
   parameter.export_names = keep_all(parameter.export_names, parameter.export_name_count);
+  parameter.loaded_name = keep(parameter.loaded_name);
   parameters.push_back(parameter);
 }
 
@@ -155,13 +156,32 @@ void Blueprint::finish(const std::optional<std::string>& from) {
     if (!source_numbers_.contains(index)) rest.push_back(index);
   }
   if (!rest.empty()) {
-    add(rt_source{sizeof(rt_source), kPlainSource, "from", from ? from->c_str() : nullptr,
-                  rest.data(), static_cast<int32_t>(rest.size())});
+    add(rt_source{sizeof(rt_source), "model", "from", from ? from->c_str() : nullptr, rest.data(),
+                  static_cast<int32_t>(rest.size())});
   }
   if (!fields.empty() &&
       std::ranges::count(fields, 0, &rt_field::elements_per_token) == std::ssize(fields))
     fields[0].elements_per_token = 1;
   check_file_name(weights_stem());
+}
+
+void Blueprint::add_beside(int32_t parameter, int32_t added) {
+  for (rt_unit& unit : units) {
+    std::vector<int32_t> all(parameters_of(unit).begin(), parameters_of(unit).end());
+    if (std::ranges::count(all, parameter) == 0) continue;
+    all.push_back(added);
+    unit.parameters = keep(all.data(), ++unit.parameter_count);
+  }
+}
+
+void Blueprint::export_as(int32_t index, const std::optional<std::string>& name) {
+  rt_parameter& parameter = parameters.at(index);
+  if (!name) {
+    parameter.flags |= RT_PARAMETER_PRIVATE;
+    return;
+  }
+  const char* text = name->c_str();
+  parameter.export_names = keep_all(&text, parameter.export_name_count = 1);
 }
 
 std::string Blueprint::weights_stem() const {

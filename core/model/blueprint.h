@@ -54,11 +54,12 @@ class Blueprint : public rt_blueprint {
   const WeightSource& source_of(int32_t parameter) const {
     return sources[source_numbers_.at(parameter)];
   }
-  // Whether the model declared none, so that model.from alone describes it.
-  bool has_plain_source() const { return sources.size() == 1 && sources[0].name == kPlainSource; }
   std::string weights_stem() const;
 
-  static constexpr const char* kPlainSource = "model";
+  // For the host's own changes. The first puts `added` in every unit that has `parameter`.
+  void add_beside(int32_t parameter, int32_t added);
+  // With no name, exports leave it out.
+  void export_as(int32_t parameter, const std::optional<std::string>& name);
 
   std::deque<rt_parameter> parameters;
   std::deque<WeightSource> sources;

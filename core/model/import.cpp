@@ -50,7 +50,6 @@ class PublishedWeights {
     return names;
   }
 
- private:
   at::Tensor read(int32_t parameter) {
     const char* name = model_.blueprint().parameters[parameter].name;
     if (import_.read == nullptr) return archive_.read(name);
@@ -61,6 +60,7 @@ class PublishedWeights {
     return take(handle);
   }
 
+ private:
   const Model& model_;
   Archive archive_;
   rt_import_extension import_{};
@@ -155,6 +155,20 @@ void load_source(const Model& model, const WeightSource& source,
 }
 
 }  // namespace
+
+std::function<at::Tensor(int32_t)> published_reader(const Model& model) {
+  const auto opened = std::make_shared<std::map<std::string, PublishedWeights>>();
+  return [&model, opened](int32_t parameter) {
+    const WeightSource& source = model.blueprint().source_of(parameter);
+    const rt_parameter& declared = model.blueprint().parameters[parameter];
+    at::Tensor stored =
+        opened->try_emplace(source.name, model, source.path.value()).first->second.read(parameter);
+    if (!stored.defined() || stored.sizes() != shape_of(declared))
+      model.settings().refuse(source.key, "{} lacks {} of the shape {}", *source.path,
+                              declared.name, shape_of(declared));
+    return stored;
+  };
+}
 
 void load_starting_weights(const Model& model, Parameters& parameters, RandomKey key,
                            const std::function<bool(const WeightSource&)>& is_wanted) {

@@ -33,7 +33,7 @@ void check_source(const Section& settings) {
 
 }  // namespace
 
-Model::Model(const PluginSection& section, const std::string& task)
+Model::Model(const PluginSection& section, const Section* lora, const std::string& task)
     : settings_(section.settings),
       api_(checked_api(*section.plugin)),
       instance_(*section.plugin, [&](void** self) {
@@ -47,6 +47,7 @@ Model::Model(const PluginSection& section, const std::string& task)
   }
   blueprint_.finish(settings_.find<std::string>("from"));
   choose_trainable();
+  if (lora != nullptr) adapters_ = add_adapters(*lora, blueprint_, trains_);
   find_referenced();
   find_backward_units();
 }
@@ -88,7 +89,8 @@ void Model::find_backward_units() {
     for (const char* key : writes_of(unit)) carries_gradient[key] = backward;
     has_backward_.push_back(backward);
     // Each gradient, of the inputs and of the weights, costs about as much as the forward pass.
-    const double passes = learns ? 3 : backward ? 2 : 1;
+    // An adapter's costs next to nothing.
+    const double passes = learns && adapters_.empty() ? 3 : backward ? 2 : 1;
     flops_per_token_ += passes * unit.flops_per_token;
     flops_per_token_pair_ += (backward ? 3 : 1) * unit.flops_per_token_pair;
   }

@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "config/experiment.h"
-#include "model/blueprint.h"
+#include "model/lora.h"
 
 namespace runtime {
 
@@ -24,8 +24,8 @@ struct Counts {
 // A model plugin, with its declarations and the user's choice of what trains.
 class Model {
  public:
-  // `task` is "sample" or "prepare", or empty.
-  explicit Model(const PluginSection& section, const std::string& task = "");
+  // `lora` may be null. `task` is "sample" or "prepare", or empty.
+  Model(const PluginSection& section, const Section* lora, const std::string& task = "");
 
   const Section& settings() const { return settings_; }
   const Blueprint& blueprint() const { return blueprint_; }
@@ -35,6 +35,11 @@ class Model {
   // Whether checkpoints only name the parameter's source: it is frozen, no export needs it, and it
   // comes from published files, which unlike checkpoints are not pruned.
   bool is_referenced(size_t parameter) const { return is_referenced_[parameter]; }
+  // Null for a parameter that has none.
+  const Adapter* adapter_of(int32_t parameter) const {
+    const auto found = adapters_.find(parameter);
+    return found != adapters_.end() ? &found->second : nullptr;
+  }
   // False for a unit with nothing trainable in or before it.
   bool has_backward(size_t unit) const { return has_backward_[unit]; }
   // The parameters whose names match `pattern`, the value of `key`. No match is an error.
@@ -57,6 +62,7 @@ class Model {
   Blueprint blueprint_;
   PluginInstance instance_;
   std::vector<bool> trains_, is_referenced_, has_backward_;
+  Adapters adapters_;
   double flops_per_token_ = 0, flops_per_token_pair_ = 0;
 };
 

@@ -11,6 +11,9 @@ namespace runtime {
 // whole parameter, so it is the same under every layout.
 void initialise(const Blueprint& model, Parameter& parameter, RandomKey key);
 
+// Gives whole parameters, in main memory, from sources that are published files.
+std::function<at::Tensor(int32_t parameter)> published_reader(const Model& model);
+
 // Reads the sources that have a path, and initialises the rest. `is_wanted` may leave some out.
 void load_starting_weights(const Model& model, Parameters& parameters, RandomKey key,
                            const std::function<bool(const WeightSource&)>& is_wanted = {});

@@ -31,7 +31,10 @@ Pass::Pass(Layout& layout, int32_t unit, PassInputs& batch, UnitRecord& record)
 
 void Pass::run(Layout& layout, int32_t unit, PassInputs& batch, UnitRecord& record) {
   const Model& model = layout.model();
-  run(layout, unit, batch, record, [&](Pass& pass) { model.forward(unit, pass); });
+  run(layout, unit, batch, record, [&](Pass& pass) {
+    model.forward(unit, pass);
+    pass.check_adapters_ran();
+  });
   const rt_unit& declared = model.blueprint().units[unit];
   for (const char* key : writes_of(declared)) {
     if (record.outputs.contains(key)) continue;
@@ -125,12 +128,16 @@ void Pass::split_rows(Stream& stream) const {
   }
 }
 
-const Stream& Pass::open_stream(const std::string& name, const int64_t* lengths) {
-  const std::span given = span_of(lengths, std::ssize(batch_.batch.positions));
-  const auto [entry, is_new] = batch_.streams.try_emplace(name, given);
+const Stream& Pass::open_stream(const std::string& name, std::span<const int64_t> lengths,
+                                const std::optional<std::vector<int64_t>>& owners) {
+  if (owners && !owners->empty() &&
+      (!std::ranges::is_sorted(*owners) || owners->front() < 0 ||
+       owners->back() >= std::ssize(batch_.batch.positions)))
+    fail("the parts of the stream {} must be of the batch's samples, in their order", name);
+  const auto [entry, is_new] = batch_.streams.try_emplace(name, lengths, owners);
   Stream& stream = entry->second;
   if (is_new) split_rows(stream);
-  if (!std::ranges::equal(stream.lengths(), given)) {
+  if (!std::ranges::equal(stream.lengths(), lengths) || stream.owners() != owners) {
     fail("the stream {} was opened before with other lengths; give this one its own name", name);
   }
   return stream;
@@ -172,12 +179,37 @@ at::Tensor Pass::whole(const rt_stream* handle, const at::Tensor& rows) {
       [sum](const Tensors& /*saved*/, const Tensors& gradients) { return sum(gradients[0]); })[0];
 }
 
-RandomRows Pass::random_rows(const Stream& stream, const std::string& site) const {
+RandomRows Pass::random_rows(const Stream& stream, const Rows& rows,
+                             const std::string& site) const {
   const RandomKey site_key = batch_.key.child(unit_.name).child(site);
-  RandomRows rows{stream.rows()};
-  for (const int64_t position : batch_.batch.positions)
-    rows.keys.push_back(site_key.child(position));
-  return rows;
+  const std::vector<int64_t>& positions = batch_.batch.positions;
+  RandomRows random{rows};
+  if (!stream.owners()) {
+    for (const int64_t position : positions) random.keys.push_back(site_key.child(position));
+    return random;
+  }
+  std::map<int64_t, int64_t> parts_seen;
+  for (const int64_t sample : *stream.owners())
+    random.keys.push_back(site_key.child(positions[sample]).child(parts_seen[sample]++));
+  return random;
+}
+
+const Adapter* Pass::take_adapter(const Parameter* weight) {
+  const bool is_models_call = strategies_left_ == layout_.strategies().size();
+  const Adapter* adapter =
+      weight != nullptr && is_models_call ? layout_.model().adapter_of(weight->index) : nullptr;
+  if (adapter != nullptr) adapted_.insert(weight->index);
+  return adapter;
+}
+
+void Pass::check_adapters_ran() const {
+  for (const int32_t index : parameters_of(unit_)) {
+    if (layout_.model().adapter_of(index) == nullptr || adapted_.contains(index)) continue;
+    refuse(
+        "lora.targets: it matches {}, which is not the weight of a linear layer in {}; narrow the "
+        "patterns",
+        blueprint_.parameters[index].name, unit_.name);
+  }
 }
 
 }  // namespace runtime

@@ -83,14 +83,17 @@ class Pass : public rt_pass {
   void write(const std::string& key, const at::Tensor& tensor);
   void add_loss(int32_t term, const rt_stream* stream, const at::Tensor& values);
 
-  const Stream& open_stream(const std::string& name, const int64_t* lengths);
+  const Stream& open_stream(const std::string& name, std::span<const int64_t> lengths,
+                            const std::optional<std::vector<int64_t>>& owners = {});
   const Stream& select_stream(const std::string& name, const rt_stream* parent,
                               const uint8_t* keep);
   // Null stands for one row per sample.
   const Stream& stream(const rt_stream* handle) const;
   // [rows, ...] to [whole rows, ...]
   at::Tensor whole(const rt_stream* handle, const at::Tensor& rows);
-  RandomRows random_rows(const Stream& stream, const std::string& site) const;
+  RandomRows random_rows(const Stream& stream, const Rows& rows, const std::string& site) const;
+  // Null unless the weight has one, and the call of its layer comes straight from the model.
+  const Adapter* take_adapter(const Parameter* weight);
   // That of the unit's next attention; null if the batch keeps none.
   KeyCache* next_key_cache();
 
@@ -98,6 +101,7 @@ class Pass : public rt_pass {
   Pass(Layout& layout, int32_t unit, PassInputs& batch, UnitRecord& record);
   void split_rows(Stream& stream) const;
   int64_t input_versions() const;
+  void check_adapters_ran() const;
 
   const Blueprint& blueprint_;
   Layout& layout_;
@@ -107,6 +111,7 @@ class Pass : public rt_pass {
   UnitRecord& record_;
   size_t strategies_left_;  // that a layer call has yet to pass
   int32_t attentions_ = 0;
+  std::set<int32_t> adapted_;  // weights whose adapters have run
 };
 
 }  // namespace runtime

@@ -57,8 +57,8 @@ at::Tensor Rows::take(const at::Tensor& whole) const {
   return whole.index_select(0, whole.is_cpu() ? index : to_device(index));
 }
 
-Stream::Stream(std::span<const int64_t> lengths)
-    : lengths_(lengths.begin(), lengths.end()), starts_{0} {
+Stream::Stream(std::span<const int64_t> lengths, std::optional<std::vector<int64_t>> owners)
+    : lengths_(lengths.begin(), lengths.end()), starts_{0}, owners_(std::move(owners)) {
   for (const int64_t length : lengths) {
     if (length < 0) fail("a stream got a sample of {} rows", length);
     starts_.push_back(starts_.back() + length);
@@ -66,7 +66,7 @@ Stream::Stream(std::span<const int64_t> lengths)
 }
 
 Stream::Stream(const Stream& parent, std::span<const uint8_t> keep)
-    : Stream(kept_lengths(parent.starts(), keep)) {
+    : Stream(kept_lengths(parent.starts(), keep), parent.owners_) {
   parent_ = &parent;
   keep_.assign(keep.begin(), keep.end());
   for (const auto& [axis, own, owners] : parent.splits_) {
@@ -125,7 +125,7 @@ const Stream& Stream::gathered(uint32_t axis) const {
   if (splits_.empty() || splits_.back().axis != axis)
     fail("axis {} is not the stream's innermost split", axis);
   if (!gathered_) {
-    gathered_ = std::make_unique<Stream>(lengths_);
+    gathered_ = std::make_unique<Stream>(lengths_, owners_);
     gathered_->splits_.assign(splits_.begin(), splits_.end() - 1);
     gathered_->parent_ = parent_ != nullptr ? &parent_->gathered(axis) : nullptr;
     gathered_->keep_ = keep_;
@@ -134,6 +134,9 @@ const Stream& Stream::gathered(uint32_t axis) const {
 }
 
 at::Tensor Stream::broadcast(const at::Tensor& per_sample) const {
+  if (owners_)
+    return per_sample.index_select(
+        0, to_device(host_tensor(*owners_)).index_select(0, rows().samples()));
   if (per_sample.dim() == 0 || per_sample.size(0) != std::ssize(lengths_)) {
     fail("got the shape {}, expected one row for each of {} samples", per_sample.sizes().vec(),
          lengths_.size());

@@ -5,6 +5,7 @@
 
 #include <map>
 #include <memory>
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -40,7 +41,9 @@ class Rows {
 
 class Stream : public rt_stream {
  public:
-  explicit Stream(std::span<const int64_t> lengths);
+  // With `owners`, what it calls samples are parts of those samples of the batch.
+  explicit Stream(std::span<const int64_t> lengths,
+                  std::optional<std::vector<int64_t>> owners = {});
   // The whole rows of `parent` that `keep` marks, renumbered within their samples.
   Stream(const Stream& parent, std::span<const uint8_t> keep);
 
@@ -48,6 +51,7 @@ class Stream : public rt_stream {
   void split(uint32_t axis, int32_t own, const std::vector<int32_t>& owners);
 
   const std::vector<int64_t>& lengths() const { return lengths_; }
+  const std::optional<std::vector<int64_t>>& owners() const { return owners_; }
   // Each sample's first whole row, and then the number of whole rows.
   const std::vector<int64_t>& starts() const { return starts_; }
 
@@ -84,6 +88,7 @@ class Stream : public rt_stream {
   const Rows& rows_at(size_t depth, int32_t peer) const;
 
   std::vector<int64_t> lengths_, starts_;
+  std::optional<std::vector<int64_t>> owners_;
   std::vector<RowSplit> splits_;  // outermost first
   const Stream* parent_ = nullptr;
   std::vector<uint8_t> keep_;

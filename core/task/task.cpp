@@ -36,7 +36,7 @@ Task::Task(const TaskRequest& request, const Experiment& experiment, const World
       experiment_(experiment),
       world_(world),
       model_section_(prepare_rank(experiment, world)),
-      model_(model_section_, request.name) {}
+      model_(model_section_, experiment.lora_if_any(), request.name) {}
 
 RandomKey Task::key() const {
   return root_key(experiment_, request_.name.c_str());
@@ -62,8 +62,9 @@ void Task::load(std::span<const int32_t> units) {
   if (load_newest_weights(experiment_, model_, world_, parameters, request_.averages)) return;
   for (const auto& [name, key, path] : declared.sources) {
     if (path || !sources.contains(name)) continue;
-    experiment_.run.refuse("dir", "{} has no checkpoint; train first, or name weights in model.{}",
-                           experiment_.run_folder().string(), key);
+    experiment_.run.refuse("dir", "{} has no checkpoint; train first{}",
+                           experiment_.run_folder().string(),
+                           key.empty() ? "" : ", or name weights in model." + key);
   }
 }
 
@@ -142,7 +143,8 @@ void run_task(const TaskRequest& request, const Experiment& experiment, const Wo
   });
   world.meeting->wait_for_all("the task's checks");
   if (world.rank == 0) {
-    fs::create_directories(request.folder);
+    if (std::error_code error; !fs::create_directories(request.folder, error) && error)
+      refuse("--out: cannot create {}: {}; choose another folder", request.folder, error.message());
     if (api.begin != nullptr) plugin.check(api.begin(self), request.name);
   }
   world.meeting->wait_for_all("the task's beginning");

@@ -16,7 +16,7 @@ Job::Job(const Experiment& experiment, const World& world)
     : experiment(experiment),
       world(world),
       model_section(prepare_rank(experiment, world)),
-      model(model_section),
+      model(model_section, experiment.lora_if_any()),
       layout(experiment, model, world) {}
 
 RandomKey Job::key(const char* purpose) const {

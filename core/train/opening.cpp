@@ -12,13 +12,45 @@
 namespace runtime {
 namespace {
 
-// The source of what a run's checkpoints hold.
-const WeightSource& trained_source(const Model& model) {
+// The sources of what trains, or the first one if nothing does.
+std::vector<const WeightSource*> trained_sources(const Model& model) {
   const Blueprint& declared = model.blueprint();
+  std::vector<const WeightSource*> sources;
   for (int32_t index = 0; index < std::ssize(declared.parameters); ++index) {
-    if (model.trains(index)) return declared.source_of(index);
+    if (model.trains(index)) sources.push_back(&declared.source_of(index));
   }
-  return declared.sources.front();
+  if (sources.empty()) sources.push_back(&declared.sources.front());
+  return sources;
+}
+
+// Whether the user has named weights to take the place of the run's checkpoints.
+bool names_trained_weights(const Model& model) {
+  const std::vector<const WeightSource*> sources = trained_sources(model);
+  return std::ranges::all_of(sources,
+                             [](const WeightSource* source) { return source->path.has_value(); }) &&
+         std::ranges::any_of(sources, [&](const WeightSource* source) {
+           return model.settings().is_from_command_line(source->key);
+         });
+}
+
+// A run outlives the weights that it started from, which may be a checkpoint that another run
+// prunes. If they were the source of all that it exports, its own checkpoint has their files too.
+void replace_lost_source(const Experiment& experiment, Section& settings) {
+  for (const rt_option& option : settings.declarations()) {
+    const Value* value = option.type == RT_OPTION_PATH ? settings.value(option.name) : nullptr;
+    const auto* path = value != nullptr ? value->get_if<std::string>() : nullptr;
+    if (path == nullptr || option.choices != nullptr || fs::exists(*path)) continue;
+    const auto saved = checkpoints_of(experiment.run_folder(), experiment.checkpoint_parent());
+    if (saved.empty()) return;
+    std::vector<std::string> keys;
+    for (const auto& [name, source] : read_manifest(saved.back()).sources) {
+      if (source.is_exported) keys.push_back(source.key);
+    }
+    if (keys != std::vector<std::string>{option.name}) continue;
+    spdlog::warn("{}: {} does not exist, so the model is that of {}", settings.locate(option.name),
+                 *path, saved.back().string());
+    settings.replace(option.name, {saved.back().string()});
+  }
 }
 
 }  // namespace
@@ -27,16 +59,8 @@ PluginSection prepare_rank(const Experiment& experiment, const World& world) {
   log_as_rank(world.rank);
   select_device(experiment.run, experiment.precision, world);
 
-  // A run outlives model.from, which may be a checkpoint that another run prunes. Its own
-  // checkpoints have the model's files too, unless it has several sources.
   PluginSection model = experiment.model;
-  const auto from = model.settings.find<std::string>("from");
-  if (!from || fs::exists(*from)) return model;
-  const auto saved = checkpoints_of(experiment.run_folder(), experiment.checkpoint_parent());
-  if (saved.empty() || !read_manifest(saved.back()).sources.empty()) return model;
-  spdlog::warn("{}: {} does not exist, so the model is that of {}", model.settings.locate("from"),
-               *from, saved.back().string());
-  model.settings.replace("from", {saved.back().string()});
+  replace_lost_source(experiment, model.settings);
   return model;
 }
 
@@ -49,18 +73,18 @@ std::optional<int64_t> load_newest_weights(const Experiment& experiment, const M
                                            bool averages) {
   // Rank 0 chooses, since a job that is still training may publish another at any time.
   std::vector<fs::path> saved;
-  const WeightSource& source = trained_source(model);
-  if (world.rank == 0 && !model.settings().is_from_command_line(source.key)) {
+  if (world.rank == 0 && !names_trained_weights(model)) {
     saved = checkpoints_of(experiment.run_folder(), experiment.checkpoint_parent());
   }
   std::string newest =
       world.meeting->from_first_rank("the checkpoint", saved.empty() ? "" : saved.back().string());
-  const std::optional<std::string>& from = source.path;
+  const std::optional<std::string>& from = trained_sources(model).front()->path;
   if (newest.empty() && averages) {
     if (!from || !is_checkpoint(*from)) {
       refuse(
-          "--ema needs a checkpoint, and {} is or has none; train first, or name one in model.{}",
-          from.value_or(experiment.run_folder().string()), source.key);
+          "--ema needs a checkpoint, and {} is or has none; train first, or name one as the "
+          "weights",
+          from.value_or(experiment.run_folder().string()));
     }
     newest = *from;
   }

@@ -1,11 +1,15 @@
 #include "train/sources.h"
 
+#include <spdlog/spdlog.h>
+
 #include "comm/journal.h"
 #include "comm/meeting.h"
 #include "model/weights.h"
 
 namespace runtime {
 namespace {
+
+constexpr size_t kMaxConfigBytes = 1 << 28;
 
 uint64_t as_number(const std::string& hash) {
   return std::stoull(hash, nullptr, 16);
@@ -21,6 +25,7 @@ std::string hash_of(const WeightSource& source, const World& world) {
     sum += as_number(checksum(fmt::format("{} {} {} {}", entry.name, entry.dtype, entry.shape,
                                           checksum(archive.read(entry.name)))));
   }
+  if (world.size == 1) return fmt::format("{:016x}", sum);
   const Meeting& meeting = *world.meeting;
   const std::string subject = "the hash of " + source.name;
   const auto share_of = [&](int rank) { return fmt::format("{} on rank {}", subject, rank); };
@@ -34,8 +39,14 @@ std::string hash_of(const WeightSource& source, const World& world) {
 void check_sources(const Checkpoint& checkpoint, const Model& model, const StoredSources& now) {
   for (const auto& [name, then] : checkpoint.manifest().sources) {
     // A source that the model no longer declares is not needed.
-    if (then.hash.empty() || !now.contains(name) || now.at(name).hash == then.hash) continue;
+    if (then.hash.empty() || !now.contains(name)) continue;
     const StoredSource& source = now.at(name);
+    if (source.hash == then.hash) {
+      if (source.config_hash != then.config_hash)
+        spdlog::warn("the config.json of the frozen {} in {} has changed since {} was saved", name,
+                     source.path, checkpoint.folder().string());
+      continue;
+    }
     model.settings().refuse(
         source.key,
         "{} was trained with the frozen {} in {} (hash {}), but {}; name those weights, or start "
@@ -69,23 +80,30 @@ void check_shapes(const Checkpoint& checkpoint, const Model& model) {
 
 StoredSources hash_sources(const Model& model, const World& world) {
   const Blueprint& declared = model.blueprint();
-  std::set<std::string> referenced;
-  for (int32_t index = 0; index < std::ssize(declared.parameters); ++index) {
-    if (model.is_referenced(index)) referenced.insert(declared.source_of(index).name);
-  }
   StoredSources stored;
-  if (declared.has_plain_source() && referenced.empty()) return stored;
-  for (const WeightSource& source : declared.sources) {
-    stored[source.name] = {source.key, source.path.value_or(""),
-                           referenced.contains(source.name) ? hash_of(source, world) : ""};
+  for (const WeightSource& source : declared.sources)
+    stored[source.name] = {source.key, source.path.value_or("")};
+  for (int32_t index = 0; index < std::ssize(declared.parameters); ++index) {
+    const WeightSource& source = declared.source_of(index);
+    StoredSource& entry = stored[source.name];
+    if ((declared.parameters[index].flags & RT_PARAMETER_PRIVATE) == 0) entry.is_exported = true;
+    if (!model.is_referenced(index) || !entry.hash.empty()) continue;
+    entry.hash = hash_of(source, world);
+    const fs::path path = entry.path,
+                   config = (fs::is_directory(path) ? path : path.parent_path()) / "config.json";
+    if (fs::exists(config)) entry.config_hash = checksum(read_file(config, kMaxConfigBytes));
   }
   return stored;
 }
 
-void load_saved_weights(Checkpoint& checkpoint, const Model& model, const StoredSources& now,
-                        Parameters& parameters, RandomKey key) {
+void check_fits(const Checkpoint& checkpoint, const Model& model, const StoredSources& now) {
   check_sources(checkpoint, model, now);
   check_shapes(checkpoint, model);
+}
+
+void load_saved_weights(Checkpoint& checkpoint, const Model& model, const StoredSources& now,
+                        Parameters& parameters, RandomKey key) {
+  check_fits(checkpoint, model, now);
   const std::map<std::string, Shape> held = checkpoint.weight_shapes();
   std::set<std::string> needed;
   for (const Parameter& parameter : parameters) {

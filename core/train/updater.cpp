@@ -23,6 +23,7 @@ void StepReadback::fill(const Job& job, StepMetrics& metrics) const {
   const auto skipped = static_cast<int64_t>(counts[Step::kSkipped]);
   metrics.samples -= skipped;
   metrics.skipped_samples += skipped;
+  if (skipped > 0 && metrics.samples == 0) metrics.loss = NAN;
   metrics.loss_scale = loss_scale_;
 }
 

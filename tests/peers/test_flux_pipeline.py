@@ -1,10 +1,8 @@
 """Flux's encoders, tokenizers and sampler, against diffusers and transformers."""
 
 import json
-import random
 import re
 import shutil
-from pathlib import Path
 
 import flux_reference as reference
 import numpy as np
@@ -13,9 +11,9 @@ import torch
 from diffusers import FlowMatchEulerDiscreteScheduler, FluxControlNetModel
 from diffusers.loaders.single_file_utils import convert_ldm_vae_checkpoint
 from diffusers.pipelines.flux import pipeline_flux_controlnet
-from huggingface_hub import snapshot_download
+from inputs import downloaded, picture, varied_texts
 from PIL import Image
-from safetensors.torch import load_file, save_file
+from safetensors.torch import save_file
 from transformers import AutoTokenizer, CLIPConfig, CLIPModel, T5EncoderModel
 
 FLUX = ["model.plugin=flux_controlnet", "model.from=pipeline", "model.max_sequence_length=20"]
@@ -36,11 +34,6 @@ def saved_pipeline(tmp_path_factory):
 def pipeline(runtime, saved_pipeline):
     shutil.copytree(saved_pipeline[1], runtime.folder / "pipeline")
     return saved_pipeline[0]
-
-
-def picture(seed, width=24, height=16):
-    values = np.random.RandomState(seed).randint(256, size=(height, width, 3), dtype=np.uint8)
-    return Image.fromarray(values)
 
 
 def as_tensor(image):
@@ -66,13 +59,8 @@ def write_pairs(runtime, captions, distinct=None):
 
 def prepared(runtime, *settings):
     """Each field, with the samples along its first axis."""
-    shutil.rmtree(runtime.folder / "cache-folder", ignore_errors=True)
-    runtime("prepare", "exp.toml", "--out=cache-folder", *FLUX, *PAIRS, *settings)
-    fields = {}
-    for path in sorted((runtime.folder / "cache-folder").iterdir()):
-        for name, tensor in sorted(load_file(path).items()):
-            fields.setdefault(name.split(".")[1], []).append(tensor)
-    return {name: torch.stack(tensors) for name, tensors in fields.items()}
+    samples = runtime.prepare(*FLUX, *PAIRS, *settings)
+    return {field: torch.stack([sample[field] for sample in samples]) for field in samples[0]}
 
 
 def assert_close(got, expected):
@@ -121,7 +109,7 @@ def test_training_on_the_fly_is_training_on_prepared_data(runtime, pipeline):
     ]
     _, raw = runtime.train(*common, *PAIRS)
     for encoders in ("true", "false"):
-        _, cached = runtime.train(*common, "data.path=cache-folder", f"model.encoders={encoders}")
+        _, cached = runtime.train(*common, "data.path=prepared", f"model.encoders={encoders}")
         for key in ("loss", "grad_norm", "tokens"):
             assert [line[key] for line in cached] == pytest.approx(
                 [line[key] for line in raw], rel=1e-4
@@ -163,7 +151,7 @@ def test_the_pipeline_draws_the_same_picture_from_the_export(
         *[
             *FLUX,
             "model.encoders=false",
-            "data.path=cache-folder",
+            "data.path=prepared",
             "train.steps=3",
             "optimizer.lr=0.02",
         ]
@@ -267,57 +255,6 @@ def test_the_original_vae_file_draws_what_the_folder_draws(runtime, pipeline):
     assert drawn[0] == drawn[1]
 
 
-def varied_texts(count):
-    pieces = [
-        *[
-            "the",
-            "a",
-            "Circle",
-            "RED",
-            "don't",
-            "I'LL",
-            "we've",
-            "naïve",
-            "Straße",
-            "İstanbul",
-            "ΟΔΟΣ",
-            "ﬁne",
-            "①",
-            "Ⅻ",
-            "½",
-            "x²",
-            "é",
-            "é",
-        ],
-        *[
-            "日本語",
-            "猫",
-            "한국어",
-            "Привет",
-            "العربية",
-            "😀",
-            "👩\u200d💻",
-            "🇫🇷",
-            "3.14",
-            "2024",
-            "1,000",
-            "$5",
-            "…",
-            "!?",
-            "--",
-            "(a)",
-            "foo_bar()",
-            "a/b",
-        ],
-        *[" ", "  ", "\t", "\n", "\r\n", "\u00a0", "\u3000", "ＡＢ", "'", '"', "'s"],
-    ]
-    generator = random.Random(0)
-    return [
-        generator.choice(["", " "]).join(generator.choices(pieces, k=generator.randint(1, 12)))
-        for _ in range(count)
-    ]
-
-
 @torch.no_grad()
 @pytest.mark.parametrize("files", ["tokenizer.json", "vocab.json"])
 def test_a_whole_clip_and_its_tokenizer(runtime, pipeline, files):
@@ -343,17 +280,6 @@ def test_a_whole_clip_and_its_tokenizer(runtime, pipeline, files):
     )
     ids = tokenizer(texts, padding="max_length", truncation=True, return_tensors="pt").input_ids
     assert_close(got["pooled_prompt_embeds"], clip.text_model(ids).pooler_output)
-
-
-def downloaded(name):
-    try:
-        return Path(
-            snapshot_download(
-                name, allow_patterns=["*.json", "*.txt", "*.model", "model.safetensors"]
-            )
-        )
-    except OSError as error:
-        pytest.skip(f"{name} cannot be downloaded: {error}")
 
 
 def base_for(runtime, **widths):
@@ -403,3 +329,22 @@ def test_the_published_clip(runtime, pipeline):
     assert_close(
         got["pooled_prompt_embeds"], CLIPModel.from_pretrained(folder).text_model(ids).pooler_output
     )
+
+
+def test_what_would_change_a_result_unseen_is_reported(runtime, pipeline):
+    write_pairs(runtime, CAPTIONS)
+    run, _ = runtime.train(*FLUX, *PAIRS, "train.steps=1")
+    assert "holds the frozen vae" in runtime.refusal("export", run, "pipeline/vae")
+
+    def change(file, **values):
+        path = runtime.folder / "pipeline" / file
+        path.write_text(json.dumps(json.loads(path.read_text()) | values))
+
+    change("vae/config.json", scaling_factor=1e39)
+    assert "config.json of the frozen vae" in runtime.attempt("eval", run / "config.toml").stderr
+    assert (
+        "of sample 0 are not finite"
+        in runtime.attempt("prepare", run / "config.toml", "--out=p").stderr
+    )
+    change("scheduler/scheduler_config.json", use_karras_sigmas=True)
+    assert "use_karras_sigmas" in runtime.refusal("eval", run / "config.toml")

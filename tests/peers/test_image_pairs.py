@@ -4,7 +4,6 @@ import io
 import json
 import os
 import re
-import shutil
 import subprocess
 import tarfile
 
@@ -12,7 +11,6 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image
-from safetensors.torch import load_file
 
 SIDE = 8
 SETTINGS = [
@@ -53,13 +51,10 @@ def write_tar(path, members, mode="w", **options):
 
 def pictures_in(runtime, *settings):
     """Each sample's image and then its control, as bytes."""
-    shutil.rmtree(runtime.folder / "made", ignore_errors=True)
-    runtime(*PREPARE, *settings)
-    tensors = load_file(runtime.folder / "made/prepared-0000000.safetensors")
-    names = sorted(tensors, key=lambda name: (name.split(".")[0], "control" in name))
     return [
-        ((tensors[n] + 1) * 127.5).round().to(torch.uint8).permute(1, 2, 0).numpy().tobytes()
-        for n in names
+        ((sample[field] + 1) * 127.5).round().to(torch.uint8).permute(1, 2, 0).numpy().tobytes()
+        for sample in runtime.prepare(*SETTINGS, *settings)
+        for field in ("latents", "control_latents")
     ]
 
 
@@ -148,10 +143,9 @@ def test_lists_as_people_save_them(runtime, file, columns):
     for text, message in [
         (f"{first}\n\n{second[:-1]}\n", f"{file}:3: this record is not valid JSON"),
         (f'{first}\n{{"picture": 1}}', f"{file}:2: it has none of"),
-        (first.replace("a.png", "z.png"), "z.png cannot be read"),
+        (first.replace("a.png", "z.png"), "z.png does not exist"),
     ]:
         (runtime.folder / "set" / file).write_text(text)
-        shutil.rmtree(runtime.folder / "made", ignore_errors=True)
         assert message in runtime.refusal(*PREPARE, "data.path=set")
 
 
@@ -189,6 +183,13 @@ def test_broken_shards_are_named(runtime):
     for length in (700, 1536, 1600, 2560):
         path.write_bytes(whole[:length])
         assert "cut short" in refusal()
+    for damaged in (
+        whole + whole,
+        whole[:2560] + bytes(1024) + whole[3584:],
+        whole[:2560] + bytes(1 << 22),
+    ):
+        path.write_bytes(damaged)
+        assert "bytes follow" in refusal()
 
 
 def test_damage_stops_the_run_or_is_counted_alike_on_every_layout(runtime):
@@ -244,3 +245,37 @@ def test_damage_stops_the_run_or_is_counted_alike_on_every_layout(runtime):
     assert len(stops) == 1
 
     assert len(pictures_in(runtime, "data.path=a.tar", "data.max_skipped=2")) == 10
+
+
+def test_a_list_may_skip_records_and_a_limit_is_not_forgotten_with_the_cache(runtime):
+    members = members_of("a")
+    for name, data in members.items():
+        (runtime.folder / name).write_bytes(data)
+    records = [{"image": image, "source": "a.png"} for image in ("a.jpg", None, "gone.jpg")]
+    (runtime.folder / "list.jsonl").write_text("\n".join(map(json.dumps, records)))
+    write_tar(runtime.folder / "a.tar", members | {"b.jpg": b""})
+    for path in ("list.jsonl", "a.tar"):
+        assert pictures_in(runtime, f"data.path={path}", "data.max_skipped=2") == decoded(members)
+        assert "data.max_skipped" in runtime.refusal(
+            "run", "exp.toml", *SETTINGS, f"data.path={path}", "train.steps=0"
+        )
+    _, metrics = runtime.train(
+        *SETTINGS,
+        "data.path=list.jsonl",
+        "data.max_skipped=2",
+        "train.steps=2",
+        "train.batch_samples=1",
+    )
+    assert [(line["samples"], line["loss"] is None) for line in metrics] == [(1, False), (0, True)]
+
+
+def test_validation_does_not_quietly_become_the_training_data(runtime):
+    write_tar(runtime.folder / "a.tar", members_of("a"))
+    pictures_in(runtime, "data.path=a.tar")
+    (runtime.folder / "pairs.toml").write_text(
+        '[data]\nplugin = "image_pairs"\n[validation]\nsplit = "val"\n'
+    )
+    message = runtime.refusal(
+        "eval", "pairs.toml", *SETTINGS, "data.plugin=tensors", "data.path=prepared"
+    )
+    assert "would score the training data" in message

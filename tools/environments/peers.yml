@@ -7,6 +7,7 @@ dependencies:
   - pytorch=2.14.1=cpu_mkl*
   - transformers=5.9.0
   - diffusers=0.35.2
+  - peft=0.18.1
   - safetensors=0.7.0
   - pyarrow=25.0.0
   - pillow=12.3.0

@@ -26,34 +26,37 @@ Side Side::operator+(const Side& other) const {
 rt::Parameter Component::add(const std::string& name, const rt::Shape& shape, const rt::Init& init,
                              const std::vector<rt_segment>& segments) {
   const rt::Parameter original = original_ != nullptr ? original_->find(name) : rt::Parameter();
-  return parameters_[name] = added_.emplace_back(
-             model_.add_parameter({.name = name_ + "." + name,
-                                   .shape = shape,
-                                   .init = original ? rt::Init::copy_of(original) : init,
-                                   .segments = segments,
-                                   .flags = flags_,
-                                   .export_names = {name}}));
+  rt::ParameterSpec spec{.name = name_ + "." + name,
+                         .shape = shape,
+                         .init = original ? rt::Init::copy_of(original) : init,
+                         .segments = segments,
+                         .flags = flags_,
+                         .export_names = {name}};
+  if (adjust) adjust(name, spec);
+  return parameters_[name] = added_.emplace_back(model_.add_parameter(spec));
 }
 
 rt::Linear Component::linear(const std::string& name, const Side& in, const Side& out,
-                             bool has_bias, const std::optional<rt::Init>& init) {
-  const rt::Init start = init.value_or(rt::Init::uniform(1 / std::sqrt(in.size)));
+                             bool has_bias, std::optional<double> deviation) {
+  const rt::Init uniform = rt::Init::uniform(1 / std::sqrt(in.size)), zero = rt::Init::constant(0);
+  const rt::Init start = !deviation       ? uniform
+                         : *deviation > 0 ? rt::Init::normal(*deviation)
+                                          : zero;
   std::vector<rt_segment> segments = out.segments;
   for (rt_segment segment : in.segments) {
     segment.axis = 1;
     segments.push_back(segment);
   }
   return {add(name + ".weight", {out.size, in.size}, start, segments),
-          has_bias ? add(name + ".bias", {out.size}, start, out.segments) : rt::Parameter()};
+          has_bias ? add(name + ".bias", {out.size}, deviation ? zero : uniform, out.segments)
+                   : rt::Parameter()};
 }
 
-rt::Norm Component::layer_norm(const std::string& name, int64_t width, double eps) {
-  return {add(name + ".weight", {width}, rt::Init::constant(1)),
-          add(name + ".bias", {width}, rt::Init::constant(0)), eps};
-}
-
-rt::Norm Component::rms_norm(const std::string& name, int64_t width, double eps) {
-  return {add(name + ".weight", {width}, rt::Init::constant(1)), {}, eps, RT_NORM_RMS};
+rt::Norm Component::norm(const std::string& name, int32_t kind, int64_t width, double eps) {
+  return {
+      add(name + ".weight", {width}, rt::Init::constant(1)),
+      kind == RT_NORM_LAYER ? add(name + ".bias", {width}, rt::Init::constant(0)) : rt::Parameter(),
+      eps, kind};
 }
 
 rt::Parameter Component::find(const std::string& name) const {

@@ -33,11 +33,10 @@ class Component {
 
   rt::Parameter add(const std::string& name, const rt::Shape& shape, const rt::Init& init,
                     const std::vector<rt_segment>& segments = {});
-  // Without `init`, it starts as PyTorch's does.
+  // With a deviation the weight is normal and the bias zero. Without, they start as PyTorch's do.
   rt::Linear linear(const std::string& name, const Side& in, const Side& out, bool has_bias = true,
-                    const std::optional<rt::Init>& init = {});
-  rt::Norm layer_norm(const std::string& name, int64_t width, double eps);
-  rt::Norm rms_norm(const std::string& name, int64_t width, double eps);
+                    std::optional<double> deviation = {});
+  rt::Norm norm(const std::string& name, int32_t kind, int64_t width, double eps);
 
   // Those added since the last call, for a unit.
   std::vector<rt::Parameter> take_added() { return std::exchange(added_, {}); }
@@ -45,6 +44,9 @@ class Component {
   rt::Parameter find(const std::string& name) const;
   // Call it once, when all parameters are added. `key` is the option that gives `path`.
   void start_from(const char* key, const std::optional<std::string>& path) const;
+
+  // May change each declaration, given the parameter's NAME. Exports have that NAME by default.
+  std::function<void(const std::string& name, rt::ParameterSpec&)> adjust;
 
  private:
   rt::Model& model_;

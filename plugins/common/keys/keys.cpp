@@ -8,6 +8,12 @@ namespace {
 
 bool takes(const rt::Option& option, const Json& value) {
   if (option.type == RT_OPTION_BOOL) return value.is_boolean();
+  if (option.type == RT_OPTION_STRING) {
+    return value.is_string() &&
+           (option.choices == nullptr ||
+            rt::text("|", option.choices, "|").find("|" + value.get<std::string>() + "|") !=
+                std::string::npos);
+  }
   if (!value.is_number()) return false;
   const double x = value;
   const auto has = [&](uint32_t flag) { return (option.flags & flag) != 0; };
@@ -48,19 +54,24 @@ const Json* Stored::find(const std::string& name) const {
   return found == values_.end() || found->is_null() ? nullptr : &*found;
 }
 
-const Json* Stored::find(const rt::Option& option) const {
-  const Json* value = find(option.name);
+const Json* Stored::find(const rt::Option& option, size_t prefix_length) const {
+  const Json* value = find(option.name + prefix_length);
   if (value != nullptr && !takes(option, *value)) {
-    refuse(rt::text("has ", option.name, " = ", *value,
+    refuse(rt::text("has ", option.name + prefix_length, " = ", *value,
                     ", which is not supported; change it, or override it in [model]"));
   }
   return value;
 }
 
+Stored Stored::with(Json values) const {
+  Stored changed = *this;
+  changed.values_ = std::move(values);
+  return changed;
+}
+
 Stored Stored::inner(const std::string& name) const {
-  Stored part = *this;
-  if (const Json* value = find(name); value != nullptr && value->is_object()) part.values_ = *value;
-  return part;
+  const Json* value = find(name);
+  return value != nullptr && value->is_object() ? with(*value) : *this;
 }
 
 void Stored::expect(const Json& fixed) const {

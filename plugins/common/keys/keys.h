@@ -22,10 +22,14 @@ class Stored {
  public:
   Stored(const rt::Options& options, const char* key, std::filesystem::path path);
 
+  // The same file, with these values in place of its own.
+  Stored with(Json values) const;
+  const Json& values() const { return values_; }
+
   // Null if the key is absent or null.
   const Json* find(const std::string& name) const;
-  // The same, refusing a value that the option would not take.
-  const Json* find(const rt::Option& option) const;
+  // The same for the option's name without a prefix, refusing a value that it would not take.
+  const Json* find(const rt::Option& option, size_t prefix_length = 0) const;
   // The object under `name`, or all of this if there is none.
   Stored inner(const std::string& name) const;
   // Refuses other values for these keys. A list gives a choice.
@@ -54,7 +58,7 @@ template <typename Config>
 struct Table {
   struct Key {
     rt::Option option;
-    std::variant<int64_t Config::*, double Config::*, bool Config::*> member;
+    std::variant<int64_t Config::*, double Config::*, bool Config::*, std::string Config::*> member;
   };
 
   std::vector<rt::Option> after(std::vector<rt::Option> options) const {
@@ -64,8 +68,8 @@ struct Table {
   // Passes over the keys that `overrides` sets, so that those may mend the file.
   void read(const Stored& stored, Config& config, const rt::Options* overrides = nullptr) const {
     for (const Key& key : keys) {
-      if (overrides != nullptr && overrides->find<double>(key.option.name)) continue;
-      if (const Json* value = stored.find(key.option))
+      if (overrides != nullptr && overrides->has(key.option.name)) continue;
+      if (const Json* value = stored.find(key.option, prefix.size()))
         std::visit([&](auto member) { value->get_to(config.*member); }, key.member);
     }
   }
@@ -80,10 +84,12 @@ struct Table {
   }
   void write(const Config& config, Json& json) const {
     for (const Key& key : keys)
-      std::visit([&](auto member) { json[key.option.name] = config.*member; }, key.member);
+      std::visit([&](auto member) { json[key.option.name + prefix.size()] = config.*member; },
+                 key.member);
   }
 
   std::vector<Key> keys;
+  std::string_view prefix{};  // that the options have, and the file's keys do not
 };
 
 }  // namespace keys

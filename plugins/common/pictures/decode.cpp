@@ -40,12 +40,33 @@ Picture upright(Decoded decoded) {
   return turned;
 }
 
+Decoded decode_any(const Source& source) {
+  const std::string_view bytes = source.bytes;
+  if (bytes.starts_with("\xFF\xD8")) return decode_jpeg(source);
+  if (bytes.starts_with("\x89PNG")) return decode_png(source);
+  if (bytes.starts_with("RIFF") && bytes.find("WEBP") == 8) return decode_webp(source);
+  if (bytes.empty()) source.refuse_damaged("it is empty");
+  rt::refuse(source.name, " is no JPEG, PNG or WebP picture; convert or remove it");
+}
+
 }  // namespace
 
-void Source::check_size(int64_t width, int64_t height) const {
-  if (width * height <= max_pixels) return;
-  rt::refuse(name, " has ", width, " x ", height, " pixels, expected at most ", max_pixels,
-             " in all; scale it down");
+rt::Option limit_option() {
+  static const std::string limit = std::to_string(kMaxPixels);
+  return rt::Option::integer("max_pixels", "A larger picture is refused before it is decoded")
+      .defaults_to(limit.c_str())
+      .at_least(1)
+      .at_most(1 << 30);
+}
+
+Picture Source::blank(int64_t width, int64_t height) const {
+  if (width * height > max_pixels) {
+    rt::refuse(name, " has ", width, " x ", height, " pixels, expected at most ", max_pixels,
+               " in all; scale it down");
+  }
+  Picture picture(width, header_only ? 0 : height);
+  picture.height = height;
+  return picture;
 }
 
 void Source::refuse_damaged(std::string_view reason) const {
@@ -53,12 +74,14 @@ void Source::refuse_damaged(std::string_view reason) const {
 }
 
 Picture decode(std::string_view bytes, const std::string& name, int64_t max_pixels) {
-  const Source source{bytes, name, max_pixels};
-  if (bytes.starts_with("\xFF\xD8")) return upright(decode_jpeg(source));
-  if (bytes.starts_with("\x89PNG")) return upright(decode_png(source));
-  if (bytes.starts_with("RIFF") && bytes.find("WEBP") == 8) return upright(decode_webp(source));
-  if (bytes.empty()) source.refuse_damaged("it is empty");
-  rt::refuse(name, " is no JPEG, PNG or WebP picture; convert or remove it");
+  return upright(decode_any({bytes, name, max_pixels}));
+}
+
+Size upright_size(std::string_view bytes, const std::string& name, int64_t max_pixels) {
+  const auto [picture, exif] = decode_any({bytes, name, max_pixels, /*header_only=*/true});
+  const int turn = orientation(exif);
+  return turn >= 5 && turn <= 8 ? Size{picture.height, picture.width}
+                                : Size{picture.width, picture.height};
 }
 
 Picture read(const files::Path& path, int64_t max_pixels) {

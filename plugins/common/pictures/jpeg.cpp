@@ -47,13 +47,12 @@ Decoded decode_jpeg(const Source& source) {
   jpeg_mem_src(&jpeg, source.data(), source.bytes.size());
   jpeg_save_markers(&jpeg, JPEG_APP0 + 1, 0xFFFF);
   jpeg_read_header(&jpeg, TRUE);
-  source.check_size(jpeg.image_width, jpeg.image_height);
-
-  Decoded decoded{{jpeg.image_width, jpeg.image_height}};
+  Decoded decoded{source.blank(jpeg.image_width, jpeg.image_height)};
   for (jpeg_saved_marker_ptr marker = jpeg.marker_list; marker != nullptr; marker = marker->next) {
     const std::string_view data(reinterpret_cast<const char*>(marker->data), marker->data_length);
     if (decoded.exif.empty() && data.starts_with("Exif")) decoded.exif = data;
   }
+  if (source.header_only) return decoded;
   const bool has_inks = jpeg.num_components == 4;
   jpeg.out_color_space = has_inks ? JCS_CMYK : JCS_RGB;
   jpeg_start_decompress(&jpeg);

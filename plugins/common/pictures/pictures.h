@@ -26,13 +26,21 @@ inline const std::vector<std::string> kEndings = {".jpg",  ".jpeg", ".jpe",
 constexpr int64_t kMaxPixels = int64_t{1} << 27;
 constexpr int64_t kMaxFileBytes = int64_t{1} << 30;
 
+// `max_pixels`, for a dataset's options.
+rt::Option limit_option();
+
 // JPEG, PNG or WebP, told by its content and turned upright by its EXIF data. Alpha is dropped.
 // Errors are bad input, and begin with `name`.
 Picture decode(std::string_view bytes, const std::string& name, int64_t max_pixels = kMaxPixels);
+struct Size {
+  int64_t width, height;
+};
+// What `decode` would give, from the header alone.
+Size upright_size(std::string_view bytes, const std::string& name, int64_t max_pixels = kMaxPixels);
 Picture read(const files::Path& path, int64_t max_pixels = kMaxPixels);
 void write_png(const files::Path& path, const Picture& picture);
 
-enum class Filter : uint8_t { kBox, kBicubic, kLanczos };
+enum class Filter : uint8_t { kBox, kBilinear, kBicubic, kLanczos };
 Picture resize(const Picture& picture, int64_t width, int64_t height, Filter filter);
 Picture crop(const Picture& picture, int64_t left, int64_t top, int64_t width, int64_t height);
 Picture mirror(const Picture& picture);

@@ -22,19 +22,9 @@ class PngReader {
   Decoded decode() {
     png_set_read_fn(png_, this, on_read);
     png_read_info(png_, info_);
-    const int64_t width = png_get_image_width(png_, info_),
-                  height = png_get_image_height(png_, info_);
-    source_.check_size(width, height);
-    png_set_expand(png_);
-    png_set_strip_16(png_);
-    png_set_strip_alpha(png_);
-    png_set_gray_to_rgb(png_);
-
-    Decoded decoded{{width, height}};
-    std::vector<png_bytep> rows(height);
-    for (int64_t y = 0; y < height; ++y) rows[y] = decoded.picture.at(0, y).data();
-    png_read_image(png_, rows.data());
-    png_read_end(png_, info_);
+    Decoded decoded{
+        source_.blank(png_get_image_width(png_, info_), png_get_image_height(png_, info_))};
+    if (!source_.header_only) read_pixels(decoded.picture);
     png_uint_32 size = 0;
     png_bytep exif = nullptr;
     if (png_get_eXIf_1(png_, info_, &size, &exif) != 0) decoded.exif.assign(exif, exif + size);
@@ -42,6 +32,17 @@ class PngReader {
   }
 
  private:
+  void read_pixels(Picture& picture) {
+    png_set_expand(png_);
+    png_set_strip_16(png_);
+    png_set_strip_alpha(png_);
+    png_set_gray_to_rgb(png_);
+    std::vector<png_bytep> rows(picture.height);
+    for (int64_t y = 0; y < picture.height; ++y) rows[y] = picture.at(0, y).data();
+    png_read_image(png_, rows.data());
+    png_read_end(png_, info_);
+  }
+
   static void on_error(png_structp png, png_const_charp message) {
     static_cast<PngReader*>(png_get_error_ptr(png))->source_.refuse_damaged(message);
   }

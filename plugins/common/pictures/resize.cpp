@@ -12,13 +12,17 @@ namespace {
 constexpr int kFractionBits = 22;
 
 double radius_of(Filter filter) {
-  return filter == Filter::kBox ? 0.5 : filter == Filter::kBicubic ? 2 : 3;
+  return filter == Filter::kBox        ? 0.5
+         : filter == Filter::kBilinear ? 1
+         : filter == Filter::kBicubic  ? 2
+                                       : 3;
 }
 
 double weight_at(Filter filter, double offset) {
   const double d = std::abs(offset);
   if (filter == Filter::kBox) return offset > -0.5 && offset <= 0.5 ? 1 : 0;
   if (d >= radius_of(filter)) return 0;
+  if (filter == Filter::kBilinear) return 1 - d;
   if (filter == Filter::kBicubic)  // Catmull-Rom
     return d < 1 ? (1.5 * d - 2.5) * d * d + 1 : -0.5 * (((d - 5) * d + 8) * d - 4);
   const auto sinc = [](double x) { return x == 0 ? 1 : std::sin(x) / x; };

@@ -16,12 +16,10 @@ Decoded decode_webp(const Source& source) {
     source.refuse_damaged("its WebP chunks are broken or truncated");
   if (features.has_animation != 0)
     rt::refuse(source.name, " is an animation, expected a still picture; save one frame of it");
-  source.check_size(features.width, features.height);
-
-  Decoded decoded{{features.width, features.height}};
+  Decoded decoded{source.blank(features.width, features.height)};
   std::vector<Pixel>& pixels = decoded.picture.pixels;
-  if (WebPDecodeRGBInto(data.bytes, data.size, pixels[0].data(), 3 * pixels.size(),
-                        3 * features.width) == nullptr) {
+  if (!source.header_only && WebPDecodeRGBInto(data.bytes, data.size, pixels[0].data(),
+                                               3 * pixels.size(), 3 * features.width) == nullptr) {
     source.refuse_damaged("its WebP pixels do not decode");
   }
   WebPChunkIterator exif{};

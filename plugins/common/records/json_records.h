@@ -6,6 +6,13 @@
 
 namespace records {
 
+// As MessagePack, for a Store. Unlike JSON, that takes text which is not UTF-8.
+inline std::string packed(const nlohmann::json& value) {
+  std::string bytes;
+  nlohmann::json::to_msgpack(value, bytes);
+  return bytes;
+}
+
 using VisitJson = std::function<void(const nlohmann::json& record, int64_t line)>;
 
 // Visits the objects of a file that has one a line or one array of them, with the line on which

@@ -1,7 +1,8 @@
 #include "shards/shards.h"
 
-#include <nlohmann/json.hpp>
 #include <ranges>
+
+#include "records/json_records.h"
 
 namespace shards {
 
@@ -51,9 +52,7 @@ void index(const std::vector<Shard>& shards, const std::vector<Parts>& required,
           rt::refuse(error.what(), ". To skip such samples, ", max_skipped > 0 ? "raise" : "set",
                      " data.max_skipped");
       }
-      std::string record;
-      json::to_msgpack({number, key, entry.parts}, record);
-      add(record);
+      add(records::packed({number, key, entry.parts}));
     }
     if (entries.empty()) rt::refuse(shards[number].path.string(), ": it holds no KEY.PART files");
     if (strays.size() == entries.size()) entries.begin()->second.require(required.front());
@@ -67,14 +66,12 @@ void index(const std::vector<Shard>& shards, const std::vector<Parts>& required,
 records::Store open_store(const rt::Options& options, const std::vector<Shard>& shards,
                           const std::vector<Parts>& required) {
   std::vector<files::Path> paths;
-  json settings{required};
+  json settings{required, options.get<int64_t>("max_skipped")};
   for (const Shard& shard : shards) {
     paths.push_back(shard.path);
     settings.push_back(shard.excluded_keys);
   }
-  std::string packed;
-  json::to_msgpack(settings, packed);
-  return {options, "shards", packed, paths, [&](const records::Store::Add& add) {
+  return {options, "shards", records::packed(settings), paths, [&](const records::Store::Add& add) {
             index(shards, required, options.get<int64_t>("max_skipped"), add);
           }};
 }
@@ -87,7 +84,7 @@ rt::Option split_option() {
 
 std::vector<Shard> find(const rt::Options& options, const files::Path& path) {
   if (is_directory(path / ".nv-meta")) return energon_split(options, path);
-  if (options.find<std::string>("split"))
+  if (options.find<std::string>("split").value_or("train") != "train")
     options.refuse("split", path.string(), " is no Energon folder, since it has no .nv-meta");
   // Compressed ones are found so that they can be refused by name.
   const std::vector<std::string> endings{".tar",     ".tgz",    ".tar.gz",

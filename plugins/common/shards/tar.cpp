@@ -7,6 +7,8 @@ namespace shards {
 namespace {
 
 constexpr int64_t kBlockBytes = 512;
+// A member's last block, the end mark, and up to a record of 20 blocks; or of tar's largest.
+constexpr int64_t kUsualPaddingBytes = 23 * kBlockBytes, kMaxPaddingBytes = 4099 * kBlockBytes;
 
 std::string plain_name(const char* stored) {
   std::string_view name = stored != nullptr ? stored : "";
@@ -40,12 +42,12 @@ std::map<std::string, Extent> list_members(const files::Path& tar) {
       refuse("it is damaged or cut short after \"", name, "\" (", cause(), "); copy it again");
     name = plain_name(archive_entry_pathname(entry));
     Extent extent{archive_filter_bytes(reader.get(), 0), archive_entry_size(entry)};
+    end = extent.offset + extent.size;
     if (archive_entry_filetype(entry) == AE_IFDIR) continue;
     if (archive_entry_filetype(entry) == AE_IFLNK)
       refuse(name, " is a symbolic link; pack the shard again with tar --dereference");
     if (archive_entry_sparse_count(entry) > 0)
       refuse(name, " is stored as a sparse file; pack the shard again without --sparse");
-    end = extent.offset + extent.size;
     if (const char* target = archive_entry_hardlink(entry)) {
       const auto same = members.find(plain_name(target));
       if (same == members.end()) refuse(name, " is a link to ", target, ", which it lacks");
@@ -54,8 +56,19 @@ std::map<std::string, Extent> list_members(const files::Path& tar) {
     if (!members.emplace(name, extent).second)
       refuse("it holds ", name, " twice; pack it again with each name once");
   }
-  if (end + kBlockBytes > static_cast<int64_t>(file_size(tar)))
-    refuse("it is cut short at \"", name, "\"; copy it again");
+  // Any zero block ends a tar, so a hole or a second tar would hide samples.
+  const int64_t rest = static_cast<int64_t>(file_size(tar)) - end;
+  if (rest < kBlockBytes) refuse("it is cut short at \"", name, "\"; copy it again");
+  const std::string padding = files::read(tar, end, std::min(rest, kMaxPaddingBytes));
+  if (rest > kMaxPaddingBytes ||
+      padding.find_first_not_of('\0', kBlockBytes) != std::string::npos) {
+    refuse("it ends after \"", name, "\", but ", rest,
+           " bytes follow, as in an unfinished copy or in tars joined with cat; copy or pack it "
+           "again");
+  }
+  if (rest > kUsualPaddingBytes)
+    rt::warn(tar.string(), " ends in ", rest, " zeros after \"", name,
+             "\"; is it an unfinished copy?");
   return members;
 }
 

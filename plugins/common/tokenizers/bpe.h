@@ -19,6 +19,7 @@ class Bpe {
   Bpe(const Json& vocabulary, const Json& merges);
 
   std::optional<int64_t> find(const std::string& token) const;
+  const std::unordered_map<std::string, int64_t>& vocabulary() const { return ids_; }
   // Joins neighbours for as long as some pair has a merge, the earliest merge first.
   Ids merge(Ids symbols) const;
 

@@ -27,6 +27,22 @@ bool for_each_character(std::string_view text, const Visit& visit) {
   return true;
 }
 
+std::string composed(std::string_view text, int further_options) {
+  uint8_t* bytes = nullptr;
+  const auto size = utf8proc_map(
+      bytes_of(text), std::ssize(text), &bytes,
+      static_cast<utf8proc_option_t>(UTF8PROC_STABLE | UTF8PROC_COMPOSE | further_options));
+  const std::unique_ptr<uint8_t, void (*)(void*)> owner(bytes, std::free);
+  if (size < 0) rt::fail("cannot normalise text: ", utf8proc_errmsg(size));
+  return {bytes, bytes + size};
+}
+
+bool is_space(int32_t code_point) {
+  const utf8proc_category_t category = utf8proc_category(code_point);
+  return (code_point >= '\t' && code_point <= '\r') || code_point == 0x85 ||
+         (category >= UTF8PROC_CATEGORY_ZS && category <= UTF8PROC_CATEGORY_ZP);
+}
+
 std::string pcre_message(int code) {
   std::array<uint8_t, 256> message{};
   pcre2_get_error_message(code, message.data(), message.size());
@@ -37,6 +53,13 @@ std::string pcre_message(int code) {
 
 bool is_utf8(std::string_view bytes) {
   return for_each_character(bytes, [](int32_t /*code_point*/, std::string_view /*bytes*/) {});
+}
+
+std::string checked_text(std::string_view bytes, const std::string& name) {
+  if (bytes.starts_with("\xEF\xBB\xBF")) bytes.remove_prefix(3);
+  if (!is_utf8(bytes) || bytes.find('\0') != std::string_view::npos)
+    rt::refuse(name, " is not UTF-8 text; save it as that");
+  return std::string(bytes);
 }
 
 std::string utf8_of(int32_t code_point) {
@@ -52,14 +75,51 @@ std::vector<std::string> characters(std::string_view text) {
   return all;
 }
 
+std::string mended(std::string_view bytes) {
+  std::string text;
+  const auto copy = [&](int32_t /*code_point*/, std::string_view one) {
+    text += one;
+    bytes.remove_prefix(one.size());
+  };
+  for (; !for_each_character(bytes, copy); bytes.remove_prefix(1)) text += "\uFFFD";
+  return text;
+}
+
 std::string nfc(std::string_view text) {
-  uint8_t* composed = nullptr;
-  const auto size =
-      utf8proc_map(bytes_of(text), std::ssize(text), &composed,
-                   static_cast<utf8proc_option_t>(UTF8PROC_STABLE | UTF8PROC_COMPOSE));
-  const std::unique_ptr<uint8_t, void (*)(void*)> owner(composed, std::free);
-  if (size < 0) rt::fail("cannot normalise text: ", utf8proc_errmsg(size));
-  return {composed, composed + size};
+  return composed(text, 0);
+}
+
+std::string nfkc(std::string_view text) {
+  return composed(text, UTF8PROC_COMPAT);
+}
+
+std::string_view trim_start(std::string_view text) {
+  int32_t code_point = 0;
+  while (!text.empty()) {
+    const auto size = utf8proc_iterate(bytes_of(text), std::ssize(text), &code_point);
+    if (size <= 0 || !is_space(code_point)) break;
+    text.remove_prefix(size);
+  }
+  return text;
+}
+
+std::string_view trim_end(std::string_view text) {
+  while (!text.empty()) {
+    size_t last = text.size() - 1;
+    while (last > 0 && (text[last] & 0xC0) == 0x80) --last;
+    if (!trim_start(text.substr(last)).empty()) break;
+    text = text.substr(0, last);
+  }
+  return text;
+}
+
+std::string replace_all(std::string_view text, std::string_view old, std::string_view by) {
+  std::string result;
+  for (size_t at = 0; !old.empty() && (at = text.find(old)) != std::string_view::npos;) {
+    result.append(text.substr(0, at)).append(by);
+    text.remove_prefix(at + old.size());
+  }
+  return result.append(text);
 }
 
 std::string lower_case(std::string_view text) {
@@ -78,6 +138,7 @@ Regex::Regex(const std::string& pattern) {
                                    &place, nullptr);
   if (code == nullptr)
     rt::refuse("the pattern ", pattern, " is not supported: ", pcre_message(error));
+  pcre2_jit_compile(code, PCRE2_JIT_COMPLETE);  // if it cannot, matching is only slower
   code_ = std::shared_ptr<pcre2_code>(code, pcre2_code_free);
 }
 
@@ -103,7 +164,7 @@ void with_json(const files::Path& path, const std::function<void(const Json&)>& 
     use(Json::parse(files::read(path, kMaxJsonBytes)));
   } catch (const Json::exception& error) {
     rt::refuse(path.string(), " is not what a tokenizer saves (", error.what(),
-               "); download it again");
+               "); name the model's own, or download it again");
   }
 }
 

@@ -1,4 +1,4 @@
-// Unicode, for tokenizers. Apart from `is_utf8`, all take valid UTF-8.
+// Unicode, for tokenizers. A `text` must be valid UTF-8, and `bytes` need not be.
 #pragma once
 
 #include <memory>
@@ -15,9 +15,21 @@ using Json = nlohmann::json;
 using Ids = std::vector<int64_t>;
 
 bool is_utf8(std::string_view bytes);
+// A text file's contents without their byte-order mark. Refuses, by `name`, what is not UTF-8.
+std::string checked_text(std::string_view bytes, const std::string& name);
 std::string utf8_of(int32_t code_point);
 std::vector<std::string> characters(std::string_view text);
+// Invalid bytes become U+FFFD.
+std::string mended(std::string_view bytes);
 std::string nfc(std::string_view text);
+std::string nfkc(std::string_view text);
+// Without white space at that end.
+std::string_view trim_start(std::string_view text);
+std::string_view trim_end(std::string_view text);
+inline std::string_view trim(std::string_view text) {
+  return trim_start(trim_end(text));
+}
+std::string replace_all(std::string_view text, std::string_view old, std::string_view by);
 std::string lower_case(std::string_view text);
 
 class Regex {

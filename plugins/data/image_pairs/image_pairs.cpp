@@ -66,10 +66,7 @@ class ImagePairs {
         names("control_column", "In JSON lines: the control's field",
               "['conditioning_image', 'source']"),
         names("caption_column", "In JSON lines: the caption's field", "['text', 'prompt']"),
-        Option::integer("max_pixels", "A larger picture is refused before it is decoded")
-            .defaults_to("134217728")
-            .at_least(1)
-            .at_most(1 << 30),
+        pictures::limit_option(),
         records::cache_option(),
     };
   }
@@ -80,11 +77,11 @@ class ImagePairs {
     const rt_field* image = model.field("image");
     if (image == nullptr) {
       options.refuse("plugin",
-                     "image_pairs needs a model that takes pictures: one with its encoders "
-                     "loaded, as from a whole pipeline's folder");
+                     "image_pairs needs a model that takes pictures; name a whole pipeline in "
+                     "model.from, or its VAE in model.vae_from, and leave model.encoders on");
     }
     read_resolution(options, std::stoll(model.property("image_multiple").value_or("1")));
-    length_ = rt::tokens_of(*image, 3 * height_ * width_);
+    length_ = model.extra_tokens() + rt::tokens_of(*image, 3 * height_ * width_);
     add_caption_field(model, "t5_ids", tokenizers::open_t5);
     add_caption_field(model, "clip_ids", tokenizers::open_clip);
     if (model.property("needs_prompt") && captions_.empty()) {
@@ -104,7 +101,7 @@ class ImagePairs {
       sample.set_name(pair.name);
       set_picture(sample, "image", pair.image);
       if (takes_control_) set_picture(sample, "control", pair.control);
-      const std::string_view text = caption_text(pair.caption);
+      const std::string text = tokenizers::checked_text(pair.caption.bytes, pair.caption.name);
       for (const auto& [field, tokenize, length] : captions_)
         sample.set(field, tokenize(text, length));
     });
@@ -133,14 +130,6 @@ class ImagePairs {
     const int64_t length = std::stoll(model.property(rt::text(field, ".length").c_str()).value());
     captions_.push_back({field, open(*folder), length});
     length_ += rt::tokens_of(*model.field(field), length);
-  }
-
-  static std::string_view caption_text(const Stored& caption) {
-    std::string_view text = caption.bytes;
-    if (text.starts_with("\xEF\xBB\xBF")) text.remove_prefix(3);
-    if (!tokenizers::is_utf8(text) || text.find('\0') != std::string_view::npos)
-      rt::refuse(caption.name, " is not UTF-8 text; save it as that");
-    return text;
   }
 
   // As torchvision's Resize and CenterCrop: the long side rounds down, and the margin to even.

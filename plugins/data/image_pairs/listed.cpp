@@ -16,15 +16,19 @@ class Listed : public Pairs {
         image_(options.get<Names>("image_column")),
         control_(needs.control ? options.get<Names>("control_column") : Names()),
         caption_(needs.caption ? options.get<Names>("caption_column") : Names()),
-        store_(options, "pairs", json{image_, control_, caption_}.dump(), lists_,
-               [this](const records::Store::Add& add) { index(add); }) {}
+        store_(options, "pairs",
+               json{image_, control_, caption_, options.get<int64_t>("max_skipped")}.dump(), lists_,
+               [&](const records::Store::Add& add) {
+                 index(add, options.get<int64_t>("max_skipped"));
+               }) {}
 
   int64_t size() const override { return store_.size(); }
 
   Pair read(int64_t index) const override {
-    const json record = json::parse(store_.record(index));
+    const json record = json::from_msgpack(store_.record(index));
     const files::Path& list = lists_.at(record[0]);
     const std::string name = rt::text(list.string(), ":", record[1].get<int64_t>());
+    if (record.size() == 3) rt::refuse(name, ": ", record[2].get<std::string>());
     const auto picture = [&](const std::string& listed) {
       const files::Path path = list.parent_path() / listed;
       try {
@@ -54,13 +58,29 @@ class Listed : public Pairs {
     return "";
   }
 
-  void index(const records::Store::Add& add) const {
+  // A record is its list, its line, and then its three texts or what is wrong with it.
+  void index(const records::Store::Add& add, int64_t max_skipped) const {
+    int64_t damaged = 0;
     for (size_t list = 0; list < lists_.size(); ++list) {
+      const auto picture = [&](const json& record, const Names& names, const char* key) {
+        const std::string listed = text_of(record, names, key);
+        const files::Path path = lists_[list].parent_path() / listed;
+        if (std::error_code unreadable; !names.empty() && !is_regular_file(path, unreadable))
+          rt::refuse("the picture ", path.string().substr(0, 1000), " does not exist");
+        return listed;
+      };
       records::for_each_json(lists_[list], [&](const json& record, int64_t line) {
-        add(json{list, line, text_of(record, image_, "image_column"),
-                 text_of(record, control_, "control_column"),
-                 text_of(record, caption_, "caption_column")}
-                .dump());
+        json entry;
+        try {
+          entry = {list, line, picture(record, image_, "image_column"),
+                   picture(record, control_, "control_column"),
+                   text_of(record, caption_, "caption_column")};
+        } catch (const rt::Error& error) {
+          if (++damaged > max_skipped)
+            rt::refuse(error.what(), ". To skip such samples, raise data.max_skipped");
+          entry = {list, line, error.what()};
+        }
+        add(records::packed(entry));
       });
     }
   }

@@ -25,7 +25,10 @@ class Synthetic {
   }
 
   Synthetic(const rt::Options& options, const rt::Blueprint& model)
-      : size_(options.get<int64_t>("samples")), fields_(model.fields()) {
+      : size_(options.get<int64_t>("samples")),
+        length_(model.extra_tokens()),
+        model_(model),
+        fields_(model.fields()) {
     std::erase_if(fields_,
                   [](const rt_field* field) { return (field->flags & RT_FIELD_ALTERNATIVE) != 0; });
     std::map<std::string, int64_t> sizes;
@@ -55,7 +58,8 @@ class Synthetic {
   int64_t size() const { return size_; }
   int64_t length(int64_t /*index*/) const { return length_; }
 
-  // Integers are uniform below the field's limit, and floats are standard normal.
+  // Integers are uniform below the field's limit, but never its property FIELD.reserved. Floats are
+  // standard normal.
   void read(int64_t index, const rt::RandomKey& /*key*/, const rt::Sample& sample) const {
     const rt::RandomKey key(index);  // the same sample in every epoch
     for (size_t i = 0; i < fields_.size(); ++i) {
@@ -66,6 +70,9 @@ class Synthetic {
         std::vector<int64_t> values(count);
         std::ranges::transform(key.uniform(field.name, count), values.begin(),
                                [&](double u) { return static_cast<int64_t>(u * limit); });
+        if (const auto reserved = model_.property(rt::text(field.name, ".reserved").c_str()))
+          std::ranges::replace(values, std::stoll(*reserved),
+                               (std::stoll(*reserved) + 1) % field.limit);
         sample.set(field.name, rt::as_array(values, shapes_[i]));
       } else {
         const std::vector<double> u = key.uniform(field.name, 2 * count);
@@ -80,7 +87,8 @@ class Synthetic {
   }
 
  private:
-  int64_t size_, length_ = 0;
+  int64_t size_, length_;
+  rt::Blueprint model_;
   std::vector<const rt_field*> fields_;
   std::vector<rt::Shape> shapes_;
 };

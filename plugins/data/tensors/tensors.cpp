@@ -20,10 +20,11 @@ class Tensors {
     std::ranges::sort(tensors_, {}, [](const Stored& t) { return std::pair(t.sample, t.field); });
 
     const std::vector<const rt_field*> fields = model.fields();
+    const int64_t extra_tokens = model.extra_tokens();
     for (size_t i = 0; i < tensors_.size(); ++i) {
       const Stored& tensor = tensors_[i];
       if (i == 0 || tensor.sample != tensors_[i - 1].sample) {
-        samples_.push_back({i});
+        samples_.push_back({i, i, extra_tokens});
       } else if (tensor.field == tensors_[i - 1].field) {
         rt::refuse(paths_[tensor.file].string(), ": ", tensor.sample, ".", tensor.field,
                    " is also in ", paths_[tensors_[i - 1].file].string(),

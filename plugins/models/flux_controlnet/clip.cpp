@@ -1,5 +1,5 @@
 // CLIP's text encoder, of which Flux takes only the state at the first end token.
-#include "components/clip_layer.h"
+#include "components/layer.h"
 #include "encoders.h"
 
 namespace flux {
@@ -41,13 +41,28 @@ rt::Field add_clip(rt::Model& model, const Config& config) {
   const keys::Stored stored =
       keys::Stored(config.source, "clip_from", keys::folder_of(*config.clip_path) / "config.json")
           .inner("text_config");
-  components::ClipConfig clip{512, 2048, 12, 8};
-  clip.read(stored);
+  stored.expect(
+      {{"model_type", {"clip", "clip_text_model"}}, {"hidden_act", {"quick_gelu", "gelu"}}});
   const auto size_of = [&](const char* name, int64_t absent) {
     const keys::Json* value = stored.find(keys::size(name, ""));
     return value != nullptr ? value->get<int64_t>() : absent;
   };
-  const int64_t width = clip.hidden_size, vocabulary = size_of("vocab_size", 49408);
+  const int64_t width = size_of("hidden_size", 512), heads = size_of("num_attention_heads", 8);
+  const components::LayerSpec spec{
+      width,
+      heads,
+      heads,
+      width / heads,
+      size_of("intermediate_size", 2048),
+      RT_NORM_LAYER,
+      stored.get("layer_norm_eps", 1e-5),
+      stored.get<std::string>("hidden_act", "") == "gelu" ? RT_GELU : RT_QUICK_GELU,
+      true,
+      true,
+      true};
+  if (width % heads != 0)
+    stored.refuse("has a hidden_size that is no multiple of num_attention_heads");
+  const int64_t vocabulary = size_of("vocab_size", 49408);
   const int64_t length = size_of("max_position_embeddings", 77),
                 end_id = stored.get<int64_t>("eos_token_id", 49407);
   if (width != config.base.pooled_projection_dim)
@@ -80,17 +95,17 @@ rt::Field add_clip(rt::Model& model, const Config& config) {
         pass.write("clip", look_up(captions.ids, tokens) + look_up(captions.positions, positions));
       });
 
-  for (int64_t index = 0; index < clip.num_hidden_layers; ++index) {
+  for (int64_t index = 0; index < size_of("num_hidden_layers", 12); ++index) {
     const std::string name = rt::text("encoder.layers.", index);
-    const components::ClipLayer layer(part, name, clip);
+    const components::Layer layer(part, name, components::kClipNames, spec);
     model.add_unit({"text_encoder." + name, part.take_added(), {"clip"}, {"clip"}},
                    [=](const Pass& pass) {
                      pass.write("clip", layer(Captions(pass, ids, end_id).rows(pass),
-                                              pass.read("clip"), /*causal=*/true));
+                                              pass.read("clip"), {.causal = true}));
                    });
   }
 
-  const rt::Norm norm = part.layer_norm("final_layer_norm", width, clip.layer_norm_eps);
+  const rt::Norm norm = part.norm("final_layer_norm", RT_NORM_LAYER, width, spec.eps);
   model.add_unit({"text_encoder.final_layer_norm", part.take_added(), {"clip"}, {"clip"}},
                  [=](const Pass& pass) {
                    const Captions captions(pass, ids, end_id);

@@ -175,7 +175,11 @@ void Config::find_files(bool with_encoders) {
   if (const fs::path path = pipeline / "scheduler/scheduler_config.json";
       is_pipeline && exists(path)) {
     const keys::Stored file(source, "from", path);
-    file.expect({{"num_train_timesteps", 1000}});
+    file.expect(
+        {{"num_train_timesteps", 1000}, {"time_shift_type", "exponential"}, {"shift_terminal", 0}});
+    for (const char* flag : {"invert_sigmas", "use_karras_sigmas", "use_exponential_sigmas",
+                             "use_beta_sigmas", "stochastic_sampling"})
+      file.expect({{flag, false}});
     scheduler.use_dynamic_shifting = false;  // as diffusers reads an absent key
     kScheduler.read(file, scheduler, &source);
   }

@@ -97,7 +97,7 @@ void Flux::add_controlnet() {
                                      config.controlnet_path ? nullptr : &base_);
   const int64_t width = config.base.width(), doubles = tower.dimensions.num_layers;
   const auto add_projection = [&](rt::UnitSpec& unit, const std::string& module, int64_t in) {
-    const rt::Linear projection = tower.part.linear(module, in, width, true, rt::Init::constant(0));
+    const rt::Linear projection = tower.part.linear(module, in, width, true, /*deviation=*/0);
     std::ranges::copy(tower.part.take_added(), std::back_inserter(unit.parameters));
     return projection;
   };

@@ -24,16 +24,10 @@ bool has(const rt::SampleView& sample, rt::Field field) {
 
 // Each sample's [channels, height, width]; an empty handle for one that lacks the field.
 std::vector<Tensor> planes_of(const Pass& pass, rt::Field field) {
-  std::vector<Tensor> planes(pass.sample_count());
-  if (!is_declared(field)) return planes;
-  const rt::BatchField all = pass[field];
-  const std::vector<int64_t> channels = all.sizes(0), heights = all.sizes(1), widths = all.sizes(2);
-  for (int64_t i = 0, start = 0; i < pass.sample_count(); ++i) {
-    const rt::Shape shape{channels[i], heights[i], widths[i]};
-    const int64_t count = rt::element_count(shape);
-    if (count > 0) planes[i] = rt::reshape(rt::narrow(all.tensor(), 0, start, count), shape);
-    start += count;
-  }
+  if (!is_declared(field)) return std::vector<Tensor>(pass.sample_count());
+  std::vector<Tensor> planes = pass[field].by_sample();
+  std::ranges::replace_if(
+      planes, [](const Tensor& tensor) { return tensor.numel() == 0; }, Tensor());
   return planes;
 }
 
@@ -104,6 +98,7 @@ void Inputs::add_picture_fields(rt::Model& model) {
 
 void Inputs::add_prompts(rt::Model& model) {
   std::vector<std::string> reads;
+  if (config_.fixed_prompt) model.add_property(RT_PROPERTY_EXTRA_TOKENS, "1");
   if (!config_.fixed_prompt) {
     const uint32_t flags = config_.t5_path ? RT_FIELD_OPTIONAL : 0;
     const int64_t width = config_.base.joint_attention_dim;

@@ -98,6 +98,7 @@ files::Path Sampler::path_of(int64_t piece) const {
 // Pictures of an earlier, larger sampling would pass for this one's.
 void Sampler::begin() const {
   for (const files::Path& control : controls_) {
+    pictures::read(control);  // so that a damaged one costs no earlier result
     if (equivalent(control.parent_path(), task_.folder()))
       options_.refuse("control", control.string(),
                       " is in the folder of the results; choose another --out");
@@ -177,7 +178,7 @@ void Sampler::run(int64_t piece) const {
   Tensor pixels;
   batch.run(model_.head_unit + 1,
             [&](const Pass& pass) { pixels = model_.inputs.autoencoder()->decode(pass, latents); });
-  if (rt::op<"is_nonzero">().number(rt::op<"all">()(rt::op<"isfinite">()(pixels))) == 0)
+  if (!rt::is_finite(pixels))
     rt::fail(
         "the picture is not finite; check the weights, or set precision.compute to bf16 or fp32");
   const Picture result = pictures::from_tensor(rt::op<"unsqueeze">()(pixels, 0))[0];

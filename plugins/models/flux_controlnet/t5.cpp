@@ -1,11 +1,10 @@
 // The encoder of T5 v1.1 (Raffel et al., 2020), under transformers' names.
+#include "components/layer.h"
 #include "encoders.h"
 
 namespace flux {
 namespace {
 
-using components::Side;
-using rt::Linear;
 using rt::Pass;
 using rt::Stream;
 using rt::Tensor;
@@ -48,12 +47,10 @@ struct T5Config {
   double eps = 1e-6;
 };
 
-struct Block {
-  rt::Norm attention_norm;
-  Linear query, key, value, output;
-  rt::Norm mlp_norm;
-  Linear gate, up, down;
-};
+constexpr components::LayerNames kNames{
+    "layer.0.layer_norm",          "layer.0.SelfAttention.q",     "layer.0.SelfAttention.k",
+    "layer.0.SelfAttention.v",     "layer.0.SelfAttention.o",     "layer.1.layer_norm",
+    "layer.1.DenseReluDense.wi_0", "layer.1.DenseReluDense.wi_1", "layer.1.DenseReluDense.wo"};
 
 // [heads, length, length]
 Tensor position_bias(const T5Config& config, const Tensor& table, int64_t length) {
@@ -67,20 +64,6 @@ Tensor position_bias(const T5Config& config, const Tensor& table, int64_t length
   const Tensor bias =
       rt::index_select(rt::permute(values, {1, 0}), 1, rt::reshape(offsets, {length * length}));
   return rt::reshape(bias, {config.num_heads, length, length});
-}
-
-// Padding is attended to like any token, and scores are not scaled.
-void run_block(const Pass& pass, const Stream& rows, const Block& block, int64_t head_size) {
-  const Tensor x = pass.read("t5");
-  const auto [query, key, value] = rt::linear(rows, rt::norm(rows, x, block.attention_norm),
-                                              {block.query, block.key, block.value});
-  const Tensor y = rt::attention(
-      rows, query, key, value, {.head_size = head_size, .scale = 1, .bias = pass.read("t5 bias")});
-  const auto [normed, residual] =
-      rt::add_norm(rows, rt::linear(rows, y, block.output), x, block.mlp_norm);
-  const auto [gate, up] = rt::linear(rows, normed, {block.gate, block.up});
-  pass.write("t5",
-             residual + rt::linear(rows, rt::activation(rows, RT_GELU_TANH, gate, up), block.down));
 }
 
 }  // namespace
@@ -115,26 +98,20 @@ rt::Field add_t5(rt::Model& model, const Config& config, const Rows& captions) {
         pass.write("t5 bias", position_bias(t5, pass[biases], rows.info().longest_sample));
       });
 
-  const Side heads = Side::heads(t5.num_heads, t5.d_kv), inner = Side::mlp(t5.d_ff);
-  for (int64_t layer = 0; layer < t5.num_layers; ++layer) {
-    const std::string name = rt::text("encoder.block.", layer);
-    const auto linear = [&](const char* module, const Side& in, const Side& out) {
-      return part.linear(name + module, in, out, /*has_bias=*/false);
-    };
-    const Block block{part.rms_norm(name + ".layer.0.layer_norm", width, t5.eps),
-                      linear(".layer.0.SelfAttention.q", width, heads),
-                      linear(".layer.0.SelfAttention.k", width, heads),
-                      linear(".layer.0.SelfAttention.v", width, heads),
-                      linear(".layer.0.SelfAttention.o", heads, width),
-                      part.rms_norm(name + ".layer.1.layer_norm", width, t5.eps),
-                      linear(".layer.1.DenseReluDense.wi_0", width, inner),
-                      linear(".layer.1.DenseReluDense.wi_1", width, inner),
-                      linear(".layer.1.DenseReluDense.wo", inner, width)};
+  // Padding is attended to like any token, and scores are not scaled.
+  for (int64_t index = 0; index < t5.num_layers; ++index) {
+    const std::string name = rt::text("encoder.block.", index);
+    const components::Layer layer(
+        part, name, kNames,
+        {width, t5.num_heads, t5.num_heads, t5.d_kv, t5.d_ff, RT_NORM_RMS, t5.eps, RT_GELU_TANH});
     model.add_unit({"text_encoder_2." + name, part.take_added(), {"t5", "t5 bias"}, {"t5"}},
-                   [=](const Pass& pass) { run_block(pass, captions(pass), block, t5.d_kv); });
+                   [=](const Pass& pass) {
+                     pass.write("t5", layer(captions(pass), pass.read("t5"),
+                                            {.scale = 1, .bias = pass.read("t5 bias")}));
+                   });
   }
 
-  const rt::Norm norm = part.rms_norm("encoder.final_layer_norm", width, t5.eps);
+  const rt::Norm norm = part.norm("encoder.final_layer_norm", RT_NORM_RMS, width, t5.eps);
   model.add_unit(
       {"text_encoder_2.final_layer_norm", part.take_added(), {"t5"}, {"t5"}},
       [=](const Pass& pass) { pass.write("t5", rt::norm(captions(pass), pass.read("t5"), norm)); });

@@ -3,6 +3,7 @@
 
 #include "flux_controlnet.h"
 #include "pictures/pictures.h"
+#include "prepared/writer.h"
 #include "tokenizers/captions.h"
 
 namespace flux {
@@ -35,22 +36,14 @@ class Sampler {
   rt::Tensor noise_;
 };
 
-class Preparer {
+class Preparer : public prepared::Writer {
  public:
-  static std::vector<rt::Option> options();
   Preparer(const Flux& model, const rt::Options& options, const rt::Task& task);
 
-  int64_t piece_count() const { return (size_ + file_samples_ - 1) / file_samples_; }
-  void begin() const;
-  void run(int64_t piece) const;
-  void finish() const;
-
  private:
-  files::Path path_of(int64_t piece, const char* ending = "") const;
+  std::vector<Fields> prepare(const rt::Batch& batch) const override;
 
   const Flux& model_;
-  rt::Task task_;
-  int64_t size_, file_samples_, batch_samples_;
 };
 
 }  // namespace flux

@@ -209,7 +209,8 @@ Projections Tower::add_projections(const std::string& attention, bool is_text) {
                        dimensions.width(), Side::heads(dimensions.num_attention_heads, head_size));
   };
   const auto norm = [&](const char* letter) {
-    return part.rms_norm(attention + (is_text ? "norm_added_" : "norm_") + letter, head_size, 1e-6);
+    return part.norm(attention + (is_text ? "norm_added_" : "norm_") + letter, RT_NORM_RMS,
+                     head_size, 1e-6);
   };
   return {linear("q"), linear("k"), linear("v"), norm("q"), norm("k")};
 }

@@ -149,7 +149,9 @@ class Vae : public Autoencoder {
     part_.add(name + ".weight", {out, in, side, side}, init);
     part_.add(name + ".bias", {out}, init);
   }
-  void add_norm(const std::string& name, int64_t width) { part_.layer_norm(name, width, 0); }
+  void add_norm(const std::string& name, int64_t width) {
+    part_.norm(name, RT_NORM_LAYER, width, 0);
+  }
 
   void add_residual(const std::string& name, int64_t in, int64_t out) {
     add_norm(name + ".norm1", in);

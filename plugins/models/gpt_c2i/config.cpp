@@ -142,7 +142,11 @@ std::vector<Option> Config::options() {
 
 Config::Config(const rt::Options& options) : source(options) {
   if (const auto from = options.find<std::string>("from")) {
-    if (const auto path = keys::folder_of(*from) / "config.json"; exists(path)) {
+    // A file that is named may lie beside another model's config.
+    const auto path = keys::folder_of(*from) / "config.json";
+    if (exists(path) &&
+        (std::filesystem::is_directory(*from) ||
+         keys::Stored(options, "from", path).get<std::string>("model_type", "c2i") == "c2i")) {
       read_stored_config({options, "from", path}, *this);
     } else {
       read_shapes(rt::Archive(*from), *this);

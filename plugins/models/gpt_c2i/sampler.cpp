@@ -21,34 +21,27 @@ constexpr int64_t kMinTileSide = 48;
 }  // namespace
 
 std::vector<Option> Sampler::options() {
-  return {
-      Option::integer("classes", "The classes to draw. Default: all").list().at_least(0),
-      Option::integer("per_class", "Pictures of each class")
-          .defaults_to("1")
-          .at_least(1)
-          .at_most(1 << 24),
-      Option::integer("batch_samples", "Pictures that a rank draws at once")
-          .defaults_to("32")
-          .at_least(1)
-          .at_most(1 << 20),
-      Option::real("cfg_scale", "Classifier-free guidance; 1 turns it off")
-          .defaults_to("4.0")
-          .at_least(1),
-      Option::integer("cfg_interval", "Guide only the codes 0 to this + 1; -1 guides all")
-          .defaults_to("-1")
-          .at_least(-1),
-      Option::real("temperature", "Divides the logits; 0 takes the likeliest code")
-          .defaults_to("1.0")
-          .at_least(0),
-      Option::integer("top_k", "Draw from this many of the likeliest codes; 0 for all")
-          .defaults_to("2000")
-          .at_least(0),
-      Option::real("top_p", "Draw from the likeliest codes that reach this sum")
-          .defaults_to("1.0")
-          .above(0)
-          .at_most(1),
-      Option::boolean("save_logits", "Also write the logits after guidance").defaults_to("false"),
-  };
+  return choice::Chooser::after(
+      {
+          Option::integer("classes", "The classes to draw. Default: all").list().at_least(0),
+          Option::integer("per_class", "Pictures of each class")
+              .defaults_to("1")
+              .at_least(1)
+              .at_most(1 << 24),
+          Option::integer("batch_samples", "Pictures that a rank draws at once")
+              .defaults_to("32")
+              .at_least(1)
+              .at_most(1 << 20),
+          Option::real("cfg_scale", "Classifier-free guidance; 1 turns it off")
+              .defaults_to("4.0")
+              .at_least(1),
+          Option::integer("cfg_interval", "Guide only the codes 0 to this + 1; -1 guides all")
+              .defaults_to("-1")
+              .at_least(-1),
+          Option::boolean("save_logits", "Also write the logits after guidance")
+              .defaults_to("false"),
+      },
+      "1.0", "2000");
 }
 
 Sampler::Sampler(const Predictor& model, const rt::Options& options, const rt::Task& task)
@@ -57,11 +50,10 @@ Sampler::Sampler(const Predictor& model, const rt::Options& options, const rt::T
       task_(task),
       per_class_(options.get<int64_t>("per_class")),
       batch_size_(options.get<int64_t>("batch_samples")),
-      top_k_(options.get<int64_t>("top_k")),
+
       cfg_interval_(options.get<int64_t>("cfg_interval")),
       cfg_scale_(options.get<double>("cfg_scale")),
-      temperature_(options.get<double>("temperature")),
-      top_p_(options.get<double>("top_p")),
+      choose_(options),
       saves_logits_(options.get<bool>("save_logits")) {
   std::vector<int64_t> all(config_.num_classes);
   std::iota(all.begin(), all.end(), 0);
@@ -92,26 +84,6 @@ void Sampler::begin() const {
   }
 }
 
-// One code for each row of logits: where its uniform falls among the summed probabilities.
-Tensor Sampler::choose(const Tensor& logits, const Tensor& uniforms) const {
-  const auto sorted =
-      op<"sort.stable">().tensors(2, logits / std::max(temperature_, 1e-5), true, 1, true);
-  Tensor scores = sorted[0];
-  if (top_k_ > 0 && top_k_ < scores.size(1)) {  // ties with the k-th stay
-    const Tensor is_cut = op<"lt.Tensor">()(scores, rt::narrow(scores, 1, top_k_ - 1, 1));
-    scores = op<"masked_fill.Scalar">()(scores, is_cut, -INFINITY);
-  }
-  Tensor probabilities = op<"softmax.int">()(scores, 1);
-  if (top_p_ < 1) {  // the code that crosses p stays
-    const Tensor before = op<"cumsum">()(probabilities, 1) - probabilities;
-    probabilities = probabilities * op<"le.Scalar">()(before, top_p_);
-  }
-  const Tensor sums = op<"cumsum">()(probabilities, 1);
-  const Tensor targets = uniforms * rt::narrow(sums, 1, sums.size(1) - 1, 1);
-  const Tensor places = rt::sum(op<"lt.Tensor">()(sums, targets), 1);
-  return rt::reshape(op<"gather">()(sorted[1], 1, rt::reshape(places, {-1, 1})), {-1});
-}
-
 Sampler::Drawing Sampler::draw(int64_t first, int64_t count) const {
   std::vector<int64_t> classes;
   std::vector<float> draws;
@@ -136,11 +108,10 @@ Sampler::Drawing Sampler::draw(int64_t first, int64_t count) const {
       const Tensor unguided = rt::narrow(both, 0, count, count);
       logits = unguided + (logits - unguided) * cfg_scale_;
     }
-    if (place + 1 == config_.block_size &&
-        op<"is_nonzero">().number(op<"all">()(op<"isfinite">()(logits))) == 0)
+    if (place + 1 == config_.block_size && !rt::is_finite(logits))
       rt::fail("the logits are not finite; check the weights, or set precision.compute=fp32");
     if (saves_logits_) all_logits.push_back(logits);
-    const Tensor& chosen = codes.emplace_back(choose(logits, rt::narrow(uniforms, 1, place, 1)));
+    const Tensor& chosen = codes.emplace_back(choose_(logits, rt::narrow(uniforms, 1, place, 1)));
     ids = is_guided ? rt::cat({chosen, chosen}, 0) : chosen;
   }
   return {op<"stack">()(codes, 1), saves_logits_ ? op<"stack">()(all_logits, 1) : Tensor()};

@@ -3,6 +3,7 @@
 
 #include <runtime/task.hpp>
 
+#include "choice/choice.h"
 #include "tokenizer.h"
 
 namespace gpt_c2i {
@@ -40,14 +41,14 @@ class Sampler {
   int64_t class_of(int64_t picture) const { return classes_[picture / per_class_]; }
   std::string path_of(int64_t picture, const char* ending) const;
   Drawing draw(int64_t first, int64_t count) const;
-  rt::Tensor choose(const rt::Tensor& logits, const rt::Tensor& uniforms) const;
 
   const Predictor& model_;
   const Config& config_;
   rt::Task task_;
   std::vector<int64_t> classes_;
-  int64_t per_class_, batch_size_, top_k_, cfg_interval_;
-  double cfg_scale_, temperature_, top_p_;
+  int64_t per_class_, batch_size_, cfg_interval_;
+  double cfg_scale_;
+  choice::Chooser choose_;
   bool saves_logits_;
   std::unique_ptr<Tokenizer> tokenizer_;
 };

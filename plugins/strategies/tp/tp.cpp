@@ -79,6 +79,7 @@ class TensorParallel {
   Tensor embedding(const Stream& rows, rt_embedding layer) const {
     const Split& split = vocabulary_split(layer.table);
     if (split.dimension == kWhole) return rt::call_next(rows, layer);
+    layer.partial = 1;
     return sum_into_own(rows, rt::call_next(rows, on_part_of_vocabulary(rows, layer, split)));
   }
 
@@ -153,6 +154,7 @@ class TensorParallel {
     if (split.dimension == kWhole) return rt::call_next(rows, layer);
     const Tensor input = gather(rows, Tensor::borrow(layer.input));
     layer.input = input.get();
+    const bool in_parts = std::exchange(layer.in_parts, 1) != 0;
     const Tensor parts =
         rt::call_next(rows, on_part_of_vocabulary(rows, layer, split));  // [gathered rows, 2]
     const int64_t ranks = group_.size(), rank = group_.rank();
@@ -161,7 +163,9 @@ class TensorParallel {
     const Tensor log_sum = rt::op<"logsumexp">()(rt::select(by_rank, 2, 0), rt::Shape{1});
     const Tensor labelled =
         rt::op<"ne.Scalar">()(rows.take(Tensor::borrow(layer.labels)), RT_IGNORED_LABEL);
-    return (log_sum - rt::sum(rt::select(by_rank, 2, 1), 1)) * labelled;
+    const Tensor logit = rt::sum(rt::select(by_rank, 2, 1), 1);
+    return in_parts ? rt::op<"stack">()(Tensors{log_sum * labelled, logit}, 1)
+                    : (log_sum - logit) * labelled;
   }
 
  private:
@@ -185,7 +189,6 @@ class TensorParallel {
   template <typename Layer>
   static Layer on_part_of_vocabulary(const Stream& rows, Layer layer, const Split& split) {
     layer.stream = gathered_stream(rows);
-    layer.partial = 1;
     layer.first_id = split.ranges.front().start;
     return layer;
   }

@@ -185,6 +185,9 @@ typedef struct rt_parameter {
   int32_t segment_count;
   int32_t export_name_count; /* 0 exports the parameter under `name` */
   const char* const* export_names;
+  /* Its name in the reference's network once loaded, which adapters are exported under. Null for
+   * the first export name. */
+  const char* loaded_name;
 } rt_parameter;
 
 /* Where some parameters start from, in place of model.from. If they are frozen and private,
@@ -192,7 +195,7 @@ typedef struct rt_parameter {
 typedef struct rt_source {
   size_t struct_size;
   const char* name; /* unique */
-  const char* key;  /* the option by which a user sets the path */
+  const char* key;  /* the option by which a user sets the path; "" if there is none */
   const char* path; /* published weights or a checkpoint; null for the initialisers */
   const int32_t* parameters;
   int32_t parameter_count;
@@ -251,8 +254,9 @@ typedef struct rt_term {
   uint32_t flags;
 } rt_term;
 
-/* Properties that the host sets or reads. The others are between a model and its datasets. */
+/* Properties with a fixed meaning. The others are between a model and its datasets. */
 #define RT_PROPERTY_TASK "task" /* "sample" or "prepare", if the model is created for one */
+#define RT_PROPERTY_EXTRA_TOKENS "extra_tokens" /* of each sample, besides those of its fields */
 #define RT_PROPERTY_WEIGHTS_STEM                                   \
   "weights_stem" /* exports are STEM.safetensors; "model" if unset \
                   */
@@ -346,9 +350,11 @@ typedef struct rt_linear_cross_entropy {
   rt_tensor* weight; /* [vocabulary, width] */
   rt_tensor* bias;   /* [vocabulary] or null */
   rt_tensor* labels; /* [whole rows] */
-  /* [strategy] The weight holds only the ids from `first_id` on. The result is then [rows, 2]: the
-   * log-sum-exp of those logits, and the label's logit if it is among them; zeros with no label. */
-  int32_t partial;
+  /* Gives [rows, 2] instead: the logits' log-sum-exp, and the label's logit; zeros with no label.
+   */
+  int32_t in_parts;
+  /* [strategy] With `in_parts`: the weight holds only the ids from this one on. The label's logit
+   * is then 0 unless it is among them. */
   int64_t first_id;
 } rt_linear_cross_entropy;
 
@@ -606,6 +612,11 @@ typedef struct rt_host {
   /* Streams. `lengths` has one entry per sample, the same each time that `name` is opened. */
   rt_error* (*stream_open)(rt_pass* pass, const char* name, const int64_t* lengths,
                            const rt_stream** out);
+  /* A stream of `count` parts of samples, such as pictures, in order. Part i has lengths[i] rows
+   * and is of samples[i]. In attention and in `rt_span`, each part counts as a sample of its own.
+   */
+  rt_error* (*stream_open_parts)(rt_pass* pass, const char* name, const int64_t* lengths,
+                                 const int64_t* samples, int64_t count, const rt_stream** out);
   void (*stream_describe)(const rt_pass* pass, const rt_stream* stream, rt_stream_info* out);
   /* The stream of those whole rows of `parent` whose byte in `keep` is not 0. Rows stay on the rank
    * that has them, so work on the others, such as rows with no label, is simply left out. */

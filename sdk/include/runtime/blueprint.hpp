@@ -35,6 +35,10 @@ class Blueprint {
     return value;
   }
 
+  int64_t extra_tokens() const {
+    return std::stoll(property(RT_PROPERTY_EXTRA_TOKENS).value_or("0"));
+  }
+
  private:
   template <typename T>
   std::vector<const T*> all(const T* (*at)(const rt_blueprint*, int32_t)) const {

@@ -106,7 +106,7 @@ inline Tensor attention(const Stream& rows, const Tensor& query, const Tensor& k
 }
 
 inline Tensor linear_cross_entropy(const Stream& rows, const Tensor& input, const Linear& head,
-                                   const Tensor& whole_labels) {
+                                   const Tensor& whole_labels, bool in_parts = false) {
   const Pass pass(rows.pass());
   const Tensor weight = pass[head.weight], bias = pass[head.bias];
   auto layer = detail::layer_on<rt_linear_cross_entropy>(rows);
@@ -114,6 +114,7 @@ inline Tensor linear_cross_entropy(const Stream& rows, const Tensor& input, cons
   layer.weight = weight.get();
   layer.bias = bias.get();
   layer.labels = whole_labels.get();
+  layer.in_parts = in_parts ? 1 : 0;
   return Tensor::from(host().linear_cross_entropy, rows.pass(), &layer);
 }
 

@@ -53,6 +53,7 @@ struct ParameterSpec {
   uint32_t flags = 0;
   std::optional<int64_t> zero_row{};
   std::vector<std::string> export_names{};
+  std::string loaded_name{};
 };
 
 struct SourceSpec {
@@ -134,6 +135,7 @@ class Model {
     parameter.segment_count = count_of(spec.segments);
     parameter.export_names = export_names.data();
     parameter.export_name_count = count_of(export_names);
+    parameter.loaded_name = spec.loaded_name.empty() ? nullptr : spec.loaded_name.c_str();
     check(host().blueprint_add_parameter(blueprint_, &parameter));
     return {parameter_count_++};
   }

@@ -41,6 +41,7 @@ inline Tensor sin(const Tensor& x) { return op<"sin">()(x); }
 inline Tensor outer(const Tensor& a, const Tensor& b) { return op<"outer">()(a, b); }
 inline Tensor sum(const Tensor& x, int axis) { return op<"sum.dim_IntList">()(x, Shape{axis}); }
 inline bool equal(const Tensor& a, const Tensor& b) { return op<"equal">().number(a, b) != 0; }
+inline bool is_finite(const Tensor& x) { return op<"is_nonzero">().number(op<"all">()(op<"isfinite">()(x))) != 0; }
 
 inline Tensor to(const Tensor& x, rt_dtype dtype) { return op<"to.dtype">()(x, Dtype{dtype}); }
 inline Tensor zeros(const Shape& shape, rt_dtype dtype) { return op<"zeros">()(shape, Dtype{dtype}); }

@@ -97,6 +97,12 @@ class Options {
  public:
   explicit Options(const rt_options* handle) : handle_(handle) {}
 
+  bool has(const char* name) const {
+    rt_value value{};
+    check(host().option_get(handle_, name, &value));
+    return value.kind != RT_VALUE_NONE;
+  }
+
   template <typename T>
   std::optional<T> find(const char* name) const {
     rt_value value{};

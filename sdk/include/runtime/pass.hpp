@@ -1,7 +1,7 @@
 // What a unit sees during its forward pass: parameters, the batch, the carry and streams of rows.
 #pragma once
 
-#include <runtime/tensor.hpp>
+#include <runtime/ops.hpp>
 
 #include <span>
 #include <vector>
@@ -42,6 +42,17 @@ class BatchField {
     std::vector<int64_t> sizes(samples_);
     for (int64_t i = 0; i < samples_; ++i) sizes[i] = field_.shapes[i * field_.rank + axis];
     return sizes;
+  }
+
+  // Each sample's elements, in its own shape.
+  std::vector<Tensor> by_sample() const {
+    std::vector<Tensor> tensors;
+    for (int64_t i = 0, start = 0; i < samples_; ++i) {
+      const Shape shape(field_.shapes + i * field_.rank, field_.shapes + (i + 1) * field_.rank);
+      tensors.push_back(reshape(narrow(tensor_, 0, start, element_count(shape)), shape));
+      start += element_count(shape);
+    }
+    return tensors;
   }
 
  private:
@@ -155,6 +166,16 @@ class Pass {
     }
     const rt_stream* stream = nullptr;
     check(host().stream_open(handle_, name, lengths.data(), &stream));
+    return {handle_, stream};
+  }
+  // A stream in which part i, such as a picture, has lengths[i] rows and is of samples[i].
+  Stream parts(const char* name, const std::vector<int64_t>& lengths,
+               const std::vector<int64_t>& samples) const {
+    if (lengths.size() != samples.size())
+      fail("stream ", name, " got ", lengths.size(), " lengths for ", samples.size(), " parts");
+    const rt_stream* stream = nullptr;
+    check(host().stream_open_parts(handle_, name, lengths.data(), samples.data(),
+                                   std::ssize(lengths), &stream));
     return {handle_, stream};
   }
   // One row per sample, on every rank that works on the sample.

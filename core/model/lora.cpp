@@ -1,0 +1,136 @@
+#include "model/lora.h"
+
+#include <cmath>
+#include <nlohmann/json.hpp>
+
+#include "base/text.h"
+
+namespace runtime {
+namespace {
+
+constexpr std::string_view kWeight = ".weight";
+constexpr const char* kPeftPrefix = "base_model.model.";
+
+std::string module_of(std::string_view parameter_name) {
+  return std::string(parameter_name.substr(0, parameter_name.rfind('.')));
+}
+
+std::string loaded_name_of(const rt_parameter& parameter) {
+  return parameter.loaded_name != nullptr  ? parameter.loaded_name
+         : parameter.export_name_count > 0 ? parameter.export_names[0]
+                                           : parameter.name;
+}
+
+// A pattern may name a parameter or its layer.
+std::set<int32_t> chosen_by(const Section& lora, const char* key, const Blueprint& model,
+                            const std::set<int32_t>& candidates, const char* kind) {
+  std::set<int32_t> chosen;
+  for (const std::string& pattern : lora.list<std::string>(key)) {
+    bool has_match = false;
+    for (const int32_t index : candidates) {
+      const char* name = model.parameters[index].name;
+      if (!matches(pattern, name) && !matches(pattern, module_of(name))) continue;
+      chosen.insert(index);
+      has_match = true;
+    }
+    if (has_match) continue;
+    lora.refuse(
+        key,
+        "\"{}\" matches no {} that would train; a pattern must match a whole name, such as \"{}\"",
+        pattern, kind,
+        candidates.empty()
+            ? ""
+            : module_of(model.parameters[*std::next(candidates.begin(), std::ssize(candidates) / 2)]
+                            .name));
+  }
+  return chosen;
+}
+
+// It keeps the weight's `axis`, and so that axis's segments.
+int32_t add_factor(Blueprint& model, int32_t index, int32_t axis, int64_t rank) {
+  const rt_parameter weight = model.parameters[index];
+  const char* suffix = axis == 1 ? ".lora_A.weight" : ".lora_B.weight";
+  const std::string name = module_of(weight.name) + suffix;
+  Shape shape{rank, rank};
+  shape[axis] = weight.shape[axis];
+  std::vector<rt_segment> segments;
+  std::ranges::copy_if(std::span(weight.segments, weight.segment_count),
+                       std::back_inserter(segments),
+                       [&](const rt_segment& segment) { return segment.axis == axis; });
+  model.add(rt_parameter{.struct_size = sizeof(rt_parameter),
+                         .name = name.c_str(),
+                         .shape = shape.data(),
+                         .rank = 2,
+                         .flags = weight.flags & RT_PARAMETER_FLOAT32,
+                         .init = axis == 1 ? RT_INIT_UNIFORM : RT_INIT_CONSTANT,
+                         .scale = axis == 1 ? 1 / std::sqrt(weight.shape[1]) : 0,
+                         .segments = segments.data(),
+                         .segment_count = static_cast<int32_t>(segments.size())});
+  const auto added = static_cast<int32_t>(model.parameters.size() - 1);
+  model.add_beside(index, added);
+  model.export_as(added, kPeftPrefix + module_of(loaded_name_of(weight)) + suffix);
+  return added;
+}
+
+}  // namespace
+
+Adapters add_adapters(const Section& lora, Blueprint& model, std::vector<bool>& trains) {
+  const auto count = static_cast<int32_t>(model.parameters.size());
+  std::set<int32_t> trainable, matrices;
+  for (const rt_unit& unit : model.units)
+    std::ranges::copy_if(parameters_of(unit), std::inserter(trainable, trainable.end()),
+                         [&](int32_t index) { return trains[index]; });
+  // PEFT saves whole layers.
+  std::set<std::string> whole_layers;
+  for (const int32_t index : chosen_by(lora, "also_train", model, trainable, "parameter"))
+    whole_layers.insert(module_of(model.parameters[index].name));
+  for (const int32_t index : trainable) {
+    const rt_parameter& parameter = model.parameters[index];
+    if (parameter.rank == 2 && std::string_view(parameter.name).ends_with(kWeight) &&
+        !whole_layers.contains(module_of(parameter.name)))
+      matrices.insert(index);
+  }
+  const std::set<int32_t> targets = chosen_by(lora, "targets", model, matrices, "matrix");
+  if (targets.empty())
+    lora.refuse("targets", "got an empty list, expected patterns such as \"*.q_proj\"");
+
+  const auto rank = lora.get<int64_t>("rank");
+  const double alpha = lora.find<double>("alpha").value_or(rank),
+               dropout = lora.get<double>("dropout");
+  const std::string base = model.source_of(*targets.begin()).path.value_or("");
+  std::set<std::string> target_modules, saved_modules;
+  Adapters adapters;
+  std::vector<int32_t> factors;
+  for (const int32_t index : targets) {
+    target_modules.insert(module_of(loaded_name_of(model.parameters[index])));
+    adapters[index] = {add_factor(model, index, 1, rank), add_factor(model, index, 0, rank),
+                       alpha / static_cast<double>(rank), dropout};
+    factors.insert(factors.end(), {adapters[index].down, adapters[index].up});
+  }
+  model.add(rt_source{sizeof(rt_source), "lora", "", nullptr, factors.data(),
+                      static_cast<int32_t>(factors.size())});
+
+  for (int32_t index = 0; index < count; ++index) {
+    const std::string loaded = loaded_name_of(model.parameters[index]);
+    const bool is_saved = whole_layers.contains(module_of(model.parameters[index].name));
+    if (is_saved) saved_modules.insert(module_of(loaded));
+    trains[index] = trains[index] && is_saved;
+    model.export_as(index, is_saved ? std::optional(kPeftPrefix + loaded) : std::nullopt);
+  }
+  trains.resize(model.parameters.size(), true);
+
+  nlohmann::json config{{"peft_type", "LORA"},
+                        {"base_model_name_or_path", base},
+                        {"r", rank},
+                        {"lora_alpha", alpha},
+                        {"lora_dropout", dropout},
+                        {"bias", "none"},
+                        {"target_modules", target_modules}};
+  if (!saved_modules.empty()) config["modules_to_save"] = saved_modules;
+  model.files = {{"adapter_config.json",
+                  config.dump(2, ' ', false, nlohmann::json::error_handler_t::replace) + '\n'}};
+  model.properties[RT_PROPERTY_WEIGHTS_STEM] = "adapter_model";
+  return adapters;
+}
+
+}  // namespace runtime

@@ -1,0 +1,21 @@
+// Low-rank adapters (Hu et al., 2021) for the linear layers of any model.
+#pragma once
+
+#include "config/section.h"
+#include "model/blueprint.h"
+
+namespace runtime {
+
+// The layer's output gains scale * up(down(dropout(input))).
+struct Adapter {
+  int32_t down, up;  // parameters: [rank, in] and [out, rank]
+  double scale, dropout;
+};
+
+using Adapters = std::map<int32_t, Adapter>;  // by the weight that each adapts
+
+// Adds them to the model and to `trains`, in which only they and lora.also_train stay set. The
+// model's export becomes PEFT's.
+Adapters add_adapters(const Section& lora, Blueprint& model, std::vector<bool>& trains);
+
+}  // namespace runtime

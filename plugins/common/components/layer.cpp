@@ -1,0 +1,44 @@
+#include "components/layer.h"
+
+namespace components {
+
+Layer::Layer(Component& part, const std::string& name, const LayerNames& names,
+             const LayerSpec& spec)
+    : head_size_(spec.head_size), activation_(spec.activation) {
+  const auto norm = [&](const char* module) {
+    return part.norm(name + "." + module, spec.norm_kind, spec.width, spec.eps);
+  };
+  const auto linear = [&](const char* module, const Side& in, const Side& out, bool has_bias,
+                          std::optional<double> deviation) {
+    return part.linear(name + "." + module, in, out, has_bias, deviation);
+  };
+  const Side heads = Side::heads(spec.heads, head_size_),
+             key_heads = Side::heads(spec.key_heads, head_size_);
+  const Side inner = Side::mlp(spec.inner);
+  attention_norm_ = norm(names.attention_norm);
+  query_ = linear(names.query, spec.width, heads, spec.qkv_bias, spec.deviation);
+  key_ = linear(names.key, spec.width, key_heads, spec.qkv_bias, spec.deviation);
+  value_ = linear(names.value, spec.width, key_heads, spec.qkv_bias, spec.deviation);
+  output_ = linear(names.output, heads, spec.width, spec.output_bias, spec.residual_deviation);
+  mlp_norm_ = norm(names.mlp_norm);
+  const bool is_gated = names.gate != nullptr;
+  if (is_gated) gate_ = linear(names.gate, spec.width, inner, spec.mlp_bias, spec.deviation);
+  up_ = linear(names.up, spec.width, inner, spec.mlp_bias,
+               is_gated ? spec.residual_deviation : spec.deviation);
+  down_ = linear(names.down, inner, spec.width, spec.mlp_bias, spec.residual_deviation);
+}
+
+rt::Tensor Layer::operator()(const rt::Stream& rows, const rt::Tensor& x,
+                             rt::Attention attention) const {
+  attention.head_size = head_size_;
+  const auto [query, key, value] =
+      rt::linear(rows, rt::norm(rows, x, attention_norm_), {query_, key_, value_});
+  const rt::Tensor y = rt::linear(rows, rt::attention(rows, query, key, value, attention), output_);
+  const auto [normed, residual] = rt::add_norm(rows, y, x, mlp_norm_);
+  const auto [first, multiplier] = gate_.weight
+                                       ? rt::linear(rows, normed, {gate_, up_})
+                                       : std::array{rt::linear(rows, normed, up_), rt::Tensor()};
+  return residual + rt::linear(rows, rt::activation(rows, activation_, first, multiplier), down_);
+}
+
+}  // namespace components

@@ -1,0 +1,48 @@
+// A transformer layer with its norms first: x += attention(norm(x)), and then x += mlp(norm(x)).
+#pragma once
+
+#include "components/component.h"
+
+namespace components {
+
+// Of its modules, below the layer's own name.
+struct LayerNames {
+  const char *attention_norm, *query, *key, *value, *output;
+  const char *mlp_norm, *gate, *up, *down;  // `gate` is null for a plain MLP
+};
+
+inline constexpr LayerNames kClipNames{"layer_norm1",
+                                       "self_attn.q_proj",
+                                       "self_attn.k_proj",
+                                       "self_attn.v_proj",
+                                       "self_attn.out_proj",
+                                       "layer_norm2",
+                                       nullptr,
+                                       "mlp.fc1",
+                                       "mlp.fc2"};
+
+struct LayerSpec {
+  int64_t width, heads, key_heads, head_size, inner;
+  int32_t norm_kind;
+  double eps;
+  int32_t activation;
+  bool qkv_bias = false, output_bias = false, mlp_bias = false;
+  // Of normal weights. Without them, it starts as PyTorch's layers do.
+  std::optional<double> deviation{}, residual_deviation{};
+};
+
+class Layer {
+ public:
+  Layer(Component& part, const std::string& name, const LayerNames& names, const LayerSpec& spec);
+
+  // The head size is filled in here.
+  rt::Tensor operator()(const rt::Stream& rows, const rt::Tensor& x, rt::Attention attention) const;
+
+ private:
+  int64_t head_size_;
+  int32_t activation_;
+  rt::Norm attention_norm_, mlp_norm_;
+  rt::Linear query_, key_, value_, output_, gate_, up_, down_;
+};
+
+}  // namespace components

@@ -1,0 +1,35 @@
+// `runtime prepare` for a model that turns [data] into files for the `tensors` dataset.
+#pragma once
+
+#include <runtime/task.hpp>
+
+#include <map>
+
+#include "files/files.h"
+
+namespace prepared {
+
+class Writer {
+ public:
+  static std::vector<rt::Option> options();
+  Writer(const rt::Options& options, const rt::Task& task);
+  virtual ~Writer() = default;
+
+  int64_t piece_count() const { return (size_ + file_samples_ - 1) / file_samples_; }
+  void begin() const;
+  void run(int64_t piece) const;
+  void finish() const;
+
+ protected:
+  using Fields = std::map<std::string, rt::Tensor>;
+  // For each sample of the batch.
+  virtual std::vector<Fields> prepare(const rt::Batch& batch) const = 0;
+
+ private:
+  files::Path path_of(int64_t piece, const char* ending = "") const;
+
+  rt::Task task_;
+  int64_t size_, file_samples_, batch_samples_;
+};
+
+}  // namespace prepared

@@ -1,0 +1,27 @@
+// What Jinja and Python do with values.
+#pragma once
+
+#include "tokenizers/text.h"
+
+namespace jinja {
+
+using Value = tokenizers::Json;
+
+inline Value undefined() {
+  return Value::value_t::discarded;
+}
+
+bool is_true(const Value& value);
+std::string as_text(const Value& value);
+// What a loop goes through.
+Value items_of(const Value& value);
+Value item(const Value& holder, const Value& key);
+Value slice(const Value& value, const Value& start, const Value& stop, const Value& step);
+Value operate(const std::string& sign, const Value& left, const Value& right);
+
+// `arguments` is an array.
+bool passes(const std::string& test, const Value& value, const Value& arguments);
+// A filter, or a method of a string or a dictionary.
+Value apply(const std::string& name, const Value& value, const Value& arguments);
+
+}  // namespace jinja

@@ -1,0 +1,5 @@
+if(NOT TARGET vlm_inputs)
+  return()
+endif()
+runtime_add_plugin(vlm vlm.cpp config.cpp encoder.cpp names.cpp processor_files.cpp rotary.cpp sampler.cpp)
+target_link_libraries(vlm PRIVATE components model_keys npy prepared token_choice vlm_inputs)

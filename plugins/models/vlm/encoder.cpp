@@ -1,0 +1,294 @@
+#include "encoder.h"
+
+#include <set>
+
+#include "names.h"
+
+namespace vlm {
+namespace {
+
+using components::LayerNames;
+using components::Side;
+using rt::Init;
+using rt::Pass;
+using rt::Stream;
+using rt::Tensor;
+
+// Null where an encoder has no such part.
+struct Names {
+  const char *patch, *class_token, *positions, *first_norm, *blocks, *last_norm;
+  LayerNames layer;
+};
+
+constexpr Names kPixtral{
+    "patch_conv",
+    nullptr,
+    nullptr,
+    "ln_pre",
+    "transformer.layers.",
+    nullptr,
+    {"attention_norm", "attention.q_proj", "attention.k_proj", "attention.v_proj",
+     "attention.o_proj", "ffn_norm", "feed_forward.gate_proj", "feed_forward.up_proj",
+     "feed_forward.down_proj"}};
+constexpr Names kClip{"vision_model.embeddings.patch_embedding",
+                      "vision_model.embeddings.class_embedding",
+                      "vision_model.embeddings.position_embedding.weight",
+                      "vision_model.pre_layrnorm",
+                      "vision_model.encoder.layers.",
+                      "vision_model.post_layernorm",
+                      components::kClipNames};
+constexpr Names kVit{"embeddings.patch_embeddings.projection",
+                     "embeddings.cls_token",
+                     "embeddings.position_embeddings",
+                     nullptr,
+                     "encoder.layer.",
+                     "layernorm",
+                     {"layernorm_before", "attention.attention.query", "attention.attention.key",
+                      "attention.attention.value", "attention.output.dense", "layernorm_after",
+                      nullptr, "intermediate.dense", "output.dense"}};
+
+const Names& names_of(const VisionConfig& vision) {
+  return vision.is_pixtral() ? kPixtral : vision.model_type == "vit" ? kVit : kClip;
+}
+
+std::string feature_key(int64_t layer) {
+  return rt::text("features of ", layer);
+}
+
+}  // namespace
+
+// ---- The forward pass ----
+
+int64_t Encoder::checked_rows(const rt::SampleView& sample) const {
+  const rt_array pixels = sample[pixels_];
+  const std::span<const int64_t> sizes = rt::elements<int64_t>(sample[sizes_]);
+  int64_t rows = 0;
+  for (int64_t i = 0; i < pixels.shape[0]; ++i) {
+    const int64_t height = sizes.empty() ? pixels.shape[2] : sizes[2 * i],
+                  width = sizes.empty() ? pixels.shape[3] : sizes[2 * i + 1];
+    const int64_t least = vision_.is_pixtral() ? vision_.patch_size : vision_.image_size;
+    if (std::min(height, width) < least || std::max(height, width) > vision_.image_size ||
+        height > pixels.shape[2] || width > pixels.shape[3]) {
+      rt::refuse("picture ", i, " is ", height, " x ", width, " in pixel_values of ",
+                 pixels.shape[2], " x ", pixels.shape[3], ", expected sides of ", least, " to ",
+                 vision_.image_size, " that fit in those");
+    }
+    rows += config_.tokens_of(height, width);
+  }
+  return rows;
+}
+
+std::vector<Encoder::Picture> Encoder::pictures_of(const Pass& pass) const {
+  const rt::BatchField pixels = pass[pixels_], sizes = pass[sizes_];
+  const std::vector<int64_t> counts = pixels.sizes(0), heights = pixels.sizes(2),
+                             widths = pixels.sizes(3), given = sizes.sizes();
+  const int64_t* next_size = sizes.values<int64_t>().data();
+  std::vector<Picture> pictures;
+  for (int64_t sample = 0; sample < pass.sample_count(); ++sample) {
+    const int64_t padded[] = {heights[sample], widths[sample]};
+    for (int64_t i = 0; i < counts[sample]; ++i) {
+      const int64_t* size = given[sample] > 0 ? next_size + 2 * i : padded;
+      pictures.push_back({sample, i, size[0] / vision_.patch_size, size[1] / vision_.patch_size});
+    }
+    next_size += 2 * given[sample];
+  }
+  return pictures;
+}
+
+Stream Encoder::rows_of(const Pass& pass) const {
+  std::vector<int64_t> lengths, samples;
+  for (const Picture& picture : pictures_of(pass)) {
+    lengths.push_back(vision_.class_tokens() + picture.down * picture.across);
+    samples.push_back(picture.sample);
+  }
+  return pass.parts("patches", lengths, samples);
+}
+
+// [whole rows, 3 * patch * patch], with zeros in a class token's place.
+Tensor Encoder::patches_of(const Pass& pass, const std::vector<Picture>& pictures) const {
+  const int64_t side = vision_.patch_size;
+  const std::vector<Tensor> values = pass[pixels_].by_sample();
+  std::vector<Tensor> rows{rt::zeros({0, 3 * side * side}, RT_FLOAT32)};
+  for (const auto& [sample, index, down, across] : pictures) {
+    Tensor planes = rt::select(values[sample], 0, index);
+    planes = rt::narrow(rt::narrow(planes, 1, 0, down * side), 2, 0, across * side);
+    const Tensor patches =
+        rt::permute(rt::reshape(planes, {3, down, side, across, side}), {1, 3, 0, 2, 4});
+    rows.push_back(
+        rt::pad(rt::reshape(patches, {down * across, -1}), 0, vision_.class_tokens(), 0));
+  }
+  return rt::cat(rows, 0);
+}
+
+void Encoder::embed(const Pass& pass) const {
+  const std::vector<Picture> pictures = pictures_of(pass);
+  const Stream rows = rows_of(pass);
+  const int64_t width = vision_.hidden_size;
+  Tensor x = rt::op<"linear">()(rt::to(rows.take(patches_of(pass, pictures)), pass.compute_dtype()),
+                                rt::reshape(pass[patch_weight_], {width, -1}), pass[patch_bias_]);
+  if (vision_.is_pixtral()) {
+    write_rotary_tables(pass, pictures);
+  } else {
+    const Tensor table = rt::reshape(pass[positions_], {-1, width});
+    const Tensor places = rows.take(
+        rt::op<"remainder.Scalar">()(rt::arange(rows.info().whole_rows, RT_INT64), table.size(0)));
+    x = rt::where(rt::op<"unsqueeze">()(places, 1) < 1, rt::reshape(pass[class_token_], {width}),
+                  x) +
+        rt::index_select(table, 0, places);
+  }
+  write(pass, 0, first_norm_.weight ? rt::norm(rows, x, first_norm_) : x);
+}
+
+// By whole row. A patch's row takes the even frequencies, and its column the odd ones.
+void Encoder::write_rotary_tables(const Pass& pass, const std::vector<Picture>& pictures) const {
+  const int64_t pairs = vision_.layer_spec().head_size / 2;
+  std::array<std::vector<float>, 2> places, frequencies;
+  for (const Picture& picture : pictures) {
+    for (int64_t patch = 0; patch < picture.down * picture.across; ++patch) {
+      const auto [row, column] = std::div(patch, picture.across);
+      places[0].push_back(static_cast<float>(row));
+      places[1].push_back(static_cast<float>(column));
+    }
+  }
+  for (int64_t pair = 0; pair < pairs; ++pair)
+    frequencies[pair % 2].push_back(static_cast<float>(
+        std::pow(vision_.rope_theta, -static_cast<double>(pair) / static_cast<double>(pairs))));
+  const auto angles_along = [&](size_t axis) {
+    return rt::outer(Tensor::of(places[axis], {std::ssize(places[axis])}),
+                     Tensor::of(frequencies[axis], {pairs / 2}));
+  };
+  const Tensor angles = rt::cat({angles_along(0), angles_along(1)}, 1);
+  pass.write("patch cos", rt::cos(angles));
+  pass.write("patch sin", rt::sin(angles));
+}
+
+std::vector<std::string> Encoder::keys_of(int64_t layer) const {
+  std::vector<std::string> keys{"patches"};
+  if (std::ranges::count(config_.feature_layers, layer) > 0) keys.push_back(feature_key(layer));
+  return keys;
+}
+
+void Encoder::write(const Pass& pass, int64_t layer, const Tensor& x) const {
+  for (const std::string& key : keys_of(layer)) pass.write(key.c_str(), x);
+}
+
+void Encoder::project(const Pass& pass) const {
+  std::vector<uint8_t> is_kept;
+  for (const Picture& picture : pictures_of(pass)) {
+    is_kept.insert(is_kept.end(), vision_.class_tokens(),
+                   config_.vision_feature_select_strategy == "full" ? 1 : 0);
+    is_kept.insert(is_kept.end(), picture.down * picture.across, 1);
+  }
+  const Stream rows = rows_of(pass).select("projected", is_kept);
+  std::vector<Tensor> layers;
+  for (const int64_t layer : config_.feature_layers)
+    layers.push_back(rows.filter(pass.read(feature_key(layer).c_str())));
+  Tensor x = rt::linear(rows, rt::cat(layers, 1), first_);
+  if (config_.projector_hidden_act != "linear")
+    x = rt::activation(rows, activation_named(config_.projector_hidden_act), x);
+  pass.write("features", rows.whole(rt::linear(rows, x, second_)));
+}
+
+// ---- Declarations ----
+
+Encoder::Encoder(rt::Model& model, const Config& config)
+    : tower(model, kEncoder, 0),
+      projector(model, kProjector, 0),
+      config_(config),
+      vision_(*config.vision) {
+  const uint32_t flags = RT_FIELD_OPTIONAL | RT_FIELD_ALTERNATIVE;
+  const rt_dimension images{"images", 1};
+  pixels_ = model.add_field(
+      {"pixel_values",
+       RT_FLOAT32,
+       {images, {nullptr, 3}, {"height", vision_.image_size}, {"width", vision_.image_size}},
+       0,
+       flags});
+  sizes_ = model.add_field({"image_sizes", RT_INT64, {images, {nullptr, 2}}, 0, flags});
+  tower.adjust = projector.adjust = [this](const std::string& /*name*/, rt::ParameterSpec& spec) {
+    spec.export_names.clear();
+    spec.loaded_name = loaded_name(spec.name);
+    spec.flags |= flags_;
+  };
+  add_embedding(model);
+  add_blocks(model);
+  add_projector(model);
+}
+
+void Encoder::add_embedding(rt::Model& model) {
+  const Names& names = names_of(vision_);
+  const components::LayerSpec spec = vision_.layer_spec();
+  const int64_t width = spec.width, side = vision_.patch_size,
+                places = config_.vision->image_size / side;
+  const bool is_vit = vision_.model_type == "vit";
+  const Init init = Init::normal(*spec.deviation);
+  patch_weight_ = tower.add(rt::text(names.patch, ".weight"), {width, 3, side, side}, init);
+  if (is_vit) patch_bias_ = tower.add(rt::text(names.patch, ".bias"), {width}, Init::constant(0));
+  std::vector<std::string> writes = keys_of(0);
+  if (vision_.is_pixtral()) {
+    writes.insert(writes.end(), {"patch cos", "patch sin"});
+  } else {
+    class_token_ =
+        tower.add(names.class_token, is_vit ? rt::Shape{1, 1, width} : rt::Shape{width}, init);
+    const int64_t count = 1 + places * places;
+    positions_ = tower.add(names.positions,
+                           is_vit ? rt::Shape{1, count, width} : rt::Shape{count, width}, init);
+  }
+  if (names.first_norm != nullptr)
+    first_norm_ = tower.norm(names.first_norm, spec.norm_kind, width, spec.eps);
+  model.add_unit({rt::text(kEncoder, ".embeddings"), tower.take_added(), {}, writes},
+                 [this](const Pass& pass) { embed(pass); });
+}
+
+// What comes after the last chosen layer is kept for the export, but never runs.
+void Encoder::add_blocks(rt::Model& model) {
+  const Names& names = names_of(vision_);
+  const components::LayerSpec spec = vision_.layer_spec();
+  std::vector<std::string> reads{"patches"};
+  if (vision_.is_pixtral()) reads.insert(reads.end(), {"patch cos", "patch sin"});
+  for (int64_t index = 0; index < vision_.num_hidden_layers; ++index) {
+    const bool runs = index < std::ranges::max(config_.feature_layers);
+    flags_ = runs ? 0 : RT_PARAMETER_FROZEN;
+    const components::Layer layer(tower, rt::text(names.blocks, index), names.layer, spec);
+    if (!runs) continue;
+    model.add_unit(
+        {rt::text(kEncoder, ".layers.", index), tower.take_added(), reads, keys_of(index + 1)},
+        [=, this](const Pass& pass) {
+          const Stream rows = rows_of(pass);
+          rt::Attention attention;
+          if (vision_.is_pixtral())
+            attention = {.cos = pass.read("patch cos"),
+                         .sin = pass.read("patch sin"),
+                         .table_rows = rt::arange(rows.info().whole_rows, RT_INT64)};
+          write(pass, index + 1, layer(rows, pass.read("patches"), attention));
+        });
+  }
+  flags_ = RT_PARAMETER_FROZEN;
+  if (names.last_norm != nullptr) tower.norm(names.last_norm, spec.norm_kind, spec.width, spec.eps);
+  flags_ = 0;
+}
+
+// transformers' LLaVA always has two layers, so a linear projector's second is a frozen identity.
+void Encoder::add_projector(rt::Model& model) {
+  const int64_t width = config_.decoder.hidden_size,
+                features = vision_.hidden_size * std::ssize(config_.feature_layers);
+  const bool has_bias = config_.multimodal_projector_bias;
+  if (config_.mm_projector == "linear") {
+    first_ = projector.linear("linear_1", features, width, has_bias);
+    std::vector<float> identity(width * width);
+    for (int64_t i = 0; i < width; ++i) identity[i * (width + 1)] = 1;
+    flags_ = RT_PARAMETER_FROZEN;
+    second_.weight =
+        projector.add("linear_2.weight", {width, width}, Init::of(std::move(identity)));
+    if (has_bias) second_.bias = projector.add("linear_2.bias", {width}, Init::constant(0));
+  } else {
+    first_ = projector.linear("linear_1", features, Side::mlp(width), has_bias);
+    second_ = projector.linear("linear_2", Side::mlp(width), width, has_bias);
+  }
+  std::set<std::string> reads;
+  for (const int64_t layer : config_.feature_layers) reads.insert(feature_key(layer));
+  model.add_unit({kProjector, projector.take_added(), {reads.begin(), reads.end()}, {"features"}},
+                 [this](const Pass& pass) { project(pass); });
+}
+
+}  // namespace vlm

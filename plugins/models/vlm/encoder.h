@@ -1,0 +1,48 @@
+// The vision encoder and the projector. Each picture attends only to itself.
+#pragma once
+
+#include "config.h"
+
+namespace vlm {
+
+// Its units leave "features" in the carry: [all rows that stand for pictures, the decoder's width].
+class Encoder {
+ public:
+  Encoder(rt::Model& model, const Config& config);
+
+  // The rows that a sample's pictures give.
+  int64_t checked_rows(const rt::SampleView& sample) const;
+
+  components::Component tower, projector;
+
+ private:
+  struct Picture {
+    int64_t sample;
+    int64_t index;         // among that sample's
+    int64_t down, across;  // in patches
+  };
+
+  std::vector<Picture> pictures_of(const rt::Pass& pass) const;
+  rt::Stream rows_of(const rt::Pass& pass) const;
+  rt::Tensor patches_of(const rt::Pass& pass, const std::vector<Picture>& pictures) const;
+  void embed(const rt::Pass& pass) const;
+  void write_rotary_tables(const rt::Pass& pass, const std::vector<Picture>& pictures) const;
+  void project(const rt::Pass& pass) const;
+  // `layer` counts as vision_feature_layer does.
+  std::vector<std::string> keys_of(int64_t layer) const;
+  void write(const rt::Pass& pass, int64_t layer, const rt::Tensor& x) const;
+
+  void add_embedding(rt::Model& model);
+  void add_blocks(rt::Model& model);
+  void add_projector(rt::Model& model);
+
+  const Config& config_;
+  const VisionConfig& vision_;
+  rt::Field pixels_, sizes_;
+  rt::Parameter patch_weight_, patch_bias_, class_token_, positions_;
+  rt::Norm first_norm_;
+  rt::Linear first_, second_;
+  uint32_t flags_ = 0;  // of the parameters that are declared next
+};
+
+}  // namespace vlm

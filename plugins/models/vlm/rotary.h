@@ -1,0 +1,33 @@
+// Rotary positions for the decoder, with the ways to stretch them to longer texts.
+#pragma once
+
+#include <runtime/pass.hpp>
+
+#include "keys/keys.h"
+
+namespace vlm {
+
+struct Rotary {
+  static const keys::Table<Rotary>& table();
+
+  // From a decoder's config, in the form of transformers 4 or 5.
+  void read(const keys::Stored& stored, const rt::Options& overrides);
+  void check(const rt::Options& options, int64_t max_positions);
+  void write(keys::Json& config) const;
+
+  // As "cos" and "sin", [length, head_size / 2].
+  void write_tables(const rt::Pass& pass, int64_t head_size, int64_t length) const;
+
+  std::string type = "default";
+  double theta = 10000, factor = 1;
+  int64_t original_max_position_embeddings = 0;
+  double low_freq_factor = 1, high_freq_factor = 4;            // llama3
+  double beta_fast = 32, beta_slow = 1, attention_factor = 0;  // yarn
+  bool truncate = true;
+
+ private:
+  // The share of a pair's frequency that is divided by `factor`.
+  double slowed_share(int64_t pair, double frequency, int64_t head_size) const;
+};
+
+}  // namespace vlm

@@ -1,0 +1,133 @@
+#include "sampler.h"
+
+#include <fnmatch.h>
+
+#include <iomanip>
+#include <iostream>
+
+#include "npy/npy.h"
+
+namespace vlm {
+namespace {
+
+using keys::Json;
+using rt::Option;
+using rt::Tensor;
+
+constexpr const char* kPartial = ".json.partial";
+constexpr int64_t kMaxAnswerBytes = 1 << 30;
+
+}  // namespace
+
+std::vector<Option> Sampler::options() {
+  return choice::Chooser::after(
+      {
+          Option::string("prompt",
+                         "Questions. <image> marks a picture's place; without it, one comes first")
+              .list()
+              .required(),
+          Option::path("image",
+                       "Pictures: files, folders or patterns. A lone prompt is asked of each")
+              .list(),
+          keys::size("max_new_tokens", "The longest answer").defaults_to("256").at_most(1 << 20),
+          Option::boolean("save_logits", "Also write each answer's logits").defaults_to("false"),
+      },
+      "0.0", "0");
+}
+
+Sampler::Sampler(const Vlm& model, const rt::Options& options, const rt::Task& task)
+    : model_(model),
+      task_(task),
+      processor_(model.blueprint),
+      choose_(options),
+      max_new_tokens_(options.get<int64_t>("max_new_tokens")),
+      saves_logits_(options.get<bool>("save_logits")) {
+  read_requests(options);
+  task.load(0, model.unit_count());
+}
+
+// Prompts take the pictures in turn.
+void Sampler::read_requests(const rt::Options& options) {
+  const auto prompts = options.get<std::vector<std::string>>("prompt");
+  if (prompts.empty()) options.refuse("prompt", "got an empty list, expected at least one prompt");
+  const std::vector<files::Path> all = options.has("image")
+                                           ? files::find(options, pictures::kEndings, "image")
+                                           : std::vector<files::Path>();
+  int64_t taken = 0;
+  while (requests_.size() < prompts.size() || (prompts.size() == 1 && taken < std::ssize(all))) {
+    const std::string prompt =
+        tokenizers::checked_text(prompts[requests_.size() % prompts.size()], "sample.prompt");
+    vlm_inputs::Turn turn{"user"};
+    if (!all.empty() && prompt.find(vlm_inputs::kImageMark) == std::string::npos)
+      turn.add_picture(/*has_own_line=*/true);
+    turn.add_marked(prompt);
+    const int64_t count = turn.picture_count(), first = std::exchange(taken, taken + count);
+    if (taken > std::ssize(all)) break;
+    requests_.push_back({prompt,
+                         {all.begin() + first, all.begin() + taken},
+                         processor_.encode({turn}, count, /*asks=*/true)});
+  }
+  if (taken != std::ssize(all))
+    options.refuse("image", "got ", all.size(), " pictures, but the prompts take ",
+                   taken > std::ssize(all) ? "more" : rt::text(taken));
+}
+
+files::Path Sampler::path_of(int64_t piece, const char* ending) const {
+  return task_.folder() / rt::text("answer-", std::setw(6), std::setfill('0'), piece, ending);
+}
+
+// Files of an earlier, larger sampling would pass for this one's.
+void Sampler::begin() const {
+  for (const files::Path& path : files::in_folder(task_.folder(), {".logits.npy", kPartial})) {
+    if (fnmatch("answer-+([0-9]).*", path.filename().c_str(), FNM_EXTMATCH) == 0) remove(path);
+  }
+}
+
+void Sampler::run(int64_t piece) const {
+  const Request& request = requests_[piece];
+  const rt::Batch batch =
+      task_.batch(piece, 1, RT_BATCH_CACHES_KEYS, [&](int64_t /*place*/, const rt::Sample& sample) {
+        std::vector<pictures::Picture> decoded;
+        for (const std::string& path : request.pictures) decoded.push_back(pictures::read(path));
+        processor_.fill(sample, request.encoded, decoded, INT64_MAX);
+      });
+  const std::vector<double> draws =
+      task_.key().uniform(rt::text("answer ", piece).c_str(), max_new_tokens_);
+  std::vector<int64_t> ids;
+  std::vector<Tensor> all_logits;
+  bool has_ended = false;
+  for (Tensor id; !has_ended && std::ssize(ids) < max_new_tokens_;) {
+    const Tensor logits =
+        id ? model_.read_token(batch, id) : model_.read_prompt(batch, max_new_tokens_);
+    if (!rt::is_finite(logits))
+      rt::fail(
+          "the logits are not finite; check the weights, or set precision.compute to bf16 or fp32");
+    if (saves_logits_) all_logits.push_back(logits);
+    id = choose_(logits, Tensor::of(std::vector{static_cast<float>(draws[ids.size()])}, {1, 1}));
+    ids.push_back(static_cast<int64_t>(rt::op<"item">().number(id)));
+    has_ended = processor_.chat.ends_answer(ids.back());
+  }
+  if (saves_logits_)
+    npy::write(path_of(piece, ".logits.npy"), rt::cat(all_logits, 0).in_main_memory().array());
+  const Json line{{"prompt", request.prompt},
+                  {"images", request.pictures},
+                  {"ids", ids},
+                  {"ended", has_ended},
+                  {"answer", tokenizers::trim(processor_.tokenizer.decode(ids))}};
+  files::write(path_of(piece, kPartial),
+               line.dump(-1, ' ', false, Json::error_handler_t::replace) + '\n');
+}
+
+void Sampler::finish() const {
+  std::string lines;
+  for (int64_t piece = 0; piece < piece_count(); ++piece) {
+    const std::string line = files::read(path_of(piece, kPartial), kMaxAnswerBytes);
+    std::cout << Json::parse(line).at("answer").get<std::string>() << '\n';
+    lines += line;
+    remove(path_of(piece, kPartial));
+  }
+  std::cout.flush();
+  files::write(task_.folder() / "answers.jsonl", lines);
+}
+
+}  // namespace vlm

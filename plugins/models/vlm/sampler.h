@@ -1,0 +1,39 @@
+// `runtime sample`: answers to prompts about pictures.
+#pragma once
+
+#include "choice/choice.h"
+#include "vlm.h"
+#include "vlm_inputs/processor.h"
+
+namespace vlm {
+
+class Sampler {
+ public:
+  static std::vector<rt::Option> options();
+  Sampler(const Vlm& model, const rt::Options& options, const rt::Task& task);
+
+  int64_t piece_count() const { return std::ssize(requests_); }
+  void begin() const;
+  void run(int64_t piece) const;
+  void finish() const;
+
+ private:
+  struct Request {
+    std::string prompt;
+    std::vector<std::string> pictures;
+    vlm_inputs::Encoded encoded;
+  };
+
+  void read_requests(const rt::Options& options);
+  files::Path path_of(int64_t piece, const char* ending) const;
+
+  const Vlm& model_;
+  rt::Task task_;
+  vlm_inputs::Processor processor_;
+  choice::Chooser choose_;
+  int64_t max_new_tokens_;
+  bool saves_logits_;
+  std::vector<Request> requests_;
+};
+
+}  // namespace vlm

@@ -1,0 +1,222 @@
+#include "vlm.h"
+
+#include "names.h"
+#include "preparer.h"
+#include "processor_files.h"
+#include "sampler.h"
+
+namespace vlm {
+namespace {
+
+using rt::Pass;
+using rt::Stream;
+using rt::Tensor;
+
+constexpr components::LayerNames kLayerNames{
+    "input_layernorm",  "self_attn.q_proj", "self_attn.k_proj",
+    "self_attn.v_proj", "self_attn.o_proj", "post_attention_layernorm",
+    "mlp.gate_proj",    "mlp.up_proj",      "mlp.down_proj"};
+
+// A sample's first label has nothing before it to predict it.
+int64_t count_answers(std::span<const int64_t> labels) {
+  return labels.empty() ? 0 : std::ranges::count_if(labels.subspan(1), [](int64_t label) {
+    return label != RT_IGNORED_LABEL;
+  });
+}
+
+template <typename T>
+Tensor as_tensor(const std::vector<T>& values) {
+  return Tensor::of(values, {std::ssize(values)});
+}
+
+}  // namespace
+
+// ---- Training ----
+
+rt::Counts Vlm::count(const rt::SampleView& sample) const {
+  const std::span<const int64_t> ids = rt::elements<int64_t>(sample[ids_]);
+  if (encoder_) {
+    const int64_t slots = std::ranges::count(ids, config_.image_token_index),
+                  rows = encoder_->checked_rows(sample);
+    if (slots != rows) {
+      rt::refuse("it has ", slots, " image tokens (of the id ", config_.image_token_index,
+                 "), but its pictures give ", rows, " rows; they must be as many");
+    }
+  }
+  const int64_t answers = count_answers(rt::elements<int64_t>(sample[labels_]));
+  rt::Counts counts{std::ssize(ids), {loss_per_token_ ? answers : std::min<int64_t>(answers, 1)}};
+  if (z_loss_coeff_ > 0) counts.terms.push_back(std::max<int64_t>(std::ssize(ids) - 1, 0));
+  return counts;
+}
+
+void Vlm::embed(const Pass& pass) const {
+  const Stream rows = tokens(pass);
+  const rt::BatchField ids = pass[ids_];
+  Tensor x = rt::embedding(rows, ids.tensor(), table_, sizes_.pad_token_id);
+  if (encoder_) {
+    std::vector<uint8_t> is_slot, is_text;
+    for (const int64_t id : ids.values<int64_t>()) {
+      is_slot.push_back(id == config_.image_token_index ? 1 : 0);
+      is_text.push_back(1 - is_slot.back());
+    }
+    const Stream slots = rows.select("slots", is_slot), text = rows.select("text", is_text);
+    x = rt::join(slots, slots.take(pass.read("features")), text, text.filter(x));
+  }
+  pass.write("x", x);
+  sizes_.rotary.write_tables(pass, sizes_.head_dim, rows.info().longest_sample);
+}
+
+void Vlm::run_layer(const Pass& pass, const Stream& rows, int64_t layer) const {
+  pass.write("x", layers_[layer](rows, pass.read("x"),
+                                 {.cos = pass.read("cos"),
+                                  .sin = pass.read("sin"),
+                                  .causal = true,
+                                  .window = sizes_.window_of(layer)}));
+}
+
+// Only rows that count go through the head: those before an answer token, or with a z-loss, all
+// that have a next token.
+void Vlm::score(const Pass& pass) const {
+  const rt::BatchField field = pass[labels_];
+  std::span<const int64_t> rest = field.values<int64_t>();
+  std::vector<uint8_t> is_scored;
+  std::vector<int64_t> targets;
+  std::vector<float> weights;
+  for (const int64_t length : field.sizes()) {
+    const std::span labels = rest.first(length);
+    rest = rest.subspan(length);
+    const float weight =
+        loss_per_token_ ? 1 : 1 / static_cast<float>(std::max<int64_t>(count_answers(labels), 1));
+    for (int64_t next = 1; next <= length; ++next) {
+      const bool is_answer = next < length && labels[next] != RT_IGNORED_LABEL;
+      is_scored.push_back(is_answer || (next < length && z_loss_coeff_ > 0) ? 1 : 0);
+      if (is_scored.back() == 0) continue;
+      targets.push_back(is_answer ? labels[next] : 0);
+      weights.push_back(is_answer ? weight : 0);
+    }
+  }
+  const Stream rows = tokens(pass).select("scored", is_scored);
+  const Tensor x = rt::norm(rows, rows.filter(pass.read("x")), last_norm_);
+  const Tensor parts =
+      rt::linear_cross_entropy(rows, x, head_, as_tensor(targets), /*in_parts=*/true);
+  const Tensor log_sum = rt::select(parts, 1, 0);
+  pass.add_loss(loss_, rows, (log_sum - rt::select(parts, 1, 1)) * rows.take(as_tensor(weights)));
+  if (z_loss_coeff_ > 0) pass.add_loss(z_loss_, rows, log_sum * log_sum);
+}
+
+// ---- Generation ----
+
+Tensor Vlm::last_logits(const rt::Batch& batch) const {
+  Tensor logits;
+  batch.run(unit_count() - 1, [&](const Pass& pass) {
+    const Tensor last = rt::narrow(pass.read("x"), 0, -1, 1);
+    logits = rt::linear(pass.samples(), rt::norm(pass.samples(), last, last_norm_), head_);
+  });
+  return rt::to(logits, RT_FLOAT32);
+}
+
+Tensor Vlm::read_prompt(const rt::Batch& batch, int64_t further_tokens) const {
+  batch.run_units(0, unit_count() - 1);
+  batch.run(embedding_unit_, [&](const Pass& pass) {
+    sizes_.rotary.write_tables(pass, sizes_.head_dim,
+                               tokens(pass).info().longest_sample + further_tokens);
+  });
+  return last_logits(batch);
+}
+
+Tensor Vlm::read_token(const rt::Batch& batch, const Tensor& id) const {
+  const auto next = [](const Pass& pass) { return pass.stream("next", {1}); };
+  batch.run(embedding_unit_,
+            [&](const Pass& pass) { pass.write("x", rt::embedding(next(pass), id, table_)); });
+  for (int32_t layer = 0; layer < sizes_.num_hidden_layers; ++layer)
+    batch.run(embedding_unit_ + 1 + layer,
+              [&](const Pass& pass) { run_layer(pass, next(pass), layer); });
+  return last_logits(batch);
+}
+
+// ---- Declarations ----
+
+Vlm::Vlm(const rt::Options& options, rt_blueprint* handle)
+    : Model(handle),
+      blueprint(handle),
+      config_(options),
+      loss_per_token_(options.get<bool>("loss_per_token")),
+      z_loss_coeff_(options.get<double>("z_loss_coeff")),
+      decoder_(*this, kDecoderPart, 0) {
+  read_processor_files(*this, config_);
+  const rt_dimension length{"length", 1024};
+  ids_ = add_field({"input_ids", RT_INT64, {length}, sizes_.vocab_size});
+  labels_ = add_field({"labels", RT_INT64, {length}, sizes_.vocab_size, RT_FIELD_LABELS});
+  loss_ = add_term("next_token", RT_TERM_CROSS_ENTROPY);
+  if (z_loss_coeff_ > 0) z_loss_ = add_term("z", 0, z_loss_coeff_);
+  if (config_.vision) encoder_.emplace(*this, config_);
+  add_decoder();
+  choose_sources();
+  if (task() == "prepare") add_unit({"fields"}, {});  // the preparer brings its body
+  add_export_file("config.json", config_.to_json());
+}
+
+void Vlm::add_decoder() {
+  if (encoder_) {
+    decoder_.adjust = [](const std::string& /*name*/, rt::ParameterSpec& spec) {
+      spec.export_names.clear();
+      spec.loaded_name = loaded_name(spec.name);
+    };
+  }
+  const int64_t width = sizes_.hidden_size, vocabulary = sizes_.vocab_size;
+  const auto add_table = [&](const char* table) {
+    return decoder_.add(table, {vocabulary, width}, rt::Init::normal(sizes_.initializer_range),
+                        {{0, "vocab", vocabulary, 1}});
+  };
+  table_ = add_table(kEmbedding);
+  embedding_unit_ = unit_count();
+  add_unit({rt::text(kDecoderPart, ".embed_tokens"),
+            decoder_.take_added(),
+            std::vector<std::string>(encoder_ ? 1 : 0, "features"),
+            {"x", "cos", "sin"}},
+           [this](const Pass& pass) { embed(pass); });
+
+  const int64_t queries = sizes_.num_attention_heads * sizes_.head_dim,
+                keys = sizes_.num_key_value_heads * sizes_.head_dim;
+  for (int64_t layer = 0; layer < sizes_.num_hidden_layers; ++layer) {
+    layers_.emplace_back(decoder_, rt::text("model.layers.", layer), kLayerNames,
+                         sizes_.layer_spec(layer));
+    add_unit({.name = rt::text(kDecoderPart, ".layers.", layer),
+              .parameters = decoder_.take_added(),
+              .reads = {"x", "cos", "sin"},
+              .writes = {"x"},
+              .flops_per_token = static_cast<double>(
+                  2 * width * (2 * queries + 2 * keys + 3 * sizes_.intermediate_size)),
+              .flops_per_token_pair = static_cast<double>(2 * queries)},
+             [this, layer](const Pass& pass) { run_layer(pass, tokens(pass), layer); });
+  }
+
+  last_norm_ = decoder_.norm("model.norm", RT_NORM_RMS, width, sizes_.rms_norm_eps);
+  head_.weight = sizes_.tie_word_embeddings ? table_ : add_table(kHead);
+  add_unit({.name = rt::text(kDecoderPart, ".lm_head"),
+            .parameters = {last_norm_.weight, head_.weight},
+            .reads = {"x"},
+            .flops_per_token = static_cast<double>(2 * width * vocabulary)},
+           [this](const Pass& pass) { score(pass); });
+}
+
+void Vlm::choose_sources() {
+  if (!encoder_ || config_.is_whole || (!config_.path && !config_.encoder_path)) return;
+  encoder_->tower.start_from("encoder_from", config_.encoder_path);
+  encoder_->projector.start_from("", std::nullopt);
+  decoder_.start_from("from", config_.path);
+}
+
+Tensor Vlm::import_parameter(const rt::Archive& archive, rt::Parameter parameter) const {
+  const rt_parameter& declared = declaration(parameter);
+  return read_published(config_, archive, declared.name,
+                        {declared.shape, declared.shape + declared.rank});
+}
+
+bool Vlm::ignores_stored(std::string_view stored_name) {
+  return is_unused(stored_name);
+}
+
+}  // namespace vlm
+
+RT_MODEL_PLUGIN(vlm::Vlm)

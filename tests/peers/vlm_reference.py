@@ -1,0 +1,124 @@
+"""transformers' LLaVA at a tiny size, trained the plain way, one sample at a time."""
+
+import torch
+from flux_reference import shaken
+from safetensors.torch import save_file
+from transformers import (
+    AutoConfig,
+    AutoModelForCausalLM,
+    LlavaConfig,
+    LlavaForConditionalGeneration,
+)
+
+VOCABULARY, IMAGE, PATCH, SIDE = 50, 7, 4, 12
+
+
+def decoder_config(kind, **overrides):
+    settings = {
+        "vocab_size": VOCABULARY,
+        "hidden_size": 24,
+        "intermediate_size": 34,
+        "num_hidden_layers": 2,
+        "num_attention_heads": 4,
+        "num_key_value_heads": 2,
+    }
+    return AutoConfig.for_model(kind, **settings | overrides)
+
+
+def random_decoder(kind, **overrides):
+    torch.manual_seed(0)
+    return shaken(AutoModelForCausalLM.from_config(decoder_config(kind, **overrides)))
+
+
+def encoder_config(kind, **overrides):
+    settings = {
+        "hidden_size": 16,
+        "intermediate_size": 22,
+        "num_hidden_layers": 3,
+        "num_attention_heads": 2,
+        "image_size": 2 * SIDE if kind == "pixtral" else SIDE,
+        "patch_size": PATCH,
+    }
+    return AutoConfig.for_model(kind, **settings | overrides)
+
+
+def random_llava(encoder, decoder, **overrides):
+    torch.manual_seed(0)
+    settings = {"image_token_index": IMAGE}
+    if encoder.model_type == "pixtral":
+        settings |= {"vision_feature_layer": -1, "vision_feature_select_strategy": "full"}
+    config = LlavaConfig(vision_config=encoder, text_config=decoder, **settings | overrides)
+    return shaken(LlavaForConditionalGeneration(config))
+
+
+def pixtral(**overrides):
+    decoder = decoder_config("mistral", **{"head_dim": 8, "sliding_window": None} | overrides)
+    return random_llava(encoder_config("pixtral", hidden_act="silu"), decoder)
+
+
+def clip_qwen(**overrides):
+    decoder = decoder_config("qwen2", tie_word_embeddings=True, pad_token_id=9)
+    return random_llava(encoder_config("clip_vision_model"), decoder, **overrides)
+
+
+def write_samples(folder, config):
+    """In batches of three, the second has no picture. One sample has no answer."""
+    torch.manual_seed(1)
+    encoder = getattr(config, "vision_config", None)
+    samples = []
+    for sizes, length, answers in [
+        ([(8, 20)], 9, 3),
+        ([], 30, 12),
+        ([(24, 4), (4, 8), (12, 12)], 12, 5),
+        ([], 5, 1),
+        ([], 2, 0),
+        ([], 41, 40),
+        ([(16, 16), (16, 16)], 7, 2),
+    ]:
+        ids, sample = torch.randint(IMAGE + 1, VOCABULARY, (length,)).tolist(), {}
+        if encoder is not None and sizes:
+            is_free = encoder.model_type == "pixtral"
+            sizes = sizes if is_free else [(SIDE, SIDE)] * len(sizes)
+            extra = not is_free and config.vision_feature_select_strategy == "full"
+            for place, (height, width) in reversed(list(enumerate(sizes))):
+                ids[place:place] = [IMAGE] * (height * width // PATCH**2 + extra)
+            sample["pixel_values"] = torch.randn(len(sizes), 3, *map(max, zip(*sizes, strict=True)))
+            if len(set(sizes)) > 1:
+                sample["image_sizes"] = torch.tensor(sizes)
+        labels = [-100] * (len(ids) - answers) + ids[len(ids) - answers :]
+        samples.append(sample | {"input_ids": torch.tensor(ids), "labels": torch.tensor(labels)})
+    tensors = {f"{i}.{key}": t for i, sample in enumerate(samples) for key, t in sample.items()}
+    save_file(tensors, folder / "samples.safetensors")
+    return samples
+
+
+def logits_of(model, sample):
+    pictures = {key: sample[key] for key in ("pixel_values", "image_sizes") if key in sample}
+    if pictures and model.config.vision_config.model_type == "pixtral":
+        count, _, *size = sample["pixel_values"].shape
+        pictures.setdefault("image_sizes", torch.tensor([size] * count))
+    return model(input_ids=sample["input_ids"][None], **pictures).logits[0]
+
+
+def loss_of(model, samples, per_token=True, z_coeff=0.0):
+    losses, log_sums = [], []
+    for sample in samples:
+        logits, labels = logits_of(model, sample)[:-1], sample["labels"][1:]
+        each = torch.nn.functional.cross_entropy(logits, labels, reduction="none")[labels >= 0]
+        losses.append(each if per_token or len(each) == 0 else each.mean()[None])
+        log_sums.append(logits.logsumexp(-1))
+    return torch.cat(losses).mean() + z_coeff * torch.cat(log_sums).square().mean()
+
+
+def train(model, groups, samples, **objective):
+    """Three steps of plain SGD. Yields each step's loss and gradient norm, after its update."""
+    optimizer = torch.optim.SGD(groups, lr=0.1)
+    for step in range(3):
+        model.zero_grad()
+        loss = loss_of(
+            model, [samples[(3 * step + i) % len(samples)] for i in range(3)], **objective
+        )
+        loss.backward()
+        norm = torch.nn.utils.clip_grad_norm_(model.parameters(), float("inf"))
+        optimizer.step()
+        yield loss.item(), norm.item()
