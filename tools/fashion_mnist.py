@@ -16,19 +16,25 @@ from torch import Tensor, nn
 SIDE, LEVELS, CLASSES, SHIPPED_PER_CLASS = 16, 8, 10, 240
 
 
-def read_split(data: Path, split: str) -> tuple[Tensor, Tensor]:
-    """Codes [pictures, SIDE * SIDE] and labels [pictures]."""
+def read_pictures(data: Path, split: str) -> tuple[np.ndarray, np.ndarray]:
+    """Pictures [count, 28, 28] and their labels."""
 
     def read(name: str, header_size: int) -> np.ndarray:
         contents = gzip.decompress((data / f"{split}-{name}-ubyte.gz").read_bytes())
         return np.frombuffer(contents, np.uint8, offset=header_size)
 
+    return read("images-idx3", 16).reshape(-1, 28, 28), read("labels-idx1", 8)
+
+
+def read_split(data: Path, split: str) -> tuple[Tensor, Tensor]:
+    """Codes [pictures, SIDE * SIDE] and labels [pictures]."""
+    pictures, labels = read_pictures(data, split)
     small = [
         np.asarray(Image.fromarray(picture).resize((SIDE, SIDE), Image.Resampling.BICUBIC))
-        for picture in read("images-idx3", 16).reshape(-1, 28, 28)
+        for picture in pictures
     ]
     codes = (torch.tensor(np.stack(small)).flatten(1) / 255 * (LEVELS - 1)).round()
-    return codes.byte(), torch.tensor(read("labels-idx1", 8)).long()
+    return codes.byte(), torch.tensor(labels).long()
 
 
 def shipped(labels: Tensor) -> Tensor:

@@ -129,6 +129,30 @@ TEST_CASE_FIXTURE(
   CHECK(metrics(run)[2]["loss"] == metrics(train("model.from=base"))[2]["loss"]);
 }
 
+TEST_CASE_FIXTURE(Flux, "a run outlives the ControlNet that it started from") {
+  succeeds("export " + train("model.from=base").string() + " net");
+  const std::string run = "run exp.toml run.dir=on model.from=base model.controlnet_from=net ";
+  const fs::path unbroken = train("model.from=base model.controlnet_from=net");
+  succeeds(run + "train.steps=2");
+  fs::remove_all(*this / "net");
+  CHECK(succeeds(run).mentions("net does not exist, so the model is that of") == 1);
+  CHECK(metrics(*this / "on")[2]["loss"] == metrics(unbroken)[2]["loss"]);
+}
+
+TEST_CASE_FIXTURE(Workspace, "the Flux recipes run at a small size") {
+  const std::string small =
+      " model.num_layers=1 model.num_single_layers=1 model.num_attention_heads=2 "
+      "model.attention_head_dim=8 "
+      "model.axes_dims_rope=[2,2,4] model.in_channels=48 model.fixed_prompt=true train.steps=1 "
+      "precision.compute=fp32 --nproc 2 ";
+  for (const std::string recipe :
+       {"fill50k-fsdp", "fill50k-ddp", "fill50k-tp2", "synthetic", "tiny"}) {
+    succeeds("run " SOURCE_DIR "/configs/flux/" + recipe + ".toml run.dir=" + recipe + small +
+             "data.plugin=image_pairs data.resolution=8 data.path=" SOURCE_DIR
+             "/data/circles/circles-0.tar");
+  }
+}
+
 TEST_CASE_FIXTURE(Flux, "flux_controlnet refuses what does not fit") {
   succeeds("export " + train("model.from=base").string() + " net");
   const std::string run = "run exp.toml ";

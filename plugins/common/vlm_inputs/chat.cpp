@@ -80,24 +80,47 @@ Chat::Chat(const Settings& settings, const tokenizers::Tokenizer& tokenizer)
   }
 }
 
-// Learns from a short exchange what the template takes, and how it ends an answer.
-void Chat::probe() {
-  const bool has_pictures = settings_.images.fit != "none";
-  std::vector<Turn> turns{{"user"}, {"assistant", {"Yes"}}};
-  turns[0].add_marked(has_pictures ? "<image>\nWell?" : "Well?");
-  takes_parts_ = true;
+// Whether the template takes the turns, and keeps the last text of each and the pictures.
+bool Chat::shows(const std::vector<Turn>& turns) const {
   try {
-    const Encoded tried = encode(turns);
-    takes_parts_ =
-        std::ranges::count(tried.ids, settings_.images.token_id) == (has_pictures ? 1 : 0);
+    const std::string text = render(turns, false);
+    const auto has = [&](const std::string& part) { return text.find(part) != std::string::npos; };
+    return std::ranges::all_of(turns, [&](const Turn& turn) {
+      return (turn.picture_count() == 0 || has(image_token_)) &&
+             (has(turn.texts.back()) || (is_plain() && turn.role == "user"));
+    });
   } catch (const rt::Error&) {
-    takes_parts_ = false;  // most templates take only strings
+    return false;
   }
+}
+
+// Learns from a short exchange which roles' contents are lists, and how an answer ends.
+void Chat::probe() {
+  std::vector<Turn> turns{{"user"}, {"assistant", {"Quite so"}}};
+  const bool has_pictures = settings_.images.fit != "none";
+  turns[0].add_marked(has_pictures ? "<image>\nWell, is it?" : "Well, is it?");
+  // A processor would pass lists, and a tokenizer strings.
+  std::vector<std::set<std::string>> ways{{"user", "assistant"}, {"user"}, {}};
+  if (!has_pictures && !is_plain()) std::ranges::reverse(ways);
+  const bool fits = std::ranges::any_of(ways, [&](const std::set<std::string>& roles) {
+    roles_with_parts_ = roles;
+    return shows(turns);
+  });
+  if (!fits) roles_with_parts_.clear();  // so that the usual way gives the reason
   const Encoded encoded = encode(turns);
+  if (!fits) rt::refuse("it drops a question or its picture");
+
+  turns.insert(turns.begin(), {"system", {"Be quite brief"}});
+  if (!shows(turns)) {
+    roles_with_parts_.insert("system");
+    drops_system_ = !shows(turns);
+    if (drops_system_ && !roles_with_parts_.contains("assistant"))
+      roles_with_parts_.erase("system");
+  }
+
   const auto last = std::find(encoded.is_answer.rbegin(), encoded.is_answer.rend(), true);
   const int64_t end = encoded.ids.rbegin()[last - encoded.is_answer.rbegin()];
-  const bool is_plain = settings_.chat_template == built_in_templates().at("plain");
-  if (!is_plain && !tokenizer_.find_special(tokenizer_.token(end)))
+  if (!is_plain() && !tokenizer_.find_special(tokenizer_.token(end)))
     rt::refuse("no special token follows an answer, so a model could not learn to stop");
   end_ids_.insert(end);
   if (const auto id = tokenizer_.find_special(settings_.eos_token)) end_ids_.insert(*id);
@@ -142,7 +165,7 @@ Json Chat::content_of(Turn turn) const {
     parts.push_back({{"type", "image"}});
     joined += image_token_ + (turn.own_lines[i] ? "\n" : "");
   }
-  return takes_parts_ ? parts : Json(joined);
+  return roles_with_parts_.contains(turn.role) ? parts : Json(joined);
 }
 
 std::string Chat::render(const std::vector<Turn>& turns, bool asks) const {
@@ -187,11 +210,16 @@ Encoded Chat::encode(std::vector<Turn> turns, bool asks) const {
   if (!settings_.system_prompt.empty() && turns.front().role != "system")
     turns.insert(turns.begin(), {"system", {settings_.system_prompt}});
   const std::string text = render(turns, asks);
+  if (drops_system_ && !asks && turns.front().role == "system")
+    std::call_once(warned_, [&] {
+      rt::warn(settings_.template_origin,
+               ": the chat template leaves the system turn out of a finished conversation");
+    });
   Encoded encoded;
   // As transformers' processors do; its tokenizers leave the opening to the template.
   const bool is_built_in =
       std::ranges::count(std::views::values(built_in_templates()), settings_.chat_template) > 0;
-  if ((takes_parts_ || is_built_in) &&
+  if ((roles_with_parts_.contains("user") || is_built_in) &&
       (settings_.bos_token.empty() || !text.starts_with(settings_.bos_token)))
     encoded = {tokenizer_.opening(), std::vector<bool>(tokenizer_.opening().size())};
   bool in_answer = false;

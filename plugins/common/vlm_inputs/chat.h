@@ -1,6 +1,8 @@
 // From the turns of a conversation to token ids, through the model's chat template.
 #pragma once
 
+#include <mutex>
+
 #include "tokenizers/jinja/template.h"
 #include "tokenizers/tokenizer.h"
 #include "vlm_inputs/settings.h"
@@ -47,13 +49,18 @@ class Chat {
   tokenizers::Json content_of(Turn turn) const;
   std::string render(const std::vector<Turn>& turns, bool asks) const;
   void encode_text(std::string_view text, bool is_first, bool& in_answer, Encoded& encoded) const;
+  // That format drops the question, and ends an answer with a line break.
+  bool is_plain() const { return settings_.chat_template == built_in_templates().at("plain"); }
+  bool shows(const std::vector<Turn>& turns) const;
   void probe();
 
   const Settings& settings_;
   const tokenizers::Tokenizer& tokenizer_;
   std::optional<jinja::Template> template_;
   std::string image_token_;
-  bool takes_parts_ = false;  // contents are lists of texts and pictures, as for a processor
+  std::set<std::string> roles_with_parts_;  // their contents are lists, as for a processor
+  bool drops_system_ = false;
+  mutable std::once_flag warned_;
   std::set<int64_t> end_ids_;
 };
 

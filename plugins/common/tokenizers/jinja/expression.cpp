@@ -17,10 +17,12 @@ class Parser {
   explicit Parser(Lexer& lexer) : lexer_(lexer) {}
 
   Expression conditional() {
-    Expression value = logical("or");
+    Expression value = lexer_.nested([&] { return logical("or"); });
     if (!lexer_.accept("if")) return value;
     const Expression condition = logical("or");
-    const Expression otherwise = lexer_.accept("else") ? conditional() : constant(undefined());
+    const Expression otherwise = lexer_.accept("else")
+                                     ? lexer_.nested([&] { return conditional(); })
+                                     : constant(undefined());
     return [=](Scopes& scopes) {
       return is_true(condition(scopes)) ? value(scopes) : otherwise(scopes);
     };
@@ -68,7 +70,7 @@ class Parser {
   }
 
   Expression comparison() {
-    if (lexer_.accept("not")) return negated(comparison());
+    if (lexer_.accept("not")) return negated(lexer_.nested([&] { return comparison(); }));
     const Expression left = arithmetic(0);
     if (lexer_.sees("in", 1) && lexer_.accept("not") && lexer_.accept("in"))
       return negated(binary("in", left, arithmetic(0)));

@@ -5,7 +5,7 @@
 namespace jinja {
 namespace {
 
-// Parsing and evaluating recurse, at worst once for each token.
+// Evaluating recurses, at worst once for each token.
 constexpr size_t kMaxTokens = 1 << 13;
 
 std::string_view take_while(std::string_view& rest, int (*belongs)(int)) {

@@ -29,11 +29,23 @@ class Lexer {
   std::string take(Token::Kind kind);
   [[noreturn]] void refuse(std::string_view expected) const;
 
+  // Runs `parse` one level deeper, and refuses nesting that could overflow the stack.
+  template <typename Parse>
+  auto nested(const Parse& parse) {
+    if (++depth_ > kMaxDepth) refuse("less nesting");
+    auto result = parse();
+    --depth_;
+    return result;
+  }
+
  private:
+  static constexpr int kMaxDepth = 64;
+
   void read_tag(std::string_view& rest, std::string_view closing);
 
   std::vector<Token> tokens_;
   size_t place_ = 0;
+  int depth_ = 0;
 };
 
 }  // namespace jinja

@@ -116,7 +116,7 @@ Statement parse_body(Lexer& lexer) {
            (lexer.sees("{%") && (word.starts_with("end") || word == "else" || word == "elif"));
   };
   std::vector<Statement> statements;
-  while (!is_over()) statements.push_back(parse_statement(lexer));
+  while (!is_over()) statements.push_back(lexer.nested([&] { return parse_statement(lexer); }));
   return [statements](Scopes& scopes, std::string& out) {
     for (const Statement& statement : statements) statement(scopes, out);
   };
