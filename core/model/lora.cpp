@@ -1,5 +1,7 @@
 #include "model/lora.h"
 
+#include <spdlog/spdlog.h>
+
 #include <cmath>
 #include <nlohmann/json.hpp>
 
@@ -36,14 +38,41 @@ std::set<int32_t> chosen_by(const Section& lora, const char* key, const Blueprin
     if (has_match) continue;
     lora.refuse(
         key,
-        "\"{}\" matches no {} that would train; a pattern must match a whole name, such as \"{}\"",
-        pattern, kind,
-        candidates.empty()
-            ? ""
-            : module_of(model.parameters[*std::next(candidates.begin(), std::ssize(candidates) / 2)]
-                            .name));
+        "\"{}\" matches no {} that would train; a pattern must match a whole name, as in \"*.{}\"",
+        pattern, kind, pattern.substr(pattern.rfind('.') + 1));
   }
   return chosen;
+}
+
+// The outermost of the layers that holds the parameter, since PEFT saves that one whole.
+std::optional<std::string> holder_of(std::string_view name, const std::set<std::string>& layers) {
+  const auto found = std::ranges::find_if(
+      layers, [&](const std::string& layer) { return name.starts_with(layer + "."); });
+  return found != layers.end() ? std::optional(*found) : std::nullopt;
+}
+
+void check_untied(const Section& lora, const Blueprint& model, int32_t index) {
+  const auto uses = [&](const rt_unit& unit) {
+    return std::ranges::count(parameters_of(unit), index) > 0;
+  };
+  if (std::ranges::count_if(model.units, uses) < 2) return;
+  lora.refuse(
+      "also_train",
+      "it matches {}, which two layers share, and PEFT would load it into only one; leave it out",
+      model.parameters[index].name);
+}
+
+void warn_of_random_weights(const Blueprint& model, const std::vector<bool>& trained,
+                            const std::vector<bool>& trains) {
+  if (std::ranges::none_of(model.sources,
+                           [](const WeightSource& source) { return source.path.has_value(); }))
+    return;
+  for (int32_t index = 0; index < std::ssize(trained); ++index) {
+    if (!trained[index] || trains[index] || model.source_of(index).path) continue;
+    spdlog::warn("{} is newly initialised, and LoRA freezes it; lora.also_train would train it",
+                 model.parameters[index].name);
+    return;
+  }
 }
 
 // It keeps the weight's `axis`, and so that axis's segments.
@@ -82,12 +111,14 @@ Adapters add_adapters(const Section& lora, Blueprint& model, std::vector<bool>& 
                          [&](int32_t index) { return trains[index]; });
   // PEFT saves whole layers.
   std::set<std::string> whole_layers;
-  for (const int32_t index : chosen_by(lora, "also_train", model, trainable, "parameter"))
+  for (const int32_t index : chosen_by(lora, "also_train", model, trainable, "parameter")) {
+    check_untied(lora, model, index);
     whole_layers.insert(module_of(model.parameters[index].name));
+  }
   for (const int32_t index : trainable) {
     const rt_parameter& parameter = model.parameters[index];
     if (parameter.rank == 2 && std::string_view(parameter.name).ends_with(kWeight) &&
-        !whole_layers.contains(module_of(parameter.name)))
+        !holder_of(parameter.name, whole_layers))
       matrices.insert(index);
   }
   const std::set<int32_t> targets = chosen_by(lora, "targets", model, matrices, "matrix");
@@ -97,7 +128,9 @@ Adapters add_adapters(const Section& lora, Blueprint& model, std::vector<bool>& 
   const auto rank = lora.get<int64_t>("rank");
   const double alpha = lora.find<double>("alpha").value_or(rank),
                dropout = lora.get<double>("dropout");
-  const std::string base = model.source_of(*targets.begin()).path.value_or("");
+  const auto from = std::ranges::find(model.sources, "from", &WeightSource::key);
+  const std::string base = from != model.sources.end() ? from->path.value_or("") : "";
+  const std::vector<bool> trained = trains;
   std::set<std::string> target_modules, saved_modules;
   Adapters adapters;
   std::vector<int32_t> factors;
@@ -112,12 +145,14 @@ Adapters add_adapters(const Section& lora, Blueprint& model, std::vector<bool>& 
 
   for (int32_t index = 0; index < count; ++index) {
     const std::string loaded = loaded_name_of(model.parameters[index]);
-    const bool is_saved = whole_layers.contains(module_of(model.parameters[index].name));
-    if (is_saved) saved_modules.insert(module_of(loaded));
+    const std::optional<std::string> holder = holder_of(model.parameters[index].name, whole_layers);
+    const bool is_saved = holder.has_value();
+    if (holder == module_of(model.parameters[index].name)) saved_modules.insert(module_of(loaded));
     trains[index] = trains[index] && is_saved;
     model.export_as(index, is_saved ? std::optional(kPeftPrefix + loaded) : std::nullopt);
   }
   trains.resize(model.parameters.size(), true);
+  warn_of_random_weights(model, trained, trains);
 
   nlohmann::json config{{"peft_type", "LORA"},
                         {"base_model_name_or_path", base},

@@ -527,6 +527,8 @@ def test_truncation_keeps_pictures_whole_and_is_reported(runtime):
         ({"messages": turns("Q", "A", first="robot")}, 'got the role "robot"'),
         ({"messages": turns("Q", 4)}, "a turn's text is number"),
         ({"text": "Q"}, "expected a list of turns"),
+        ({"video": "a.mp4", "messages": turns("Q", "A")}, 'it has "video"'),
+        ({"messages": [{"role": "assistant", "content": "A", "weight": 0}]}, "the weight 0"),
         ('{"messages": [}', "not valid JSON"),
     ],
 )
@@ -621,7 +623,9 @@ def test_a_joined_model_gets_an_image_token_that_transformers_knows(runtime, mon
     )
 
     processor = AutoProcessor.from_pretrained(run / "exported", backend="pil")
-    text = processor.apply_chat_template(turns("<image>\nWhat?", "A"))
+    text = processor.apply_chat_template(with_parts([0, "What?"], ["A"]))
+    assert text == tokenizer.apply_chat_template(turns("<image>\nWhat?", "A"), tokenize=False)
+    assert tokenizer.convert_tokens_to_ids("<|im_end|>") in model.generation_config.eos_token_id
     inputs = processor(
         text=text, images=Image.open("0.png"), add_special_tokens=False, return_tensors="pt"
     )
@@ -629,3 +633,20 @@ def test_a_joined_model_gets_an_image_token_that_transformers_knows(runtime, mon
     assert sample["input_ids"].tolist() == inputs["input_ids"][0].tolist()
     expected = model(**inputs, labels=sample["labels"][None]).loss.item()
     assert runtime.evaluate(*joined, f"run.dir={run}") == pytest.approx(expected, rel=1e-5)
+
+    shaped = ["model.num_tiles=4", "model.add_tile_tag=true", "model.system_prompt=Hi"]
+    run, _ = runtime.train(*joined, *shaped, "train.steps=0")
+    again = runtime.prepare(*VLM, f"model.from={runtime.export(run)}")
+    torch.testing.assert_close(again, runtime.prepare(*joined, *shaped))
+
+
+def test_a_records_system_prompt_counts_and_a_language_model_reads_a_mark_as_text(runtime):
+    tokenizer = wrapped(learned("bytes"), TEMPLATES["chatml"])
+    save_decoder(runtime, tokenizer)
+    write_records(runtime, [{"system": "Arr", "messages": turns("<image>?", "A")}])
+    (sample,) = runtime.prepare(*VLM)
+    talk = turns("Arr", "<image>?", "A", first="system")
+    assert tokenizer.decode(sample["input_ids"]) == tokenizer.apply_chat_template(
+        talk, tokenize=False
+    )
+    assert SPECIAL.index("<image>") not in sample["input_ids"]

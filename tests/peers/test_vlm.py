@@ -345,3 +345,20 @@ def test_adapters_start_as_pefts_do(runtime):
     for name, values in theirs.items():
         assert ours[name].std() == pytest.approx(values.std(), rel=0.05)
         assert ours[name].abs().max() == pytest.approx(values.abs().max(), rel=0.01)
+
+
+@torch.no_grad()
+def test_peft_loads_an_encoder_that_trained_in_full(runtime):
+    model = reference.clip_qwen()
+    model.save_pretrained(runtime.folder / "model")
+    samples = reference.write_samples(runtime.folder, model.config)
+    lora = [*VLM, *SGD, "lora.targets=[*.q_proj]"]
+    assert "two layers share" in runtime.refusal(
+        "run", "exp.toml", *lora, "lora.also_train=[*.embed_tokens]"
+    )
+    run, _ = runtime.train(*lora, "lora.also_train=[vision_tower.*]")
+    peft = PeftModel.from_pretrained(model, runtime.export(run))
+    expected = reference.loss_of(peft, samples).item()
+    assert runtime.evaluate(
+        *lora, "lora.also_train=[vision_tower.*]", f"run.dir={run}"
+    ) == pytest.approx(expected, rel=1e-5)

@@ -9,7 +9,6 @@ namespace {
 
 using nlohmann::json;
 
-constexpr int64_t kMaxRecordBytes = 1 << 26;
 constexpr int kMaxDepth = 64;
 
 // A file's bytes for the JSON parser, which cannot tell on which line it is, nor stop at a size.

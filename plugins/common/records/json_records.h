@@ -6,6 +6,8 @@
 
 namespace records {
 
+constexpr int64_t kMaxRecordBytes = 1 << 26;
+
 // As MessagePack, for a Store. Unlike JSON, that takes text which is not UTF-8.
 inline std::string packed(const nlohmann::json& value) {
   std::string bytes;

@@ -33,36 +33,6 @@ std::map<std::string, Entry> entries_of(const Shard& shard) {
   return entries;
 }
 
-void index(const std::vector<Shard>& shards, const std::vector<Parts>& required,
-           int64_t max_skipped, const records::Store::Add& add) {
-  int64_t incomplete = 0;
-  for (size_t number = 0; number < shards.size(); ++number) {
-    std::vector<std::string> strays;
-    const std::map<std::string, Entry> entries = entries_of(shards[number]);
-    for (const auto& [key, entry] : entries) {
-      const auto has = [&entry](const Parts& parts) { return entry.find(parts) != nullptr; };
-      if (std::ranges::none_of(required, has)) {
-        strays.push_back(key);
-        continue;
-      }
-      try {
-        for (const Parts& parts : required) entry.require(parts);
-      } catch (const rt::Error& error) {
-        if (++incomplete > max_skipped)
-          rt::refuse(error.what(), ". To skip such samples, ", max_skipped > 0 ? "raise" : "set",
-                     " data.max_skipped");
-      }
-      add(records::packed({number, key, entry.parts}));
-    }
-    if (entries.empty()) rt::refuse(shards[number].path.string(), ": it holds no KEY.PART files");
-    if (strays.size() == entries.size()) entries.begin()->second.require(required.front());
-    if (!strays.empty()) {
-      rt::warn(shards[number].path.string(), ": passing over ", strays.size(),
-               " keys that have no part of a sample, such as ", strays[0]);
-    }
-  }
-}
-
 records::Store open_store(const rt::Options& options, const std::vector<Shard>& shards,
                           const std::vector<Parts>& required) {
   std::vector<files::Path> paths;
@@ -72,7 +42,9 @@ records::Store open_store(const rt::Options& options, const std::vector<Shard>& 
     settings.push_back(shard.excluded_keys);
   }
   return {options, "shards", records::packed(settings), paths, [&](const records::Store::Add& add) {
-            index(shards, required, options.get<int64_t>("max_skipped"), add);
+            for_each_entry(options, shards, required, [&](size_t shard, const Entry& entry) {
+              add(records::packed({shard, entry.key, entry.parts}));
+            });
           }};
 }
 
@@ -94,6 +66,38 @@ std::vector<Shard> find(const rt::Options& options, const files::Path& path) {
   std::vector<Shard> shards;
   for (const files::Path& file : files::in_folder(path, endings)) shards.push_back({file});
   return shards;
+}
+
+void for_each_entry(const rt::Options& options, const std::vector<Shard>& shards,
+                    const std::vector<Parts>& required,
+                    const std::function<void(size_t shard, const Entry&)>& visit) {
+  const auto max_skipped = options.get<int64_t>("max_skipped");
+  int64_t incomplete = 0;
+  for (size_t number = 0; number < shards.size(); ++number) {
+    std::vector<std::string> strays;
+    const std::map<std::string, Entry> entries = entries_of(shards[number]);
+    for (const auto& [key, entry] : entries) {
+      const auto has = [&entry](const Parts& parts) { return entry.find(parts) != nullptr; };
+      if (std::ranges::none_of(required, has)) {
+        strays.push_back(key);
+        continue;
+      }
+      try {
+        for (const Parts& parts : required) entry.require(parts);
+      } catch (const rt::Error& error) {
+        if (++incomplete > max_skipped)
+          rt::refuse(error.what(), ". To skip such samples, ", max_skipped > 0 ? "raise" : "set",
+                     " data.max_skipped");
+      }
+      visit(number, entry);
+    }
+    if (entries.empty()) rt::refuse(shards[number].path.string(), ": it holds no KEY.PART files");
+    if (strays.size() == entries.size()) entries.begin()->second.require(required.front());
+    if (!strays.empty()) {
+      rt::warn(shards[number].path.string(), ": passing over ", strays.size(),
+               " keys that have no part of a sample, such as ", strays[0]);
+    }
+  }
 }
 
 std::string Entry::name() const {

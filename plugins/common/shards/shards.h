@@ -43,10 +43,15 @@ struct Entry {
   std::map<std::string, Extent> parts;  // in lower case
 };
 
-// The samples of all shards, each shard's in the bytewise order of their keys.
+// Visits the samples of all shards, each shard's in the bytewise order of their keys. More than
+// data.max_skipped of them without the `required` parts are refused.
+void for_each_entry(const rt::Options& options, const std::vector<Shard>& shards,
+                    const std::vector<Parts>& required,
+                    const std::function<void(size_t shard, const Entry&)>& visit);
+
+// Those samples by number, through an index.
 class Samples {
  public:
-  // While indexing, more than data.max_skipped samples without the `required` parts are refused.
   Samples(const rt::Options& options, std::vector<Shard> shards,
           const std::vector<Parts>& required);
 

@@ -219,7 +219,7 @@ Encoded Chat::encode(std::vector<Turn> turns, bool asks) const {
   // As transformers' processors do; its tokenizers leave the opening to the template.
   const bool is_built_in =
       std::ranges::count(std::views::values(built_in_templates()), settings_.chat_template) > 0;
-  if ((roles_with_parts_.contains("user") || is_built_in) &&
+  if ((takes_parts() || is_built_in) &&
       (settings_.bos_token.empty() || !text.starts_with(settings_.bos_token)))
     encoded = {tokenizer_.opening(), std::vector<bool>(tokenizer_.opening().size())};
   bool in_answer = false;

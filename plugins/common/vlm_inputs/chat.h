@@ -42,7 +42,8 @@ class Chat {
 
   // With `asks`, it ends where the next answer would begin.
   Encoded encode(std::vector<Turn> turns, bool asks = false) const;
-  bool ends_answer(int64_t id) const { return end_ids_.contains(id); }
+  const std::set<int64_t>& end_ids() const { return end_ids_; }
+  bool takes_parts() const { return roles_with_parts_.contains("user"); }
 
  private:
   std::string guarded(std::string_view text) const;

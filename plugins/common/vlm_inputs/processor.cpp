@@ -39,13 +39,13 @@ Processor::Processor(const rt::Blueprint& model)
 }
 
 Encoded Processor::encode(const std::vector<Turn>& turns, int64_t pictures, bool asks) const {
+  if (pictures > 0 && !takes_pictures())
+    rt::refuse("it has pictures, but the model has no encoder; name one in model.encoder_from");
   int64_t marks = 0;
   for (const Turn& turn : turns) marks += turn.picture_count();
   if (marks != pictures)
     rt::refuse("it has ", marks, " ", kImageMark, " marks and ", pictures,
                " pictures; they must be as many");
-  if (pictures > 0 && settings.images.fit == "none")
-    rt::refuse("it has pictures, but the model has no encoder; name one in model.encoder_from");
   Encoded encoded = chat.encode(turns, asks);
   if (std::ranges::count(encoded.ids, settings.images.token_id) != pictures)
     rt::refuse("the chat template drops or repeats a picture; move it to a user's turn");

@@ -21,6 +21,7 @@ class Processor {
   Processor(const Processor&) = delete;
   Processor& operator=(const Processor&) = delete;
 
+  bool takes_pictures() const { return settings.images.fit != "none"; }
   // Refuses a conversation whose marks are not as many as its pictures.
   Encoded encode(const std::vector<Turn>& turns, int64_t pictures, bool asks = false) const;
   // It ends before the first token or picture that does not fit `max_length`.

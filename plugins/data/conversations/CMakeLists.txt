@@ -1,5 +1,5 @@
 if(NOT TARGET vlm_inputs OR NOT TARGET shards)
   return()
 endif()
-runtime_add_plugin(conversations conversations.cpp record.cpp)
+runtime_add_plugin(conversations conversations.cpp index.cpp record.cpp sources.cpp)
 target_link_libraries(conversations PRIVATE shards vlm_inputs)

@@ -22,6 +22,15 @@ std::string text_in(const json* value, const char* what) {
   return *value;
 }
 
+// Passing over these would change what the record means.
+void refuse_any(const json& object, std::initializer_list<const char*> keys) {
+  for (const char* key : keys) {
+    const json* value = first_of(object, {key});
+    if (value != nullptr && !value->empty() && *value != "")
+      rt::refuse("it has \"", key, "\", which is not supported; remove it");
+  }
+}
+
 std::string role_of(const json& turn) {
   static const std::map<std::string, std::string> roles{{"system", "system"},
                                                         {"human", "user"},
@@ -57,10 +66,11 @@ void add_part(const json& part, Turn& turn, Record& record) {
 
 }  // namespace
 
-Record parse_record(const json& json) {
+Record parse_record(const json& json, bool has_marks) {
   const auto* turns = json.is_array() ? &json : first_of(json, {"conversations", "messages"});
   if (turns == nullptr || !turns->is_array() || turns->empty())
     rt::refuse("expected a list of turns under \"conversations\" or \"messages\"");
+  refuse_any(json, {"video", "videos", "audio", "audios", "tools"});
   Record record;
   if (const auto* named = first_of(json, {"image", "images"})) {
     if (named->is_object()) text_in(named, "its picture");
@@ -69,14 +79,16 @@ Record parse_record(const json& json) {
   }
   for (const auto& stored : *turns) {
     Turn turn{role_of(stored)};
-    if (first_of(stored, {"tool_calls"}) != nullptr)
-      rt::refuse("a turn has tool_calls, which are not supported");
+    refuse_any(stored, {"tool_calls", "function_call"});
+    if (const auto* weight = first_of(stored, {"weight"}); weight != nullptr && *weight != 1)
+      rt::refuse("a turn has the weight ", *weight,
+                 ", but every answer counts alike here; remove it");
     const bool is_llava = stored.contains("from");
     const auto* content = first_of(stored, {"value", "content"});
     if (content != nullptr && content->is_array()) {
       for (const auto& part : *content) add_part(part, turn, record);
     } else if (const std::string text = text_in(content, "a turn's text");
-               turn.role == "assistant") {
+               turn.role == "assistant" || !has_marks) {
       turn.add_text(text);
     } else {
       turn.add_marked(is_llava ? with_mark_in_front(text) : text);
@@ -86,6 +98,11 @@ Record parse_record(const json& json) {
       record.turns.push_back(std::move(turn));
   }
   if (record.turns.empty()) rt::refuse("it has no question");
+  if (const auto* system = first_of(json, {"system"}); system != nullptr && *system != "") {
+    if (record.turns.front().role == "system")
+      rt::refuse("it has both \"system\" and a system turn; keep one");
+    record.turns.insert(record.turns.begin(), {"system", {text_in(system, "its system prompt")}});
+  }
   return record;
 }
 

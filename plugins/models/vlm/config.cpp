@@ -1,6 +1,7 @@
 #include "config.h"
 
 #include "names.h"
+#include "tokenizers/text.h"
 
 namespace vlm {
 namespace {
@@ -89,6 +90,15 @@ const keys::Table<Config> kJoint{{
      &Config::multimodal_projector_bias},
     {size("image_token_index", "The id that a picture's rows replace").at_least(0),
      &Config::image_token_index},
+    {size("num_tiles", "Cut a picture into up to this many tiles. Default: 1").at_most(256),
+     &Config::num_tiles},
+    {Option::boolean("add_thumbnail",
+                     "After several tiles, the whole picture as one. Default: true"),
+     &Config::add_thumbnail},
+    {Option::boolean("add_tile_tag", "Put <tile_N> or <tile_global_thumbnail> before each tile"),
+     &Config::add_tile_tag},
+    {Option::boolean("add_image_start_end_tag", "Put <img> and </img> around each picture"),
+     &Config::add_image_start_end_tag},
 }};
 
 std::optional<keys::Stored> config_in(const rt::Options& options, const char* key,
@@ -191,6 +201,9 @@ void DecoderConfig::check(const rt::Options& options) {
   if (pad_token_id >= vocab_size)
     options.refuse("pad_token_id", "got ", pad_token_id, ", expected below the vocabulary's ",
                    vocab_size);
+  if (options.has("sliding_window") && sliding_window > 0 && max_window_layers >= num_hidden_layers)
+    options.refuse("max_window_layers", "at ", max_window_layers,
+                   " no block has the sliding_window; lower it");
   // Otherwise transformers would load another network than the one that was trained.
   if (model_type == "llama" && sliding_window > 0)
     options.refuse("sliding_window", "llama has none; set model.model_type to mistral or qwen2");
@@ -219,8 +232,8 @@ components::LayerSpec DecoderConfig::layer_spec(int64_t layer) const {
 
 Json DecoderConfig::to_json() const {
   Json json = published;
-  for (const char* stale :
-       {"dtype", "torch_dtype", "layer_types", "transformers_version", "_name_or_path"})
+  for (const char* stale : {"dtype", "torch_dtype", "layer_types", "transformers_version",
+                            "_name_or_path", "system_prompt"})
     json.erase(stale);
   kDecoder.write(*this, json);
   rotary.write(json);
@@ -310,9 +323,6 @@ Json VisionConfig::to_json() const {
 // ---- The two together ----
 
 std::vector<Option> Config::options() {
-  const auto flag = [](const char* name, const char* help) {
-    return Option::boolean(name, help).defaults_to("false");
-  };
   return kJoint.after(VisionConfig::after(DecoderConfig::after({
       Option::path(
           "encoder_from",
@@ -335,11 +345,6 @@ std::vector<Option> Config::options() {
       Option::string("system_prompt", "For conversations that have none"),
       Option::boolean("pad_to_square",
                       "Pad a picture, where CLIP would crop it. Default: the processor's do_pad"),
-      size("num_tiles", "Cut a picture into up to this many tiles").defaults_to("1").at_most(256),
-      Option::boolean("add_thumbnail", "After several tiles, the whole picture as one")
-          .defaults_to("true"),
-      flag("add_tile_tag", "Put <tile_N> or <tile_global_thumbnail> before each tile"),
-      flag("add_image_start_end_tag", "Put <img> and </img> around each picture"),
   })));
 }
 
@@ -349,7 +354,9 @@ Config::Config(const rt::Options& options)
       encoder_path(options.find<std::string>("encoder_from")),
       stored(config_in(options, "from", path)),
       is_whole(is_llava(stored)),
-      decoder(options, stored) {
+      decoder(options, stored),
+      system_prompt(options.find<std::string>("system_prompt")
+                        .value_or(stored ? stored->get("system_prompt", std::string()) : "")) {
   if (is_whole) {
     if (encoder_path)
       options.refuse(
@@ -420,6 +427,8 @@ std::string Config::to_json() const {
              feature_layers.size() > 1 ? Json(feature_layers) : Json(feature_layers[0])}};
     kJoint.write(*this, json);
   }
+  if (!system_prompt.empty())
+    json["system_prompt"] = tokenizers::checked_text(system_prompt, "model.system_prompt");
   return json.dump(2) + '\n';
 }
 

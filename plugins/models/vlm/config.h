@@ -62,6 +62,7 @@ struct Config {
   bool is_whole = false;               // that has all parts of the model
   DecoderConfig decoder;
   std::optional<VisionConfig> vision;
+  std::string system_prompt;
 
   // For a model with an encoder:
   std::vector<int64_t> feature_layers;  // 0 is the first block's input
@@ -69,6 +70,8 @@ struct Config {
               mm_projector = "mlp";
   bool multimodal_projector_bias = true;
   int64_t image_token_index = -1;
+  int64_t num_tiles = 1;
+  bool add_thumbnail = true, add_tile_tag = false, add_image_start_end_tag = false;
   int64_t added_rows = 0;  // of the vocabulary, for new tokens
 
  private:

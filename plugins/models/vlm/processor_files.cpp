@@ -1,6 +1,6 @@
 #include "processor_files.h"
 
-#include "vlm_inputs/chat.h"
+#include "vlm_inputs/processor.h"
 
 namespace vlm {
 namespace {
@@ -11,6 +11,22 @@ using vlm_inputs::ImageSettings;
 
 constexpr int64_t kMaxFileBytes = 1 << 28;
 constexpr int kBilinear = 2, kBicubic = 3;  // Pillow's numbers
+
+constexpr std::string_view kPreludeEnd = "{{ '' if 'the template for strings follows' }}";
+
+// transformers' processors pass lists of parts, which this makes the strings that a template takes.
+std::string prelude_for_parts(const std::string& image_token) {
+  return rt::text(
+      "{% set joined = namespace(turns=[], text='') %}{% for turn in messages %}"
+      "{% set joined.text = turn.content if turn.content is string else '' %}"
+      "{% for part in turn.content if turn.content is not string %}"
+      "{% set joined.text = joined.text + (part.text if part.type == 'text' else ",
+      Json(image_token + "\n"),
+      ") %}{% endfor %}{% set joined.turns = joined.turns + [{'role': turn.role, 'content': "
+      "joined.text}] %}"
+      "{% endfor %}{% set messages = joined.turns %}",
+      kPreludeEnd);
+}
 
 std::string pretty(const Json& json) {
   return json.dump(2) + '\n';
@@ -33,6 +49,8 @@ void read_processor(const keys::Stored& stored, const Config& config, ImageSetti
                  {"do_rescale", true},
                  {"do_normalize", true},
                  {"resample", {kBilinear, kBicubic}}});
+  if (std::abs(stored.get("rescale_factor", 1.0 / 255) * 255 - 1) > 1e-6)
+    stored.refuse("has a rescale_factor other than 1/255");
   images.mean = stored.get("image_mean", images.mean);
   images.deviation = stored.get("image_std", images.deviation);
   images.is_bilinear =
@@ -59,10 +77,10 @@ ImageSettings image_settings(const Config& config) {
                        .patch_size = vision.patch_size,
                        .token_id = config.image_token_index,
                        .extra_tokens = config.tokens_of(0, 0),
-                       .max_tiles = config.source.get<int64_t>("num_tiles"),
-                       .adds_thumbnail = config.source.get<bool>("add_thumbnail"),
-                       .adds_tile_tags = config.source.get<bool>("add_tile_tag"),
-                       .adds_image_tags = config.source.get<bool>("add_image_start_end_tag")};
+                       .max_tiles = config.num_tiles,
+                       .adds_thumbnail = config.add_thumbnail,
+                       .adds_tile_tags = config.add_tile_tag,
+                       .adds_image_tags = config.add_image_start_end_tag};
   if (vision.model_type == "vit") {
     images.is_bilinear = true;
     images.mean = images.deviation = {0.5, 0.5, 0.5};
@@ -166,7 +184,7 @@ class TokenizerFiles {
     settings.tokenizer_path = folder_ / "tokenizer.json";
     settings.bos_token = named_token("bos_token");
     settings.eos_token = named_token("eos_token");
-    settings.system_prompt = config_.source.find<std::string>("system_prompt").value_or("");
+    settings.system_prompt = config_.system_prompt;
     if (const auto format = config_.source.find<std::string>("chat_format")) {
       settings.chat_template = vlm_inputs::built_in_templates().at(*format);
       settings.template_origin = "model.chat_format = " + *format;
@@ -175,19 +193,25 @@ class TokenizerFiles {
     }
   }
 
-  void add_to(rt::Model& model, const std::string& chat_template) const {
-    const std::string text = tokens_.dump();
-    model.add_property(vlm_inputs::kTokenizerProperty, text);
-    model.add_export_file("tokenizer.json", text);
+  std::string text() const { return tokens_.dump(); }
+
+  // `end_ids` are the tokens at which generation stops, if they are known.
+  void add_to_export(rt::Model& model, const std::set<int64_t>& end_ids) const {
+    model.add_export_file("tokenizer.json", text());
     Json settings = settings_.values();
     for (const char* elsewhere : {"chat_template", "added_tokens_decoder"})
       settings.erase(elsewhere);
     model.add_export_file("tokenizer_config.json", pretty(settings));
-    if (!chat_template.empty()) model.add_export_file("chat_template.jinja", chat_template);
-    for (const char* name : {"special_tokens_map.json", "generation_config.json"}) {
-      if (const auto file = if_there(config_, key_, folder_ / name))
-        model.add_export_file(name, pretty(file->values()));
-    }
+    if (const auto names = if_there(config_, key_, folder_ / "special_tokens_map.json"))
+      model.add_export_file("special_tokens_map.json", pretty(names->values()));
+
+    const auto stored = if_there(config_, key_, folder_ / "generation_config.json");
+    Json generation = stored ? stored->values() : Json::object();
+    generation.erase("_from_model_config");
+    std::set<Json> ends(end_ids.begin(), end_ids.end());
+    for (const Json& id : generation["eos_token_id"]) ends.insert(id);
+    generation["eos_token_id"] = ends;
+    if (!ends.empty()) model.add_export_file("generation_config.json", pretty(generation));
   }
 
  private:
@@ -206,6 +230,8 @@ class TokenizerFiles {
     if (const Path path = folder_ / "chat_template.jinja"; exists(path)) {
       settings.template_origin = path;
       settings.chat_template = tokenizers::checked_text(files::read(path, kMaxFileBytes), path);
+      if (const size_t end = settings.chat_template.find(kPreludeEnd); end != std::string::npos)
+        settings.chat_template.erase(0, end + kPreludeEnd.size());
       return;
     }
     for (const char* name :
@@ -258,7 +284,7 @@ void choose_image_tokens(Config& config, std::optional<TokenizerFiles>& tokenize
 
 }  // namespace
 
-void read_processor_files(rt::Model& model, Config& config) {
+void read_processor_files(rt::Model& model, const rt::Blueprint& blueprint, Config& config) {
   std::optional<TokenizerFiles> tokenizer = find_tokenizer(config);
   vlm_inputs::Settings settings;
   if (config.vision) {
@@ -267,13 +293,26 @@ void read_processor_files(rt::Model& model, Config& config) {
     model.add_property("input_ids.reserved", rt::text(config.image_token_index));
   }
   if (!tokenizer) return;
-  if (config.vision)
-    export_processor(model, config, settings.images,
-                     tokenizer->added_token(config.image_token_index));
   tokenizer->describe(settings);
-  tokenizer->add_to(model, settings.chat_template);
+  model.add_property(vlm_inputs::kTokenizerProperty, tokenizer->text());
   model.add_property(vlm_inputs::kSettingsProperty,
                      Json(settings).dump(-1, ' ', false, Json::error_handler_t::replace));
+
+  const std::string image_token = tokenizer->added_token(config.image_token_index);
+  std::string chat_template = settings.chat_template;
+  std::set<int64_t> end_ids;
+  try {
+    const vlm_inputs::Processor processor(blueprint);
+    end_ids = processor.chat.end_ids();
+    if (config.vision && !processor.chat.takes_parts())
+      chat_template.insert(0, prelude_for_parts(image_token));
+  } catch (const rt::Error&) {
+    end_ids
+        .clear();  // data that is already tokenized needs no chat format, and the rest reports this
+  }
+  tokenizer->add_to_export(model, end_ids);
+  if (!chat_template.empty()) model.add_export_file("chat_template.jinja", chat_template);
+  if (config.vision) export_processor(model, config, settings.images, image_token);
 }
 
 }  // namespace vlm

@@ -60,7 +60,7 @@ void Sampler::read_requests(const rt::Options& options) {
     vlm_inputs::Turn turn{"user"};
     if (!all.empty() && prompt.find(vlm_inputs::kImageMark) == std::string::npos)
       turn.add_picture(/*has_own_line=*/true);
-    turn.add_marked(prompt);
+    processor_.takes_pictures() ? turn.add_marked(prompt) : turn.add_text(prompt);
     const int64_t count = turn.picture_count(), first = std::exchange(taken, taken + count);
     if (taken > std::ssize(all)) break;
     requests_.push_back({prompt,
@@ -105,7 +105,7 @@ void Sampler::run(int64_t piece) const {
     if (saves_logits_) all_logits.push_back(logits);
     id = choose_(logits, Tensor::of(std::vector{static_cast<float>(draws[ids.size()])}, {1, 1}));
     ids.push_back(static_cast<int64_t>(rt::op<"item">().number(id)));
-    has_ended = processor_.chat.ends_answer(ids.back());
+    has_ended = processor_.chat.end_ids().contains(ids.back());
   }
   if (saves_logits_)
     npy::write(path_of(piece, ".logits.npy"), rt::cat(all_logits, 0).in_main_memory().array());

@@ -143,7 +143,7 @@ Vlm::Vlm(const rt::Options& options, rt_blueprint* handle)
       loss_per_token_(options.get<bool>("loss_per_token")),
       z_loss_coeff_(options.get<double>("z_loss_coeff")),
       decoder_(*this, kDecoderPart, 0) {
-  read_processor_files(*this, config_);
+  read_processor_files(*this, blueprint, config_);
   const rt_dimension length{"length", 1024};
   ids_ = add_field({"input_ids", RT_INT64, {length}, sizes_.vocab_size});
   labels_ = add_field({"labels", RT_INT64, {length}, sizes_.vocab_size, RT_FIELD_LABELS});

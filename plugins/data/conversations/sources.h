@@ -1,0 +1,33 @@
+// The files that data.path names, and the records in them.
+#pragma once
+
+#include "record.h"
+#include "shards/shards.h"
+
+namespace conversations {
+
+// A file, or a stretch of a shard.
+struct PictureFile {
+  std::string read() const;
+
+  std::string name, path;
+  int64_t offset = 0, size = -1;
+};
+
+// A sample that has yet to be looked at. `parse` may run on any thread.
+struct Pending {
+  std::string name;
+  std::function<Record(bool has_marks, std::vector<PictureFile>& pictures)> parse;
+};
+
+struct Sources {
+  explicit Sources(const rt::Options& options);
+
+  void for_each(const std::function<void(Pending)>& visit) const;
+
+  rt::Options options;
+  std::vector<files::Path> lists;
+  std::vector<shards::Shard> shards;
+};
+
+}  // namespace conversations
