@@ -109,7 +109,8 @@ std::string compare_step(int step, const std::array<fs::path, 2>& runs,
     const auto weight = [&](Checkpoint& saved) {
       return saved.read_whole(kWeightRole, parameter, at::kFloat);
     };
-    const at::Tensor reference = weight(after[1]), update = reference.sub(weight(before[1]));
+    const at::Tensor reference = weight(after[1]);
+    at::Tensor update = reference.sub(weight(before[1]));
     if (which) return update;
     // Equal updates can still round a weight to either of two neighbouring floats.
     const at::Tensor other = weight(after[0]).sub(weight(before[0])), size = reference.abs();

@@ -80,7 +80,8 @@ Arrays read_checkpoint(const fs::path& run, int step, const std::string& role) {
   const json manifest = json::parse(read_text(folder / "manifest.json"));
   std::map<std::string, std::vector<int64_t>> shapes;
   for (const json& parameter : manifest["parameters"]) {
-    if (parameter["source"] == "") parameter["shape"].get_to(shapes[parameter["name"]]);
+    if (parameter["source"].get<std::string>().empty())
+      parameter["shape"].get_to(shapes[parameter["name"]]);
   }
   Arrays wholes;
   for (const auto& [file, hash] : manifest["rank_files"].items()) {

@@ -36,7 +36,7 @@ class Stored {
   void expect(const Json& fixed) const;
 
   template <typename T>
-  T get(const std::string& name, T absent) const {
+  T get(const std::string& name, const T& absent) const {
     const Json* value = find(name);
     try {
       return value != nullptr ? value->get<T>() : absent;

@@ -84,8 +84,8 @@ class Reader {
       if (rest.empty()) return shape;
       int64_t size = -1;
       rest = {std::from_chars(rest.begin(), rest.end(), size).ptr, rest.end()};
-      if (size < 0 || size > kMaxBytes || (bound *= std::max<int64_t>(size, 1)) > kMaxBytes)
-        refuse("its header has a damaged shape; write it again");
+      bound *= std::clamp<int64_t>(size, 1, kMaxBytes + 1);
+      if (size < 0 || bound > kMaxBytes) refuse("its header has a damaged shape; write it again");
       shape.push_back(size);
     }
   }

@@ -13,13 +13,13 @@ Regex regex_of(const Json& pattern) {
 // Visits the matches and what lies between them, in order.
 void for_each_stretch(const Regex& regex, std::string_view text,
                       const std::function<void(std::string_view, bool is_match)>& visit) {
-  const char* end = text.data();
+  const auto* end = text.begin();
   for (const std::string_view match : regex.matches(text)) {
-    if (match.data() > end) visit({end, match.data()}, false);
+    if (match.begin() > end) visit({end, match.begin()}, false);
     visit(match, true);
-    end = match.data() + match.size();
+    end = match.end();
   }
-  if (end < text.data() + text.size()) visit({end, text.data() + text.size()}, false);
+  if (end < text.end()) visit({end, text.end()}, false);
 }
 
 Splitter split_at(const Regex& regex, const std::string& behavior, bool invert = false) {

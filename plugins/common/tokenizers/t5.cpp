@@ -64,11 +64,12 @@ std::string model_from(const Json& file) {
 }  // namespace
 
 CaptionTokenizer open_t5(const files::Path& folder) {
-  files::Path path = folder / "spiece.model";
+  const bool is_original = exists(folder / "spiece.model");
+  const files::Path path = folder / (is_original ? "spiece.model" : "tokenizer.json");
   std::string model;
-  if (exists(path)) {
+  if (is_original) {
     model = files::read(path, kMaxModelBytes);
-  } else if (exists(path = folder / "tokenizer.json")) {
+  } else if (exists(path)) {
     with_json(path, [&](const Json& file) { model = model_from(file); });
   } else {
     rt::refuse(folder.string(),

@@ -22,11 +22,16 @@ std::string text_in(const json* value, const char* what) {
   return *value;
 }
 
+// As tables save a value that is absent.
+bool is_blank(const json* value) {
+  return value == nullptr ||
+         (value->is_string() ? value->get<std::string>().empty() : value->empty());
+}
+
 // Passing over these would change what the record means.
 void refuse_any(const json& object, std::initializer_list<const char*> keys) {
   for (const char* key : keys) {
-    const json* value = first_of(object, {key});
-    if (value != nullptr && !value->empty() && *value != "")
+    if (!is_blank(first_of(object, {key})))
       rt::refuse("it has \"", key, "\", which is not supported; remove it");
   }
 }
@@ -98,7 +103,7 @@ Record parse_record(const json& json, bool has_marks) {
       record.turns.push_back(std::move(turn));
   }
   if (record.turns.empty()) rt::refuse("it has no question");
-  if (const auto* system = first_of(json, {"system"}); system != nullptr && *system != "") {
+  if (const auto* system = first_of(json, {"system"}); !is_blank(system)) {
     if (record.turns.front().role == "system")
       rt::refuse("it has both \"system\" and a system turn; keep one");
     record.turns.insert(record.turns.begin(), {"system", {text_in(system, "its system prompt")}});

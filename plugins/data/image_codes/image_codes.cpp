@@ -160,7 +160,7 @@ class ImageCodes {
 
   static std::optional<fs::path> find_second_root(const rt::Options& options,
                                                   const fs::path& root) {
-    const auto named = options.get<std::string>("second_path");
+    auto named = options.get<std::string>("second_path");
     if (named == "none") return std::nullopt;
     if (named != "auto") return named;
     std::string path = root / "";

@@ -165,7 +165,7 @@ void Config::find_files(bool with_encoders) {
   const fs::path pipeline = base_path.value_or("");
   const bool is_pipeline = base_path && is_directory(pipeline / "transformer");
   const auto find = [&](const char* key, const char* part) -> MaybePath {
-    const MaybePath named = source.find<std::string>(key);
+    MaybePath named = source.find<std::string>(key);
     if (named && !fs::exists(*named)) source.refuse(key, *named, " does not exist");
     if (named || part == nullptr || !is_pipeline || !exists(pipeline / part)) return named;
     return pipeline / part;

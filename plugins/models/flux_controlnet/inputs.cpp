@@ -217,7 +217,7 @@ Tensor Inputs::encode(const Pass& pass, const Picture& picture) const {
   }
   const Tokens all = tokens(pass);
   const int64_t width = config_.base.in_channels;
-  const Tensor mean = packed_rows(all, means, width);
+  Tensor mean = packed_rows(all, means, width);
   if (!any(deviations)) return mean;
   return mean + packed_rows(all, deviations, width) *
                     rt::random(all.image, picture.name, RT_NORMAL, width);
@@ -243,7 +243,7 @@ void Inputs::write_prompts(const Pass& pass) const {
 
 Tensor Inputs::noise(const Pass& pass, const Tokens& tokens) const {
   const int64_t width = config_.base.in_channels;
-  const Tensor drawn = rt::random(tokens.image, "noise", RT_NORMAL, width);
+  Tensor drawn = rt::random(tokens.image, "noise", RT_NORMAL, width);
   const std::vector<Tensor> given = planes_of(pass, noise_);
   if (!any(given)) return drawn;
   const Tensor channels = Tensor::of(sizes_of(pass, noise_), {pass.sample_count(), 1});

@@ -1,5 +1,7 @@
 #include "tokenizers/jinja/expression.h"
 
+#include <ranges>
+
 namespace jinja {
 namespace {
 
@@ -71,7 +73,7 @@ class Parser {
 
   Expression comparison() {
     if (lexer_.accept("not")) return negated(lexer_.nested([&] { return comparison(); }));
-    const Expression left = arithmetic(0);
+    Expression left = arithmetic(0);
     if (lexer_.sees("in", 1) && lexer_.accept("not") && lexer_.accept("in"))
       return negated(binary("in", left, arithmetic(0)));
     for (const char* sign : {"==", "!=", "<", "<=", ">", ">=", "in"}) {
@@ -191,8 +193,8 @@ class Parser {
 }  // namespace
 
 Value* find_variable(Scopes& scopes, const std::string& name) {
-  for (auto scope = scopes.rbegin(); scope != scopes.rend(); ++scope) {
-    if (scope->contains(name)) return &scope->at(name);
+  for (Value& scope : std::views::reverse(scopes)) {
+    if (scope.contains(name)) return &scope.at(name);
   }
   return nullptr;
 }
