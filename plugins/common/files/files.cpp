@@ -67,8 +67,7 @@ std::vector<std::string> expand_ranges(const std::string& text) {
   std::vector<std::string> names;
   for (int64_t number = first; number <= last; ++number) {
     for (const std::string& tail : tails) {
-      names.push_back(rt::text(match.prefix(), std::setw(static_cast<int>(match.length(1))),
-                               std::setfill('0'), number, tail));
+      names.push_back(rt::text(match.prefix(), padded(number, match.length(1)), tail));
     }
   }
   return names;
@@ -147,6 +146,16 @@ void write(const Path& path, std::string_view bytes) {
   file << bytes;
   file.close();
   if (!file) rt::fail(path.string(), " cannot be written: ", std::strerror(errno));
+}
+
+void remove_matching(const Path& folder, const char* pattern) {
+  for (const auto& entry : fs::directory_iterator(folder)) {
+    if (fnmatch(pattern, entry.path().filename().c_str(), FNM_EXTMATCH) == 0) fs::remove(entry);
+  }
+}
+
+std::string padded(int64_t number, int64_t digits) {
+  return rt::text(std::setw(static_cast<int>(digits)), std::setfill('0'), number);
 }
 
 std::string lower_case(std::string text) {

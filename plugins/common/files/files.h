@@ -30,6 +30,11 @@ std::string read(const Path& path, uintmax_t max_bytes);
 std::string read(const Path& path, int64_t offset, int64_t size);
 void write(const Path& path, std::string_view bytes);
 
+// Deletes the folder's files whose names match a pattern of the shell's extended form.
+void remove_matching(const Path& folder, const char* pattern);
+
+// With zeros in front, so that names sort as their numbers do.
+std::string padded(int64_t number, int64_t digits);
 std::string lower_case(std::string text);
 bool has_ending(const Path& path, const std::vector<std::string>& endings);  // in either case
 

@@ -64,9 +64,7 @@ const Json* Stored::find(const rt::Option& option, size_t prefix_length) const {
 }
 
 Stored Stored::with(Json values) const {
-  Stored changed = *this;
-  changed.values_ = std::move(values);
-  return changed;
+  return {*this, std::move(values)};
 }
 
 Stored Stored::inner(const std::string& name) const {

@@ -48,6 +48,9 @@ class Stored {
   [[noreturn]] void refuse(const std::string& reason) const;
 
  private:
+  Stored(const Stored& file, Json values)
+      : options_(file.options_), key_(file.key_), path_(file.path_), values_(std::move(values)) {}
+
   rt::Options options_;
   const char* key_;
   std::filesystem::path path_;

@@ -3,16 +3,10 @@
 #include <runtime/archive.hpp>
 #include <runtime/ops.hpp>
 
-#include <iomanip>
-
 namespace prepared {
 namespace {
 
 constexpr const char *kPrefix = "prepared-", *kEnding = ".safetensors", *kPartial = ".partial";
-
-std::string padded(int64_t number, int digits) {
-  return rt::text(std::setw(digits), std::setfill('0'), number);
-}
 
 }  // namespace
 
@@ -35,7 +29,7 @@ Writer::Writer(const rt::Options& options, const rt::Task& task)
       batch_samples_(options.get<int64_t>("batch_samples")) {}
 
 files::Path Writer::path_of(int64_t piece, const char* ending) const {
-  return task_.folder() / rt::text(kPrefix, padded(piece, 7), kEnding, ending);
+  return task_.folder() / rt::text(kPrefix, files::padded(piece, 7), kEnding, ending);
 }
 
 // The dataset takes every .safetensors file of a folder, so one from before would join the new
@@ -43,9 +37,7 @@ files::Path Writer::path_of(int64_t piece, const char* ending) const {
 void Writer::begin() const {
   for (const files::Path& path : files::in_folder(task_.folder(), {kEnding}))
     rt::refuse(path.string(), " is in the way; choose another --out, or delete the earlier files");
-  for (const files::Path& path : files::in_folder(task_.folder(), {kPartial})) {
-    if (path.filename().string().starts_with(kPrefix)) remove(path);
-  }
+  files::remove_matching(task_.folder(), rt::text(kPrefix, "*", kPartial).c_str());
 }
 
 void Writer::run(int64_t piece) const {
@@ -58,7 +50,7 @@ void Writer::run(int64_t piece) const {
         if (!rt::is_finite(values))
           rt::fail("the ", field, " of sample ", number,
                    " are not finite; check the weights, or set precision.compute to bf16 or fp32");
-        tensors[padded(number, 10) + "." + field] = values.in_main_memory();
+        tensors[files::padded(number, 10) + "." + field] = values.in_main_memory();
       }
       ++number;
     }

@@ -98,8 +98,9 @@ void Inputs::add_picture_fields(rt::Model& model) {
 
 void Inputs::add_prompts(rt::Model& model) {
   std::vector<std::string> reads;
-  if (config_.fixed_prompt) model.add_property(RT_PROPERTY_EXTRA_TOKENS, "1");
-  if (!config_.fixed_prompt) {
+  if (config_.fixed_prompt) {
+    model.add_property(RT_PROPERTY_EXTRA_TOKENS, "1");
+  } else {
     const uint32_t flags = config_.t5_path ? RT_FIELD_OPTIONAL : 0;
     const int64_t width = config_.base.joint_attention_dim;
     prompt_embeds_ = model.add_field({"prompt_embeds",

@@ -1,6 +1,4 @@
-#include <fnmatch.h>
 
-#include <iomanip>
 
 #include "tasks.h"
 
@@ -92,7 +90,7 @@ void Sampler::read_requests() {
 }
 
 files::Path Sampler::path_of(int64_t piece) const {
-  return task_.folder() / rt::text("sample-", std::setw(6), std::setfill('0'), piece, ".png");
+  return task_.folder() / rt::text("sample-", files::padded(piece, 6), ".png");
 }
 
 // Pictures of an earlier, larger sampling would pass for this one's.
@@ -103,9 +101,7 @@ void Sampler::begin() const {
       options_.refuse("control", control.string(),
                       " is in the folder of the results; choose another --out");
   }
-  for (const files::Path& path : files::in_folder(task_.folder(), {".png"})) {
-    if (fnmatch("sample-+([0-9]).png", path.filename().c_str(), FNM_EXTMATCH) == 0) remove(path);
-  }
+  files::remove_matching(task_.folder(), "sample-+([0-9]).png");
 }
 
 Picture Sampler::canvas(int64_t request) const {

@@ -1,8 +1,6 @@
-#include <fnmatch.h>
 #include <runtime/ops.hpp>
 
 #include <cmath>
-#include <iomanip>
 
 #include "npy/npy.h"
 #include "pictures/pictures.h"
@@ -71,17 +69,12 @@ Sampler::Sampler(const Predictor& model, const rt::Options& options, const rt::T
 }
 
 std::string Sampler::path_of(int64_t picture, const char* ending) const {
-  return task_.folder() /
-         rt::text(std::setw(6), std::setfill('0'), picture, "-class", class_of(picture), ending);
+  return task_.folder() / rt::text(files::padded(picture, 6), "-class", class_of(picture), ending);
 }
 
 // Pictures of an earlier, larger sampling would pass for this one's.
 void Sampler::begin() const {
-  for (const auto& entry : std::filesystem::directory_iterator(task_.folder())) {
-    if (fnmatch("+([0-9])-class+([0-9]).@(png|npy|logits.npy)", entry.path().filename().c_str(),
-                FNM_EXTMATCH) == 0)
-      remove(entry);
-  }
+  files::remove_matching(task_.folder(), "+([0-9])-class+([0-9]).@(png|npy|logits.npy)");
 }
 
 Sampler::Drawing Sampler::draw(int64_t first, int64_t count) const {

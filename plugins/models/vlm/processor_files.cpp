@@ -197,7 +197,6 @@ class TokenizerFiles {
 
   // `end_ids` are the tokens at which generation stops, if they are known.
   void add_to_export(rt::Model& model, const std::set<int64_t>& end_ids) const {
-    model.add_export_file("tokenizer.json", text());
     Json settings = settings_.values();
     for (const char* elsewhere : {"chat_template", "added_tokens_decoder"})
       settings.erase(elsewhere);
@@ -294,7 +293,9 @@ void read_processor_files(rt::Model& model, const rt::Blueprint& blueprint, Conf
   }
   if (!tokenizer) return;
   tokenizer->describe(settings);
-  model.add_property(vlm_inputs::kTokenizerProperty, tokenizer->text());
+  const std::string tokens = tokenizer->text();
+  model.add_property(vlm_inputs::kTokenizerProperty, tokens);
+  model.add_export_file("tokenizer.json", tokens);
   model.add_property(vlm_inputs::kSettingsProperty,
                      Json(settings).dump(-1, ' ', false, Json::error_handler_t::replace));
 
@@ -306,9 +307,8 @@ void read_processor_files(rt::Model& model, const rt::Blueprint& blueprint, Conf
     end_ids = processor.chat.end_ids();
     if (config.vision && !processor.chat.takes_parts())
       chat_template.insert(0, prelude_for_parts(image_token));
-  } catch (const rt::Error&) {
-    end_ids
-        .clear();  // data that is already tokenized needs no chat format, and the rest reports this
+  } catch (const rt::Error&) {  // NOLINT(bugprone-empty-catch)
+    // Tokenized data needs no chat format, and whatever does need one reports this itself.
   }
   tokenizer->add_to_export(model, end_ids);
   if (!chat_template.empty()) model.add_export_file("chat_template.jinja", chat_template);

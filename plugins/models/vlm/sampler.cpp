@@ -1,8 +1,5 @@
 #include "sampler.h"
 
-#include <fnmatch.h>
-
-#include <iomanip>
 #include <iostream>
 
 #include "npy/npy.h"
@@ -73,14 +70,12 @@ void Sampler::read_requests(const rt::Options& options) {
 }
 
 files::Path Sampler::path_of(int64_t piece, const char* ending) const {
-  return task_.folder() / rt::text("answer-", std::setw(6), std::setfill('0'), piece, ending);
+  return task_.folder() / rt::text("answer-", files::padded(piece, 6), ending);
 }
 
 // Files of an earlier, larger sampling would pass for this one's.
 void Sampler::begin() const {
-  for (const files::Path& path : files::in_folder(task_.folder(), {".logits.npy", kPartial})) {
-    if (fnmatch("answer-+([0-9]).*", path.filename().c_str(), FNM_EXTMATCH) == 0) remove(path);
-  }
+  files::remove_matching(task_.folder(), "answer-+([0-9]).@(logits.npy|json.partial)");
 }
 
 void Sampler::run(int64_t piece) const {
