@@ -1,4 +1,4 @@
-"""One rank of the peer: transformers' ESM-2 under FSDP2. It logs as the product does."""
+"""One rank of the peer: a model of transformers or diffusers under FSDP2. It logs as the product."""
 
 import argparse
 import json
@@ -9,49 +9,26 @@ from pathlib import Path
 
 import torch
 import torch.distributed as dist
+from models import Model, Peer
 from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.fsdp import MixedPrecisionPolicy, fully_shard
-from torch.nn.utils.rnn import pad_sequence
-from transformers import EsmConfig, EsmForMaskedLM
-from workloads import MASK, PAD, PRESETS, Sample, read_samples
+from workloads import RANKS, read_samples, workloads
 
 
-def build_model(preset: str, device: str, compiled: bool, dynamic: bool) -> torch.nn.Module:
+def build_peer(model: Model, device: str, compiled: bool = False, dynamic: bool = False) -> Peer:
     torch.manual_seed(0)
-    layers, width = PRESETS[preset]
-    sizes = {
-        "vocab_size": 33,
-        "hidden_size": width,
-        "num_hidden_layers": layers,
-        "num_attention_heads": 20,
-        "intermediate_size": 4 * width,
-        "position_embedding_type": "rotary",
-        "token_dropout": True,
-        "mask_token_id": MASK,
-        "pad_token_id": PAD,
-        "hidden_dropout_prob": 0.0,
-        "attention_probs_dropout_prob": 0.0,
-        "layer_norm_eps": 1e-5,
-    }
+    compute_type = torch.bfloat16 if device == "cuda" else torch.float32
     with torch.device(device):
-        model = EsmForMaskedLM(EsmConfig.from_dict(sizes))
+        peer = model.peer(compute_type)
     mesh = init_device_mesh(device, (dist.get_world_size(),))
-    policy = MixedPrecisionPolicy(torch.bfloat16 if device == "cuda" else None, torch.float32)
-    for block in model.esm.encoder.layer:
+    policy = MixedPrecisionPolicy(compute_type if device == "cuda" else None, torch.float32)
+    for block in peer.blocks:
         if compiled:
             block.compile(dynamic=dynamic)
         fully_shard(block, mesh=mesh, mp_policy=policy)
-    fully_shard(model, mesh=mesh, mp_policy=policy)
-    trainable: torch.nn.Module = model.train()
-    return trainable
-
-
-def collate(samples: list[Sample]) -> Sample:
-    """Pads to the longest of this rank's samples, and gives a mask only if there is padding."""
-    ids = pad_sequence([s["input_ids"] for s in samples], batch_first=True, padding_value=PAD)
-    labels = pad_sequence([s["labels"] for s in samples], batch_first=True, padding_value=-100)
-    mask = {"attention_mask": ids != PAD} if (ids == PAD).any() else {}
-    return {"input_ids": ids, "labels": labels, **mask}
+    for root in peer.roots:
+        fully_shard(root, mesh=mesh, mp_policy=policy)
+    return peer
 
 
 def peak_bytes(device: str) -> int:
@@ -82,15 +59,15 @@ class Moment:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("workload", choices=workloads("cpu"))
     parser.add_argument("samples", type=Path)
     parser.add_argument("folder", type=Path)
-    for name in ("--rank", "--ranks", "--batch"):
-        parser.add_argument(name, type=int, required=True)
-    parser.add_argument("--preset", choices=PRESETS, required=True)
-    parser.add_argument("--device", choices=["cpu", "cuda"], required=True)
+    parser.add_argument("--rank", type=int, required=True)
+    parser.add_argument("--device", choices=RANKS, required=True)
     parser.add_argument("--compile", action="store_true")
     arguments = parser.parse_args()
-    rank, ranks, batch, device = arguments.rank, arguments.ranks, arguments.batch, arguments.device
+    workload = workloads(arguments.device)[arguments.workload]
+    model, rank, ranks, device = workload.model, arguments.rank, workload.ranks, workload.device
     if device == "cpu":
         os.sched_setaffinity(0, {sorted(os.sched_getaffinity(0))[rank]})
     torch.set_num_threads(1)
@@ -98,9 +75,11 @@ def main() -> None:
     dist.init_process_group(backend, init_method=store, rank=rank, world_size=ranks)
 
     samples = read_samples(arguments.samples)
-    ragged = len({len(s["labels"]) for s in samples}) > 1
-    model = build_model(arguments.preset, device, arguments.compile, ragged)
-    optimizer = torch.optim.AdamW(model.parameters(), 4e-4, (0.9, 0.98), fused=True)
+    ragged = len(set(map(model.tokens, samples))) > 1
+    peer = build_peer(model, device, arguments.compile, ragged)
+    parameters = peer.trainable()
+    print(f"{sum(p.numel() for p in parameters):,} trainable parameters", flush=True)
+    optimizer = torch.optim.AdamW(parameters, 4e-4, (0.9, 0.98), fused=True)
     ends = [Moment(device)]
     lines: list[dict[str, float]] = []
 
@@ -112,16 +91,15 @@ def main() -> None:
                 with (arguments.folder / "metrics.jsonl").open("a") as metrics:
                     print(json.dumps(line), file=metrics)
 
-    for start in range(0, len(samples), batch):
-        step_samples = samples[start : start + batch]
-        inputs = collate(step_samples[rank::ranks])
+    for batch in workload.batches(samples):
+        inputs = model.collate(batch[rank::ranks])
         if device == "cuda":
             inputs = {k: t.pin_memory().cuda(non_blocking=True) for k, t in inputs.items()}
-        model(**inputs).loss.backward()
-        torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
+        peer.loss(inputs).backward()
+        torch.nn.utils.clip_grad_norm_(parameters, 1.0)
         optimizer.step()
         optimizer.zero_grad()
-        tokens = sum(len(s["labels"]) for s in step_samples)
+        tokens = sum(map(model.tokens, batch))
         lines.append({"tokens": tokens, "peak_memory_bytes": peak_bytes(device)})
         ends.append(Moment(device))
         report(spared=1 if device == "cuda" else 0)

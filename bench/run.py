@@ -1,73 +1,22 @@
 """Times the product beside PyTorch FSDP2, in turns. docs/performance.md gives the method."""
 
 import argparse
-import json
 import os
-import subprocess
+import shlex
 import sys
 import tempfile
 import time
-from dataclasses import dataclass
+from dataclasses import replace
+from importlib.util import find_spec
 from pathlib import Path
 from statistics import median
 
 import torch
-from workloads import END_TOKENS, ROOT, Workload, write_samples
+from report import report
+from sides import PRODUCT, STOCK, TUNED, Run, SideFailed, commands, run_once
+from workloads import PROTEINS, RANKS, Workload, workloads, write_samples
 
-PRODUCT, STOCK, TUNED = "runtime", "stock peer", "tuned peer"
-KEEP_MEMORY = {"MALLOC_TRIM_THRESHOLD_": "8000000000", "MALLOC_MMAP_THRESHOLD_": "4000000000"}
-DEADLINE_SECONDS = 1800
-
-
-@dataclass
-class Run:
-    steps: list[dict[str, float]]  # after the warm-up
-    first_step_seconds: float
-
-
-def commands(side: str, workload: Workload, samples: Path, folder: Path) -> list[list[str]]:
-    if side != PRODUCT:
-        peer = [sys.executable, str(ROOT / "bench/peer.py"), str(samples), str(folder)]
-        peer += [f"--batch={workload.batch_samples}"] + ["--compile"] * (side == TUNED)
-        peer += [f"--preset={workload.preset}", f"--device={workload.device}"]
-        return [[*peer, f"--ranks={workload.ranks}", f"--rank={i}"] for i in range(workload.ranks)]
-    data = ["data.plugin=tensors", f"data.path={samples}"]
-    if workload.proteins is not None:
-        data = ["data.plugin=proteins", f"data.path={workload.proteins}"]
-        data += [f"data.max_length={workload.max_length}", f"data.cache_dir={samples.parent}"]
-    program = [str(ROOT / "build/bin/runtime"), "run", str(ROOT / "bench/esm2.toml")]
-    batch = [f"train.steps={workload.steps}", f"train.batch_samples={workload.batch_samples}"]
-    model = [f"model.preset={workload.preset}", f"run.device={workload.device}"]
-    model += ["run.threads=1"] * (workload.device == "cpu")
-    return [[*program, f"--nproc={workload.ranks}", f"run.dir={folder}", *model, *data, *batch]]
-
-
-def run_once(side: str, workload: Workload, samples: Path) -> Run:
-    folder = Path(tempfile.mkdtemp(dir=samples.parent))
-    metrics, log = folder / "metrics.jsonl", folder / "output.txt"
-    environment = os.environ | {"GLOO_SOCKET_IFNAME": "lo", "NCCL_SOCKET_IFNAME": "lo"}
-    environment |= {"OMP_NUM_THREADS": "1"} if workload.device == "cpu" else {}
-    environment |= KEEP_MEMORY if side == TUNED else {}
-    started, first_step_seconds = time.perf_counter(), None
-    with log.open("w") as output:
-        processes = [
-            subprocess.Popen(command, env=environment, stdout=output, stderr=output)
-            for command in commands(side, workload, samples, folder)
-        ]
-    try:
-        while (statuses := {process.poll() for process in processes}) != {0}:
-            elapsed = time.perf_counter() - started
-            if statuses - {0, None} or elapsed > DEADLINE_SECONDS:
-                sys.exit(f"{side} failed on {workload.name}:\n{log.read_text()}")
-            if first_step_seconds is None and metrics.exists() and metrics.stat().st_size > 0:
-                first_step_seconds = elapsed
-            time.sleep(0.02 if first_step_seconds is None else 0.5)
-    finally:
-        for process in processes:
-            process.kill()
-    assert first_step_seconds is not None
-    steps = [json.loads(line) for line in metrics.read_text().splitlines()]
-    return Run(steps[workload.warmup_steps :], first_step_seconds)
+SIDES = [PRODUCT, STOCK, TUNED]
 
 
 def ceiling_flops(workload: Workload) -> float:
@@ -86,87 +35,97 @@ def ceiling_flops(workload: Workload) -> float:
     return 2 * size * size * size * repeats / min(times)
 
 
-def residue_rate(workload: Workload, runs: list[Run]) -> float:
-    """Each step's time is its median over the rounds, since steps may differ in size."""
-    by_step: list[tuple[dict[str, float], ...]]
-    by_step = list(zip(*(run.steps for run in runs), strict=True))
-    seconds = [median(step["step_seconds"] for step in repeats) for repeats in by_step]
-    residues = [repeats[0]["tokens"] - END_TOKENS * workload.batch_samples for repeats in by_step]
-    return (
-        residues[0] / median(seconds) if workload.proteins is None else sum(residues) / sum(seconds)
-    )
+def obstacle(workload: Workload, sides: list[str]) -> str | None:
+    """Why the workload cannot run on this machine, if it cannot."""
+    if workload.proteins is not None and not workload.proteins.exists():
+        return f"{workload.proteins} is absent; see --proteins"
+    if workload.proteins is not None and find_spec("pyarrow") is None:
+        return "pyarrow is not installed"
+    if sides != [PRODUCT] and find_spec(workload.model.library) is None:
+        return f"{workload.model.library} is not installed; --sides={PRODUCT} does without it"
+    return None
 
 
-def report(workload: Workload, runs: dict[str, list[Run]], ceiling: float) -> None:
-    tokens = {tuple(step["tokens"] for step in run.steps) for side in runs.values() for run in side}
-    assert len(tokens) == 1, "the sides trained on different samples"
-    steps = runs[PRODUCT][0].steps
-    flops = sum(step["tflops"] * 1e12 * step["step_seconds"] for step in steps)
-    residues = sum(step["tokens"] - END_TOKENS * workload.batch_samples for step in steps)
-    rates = {side: residue_rate(workload, side_runs) for side, side_runs in runs.items()}
-    memory = {
-        side: median(run.steps[-1]["peak_memory_bytes"] for run in side_runs)
-        for side, side_runs in runs.items()
-    }
-    print(f"\n{workload.name}: {flops / len(steps) / 1e9:.0f} GFLOP a step; ", end="")
-    place = f"{workload.ranks} cores" if workload.device == "cpu" else torch.cuda.get_device_name()
-    print(f"the ceiling is {ceiling / 1e9:.0f} GFLOP/s on {place}\n")
-    print("| | s a step | residues/s | speed | of ceiling | MiB a rank | memory | first step, s |")
-    print("|---|---|---|---|---|---|---|---|")
-    for side, rate in rates.items():
-        print(
-            f"| {side} | {residues / len(steps) / rate:.3g} | {rate:.0f} "
-            f"| {rate / rates[STOCK]:.2f} | {flops / residues * rate / ceiling:.0%} "
-            f"| {memory[side] / 2**20:.0f} | {memory[side] / memory[STOCK]:.2f} "
-            f"| {median(run.first_step_seconds for run in runs[side]):.1f} |",
-            flush=True,
-        )
+def compare(workload: Workload, sides: list[str], rounds: int, folder: Path, kept: bool) -> bool:
+    """Tells whether every side ran. One that fails, as for lack of memory, leaves the table."""
+    torch.manual_seed(0)
+    samples = workload.model.samples(workload.steps * workload.batch_samples)
+    path = folder / f"{workload.name}.safetensors"
+    write_samples(samples, path)
+    if kept:
+        (command,) = commands(PRODUCT, workload, path, folder / f"{workload.name}-run")
+        print(f"\n{shlex.join(command)}", flush=True)
+    runs: dict[str, list[Run]] = {side: [] for side in sides}
+    ceilings = []
+    for _ in range(rounds):
+        ceilings.append(ceiling_flops(workload))
+        torch.cuda.empty_cache()
+        for side in list(runs):
+            try:
+                runs[side].append(run_once(side, workload, path))
+            except SideFailed as failure:
+                print(f"\n{workload.name}: {side} failed with {failure}", flush=True)
+                del runs[side]
+    if runs and ceilings:
+        report(workload, samples, runs, median(ceilings))
+    return len(runs) == len(sides)
 
 
-def main() -> None:
+def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("workloads", nargs="*", choices=["esm2", "esm2-real"])
-    parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
-    parser.add_argument("--no-tuned", action="store_true", help="skip the torch.compile peer")
+    parser.add_argument("workloads", nargs="*", help=f"default: {' '.join(workloads('cpu'))}")
+    parser.add_argument("--device", choices=RANKS, default="cpu")
+    parser.add_argument(
+        "--sides",
+        type=lambda text: list(dict.fromkeys(text.split(","))),
+        default=SIDES,
+        help=f"default: {','.join(SIDES)}",
+    )
+    parser.add_argument("--rounds", type=int, default=3, help="default: 3; 0 only serves --keep")
+    parser.add_argument("--steps", type=int, help="timed steps; the default is the workload's")
+    parser.add_argument("--warmup", type=int, help="steps before those")
+    parser.add_argument(
+        "--keep",
+        type=Path,
+        metavar="FOLDER",
+        help="leave the samples and logs there, and print the product's command",
+    )
     parser.add_argument(
         "--proteins",
         type=Path,
-        default=ROOT.parent / "shared/data/uniref90-10k.parquet",
+        default=PROTEINS,
         help="a Parquet file with a `sequence` column, for esm2-real",
     )
     arguments = parser.parse_args()
-    sides = [PRODUCT, STOCK] + [TUNED] * (not arguments.no_tuned)
-    proteins = arguments.proteins.resolve()
-    workloads = [
-        Workload("esm2", batch_samples=8, max_length=256, warmup_steps=2, timed_steps=8),
-        Workload("esm2-real", 16, 1024, 1, 3, proteins),
-    ]
-    if arguments.device == "cuda":
-        workloads = [
-            Workload("esm2", 32, 1024, 3, 8, None, "650M", "cuda"),
-            Workload("esm2-real", 32, 1024, 3, 8, proteins, "650M", "cuda"),
-        ]
-    else:
-        os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[: workloads[0].ranks])
-    for workload in workloads:
-        if arguments.workloads and workload.name not in arguments.workloads:
-            continue
-        if workload.proteins is not None and not workload.proteins.exists():
-            print(
-                f"\n{workload.name}: skipped, since {workload.proteins} is absent; see --proteins"
-            )
+    for chosen, known in [(arguments.workloads, list(workloads("cpu"))), (arguments.sides, SIDES)]:
+        if unknown := [name for name in chosen if name not in known]:
+            parser.error(f"got {unknown[0]!r}, expected one of {', '.join(known)}")
+    for name, least in {"rounds": 0, "steps": 1, "warmup": 0}.items():
+        if (value := getattr(arguments, name)) is not None and value < least:
+            parser.error(f"got --{name}={value}, expected at least {least}")
+    return arguments
+
+
+def main() -> None:
+    arguments = parse_arguments()
+    if arguments.device == "cpu":
+        os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[: RANKS["cpu"]])
+    known = workloads(arguments.device, arguments.proteins.resolve())
+    complete = True
+    for name in arguments.workloads or known:
+        workload = known[name]
+        if arguments.steps is not None:
+            workload = replace(workload, timed_steps=arguments.steps)
+        if arguments.warmup is not None:
+            workload = replace(workload, warmup_steps=arguments.warmup)
+        if reason := obstacle(workload, arguments.sides):
+            print(f"\n{name}: skipped, since {reason}", flush=True)
             continue
         with tempfile.TemporaryDirectory() as scratch:
-            samples = Path(scratch) / "samples.safetensors"
-            write_samples(workload, samples)
-            runs: dict[str, list[Run]] = {side: [] for side in sides}
-            ceilings = []
-            for _ in range(arguments.rounds):
-                ceilings.append(ceiling_flops(workload))
-                for side in sides:
-                    runs[side].append(run_once(side, workload, samples))
-            report(workload, runs, median(ceilings))
+            folder, kept = Path(arguments.keep or scratch).resolve(), arguments.keep is not None
+            folder.mkdir(parents=True, exist_ok=True)
+            complete &= compare(workload, arguments.sides, arguments.rounds, folder, kept)
+    sys.exit(0 if complete else 1)
 
 
 if __name__ == "__main__":

@@ -12,7 +12,9 @@ from statistics import median
 
 import torch
 import torch.distributed as dist
-from peer import build_model
+from models.esm2 import Esm2
+from peer import build_peer
+from sides import product_command
 from torch.distributed.checkpoint.filesystem import FileSystemWriter
 from torch.distributed.checkpoint.state_dict import get_state_dict
 from torch.distributed.checkpoint.state_dict_saver import async_save
@@ -29,8 +31,7 @@ def now(device: str) -> float:
 
 def product_stalls(device: str, folder: Path, every_steps: int) -> list[float]:
     """The steps between saves must outlast the writing, or a save waits for the one before."""
-    command = [str(ROOT / "build/bin/runtime"), "run", str(ROOT / "bench/esm2.toml")]
-    command += [f"run.dir={folder}", f"run.device={device}", f"model.preset={PRESET}"]
+    command = product_command(Esm2(PRESET), device, folder)
     command += ["data.plugin=synthetic", f"train.batch_samples={1 if device == 'cpu' else 32}"]
     command += [f"data.shape={{length={64 if device == 'cpu' else 1024}}}", "run.threads=1"]
     command += ["checkpoint.enabled=true", "checkpoint.keep=1"]
@@ -78,7 +79,7 @@ def main() -> None:
         stalls = {"runtime": product_stalls(device, Path(scratch, "run"), every_steps)}
         backend = "gloo" if device == "cpu" else "cpu:gloo,cuda:nccl"
         dist.init_process_group(backend, f"file://{scratch}/store", rank=0, world_size=1)
-        model = build_model(PRESET, device, compiled=False, dynamic=False)
+        (model,) = build_peer(Esm2(PRESET), device).roots
         count = 3 * sum(parameter.numel() for parameter in model.parameters())
         stalls["one memory copy"] = copy_seconds(device, count)
         weights, moments = get_state_dict(model, torch.optim.AdamW(model.parameters()))

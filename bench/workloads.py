@@ -3,72 +3,108 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-import torch
-from pyarrow import parquet
+from models import Model, Sample
+from models.esm2 import Esm2
+from models.flux_controlnet import FluxControlNet
+from models.gpt_c2i import GptC2i
+from models.llama import Stack
+from models.vlm import Vlm
 from safetensors.torch import load_file, save_file
 
 ROOT = Path(__file__).resolve().parent.parent
-PRESETS = {"8M": (6, 320), "150M": (30, 640), "650M": (33, 1280)}  # layers, width
-RESIDUES = "LAGVSERTIDPKQNFYMHWCXBUZO"
-CLS, PAD, EOS, UNK, FIRST_RESIDUE, MASK = 0, 1, 2, 3, 4, 32
-END_TOKENS = 2
+PROTEINS = ROOT.parent / "shared/data/uniref90-10k.parquet"
+RANKS = {"cpu": 2, "cuda": 1}
 
-Sample = dict[str, torch.Tensor]
+SMALL_FLUX = FluxControlNet(
+    heads=6,
+    head_axes=(8, 28, 28),
+    base=(4, 8),
+    controlnet=(2, 2),
+    text_width=512,
+    pooled_width=256,
+    side=32,
+    text=64,
+)
+FULL_FLUX = FluxControlNet(
+    heads=24,
+    head_axes=(16, 56, 56),
+    base=(19, 38),
+    controlnet=(4, 0),
+    text_width=4096,
+    pooled_width=768,
+    side=64,
+    text=512,
+)
+SMALL_VLM = Vlm(
+    encoder=Stack(layers=4, width=256, heads=4, key_heads=4, mlp_width=1024),
+    decoder=Stack(layers=6, width=512, heads=8, key_heads=2, mlp_width=1536),
+    vocabulary=8192,
+    side=256,
+    text=128,
+)
+# Pixtral-12B's encoder and Llama 3.2 1B's blocks. With that Llama's 128,256 tokens, the peers'
+# logits would not fit beside the activations in 80 GB.
+FULL_VLM = Vlm(
+    encoder=Stack(layers=24, width=1024, heads=16, key_heads=16, mlp_width=4096),
+    decoder=Stack(layers=16, width=2048, heads=32, key_heads=8, mlp_width=8192),
+    vocabulary=32768,
+    side=512,
+    text=3072,
+)
 
 
 @dataclass(frozen=True)
 class Workload:
     name: str
+    device: str
+    model: Model
     batch_samples: int
-    max_length: int
     warmup_steps: int
     timed_steps: int
-    proteins: Path | None = None  # random full-length samples if absent
-    preset: str = "8M"
-    device: str = "cpu"
 
     @property
     def ranks(self) -> int:
-        return 2 if self.device == "cpu" else 1
+        return RANKS[self.device]
 
     @property
     def steps(self) -> int:
         return self.warmup_steps + self.timed_steps
 
+    @property
+    def proteins(self) -> Path | None:
+        return self.model.proteins if isinstance(self.model, Esm2) else None
 
-def masked(residues: torch.Tensor, generator: torch.Generator) -> Sample:
-    chosen = torch.rand(len(residues), generator=generator) < 0.15
-    hidden = chosen & (torch.rand(len(residues), generator=generator) < 0.8)
-    ignored = torch.tensor([-100])
-    ids = residues.masked_fill(hidden, MASK)
-    return {
-        "input_ids": torch.cat([torch.tensor([CLS]), ids, torch.tensor([EOS])]),
-        "labels": torch.cat([ignored, residues.masked_fill(~chosen, -100), ignored]),
-    }
+    def batches(self, samples: list[Sample]) -> list[list[Sample]]:
+        size = self.batch_samples
+        return [samples[start : start + size] for start in range(0, len(samples), size)]
 
 
-def write_samples(workload: Workload, path: Path) -> None:
-    """Writes every step's samples in the format of the `tensors` dataset."""
-    generator = torch.Generator().manual_seed(0)
-    count, longest = workload.steps * workload.batch_samples, workload.max_length - END_TOKENS
-    if workload.proteins is None:
-        shape = (count, longest)
-        proteins = list(torch.randint(FIRST_RESIDUE, 24, shape, generator=generator))
-    else:
-        ids = {letter: FIRST_RESIDUE + i for i, letter in enumerate(RESIDUES)}
-        sequences = parquet.read_table(workload.proteins)["sequence"].to_pylist()[:count]
-        proteins = [torch.tensor([ids.get(c, UNK) for c in text[:longest]]) for text in sequences]
-    save_file(
-        {
-            f"{i:06}.{field}": tensor
-            for i, protein in enumerate(proteins)
-            for field, tensor in masked(protein, generator).items()
-        },
-        path,
-    )
+def workloads(device: str, proteins: Path = PROTEINS) -> dict[str, Workload]:
+    on_cpu = [
+        Workload("esm2", "cpu", Esm2("8M", 256), 8, 2, 8),
+        Workload("esm2-real", "cpu", Esm2("8M", 1024, proteins), 16, 1, 3),
+        Workload("gpt_c2i", "cpu", GptC2i("GPT-B", 256), 4, 2, 4),
+        Workload("flux_controlnet", "cpu", SMALL_FLUX, 4, 2, 6),
+        Workload("vlm", "cpu", SMALL_VLM, 4, 2, 6),
+    ]
+    on_gpu = [
+        Workload("esm2", "cuda", Esm2("650M", 1024), 32, 3, 8),
+        Workload("esm2-real", "cuda", Esm2("650M", 1024, proteins), 32, 3, 8),
+        Workload("gpt_c2i", "cuda", GptC2i("GPT-XL", 576), 32, 3, 8),
+        Workload("flux_controlnet", "cuda", FULL_FLUX, 2, 3, 8),
+        Workload("vlm", "cuda", FULL_VLM, 4, 3, 8),
+    ]
+    return {workload.name: workload for workload in (on_cpu if device == "cpu" else on_gpu)}
+
+
+def write_samples(samples: list[Sample], path: Path) -> None:
+    """In the format of the `tensors` dataset."""
+    save_file({f"{i:06}.{f}": t for i, s in enumerate(samples) for f, t in s.items()}, path)
 
 
 def read_samples(path: Path) -> list[Sample]:
-    tensors = load_file(path)
-    fields = ("input_ids", "labels")
-    return [{f: tensors[f"{i:06}.{f}"] for f in fields} for i in range(len(tensors) // len(fields))]
+    samples: dict[str, Sample] = {}
+    for name, tensor in load_file(path).items():
+        sample, field = name.split(".")
+        samples.setdefault(sample, {})[field] = tensor
+    return [samples[name] for name in sorted(samples)]
