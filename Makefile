@@ -12,8 +12,8 @@ demo: all
 test:
 	@$(IN) build tools/build.sh build && $(IN) build ctest --test-dir build --output-on-failure -j2 $(ARGS)
 
-test-peers: all
-	@$(IN) peers python -m pytest tests/peers $(ARGS)
+test-peers:
+	@$(IN) build tools/build.sh build runtime plugins gpu_calls && $(IN) peers python -m pytest tests/peers $(ARGS)
 
 bench: all
 	@$(IN) peers python bench/run.py $(ARGS)
@@ -30,5 +30,6 @@ bundle: all
 gpu-check:
 	@tools/gpu-check.sh $(ARGS)
 
-release-check: cuda
+release-check: cuda bundle
+	@$(IN) wheel tools/bundle-check.sh
 	@$(IN) build tools/build.sh build && $(IN) peers tools/release-check.sh

@@ -20,7 +20,7 @@ set(plain_sources
   config/document.cpp config/experiment.cpp config/host_options.cpp config/section.cpp
   config/value.cpp
   data/dataset.cpp data/order.cpp data/planner.cpp
-  device/cpu_allocator.cpp device/dtype.cpp
+  device/cpu_allocator.cpp device/dtype.cpp device/peak.cpp
   model/blueprint.cpp model/box.cpp model/lora.cpp model/model.cpp
   report/events.cpp report/log.cpp report/progress.cpp report/reporter.cpp
   step/recompute.cpp train/run_folder.cpp train/schedule.cpp
@@ -33,14 +33,18 @@ set(tensor_sources
   abi/task.cpp abi/tensor.cpp
   checkpoint/archive.cpp checkpoint/checkpoint.cpp checkpoint/export.cpp checkpoint/safetensors.cpp
   checkpoint/saver.cpp checkpoint/staging.cpp checkpoint/torch_file.cpp
-  comm/communicator.cpp comm/gloo.cpp comm/group.cpp comm/meeting.cpp
+  comm/buffer_checks.cpp comm/communicator.cpp comm/gloo.cpp comm/group.cpp comm/meeting.cpp
+  comm/transfer.cpp
   data/loader.cpp data/sample.cpp
   device/device.cpp device/moment.cpp device/storage.cpp
-  doctor/doctor.cpp doctor/kernel_checks.cpp
+  doctor/doctor.cpp doctor/format_checks.cpp doctor/kernel_checks.cpp
   layers/activation.cpp layers/attention.cpp layers/cross_entropy.cpp layers/differentiable.cpp
   layers/flash_attention.cpp layers/linear.cpp layers/norm.cpp layers/random.cpp layers/rotary.cpp
   layout/gradient_sums.cpp layout/layout.cpp
   model/import.cpp model/initialise.cpp model/parameter.cpp
+  quantise/format.cpp quantise/history.cpp quantise/linear.cpp quantise/product.cpp
+  quantise/quantiser.cpp quantise/recipe.cpp quantise/statistics.cpp
+  report/profile.cpp
   step/key_cache.cpp step/pass.cpp step/step.cpp step/stream.cpp
   task/task.cpp
   train/agreement.cpp train/commands.cpp train/job.cpp train/opening.cpp train/optimizer.cpp

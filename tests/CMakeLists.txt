@@ -12,6 +12,11 @@ file(GLOB unit_sources CONFIGURE_DEPENDS unit/*.cpp)
 add_executable(unit_tests ${unit_sources})
 target_link_libraries(unit_tests PRIVATE test_main runtime_core)
 
+# For `make test-peers`, whose PyTorch is on the same LibTorch.
+add_library(gpu_calls MODULE peers/gpu_calls.cpp)
+target_link_libraries(gpu_calls PRIVATE runtime_core)
+set_target_properties(gpu_calls PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
+
 add_library(disk_faults MODULE disk_faults.c)
 target_link_libraries(disk_faults PRIVATE ${CMAKE_DL_LIBS})
 set_target_properties(disk_faults PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})

@@ -17,6 +17,7 @@ class Runtime:
     def __init__(self, folder):
         self.folder = folder
         self.runs = 0
+        self.deadline_seconds = 300
         (folder / "exp.toml").write_text(
             '[model]\nplugin = "esm2"\n[data]\nplugin = "tensors"\npath = "samples.safetensors"\n'
             'shuffle = false\n[run]\ndevice = "cpu"\n'
@@ -40,7 +41,7 @@ class Runtime:
             env=os.environ | {"XDG_CACHE_HOME": str(self.folder / "cache")},
             capture_output=True,
             text=True,
-            timeout=300,
+            timeout=self.deadline_seconds,
             check=False,
         )
 

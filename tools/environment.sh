@@ -19,7 +19,7 @@ if [[ $(cat "$prefix/installed.yml" 2>/dev/null) != "$wanted" ]]; then
   }
   echo "Installing the $name environment into $prefix" >&2
   rm -rf "$prefix"
-  [[ $name == cuda ]] && export CONDA_OVERRIDE_CUDA=13.0
+  [[ $name == cuda || $name == wheel ]] && export CONDA_OVERRIDE_CUDA=13.0
   CONDA_ALWAYS_YES=true MAMBA_ALWAYS_YES=true "$tool" env create --quiet --prefix "$prefix" --file "$file" >&2
   echo "$wanted" >"$prefix/installed.yml"
 fi

@@ -48,12 +48,19 @@ void run_linear(Pass& pass, const rt_linear& layer, rt_tensor** out) {
   expect_shape(required(layer.input, "the input"), {-1, -1}, "linear: the input");
   if (pass.intercept(&rt_strategy_api::linear, "linear", layer, out)) return;
   std::vector<Projection> projections;
+  std::vector<int32_t> parameters;
   for (const rt_tensor* weight : span_of(layer.weights, layer.count)) {
     const size_t index = projections.size();
     projections.push_back(
         projection_of(weight, layer.biases != nullptr ? layer.biases[index] : nullptr));
+    parameters.push_back(weight->parameter != nullptr ? weight->parameter->index : -1);
   }
-  for (const at::Tensor& output : linear(layer.input->value, projections)) *out++ = wrap(output);
+  // Per-sample values are too few rows to gain from a narrower format.
+  const auto format = layer.stream != nullptr ? pass.format_of(parameters) : std::nullopt;
+  const at::Tensor& input = layer.input->value;
+  for (const at::Tensor& output :
+       format ? quantised_linear(input, projections, *format) : linear(input, projections))
+    *out++ = wrap(output);
 }
 
 // The input may have only this rank's columns, and then the rows of several ranks.

@@ -49,6 +49,9 @@ rt_error* start_on_one(rt_group* group, rt_tensor* tensor, int32_t detail, rt_wo
 void add_group_functions(rt_host& host) {
   host.group_size = [](const rt_group* group) { return static_cast<const Group*>(group)->size(); };
   host.group_rank = [](const rt_group* group) { return static_cast<const Group*>(group)->rank(); };
+  host.group_allocate = [](rt_group* group, int64_t count, rt_dtype dtype, rt_tensor** out) {
+    return guard([&] { *out = wrap(group_of(group).allocate(count, from_abi(dtype))); });
+  };
   host.all_reduce = start_on_one<&Group::all_reduce>;
   host.send = start_on_one<&Group::send>;
   host.receive = start_on_one<&Group::receive>;

@@ -2,8 +2,10 @@
 
 #include <ATen/DLConvertor.h>
 #include <ATen/ops/empty.h>
+#include <ATen/ops/zeros.h>
 
 #include "abi/tables.h"
+#include "comm/transfer.h"
 #include "device/cuda.h"
 #include "device/dtype.h"
 #include "device/storage.h"
@@ -160,6 +162,18 @@ void add_tensor_functions(rt_host& host) {
   host.tensor_borrow_memory = [](rt_tensor* base, rt_tensor* lender) {
     return guard(
         [&] { borrow_memory(required(base, "the base"), required(lender, "the lender")); });
+  };
+  host.tensor_create_in_main_memory = [](int64_t count, rt_dtype dtype, int32_t pinned,
+                                         rt_tensor** out) {
+    return guard([&] {
+      *out = wrap(pinned != 0 ? pinned_zeros(count, from_abi(dtype))
+                              : at::zeros({count}, from_abi(dtype)));
+    });
+  };
+  host.tensor_copy = [](rt_tensor* target, rt_tensor* source, rt_work** out) {
+    return guard([&] {
+      *out = new Work(start_copy(required(target, "the target"), required(source, "the source")));
+    });
   };
   host.tensor_to_main_memory = [](rt_tensor* tensor, rt_tensor** out) {
     return guard([&] {

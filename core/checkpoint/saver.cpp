@@ -51,8 +51,9 @@ void Saver::start(Manifest manifest, const State& state) {
   manifest.parameters = stored_parameters(model_);
   for (int32_t index = 0; index < std::ssize(manifest.parameters); ++index)
     manifest.parameters[index].source = model_.source_of(index).name;
-  for (const StateTensor& tensor : state)
-    manifest.parameters[tensor.parameter->index].source.clear();
+  for (const StateTensor& tensor : state) {
+    if (tensor.role == kWeightRole) manifest.parameters[tensor.parameter->index].source.clear();
+  }
   Tensors staged = staging_ ? staging_->copy_last(pieces.views) : Tensors();
   const Moment copied;
   // Whatever has no room in the staging memory is written now.

@@ -1,12 +1,10 @@
 #include "checkpoint/staging.h"
 
-#include <ATen/ops/empty.h>
-
 #include <spdlog/spdlog.h>
-#include <unistd.h>
 
 #include "base/text.h"
 #include "device/cuda.h"
+#include "device/storage.h"
 
 namespace runtime {
 namespace {
@@ -26,13 +24,6 @@ std::pair<size_t, int64_t> last_that_fit(const Tensors& tensors, int64_t limit) 
     bytes += room_for(*tensor);
   }
   return {count, bytes};
-}
-
-// Pinning takes whole pages, which no other tensor may share.
-at::Tensor own_pages(int64_t bytes) {
-  const int64_t page = sysconf(_SC_PAGESIZE);
-  const at::Tensor block = at::empty({bytes + 2 * page}, at::kByte);
-  return block.narrow(0, page - reinterpret_cast<intptr_t>(block.data_ptr()) % page, bytes);
 }
 
 }  // namespace

@@ -2,14 +2,18 @@
 
 #include <ATen/ops/add.h>
 #include <ATen/ops/empty.h>
+#include <ATen/ops/zeros.h>
 
 #include "base/error.h"
 #include "base/text.h"
 #include "comm/backends.h"
 #include "comm/journal.h"
+#include "comm/transfer.h"
+
 #include "device/device.h"
 #include "device/dtype.h"
 #include "report/events.h"
+#include "report/profile.h"
 
 namespace runtime {
 namespace {
@@ -58,7 +62,7 @@ Group::~Group() {
 void Group::check_parts(const char* collective, const at::Tensor& whole,
                         const at::Tensor& part) const {
   check_dense(collective, whole);
-  check_dense(collective, part);
+  if (!part.is_contiguous()) check_dense(collective, part);
   if (whole.numel() != part.numel() * size_ || whole.scalar_type() != part.scalar_type()) {
     fail("{}: the whole has {} elements, expected {} parts of {}, of one type", collective,
          whole.numel(), size_, part.numel());
@@ -78,9 +82,12 @@ Work Group::exchange(const PeerTensor& outgoing, const PeerTensor& incoming) {
   return waiting_for(std::move(pending));
 }
 
-Work Group::logged(const char* operation, const at::Tensor& tensor, int peer,
-                   const std::function<Work()>& start) const {
-  if (size_ == 1) return start();
+Work Group::logged(const char* operation, const at::Tensor& output, const at::Tensor& input,
+                   int peer, const Starter& start) const {
+  if (size_ == 1) return start_checked(operation, output, input, start);
+  const bool input_is_larger =
+      !output.defined() || (input.defined() && input.numel() > output.numel());
+  const at::Tensor& tensor = input_is_larger ? input : output;
   static int64_t started = 0;
   const int64_t id = ++started;
   if (logs_events()) {
@@ -96,8 +103,11 @@ Work Group::logged(const char* operation, const at::Tensor& tensor, int peer,
       journal().begin(peer < 0 ? fmt::format("{} among {}", operation, description_)
                                : fmt::format("{} with rank {}", operation, ranks_[peer]));
   Work work;
-  journal().wait(line, [&] { work = start(); });  // NCCL connects at first use, and blocks
-  return {[work, line, id]() mutable {
+  const Span span(operation, "among", description_);
+  // NCCL connects at first use, and blocks.
+  journal().wait(line, [&] { work = start_checked(operation, output, input, start); });
+  return {[work, line, id, operation]() mutable {
+    const Span waiting("wait for", operation);
     journal().wait(line, [&] { work.wait(); });
     log_event("wait", {{"id", {id}}});
   }};
@@ -105,37 +115,56 @@ Work Group::logged(const char* operation, const at::Tensor& tensor, int peer,
 
 Work Group::all_reduce(const at::Tensor& tensor, int32_t reduction) {
   check_dense("all_reduce", tensor);
-  return logged("all_reduce", tensor, -1, [&] {
-    if (!backend_ || tensor.numel() == 0) return Work();
+  return logged("all_reduce", tensor, tensor, -1, [&](const at::Tensor& sum, const auto& /*same*/) {
+    if (!backend_ || sum.numel() == 0) return Work();
     c10d::AllreduceOptions options;
     options.reduceOp = reduction == RT_MAX ? c10d::ReduceOp::MAX : c10d::ReduceOp::SUM;
-    Tensors tensors{tensor.detach()};
+    Tensors tensors{sum.detach()};
     return waiting_for({backend_->allreduce(tensors, options)});
   });
 }
 
 Work Group::all_gather(const at::Tensor& whole, const at::Tensor& part) {
   check_parts("all_gather", whole, part);
-  return logged("all_gather", whole, -1, [&] {
-    return part.numel() > 0 ? start_all_gather(whole.detach().view(-1), part.detach().view(-1))
-                            : Work();
+  return logged("all_gather", whole, part, -1, [&](const at::Tensor& to, const at::Tensor& from) {
+    const auto start = [&] {
+      return start_all_gather(to.detach().view(-1), from.detach().view(-1));
+    };
+    if (from.numel() == 0) return Work();
+    // NCCL waits for the stream that is current, so compute waits for neither it nor the copy.
+    return from.device() != to.device() ? start_aside(Lane::kToDevice, start) : start();
   });
 }
 
-Work Group::start_all_gather(at::Tensor whole, at::Tensor part) {
-  if (backend_ && whole.is_cuda()) return waiting_for({backend_->_allgather_base(whole, part)});
-  const at::Tensor own = part_of(whole, rank_, size_);
-  if (own.data_ptr() != part.data_ptr()) own.copy_(part);
+Work Group::start_all_gather(at::Tensor whole, const at::Tensor& part) {
+  const bool by_nccl = backend_ && whole.is_cuda();
+  at::Tensor own = by_nccl && part.is_cuda() ? part : part_of(whole, rank_, size_);
+  if (own.data_ptr() != part.data_ptr()) own.copy_(part, /*non_blocking=*/true);
+  if (by_nccl) return waiting_for({backend_->_allgather_base(whole, own)});
   return exchange([&](int /*peer*/) { return part; },
                   [&](int peer) { return part_of(whole, peer, size_); });
 }
 
 Work Group::reduce_scatter(const at::Tensor& part, const at::Tensor& whole) {
   check_parts("reduce_scatter", whole, part);
-  return logged("reduce_scatter", whole, -1, [&] {
-    return part.numel() > 0 ? start_reduce_scatter(part.detach().view(-1), whole.detach().view(-1))
-                            : Work();
-  });
+  check_dense("reduce_scatter", part);
+  return logged(
+      "reduce_scatter", part, whole, -1, [&](const at::Tensor& to, const at::Tensor& from) {
+        return to.numel() > 0 ? start_reduce_scatter(to.detach().view(-1), from.detach().view(-1))
+                              : Work();
+      });
+}
+
+at::Tensor Group::allocate(int64_t count, c10::ScalarType type) {
+  const at::TensorOptions options = device().options(type);
+  if (!backend_ || device().place.is_cpu() || count == 0) return at::zeros({count}, options);
+  if (!backend_->supportsTensorAlloc(device().place.index())) {
+    refuse(
+        "a strategy wants to register its buffers with NCCL, but LibTorch does that only on GPUs "
+        "with NVLink multicast; turn that option off");
+  }
+  all_reduce(at::zeros({1}, options)).wait();  // registering needs the connection
+  return backend_->allocateTensor(count, options).zero_();
 }
 
 at::Tensor Group::take_scratch(int64_t bytes) {
@@ -181,17 +210,17 @@ void Group::check_peer(const char* operation, const at::Tensor& tensor, int peer
 // Transfers between two ranks arrive in order, so they all share the tag 0.
 Work Group::send(const at::Tensor& tensor, int peer) {
   check_peer("send", tensor, peer);
-  return logged("send", tensor, peer, [&] {
-    Tensors tensors{tensor.detach()};
-    return tensor.numel() > 0 ? waiting_for({backend_->send(tensors, peer, 0)}) : Work();
+  return logged("send", {}, tensor, peer, [&](const auto& /*none*/, const at::Tensor& sent) {
+    Tensors tensors{sent.detach()};
+    return sent.numel() > 0 ? waiting_for({backend_->send(tensors, peer, 0)}) : Work();
   });
 }
 
 Work Group::receive(const at::Tensor& tensor, int peer) {
   check_peer("receive", tensor, peer);
-  return logged("receive", tensor, peer, [&] {
-    Tensors tensors{tensor.detach()};
-    return tensor.numel() > 0 ? waiting_for({backend_->recv(tensors, peer, 0)}) : Work();
+  return logged("receive", tensor, {}, peer, [&](const at::Tensor& filled, const auto& /*none*/) {
+    Tensors tensors{filled.detach()};
+    return filled.numel() > 0 ? waiting_for({backend_->recv(tensors, peer, 0)}) : Work();
   });
 }
 

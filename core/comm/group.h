@@ -8,24 +8,15 @@
 #include <string>
 #include <vector>
 
+#include "comm/buffer_checks.h"
+
 namespace c10d {
 class Backend;
 }  // namespace c10d
 
-// A collective in flight. On a GPU, waiting holds back the current stream and not the thread.
-struct rt_work {
-  std::function<void()> finish;
-
-  void wait() {
-    if (finish) std::exchange(finish, nullptr)();
-  }
-};
-
 struct rt_group {};
 
 namespace runtime {
-
-using Work = rt_work;
 
 class Group : public rt_group {
  public:
@@ -38,11 +29,15 @@ class Group : public rt_group {
   int size() const { return size_; }
 
   [[nodiscard]] Work all_reduce(const at::Tensor& tensor, int32_t reduction = RT_SUM);
+  // `part` may be in pinned memory.
   [[nodiscard]] Work all_gather(const at::Tensor& whole, const at::Tensor& part);
   [[nodiscard]] Work reduce_scatter(const at::Tensor& part, const at::Tensor& whole);
 
   [[nodiscard]] Work send(const at::Tensor& tensor, int peer);
   [[nodiscard]] Work receive(const at::Tensor& tensor, int peer);
+
+  // Zeros on the device, registered with NCCL. All ranks of the group call it together.
+  at::Tensor allocate(int64_t count, c10::ScalarType type);
 
  private:
   using PeerTensor = std::function<at::Tensor(int peer)>;
@@ -50,13 +45,14 @@ class Group : public rt_group {
   void check_parts(const char* collective, const at::Tensor& whole, const at::Tensor& part) const;
   Work exchange(const PeerTensor& outgoing, const PeerTensor& incoming);
 
-  Work start_all_gather(at::Tensor whole, at::Tensor part);
+  Work start_all_gather(at::Tensor whole, const at::Tensor& part);
   Work start_reduce_scatter(at::Tensor part, at::Tensor whole);
   at::Tensor take_scratch(int64_t bytes);
   void check_peer(const char* operation, const at::Tensor& tensor, int peer) const;
-  // Starts the operation, and notes its start and its end in the journal and the event log.
-  Work logged(const char* operation, const at::Tensor& tensor, int peer,
-              const std::function<Work()>& start) const;
+  // Starts the operation, and notes its start and its end in the journal, the event log and the
+  // profile.
+  Work logged(const char* operation, const at::Tensor& output, const at::Tensor& input, int peer,
+              const Starter& start) const;
 
   c10::intrusive_ptr<c10d::Backend> backend_;
   std::vector<int> ranks_;

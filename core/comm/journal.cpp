@@ -59,6 +59,11 @@ void Journal::forget_ended_waits() {
   }
 }
 
+void Journal::add_alarm(std::function<const char*()> alarm) {
+  const std::scoped_lock lock(mutex_);
+  alarms_.push_back(std::move(alarm));
+}
+
 void Journal::restart_waits() {
   const std::scoped_lock lock(mutex_);
   for (OpenWait& open : waits_) open.began = std::chrono::steady_clock::now();
@@ -72,6 +77,9 @@ Journal::Snapshot Journal::snapshot() {
     const std::chrono::duration<double> waited =
         std::chrono::steady_clock::now() - waits_.front().began;
     snapshot.oldest_wait = {waits_.front().line, waited.count()};
+  }
+  for (const auto& alarm : alarms_) {
+    if (snapshot.alarm == nullptr) snapshot.alarm = alarm();
   }
   return snapshot;
 }

@@ -24,6 +24,7 @@ class Journal {
     bool is_starting;
     std::string place;                // "step 7, the forward pass of X"
     std::optional<Wait> oldest_wait;  // that has not ended
+    const char* alarm = nullptr;
   };
 
   void set_step(int64_t step);
@@ -35,6 +36,9 @@ class Journal {
   std::string begin(const std::string& operation);
   // Runs `blocking`. On a GPU the wait lasts until the device has got past it, too.
   void wait(const std::string& line, const std::function<void()>& blocking);
+
+  // For failures that no call reports. Snapshots call it, and it gives the cause or null.
+  void add_alarm(std::function<const char*()> alarm);
 
   // The open waits count as begun now.
   void restart_waits();
@@ -58,6 +62,7 @@ class Journal {
   std::string activity_ = "start-up";
   std::deque<std::string> recent_;
   std::deque<OpenWait> waits_;
+  std::vector<std::function<const char*()>> alarms_;
 };
 
 Journal& journal();

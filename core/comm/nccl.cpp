@@ -1,15 +1,25 @@
 #include <torch/csrc/distributed/c10d/ProcessGroupNCCL.hpp>
 
 #include "comm/backends.h"
+#include "comm/journal.h"
 
 namespace runtime {
 
 c10::intrusive_ptr<c10d::Backend> make_nccl(const Rendezvous& rendezvous) {
-  const auto options = c10d::ProcessGroupNCCL::Options::create();
+  // At the usual priority, a collective would start only when a running kernel leaves it room.
+  const auto options = c10d::ProcessGroupNCCL::Options::create(/*is_high_priority_stream=*/true);
   options->timeout = rendezvous.timeout;
   options->group_name = rendezvous.name;
-  return c10::make_intrusive<c10d::ProcessGroupNCCL>(rendezvous.store, rendezvous.rank,
-                                                     rendezvous.size, options);
+  auto backend = c10::make_intrusive<c10d::ProcessGroupNCCL>(rendezvous.store, rendezvous.rank,
+                                                             rendezvous.size, options);
+  // No call returns such an error. LibTorch's watchdog prints it, and aborts a minute later.
+  journal().add_alarm([weak = c10::weak_intrusive_ptr<c10d::ProcessGroupNCCL>(
+                           backend)]() -> const char* {
+    const auto alive = weak.lock();
+    if (!alive || alive->getError() == c10d::ErrorType::SUCCESS) return nullptr;
+    return "NCCL failed; its own message is in this rank's output, and NCCL_DEBUG=WARN says more";
+  });
+  return backend;
 }
 
 }  // namespace runtime

@@ -91,6 +91,12 @@ class Lifeline {
     if (std::exchange(checked_at_, Clock::now()) + kLongestTurn < Clock::now())
       journal().restart_waits();
     const Journal::Snapshot now = journal().snapshot();
+    if (now.alarm != nullptr) {
+      raise("error",
+            Error(RT_FAILED,
+                  fmt::format("in {}: {}", now.oldest_wait ? now.oldest_wait->what : now.place,
+                              now.alarm)));
+    }
     const Timeouts& timeouts = world_.meeting->timeouts();
     const double limit = now.is_starting ? timeouts.startup_seconds : timeouts.training_seconds;
     if (now.oldest_wait && now.oldest_wait->seconds > limit) {

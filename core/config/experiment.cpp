@@ -155,6 +155,9 @@ Experiment::Experiment(const fs::path& file, const std::optional<std::string>& s
   precision = host_section("precision");
   checkpoint = host_section("checkpoint");
   log = host_section("log");
+  profile = host_section("profile");
+  if (document.sections().contains("profile") && !profile.has("first_step"))
+    profile.refuse("first_step", "missing; set it, or remove [profile]");
   if (run_folder().empty()) run.refuse("dir", "got \"\", expected the path of a folder");
 
   const PluginSearch search(run.list<std::string>("plugin_path"));
@@ -203,6 +206,7 @@ std::vector<const Section*> Experiment::sections() const {
   sections.push_back(&precision);
   for (const PluginSection& strategy : strategies) sections.push_back(&strategy.settings);
   sections.insert(sections.end(), {&checkpoint, &log});
+  if (profile.has("first_step")) sections.push_back(&profile);
   for (const auto& [name, section] : tasks) sections.push_back(&section);
   return sections;
 }

@@ -27,7 +27,7 @@ struct Experiment {
   std::string to_toml() const;
   Settings settings() const;
 
-  Section run, train, optimizer, schedule, ema, lora, precision, checkpoint, log;
+  Section run, train, optimizer, schedule, ema, lora, precision, checkpoint, log, profile;
   PluginSection model, data;
   std::optional<PluginSection> validation;  // [data] with the overrides of [validation]
   std::vector<PluginSection> strategies;

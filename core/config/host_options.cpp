@@ -28,6 +28,11 @@ Declarations run_options() {
           .defaults_to("true"),
       Option::boolean("deterministic", "Allow only algorithms that give the same bits on every run")
           .defaults_to("false"),
+      Option::boolean(
+          "check_buffers",
+          "For testing strategies: delay collectives, and fill the memory that they own "
+          "or that was freed with NaN")
+          .defaults_to("false"),
       Option::real("time_limit_seconds",
                    "Save and stop this long after the launch, with status 142")
           .above(0),
@@ -207,6 +212,36 @@ Declarations precision_options() {
                       "With fp16: the factor doubles after so many steps without overflow")
           .defaults_to("2000")
           .at_least(1),
+      Option::string("fp8", "How the blocks' linear layers are scaled into FP8")
+          .defaults_to("'off'")
+          .one_of("off|delayed|current|block|mxfp8"),
+      Option::string("fp8_format",
+                     "hybrid has E5M2 gradients; auto is that for delayed and current, else e4m3")
+          .defaults_to("'auto'")
+          .one_of("auto|hybrid|e4m3"),
+      Option::integer("fp8_history", "With delayed: the steps whose largest magnitudes are kept")
+          .defaults_to("1024")
+          .at_least(1)
+          .at_most(1 << 16),
+      Option::string("fp8_algorithm", "With delayed: which of those gives the scale")
+          .defaults_to("'max'")
+          .one_of("max|most_recent"),
+      Option::integer("fp8_margin", "With delayed: leave room for values 2^margin times as large")
+          .defaults_to("0")
+          .at_least(0)
+          .at_most(16),
+      Option::integer("fp8_layers", "Counted from 1. Default: all that fp4_layers does not list")
+          .list()
+          .at_least(1),
+      Option::string("fp4", "The same in FP4").defaults_to("'off'").one_of("off|nvfp4"),
+      Option::integer("fp4_layers", "Counted from 1. Default: all that fp8_layers does not list")
+          .list()
+          .at_least(1),
+      Option::boolean("emulate", "Round to FP8 and FP4, but multiply in fp32, on any device")
+          .defaults_to("false"),
+      Option::integer("statistics_every_steps",
+                      "Write what FP8 and FP4 do to each matrix to logs/precision-RANK.jsonl")
+          .at_least(1),
   };
 }
 
@@ -217,6 +252,17 @@ Declarations log_options() {
           .at_least(1),
       Option::boolean("events", "Write each rank's units and collectives to logs/events-RANK.jsonl")
           .defaults_to("false"),
+  };
+}
+
+Declarations profile_options() {
+  return {
+      Option::integer("first_step", "Record from this step on, counted from 1").at_least(1),
+      Option::integer("steps", "How many to record").defaults_to("3").at_least(1).at_most(1000),
+      Option::integer("ranks", "Those that record").list().defaults_to("[0]").at_least(0),
+      Option::string("output", "chrome writes logs/trace-RANK.json; nvtx marks ranges for Nsight")
+          .defaults_to("'chrome'")
+          .one_of("chrome|nvtx"),
   };
 }
 
@@ -279,6 +325,7 @@ const std::vector<std::pair<std::string, Declarations>>& host_options() {
       {"strategy", {Option::string("plugin", "The path of its .so. Default: the table's name")}},
       {"checkpoint", checkpoint_options()},
       {"log", log_options()},
+      {"profile", profile_options()},
   };
   return sections;
 }

@@ -1,6 +1,10 @@
 #include "data/loader.h"
 
 #include <ATen/Parallel.h>
+#include <c10/core/DeviceGuard.h>
+
+#include "device/device.h"
+#include "report/profile.h"
 
 namespace runtime {
 
@@ -19,6 +23,7 @@ Loader::~Loader() {
 }
 
 Batch Loader::next() {
+  const Span span("wait for data");
   std::unique_lock lock(mutex_);
   changed_.wait(lock, [&] { return !queue_.empty(); });
   std::future<Batch> batch = std::move(queue_.front());
@@ -30,6 +35,7 @@ Batch Loader::next() {
 
 void Loader::work() {
   at::init_num_threads();
+  const c10::DeviceGuard guard(device().place);  // or pinning would start up GPU 0
   while (true) {
     std::unique_lock lock(mutex_);
     changed_.wait(lock, [&] { return stopping_ || std::ssize(queue_) <= source_.workers; });

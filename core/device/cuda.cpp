@@ -43,8 +43,15 @@ std::string use_device(int index) {
   return at::cuda::getCurrentDeviceProperties()->name;
 }
 
-bool has_bfloat16() {
-  return at::cuda::getCurrentDeviceProperties()->major >= 8;
+int compute_capability() {
+  const cudaDeviceProp& gpu = *at::cuda::getCurrentDeviceProperties();
+  return 10 * gpu.major + gpu.minor;
+}
+
+int runtime_version() {
+  int version = 0;
+  C10_CUDA_CHECK(cudaRuntimeGetVersion(&version));
+  return version;
 }
 
 void* current_stream() {

@@ -11,7 +11,14 @@ int device_count();
 std::string describe();
 // Selects the GPU, and returns its name.
 std::string use_device(int index);
-bool has_bfloat16();
+
+// 90 for 9.0
+int compute_capability();
+// 12090 for 12.9
+int runtime_version();
+inline bool has_bfloat16() {
+  return compute_capability() >= 80;
+}
 void* current_stream();
 int64_t peak_allocated_bytes();
 // Lets GPU `index` copy to this main memory directly. LibTorch's own pinned memory would be rounded

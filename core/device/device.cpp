@@ -12,6 +12,7 @@
 #include "device/cpu_allocator.h"
 #include "device/cuda.h"
 #include "device/dtype.h"
+#include "device/peak.h"
 
 namespace runtime {
 namespace {
@@ -71,6 +72,7 @@ void select_precision(const Section& precision, Device& chosen) {
     precision.refuse("reduce",
                      "fp16 gradients need the loss scaling of precision.compute=fp16; use bf16");
   }
+  if (on_gpu) chosen.peak_flops = peak_flops(chosen.description, compute);
   chosen.description += ", " + compute;
 }
 
@@ -96,6 +98,7 @@ void select_device(const Section& run, const Section& precision, const World& wo
 
   Device& chosen = device();
   chosen.fused_kernels = run.get<bool>("fused_kernels");
+  chosen.checks_buffers = run.get<bool>("check_buffers");
   if (const std::optional<int> gpu = choose_gpu(run, world)) {
     if (!world.is_public()) setenv("NCCL_SOCKET_IFNAME", "lo", /*replace=*/0);
     chosen.place = {c10::kCUDA, static_cast<c10::DeviceIndex>(*gpu)};

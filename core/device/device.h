@@ -4,6 +4,7 @@
 
 #include <ATen/core/Tensor.h>
 
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -21,6 +22,8 @@ struct Device {
   c10::ScalarType master_type = c10::kFloat;
   bool fused_kernels = true;
   bool cuda_kernels_on_cpu = false;  // for tests
+  bool checks_buffers = false;
+  std::optional<double> peak_flops;  // in the compute type, on a known GPU
   std::string description;
 
   at::TensorOptions options(c10::ScalarType type) const { return at::device(place).dtype(type); }

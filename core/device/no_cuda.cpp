@@ -23,7 +23,11 @@ std::string cuda::use_device(int /*index*/) {
   unavailable();
 }
 
-bool cuda::has_bfloat16() {
+int cuda::compute_capability() {
+  unavailable();
+}
+
+int cuda::runtime_version() {
   unavailable();
 }
 

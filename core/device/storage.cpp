@@ -1,8 +1,10 @@
 #include "device/storage.h"
 
 #include <ATen/ops/empty.h>
+#include <unistd.h>
 
 #include "base/error.h"
+#include "comm/buffer_checks.h"
 
 namespace runtime {
 
@@ -28,8 +30,10 @@ void set_allocated(const at::Tensor& base, bool allocated) {
   }
   const size_t bytes = allocated ? base.nbytes() : 0;
   if (storage.nbytes() == bytes) return;
+  if (!allocated) spoil(base);
   storage.set_data_ptr_noswap(storage.allocator()->allocate(bytes));
   storage.set_nbytes(bytes);
+  if (allocated) spoil(base);
 }
 
 void borrow_memory(const at::Tensor& base, const at::Tensor& lender) {
@@ -41,6 +45,12 @@ void borrow_memory(const at::Tensor& base, const at::Tensor& lender) {
   }
   storage.set_data_ptr_noswap({lender.data_ptr(), lender.device()});
   storage.set_nbytes(base.nbytes());
+}
+
+at::Tensor own_pages(int64_t bytes) {
+  const int64_t page = sysconf(_SC_PAGESIZE);
+  const at::Tensor block = at::empty({bytes + 2 * page}, at::kByte);
+  return block.narrow(0, page - reinterpret_cast<intptr_t>(block.data_ptr()) % page, bytes);
 }
 
 }  // namespace runtime

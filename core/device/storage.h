@@ -10,4 +10,7 @@ at::Tensor alias(const at::Tensor& base, int64_t offset, at::IntArrayRef shape);
 void set_allocated(const at::Tensor& base, bool allocated);
 void borrow_memory(const at::Tensor& base, const at::Tensor& lender);
 
+// Bytes of main memory to pin. That takes whole pages, which no other tensor may share.
+at::Tensor own_pages(int64_t bytes);
+
 }  // namespace runtime

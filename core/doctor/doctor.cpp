@@ -8,10 +8,13 @@
 #include <torch/version.h>
 
 #include "comm/communicator.h"
+#include "comm/transfer.h"
 #include "config/host_options.h"
 #include "device/cuda.h"
 #include "device/dtype.h"
+#include "doctor/format_checks.h"
 #include "doctor/kernel_checks.h"
+#include "quantise/product.h"
 
 namespace runtime {
 namespace {
@@ -49,6 +52,25 @@ void check_kernels(Findings& findings) {
   }
 }
 
+void check_formats(Findings& findings) {
+  findings.note("FP8 and FP4:");
+  for (const auto& [name, recipe] : checked_recipes()) {
+    if (device().uses_cuda_kernels()) {
+      const int64_t count = differing_codes(recipe, at::kBFloat16);
+      findings.check(count == 0,
+                     fmt::format("{}: the cast differs from its twin in {} elements", name, count));
+    }
+    if (const std::string missing = missing_hardware(recipe.scaling); !missing.empty()) {
+      findings.note(fmt::format("  none  {}: only emulated, without {}", name, missing));
+      continue;
+    }
+    const double error = product_error(recipe);
+    findings.check(error <= kAllowedProductError,
+                   fmt::format("{}: the products are off the emulation by {:.1e}, limit {:.1e}",
+                               name, error, kAllowedProductError));
+  }
+}
+
 void check_collectives(Group& group, Findings& findings) {
   constexpr int64_t kCount = 1000;
   const int64_t rank = group.rank(), size = group.size();
@@ -67,6 +89,10 @@ void check_collectives(Group& group, Findings& findings) {
   const at::Tensor part = whole.fill_(-1).narrow(0, rank * kCount, kCount).copy_(part_of(rank));
   group.all_gather(whole, part).wait();
   findings.check(whole.equal(counting), "all_gather");
+  const at::Tensor pinned = pinned_zeros(kCount, at::kFloat);
+  start_copy(pinned, part_of(rank)).wait();
+  group.all_gather(whole.fill_(-1), pinned).wait();
+  findings.check(whole.equal(counting), "a copy to main memory, and all_gather from there");
   group.reduce_scatter(part, whole.copy_(counting.mul(rank + 1))).wait();
   findings.check(part.allclose(part_of(rank).mul(sum_of_factors)), "reduce_scatter");
   if (size == 1) return;
@@ -107,6 +133,12 @@ void measure(Group& group, const Findings& findings) {
   const double gigabytes = static_cast<double>(source.nbytes()) / 1e9;
   findings.note(fmt::format("  memory copy: {:.1f} GB/s, read and written",
                             2 * gigabytes / seconds_of([&] { target.copy_(source); }, target)));
+  if (on_gpu) {
+    const at::Tensor pinned = pinned_zeros(source.numel(), at::kFloat);
+    findings.note(
+        fmt::format("  copy from main memory: {:.1f} GB/s",
+                    gigabytes / seconds_of([&] { start_copy(target, pinned).wait(); }, target)));
+  }
   if (group.size() == 1) return;
   findings.note(fmt::format(
       "  all_reduce: {:.1f} GB/s of input",
@@ -129,6 +161,7 @@ void run_doctor(const std::string& device_choice, const World& world) {
                   world.host_size);
   Communicator communicator(world, mesh);
   check_kernels(findings);
+  check_formats(findings);
   Group& group = communicator.connected();
   check_collectives(group, findings);
   measure(group, findings);

@@ -15,22 +15,6 @@ namespace {
 
 using Size = std::pair<int64_t, int64_t>;
 
-// Appends the layer's outputs, and the gradients of its inputs.
-void both_passes(const CheckInputs& given, const Tensors& inputs,
-                 const std::function<Tensors(const Tensors&)>& layer, Tensors& results) {
-  for (const at::Tensor& input : inputs) input.requires_grad_();
-  const Tensors outputs = layer(inputs);
-  Tensors upstream;
-  for (const at::Tensor& output : outputs) {
-    upstream.push_back(given.normal(output.sizes()).to(output.dtype()));
-    results.push_back(output.detach());
-  }
-  run_backward(outputs, upstream);
-  for (const at::Tensor& input : inputs) {
-    results.push_back(input.grad().defined() ? input.grad() : at::zeros_like(input));
-  }
-}
-
 Tensors check_norms(const CheckInputs& given) {
   Tensors results;
   for (const bool centred : {true, false}) {
@@ -139,7 +123,7 @@ Tensors check_linear(const CheckInputs& given) {
 
 Tensors check_loss(const CheckInputs& given) {
   Tensors results;
-  for (const auto& [rows, vocabulary] : {Size{0, 33}, {1, 33}, {50, 33}, {700, 50001}}) {
+  for (const auto& [rows, vocabulary] : {Size{0, 33}, {1, 33}, {50, 33}, {9, 4104}, {700, 50001}}) {
     const at::Tensor labels = at::randint(vocabulary, {rows}, at::kLong);
     labels.slice(0, 0, rows, 3).fill_(RT_IGNORED_LABEL);
     const int64_t first_id = rows == 50 ? 9 : 0;
@@ -202,6 +186,21 @@ Tensors check_update(const CheckInputs& given) {
 
 }  // namespace
 
+void both_passes(const CheckInputs& given, const Tensors& inputs,
+                 const std::function<Tensors(const Tensors&)>& layer, Tensors& results) {
+  for (const at::Tensor& input : inputs) input.requires_grad_();
+  const Tensors outputs = layer(inputs);
+  Tensors upstream;
+  for (const at::Tensor& output : outputs) {
+    upstream.push_back(given.normal(output.sizes()).to(output.dtype()));
+    results.push_back(output.detach());
+  }
+  run_backward(outputs, upstream);
+  for (const at::Tensor& input : inputs) {
+    results.push_back(input.grad().defined() ? input.grad() : at::zeros_like(input));
+  }
+}
+
 at::Tensor CheckInputs::normal(at::IntArrayRef shape, double spread, double mean) const {
   return to_device(at::randn(shape).mul(spread).add(mean).to(rounded_to).to(type));
 }
@@ -219,14 +218,16 @@ double kernel_error(const KernelCheck& check, c10::ScalarType type) {
   const Tensors expected = check.compute({type, at::kFloat});
   device() = chosen;
   at::manual_seed(2);
-  const Tensors got = check.compute({type, type});
+  return worst_difference(check.compute({type, type}), expected);
+}
 
+double worst_difference(const Tensors& got, const Tensors& expected) {
   constexpr double kSmallestSize = 0.05;  // some true results are zero
   double worst = 0;
   for (size_t i = 0; i < expected.size(); ++i) {
     if (got.at(i).sizes() != expected[i].sizes()) return INFINITY;
     if (expected[i].numel() == 0) continue;
-    const at::Tensor exact = expected[i].to(at::kDouble);
+    const at::Tensor exact = expected[i].cpu().to(at::kDouble);
     const auto difference = got[i].cpu().to(at::kDouble).sub(exact).abs().max().item<double>();
     if (!std::isfinite(difference)) return INFINITY;
     worst = std::max(worst, difference / (exact.abs().max().item<double>() + kSmallestSize));

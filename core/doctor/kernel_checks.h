@@ -16,6 +16,13 @@ struct CheckInputs {
   at::Tensor normal(at::IntArrayRef shape, double spread = 1, double mean = 0) const;
 };
 
+// Appends the layer's outputs, and the gradients of its inputs.
+void both_passes(const CheckInputs& given, const Tensors& inputs,
+                 const std::function<Tensors(const Tensors&)>& layer, Tensors& results);
+
+// Of an element, as a share of its tensor's largest; infinite if one is not finite.
+double worst_difference(const Tensors& got, const Tensors& expected);
+
 struct KernelCheck {
   std::string name;
   std::function<Tensors(const CheckInputs&)> compute;
@@ -23,9 +30,8 @@ struct KernelCheck {
 
 std::vector<KernelCheck> kernel_checks();
 
-// Runs the check as device() says and in `type`, and as the twin in fp32 on the CPU. Gives the
-// worst difference of an element, as a share of its tensor's largest; infinite if one is not
-// finite.
+// The worst difference between the check as device() says and in `type`, and the twin in fp32 on
+// the CPU.
 double kernel_error(const KernelCheck& check, c10::ScalarType type);
 double allowed_kernel_error(c10::ScalarType type);
 

@@ -51,12 +51,17 @@ inline void expect_shape(const at::Tensor& tensor, at::IntArrayRef shape, const 
   }
 }
 
+// Checks the shapes, and gives the input, then each weight and its bias.
+Tensors linear_inputs(const at::Tensor& input, const std::vector<Projection>& projections);
+
 // The gradients of y = x W' + b with respect to W and b, over one or more stretches of rows.
 class ProjectionGradients {
  public:
   explicit ProjectionGradients(const Projection& projection);
 
   void add(const at::Tensor& input, const at::Tensor& output_gradient);
+  // The same where the caller works out the weight's part, should that be needed.
+  void add_product(const std::function<at::Tensor()>& of_weight, const at::Tensor& output_gradient);
   // For autograd: undefined where none is needed, or where it went straight into the buffer.
   at::Tensor weight() const { return weight_.result(); }
   at::Tensor bias() const { return bias_.result(); }
@@ -65,6 +70,7 @@ class ProjectionGradients {
   struct Target {
     explicit Target(const Weight& weight);
     void add(const at::Tensor& gradient);
+    void add_rows(const at::Tensor& rows);
     at::Tensor result() const;
 
     bool wanted;

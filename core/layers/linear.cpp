@@ -15,6 +15,10 @@ void ProjectionGradients::Target::add(const at::Tensor& gradient) {
   sum = sum.defined() ? sum.add_(gradient) : gradient.to(at::kFloat);
 }
 
+void ProjectionGradients::Target::add_rows(const at::Tensor& rows) {
+  if (wanted) add(rows.sum(0, /*keepdim=*/false, at::kFloat));
+}
+
 at::Tensor ProjectionGradients::Target::result() const {
   return is_buffer ? at::Tensor() : sum;
 }
@@ -32,7 +36,13 @@ void ProjectionGradients::add(const at::Tensor& input, const at::Tensor& output_
   } else if (weight_.wanted) {
     weight_.add(output_gradient.t().mm(input));
   }
-  if (bias_.wanted) bias_.add(output_gradient.sum(0, /*keepdim=*/false, at::kFloat));
+  bias_.add_rows(output_gradient);
+}
+
+void ProjectionGradients::add_product(const std::function<at::Tensor()>& of_weight,
+                                      const at::Tensor& output_gradient) {
+  if (weight_.wanted) weight_.add(of_weight());
+  bias_.add_rows(output_gradient);
 }
 
 at::Tensor embedding(const at::Tensor& ids, const Weight& table, int64_t padding_index) {
@@ -50,16 +60,20 @@ at::Tensor embedding(const at::Tensor& ids, const Weight& table, int64_t padding
       })[0];
 }
 
-Tensors linear(const at::Tensor& input, const std::vector<Projection>& projections) {
+Tensors linear_inputs(const at::Tensor& input, const std::vector<Projection>& projections) {
   expect_shape(input, {-1, -1}, "linear: the input");
   Tensors inputs{input};
-  std::vector<ProjectionGradients> targets;
-  for (const Projection& projection : projections) {
-    expect_shape(projection.weight.value, {-1, input.size(1)}, "linear: a weight");
-    expect_shape(projection.bias.value, {projection.weight.value.size(0)}, "linear: a bias");
-    inputs.insert(inputs.end(), {projection.weight.value, projection.bias.value});
-    targets.emplace_back(projection);
+  for (const auto& [weight, bias] : projections) {
+    expect_shape(weight.value, {-1, input.size(1)}, "linear: a weight");
+    expect_shape(bias.value, {weight.value.size(0)}, "linear: a bias");
+    inputs.insert(inputs.end(), {weight.value, bias.value});
   }
+  return inputs;
+}
+
+Tensors linear(const at::Tensor& input, const std::vector<Projection>& projections) {
+  const Tensors inputs = linear_inputs(input, projections);
+  std::vector<ProjectionGradients> targets(projections.begin(), projections.end());
   const auto project = [&] {
     Tensors outputs;
     for (const auto& [weight, bias] : projections) {

@@ -10,7 +10,7 @@ constexpr int64_t kJoinedElements = 1 << 22;
 
 void sum_joined(Group& group, const Tensors& gradients) {
   const at::Tensor joined =
-      (gradients.size() == 1 ? gradients[0] : at::cat(gradients)).to(device().reduce_type);
+      to_device(gradients.size() == 1 ? gradients[0] : at::cat(gradients)).to(device().reduce_type);
   group.all_reduce(joined).wait();
   int64_t start = 0;
   for (const at::Tensor& gradient : gradients) {
@@ -24,13 +24,14 @@ void sum_joined(Group& group, const Tensors& gradients) {
 void sum_over_replicas(Communicator& communicator, const std::vector<Parameter*>& parameters) {
   const Mesh& mesh = communicator.mesh();
   // Every rank goes through the keys that it has in the same order, so none waits in a circle.
-  std::map<std::pair<uint32_t, std::set<int32_t>>, Tensors> unsummed;
+  std::map<std::tuple<uint32_t, std::set<int32_t>, bool>, Tensors> unsummed;
   for (const Parameter* parameter : parameters) {
     const uint32_t axes = kAllAxes & ~(parameter->split_axes | parameter->summed_axes);
-    unsummed[{axes, parameter->stages}].push_back(parameter->master_gradient);
+    unsummed[{axes, parameter->stages, parameter->is_offloaded()}].push_back(
+        parameter->master_gradient);
   }
   for (const auto& [key, gradients] : unsummed) {
-    const auto& [axes, stages] = key;
+    const auto& [axes, stages, is_offloaded] = key;
     std::vector<int> ranks = mesh.ranks_along(axes);
     std::erase_if(
         ranks, [&](int rank) { return !stages.contains(mesh.index_of(rank, RT_AXIS_PIPELINE)); });

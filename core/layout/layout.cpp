@@ -6,6 +6,7 @@
 
 #include "abi/boundary.h"
 #include "device/cpu_allocator.h"
+#include "quantise/quantiser.h"
 #include "report/events.h"
 
 namespace runtime {
@@ -35,7 +36,10 @@ Layout::Layout(const Experiment& experiment, const Model& model, const World& wo
   std::ranges::stable_sort(strategies_, {},
                            [](const Strategy& s) { return std::countr_zero(s.axes); });
   mesh_.emplace(claims_, world.rank, world.size, world.host_size);
+  quantiser_ = std::make_unique<Quantiser>(experiment, model, world.rank);
 }
+
+Layout::~Layout() = default;
 
 Layout::Layout(const Experiment& experiment, const Model& model, std::span<const int32_t> units)
     : experiment_(experiment), model_(model), stages_(model.blueprint().units.size(), kNowhere) {

@@ -12,6 +12,8 @@ struct rt_layout {};
 
 namespace runtime {
 
+class Quantiser;
+
 class Layout : public rt_layout {
  public:
   // Creates the strategies and checks the mesh. Nothing is allocated and no rank is contacted.
@@ -19,6 +21,7 @@ class Layout : public rt_layout {
   // For inference on this rank alone: no strategies, and nothing trains. It allocates the
   // parameters of `units` only, and needs no set-up.
   Layout(const Experiment& experiment, const Model& model, std::span<const int32_t> units);
+  ~Layout();
 
   // Connects the ranks, and has the strategies divide and place the parameters.
   void set_up();
@@ -31,6 +34,8 @@ class Layout : public rt_layout {
   Parameters& parameters() { return parameters_; }
   Parameter& parameter(int32_t index);
   bool has_unit(int32_t unit) const;
+  // Null for inference, which keeps the compute type.
+  Quantiser* quantiser() { return quantiser_.get(); }
   bool updates_in_backward() const { return experiment_.optimizer.get<bool>("in_backward"); }
 
   void notify(rt_event event) const;
@@ -60,6 +65,7 @@ class Layout : public rt_layout {
   std::optional<Communicator> communicator_;
   std::vector<Strategy> strategies_;
   Parameters parameters_;
+  std::unique_ptr<Quantiser> quantiser_;
   std::vector<int32_t> stages_;  // by unit
 };
 

@@ -97,6 +97,10 @@ void Parameter::finish_placing() {
     expect(gradient, "gradient", local_shape, gradient_type);
     expect(master_gradient, "master gradient", {count}, gradient_type);
   }
+  for (const at::Tensor& flat : {working, master_gradient}) {
+    if (flat.defined() && flat.device() != master.device())
+      fail("placing {}: its flat tensors must all be on the device, or all in main memory", name);
+  }
   if (count > 0 && (offset < 0 || offset + count > value.numel())) {
     fail("placing {}: elements {} to {} lie outside its {}", name, offset, offset + count,
          value.numel());

@@ -36,6 +36,7 @@ struct Parameter {
   // Checks the tensors once they are set, and works out the pieces.
   void finish_placing();
   bool is_placed() const { return value.defined(); }
+  bool is_offloaded() const { return master.device() != value.device(); }
   // A piece's elements in `flat`, which is `master` or a tensor like it.
   at::Tensor view(const at::Tensor& flat, const Piece& piece) const;
 

@@ -19,6 +19,7 @@ struct StepMetrics {
   int64_t peak_memory_bytes = 0;     // of the largest rank
   int64_t peak_tensor_bytes = 0;     // the part of it that tensors take
   std::optional<double> loss_scale;  // under fp16
+  std::optional<double> mfu;         // the share of the GPUs' peak rate, if that is known
 
   double tokens_per_second() const { return static_cast<double>(tokens) / seconds; }
 };

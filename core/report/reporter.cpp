@@ -23,6 +23,7 @@ std::string to_json(const StepMetrics& metrics) {
                               {"tflops", metrics.flops / metrics.seconds / 1e12},
                               {"peak_memory_bytes", metrics.peak_memory_bytes},
                               {"peak_tensor_bytes", metrics.peak_tensor_bytes}};
+  if (metrics.mfu) line["mfu"] = *metrics.mfu;
   if (metrics.skipped_samples > 0) line["skipped_samples"] = metrics.skipped_samples;
   if (metrics.save_seconds > 0) line["save_seconds"] = metrics.save_seconds;
   if (metrics.loss_scale) line["loss_scale"] = *metrics.loss_scale;
@@ -61,9 +62,11 @@ void Reporter::report(const StepMetrics& metrics) {
   write_line(to_json(metrics));
   // Beside a bar, these lines go to the log file alone.
   spdlog::log(progress_ ? spdlog::level::debug : spdlog::level::info,
-              "step {}/{}  loss {:.4f}  grad norm {:.3f}  lr {:.2e}  {:.0f} tokens/s  memory {}",
+              "step {}/{}  loss {:.4f}  grad norm {:.3f}  lr {:.2e}  {:.0f} tokens/s{}  memory {}",
               metrics.step, total_steps_, metrics.loss, metrics.grad_norm, metrics.lr,
-              metrics.tokens_per_second(), format_bytes(metrics.peak_memory_bytes));
+              metrics.tokens_per_second(),
+              metrics.mfu ? fmt::format("  MFU {:.1f}%", 100 * *metrics.mfu) : "",
+              format_bytes(metrics.peak_memory_bytes));
 }
 
 void Reporter::report(const ValidationMetrics& metrics) {

@@ -1,6 +1,8 @@
 #include "step/pass.h"
 
 #include "abi/boundary.h"
+#include "comm/transfer.h"
+#include "quantise/quantiser.h"
 
 namespace runtime {
 
@@ -9,7 +11,7 @@ PassInputs::PassInputs(const MicroBatch& batch, RandomKey key, bool training)
       key(key),
       training(training),
       samples(std::vector<int64_t>(batch.positions.size(), 1)) {
-  for (const PackedField& field : batch.fields) fields.push_back(to_device(field.values));
+  for (const PackedField& field : batch.fields) fields.push_back(to_device_ahead(field.values));
 }
 
 void UnitRecord::drop_graph() {
@@ -200,6 +202,12 @@ const Adapter* Pass::take_adapter(const Parameter* weight) {
       weight != nullptr && is_models_call ? layout_.model().adapter_of(weight->index) : nullptr;
   if (adapter != nullptr) adapted_.insert(weight->index);
   return adapter;
+}
+
+std::optional<LinearFormat> Pass::format_of(const std::vector<int32_t>& weights) {
+  const std::vector<int64_t>& positions = batch_.batch.positions;
+  if (layout_.quantiser() == nullptr || positions.empty()) return std::nullopt;
+  return layout_.quantiser()->format(unit_index_, weights, batch_.key.child(positions.front()));
 }
 
 void Pass::check_adapters_ran() const {

@@ -10,6 +10,7 @@
 #include "layers/differentiable.h"
 #include "layers/layers.h"
 #include "layout/layout.h"
+#include "quantise/linear.h"
 #include "step/key_cache.h"
 #include "step/stream.h"
 
@@ -94,6 +95,8 @@ class Pass : public rt_pass {
   RandomRows random_rows(const Stream& stream, const Rows& rows, const std::string& site) const;
   // Null unless the weight has one, and the call of its layer comes straight from the model.
   const Adapter* take_adapter(const Parameter* weight);
+  // Nothing unless a linear layer with these weights computes in FP8 or FP4.
+  std::optional<LinearFormat> format_of(const std::vector<int32_t>& weights);
   // That of the unit's next attention; null if the batch keeps none.
   KeyCache* next_key_cache();
 

@@ -5,6 +5,7 @@
 
 #include "comm/journal.h"
 #include "report/events.h"
+#include "report/profile.h"
 
 namespace runtime {
 namespace {
@@ -100,6 +101,7 @@ void Step::forward(int32_t micro_batch, int32_t unit, int32_t next_unit) {
   }
   if (recompute == Recompute::kSelective) record.tape.mode = Tape::kKeep;
 
+  const Span span("forward", model_.blueprint().units[unit].name);
   notify(RT_BEFORE_FORWARD, micro_batch, unit, next_unit);
   {
     const c10::AutoGradMode autograd(recording);
@@ -118,6 +120,7 @@ void Step::backward(int32_t micro_batch, int32_t unit, int32_t next_unit) {
   InFlight& state = state_of(micro_batch);
   if (!state.records.contains(unit)) fail("unit {} has no forward pass to go back through", unit);
   state.values.clear();
+  const Span span("backward", model_.blueprint().units[unit].name);
   training_->before_backward(unit);
   notify(RT_BEFORE_BACKWARD, micro_batch, unit, next_unit);
   {

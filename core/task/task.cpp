@@ -59,7 +59,7 @@ void Task::load(std::span<const int32_t> units) {
         [&](const WeightSource& source) { return sources.contains(source.name); });
     return;
   }
-  if (load_newest_weights(experiment_, model_, world_, parameters, request_.averages)) return;
+  if (load_newest_weights(experiment_, model_, world_, *layout_, request_.averages)) return;
   for (const auto& [name, key, path] : declared.sources) {
     if (path || !sources.contains(name)) continue;
     experiment_.run.refuse("dir", "{} has no checkpoint; train first{}",

@@ -59,8 +59,7 @@ void run_evaluation(const Experiment& experiment, const World& world, bool avera
   job.log_summary();
 
   const int64_t step =
-      load_newest_weights(experiment, job.model, world, job.layout.parameters(), averages)
-          .value_or(0);
+      load_newest_weights(experiment, job.model, world, job.layout, averages).value_or(0);
   job.layout.refresh_working_copies();
 
   if (const auto metrics = job.validate(step, [] { return false; })) {

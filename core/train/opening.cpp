@@ -6,6 +6,7 @@
 #include "checkpoint/folders.h"
 #include "comm/meeting.h"
 #include "model/weights.h"
+#include "quantise/quantiser.h"
 #include "report/log.h"
 #include "train/sources.h"
 
@@ -69,8 +70,8 @@ RandomKey root_key(const Experiment& experiment, const char* purpose) {
 }
 
 std::optional<int64_t> load_newest_weights(const Experiment& experiment, const Model& model,
-                                           const World& world, Parameters& parameters,
-                                           bool averages) {
+                                           const World& world, Layout& layout, bool averages) {
+  Parameters& parameters = layout.parameters();
   // Rank 0 chooses, since a job that is still training may publish another at any time.
   std::vector<fs::path> saved;
   if (world.rank == 0 && !names_trained_weights(model)) {
@@ -98,6 +99,7 @@ std::optional<int64_t> load_newest_weights(const Experiment& experiment, const M
   if (averages) checkpoint.use_averages();
   load_saved_weights(checkpoint, model, hash_sources(model, world), parameters,
                      root_key(experiment, "weights"));
+  if (layout.quantiser() != nullptr) layout.quantiser()->load(checkpoint);
   return checkpoint.manifest().step;
 }
 

@@ -3,8 +3,7 @@
 
 #include "base/random.h"
 #include "comm/world.h"
-#include "model/model.h"
-#include "model/parameter.h"
+#include "layout/layout.h"
 
 namespace runtime {
 
@@ -18,7 +17,6 @@ RandomKey root_key(const Experiment& experiment, const char* purpose);
 // checkpoint, else the starting weights. Gives the step if they are a checkpoint's. All ranks call
 // it together.
 std::optional<int64_t> load_newest_weights(const Experiment& experiment, const Model& model,
-                                           const World& world, Parameters& parameters,
-                                           bool averages);
+                                           const World& world, Layout& layout, bool averages);
 
 }  // namespace runtime

@@ -9,6 +9,7 @@
 #include "checkpoint/folders.h"
 #include "comm/journal.h"
 #include "comm/meeting.h"
+#include "quantise/quantiser.h"
 #include "train/sources.h"
 
 namespace runtime {
@@ -28,6 +29,9 @@ constexpr std::array kFreeSettings{"run.dir",
                                    "strategy.*",
                                    "checkpoint.*",
                                    "log.*",
+                                   "profile.*",
+                                   "run.check_buffers",
+                                   "precision.statistics_every_steps",
                                    "sample.*",
                                    "prepare.*"};
 
@@ -195,6 +199,7 @@ std::optional<Manifest> load(const fs::path& path, Job& job, Updater& updater,
                      job.key("weights"));
   if (!stored.weights_only) load_optimizer_state(checkpoint, job, updater);
   load_averages(checkpoint, job, updater.optimizer());
+  job.layout.quantiser()->load(checkpoint);
   return stored;
 }
 

@@ -37,6 +37,8 @@ void Tally::collect_oldest(Requests& heard) {
   if (std::exchange(run_.skipped_samples, metrics.skipped_samples) < metrics.skipped_samples)
     job_.training_data().dataset.check_skipped(metrics.skipped_samples, step.epochs);
   metrics.seconds = step.ended.seconds_since(step.began);
+  if (const std::optional<double> peak = device().peak_flops)
+    metrics.mfu = metrics.flops / metrics.seconds / (*peak * job_.world.size);
   metrics.save_seconds = maxima[kSaveSeconds];
   metrics.peak_memory_bytes = static_cast<int64_t>(maxima[kMemory]);
   metrics.peak_tensor_bytes = static_cast<int64_t>(maxima[kTensorMemory]);

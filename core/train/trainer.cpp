@@ -75,6 +75,7 @@ Trainer::Trainer(Job& job)
     : job_(job),
       experiment_(job.experiment),
       saves_(experiment_.checkpoint.get<bool>("enabled")),
+      profile_(experiment_.profile, experiment_.run_folder(), job.world.rank, job.world.size),
       updater_(job),
       now_(prepare_run(job)),
       schedule_(experiment_.schedule, experiment_.optimizer.get<double>("lr"), now_.total_steps),
@@ -133,10 +134,10 @@ int Trainer::run() {
 
   after_step();
   while (now_.step < now_.total_steps && heard_.stop_signal == 0) {
-    journal().set_step(now_.step + 1);
-    journal().set_activity("the wait for its data");
-    train_step(loader.next());
+    profile_.before_step(now_.step + 1);
+    train_step(loader);
     after_step();
+    profile_.after_step(now_.step, now_.step == now_.total_steps || heard_.stop_signal != 0);
   }
   journal().set_activity("the end of the last save");
   saver_.wait();
@@ -150,7 +151,11 @@ fs::path Trainer::last_checkpoint() const {
   return own.empty() ? fs::path(experiment_.checkpoint.get<std::string>("resume")) : own.back();
 }
 
-void Trainer::train_step(const Batch& batch) {
+void Trainer::train_step(Loader& loader) {
+  const Span span("step", std::to_string(now_.step + 1));
+  journal().set_step(now_.step + 1);
+  journal().set_activity("the wait for its data");
+  const Batch batch = loader.next();
   const double rate = schedule_.rate(now_.step);
   const StepNumbers numbers = updater_.step(batch, rate);
   ++now_.step;

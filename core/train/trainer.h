@@ -1,6 +1,7 @@
 #pragma once
 
 #include "checkpoint/saver.h"
+#include "report/profile.h"
 #include "train/run_folder.h"
 #include "train/schedule.h"
 #include "train/tally.h"
@@ -22,7 +23,7 @@ class Trainer {
   using Clock = std::chrono::steady_clock;
 
   void restore();
-  void train_step(const Batch& batch);
+  void train_step(Loader& loader);
   // Saves and validates, if that is due.
   void after_step();
   bool is_due(const Section& section) const;
@@ -35,6 +36,7 @@ class Trainer {
   Job& job_;
   const Experiment& experiment_;
   const bool saves_;
+  Profile profile_;
   Updater updater_;
   Manifest now_;  // where the run stands
   Schedule schedule_;

@@ -76,43 +76,52 @@ struct DeviceTable {
   cuda::FlatTable table{};
 };
 
+// Offloaded state takes the CPU's kernels.
+bool takes_cuda_kernel(const at::Tensor& flat) {
+  return device().uses_cuda_kernels() && flat.device() == device().place;
+}
+
+at::Tensor sums_of_squares_in_one_launch(const Tensors& flats) {
+  at::Tensor sums = at::empty({std::ssize(flats)}, device().options(at::kDouble));
+  std::vector<TensorUpdate> gradients;
+  for (const at::Tensor& flat : flats) gradients.push_back({.gradient = flat});
+  const DeviceTable uploaded(gradients);
+  const at::Tensor by_chunk = at::empty({uploaded.table.chunks}, sums.options());
+  cuda::launch(cuda::SquaresByChunk{uploaded.table, by_chunk.data_ptr<double>()}, {sums.is_cuda()});
+  cuda::launch(
+      cuda::SquaresByTensor{uploaded.table, by_chunk.data_ptr<double>(), sums.data_ptr<double>()},
+      {sums.is_cuda()});
+  return sums;
+}
+
 }  // namespace
 
 void apply_updates(const std::vector<TensorUpdate>& updates, const at::Tensor& gradient_factor) {
-  if (updates.empty()) return;
-  if (device().uses_cuda_kernels()) {
-    cuda::launch(cuda::UpdateAll{DeviceTable(updates).table, floats(gradient_factor)},
+  std::vector<TensorUpdate> together, apart;
+  for (const TensorUpdate& update : updates)
+    (takes_cuda_kernel(update.weight) ? together : apart).push_back(update);
+  if (!together.empty()) {
+    cuda::launch(cuda::UpdateAll{DeviceTable(together).table, floats(gradient_factor)},
                  {gradient_factor.is_cuda()});
-    return;
   }
+  if (apart.empty()) return;
   const auto factor = gradient_factor.item<float>();
   if (std::isnan(factor)) return;
-  for (const TensorUpdate& update : updates) {
+  for (const TensorUpdate& update : apart) {
     fusable({update.weight, update.gradient}) ? update_fused(update, factor)
                                               : update_twin(update, factor);
   }
 }
 
 at::Tensor sums_of_squares(const Tensors& flats) {
-  at::Tensor sums = at::empty({std::ssize(flats)}, device().options(at::kDouble));
-  if (device().uses_cuda_kernels() && !flats.empty()) {
-    std::vector<TensorUpdate> gradients;
-    for (const at::Tensor& flat : flats) gradients.push_back({.gradient = flat});
-    const DeviceTable uploaded(gradients);
-    const at::Tensor by_chunk = at::empty({uploaded.table.chunks}, sums.options());
-    cuda::launch(cuda::SquaresByChunk{uploaded.table, by_chunk.data_ptr<double>()},
-                 {sums.is_cuda()});
-    cuda::launch(
-        cuda::SquaresByTensor{uploaded.table, by_chunk.data_ptr<double>(), sums.data_ptr<double>()},
-        {sums.is_cuda()});
-    return sums;
-  }
+  if (!flats.empty() && std::ranges::all_of(flats, takes_cuda_kernel))
+    return sums_of_squares_in_one_launch(flats);
+  std::vector<double> of_fused;
+  for (const at::Tensor& flat : flats)
+    of_fused.push_back(fusable({flat}) ? sum_of_squares_fused(flat) : 0);
+  at::Tensor sums = to_device(host_tensor(of_fused));
   for (int64_t i = 0; i < sums.numel(); ++i) {
-    if (fusable({flats[i]})) {
-      sums.data_ptr<double>()[i] = sum_of_squares_fused(flats[i]);
-    } else {
-      sums[i].copy_(flats[i].to(at::kFloat).square().sum(at::kDouble));
-    }
+    if (!fusable({flats[i]})) sums[i].copy_(flats[i].to(at::kFloat).square().sum(at::kDouble));
   }
   return sums;
 }

@@ -9,7 +9,9 @@
 #include "comm/journal.h"
 #include "layout/gradient_sums.h"
 #include "model/weights.h"
+#include "quantise/quantiser.h"
 #include "report/events.h"
+#include "report/profile.h"
 #include "step/step.h"
 
 namespace runtime {
@@ -96,10 +98,12 @@ StepNumbers Updater::step(const Batch& batch, double rate, const Observer& obser
                             if (in_backward) update_unit(unit, rate, observer);
                           }};
 
+  layout_.quantiser()->begin_step(steps_);
   layout_.notify(RT_BEGIN_STEP);
   Step step(layout_, batch, job_.key("training draws"), &training);
   step.run();
   journal().set_activity("the update");
+  const Span span("update");
   layout_.notify(RT_FINISH_GRADIENTS);
   // What is left: everything, or after updates in the backward pass, what no unit uses.
   const Chosen rest = in_backward ? trainable(-1) : trainable();
@@ -107,6 +111,7 @@ StepNumbers Updater::step(const Batch& batch, double rate, const Observer& obser
   const at::Tensor squares = at::cat(current_.squares).sum();
   const at::Tensor sums = at::cat({squares.div(scale * scale).view(1), step.loss_sums()});
   layout_.communicator().along(kAllAxes).all_reduce(sums).wait();
+  layout_.quantiser()->end_step(layout_.communicator().along(kAllAxes));
 
   settle();
   unsettled_ = std::move(current_);
@@ -175,6 +180,7 @@ void Updater::open_gradients(int32_t unit) {
 
 void Updater::finish_gradients(const Chosen& parameters, const Observer& observer) {
   for (Parameter* parameter : parameters) parameter->open_own_gradient();  // zeros, if unused
+  if (std::ranges::any_of(parameters, &Parameter::is_offloaded)) Moment().wait();  // for the copies
   sum_over_replicas(layout_.communicator(), parameters);
   Tensors counted;
   for (const Parameter* parameter : parameters) {
@@ -201,6 +207,7 @@ State Updater::state(bool weights_only) {
     return job_.model.is_referenced(tensor.parameter->index);
   });
   std::ranges::copy(optimizer_.average_state(), std::back_inserter(state));
+  std::ranges::copy(layout_.quantiser()->state(), std::back_inserter(state));
   if (!weights_only) std::ranges::copy(optimizer_.state(), std::back_inserter(state));
   return state;
 }

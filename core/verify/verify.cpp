@@ -17,10 +17,11 @@ constexpr double kScalarLimit = 1e-4, kTensorLimit = 1e-3;
 
 // Plain SGD, since Adam hides a wrong scale and magnifies rounding noise, and so does clipping. The
 // rate is high enough for an update to stand well above the rounding of the weights.
-const std::vector<std::string> kForced = {"precision.compute=fp32", "precision.reduce=fp32",
-                                          "precision.master=fp32",  "optimizer.name=sgd",
-                                          "optimizer.momentum=0",   "optimizer.clip_norm=0",
-                                          "optimizer.lr=0.01",      "optimizer.lr_scale={}"};
+const std::vector<std::string> kForced = {
+    "precision.compute=fp32",  "precision.reduce=fp32", "precision.master=fp32",
+    "optimizer.name=sgd",      "optimizer.momentum=0",  "optimizer.clip_norm=0",
+    "optimizer.lr=0.01",       "optimizer.lr_scale={}", "precision.fp8=off",
+    "precision.fp8_layers=[]", "precision.fp4=off",     "precision.fp4_layers=[]"};
 
 class ScratchFolder {
  public:

@@ -144,9 +144,9 @@ TEST_CASE_FIXTURE(Workspace, "the Flux recipes run at a small size") {
       " model.num_layers=1 model.num_single_layers=1 model.num_attention_heads=2 "
       "model.attention_head_dim=8 "
       "model.axes_dims_rope=[2,2,4] model.in_channels=48 model.fixed_prompt=true train.steps=1 "
-      "precision.compute=fp32 --nproc 2 ";
+      "precision.compute=fp32 precision.emulate=true --nproc 2 ";
   for (const std::string recipe :
-       {"fill50k-fsdp", "fill50k-ddp", "fill50k-tp2", "synthetic", "tiny"}) {
+       {"fill50k-fsdp", "fill50k-ddp", "fill50k-tp2", "fill50k-fp8", "synthetic", "tiny"}) {
     succeeds("run " SOURCE_DIR "/configs/flux/" + recipe + ".toml run.dir=" + recipe + small +
              "data.plugin=image_pairs data.resolution=8 data.path=" SOURCE_DIR
              "/data/circles/circles-0.tar");

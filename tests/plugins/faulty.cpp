@@ -10,11 +10,13 @@ class Faulty {
   static constexpr const char* name = "faulty";
   static constexpr const char* summary = "A strategy for tests";
   static std::vector<rt::Option> options() {
-    return {rt::Option::string("fault", "What goes wrong")
-                .required()
-                .one_of("none|drop|scale|scale_one_rank|nan|inf|other_collective"),
-            rt::Option::string("victim", "The parameter that it happens to")
-                .defaults_to("'lm_head.dense.weight'")};
+    return {
+        rt::Option::string("fault", "What goes wrong")
+            .required()
+            .one_of(
+                "none|drop|scale|scale_one_rank|nan|inf|other_collective|reads_early|writes_early"),
+        rt::Option::string("victim", "The parameter that it happens to")
+            .defaults_to("'lm_head.dense.weight'")};
   }
 
   Faulty(const rt::Options& options, const rt::Blueprint& model, const rt::Layout& layout)
@@ -50,7 +52,11 @@ class Faulty {
     if (is_second && (step_ == 2 || step_ == 3) && (fault_ == "nan" || fault_ == "inf")) {
       rt::add_(gradient_, rt::Tensor::of(std::vector{fault_ == "nan" ? NAN : INFINITY}, {1}));
     }
-    group_.all_reduce(gradient_).wait();
+    rt::Work summing = group_.all_reduce(gradient_);
+    const rt::Tensor early = gradient_ * 1;
+    if (fault_ == "writes_early") rt::zero_(gradient_);
+    summing.wait();
+    if (fault_ == "reads_early") rt::copy_(gradient_, early);
     if (fault_ == "scale" || (fault_ == "scale_one_rank" && is_second))
       rt::copy_(gradient_, gradient_ * 1.01);
     // With no elements it neither hangs nor changes a result, so only the logs can show it.

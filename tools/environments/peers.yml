@@ -15,3 +15,6 @@ dependencies:
   - mypy=1.20.0
   - openmpi=5.0.11
   - gxx=15.3.0 # for torch.compile
+  - pip
+  - pip:
+      - expecttest==0.3.0 # for PyTorch's reference layouts of FP8 and FP4; conda-forge lacks it

@@ -81,6 +81,15 @@ struct Warp {
 #endif
     return value;
   }
+
+  C10_HOST_DEVICE static float largest(float value) {
+#ifdef __CUDA_ARCH__
+    for (int distance = kLanesOnGpu / 2; distance > 0; distance /= 2) {
+      value = fmaxf(value, __shfl_xor_sync(~0U, value, distance));
+    }
+#endif
+    return value;
+  }
 };
 
 // The GPU's own instructions for these are within 2 units of the last place.

@@ -7,8 +7,10 @@
 #include "device/cuda.h"
 #include "kernels/cuda/activation.h"
 #include "kernels/cuda/norm.h"
+#include "kernels/cuda/quantise.h"
 #include "kernels/cuda/random.h"
 #include "kernels/cuda/rotary.h"
+#include "kernels/cuda/softmax.h"
 #include "kernels/cuda/update.h"
 
 namespace runtime::cuda {
@@ -91,6 +93,10 @@ template void launch(const NormParameters&, Launch);
 template void launch(const Rotate&, Launch);
 template void launch(const Draw&, Launch);
 template void launch(const Drop&, Launch);
+template void launch(const LogSumExp&, Launch);
+template void launch(const LogitSlopes&, Launch);
+template void launch(const RunMaxima&, Launch);
+template void launch(const Quantise&, Launch);
 template void launch(const UpdateAll&, Launch);
 template void launch(const SquaresByChunk&, Launch);
 template void launch(const SquaresByTensor&, Launch);

@@ -211,7 +211,8 @@ class Esm2 : public rt::Model {
               .reads = {"x", "cos", "sin"},
               .writes = {"x"},
               .flops_per_token = static_cast<double>(2 * width * (4 * width + 2 * inner)),
-              .flops_per_token_pair = static_cast<double>(4 * width)},
+              .flops_per_token_pair = static_cast<double>(4 * width),
+              .flags = RT_UNIT_BLOCK},
              [this, block, is_last](const Pass& pass) { run_block(pass, block, is_last); });
   }
 

@@ -246,7 +246,8 @@ rt::UnitSpec Tower::block_unit(int64_t block) const {
           .reads = {x_key, vector_key, "cos", "sin"},
           .writes = {x_key},
           .flops_per_token = 24 * width * width,
-          .flops_per_token_pair = 4 * width};
+          .flops_per_token_pair = 4 * width,
+          .flags = RT_UNIT_BLOCK};
 }
 
 }  // namespace flux

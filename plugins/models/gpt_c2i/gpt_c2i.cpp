@@ -220,7 +220,8 @@ class Gpt : public rt::Model, public Predictor {
               .writes = {"x"},
               .flops_per_token =
                   static_cast<double>(2 * width * (2 * width + 2 * key_width + 3 * inner)),
-              .flops_per_token_pair = static_cast<double>(2 * width)},
+              .flops_per_token_pair = static_cast<double>(2 * width),
+              .flags = RT_UNIT_BLOCK},
              [this, layer](const Pass& pass) { run_block(pass, tokens(pass), blocks_[layer]); });
   }
 

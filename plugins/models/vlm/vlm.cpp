@@ -187,7 +187,8 @@ void Vlm::add_decoder() {
               .writes = {"x"},
               .flops_per_token = static_cast<double>(
                   2 * width * (2 * queries + 2 * keys + 3 * sizes_.intermediate_size)),
-              .flops_per_token_pair = static_cast<double>(2 * queries)},
+              .flops_per_token_pair = static_cast<double>(2 * queries),
+              .flags = RT_UNIT_BLOCK},
              [this, layer](const Pass& pass) { run_layer(pass, tokens(pass), layer); });
   }
 

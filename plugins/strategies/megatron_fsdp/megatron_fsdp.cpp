@@ -14,6 +14,7 @@ sharding::Policy policy_of(const rt::Options& options) {
           .frees_values = level == "optim_grads_params",
           .frees_gradients = level.starts_with("optim_grads"),
           .permanent_buffers = true,
+          .registers_buffers = options.get<bool>("nccl_ub"),
           .overlap_gather = options.get<bool>("overlap_param_gather"),
           .overlap_reduce = options.get<bool>("overlap_grad_reduce"),
           .bucket_elements = sharding::bucket_elements(options)};
@@ -45,6 +46,10 @@ class MegatronFsdp : public sharding::Sharder {
             .defaults_to("true"),
         Option::boolean("overlap_grad_reduce", "Sum a unit's gradients while the next one computes")
             .defaults_to("true"),
+        Option::boolean("nccl_ub",
+                        "Register the permanent buffers with NCCL, which spares it copies. The CPU "
+                        "has no use for it")
+            .defaults_to("false"),
     };
   }
 

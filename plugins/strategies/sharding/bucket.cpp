@@ -37,24 +37,37 @@ Bucket::Bucket(const rt::Layout& layout, const BucketPlan& plan, const Policy& p
   // A bucket that outlasts one unit cannot take turns in the shared blocks, and gets its own
   // memory.
   const auto source = [&](bool frees, BlockPair& pair) -> Buffer::Source {
-    if (!frees || (policy.permanent_buffers && plan.units.size() > 1)) return {.permanent = true};
+    if (!frees || (policy.permanent_buffers && plan.units.size() > 1))
+      return {.permanent = blocks.allocator};
     return {policy.permanent_buffers && !plan.units.empty() ? &pair : nullptr, first_unit_};
   };
   values_ = Buffer(count, kind.compute_dtype, source(frees_values_, blocks.values));
-  value_shard_ = frees_values_ ? rt::zeros({count / shards_.size()}, kind.compute_dtype)
-                               : own_stretch(values_.tensor(), shards_);
+  const int64_t shard_count = count / shards_.size();
+  value_shard_ = policy.offloads
+                     ? rt::zeros_in_main_memory(shard_count, kind.compute_dtype, /*pinned=*/true)
+                 : frees_values_ ? blocks.allocator(shard_count, kind.compute_dtype)
+                                 : own_stretch(values_.tensor(), shards_);
   master_ = shares_update_ ? own_stretch(value_shard_, replicas_) : value_shard_;
-  if (kind.master_dtype != kind.compute_dtype)
-    working_ = std::exchange(master_, rt::zeros(master_.shape(), kind.master_dtype));
+  if (kind.master_dtype != kind.compute_dtype) {
+    working_ = master_;
+    master_ = policy.offloads
+                  ? rt::zeros_in_main_memory(shard_count, kind.master_dtype, /*pinned=*/false)
+                  : rt::zeros(working_.shape(), kind.master_dtype);
+  }
 
   if (kind.trainable != 0) {
-    const Buffer::Source kept{.permanent =
-                                  layout.info().updates_in_backward == 0 || plan.units.empty()};
-    const Buffer::Source staging{.permanent = policy.permanent_buffers};
+    const auto permanent_if = [&](bool wanted) {
+      return Buffer::Source{.permanent = wanted ? blocks.allocator : nullptr};
+    };
+    const Buffer::Source kept = permanent_if(
+        !policy.offloads && (layout.info().updates_in_backward == 0 || plan.units.empty()));
+    const Buffer::Source staging = permanent_if(policy.permanent_buffers);
+    if (policy.offloads)
+      offloaded_gradient_ =
+          rt::zeros_in_main_memory(shard_count, kind.gradient_dtype, /*pinned=*/true);
     gradients_ = Buffer(count, kind.gradient_dtype,
                         policy.frees_gradients ? source(true, blocks.gradients) : kept);
-    if (policy.frees_gradients)
-      gradient_shard_ = Buffer(count / shards_.size(), kind.gradient_dtype, kept);
+    if (policy.frees_gradients) gradient_shard_ = Buffer(shard_count, kind.gradient_dtype, kept);
     shard_sum_ = Reduction(shards_, gradients_.tensor(), /*scatter=*/true, kind.reduce_dtype,
                            policy.frees_gradients ? source(true, blocks.staging) : staging);
     replica_sum_ =
@@ -79,15 +92,16 @@ void Bucket::place(const rt::Layout& layout, const BucketPlan& plan, const Polic
     const auto own = [&](const rt::Tensor& flat) {
       return flat ? rt::alias(flat, begin - first, {end - begin}) : flat;
     };
-    layout.place(plan.parameters[i],
-                 {.value = whole(values_.tensor()),
-                  .gradient = whole(gradients_.tensor()),
-                  .offset = begin < end ? begin - starts[i] : 0,
-                  .master = own(master_),
-                  .master_gradient = own(replica_sum_.result()),
-                  .working = own(working_),
-                  .split_axes = policy.shard_axes | (shares_update_ ? policy.replica_axes : 0),
-                  .summed_axes = policy.shard_axes | policy.replica_axes});
+    layout.place(
+        plan.parameters[i],
+        {.value = whole(values_.tensor()),
+         .gradient = whole(gradients_.tensor()),
+         .offset = begin < end ? begin - starts[i] : 0,
+         .master = own(master_),
+         .master_gradient = own(offloaded_gradient_ ? offloaded_gradient_ : replica_sum_.result()),
+         .working = own(working_),
+         .split_axes = policy.shard_axes | (shares_update_ ? policy.replica_axes : 0),
+         .summed_axes = policy.shard_axes | policy.replica_axes});
   }
 }
 
@@ -125,6 +139,11 @@ void Bucket::open_gradients() {
 void Bucket::start_reduce(bool last_micro_batch) {
   is_last_micro_batch_ = last_micro_batch;
   if (!gradient_shard_ && !last_micro_batch) return;  // the whole gradients accumulate
+  if (offloaded_gradient_ && shard_has_gradient_) {
+    finish_offload();
+    gradient_shard_.hold();
+    fetching_ = rt::start_copy(gradient_shard_.tensor(), offloaded_gradient_);
+  }
   shard_sum_.start();
   if (shards_.size() == 1) finish_shard_sum();
 }
@@ -133,17 +152,37 @@ void Bucket::finish_shard_sum() {
   if (!shard_sum_.finish()) return;
   if (gradient_shard_) {
     gradient_shard_.hold();
+    fetching_.wait();
     const auto combine = std::exchange(shard_has_gradient_, true) ? rt::add_ : rt::copy_;
     combine(gradient_shard_.tensor(), shard_sum_.result());
     gradients_.release();
     whole_is_open_ = false;
   }
   if (is_last_micro_batch_) replica_sum_.start();
+  if (!is_last_micro_batch_) start_offload();
+  if (replicas_.size() == 1) finish_replica_sum();
+}
+
+void Bucket::finish_replica_sum() {
+  if (replica_sum_.finish()) start_offload();
+}
+
+void Bucket::start_offload() {
+  if (!offloaded_gradient_) return;
+  offloading_ = rt::start_copy(offloaded_gradient_, gradient_shard_.tensor());
+  is_offloading_ = true;
+}
+
+void Bucket::finish_offload() {
+  if (!std::exchange(is_offloading_, false)) return;
+  offloading_.wait();
+  gradient_shard_.release();
 }
 
 void Bucket::finish_reduce() {
   finish_shard_sum();
   finish_replica_sum();
+  finish_offload();
 }
 
 void Bucket::release_gradients() {

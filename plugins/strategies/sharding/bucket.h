@@ -7,6 +7,7 @@
 namespace sharding {
 
 struct SharedBlocks {
+  Allocator allocator;
   BlockPair values, gradients, staging;
 };
 
@@ -16,7 +17,8 @@ struct SharedBlocks {
 //   shard   this rank's stretch of the whole, along the shard axes
 //   master  what this rank updates: the shard, or its part of it along the replica axes
 //
-// A smaller one is an alias of the larger one wherever that is always there.
+// A smaller one is an alias of the larger one wherever that is always there. Offloaded, the shard
+// is in main memory, and its gradient is on the device only while it is being summed.
 class Bucket {
  public:
   // Allocates the buffers, and places the parameters.
@@ -41,7 +43,9 @@ class Bucket {
   // Takes the shard's sum, frees the whole gradients, and after the last micro-batch starts the
   // sum over replicas.
   void finish_shard_sum();
-  void finish_replica_sum() { replica_sum_.finish(); }
+  // Then, if offloaded, starts the copy to main memory.
+  void finish_replica_sum();
+  void finish_offload();
   void finish_reduce();
   // Until the next `open_gradients`, when updating in the backward pass.
   void release_gradients();
@@ -49,6 +53,7 @@ class Bucket {
  private:
   void place(const rt::Layout& layout, const BucketPlan& plan, const Policy& policy,
              const std::vector<int64_t>& starts) const;
+  void start_offload();
 
   rt::Group shards_, replicas_;
   int32_t first_unit_;
@@ -62,6 +67,9 @@ class Bucket {
   Buffer gradients_,
       gradient_shard_;  // the second only if the first is freed between micro-batches
   Reduction shard_sum_, replica_sum_;
+  rt::Tensor offloaded_gradient_;
+  rt::Work fetching_, offloading_;
+  bool is_offloading_ = false;
   bool whole_is_open_ = false, shard_has_gradient_ = false, is_last_micro_batch_ = false;
 };
 

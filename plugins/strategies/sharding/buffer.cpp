@@ -8,12 +8,13 @@ int64_t BlockPair::reserve(int32_t unit, int64_t bytes) {
   return std::exchange(unit_bytes_[unit], unit_bytes_[unit] + bytes);
 }
 
+void BlockPair::allocate(const Allocator& allocator) {
+  int64_t largest = 0;
+  for (const auto& [unit, needed] : unit_bytes_) largest = std::max(largest, needed);
+  for (Block& block : blocks_) block.memory = allocator(largest, RT_UINT8);
+}
+
 rt::Tensor BlockPair::lend(int32_t unit, int64_t start, int64_t bytes) {
-  if (!blocks_[0].memory) {
-    int64_t largest = 0;
-    for (const auto& [other, needed] : unit_bytes_) largest = std::max(largest, needed);
-    for (Block& block : blocks_) block.memory = rt::Tensor::empty({largest}, RT_UINT8);
-  }
   auto* block = std::ranges::find(blocks_, unit, &Block::unit);
   if (block == blocks_.end()) block = std::ranges::find(blocks_, 0, &Block::loans);
   if (block == blocks_.end()) rt::fail("three units need the two permanent buffers at once");
@@ -27,13 +28,11 @@ void BlockPair::take_back(int32_t unit) {
 }
 
 Buffer::Buffer(int64_t count, rt_dtype dtype, Source source)
-    : tensor_(rt::Tensor::empty({count}, dtype)),
-      source_(source),
+    : tensor_(source.permanent ? source.permanent(count, dtype)
+                               : rt::Tensor::empty({count}, dtype)),
+      source_(std::move(source)),
       bytes_(count * (dtype == RT_FLOAT32 ? 4 : 2)) {
-  if (source_.permanent) {
-    rt::zero_(tensor_);
-    return;
-  }
+  if (source_.permanent) return;
   rt::set_allocated(tensor_, false);
   if (source_.blocks != nullptr) start_ = source_.blocks->reserve(source_.unit, bytes_);
 }

@@ -3,16 +3,22 @@
 #include <runtime/strategy.hpp>
 
 #include <array>
+#include <functional>
 #include <map>
 
 namespace sharding {
+
+// Gives flat zeros that are kept for the whole run.
+using Allocator = std::function<rt::Tensor(int64_t count, rt_dtype dtype)>;
 
 // Two permanent blocks of memory, each large enough for any one unit's buffers: one for the unit
 // that computes, and one for the unit that is arriving or leaving.
 class BlockPair {
  public:
-  // Reserves room in the unit's block, and returns where it starts. Call before any `lend`.
+  // Reserves room in the unit's block, and returns where it starts.
   int64_t reserve(int32_t unit, int64_t bytes);
+  // Once all room is reserved.
+  void allocate(const Allocator& allocator);
   rt::Tensor lend(int32_t unit, int64_t start, int64_t bytes);
   void take_back(int32_t unit);
 
@@ -33,7 +39,7 @@ class Buffer {
   struct Source {
     BlockPair* blocks = nullptr;  // else the allocator
     int32_t unit = -1;
-    bool permanent = false;  // it keeps its memory when released
+    Allocator permanent{};  // if set, it keeps its memory when released
   };
 
   Buffer() = default;

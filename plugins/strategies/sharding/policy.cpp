@@ -7,13 +7,18 @@ namespace sharding {
 using rt::Option;
 
 std::vector<Option> fsdp_options(const Option& size) {
-  return {size.at_least(1),
-          Option::string("reshard_after_forward",
-                         "Whether a unit's weights are freed between its forward and backward pass")
-              .defaults_to("'except_last'")
-              .one_of("always|never|except_last"),
-          Option::boolean("prefetch", "Gather the next unit's weights while this one computes")
-              .defaults_to("true")};
+  return {
+      size.at_least(1),
+      Option::string("reshard_after_forward",
+                     "Whether a unit's weights are freed between its forward and backward pass")
+          .defaults_to("'except_last'")
+          .one_of("always|never|except_last"),
+      Option::boolean("prefetch", "Gather the next unit's weights while this one computes")
+          .defaults_to("true"),
+      Option::boolean(
+          "offload",
+          "Keep weights, gradients and optimizer state in main memory, and update them on the CPU")
+          .defaults_to("false")};
 }
 
 Policy fsdp_policy(const rt::Options& options) {
@@ -21,6 +26,7 @@ Policy fsdp_policy(const rt::Options& options) {
   // Ranks along the context axis compute with the same weights, so they can share them out too.
   return {.shard_axes = RT_AXIS_SHARD | RT_AXIS_CONTEXT,
           .replica_axes = RT_AXIS_REPLICATE,
+          .offloads = options.get<bool>("offload"),
           .reshard_after_forward = reshard == "always"  ? Reshard::kAlways
                                    : reshard == "never" ? Reshard::kNever
                                                         : Reshard::kExceptLast,

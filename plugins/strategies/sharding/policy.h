@@ -20,6 +20,9 @@ struct Policy {
   bool frees_gradients = true;
   // Freed buffers go back to a pair of permanent ones, and not to the allocator.
   bool permanent_buffers = false;
+  bool registers_buffers = false;  // the permanent ones, with NCCL
+  // The shard and its gradient stay in main memory. The whole buffers must be freed.
+  bool offloads = false;
 
   Reshard reshard_after_forward = Reshard::kExceptLast;
   bool overlap_gather = true;

@@ -9,7 +9,7 @@ Reduction::Reduction(rt::Group group, rt::Tensor flat, bool scatter, rt_dtype tr
       result_(scatter ? own_stretch(flat_, group) : flat_),
       scatter_(scatter) {
   if (group.size() > 1 && travel_dtype != flat_.dtype())
-    staging_ = Buffer(flat_.numel(), travel_dtype, staging);
+    staging_ = Buffer(flat_.numel(), travel_dtype, std::move(staging));
 }
 
 void Reduction::start() {

@@ -7,11 +7,20 @@ namespace sharding {
 void Sharder::setup(const rt::Layout& layout) {
   const bool spans_units =
       !policy_.frees_values && !policy_.frees_gradients && layout.info().updates_in_backward == 0;
+  blocks_.allocator = [](int64_t count, rt_dtype dtype) { return rt::zeros({count}, dtype); };
+  if (policy_.registers_buffers) {
+    // A buffer is registered with one group: the one with the most traffic.
+    const rt::Group shards = layout.group(policy_.shard_axes);
+    blocks_.allocator = std::bind_front(
+        &rt::Group::allocate, shards.size() > 1 ? shards : layout.group(policy_.replica_axes));
+  }
   by_unit_.resize(model_.units().size());
   for (const BucketPlan& plan : pack(model_, layout, policy_.bucket_elements, spans_units)) {
     Bucket& bucket = buckets_.emplace_back(layout, plan, policy_, blocks_);
     for (const int32_t unit : plan.units) by_unit_[unit].push_back(&bucket);
   }
+  for (BlockPair* pair : {&blocks_.values, &blocks_.gradients, &blocks_.staging})
+    pair->allocate(blocks_.allocator);
 }
 
 void Sharder::on_event(const rt_event& event) {
@@ -20,6 +29,7 @@ void Sharder::on_event(const rt_event& event) {
       in_step_ = true;
       reducing_.clear();
       summing_.clear();
+      offloading_.clear();
       for (Bucket& bucket : buckets_) bucket.begin_step();
       break;
     case RT_BEFORE_FORWARD:
@@ -90,9 +100,11 @@ void Sharder::after_backward(const rt_event& event) {
   }
   std::vector<Bucket*> completed = completed_by(event.unit);
   if (completed.empty()) return;
-  // Sums over replicas get one turn more. Any longer, and their staging memory would pile up.
+  // Sums over replicas and offloads each get a turn more. Any longer, and their memory would pile
+  // up.
+  for (Bucket* bucket : offloading_) bucket->finish_offload();
   for (Bucket* bucket : summing_) bucket->finish_replica_sum();
-  summing_ = std::exchange(reducing_, std::move(completed));
+  offloading_ = std::exchange(summing_, std::exchange(reducing_, std::move(completed)));
   for (Bucket* bucket : reducing_) {
     bucket->start_reduce(event.last_micro_batch != 0);
     if (!policy_.overlap_reduce) bucket->finish_reduce();

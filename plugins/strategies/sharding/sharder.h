@@ -27,7 +27,7 @@ class Sharder {
   SharedBlocks blocks_;
   std::deque<Bucket> buckets_;
   std::vector<std::vector<Bucket*>> by_unit_;
-  std::vector<Bucket*> reducing_, summing_;  // completed last, and just before
+  std::vector<Bucket*> reducing_, summing_, offloading_;  // completed last, and in the turns before
   bool in_step_ =
       false;  // so the next change of the weights is an update, which spares frozen ones
 };

@@ -35,7 +35,7 @@ typedef struct rt_pass rt_pass;           /* one unit's forward pass over one mi
 typedef struct rt_stream rt_stream;       /* packed rows; lives as long as the micro-batch */
 typedef struct rt_layout rt_layout;       /* a strategy's view of the mesh and the parameters */
 typedef struct rt_group rt_group;         /* ranks that communicate; outlives the plugins */
-typedef struct rt_work rt_work;           /* a collective in flight */
+typedef struct rt_work rt_work;           /* a collective or a copy in flight */
 typedef struct rt_step rt_step;           /* one global batch on its way through the model */
 typedef struct rt_task rt_task;           /* one `runtime sample` or `runtime prepare` */
 typedef struct rt_batch rt_batch;         /* samples that a task sends through units */
@@ -201,6 +201,10 @@ typedef struct rt_source {
   int32_t parameter_count;
 } rt_source;
 
+/* A block is one of the repeated layers that users count from 1. Its `linear` calls on a stream may
+ * run in FP8 or FP4. */
+enum { RT_UNIT_BLOCK = 1 << 0 };
+
 /* Units run in the order they are declared, and pass tensors on by carry key. */
 typedef struct rt_unit {
   size_t struct_size;
@@ -214,6 +218,7 @@ typedef struct rt_unit {
   /* The forward pass over a sample of n tokens costs n * per_token + n * n * per_token_pair. */
   double flops_per_token;
   double flops_per_token_pair;
+  uint32_t flags;
 } rt_unit;
 
 /* An axis of a field. With a name it varies by sample, alike in all fields that use the name, and
@@ -458,7 +463,8 @@ typedef struct rt_placement {
    * passes add to `gradient`, which is null for a frozen parameter. */
   rt_tensor* value;
   rt_tensor* gradient;
-  /* This rank stores and updates the elements from `offset` on, counted row by row. */
+  /* This rank stores and updates the elements from `offset` on, counted row by row. If the
+   * flat tensors are in main memory, the CPU updates them. */
   int64_t offset;
   rt_tensor* master;          /* flat; may be empty */
   rt_tensor* master_gradient; /* flat; holds the step's gradient after RT_FINISH_GRADIENTS */
@@ -556,6 +562,12 @@ typedef struct rt_host {
   /* Makes the freed storage under `base` and its aliases use the memory of `lender`, which must
    * outlive the loan. Freeing the storage ends it. */
   rt_error* (*tensor_borrow_memory)(rt_tensor* base, rt_tensor* lender);
+  /* Flat zeros in main memory. `pinned` is for those that a GPU copies to or from. */
+  rt_error* (*tensor_create_in_main_memory)(int64_t count, rt_dtype dtype, int32_t pinned,
+                                            rt_tensor** out);
+  /* Between dense tensors of one size and type, one of them pinned. Like a collective, it overlaps
+   * compute, and its tensors belong to it until `work_wait`. */
+  rt_error* (*tensor_copy)(rt_tensor* target, rt_tensor* source, rt_work** out);
 
   /* Operators, such as "add.Tensor". Random ones are refused: use `random` and `dropout`. Omitted
    * arguments take their defaults, and new tensors go to the run's device. Lists among the results
@@ -677,8 +689,11 @@ typedef struct rt_host {
    * `work_wait`, which also frees the work, even when it fails. */
   int32_t (*group_size)(const rt_group* group);
   int32_t (*group_rank)(const rt_group* group);
+  /* Flat zeros on the device, registered with NCCL if the group uses that. All its ranks call. */
+  rt_error* (*group_allocate)(rt_group* group, int64_t count, rt_dtype dtype, rt_tensor** out);
   rt_error* (*all_reduce)(rt_group* group, rt_tensor* tensor, int32_t reduction, rt_work** out);
-  /* `whole` holds the ranks' parts in order; `part` may be this rank's stretch of it. */
+  /* `whole` holds the ranks' parts in order; `part` may be this rank's stretch of it, and for
+   * `all_gather` may be pinned. */
   rt_error* (*all_gather)(rt_group* group, rt_tensor* whole, rt_tensor* part, rt_work** out);
   rt_error* (*reduce_scatter)(rt_group* group, rt_tensor* part, rt_tensor* whole, rt_work** out);
   rt_error* (*send)(rt_group* group, rt_tensor* tensor, int32_t peer, rt_work** out);

@@ -7,7 +7,7 @@
 
 namespace rt {
 
-// A collective in flight. Its tensors must be left alone until `wait`.
+// A collective or a copy in flight. Its tensors must be left alone until `wait`.
 class Work {
  public:
   Work() = default;
@@ -36,6 +36,9 @@ class Group {
 
   int32_t size() const { return host().group_size(handle_); }
   int32_t rank() const { return host().group_rank(handle_); }
+  Tensor allocate(int64_t count, rt_dtype dtype) const {
+    return Tensor::from(host().group_allocate, handle_, count, dtype);
+  }
 
   [[nodiscard]] Work all_reduce(const Tensor& tensor, int32_t reduction = RT_SUM) const {
     return start(host().all_reduce, tensor.get(), reduction);

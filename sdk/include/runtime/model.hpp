@@ -70,6 +70,7 @@ struct UnitSpec {
   std::vector<std::string> writes{};
   double flops_per_token = 0;
   double flops_per_token_pair = 0;
+  uint32_t flags = 0;
 };
 
 struct FieldSpec {
@@ -172,6 +173,7 @@ class Model {
     unit.write_count = count_of(writes);
     unit.flops_per_token = spec.flops_per_token;
     unit.flops_per_token_pair = spec.flops_per_token_pair;
+    unit.flags = spec.flags;
     check(host().blueprint_add_unit(blueprint_, &unit));
     forwards_.push_back(std::move(forward));
   }

@@ -106,6 +106,16 @@ inline void borrow_memory(const Tensor& base, const Tensor& lender) {
   check(host().tensor_borrow_memory(base.get(), lender.get()));
 }
 
+inline Tensor zeros_in_main_memory(int64_t count, rt_dtype dtype, bool pinned) {
+  return Tensor::from(host().tensor_create_in_main_memory, count, dtype, pinned ? 1 : 0);
+}
+
+[[nodiscard]] inline Work start_copy(const Tensor& target, const Tensor& source) {
+  rt_work* work = nullptr;
+  check(host().tensor_copy(target.get(), source.get(), &work));
+  return Work(work);
+}
+
 inline Stream key_rows(const Stream& query_rows, const rt_attention& layer) {
   return layer.key_stream != nullptr ? Stream(query_rows.pass(), layer.key_stream) : query_rows;
 }

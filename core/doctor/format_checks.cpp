@@ -1,0 +1,70 @@
+#include "doctor/format_checks.h"
+
+#include <ATen/Context.h>
+#include <ATen/ops/randn.h>
+
+#include "doctor/kernel_checks.h"
+#include "quantise/linear.h"
+
+namespace runtime {
+namespace {
+
+// Blocks then differ in their scales.
+at::Tensor uneven(int64_t rows, int64_t columns, c10::ScalarType type) {
+  return to_device(at::randn({rows, columns})
+                       .mul(at::randn({rows, 1}).exp())
+                       .mul(at::randn({columns}).exp())
+                       .to(type));
+}
+
+Tensors run_layer(const Recipe& recipe) {
+  at::manual_seed(3);
+  Tensors results;
+  for (const auto& [rows, in, out] : {std::array<int64_t, 3>{384, 640, 256}, {37, 50, 9}}) {
+    const CheckInputs given{at::kBFloat16, at::kBFloat16};
+    both_passes(
+        given, {uneven(rows, in, given.type), uneven(out, in, given.type), given.normal({out})},
+        [&](const Tensors& x) {
+          return quantised_linear(x[0], {{{x[1]}, {x[2]}}}, {recipe, RandomKey(1)});
+        },
+        results);
+  }
+  return results;
+}
+
+}  // namespace
+
+std::vector<std::pair<std::string, Recipe>> checked_recipes() {
+  return {{"FP8, one scale", {Scaling::kTensor, Element::kE4M3, Element::kE5M2}},
+          {"FP8, blocks of 128", {Scaling::kBlock128, Element::kE4M3, Element::kE4M3}},
+          {"MXFP8", {Scaling::kMx, Element::kE4M3, Element::kE4M3}},
+          {"NVFP4", {Scaling::kNv, Element::kE2M1, Element::kE2M1}}};
+}
+
+int64_t differing_codes(const Recipe& recipe, c10::ScalarType type) {
+  at::manual_seed(3);
+  int64_t count = 0;
+  for (const at::Tensor& matrix :
+       {uneven(1, 1, type), uneven(37, 50, type), uneven(130, 264, type)}) {
+    for (const Operand operand : {kInput, kWeight, kGradient}) {
+      for (const bool transposed : {false, true}) {
+        Cast cast = recipe.cast(operand, transposed, RandomKey(1));
+        cast.largest = largest_magnitude(matrix).mul(0.5);  // so that some saturate
+        const Quantised fused = quantise(matrix, cast);
+        const bool was_fused = std::exchange(device().fused_kernels, false);
+        const Quantised twin = quantise(matrix, cast);
+        device().fused_kernels = was_fused;
+        count += restore(fused).ne(restore(twin)).sum().item<int64_t>();
+      }
+    }
+  }
+  return count;
+}
+
+double product_error(Recipe recipe) {
+  const Tensors got = run_layer(recipe);
+  recipe.emulated = true;
+  return worst_difference(got, run_layer(recipe));
+}
+
+}  // namespace runtime

@@ -1,0 +1,34 @@
+// Which layers compute in FP8 or FP4, and how.
+#pragma once
+
+#include <optional>
+
+#include "config/section.h"
+#include "model/blueprint.h"
+#include "quantise/format.h"
+
+namespace runtime {
+
+// The three matrices of a linear layer.
+enum Operand : uint8_t { kInput, kWeight, kGradient, kOperands };
+
+struct Recipe {
+  Scaling scaling;
+  Element values, gradients;
+  bool emulated = false;
+  bool is_delayed = false;
+
+  // As NVIDIA's Transformer Engine has it. `key` is for stochastic rounding.
+  Cast cast(Operand operand, bool transposed, RandomKey key) const;
+};
+
+struct QuantisedLayer {
+  int64_t number;  // among the units that are blocks, from 1
+  Recipe recipe;
+};
+
+// By unit. Refuses what the device lacks.
+std::vector<std::optional<QuantisedLayer>> plan_precision(const Section& precision,
+                                                          const Blueprint& model);
+
+}  // namespace runtime
