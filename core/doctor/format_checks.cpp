@@ -49,7 +49,8 @@ int64_t differing_codes(const Recipe& recipe, c10::ScalarType type) {
     for (const Operand operand : {kInput, kWeight, kGradient}) {
       for (const bool transposed : {false, true}) {
         Cast cast = recipe.cast(operand, transposed, RandomKey(1));
-        cast.largest = largest_magnitude(matrix).mul(0.5);  // so that some saturate
+        cast.scale = largest_magnitude(matrix).div(
+            2 * cuda::largest_of(cast.element));  // so that some saturate
         const Quantised fused = quantise(matrix, cast);
         const bool was_fused = std::exchange(device().fused_kernels, false);
         const Quantised twin = quantise(matrix, cast);

@@ -54,6 +54,20 @@ at::Tensor by_padded_head(const at::Tensor& rows, int64_t head_size) {
   return padding == 0 ? heads : at::constant_pad_nd(heads, {0, padding});
 }
 
+at::Tensor without_padding(const at::Tensor& heads, int64_t head_size) {
+  return (heads.size(2) == head_size ? heads : heads.narrow(2, 0, head_size)).flatten(1);
+}
+
+// Both passes make these copies afresh: were they kept, a strategy could not free gathered keys.
+Tensors kernel_inputs(const Tensors& rows, const Packing& packing, int64_t head_size) {
+  Tensors inputs{by_padded_head(rows[0], head_size)};
+  for (const at::Tensor& keys : {rows[1], rows[2]}) {
+    inputs.push_back(by_padded_head(
+        packing.key_rows.defined() ? keys.index_select(0, packing.key_rows) : keys, head_size));
+  }
+  return inputs;
+}
+
 }  // namespace
 
 bool fits_flash_attention(const at::Tensor& query, const AttentionOptions& options) {
@@ -65,20 +79,16 @@ bool fits_flash_attention(const at::Tensor& query, const AttentionOptions& optio
 at::Tensor flash_attention(const at::Tensor& query, const at::Tensor& key, const at::Tensor& value,
                            const AttentionOptions& options) {
   const Packing packing(options, key.size(0));
-  Tensors inputs{by_padded_head(query, options.head_size)};
-  for (const at::Tensor& rows : {key, value}) {
-    inputs.push_back(
-        by_padded_head(packing.key_rows.defined() ? rows.index_select(0, packing.key_rows) : rows,
-                       options.head_size));
-  }
+  const int64_t head_size = options.head_size;
   const bool causal = options.causal;
   const double scale = options.scale;
   const auto left = options.window > 0 ? std::optional(options.window - 1) : std::nullopt;
   const auto right = options.window > 0 ? std::optional<int64_t>(0) : std::nullopt;
 
   const auto forward = [&] {
-    Tensors saved = inputs;
+    Tensors saved{query, key, value};
     const Tensors results = costly([&] {
+      const Tensors inputs = kernel_inputs(saved, packing, head_size);
       const auto [output, log_sums, random_state, unused, mask] = at::_flash_attention_forward(
           inputs[0], inputs[1], inputs[2], packing.query_starts, packing.key_starts,
           packing.longest_query, packing.longest_key, /*dropout_p=*/0, causal,
@@ -89,15 +99,21 @@ at::Tensor flash_attention(const at::Tensor& query, const at::Tensor& key, const
     return ForwardResult{{results[0]}, saved};
   };
   const auto backward = [=](const Tensors& saved, const Tensors& gradients) {
+    const Tensors inputs = kernel_inputs(saved, packing, head_size);
     const auto [of_query, of_key, of_value] = at::_flash_attention_backward(
-        dense(gradients[0]), saved[0], saved[1], saved[2], saved[3], saved[4], packing.query_starts,
-        packing.key_starts, packing.longest_query, packing.longest_key, /*dropout_p=*/0, causal,
-        saved[5], saved[6], scale, left, right);
-    return Tensors{of_query, of_key, of_value};
+        dense(gradients[0]), inputs[0], inputs[1], inputs[2], saved[3], saved[4],
+        packing.query_starts, packing.key_starts, packing.longest_query, packing.longest_key,
+        /*dropout_p=*/0, causal, saved[5], saved[6], scale, left, right);
+    Tensors results{without_padding(of_query, head_size)};
+    for (const at::Tensor& heads : {of_key, of_value}) {
+      const at::Tensor rows = without_padding(heads, head_size);
+      results.push_back(packing.key_rows.defined()
+                            ? empty_as(saved[1]).zero_().index_add_(0, packing.key_rows, rows)
+                            : rows);
+    }
+    return results;
   };
-  const at::Tensor output = differentiable(inputs, forward, backward)[0];
-  return (output.size(2) == options.head_size ? output : output.narrow(2, 0, options.head_size))
-      .flatten(1);
+  return without_padding(differentiable({query, key, value}, forward, backward)[0], head_size);
 }
 
 }  // namespace runtime

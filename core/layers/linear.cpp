@@ -47,9 +47,9 @@ void ProjectionGradients::add_product(const std::function<at::Tensor()>& of_weig
 
 at::Tensor embedding(const at::Tensor& ids, const Weight& table, int64_t padding_index) {
   expect_shape(table.value, {-1, -1}, "embedding: the table");
-  if (!device().fused_kernels || !table.gradient.defined()) {
-    return at::embedding(table.value, ids, padding_index);
-  }
+  if (!needs_gradient(table.value)) return at::embedding(table.value, ids);
+  if (!device().fused_kernels || !table.gradient.defined())  // in fp32 for the backward pass's sums
+    return at::embedding(table.value.to(at::kFloat), ids, padding_index).to(table.value.dtype());
   // Adds to the rows that were looked up, where autograd would build a whole table of zeros.
   return differentiable(
       {table.value}, [&] { return ForwardResult{{at::embedding(table.value, ids)}, {ids}}; },

@@ -11,8 +11,13 @@ constexpr int64_t kRowsPerPartialSum = 64;
 
 at::Tensor norm_twin(const at::Tensor& x, const at::Tensor& weight, const at::Tensor& bias,
                      NormOptions options) {
-  if (options.centred) return at::layer_norm(x, {x.size(-1)}, weight, bias, options.eps);
   const at::Tensor exact = x.to(at::kFloat);
+  if (options.centred) {
+    // In 16 bits, the CPU's kernel would also sum the parameters' gradients in that type.
+    const auto widened = [](const at::Tensor& t) { return t.defined() ? t.to(at::kFloat) : t; };
+    return at::layer_norm(exact, {x.size(-1)}, widened(weight), widened(bias), options.eps)
+        .to(x.dtype());
+  }
   at::Tensor y = exact.mul(exact.square().mean(-1, true).add(options.eps).rsqrt()).to(x.dtype());
   if (weight.defined()) y = y.mul(weight);
   return bias.defined() ? y.add(bias) : y;

@@ -163,8 +163,9 @@ at::Tensor code_table(Element element) {
 
 at::Tensor largest_magnitude(const at::Tensor& matrix) {
   // The norm is one pass on a GPU, but is not vectorised on the CPU.
-  return (matrix.is_cuda() ? at::linalg_vector_norm(matrix, INFINITY) : matrix.abs().max())
-      .to(at::kFloat);
+  return matrix.is_cuda()
+             ? at::linalg_vector_norm(matrix, INFINITY, std::nullopt, false, at::kFloat)
+             : matrix.abs().max().to(at::kFloat);
 }
 
 Quantised quantise(const at::Tensor& matrix, const Cast& cast) {
@@ -174,8 +175,7 @@ Quantised quantise(const at::Tensor& matrix, const Cast& cast) {
   Quantised result{cast.element, cast.scaling, x.size(cast.transposed ? 1 : 0),
                    x.size(cast.transposed ? 0 : 1)};
   if (cast.scaling == Scaling::kTensor) {
-    result.tensor_scale =
-        cast.largest.div(cuda::largest_of(cast.element)).add_(cast.largest.mul(0));
+    result.tensor_scale = cast.scale;
   } else {
     set_block_scales(
         block_maxima(twin.defined() ? twin.abs().amax(2) : run_maxima_fused(x, runs), cast),

@@ -22,14 +22,14 @@ enum class Scaling : uint8_t {
 struct Cast {
   Element element;
   Scaling scaling;
-  at::Tensor largest{};   // for kTensor: the fp32 magnitude that gets the largest code
+  at::Tensor scale{};     // for kTensor: an fp32 scalar
   bool in_tiles = false;  // blocks are square, so the transpose gets the same values
   bool transposed = false;
   bool rotated = false;  // by a Hadamard transform of each 16, which cancels in a product of two
   std::optional<RandomKey> dither{};  // rounds E2M1 stochastically
 };
 
-// A scale is NaN if an element under it was not finite, so such a step is still skipped.
+// A scale is not finite if an element under it was not, so such a step is still skipped.
 struct Quantised {
   Element element;
   Scaling scaling;

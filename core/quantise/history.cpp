@@ -34,19 +34,21 @@ History::History(const Section& precision, const Blueprint& model,
 }
 
 void History::derive() {
-  derived_ = takes_newest_ ? steps_.select(2, 0).clone() : steps_.amax(2);
+  derived_ = (takes_newest_ ? steps_.select(2, 0) : steps_.amax(2)).mul(margin_);
+  own_factors_ = derived_.eq(0).to(at::kFloat).mul_(margin_);
 }
 
 at::Tensor History::largest(int32_t weight, Operand operand, const at::Tensor& own,
                             bool records) const {
   const int64_t slot = slots_.at(weight);
-  if (records) recorded_[slot][operand].clamp_min_(own.nan_to_num(0, 0, 0));
-  const at::Tensor earlier = derived_[slot][operand];
+  if (records) recorded_[slot][operand].clamp_min_(own);
   // Times zero, a magnitude that is not finite still gives NaN.
-  return earlier.where(earlier.gt(0), own).mul_(margin_).add_(own.mul(0));
+  return derived_[slot][operand].addcmul(own, own_factors_[slot][operand]);
 }
 
-void History::end_step(Group& all) {
+void History::end_step(Group& all, const at::Tensor& gradient_norm) {
+  // What broke a step would otherwise set the scales for as long as the history lasts.
+  recorded_.mul_(gradient_norm.isfinite()).nan_to_num_(0, 0, 0);
   all.all_reduce(recorded_, RT_MAX).wait();
   steps_.copy_(steps_.roll(1, 2)).select(2, 0).copy_(recorded_);
   recorded_.zero_();

@@ -18,8 +18,8 @@ class History {
   // What to scale by, given the matrix's own largest magnitude. That one serves where the history
   // has only zeros, as in the first step.
   at::Tensor largest(int32_t weight, Operand operand, const at::Tensor& own, bool records) const;
-  // Adds what the ranks have recorded as the newest step.
-  void end_step(Group& all);
+  // Adds what the ranks have recorded as the newest step, or zeros if that is being skipped.
+  void end_step(Group& all, const at::Tensor& gradient_norm);
 
   State state() const;
   // A history of another length is cut, or filled with zeros.
@@ -30,9 +30,9 @@ class History {
 
   double margin_;
   bool takes_newest_;
-  std::map<int32_t, int64_t> slots_;  // by weight
-  at::Tensor steps_;                  // [slots, kOperands, length], newest first
-  at::Tensor recorded_, derived_;     // [slots, kOperands]
+  std::map<int32_t, int64_t> slots_;             // by weight
+  at::Tensor steps_;                             // [slots, kOperands, length], newest first
+  at::Tensor recorded_, derived_, own_factors_;  // [slots, kOperands]
 
   // Checkpoints hold each slot like a parameter with its weight's name.
   Shape stored_shape_;

@@ -14,8 +14,9 @@ class Operands {
   Operands(const LinearFormat& format, size_t projection, Operand operand, const at::Tensor& matrix)
       : format_(format), projection_(projection), operand_(operand), matrix_(dense(matrix)) {
     if (format.recipe.scaling != Scaling::kTensor) return;
-    largest_ = largest_magnitude(matrix_);
-    if (format.largest) largest_ = format.largest(projection, operand, largest_);
+    const at::Tensor own = largest_magnitude(matrix_);
+    scale_ = (format.largest ? format.largest(projection, operand, own) : own)
+                 .div(cuda::largest_of(format.recipe.element_of(operand)));
   }
 
   Quantised plain() const {
@@ -28,14 +29,14 @@ class Operands {
  private:
   Quantised cast(bool transposed) const {
     Cast cast = format_.recipe.cast(operand_, transposed, format_.key.child(projection_));
-    cast.largest = largest_;
+    cast.scale = scale_;
     return quantise(matrix_, cast);
   }
 
   const LinearFormat& format_;
   size_t projection_;
   Operand operand_;
-  at::Tensor matrix_, largest_;
+  at::Tensor matrix_, scale_;
 };
 
 }  // namespace

@@ -59,8 +59,8 @@ void Quantiser::begin_step(int64_t step) {
     statistics_.emplace();
 }
 
-void Quantiser::end_step(Group& all) {
-  if (history_) history_->end_step(all);
+void Quantiser::end_step(Group& all, const at::Tensor& gradient_norm) {
+  if (history_) history_->end_step(all, gradient_norm);
   if (statistics_) statistics_->write(statistics_file_, step_);
   statistics_.reset();
   step_ = 0;

@@ -19,7 +19,7 @@ class Quantiser {
 
   // Outside these two, as in validation, nothing is recorded. `step` counts from 1.
   void begin_step(int64_t step);
-  void end_step(Group& all);
+  void end_step(Group& all, const at::Tensor& gradient_norm);
 
   State state() const { return history_ ? history_->state() : State(); }
   void load(Checkpoint& checkpoint) {

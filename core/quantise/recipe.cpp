@@ -64,7 +64,7 @@ Recipe recipe_of(const Section& precision, const Choice& choice) {
 
 Cast Recipe::cast(Operand operand, bool transposed, RandomKey key) const {
   const bool is_fp4 = scaling == Scaling::kNv;
-  Cast cast{.element = operand == kGradient ? gradients : values,
+  Cast cast{.element = element_of(operand),
             .scaling = scaling,
             .in_tiles = operand == kWeight && (is_fp4 || scaling == Scaling::kBlock128),
             .transposed = transposed,

@@ -18,6 +18,7 @@ struct Recipe {
   bool emulated = false;
   bool is_delayed = false;
 
+  Element element_of(Operand operand) const { return operand == kGradient ? gradients : values; }
   // As NVIDIA's Transformer Engine has it. `key` is for stochastic rounding.
   Cast cast(Operand operand, bool transposed, RandomKey key) const;
 };

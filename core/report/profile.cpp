@@ -43,12 +43,12 @@ void Profile::before_step(int64_t step) {
   if (device().place.is_cuda()) activities.insert(ActivityType::CUDA);
   profiler::prepareProfiler(config, activities);
   profiler::enableProfiler(config, activities);
-  is_recording = true;
+  is_recording = has_begun_ = true;
 }
 
 void Profile::after_step(int64_t step, bool is_last) {
-  if (is_last && step < first_)
-    spdlog::warn("there is no profile, since the run ends before profile.first_step");
+  if (is_last && first_ > 0 && !has_begun_)
+    spdlog::warn("there is no profile, since none of the steps {} to {} ran here", first_, last_);
   if (!is_recording || (step < last_ && !is_last)) return;
   is_recording = false;
   Moment().wait();  // for the last kernels

@@ -25,7 +25,7 @@ class Profile {
 
  private:
   int64_t first_ = 0, last_ = -1;
-  bool uses_nvtx_;
+  bool uses_nvtx_, has_begun_ = false;
   fs::path file_;
 };
 

@@ -111,13 +111,13 @@ StepNumbers Updater::step(const Batch& batch, double rate, const Observer& obser
   const at::Tensor squares = at::cat(current_.squares).sum();
   const at::Tensor sums = at::cat({squares.div(scale * scale).view(1), step.loss_sums()});
   layout_.communicator().along(kAllAxes).all_reduce(sums).wait();
-  layout_.quantiser()->end_step(layout_.communicator().along(kAllAxes));
 
   settle();
   unsettled_ = std::move(current_);
   unsettled_.sums.emplace(sums);
   // Every rank has the same norm, so all skip alike: zero times a norm that is not finite is NaN.
   const at::Tensor norm = sums[0].sqrt();
+  layout_.quantiser()->end_step(layout_.communicator().along(kAllAxes), norm);
   optimizer_.update(rest, updates_++, rate,
                     optimizer_.clip_factor(norm).div(scale).add_(norm.mul(0)));
   for (Parameter* parameter : rest) parameter->close_own_gradient(/*free=*/false);

@@ -91,6 +91,20 @@ TEST_CASE_FIXTURE(Workspace,
   }
 }
 
+TEST_CASE_FIXTURE(Workspace, "a skipped step leaves nothing in the history of delayed scaling") {
+  const fs::path run = train(kEmulated +
+                             "precision.fp8=delayed precision.fp8_history=4 train.steps=4 "
+                             "strategy.faulty.fault=inf --nproc 2");
+  for (const auto& [name, array] :
+       read_safetensors(run / "checkpoints/step-4/rank-00000.safetensors")) {
+    if (!name.starts_with("fp8_history/esm.encoder.layer.0.output")) continue;
+    for (size_t i = 0; i < array.values.size(); ++i)
+      CHECK((array.values[i] == 0) == (i % 4 == 1 || i % 4 == 2));  // steps 3 and 2
+    return;
+  }
+  FAIL("there is no history");
+}
+
 TEST_CASE_FIXTURE(Resumable, "a run in FP8 and FP4 resumes bit for bit") {
   const std::string alone =
       run_six + kEmulated +

@@ -88,7 +88,7 @@ TEST_CASE("each element type rounds to its nearest value with ties to even, and 
     std::vector<double> expected = given;
     for (double& x : expected) x = nearest(element, x);
     check_restores(host_tensor(given).to(at::kFloat).unsqueeze(0),
-                   {element, Scaling::kTensor, at::full({}, top, at::kFloat)},
+                   {element, Scaling::kTensor, at::full({}, 1, at::kFloat)},
                    host_tensor(expected).unsqueeze(0));
   }
 }
@@ -114,8 +114,8 @@ TEST_CASE("each scaling gives the values of its definition along either axis") {
         {Element::kE2M1, Scaling::kNv, 16, 16}}) {
     for (const bool transposed : {false, true}) {
       INFO(height, " x ", width, ", transposed: ", transposed);
-      const Cast cast{element, scaling, largest_magnitude(x), height > 1 && height < 999,
-                      transposed};
+      const Cast cast{element, scaling, largest_magnitude(x).div(values_of(element).back()),
+                      height > 1 && height < 999, transposed};
       check_restores(x, cast, by_definition(transposed ? x.t() : x, cast, height, width));
     }
   }
@@ -142,7 +142,7 @@ TEST_CASE("stochastic rounding gives one of the two neighbours without bias") {
   const at::Tensor x = host_tensor(given).to(at::kFloat).expand({20000, 8});
   const at::Tensor got = restore(quantise(x, {.element = Element::kE2M1,
                                               .scaling = Scaling::kTensor,
-                                              .largest = largest_magnitude(x),
+                                              .scale = at::full({}, 1, at::kFloat),
                                               .dither = RandomKey(7)}))
                              .narrow(1, 0, 8);
   CHECK(got.sub(x).abs().lt(host_tensor(gaps)).all().item<bool>());
@@ -172,7 +172,7 @@ TEST_CASE("zeros stay zeros in every format, and what is not finite stays so") {
         const at::Tensor x = at::full({3, 40}, special == 0 ? 0 : 1, at::kFloat);
         x[1][20] = special;
         Cast cast = recipe.cast(kGradient, /*transposed=*/false, RandomKey(1));
-        cast.largest = largest_magnitude(x);
+        cast.scale = largest_magnitude(x);
         const Quantised quantised = quantise(x, cast);
         const auto sum = product(quantised, quantised, {}, at::kFloat, true).sum().item<float>();
         CHECK_MESSAGE((special == 0 ? sum == 0 : std::isnan(sum)), name, special);

@@ -7,6 +7,7 @@
 #include <hwy/targets.h>
 
 #include "doctor/kernel_checks.h"
+#include "layers/differentiable.h"
 #include "layers/layers.h"
 
 // After LibTorch, which has a CHECK of its own.
@@ -70,6 +71,18 @@ TEST_CASE("rotating bf16 at long positions is exact to the output's precision") 
   const at::Tensor expected = exact.cos().mul(a).sub(exact.sin().mul(b));
   const at::Tensor got = rotate(x, {angles.cos(), angles.sin(), positions}).select(1, 0);
   CHECK(got.sub(expected).abs().le(expected.abs().mul(0x1p-8).add(1e-6)).all().item<bool>());
+}
+
+TEST_CASE("the twins sum the gradients of bf16 parameters over many rows in fp32") {
+  device().fused_kernels = false;
+  const auto ones = [](at::IntArrayRef shape) { return at::ones(shape, at::kBFloat16); };
+  const at::Tensor bias = ones({4}).requires_grad_(), table = ones({2, 4}).requires_grad_();
+  const at::Tensor rows = embedding(at::ones({4096}, at::kLong), {table}, -1);
+  run_backward({rows, norm(rows.detach(), {}, ones({4}), bias, {})[0]},
+               {ones({4096, 4}), ones({4096, 4})});
+  CHECK(bias.grad()[0].item<float>() == 4096);
+  CHECK(table.grad()[1][0].item<float>() == 4096);
+  device().fused_kernels = true;
 }
 
 TEST_CASE("an attention bias is added to the scores by position") {

@@ -3,6 +3,9 @@
 #pragma once
 
 #include <cfloat>
+#ifdef __CUDACC__
+#include <cuda_fp8.h>
+#endif
 
 #include "base/random.h"
 #include "kernels/cuda/lanes.h"
@@ -85,6 +88,19 @@ struct RunMaxima {
   }
 };
 
+template <typename Fp8>
+C10_HOST_DEVICE void store_fp8(uint8_t* codes, int64_t at, const Pack<kRun>& x) {
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 890
+  constexpr auto kKind = std::is_same_v<Fp8, c10::Float8_e5m2> ? __NV_E5M2 : __NV_E4M3;
+  Stored<uint16_t, kRun / 2> pairs;
+  for (int i = 0; i < kRun / 2; ++i)
+    pairs.items[i] = __nv_cvt_float2_to_fp8x2({x[2 * i], x[2 * i + 1]}, __NV_SATFINITE, kKind);
+  *reinterpret_cast<decltype(pairs)*>(codes + at) = pairs;
+#else
+  store<Fp8, kRun>(codes, at, x);
+#endif
+}
+
 // E2M1 counts in halves up to 2, in ones up to 4, and then in twos. A `draw` from (0, 1) rounds
 // stochastically, and 0 to the nearest.
 C10_HOST_DEVICE inline uint8_t to_e2m1(float x, float draw) {
@@ -120,9 +136,9 @@ struct Quantise {
     Pack<kRun> x = input.read<T, N>(row, run);
     for (int i = 0; i < kRun; ++i) x[i] = fmaxf(-limit, fminf(x[i] * factor, limit));
     if (element == Element::kE4M3) {
-      store<c10::Float8_e4m3fn, kRun>(codes, place * kRun, x);
+      store_fp8<c10::Float8_e4m3fn>(codes, place * kRun, x);
     } else if (element == Element::kE5M2) {
-      store<c10::Float8_e5m2, kRun>(codes, place * kRun, x);
+      store_fp8<c10::Float8_e5m2>(codes, place * kRun, x);
     } else {
       reinterpret_cast<uint64_t*>(codes)[place] = to_nibbles(x, place);
     }
