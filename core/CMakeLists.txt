@@ -16,7 +16,7 @@ set(plain_sources
   base/signals.cpp base/text.cpp
   checkpoint/folders.cpp checkpoint/manifest.cpp checkpoint/pickle.cpp
   cli/launcher.cpp cli/listing.cpp cli/placement.cpp cli/supervisor.cpp
-  comm/hub.cpp comm/journal.cpp comm/mesh.cpp comm/socket.cpp comm/watch.cpp
+  comm/board.cpp comm/hub.cpp comm/journal.cpp comm/mesh.cpp comm/socket.cpp comm/watch.cpp
   config/document.cpp config/experiment.cpp config/host_options.cpp config/section.cpp
   config/value.cpp
   data/dataset.cpp data/order.cpp data/planner.cpp
@@ -34,7 +34,7 @@ set(tensor_sources
   checkpoint/archive.cpp checkpoint/checkpoint.cpp checkpoint/export.cpp checkpoint/safetensors.cpp
   checkpoint/saver.cpp checkpoint/staging.cpp checkpoint/torch_file.cpp
   comm/buffer_checks.cpp comm/communicator.cpp comm/gloo.cpp comm/group.cpp comm/meeting.cpp
-  comm/transfer.cpp
+  comm/shared_memory.cpp comm/transfer.cpp
   data/loader.cpp data/sample.cpp
   device/device.cpp device/moment.cpp device/storage.cpp
   doctor/doctor.cpp doctor/format_checks.cpp doctor/kernel_checks.cpp

@@ -15,6 +15,18 @@
 
 namespace runtime {
 
+namespace {
+
+// The same for ranks that were launched as one host's, and that see each other's process numbers.
+int64_t host_identity(const World& world) {
+  std::error_code absent;
+  const std::string processes = std::filesystem::read_symlink("/proc/self/ns/pid", absent);
+  const int first_rank = world.spans_hosts() ? world.rank - world.local_rank : 0;
+  return static_cast<int64_t>(RandomKey(first_rank).child(host_name() + processes).value());
+}
+
+}  // namespace
+
 Communicator::~Communicator() {
   if (std::uncaught_exceptions() == 0) return;
   // After a failure the process is about to end. Closing connections now could block on a
@@ -42,7 +54,7 @@ Group& Communicator::make_group(const std::vector<int>& ranks, const std::string
   if (group) return *group;
   const auto size = static_cast<int>(ranks.size());
   const auto rank = static_cast<int>(std::ranges::find(ranks, mesh_.rank()) - ranks.begin());
-  c10::intrusive_ptr<c10d::Backend> backend;
+  c10::intrusive_ptr<c10d::Backend> backend, shared;
   if (connect) {
     const std::string name =
         fmt::format("{:x}", RandomKey(0).child(fmt::format("{}{}", ranks, channel)).value());
@@ -56,9 +68,13 @@ Group& Communicator::make_group(const std::vector<int>& ranks, const std::string
                                 world_.spans_hosts()};
     journal().wait(journal().begin("the connection of " + describe_ranks(ranks)), [&] {
       backend = device().place.is_cuda() ? make_nccl(rendezvous) : make_gloo(rendezvous);
+      if (device().place.is_cpu() && device().shares_memory && size > 1)
+        shared = make_shared_memory(backend, host_identity(world_));
     });
   }
-  group = std::make_unique<Group>(backend, ranks, rank, channel);
+  group =
+      std::make_unique<Group>(shared ? shared : backend,
+                              /*is_gloo=*/!shared && device().place.is_cpu(), ranks, rank, channel);
   return *group;
 }
 

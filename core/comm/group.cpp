@@ -46,9 +46,10 @@ at::Tensor part_of(const at::Tensor& whole, int index, int parts) {
 
 }  // namespace
 
-Group::Group(c10::intrusive_ptr<c10d::Backend> backend, std::vector<int> ranks, int own_rank,
-             std::string channel)
+Group::Group(c10::intrusive_ptr<c10d::Backend> backend, bool is_gloo, std::vector<int> ranks,
+             int own_rank, std::string channel)
     : backend_(std::move(backend)),
+      has_own_gathers_(backend_ && !is_gloo),
       ranks_(std::move(ranks)),
       channel_(std::move(channel)),
       description_(describe_ranks(ranks_)),
@@ -137,10 +138,10 @@ Work Group::all_gather(const at::Tensor& whole, const at::Tensor& part) {
 }
 
 Work Group::start_all_gather(at::Tensor whole, const at::Tensor& part) {
-  const bool by_nccl = backend_ && whole.is_cuda();
-  at::Tensor own = by_nccl && part.is_cuda() ? part : part_of(whole, rank_, size_);
+  at::Tensor own =
+      has_own_gathers_ && part.device() == whole.device() ? part : part_of(whole, rank_, size_);
   if (own.data_ptr() != part.data_ptr()) own.copy_(part, /*non_blocking=*/true);
-  if (by_nccl) return waiting_for({backend_->_allgather_base(whole, own)});
+  if (has_own_gathers_) return waiting_for({backend_->_allgather_base(whole, own)});
   return exchange([&](int /*peer*/) { return part; },
                   [&](int peer) { return part_of(whole, peer, size_); });
 }
@@ -180,8 +181,7 @@ at::Tensor Group::take_scratch(int64_t bytes) {
 }
 
 Work Group::start_reduce_scatter(at::Tensor part, at::Tensor whole) {
-  if (backend_ && whole.is_cuda())
-    return waiting_for({backend_->_reduce_scatter_base(part, whole)});
+  if (has_own_gathers_) return waiting_for({backend_->_reduce_scatter_base(part, whole)});
   const at::Tensor own = part_of(whole, rank_, size_);
   if (size_ == 1) {
     if (own.data_ptr() != part.data_ptr()) part.copy_(own);

@@ -21,8 +21,8 @@ namespace runtime {
 class Group : public rt_group {
  public:
   // A group of one needs no backend.
-  Group(c10::intrusive_ptr<c10d::Backend> backend, std::vector<int> ranks, int own_rank,
-        std::string channel);
+  Group(c10::intrusive_ptr<c10d::Backend> backend, bool is_gloo, std::vector<int> ranks,
+        int own_rank, std::string channel);
   ~Group();
 
   int rank() const { return rank_; }
@@ -55,6 +55,7 @@ class Group : public rt_group {
               const Starter& start) const;
 
   c10::intrusive_ptr<c10d::Backend> backend_;
+  bool has_own_gathers_;  // the backend gathers and scatters without copies
   std::vector<int> ranks_;
   std::string channel_, description_;
   std::vector<at::Tensor> scratch_;  // kept, so that a steady step allocates nothing here

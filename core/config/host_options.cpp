@@ -28,6 +28,9 @@ Declarations run_options() {
           .defaults_to("true"),
       Option::boolean("deterministic", "Allow only algorithms that give the same bits on every run")
           .defaults_to("false"),
+      Option::boolean("shared_memory",
+                      "CPU ranks of one host copy straight from each other; false uses sockets")
+          .defaults_to("true"),
       Option::boolean(
           "check_buffers",
           "For testing strategies: delay collectives, and fill the memory that they own "

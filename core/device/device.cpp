@@ -99,6 +99,7 @@ void select_device(const Section& run, const Section& precision, const World& wo
   Device& chosen = device();
   chosen.fused_kernels = run.get<bool>("fused_kernels");
   chosen.checks_buffers = run.get<bool>("check_buffers");
+  chosen.shares_memory = run.get<bool>("shared_memory");
   if (const std::optional<int> gpu = choose_gpu(run, world)) {
     if (!world.is_public()) setenv("NCCL_SOCKET_IFNAME", "lo", /*replace=*/0);
     chosen.place = {c10::kCUDA, static_cast<c10::DeviceIndex>(*gpu)};

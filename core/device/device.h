@@ -23,6 +23,7 @@ struct Device {
   bool fused_kernels = true;
   bool cuda_kernels_on_cpu = false;  // for tests
   bool checks_buffers = false;
+  bool shares_memory = true;
   std::optional<double> peak_flops;  // in the compute type, on a known GPU
   std::string description;
 

@@ -91,7 +91,8 @@ TEST_CASE_FIXTURE(Measured, "tp and cp and recomputation save activations") {
 TEST_CASE_FIXTURE(Measured, "the bytes that a rank writes to its sockets follow the formula") {
   const auto check_sent = [&](const std::string& settings, const std::string& layout,
                               double formula) {
-    const fs::path run = train(settings + "log.events=true --strategy " + layout);
+    const fs::path run =
+        train(settings + "run.shared_memory=false log.events=true --strategy " + layout);
     const double sent = events(run, 1, {"step"}).at(0)["bytes_written"];
     check_between(std::format("{}: {:.0f} bytes over the formula's {:.0f}", layout, sent, formula),
                   sent / formula, 0.97, 1.06);
