@@ -1,34 +1,34 @@
-"""One rank of the peer: a model of transformers or diffusers under FSDP2. It logs as the product."""
+"""One rank of the peer: a model of transformers or diffusers in a layout. It logs as the product."""
 
 import argparse
 import json
 import os
+import pickle
 import re
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 
 import torch
 import torch.distributed as dist
+from layouts import LAYOUTS
 from models import Model, Peer
-from torch.distributed.device_mesh import init_device_mesh
-from torch.distributed.fsdp import MixedPrecisionPolicy, fully_shard
-from workloads import RANKS, read_samples, workloads
+from workloads import TRACE, Workload, read_samples
 
 
-def build_peer(model: Model, device: str, compiled: bool = False, dynamic: bool = False) -> Peer:
+def build_peer(model: Model, device: str) -> Peer:
     torch.manual_seed(0)
-    compute_type = torch.bfloat16 if device == "cuda" else torch.float32
     with torch.device(device):
-        peer = model.peer(compute_type)
-    mesh = init_device_mesh(device, (dist.get_world_size(),))
-    policy = MixedPrecisionPolicy(compute_type if device == "cuda" else None, torch.float32)
-    for block in peer.blocks:
-        if compiled:
-            block.compile(dynamic=dynamic)
-        fully_shard(block, mesh=mesh, mp_policy=policy)
-    for root in peer.roots:
-        fully_shard(root, mesh=mesh, mp_policy=policy)
-    return peer
+        return model.peer(torch.bfloat16 if device == "cuda" else torch.float32)
+
+
+@contextmanager
+def tracing(path: Path) -> Iterator[None]:
+    with torch.profiler.profile() as profile:
+        yield
+    path.parent.mkdir(exist_ok=True)
+    profile.export_chrome_trace(str(path))
 
 
 def peak_bytes(device: str) -> int:
@@ -37,7 +37,8 @@ def peak_bytes(device: str) -> int:
         return torch.cuda.max_memory_allocated()
     kibibytes = int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0])
     memory = torch.tensor(kibibytes << 10)
-    dist.all_reduce(memory, dist.ReduceOp.MAX)
+    if dist.get_world_size() > 1:
+        dist.all_reduce(memory, dist.ReduceOp.MAX)
     return int(memory)
 
 
@@ -59,14 +60,13 @@ class Moment:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("workload", choices=workloads("cpu"))
+    parser.add_argument("workload", type=Path, help="a pickled Workload")
     parser.add_argument("samples", type=Path)
     parser.add_argument("folder", type=Path)
     parser.add_argument("--rank", type=int, required=True)
-    parser.add_argument("--device", choices=RANKS, required=True)
     parser.add_argument("--compile", action="store_true")
     arguments = parser.parse_args()
-    workload = workloads(arguments.device)[arguments.workload]
+    workload: Workload = pickle.loads(arguments.workload.read_bytes())
     model, rank, ranks, device = workload.model, arguments.rank, workload.ranks, workload.device
     if device == "cpu":
         os.sched_setaffinity(0, {sorted(os.sched_getaffinity(0))[rank]})
@@ -76,10 +76,14 @@ def main() -> None:
 
     samples = read_samples(arguments.samples)
     ragged = len(set(map(model.tokens, samples))) > 1
-    peer = build_peer(model, device, arguments.compile, ragged)
-    parameters = peer.trainable()
-    print(f"{sum(p.numel() for p in parameters):,} trainable parameters", flush=True)
-    optimizer = torch.optim.AdamW(parameters, 4e-4, (0.9, 0.98), fused=True)
+    peer = build_peer(model, device)
+    print(f"{sum(p.numel() for p in peer.trainable()):,} trainable parameters", flush=True)
+    if arguments.compile:
+        for block in peer.blocks:
+            block.compile(dynamic=ragged)
+    layout = LAYOUTS[workload.strategy](peer, device)
+    groups = [{"params": group} for group in layout.groups]
+    optimizer = torch.optim.AdamW(groups, 4e-4, (0.9, 0.98), fused=True)
     ends = [Moment(device)]
     lines: list[dict[str, float]] = []
 
@@ -91,14 +95,16 @@ def main() -> None:
                 with (arguments.folder / "metrics.jsonl").open("a") as metrics:
                     print(json.dumps(line), file=metrics)
 
-    for batch in workload.batches(samples):
-        inputs = model.collate(batch[rank::ranks])
+    for step, batch in enumerate(workload.batches(samples), 1):
+        inputs = model.collate(batch[rank::ranks] if layout.splits_samples else batch)
         if device == "cuda":
             inputs = {k: t.pin_memory().cuda(non_blocking=True) for k, t in inputs.items()}
-        peer.loss(inputs).backward()
-        torch.nn.utils.clip_grad_norm_(parameters, 1.0)
-        optimizer.step()
-        optimizer.zero_grad()
+        traced = workload.traced and step == workload.steps and rank == 0
+        with tracing(arguments.folder / TRACE) if traced else nullcontext():
+            layout.backward(inputs)
+            layout.clip(1.0)
+            optimizer.step()
+            optimizer.zero_grad()
         tokens = sum(map(model.tokens, batch))
         lines.append({"tokens": tokens, "peak_memory_bytes": peak_bytes(device)})
         ends.append(Moment(device))

@@ -28,9 +28,30 @@ def typical(workload: Workload, rounds: list[Run], key: str) -> float:
     return median(values) if workload.proteins is None else mean(values)
 
 
+def final(rounds: list[Run], key: str) -> float:
+    return median(run.steps[-1][key] for run in rounds)
+
+
+def first_step_seconds(rounds: list[Run]) -> float:
+    return median(run.first_step_seconds for run in rounds)
+
+
+def print_table(title: str, columns: dict[str, dict[str, str]], rows: dict[str, str]) -> None:
+    """`rows` gives the label for each of the columns' keys. A missing cell stays empty."""
+    print(f"\n{title}\n\n| | {' | '.join(columns)} |\n|---|{'---|' * len(columns)}")
+    for row, label in rows.items():
+        cells = " | ".join(column.get(row, "") for column in columns.values())
+        print(f"| {label} | {cells} |", flush=True)
+
+
+def side_label(side: str) -> str:
+    return side if side == PRODUCT else f"{side} peer"
+
+
 def report(
     workload: Workload, samples: list[Sample], runs: dict[str, list[Run]], ceiling: float
-) -> None:
+) -> dict[str, float]:
+    """Returns each side's share of the ceiling."""
     timed = workload.batches(samples)[workload.warmup_steps :]
     tokens = [sum(map(workload.model.tokens, batch)) for batch in timed]
     check_same_work(runs, tokens)
@@ -39,10 +60,8 @@ def report(
     if workload.proteins is not None:
         unit, count = "residues", count - END_TOKENS * workload.batch_samples
     seconds = {side: typical(workload, rounds, "step_seconds") for side, rounds in runs.items()}
-    memory = {
-        side: median(run.steps[-1]["peak_memory_bytes"] for run in rounds)
-        for side, rounds in runs.items()
-    }
+    memory = {side: final(rounds, "peak_memory_bytes") for side, rounds in runs.items()}
+    shares = {side: flops / s / ceiling for side, s in seconds.items()}
     peer_seconds = [seconds[side] for side in runs if side != PRODUCT]
 
     columns = {
@@ -53,24 +72,21 @@ def report(
         columns["speed"] = {side: f"{seconds[STOCK] / s:.2f}" for side, s in seconds.items()}
     if PRODUCT in runs and peer_seconds:
         columns["over the faster peer"] = {PRODUCT: f"{min(peer_seconds) / seconds[PRODUCT]:.2f}"}
-    columns["of ceiling"] = {side: f"{flops / s / ceiling:.0%}" for side, s in seconds.items()}
+    columns["of ceiling"] = {side: f"{share:.0%}" for side, share in shares.items()}
     if workload.device == "cuda" and PRODUCT in runs and runs[PRODUCT][0].steps[0].get("mfu"):
         columns["MFU"] = {PRODUCT: f"{typical(workload, runs[PRODUCT], 'mfu'):.1%}"}
     columns["MiB a rank"] = {side: f"{size / 2**20:.0f}" for side, size in memory.items()}
     if STOCK in runs:
         columns["memory"] = {side: f"{size / memory[STOCK]:.2f}" for side, size in memory.items()}
     columns["first step, s"] = {
-        side: f"{median(run.first_step_seconds for run in rounds):.1f}"
-        for side, rounds in runs.items()
+        side: f"{first_step_seconds(rounds):.1f}" for side, rounds in runs.items()
     }
 
     trainable = next(iter(runs.values()))[0].trainable
     place = f"{workload.ranks} cores" if workload.device == "cpu" else torch.cuda.get_device_name()
-    print(
-        f"\n{workload.name}: {trainable / 1e6:.1f}M trainable parameters, {flops / 1e9:.0f} GFLOP "
-        f"a step; the ceiling is {ceiling / 1e9:.0f} GFLOP/s on {place}\n"
+    title = (
+        f"{workload.name}: {trainable / 1e6:.1f}M trainable parameters, {flops / 1e9:.0f} GFLOP "
+        f"a step; the ceiling is {ceiling / 1e9:.0f} GFLOP/s on {place}"
     )
-    print(f"| | {' | '.join(columns)} |\n|---|{'---|' * len(columns)}")
-    for side in runs:
-        cells = " | ".join(column.get(side, "") for column in columns.values())
-        print(f"| {side if side == PRODUCT else f'{side} peer'} | {cells} |", flush=True)
+    print_table(title, columns, {side: side_label(side) for side in runs})
+    return shares

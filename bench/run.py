@@ -1,20 +1,19 @@
 """Times the product beside PyTorch FSDP2, in turns. docs/performance.md gives the method."""
 
 import argparse
-import os
 import shlex
 import sys
 import tempfile
 import time
-from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
 from statistics import median
 
 import torch
+from options import add_common_options, at_least, check_names, with_steps
 from report import report
-from sides import PRODUCT, STOCK, TUNED, Run, SideFailed, commands, run_once
-from workloads import PROTEINS, RANKS, Workload, workloads, write_samples
+from sides import PRODUCT, STOCK, TUNED, Run, SideFailed, run_once, use_cores, workload_command
+from workloads import RANKS, Workload, workloads, write_samples
 
 SIDES = [PRODUCT, STOCK, TUNED]
 
@@ -46,14 +45,14 @@ def obstacle(workload: Workload, sides: list[str]) -> str | None:
     return None
 
 
-def compare(workload: Workload, sides: list[str], rounds: int, folder: Path, kept: bool) -> bool:
-    """Tells whether every side ran. One that fails, as for lack of memory, leaves the table."""
-    torch.manual_seed(0)
-    samples = workload.model.samples(workload.steps * workload.batch_samples)
+def compare(
+    workload: Workload, sides: list[str], rounds: int, folder: Path, kept: bool
+) -> dict[str, float]:
+    """Each side's share of the ceiling. One that fails, as for lack of memory, is left out."""
     path = folder / f"{workload.name}.safetensors"
-    write_samples(samples, path)
+    samples = write_samples(workload, path)
     if kept:
-        (command,) = commands(PRODUCT, workload, path, folder / f"{workload.name}-run")
+        command = workload_command(workload, path, folder / f"{workload.name}-run")
         print(f"\n{shlex.join(command)}", flush=True)
     runs: dict[str, list[Run]] = {side: [] for side in sides}
     ceilings = []
@@ -62,13 +61,11 @@ def compare(workload: Workload, sides: list[str], rounds: int, folder: Path, kep
         torch.cuda.empty_cache()
         for side in list(runs):
             try:
-                runs[side].append(run_once(side, workload, path))
+                runs[side].append(run_once(side, workload, path, folder))
             except SideFailed as failure:
                 print(f"\n{workload.name}: {side} failed with {failure}", flush=True)
                 del runs[side]
-    if runs and ceilings:
-        report(workload, samples, runs, median(ceilings))
-    return len(runs) == len(sides)
+    return report(workload, samples, runs, median(ceilings)) if runs and ceilings else {}
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -81,9 +78,10 @@ def parse_arguments() -> argparse.Namespace:
         default=SIDES,
         help=f"default: {','.join(SIDES)}",
     )
-    parser.add_argument("--rounds", type=int, default=3, help="default: 3; 0 only serves --keep")
-    parser.add_argument("--steps", type=int, help="timed steps; the default is the workload's")
-    parser.add_argument("--warmup", type=int, help="steps before those")
+    parser.add_argument(
+        "--rounds", type=at_least(0), default=3, help="default: 3; 0 only serves --keep"
+    )
+    add_common_options(parser)
     parser.add_argument(
         "--keep",
         type=Path,
@@ -91,41 +89,41 @@ def parse_arguments() -> argparse.Namespace:
         help="leave the samples and logs there, and print the product's command",
     )
     parser.add_argument(
-        "--proteins",
-        type=Path,
-        default=PROTEINS,
-        help="a Parquet file with a `sequence` column, for esm2-real",
+        "--chart", type=Path, metavar="FILE", help="draw the shares of the ceiling, as .svg or .png"
     )
     arguments = parser.parse_args()
-    for chosen, known in [(arguments.workloads, list(workloads("cpu"))), (arguments.sides, SIDES)]:
-        if unknown := [name for name in chosen if name not in known]:
-            parser.error(f"got {unknown[0]!r}, expected one of {', '.join(known)}")
-    for name, least in {"rounds": 0, "steps": 1, "warmup": 0}.items():
-        if (value := getattr(arguments, name)) is not None and value < least:
-            parser.error(f"got --{name}={value}, expected at least {least}")
+    check_names(parser, arguments.workloads, workloads("cpu"))
+    check_names(parser, arguments.sides, SIDES)
+    if arguments.chart is not None:  # now, and not after minutes of timing
+        check_names(parser, [arguments.chart.suffix], [".svg", ".png"])
+        if not arguments.chart.parent.is_dir():
+            parser.error(f"--chart: there is no folder {arguments.chart.parent}")
+        if find_spec("matplotlib") is None:
+            parser.error("--chart needs matplotlib, which is not installed")
     return arguments
 
 
 def main() -> None:
     arguments = parse_arguments()
     if arguments.device == "cpu":
-        os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[: RANKS["cpu"]])
+        use_cores(RANKS["cpu"])
     known = workloads(arguments.device, arguments.proteins.resolve())
-    complete = True
+    shares: dict[str, dict[str, float]] = {}
     for name in arguments.workloads or known:
-        workload = known[name]
-        if arguments.steps is not None:
-            workload = replace(workload, timed_steps=arguments.steps)
-        if arguments.warmup is not None:
-            workload = replace(workload, warmup_steps=arguments.warmup)
+        workload = with_steps(known[name], arguments)
         if reason := obstacle(workload, arguments.sides):
             print(f"\n{name}: skipped, since {reason}", flush=True)
             continue
         with tempfile.TemporaryDirectory() as scratch:
             folder, kept = Path(arguments.keep or scratch).resolve(), arguments.keep is not None
             folder.mkdir(parents=True, exist_ok=True)
-            complete &= compare(workload, arguments.sides, arguments.rounds, folder, kept)
-    sys.exit(0 if complete else 1)
+            shares[name] = compare(workload, arguments.sides, arguments.rounds, folder, kept)
+    if arguments.chart is not None and any(shares.values()):
+        from chart import draw_chart
+
+        draw_chart({name: sides for name, sides in shares.items() if sides}, arguments.chart)
+    complete = all(len(sides) == len(arguments.sides) for sides in shares.values())
+    sys.exit(0 if complete or arguments.rounds == 0 else 1)
 
 
 if __name__ == "__main__":

@@ -12,6 +12,7 @@ from statistics import median
 
 import torch
 import torch.distributed as dist
+from layouts import Fsdp
 from models.esm2 import Esm2
 from peer import build_peer
 from sides import product_command
@@ -79,7 +80,7 @@ def main() -> None:
         stalls = {"runtime": product_stalls(device, Path(scratch, "run"), every_steps)}
         backend = "gloo" if device == "cpu" else "cpu:gloo,cuda:nccl"
         dist.init_process_group(backend, f"file://{scratch}/store", rank=0, world_size=1)
-        (model,) = build_peer(Esm2(PRESET), device).roots
+        (model,) = Fsdp(build_peer(Esm2(PRESET), device), device).peer.roots
         count = 3 * sum(parameter.numel() for parameter in model.parameters())
         stalls["one memory copy"] = copy_seconds(device, count)
         weights, moments = get_state_dict(model, torch.optim.AdamW(model.parameters()))

@@ -2,21 +2,25 @@
 
 import json
 import os
+import pickle
 import re
 import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 
 from models import Model
-from workloads import ROOT, Workload
+from workloads import PIPELINE_MICRO_BATCH, ROOT, Workload
 
 PRODUCT, STOCK, TUNED = "runtime", "stock", "tuned"
 PROGRAM = os.environ.get("RUNTIME_PROGRAM", str(ROOT / "build/bin/runtime"))
 KEEP_MEMORY = {"MALLOC_TRIM_THRESHOLD_": "8000000000", "MALLOC_MMAP_THRESHOLD_": "4000000000"}
 DEADLINE_SECONDS = 1800
+INDEXED_DATASETS = {"proteins", "conversations"}
 
 
 @dataclass(frozen=True)
@@ -24,10 +28,26 @@ class Run:
     steps: list[dict[str, float]]  # after the warm-up
     first_step_seconds: float
     trainable: int
+    folder: Path
 
 
 class SideFailed(Exception):
     """Holds the end of its output."""
+
+
+def use_cores(count: int) -> None:
+    os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:count])
+
+
+@contextmanager
+def on_cores(count: int) -> Iterator[None]:
+    """Processes started meanwhile stay on them."""
+    allowed = os.sched_getaffinity(0)
+    use_cores(count)
+    try:
+        yield
+    finally:
+        os.sched_setaffinity(0, allowed)
 
 
 def product_command(model: Model, device: str, folder: Path) -> list[str]:
@@ -39,25 +59,39 @@ def product_command(model: Model, device: str, folder: Path) -> list[str]:
     return command
 
 
+def workload_command(workload: Workload, samples: Path, folder: Path) -> list[str]:
+    command = product_command(workload.model, workload.device, folder)
+    command += [f"data.plugin={workload.dataset}", f"data.path={samples}"]
+    command += [f"train.steps={workload.steps}", f"train.batch_samples={workload.batch_samples}"]
+    if workload.dataset in INDEXED_DATASETS:  # so that every run starts cold
+        command.append(f"data.cache_dir={folder / 'cache'}")
+    if workload.strategy == "pp":
+        command.append(f"train.micro_batch_samples={PIPELINE_MICRO_BATCH}")
+    if workload.traced:
+        command += [f"profile.first_step={workload.steps}", "profile.steps=1"]
+    layout = [f"--nproc={workload.ranks}", f"--strategy={workload.strategy}"]
+    return [*command, *workload.settings, *layout]
+
+
 def commands(side: str, workload: Workload, samples: Path, folder: Path) -> list[list[str]]:
     if side == PRODUCT:
-        product = product_command(workload.model, workload.device, folder)
-        product += ["data.plugin=tensors", f"data.path={samples}", f"train.steps={workload.steps}"]
-        product += [f"train.batch_samples={workload.batch_samples}", f"--nproc={workload.ranks}"]
-        return [product]
-    peer = [sys.executable, str(ROOT / "bench/peer.py"), workload.name, str(samples), str(folder)]
-    peer += [f"--device={workload.device}"] + ["--compile"] * (side == TUNED)
+        return [workload_command(workload, samples, folder)]
+    described = folder / "workload.pickle"
+    described.write_bytes(pickle.dumps(workload))
+    peer = [sys.executable, str(ROOT / "bench/peer.py"), str(described), str(samples), str(folder)]
+    peer += ["--compile"] * (side == TUNED)
     return [[*peer, f"--rank={rank}"] for rank in range(workload.ranks)]
 
 
-def run_once(side: str, workload: Workload, samples: Path) -> Run:
-    folder = Path(tempfile.mkdtemp(prefix=f"{workload.name}-{side}-", dir=samples.parent))
+def run_once(side: str, workload: Workload, samples: Path, parent: Path) -> Run:
+    folder = Path(tempfile.mkdtemp(prefix=f"{workload.name}-{side}-", dir=parent))
     metrics, log = folder / "metrics.jsonl", folder / "output.txt"
     environment = os.environ | {"GLOO_SOCKET_IFNAME": "lo", "NCCL_SOCKET_IFNAME": "lo"}
     environment |= {"OMP_NUM_THREADS": "1"} if workload.device == "cpu" else {}
     environment |= KEEP_MEMORY if side == TUNED else {}
+    cores = on_cores(workload.ranks) if workload.device == "cpu" else nullcontext()
     started, first_step_seconds = time.perf_counter(), None
-    with log.open("w") as output:
+    with cores, log.open("w") as output:
         processes = [
             subprocess.Popen(command, env=environment, stdout=output, stderr=output)
             for command in commands(side, workload, samples, folder)
@@ -81,4 +115,5 @@ def run_once(side: str, workload: Workload, samples: Path) -> Run:
         steps[workload.warmup_steps :],
         first_step_seconds or time.perf_counter() - started,
         int(trainable.replace(",", "")),
+        folder,
     )

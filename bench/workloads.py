@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+import torch
 from models import Model, Sample
 from models.esm2 import Esm2
 from models.flux_controlnet import FluxControlNet
@@ -14,6 +15,8 @@ from safetensors.torch import load_file, save_file
 ROOT = Path(__file__).resolve().parent.parent
 PROTEINS = ROOT.parent / "shared/data/uniref90-10k.parquet"
 RANKS = {"cpu": 2, "cuda": 1}
+TRACE = "logs/trace-0.json"  # in a run's folder
+PIPELINE_MICRO_BATCH = 1
 
 SMALL_FLUX = FluxControlNet(
     heads=6,
@@ -61,10 +64,14 @@ class Workload:
     batch_samples: int
     warmup_steps: int
     timed_steps: int
+    strategy: str = "fsdp"  # "none" takes one rank
+    dataset: str = "tensors"  # the peers read no other
+    settings: tuple[str, ...] = ()  # further keys for the product
+    traced: bool = False  # the last step, into TRACE
 
     @property
     def ranks(self) -> int:
-        return RANKS[self.device]
+        return 1 if self.strategy == "none" else RANKS[self.device]
 
     @property
     def steps(self) -> int:
@@ -97,9 +104,12 @@ def workloads(device: str, proteins: Path = PROTEINS) -> dict[str, Workload]:
     return {workload.name: workload for workload in (on_cpu if device == "cpu" else on_gpu)}
 
 
-def write_samples(samples: list[Sample], path: Path) -> None:
-    """In the format of the `tensors` dataset."""
+def write_samples(workload: Workload, path: Path) -> list[Sample]:
+    """Draws those of all steps, and writes them in the format of the `tensors` dataset."""
+    torch.manual_seed(0)
+    samples = workload.model.samples(workload.steps * workload.batch_samples)
     save_file({f"{i:06}.{f}": t for i, s in enumerate(samples) for f, t in s.items()}, path)
+    return samples
 
 
 def read_samples(path: Path) -> list[Sample]:

@@ -8,7 +8,13 @@ from torch.nn.utils.rnn import pad_sequence
 
 from . import IGNORED, TRAINING_PASSES, Model, Peer, Sample
 
-PRESETS = {"8M": (6, 320), "150M": (30, 640), "650M": (33, 1280)}  # layers, width
+PRESETS = {  # layers, width, heads
+    "tiny": (6, 16, 2),
+    "small": (4, 128, 4),
+    "8M": (6, 320, 20),
+    "150M": (30, 640, 20),
+    "650M": (33, 1280, 20),
+}
 RESIDUES = "LAGVSERTIDPKQNFYMHWCXBUZO"
 CLS, PAD, EOS, UNK, FIRST_RESIDUE, MASK, VOCABULARY = 0, 1, 2, 3, 4, 32, 33
 END_TOKENS = 2
@@ -40,8 +46,13 @@ class Esm2(Model):
     max_length: int = 1024
     proteins: Path | None = None  # random full-length samples if absent
 
+    def config(self) -> dict[str, int]:
+        layers, width, heads = PRESETS[self.preset]
+        sizes = {"hidden_size": width, "intermediate_size": 4 * width}
+        return {"num_hidden_layers": layers, "num_attention_heads": heads, **sizes}
+
     def options(self) -> dict[str, object]:
-        return {"plugin": "esm2", "preset": self.preset}
+        return {"plugin": "esm2", **self.config()}
 
     def samples(self, count: int) -> list[Sample]:
         longest = self.max_length - END_TOKENS
@@ -53,7 +64,7 @@ class Esm2(Model):
         return len(sample["input_ids"])
 
     def flops(self, sample: Sample) -> int:
-        (layers, width), length = PRESETS[self.preset], self.tokens(sample)
+        (layers, width, _), length = PRESETS[self.preset], self.tokens(sample)
         block = 24 * width * width + 4 * length * width
         head = 2 * width * (width + VOCABULARY)
         return TRAINING_PASSES * length * (layers * block + head)
@@ -61,13 +72,9 @@ class Esm2(Model):
     def peer(self, compute_type: torch.dtype) -> Peer:
         from transformers import EsmConfig, EsmForMaskedLM
 
-        layers, width = PRESETS[self.preset]
         config = EsmConfig(
+            **self.config(),
             vocab_size=VOCABULARY,
-            hidden_size=width,
-            num_hidden_layers=layers,
-            num_attention_heads=20,
-            intermediate_size=4 * width,
             position_embedding_type="rotary",
             token_dropout=True,
             mask_token_id=MASK,

@@ -1,6 +1,7 @@
 """A Pixtral encoder on a Llama, all trained, beside transformers' LlavaForConditionalGeneration."""
 
 from dataclasses import dataclass
+from pathlib import Path
 
 import torch
 
@@ -24,6 +25,7 @@ class Vlm(Model):
     vocabulary: int
     side: int
     text: int
+    tokenizer: Path | None = None  # for the product alone, to read conversations
 
     @property
     def patches(self) -> int:
@@ -39,7 +41,11 @@ class Vlm(Model):
 
     def options(self) -> dict[str, object]:
         encoder = {f"vision_{key}": value for key, value in self.encoder_config().items()}
-        return {"plugin": "vlm", **encoder, **self.decoder_config(), **JOINT}
+        options = {"plugin": "vlm", **encoder, **self.decoder_config(), **JOINT}
+        if self.tokenizer is not None:
+            del options["image_token_index"]  # or the tokenizer would not get Pixtral's tokens
+            options |= {"tokenizer": str(self.tokenizer), "chat_format": "chatml"}
+        return options
 
     def samples(self, count: int) -> list[Sample]:
         return [

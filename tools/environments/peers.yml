@@ -11,6 +11,7 @@ dependencies:
   - safetensors=0.7.0
   - pyarrow=25.0.0
   - pillow=12.3.0
+  - matplotlib-base=3.10.9
   - pytest=9.1.1
   - mypy=1.20.0
   - openmpi=5.0.11

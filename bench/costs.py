@@ -1,0 +1,42 @@
+"""Measures scaling, the host's cost for an operator, waiting for data, and growth, on the CPU."""
+
+import argparse
+import sys
+import tempfile
+from pathlib import Path
+
+import growth
+import operators
+import scaling
+import waiting
+from options import add_common_options, at_least, check_names
+from sides import SideFailed
+
+BENCHMARKS = {
+    "scaling": scaling.measure,
+    "operators": operators.measure,
+    "data": waiting.measure,
+    "growth": growth.measure,
+}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("benchmarks", nargs="*", help=f"default: {' '.join(BENCHMARKS)}")
+    parser.add_argument("--rounds", type=at_least(1), default=3, help="default: 3")
+    add_common_options(parser)
+    arguments = parser.parse_args()
+    check_names(parser, arguments.benchmarks, BENCHMARKS)
+    complete = True
+    for name in arguments.benchmarks or BENCHMARKS:
+        with tempfile.TemporaryDirectory() as scratch:
+            try:
+                BENCHMARKS[name](arguments, Path(scratch))
+            except SideFailed as failure:
+                print(f"\n{name}: a run failed with {failure}", flush=True)
+                complete = False
+    sys.exit(0 if complete else 1)
+
+
+if __name__ == "__main__":
+    main()
