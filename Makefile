@@ -1,7 +1,7 @@
 # Each target first installs what it needs into .env/. ARGS goes to the program that it runs.
 IN := tools/environment.sh
 
-.PHONY: all demo test test-peers bench lint cuda bundle gpu-check release-check
+.PHONY: all demo test test-peers bench bench-costs lint cuda bundle gpu-check release-check
 
 all:
 	@$(IN) build tools/build.sh build runtime plugins
@@ -17,6 +17,9 @@ test-peers:
 
 bench: all
 	@$(IN) peers python bench/run.py $(ARGS)
+
+bench-costs: all
+	@$(IN) peers python bench/costs.py $(ARGS)
 
 lint: all cuda
 	@$(IN) peers && $(IN) lint tools/lint.sh $(ARGS)

@@ -39,7 +39,8 @@ set(tensor_sources
   device/device.cpp device/moment.cpp device/storage.cpp
   doctor/doctor.cpp doctor/format_checks.cpp doctor/kernel_checks.cpp
   layers/activation.cpp layers/attention.cpp layers/cross_entropy.cpp layers/differentiable.cpp
-  layers/flash_attention.cpp layers/linear.cpp layers/norm.cpp layers/random.cpp layers/rotary.cpp
+  layers/flash_attention.cpp layers/gate.cpp layers/linear.cpp layers/norm.cpp layers/random.cpp
+  layers/rotary.cpp
   layout/gradient_sums.cpp layout/layout.cpp
   model/import.cpp model/initialise.cpp model/parameter.cpp
   quantise/format.cpp quantise/history.cpp quantise/linear.cpp quantise/product.cpp

@@ -13,8 +13,8 @@ namespace {
 using Handle = std::unique_ptr<rt_tensor, void (*)(rt_tensor*)>;
 
 Weight weight_of(const rt_tensor* handle) {
-  const bool is_parameter = handle != nullptr && handle->parameter != nullptr;
-  return {optional(handle), is_parameter ? handle->parameter->gradient : at::Tensor()};
+  if (handle == nullptr || handle->parameter == nullptr) return {optional(handle)};
+  return {handle->value, handle->parameter->gradient, &handle->parameter->gradient_is_blank};
 }
 
 Projection projection_of(const rt_tensor* weight, const rt_tensor* bias) {
@@ -208,16 +208,46 @@ void run_linear_cross_entropy(Pass& pass, const rt_linear_cross_entropy& layer, 
   *out = wrap(layer.in_parts != 0 ? parts : parts.select(1, 0).sub(parts.select(1, 1)));
 }
 
-void run_norm(Pass& pass, const rt_norm& layer, rt_tensor** out, rt_tensor** sum) {
-  Tensors results = norm(required(layer.input, "the input"), optional(layer.residual),
-                         for_any_operator(layer.weight), for_any_operator(layer.bias),
-                         {layer.kind == RT_NORM_LAYER, layer.eps});
+// A tensor of [samples, width], for those rows.
+const at::Tensor& per_sample(const Pass& pass, const rt_tensor* handle, const at::Tensor& rows,
+                             const char* what) {
+  expect_shape(required(handle, what), {std::ssize(pass.batch().batch.positions), rows.size(1)},
+               what);
+  return handle->value;
+}
+
+Tensors modulated_norm(const Pass& pass, const rt_norm& layer, NormOptions options) {
   const Stream& stream = pass.stream(layer.stream);
-  if (layer.scale != nullptr)
-    results[0] = results[0].mul(stream.broadcast(layer.scale->value.add(1)));
-  if (layer.shift != nullptr) results[0] = results[0].add(stream.broadcast(layer.shift->value));
+  const at::Tensor& input = rows_of(layer.input, stream.rows(), "norm: the input");
+  const auto or_zeros = [&](const rt_tensor* handle, const char* what) {
+    return handle != nullptr
+               ? per_sample(pass, handle, input, what)
+               : input.new_zeros({std::ssize(pass.batch().batch.positions), input.size(1)});
+  };
+  at::Tensor weights = or_zeros(layer.scale, "norm: the scale").add(1);
+  at::Tensor biases = or_zeros(layer.shift, "norm: the shift");
+  if (layer.bias != nullptr) biases = biases.addcmul(weights, for_any_operator(layer.bias));
+  if (layer.weight != nullptr) weights = weights.mul(for_any_operator(layer.weight));
+  return norm_by_sample(input, optional(layer.residual), weights, biases, stream.stretches(),
+                        options);
+}
+
+void run_norm(Pass& pass, const rt_norm& layer, rt_tensor** out, rt_tensor** sum) {
+  const NormOptions options{layer.kind == RT_NORM_LAYER, layer.eps};
+  const Tensors results =
+      layer.scale != nullptr || layer.shift != nullptr
+          ? modulated_norm(pass, layer, options)
+          : norm(required(layer.input, "the input"), optional(layer.residual),
+                 for_any_operator(layer.weight), for_any_operator(layer.bias), options);
   *out = wrap(results[0]);
   if (sum != nullptr) *sum = wrap(results[1]);
+}
+
+void run_add_gated(Pass& pass, const rt_add_gated& layer, rt_tensor** out) {
+  const Stream& stream = pass.stream(layer.stream);
+  const at::Tensor& input = rows_of(layer.input, stream.rows(), "add_gated: the input");
+  *out = wrap(add_gated(input, per_sample(pass, layer.gate, input, "add_gated: the gate"),
+                        required(layer.branch, "the branch"), stream.stretches()));
 }
 
 void run_activation(Pass& /*pass*/, const rt_activation& layer, rt_tensor** out) {
@@ -257,6 +287,7 @@ void add_layer_functions(rt_host& host) {
   host.attention = guarded<run_attention>;
   host.linear_cross_entropy = guarded<run_linear_cross_entropy>;
   host.norm = guarded<run_norm>;
+  host.add_gated = guarded<run_add_gated>;
   host.activation = guarded<run_activation>;
   host.random = guarded<run_random>;
   host.dropout = guarded<run_dropout>;

@@ -110,6 +110,13 @@ void add_layout_functions(rt_host& host) {
   host.layout_place = [](rt_layout* layout, int32_t index, const rt_placement* placement) {
     return guard([&] { place(layout_of(layout).parameter(index), widen(placement)); });
   };
+  host.layout_reset_gradient = [](rt_layout* layout, int32_t index) {
+    return guard([&] {
+      const Parameter& parameter = layout_of(layout).parameter(index);
+      if (!parameter.gradient.defined()) fail("{} has no placed gradient to reset", parameter.name);
+      parameter.gradient_is_blank = true;
+    });
+  };
   add_group_functions(host);
 }
 

@@ -25,6 +25,12 @@ constexpr int64_t kPieceBytes = 256 << 10;
 
 enum Kind : uint8_t { kGather, kScatterSum, kSum, kMaximum };
 
+// Two pieces for all groups, since only the training thread waits.
+char* scratch(int which) {
+  static const at::Tensor memory = at::empty({2 * kPieceBytes}, at::kByte);
+  return static_cast<char*>(memory.data_ptr()) + which * kPieceBytes;
+}
+
 bool copy_between(decltype(process_vm_readv)* call, pid_t process, void* own, void* other,
                   int64_t bytes) {
   const iovec here{own, static_cast<size_t>(bytes)}, there{other, static_cast<size_t>(bytes)};
@@ -137,9 +143,6 @@ class SharedMemory : public c10d::Backend {
   [[noreturn]] void lost(int rank) const {
     fail("cannot reach the memory of process {}: {}", processes_[rank], std::strerror(errno));
   }
-  char* scratch(int which) const {
-    return static_cast<char*>(scratch_.data_ptr()) + which * kPieceBytes;
-  }
 
   void gather(const Collective& collective, int target, int64_t begin, int64_t bytes) const {
     for (int source = 0; source < size_; ++source) {
@@ -181,7 +184,7 @@ class SharedMemory : public c10d::Backend {
   c10::intrusive_ptr<Backend> gloo_;
   std::unique_ptr<Board> board_;
   std::vector<pid_t> processes_;
-  at::Tensor scratch_ = at::empty({2 * kPieceBytes}, at::kByte);
+
   std::array<Collective, Board::kSlots> in_flight_{};
   uint64_t started_ = 0;
 };

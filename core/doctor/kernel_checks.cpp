@@ -35,6 +35,24 @@ Tensors check_norms(const CheckInputs& given) {
   return results;
 }
 
+Tensors check_modulation(const CheckInputs& given) {
+  const Stretches stretches{{0, 0, 3}, {2, 3, 70}, {3, 73, 1}};
+  Tensors results;
+  for (const int64_t width : {5, 48}) {
+    both_passes(
+        given,
+        {given.normal({74, width}), given.normal({74, width}), given.normal({4, width}),
+         given.normal({4, width})},
+        [&](const Tensors& x) {
+          Tensors outputs = norm_by_sample(x[0], x[1], x[2], x[3], stretches, {});
+          outputs.push_back(add_gated(x[0], x[2], x[1], stretches));
+          return outputs;
+        },
+        results);
+  }
+  return results;
+}
+
 Tensors check_activations(const CheckInputs& given) {
   Tensors results;
   for (const int32_t kind : {RT_GELU, RT_GELU_TANH, RT_SILU, RT_QUICK_GELU}) {
@@ -206,10 +224,15 @@ at::Tensor CheckInputs::normal(at::IntArrayRef shape, double spread, double mean
 }
 
 std::vector<KernelCheck> kernel_checks() {
-  return {{"norm", check_norms},           {"activation", check_activations},
-          {"rotation", check_rotation},    {"attention", check_attending},
-          {"linear", check_linear},        {"cross-entropy", check_loss},
-          {"draws, dropout", check_draws}, {"update", check_update}};
+  return {{"norm", check_norms},
+          {"modulation, gates", check_modulation},
+          {"activation", check_activations},
+          {"rotation", check_rotation},
+          {"attention", check_attending},
+          {"linear", check_linear},
+          {"cross-entropy", check_loss},
+          {"draws, dropout", check_draws},
+          {"update", check_update}};
 }
 
 double kernel_error(const KernelCheck& check, c10::ScalarType type) {

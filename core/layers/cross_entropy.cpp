@@ -3,13 +3,16 @@
 #include <ATen/ops/stack.h>
 #include <ATen/ops/zeros.h>
 
+#include <ranges>
+
 #include "kernels/cuda/softmax.h"
 #include "layers/cuda_kernels.h"
 
 namespace runtime {
 namespace {
 
-// Logits exist for only so many elements at a time, and are computed again in the backward pass.
+// Logits exist for only so many elements at a time, and all but the last are computed again in
+// the backward pass.
 int64_t logits_per_chunk() {
   return device().place.is_cuda() ? 1 << 27 : 1 << 24;  // a GPU needs many rows for its speed
 }
@@ -89,23 +92,27 @@ at::Tensor cross_entropy_parts(const at::Tensor& input, const Projection& head,
        labelled.nonzero().squeeze(1).split(std::max<int64_t>(1, logits_per_chunk() / vocabulary))) {
     chunks.push_back(chunk_of(rows, ids.index_select(0, rows), vocabulary));
   }
+  const auto kept = std::make_shared<at::Tensor>();
   const auto forward = [&] {
     const at::Tensor parts = at::zeros({input.size(0), 2}, input.options().dtype(at::kFloat));
     for (const Chunk& chunk : chunks) {
-      const at::Tensor logits = at::linear(input.index_select(0, chunk.rows), weight, bias);
+      kept->reset();
+      const at::Tensor& logits = *kept =
+          at::linear(input.index_select(0, chunk.rows), weight, bias);
       parts.index_copy_(0, chunk.rows,
                         at::stack({log_sum_exp(logits), label_logits(logits, chunk)}, 1));
     }
     return ForwardResult{{parts}, {input, weight, bias, parts}};
   };
-  const auto backward = [chunks, target = ProjectionGradients(head)](
+  const auto backward = [chunks, kept, target = ProjectionGradients(head)](
                             const Tensors& saved, const Tensors& gradients) mutable {
     const at::Tensor result = empty_as(saved[0]).zero_();
-    for (const Chunk& chunk : chunks) {
+    for (const Chunk& chunk : std::views::reverse(chunks)) {
       const at::Tensor x = saved[0].index_select(0, chunk.rows);
-      const at::Tensor slopes = slopes_of(at::linear(x, saved[1], saved[2]), chunk,
-                                          saved[3].select(1, 0).index_select(0, chunk.rows),
-                                          gradients[0].index_select(0, chunk.rows));
+      const at::Tensor slopes =
+          slopes_of(kept->defined() ? std::exchange(*kept, {}) : at::linear(x, saved[1], saved[2]),
+                    chunk, saved[3].select(1, 0).index_select(0, chunk.rows),
+                    gradients[0].index_select(0, chunk.rows));
       result.index_copy_(0, chunk.rows, slopes.mm(saved[1]));
       target.add(x, slopes);
     }

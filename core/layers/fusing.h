@@ -51,6 +51,9 @@ inline void expect_shape(const at::Tensor& tensor, at::IntArrayRef shape, const 
   }
 }
 
+// For twins: [samples, width] to [rows, width].
+at::Tensor spread(const at::Tensor& per_sample, const Stretches& stretches);
+
 // Checks the shapes, and gives the input, then each weight and its bias.
 Tensors linear_inputs(const at::Tensor& input, const std::vector<Projection>& projections);
 
@@ -72,7 +75,10 @@ class ProjectionGradients {
     void add(const at::Tensor& gradient);
     void add_rows(const at::Tensor& rows);
     at::Tensor result() const;
+    // The factor on the sum so far, for an addition that follows.
+    int take_beta() const;
 
+    bool* is_blank;
     bool wanted;
     bool is_buffer;
     at::Tensor sum;

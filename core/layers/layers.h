@@ -19,6 +19,7 @@ namespace runtime {
 struct Weight {
   at::Tensor value;
   at::Tensor gradient;
+  bool* is_blank = nullptr;  // see Parameter::gradient_is_blank
 };
 
 struct Projection {
@@ -37,6 +38,15 @@ struct NormOptions {
 // Gives {normalised, input + residual}. All but `input` may be undefined.
 Tensors norm(const at::Tensor& input, const at::Tensor& residual, const at::Tensor& weight,
              const at::Tensor& bias, NormOptions options);
+
+// The same with a weight and a bias for each sample, both [samples, width].
+Tensors norm_by_sample(const at::Tensor& input, const at::Tensor& residual,
+                       const at::Tensor& weights, const at::Tensor& biases,
+                       const Stretches& stretches, NormOptions options);
+
+// input + gate * branch, with a gate for each sample.
+at::Tensor add_gated(const at::Tensor& input, const at::Tensor& gates, const at::Tensor& branch,
+                     const Stretches& stretches);
 
 at::Tensor activation(int32_t kind, const at::Tensor& input, const at::Tensor& multiplier);
 

@@ -7,12 +7,19 @@
 namespace runtime {
 
 ProjectionGradients::Target::Target(const Weight& weight)
-    : wanted(needs_gradient(weight.value)),
+    : is_blank(weight.is_blank),
+      wanted(needs_gradient(weight.value)),
       is_buffer(weight.gradient.defined()),
       sum(weight.gradient) {}
 
+int ProjectionGradients::Target::take_beta() const {
+  return is_blank != nullptr && std::exchange(*is_blank, false) ? 0 : 1;
+}
+
 void ProjectionGradients::Target::add(const at::Tensor& gradient) {
-  sum = sum.defined() ? sum.add_(gradient) : gradient.to(at::kFloat);
+  sum = !sum.defined()     ? gradient.to(at::kFloat)
+        : take_beta() == 0 ? sum.copy_(gradient)
+                           : sum.add_(gradient);
 }
 
 void ProjectionGradients::Target::add_rows(const at::Tensor& rows) {
@@ -28,11 +35,12 @@ ProjectionGradients::ProjectionGradients(const Projection& projection)
 
 void ProjectionGradients::add(const at::Tensor& input, const at::Tensor& output_gradient) {
   if (weight_.wanted && weight_.sum.defined() && weight_.sum.dtype() == input.dtype()) {
-    weight_.sum.addmm_(output_gradient.t(), input);
+    weight_.sum.addmm_(output_gradient.t(), input, weight_.take_beta());
   } else if (weight_.wanted && weight_.sum.defined() && weight_.sum.scalar_type() == at::kFloat &&
              input.is_cuda() && input.size(0) > 0) {
     // cuBLAS adds its fp32 accumulators straight into the buffer.
-    at::addmm_out(weight_.sum, weight_.sum, output_gradient.t(), input, at::kFloat);
+    at::addmm_out(weight_.sum, weight_.sum, output_gradient.t(), input, at::kFloat,
+                  weight_.take_beta());
   } else if (weight_.wanted) {
     weight_.add(output_gradient.t().mm(input));
   }
@@ -53,7 +61,9 @@ at::Tensor embedding(const at::Tensor& ids, const Weight& table, int64_t padding
   // Adds to the rows that were looked up, where autograd would build a whole table of zeros.
   return differentiable(
       {table.value}, [&] { return ForwardResult{{at::embedding(table.value, ids)}, {ids}}; },
-      [buffer = table.gradient, padding_index](const Tensors& saved, const Tensors& gradients) {
+      [buffer = table.gradient, is_blank = table.is_blank, padding_index](
+          const Tensors& saved, const Tensors& gradients) {
+        if (is_blank != nullptr && std::exchange(*is_blank, false)) buffer.zero_();
         const at::Tensor padding = saved[0].eq(padding_index).unsqueeze(1);
         buffer.index_add_(0, saved[0], gradients[0].to(buffer.dtype()).masked_fill(padding, 0));
         return Tensors(1);

@@ -23,60 +23,97 @@ at::Tensor norm_twin(const at::Tensor& x, const at::Tensor& weight, const at::Te
   return bias.defined() ? y.add(bias) : y;
 }
 
-// The tensors are dense.
-ForwardResult norm_forward(const at::Tensor& x, const at::Tensor& residual,
-                           const at::Tensor& weight, const at::Tensor& bias, NormOptions options) {
-  const int64_t width = x.size(-1), rows = x.numel() / width;
+// The kernels' tensors, all dense. `sum` is the input where there is no residual.
+struct NormTensors {
+  at::Tensor sum, statistics, weight;
+
+  int64_t width() const { return sum.size(-1); }
+  int64_t rows() const { return statistics.size(0); }
+};
+
+void normalise(const NormTensors& t, const at::Tensor& input, const at::Tensor& residual,
+               const at::Tensor& bias, const at::Tensor& output, NormOptions options) {
+  const int64_t width = t.width();
   const auto eps = static_cast<float>(options.eps);
-  const at::Tensor output = empty_as(x), sum = empty_as(residual);
-  const at::Tensor statistics = at::empty({rows, 2}, x.options().dtype(at::kFloat));
+  const at::Tensor sum = residual.defined() ? t.sum : at::Tensor();
   if (device().uses_cuda_kernels()) {
-    launch_on(cuda::NormForward{rows, width, options.centred, eps, address(x), address(residual),
-                                mixed(weight), mixed(bias), address(sum), address(output),
-                                floats(statistics)},
-              width, {x, residual, weight, bias});
-  } else {
-    in_parallel(rows, width, [&](int64_t begin, int64_t end) {
-      const int64_t at = begin * width;
-      kernels::norm_forward({end - begin, width, options.centred, floats(weight)}, eps,
-                            floats(x, at), floats(residual, at), floats(bias), floats(sum, at),
-                            floats(output, at), floats(statistics, 2 * begin));
-    });
+    launch_on(cuda::NormForward{t.rows(), width, options.centred, eps, address(input),
+                                address(residual), mixed(t.weight), mixed(bias), address(sum),
+                                address(output), floats(t.statistics)},
+              width, {input, residual, t.weight, bias});
+    return;
   }
-  return sum.defined() ? ForwardResult{{output, sum}, {sum, weight, statistics}}
-                       : ForwardResult{{output}, {x, weight, statistics}};
+  in_parallel(t.rows(), width, [&](int64_t begin, int64_t end) {
+    const int64_t at = begin * width;
+    kernels::norm_forward({end - begin, width, options.centred, floats(t.weight)}, eps,
+                          floats(input, at), floats(residual, at), floats(bias), floats(sum, at),
+                          floats(output, at), floats(t.statistics, 2 * begin));
+  });
 }
 
-Tensors norm_backward(bool centred, const Tensors& saved, const Tensors& gradients) {
-  const at::Tensor &sum = saved[0], &weight = saved[1], &statistics = saved[2];
-  const at::Tensor upstream = dense(gradients[0]);
-  const at::Tensor bypass = gradients.size() > 1 ? dense(gradients[1]) : at::Tensor();
-  const int64_t width = sum.size(-1), rows = statistics.size(0);
+// Fills `result` with the input's gradient, and gives the weight's and the bias's as [2, width].
+at::Tensor differentiate(const NormTensors& t, const at::Tensor& upstream, const at::Tensor& bypass,
+                         const at::Tensor& result, bool centred) {
+  const int64_t width = t.width(), rows = t.rows();
   const int64_t parts = (rows + kRowsPerPartialSum - 1) / kRowsPerPartialSum;
-  const at::Tensor result = empty_as(sum);
-  const at::Tensor partial = at::empty({parts, 2, width}, statistics.options());
+  const at::Tensor partial = at::empty({parts, 2, width}, t.statistics.options());
   if (device().uses_cuda_kernels()) {
     launch_on(
-        cuda::NormBackward{rows, width, centred, address(sum), address(upstream), address(bypass),
-                           mixed(weight), floats(statistics), address(result)},
-        width, {sum, upstream, bypass, weight});
-    launch_on(cuda::NormParameters{rows, width, kRowsPerPartialSum, address(sum), address(upstream),
-                                   floats(statistics), floats(partial)},
-              width, {sum, upstream});
+        cuda::NormBackward{rows, width, centred, address(t.sum), address(upstream), address(bypass),
+                           mixed(t.weight), floats(t.statistics), address(result)},
+        width, {t.sum, upstream, bypass, t.weight});
+    launch_on(cuda::NormParameters{rows, width, kRowsPerPartialSum, address(t.sum),
+                                   address(upstream), floats(t.statistics), floats(partial)},
+              width, {t.sum, upstream});
   } else {
     partial.zero_();
     in_parallel(parts, kRowsPerPartialSum * width, [&](int64_t begin, int64_t end) {
       for (int64_t part = begin; part < end; ++part) {
         const int64_t row = part * kRowsPerPartialSum, at = row * width;
         kernels::norm_backward(
-            {std::min(kRowsPerPartialSum, rows - row), width, centred, floats(weight)},
-            floats(sum, at), floats(statistics, 2 * row), floats(upstream, at), floats(bypass, at),
-            floats(result, at), floats(partial, part * 2 * width));
+            {std::min(kRowsPerPartialSum, rows - row), width, centred, floats(t.weight)},
+            floats(t.sum, at), floats(t.statistics, 2 * row), floats(upstream, at),
+            floats(bypass, at), floats(result, at), floats(partial, part * 2 * width));
       }
     });
   }
-  const at::Tensor parameters = partial.sum(0);
-  return {result, result, parameters[0], parameters[1]};
+  return partial.sum(0);
+}
+
+// Without `stretches`, all rows have the one weight and bias.
+Tensors norm_fused(const at::Tensor& input, const at::Tensor& residual, const at::Tensor& weight,
+                   const at::Tensor& bias, const std::optional<Stretches>& stretches,
+                   NormOptions options) {
+  const auto part = [](const NormTensors& all, const Stretch& stretch) {
+    return NormTensors{stretch.of(all.sum), stretch.of(all.statistics), all.weight[stretch.sample]};
+  };
+  const auto forward = [&] {
+    const at::Tensor x = dense(input), added = dense(residual), offset = dense(bias),
+                     y = empty_as(x);
+    const NormTensors all{added.defined() ? empty_as(x) : x,
+                          at::empty({x.numel() / x.size(-1), 2}, x.options().dtype(at::kFloat)),
+                          dense(weight)};
+    if (!stretches) normalise(all, x, added, offset, y, options);
+    for (const Stretch& s : stretches.value_or(Stretches()))
+      normalise(part(all, s), s.of(x), s.of(added), offset[s.sample], s.of(y), options);
+    return ForwardResult{added.defined() ? Tensors{y, all.sum} : Tensors{y},
+                         {all.sum, all.statistics, all.weight}};
+  };
+  const auto backward = [=](const Tensors& saved, const Tensors& gradients) {
+    const NormTensors all{saved[0], saved[1], saved[2]};
+    const at::Tensor upstream = dense(gradients[0]), result = empty_as(all.sum);
+    const at::Tensor bypass = gradients.size() > 1 ? dense(gradients[1]) : at::Tensor();
+    const at::Tensor parameters =
+        stretches ? all.statistics.new_zeros({all.weight.size(0), 2, all.width()})
+                  : differentiate(all, upstream, bypass, result, options.centred);
+    for (const Stretch& s : stretches.value_or(Stretches())) {
+      parameters[s.sample].add_(
+          differentiate(part(all, s), s.of(upstream), s.of(bypass), s.of(result), options.centred));
+    }
+    return Tensors{result, result, parameters.select(-2, 0), parameters.select(-2, 1)};
+  };
+  const Tensors outputs = differentiable({input, residual, weight, bias}, forward, backward);
+  return {outputs[0], residual.defined() ? outputs[1] : input};
 }
 
 bool has_kernel(const at::Tensor& input, const at::Tensor& residual, const at::Tensor& weight,
@@ -99,12 +136,18 @@ Tensors norm(const at::Tensor& input, const at::Tensor& residual, const at::Tens
     return {norm_twin(sum, weight, bias, options), sum};
   }
 
-  const auto forward = [&] {
-    return norm_forward(dense(input), dense(residual), dense(weight), dense(bias), options);
-  };
-  const Tensors outputs = differentiable({input, residual, weight, bias}, forward,
-                                         std::bind_front(norm_backward, options.centred));
-  return {outputs[0], residual.defined() ? outputs[1] : input};
+  return norm_fused(input, residual, weight, bias, std::nullopt, options);
+}
+
+Tensors norm_by_sample(const at::Tensor& input, const at::Tensor& residual,
+                       const at::Tensor& weights, const at::Tensor& biases,
+                       const Stretches& stretches, NormOptions options) {
+  expect_shape(residual, input.sizes(), "norm: the residual");
+  if (has_kernel(input, residual, weights, biases) && input.size(1) > 0)
+    return norm_fused(input, residual, weights, biases, stretches, options);
+  Tensors results = norm(input, residual, {}, {}, options);
+  results[0] = results[0].mul(spread(weights, stretches)).add(spread(biases, stretches));
+  return results;
 }
 
 }  // namespace runtime

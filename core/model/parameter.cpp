@@ -72,7 +72,16 @@ void Parameter::place_whole() {
 void Parameter::open_own_gradient() {
   if (!owns_gradient_ || std::exchange(gradient_open_, true)) return;
   set_allocated(gradient, true);
-  gradient.zero_();
+  gradient_is_blank = true;
+}
+
+void Parameter::collect_gradient() const {
+  const at::Tensor left = std::exchange(value.mutable_grad(), at::Tensor());
+  if (std::exchange(gradient_is_blank, false)) {
+    left.defined() ? gradient.copy_(left) : gradient.zero_();
+  } else if (left.defined()) {
+    gradient.add_(left);
+  }
 }
 
 void Parameter::close_own_gradient(bool free) {

@@ -29,9 +29,11 @@ struct Parameter {
 
   // For a parameter that no strategy places: the host keeps all of it.
   void place_whole();
-  // These act only on a gradient that the host keeps. Opening gives zeros, unless it is open.
+  // These act only on a gradient that the host keeps. Opening gives a blank one, unless it is open.
   void open_own_gradient();
   void close_own_gradient(bool free);
+  // Adds what autograd left on `value` to the gradient, which is then no longer blank.
+  void collect_gradient() const;
 
   // Checks the tensors once they are set, and works out the pieces.
   void finish_placing();
@@ -52,6 +54,9 @@ struct Parameter {
   c10::ScalarType compute_type, master_type, gradient_type;
 
   at::Tensor value, gradient;
+  // It stands for zeros, whatever it holds, so the first product overwrites it and saves two
+  // passes.
+  mutable bool gradient_is_blank = false;
   int64_t offset = 0;
   at::Tensor master, master_gradient, working;
   uint32_t split_axes = 0, summed_axes = 0;

@@ -19,6 +19,7 @@ std::string to_json(const StepMetrics& metrics) {
                               {"samples", metrics.samples},
                               {"tokens", metrics.tokens},
                               {"step_seconds", metrics.seconds},
+                              {"data_seconds", metrics.data_seconds},
                               {"tokens_per_second", metrics.tokens_per_second()},
                               {"tflops", metrics.flops / metrics.seconds / 1e12},
                               {"peak_memory_bytes", metrics.peak_memory_bytes},

@@ -129,11 +129,8 @@ void Step::backward(int32_t micro_batch, int32_t unit, int32_t next_unit) {
     differentiate(record, state.gradients);
   }
   // Fused layers wrote straight into the buffers; this is what other operators left.
-  for (const int32_t index : parameters_of(model_.blueprint().units[unit])) {
-    const Parameter& parameter = layout_.parameter(index);
-    if (!parameter.value.grad().defined()) continue;
-    parameter.gradient.add_(std::exchange(parameter.value.mutable_grad(), at::Tensor()));
-  }
+  for (const int32_t index : parameters_of(model_.blueprint().units[unit]))
+    layout_.parameter(index).collect_gradient();
   notify(RT_AFTER_BACKWARD, micro_batch, unit, next_unit);
   training_->after_backward(unit);
 }

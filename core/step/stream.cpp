@@ -144,6 +144,19 @@ at::Tensor Stream::broadcast(const at::Tensor& per_sample) const {
   return per_sample.index_select(0, rows().samples());
 }
 
+Stretches Stream::stretches() const {
+  Stretches stretches;
+  int64_t row = 0;
+  for (const rt_span& span : rows().spans()) {
+    const int64_t sample = owners_ ? (*owners_)[span.sample] : span.sample;
+    if (stretches.empty() || stretches.back().sample != sample)
+      stretches.push_back({sample, row, 0});
+    stretches.back().count += span.count;
+    row += span.count;
+  }
+  return stretches;
+}
+
 bool Stream::selects(const Stream& parent, std::span<const uint8_t> keep) const {
   return parent_ == &parent && std::ranges::equal(keep_, keep);
 }

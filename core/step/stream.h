@@ -39,6 +39,16 @@ class Rows {
   mutable at::Tensor samples_, positions_;  // made on first use
 };
 
+// Consecutive rows of a tensor that are of one sample of the batch.
+struct Stretch {
+  int64_t sample, first, count;
+
+  at::Tensor of(const at::Tensor& rows) const {
+    return rows.defined() ? rows.narrow(0, first, count) : rows;
+  }
+};
+using Stretches = std::vector<Stretch>;
+
 class Stream : public rt_stream {
  public:
   // With `owners`, what it calls samples are parts of those samples of the batch.
@@ -66,6 +76,8 @@ class Stream : public rt_stream {
 
   // [samples, ...] to [rows, ...]
   at::Tensor broadcast(const at::Tensor& per_sample) const;
+  // Of this rank's rows.
+  Stretches stretches() const;
   const Stream* parent() const { return parent_; }
   bool selects(const Stream& parent, std::span<const uint8_t> keep) const;
   // For a selection: the same rows, as its parent numbers them.

@@ -3,15 +3,16 @@
 namespace runtime {
 namespace {
 
-enum Maximum : uint8_t { kMemory, kTensorMemory, kStopSignal, kSave, kSaveSeconds };
+enum Maximum : uint8_t { kMemory, kTensorMemory, kStopSignal, kSave, kSaveSeconds, kDataSeconds };
 
 }  // namespace
 
 void Tally::add(const StepMetrics& metrics, const StepNumbers& numbers, Requests own) {
   const PeakMemory peak = peak_memory();
-  const at::Tensor maxima = to_device(host_tensor(std::vector{
-      static_cast<double>(peak.total), static_cast<double>(peak.tensors),
-      static_cast<double>(own.stop_signal), own.save ? 1.0 : 0.0, metrics.save_seconds}));
+  const at::Tensor maxima = to_device(
+      host_tensor(std::vector{static_cast<double>(peak.total), static_cast<double>(peak.tensors),
+                              static_cast<double>(own.stop_signal), own.save ? 1.0 : 0.0,
+                              metrics.save_seconds, metrics.data_seconds}));
   job_.layout.communicator().along(kAllAxes).all_reduce(maxima, RT_MAX).wait();
   const int64_t epochs = (run_.data_position + run_.dataset_size - 1) / run_.dataset_size;
   pending_.push_back({metrics, epochs, StepReadback(numbers), Readback(maxima), last_ended_});
@@ -40,6 +41,7 @@ void Tally::collect_oldest(Requests& heard) {
   if (const std::optional<double> peak = device().peak_flops)
     metrics.mfu = metrics.flops / metrics.seconds / (*peak * job_.world.size);
   metrics.save_seconds = maxima[kSaveSeconds];
+  metrics.data_seconds = maxima[kDataSeconds];
   metrics.peak_memory_bytes = static_cast<int64_t>(maxima[kMemory]);
   metrics.peak_tensor_bytes = static_cast<int64_t>(maxima[kTensorMemory]);
   heard.stop_signal = std::max(heard.stop_signal, static_cast<int>(maxima[kStopSignal]));

@@ -155,7 +155,9 @@ void Trainer::train_step(Loader& loader) {
   const Span span("step", std::to_string(now_.step + 1));
   journal().set_step(now_.step + 1);
   journal().set_activity("the wait for its data");
+  const Clock::time_point asked = Clock::now();
   const Batch batch = loader.next();
+  const double data_seconds = seconds_since(asked);
   const double rate = schedule_.rate(now_.step);
   const StepNumbers numbers = updater_.step(batch, rate);
   ++now_.step;
@@ -164,7 +166,8 @@ void Trainer::train_step(Loader& loader) {
   tally_->add({.step = now_.step,
                .lr = rate,
                .samples = batch.global_samples,
-               .save_seconds = std::exchange(save_seconds_, 0)},
+               .save_seconds = std::exchange(save_seconds_, 0),
+               .data_seconds = data_seconds},
               numbers, {own_stop_signal(), interval && seconds_since(saved_at_) >= *interval});
   tally_->collect_arrived(heard_);
   saver_.check();

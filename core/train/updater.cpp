@@ -179,7 +179,10 @@ void Updater::open_gradients(int32_t unit) {
 }
 
 void Updater::finish_gradients(const Chosen& parameters, const Observer& observer) {
-  for (Parameter* parameter : parameters) parameter->open_own_gradient();  // zeros, if unused
+  for (Parameter* parameter : parameters) {
+    parameter->open_own_gradient();
+    parameter->collect_gradient();  // zeros, if unused
+  }
   if (std::ranges::any_of(parameters, &Parameter::is_offloaded)) Moment().wait();  // for the copies
   sum_over_replicas(layout_.communicator(), parameters);
   Tensors counted;

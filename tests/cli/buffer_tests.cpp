@@ -1,6 +1,7 @@
 // Work that runs beside the step: offloading, and what may be done to buffers meanwhile.
 #include <format>
 
+#include "reference.h"
 #include "resumable.h"
 
 namespace {
@@ -57,4 +58,23 @@ TEST_CASE_FIXTURE(Resumable, "a run may start and stop offloading when it resume
   succeeds(command + "train.steps=4 strategy.fsdp.offload=true");
   succeeds(command);
   check_equals_unbroken(command);
+}
+
+TEST_CASE_FIXTURE(Workspace,
+                  "ranks that share memory get what sockets give and write little to those") {
+  // Stretches of several pieces, and more collectives behind the step's first than there are slots.
+  for (const std::string model : {"model.intermediate_size=9001", "model.num_hidden_layers=70"}) {
+    const Reference reference(*this, model + " log.events=true");
+    reference.check("--strategy ddp --nproc 3");
+    const std::string layout = model + " log.events=true --strategy fsdp --nproc 3";
+    const fs::path shared = train(layout), sockets = train(layout + " run.shared_memory=false");
+    CHECK((read_checkpoint(shared, 3) == read_checkpoint(sockets, 3)));
+    const auto written = [](const fs::path& run) {
+      int64_t bytes = 0;
+      for (const json& line : read_json_lines(run / "logs/events-1.jsonl"))
+        bytes += line.value("bytes_written", 0);
+      return bytes;
+    };
+    CHECK(written(shared) * 100 < written(sockets));
+  }
 }

@@ -5,8 +5,8 @@ namespace {
 std::vector<json> without_timings(const fs::path& run) {
   std::vector<json> lines = read_json_lines(run / "metrics.jsonl");
   for (json& line : lines) {
-    for (const char* key : {"step_seconds", "save_seconds", "tokens_per_second", "tflops",
-                            "peak_memory_bytes", "peak_tensor_bytes"}) {
+    for (const char* key : {"step_seconds", "save_seconds", "data_seconds", "tokens_per_second",
+                            "tflops", "peak_memory_bytes", "peak_tensor_bytes"}) {
       line.erase(key);
     }
   }

@@ -28,13 +28,15 @@ Layer::Layer(Component& part, const std::string& name, const LayerNames& names,
   down_ = linear(names.down, inner, spec.width, spec.mlp_bias, spec.residual_deviation);
 }
 
-rt::Tensor Layer::operator()(const rt::Stream& rows, const rt::Tensor& x,
-                             rt::Attention attention) const {
+rt::Tensor Layer::operator()(const rt::Stream& all, const rt::Tensor& x, rt::Attention attention,
+                             const std::optional<rt::Stream>& wanted) const {
   attention.head_size = head_size_;
   const auto [query, key, value] =
-      rt::linear(rows, rt::norm(rows, x, attention_norm_), {query_, key_, value_});
-  const rt::Tensor y = rt::linear(rows, rt::attention(rows, query, key, value, attention), output_);
-  const auto [normed, residual] = rt::add_norm(rows, y, x, mlp_norm_);
+      rt::linear(all, rt::norm(all, x, attention_norm_), {query_, key_, value_});
+  const rt::Tensor attended = rt::attention(all, query, key, value, attention);
+  const rt::Stream rows = wanted.value_or(all);
+  const rt::Tensor y = rt::linear(rows, wanted ? rows.filter(attended) : attended, output_);
+  const auto [normed, residual] = rt::add_norm(rows, y, wanted ? rows.filter(x) : x, mlp_norm_);
   const auto [first, multiplier] = gate_.weight
                                        ? rt::linear(rows, normed, {gate_, up_})
                                        : std::array{rt::linear(rows, normed, up_), rt::Tensor()};

@@ -35,8 +35,10 @@ class Layer {
  public:
   Layer(Component& part, const std::string& name, const LayerNames& names, const LayerSpec& spec);
 
-  // The head size is filled in here.
-  rt::Tensor operator()(const rt::Stream& rows, const rt::Tensor& x, rt::Attention attention) const;
+  // The head size is filled in here. With `wanted`, a selection of the rows, only those go on after
+  // the attention.
+  rt::Tensor operator()(const rt::Stream& all, const rt::Tensor& x, rt::Attention attention,
+                        const std::optional<rt::Stream>& wanted = {}) const;
 
  private:
   int64_t head_size_;

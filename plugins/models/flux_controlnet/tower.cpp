@@ -29,9 +29,9 @@ Tensor run_mlp(const Stream& rows, const Tensor& x, const Mlp& mlp, int32_t acti
   return rt::linear(rows, rt::activation(rows, activation, rt::linear(rows, x, mlp.in)), mlp.out);
 }
 
-// x + gate * branch, with a gate for each sample.
-Tensor add_gated(const Stream& rows, const Tensor& x, const Tensor& gate, const Tensor& branch) {
-  const Tensor sum = op<"addcmul">()(x, rows.broadcast(gate), branch);
+// As in diffusers, fp16 saturates here.
+Tensor add_branch(const Stream& rows, const Tensor& x, const Tensor& gate, const Tensor& branch) {
+  const Tensor sum = rt::add_gated(rows, x, gate, branch);
   return sum.dtype() == RT_FLOAT16 ? op<"clamp">()(sum, -65504, 65504) : sum;
 }
 
@@ -130,10 +130,10 @@ Tensor Tower::run(const Pass& pass, const Tokens& tokens, const DoubleBlock& blo
 
   const auto after_attention = [&](const State& state) {
     const auto& [rows, half, before, pieces, projected] = state;
-    const Tensor x = add_gated(rows, before, pieces[kGate],
-                               rt::linear(rows, rows.filter(attended), half.output));
+    const Tensor x = add_branch(rows, before, pieces[kGate],
+                                rt::linear(rows, rows.filter(attended), half.output));
     const Tensor normed = rt::norm(rows, x, kPlainNorm, {pieces[kMlpScale], pieces[kMlpShift]});
-    return add_gated(rows, x, pieces[kMlpGate], run_mlp(rows, normed, half.mlp, RT_GELU_TANH));
+    return add_branch(rows, x, pieces[kMlpGate], run_mlp(rows, normed, half.mlp, RT_GELU_TANH));
   };
   const Tensor text_rows = after_attention(text);
   return tokens.join(text_rows, after_attention(image));
@@ -152,7 +152,7 @@ Tensor Tower::run(const Pass& pass, const Tokens& tokens, const SingleBlock& blo
                                  {normalise_heads(rows, query, to.query_norm),
                                   normalise_heads(rows, key, to.key_norm), value});
   const Tensor both = rt::cat({attended, rt::activation(rows, RT_GELU_TANH, inner)}, 1);
-  return add_gated(rows, x, pieces[kGate], rt::linear(rows, both, block.output));
+  return add_branch(rows, x, pieces[kGate], rt::linear(rows, both, block.output));
 }
 
 Tensor Tower::run_block(const Pass& pass, const Tokens& tokens, int64_t block) const {

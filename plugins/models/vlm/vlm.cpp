@@ -67,16 +67,19 @@ void Vlm::embed(const Pass& pass) const {
 }
 
 void Vlm::run_layer(const Pass& pass, const Stream& rows, int64_t layer) const {
+  std::optional<Stream> wanted;
+  if (layer + 1 == sizes_.num_hidden_layers && task() != "sample") wanted = scored(pass).rows;
   pass.write("x", layers_[layer](rows, pass.read("x"),
                                  {.cos = pass.read("cos"),
                                   .sin = pass.read("sin"),
                                   .causal = true,
-                                  .window = sizes_.window_of(layer)}));
+                                  .window = sizes_.window_of(layer)},
+                                 wanted));
 }
 
-// Only rows that count go through the head: those before an answer token, or with a z-loss, all
-// that have a next token.
-void Vlm::score(const Pass& pass) const {
+// Only rows that count go on from the last attention: those before an answer token, or with a
+// z-loss, all that have a next token.
+Vlm::Scored Vlm::scored(const Pass& pass) const {
   const rt::BatchField field = pass[labels_];
   std::span<const int64_t> rest = field.values<int64_t>();
   std::vector<uint8_t> is_scored;
@@ -95,8 +98,12 @@ void Vlm::score(const Pass& pass) const {
       weights.push_back(is_answer ? weight : 0);
     }
   }
-  const Stream rows = tokens(pass).select("scored", is_scored);
-  const Tensor x = rt::norm(rows, rows.filter(pass.read("x")), last_norm_);
+  return {tokens(pass).select("scored", is_scored), std::move(targets), std::move(weights)};
+}
+
+void Vlm::score(const Pass& pass) const {
+  const auto [rows, targets, weights] = scored(pass);
+  const Tensor x = rt::norm(rows, pass.read("x"), last_norm_);
   const Tensor parts =
       rt::linear_cross_entropy(rows, x, head_, as_tensor(targets), /*in_parts=*/true);
   const Tensor log_sum = rt::select(parts, 1, 0);

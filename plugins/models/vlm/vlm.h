@@ -37,6 +37,12 @@ class Vlm : public rt::Model {
   }
   void embed(const rt::Pass& pass) const;
   void run_layer(const rt::Pass& pass, const rt::Stream& rows, int64_t layer) const;
+  struct Scored {
+    rt::Stream rows;
+    std::vector<int64_t> targets;
+    std::vector<float> weights;
+  };
+  Scored scored(const rt::Pass& pass) const;
   void score(const rt::Pass& pass) const;
   rt::Tensor last_logits(const rt::Batch& batch) const;
   void add_decoder();

@@ -20,7 +20,9 @@ rt::Shape shape_of(const rt_local_parameter& parameter) {
 
 Bucket::Bucket(const rt::Layout& layout, const BucketPlan& plan, const Policy& policy,
                SharedBlocks& blocks)
-    : shards_(layout.group(policy.shard_axes)),
+    : layout_(layout),
+      parameters_(plan.parameters),
+      shards_(layout.group(policy.shard_axes)),
       replicas_(layout.group(policy.replica_axes)),
       first_unit_(plan.units.empty() ? -1 : *plan.units.begin()),
       frees_values_(policy.frees_values) {
@@ -74,15 +76,14 @@ Bucket::Bucket(const rt::Layout& layout, const BucketPlan& plan, const Policy& p
         Reduction(replicas_, gradient_shard_ ? gradient_shard_.tensor() : shard_sum_.result(),
                   shares_update_, kind.reduce_dtype, staging);
   }
-  place(layout, plan, policy, starts);
+  place(policy, starts);
 }
 
-void Bucket::place(const rt::Layout& layout, const BucketPlan& plan, const Policy& policy,
-                   const std::vector<int64_t>& starts) const {
+void Bucket::place(const Policy& policy, const std::vector<int64_t>& starts) const {
   const int64_t first = value_shard_.numel() * shards_.rank() +
                         (shares_update_ ? master_.numel() * replicas_.rank() : 0);
-  for (size_t i = 0; i < plan.parameters.size(); ++i) {
-    const rt::Shape shape = shape_of(layout.parameter(plan.parameters[i]));
+  for (size_t i = 0; i < parameters_.size(); ++i) {
+    const rt::Shape shape = shape_of(layout_.parameter(parameters_[i]));
     const int64_t begin = std::clamp(starts[i], first, first + master_.numel());
     const int64_t end =
         std::clamp(starts[i] + rt::element_count(shape), first, first + master_.numel());
@@ -92,8 +93,8 @@ void Bucket::place(const rt::Layout& layout, const BucketPlan& plan, const Polic
     const auto own = [&](const rt::Tensor& flat) {
       return flat ? rt::alias(flat, begin - first, {end - begin}) : flat;
     };
-    layout.place(
-        plan.parameters[i],
+    layout_.place(
+        parameters_[i],
         {.value = whole(values_.tensor()),
          .gradient = whole(gradients_.tensor()),
          .offset = begin < end ? begin - starts[i] : 0,
@@ -133,28 +134,26 @@ void Bucket::open_gradients() {
   finish_shard_sum();
   if (std::exchange(whole_is_open_, true)) return;
   gradients_.hold();
-  rt::zero_(gradients_.tensor());
+  for (const int32_t index : parameters_) layout_.reset_gradient(index);
 }
 
 void Bucket::start_reduce(bool last_micro_batch) {
   is_last_micro_batch_ = last_micro_batch;
   if (!gradient_shard_ && !last_micro_batch) return;  // the whole gradients accumulate
-  if (offloaded_gradient_ && shard_has_gradient_) {
-    finish_offload();
-    gradient_shard_.hold();
+  finish_offload();
+  if (gradient_shard_) gradient_shard_.hold();
+  if (offloaded_gradient_ && shard_has_gradient_)
     fetching_ = rt::start_copy(gradient_shard_.tensor(), offloaded_gradient_);
-  }
-  shard_sum_.start();
+  shard_sum_.start(shard_has_gradient_ ? rt::Tensor() : gradient_shard_.tensor());
   if (shards_.size() == 1) finish_shard_sum();
 }
 
 void Bucket::finish_shard_sum() {
   if (!shard_sum_.finish()) return;
   if (gradient_shard_) {
-    gradient_shard_.hold();
     fetching_.wait();
-    const auto combine = std::exchange(shard_has_gradient_, true) ? rt::add_ : rt::copy_;
-    combine(gradient_shard_.tensor(), shard_sum_.result());
+    if (std::exchange(shard_has_gradient_, true))
+      rt::add_(gradient_shard_.tensor(), shard_sum_.result());
     gradients_.release();
     whole_is_open_ = false;
   }

@@ -51,10 +51,11 @@ class Bucket {
   void release_gradients();
 
  private:
-  void place(const rt::Layout& layout, const BucketPlan& plan, const Policy& policy,
-             const std::vector<int64_t>& starts) const;
+  void place(const Policy& policy, const std::vector<int64_t>& starts) const;
   void start_offload();
 
+  rt::Layout layout_;
+  std::vector<int32_t> parameters_;
   rt::Group shards_, replicas_;
   int32_t first_unit_;
   bool frees_values_, shares_update_ = false;

@@ -12,23 +12,26 @@ Reduction::Reduction(rt::Group group, rt::Tensor flat, bool scatter, rt_dtype tr
     staging_ = Buffer(flat_.numel(), travel_dtype, std::move(staging));
 }
 
-void Reduction::start() {
+void Reduction::start(const rt::Tensor& target) {
   started_ = true;
-  if (group_.size() == 1) return;
+  target_ = target ? target : result_;
   if (staging_) {
     staging_.hold();
     rt::copy_(staging_.tensor(), flat_);
   }
   const rt::Tensor& sent = staging_ ? staging_.tensor() : flat_;
-  work_ =
-      scatter_ ? group_.reduce_scatter(own_stretch(sent, group_), sent) : group_.all_reduce(sent);
+  if (scatter_) {
+    work_ = group_.reduce_scatter(staging_ ? own_stretch(sent, group_) : target_, sent);
+  } else if (group_.size() > 1) {
+    work_ = group_.all_reduce(sent);
+  }
 }
 
 bool Reduction::finish() {
   if (!std::exchange(started_, false)) return false;
   work_.wait();
   if (staging_) {
-    rt::copy_(result_, scatter_ ? own_stretch(staging_.tensor(), group_) : staging_.tensor());
+    rt::copy_(target_, scatter_ ? own_stretch(staging_.tensor(), group_) : staging_.tensor());
     staging_.release();
   }
   return true;

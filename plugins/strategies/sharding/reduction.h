@@ -15,13 +15,14 @@ class Reduction {
   // The part of the tensor that holds the sum after `finish`.
   const rt::Tensor& result() const { return result_; }
 
-  void start();
+  // With `scatter` and a `target`, the sum goes there instead.
+  void start(const rt::Tensor& target = {});
   // Says whether there was anything to finish.
   bool finish();
 
  private:
   rt::Group group_;
-  rt::Tensor flat_, result_;
+  rt::Tensor flat_, result_, target_;
   bool scatter_ = false, started_ = false;
   Buffer staging_;
   rt::Work work_;

@@ -380,6 +380,15 @@ typedef struct rt_norm {
   int32_t kind;
 } rt_norm;
 
+/* Gives input + gate * branch. */
+typedef struct rt_add_gated {
+  size_t struct_size;
+  const rt_stream* stream;
+  rt_tensor* input; /* [rows, width], like `branch` */
+  rt_tensor* gate;  /* [samples, width] */
+  rt_tensor* branch;
+} rt_add_gated;
+
 enum { RT_GELU = 0, RT_GELU_TANH = 1, RT_SILU = 2, RT_QUICK_GELU = 3 };
 
 typedef struct rt_activation {
@@ -665,6 +674,7 @@ typedef struct rt_host {
                                     rt_tensor** out);
   /* `sum`, if given, receives input + residual. */
   rt_error* (*norm)(rt_pass* pass, const rt_norm* layer, rt_tensor** out, rt_tensor** sum);
+  rt_error* (*add_gated)(rt_pass* pass, const rt_add_gated* layer, rt_tensor** out);
   rt_error* (*activation)(rt_pass* pass, const rt_activation* layer, rt_tensor** out);
   rt_error* (*random)(rt_pass* pass, const rt_random* layer, rt_tensor** out);
   rt_error* (*dropout)(rt_pass* pass, const rt_dropout* layer, rt_tensor** out);
@@ -684,6 +694,9 @@ typedef struct rt_host {
   rt_error* (*layout_group)(rt_layout* layout, uint32_t axes, const char* channel, rt_group** out);
   rt_error* (*layout_parameter)(rt_layout* layout, int32_t parameter, rt_local_parameter* out);
   rt_error* (*layout_place)(rt_layout* layout, int32_t parameter, const rt_placement* placement);
+  /* In place of zeroing a placed `gradient`: the next backward pass of a unit that uses the
+   * parameter overwrites all of it. */
+  rt_error* (*layout_reset_gradient)(rt_layout* layout, int32_t parameter);
 
   /* Collectives, on dense tensors. They return at once, and their tensors belong to them until
    * `work_wait`, which also frees the work, even when it fails. */

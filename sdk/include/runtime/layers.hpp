@@ -143,6 +143,16 @@ inline Tensor norm(const Stream& rows, const Tensor& input, const Norm& norm,
   return add_norm(rows, input, {}, norm, modulation)[0];
 }
 
+// input + gate * branch, with a gate for each sample.
+inline Tensor add_gated(const Stream& rows, const Tensor& input, const Tensor& gate,
+                        const Tensor& branch) {
+  auto layer = detail::layer_on<rt_add_gated>(rows);
+  layer.input = input.get();
+  layer.gate = gate.get();
+  layer.branch = branch.get();
+  return Tensor::from(host().add_gated, rows.pass(), &layer);
+}
+
 // f(input), or f(input) * multiplier.
 inline Tensor activation(const Stream& rows, int32_t kind, const Tensor& input,
                          const Tensor& multiplier = {}) {

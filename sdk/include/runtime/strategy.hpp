@@ -87,6 +87,7 @@ class Layout {
         where.working.get(),  where.split_axes,   where.summed_axes};
     check(host().layout_place(handle_, index, &placement));
   }
+  void reset_gradient(int32_t index) const { check(host().layout_reset_gradient(handle_, index)); }
 
  private:
   rt_layout* handle_;
