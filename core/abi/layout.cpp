@@ -115,6 +115,7 @@ void add_layout_functions(rt_host& host) {
       const Parameter& parameter = layout_of(layout).parameter(index);
       if (!parameter.gradient.defined()) fail("{} has no placed gradient to reset", parameter.name);
       parameter.gradient_is_blank = true;
+      spoil(parameter.gradient);
     });
   };
   add_group_functions(host);

@@ -5,6 +5,8 @@
 
 #include <torch/csrc/distributed/c10d/PrefixStore.hpp>
 
+#include <filesystem>
+
 #include "base/error.h"
 #include "base/random.h"
 #include "base/text.h"

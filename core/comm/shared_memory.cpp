@@ -80,16 +80,22 @@ class SharedMemory : public c10d::Backend {
 
   struct Waiter : c10d::Work {
     Waiter(SharedMemory& backend, Collective collective, Tensors kept)
-        : backend(backend), collective(collective), kept(std::move(kept)) {}
+        : backend(backend),
+          collective(collective),
+          kept(std::make_unique<Tensors>(std::move(kept))) {}
+
+    // After a failure here, the other ranks may still write to the tensors.
+    ~Waiter() override { std::ignore = kept.release(); }
 
     bool wait(std::chrono::milliseconds /*timeout*/) override {
       backend.complete(collective);
+      kept.reset();
       return true;
     }
 
     SharedMemory& backend;
     Collective collective;
-    Tensors kept;
+    std::unique_ptr<Tensors> kept;
   };
 
   Pending start(Kind kind, const at::Tensor& output, const at::Tensor& input, int64_t count) {
@@ -141,7 +147,8 @@ class SharedMemory : public c10d::Backend {
     }
   }
   [[noreturn]] void lost(int rank) const {
-    fail("cannot reach the memory of process {}: {}", processes_[rank], std::strerror(errno));
+    fail("cannot reach the memory of process {}: {}. If it is alive, set run.shared_memory=false",
+         processes_[rank], std::strerror(errno));
   }
 
   void gather(const Collective& collective, int target, int64_t begin, int64_t bytes) const {
@@ -201,9 +208,9 @@ at::Tensor share(c10d::Backend& gloo, const std::vector<int64_t>& own) {
 
 c10::intrusive_ptr<c10d::Backend> make_shared_memory(const c10::intrusive_ptr<c10d::Backend>& gloo,
                                                      int64_t host) {
-  enum Column : uint8_t { kHost, kProcess, kToken, kTokenAddress, kFile };
-  // Under Yama, this lets the launcher's other children in, and no other process.
-  prctl(PR_SET_PTRACER, getppid());
+  if (share(*gloo, {host}).ne(host).any().item<bool>()) return nullptr;
+  enum Column : uint8_t { kProcess, kToken, kTokenAddress, kFile };
+
   static int64_t token = std::random_device()();
   std::unique_ptr<Board> board;
   std::string problem;
@@ -215,9 +222,9 @@ c10::intrusive_ptr<c10d::Backend> make_shared_memory(const c10::intrusive_ptr<c1
     }
   };
   if (gloo->getRank() == 0) attempt([&] { board = std::make_unique<Board>(gloo->getSize()); });
-  const at::Tensor table = share(*gloo, {host, getpid(), token, reinterpret_cast<intptr_t>(&token),
-                                         board ? board->file() : -1});
-  if (table.select(1, kHost).ne(host).any().item<bool>()) return nullptr;
+  prctl(PR_SET_PTRACER, getppid());  // under Yama, this lets the launcher's descendants in
+  const at::Tensor table = share(
+      *gloo, {getpid(), token, reinterpret_cast<intptr_t>(&token), board ? board->file() : -1});
 
   const auto ranks = table.accessor<int64_t, 2>();
   std::vector<pid_t> processes;
@@ -226,9 +233,9 @@ c10::intrusive_ptr<c10d::Backend> make_shared_memory(const c10::intrusive_ptr<c1
       processes.push_back(static_cast<pid_t>(ranks[rank][kProcess]));
       int64_t seen = -1;
       if (!copy_between(process_vm_readv, processes.back(), &seen,
-                        std::bit_cast<void*>(ranks[rank][kTokenAddress]), sizeof(seen)) ||
-          seen != ranks[rank][kToken])
+                        std::bit_cast<void*>(ranks[rank][kTokenAddress]), sizeof(seen)))
         fail("process_vm_readv: {}", std::strerror(errno));
+      if (seen != ranks[rank][kToken]) fail("process {} is not that rank", processes.back());
     }
     if (gloo->getRank() > 0)
       board = std::make_unique<Board>(gloo->getSize(), processes[0], ranks[0][kFile]);

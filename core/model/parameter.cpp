@@ -3,6 +3,7 @@
 #include <ATen/ops/empty.h>
 
 #include "base/error.h"
+#include "comm/buffer_checks.h"
 #include "device/dtype.h"
 #include "device/storage.h"
 
@@ -73,6 +74,7 @@ void Parameter::open_own_gradient() {
   if (!owns_gradient_ || std::exchange(gradient_open_, true)) return;
   set_allocated(gradient, true);
   gradient_is_blank = true;
+  spoil(gradient);
 }
 
 void Parameter::collect_gradient() const {

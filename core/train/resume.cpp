@@ -31,7 +31,7 @@ constexpr std::array kFreeSettings{"run.dir",
                                    "log.*",
                                    "profile.*",
                                    "run.check_buffers",
-                                   "run.shared_memory",
+
                                    "precision.statistics_every_steps",
                                    "sample.*",
                                    "prepare.*"};
