@@ -2,6 +2,7 @@
 
 #include <ATen/Parallel.h>
 #include <c10/core/DeviceGuard.h>
+#include <sched.h>
 
 #include "device/device.h"
 #include "report/profile.h"
@@ -35,6 +36,9 @@ Batch Loader::next() {
 
 void Loader::work() {
   at::init_num_threads();
+  // Where it shares a core with the step, being woken for the next batch must not interrupt that.
+  const sched_param no_priority{};
+  sched_setscheduler(0, SCHED_BATCH, &no_priority);
   const c10::DeviceGuard guard(device().place);  // or pinning would start up GPU 0
   while (true) {
     std::unique_lock lock(mutex_);
