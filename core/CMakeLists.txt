@@ -10,6 +10,7 @@ find_package(tomlplusplus REQUIRED)
 find_path(BOOST_INCLUDE_DIR boost/dll/shared_library.hpp REQUIRED)
 find_path(XXHASH_INCLUDE_DIR xxhash.h REQUIRED)
 
+# These see little or nothing of LibTorch, and compile faster without its precompiled headers.
 set(plain_sources
   abi/host_table.cpp abi/plugin.cpp
   base/checksum.cpp base/error.cpp base/file.cpp base/folder_lock.cpp base/random.cpp
@@ -25,37 +26,13 @@ set(plain_sources
   report/events.cpp report/log.cpp report/progress.cpp report/reporter.cpp
   step/recompute.cpp train/run_folder.cpp train/schedule.cpp
   verify/event_logs.cpp)
-set(kernel_sources
-  kernels/activation.cpp kernels/attention.cpp kernels/norm.cpp kernels/rotary.cpp
-  kernels/softmax.cpp kernels/update.cpp)
-set(tensor_sources
-  abi/data.cpp abi/layers.cpp abi/layout.cpp abi/operators.cpp abi/pass.cpp abi/step.cpp
-  abi/task.cpp abi/tensor.cpp
-  checkpoint/archive.cpp checkpoint/checkpoint.cpp checkpoint/export.cpp checkpoint/safetensors.cpp
-  checkpoint/saver.cpp checkpoint/staging.cpp checkpoint/torch_file.cpp
-  comm/buffer_checks.cpp comm/communicator.cpp comm/gloo.cpp comm/group.cpp comm/meeting.cpp
-  comm/shared_memory.cpp comm/transfer.cpp
-  data/loader.cpp data/sample.cpp
-  device/device.cpp device/moment.cpp device/storage.cpp
-  doctor/doctor.cpp doctor/format_checks.cpp doctor/kernel_checks.cpp
-  layers/activation.cpp layers/attention.cpp layers/cross_entropy.cpp layers/differentiable.cpp
-  layers/flash_attention.cpp layers/gate.cpp layers/linear.cpp layers/norm.cpp layers/random.cpp
-  layers/rotary.cpp
-  layout/gradient_sums.cpp layout/layout.cpp
-  model/import.cpp model/initialise.cpp model/parameter.cpp
-  quantise/format.cpp quantise/history.cpp quantise/linear.cpp quantise/product.cpp
-  quantise/quantiser.cpp quantise/recipe.cpp quantise/statistics.cpp
-  report/profile.cpp
-  step/key_cache.cpp step/pass.cpp step/step.cpp step/stream.cpp
-  task/task.cpp
-  train/agreement.cpp train/commands.cpp train/job.cpp train/opening.cpp train/optimizer.cpp
-  train/resume.cpp train/sources.cpp train/tally.cpp train/trainer.cpp train/update.cpp
-  train/merge.cpp train/updater.cpp
-  verify/record.cpp verify/verify.cpp)
+file(GLOB kernel_sources CONFIGURE_DEPENDS kernels/*.cpp)
+file(GLOB sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} */*.cpp)
+list(FILTER sources EXCLUDE REGEX "^(cli/main.cpp|hub/)")
 if(LibTorch_HAS_CUDA)
-  list(APPEND tensor_sources comm/nccl.cpp device/cuda.cpp)
+  list(REMOVE_ITEM sources device/no_cuda.cpp)
 else()
-  list(APPEND tensor_sources device/no_cuda.cpp)
+  list(REMOVE_ITEM sources comm/nccl.cpp device/cuda.cpp)
 endif()
 
 # A target of its own, since nvcc takes few of the C++ compiler's flags.
@@ -72,8 +49,7 @@ else()
   target_compile_options(cuda_kernels PRIVATE -O1)  # only tests run this build of them
 endif()
 
-add_library(runtime_core STATIC ${plain_sources} ${kernel_sources} ${tensor_sources}
-  $<TARGET_OBJECTS:cuda_kernels>)
+add_library(runtime_core STATIC ${sources} $<TARGET_OBJECTS:cuda_kernels>)
 target_include_directories(runtime_core PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
 target_include_directories(runtime_core SYSTEM PUBLIC ${BOOST_INCLUDE_DIR} ${XXHASH_INCLUDE_DIR})
 target_compile_definitions(runtime_core PUBLIC BOOST_DLL_USE_STD_FS XXH_INLINE_ALL
@@ -101,6 +77,10 @@ foreach(header algorithm.h common/error.h context.h rendezvous/store.h transport
 endforeach()
 set_source_files_properties(comm/gloo.cpp PROPERTIES
   INCLUDE_DIRECTORIES ${CMAKE_CURRENT_BINARY_DIR}/gloo_headers)
+
+if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/hub/CMakeLists.txt)
+  add_subdirectory(hub)
+endif()
 
 add_executable(runtime cli/main.cpp)
 target_link_libraries(runtime PRIVATE runtime_core CLI11::CLI11)
