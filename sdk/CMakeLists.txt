@@ -1,13 +1,36 @@
+# The SDK as a CMake package. This folder also configures and installs by itself.
+if(CMAKE_SOURCE_DIR STREQUAL CMAKE_CURRENT_SOURCE_DIR)
+  cmake_minimum_required(VERSION 3.24)
+  project(runtime_sdk LANGUAGES NONE)
+endif()
+include(CMakePackageConfigHelpers)
+include(cmake/add-plugin.cmake)
+
 add_library(runtime_sdk INTERFACE)
 add_library(runtime::sdk ALIAS runtime_sdk)
-target_include_directories(runtime_sdk INTERFACE ${CMAKE_CURRENT_SOURCE_DIR}/include)
+set_target_properties(runtime_sdk PROPERTIES EXPORT_NAME sdk)
+target_include_directories(runtime_sdk INTERFACE
+  $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:include>)
 target_compile_features(runtime_sdk INTERFACE c_std_11 cxx_std_20)
 
-# Builds NAME.so, which exports one symbol and must leave none undefined.
-function(runtime_add_plugin name)
-  add_library(${name} MODULE ${ARGN})
-  target_link_libraries(${name} PRIVATE runtime::sdk)
-  target_link_options(${name} PRIVATE LINKER:--no-undefined
-    LINKER:--version-script=${CMAKE_CURRENT_FUNCTION_LIST_DIR}/plugin.version)
-  set_target_properties(${name} PROPERTIES PREFIX "" CXX_VISIBILITY_PRESET hidden)
-endfunction()
+# The package's version is the plugin ABI's.
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS include/runtime/abi.h)
+file(STRINGS include/runtime/abi.h abi REGEX "^#define RT_ABI_M(AJ|IN)OR ")
+list(TRANSFORM abi REPLACE "^[^0-9]+([0-9]+).*" "\\1")
+list(JOIN abi . abi)
+
+# The build folder gets the layout of an installed tree, so that both serve alike.
+set(share ${PROJECT_BINARY_DIR}/share/runtime)
+write_basic_package_version_file(${share}/cmake/runtime-config-version.cmake
+  VERSION ${abi} COMPATIBILITY SameMajorVersion ARCH_INDEPENDENT)
+export(TARGETS runtime_sdk NAMESPACE runtime:: FILE ${share}/cmake/runtime-targets.cmake)
+foreach(file cmake/add-plugin.cmake cmake/runtime-config.cmake plugin.version templates)
+  file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/${file} ${share}/${file} SYMBOLIC)
+endforeach()
+
+install(TARGETS runtime_sdk EXPORT runtime-targets)
+install(EXPORT runtime-targets NAMESPACE runtime:: DESTINATION share/runtime/cmake)
+install(FILES ${share}/cmake/runtime-config-version.cmake DESTINATION share/runtime/cmake)
+install(FILES plugin.version DESTINATION share/runtime)
+install(DIRECTORY cmake templates DESTINATION share/runtime)
+install(DIRECTORY include/ DESTINATION include)

@@ -7,6 +7,7 @@
 #include "checkpoint/export.h"
 #include "cli/launcher.h"
 #include "cli/listing.h"
+#include "cli/scaffold.h"
 #include "comm/watch.h"
 #include "config/experiment.h"
 #include "doctor/doctor.h"
@@ -154,6 +155,16 @@ void add_plugins_command(CLI::App& app) {
   parser->callback([name] { print_plugins(*name); });
 }
 
+void add_new_command(CLI::App& app) {
+  const auto given = std::make_shared<std::pair<std::string, std::string>>();
+  CLI::App* parser = app.add_subcommand("new", "Write a working plugin project into ./NAME");
+  parser->add_option("KIND", given->first, "The kind of plugin")
+      ->required()
+      ->check(CLI::IsMember({"model", "strategy", "data"}));
+  parser->add_option("NAME", given->second, "The name of the plugin and its folder")->required();
+  parser->callback([given] { write_plugin_project(given->first, given->second); });
+}
+
 int run_command_line(int argc, char** argv) {
   CLI::App app("Trains models on one device or many, with the same result.", "runtime");
   app.set_version_flag(
@@ -173,6 +184,7 @@ int run_command_line(int argc, char** argv) {
   add_export_command(app);
   add_doctor_command(app);
   add_plugins_command(app);
+  add_new_command(app);
   try {
     app.parse(argc, argv);
   } catch (const CLI::ParseError& error) {

@@ -1,0 +1,55 @@
+// Runs of tokens that count upwards, each labelled with the next one. They suit any model with the
+// fields input_ids and labels.
+#include <runtime/dataset.hpp>
+
+namespace {
+
+using rt::Option;
+
+class Counting {
+ public:
+  static constexpr const char* name = "@NAME@";
+  static constexpr const char* summary = "Tokens that count upwards";
+
+  // The keys of [data]. Option::path declares a file, which the host makes absolute.
+  static std::vector<Option> options() {
+    return {
+        Option::integer("samples", "The size of an epoch").defaults_to("1024").at_least(1),
+        Option::integer("longest", "The most tokens in a sample").defaults_to("32").at_least(1),
+    };
+  }
+
+  Counting(const rt::Options& options, const rt::Blueprint& model)
+      : size_(options.get<int64_t>("samples")), longest_(options.get<int64_t>("longest")) {
+    const rt_field* ids = model.field("input_ids");
+    if (ids == nullptr || ids->limit == 0 || model.field("labels") == nullptr) {
+      options.refuse("plugin", name, " needs a model with the fields input_ids and labels");
+    }
+    vocabulary_ = ids->limit;
+  }
+
+  // These three run on several threads at a time. The host shuffles, batches and deals out.
+  int64_t size() const { return size_; }
+
+  // In tokens, without reading the sample.
+  int64_t length(int64_t index) const { return longest_ - index % ((longest_ + 1) / 2); }
+
+  // Draw only from `key`: a sample is then the same on any layout, and after a resume.
+  void read(int64_t index, const rt::RandomKey& key, const rt::Sample& sample) const {
+    const auto first = static_cast<int64_t>(key.uniform("first", 1)[0] * vocabulary_);
+    std::vector<int64_t> ids, labels;
+    for (int64_t i = 0; i < length(index); ++i) {
+      ids.push_back((first + i) % vocabulary_);
+      labels.push_back((first + i + 1) % vocabulary_);
+    }
+    sample.set("input_ids", ids);
+    sample.set("labels", labels);
+  }
+
+ private:
+  int64_t size_, longest_, vocabulary_ = 0;
+};
+
+}  // namespace
+
+RT_DATASET_PLUGIN(Counting)
