@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection
 from dataclasses import replace
 from pathlib import Path
 
-from workloads import PROTEINS, Workload
+from workloads import Workload
 
 
 def at_least(least: int) -> Callable[[str], int]:
@@ -21,7 +21,9 @@ def add_common_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--steps", type=at_least(1), help="timed steps; default: the workload's")
     parser.add_argument("--warmup", type=at_least(0), help="steps before those")
     parser.add_argument(
-        "--proteins", type=Path, default=PROTEINS, help="a Parquet file with a `sequence` column"
+        "--proteins",
+        type=lambda text: Path(text).resolve(),
+        help="a Parquet file with a `sequence` column; what needs one is skipped without it",
     )
 
 

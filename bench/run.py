@@ -13,7 +13,7 @@ import torch
 from options import add_common_options, at_least, check_names, with_steps
 from report import report
 from sides import PRODUCT, STOCK, TUNED, Run, SideFailed, run_once, use_cores, workload_command
-from workloads import RANKS, Workload, workloads, write_samples
+from workloads import RANKS, REAL_PROTEINS, Workload, workloads, write_samples
 
 SIDES = [PRODUCT, STOCK, TUNED]
 
@@ -36,6 +36,8 @@ def ceiling_flops(workload: Workload) -> float:
 
 def obstacle(workload: Workload, sides: list[str]) -> str | None:
     """Why the workload cannot run on this machine, if it cannot."""
+    if workload.name == REAL_PROTEINS and workload.proteins is None:
+        return "--proteins names no file"
     if workload.proteins is not None and not workload.proteins.exists():
         return f"{workload.proteins} is absent; see --proteins"
     if workload.proteins is not None and find_spec("pyarrow") is None:
@@ -107,7 +109,7 @@ def main() -> None:
     arguments = parse_arguments()
     if arguments.device == "cpu":
         use_cores(RANKS["cpu"])
-    known = workloads(arguments.device, arguments.proteins.resolve())
+    known = workloads(arguments.device, arguments.proteins)
     shares: dict[str, dict[str, float]] = {}
     for name in arguments.workloads or known:
         workload = with_steps(known[name], arguments)

@@ -26,7 +26,9 @@ def average(rounds: list[Run], key: str) -> float:
 def measure(arguments: Namespace, folder: Path) -> None:
     known = workloads("cpu")
     cases = {"`esm2`, FASTA": reading(known["esm2"], "proteins", ROOT / "data/uniprot-2k.fasta.gz")}
-    if arguments.proteins.exists():
+    if arguments.proteins is None:
+        print("\nParquet: skipped, since --proteins names no file")
+    elif arguments.proteins.exists():
         cases["`esm2`, Parquet"] = reading(known["esm2"], "proteins", arguments.proteins)
     else:
         print(f"\nParquet: skipped, since {arguments.proteins} is absent; see --proteins")

@@ -13,7 +13,7 @@ from models.vlm import Vlm
 from safetensors.torch import load_file, save_file
 
 ROOT = Path(__file__).resolve().parent.parent
-PROTEINS = ROOT.parent / "shared/data/uniref90-10k.parquet"
+REAL_PROTEINS = "esm2-real"  # the workload that reads a file of them
 RANKS = {"cpu": 2, "cuda": 1}
 TRACE = "logs/trace-0.json"  # in a run's folder
 PIPELINE_MICRO_BATCH = 1
@@ -86,17 +86,17 @@ class Workload:
         return [samples[start : start + size] for start in range(0, len(samples), size)]
 
 
-def workloads(device: str, proteins: Path = PROTEINS) -> dict[str, Workload]:
+def workloads(device: str, proteins: Path | None = None) -> dict[str, Workload]:
     on_cpu = [
         Workload("esm2", "cpu", Esm2("8M", 256), 8, 2, 8),
-        Workload("esm2-real", "cpu", Esm2("8M", 1024, proteins), 16, 1, 3),
+        Workload(REAL_PROTEINS, "cpu", Esm2("8M", 1024, proteins), 16, 1, 3),
         Workload("gpt_c2i", "cpu", GptC2i("GPT-B", 256), 4, 2, 4),
         Workload("flux_controlnet", "cpu", SMALL_FLUX, 4, 2, 6),
         Workload("vlm", "cpu", SMALL_VLM, 4, 2, 6),
     ]
     on_gpu = [
         Workload("esm2", "cuda", Esm2("650M", 1024), 32, 3, 8),
-        Workload("esm2-real", "cuda", Esm2("650M", 1024, proteins), 32, 3, 8),
+        Workload(REAL_PROTEINS, "cuda", Esm2("650M", 1024, proteins), 32, 3, 8),
         Workload("gpt_c2i", "cuda", GptC2i("GPT-XL", 576), 32, 3, 8),
         Workload("flux_controlnet", "cuda", FULL_FLUX, 2, 3, 8),
         Workload("vlm", "cuda", FULL_VLM, 4, 3, 8),
