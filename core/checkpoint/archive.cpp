@@ -6,67 +6,16 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include <nlohmann/json.hpp>
-
 #include "base/error.h"
-#include "base/text.h"
 #include "checkpoint/safetensors.h"
 #include "checkpoint/torch_file.h"
+#include "checkpoint/weight_files.h"
 #include "device/dtype.h"
 
 namespace runtime {
-namespace {
-
-using nlohmann::json;
-
-constexpr size_t kMaxIndexBytes = 100'000'000;
-
-std::vector<fs::path> shards_of(const fs::path& index) {
-  std::set<fs::path> shards;
-  try {
-    const json contents = json::parse(read_file(index, kMaxIndexBytes));
-    for (const json& shard : contents.at("weight_map")) {
-      const fs::path name = shard.get<std::string>();
-      if (name != name.filename()) {
-        refuse("{}: the shard \"{}\" is not in its folder", index.string(), name.string());
-      }
-      shards.insert(index.parent_path() / name);
-    }
-  } catch (const json::exception& error) {
-    refuse("{}: not an index of safetensors shards: {}", index.string(), error.what());
-  }
-  return {shards.begin(), shards.end()};
-}
-
-std::vector<fs::path> files_of(const fs::path& path) {
-  if (path.string().ends_with(".index.json")) return shards_of(path);
-  if (!fs::is_directory(path)) return {path};
-  // transformers, too, prefers the single file to shards and variants left beside it.
-  for (const char* single : {"model.safetensors", "diffusion_pytorch_model.safetensors"}) {
-    if (fs::exists(path / single)) return {path / single};
-  }
-  std::vector<std::string> names;
-  for (const auto& entry : fs::directory_iterator(path)) names.push_back(entry.path().filename());
-  std::ranges::sort(names);
-  for (const char* pattern : {"*.safetensors.index.json", "*.safetensors", "consolidated.pth",
-                              "*.bin.index.json", "*pytorch_model.bin", "*.pt", "*.pth"}) {
-    const auto fits = [&](const std::string& name) {
-      return !name.starts_with('.') && matches(pattern, name);
-    };
-    const auto count = std::ranges::count_if(names, fits);
-    if (count == 1) return files_of(path / *std::ranges::find_if(names, fits));
-    if (count > 1) break;
-  }
-  refuse(
-      "{}: expected one .safetensors or PyTorch file, or shards with one index; name the file that "
-      "is meant. It holds: {}",
-      path.string(), fmt::join(names, ", "));
-}
-
-}  // namespace
 
 Archive::Archive(const fs::path& path) {
-  for (const fs::path& file : files_of(path)) add_file(file);
+  for (const fs::path& file : weight_files(path)) add_file(file);
   std::ranges::sort(entries_, {}, &Entry::name);
   if (const auto twin = std::ranges::adjacent_find(entries_, {}, &Entry::name);
       twin != entries_.end()) {

@@ -57,7 +57,8 @@ Declarations model_options() {
       Option::string("plugin", "A model plugin's name, or the path of its .so").required(),
       Option::path(
           "from",
-          "Start from these weights: a folder, a safetensors or PyTorch file, or a checkpoint"),
+          "Start from these weights: a folder, a safetensors or PyTorch file, or a checkpoint")
+          .or_hub_name(),
       Option::boolean("strict", "false lists and accepts missing, extra and misshapen tensors")
           .defaults_to("true"),
       Option::string("freeze", "Patterns of parameters that do not train").list().defaults_to("[]"),
@@ -253,6 +254,8 @@ Declarations log_options() {
       Option::integer("every_steps", "Log this often, besides the last step")
           .defaults_to("1")
           .at_least(1),
+      Option::boolean("tensorboard", "Also write the metrics and sampled pictures to tensorboard/")
+          .defaults_to("true"),
       Option::boolean("events", "Write each rank's units and collectives to logs/events-RANK.jsonl")
           .defaults_to("false"),
   };

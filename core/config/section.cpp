@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "base/text.h"
+#include "hub/name.h"
 
 namespace runtime {
 namespace {
@@ -56,15 +57,24 @@ Section::Section(std::string name, Declarations declarations, const RawSection& 
 
   for (const rt_option& option : declarations_) {
     const bool replaced = option.alternative != nullptr && entries.contains(option.alternative);
+    if (has_flag(option, RT_OPTION_HUB_NAME) &&
+        (name_ != "model" || option.type != RT_OPTION_PATH ||
+         has_flag(option, RT_OPTION_LIST | RT_OPTION_TABLE))) {
+      fail("{}.{}: it is declared to take a name on the Hub, as only a model's single paths can",
+           name_, option.name);
+    }
     if (const auto entry = entries.find(option.name); entry != entries.end()) {
       values_.emplace(option.name, checked(option, entry->second));
+      keep_hub_name(option, entry->second);
     } else if (option.default_value != nullptr && !replaced) {
       const std::optional<Value> fallback = parse_value(option.default_value);
       if (!fallback) {
         fail("{}.{}: its declared default, {}, is no TOML value", name_, option.name,
              option.default_value);
       }
-      values_.emplace(option.name, checked(option, {*fallback, {"", fs::current_path()}}));
+      const Entry declared{*fallback, {"", fs::current_path()}};
+      values_.emplace(option.name, checked(option, declared));
+      keep_hub_name(option, declared);
     } else if (has_flag(option, RT_OPTION_REQUIRED) && !replaced) {
       refuse(option.name, "missing; set it to {} ({})", describe_expected(option), option.help);
     }
@@ -83,6 +93,24 @@ void Section::settle_alternatives(std::map<std::string, Entry>& entries) const {
     }
     entries.erase(own_layer < other_layer ? own : other);
   }
+}
+
+void Section::keep_hub_name(const rt_option& option, const Entry& entry) {
+  if (!has_flag(option, RT_OPTION_HUB_NAME)) return;
+  const auto text = as_typed(option, entry).get<std::string>();
+  if (!hub::means_name(text, entry.origin.folder)) return;
+  hub_values_[option.name] = {text, get<std::string>(option.name)};
+  values_.at(option.name) = {text};
+}
+
+void Section::use_copy(const std::string& key, std::string name, const fs::path& copy) {
+  hub_values_.at(key).name = std::move(name);
+  values_.at(key) = {copy.string()};
+}
+
+std::string Section::written(const std::string& key) const {
+  const auto named = hub_values_.find(key);
+  return runtime::to_toml(named != hub_values_.end() ? Value{named->second.name} : values_.at(key));
 }
 
 Value Section::checked(const rt_option& option, const Entry& entry) const {
@@ -151,15 +179,14 @@ bool Section::is_from_command_line(const std::string& key) const {
 std::string Section::to_toml() const {
   std::string text = fmt::format("[{}]\n", name_);
   for (const rt_option& option : declarations_) {
-    if (const Value* held = value(option.name)) {
-      text += fmt::format("{} = {}\n", to_toml_key(option.name), runtime::to_toml(*held));
-    }
+    if (has(option.name))
+      text += fmt::format("{} = {}\n", to_toml_key(option.name), written(option.name));
   }
   return text;
 }
 
 void Section::add_to(Settings& settings) const {
-  for (const auto& [key, held] : values_) settings[name_ + "." + key] = runtime::to_toml(held);
+  for (const auto& [key, held] : values_) settings[name_ + "." + key] = written(key);
 }
 
 std::vector<Difference> differences(const Settings& first, const Settings& second) {
@@ -201,6 +228,7 @@ std::string describe_expected(const rt_option& option) {
   std::string text = has_flag(option, RT_OPTION_LIST)    ? fmt::format("a list of {}", several)
                      : has_flag(option, RT_OPTION_TABLE) ? fmt::format("a table of {}", several)
                                                          : one;
+  if (has_flag(option, RT_OPTION_HUB_NAME)) text += " or a Hugging Face name";
   if (option.choices != nullptr) {
     text += fmt::format(", {}one of {}", option.type == RT_OPTION_PATH ? "or " : "",
                         fmt::join(split(option.choices, '|'), ", "));

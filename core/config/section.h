@@ -8,10 +8,9 @@
 #include <string>
 #include <vector>
 
+#include "abi/handle.h"
 #include "base/error.h"
 #include "config/document.h"
-
-struct rt_options {};
 
 namespace runtime {
 
@@ -24,6 +23,12 @@ struct Difference {
   std::string key, first, second;  // "unset" on a side that lacks it
 };
 std::vector<Difference> differences(const Settings& first, const Settings& second);
+
+// The value of an option with RT_OPTION_HUB_NAME that is no local path, and may be a name.
+struct HubValue {
+  std::string name;
+  fs::path as_path;  // the other reading, which does not exist
+};
 
 class Section : public rt_options {
  public:
@@ -66,10 +71,19 @@ class Section : public rt_options {
 
   std::string to_toml() const;
   void add_to(Settings& settings) const;
-  void replace(const std::string& key, Value value) { values_.at(key) = std::move(value); }
+  void replace(const std::string& key, Value value) {
+    values_.at(key) = std::move(value);
+    hub_values_.erase(key);
+  }
+
+  const std::map<std::string, HubValue>& hub_values() const { return hub_values_; }
+  // From here on the value is read as `copy`, and written as `name`.
+  void use_copy(const std::string& key, std::string name, const fs::path& copy);
 
  private:
   void settle_alternatives(std::map<std::string, Entry>& entries) const;
+  void keep_hub_name(const rt_option& option, const Entry& entry);
+  std::string written(const std::string& key) const;
   Value checked(const rt_option& option, const Entry& entry) const;
   Value checked_item(const rt_option& option, const Value& value, const fs::path& folder) const;
 
@@ -78,6 +92,7 @@ class Section : public rt_options {
   Declarations declarations_;
   std::map<std::string, Value> values_;
   std::map<std::string, std::string> sources_;
+  std::map<std::string, HubValue> hub_values_;
 };
 
 // The places of the `names` that match `pattern`, a value of `key`. No match is an error.

@@ -9,6 +9,7 @@
 #include "quantise/quantiser.h"
 #include "report/log.h"
 #include "train/sources.h"
+#include "train/starting_files.h"
 
 namespace runtime {
 namespace {
@@ -24,7 +25,8 @@ std::vector<const WeightSource*> trained_sources(const Model& model) {
   return sources;
 }
 
-// Whether the user has named weights to take the place of the run's checkpoints.
+}  // namespace
+
 bool names_trained_weights(const Model& model) {
   const std::vector<const WeightSource*> sources = trained_sources(model);
   return std::ranges::all_of(sources,
@@ -34,34 +36,13 @@ bool names_trained_weights(const Model& model) {
          });
 }
 
-// A run outlives the weights that it started from, which may be a checkpoint that another run
-// prunes. If they were the source of all that it exports, its own checkpoint has their files too.
-void replace_lost_source(const Experiment& experiment, Section& settings) {
-  for (const rt_option& option : settings.declarations()) {
-    const Value* value = option.type == RT_OPTION_PATH ? settings.value(option.name) : nullptr;
-    const auto* path = value != nullptr ? value->get_if<std::string>() : nullptr;
-    if (path == nullptr || option.choices != nullptr || fs::exists(*path)) continue;
-    const auto saved = checkpoints_of(experiment.run_folder(), experiment.checkpoint_parent());
-    if (saved.empty()) return;
-    std::vector<std::string> keys;
-    for (const auto& [name, source] : read_manifest(saved.back()).sources) {
-      if (source.is_exported) keys.push_back(source.key);
-    }
-    if (keys != std::vector<std::string>{option.name}) continue;
-    spdlog::warn("{}: {} does not exist, so the model is that of {}", settings.locate(option.name),
-                 *path, saved.back().string());
-    settings.replace(option.name, {saved.back().string()});
-  }
-}
-
-}  // namespace
-
 PluginSection prepare_rank(const Experiment& experiment, const World& world) {
+  // First, so that each host's console shows its download.
+  PluginSection model{experiment.model.plugin, fetch_starting_files(experiment, world)};
   log_as_rank(world.rank);
   select_device(experiment.run, experiment.precision, world);
-
-  PluginSection model = experiment.model;
   replace_lost_source(experiment, model.settings);
+  check_source(model.settings);
   return model;
 }
 

@@ -36,17 +36,6 @@ constexpr std::array kFreeSettings{"run.dir",
                                    "sample.*",
                                    "prepare.*"};
 
-std::optional<Manifest> newest_manifest(const std::vector<fs::path>& checkpoints) {
-  for (const fs::path& checkpoint : std::views::reverse(checkpoints)) {
-    try {
-      return read_manifest(checkpoint);
-    } catch (const Damaged&) {
-      continue;  // loading reports it
-    }
-  }
-  return std::nullopt;
-}
-
 class Resumption {
  public:
   Resumption(Job& job, const RunFolder& folder)
@@ -237,6 +226,17 @@ void report_changes(const Manifest& stored, const Manifest& now, const Job& job)
 }
 
 }  // namespace
+
+std::optional<Manifest> newest_manifest(const std::vector<fs::path>& checkpoints) {
+  for (const fs::path& checkpoint : std::views::reverse(checkpoints)) {
+    try {
+      return read_manifest(checkpoint);
+    } catch (const Damaged&) {
+      continue;  // loading reports it
+    }
+  }
+  return std::nullopt;
+}
 
 std::optional<Manifest> resume(Job& job, Updater& updater, const RunFolder& folder,
                                const Manifest& now) {

@@ -4,6 +4,7 @@
 
 #include "comm/journal.h"
 #include "comm/meeting.h"
+#include "hub/hub.h"
 #include "model/weights.h"
 
 namespace runtime {
@@ -82,14 +83,14 @@ StoredSources hash_sources(const Model& model, const World& world) {
   const Blueprint& declared = model.blueprint();
   StoredSources stored;
   for (const WeightSource& source : declared.sources)
-    stored[source.name] = {source.key, source.path.value_or("")};
+    stored[source.name] = {source.key, portable_path(model.settings(), source.path.value_or(""))};
   for (int32_t index = 0; index < std::ssize(declared.parameters); ++index) {
     const WeightSource& source = declared.source_of(index);
     StoredSource& entry = stored[source.name];
     if ((declared.parameters[index].flags & RT_PARAMETER_PRIVATE) == 0) entry.is_exported = true;
     if (!model.is_referenced(index) || !entry.hash.empty()) continue;
     entry.hash = hash_of(source, world);
-    const fs::path path = entry.path,
+    const fs::path path = *source.path,
                    config = (fs::is_directory(path) ? path : path.parent_path()) / "config.json";
     if (fs::exists(config)) entry.config_hash = checksum(read_file(config, kMaxConfigBytes));
   }

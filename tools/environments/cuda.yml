@@ -36,3 +36,5 @@ dependencies:
   - pcre2=10.47
   - libutf8proc=2.11.3
   - yaml-cpp=0.8.0
+  - libcurl=8.23.0
+  - openssl=3.6.5

@@ -94,17 +94,22 @@ double Scheduler::sampling_shift(int64_t tokens) const {
 std::vector<Option> Config::options() {
   return kScheduler.after(kDimensions.after({
       Option::path("controlnet_from",
-                   "A saved ControlNet. Default: a copy of the base's first blocks"),
+                   "A saved ControlNet. Default: a copy of the base's first blocks")
+          .or_hub_name(),
       blocks("controlnet_num_layers", "The ControlNet's double blocks. Default: up to 4"),
       blocks("controlnet_num_single_layers", "The ControlNet's single blocks. Default: up to 10"),
       Option::boolean("train_base", "Train the base itself, with no ControlNet")
           .defaults_to("false"),
-      Option::path("vae_from", "The VAE's folder, or ae.safetensors. Default: the pipeline's"),
-      Option::path("t5_from", "The T5 encoder's folder. Default: the pipeline's"),
-      Option::path("clip_from", "The CLIP text encoder's folder. Default: the pipeline's"),
-      Option::path("t5_tokenizer", "Its tokenizer's folder. Default: the pipeline's, or t5_from"),
+      Option::path("vae_from", "The VAE's folder, or ae.safetensors. Default: the pipeline's")
+          .or_hub_name(),
+      Option::path("t5_from", "The T5 encoder's folder. Default: the pipeline's").or_hub_name(),
+      Option::path("clip_from", "The CLIP text encoder's folder. Default: the pipeline's")
+          .or_hub_name(),
+      Option::path("t5_tokenizer", "Its tokenizer's folder. Default: the pipeline's, or t5_from")
+          .or_hub_name(),
       Option::path("clip_tokenizer",
-                   "Its tokenizer's folder. Default: the pipeline's, or clip_from"),
+                   "Its tokenizer's folder. Default: the pipeline's, or clip_from")
+          .or_hub_name(),
       Option::boolean("encoders", "Load the encoders for training; prepared data needs none")
           .defaults_to("true"),
       Option::boolean("fixed_prompt",

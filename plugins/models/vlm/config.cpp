@@ -326,8 +326,10 @@ std::vector<Option> Config::options() {
   return kJoint.after(VisionConfig::after(DecoderConfig::after({
       Option::path(
           "encoder_from",
-          "A CLIP, Pixtral or ViT folder, to join to the decoder in `from` with a new projector"),
-      Option::path("tokenizer", "A folder with tokenizer.json. Default: that of `from`"),
+          "A CLIP, Pixtral or ViT folder, to join to the decoder in `from` with a new projector")
+          .or_hub_name(),
+      Option::path("tokenizer", "A folder with tokenizer.json. Default: that of `from`")
+          .or_hub_name(),
       Option::string("stored_rotary_pairing",
                      "adjacent if the files' queries and keys are in Meta's or Mistral's order")
           .defaults_to("'halves'")

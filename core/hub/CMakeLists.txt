@@ -1,0 +1,20 @@
+file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+list(FILTER sources EXCLUDE REGEX "/(curl|digests|no_network)\\.cpp$")
+target_sources(runtime_core PRIVATE ${sources})
+set_source_files_properties(${sources} TARGET_DIRECTORY runtime_core
+  PROPERTIES SKIP_PRECOMPILE_HEADERS ON)
+
+# A target of its own, so that the rest of the host is compiled alike with and without these.
+find_package(CURL 7.85)
+find_package(OpenSSL COMPONENTS Crypto)
+if(CURL_FOUND AND OPENSSL_FOUND)
+  add_library(hub_network STATIC curl.cpp digests.cpp)
+  target_link_libraries(hub_network PRIVATE CURL::libcurl OpenSSL::Crypto)
+else()
+  message(WARNING "Without libcurl and OpenSSL, Hugging Face models come from the cache alone")
+  add_library(hub_network STATIC no_network.cpp)
+endif()
+target_include_directories(hub_network PRIVATE ..)
+target_compile_definitions(hub_network PRIVATE RUNTIME_VERSION="${PROJECT_VERSION}")
+target_link_libraries(hub_network PRIVATE runtime::sdk fmt::fmt)
+target_link_libraries(runtime_core PRIVATE hub_network)

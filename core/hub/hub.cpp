@@ -1,0 +1,73 @@
+#include "hub/hub.h"
+
+#include "hub/snapshot.h"
+
+namespace runtime {
+namespace {
+
+hub::Name name_of(const Section& settings, const std::string& key) {
+  return hub::parse_name(settings.hub_values().at(key).name).value();
+}
+
+// The user may have meant either a path or a name, so an error speaks of both.
+template <typename Body>
+auto explained(const Section& settings, const std::string& key, const Body& body) {
+  try {
+    return body();
+  } catch (const Error& error) {
+    const auto& [name, as_path] = settings.hub_values().at(key);
+    throw Error(error.exit_status(),
+                fmt::format("{}: {} does not exist, so {} was taken as a name on Hugging Face, but "
+                            "{}",
+                            settings.locate(key), as_path.string(), name, error.what()));
+  }
+}
+
+}  // namespace
+
+void resolve_hub_names(Section& settings, HubFiles files) {
+  for (const auto& [key, value] : settings.hub_values())
+    fetch_copy(settings, key, choose_commit(settings, key), files);
+}
+
+std::string choose_commit(const Section& settings, const std::string& key,
+                          const std::string& earlier) {
+  const hub::Name name = name_of(settings, key);
+  return explained(settings, key, [&] {
+    const std::optional<hub::Name> before = hub::parse_name(earlier);
+    const bool stays = before && before->repository == name.repository &&
+                       hub::is_commit(before->revision) &&
+                       (name.revision.empty() || hub::was_at(name, before->revision));
+    return stays ? before->revision : hub::current_commit(name);
+  });
+}
+
+void fetch_copy(Section& settings, const std::string& key, const std::string& commit,
+                HubFiles files) {
+  using hub::Weights;
+  const Weights weights = files == HubFiles::kWithoutWeights ? Weights::kLeftOut
+                          : key.ends_with("tokenizer")       ? Weights::kUnlessTextTokenizer
+                                                             : Weights::kNeeded;
+  const fs::path copy =
+      explained(settings, key, [&] { return hub::fetch(name_of(settings, key), commit, weights); });
+  settings.use_copy(key, pinned_name(settings, key, commit), copy);
+}
+
+std::string pinned_name(const Section& settings, const std::string& key,
+                        const std::string& commit) {
+  return name_of(settings, key).at(commit).text();
+}
+
+std::string portable_path(const Section& settings, const std::string& path) {
+  for (const auto& [key, value] : settings.hub_values()) {
+    const auto& copy = settings.get<std::string>(key);
+    if (path != copy && !path.starts_with(copy + '/')) continue;
+    hub::Name name = name_of(settings, key);
+    name.path += path.substr(copy.size());
+    if (name.path.starts_with('/')) name.path.erase(0, 1);
+    return name.text();
+  }
+  return path;
+}
+
+}  // namespace runtime

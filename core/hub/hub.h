@@ -1,0 +1,26 @@
+// Settings that name a model on the Hugging Face Hub. docs/hub.md has the rules.
+#pragma once
+
+#include "config/section.h"
+
+namespace runtime {
+
+enum class HubFiles { kAll, kWithoutWeights };
+
+// Replaces each such value by a local copy, which it downloads if need be. Without weights, a value
+// that names a file of weights becomes a path that may not exist, beside its config.
+void resolve_hub_names(Section& settings, HubFiles files);
+
+// The two halves of that, for one of `settings.hub_values()`. `earlier` is what a run has recorded
+// for the key; its commit stays, unless the name now asks for something else.
+std::string choose_commit(const Section& settings, const std::string& key,
+                          const std::string& earlier = "");
+void fetch_copy(Section& settings, const std::string& key, const std::string& commit,
+                HubFiles files);
+// The key's name, with that commit as its revision.
+std::string pinned_name(const Section& settings, const std::string& key, const std::string& commit);
+
+// The pinned name of a path in one of the section's copies. Any other path stays as it is.
+std::string portable_path(const Section& settings, const std::string& path);
+
+}  // namespace runtime

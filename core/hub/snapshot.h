@@ -1,0 +1,17 @@
+// From a name to a local copy, by way of the cache.
+#pragma once
+
+#include "hub/name.h"
+#include "hub/selection.h"
+
+namespace runtime::hub {
+
+// What the name's revision stands for now, or when the Hub was last asked if it cannot be.
+std::string current_commit(const Name& name);
+// Whether that was `commit` then.
+bool was_at(const Name& name, const std::string& commit);
+
+// Downloads what the cache lacks of the name at `commit`, and gives its path there.
+fs::path fetch(const Name& name, const std::string& commit, Weights weights);
+
+}  // namespace runtime::hub
