@@ -45,4 +45,9 @@ include(Install)
 if(RUNTIME_TESTS)
   enable_testing()
   add_subdirectory(tests)
+
+  # The tests build these outside the tree. This only gives clang-tidy and editors their flags.
+  file(GLOB outside_sources CONFIGURE_DEPENDS examples/*/*.c examples/*/*.cpp sdk/templates/*.cpp)
+  add_library(outside_plugins OBJECT EXCLUDE_FROM_ALL ${outside_sources})
+  target_link_libraries(outside_plugins PRIVATE runtime::sdk)
 endif()

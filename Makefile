@@ -1,14 +1,19 @@
 # Each target first installs what it needs into .env/. ARGS goes to the program that it runs.
 IN := tools/environment.sh
 PREFIX ?= ~/.local
+RECIPE := packaging/conda
 
-.PHONY: all install demo test test-peers bench bench-costs lint cuda bundle gpu-check release-check
+.PHONY: all install package demo test test-peers bench bench-costs lint cuda bundle gpu-check release-check
 
 all:
 	@$(IN) build tools/build.sh build runtime plugins
 
 install: all
 	@$(IN) build cmake --install build --prefix "$(patsubst ~/%,$(HOME)/%,$(PREFIX))"
+
+package:
+	@$(IN) package rattler-build build --recipe "$(RECIPE)" --channel conda-forge \
+	  --output-dir build/conda --no-build-id $(ARGS)
 
 demo: all
 	rm -rf runs/demo && build/bin/runtime run configs/demo.toml --nproc 2 run.device=cpu $(ARGS)

@@ -8,7 +8,7 @@ stage=build/bundle/runtime
 rm -rf build/bundle
 mkdir -p "$stage/deps"
 tar -c --exclude=__pycache__ CMakeLists.txt Makefile README.md pyproject.toml \
-  bench cmake configs core data docs plugins sdk tests tools | tar -x -C "$stage"
+  bench cmake configs core data docs examples plugins sdk tests tools | tar -x -C "$stage"
 
 # Of Boost, only the libraries that our sources reach.
 boost=$(ninja -C build -t deps | grep -oE '/include/boost/[^/]+' | sort -u | cut -c2-)

@@ -2,7 +2,9 @@
 # Formatters and linters over all code, tests included. Arguments narrow clang-tidy to some files.
 set -euo pipefail
 cd "$(dirname "$0")/.."
-sources() { find sdk core plugins tests -type f -regextype egrep -regex ".*\.($1)"; }
+sources() {
+  find sdk core plugins examples tests -regextype egrep -name build -prune -o -type f -regex ".*\.($1)" -print
+}
 
 sources 'c|cpp|h|hpp' | xargs clang-format --dry-run --Werror
 ruff format --check .

@@ -28,7 +28,7 @@ class Counting {
     vocabulary_ = ids->limit;
   }
 
-  // These three run on several threads at a time. The host shuffles, batches and deals out.
+  // These run on several threads at a time. The host shuffles, batches and deals out.
   int64_t size() const { return size_; }
 
   // In tokens, without reading the sample.
@@ -44,6 +44,13 @@ class Counting {
     }
     sample.set("input_ids", ids);
     sample.set("labels", labels);
+  }
+
+  // The largest sample, for `runtime plan`, which opens no data.
+  static void stand_in(const rt::Options& options, const rt::Blueprint& /*model*/,
+                       const rt::Sample& sample) {
+    for (const char* field : {"input_ids", "labels"})
+      sample.set_zeros(field, {options.get<int64_t>("longest")});
   }
 
  private:

@@ -1,4 +1,4 @@
-// A small causal transformer. It knows nothing of ranks: it names the axes that may be split, and
+// A small causal transformer. It knows nothing of ranks: it names what may be split, and
 // the strategies do the rest.
 #include <runtime/model.hpp>
 
@@ -59,7 +59,7 @@ class Transformer : public rt::Model {
   // Activations are [rows, width]: the tokens of all samples end to end, with no padding.
   Stream tokens(const Pass& pass) const { return pass.stream("tokens", pass[ids_].sizes()); }
 
-  // A strategy may cut the matrix where `split` says: {axis, its name, its size, the granule}.
+  // A strategy may cut the matrix where `split` says: {dimension, name, size, granule}.
   rt::Parameter add_matrix(const std::string& key, int64_t out, int64_t in, rt_segment split) {
     return add_parameter({key + ".weight", {out, in}, Init::normal(0.05), {split}});
   }

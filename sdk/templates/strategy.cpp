@@ -49,7 +49,7 @@ class Replicas {
   };
 
   rt::Placement allocate(const rt_local_parameter& parameter) {
-    const rt::Shape shape(parameter.shape, parameter.shape + parameter.rank);
+    const rt::Shape shape(parameter.shape, parameter.shape + parameter.ndim);
     const rt::Shape flat{rt::element_count(shape)};
     rt::Placement where{.value = rt::zeros(shape, parameter.compute_dtype),
                         .summed_axes = RT_AXIS_REPLICATE};  // the host sums over the others
