@@ -12,7 +12,7 @@ find_path(XXHASH_INCLUDE_DIR xxhash.h REQUIRED)
 
 # These see little or nothing of LibTorch, and compile faster without its precompiled headers.
 set(plain_sources
-  abi/host_table.cpp abi/plugin.cpp
+  abi/call.cpp abi/crash.cpp abi/handle.cpp abi/host_table.cpp abi/plugin.cpp
   base/checksum.cpp base/error.cpp base/file.cpp base/folder_lock.cpp base/random.cpp
   base/signals.cpp base/text.cpp
   checkpoint/folders.cpp checkpoint/manifest.cpp checkpoint/pickle.cpp

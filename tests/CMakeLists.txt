@@ -9,7 +9,7 @@ target_link_libraries(test_main PUBLIC doctest::doctest)
 
 # The host's parts, called directly.
 file(GLOB unit_sources CONFIGURE_DEPENDS unit/*.cpp)
-add_executable(unit_tests ${unit_sources})
+add_executable(unit_tests ${unit_sources} abi/offsets.c)
 target_link_libraries(unit_tests PRIVATE test_main runtime_core)
 
 # For `make test-peers`, whose PyTorch is on the same LibTorch.

@@ -9,9 +9,21 @@
 #include <string>
 #include <utility>
 
+#include "abi/handle.h"
 #include "base/error.h"
+#include "comm/work.h"
 
-struct rt_error {
+struct rt_operator : runtime::Handle<runtime::HandleKind::kOperator> {};
+
+struct rt_work : runtime::Handle<runtime::HandleKind::kWork> {
+  explicit rt_work(runtime::Work work) : work(std::move(work)) {}
+
+  runtime::Work work;
+};
+
+struct rt_error : runtime::Handle<runtime::HandleKind::kError> {
+  rt_error(int32_t code, std::string message) : code(code), message(std::move(message)) {}
+
   int32_t code;
   std::string message;
 };
@@ -21,6 +33,11 @@ namespace runtime {
 // The table that plugins get.
 const rt_host& host_table();
 
+inline rt_error* current_error_for_plugin() {
+  const Error error = current_error();
+  return new rt_error(error.exit_status(), error.what());
+}
+
 // Runs the body of a host function, and keeps any exception from reaching the plugin.
 template <typename Body>
 rt_error* guard(Body&& body) noexcept {
@@ -28,8 +45,7 @@ rt_error* guard(Body&& body) noexcept {
     std::forward<Body>(body)();
     return nullptr;
   } catch (...) {
-    const Error error = current_error();
-    return new rt_error{error.exit_status(), error.what()};
+    return current_error_for_plugin();
   }
 }
 

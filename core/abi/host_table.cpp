@@ -52,7 +52,8 @@ void add_basic_functions(rt_host& host) {
   host.error_message = [](const rt_error* error) { return error->message.c_str(); };
   host.error_destroy = [](rt_error* error) { delete error; };
   host.log = [](int32_t level, const char* message) {
-    spdlog::log(level == RT_LOG_INFO ? spdlog::level::info : spdlog::level::warn, "{}", message);
+    spdlog::log(level == RT_LOG_INFO ? spdlog::level::info : spdlog::level::warn, "{}",
+                required_text(message, "a message"));
   };
   host.option_get = [](const rt_options* options, const char* name, rt_value* out) {
     return guard([&] {
@@ -68,7 +69,11 @@ void add_basic_functions(rt_host& host) {
     });
   };
   host.random_words = [](uint64_t key, const char* site, uint64_t first, int64_t count,
-                         uint32_t* out) { RandomKey(key).child(site).words(first, count, out); };
+                         uint32_t* out) {
+    RandomKey(key)
+        .child(required_text(site, "a site"))
+        .words(first, count, span_of(out, count).data());
+  };
 }
 
 template <typename Declaration>
@@ -105,7 +110,7 @@ void add_blueprint_functions(rt_host& host) {
   host.blueprint_field = declaration_at<&Blueprint::fields>;
   host.blueprint_property = [](const rt_blueprint* blueprint, const char* name) {
     const auto& properties = static_cast<const Blueprint*>(blueprint)->properties;
-    const auto found = properties.find(name);
+    const auto found = properties.find(required_text(name, "a name"));
     return found != properties.end() ? found->second.c_str() : nullptr;
   };
 }
@@ -119,12 +124,14 @@ const rt_host& host_table() {
     add_blueprint_functions(host);
     add_tensor_functions(host);
     add_operator_functions(host);
+    add_function_apply(host);
     add_data_functions(host);
     add_pass_functions(host);
     add_layer_functions(host);
     add_layout_functions(host);
     add_step_functions(host);
     add_task_functions(host);
+    add_handle_checks(host);
     return host;
   }();
   return table;

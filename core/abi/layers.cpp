@@ -10,11 +10,12 @@
 namespace runtime {
 namespace {
 
-using Handle = std::unique_ptr<rt_tensor, void (*)(rt_tensor*)>;
+using OwnedTensor = std::unique_ptr<rt_tensor, void (*)(rt_tensor*)>;
 
 Weight weight_of(const rt_tensor* handle) {
-  if (handle == nullptr || handle->parameter == nullptr) return {optional(handle)};
-  return {handle->value, handle->parameter->gradient, &handle->parameter->gradient_is_blank};
+  at::Tensor value = optional(handle);
+  if (handle == nullptr || handle->parameter == nullptr) return {value};
+  return {value, handle->parameter->gradient, &handle->parameter->gradient_is_blank};
 }
 
 Projection projection_of(const rt_tensor* weight, const rt_tensor* bias) {
@@ -83,13 +84,14 @@ at::Tensor dropped_for(const Pass& pass, const rt_linear& layer, const Parameter
 void run_adapted_linear(Pass& pass, const rt_linear& layer, rt_tensor** out) {
   run_linear(pass, layer, out);
   const auto project = [&](const at::Tensor& x, const Parameter& parameter) {
-    const Handle input(wrap(x), release),
+    const OwnedTensor input(wrap(x), release),
         weight(new rt_tensor{parameter.value, &parameter}, release);
     rt_tensor *weights = weight.get(), *output = nullptr;
     run_linear(pass, {sizeof(rt_linear), layer.stream, input.get(), &weights, nullptr, 1}, &output);
     return take(output);
   };
   for (int32_t i = 0; i < layer.count; ++i) {
+    required(layer.weights[i], "the weight");
     const Adapter* adapter = pass.take_adapter(layer.weights[i]->parameter);
     if (adapter == nullptr) continue;
     const Parameter& down = pass.parameter(adapter->down);
@@ -100,15 +102,16 @@ void run_adapted_linear(Pass& pass, const rt_linear& layer, rt_tensor** out) {
 }
 
 // Rotation comes before the strategies, so that what they gather and keep is final.
-Handle rotated(const Rows& rows, const rt_attention& layer, const rt_tensor* input,
-               const KeyCache* cache) {
+OwnedTensor rotated(const Rows& rows, const rt_attention& layer, const rt_tensor* input,
+                    const KeyCache* cache) {
   if (layer.head_size % 2 != 0)
     fail("attention: rotation needs an even head size, not {}", layer.head_size);
-  expect_shape(layer.cos->value, {-1, layer.head_size / 2}, "attention: the cos table");
+  expect_shape(required(layer.cos, "the cos table"), {-1, layer.head_size / 2},
+               "attention: the cos table");
 
   const Rotary rotary{layer.cos->value.to(at::kFloat),
                       required(layer.sin, "the sin table").to(at::kFloat),
-                      layer.table_rows != nullptr ? rows.take(layer.table_rows->value)
+                      layer.table_rows != nullptr ? rows.take(optional(layer.table_rows))
                       : cache != nullptr          ? cache->positions(rows)
                                                   : rows.positions(),
                       layer.pairing == RT_ROTARY_ADJACENT};
@@ -156,7 +159,7 @@ void run_attention(Pass& pass, rt_attention layer, rt_tensor** out) {
                   required(layer.value, "the value"), options);
   KeyCache* cache = options.causal ? pass.next_key_cache() : nullptr;
   if (cache != nullptr && &keys != &stream) fail("attention: with cached keys, every row must ask");
-  Handle query(nullptr, release), key(nullptr, release);
+  OwnedTensor query(nullptr, release), key(nullptr, release);
   if (layer.cos != nullptr) {
     layer.query =
         (query = rotated(among_keys(stream.rows_of(layer.query->value, "attention: the query")),

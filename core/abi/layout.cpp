@@ -34,15 +34,15 @@ void place(Parameter& parameter, const rt_placement& placement) {
 template <auto Collective>
 rt_error* start_on_two(rt_group* group, rt_tensor* output, rt_tensor* input, rt_work** out) {
   return guard([&] {
-    *out = new Work((group_of(group).*Collective)(required(output, "the output"),
-                                                  required(input, "the input")));
+    *out = new rt_work((group_of(group).*Collective)(required(output, "the output"),
+                                                     required(input, "the input")));
   });
 }
 
 template <auto Collective>
 rt_error* start_on_one(rt_group* group, rt_tensor* tensor, int32_t detail, rt_work** out) {
   return guard([&] {
-    *out = new Work((group_of(group).*Collective)(required(tensor, "the collective"), detail));
+    *out = new rt_work((group_of(group).*Collective)(required(tensor, "the collective"), detail));
   });
 }
 
@@ -58,7 +58,7 @@ void add_group_functions(rt_host& host) {
   host.all_gather = start_on_two<&Group::all_gather>;
   host.reduce_scatter = start_on_two<&Group::reduce_scatter>;
   host.work_wait = [](rt_work* work) {
-    return guard([&] { std::unique_ptr<Work>(work)->wait(); });
+    return guard([&] { std::unique_ptr<rt_work>(work)->work.wait(); });
   };
 }
 
@@ -97,7 +97,7 @@ void add_layout_functions(rt_host& host) {
     return guard([&] {
       const Parameter& parameter = layout_of(layout).parameter(index);
       fill(out, {.shape = parameter.local_shape.data(),
-                 .rank = static_cast<int32_t>(parameter.local_shape.size()),
+                 .ndim = static_cast<int32_t>(parameter.local_shape.size()),
                  .trainable = parameter.trainable ? 1 : 0,
                  .compute_dtype = to_abi(parameter.compute_type),
                  .master_dtype = to_abi(parameter.master_type),

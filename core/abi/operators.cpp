@@ -7,20 +7,20 @@
 #include "abi/tensor.h"
 #include "device/dtype.h"
 
-struct rt_operator {
-  c10::OperatorHandle handle;
-  std::string name;
-};
-
 namespace runtime {
 namespace {
 
 using c10::IValue;
 using c10::TypeKind;
 
-const rt_operator& find_operator(const std::string& name) {
+struct Operator : rt_operator {
+  c10::OperatorHandle handle;
+  std::string name;
+};
+
+const Operator& find_operator(const std::string& name) {
   static std::mutex mutex;
-  static std::map<std::string, rt_operator> found;
+  static std::map<std::string, Operator> found;
   const std::scoped_lock lock(mutex);
   if (const auto known = found.find(name); known != found.end()) return known->second;
 
@@ -42,7 +42,7 @@ const rt_operator& find_operator(const std::string& name) {
         "random, dropout or attention",
         name);
   }
-  return found.emplace(name, rt_operator{*handle, name}).first->second;
+  return found.emplace(name, Operator{{}, *handle, name}).first->second;
 }
 
 std::optional<IValue> to_ivalue(const rt_value& value, const c10::Type& type);
@@ -97,7 +97,7 @@ std::optional<IValue> to_ivalue(const rt_value& value, const c10::Type& type) {
   return std::nullopt;
 }
 
-torch::jit::Stack build_stack(const rt_operator& op, std::span<const rt_value> given) {
+torch::jit::Stack build_stack(const Operator& op, std::span<const rt_value> given) {
   const c10::FunctionSchema& schema = op.handle.schema();
   const std::vector<c10::Argument>& arguments = schema.arguments();
   if (given.size() > arguments.size()) {
@@ -147,9 +147,10 @@ void add_operator_functions(rt_host& host) {
   host.operator_find = [](const char* name, const rt_operator** out) {
     return guard([&] { *out = &find_operator(required_text(name, "an operator's name")); });
   };
-  host.operator_call = [](const rt_operator* op, const rt_value* arguments, int32_t argument_count,
-                          rt_value* results, int32_t* result_count) {
+  host.operator_call = [](const rt_operator* handle, const rt_value* arguments,
+                          int32_t argument_count, rt_value* results, int32_t* result_count) {
     return guard([&] {
+      const auto* op = static_cast<const Operator*>(handle);
       torch::jit::Stack stack = build_stack(*op, span_of(arguments, argument_count));
       op->handle.callBoxed(stack);
       std::vector<IValue> values;

@@ -59,8 +59,8 @@ void add_stream_functions(rt_host& host) {
   host.stream_whole = [](rt_pass* pass, const rt_stream* stream, rt_tensor* rows, rt_tensor** out) {
     return guard([&] { *out = wrap(pass_of(pass).whole(stream, required(rows, "the rows"))); });
   };
-  host.stream_part = [](rt_pass* pass, const rt_stream* stream, uint32_t axis, int32_t peer,
-                        const rt_span** spans, int64_t* count) {
+  host.stream_peer_rows = [](rt_pass* pass, const rt_stream* stream, uint32_t axis, int32_t peer,
+                             const rt_span** spans, int64_t* count) {
     return guard([&] {
       const Rows& rows = pass_of(pass).stream(stream).part(axis, peer);
       *spans = rows.spans().data();
@@ -105,13 +105,13 @@ void add_pass_functions(rt_host& host) {
   };
   host.pass_field = [](rt_pass* pass, int32_t index, rt_batch_field* out) {
     return guard([&] {
-      const int32_t rank = pass_of(pass).declared_field(index).rank;
+      const int32_t ndim = pass_of(pass).declared_field(index).ndim;
       const PassInputs& inputs = pass_of(pass).batch();
       const PackedField& field = inputs.batch.fields[index];
       fill(out, {.tensor = wrap(inputs.fields[index], field.values),
                  .data = field.values.const_data_ptr(),
                  .shapes = field.shapes.data(),
-                 .rank = rank});
+                 .ndim = ndim});
     });
   };
   host.pass_read = [](rt_pass* pass, const char* key, rt_tensor** out) {

@@ -16,16 +16,24 @@ constexpr const char* kEntrySymbol = "runtime_plugin";
 const rt_plugin* open_descriptor(const fs::path& path) {
   namespace dll = boost::dll;
   static auto& libraries = *new std::vector<dll::shared_library>();  // outlives static destructors
-  try {
-    libraries.emplace_back(path, dll::load_mode::rtld_now | dll::load_mode::rtld_local);
-  } catch (const std::exception& error) {
-    refuse("{}: not a plugin, since it cannot be loaded: {}", path.string(), error.what());
-  }
-  if (!libraries.back().has(kEntrySymbol)) {
-    refuse("{}: not a plugin, since it does not export {}; build it with the SDK", path.string(),
-           kEntrySymbol);
-  }
-  return libraries.back().get<decltype(runtime_plugin)>(kEntrySymbol)(&host_table());
+  const rt_plugin* descriptor = nullptr;
+  const auto no_plugin = [&](const std::string& reason) {
+    return new rt_error(RT_BAD_INPUT,
+                        fmt::format("{}: not a plugin, since {}", path.string(), reason));
+  };
+  // Loading runs its static constructors.
+  PluginCall::run({path.c_str(), kEntrySymbol}, [&]() -> rt_error* {
+    try {
+      libraries.emplace_back(path, dll::load_mode::rtld_now | dll::load_mode::rtld_local);
+    } catch (const std::exception& error) {
+      return no_plugin(fmt::format("it cannot be loaded: {}", error.what()));
+    }
+    if (!libraries.back().has(kEntrySymbol))
+      return no_plugin(fmt::format("it does not export {}; build it with the SDK", kEntrySymbol));
+    descriptor = libraries.back().get<decltype(runtime_plugin)>(kEntrySymbol)(&host_table());
+    return nullptr;
+  });
+  return descriptor;
 }
 
 Declarations read_options(const fs::path& path, const rt_option* const* list) {
@@ -82,7 +90,12 @@ Plugin::Plugin(fs::path path) : path_(std::move(path)) {
 }
 
 const void* Plugin::extension(const char* name) const {
-  return descriptor_.extension != nullptr ? descriptor_.extension(name) : nullptr;
+  const void* offered = nullptr;
+  call("extension", nullptr, [&]() -> rt_error* {
+    if (descriptor_.extension != nullptr) offered = descriptor_.extension(name);
+    return nullptr;
+  });
+  return offered;
 }
 
 PluginKind Plugin::kind() const {
@@ -90,22 +103,13 @@ PluginKind Plugin::kind() const {
   return descriptor_.dataset != nullptr ? PluginKind::kDataset : PluginKind::kStrategy;
 }
 
-void Plugin::check(rt_error* error, std::string_view call, std::string_view subject) const {
-  if (error == nullptr) return;
-  const std::unique_ptr<rt_error> owned(error);
-  if (error->code == RT_BAD_INPUT) refuse("{}", error->message);
-  if (error->code == RT_DAMAGED_SAMPLE) refuse_damaged("{}", error->message);
-  fail("plugin {}, in {}{}{}: {}", name(), call, subject.empty() ? "" : " of ", subject,
-       error->message);
-}
-
 PluginInstance::PluginInstance(const Plugin& plugin, const std::function<rt_error*(void**)>& create)
     : plugin_(plugin) {
-  plugin.check(create(&self_), "create");
+  plugin.call("create", nullptr, [&] { return create(&self_); });
 }
 
 PluginInstance::~PluginInstance() {
-  if (plugin_.descriptor().destroy != nullptr) plugin_.descriptor().destroy(self_);
+  PluginCall::destroy({plugin_.descriptor().name, "destroy"}, plugin_.descriptor().destroy, self_);
 }
 
 PluginSearch::PluginSearch(const std::vector<std::string>& first_folders)

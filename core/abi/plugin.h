@@ -12,6 +12,7 @@
 #include <string_view>
 #include <vector>
 
+#include "abi/call.h"
 #include "base/file.h"
 #include "config/section.h"
 
@@ -43,8 +44,11 @@ class Plugin {
   const std::map<std::string, TaskOffer>& tasks() const { return tasks_; }
   const void* extension(const char* name) const;
 
-  // Throws the error, if there is one. A failure is prefixed with the plugin and `call`.
-  void check(rt_error* error, std::string_view call, std::string_view subject = {}) const;
+  // See PluginCall::run.
+  template <typename Body>
+  void call(const char* function, const char* subject, const Body& body) const {
+    PluginCall::run({descriptor_.name, function, subject}, body);
+  }
 
  private:
   explicit Plugin(fs::path path);
@@ -65,6 +69,12 @@ class PluginInstance {
 
   const Plugin& plugin() const { return plugin_; }
   void* self() const { return self_; }
+  // Calls one of the plugin's functions with `self` and the arguments, and throws its error.
+  template <typename Function, typename... Arguments>
+  void call(const char* name, const char* subject, Function function,
+            Arguments... arguments) const {
+    plugin_.call(name, subject, [&] { return function(self_, arguments...); });
+  }
 
  private:
   const Plugin& plugin_;

@@ -8,8 +8,10 @@ namespace {
 
 // A callback's error goes back to the plugin as it is.
 void pass_on(rt_error* error) {
+  if (error == nullptr) return;
+  check_handle(error);
   const std::unique_ptr<rt_error> owned(error);
-  if (owned) throw Error(owned->code, owned->message);
+  throw Error(owned->code, owned->message);
 }
 
 }  // namespace

@@ -4,62 +4,49 @@
 #include <ATen/ops/empty.h>
 #include <ATen/ops/zeros.h>
 
+#include <mutex>
+
 #include "abi/tables.h"
 #include "comm/transfer.h"
 #include "device/cuda.h"
+#include "device/dry.h"
 #include "device/dtype.h"
 #include "device/storage.h"
-#include "layers/differentiable.h"
 #include "model/parameter.h"
+
+// Not inlined, or GCC takes the pair for a mismatch.
+[[gnu::noinline]] void* rt_tensor::operator new(size_t bytes) {
+  return ::operator new(bytes);
+}
+
+void rt_tensor::operator delete(void* memory) {
+  static std::mutex mutex;
+  static std::array<void*, 4096> waiting{};
+  static size_t next = 0;
+  const std::scoped_lock lock(mutex);
+  ::operator delete(std::exchange(waiting[next++ % waiting.size()], memory));
+}
 
 namespace runtime {
 namespace {
 
 at::IntArrayRef sizes_of(const rt_array& array) {
-  return {span_of(array.shape, array.rank).data(), static_cast<size_t>(array.rank)};
+  return {span_of(array.shape, array.ndim).data(), static_cast<size_t>(array.ndim)};
 }
 
-// Calls one direction of a plugin's function, on detached tensors.
-Tensors call(rt_error* (*direction)(void*, rt_tensor* const*, rt_tensor**), void* state,
-             const Tensors& arguments, int32_t result_count) {
-  std::vector<rt_tensor*> given, results(result_count);
-  for (const at::Tensor& argument : arguments) {
-    given.push_back(argument.defined() ? wrap(argument.detach()) : nullptr);
-  }
-  const std::unique_ptr<rt_error> error(direction(state, given.data(), results.data()));
-  std::ranges::for_each(given, release);
-  if (error) throw Error(error->code, error->message);
-  // Detached, or a result that the state keeps would own the graph that owns the state.
-  Tensors tensors;
-  for (rt_tensor* result : results)
-    tensors.push_back(result != nullptr ? take(result).detach() : at::Tensor());
-  return tensors;
+at::Tensor zeros_in_main_memory(int64_t count, c10::ScalarType type, bool pinned) {
+  if (!device().is_dry()) return pinned ? pinned_zeros(count, type) : at::zeros({count}, type);
+  const at::Tensor zeros = at::empty({count}, device().options(type));
+  return device().is_gpu ? dry::move_to_main_memory(zeros) : zeros;
 }
 
-void apply_function(const rt_function& function, rt_tensor* const* handles, rt_tensor** out) {
-  const std::shared_ptr<void> state(function.state, [destroy = function.destroy](void* pointer) {
-    if (destroy != nullptr) destroy(pointer);
-  });
-  if (function.forward == nullptr || function.backward == nullptr) {
-    fail("a function needs forward and backward");
-  }
-  Tensors inputs;
-  for (const rt_tensor* handle : span_of(handles, function.input_count)) {
-    inputs.push_back(for_any_operator(handle));
-  }
-  const auto record = function.collective != 0 ? differentiable_collective : differentiable;
-  const Tensors outputs = record(
-      inputs,
-      [&] {
-        Tensors results = call(function.forward, state.get(), inputs, function.output_count);
-        if (!std::ranges::all_of(results, &at::Tensor::defined))
-          fail("a function left an output null");
-        return ForwardResult{std::move(results)};
-      },
-      [function, state](const Tensors& /*saved*/, const Tensors& gradients) {
-        return call(function.backward, state.get(), gradients, function.input_count);
-      });
-  std::ranges::transform(outputs, out, [](const at::Tensor& output) { return wrap(output); });
+const at::Tensor& with_memory(rt_tensor& handle) {
+  if (handle.value.numel() > 0 && handle.value.storage().nbytes() == 0)
+    fail("the tensor's storage is freed");
+  if (!handle.value.is_meta()) return handle.value;
+  // A kernel cannot be left out of a dry run, so it runs on zeros.
+  if (!handle.origin.defined()) handle.origin = to_main_memory(handle.value);
+  return handle.origin;
 }
 
 }  // namespace
@@ -69,8 +56,10 @@ rt_tensor* wrap(at::Tensor tensor) {
 }
 
 rt_tensor* wrap(at::Tensor on_device, at::Tensor origin) {
-  const int64_t version = on_device._version();
-  return new rt_tensor{std::move(on_device), nullptr, std::move(origin), version};
+  auto* handle = new rt_tensor(std::move(on_device));
+  handle->origin = std::move(origin);
+  handle->origin_version = handle->value._version();
+  return handle;
 }
 
 void release(rt_tensor* handle) {
@@ -85,14 +74,16 @@ at::Tensor take(rt_tensor* handle) {
 
 const at::Tensor& required(const rt_tensor* handle, const char* what) {
   if (handle == nullptr) fail("got a null tensor for {}", what);
+  check_handle(handle);
   return handle->value;
 }
 
 at::Tensor optional(const rt_tensor* handle) {
-  return handle != nullptr ? handle->value : at::Tensor();
+  return handle != nullptr ? required(handle, "") : at::Tensor();
 }
 
 at::Tensor for_any_operator(const rt_tensor* handle) {
+  at::Tensor value = optional(handle);
   // Refused under every layout, so that a model that runs on one rank also runs split.
   if (handle != nullptr && handle->parameter != nullptr &&
       handle->parameter->declaration.segment_count > 0) {
@@ -106,13 +97,13 @@ at::Tensor for_any_operator(const rt_tensor* handle) {
     refuse("a strategy has split {}, but the model uses it outside linear; leave it whole",
            handle->parameter->name);
   }
-  return optional(handle);
+  return value;
 }
 
 at::Tensor in_main_memory(const rt_tensor* handle, const char* what) {
   const at::Tensor& value = required(handle, what);
   const bool current = handle->origin.defined() && value._version() == handle->origin_version;
-  return current ? handle->origin : value.cpu();
+  return current ? handle->origin : to_main_memory(value);
 }
 
 at::Tensor copy_of(const rt_array& array) {
@@ -145,15 +136,23 @@ void add_tensor_functions(rt_host& host) {
       *out = wrap(to_device(origin), origin);
     });
   };
-  host.tensor_to_dlpack = [](rt_tensor* tensor, DLManagedTensorVersioned** out) {
-    return guard([&] { *out = at::toDLPackVersioned(required(tensor, "DLPack").detach()); });
+  host.tensor_memory = [](rt_tensor* tensor, rt_memory* out) {
+    return guard([&] {
+      const at::Tensor& value = with_memory(*tensor);
+      fill(out, {.data = value.data_ptr(),
+                 .strides = value.strides().data(),
+                 .device = value.is_cpu() ? RT_MAIN_MEMORY : value.device().index()});
+    });
   };
-  host.current_stream = [] { return device().place.is_cuda() ? cuda::current_stream() : nullptr; };
-  host.tensor_alias = [](rt_tensor* base, int64_t offset, const int64_t* shape, int32_t rank,
+  host.tensor_to_dlpack = [](rt_tensor* tensor, DLManagedTensorVersioned** out) {
+    return guard([&] { *out = at::toDLPackVersioned(with_memory(*tensor).detach()); });
+  };
+  host.cuda_stream = [] { return device().place.is_cuda() ? cuda::current_stream() : nullptr; };
+  host.tensor_alias = [](rt_tensor* base, int64_t offset, const int64_t* shape, int32_t ndim,
                          rt_tensor** out) {
     return guard([&] {
       *out =
-          wrap(alias(required(base, "the base"), offset, sizes_of({.rank = rank, .shape = shape})));
+          wrap(alias(required(base, "the base"), offset, sizes_of({.ndim = ndim, .shape = shape})));
     });
   };
   host.tensor_set_allocated = [](rt_tensor* base, int32_t allocated) {
@@ -165,14 +164,12 @@ void add_tensor_functions(rt_host& host) {
   };
   host.tensor_create_in_main_memory = [](int64_t count, rt_dtype dtype, int32_t pinned,
                                          rt_tensor** out) {
-    return guard([&] {
-      *out = wrap(pinned != 0 ? pinned_zeros(count, from_abi(dtype))
-                              : at::zeros({count}, from_abi(dtype)));
-    });
+    return guard([&] { *out = wrap(zeros_in_main_memory(count, from_abi(dtype), pinned != 0)); });
   };
   host.tensor_copy = [](rt_tensor* target, rt_tensor* source, rt_work** out) {
     return guard([&] {
-      *out = new Work(start_copy(required(target, "the target"), required(source, "the source")));
+      *out =
+          new rt_work(start_copy(required(target, "the target"), required(source, "the source")));
     });
   };
   host.tensor_to_main_memory = [](rt_tensor* tensor, rt_tensor** out) {
@@ -180,11 +177,8 @@ void add_tensor_functions(rt_host& host) {
       *out = wrap(in_main_memory(tensor, "the copy").detach().clone(at::MemoryFormat::Contiguous));
     });
   };
-  host.tensor_parameter = [](const rt_tensor* tensor) {
+  host.tensor_parameter_index = [](const rt_tensor* tensor) {
     return tensor != nullptr && tensor->parameter != nullptr ? tensor->parameter->index : -1;
-  };
-  host.function_apply = [](const rt_function* function, rt_tensor* const* inputs, rt_tensor** out) {
-    return guard([&] { apply_function(widen(function), inputs, out); });
   };
 }
 

@@ -5,16 +5,24 @@
 
 #include <atomic>
 
+#include "abi/handle.h"
 #include "device/device.h"
 
 namespace runtime {
 struct Parameter;
 }
 
-struct rt_tensor {
+struct rt_tensor : runtime::Handle<runtime::HandleKind::kTensor> {
+  explicit rt_tensor(at::Tensor value, const runtime::Parameter* parameter = nullptr)
+      : value(std::move(value)), parameter(parameter) {}
+
+  // Addresses are reused late, so that a released handle does not at once become another tensor's.
+  static void* operator new(size_t bytes);
+  static void operator delete(void* memory);
+
   at::Tensor value;
   // Set for a parameter's own handle, so that layers can find its gradient buffer.
-  const runtime::Parameter* parameter = nullptr;
+  const runtime::Parameter* parameter;
   // The same values in main memory, if they came from there and have not changed since.
   at::Tensor origin;
   int64_t origin_version = 0;
@@ -30,6 +38,7 @@ void release(rt_tensor* handle);
 // Releases an owned handle, which may be null, and returns its tensor.
 at::Tensor take(rt_tensor* handle);
 
+// These check that the handle is alive.
 const at::Tensor& required(const rt_tensor* handle, const char* what);
 at::Tensor optional(const rt_tensor* handle);
 // Like `optional`, but refuses a parameter that only layers may take.

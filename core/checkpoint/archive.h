@@ -3,10 +3,10 @@
 #include <atomic>
 #include <deque>
 
+#include "abi/handle.h"
 #include "checkpoint/file_index.h"
 #include "device/device.h"
 
-struct rt_archive {};
 
 namespace runtime {
 

@@ -43,7 +43,7 @@ Group& Communicator::along(uint32_t axes, const std::string& channel) {
 }
 
 Group& Communicator::of(const std::vector<int>& ranks, const std::string& channel) {
-  return make_group(ranks, channel, ranks.size() > 1);
+  return make_group(ranks, channel, ranks.size() > 1 && !device().is_dry());
 }
 
 Group& Communicator::connected() {

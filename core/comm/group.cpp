@@ -7,6 +7,7 @@
 #include "base/error.h"
 #include "base/text.h"
 #include "comm/backends.h"
+#include "comm/dry_transfers.h"
 #include "comm/journal.h"
 #include "comm/transfer.h"
 
@@ -89,6 +90,10 @@ Work Group::logged(const char* operation, const at::Tensor& output, const at::Te
   const bool input_is_larger =
       !output.defined() || (input.defined() && input.numel() > output.numel());
   const at::Tensor& tensor = input_is_larger ? input : output;
+  if (device().is_dry()) {
+    dry::transfer(operation, ranks_, rank_, peer, channel_, tensor);
+    return {};
+  }
   static int64_t started = 0;
   const int64_t id = ++started;
   if (logs_events()) {

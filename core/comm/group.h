@@ -8,13 +8,12 @@
 #include <string>
 #include <vector>
 
+#include "abi/handle.h"
 #include "comm/buffer_checks.h"
 
 namespace c10d {
 class Backend;
 }  // namespace c10d
-
-struct rt_group {};
 
 namespace runtime {
 

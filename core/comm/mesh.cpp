@@ -1,5 +1,6 @@
 #include "comm/mesh.h"
 
+#include <algorithm>
 #include <bit>
 #include <numeric>
 
@@ -93,6 +94,17 @@ std::vector<int> Mesh::ranks_along(uint32_t axes) const {
     if (index_of(rank, ~axes) == index(~axes)) ranks.push_back(rank);
   }
   return ranks;
+}
+
+std::string Mesh::describe_axes(const std::vector<int>& ranks) const {
+  std::vector<const char*> names;
+  for (size_t i = 0; i < kAxisCount; ++i) {
+    const auto differs = [&](int rank) {
+      return index_of(rank, 1U << i) != index_of(ranks[0], 1U << i);
+    };
+    if (std::ranges::any_of(ranks, differs)) names.push_back(kAxisNames[i]);
+  }
+  return fmt::format("{}", fmt::join(names, " x "));
 }
 
 std::string Mesh::describe() const {

@@ -35,6 +35,8 @@ class Mesh {
 
   // "shard 2 x tensor 2"
   std::string describe() const;
+  // Those along which `ranks` differ, as "shard x context".
+  std::string describe_axes(const std::vector<int>& ranks) const;
 
  private:
   std::array<int, kAxisCount> sizes_{1, 1, 1, 1, 1};

@@ -40,7 +40,7 @@ std::shared_ptr<c10::Event> mark() {
 }  // namespace
 
 Work start_aside(Lane lane, const std::function<Work()>& start) {
-  if (device().place.is_cpu()) return start();
+  if (!device().place.is_cuda()) return start();
   mark()->block(stream_of(lane));
   const c10::StreamGuard aside(stream_of(lane));
   Work work = start();
@@ -66,7 +66,7 @@ Work start_copy(const at::Tensor& target, const at::Tensor& source) {
 }
 
 at::Tensor to_device_ahead(const at::Tensor& tensor) {
-  if (device().place.is_cpu()) return tensor;
+  if (!device().place.is_cuda()) return to_device(tensor);
   const c10::Stream compute = current_stream();
   // Allocated for this stream, the memory is none that queued compute may still use.
   const c10::StreamGuard aside(stream_of(Lane::kBatches));

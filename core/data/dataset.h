@@ -27,7 +27,10 @@ class Dataset {
   const Blueprint& model_;
   rt_dataset_api api_;
   PluginInstance instance_;
-  int64_t size_;
+  int64_t size_ = 0;
 };
+
+// For a dry run: the plugin's stand-in for its largest sample, if it offers one.
+std::optional<Sample> stand_in_sample(const PluginSection& section, const Blueprint& model);
 
 }  // namespace runtime

@@ -14,8 +14,8 @@ Sample::Sample(const Blueprint& model, int64_t index)
 
 void Sample::check_shape(const rt_field& field, at::IntArrayRef shape) {
   std::vector<std::string> wanted;
-  bool fits = std::ssize(shape) == field.rank;
-  for (int32_t axis = 0; axis < field.rank; ++axis) {
+  bool fits = std::ssize(shape) == field.ndim;
+  for (int32_t axis = 0; axis < field.ndim; ++axis) {
     const auto [name, size] = field.dimensions[axis];
     wanted.push_back(name != nullptr ? name : std::to_string(size));
     if (!fits) continue;
@@ -70,7 +70,7 @@ void Sample::finish(bool needs_fields) {
     if (needs_fields && (field.flags & RT_FIELD_OPTIONAL) == 0) {
       refuse("{}: it lacks the field {}, which the model needs", name_, field.name);
     }
-    fields_[i] = at::empty(Shape(field.rank, 0), from_abi(field.dtype));
+    fields_[i] = at::empty(Shape(field.ndim, 0), from_abi(field.dtype));
   }
 }
 

@@ -5,10 +5,9 @@
 #include <string>
 #include <vector>
 
+#include "abi/handle.h"
 #include "device/device.h"
 #include "model/blueprint.h"
-
-struct rt_sample {};
 
 namespace runtime {
 

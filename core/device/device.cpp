@@ -2,7 +2,9 @@
 
 #include <ATen/Context.h>
 #include <ATen/Parallel.h>
+#include <ATen/ops/empty.h>
 #include <ATen/ops/tensor.h>
+#include <ATen/ops/zeros.h>
 #include <c10/core/AutogradState.h>
 
 #include <fstream>
@@ -11,6 +13,7 @@
 #include "config/section.h"
 #include "device/cpu_allocator.h"
 #include "device/cuda.h"
+#include "device/dry.h"
 #include "device/dtype.h"
 #include "device/peak.h"
 
@@ -50,10 +53,11 @@ std::optional<int> choose_gpu(const Section& run, const World& world) {
 
 void select_precision(const Section& precision, Device& chosen) {
   const bool on_gpu = chosen.place.is_cuda();
+  const bool from_ampere_on = on_gpu ? cuda::has_bfloat16() : chosen.is_gpu;
   std::string compute = precision.get<std::string>("compute");
   // Without bf16 instructions a CPU's bf16 products are ten times slower, so auto avoids them.
-  if (compute == "auto") compute = on_gpu && cuda::has_bfloat16() ? "bf16" : "fp32";
-  if (compute == "tf32" && !(on_gpu && cuda::has_bfloat16())) {
+  if (compute == "auto") compute = from_ampere_on ? "bf16" : "fp32";
+  if (compute == "tf32" && !from_ampere_on) {
     precision.refuse("compute", "tf32 needs an NVIDIA GPU from Ampere on; use fp32");
   }
   if (on_gpu) {
@@ -103,10 +107,23 @@ void select_device(const Section& run, const Section& precision, const World& wo
   if (const std::optional<int> gpu = choose_gpu(run, world)) {
     if (!world.is_public()) setenv("NCCL_SOCKET_IFNAME", "lo", /*replace=*/0);
     chosen.place = {c10::kCUDA, static_cast<c10::DeviceIndex>(*gpu)};
+    chosen.is_gpu = true;
     chosen.description = cuda::use_device(*gpu);
   } else {
     chosen.description = fmt::format("CPU, {} thread{} a rank", threads, threads == 1 ? "" : "s");
   }
+  select_precision(precision, chosen);
+}
+
+void select_dry_device(const Section& run, const Section& precision) {
+  dry::count_memory();
+  at::set_num_threads(1);
+  c10::AutogradState::get_tls_state().set_multithreading_enabled(false);
+  Device& chosen = device();
+  chosen.place = c10::kMeta;
+  chosen.is_gpu = run.get<std::string>("device") != "cpu";
+  chosen.fused_kernels = run.get<bool>("fused_kernels");
+  chosen.description = chosen.is_gpu ? "GPU" : "CPU";
   select_precision(precision, chosen);
 }
 
@@ -120,7 +137,16 @@ at::Tensor host_tensor(const std::vector<double>& values) {
 
 at::Tensor to_device(const at::Tensor& tensor) {
   if (tensor.device() == device().place) return tensor;
-  return tensor.pin_memory().to(device().place, /*non_blocking=*/true);
+  if (!device().is_dry()) return tensor.pin_memory().to(device().place, /*non_blocking=*/true);
+  at::Tensor copy = at::empty(tensor.sizes(), device().options(tensor.scalar_type()));
+  dry::remember_values(copy, tensor);
+  return copy;
+}
+
+at::Tensor to_main_memory(const at::Tensor& tensor) {
+  if (!tensor.is_meta()) return tensor.cpu();
+  const at::Tensor known = dry::known_values(tensor);
+  return known.defined() ? known : at::zeros(tensor.sizes(), tensor.scalar_type());
 }
 
 PeakMemory peak_memory() {

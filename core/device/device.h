@@ -17,6 +17,7 @@ using Tensors = std::vector<at::Tensor>;
 
 struct Device {
   c10::Device place = c10::kCPU;
+  bool is_gpu = false;  // or, in a dry run, stands for one
   c10::ScalarType compute_type = c10::kFloat;
   c10::ScalarType reduce_type = c10::kFloat;
   c10::ScalarType master_type = c10::kFloat;
@@ -28,15 +29,18 @@ struct Device {
   std::string description;
 
   at::TensorOptions options(c10::ScalarType type) const { return at::device(place).dtype(type); }
-  bool uses_cuda_kernels() const {
-    return fused_kernels && (place.is_cuda() || cuda_kernels_on_cpu);
-  }
+  // Tensors then have shapes but no memory, and no kernel runs; see device/dry.h.
+  bool is_dry() const { return place.is_meta(); }
+  bool uses_cuda_kernels() const { return fused_kernels && (is_gpu || cuda_kernels_on_cpu); }
+  bool cpu_computes(const at::Tensor& tensor) const { return tensor.is_cpu() || !is_gpu; }
 };
 
 Device& device();
 
 // Also sets up threads and the CPU allocator.
 void select_device(const Section& run, const Section& precision, const World& world);
+// For a dry run that stands for a GPU, unless `run` asks for the CPU.
+void select_dry_device(const Section& run, const Section& precision);
 
 // A copy of `values` in main memory.
 at::Tensor host_tensor(const std::vector<int64_t>& values);
@@ -44,6 +48,8 @@ at::Tensor host_tensor(const std::vector<double>& values);
 
 // Moves a tensor from main memory without waiting for the device.
 at::Tensor to_device(const at::Tensor& tensor);
+// The other way, which waits.
+at::Tensor to_main_memory(const at::Tensor& tensor);
 
 struct PeakMemory {
   int64_t total;  // resident on the CPU, allocated on a GPU

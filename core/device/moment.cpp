@@ -9,7 +9,7 @@ namespace runtime {
 
 Moment::Moment() {
   const c10::Device place = device().place;
-  if (place.is_cpu()) return;
+  if (!place.is_cuda()) return;
   event_ = std::make_shared<c10::Event>(place.type(), c10::EventFlag::BACKEND_DEFAULT);  // timed
   event_->record(c10::impl::VirtualGuardImpl(place.type()).getStream(place));
 }

@@ -5,6 +5,7 @@
 
 #include <span>
 
+#include "device/device.h"
 #include "device/moment.h"
 
 namespace runtime {
@@ -13,8 +14,8 @@ namespace runtime {
 class Readback {
  public:
   explicit Readback(const at::Tensor& numbers)
-      : numbers_(numbers.is_cpu()
-                     ? numbers
+      : numbers_(!numbers.is_cuda()
+                     ? to_main_memory(numbers)
                      : at::empty(numbers.sizes(), at::dtype(at::kDouble).pinned_memory(true))
                            .copy_(numbers, /*non_blocking=*/true)) {}
 

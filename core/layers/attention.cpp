@@ -122,6 +122,7 @@ Tensors attention_backward(const AttentionOptions& options, const Tensors& saved
                            const Tensors& gradients) {
   const at::Tensor upstream = dense(gradients[0]);
   Tensors results{empty_as(saved[0]), empty_as(saved[1]).zero_(), empty_as(saved[2]).zero_()};
+  if (device().is_dry()) return results;
   const kernels::AttentionProblem problem = problem_of(saved, options);
   const kernels::AttentionGradients targets{floats(upstream), floats(results[0]),
                                             floats(results[1]), floats(results[2])};
@@ -154,15 +155,16 @@ void check_attention(const at::Tensor& query, const at::Tensor& key, const at::T
 at::Tensor attention(const at::Tensor& query, const at::Tensor& key, const at::Tensor& value,
                      const AttentionOptions& options) {
   if (fits_flash_attention(query, options)) return flash_attention(query, key, value, options);
-  if (!fusable({query, key, value}) || options.bias.defined()) {
+  // LibTorch's own kernels keep what ours does, but on meta tensors it would keep all the scores.
+  if (!device().is_dry() && (!fusable({query, key, value}) || options.bias.defined()))
     return attention_twin(query, key, value, options);
-  }
   const auto forward = [&] {
     Tensors saved{dense(query), dense(key), dense(value)};
     const Tensors results = costly([&] {
       const Tensors all{
           saved[0], saved[1], saved[2], empty_as(query),
           at::empty({query.size(0), query.size(1) / options.head_size}, query.options())};
+      if (device().is_dry()) return Tensors{all[3], all[4]};
       const kernels::AttentionProblem problem = problem_of(all, options);
       for_each_head(options.segments, problem.kv_heads, [&](const auto& segment, int64_t head) {
         kernels::attention_forward(problem, segment, head);

@@ -14,7 +14,7 @@ namespace {
 // Logits exist for only so many elements at a time, and all but the last are computed again in
 // the backward pass.
 int64_t logits_per_chunk() {
-  return device().place.is_cuda() ? 1 << 27 : 1 << 24;  // a GPU needs many rows for its speed
+  return device().is_gpu ? 1 << 27 : 1 << 24;  // a GPU needs many rows for its speed
 }
 
 struct Chunk {

@@ -37,6 +37,7 @@ inline bool allow_wide_access(int64_t width, const Tensors& tensors) {
 // `tensors` are those that the kernel did not get freshly allocated. The first gives the type.
 template <typename Kernel>
 void launch_on(const Kernel& kernel, int64_t width, const Tensors& tensors) {
+  if (device().is_dry()) return;
   cuda::launch(kernel,
                {tensors[0].is_cuda(), tensors[0].scalar_type(), allow_wide_access(width, tensors)});
 }

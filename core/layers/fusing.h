@@ -15,7 +15,8 @@ namespace runtime {
 // Whether a SIMD kernel can take these tensors. Undefined ones do not count.
 inline bool fusable(const Tensors& tensors) {
   return device().fused_kernels && std::ranges::all_of(tensors, [](const at::Tensor& tensor) {
-           return !tensor.defined() || (tensor.is_cpu() && tensor.scalar_type() == at::kFloat);
+           return !tensor.defined() ||
+                  (device().cpu_computes(tensor) && tensor.scalar_type() == at::kFloat);
          });
 }
 
@@ -40,6 +41,7 @@ inline bool needs_gradient(const at::Tensor& tensor) {
 template <typename Body>
 void in_parallel(int64_t count, int64_t elements_each, const Body& body) {
   constexpr int64_t kElementsPerThread = 1 << 14;
+  if (device().is_dry()) return;
   at::parallel_for(0, count, kElementsPerThread / std::max<int64_t>(elements_each, 1) + 1, body);
 }
 

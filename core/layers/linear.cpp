@@ -37,7 +37,8 @@ void ProjectionGradients::add(const at::Tensor& input, const at::Tensor& output_
   if (weight_.wanted && weight_.sum.defined() && weight_.sum.dtype() == input.dtype()) {
     weight_.sum.addmm_(output_gradient.t(), input, weight_.take_beta());
   } else if (weight_.wanted && weight_.sum.defined() && weight_.sum.scalar_type() == at::kFloat &&
-             input.is_cuda() && input.size(0) > 0) {
+             device().is_gpu && input.size(0) > 0) {
+    if (device().is_dry()) return bias_.add_rows(output_gradient);
     // cuBLAS adds its fp32 accumulators straight into the buffer.
     at::addmm_out(weight_.sum, weight_.sum, output_gradient.t(), input, at::kFloat,
                   weight_.take_beta());

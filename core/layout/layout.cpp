@@ -130,8 +130,10 @@ void Layout::notify(rt_event event) const {
   event.struct_size = sizeof(event);
   const c10::NoGradGuard no_autograd;
   const int64_t before = bytes_allocated_by_this_thread();
-  for (const Strategy& strategy : strategies_)
-    strategy.call(&rt_strategy_api::on_event, "on_event", &event);
+  const char* unit = event.unit >= 0 ? model_.blueprint().units[event.unit].name : nullptr;
+  for (const auto& [api, instance, axes] : strategies_) {
+    if (api.on_event != nullptr) instance->call("on_event", unit, api.on_event, &event);
+  }
   if (const int64_t bytes = bytes_allocated_by_this_thread() - before; bytes > 0) {
     log_event("allocate", {{"bytes", {bytes}}});
   }
@@ -141,7 +143,7 @@ void Layout::refresh_working_copies() {
   for (const Parameter& parameter : parameters_) {
     if (parameter.working.defined()) parameter.working.copy_(parameter.master);
   }
-  notify(RT_WEIGHTS_CHANGED);
+  notify(RT_WEIGHTS_LOADED);
 }
 
 }  // namespace runtime

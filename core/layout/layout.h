@@ -3,12 +3,11 @@
 
 #include <optional>
 
+#include "abi/handle.h"
 #include "comm/communicator.h"
 #include "layout/strategy.h"
 #include "model/model.h"
 #include "model/parameter.h"
-
-struct rt_layout {};
 
 namespace runtime {
 

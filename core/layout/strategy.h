@@ -15,8 +15,7 @@ struct Strategy {
   // Calls one of its functions, if it has that one.
   template <typename Function, typename... Arguments>
   void call(Function rt_strategy_api::* function, const char* name, Arguments... arguments) const {
-    if (api.*function != nullptr)
-      instance->plugin().check((api.*function)(instance->self(), arguments...), name);
+    if (api.*function != nullptr) instance->call(name, nullptr, api.*function, arguments...);
   }
 };
 

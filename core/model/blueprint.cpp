@@ -11,14 +11,14 @@ namespace {
 void check_segments(const rt_parameter& parameter) {
   std::map<int32_t, int64_t> covered;
   for (const rt_segment& segment : span_of(parameter.segments, parameter.segment_count)) {
-    if (segment.axis < 0 || segment.axis >= parameter.rank || segment.name == nullptr ||
+    if (segment.dimension < 0 || segment.dimension >= parameter.ndim || segment.name == nullptr ||
         segment.granule < 1 || segment.size < 1 || segment.size % segment.granule != 0) {
       fail(
           "parameter {}: a segment needs an axis below {}, a name, and a size that is a multiple "
           "of its granule",
-          parameter.name, parameter.rank);
+          parameter.name, parameter.ndim);
     }
-    covered[segment.axis] += segment.size;
+    covered[segment.dimension] += segment.size;
   }
   for (const auto& [axis, size] : covered) {
     if (size != parameter.shape[axis]) {
@@ -68,7 +68,7 @@ const char* Blueprint::keep_name(const char* name, const char* kind) {
 
 void Blueprint::add(rt_parameter parameter) {
   parameter.name = keep_name(parameter.name, "parameter");
-  parameter.shape = keep(parameter.shape, parameter.rank);
+  parameter.shape = keep(parameter.shape, parameter.ndim);
   const Shape shape = shape_of(parameter);
   if (shape.empty() || std::ranges::min(shape) < 1) {
     fail("parameter {}: got the shape {}, expected one or more positive sizes", parameter.name,
@@ -129,11 +129,11 @@ void Blueprint::add(rt_unit unit) {
 
 void Blueprint::add(rt_field field) {
   field.name = keep_name(field.name, "field");
-  if ((field.dtype != RT_INT64 && field.dtype != RT_FLOAT32) || field.rank < 1) {
+  if ((field.dtype != RT_INT64 && field.dtype != RT_FLOAT32) || field.ndim < 1) {
     fail("field {}: expected RT_INT64 or RT_FLOAT32, and at least one dimension", field.name);
   }
-  rt_dimension* dimensions = keep(field.dimensions, field.rank);
-  for (rt_dimension& dimension : span_of(dimensions, field.rank)) {
+  rt_dimension* dimensions = keep(field.dimensions, field.ndim);
+  for (rt_dimension& dimension : span_of(dimensions, field.ndim)) {
     dimension.name = keep(dimension.name);
   }
   field.dimensions = dimensions;

@@ -12,14 +12,14 @@
 #include <string>
 #include <vector>
 
-struct rt_blueprint {};
+#include "abi/handle.h"
 
 namespace runtime {
 
 using Shape = std::vector<int64_t>;
 
 inline Shape shape_of(const rt_parameter& parameter) {
-  return {parameter.shape, parameter.shape + parameter.rank};
+  return {parameter.shape, parameter.shape + parameter.ndim};
 }
 inline std::span<const int32_t> parameters_of(const rt_unit& unit) {
   return {unit.parameters, static_cast<size_t>(unit.parameter_count)};

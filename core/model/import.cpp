@@ -44,8 +44,11 @@ class PublishedWeights {
   std::vector<std::string> unread() const {
     std::vector<std::string> names = archive_.unread();
     std::erase_if(names, [&](const std::string& name) {
-      return import_.ignores != nullptr &&
-             import_.ignores(model_.instance().self(), name.c_str()) != 0;
+      int32_t is_ignored = 0;
+      if (import_.ignores != nullptr)
+        model_.instance().call("the import", name.c_str(), import_.ignores, name.c_str(),
+                               &is_ignored);
+      return is_ignored != 0;
     });
     return names;
   }
@@ -54,9 +57,7 @@ class PublishedWeights {
     const char* name = model_.blueprint().parameters[parameter].name;
     if (import_.read == nullptr) return archive_.read(name);
     rt_tensor* handle = nullptr;
-    const PluginInstance& plugin = model_.instance();
-    plugin.plugin().check(import_.read(plugin.self(), &archive_, parameter, &handle), "the import",
-                          name);
+    model_.instance().call("the import", name, import_.read, &archive_, parameter, &handle);
     return take(handle);
   }
 

@@ -85,11 +85,11 @@ int32_t add_factor(Blueprint& model, int32_t index, int32_t axis, int64_t rank) 
   std::vector<rt_segment> segments;
   std::ranges::copy_if(std::span(weight.segments, weight.segment_count),
                        std::back_inserter(segments),
-                       [&](const rt_segment& segment) { return segment.axis == axis; });
+                       [&](const rt_segment& segment) { return segment.dimension == axis; });
   model.add(rt_parameter{.struct_size = sizeof(rt_parameter),
                          .name = name.c_str(),
                          .shape = shape.data(),
-                         .rank = 2,
+                         .ndim = 2,
                          .flags = weight.flags & RT_PARAMETER_FLOAT32,
                          .init = axis == 1 ? RT_INIT_UNIFORM : RT_INIT_CONSTANT,
                          .scale = axis == 1 ? 1 / std::sqrt(weight.shape[1]) : 0,
@@ -117,7 +117,7 @@ Adapters add_adapters(const Section& lora, Blueprint& model, std::vector<bool>& 
   }
   for (const int32_t index : trainable) {
     const rt_parameter& parameter = model.parameters[index];
-    if (parameter.rank == 2 && std::string_view(parameter.name).ends_with(kWeight) &&
+    if (parameter.ndim == 2 && std::string_view(parameter.name).ends_with(kWeight) &&
         !holder_of(parameter.name, whole_layers))
       matrices.insert(index);
   }

@@ -15,29 +15,12 @@ rt_model_api checked_api(const Plugin& plugin) {
   return api;
 }
 
-void check_source(const Section& settings) {
-  const auto from = settings.find<std::string>("from");
-  if (!from) return;
-  if (!fs::exists(*from)) {
-    settings.refuse("from",
-                    "{} does not exist; expected a folder or a file of weights. Download a "
-                    "Hugging Face model first, with `hf download NAME --local-dir FOLDER`",
-                    *from);
-  }
-  const std::vector<fs::path> saved = checkpoints_of(*from, *from);
-  if (!saved.empty() && !fs::exists(fs::path(*from) / "config.json")) {
-    settings.refuse("from", "{} holds a run; name one of its checkpoints, such as {}", *from,
-                    saved.back().string());
-  }
-}
-
 }  // namespace
 
 Model::Model(const PluginSection& section, const Section* lora, const std::string& task)
     : settings_(section.settings),
       api_(checked_api(*section.plugin)),
       instance_(*section.plugin, [&](void** self) {
-        check_source(settings_);
         if (!task.empty()) blueprint_.properties[RT_PROPERTY_TASK] = task;
         return api_.create(&settings_, &blueprint_, self);
       }) {
@@ -104,17 +87,19 @@ double Model::flops(int64_t tokens) const {
 void Model::count(const Sample& sample, Counts& counts) const {
   int64_t tokens = 0;
   std::vector<int64_t> terms(blueprint_.terms.size());
-  rt_error* error = api_.count(instance_.self(), &sample, &tokens, terms.data());
-  if (error != nullptr) error->message.insert(0, sample.name() + ": ");
-  instance_.plugin().check(error, "count");
+  try {
+    instance_.call("count", sample.name().c_str(), api_.count, &sample, &tokens, terms.data());
+  } catch (const Error& error) {
+    if (error.exit_status() == RT_FAILED) throw;
+    refuse("{}: {}", sample.name(), error.what());
+  }
   counts.tokens += static_cast<double>(tokens);
   counts.flops += flops(tokens);
   for (size_t i = 0; i < terms.size(); ++i) counts.terms[i] += static_cast<double>(terms[i]);
 }
 
 void Model::forward(int32_t unit, rt_pass& pass) const {
-  instance_.plugin().check(api_.forward(instance_.self(), unit, &pass), "the forward pass",
-                           blueprint_.units[unit].name);
+  instance_.call("the forward pass", blueprint_.units[unit].name, api_.forward, unit, &pass);
 }
 
 }  // namespace runtime

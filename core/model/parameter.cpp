@@ -22,7 +22,7 @@ Parameter::Parameter(int32_t index, const rt_parameter& declaration, bool traina
       gradient_type(master_type) {}
 
 void Parameter::apply_split(uint32_t axis, Split ranges) {
-  if (split_axes != 0 || ranges.dimension < 0 || ranges.dimension >= declaration.rank) {
+  if (split_axes != 0 || ranges.dimension < 0 || ranges.dimension >= declaration.ndim) {
     fail("{} is already split, or has no dimension {}", name, ranges.dimension);
   }
   int64_t size = 0, end = 0;
@@ -44,10 +44,10 @@ int64_t Parameter::local_size(int32_t segment) const {
   if (segment < 0 || segment >= declaration.segment_count)
     fail("{} has no segment {}", name, segment);
   const rt_segment& wanted = declaration.segments[segment];
-  if (wanted.axis != split.dimension) return wanted.size;
+  if (wanted.dimension != split.dimension) return wanted.size;
   int64_t begin = 0, size = 0;
   for (const rt_segment& earlier : std::span(declaration.segments, segment)) {
-    begin += earlier.axis == wanted.axis ? earlier.size : 0;
+    begin += earlier.dimension == wanted.dimension ? earlier.size : 0;
   }
   for (const auto& [start, count] : split.ranges) {
     size +=

@@ -23,7 +23,7 @@ History::History(const Section& precision, const Blueprint& model,
     const int64_t slot = slots_[weight] = std::ssize(stored_);
     declarations_.push_back({.name = model.parameters[weight].name,
                              .shape = stored_shape_.data(),
-                             .rank = 2,
+                             .ndim = 2,
                              .flags = RT_PARAMETER_FLOAT32});
     Parameter& stored = stored_.emplace_back(weight, declarations_.back(), /*trainable=*/false);
     stored.value = steps_[slot];

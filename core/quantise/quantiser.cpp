@@ -18,7 +18,7 @@ Quantiser::Quantiser(const Experiment& experiment, const Model& model, int rank)
     if (!layer) continue;
     for (const int32_t index : parameters_of(model_.units[unit])) {
       const rt_parameter& declared = model_.parameters[index];
-      if (declared.rank != 2 || (declared.flags & RT_PARAMETER_FLOAT32) != 0 ||
+      if (declared.ndim != 2 || (declared.flags & RT_PARAMETER_FLOAT32) != 0 ||
           adapters.contains(index))
         continue;
       weights_.insert(index);

@@ -157,7 +157,9 @@ const Stream& Pass::select_stream(const std::string& name, const rt_stream* pare
 }
 
 const Stream& Pass::stream(const rt_stream* handle) const {
-  return handle != nullptr ? *static_cast<const Stream*>(handle) : batch_.samples;
+  if (handle == nullptr) return batch_.samples;
+  check_handle(handle);
+  return *static_cast<const Stream*>(handle);
 }
 
 at::Tensor Pass::whole(const rt_stream* handle, const at::Tensor& rows) {

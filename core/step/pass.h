@@ -5,6 +5,7 @@
 #include <optional>
 #include <string>
 
+#include "abi/handle.h"
 #include "base/random.h"
 #include "data/sample.h"
 #include "layers/differentiable.h"
@@ -13,8 +14,6 @@
 #include "quantise/linear.h"
 #include "step/key_cache.h"
 #include "step/stream.h"
-
-struct rt_pass {};
 
 namespace runtime {
 

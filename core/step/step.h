@@ -1,11 +1,10 @@
 // One global batch through the model, unit by unit.
 #pragma once
 
+#include "abi/handle.h"
 #include "data/loader.h"
 #include "step/pass.h"
 #include "step/recompute.h"
-
-struct rt_step {};
 
 namespace runtime {
 

@@ -9,9 +9,8 @@
 #include <span>
 #include <vector>
 
+#include "abi/handle.h"
 #include "device/device.h"
-
-struct rt_stream {};
 
 namespace runtime {
 

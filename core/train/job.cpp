@@ -12,6 +12,22 @@
 
 namespace runtime {
 
+ParameterCounts count_parameters(const Model& model) {
+  ParameterCounts counts;
+  for (size_t i = 0; i < model.blueprint().parameters.size(); ++i) {
+    const int64_t count = element_count(shape_of(model.blueprint().parameters[i]));
+    counts.all += count;
+    counts.trainable += model.trains(i) ? count : 0;
+  }
+  return counts;
+}
+
+std::string describe_parameters(const Model& model) {
+  const auto [all, trainable] = count_parameters(model);
+  return fmt::format("{}: {} trainable and {} frozen parameters", model.instance().plugin().name(),
+                     fmt::group_digits(trainable), fmt::group_digits(all - trainable));
+}
+
 Job::Job(const Experiment& experiment, const World& world)
     : experiment(experiment),
       world(world),
@@ -125,15 +141,8 @@ std::optional<ValidationMetrics> Job::validate(int64_t step,
 }
 
 void Job::log_summary() const {
-  int64_t all = 0, trainable = 0;
-  for (size_t i = 0; i < model.blueprint().parameters.size(); ++i) {
-    const int64_t count = element_count(shape_of(model.blueprint().parameters[i]));
-    all += count;
-    trainable += model.trains(i) ? count : 0;
-  }
-  spdlog::info("{}: {} trainable and {} frozen parameters, on {}; {}",
-               experiment.model.plugin->name(), fmt::group_digits(trainable),
-               fmt::group_digits(all - trainable), layout.mesh().describe(), device().description);
+  spdlog::info("{}, on {}; {}", describe_parameters(model), layout.mesh().describe(),
+               device().description);
 }
 
 }  // namespace runtime

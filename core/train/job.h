@@ -9,6 +9,13 @@
 
 namespace runtime {
 
+struct ParameterCounts {
+  int64_t all = 0, trainable = 0;
+};
+ParameterCounts count_parameters(const Model& model);
+// "esm2: 7,512,353 trainable and 0 frozen parameters"
+std::string describe_parameters(const Model& model);
+
 class Job {
  public:
   // Selects the device, checks the model and the layout, and allocates nothing.

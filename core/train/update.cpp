@@ -97,6 +97,7 @@ at::Tensor sums_of_squares_in_one_launch(const Tensors& flats) {
 }  // namespace
 
 void apply_updates(const std::vector<TensorUpdate>& updates, const at::Tensor& gradient_factor) {
+  if (device().is_dry()) return;
   std::vector<TensorUpdate> together, apart;
   for (const TensorUpdate& update : updates)
     (takes_cuda_kernel(update.weight) ? together : apart).push_back(update);
@@ -114,6 +115,7 @@ void apply_updates(const std::vector<TensorUpdate>& updates, const at::Tensor& g
 }
 
 at::Tensor sums_of_squares(const Tensors& flats) {
+  if (device().is_dry()) return at::empty({std::ssize(flats)}, device().options(at::kDouble));
   if (!flats.empty() && std::ranges::all_of(flats, takes_cuda_kernel))
     return sums_of_squares_in_one_launch(flats);
   std::vector<double> of_fused;

@@ -13,6 +13,7 @@
 #include "report/events.h"
 #include "report/profile.h"
 #include "step/step.h"
+#include "train/opening.h"
 
 namespace runtime {
 
@@ -29,17 +30,18 @@ void StepReadback::fill(const Job& job, StepMetrics& metrics) const {
   metrics.loss_scale = loss_scale_;
 }
 
-Updater::Updater(Job& job)
-    : job_(job),
-      layout_(job.layout),
-      optimizer_(job.experiment.optimizer, job.experiment.ema, job.model, layout_.parameters()),
-      recompute_(plan_recomputation(job.experiment.train, job.model.blueprint())) {
-  if (device().compute_type == at::kHalf) loss_scale_.emplace(job.experiment.precision);
+Updater::Updater(const Experiment& experiment, Layout& layout)
+    : experiment_(experiment),
+      model_(layout.model()),
+      layout_(layout),
+      optimizer_(experiment.optimizer, experiment.ema, model_, layout_.parameters()),
+      recompute_(plan_recomputation(experiment.train, model_.blueprint())) {
+  if (device().compute_type == at::kHalf) loss_scale_.emplace(experiment.precision);
   if (layout_.updates_in_backward()) check_update_in_backward();
 }
 
 void Updater::check_update_in_backward() const {
-  const Section &optimizer = job_.experiment.optimizer, &train = job_.experiment.train;
+  const Section &optimizer = experiment_.optimizer, &train = experiment_.train;
   const auto forbid = [&](bool present, const char* what, const char* remedy) {
     if (!present) return;
     optimizer.refuse(
@@ -55,7 +57,7 @@ void Updater::check_update_in_backward() const {
 }
 
 void Updater::start_afresh() {
-  load_starting_weights(job_.model, layout_.parameters(), job_.key("weights"));
+  load_starting_weights(model_, layout_.parameters(), root_key(experiment_, "weights"));
   optimizer_.start_averages();
   layout_.refresh_working_copies();
 }
@@ -100,7 +102,7 @@ StepNumbers Updater::step(const Batch& batch, double rate, const Observer& obser
 
   layout_.quantiser()->begin_step(steps_);
   layout_.notify(RT_BEGIN_STEP);
-  Step step(layout_, batch, job_.key("training draws"), &training);
+  Step step(layout_, batch, root_key(experiment_, "training draws"), &training);
   step.run();
   journal().set_activity("the update");
   const Span span("update");
@@ -121,7 +123,7 @@ StepNumbers Updater::step(const Batch& batch, double rate, const Observer& obser
   optimizer_.update(rest, updates_++, rate,
                     optimizer_.clip_factor(norm).div(scale).add_(norm.mul(0)));
   for (Parameter* parameter : rest) parameter->close_own_gradient(/*free=*/false);
-  layout_.notify(RT_WEIGHTS_CHANGED);
+  layout_.notify(RT_WEIGHTS_UPDATED);
   const at::Tensor& counts = step.counts();
   if (logs_events()) log_event("step", {{"bytes_written", {bytes_written() - written}}});
   return {counts, sums, loss_scale_ ? std::optional(scale) : std::nullopt};
@@ -151,7 +153,7 @@ void Updater::count_skipped_step() {
     fail("{}, and optimizer.in_backward has already applied it; turn that off to skip such steps",
          problem);
   }
-  if (const auto limit = job_.experiment.train.get<int64_t>("max_skipped_steps");
+  if (const auto limit = experiment_.train.get<int64_t>("max_skipped_steps");
       ++skipped_in_a_row_ > limit) {
     fail(
         "{}, and train.max_skipped_steps allows only {} such steps in a row; lower the rate, or "
@@ -173,7 +175,7 @@ const Parameter& Updater::find_culprit() {
 }
 
 void Updater::open_gradients(int32_t unit) {
-  for (const int32_t index : parameters_of(job_.model.blueprint().units[unit])) {
+  for (const int32_t index : parameters_of(model_.blueprint().units[unit])) {
     layout_.parameter(index).open_own_gradient();
   }
 }
@@ -207,7 +209,7 @@ void Updater::update_unit(int32_t unit, double rate, const Observer& observer) {
 State Updater::state(bool weights_only) {
   State state = weight_state(layout_.parameters());
   std::erase_if(state, [&](const StateTensor& tensor) {
-    return job_.model.is_referenced(tensor.parameter->index);
+    return model_.is_referenced(tensor.parameter->index);
   });
   std::ranges::copy(optimizer_.average_state(), std::back_inserter(state));
   std::ranges::copy(layout_.quantiser()->state(), std::back_inserter(state));

@@ -39,7 +39,7 @@ class Updater {
   using Observer = std::function<void(const Parameter&)>;
 
   // Checks the settings, and allocates nothing.
-  explicit Updater(Job& job);
+  Updater(const Experiment& experiment, Layout& layout);
 
   // One of these follows the layout's set-up. The first loads model.from, or initialises; the
   // second is for when the state has been loaded.
@@ -78,7 +78,8 @@ class Updater {
   // Of the parameters whose gradient was not finite, the nearest to the loss.
   const Parameter& find_culprit();
 
-  Job& job_;
+  const Experiment& experiment_;
+  const Model& model_;
   Layout& layout_;
   Optimizer optimizer_;
   std::vector<Recompute> recompute_;

@@ -13,9 +13,9 @@ void log_samples(const Blueprint& model, const MicroBatch& batch) {
   for (size_t sample = 0; sample < batch.positions.size(); ++sample) {
     std::string checksums;
     for (size_t i = 0; i < batch.fields.size(); ++i) {
-      const size_t rank = model.fields[i].rank;
+      const size_t ndim = model.fields[i].ndim;
       const int64_t count =
-          element_count(std::span(batch.fields[i].shapes).subspan(sample * rank, rank));
+          element_count(std::span(batch.fields[i].shapes).subspan(sample * ndim, ndim));
       checksums += checksum(batch.fields[i].values.narrow(0, starts[i], count));
       starts[i] += count;
     }
@@ -38,7 +38,7 @@ void log_copies(const Parameters& parameters) {
 
 void record_run(const Experiment& experiment, const World& world, int steps) {
   Job job(experiment, world);
-  Updater updater(job);
+  Updater updater(experiment, job.layout);
   Loader loader(job.training_data(), job.model, job.layout.mesh());
   open_event_log(event_log_path(experiment.run_folder(), world.rank));
   job.layout.set_up();

@@ -21,7 +21,7 @@ TEST_CASE_FIXTURE(Workspace, "a plugin that is missing or unfit is refused by na
   refuses("run exp.toml model.plugin=fsdp", {"fsdp is a strategy plugin"});
   refuses("run exp.toml model.plugin=no_plugin",
           {"no_plugin.so", "does not export runtime_plugin"});
-  refuses("run exp.toml --strategy future_abi", {"future_abi.so", "ABI 7."});
+  refuses("run exp.toml --strategy future_abi", {"future_abi.so", "ABI 8."});
   write("text.so", "not a library");
   refuses("run exp.toml model.plugin=text.so", {"text.so", "cannot be loaded"});
 }

@@ -32,7 +32,7 @@ class Faulty {
     int32_t index = 0;
     while (model_.parameters().at(index)->name != victim_) ++index;
     const rt_local_parameter local = layout.parameter(index);
-    const rt::Shape shape(local.shape, local.shape + local.rank);
+    const rt::Shape shape(local.shape, local.shape + local.ndim);
     const rt::Tensor value = rt::zeros({rt::element_count(shape)}, RT_FLOAT32);
     gradient_ = rt::zeros(value.shape(), RT_FLOAT32);
     layout.place(index, {.value = rt::alias(value, 0, shape),

@@ -18,7 +18,7 @@ static rt_error* create(const rt_options* options, const rt_blueprint* model, rt
 
 const rt_plugin* runtime_plugin(const rt_host* table) {
   /* Shorter than today's struct, as a plugin built against an older header would be. */
-  static const rt_strategy_api api = {.struct_size = offsetof(rt_strategy_api, setup),
+  static const rt_strategy_api api = {.struct_size = offsetof(rt_strategy_api, partition),
                                       .create = create};
   static const rt_plugin plugin = {.struct_size = sizeof(rt_plugin),
                                    .abi_major = RT_ABI_MAJOR + MAJOR_AHEAD,

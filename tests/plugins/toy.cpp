@@ -79,7 +79,7 @@ class Toy : public rt::Model {
 
   Linear add_linear(const std::string& prefix, int64_t out, int64_t in,
                     const std::vector<rt_segment>& split = {}, uint32_t flags = 0) {
-    const bool splits_bias = !split.empty() && split[0].axis == 0;
+    const bool splits_bias = !split.empty() && split[0].dimension == 0;
     return {add_parameter({prefix + ".weight", {out, in}, Init::normal(0.2), split, flags}),
             add_parameter({prefix + ".bias",
                            {out},

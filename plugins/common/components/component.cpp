@@ -44,7 +44,7 @@ rt::Linear Component::linear(const std::string& name, const Side& in, const Side
                                           : zero;
   std::vector<rt_segment> segments = out.segments;
   for (rt_segment segment : in.segments) {
-    segment.axis = 1;
+    segment.dimension = 1;
     segments.push_back(segment);
   }
   return {add(name + ".weight", {out.size, in.size}, start, segments),

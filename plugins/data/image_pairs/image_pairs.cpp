@@ -80,7 +80,7 @@ class ImagePairs {
                      "image_pairs needs a model that takes pictures; name a whole pipeline in "
                      "model.from, or its VAE in model.vae_from, and leave model.encoders on");
     }
-    read_resolution(options, std::stoll(model.property("image_multiple").value_or("1")));
+    std::tie(height_, width_) = resolution_of(options, model);
     length_ = model.extra_tokens() + rt::tokens_of(*image, 3 * height_ * width_);
     add_caption_field(model, "t5_ids", tokenizers::open_t5);
     add_caption_field(model, "clip_ids", tokenizers::open_clip);
@@ -90,6 +90,23 @@ class ImagePairs {
                      "model.t5_from and model.clip_from, or set model.fixed_prompt=true");
     }
     pairs_ = open_pairs(options, {takes_control_, !captions_.empty()});
+  }
+
+  static void stand_in(const rt::Options& options, const rt::Blueprint& model,
+                       const rt::Sample& sample) {
+    if (model.field("image") == nullptr) {
+      rt::warn(
+          "the model names no encoders, so data.resolution does not count; give the size of the "
+          "latents with --shape");
+      return;
+    }
+    const auto [height, width] = resolution_of(options, model);
+    for (const char* field : {"image", "control"}) {
+      if (model.field(field) != nullptr) sample.set_zeros(field, {3, height, width});
+    }
+    for (const char* field : {"t5_ids", "clip_ids"}) {
+      if (const auto length = caption_length(model, field)) sample.set_zeros(field, {*length});
+    }
   }
 
   int64_t size() const { return pairs_->size(); }
@@ -108,7 +125,10 @@ class ImagePairs {
   }
 
  private:
-  void read_resolution(const rt::Options& options, int64_t multiple) {
+  // Height and width.
+  static std::pair<int64_t, int64_t> resolution_of(const rt::Options& options,
+                                                   const rt::Blueprint& model) {
+    const int64_t multiple = std::stoll(model.property("image_multiple").value_or("1"));
     const auto sides = options.get<std::vector<int64_t>>("resolution");
     if (sides.empty() || sides.size() > 2)
       options.refuse("resolution", "got ", sides.size(),
@@ -118,8 +138,12 @@ class ImagePairs {
         options.refuse("resolution", "got ", side, ", but the model needs a multiple of ",
                        multiple);
     }
-    height_ = sides.front();
-    width_ = sides.back();
+    return {sides.front(), sides.back()};
+  }
+
+  static std::optional<int64_t> caption_length(const rt::Blueprint& model, const char* field) {
+    const auto length = model.property(rt::text(field, ".length").c_str());
+    return length ? std::optional(std::stoll(*length)) : std::nullopt;
   }
 
   // The model's properties FIELD.tokenizer and FIELD.length give a folder and the padded length.
@@ -127,7 +151,7 @@ class ImagePairs {
                          tokenizers::CaptionTokenizer (*open)(const files::Path&)) {
     const auto folder = model.property(rt::text(field, ".tokenizer").c_str());
     if (!folder) return;
-    const int64_t length = std::stoll(model.property(rt::text(field, ".length").c_str()).value());
+    const int64_t length = caption_length(model, field).value_or(0);
     captions_.push_back({field, open(*folder), length});
     length_ += rt::tokens_of(*model.field(field), length);
   }

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cmath>
 
 #include "readers.h"
 #include "records/store.h"
@@ -94,6 +95,18 @@ class Proteins {
         random_crop_(options.get<bool>("random_crop")),
         mask_probability_(options.get<double>("mask_probability")),
         store_(open_store(options)) {}
+
+  static void stand_in(const rt::Options& options, const rt::Blueprint& /*model*/,
+                       const rt::Sample& sample) {
+    std::vector<int64_t> labels(options.get<int64_t>("max_length"), RT_IGNORED_LABEL);
+    const double masked =
+        options.get<double>("mask_probability") * static_cast<double>(labels.size());
+    // Spread out, as they would be over the ranks that share a sample.
+    for (int64_t i = 0; i < std::llround(masked); ++i)
+      labels[i * std::ssize(labels) / std::llround(masked)] = 0;
+    sample.set_zeros("input_ids", {std::ssize(labels)});
+    sample.set("labels", labels);
+  }
 
   int64_t size() const { return store_.size(); }
   int64_t length(int64_t index) const {

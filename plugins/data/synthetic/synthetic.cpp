@@ -33,7 +33,7 @@ class Synthetic {
                   [](const rt_field* field) { return (field->flags & RT_FIELD_ALTERNATIVE) != 0; });
     std::map<std::string, int64_t> sizes;
     for (const rt_field* field : fields_) {
-      for (const auto& [axis, typical] : std::span(field->dimensions, field->rank)) {
+      for (const auto& [axis, typical] : std::span(field->dimensions, field->ndim)) {
         if (axis != nullptr) sizes.emplace(axis, typical);
       }
     }
@@ -48,11 +48,16 @@ class Synthetic {
     }
     for (const rt_field* field : fields_) {
       rt::Shape& shape = shapes_.emplace_back();
-      for (const auto& [axis, fixed] : std::span(field->dimensions, field->rank)) {
+      for (const auto& [axis, fixed] : std::span(field->dimensions, field->ndim)) {
         shape.push_back(axis != nullptr ? sizes[axis] : fixed);
       }
       length_ += rt::tokens_of(*field, rt::element_count(shape));
     }
+  }
+
+  static void stand_in(const rt::Options& options, const rt::Blueprint& model,
+                       const rt::Sample& sample) {
+    Synthetic(options, model).read(0, rt::RandomKey(0), sample);
   }
 
   int64_t size() const { return size_; }

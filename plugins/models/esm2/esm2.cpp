@@ -158,7 +158,7 @@ class Esm2 : public rt::Model {
   // `split` is the axis of the [out, in] weight that strategies may split, if any.
   Linear add_linear(const std::string& prefix, int64_t out, int64_t in,
                     const std::vector<rt_segment>& split = {}) {
-    const bool splits_output = !split.empty() && split[0].axis == 0;
+    const bool splits_output = !split.empty() && split[0].dimension == 0;
     return {add_parameter(
                 {prefix + ".weight", {out, in}, Init::normal(config_.initializer_range), split}),
             add_parameter(

@@ -80,7 +80,7 @@ void read_shapes(const rt::Archive& archive, Config& config) {
   int64_t layers = 0, width = 0;
   for (const auto& [name, layout] : archive.entries()) {
     if (name.ends_with(".ffn_norm.weight")) ++layers;
-    if (name != kClassTable || layout.rank != 2) continue;
+    if (name != kClassTable || layout.ndim != 2) continue;
     width = layout.shape[1];
     config.has_null_class = layout.shape[0] == classes + 1;
   }
@@ -135,6 +135,7 @@ std::vector<Option> Config::options() {
            .one_of("GPT-B|GPT-L|GPT-XL|GPT-1B|GPT-XXL|GPT-3B|GPT-XXXL|GPT-7B"),
        Option::string("model_type", "Only c2i is supported").one_of("c2i"),
        Option::path("tokenizer", "For `sample` and `prepare`: VQ weights, or grey levels")
+           .or_hub_name()
            .one_of("grey"),
        size("image_size", "A picture's side in pixels").instead_of("block_size"),
        size("downsample_size", "Pixels along a code's side. Default: 16, or 1 for grey levels")});

@@ -218,7 +218,7 @@ void Vlm::choose_sources() {
 Tensor Vlm::import_parameter(const rt::Archive& archive, rt::Parameter parameter) const {
   const rt_parameter& declared = declaration(parameter);
   return read_published(config_, archive, declared.name,
-                        {declared.shape, declared.shape + declared.rank});
+                        {declared.shape, declared.shape + declared.ndim});
 }
 
 bool Vlm::ignores_stored(std::string_view stored_name) {

@@ -30,10 +30,21 @@ std::vector<int32_t> listed_starts(const rt::Options& options, const Units& unit
   return starts;
 }
 
+double typical_tokens(const rt::Blueprint& model) {
+  int64_t tokens = model.extra_tokens();
+  for (const rt_field* field : model.fields()) {
+    if ((field->flags & RT_FIELD_ALTERNATIVE) != 0) continue;
+    int64_t elements = 1;
+    for (const rt_dimension& dimension : std::span(field->dimensions, field->ndim))
+      elements *= dimension.size;
+    tokens += rt::tokens_of(*field, elements);
+  }
+  return static_cast<double>(tokens);
+}
+
 // For a sample of the model's typical length. A unit that declares no cost still counts a little.
 std::vector<double> running_costs(const rt::Blueprint& model) {
-  const std::vector<const rt_field*> fields = model.fields();
-  const double tokens = fields.empty() ? 1 : static_cast<double>(fields[0]->dimensions[0].size);
+  const double tokens = typical_tokens(model);
   std::vector<double> sums{0};
   for (const rt_unit* unit : model.units())
     sums.push_back(sums.back() + 1 + unit->flops_per_token + tokens * unit->flops_per_token_pair);

@@ -13,7 +13,7 @@ Exchange::Exchange(const rt::Group& group, uint32_t axis, const rt::Stream& stre
   std::vector<Held> held;
   for (int32_t peer = 0; peer < group.size(); ++peer) {
     int64_t rows = 0;
-    for (const rt_span& span : stream.part(axis, peer))
+    for (const rt_span& span : stream.peer_rows(axis, peer))
       held.push_back({span, peer, std::exchange(rows, rows + span.count)});
     padded_rows_ = std::max(padded_rows_, rows);
     if (peer == group.rank()) own_rows_ = rows;

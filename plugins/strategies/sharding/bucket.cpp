@@ -13,7 +13,7 @@ int64_t round_up(int64_t count, int64_t multiple) {
 }
 
 rt::Shape shape_of(const rt_local_parameter& parameter) {
-  return {parameter.shape, parameter.shape + parameter.rank};
+  return {parameter.shape, parameter.shape + parameter.ndim};
 }
 
 }  // namespace

@@ -36,7 +36,7 @@ std::vector<BucketPlan> pack(const rt::Blueprint& model, const rt::Layout& layou
     for (const int32_t unit : users[index]) {
       if (layout.unit(unit).present != 0) plan.units.insert(unit);
     }
-    bucket->second.elements += rt::element_count({local.shape, static_cast<size_t>(local.rank)});
+    bucket->second.elements += rt::element_count({local.shape, static_cast<size_t>(local.ndim)});
     if (bucket_elements > 0 && bucket->second.elements >= bucket_elements) open.erase(bucket);
   }
   return plans;

@@ -26,7 +26,6 @@ void Sharder::setup(const rt::Layout& layout) {
 void Sharder::on_event(const rt_event& event) {
   switch (event.kind) {
     case RT_BEGIN_STEP:
-      in_step_ = true;
       reducing_.clear();
       summing_.clear();
       offloading_.clear();
@@ -57,11 +56,12 @@ void Sharder::on_event(const rt_event& event) {
       for (Bucket& bucket : buckets_) bucket.finish_shard_sum();
       for (Bucket& bucket : buckets_) bucket.finish_reduce();
       break;
-    case RT_WEIGHTS_CHANGED:
-      for (Bucket& bucket : buckets_) {
-        in_step_ && !bucket.trainable() ? bucket.release_values() : bucket.weights_changed();
-      }
-      in_step_ = false;
+    case RT_WEIGHTS_UPDATED:
+      for (Bucket& bucket : buckets_)
+        bucket.trainable() ? bucket.weights_changed() : bucket.release_values();
+      break;
+    case RT_WEIGHTS_LOADED:
+      for (Bucket& bucket : buckets_) bucket.weights_changed();
       break;
     default:
       break;

@@ -28,8 +28,6 @@ class Sharder {
   std::deque<Bucket> buckets_;
   std::vector<std::vector<Bucket*>> by_unit_;
   std::vector<Bucket*> reducing_, summing_, offloading_;  // completed last, and in the turns before
-  bool in_step_ =
-      false;  // so the next change of the weights is an update, which spares frozen ones
 };
 
 }  // namespace sharding

@@ -30,7 +30,7 @@ std::vector<std::string> requested_styles(const rt::Options& options,
     for (size_t i = 0; i < parameters.size(); ++i) {
       if (fnmatch(pattern.c_str(), parameters[i]->name, 0) != 0) continue;
       styles[i] = style;
-      matched = matched || style == "replicate" || parameters[i]->rank == 2 ||
+      matched = matched || style == "replicate" || parameters[i]->ndim == 2 ||
                 parameters[i]->segment_count > 0;
     }
     if (!matched) {
@@ -48,15 +48,15 @@ Split choose(const rt::Options& options, const rt_parameter& parameter, const st
   const int32_t asked = style == "column" ? kColumn : style == "row" ? kRow : kWhole;
   if (style == "replicate") return {};
   if (segments.empty())
-    return {parameter.rank == 2 ? asked : kWhole};  // a bias is added afterwards
+    return {parameter.ndim == 2 ? asked : kWhole};  // a bias is added afterwards
 
-  const int32_t dimension = segments.front().axis;
-  if (parameter.rank > 2 || segments.back().axis != dimension) {
+  const int32_t dimension = segments.front().dimension;
+  if (parameter.ndim > 2 || segments.back().dimension != dimension) {
     options.refuse("plan", parameter.name,
                    " is not a matrix or a bias with one axis to split; set it to \"replicate\"");
   }
   // Other frameworks call an embedding that is split by vocabulary "row".
-  if (asked != kWhole && asked != dimension && parameter.rank == 2 &&
+  if (asked != kWhole && asked != dimension && parameter.ndim == 2 &&
       !is_named(segments.front(), "vocab")) {
     options.refuse("plan", parameter.name, " cannot be split by ", style, ", since its ",
                    segments.front().name, " lie along the other axis; use \"",

@@ -171,7 +171,7 @@ class TensorParallel {
  private:
   const Split& split_of(const rt_tensor* tensor) const {
     static const Split whole;
-    const int32_t index = rt::host().tensor_parameter(tensor);
+    const int32_t index = rt::host().tensor_parameter_index(tensor);
     return index >= 0 ? splits_[index] : whole;
   }
 
@@ -179,7 +179,7 @@ class TensorParallel {
     const Split& split = split_of(table);
     if (split.dimension != kWhole &&
         (split.dimension != kColumn || !split.declared || split.ranges.size() != 1)) {
-      options_.refuse("plan", model_.parameters()[rt::host().tensor_parameter(table)]->name,
+      options_.refuse("plan", model_.parameters()[rt::host().tensor_parameter_index(table)]->name,
                       " is a table of the vocabulary, which the model does not let be split this "
                       "way; set it to \"replicate\"");
     }
@@ -228,7 +228,7 @@ class TensorParallel {
     int64_t start = 0, end = 0;
     for (int32_t peer = 0; peer <= group_.rank(); ++peer) {
       start = end;
-      for (const rt_span& span : rows.part(RT_AXIS_TENSOR, peer)) end += span.count;
+      for (const rt_span& span : rows.peer_rows(RT_AXIS_TENSOR, peer)) end += span.count;
     }
     return rt::narrow(gathered, 0, start, end - start);
   }

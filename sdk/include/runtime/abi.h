@@ -1,14 +1,26 @@
-/* The boundary between the host and its plugins, in plain C11.
+/* The boundary between the host and its plugins, in plain C11. This is ABI 1.0: a plugin that is
+ * built against it runs on every later host of major version 1.
  *
  * A plugin exports one symbol, `runtime_plugin`, and reaches the host only through `rt_host`.
  *
- * Growth     A struct that opens with `struct_size` only grows at its end. Set it to sizeof the
- *            struct; the reader takes the fields past it as zero.
- * Errors     A call that returns `rt_error*` gives null on success. The caller owns the error: it
- *            returns it or destroys it. A failed call writes no output. No exception may cross.
- * Ownership  Arguments are borrowed for the call. A returned `rt_tensor*` is owned, and needs one
- *            `tensor_release`. Other pointers live as long as the handle they came from.
- * Threads    Everything runs on the training thread, unless marked [any thread].
+ * Words      A tensor has *dimensions*, and `ndim` counts them. The mesh has *axes*, and a *rank*
+ * is one of its processes. A *stream* is a set of packed rows. Flags are 0 or 1. Growth     A
+ * struct that opens with `struct_size` grows only past its old sizeof, and a new field that is zero
+ * means what its absence meant. Zero such a struct and set `struct_size` to its sizeof, also where
+ * the host fills it. The other structs never change. Ownership  Arguments are borrowed for the
+ * call, and the host copies what it keeps. A result that is called "owned" must be given back once,
+ * in the way stated; for a tensor that is `tensor_release`. Any other result lives as long as the
+ * handle that it came from. Threads    Each function opens with when it may be called. [any thread]
+ * is always, and several at a time. All other marks mean the training thread, which is the one that
+ * calls `create`: [training thread] at any time, and [NAME] only during that function of the
+ * plugin's. Errors     A function that returns `rt_error*` gives null on success, and else an owned
+ * error, to be returned to the host or destroyed. It has then written no result. Besides the causes
+ *            that it lists, each fails on a number or a name that was never declared, on tensors
+ *            that do not have the shapes and types stated, and when memory runs out. The other
+ *            functions cannot fail.
+ * Handles    A handle that is null where one is needed, of another kind, or no longer alive makes
+ *            the function fail. If it has no error to return, it gives zeros, and the host fails
+ * the plugin's own function when that returns.
  */
 #ifndef RUNTIME_ABI_H
 #define RUNTIME_ABI_H
@@ -21,8 +33,8 @@ extern "C" {
 #endif
 
 /* A host loads a plugin of the same major version and of no newer minor version. */
-#define RT_ABI_MAJOR 0
-#define RT_ABI_MINOR 1
+#define RT_ABI_MAJOR 1
+#define RT_ABI_MINOR 0
 
 typedef struct rt_error rt_error;
 typedef struct rt_tensor rt_tensor;       /* counted; carries autograd history */
@@ -67,10 +79,20 @@ enum {
 /* A dense, row-major array in main memory. */
 typedef struct rt_array {
   rt_dtype dtype;
-  int32_t rank;
+  int32_t ndim;
   const int64_t* shape;
   const void* data;
 } rt_array;
+
+#define RT_MAIN_MEMORY (-1) /* as a device */
+
+/* Where a tensor's elements are, for a kernel of the plugin's own. */
+typedef struct rt_memory {
+  size_t struct_size;
+  void* data;             /* the first element */
+  const int64_t* strides; /* in elements, for each dimension */
+  int32_t device;         /* the number of a CUDA device, or RT_MAIN_MEMORY */
+} rt_memory;
 
 enum {
   RT_VALUE_NONE = 0,
@@ -101,11 +123,13 @@ typedef struct rt_value {
 typedef struct rt_function {
   size_t struct_size;
   void* state;
+  /* [training thread] */
   rt_error* (*forward)(void* state, rt_tensor* const* inputs, rt_tensor** outputs);
-  /* An input gradient left null is zero. */
+  /* [training thread] At most once. An input gradient left null is zero. */
   rt_error* (*backward)(void* state, rt_tensor* const* output_gradients,
                         rt_tensor** input_gradients);
-  void (*destroy)(void* state); /* called once, even if `function_apply` fails */
+  /* [training thread] Once, even if `function_apply` fails. May be null. */
+  void (*destroy)(void* state);
   int32_t input_count;
   int32_t output_count;
   /* Set if `backward` communicates. It then runs even where nothing used the outputs. */
@@ -129,7 +153,10 @@ enum {
   RT_OPTION_AT_LEAST = 1 << 3,
   RT_OPTION_ABOVE = 1 << 4,
   RT_OPTION_AT_MOST = 1 << 5,
-  RT_OPTION_BELOW = 1 << 6
+  RT_OPTION_BELOW = 1 << 6,
+  /* For a path: it may also name a model on the Hugging Face Hub. The plugin reads the path of a
+   * local copy. */
+  RT_OPTION_HUB_NAME = 1 << 7
 };
 
 typedef struct rt_option {
@@ -162,9 +189,9 @@ enum {
   RT_PARAMETER_PRIVATE = 1 << 3   /* left out of exports */
 };
 
-/* A stretch of an axis that a strategy may split. The segments of an axis cover it, in order. */
+/* A stretch of a dimension that a strategy may split. A dimension's segments cover it, in order. */
 typedef struct rt_segment {
-  int32_t axis;
+  int32_t dimension;
   const char* name; /* "heads", "mlp" or "vocab" */
   int64_t size;
   int64_t granule; /* splits fall on multiples of this, such as the head size */
@@ -174,7 +201,7 @@ typedef struct rt_parameter {
   size_t struct_size;
   const char* name; /* unique; as in the published checkpoint where that is possible */
   const int64_t* shape;
-  int32_t rank;
+  int32_t ndim;
   uint32_t flags;
   int32_t init;
   int32_t original;
@@ -221,8 +248,8 @@ typedef struct rt_unit {
   uint32_t flags;
 } rt_unit;
 
-/* An axis of a field. With a name it varies by sample, alike in all fields that use the name, and
- * `size` is a typical size. */
+/* A dimension of a field. With a name it varies by sample, alike in all fields that use the name,
+ * and `size` is a typical size. */
 typedef struct rt_dimension {
   const char* name;
   int64_t size;
@@ -242,10 +269,9 @@ typedef struct rt_field {
   rt_dtype dtype; /* RT_INT64 or RT_FLOAT32 */
   uint32_t flags;
   const rt_dimension* dimensions;
-  int32_t rank;
+  int32_t ndim;
   int64_t limit; /* integers lie in [0, limit); 0 sets no limit */
-  /* From these, datasets tell a sample's length. 0 adds no tokens; if all have 0, the first has 1.
-   */
+  /* Gives a sample's length. 0 adds no tokens; if all fields have 0, the first has 1. */
   int64_t elements_per_token;
 } rt_field;
 
@@ -259,12 +285,11 @@ typedef struct rt_term {
   uint32_t flags;
 } rt_term;
 
-/* Properties with a fixed meaning. The others are between a model and its datasets. */
+/* Properties with a fixed meaning. The others are between a model and its datasets. All are text.
+ */
 #define RT_PROPERTY_TASK "task" /* "sample" or "prepare", if the model is created for one */
 #define RT_PROPERTY_EXTRA_TOKENS "extra_tokens" /* of each sample, besides those of its fields */
-#define RT_PROPERTY_WEIGHTS_STEM                                   \
-  "weights_stem" /* exports are STEM.safetensors; "model" if unset \
-                  */
+#define RT_PROPERTY_WEIGHTS_STEM "weights_stem" /* of STEM.safetensors; "model" if unset */
 
 /* ---- The forward pass ---- */
 
@@ -279,10 +304,10 @@ typedef struct rt_pass_info {
 /* One field of every sample of the micro-batch. A sample without it has a shape of zeros. */
 typedef struct rt_batch_field {
   size_t struct_size;
-  rt_tensor* tensor;     /* owned; all the elements, end to end on one axis */
+  rt_tensor* tensor;     /* owned; all the elements, end to end */
   const void* data;      /* the same elements in main memory */
-  const int64_t* shapes; /* [samples, rank] */
-  int32_t rank;
+  const int64_t* shapes; /* [samples, ndim] */
+  int32_t ndim;
 } rt_batch_field;
 
 /* "Whole" rows are the rows of all the micro-batch's samples, end to end. Activations have only
@@ -355,8 +380,7 @@ typedef struct rt_linear_cross_entropy {
   rt_tensor* weight; /* [vocabulary, width] */
   rt_tensor* bias;   /* [vocabulary] or null */
   rt_tensor* labels; /* [whole rows] */
-  /* Gives [rows, 2] instead: the logits' log-sum-exp, and the label's logit; zeros with no label.
-   */
+  /* Gives [rows, 2] instead: the log-sum-exp and the label's logit, or zeros with no label. */
   int32_t in_parts;
   /* [strategy] With `in_parts`: the weight holds only the ids from this one on. The label's logit
    * is then 0 unless it is among them. */
@@ -365,8 +389,8 @@ typedef struct rt_linear_cross_entropy {
 
 enum { RT_NORM_LAYER = 0, RT_NORM_RMS = 1 };
 
-/* Normalises the last axis of input + residual, then applies y * (1 + scale) + shift. All tensors
- * but `input` may be null. */
+/* Normalises the last dimension of input + residual, then applies y * (1 + scale) + shift. All
+ * tensors but `input` may be null. */
 typedef struct rt_norm {
   size_t struct_size;
   const rt_stream* stream;
@@ -455,7 +479,7 @@ typedef struct rt_range {
 typedef struct rt_local_parameter {
   size_t struct_size;
   const int64_t* shape;
-  int32_t rank;
+  int32_t ndim;
   int32_t trainable;
   rt_dtype compute_dtype;
   rt_dtype master_dtype;
@@ -489,10 +513,11 @@ enum {
   RT_BEFORE_BACKWARD = 3,
   RT_AFTER_BACKWARD = 4,
   RT_FINISH_GRADIENTS = 5,
-  RT_WEIGHTS_CHANGED = 6, /* the masters were initialised, loaded or updated */
+  RT_WEIGHTS_UPDATED = 6, /* the trainable masters have changed */
   /* When updating in the backward pass, for the parameters that no earlier unit uses: */
-  RT_FINISH_UNIT = 7, /* their master gradients are needed now */
-  RT_UNIT_UPDATED = 8 /* and can now be freed */
+  RT_FINISH_UNIT = 7,   /* their master gradients are needed now */
+  RT_UNIT_UPDATED = 8,  /* and can now be freed */
+  RT_WEIGHTS_LOADED = 9 /* all masters were initialised or loaded, the frozen ones too */
 };
 
 /* A strategy ignores kinds that it does not know. */
@@ -532,266 +557,396 @@ typedef struct rt_host {
   uint32_t abi_major;
   uint32_t abi_minor;
 
-  /* Errors and messages [any thread] */
+  /* -- Errors and messages -- */
+
+  /* [any thread] Gives an owned error. An unknown code counts as RT_FAILED. */
   rt_error* (*error_create)(int32_t code, const char* message);
+  /* [any thread] */
   int32_t (*error_code)(const rt_error* error);
+  /* [any thread] */
   const char* (*error_message)(const rt_error* error);
+  /* [any thread] Gives back an owned error, or does nothing with null. */
   void (*error_destroy)(rt_error* error);
+  /* [any thread] One line for the console and the rank's log. */
   void (*log)(int32_t level, const char* message);
 
-  /* Options [any thread]. An unset option reads as RT_VALUE_NONE. */
+  /* -- Options -- */
+
+  /* [any thread] An unset option reads as RT_VALUE_NONE. */
   rt_error* (*option_get)(const rt_options* options, const char* name, rt_value* out);
-  /* An RT_BAD_INPUT error that opens with the option's file, line and key. */
+  /* [any thread] Always fails: with RT_BAD_INPUT, and the option's file, line and key. */
   rt_error* (*option_refuse)(const rt_options* options, const char* name, const char* reason);
 
-  /* The words from `first` on of the endless random sequence that `key` and `site` name
-   * [any thread] */
+  /* -- Randomness in main memory -- */
+
+  /* [any thread] The words from `first` on of the endless sequence that `key` and `site` name. */
   void (*random_words)(uint64_t key, const char* site, uint64_t first, int64_t count,
                        uint32_t* out);
 
-  /* Tensors. These four may be used on [any thread]. */
+  /* -- Tensors -- */
+
+  /* [any thread] The caller then owns the handle once more. */
   void (*tensor_retain)(rt_tensor* tensor);
+  /* [any thread] Gives back an owned handle, or does nothing with null. */
   void (*tensor_release)(rt_tensor* tensor);
-  /* `data` is null unless the tensor is dense and in main memory; `dtype` is 0 if unnamed here. */
+  /* [any thread] `data` is null unless the tensor is dense and in main memory. `dtype` is 0 for a
+   * type that has no name here. */
   void (*tensor_describe)(const rt_tensor* tensor, rt_array* out);
-  /* A copy of `array` on the run's device. With null `data`, it is left uninitialised. */
+  /* [any thread] An owned copy of `array` on the run's device, uninitialised if `data` is null. */
   rt_error* (*tensor_create)(const rt_array* array, rt_tensor** out);
-  /* A dense copy in main memory, for `tensor_describe`. On a GPU, this waits for the device. */
+  /* [training thread] An owned, dense copy in main memory. On a GPU, this waits for the device. */
   rt_error* (*tensor_to_main_memory)(rt_tensor* tensor, rt_tensor** out);
-  /* The parameter's number, for a handle that `pass_parameter` gave; else -1. */
-  int32_t (*tensor_parameter)(const rt_tensor* tensor);
-  /* Raw memory for a custom kernel. The caller runs the result's deleter. */
+  /* [any thread] The parameter's number, for a handle that `pass_parameter` gave; else -1. */
+  int32_t (*tensor_parameter_index)(const rt_tensor* tensor);
+  /* [training thread] For a kernel. Fails on a tensor whose storage is freed. */
+  rt_error* (*tensor_memory)(rt_tensor* tensor, rt_memory* out);
+  /* [training thread] The same for a library that takes DLPack. Owned: run its deleter. */
   rt_error* (*tensor_to_dlpack)(rt_tensor* tensor, struct DLManagedTensorVersioned** out);
-  void* (*current_stream)(void); /* a cudaStream_t; null on the CPU */
-  /* A dense tensor over `base`'s storage from element `offset`, with its own version counter. */
-  rt_error* (*tensor_alias)(rt_tensor* base, int64_t offset, const int64_t* shape, int32_t rank,
+  /* [training thread] The cudaStream_t to launch kernels on; null on the CPU. */
+  void* (*cuda_stream)(void);
+
+  /* -- Storage, for strategies -- */
+
+  /* [training thread] An owned, dense tensor over `base`'s storage from element `offset`, with its
+   * own version counter. Fails unless it lies within a dense `base`. */
+  rt_error* (*tensor_alias)(rt_tensor* base, int64_t offset, const int64_t* shape, int32_t ndim,
                             rt_tensor** out);
-  /* Frees or re-allocates (uninitialised) the storage under `base` and all its aliases. */
+  /* [training thread] Frees or re-allocates (uninitialised) the storage under `base` and all its
+   * aliases. Fails unless `base` spans that storage. */
   rt_error* (*tensor_set_allocated)(rt_tensor* base, int32_t allocated);
-  /* Makes the freed storage under `base` and its aliases use the memory of `lender`, which must
-   * outlive the loan. Freeing the storage ends it. */
+  /* [training thread] Makes the storage under `base` and its aliases use the memory of `lender`,
+   * which must outlive the loan. Freeing the storage ends it. Fails unless that storage is freed,
+   * and `lender` is dense and large enough. */
   rt_error* (*tensor_borrow_memory)(rt_tensor* base, rt_tensor* lender);
-  /* Flat zeros in main memory. `pinned` is for those that a GPU copies to or from. */
+  /* [training thread] Owned, flat zeros in main memory. `pinned` is for those that a GPU copies to
+   * or from. */
   rt_error* (*tensor_create_in_main_memory)(int64_t count, rt_dtype dtype, int32_t pinned,
                                             rt_tensor** out);
-  /* Between dense tensors of one size and type, one of them pinned. Like a collective, it overlaps
-   * compute, and its tensors belong to it until `work_wait`. */
+  /* [training thread] Between dense tensors of one size and type, one of them pinned. It overlaps
+   * compute, and gives an owned work, as a collective does. */
   rt_error* (*tensor_copy)(rt_tensor* target, rt_tensor* source, rt_work** out);
 
-  /* Operators, such as "add.Tensor". Random ones are refused: use `random` and `dropout`. Omitted
-   * arguments take their defaults, and new tensors go to the run's device. Lists among the results
-   * are spread out. `result_count` gives the room in `results` and receives the number used. */
+  /* -- Operators -- */
+
+  /* [any thread] By its name in ATen, such as "add.Tensor". Fails on one that this LibTorch lacks,
+   * and on one that draws random numbers: use `random` and `dropout`. */
   rt_error* (*operator_find)(const char* name, const rt_operator** out);
+  /* [training thread] Omitted arguments take their defaults, and new tensors go to the run's
+   * device. Lists among the results are spread out, and their tensors are owned. `result_count`
+   * gives the room in `results` and receives the number used. Fails if the operator does, on
+   * arguments that do not fit its schema, on a parameter with segments, and if there is too little
+   * room. */
   rt_error* (*operator_call)(const rt_operator* op, const rt_value* arguments,
                              int32_t argument_count, rt_value* results, int32_t* result_count);
+  /* [training thread] Takes over `function->state`, and gives owned outputs. Fails if the
+   * function's `forward` does or leaves an output null, and on a parameter with segments. */
   rt_error* (*function_apply)(const rt_function* function, rt_tensor* const* inputs,
                               rt_tensor** outputs);
 
-  /* Archives [any thread]. Names are in bytewise order. Tensors are in main memory. */
+  /* -- Archives. Files that cannot be read or are damaged fail with RT_BAD_INPUT. -- */
+
+  /* [any thread] A file, or a folder in Hugging Face's layout. Owned: `archive_close` it. */
   rt_error* (*archive_open)(const char* path, rt_archive** out);
+  /* [any thread] Gives back an owned archive, or does nothing with null. */
   void (*archive_close)(rt_archive* archive);
-  /* Null past the end. `layout`, if given, receives the type and shape. */
+  /* [any thread] The names in bytewise order, and null past the end. `layout`, unless null,
+   * receives the type and the shape. */
   const char* (*archive_entry)(const rt_archive* archive, int64_t index, rt_array* layout);
-  /* Gives null if there is no such tensor. */
+  /* [any thread] An owned tensor in main memory, or null if there is none of that name. */
   rt_error* (*archive_read)(rt_archive* archive, const char* name, rt_tensor** out);
-  /* Writes one safetensors file. */
+  /* [any thread] Writes one safetensors file. Fails if it cannot be written. */
   rt_error* (*archive_write)(const char* path, const char* const* names, rt_tensor* const* tensors,
                              int64_t count);
 
-  /* Declaring a model, during its `create`. Each kind is numbered from 0 in the order added. */
+  /* -- Declaring a model. Each kind is numbered from 0 in the order added, and a name that its kind
+   * already has fails. -- */
+
+  /* [create] Fails on an empty shape, and on segments that do not cover their dimension. */
   rt_error* (*blueprint_add_parameter)(rt_blueprint* blueprint, const rt_parameter* parameter);
+  /* [create] Fails on a parameter that already has a source. */
   rt_error* (*blueprint_add_source)(rt_blueprint* blueprint, const rt_source* source);
+  /* [create] Fails if it reads a key that no earlier unit writes. */
   rt_error* (*blueprint_add_unit)(rt_blueprint* blueprint, const rt_unit* unit);
+  /* [create] Fails on a field with no dimension. */
   rt_error* (*blueprint_add_field)(rt_blueprint* blueprint, const rt_field* field);
+  /* [create] */
   rt_error* (*blueprint_add_term)(rt_blueprint* blueprint, const rt_term* term);
+  /* [create] A later text replaces an earlier one. */
   rt_error* (*blueprint_add_property)(rt_blueprint* blueprint, const char* name, const char* text);
-  /* A file that exports get beside the weights, such as config.json. */
+  /* [create] A file that exports get beside the weights, such as config.json. Fails on a name that
+   * is not a plain file name. */
   rt_error* (*blueprint_add_file)(rt_blueprint* blueprint, const char* name, const char* text);
-  /* Reading it back; null past the end, or if absent [any thread] */
+  /* [any thread] Null past the end. */
   const rt_parameter* (*blueprint_parameter)(const rt_blueprint* blueprint, int32_t index);
+  /* [any thread] Null past the end. */
   const rt_unit* (*blueprint_unit)(const rt_blueprint* blueprint, int32_t index);
+  /* [any thread] Null past the end. */
   const rt_field* (*blueprint_field)(const rt_blueprint* blueprint, int32_t index);
+  /* [any thread] Null if there is none. */
   const char* (*blueprint_property)(const rt_blueprint* blueprint, const char* name);
 
-  /* Samples [any thread]. `sample_set` copies, converts and checks against the model's field. */
+  /* -- Samples. A handle lives for the call that it was passed to. -- */
+
+  /* [any thread] Copies and converts. Fails with RT_BAD_INPUT unless the model has such a field, of
+   * that shape and with room for those values. */
   rt_error* (*sample_set)(rt_sample* sample, const char* field, const rt_array* array);
-  rt_error* (*sample_set_name)(rt_sample* sample, const char* name); /* for error messages */
+  /* [any thread] How errors refer to the sample. */
+  rt_error* (*sample_set_name)(rt_sample* sample, const char* name);
+  /* [any thread] */
   rt_error* (*sample_get)(const rt_sample* sample, int32_t field, rt_array* out);
 
-  /* The forward pass. Parameters, fields and what is read from the carry must not be changed. */
+  /* -- The forward pass. [pass] is during the call that got the rt_pass. Parameters, fields and
+   * what is read from the carry must not be changed. -- */
+
+  /* [pass] */
   void (*pass_describe)(const rt_pass* pass, rt_pass_info* out);
+  /* [pass] Owned. Fails unless the unit lists the parameter. */
   rt_error* (*pass_parameter)(rt_pass* pass, int32_t parameter, rt_tensor** out);
-  /* This rank's share of one of the parameter's segments, for cutting up a fused output. */
+  /* [pass] This rank's share of one of the parameter's segments, for cutting up a fused output.
+   * Fails unless the unit lists the parameter. */
   rt_error* (*pass_segment_size)(rt_pass* pass, int32_t parameter, int32_t segment, int64_t* out);
+  /* [pass] `out->tensor` is owned. */
   rt_error* (*pass_field)(rt_pass* pass, int32_t field, rt_batch_field* out);
+  /* [pass] Owned. Fails unless the unit lists the key among its reads. */
   rt_error* (*pass_read)(rt_pass* pass, const char* key, rt_tensor** out);
+  /* [pass] Fails unless the unit lists the key among its writes. */
   rt_error* (*pass_write)(rt_pass* pass, const char* key, rt_tensor* tensor);
-  /* `values` has one element for each of this rank's rows of `stream`. */
+  /* [pass] `values` has one float for each of this rank's rows of `stream`. */
   rt_error* (*pass_add_loss)(rt_pass* pass, int32_t term, const rt_stream* stream,
                              rt_tensor* values);
 
-  /* Streams. `lengths` has one entry per sample, the same each time that `name` is opened. */
+  /* -- Streams. They live as long as the micro-batch. Opening a name again gives the same stream,
+   * and fails if the rows asked for differ. -- */
+
+  /* [pass] Sample i has lengths[i] rows. */
   rt_error* (*stream_open)(rt_pass* pass, const char* name, const int64_t* lengths,
                            const rt_stream** out);
-  /* A stream of `count` parts of samples, such as pictures, in order. Part i has lengths[i] rows
-   * and is of samples[i]. In attention and in `rt_span`, each part counts as a sample of its own.
-   */
+  /* [pass] A stream of `count` parts of samples, such as pictures. Part i has lengths[i] rows and
+   * is of samples[i]. In attention and in `rt_span`, each part counts as a sample of its own. Fails
+   * unless `samples` ascend. */
   rt_error* (*stream_open_parts)(rt_pass* pass, const char* name, const int64_t* lengths,
                                  const int64_t* samples, int64_t count, const rt_stream** out);
+  /* [pass] */
   void (*stream_describe)(const rt_pass* pass, const rt_stream* stream, rt_stream_info* out);
-  /* The stream of those whole rows of `parent` whose byte in `keep` is not 0. Rows stay on the rank
-   * that has them, so work on the others, such as rows with no label, is simply left out. */
+  /* [pass] The stream of those whole rows of `parent` whose byte in `keep` is not 0. Rows stay on
+   * the rank that has them, so work on the others, such as rows with no label, is simply left out.
+   */
   rt_error* (*stream_select)(rt_pass* pass, const char* name, const rt_stream* parent,
                              const uint8_t* keep, const rt_stream** out);
-  /* [the parent's rows, ...] to [the selection's rows, ...] */
+  /* [pass] [the parent's rows, ...] to an owned [the selection's rows, ...]. Fails on a stream that
+   * is no selection. */
   rt_error* (*stream_filter)(rt_pass* pass, const rt_stream* selection, rt_tensor* rows,
                              rt_tensor** out);
-  /* The inverse: the rows of selections that share out one parent, as the parent's rows. */
+  /* [pass] The inverse, owned. Fails unless each of one parent's rows is in exactly one selection.
+   */
   rt_error* (*stream_join)(rt_pass* pass, const rt_stream* const* selections,
                            rt_tensor* const* rows, int32_t count, rt_tensor** out);
-  /* [rows, ...] to [whole rows, ...]. Ranks that share the samples communicate for it. */
+  /* [pass] [rows, ...] to an owned [whole rows, ...]. Ranks that share the samples communicate. */
   rt_error* (*stream_whole)(rt_pass* pass, const rt_stream* stream, rt_tensor* rows,
                             rt_tensor** out);
-  /* [whole rows, ...] to [rows, ...] */
+  /* [pass] [whole rows, ...] to an owned [rows, ...] */
   rt_error* (*stream_take)(rt_pass* pass, const rt_stream* stream, rt_tensor* whole,
                            rt_tensor** out);
-  /* [samples, ...] to [rows, ...] */
+  /* [pass] [samples, ...] to an owned [rows, ...] */
   rt_error* (*stream_broadcast)(rt_pass* pass, const rt_stream* stream, rt_tensor* per_sample,
                                 rt_tensor** out);
-
-  /* For strategies: the rows that the rank at `peer` along `axis` has, in order. */
-  rt_error* (*stream_part)(rt_pass* pass, const rt_stream* stream, uint32_t axis, int32_t peer,
-                           const rt_span** spans, int64_t* count);
-  /* For strategies: the stream with the rows of all ranks along `axis`, its innermost split. */
+  /* [pass] For strategies: the rows that the rank at `peer` along `axis` has, in order. Fails
+   * unless the stream is split along `axis`. */
+  rt_error* (*stream_peer_rows)(rt_pass* pass, const rt_stream* stream, uint32_t axis, int32_t peer,
+                                const rt_span** spans, int64_t* count);
+  /* [pass] For strategies: the stream with the rows of all ranks along `axis`. Fails unless that is
+   * its innermost split. */
   rt_error* (*stream_gathered)(rt_pass* pass, const rt_stream* stream, uint32_t axis,
                                const rt_stream** out);
 
-  /* Layers. Strategies may intercept the first four; see rt_strategy_api. */
+  /* -- Layers. All their results are owned. Strategies may intercept the first four, which then
+   * also fail if the strategy does. Of these, all but `attention` take parameters with segments. --
+   */
+
+  /* [pass] Fails on an id outside the table. */
   rt_error* (*embedding)(rt_pass* pass, const rt_embedding* layer, rt_tensor** out);
+  /* [pass] Gives one output for each weight. */
   rt_error* (*linear)(rt_pass* pass, const rt_linear* layer, rt_tensor** outputs);
+  /* [pass] Fails unless the widths make whole heads, and on a row outside the rotary tables. */
   rt_error* (*attention)(rt_pass* pass, const rt_attention* layer, rt_tensor** out);
+  /* [pass] Fails on a label outside the vocabulary. */
   rt_error* (*linear_cross_entropy)(rt_pass* pass, const rt_linear_cross_entropy* layer,
                                     rt_tensor** out);
-  /* `sum`, if given, receives input + residual. */
+  /* [pass] `sum`, unless null, receives input + residual. */
   rt_error* (*norm)(rt_pass* pass, const rt_norm* layer, rt_tensor** out, rt_tensor** sum);
+  /* [pass] */
   rt_error* (*add_gated)(rt_pass* pass, const rt_add_gated* layer, rt_tensor** out);
+  /* [pass] */
   rt_error* (*activation)(rt_pass* pass, const rt_activation* layer, rt_tensor** out);
+  /* [pass] */
   rt_error* (*random)(rt_pass* pass, const rt_random* layer, rt_tensor** out);
+  /* [pass] Fails unless the probability is at least 0 and below 1. */
   rt_error* (*dropout)(rt_pass* pass, const rt_dropout* layer, rt_tensor** out);
 
-  /* The layout. A strategy claims axes during `create`, and places parameters during `setup`. */
+  /* -- The layout. Its handle outlives the strategies. -- */
+
+  /* [create] Takes one axis of the mesh. The host refuses claims that clash once all are made. */
   rt_error* (*layout_claim)(rt_layout* layout, uint32_t axis, int64_t size);
+  /* [training thread] */
   void (*layout_describe)(const rt_layout* layout, rt_layout_info* out);
-  /* During `partition`: of the parameter's `dimension`, this rank has only these ranges, joined in
-   * order. The ranks along `axis` have the others. */
+  /* [partition] Of the parameter's `dimension`, this rank has only these ranges, joined in order.
+   * The ranks along `axis` have the others. Fails on a second split, and unless the ranges ascend.
+   */
   rt_error* (*layout_split)(rt_layout* layout, int32_t parameter, uint32_t axis, int32_t dimension,
                             const rt_range* ranges, int32_t count);
-  /* During `partition`: the unit runs only at this place along RT_AXIS_PIPELINE. */
+  /* [partition] The unit runs only at this place along RT_AXIS_PIPELINE. */
   rt_error* (*layout_assign)(rt_layout* layout, int32_t unit, int32_t stage);
+  /* [training thread] Fails during `create`. */
   rt_error* (*layout_unit)(rt_layout* layout, int32_t unit, rt_local_unit* out);
-  /* The ranks that differ from this one only along `axes`. Work in one group runs in order, so
-   * traffic that must not queue behind it names another `channel`; null is the usual one. */
+  /* [training thread] The ranks that differ from this one only along `axes`. They all ask for their
+   * groups in the same order. Work in one group runs in order, so traffic that must not queue
+   * behind it names another `channel`; null is the usual one. Fails during `create`. */
   rt_error* (*layout_group)(rt_layout* layout, uint32_t axes, const char* channel, rt_group** out);
+  /* [training thread] Final from `setup` on. */
   rt_error* (*layout_parameter)(rt_layout* layout, int32_t parameter, rt_local_parameter* out);
+  /* [setup] Fails on a parameter that is already placed, or not present. */
   rt_error* (*layout_place)(rt_layout* layout, int32_t parameter, const rt_placement* placement);
-  /* In place of zeroing a placed `gradient`: the next backward pass of a unit that uses the
-   * parameter overwrites all of it. */
+  /* [training thread] In place of zeroing a placed `gradient`: the next backward pass of a unit
+   * that uses the parameter overwrites all of it. Fails if it has none. */
   rt_error* (*layout_reset_gradient)(rt_layout* layout, int32_t parameter);
 
-  /* Collectives, on dense tensors. They return at once, and their tensors belong to them until
-   * `work_wait`, which also frees the work, even when it fails. */
+  /* -- Collectives, on dense tensors on the run's device. Each returns at once with an owned work,
+   * to which its tensors belong until `work_wait`. -- */
+
+  /* [any thread] */
   int32_t (*group_size)(const rt_group* group);
+  /* [any thread] This rank's place in the group. */
   int32_t (*group_rank)(const rt_group* group);
-  /* Flat zeros on the device, registered with NCCL if the group uses that. All its ranks call. */
+  /* [training thread] Owned, flat zeros on the device, registered with NCCL if the group uses that.
+   * All its ranks call. Fails with RT_BAD_INPUT on GPUs that cannot register. */
   rt_error* (*group_allocate)(rt_group* group, int64_t count, rt_dtype dtype, rt_tensor** out);
+  /* [training thread] */
   rt_error* (*all_reduce)(rt_group* group, rt_tensor* tensor, int32_t reduction, rt_work** out);
-  /* `whole` holds the ranks' parts in order; `part` may be this rank's stretch of it, and for
-   * `all_gather` may be pinned. */
+  /* [training thread] `whole` holds the ranks' parts in order. `part` may be this rank's stretch of
+   * it, or pinned. */
   rt_error* (*all_gather)(rt_group* group, rt_tensor* whole, rt_tensor* part, rt_work** out);
+  /* [training thread] Sums. `part` may be this rank's stretch of `whole`. */
   rt_error* (*reduce_scatter)(rt_group* group, rt_tensor* part, rt_tensor* whole, rt_work** out);
+  /* [training thread] Transfers between two ranks arrive in order. Fails unless `peer` is the place
+   * of another rank of the group. */
   rt_error* (*send)(rt_group* group, rt_tensor* tensor, int32_t peer, rt_work** out);
+  /* [training thread] Fails as `send` does. */
   rt_error* (*receive)(rt_group* group, rt_tensor* tensor, int32_t peer, rt_work** out);
+  /* [training thread] Gives back the work, even when it fails, which it does if the transfer did.
+   */
   rt_error* (*work_wait)(rt_work* work);
 
-  /* For a strategy's `run_step`. `next_unit` is as in rt_event. */
+  /* -- Scheduling a step. `next_unit` is as in rt_event. -- */
+
+  /* [run_step] */
   void (*step_describe)(const rt_step* step, rt_step_info* out);
+  /* [run_step] Fails if the unit does, is of another stage, or reads a key that the carry lacks. */
   rt_error* (*step_forward)(rt_step* step, int32_t micro_batch, int32_t unit, int32_t next_unit);
+  /* [run_step] Fails if the unit does, or has no forward pass to go back through. */
   rt_error* (*step_backward)(rt_step* step, int32_t micro_batch, int32_t unit, int32_t next_unit);
-  /* Takes a value or a gradient out of the carry; null if there is none. `differentiable` says
-   * whether a value expects a gradient. */
+  /* [run_step] Takes a value or a gradient out of the carry: owned, or null if there is none.
+   * `differentiable` receives whether a value expects a gradient. */
   rt_error* (*step_take)(rt_step* step, int32_t micro_batch, int32_t side, const char* key,
                          int32_t* differentiable, rt_tensor** out);
+  /* [run_step] */
   rt_error* (*step_put)(rt_step* step, int32_t micro_batch, int32_t side, const char* key,
                         int32_t differentiable, rt_tensor* tensor);
-  /* Frees all that is left of the micro-batch. */
+  /* [run_step] Frees all that is left of the micro-batch. */
   void (*step_finish)(rt_step* step, int32_t micro_batch);
 
-  /* Tasks. They run outside training, with no autograd and no strategies. */
+  /* -- Tasks. They run outside training, with no autograd and no strategies. The task's handle
+   * lives until its `destroy` returns. -- */
+
+  /* [training thread] */
   void (*task_describe)(const rt_task* task, rt_task_info* out);
-  /* Loads the weights of these units, which may then run. Call it at most once. */
+  /* [training thread] Loads the weights of these units, which may then run. Fails the second time,
+   * and with RT_BAD_INPUT if there are no weights that fit. */
   rt_error* (*task_load)(rt_task* task, const int32_t* units, int32_t count);
-  /* The number of samples in [data], which is opened on first use. */
+  /* [training thread] The number of samples in [data], which is opened on first use. Fails if the
+   * dataset does. */
   rt_error* (*task_data_size)(rt_task* task, int64_t* out);
-  /* For random draws, the samples have the places in the run from `first` on. `fill` sets the
-   * fields of the sample at a place; if it is null, they have none. */
+  /* [training thread] Owned: `batch_close` it. For random draws, the samples have the places in the
+   * run from `first` on. `fill` sets the fields of the sample at a place; if it is null, they have
+   * none. Fails if `fill` does. */
   rt_error* (*batch_open)(rt_task* task, int64_t first, int64_t count, uint32_t flags,
-                          rt_error* (*fill)(void*, int64_t, rt_sample*), void* context,
-                          rt_batch** out);
-  /* Those samples of [data], less the damaged ones that may be skipped. */
+                          rt_error* (*fill)(void* context, int64_t place, rt_sample* sample),
+                          void* context, rt_batch** out);
+  /* [training thread] Owned too: those samples of [data], less the damaged ones that may be
+   * skipped. Fails if the dataset does, and past its end. */
   rt_error* (*batch_read)(rt_task* task, int64_t first, int64_t count, rt_batch** out);
-  /* Runs the unit's forward pass, or `body` in its place. The carry and the streams last as long as
-   * the batch, and `body` need not write to the carry. */
-  rt_error* (*batch_run)(rt_batch* batch, int32_t unit, rt_error* (*body)(void*, rt_pass*),
-                         void* context);
+  /* [training thread] Runs the unit's forward pass, or `body` in its place. The carry and the
+   * streams last as long as the batch, and `body` need not write to the carry. Fails if that pass
+   * does, or if the unit is not loaded. */
+  rt_error* (*batch_run)(rt_batch* batch, int32_t unit,
+                         rt_error* (*body)(void* context, rt_pass* pass), void* context);
+  /* [training thread] Gives back an owned batch, or does nothing with null. */
   void (*batch_close)(rt_batch* batch);
 } rt_host;
 
 /* ---- The plugin's functions ---- */
 
+/* Each gives null, or an error from `error_create` that the host then owns and ends the run with.
+ * It lets no exception escape. The host owns the tensors that it is given as results, and lends all
+ * arguments. `self` is the plugin's own, from `create` until `destroy`. */
+
 typedef struct rt_model_api {
   size_t struct_size;
-  /* Declares the model, and allocates nothing. `options` includes the host's `from`. */
+  /* [training thread] Declares the model, and allocates no tensor. `options` includes the host's
+   * `from`. */
   rt_error* (*create)(const rt_options* options, rt_blueprint* blueprint, void** self);
-  /* One sample's rows through the main blocks, and its count for each term [any thread] */
+  /* [any thread] One sample's rows through the main blocks, and its count for each term. */
   rt_error* (*count)(void* self, const rt_sample* sample, int64_t* tokens, int64_t* term_counts);
-  /* Keeps nothing between calls, and calls the same layers whatever the data. */
+  /* [training thread] Keeps nothing between calls, and calls the same layers whatever the data. */
   rt_error* (*forward)(void* self, int32_t unit, rt_pass* pass);
 } rt_model_api;
 
-/* All but `create` may run on [any thread], several at a time. */
 typedef struct rt_dataset_api {
   size_t struct_size;
+  /* [training thread] */
   rt_error* (*create)(const rt_options* options, const rt_blueprint* model, void** self);
-  int64_t (*size)(void* self);
-  /* The end of the stretch of samples that is cheap to read along with `index`. */
-  int64_t (*block_end)(void* self, int64_t index);
-  /* The sample's size in tokens, without reading it. It sizes batches and balances ranks. */
+  /* [training thread] The number of samples. */
+  rt_error* (*size)(void* self, int64_t* out);
+  /* [training thread] The end of the stretch of samples that is cheap to read along with `index`.
+   * If this is null, all are. */
+  rt_error* (*block_end)(void* self, int64_t index, int64_t* out);
+  /* [any thread] The sample's tokens, without reading it. It sizes batches and balances ranks. */
   rt_error* (*length)(void* self, int64_t index, int64_t* out);
-  /* Any randomness comes from `random_words` with `key`. */
+  /* [any thread] Any randomness comes from `random_words` with `key`. */
   rt_error* (*read)(void* self, int64_t index, uint64_t key, rt_sample* out);
+  /* [training thread] For `runtime plan`, in place of `create`: a sample of the largest shape that
+   * `options` allow, made without opening the data. Required options may be unset. If this is null,
+   * the host makes one from the model's fields. */
+  rt_error* (*stand_in)(const rt_options* options, const rt_blueprint* model, rt_sample* out);
 } rt_dataset_api;
 
 /* All but `create` may be null. */
 typedef struct rt_strategy_api {
   size_t struct_size;
+  /* [training thread] Claims axes. */
   rt_error* (*create)(const rt_options* options, const rt_blueprint* model, rt_layout* layout,
                       void** self);
-  rt_error* (*setup)(void* self, rt_layout* layout); /* once the mesh stands, in mesh order */
-  rt_error* (*on_event)(void* self, const rt_event* event);
-  /* Before any strategy's `setup`: splits parameters, and assigns units to stages. */
+  /* [training thread] Once the mesh stands: splits parameters, and assigns units to stages. */
   rt_error* (*partition)(void* self, rt_layout* layout);
-  /* For a strategy on the context or the tensor axis: gives each row of `spans`, which are the rows
-   * that outer axes left to this rank, a place along the axis. */
+  /* [training thread] After every `partition`, outermost strategy first: places parameters. */
+  rt_error* (*setup)(void* self, rt_layout* layout);
+  /* [training thread] Without autograd. */
+  rt_error* (*on_event)(void* self, const rt_event* event);
+  /* [training thread] For a strategy on the context or the tensor axis: gives each row of `spans`,
+   * which are the rows that outer axes left to this rank, a place along the axis. */
   rt_error* (*split_rows)(void* self, const rt_span* spans, int64_t count, int32_t* owners);
-  /* A model's call reaches the innermost strategy first. A strategy's own call of a layer goes on
-   * to the next strategy, and at last to the host's kernel. Rotation is already applied, and the
-   * attention kernel needs the whole rows of `key` and `value`. */
+  /* [training thread] A model's call of a layer reaches the innermost strategy first. A strategy's
+   * own call goes on to the next strategy, and at last to the host's kernel. Where its struct is
+   * shorter than the one that it got, the host passes the rest on unchanged. */
   rt_error* (*embedding)(void* self, rt_pass* pass, const rt_embedding* layer, rt_tensor** out);
+  /* [training thread] */
   rt_error* (*linear)(void* self, rt_pass* pass, const rt_linear* layer, rt_tensor** outputs);
+  /* [training thread] Rotation is already applied. The host's kernel needs the whole rows of `key`
+   * and `value`. */
   rt_error* (*attention)(void* self, rt_pass* pass, const rt_attention* layer, rt_tensor** out);
+  /* [training thread] */
   rt_error* (*linear_cross_entropy)(void* self, rt_pass* pass, const rt_linear_cross_entropy* layer,
                                     rt_tensor** out);
-  /* Replaces the host's order of units and micro-batches. */
+  /* [training thread] Replaces the host's order of units and micro-batches. */
   rt_error* (*run_step)(void* self, rt_step* step);
 } rt_strategy_api;
 
@@ -799,10 +954,11 @@ typedef struct rt_strategy_api {
 #define RT_IMPORT_EXTENSION "runtime.import/1"
 typedef struct rt_import_extension {
   size_t struct_size;
-  /* The parameter's whole value, in main memory, or null if the archive lacks it. */
+  /* [training thread] The parameter's whole value, in main memory, or null if the archive lacks it.
+   */
   rt_error* (*read)(void* self, rt_archive* archive, int32_t parameter, rt_tensor** out);
-  /* Whether a stored tensor may go unread without being reported. */
-  int32_t (*ignores)(void* self, const char* name);
+  /* [training thread] Whether a stored tensor may go unread without being reported. May be null. */
+  rt_error* (*ignores)(void* self, const char* name, int32_t* out);
 } rt_import_extension;
 
 /* What a model does for `runtime sample` and `runtime prepare`. The work comes in pieces, each of
@@ -812,12 +968,16 @@ typedef struct rt_import_extension {
 typedef struct rt_task_extension {
   size_t struct_size;
   const rt_option* const* options; /* of [sample] or [prepare]; ends with null; may be null */
-  /* On every rank. It writes no file. */
+  /* [training thread] On every rank. It writes no file. */
   rt_error* (*create)(void* model, const rt_options* options, rt_task* task, void** self,
                       int64_t* piece_count);
-  rt_error* (*begin)(void* self); /* on one rank, before any piece */
+  /* [training thread] On one rank, before any piece. May be null. */
+  rt_error* (*begin)(void* self);
+  /* [training thread] */
   rt_error* (*run)(void* self, int64_t piece);
-  rt_error* (*finish)(void* self); /* on one rank, after all pieces */
+  /* [training thread] On one rank, after all pieces. May be null. */
+  rt_error* (*finish)(void* self);
+  /* [training thread] May be null. */
   void (*destroy)(void* self);
 } rt_task_extension;
 
@@ -832,8 +992,10 @@ typedef struct rt_plugin {
   const rt_model_api* model;
   const rt_dataset_api* dataset;
   const rt_strategy_api* strategy;
+  /* [training thread] Once for each `create` that succeeded. May be null. */
   void (*destroy)(void* self);
-  const void* (*extension)(const char* name); /* may be null, and may give null */
+  /* [any thread] One of the structs above, which lives forever, or null. May itself be null. */
+  const void* (*extension)(const char* name);
 } rt_plugin;
 
 /* The one exported symbol. It keeps `host` without calling it, since the host has yet to check the

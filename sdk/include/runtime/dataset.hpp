@@ -11,6 +11,10 @@
 //
 //   int64_t block_end(int64_t index) const;
 //
+// and, so that `runtime plan` knows how large its samples get without opening any:
+//
+//   static void stand_in(const rt::Options&, const rt::Blueprint& model, const rt::Sample& sample);
+//
 // The const members run on several threads at a time.
 #pragma once
 
@@ -39,6 +43,9 @@ class Sample {
   void set(const char* field, const std::vector<T>& values) const {
     set(field, as_array(values, {std::ssize(values)}));
   }
+  void set_zeros(const char* field, const Shape& shape) const {
+    set(field, as_array(std::vector<uint8_t>(element_count(shape)), shape));
+  }
 
  private:
   rt_sample* handle_;
@@ -59,25 +66,32 @@ namespace detail {
 
 template <typename T>
 rt_plugin describe_dataset() {
-  static const rt_dataset_api api{
-      sizeof(rt_dataset_api),
-      [](const rt_options* options, const rt_blueprint* model, void** self) {
-        return guard([&] { *self = new T(Options(options), Blueprint(model)); });
-      },
-      [](void* self) noexcept -> int64_t { return self_as<T>(self).size(); },
-      [](void* self, [[maybe_unused]] int64_t index) noexcept -> int64_t {
-        if constexpr (requires { &T::block_end; }) {
-          return self_as<T>(self).block_end(index);
-        } else {
-          return self_as<T>(self).size();
-        }
-      },
-      [](void* self, int64_t index, int64_t* out) {
-        return guard([&] { *out = self_as<T>(self).length(index); });
-      },
-      [](void* self, int64_t index, uint64_t key, rt_sample* out) {
-        return guard([&] { self_as<T>(self).read(index, RandomKey(key), Sample(out)); });
-      }};
+  static const rt_dataset_api api = [] {
+    auto table = sized<rt_dataset_api>();
+    table.create = [](const rt_options* options, const rt_blueprint* model, void** self) {
+      return guard([&] { *self = new T(Options(options), Blueprint(model)); });
+    };
+    table.size = [](void* self, int64_t* out) {
+      return guard([&] { *out = self_as<T>(self).size(); });
+    };
+    table.length = [](void* self, int64_t index, int64_t* out) {
+      return guard([&] { *out = self_as<T>(self).length(index); });
+    };
+    table.read = [](void* self, int64_t index, uint64_t key, rt_sample* out) {
+      return guard([&] { self_as<T>(self).read(index, RandomKey(key), Sample(out)); });
+    };
+    if constexpr (requires { &T::block_end; }) {
+      table.block_end = [](void* self, int64_t index, int64_t* out) {
+        return guard([&] { *out = self_as<T>(self).block_end(index); });
+      };
+    }
+    if constexpr (requires { &T::stand_in; }) {
+      table.stand_in = [](const rt_options* options, const rt_blueprint* model, rt_sample* out) {
+        return guard([&] { T::stand_in(Options(options), Blueprint(model), Sample(out)); });
+      };
+    }
+    return table;
+  }();
   rt_plugin plugin = describe_plugin<T>();
   plugin.dataset = &api;
   return plugin;

@@ -10,6 +10,35 @@ namespace rt {
 
 using Tensors = std::vector<Tensor>;
 
+// A tensor's elements, for a kernel. It keeps them alive.
+class RawTensor {
+ public:
+  explicit RawTensor(Tensor tensor) : tensor_(std::move(tensor)) {
+    check(host().tensor_memory(tensor_.get(), &memory_));
+  }
+
+  // The first element, which must be of type T. It is on the GPU unless `in_main_memory`.
+  template <typename T>
+  T* data() const {
+    if (tensor_.dtype() != dtype_of<std::remove_const_t<T>>)
+      fail("the tensor's elements are of another type; convert it with rt::to");
+    return static_cast<T*>(memory_.data);
+  }
+  // For types that C++ lacks, such as bf16.
+  void* address() const { return memory_.data; }
+  // In elements.
+  std::span<const int64_t> strides() const {
+    return {memory_.strides, static_cast<size_t>(tensor_.array().ndim)};
+  }
+  bool in_main_memory() const { return memory_.device == RT_MAIN_MEMORY; }
+  // The cudaStream_t to launch on.
+  static void* cuda_stream() { return host().cuda_stream(); }
+
+ private:
+  Tensor tensor_;
+  rt_memory memory_ = sized<rt_memory>();
+};
+
 // Both directions run without autograd. Members may keep what `backward` needs.
 class Function {
  public:

@@ -125,7 +125,7 @@ class Model {
     auto parameter = sized<rt_parameter>();
     parameter.name = spec.name.c_str();
     parameter.shape = spec.shape.data();
-    parameter.rank = count_of(spec.shape);
+    parameter.ndim = count_of(spec.shape);
     parameter.flags = spec.flags | (spec.zero_row ? RT_PARAMETER_ZERO_ROW : 0);
     parameter.init = spec.init.kind;
     parameter.original = spec.init.original.index;
@@ -184,7 +184,7 @@ class Model {
     field.dtype = spec.dtype;
     field.flags = spec.flags;
     field.dimensions = spec.dimensions.data();
-    field.rank = count_of(spec.dimensions);
+    field.ndim = count_of(spec.dimensions);
     field.limit = spec.limit;
     field.elements_per_token = spec.elements_per_token;
     check(host().blueprint_add_field(blueprint_, &field));
@@ -246,8 +246,8 @@ const void* model_extension(const char* name) {
             *out = self_as<T>(self).import_parameter(Archive(archive), {parameter}).release();
           });
         },
-        [](void* self, const char* stored) noexcept -> int32_t {
-          return self_as<T>(self).ignores_stored(stored);
+        [](void* self, const char* stored, int32_t* out) {
+          return guard([&] { *out = self_as<T>(self).ignores_stored(stored) ? 1 : 0; });
         }};
     if (std::string_view(name) == RT_IMPORT_EXTENSION) return &extension;
   }

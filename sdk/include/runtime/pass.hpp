@@ -40,7 +40,7 @@ class BatchField {
   // Each sample's size along `axis`.
   std::vector<int64_t> sizes(int axis = 0) const {
     std::vector<int64_t> sizes(samples_);
-    for (int64_t i = 0; i < samples_; ++i) sizes[i] = field_.shapes[i * field_.rank + axis];
+    for (int64_t i = 0; i < samples_; ++i) sizes[i] = field_.shapes[i * field_.ndim + axis];
     return sizes;
   }
 
@@ -48,7 +48,7 @@ class BatchField {
   std::vector<Tensor> by_sample() const {
     std::vector<Tensor> tensors;
     for (int64_t i = 0, start = 0; i < samples_; ++i) {
-      const Shape shape(field_.shapes + i * field_.rank, field_.shapes + (i + 1) * field_.rank);
+      const Shape shape(field_.shapes + i * field_.ndim, field_.shapes + (i + 1) * field_.ndim);
       tensors.push_back(reshape(narrow(tensor_, 0, start, element_count(shape)), shape));
       start += element_count(shape);
     }
@@ -100,10 +100,10 @@ class Stream {
   }
 
   // For strategies: the rows of the rank at `peer` along `axis`, and those of all ranks along it.
-  std::span<const rt_span> part(uint32_t axis, int32_t peer) const {
+  std::span<const rt_span> peer_rows(uint32_t axis, int32_t peer) const {
     const rt_span* spans = nullptr;
     int64_t count = 0;
-    check(host().stream_part(pass_, handle_, axis, peer, &spans, &count));
+    check(host().stream_peer_rows(pass_, handle_, axis, peer, &spans, &count));
     return {spans, static_cast<size_t>(count)};
   }
   Stream gathered(uint32_t axis) const {

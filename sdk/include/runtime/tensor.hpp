@@ -18,7 +18,7 @@ inline int64_t element_count(std::span<const int64_t> shape) {
 }
 
 inline int64_t element_count(const rt_array& array) {
-  return element_count({array.shape, static_cast<size_t>(array.rank)});
+  return element_count({array.shape, static_cast<size_t>(array.ndim)});
 }
 
 template <typename T>
@@ -117,7 +117,7 @@ class Tensor {
   int64_t numel() const { return element_count(array()); }
   Shape shape() const {
     const rt_array described = array();
-    return {described.shape, described.shape + described.rank};
+    return {described.shape, described.shape + described.ndim};
   }
   // A negative axis counts from the end.
   int64_t size(int axis) const {

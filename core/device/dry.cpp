@@ -1,0 +1,98 @@
+#include "device/dry.h"
+
+#include <c10/core/Allocator.h>
+
+namespace runtime::dry {
+namespace {
+
+struct Block {
+  int64_t bytes;
+  bool in_main_memory = false;
+  at::Tensor values;
+};
+
+struct Ledger {
+  int64_t on_device = 0, in_main_memory = 0, peak = 0;
+  std::function<void()> observer;
+};
+
+Ledger& ledger() {
+  static auto& only = *new Ledger;  // tensors may outlive static destructors
+  return only;
+}
+
+void free_block(void* context) {
+  Ledger& all = ledger();
+  if (all.on_device > all.peak && all.observer) {
+    all.peak = all.on_device;
+    all.observer();
+  }
+  const std::unique_ptr<Block> block(static_cast<Block*>(context));
+  (block->in_main_memory ? all.in_main_memory : all.on_device) -= block->bytes;
+}
+
+class CountingAllocator final : public c10::Allocator {
+ public:
+  c10::DataPtr allocate(size_t bytes) override {
+    auto* block = new Block{static_cast<int64_t>(bytes)};
+    ledger().on_device += block->bytes;
+    // LibTorch wants an address, which nothing ever follows.
+    return {block, block, free_block, c10::kMeta};
+  }
+  void copy_data(void* /*target*/, const void* /*source*/, size_t /*bytes*/) const override {}
+};
+
+Block* block_of(const at::Tensor& tensor) {
+  return tensor.defined() ? tensor.storage().data_ptr().cast_context<Block>(free_block) : nullptr;
+}
+
+}  // namespace
+
+void count_memory() {
+  static CountingAllocator allocator;
+  c10::SetAllocator(c10::kMeta, &allocator, /*priority=*/1);
+}
+
+int64_t bytes_in_use() {
+  return ledger().on_device;
+}
+
+int64_t bytes_in_main_memory() {
+  return ledger().in_main_memory;
+}
+
+int64_t bytes_owned(const at::Tensor& tensor) {
+  const Block* block = block_of(tensor);
+  return block != nullptr && !block->in_main_memory ? block->bytes : 0;
+}
+
+void watch_peaks(std::function<void()> observer) {
+  ledger().peak = 0;
+  ledger().observer = std::move(observer);
+}
+
+const at::Tensor& move_to_main_memory(const at::Tensor& tensor) {
+  const int64_t bytes = bytes_owned(tensor);
+  ledger().on_device -= bytes;
+  ledger().in_main_memory += bytes;
+  if (bytes > 0) block_of(tensor)->in_main_memory = true;
+  return tensor;
+}
+
+bool is_in_main_memory(const at::Tensor& tensor) {
+  return block_of(tensor) != nullptr && block_of(tensor)->in_main_memory;
+}
+
+void remember_values(const at::Tensor& tensor, const at::Tensor& values) {
+  if (block_of(tensor) != nullptr && !values.is_floating_point()) block_of(tensor)->values = values;
+}
+
+at::Tensor known_values(const at::Tensor& tensor) {
+  const Block* block = block_of(tensor);
+  const bool is_known = block != nullptr && block->values.defined() && tensor.is_contiguous() &&
+                        block->values.numel() == tensor.numel() &&
+                        block->values.dtype() == tensor.dtype();
+  return is_known ? block->values.reshape(tensor.sizes()) : at::Tensor();
+}
+
+}  // namespace runtime::dry
