@@ -4,13 +4,16 @@
 #include <CLI/CLI.hpp>
 #include <csignal>
 
+#include "check/check.h"
 #include "checkpoint/export.h"
 #include "cli/launcher.h"
 #include "cli/listing.h"
+#include "cli/reference.h"
 #include "cli/scaffold.h"
 #include "comm/watch.h"
 #include "config/experiment.h"
 #include "doctor/doctor.h"
+#include "plan/plan.h"
 #include "report/log.h"
 #include "task/task.h"
 #include "train/commands.h"
@@ -41,17 +44,25 @@ void add_host_flags(CLI::App& parser, LaunchFlags& flags) {
       ->check(CLI::NonNegativeNumber);
 }
 
+void add_overrides(CLI::App& parser, Invocation& given) {
+  parser.add_option("OVERRIDES", given.overrides, "KEY=VALUE, such as train.steps=10");
+}
+
+void add_config(CLI::App& parser, Invocation& given) {
+  parser.add_option("EXP.toml", given.file, "The experiment's config")->required();
+  add_overrides(parser, given);
+  parser.add_option("--strategy", given.strategies,
+                    "Replace the file's strategies: NAME[=SIZE],... or none");
+}
+
 CLI::App* add_experiment_command(CLI::App& app, const char* name, const char* summary,
                                  bool spans_hosts,
                                  const std::function<void(const Invocation&)>& command) {
   const auto given = std::make_shared<Invocation>();
   CLI::App* parser = app.add_subcommand(name, summary);
-  parser->add_option("EXP.toml", given->file, "The experiment's config")->required();
-  parser->add_option("OVERRIDES", given->overrides, "KEY=VALUE, such as train.steps=10");
+  add_config(*parser, *given);
   add_nproc(*parser, given->launch);
   if (spans_hosts) add_host_flags(*parser, given->launch);
-  parser->add_option("--strategy", given->strategies,
-                     "Replace the file's strategies: NAME[=SIZE],... or none");
   parser->callback([given, command] { command(*given); });
   return parser;
 }
@@ -94,12 +105,52 @@ void add_task_command(CLI::App& app, const char* name, const char* summary) {
 
 void add_verify_command(CLI::App& app) {
   const auto steps = std::make_shared<int>(3);
-  add_experiment_command(app, "verify", "Compare this layout with one rank; exit 1 if they differ",
-                         /*spans_hosts=*/false,
-                         [steps](const Invocation& given) { verify(given, *steps); })
+  add_experiment_command(
+      app, "verify", "Compare this layout with one rank; exit 1 if they differ",
+      /*spans_hosts=*/false,
+      [steps](const Invocation& given) {
+        verify(given, *steps, [](const std::string& lines) { std::cout << lines << std::flush; });
+      })
       ->add_option("--steps", *steps, "The steps to compare")
       ->check(CLI::PositiveNumber)
       ->capture_default_str();
+}
+
+void add_plan_command(CLI::App& app) {
+  const auto given = std::make_shared<Invocation>();
+  const auto request = std::make_shared<PlanRequest>();
+  CLI::App* parser =
+      app.add_subcommand("plan", "Print the layout, memory and traffic per rank, without training");
+  add_config(*parser, *given);
+  parser
+      ->add_option("--nproc", request->ranks,
+                   "The ranks on each of --nnodes hosts, or without that in all")
+      ->check(CLI::PositiveNumber);
+  parser
+      ->add_option("--nnodes", request->hosts,
+                   "The job's hosts. Default: as many as take 8 GPUs each")
+      ->check(CLI::PositiveNumber);
+  parser
+      ->add_option("--shape", request->shape,
+                   "A sample's sizes in place of the dataset's: NAME=SIZE,...")
+      ->delimiter(',')
+      ->allow_extra_args(false);
+  parser
+      ->add_option("--memory", request->device_bytes,
+                   "Of one device, such as 80GiB: list the layouts that fit")
+      ->transform(CLI::AsSizeValue(/*kb_is_1000=*/true));
+  parser->callback([given, request] { print_plan(*given, *request); });
+}
+
+void add_check_command(CLI::App& app) {
+  const auto given = std::make_shared<Invocation>();
+  const auto plugin = std::make_shared<std::string>();
+  CLI::App* parser = app.add_subcommand("check", "Run the conformance tests on a plugin");
+  parser->add_option("PLUGIN.so", *plugin, "Its path, or an installed plugin's name")->required();
+  add_overrides(*parser, *given);
+  parser->add_option("--config", given->file,
+                     "A small config to test it in, in place of the SDK's");
+  parser->callback([given, plugin] { check_plugin(*plugin, *given); });
 }
 
 void add_export_command(CLI::App& app) {
@@ -151,8 +202,11 @@ void add_doctor_command(CLI::App& app) {
 void add_plugins_command(CLI::App& app) {
   const auto name = std::make_shared<std::optional<std::string>>();
   CLI::App* parser = app.add_subcommand("plugins", "List the plugins, or one plugin's options");
-  parser->add_option("NAME", *name, "A plugin's name, or the path of its .so");
-  parser->callback([name] { print_plugins(*name); });
+  CLI::Option* one = parser->add_option("NAME", *name, "A plugin's name, or the path of its .so");
+  const CLI::Option* all =
+      parser->add_flag("--reference", "Print every config key, in Markdown")->excludes(one);
+  parser->callback(
+      [name, all] { *all ? fmt::print("{}", config_reference()) : print_plugins(*name); });
 }
 
 void add_new_command(CLI::App& app) {
@@ -179,12 +233,14 @@ int run_command_line(int argc, char** argv) {
       ->footer(describe_host_options);
   add_eval_command(app);
   add_verify_command(app);
+  add_plan_command(app);
   add_task_command(app, "sample", "Draw pictures or text from the run's newest checkpoint");
   add_task_command(app, "prepare", "Run the model's frozen encoders over the data, once");
   add_export_command(app);
   add_doctor_command(app);
   add_plugins_command(app);
   add_new_command(app);
+  add_check_command(app);
   try {
     app.parse(argc, argv);
   } catch (const CLI::ParseError& error) {

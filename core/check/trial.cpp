@@ -1,0 +1,45 @@
+#include "check/trial.h"
+
+namespace runtime {
+namespace {
+
+constexpr int64_t kMaxParameters = 50'000'000;  // the tests take a few hundred steps
+
+}  // namespace
+
+Trial::Trial(const Invocation& config, const World& world)
+    : experiment_(experiment_of(config)),
+      job_(experiment_, world),
+      updater_(experiment_, job_.layout),
+      dataset_(job_.training_data().dataset) {
+  if (const int64_t count = count_parameters(job_.model).all; count > kMaxParameters)
+    refuse("the model has {} parameters, expected at most {}", fmt::group_digits(count),
+           fmt::group_digits(kMaxParameters));
+  job_.layout.set_up();
+  updater_.start_afresh();
+}
+
+Sample Trial::read(int64_t number) const {
+  std::optional<Sample> sample =
+      dataset_.read(number % dataset_.size(), job_.key("samples").child(number));
+  if (!sample) refuse("sample {} is damaged", number % dataset_.size());
+  return std::move(*sample);
+}
+
+std::map<std::string, at::Tensor> Trial::step(const Grouping& micro_batches) {
+  Batch batch{.counts = Counts(model().blueprint())};
+  for (const std::vector<int64_t>& numbers : micro_batches) {
+    std::vector<Sample> samples;
+    for (const int64_t number : numbers)
+      model().count(samples.emplace_back(read(number)), batch.counts);
+    batch.micro_batches.push_back(pack(model().blueprint(), samples, numbers));
+  }
+  std::map<std::string, at::Tensor> gradients;
+  updater_.step(batch, /*rate=*/0, [&](const Parameter& parameter) {
+    gradients[parameter.name] = parameter.master_gradient.clone();
+  });
+  updater_.settle();
+  return gradients;
+}
+
+}  // namespace runtime

@@ -1,0 +1,60 @@
+// `runtime check` passes good plugins, and each of its tests catches a planted fault.
+#include <doctest/doctest.h>
+
+#include "workspace.h"
+
+namespace {
+
+void expect_failure(const Outcome& outcome, const std::string& test, const std::string& message) {
+  INFO(outcome.out, outcome.err);
+  CHECK(outcome.status == 1);
+  const size_t line = outcome.out.find("FAIL  " + test);
+  REQUIRE(line != std::string::npos);
+  CHECK(outcome.out.substr(line, outcome.out.find('\n', line) - line).find(message) !=
+        std::string::npos);
+}
+
+}  // namespace
+
+TEST_CASE_FIXTURE(Workspace, "the models and datasets pass the conformance tests") {
+  CHECK(succeeds("check " BINARY_DIR "/tests/plugins/toy.so")
+            .mentions("1 of 1 calls match finite differences") == 1);
+  for (const std::string arguments :
+       {"unruly", "blocks", "synthetic", "esm2 --config exp.toml", "tensors --config exp.toml",
+        "proteins data.max_length=32 data.path=" SOURCE_DIR "/data/uniprot-2k.fasta.gz"}) {
+    CHECK(succeeds("check " + arguments).mentions(" conforms.") == 1);
+  }
+}
+
+TEST_CASE_FIXTURE(Workspace, "the strategies pass the conformance tests") {
+  for (const std::string name : {"ddp", "fsdp", "hsdp", "megatron_fsdp", "tp", "cp", "pp"})
+    CHECK(succeeds("check " + name).mentions("they match one rank") == 1);
+}
+
+TEST_CASE_FIXTURE(Workspace, "each conformance test catches its fault") {
+  for (const auto& [arguments, test, message] : std::vector<std::array<std::string, 3>>{
+           {"future_abi", "versions", "ABI 8."},
+           {"no_plugin", "versions", "does not export"},
+           {"unruly model.fault=leak", "handles", "1 rt_tensor handle leaked in one step"},
+           {"unruly model.fault=ignores_errors", "errors", "when pass_parameter failed"},
+           {"unruly model.fault=keeps_state", "repeatability", "the gradient of table differs"},
+           {"unruly model.fault=needs_a_sample", "empty batches", "the forward pass of only"},
+           {"unruly model.fault=mixes_samples", "samples apart", "the gradient of table differs"},
+           {"unruly model.fault=wrong_gradient", "kernels", "in unit only"},
+           {"unruly model.fault=crash", "handles", "Segmentation fault"},
+           {"blocks data.fault=keeps_state", "reading", "when it is read again"},
+           {"blocks data.fault=short_length", "reading", "its length is given as 1"},
+           {"faulty strategy.faulty.fault=scale", "two ranks", "lm_head.dense.weight"}}) {
+    INFO(arguments);
+    expect_failure(command("check " + arguments), test, message);
+  }
+  expect_failure(start("check unruly", "UNRULY=crash").finish(), "versions", "Segmentation fault");
+  expect_failure(start("check unruly", "UNRULY=default").finish(), "options", "at least 1");
+  expect_failure(start("check unruly", "UNRULY=unbounded").finish(), "ranges", "model.width=0");
+}
+
+TEST_CASE_FIXTURE(Workspace, "check asks for what a plugin needs to run") {
+  refuses("check absent.so", {"absent.so"});
+  refuses("check proteins", {"data.path", "KEY=VALUE"});
+  refuses("check esm2 model.preset=650M", {"expected at most 50,000,000", "--config"});
+}

@@ -1,0 +1,84 @@
+// The manual and the shipped configs against the program.
+#include <regex>
+#include <set>
+
+#include "workspace.h"
+
+namespace {
+
+const fs::path kDocs = SOURCE_DIR "/docs";
+
+// What stands in backticks in one column, counted from 1, of the tables that open with `head`.
+std::set<std::string> keys_in_column(const fs::path& page, const std::string& head, int column) {
+  std::istringstream lines(read_text(page));
+  const std::regex key(R"(`([^`]+)`)");
+  std::set<std::string> keys;
+  bool is_in_table = false;
+  for (std::string line; std::getline(lines, line);) {
+    is_in_table = line.starts_with(head) || (is_in_table && line.starts_with('|'));
+    std::istringstream cells(line);
+    std::string cell;
+    for (int i = 0; i <= column; ++i) std::getline(cells, cell, '|');
+    for (std::sregex_iterator match(cell.begin(), cell.end(), key), end;
+         is_in_table && match != end; ++match)
+      keys.insert((*match)[1]);
+  }
+  return keys;
+}
+
+}  // namespace
+
+TEST_CASE_FIXTURE(Workspace, "the config reference is what the options declare") {
+  const Outcome written = start("plugins --reference", "RUNTIME_PLUGIN_PATH=").finish();
+  CHECK(written.mentions("| `optimizer.lr` | a number, at least 0 | `1e-3` |") == 1);
+  const bool is_current = written.out == read_text(kDocs / "reference.md");
+  CHECK_MESSAGE(is_current, "run: build/bin/runtime plugins --reference > docs/reference.md");
+}
+
+TEST_CASE("the tables for people who migrate name only keys that exist") {
+  const std::set<std::string> declared = keys_in_column(kDocs / "reference.md", "| key |", 1);
+  size_t count = 0;
+  for (const auto& page : fs::directory_iterator(kDocs / "migrating")) {
+    for (const std::string& key : keys_in_column(page, "| theirs | ours |", 2)) {
+      CHECK_MESSAGE(declared.contains(key), page.path().filename().string(), ": ", key);
+      ++count;
+    }
+  }
+  CHECK(count > 150);
+}
+
+TEST_CASE_FIXTURE(Workspace, "every shipped config passes runtime plan") {
+  // What their comments tell the user to name: only the sizes matter here.
+  write("pixtral/config.json", R"({"model_type": "llava", "image_token_index": 10,
+    "vision_feature_layer": -1, "vision_feature_select_strategy": "full",
+    "text_config": {"model_type": "mistral", "vocab_size": 131072, "hidden_size": 5120,
+      "head_dim": 128, "intermediate_size": 14336, "num_hidden_layers": 40,
+      "num_attention_heads": 32, "num_key_value_heads": 8},
+    "vision_config": {"model_type": "pixtral", "image_size": 1024, "patch_size": 16}})");
+  write("llava/config.json", R"({"model_type": "llava", "image_token_index": 32000,
+    "text_config": {"model_type": "llama", "vocab_size": 32064},
+    "vision_config": {"model_type": "clip_vision_model", "hidden_size": 1024, "image_size": 336,
+      "intermediate_size": 4096, "num_attention_heads": 16, "num_hidden_layers": 24,
+      "patch_size": 14}})");
+  const std::string circles = SOURCE_DIR "/configs/circles/base.toml train.steps=0 run.dir=circles";
+  succeeds("run " + circles + " run.device=cpu");
+  const std::map<std::string, std::string> named = {
+      {"bionemo/base.toml", "model.preset=8M"},
+      {"circles/controlnet.toml", "model.from=circles/export"},
+      {"vlm/pixtral-12b.toml", "model.from=pixtral"},
+      {"vlm/llava-stage1.toml", "model.from=llava"},
+      {"vlm/llava-stage2.toml", "model.from=llava"},
+      {"vlm/garments.toml", "model.from=llava"}};
+  const fs::path configs = SOURCE_DIR "/configs";
+  int count = 0;
+  for (const auto& file : fs::recursive_directory_iterator(configs)) {
+    if (file.path().extension() != ".toml") continue;
+    const auto further = named.find(fs::relative(file, configs));
+    const Outcome outcome = command("plan " + file.path().string() + " --nproc 8 " +
+                                    (further != named.end() ? further->second : ""));
+    CHECK_MESSAGE(outcome.status == 0, file.path().string(), "\n", outcome.err);
+    CHECK(outcome.mentions("Memory per rank") == 1);
+    ++count;
+  }
+  CHECK(count >= 37);
+}

@@ -1,0 +1,138 @@
+// `runtime plan` against real runs. Run with -s to see the figures.
+#include <format>
+#include <regex>
+
+#include "workspace.h"
+
+namespace {
+
+const std::string kConfigs = SOURCE_DIR "/configs/";
+
+const std::string kProteins =
+    "exp.toml model.hidden_size=96 model.intermediate_size=384 model.num_hidden_layers=6 "
+    "optimizer.name=adamw data.plugin=synthetic data.shape.length=96 train.batch_samples=8 ";
+
+// The sizes on the first line that starts with `label`, in bytes.
+std::vector<double> sizes_after(const std::string& text, const std::string& label) {
+  const size_t start = text.find("\n  " + label);
+  REQUIRE_MESSAGE(start != std::string::npos, label, text);
+  const std::string line = text.substr(start, text.find('\n', start + 1) - start);
+  const std::regex size(R"(([0-9.]+) ([MG])iB)");
+  std::vector<double> sizes;
+  for (std::sregex_iterator match(line.begin(), line.end(), size), end; match != end; ++match)
+    sizes.push_back(std::stod((*match)[1]) * ((*match)[2] == "G" ? 1 << 30 : 1 << 20));
+  return sizes;
+}
+
+class Planned : public Workspace {
+ public:
+  std::string plan(const std::string& arguments) const { return succeeds("plan " + arguments).out; }
+
+  fs::path run(const std::string& arguments) const {
+    fs::remove_all(*this / "run");
+    succeeds("run " + arguments +
+             " run.dir=run train.steps=2 checkpoint.enabled=false log.events=true");
+    return *this / "run";
+  }
+
+  void check_memory(std::string arguments) const {
+    arguments += " run.device=cpu";
+    const double planned = std::ranges::max(sizes_after(plan(arguments), "total"));
+    const double measured = metrics(run(arguments)).back()["peak_tensor_bytes"];
+    CHECK_MESSAGE(std::abs(planned / measured - 1) <= 0.15,
+                  std::format("{}: planned {:.3f} of {:.1f} MiB", arguments, planned / measured,
+                              measured / (1 << 20)));
+  }
+};
+
+}  // namespace
+
+TEST_CASE_FIXTURE(Planned, "planned memory is within 15% of a run's under every strategy") {
+  for (const std::string layout :
+       {"", "train.recompute=full", "train.recompute=selective",
+        "optimizer.in_backward=true ema.decay=0.9", "precision.compute=bf16",
+        "--nproc 2 --strategy ddp", "--nproc 4 --strategy fsdp", "--nproc 4 --strategy hsdp=2",
+        "--nproc 2 --strategy megatron_fsdp train.micro_batch_samples=1", "--nproc 2 --strategy tp",
+        "--nproc 2 --strategy cp", "--nproc 3 --strategy pp train.micro_batch_samples=1",
+        "--nproc 4 --strategy fsdp,tp=2 lora.targets=*.query"}) {
+    check_memory(kProteins + layout);
+  }
+}
+
+TEST_CASE_FIXTURE(Planned, "planned memory is within 15% of a run's for every model") {
+  check_memory(kConfigs + "flux/tiny.toml --nproc 2 data.shape={height=48,width=48,text=32}");
+  check_memory(kConfigs + "vlm/tiny.toml --nproc 2 data.plugin=synthetic data.shape.length=128");
+  check_memory(kConfigs + "fashion.toml --nproc 2 data.plugin=synthetic train.batch_samples=8");
+  check_memory(
+      "exp.toml model.plugin=toy data.plugin=synthetic data.shape.length=512 --nproc 2 --strategy "
+      "fsdp model.kv_heads=1 train.batch_samples=32");
+}
+
+TEST_CASE_FIXTURE(Planned, "planned traffic is what a run's collectives come to") {
+  // Six micro-batches, which is more than the plan goes through.
+  for (const std::string layout : {"fsdp", "ddp", "tp", "cp", "pp"}) {
+    const std::string arguments =
+        kProteins + "train.batch_samples=12 train.micro_batch_samples=1 --nproc 2 --strategy " +
+        layout;
+    double measured = 0;
+    for (const json& line : read_json_lines(run(arguments) / "logs/events-0.jsonl")) {
+      if (line["step"] != 2 || line["event"] != "start" || line["operation"] == "receive") continue;
+      const bool is_halved =
+          line["operation"] == "all_gather" || line["operation"] == "reduce_scatter";
+      measured += line["bytes"].get<double>() / (is_halved ? 2 : 1);
+    }
+    INFO(layout);
+    CHECK(sizes_after(plan(arguments), "in all").at(0) == doctest::Approx(measured).epsilon(0.02));
+  }
+}
+
+TEST_CASE_FIXTURE(Planned, "the state of ESM-2 15B on 1024 ranks follows from its parameters") {
+  constexpr double kParameters = 15'129'098'273, kShard = kParameters / 1024;
+  const std::string arguments =
+      kConfigs + "bionemo/15b.toml precision.master=fp32 train.batch_samples=2048 --nproc 1024";
+  const std::string text = plan(arguments);
+  INFO(text);
+  CHECK(text.find("1024 ranks (shard 1024), 8 to a host; GPU, bf16") != std::string::npos);
+  CHECK(text.find("input_ids [1024]") != std::string::npos);
+  CHECK(sizes_after(text, "optimizer state").at(0) == doctest::Approx(8 * kShard).epsilon(0.01));
+  CHECK(sizes_after(text, "reduce_scatter").at(0) ==
+        doctest::Approx(2 * kParameters).epsilon(0.01));
+  CHECK(sizes_after(text, "all_gather").at(0) == doctest::Approx(4 * kParameters).epsilon(0.01));
+
+  const std::string offloaded = plan(arguments + " strategy.fsdp.offload=true");
+  CHECK(offloaded.find("optimizer state") == std::string::npos);
+  CHECK(sizes_after(offloaded, "besides").at(0) == doctest::Approx(18 * kShard).epsilon(0.01));
+}
+
+TEST_CASE_FIXTURE(Planned, "the layouts that a plan lists fit") {
+  const std::string arguments =
+      kConfigs + "bionemo/3b.toml --nproc 16 train.batch_samples=32 --strategy ddp";
+  const std::string text = plan(arguments + " --memory 16GiB");
+  INFO(text);
+  CHECK(text.find("This layout does not fit") != std::string::npos);
+  const std::regex row(R"( x   (--strategy .*))");
+  int listed = 0;
+  for (std::sregex_iterator match(text.begin(), text.end(), row), end; match != end;
+       ++match, ++listed) {
+    const std::string own = arguments.substr(0, arguments.find("--strategy")) + (*match)[1].str();
+    CHECK(std::ranges::max(sizes_after(plan(own), "total")) <= 0.9 * 16 * (1 << 30));
+  }
+  CHECK(listed >= 2);
+  CHECK(text.find("--strategy ddp\n") == std::string::npos);
+  CHECK(plan(arguments + " --memory 100MB").find("None of the layouts") != std::string::npos);
+}
+
+TEST_CASE_FIXTURE(Planned, "a plan opens no weights and no data and leaves nothing behind") {
+  succeeds("export " + train("").string() + " published");
+  write("published/model.safetensors", "damaged");
+  write("bare.toml", "[model]\nplugin = 'esm2'\nfrom = 'published'\n[data]\nplugin = 'proteins'\n");
+  CHECK(plan("bare.toml data.max_length=77").find("77 tokens") != std::string::npos);
+  CHECK(plan("bare.toml data.path=absent --shape length=50").find("50 tokens") !=
+        std::string::npos);
+  CHECK(!fs::exists(*this / "runs"));
+  refuses("plan bare.toml --shape lenght=50", {"\"lenght\"", "length"});
+  refuses("plan bare.toml --shape 50", {"NAME=SIZE"});
+  refuses("plan bare.toml model.from=absent", {"does not exist"});
+  refuses("plan bare.toml --nproc 3 --strategy tp=2", {"--nproc 2 would work"});
+  refuses("plan bare.toml --nproc 1024 --nnodes 1024", {"at most 65536"});
+}
