@@ -3,6 +3,7 @@
 #include <nlohmann/json.hpp>
 
 #include "base/checksum.h"
+#include "checkpoint/bounds.h"
 
 namespace runtime {
 
@@ -21,6 +22,7 @@ using nlohmann::json;
 
 constexpr int kFormat = 1;
 constexpr size_t kMaxBytes = 1 << 28;
+constexpr uint64_t kMaxCount = uint64_t{1} << 60;
 
 // The checksum is of the file's own bytes, with zeros in its place. It comes first in the file.
 constexpr std::string_view kOpening = "{\n \"checksum\": \"", kNoChecksum = "0000000000000000";
@@ -32,10 +34,23 @@ std::string own_checksum(std::string text) {
 // A manifest may come from anywhere, and its names are used to read and to write files.
 void check_names(const fs::path& path, const std::map<std::string, std::string>& files) {
   for (const auto& [name, hash] : files) {
-    if (fs::path(name).has_parent_path() || name.starts_with('.')) {
+    if (fs::path(name).has_parent_path() || name.starts_with('.') ||
+        name.find('\0') != std::string::npos) {
       refuse("{}: the file \"{}\" is not in its folder", path.string(), name);
     }
   }
+}
+
+// All of a manifest's numbers are counts, but for one.
+void check_counts(const fs::path& path, const json& value, const std::string& key) {
+  if (value.is_number() && key != "loss_scale" &&
+      (!value.is_number_unsigned() || value.get<uint64_t>() > kMaxCount)) {
+    refuse_damaged("{}: damaged: its {} has {}, expected a count", path.string(), key,
+                   value.dump());
+  }
+  if (!value.is_structured()) return;
+  for (auto item = value.begin(); item != value.end(); ++item)
+    check_counts(path, *item, value.is_object() ? item.key() : key);
 }
 
 }  // namespace
@@ -67,23 +82,28 @@ Manifest read_manifest(const fs::path& folder) {
   const fs::path path = folder / Manifest::kFileName;
   if (!fs::exists(path)) refuse_damaged("{}: damaged: it is missing", path.string());
   const std::string text = read_file(path, kMaxBytes);
+  check_nesting(text, path);
   try {
     const json contents = json::parse(text);
     // Before the checksum, which a later format may take differently.
-    if (const int format = contents.at("format"); format > kFormat) {
+    check_counts(path, contents.at("format"), "format");
+    if (const int64_t format = contents.at("format"); format > kFormat) {
       refuse("{}: got format {}, but this runtime reads format {}; use a newer runtime",
              path.string(), format, kFormat);
     }
     if (!text.starts_with(kOpening) || contents.at("checksum") != own_checksum(text)) {
       refuse_damaged("{}: damaged or edited: it does not match its checksum", path.string());
     }
+    check_counts(path, contents, "");
     auto manifest = contents.get<Manifest>();
+    for (const StoredParameter& parameter : manifest.parameters)
+      check_tensor(parameter.name, parameter.shape, path);
     check_names(path, manifest.rank_files);
     check_names(path, manifest.model_files);
     check_names(path, {{manifest.weights_stem, ""}});
     return manifest;
   } catch (const json::exception& error) {
-    refuse_damaged("{}: damaged: {}", path.string(), error.what());
+    refuse_damaged("{}: damaged: {:.300}", path.string(), error.what());
   }
 }
 

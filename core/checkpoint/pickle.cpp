@@ -1,11 +1,11 @@
 #include "checkpoint/pickle.h"
 
+#include <algorithm>
 #include <cstring>
 #include <unordered_map>
 
 #include "base/error.h"
 
-#include <algorithm>
 namespace runtime {
 namespace {
 
@@ -23,6 +23,8 @@ class Machine {
       if (code == '.') return pop();
       if (!push_value(code) && !build_collection(code) && !note_call(code) && !arrange(code))
         damaged(fmt::format("it has the unknown opcode 0x{:02x}", code));
+      if (std::max({objects_.size(), stack_.size(), marks_.size(), memo_.size()}) > kMaxObjects)
+        refuse("{}: it holds more than {} objects; save the weights alone", name_, kMaxObjects);
     }
   }
 
@@ -127,8 +129,6 @@ class Machine {
   }
 
   Pickled& push(Pickled::Kind kind) {
-    if (objects_.size() == kMaxObjects)
-      refuse("{}: it holds more than {} objects; save the weights alone", name_, kMaxObjects);
     stack_.push_back(&objects_.emplace_back(kind));
     return objects_.back();
   }

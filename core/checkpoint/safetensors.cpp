@@ -5,6 +5,7 @@
 #include <nlohmann/json.hpp>
 
 #include "base/error.h"
+#include "checkpoint/bounds.h"
 #include "device/dtype.h"
 
 namespace runtime {
@@ -27,6 +28,7 @@ std::string read_header(const fs::path& path) {
     if (file.read(bytes, static_cast<std::streamsize>(count)).bad())
       refuse("{}: cannot read it: {}", path.string(), std::strerror(errno));
   };
+  if (!fs::is_regular_file(path)) refuse("{}: cannot read it: it is no plain file", path.string());
   uint64_t length = 0;
   read(reinterpret_cast<char*>(&length), sizeof(length));
   if (!file || length > kMaxHeaderBytes || length + sizeof(length) > fs::file_size(path)) {
@@ -40,14 +42,23 @@ std::string read_header(const fs::path& path) {
   return header;
 }
 
+// The library's own conversion would cut a fraction off, or wrap a number that is too large.
+Shape counts_in(const json& item, const char* key, const std::string& name, const fs::path& path) {
+  Shape counts;
+  for (const json& count : item.at(key).get_ref<const json::array_t&>()) {
+    if (!count.is_number_unsigned() || count.get<uint64_t>() > INT64_MAX) {
+      refuse_damaged("{}: damaged: the tensor {} has {:.40} in its {}, expected a count",
+                     path.string(), name, count.dump(), key);
+    }
+    counts.push_back(count);
+  }
+  return counts;
+}
+
 bool size_fits(const StoredTensor& entry) {
   const std::optional<c10::ScalarType> type = from_safetensors(entry.dtype);
-  double bytes = type ? static_cast<double>(c10::elementSize(*type)) : 1;  // cannot overflow
-  for (const int64_t size : entry.shape) {
-    if (size < 0) return false;
-    bytes *= static_cast<double>(size);
-  }
-  return !type || bytes == static_cast<double>(entry.end - entry.begin);
+  return !type || std::cmp_equal(element_count(entry.shape) * c10::elementSize(*type),
+                                 entry.end - entry.begin);
 }
 
 }  // namespace
@@ -57,6 +68,7 @@ FileIndex index_safetensors(const fs::path& path) {
   FileIndex index{.header_hash = checksum(header)};
   const int64_t start = std::ssize(header) + 8;
   const int64_t data_bytes = static_cast<int64_t>(fs::file_size(path)) - start;
+  check_nesting(header, path);
   try {
     const json contents = json::parse(header);
     for (const auto& [name, item] : contents.get_ref<const json::object_t&>()) {
@@ -64,20 +76,24 @@ FileIndex index_safetensors(const fs::path& path) {
         if (!item.is_null()) index.metadata = item.get<Metadata>();
         continue;
       }
-      const auto [begin, end] = item.at("data_offsets").get<std::array<int64_t, 2>>();
-      if (begin < 0 || begin > end || end > data_bytes) {
+      const Shape shape = counts_in(item, "shape", name, path),
+                  offsets = counts_in(item, "data_offsets", name, path);
+      check_tensor(name, shape, path);
+      if (offsets.size() != 2)
+        refuse_damaged("{}: damaged: the tensor {} needs two data_offsets", path.string(), name);
+      const int64_t begin = offsets[0], end = offsets[1];
+      if (begin > end || end > data_bytes) {
         refuse_damaged("{}: cut short or damaged: the tensor {} takes bytes {} to {} of {}",
                        path.string(), name, begin, end, data_bytes);
       }
-      index.tensors.push_back(
-          {name, item.at("dtype"), item.at("shape").get<Shape>(), start + begin, start + end});
+      index.tensors.push_back({name, item.at("dtype"), shape, start + begin, start + end});
       if (!size_fits(index.tensors.back())) {
         refuse_damaged("{}: damaged: the tensor {} has {} bytes, which is not its shape {}",
-                       path.string(), name, end - begin, index.tensors.back().shape);
+                       path.string(), name, end - begin, shape);
       }
     }
   } catch (const json::exception& error) {
-    refuse_damaged("{}: its safetensors header is damaged: {}", path.string(), error.what());
+    refuse_damaged("{}: its safetensors header is damaged: {:.300}", path.string(), error.what());
   }
   return index;
 }

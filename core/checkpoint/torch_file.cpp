@@ -6,6 +6,7 @@
 
 #include "base/checksum.h"
 #include "base/error.h"
+#include "checkpoint/bounds.h"
 #include "checkpoint/pickle.h"
 #include "device/dtype.h"
 
@@ -14,7 +15,8 @@ namespace {
 
 constexpr std::string_view kZipMagic = "PK\x03\x04";
 constexpr std::string_view kLegacyMagic = "\x80\x02\x8a\x0a\x6c\xfc\x9c\x46";
-constexpr size_t kMaxPickleBytes = 100'000'000, kMaxRank = 64, kMaxNameBytes = 1000;
+constexpr size_t kMaxPickleBytes = 100'000'000, kMaxNameBytes = 1000;
+constexpr double kMaxExpandedBytes = 1 << 30;
 
 std::string bytes_at(const fs::path& path, size_t offset, size_t count) {
   std::ifstream file(path, std::ios::binary);
@@ -32,14 +34,14 @@ bool is_tensor(const Pickled& object) {
   return calls(object, "torch._utils._rebuild_");
 }
 
-// The entries that have a text for a key.
+// The entries that have a text for a key. Of a key past the limit, one byte too many is kept.
 std::map<std::string, const Pickled*> entries_of(const Pickled& object) {
   std::map<std::string, const Pickled*> entries;
   if (object.kind == Pickled::kSequence) return entries;
   for (size_t i = 0; i + 1 < object.items.size(); i += 2) {
     const Pickled& key = *object.items[i];
     if (key.kind == Pickled::kText)
-      entries[key.text.substr(0, kMaxNameBytes)] = object.items[i + 1];
+      entries[key.text.substr(0, kMaxNameBytes + 1)] = object.items[i + 1];
   }
   return entries;
 }
@@ -115,6 +117,10 @@ class TorchFile {
   // _rebuild_tensor_v2(storage, offset, shape, strides, ...), where the storage is
   // ("storage", type, record, device, elements). _v3 has the type for its seventh argument.
   StoredTensor locate(const std::string& name, const Pickled& given) {
+    if (name.size() > kMaxNameBytes) {
+      refuse("{}: the name {:.40}... has more than {} bytes; shorten it", path_.string(), name,
+             kMaxNameBytes);
+    }
     const Pickled& call =
         calls(given, "torch._utils._rebuild_parameter") && !given.argument->items.empty()
             ? *given.argument->items[0]
@@ -132,6 +138,7 @@ class TorchFile {
                         .shape = sizes(name, arguments[2]->items),
                         .strides = sizes(name, arguments[3]->items)};
     if (tensor.shape.size() != tensor.strides.size()) damaged(name, "has the wrong strides");
+    check_tensor(name, tensor.shape, path_);
     const std::optional<c10::ScalarType> type = from_safetensors(tensor.dtype);
     if (!type || std::ranges::count(tensor.shape, 0) > 0) return tensor;
 
@@ -144,16 +151,20 @@ class TorchFile {
       end += size * (length - 1) * static_cast<double>(tensor.strides[axis]);
       bytes *= length;
     }
-    const auto [start, room] = place_of("data/" + storage[2]->text);
-    if (end > static_cast<double>(room) || bytes > 0x1p50)
-      damaged(name, "lies outside its storage");
+    const auto [start, room] = place_of("data/" + storage[2]->text.substr(0, kMaxNameBytes));
+    if (end > static_cast<double>(room)) damaged(name, "lies outside its storage");
+    // Strides can repeat elements, which reading then spells out.
+    if (bytes > std::max(end - begin, kMaxExpandedBytes)) {
+      refuse("{}: the tensor {} repeats its elements to more than {} bytes; save it contiguous",
+             path_.string(), name, kMaxExpandedBytes);
+    }
     tensor.begin = start + static_cast<int64_t>(begin);
     tensor.end = start + static_cast<int64_t>(end);
     return tensor;
   }
 
   Shape sizes(const std::string& name, const std::vector<const Pickled*>& items) const {
-    if (items.size() > kMaxRank) damaged(name, "has too many axes");
+    if (items.size() > kMaxStoredRank) damaged(name, "has too many axes");
     Shape values;
     for (const Pickled* item : items) {
       if (item->kind != Pickled::kInteger || item->integer < 0) damaged(name, "has a wrong size");

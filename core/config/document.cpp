@@ -1,17 +1,36 @@
 #include "config/document.h"
 
-#include <toml++/toml.h>
-
 #include <algorithm>
 #include <sstream>
 
 #include "base/error.h"
 #include "base/text.h"
+#include "config/extent.h"
+#include "config/toml.h"
 
 namespace runtime {
 namespace {
 
-constexpr size_t kMaxFileBytes = 1 << 20;
+constexpr size_t kMaxFileBytes = 1 << 20, kMaxKeyBytes = 1024;
+
+toml::table parse_toml(const std::string& text) {
+  check_extent(text);
+  return toml::parse(text);
+}
+
+// Plugins get keys and strings as C strings.
+std::string without_nul(std::string text, const toml::node& node) {
+  if (text.find('\0') == std::string::npos) return text;
+  throw PastLimit{node.source().begin.line, "a key or a string holds \\u0000; remove it"};
+}
+
+std::string key_of(const std::string& prefix, const toml::key& key, const toml::node& node) {
+  if (prefix.size() + key.length() > kMaxKeyBytes) {
+    throw PastLimit{node.source().begin.line,
+                    fmt::format("past the limit of {} bytes in a key", kMaxKeyBytes)};
+  }
+  return without_nul(prefix + std::string(key.str()), node);
+}
 
 // Nested tables are flattened, since the dots of an unquoted pattern make them.
 void add_entries(const toml::table& table, const std::string& prefix, Value::Table& out);
@@ -20,7 +39,7 @@ Value convert(const toml::node& node) {
   if (const auto* flag = node.as_boolean()) return {flag->get()};
   if (const auto* integer = node.as_integer()) return {integer->get()};
   if (const auto* real = node.as_floating_point()) return {real->get()};
-  if (const auto* text = node.as_string()) return {text->get()};
+  if (const auto* text = node.as_string()) return {without_nul(text->get(), node)};
   if (const auto* array = node.as_array()) {
     Value::List list;
     for (const toml::node& item : *array) list.push_back(convert(item));
@@ -38,7 +57,7 @@ Value convert(const toml::node& node) {
 
 void add_entries(const toml::table& table, const std::string& prefix, Value::Table& out) {
   for (const auto& [key, node] : table) {
-    const std::string name = prefix + std::string(key.str());
+    const std::string name = key_of(prefix, key, node);
     if (const auto* nested = node.as_table()) {
       add_entries(*nested, name + ".", out);
     } else {
@@ -70,35 +89,36 @@ class FileReader {
   explicit FileReader(Document& document) : document_(document) {}
 
   void read(const fs::path& file) {
+    const std::string text = read_file(file, kMaxFileBytes);
+    if (text.find('\0') != std::string::npos) {
+      refuse("{}: it holds NUL bytes, as UTF-16 text does; save it as UTF-8", file.string());
+    }
     chain_.push_back(fs::weakly_canonical(file));
-    const toml::table root = parse(file);
+    try {
+      add_file(file, parse_toml(text));
+    } catch (const toml::parse_error& error) {
+      refuse("{}:{}: not valid TOML: {}", file.string(), error.source().begin.line,
+             error.description());
+    } catch (const PastLimit& error) {
+      refuse("{}:{}: {}", file.string(), error.line, error.what);
+    }
+  }
+
+ private:
+  void add_file(const fs::path& file, const toml::table& root) {
     Origin origin{file.string(), fs::absolute(file).parent_path()};
     if (const toml::node* base = root.get("extends")) read_base(file, *base);
     origin.layer = ++document_.layers_;
     for (const auto& [key, node] : root) {
-      const std::string name(key.str());
+      const std::string name = key_of("", key, node);
       if (name == "extends") continue;
       if (name != "strategy" || !node.is_table()) {
         add_section(name, node, origin);
         continue;
       }
       for (const auto& [strategy, options] : *node.as_table()) {
-        add_section("strategy." + std::string(strategy.str()), options, origin);
+        add_section(key_of("strategy.", strategy, options), options, origin);
       }
-    }
-  }
-
- private:
-  static toml::table parse(const fs::path& file) {
-    const std::string text = read_file(file, kMaxFileBytes);
-    if (text.find('\0') != std::string::npos) {
-      refuse("{}: it holds NUL bytes, as UTF-16 text does; save it as UTF-8", file.string());
-    }
-    try {
-      return toml::parse(text);
-    } catch (const toml::parse_error& error) {
-      refuse("{}:{}: not valid TOML: {}", file.string(), error.source().begin.line,
-             error.description());
     }
   }
 
@@ -112,8 +132,9 @@ class FileReader {
     if (!base.is_string()) {
       refuse("{}: extends: got {}, expected the path of a file", where, to_toml(convert(base)));
     }
-    const fs::path path = resolve_path(file.parent_path(), base.as_string()->get());
-    if (!fs::exists(path)) refuse("{}: extends: {} does not exist", where, path.string());
+    const fs::path path = resolve_path(file.parent_path(), convert(base).get<std::string>());
+    if (std::error_code unreachable; !fs::exists(path, unreachable))
+      refuse("{}: extends: {} does not exist", where, path.string());
     if (std::ranges::count(chain_, fs::weakly_canonical(path)) > 0) {
       refuse("{}: extends: {} ends up extending itself; remove one link", where, path.string());
     }
@@ -130,7 +151,7 @@ class FileReader {
     }
     document_.open_section(name, origin);
     for (const auto& [key, value] : *node.as_table()) {
-      document_.set(name, std::string(key.str()), {convert(value), at_line(file, value)});
+      document_.set(name, key_of("", key, value), {convert(value), at_line(file, value)});
     }
   }
 
@@ -212,9 +233,11 @@ fs::path resolve_path(const fs::path& folder, const std::string& text) {
 
 std::optional<Value> parse_value(const std::string& text) {
   try {
-    const toml::table table = toml::parse("value = " + text);
+    const toml::table table = parse_toml("value = " + text);
     if (table.size() != 1) return std::nullopt;
     return convert(*table.get("value"));
+  } catch (const PastLimit&) {
+    return std::nullopt;
   } catch (const toml::parse_error&) {
     return std::nullopt;
   }

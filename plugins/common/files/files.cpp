@@ -7,16 +7,25 @@
 #include <cerrno>
 #include <cstring>
 #include <fstream>
-#include <iomanip>
 #include <regex>
 #include <set>
+#include <span>
+
+#include "files/nesting.h"
 
 namespace files {
 namespace {
 
 namespace fs = std::filesystem;
 
-constexpr int64_t kMaxRangeNames = 1 << 20;
+constexpr int64_t kMaxRangeNames = 1 << 20, kMaxRangeBytes = 1 << 28;
+constexpr size_t kMaxPathBytes = 4096, kMaxJsonBytes = 1 << 29;
+
+// A name that is too long, or a loop of links, is not there either.
+bool is_there(const Path& path) {
+  std::error_code unreachable;
+  return fs::exists(path, unreachable);
+}
 
 // As in a shell, * does not match a leading dot, which keeps out macOS's ._ companions.
 std::vector<Path> matching(const Path& folder, const std::string& pattern) {
@@ -37,7 +46,7 @@ std::vector<Path> expand(const Path& pattern) {
   for (const Path& part : pattern) {
     std::vector<Path> next;
     for (const Path& folder : found) {
-      if (fs::exists(folder / part)) {
+      if (is_there(folder / part)) {
         next.push_back(folder / part);
       } else {
         std::ranges::copy(matching(folder, part), std::back_inserter(next));
@@ -58,18 +67,32 @@ rt::Option path_option() {
 
 std::vector<std::string> expand_ranges(const std::string& text) {
   static const std::regex range(R"(\{(\d{1,18})\.\.(\d{1,18})\})");
-  std::smatch match;
-  if (!std::regex_search(text, match, range)) return {text};
-  const int64_t first = std::stoll(match[1]), last = std::stoll(match[2]);
-  const std::vector<std::string> tails = expand_ranges(match.suffix());
-  if (first > last || last - first >= kMaxRangeNames / std::ssize(tails))
-    rt::refuse(text, ": expected rising ranges, of at most ", kMaxRangeNames, " names in all");
-  std::vector<std::string> names;
-  for (int64_t number = first; number <= last; ++number) {
-    for (const std::string& tail : tails) {
-      names.push_back(rt::text(match.prefix(), padded(number, match.length(1)), tail));
-    }
+  if (text.size() > kMaxPathBytes)
+    rt::refuse(text.substr(0, 100), "...: expected a path of at most ", kMaxPathBytes, " bytes");
+  const std::vector<std::smatch> matches(std::sregex_iterator(text.begin(), text.end(), range), {});
+  int64_t room = std::min(kMaxRangeNames, kMaxRangeBytes / (std::ssize(text) + 1));
+  const int64_t most = room;
+  for (const std::smatch& match : matches) {
+    const int64_t count = std::stoll(match[2]) - std::stoll(match[1]) + 1;
+    if (count < 1 || count > room)
+      rt::refuse(text, ": expected rising ranges, of at most ", most, " names in all");
+    room /= count;
   }
+  std::vector<std::string> names{""};
+  for (const std::smatch& match : matches) {
+    const int64_t first = std::stoll(match[1]), last = std::stoll(match[2]);
+    std::vector<std::string> pieces, longer;
+    for (int64_t number = first; number <= last; ++number)
+      pieces.push_back(match.prefix().str() + padded(number, match.length(1)));
+    for (std::string& name : names) {
+      for (const std::string& piece : std::span(pieces).first(pieces.size() - 1))
+        longer.push_back(name + piece);
+      longer.push_back(std::move(name) + pieces.back());
+    }
+    names = std::move(longer);
+  }
+  const std::string tail = matches.empty() ? text : matches.back().suffix().str();
+  for (std::string& name : names) name += tail;
   return names;
 }
 
@@ -77,7 +100,7 @@ std::vector<Path> named(const rt::Options& options, const char* key) {
   std::vector<Path> paths;
   for (const std::string& listed : options.get<std::vector<std::string>>(key)) {
     for (const std::string& wanted :
-         fs::exists(listed) ? std::vector{listed} : expand_ranges(listed)) {
+         is_there(listed) ? std::vector{listed} : expand_ranges(listed)) {
       const std::vector<Path> found = expand(wanted);
       if (found.empty()) options.refuse(key, wanted, " does not exist, and matches no file");
       paths.insert(paths.end(), found.begin(), found.end());
@@ -141,6 +164,10 @@ std::string read(const Path& path, int64_t offset, int64_t size) {
   return bytes;
 }
 
+std::string read_json(const Path& path) {
+  return if_shallow(read(path, kMaxJsonBytes), path.string());
+}
+
 void write(const Path& path, std::string_view bytes) {
   std::ofstream file(path, std::ios::binary);
   file << bytes;
@@ -155,7 +182,8 @@ void remove_matching(const Path& folder, const char* pattern) {
 }
 
 std::string padded(int64_t number, int64_t digits) {
-  return rt::text(std::setw(static_cast<int>(digits)), std::setfill('0'), number);
+  const std::string text = std::to_string(number);
+  return std::string(std::max<int64_t>(0, digits - std::ssize(text)), '0') + text;
 }
 
 std::string lower_case(std::string text) {

@@ -28,6 +28,8 @@ std::vector<Path> find(const rt::Options& options, const std::vector<std::string
 // The whole file. One that is longer than `max_bytes` is refused.
 std::string read(const Path& path, uintmax_t max_bytes);
 std::string read(const Path& path, int64_t offset, int64_t size);
+// The text of a JSON file, unless it is too long or nested too deep to be parsed.
+std::string read_json(const Path& path);
 void write(const Path& path, std::string_view bytes);
 
 // Deletes the folder's files whose names match a pattern of the shell's extended form.

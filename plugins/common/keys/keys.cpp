@@ -1,7 +1,8 @@
 #include "keys/keys.h"
 
 #include <cmath>
-#include <fstream>
+
+#include "files/files.h"
 
 namespace keys {
 namespace {
@@ -42,9 +43,11 @@ Stored::Stored(const rt::Options& options, const char* key, std::filesystem::pat
     : options_(options), key_(key), path_(std::move(path)) {
   if (!exists(path_)) refuse("does not exist");
   try {
-    values_ = Json::parse(std::ifstream(path_));
+    values_ = Json::parse(files::read_json(path_));
+  } catch (const rt::Error& error) {
+    options_.refuse(key_, error.what());
   } catch (const Json::exception& error) {
-    refuse(rt::text("is not a valid config: ", error.what()));
+    refuse(rt::text("is not a valid config: ", std::string_view(error.what()).substr(0, 300)));
   }
   if (!values_.is_object()) refuse("is not a valid config: expected a JSON object");
 }

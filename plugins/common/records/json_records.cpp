@@ -4,19 +4,20 @@
 #include <cstring>
 #include <fstream>
 
+#include "files/nesting.h"
+
 namespace records {
 namespace {
 
 using nlohmann::json;
 
-constexpr int kMaxDepth = 64;
-
-// A file's bytes for the JSON parser, which cannot tell on which line it is, nor stop at a size.
+// A file's bytes for the JSON parser, which cannot tell on which line it is, nor stop at a limit.
 class CountingBuffer : public std::streambuf {
  public:
   explicit CountingBuffer(std::streambuf& file) : file_(file) {}
 
   int64_t line = 1, record_bytes = 0;
+  files::JsonNesting nesting;
 
  protected:
   int_type underflow() override { return file_.sgetc(); }
@@ -24,6 +25,7 @@ class CountingBuffer : public std::streambuf {
     if (++record_bytes > kMaxRecordBytes)
       rt::refuse("a record has over ", kMaxRecordBytes, " bytes");
     const int_type byte = file_.sbumpc();
+    if (!nesting.admits(static_cast<char>(byte))) files::JsonNesting::refuse("it");
     line += byte == '\n' ? 1 : 0;
     return byte;
   }
@@ -31,12 +33,6 @@ class CountingBuffer : public std::streambuf {
  private:
   std::streambuf& file_;
 };
-
-bool is_shallow(const json& value, int depth) {
-  return !value.is_structured() || (depth > 0 && std::ranges::all_of(value, [=](const json& item) {
-                                      return is_shallow(item, depth - 1);
-                                    }));
-}
 
 }  // namespace
 
@@ -60,13 +56,13 @@ void for_each_json(const files::Path& path, const VisitJson& visit) {
     for (; skip(kSpaceOrMark) != (is_array ? ']' : EOF); ++count) {
       line = bytes.line;
       bytes.record_bytes = 0;
+      bytes.nesting = {};
       if (bytes.sgetc() != '{') {
         rt::refuse("expected a JSON object in UTF-8, but ",
                    bytes.sgetc() == EOF ? "the file ends" : "no { is here");
       }
       json record;
       stream >> record;
-      if (!is_shallow(record, kMaxDepth)) rt::refuse("it is nested over ", kMaxDepth, " deep");
       visit(record, line);
       if (is_array && skip(kSpace) == ',') bytes.sbumpc();
     }
@@ -79,6 +75,8 @@ void for_each_json(const files::Path& path, const VisitJson& visit) {
     const size_t place_end = reason.find(": ");
     rt::refuse(path.string(), ":", line, ": this record is not valid JSON in UTF-8: ",
                place_end != std::string_view::npos ? reason.substr(place_end + 2, 300) : reason);
+  } catch (const std::ios::failure& error) {
+    rt::refuse(path.string(), " cannot be read: ", error.code().message());
   } catch (const rt::Error& error) {
     throw rt::Error(error.code(), rt::text(path.string(), ":", line, ": ", error.what()));
   }

@@ -136,19 +136,24 @@ void Store::build(const std::function<void(const Add&)>& produce, uint64_t signa
 }
 
 void Store::read(void* out, size_t bytes, int64_t offset) const {
-  if (pread(fileno(file_.get()), out, bytes, offset) != static_cast<ssize_t>(bytes)) {
-    rt::fail(path_.string(), ": cannot read the index; delete it, and it will be built again");
-  }
+  if (pread(fileno(file_.get()), out, bytes, offset) != static_cast<ssize_t>(bytes)) fail_damaged();
+}
+
+void Store::fail_damaged() const {
+  rt::fail(path_.string(), ": cannot read the index; delete it, and it will be built again");
 }
 
 int64_t Store::start(int64_t index) const {
   int64_t offset = 0;
   read(&offset, sizeof(offset), header_.offsets_at + index * static_cast<int64_t>(sizeof(offset)));
+  if (offset < 0 || offset > header_.offsets_at) fail_damaged();
   return offset;
 }
 
 int64_t Store::length(int64_t index) const {
-  return start(index + 1) - start(index);
+  const int64_t bytes = start(index + 1) - start(index);
+  if (bytes < 0) fail_damaged();
+  return bytes;
 }
 
 std::string Store::part(int64_t index, int64_t first, int64_t count) const {

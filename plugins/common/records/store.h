@@ -41,6 +41,7 @@ class Store {
   bool open(uint64_t signature);
   void build(const std::function<void(const Add&)>& produce, uint64_t signature) const;
   void read(void* out, size_t bytes, int64_t offset) const;
+  [[noreturn]] void fail_damaged() const;
   int64_t start(int64_t index) const;
 
   files::Path path_;

@@ -20,11 +20,15 @@ std::vector<std::string> byte_symbols(std::string_view bytes) {
   return symbols;
 }
 
-Bpe::Bpe(const Json& vocabulary, const Json& merges) : ids_(vocabulary) {
+Bpe::Bpe(const Json& vocabulary, const Json& merges) {
+  ids_.reserve(vocabulary.size());
+  for (const auto& [token, id] : vocabulary.get_ref<const Json::object_t&>())
+    ids_.emplace(token, id_of(id));
   int64_t rank = 0;
   for (const Json& merge : merges) {
     const std::string both = merge.is_string() ? merge : merge.at(0);
     const size_t space = merge.is_string() ? both.find(' ') : both.size();
+    if (space == std::string::npos) rt::refuse("got the merge ", merge, ", expected two tokens");
     const std::string left = both.substr(0, space);
     const std::string right =
         merge.is_string() ? both.substr(space + 1) : merge.at(1).get<std::string>();

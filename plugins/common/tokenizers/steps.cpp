@@ -5,9 +5,38 @@
 namespace tokenizers {
 namespace {
 
+// Each step may multiply a text's length, so that a few of them could fill any memory.
+constexpr size_t kMaxSteps = 64, kMaxInsertedBytes = 64, kMaxGrowth = 64;
+
+void check_growth(size_t before, size_t after) {
+  if (after > kMaxGrowth * (before + 1))
+    rt::refuse("the tokenizer's steps make a text over ", kMaxGrowth, " times as long");
+}
+
+std::string inserted(const Json& step, const char* key) {
+  std::string text = step.at(key);
+  if (text.size() > kMaxInsertedBytes)
+    rt::refuse("a step's ", key, " has over ", kMaxInsertedBytes, " bytes");
+  return text;
+}
+
+// Builds the steps, with each Sequence replaced by those under its `key`.
+template <typename Step>
+void add_steps(const Json& step, const char* key, Step (*build)(const Json&),
+               std::vector<Step>& steps) {
+  if (step.is_null()) return;
+  if (step.at("type") == "Sequence") {
+    for (const Json& inner : step.at(key)) add_steps(inner, key, build, steps);
+    return;
+  }
+  if (steps.size() == kMaxSteps) rt::refuse("it has over ", kMaxSteps, " ", key);
+  steps.push_back(build(step));
+}
+
 Regex regex_of(const Json& pattern) {
-  return Regex(pattern.contains("Regex") ? pattern.at("Regex").get<std::string>()
-                                         : "\\Q" + pattern.at("String").get<std::string>() + "\\E");
+  if (pattern.contains("Regex")) return Regex(pattern.at("Regex").get<std::string>());
+  const std::string text = pattern.at("String");
+  return Regex(R"(\Q)" + replace_all(text, R"(\E)", R"(\E\\E\Q)") + R"(\E)");
 }
 
 // Visits the matches and what lies between them, in order.
@@ -63,7 +92,7 @@ Splitter byte_level(const Json& step) {
 }
 
 Splitter metaspace(const Json& step) {
-  const std::string mark = step.at("replacement");
+  const std::string mark = inserted(step, "replacement");
   const std::string scheme =
       step.value("prepend_scheme", step.value("add_prefix_space", true) ? "always" : "never");
   const bool splits = step.value("split", true);
@@ -76,22 +105,19 @@ Splitter metaspace(const Json& step) {
   };
 }
 
-}  // namespace
-
-Normalizer normalizer_of(const Json& step) {
-  if (step.is_null()) return std::identity();
+Normalizer one_normalizer(const Json& step) {
   const std::string type = step.at("type");
   if (type == "NFC") return nfc;
   if (type == "NFKC") return nfkc;
   if (type == "Lowercase") return lower_case;
   if (type == "Prepend") {
-    return [start = step.at("prepend").get<std::string>()](const std::string& text) {
+    return [start = inserted(step, "prepend")](const std::string& text) {
       return text.empty() ? text : start + text;
     };
   }
   if (type == "Replace") {
     return [regex = regex_of(step.at("pattern")),
-            by = step.at("content").get<std::string>()](const std::string& text) {
+            by = inserted(step, "content")](const std::string& text) {
       std::string result;
       for_each_stretch(regex, text, [&](std::string_view stretch, bool is_match) {
         result += is_match ? by : stretch;
@@ -99,17 +125,10 @@ Normalizer normalizer_of(const Json& step) {
       return result;
     };
   }
-  if (type != "Sequence") rt::refuse("the normalizer ", type, " is not supported");
-  std::vector<Normalizer> steps;
-  for (const Json& inner : step.at("normalizers")) steps.push_back(normalizer_of(inner));
-  return [steps](std::string text) {
-    for (const Normalizer& normalize : steps) text = normalize(std::move(text));
-    return text;
-  };
+  rt::refuse("the normalizer ", type, " is not supported");
 }
 
-Splitter splitter_of(const Json& step) {
-  if (step.is_null()) return [](const std::string& text, bool /*is_first*/) { return Words{text}; };
+Splitter one_splitter(const Json& step) {
   const std::string type = step.at("type");
   if (type == "ByteLevel") return byte_level(step);
   if (type == "Metaspace") return metaspace(step);
@@ -119,9 +138,27 @@ Splitter splitter_of(const Json& step) {
     return split_at(Regex(step.value("individual_digits", false) ? R"(\p{N})" : R"(\p{N}+)"),
                     "Isolated");
   if (type == "WhitespaceSplit") return split_at(Regex(R"(\s+)"), "Removed");
-  if (type != "Sequence") rt::refuse("the pre-tokenizer ", type, " is not supported");
+  rt::refuse("the pre-tokenizer ", type, " is not supported");
+}
+
+}  // namespace
+
+Normalizer normalizer_of(const Json& step) {
+  std::vector<Normalizer> steps;
+  add_steps(step, "normalizers", one_normalizer, steps);
+  return [steps](std::string text) {
+    const size_t given = text.size();
+    for (const Normalizer& normalize : steps) {
+      text = normalize(std::move(text));
+      check_growth(given, text.size());
+    }
+    return text;
+  };
+}
+
+Splitter splitter_of(const Json& step) {
   std::vector<Splitter> steps;
-  for (const Json& inner : step.at("pretokenizers")) steps.push_back(splitter_of(inner));
+  add_steps(step, "pretokenizers", one_splitter, steps);
   return [steps](const std::string& text, bool is_first) {
     Words words{text};
     for (const Splitter& split : steps) {
@@ -129,6 +166,9 @@ Splitter splitter_of(const Json& step) {
       for (const std::string& word : words)
         std::ranges::move(split(word, is_first && finer.empty()), std::back_inserter(finer));
       words = std::move(finer);
+      size_t bytes = 0;
+      for (const std::string& word : words) bytes += word.size();
+      check_growth(text.size(), bytes);
     }
     return words;
   };

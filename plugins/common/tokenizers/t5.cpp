@@ -47,7 +47,7 @@ std::string character_map(const Json& normalizer) {
 std::string model_from(const Json& file) {
   enum Kind : uint8_t { kNormal = 1, kUnknown = 2, kControl = 3 };
   std::set<int64_t> special;
-  for (const Json& token : file.at("added_tokens")) special.insert(token.at("id").get<int64_t>());
+  for (const Json& token : file.at("added_tokens")) special.insert(id_of(token.at("id")));
   std::string model;
   int64_t id = 0;
   for (const Json& piece : file.at("model").at("vocab")) {
@@ -76,9 +76,12 @@ CaptionTokenizer open_t5(const files::Path& folder) {
                " has neither spiece.model nor tokenizer.json; name T5's tokenizer");
   }
   const auto processor = std::make_shared<sentencepiece::SentencePieceProcessor>();
-  if (const auto status = processor->LoadFromSerializedProto(model); !status.ok())
-    rt::refuse(path.string(), " is no SentencePiece model (", status.message(),
-               "); download it again");
+  try {
+    const auto status = processor->LoadFromSerializedProto(model);
+    if (!status.ok()) rt::refuse(status.message());
+  } catch (const std::exception& error) {  // also the library's own, for a piece with a NUL byte
+    rt::refuse(path.string(), " is no SentencePiece model (", error.what(), "); download it again");
+  }
   return [processor](std::string_view text, int64_t length) {
     std::string line(text);  // a model without a character map takes only spaces as gaps
     std::ranges::replace_if(line, [](char c) { return c == '\t' || c == '\r' || c == '\n'; }, ' ');

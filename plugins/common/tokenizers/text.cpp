@@ -9,8 +9,6 @@
 namespace tokenizers {
 namespace {
 
-constexpr int64_t kMaxJsonBytes = 1 << 29;
-
 const uint8_t* bytes_of(std::string_view text) {
   return reinterpret_cast<const uint8_t*>(text.empty() ? "" : text.data());
 }
@@ -134,8 +132,10 @@ std::string lower_case(std::string_view text) {
 Regex::Regex(const std::string& pattern) {
   int error = 0;
   size_t place = 0;
-  pcre2_code* code = pcre2_compile(bytes_of(pattern), pattern.size(), PCRE2_UTF | PCRE2_UCP, &error,
-                                   &place, nullptr);
+  // \C matches one byte, and so would cut characters in two.
+  pcre2_code* code =
+      pcre2_compile(bytes_of(pattern), pattern.size(),
+                    PCRE2_UTF | PCRE2_UCP | PCRE2_NEVER_BACKSLASH_C, &error, &place, nullptr);
   if (code == nullptr)
     rt::refuse("the pattern ", pattern, " is not supported: ", pcre_message(error));
   pcre2_jit_compile(code, PCRE2_JIT_COMPLETE);  // if it cannot, matching is only slower
@@ -159,12 +159,24 @@ std::vector<std::string_view> Regex::matches(std::string_view text) const {
   return found;
 }
 
+int64_t id_of(const Json& value) {
+  if (!value.is_number_integer() || value.get<uint64_t>() > INT32_MAX)
+    rt::refuse("got the id ", mended(value.dump().substr(0, 40)), ", expected 0 to ", INT32_MAX);
+  return value;
+}
+
 void with_json(const files::Path& path, const std::function<void(const Json&)>& use) {
-  try {
-    use(Json::parse(files::read(path, kMaxJsonBytes)));
-  } catch (const Json::exception& error) {
-    rt::refuse(path.string(), " is not what a tokenizer saves (", error.what(),
+  const std::string text = files::read_json(path);
+  const auto refuse = [&](std::string_view reason) {
+    rt::refuse(path.string(), " is not what a tokenizer saves (", mended(reason.substr(0, 300)),
                "); name the model's own, or download it again");
+  };
+  try {
+    use(Json::parse(text));
+  } catch (const Json::exception& error) {
+    refuse(error.what());
+  } catch (const rt::Error& error) {
+    refuse(error.what());
   }
 }
 

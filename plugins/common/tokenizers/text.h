@@ -43,7 +43,10 @@ class Regex {
   std::shared_ptr<void> code_;
 };
 
-// Gives `use` the file's contents. Any JSON error, also in `use`, is laid at the file.
+// Refuses what is no token's id.
+int64_t id_of(const Json& value);
+
+// Gives `use` the file's contents. Any JSON error, and what `use` refuses, is laid at the file.
 void with_json(const files::Path& path, const std::function<void(const Json&)>& use);
 
 }  // namespace tokenizers

@@ -5,6 +5,8 @@
 namespace tokenizers {
 namespace {
 
+constexpr size_t kMaxOpening = 64;
+
 std::string byte_token(unsigned char byte) {
   return rt::text("<0x", std::uppercase, std::hex, std::setw(2), std::setfill('0'), int{byte}, ">");
 }
@@ -36,7 +38,7 @@ Tokenizer::Tokenizer(const Json& file, const std::set<int64_t>& also_special)
     unknown_ = bpe_.find(unknown);
   for (const auto& [text, id] : bpe_.vocabulary()) tokens_[id] = text;
   for (const Json& token : file.value("added_tokens", Json::array())) {
-    const int64_t id = token.at("id");
+    const int64_t id = id_of(token.at("id"));
     if (token.value("single_word", false))
       rt::refuse("its token ", token.at("content"), " is single_word, which is not supported");
     (token.value("special", false) || also_special.contains(id) ? special_ : ordinary_)
@@ -52,7 +54,10 @@ void Tokenizer::read_opening(const Json& step) {
   for (const Json& item : step.value("single", Json::array())) {
     if (!item.contains("SpecialToken")) break;
     const std::string name = item.at("SpecialToken").at("id");
-    for (const Json& id : step.at("special_tokens").at(name).at("ids")) opening_.push_back(id);
+    for (const Json& id : step.at("special_tokens").at(name).at("ids"))
+      opening_.push_back(id_of(id));
+    if (opening_.size() > kMaxOpening)
+      rt::refuse("it opens a text with over ", kMaxOpening, " tokens");
   }
 }
 

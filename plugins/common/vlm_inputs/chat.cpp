@@ -119,6 +119,7 @@ void Chat::probe() {
   }
 
   const auto last = std::find(encoded.is_answer.rbegin(), encoded.is_answer.rend(), true);
+  if (last == encoded.is_answer.rend()) rt::refuse("an answer gives no tokens");
   const int64_t end = encoded.ids.rbegin()[last - encoded.is_answer.rbegin()];
   if (!is_plain() && !tokenizer_.find_special(tokenizer_.token(end)))
     rt::refuse("no special token follows an answer, so a model could not learn to stop");

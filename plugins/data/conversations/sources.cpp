@@ -1,5 +1,6 @@
 #include "sources.h"
 
+#include "files/nesting.h"
 #include "pictures/pictures.h"
 #include "records/json_records.h"
 
@@ -9,7 +10,8 @@ namespace {
 using nlohmann::json;
 
 Record parse_member(const shards::Entry& entry, bool has_marks, std::vector<PictureFile>& found) {
-  const json stored = json::parse(entry.read({"json"}, records::kMaxRecordBytes));
+  const json stored =
+      json::parse(files::if_shallow(entry.read({"json"}, records::kMaxRecordBytes), "it"));
   Record record = parse_record(stored, has_marks);
   shards::Parts parts;
   for (const auto& [part, extent] : entry.parts) {

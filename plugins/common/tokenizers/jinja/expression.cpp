@@ -1,16 +1,14 @@
 #include "tokenizers/jinja/expression.h"
 
-#include <ranges>
-
 namespace jinja {
 namespace {
 
 Expression constant(const Value& value) {
-  return [value](Scopes& /*scopes*/) { return value; };
+  return [value](Context& /*context*/) { return value; };
 }
 
 Expression negated(const Expression& inner) {
-  return [inner](Scopes& scopes) -> Value { return !is_true(inner(scopes)); };
+  return [inner](Context& context) -> Value { return !is_true(inner(context)); };
 }
 
 // Each function parses one level of precedence, from the loosest down.
@@ -25,8 +23,8 @@ class Parser {
     const Expression otherwise = lexer_.accept("else")
                                      ? lexer_.nested([&] { return conditional(); })
                                      : constant(undefined());
-    return [=](Scopes& scopes) {
-      return is_true(condition(scopes)) ? value(scopes) : otherwise(scopes);
+    return [=](Context& context) {
+      return is_true(condition(context)) ? value(context) : otherwise(context);
     };
   }
 
@@ -35,9 +33,9 @@ class Parser {
     const auto operand = [&] { return is_or ? logical("and") : comparison(); };
     Expression left = operand();
     while (lexer_.accept(word)) {
-      left = [=, right = operand()](Scopes& scopes) {
-        const Value first = left(scopes);
-        return is_true(first) == is_or ? first : right(scopes);
+      left = [=, right = operand()](Context& context) {
+        const Value first = left(context);
+        return is_true(first) == is_or ? first : right(context);
       };
     }
     return left;
@@ -56,10 +54,10 @@ class Parser {
       items.emplace_back(name, conditional());
       if (!lexer_.sees(closing)) lexer_.expect(",");
     }
-    return [items](Scopes& scopes) {
+    return [items](Context& context) {
       Value values = Value::array(), named;
       for (const auto& [name, value] : items)
-        (name.empty() ? values.emplace_back() : named[name]) = value(scopes);
+        (name.empty() ? values.emplace_back() : named[name]) = value(context);
       if (!named.is_null()) values.push_back(named);
       return values;
     };
@@ -68,7 +66,7 @@ class Parser {
 
   static Expression binary(const std::string& sign, const Expression& left,
                            const Expression& right) {
-    return [=](Scopes& scopes) { return operate(sign, left(scopes), right(scopes)); };
+    return [=](Context& context) { return operate(sign, left(context), right(context)); };
   }
 
   Expression comparison() {
@@ -95,8 +93,10 @@ class Parser {
   }
 
   Expression applied(const std::string& name, const Expression& value) {
-    return [=, given = arguments()](Scopes& scopes) {
-      return jinja::apply(name, value(scopes), given(scopes));
+    return [=, given = arguments()](Context& context) {
+      const Value subject = value(context), values = given(context);
+      context.spend(inserted_bytes(name, subject, values));
+      return jinja::apply(name, subject, values);
     };
   }
 
@@ -108,8 +108,8 @@ class Parser {
       } else if (lexer_.accept("is")) {
         const bool is_negated = lexer_.accept("not");
         const std::string test = lexer_.take(Token::kName);
-        value = [=, given = arguments()](Scopes& scopes) -> Value {
-          return passes(test, value(scopes), given(scopes)) != is_negated;
+        value = [=, given = arguments()](Context& context) -> Value {
+          return passes(test, value(context), given(context)) != is_negated;
         };
       } else {
         return value;
@@ -124,10 +124,10 @@ class Parser {
     } while (bounds.size() < 3 && lexer_.accept(":"));
     lexer_.expect("]");
     if (bounds.size() == 1)
-      return [=](Scopes& scopes) { return item(holder(scopes), bounds[0](scopes)); };
+      return [=](Context& context) { return item(holder(context), bounds[0](context)); };
     bounds.resize(3, constant(nullptr));
-    return [=](Scopes& scopes) {
-      return slice(holder(scopes), bounds[0](scopes), bounds[1](scopes), bounds[2](scopes));
+    return [=](Context& context) {
+      return slice(holder(context), bounds[0](context), bounds[1](context), bounds[2](context));
     };
   }
 
@@ -139,15 +139,15 @@ class Parser {
       } else if (const std::string name = lexer_.take(Token::kName); lexer_.sees("(")) {
         value = applied(name, value);
       } else {
-        value = [=](Scopes& scopes) { return item(value(scopes), name); };
+        value = [=](Context& context) { return item(value(context), name); };
       }
     }
     return value;
   }
 
   static Expression object_of(const Expression& list) {
-    return [list](Scopes& scopes) {
-      const Value values = list(scopes);
+    return [list](Context& context) {
+      const Value values = list(context);
       return values.empty() ? Value::object() : values.back();
     };
   }
@@ -157,14 +157,14 @@ class Parser {
       return constant(name.ends_with("rue"));
     if (name == "none" || name == "None") return constant(nullptr);
     if (!lexer_.sees("(")) {
-      return [name](Scopes& scopes) {
-        const Value* value = find_variable(scopes, name);
+      return [name](Context& context) {
+        const Value* value = context.find(name);
         return value != nullptr ? *value : undefined();
       };
     }
     if (name == "namespace") return object_of(arguments());
-    return [name, given = arguments()](Scopes& scopes) -> Value {
-      if (name == "raise_exception") rt::refuse(as_text(item(given(scopes), 0)));
+    return [name, given = arguments()](Context& context) -> Value {
+      if (name == "raise_exception") rt::refuse(as_text(item(given(context), 0)));
       rt::refuse("the function ", name, " is not supported");
     };
   }
@@ -183,7 +183,7 @@ class Parser {
     Expression inner = conditional();
     if (lexer_.accept(")")) return inner;
     lexer_.expect(",");
-    const Expression first = [inner](Scopes& scopes) { return Value::array({inner(scopes)}); };
+    const Expression first = [inner](Context& context) { return Value::array({inner(context)}); };
     return binary("+", first, list_until(")"));
   }
 
@@ -191,13 +191,6 @@ class Parser {
 };
 
 }  // namespace
-
-Value* find_variable(Scopes& scopes, const std::string& name) {
-  for (Value& scope : std::views::reverse(scopes)) {
-    if (scope.contains(name)) return &scope.at(name);
-  }
-  return nullptr;
-}
 
 Expression parse_expression(Lexer& lexer, bool allows_if) {
   return allows_if ? Parser(lexer).conditional() : Parser(lexer).logical("or");

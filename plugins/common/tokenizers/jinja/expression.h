@@ -1,16 +1,27 @@
 #pragma once
 
+#include "tokenizers/jinja/context.h"
 #include "tokenizers/jinja/lexer.h"
-#include "tokenizers/jinja/values.h"
 
 namespace jinja {
 
-// Objects of variables, the innermost last.
-using Scopes = std::vector<Value>;
-// Null if no scope has it.
-Value* find_variable(Scopes& scopes, const std::string& name);
+// Copies share their code, and each result counts as work.
+class Expression {
+ public:
+  template <std::invocable<Context&> Evaluate>
+  Expression(Evaluate evaluate) : evaluate_(std::make_shared<Function>(std::move(evaluate))) {}
 
-using Expression = std::function<Value(Scopes&)>;
+  Value operator()(Context& context) const {
+    Value result = (*evaluate_)(context);
+    context.spend_on(result);
+    return result;
+  }
+
+ private:
+  using Function = std::function<Value(Context&)>;
+
+  std::shared_ptr<const Function> evaluate_;
+};
 
 // Without `allows_if`, a following "if" is left for the caller.
 Expression parse_expression(Lexer& lexer, bool allows_if = true);

@@ -7,6 +7,16 @@ namespace {
 
 // Evaluating recurses, at worst once for each token.
 constexpr size_t kMaxTokens = 1 << 13;
+constexpr size_t kMaxSourceBytes = 1 << 20, kMaxNameBytes = 256;
+
+// Where the first tag or comment opens, or the end.
+size_t find_opening(std::string_view text) {
+  for (size_t at = 0; at + 1 < text.size(); ++at) {
+    const char next = text[at + 1];
+    if (text[at] == '{' && (next == '{' || next == '%' || next == '#')) return at;
+  }
+  return text.size();
+}
 
 std::string_view take_while(std::string_view& rest, int (*belongs)(int)) {
   const auto* end = std::ranges::find_if(rest, [&](unsigned char c) { return belongs(c) == 0; });
@@ -37,11 +47,12 @@ std::string take_string(std::string_view& rest) {
 }  // namespace
 
 Lexer::Lexer(const std::string& source) {
+  if (source.size() > kMaxSourceBytes) rt::refuse("it has over ", kMaxSourceBytes, " bytes");
   const std::string lines = tokenizers::replace_all(source, "\r\n", "\n");
   std::string_view rest = lines;
   if (rest.ends_with('\n')) rest.remove_suffix(1);
   while (!rest.empty()) {
-    const size_t open = std::min({rest.find("{{"), rest.find("{%"), rest.find("{#"), rest.size()});
+    const size_t open = find_opening(rest);
     std::string_view text = rest.substr(0, open);
     const std::string opening(rest.substr(open, 2));
     const bool is_block = opening == "{%" || opening == "{#";
@@ -91,6 +102,7 @@ void Lexer::read_tag(std::string_view& rest, std::string_view closing) {
       if (digits.size() > 9) rt::refuse("the number ", digits, " is too large");
       tokens_.push_back({Token::kNumber, std::string(digits)});
     } else if (const std::string_view name = take_while(rest, in_name); !name.empty()) {
+      if (name.size() > kMaxNameBytes) rt::refuse("a name has over ", kMaxNameBytes, " letters");
       tokens_.push_back({Token::kName, std::string(name)});
     } else {
       const bool is_pair = rest.starts_with("//") ||

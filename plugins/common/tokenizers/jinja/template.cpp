@@ -5,7 +5,9 @@
 namespace jinja {
 namespace {
 
-using Statement = std::function<void(Scopes&, std::string& out)>;
+using Statement = std::function<void(Context&, std::string& out)>;
+
+constexpr size_t kStatementWork = 16, kTurnOfLoopWork = 256;
 
 Statement parse_body(Lexer& lexer);
 
@@ -17,7 +19,7 @@ Statement parse_if(Lexer& lexer) {
   const Expression condition = parse_expression(lexer);
   lexer.expect("%}");
   const Statement body = parse_body(lexer);
-  Statement otherwise = [](Scopes& /*scopes*/, std::string& /*out*/) {};
+  Statement otherwise = [](Context& /*context*/, std::string& /*out*/) {};
   if (lexer.sees("elif", 1) && lexer.accept("{%") && lexer.accept("elif")) {
     otherwise = parse_if(lexer);
   } else {
@@ -27,8 +29,8 @@ Statement parse_if(Lexer& lexer) {
     }
     expect_tag(lexer, "endif");
   }
-  return [=](Scopes& scopes, std::string& out) {
-    (is_true(condition(scopes)) ? body : otherwise)(scopes, out);
+  return [=, otherwise = std::move(otherwise)](Context& context, std::string& out) {
+    (is_true(condition(context)) ? body : otherwise)(context, out);
   };
 }
 
@@ -50,7 +52,7 @@ Statement parse_for(Lexer& lexer) {
   while (lexer.accept(",")) names.push_back(lexer.take(Token::kName));
   lexer.expect("in");
   const Expression source = parse_expression(lexer, /*allows_if=*/false);
-  const Expression condition = lexer.accept("if") ? parse_expression(lexer) : Expression();
+  const auto condition = lexer.accept("if") ? std::optional(parse_expression(lexer)) : std::nullopt;
   lexer.expect("%}");
   const Statement body = parse_body(lexer);
   expect_tag(lexer, "endfor");
@@ -60,17 +62,18 @@ Statement parse_for(Lexer& lexer) {
     for (size_t i = 0; i < names.size(); ++i) scope[names[i]] = names.size() > 1 ? one.at(i) : one;
     return scope;
   };
-  return [=](Scopes& scopes, std::string& out) {
+  return [=](Context& context, std::string& out) {
     Value items = Value::array();
-    for (const Value& one : items_of(source(scopes))) {
-      scopes.push_back(scope_of(one));
-      if (!condition || is_true(condition(scopes))) items.push_back(one);
-      scopes.pop_back();
+    for (const Value& one : items_of(source(context))) {
+      context.spend(kTurnOfLoopWork);
+      context.scopes.push_back(scope_of(one));
+      if (!condition || is_true((*condition)(context))) items.push_back(one);
+      context.scopes.pop_back();
     }
     for (size_t i = 0; i < items.size(); ++i) {
-      scopes.emplace_back(scope_of(items[i]))["loop"] = loop_state(items, i);
-      body(scopes, out);
-      scopes.pop_back();
+      context.scopes.emplace_back(scope_of(items[i]))["loop"] = loop_state(items, i);
+      body(context, out);
+      context.scopes.pop_back();
     }
   };
 }
@@ -81,9 +84,9 @@ Statement parse_set(Lexer& lexer) {
   lexer.expect("=");
   const Expression value = parse_expression(lexer);
   lexer.expect("%}");
-  return [=](Scopes& scopes, std::string& /*out*/) {
-    Value result = value(scopes);
-    Value* holder = member.empty() ? &scopes.back() : find_variable(scopes, name);
+  return [=](Context& context, std::string& /*out*/) {
+    Value result = value(context);
+    Value* holder = member.empty() ? &context.scopes.back() : context.find(name);
     if (holder == nullptr) rt::refuse(name, " is no namespace");
     (*holder)[member.empty() ? name : member] = std::move(result);
   };
@@ -91,11 +94,14 @@ Statement parse_set(Lexer& lexer) {
 
 Statement parse_statement(Lexer& lexer) {
   if (lexer.peek().kind == Token::kText)
-    return [text = lexer.take(Token::kText)](Scopes& /*scopes*/, std::string& out) { out += text; };
+    return [text = lexer.take(Token::kText)](Context& context, std::string& out) {
+      context.spend(text.size());
+      out += text;
+    };
   if (lexer.accept("{{")) {
     const Expression value = parse_expression(lexer);
     lexer.expect("}}");
-    return [value](Scopes& scopes, std::string& out) { out += as_text(value(scopes)); };
+    return [value](Context& context, std::string& out) { out += as_text(value(context)); };
   }
   lexer.expect("{%");
   if (lexer.accept("if")) return parse_if(lexer);
@@ -117,8 +123,11 @@ Statement parse_body(Lexer& lexer) {
   };
   std::vector<Statement> statements;
   while (!is_over()) statements.push_back(lexer.nested([&] { return parse_statement(lexer); }));
-  return [statements](Scopes& scopes, std::string& out) {
-    for (const Statement& statement : statements) statement(scopes, out);
+  return [statements](Context& context, std::string& out) {
+    for (const Statement& statement : statements) {
+      context.spend(kStatementWork);
+      statement(context, out);
+    }
   };
 }
 
@@ -129,10 +138,10 @@ Template::Template(const std::string& source) {
   const Statement body = parse_body(lexer);
   if (lexer.peek().kind != Token::kEnd) lexer.refuse("the end");
   render_ = [body](const Value& variables) {
-    Scopes scopes(1, variables);
+    Context context(variables);
     std::string out;
     try {
-      body(scopes, out);
+      body(context, out);
     } catch (const Value::exception& error) {
       rt::refuse(error.what());
     }

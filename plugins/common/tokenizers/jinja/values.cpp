@@ -1,5 +1,7 @@
 #include "tokenizers/jinja/values.h"
 
+#include <set>
+
 namespace jinja {
 namespace {
 
@@ -9,10 +11,8 @@ namespace {
 }
 
 bool is_equal(const Value& left, const Value& right) {
-  const auto plain = [](const Value& value) {
-    return value.is_boolean() ? Value(value.get<bool>() ? 1 : 0) : value;
-  };
-  return plain(left) == plain(right);
+  if (left.is_boolean()) return is_equal(left.get<bool>() ? 1 : 0, right);
+  return right.is_boolean() ? is_equal(right, left) : left == right;
 }
 
 bool contains(const Value& holder, const Value& part) {
@@ -43,19 +43,26 @@ std::string recased(std::string text, const std::string& name) {
   return text;
 }
 
+// Of white space, or of the characters of the one argument.
+std::string stripped(std::string_view text, const Value& arguments, bool at_start, bool at_end) {
+  if (arguments.empty()) {
+    text = at_end ? tokenizers::trim_end(text) : text;
+    return std::string(at_start ? tokenizers::trim_start(text) : text);
+  }
+  const std::vector<std::string> listed = tokenizers::characters(arguments[0].get<std::string>()),
+                                 all = tokenizers::characters(text);
+  const std::set<std::string> unwanted(listed.begin(), listed.end());
+  for (auto one = all.begin(); at_start && !text.empty() && unwanted.contains(*one); ++one)
+    text.remove_prefix(one->size());
+  for (auto one = all.rbegin(); at_end && !text.empty() && unwanted.contains(*one); ++one)
+    text.remove_suffix(one->size());
+  return std::string(text);
+}
+
 Value on_text(const std::string& name, const std::string& text, const Value& arguments) {
   const auto argument = [&](size_t i) { return arguments.at(i).get<std::string>(); };
-  if (name == "trim" || name == "strip" || name == "lstrip" || name == "rstrip") {
-    std::string_view rest = text;
-    if (name != "lstrip")
-      rest = arguments.empty() ? tokenizers::trim_end(rest)
-                               : rest.substr(0, rest.find_last_not_of(argument(0)) + 1);
-    if (name != "rstrip")
-      rest = arguments.empty()
-                 ? tokenizers::trim_start(rest)
-                 : rest.substr(std::min(rest.find_first_not_of(argument(0)), rest.size()));
-    return rest;
-  }
+  if (name == "trim" || name == "strip" || name == "lstrip" || name == "rstrip")
+    return stripped(text, arguments, name != "rstrip", name != "lstrip");
   if (name == "upper" || name == "lower" || name == "title" || name == "capitalize")
     return recased(text, name);
   if (name == "startswith") return text.starts_with(argument(0));
@@ -148,6 +155,14 @@ bool passes(const std::string& test, const Value& value, const Value& arguments)
   unsupported("the test " + test, value);
 }
 
+size_t inserted_bytes(const std::string& name, const Value& value, const Value& arguments) {
+  if (name == "join") return items_of(value).size() * as_text(item(arguments, 0)).size();
+  if (name != "replace") return 0;
+  const std::string text = as_text(value), old = as_text(item(arguments, 0));
+  const size_t removed = text.size() - tokenizers::replace_all(text, old, "").size();
+  return old.empty() ? 0 : removed / old.size() * as_text(item(arguments, 1)).size();
+}
+
 Value apply(const std::string& name, const Value& value, const Value& arguments) {
   if (name == "default")
     return value.is_discarded() || (is_true(item(arguments, 1)) && !is_true(value))
@@ -168,12 +183,12 @@ Value apply(const std::string& name, const Value& value, const Value& arguments)
     return text;
   }
   if (name == "selectattr" || name == "rejectattr") {
+    const Value further = slice(arguments, 2, {}, {});
     Value kept = Value::array();
     for (const Value& one : items_of(value)) {
       const Value attribute = item(one, arguments.at(0));
-      const bool fits = arguments.size() > 1
-                            ? passes(arguments[1], attribute, slice(arguments, 2, {}, {}))
-                            : is_true(attribute);
+      const bool fits =
+          arguments.size() > 1 ? passes(arguments[1], attribute, further) : is_true(attribute);
       if (fits == (name == "selectattr")) kept.push_back(one);
     }
     return kept;

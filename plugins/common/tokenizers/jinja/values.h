@@ -23,5 +23,7 @@ Value operate(const std::string& sign, const Value& left, const Value& right);
 bool passes(const std::string& test, const Value& value, const Value& arguments);
 // A filter, or a method of a string or a dictionary.
 Value apply(const std::string& name, const Value& value, const Value& arguments);
+// What `apply` would insert, which may be far more than all that it is given.
+size_t inserted_bytes(const std::string& name, const Value& value, const Value& arguments);
 
 }  // namespace jinja
