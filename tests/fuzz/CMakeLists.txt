@@ -1,0 +1,57 @@
+# tools/fuzz.sh builds these with Clang. Any other build only lists their flags, for clang-tidy.
+set_directory_properties(PROPERTIES EXCLUDE_FROM_ALL TRUE)
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
+set(core ${PROJECT_SOURCE_DIR}/core)
+set(data ${PROJECT_SOURCE_DIR}/plugins/data)
+if(NOT TARGET conversations)
+  return()
+endif()
+foreach(package fmt tomlplusplus)
+  find_package(${package} REQUIRED)
+endforeach()
+
+# The host's parsers alone, since all of it would take far longer to compile.
+set(host_parsers
+  base/checksum.cpp base/file.cpp base/text.cpp
+  checkpoint/bounds.cpp checkpoint/manifest.cpp checkpoint/pickle.cpp checkpoint/safetensors.cpp
+  checkpoint/torch_file.cpp config/document.cpp config/extent.cpp config/value.cpp
+  device/dtype.cpp model/blueprint.cpp)
+list(TRANSFORM host_parsers PREPEND ${core}/)
+add_library(host_parsers STATIC ${host_parsers})
+set_target_properties(host_parsers PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
+target_include_directories(host_parsers PUBLIC ${core})
+target_include_directories(host_parsers SYSTEM PUBLIC ${XXHASH_INCLUDE_DIR}
+  $<TARGET_PROPERTY:LibTorch::LibTorch,INTERFACE_INCLUDE_DIRECTORIES>)
+target_compile_definitions(host_parsers PRIVATE XXH_INLINE_ALL)
+target_link_libraries(host_parsers
+  PUBLIC runtime::sdk fmt::fmt PRIVATE nlohmann_json::nlohmann_json tomlplusplus::tomlplusplus
+  INTERFACE $<LINK_ONLY:LibTorch::LibTorch>)
+
+add_library(fuzz_harness OBJECT harness.cpp)
+target_link_libraries(fuzz_harness PUBLIC runtime::sdk)
+target_include_directories(fuzz_harness INTERFACE ${data})
+target_link_options(fuzz_harness INTERFACE -fsanitize=fuzzer LINKER:--as-needed)
+add_library(json_mutator OBJECT json_mutator.cpp)
+target_link_libraries(json_mutator PRIVATE nlohmann_json::nlohmann_json)
+add_library(plugin_host OBJECT plugin_host.cpp)
+target_link_libraries(plugin_host PRIVATE runtime::sdk)
+add_library(data_parsers STATIC
+  ${data}/conversations/record.cpp ${data}/proteins/fasta.cpp ${data}/proteins/residues.cpp)
+set_target_properties(data_parsers PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
+target_link_libraries(data_parsers PUBLIC records vlm_inputs PRIVATE ZLIB::ZLIB)
+
+function(add_fuzzer name)
+  add_executable(fuzz_${name} ${name}.cpp)
+  target_link_libraries(fuzz_${name} PRIVATE fuzz_harness ${ARGN})
+endfunction()
+
+add_fuzzer(config host_parsers)
+add_fuzzer(conversations data_parsers json_mutator)
+add_fuzzer(fasta data_parsers)
+add_fuzzer(jinja vlm_inputs plugin_host)
+add_fuzzer(manifest host_parsers json_mutator)
+add_fuzzer(npy npy)
+add_fuzzer(safetensors host_parsers json_mutator)
+add_fuzzer(shards shards plugin_host)
+add_fuzzer(tokenizer tokenizers json_mutator)
+add_fuzzer(torch_file host_parsers)

@@ -1,0 +1,191 @@
+"""Usage: seeds.py FOLDER. Writes FOLDER/TARGET/, a few small valid inputs for each fuzz target."""
+
+import argparse
+import gzip
+import io
+import json
+import sys
+import tarfile
+import zipfile
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+import safetensors.torch
+import torch
+
+sys.path.append(str(Path(__file__).parents[1] / "peers"))
+from conversation_files import PARTS_TEMPLATE, TEMPLATES
+
+Seeds = Iterator[bytes | str]
+
+
+def config() -> Seeds:
+    for path in sorted((Path(__file__).parents[2] / "configs").glob("*.toml")):
+        yield path.read_text()
+    yield (
+        "extends = 'base.toml'\n[strategy.tp]\nsize = 0x2\n[run]\nday = 1979-05-27T07:32:00Z\0"
+        "[a]\nb.'c'.\"d\" = {e = [1.5e3, inf, {f = true}]}\ng = '''\n'h'''' # i\n"
+        'j = """\\u00e9\\\n"""\n[[a.k]]\nl = 07:32:00.5\0'
+        "hsdp=2,tp\0a.b.\"x.y\"=[1,'z']\0strategy.tp.size=text"
+    )
+
+
+def conversations() -> Seeds:
+    llava = {
+        "id": 1,
+        "image": "a.png",
+        "system": "Be brief",
+        "conversations": [{"from": "human", "value": "é? <image>"}, {"from": "gpt", "value": "A"}],
+    }
+    parts = [{"type": "text", "text": "Q"}, {"type": "image_url", "image_url": {"url": "b.png"}}]
+    turns = [{"role": "user", "content": parts}, {"role": "assistant", "content": "A", "weight": 1}]
+    messages = {"images": ["a.png"], "tools": [], "messages": turns}
+    yield json.dumps([llava, messages], indent=1)
+    yield json.dumps(messages)
+    yield f"\ufeff{json.dumps(llava)}\r\n{json.dumps(messages)}\n"
+
+
+def fasta() -> Seeds:
+    text = b"\xef\xbb\xbf; note\n>a b\r\nMKv-.\n ta*\r>c\nAC"
+    yield text
+    yield gzip.compress(text, mtime=0) + gzip.compress(b"\n>d\nW\n", compresslevel=0, mtime=0)
+
+
+def jinja() -> Seeds:
+    yield from TEMPLATES.values()
+    yield PARTS_TEMPLATE
+    yield (
+        "{% set n = namespace(a=bos_token) %}{% for a, b in [(1, 'é'), (-7 // 2, 'è')] %}"
+        "{% set n.a = n.a.replace('s', b) ~ n.a[::-1] | join(b) %}{{ n.a.strip(b) | title }}"
+        "{{ loop.get('nextitem', [a]) | first | default(0, true) * 3 <= 2 or x }}{% endfor %}"
+    )
+
+
+def manifest() -> Seeds:
+    counters = {"updates": 2, "skipped_in_a_row": 0, "loss_scale": 0.0, "steps_at_loss_scale": 0}
+    parameter = {"name": "w", "shape": [2, 3], "export_names": ["w"], "keeps_float32": False}
+    source = {"key": "from", "path": "/m", "hash": "1", "config_hash": "2", "is_exported": True}
+    yield json.dumps(
+        dict.fromkeys(["step", "data_position", "total_steps", "dataset_size"], 2)
+        | {
+            "format": 1,
+            "skipped_samples": 0,
+            "counters": counters,
+            "weights_only": False,
+            "run_dir": "/run",
+            "settings": {"optimizer.lr": "0.1"},
+            "rank_files": {"rank-00000.safetensors": "3"},
+            "model_files": {"config.json": "4"},
+            "parameters": [parameter | {"source": ""}],
+            "sources": {"base": source},
+            "weights_stem": "model",
+        }
+    )
+
+
+def npy() -> Seeds:
+    values = np.arange(-2, 4).reshape(1, 2, 3)
+    for array, version in [(values, 1), (values.astype(">u2").T, 2), (np.array(7, "i1"), 3)]:
+        file = io.BytesIO()
+        np.lib.format.write_array(file, array, (version, 0))
+        yield file.getvalue()
+
+
+def safetensors_files() -> Seeds:
+    tensors = {"a": torch.ones(2, 3), "b": torch.tensor(1), "c": torch.ones(0, 2).bfloat16()}
+    file = safetensors.torch.save(tensors, {"format": "pt"})
+    yield file
+    yield file[8 : 8 + int.from_bytes(file[:8], "little")]
+
+
+def shards() -> Seeds:
+    for form in (tarfile.USTAR_FORMAT, tarfile.GNU_FORMAT, tarfile.PAX_FORMAT):
+        file = io.BytesIO()
+        with tarfile.open(fileobj=file, mode="w", format=form) as tar:
+            member, link = tarfile.TarInfo("./d/é.json"), tarfile.TarInfo("./d/é.PNG")
+            member.size = 2
+            tar.addfile(member, io.BytesIO(b"{}"))
+            link.type, link.linkname = tarfile.LNKTYPE, member.name
+            tar.addfile(link)
+            size = file.tell() + 1024
+        yield file.getvalue()[:size]
+    yield "exclude:\n- s-09.tar/b\nsplit_parts:\n  val: &a [x]\n  test: *a\n  train:\n  - s-{08..09}.tar"
+
+
+def tokenizer() -> Seeds:
+    def step(kind: str, **settings: object) -> dict[str, object]:
+        return {"type": kind, **settings}
+
+    def file(model: object, normalizers: object, splitters: object, **more: object) -> str:
+        added = [
+            {"id": 1, "content": "<s>", "special": True},
+            {"id": 2, "content": "<t>", "lstrip": True, "rstrip": True, "single_word": False},
+        ]
+        return json.dumps(
+            {
+                "added_tokens": added,
+                "normalizer": step("Sequence", normalizers=normalizers),
+                "pre_tokenizer": step("Sequence", pretokenizers=splitters),
+                "model": model,
+                **more,
+            }
+        )
+
+    def bpe(*tokens: str, **settings: object) -> dict[str, object]:
+        vocabulary = {token: i for i, token in enumerate(["a", "b", "ab", "abab", *tokens])}
+        return step("BPE", vocab=vocabulary, merges=["a b", ["ab", "ab"]], **settings)
+
+    split = step("Split", pattern={"Regex": r"\p{L}+|\s"}, behavior="Isolated", invert=False)
+    yield file(
+        bpe("Ġ", ignore_merges=True),
+        [step("NFC"), step("Lowercase")],
+        [split, step("Digits", individual_digits=True), step("ByteLevel", use_regex=True)],
+    )
+    yield file(
+        bpe("▁", "<0x0A>", unk_token="b", byte_fallback=True, fuse_unk=True),
+        [step("Prepend", prepend="▁"), step("Replace", pattern={"String": " "}, content="▁")],
+        [step("WhitespaceSplit"), step("Metaspace", replacement="▁", prepend_scheme="first")],
+        post_processor={
+            "processors": [
+                {"single": [{"SpecialToken": {"id": "s"}}], "special_tokens": {"s": {"ids": [1]}}}
+            ]
+        },
+    )
+    yield file(bpe("<|startoftext|>", "<|endoftext|>"), [], [])
+    pieces = [[piece, -1.5] for piece in ("<pad>", "</s>", "<unk>", "▁", "a", "ab")]
+    yield file(
+        step("Unigram", unk_id=2, vocab=pieces), [step("Precompiled", precompiled_charsmap="")], []
+    )
+
+
+def torch_file() -> Seeds:
+    values = torch.arange(12.0).reshape(3, 4)
+    weights = {
+        "module.a": torch.nn.Parameter(values),
+        "module.b": values.T[1:],
+        "module.c": torch.ones(1, dtype=torch.uint16).expand(300),
+        "module.d": torch.ones(0, 70000),
+    }
+    beside = argparse.Namespace(rate=0.1, sizes={2**40, -1}, raw=b"x")
+    for saved, protocol in [(weights, 2), ({"model": weights, "args": beside}, 4)]:
+        file = io.BytesIO()
+        torch.save(saved, file, pickle_protocol=protocol)
+        yield file.getvalue()
+        yield zipfile.ZipFile(file).read("archive/data.pkl")
+
+
+def main() -> None:
+    makers = (config, conversations, fasta, jinja, manifest, npy, shards, tokenizer, torch_file)
+    named = {make.__name__: make for make in makers} | {"safetensors": safetensors_files}
+    for target, make in named.items():
+        folder = Path(sys.argv[1]) / target
+        folder.mkdir(parents=True, exist_ok=True)
+        for number, seed in enumerate(make()):
+            (folder / f"seed-{number}").write_bytes(
+                seed.encode() if isinstance(seed, str) else seed
+            )
+
+
+if __name__ == "__main__":
+    main()
