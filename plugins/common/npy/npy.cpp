@@ -8,6 +8,7 @@ namespace {
 
 constexpr std::string_view kMagic = "\x93NUMPY";
 constexpr int64_t kMaxBytes = 64 << 20;
+constexpr size_t kMaxHeaderBytes = 10'000, kMaxRank = 64;  // NumPy's own limits
 
 uint64_t to_word(std::string_view bytes, bool big_endian) {
   uint64_t word = 0;
@@ -23,11 +24,13 @@ class Reader {
     if (magic != kMagic) refuse("it does not begin as a .npy file; write it with numpy.save");
     const size_t length_size = take(2, "its header")[0] == 1 ? 2 : 4;
     header_ = take(to_word(take(length_size, "its header"), false), "its header");
+    if (header_.size() > kMaxHeaderBytes)
+      refuse(rt::text("its header has over ", kMaxHeaderBytes, " bytes; write it again"));
   }
 
   Integers read() {
     const std::string_view type = value_of("descr", "'", "'");  // such as <i8
-    if (type.size() != 3 || (type[1] != 'i' && type[1] != 'u') ||
+    if (type.size() != 3 || type.find_first_of("<>|=") != 0 || (type[1] != 'i' && type[1] != 'u') ||
         std::string_view("1248").find(type[2]) == std::string_view::npos) {
       refuse(rt::text("it has the type ", type, ", expected integers"));
     }
@@ -38,7 +41,7 @@ class Reader {
     if (taken_ < bytes_.size())
       refuse(rt::text(bytes_.size() - taken_, " bytes follow its array; save one array to a file"));
 
-    const bool by_column = value_of("fortran_order", ":", ",}").ends_with("True");
+    const bool by_column = is_by_column();
     for (int64_t i = 0; i < count; ++i) {
       const int64_t place = by_column ? column_place(array.shape, i) : i;
       const uint64_t word = to_word(data.substr(place * width, width), type[0] == '>');
@@ -76,6 +79,14 @@ class Reader {
     return header_.substr(begin + 1, end - begin - 1);
   }
 
+  bool is_by_column() const {
+    std::string order(value_of("fortran_order", ":", ",}"));
+    std::erase(order, ' ');
+    if (order != "True" && order != "False")
+      refuse("its header has a damaged fortran_order; write it again");
+    return order == "True";
+  }
+
   rt::Shape shape() const {
     rt::Shape shape;
     int64_t bound = 1;
@@ -85,7 +96,8 @@ class Reader {
       int64_t size = -1;
       rest = {std::from_chars(rest.begin(), rest.end(), size).ptr, rest.end()};
       bound *= std::clamp<int64_t>(size, 1, kMaxBytes + 1);
-      if (size < 0 || bound > kMaxBytes) refuse("its header has a damaged shape; write it again");
+      if (size < 0 || bound > kMaxBytes || shape.size() == kMaxRank)
+        refuse("its header has a damaged shape; write it again");
       shape.push_back(size);
     }
   }
@@ -115,7 +127,7 @@ void write(const files::Path& path, const rt_array& array) {
                                     : std::as_bytes(rt::elements<float>(array));
   std::string header =
       rt::text("{'descr': '", is_integer ? "<i8" : "<f4", "', 'fortran_order': False, 'shape': ",
-               to_text({array.shape, array.shape + array.rank}), ", }");
+               to_text({array.shape, array.shape + array.ndim}), ", }");
   header.append(63 - (10 + header.size()) % 64, ' ') += '\n';  // the data starts on 64 bytes
   files::write(path, rt::text(kMagic, '\1', '\0', static_cast<char>(header.size()),
                               static_cast<char>(header.size() >> 8), header,
