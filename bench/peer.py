@@ -10,11 +10,12 @@ from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
 
+import tomllib
 import torch
 import torch.distributed as dist
 from layouts import LAYOUTS
 from models import Model, Peer
-from workloads import TRACE, Workload, read_samples
+from workloads import EXPERIMENT, TRACE, Workload, read_samples
 
 
 def build_peer(model: Model, device: str) -> Peer:
@@ -83,7 +84,9 @@ def main() -> None:
             block.compile(dynamic=ragged)
     layout = LAYOUTS[workload.strategy](peer, device)
     groups = [{"params": group} for group in layout.groups]
-    optimizer = torch.optim.AdamW(groups, 4e-4, (0.9, 0.98), fused=True)
+    adamw = tomllib.loads(EXPERIMENT.read_text())["optimizer"]
+    clip_norm = adamw.pop("clip_norm")
+    optimizer = torch.optim.AdamW(groups, **adamw, fused=True)
     ends = [Moment(device)]
     lines: list[dict[str, float]] = []
 
@@ -102,7 +105,7 @@ def main() -> None:
         traced = workload.traced and step == workload.steps and rank == 0
         with tracing(arguments.folder / TRACE) if traced else nullcontext():
             layout.backward(inputs)
-            layout.clip(1.0)
+            layout.clip(clip_norm)
             optimizer.step()
             optimizer.zero_grad()
         tokens = sum(map(model.tokens, batch))

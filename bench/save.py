@@ -15,6 +15,7 @@ import torch.distributed as dist
 from layouts import Fsdp
 from models.esm2 import Esm2
 from peer import build_peer
+from report import print_table
 from sides import product_command
 from torch.distributed.checkpoint.filesystem import FileSystemWriter
 from torch.distributed.checkpoint.state_dict import get_state_dict
@@ -89,12 +90,14 @@ def main() -> None:
         if device == "cuda":  # its cache is pinned memory
             stalls["async_save, cached"] = peer_stalls(state, device, Path(scratch, "peer"), True)
         dist.destroy_process_group()
-    print(f"\nESM-2 {PRESET} with AdamW on one rank: {4 * count / 2**30:.2f} GiB of state\n")
-    print("| | stall, s | copies | each save, s |\n|---|---|---|---|")
-    for side, times in stalls.items():
-        copies = median(times) / median(stalls["one memory copy"])
-        each = ", ".join(f"{seconds:.3f}" for seconds in times)
-        print(f"| {side} | {median(times):.3f} | {copies:.2f} | {each} |")
+    typical = {side: median(times) for side, times in stalls.items()}
+    columns = {
+        "stall, s": {side: f"{s:.3f}" for side, s in typical.items()},
+        "copies": {side: f"{s / typical['one memory copy']:.2f}" for side, s in typical.items()},
+        "each save, s": {side: ", ".join(f"{s:.3f}" for s in stalls[side]) for side in stalls},
+    }
+    title = f"ESM-2 {PRESET} with AdamW on one rank: {4 * count / 2**30:.2f} GiB of state"
+    print_table(title, columns, {side: side for side in stalls})
 
 
 if __name__ == "__main__":

@@ -14,7 +14,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from models import Model
-from workloads import PIPELINE_MICRO_BATCH, ROOT, Workload
+from workloads import EXPERIMENT, PIPELINE_MICRO_BATCH, ROOT, Workload
 
 PRODUCT, STOCK, TUNED = "runtime", "stock", "tuned"
 PROGRAM = os.environ.get("RUNTIME_PROGRAM", str(ROOT / "build/bin/runtime"))
@@ -52,7 +52,7 @@ def on_cores(count: int) -> Iterator[None]:
 
 def product_command(model: Model, device: str, folder: Path) -> list[str]:
     """Still without data, a batch and a length."""
-    command = [PROGRAM, "run", str(ROOT / "bench/experiment.toml")]
+    command = [PROGRAM, "run", str(EXPERIMENT)]
     command += [f"run.dir={folder}", f"run.device={device}"] + ["run.threads=1"] * (device == "cpu")
     for key, value in model.options().items():
         command.append(f"model.{key}={value if isinstance(value, str) else json.dumps(value)}")

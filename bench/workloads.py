@@ -13,6 +13,7 @@ from models.vlm import Vlm
 from safetensors.torch import load_file, save_file
 
 ROOT = Path(__file__).resolve().parent.parent
+EXPERIMENT = ROOT / "bench/experiment.toml"
 REAL_PROTEINS = "esm2-real"  # the workload that reads a file of them
 RANKS = {"cpu": 2, "cuda": 1}
 TRACE = "logs/trace-0.json"  # in a run's folder
