@@ -1,7 +1,9 @@
 """transformers' ESM-2, trained the plain way on padded batches."""
 
+from functools import partial
+
 import torch
-from safetensors.torch import save_file
+from comparing import save_samples, shaken, train_steps
 from torch.nn.utils.rnn import pad_sequence
 from transformers import EsmConfig, EsmForMaskedLM
 
@@ -9,7 +11,6 @@ PAD, MASK = 1, 32
 
 
 def random_model(**overrides):
-    """Biases and gains are random too, so that a fault in either shows."""
     torch.manual_seed(0)
     settings = {
         "vocab_size": 33,
@@ -25,11 +26,7 @@ def random_model(**overrides):
         "attention_probs_dropout_prob": 0.0,
         "layer_norm_eps": 1e-5,
     }
-    model = EsmForMaskedLM(EsmConfig(**settings | overrides))
-    with torch.no_grad():
-        for parameter in model.parameters():
-            parameter.add_(0.1 * torch.randn_like(parameter))
-    return model
+    return shaken(EsmForMaskedLM(EsmConfig(**settings | overrides))).train()
 
 
 def write_samples(folder):
@@ -44,8 +41,7 @@ def write_samples(folder):
         if length == 42:
             ids[chosen[-1]] = PAD
         samples.append({"input_ids": ids, "labels": labels})
-    tensors = {f"{i}.{key}": t for i, sample in enumerate(samples) for key, t in sample.items()}
-    save_file(tensors, folder / "samples.safetensors")
+    save_samples(folder, samples)
     return samples
 
 
@@ -65,19 +61,4 @@ def weights_of(model):
 
 
 def train(model, optimizer, samples, steps, batch, clip_norm=float("inf")):
-    """Yields each step's loss and gradient norm, after its update."""
-    for step in range(steps):
-        optimizer.zero_grad()
-        loss = loss_of(model, [samples[(step * batch + i) % len(samples)] for i in range(batch)])
-        loss.backward()
-        norm = torch.nn.utils.clip_grad_norm_(model.parameters(), clip_norm)
-        optimizer.step()
-        yield loss.item(), norm.item()
-
-
-def assert_updates_match(got, expected):
-    """To 1e-3 of each tensor's norm, or of a thousandth of the largest norm if that is more."""
-    floor = max(update.norm() for update in expected.values()) / 1000
-    assert floor > 0
-    for name, update in expected.items():
-        assert (got[name] - update).norm() <= 1e-3 * max(update.norm(), floor), name
+    return train_steps(model, optimizer, partial(loss_of, model), samples, steps, batch, clip_norm)

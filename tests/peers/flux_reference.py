@@ -1,8 +1,10 @@
 """diffusers' Flux at a tiny size, trained the plain way, one sample at a time."""
 
 import json
+from functools import partial
 
 import torch
+from comparing import save_samples, shaken, train_steps
 from diffusers import (
     AutoencoderKL,
     FlowMatchEulerDiscreteScheduler,
@@ -10,7 +12,6 @@ from diffusers import (
     FluxControlNetPipeline,
     FluxTransformer2DModel,
 )
-from safetensors.torch import save_file
 from tokenizers import Tokenizer, models, normalizers, pre_tokenizers, trainers
 from transformers import (
     CLIPTextConfig,
@@ -31,14 +32,6 @@ SIZES = {
     "axes_dims_rope": (2, 6, 8),
 }
 WORDS = "a red blue circle with on pale background it's the of and 12 !"
-
-
-def shaken(model):
-    """Biases, gains and zero projections are random too, so that a fault in any shows."""
-    with torch.no_grad():
-        for parameter in model.parameters():
-            parameter.add_(0.1 * torch.randn_like(parameter))
-    return model.eval()
 
 
 def random_base(doubles=3, singles=3, guidance=True):
@@ -142,8 +135,7 @@ def write_samples(folder):
         }
         for size, length in [((4, 6), 5), ((8, 2), 1), ((2, 2), 9), ((10, 12), 3), ((6, 4), 5)]
     ]
-    tensors = {f"{i}.{key}": t for i, sample in enumerate(samples) for key, t in sample.items()}
-    save_file(tensors, folder / "samples.safetensors")
+    save_samples(folder, samples)
     return samples
 
 
@@ -184,14 +176,8 @@ def loss_of(base, controlnet, samples):
 
 
 def train(base, controlnet, samples, steps, batch, lr):
-    """Plain SGD. Yields each step's loss and gradient norm, after its update."""
+    """Plain SGD."""
     trained = base if controlnet is None else controlnet
     optimizer = torch.optim.SGD(trained.parameters(), lr=lr)
-    for step in range(steps):
-        optimizer.zero_grad()
-        chosen = [samples[(step * batch + i) % len(samples)] for i in range(batch)]
-        loss = loss_of(base, controlnet, chosen)
-        loss.backward()
-        norm = torch.nn.utils.clip_grad_norm_(trained.parameters(), float("inf"))
-        optimizer.step()
-        yield loss.item(), norm.item()
+    loss_of_batch = partial(loss_of, base, controlnet)
+    return train_steps(trained, optimizer, loss_of_batch, samples, steps, batch)

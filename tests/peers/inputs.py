@@ -65,6 +65,15 @@ def picture(seed, width=24, height=16):
     return Image.fromarray(values)
 
 
+def centre_square(picture, side):
+    while min(picture.size) >= 2 * side:
+        picture = picture.resize([s // 2 for s in picture.size], Image.Resampling.BOX)
+    scale = side / min(picture.size)
+    picture = picture.resize([round(s * scale) for s in picture.size], Image.Resampling.BICUBIC)
+    left, top = ((s - side) // 2 for s in picture.size)
+    return picture.crop((left, top, left + side, top + side))
+
+
 def downloaded(name, weights=True):
     patterns = ["*.json", "*.txt", "*.model"] + ["model.safetensors"] * weights
     try:

@@ -4,17 +4,10 @@ import re
 
 import pytest
 import torch
+from comparing import assert_metrics_match, assert_updates_match
 from conftest import ROOT
-from esm2_reference import (
-    MASK,
-    assert_updates_match,
-    loss_of,
-    random_model,
-    train,
-    weights_of,
-    write_samples,
-)
-from huggingface_hub import snapshot_download
+from esm2_reference import MASK, loss_of, random_model, train, weights_of, write_samples
+from inputs import downloaded
 from pyarrow import parquet, table
 from safetensors.torch import load_file, save_file
 from transformers import AutoTokenizer, EsmForMaskedLM
@@ -24,12 +17,7 @@ LAYOUTS = [[], ["--strategy=fsdp", "--nproc=3", "train.micro_batch_samples=1"]]
 
 @pytest.fixture(scope="module")
 def published():
-    try:
-        return snapshot_download(
-            "facebook/esm2_t6_8M_UR50D", allow_patterns=["*.json", "*.txt", "*.safetensors"]
-        )
-    except OSError as error:
-        pytest.skip(f"facebook/esm2_t6_8M_UR50D cannot be downloaded: {error}")
+    return downloaded("facebook/esm2_t6_8M_UR50D")
 
 
 def saved(model, runtime, **options):
@@ -48,9 +36,8 @@ def check_sgd_steps(runtime, folder, layout, rate):
     model = EsmForMaskedLM.from_pretrained(folder).train()
     optimizer = torch.optim.SGD(model.parameters(), rate)
     expected_before = before = weights_of(model)
-    for line, (loss, norm) in zip(metrics, train(model, optimizer, samples, 3, 4), strict=True):
-        assert line["loss"] == pytest.approx(loss, rel=1e-4)
-        assert line["grad_norm"] == pytest.approx(norm, rel=1e-4)
+    for line, step in zip(metrics, train(model, optimizer, samples, 3, 4), strict=True):
+        assert_metrics_match([line], [step])
         exported = runtime.export(run / f"checkpoints/step-{line['step']}")
         after, expected = load_file(exported / "model.safetensors"), weights_of(model)
         assert_updates_match(
@@ -104,11 +91,9 @@ def test_ten_clipped_steps_match_torch_optim(runtime, name, layout):
         }
         for key, parameter in model.named_parameters()
     ]
-    steps = train(model.train(), kind(groups, **options), samples, 10, 4, clip_norm=0.5)
-    for line, (loss, norm) in zip(metrics, steps, strict=True):
-        assert norm > 0.5
-        assert line["loss"] == pytest.approx(loss, rel=1e-4)
-        assert line["grad_norm"] == pytest.approx(norm, rel=1e-4)
+    steps = list(train(model.train(), kind(groups, **options), samples, 10, 4, clip_norm=0.5))
+    assert all(norm > 0.5 for _, norm in steps)
+    assert_metrics_match(metrics, steps)
     got, expected = load_file(runtime.export(run) / "model.safetensors"), weights_of(model)
     assert_updates_match(
         {key: got[key] - start[key] for key in start},

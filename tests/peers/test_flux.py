@@ -6,10 +6,10 @@ import flux_reference as reference
 import numpy
 import pytest
 import torch
+from comparing import assert_metrics_match, assert_updates_match
 from diffusers import FlowMatchEulerDiscreteScheduler, FluxControlNetModel, FluxTransformer2DModel
 from diffusers.loaders.single_file_utils import convert_flux_transformer_checkpoint_to_diffusers
 from diffusers.training_utils import compute_density_for_timestep_sampling
-from esm2_reference import assert_updates_match
 from safetensors.torch import load_file, save_file
 
 FLUX = ["model.plugin=flux_controlnet", "model.from=base"]
@@ -28,9 +28,7 @@ def assert_trains_alike(runtime, base, controlnet, *settings):
     trained = base if controlnet is None else controlnet
     before = copy.deepcopy(trained.state_dict())
     expected = reference.train(base, controlnet, samples, steps=3, batch=3, lr=0.05)
-    for line, (loss, norm) in zip(metrics, expected, strict=True):
-        assert line["loss"] == pytest.approx(loss, rel=1e-4)
-        assert line["grad_norm"] == pytest.approx(norm, rel=1e-4)
+    assert_metrics_match(metrics, expected)
 
     loaded, report = type(trained).from_pretrained(runtime.export(run), output_loading_info=True)
     assert not any(report.values())

@@ -8,6 +8,7 @@ import flux_reference as reference
 import numpy as np
 import pytest
 import torch
+from comparing import shaken
 from diffusers import FlowMatchEulerDiscreteScheduler, FluxControlNetModel
 from diffusers.loaders.single_file_utils import convert_ldm_vae_checkpoint
 from diffusers.pipelines.flux import pipeline_flux_controlnet
@@ -265,9 +266,7 @@ def test_a_whole_clip_and_its_tokenizer(runtime, pipeline, files):
         tokenizer, eos_token_id=2 if files == "vocab.json" else len(tokenizer) - 1
     )
     vision = {"hidden_size": 8, "num_attention_heads": 1, "num_hidden_layers": 1, "image_size": 32}
-    clip = reference.shaken(
-        CLIPModel(CLIPConfig(text_config=text.config.to_dict(), vision_config=vision))
-    )
+    clip = shaken(CLIPModel(CLIPConfig(text_config=text.config.to_dict(), vision_config=vision)))
     folder = runtime.folder / "clip"
     clip.save_pretrained(folder)
     if files == "vocab.json":

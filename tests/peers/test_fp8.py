@@ -2,8 +2,9 @@
 
 import pytest
 import torch
-from esm2_reference import assert_updates_match, random_model, train, weights_of
-from safetensors.torch import load_file, save_file
+from comparing import assert_updates_match, save_samples
+from esm2_reference import random_model, train, weights_of
+from safetensors.torch import load_file
 from torch.nn.functional import pad
 
 E4M3, E5M2 = torch.float8_e4m3fn, torch.float8_e5m2
@@ -49,7 +50,7 @@ def test_updates_match_transformers_with_rounded_products(runtime, recipe):
     # since fp32's own noise would tip some element over to the next FP8 value.
     ids = torch.randint(4, 24, (40,))
     sample = {"input_ids": ids, "labels": ids.roll(1)}
-    save_file({f"0.{key}": t for key, t in sample.items()}, runtime.folder / "samples.safetensors")
+    save_samples(runtime.folder, [sample])
     run, _ = runtime.train(
         *["model.from=start", "train.steps=1", "train.batch_samples=1", "optimizer.name=sgd"],
         *["optimizer.lr=0.1", f"precision.fp8={recipe}", "precision.emulate=true"],

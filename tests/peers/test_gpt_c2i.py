@@ -4,9 +4,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from comparing import assert_updates_match
 from conftest import ROOT
-from esm2_reference import assert_updates_match
 from gpt_reference import Tokenizer, gpt_weights, logits_of, loss_of, samples, write_experiment
+from inputs import centre_square
 from PIL import Image
 from safetensors.torch import load_file
 
@@ -112,17 +113,6 @@ def test_the_reference_tokenizer_gives_llamagens_recorded_results():
     assert tokenizer.encode(pixels)[0].tolist() == UPSTREAM["encoded_again"]
 
 
-def centre_square(picture, side):
-    while min(picture.size) >= 2 * side:
-        picture = picture.resize([s // 2 for s in picture.size], Image.Resampling.BOX)
-    scale = side / min(picture.size)
-    picture = picture.resize([round(s * scale) for s in picture.size], Image.Resampling.BICUBIC)
-    left, top = ((s - side) // 2 for s in picture.size)
-    return torch.tensor(np.array(picture.crop((left, top, left + side, top + side)))).permute(
-        2, 0, 1
-    )
-
-
 @pytest.mark.parametrize(
     ("multipliers", "views"), [([1, 1, 2, 2, 4], "flip"), ([1, 2, 2, 4], "ten_crop")]
 )
@@ -150,10 +140,8 @@ def test_the_tokenizer_encodes_and_decodes_as_the_reference(runtime, multipliers
     )
     for i, name in enumerate(["a/10.png", "a/2.png", "a/0/0.png", "b/1.png"]):
         wide = int(side * 1.1) if views == "ten_crop" else side
-        square, gap = (
-            centre_square(Image.open(runtime.folder / "pictures" / name), wide),
-            wide - side,
-        )
+        cropped = centre_square(Image.open(runtime.folder / "pictures" / name), wide)
+        square, gap = torch.tensor(np.array(cropped)).permute(2, 0, 1), wide - side
         corners = [(0, 0), (0, gap), (gap, 0), (gap, gap), (round(gap / 2),) * 2]
         crops = [
             picture[:, top : top + side, left : left + side]

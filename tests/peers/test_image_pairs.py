@@ -7,7 +7,7 @@ import re
 import subprocess
 import tarfile
 
-import numpy as np
+import inputs
 import pytest
 import torch
 from PIL import Image
@@ -23,8 +23,7 @@ PREPARE = ["prepare", "exp.toml", "--out=made", *SETTINGS]
 
 
 def encoded(seed, kind, size=(SIDE, SIDE)):
-    values = np.random.RandomState(seed).randint(256, size=(*size[::-1], 3), dtype=np.uint8)
-    Image.fromarray(values).save(stream := io.BytesIO(), kind)
+    inputs.picture(seed, *size).save(stream := io.BytesIO(), kind)
     return stream.getvalue()
 
 

@@ -1,5 +1,6 @@
 """Picture files against Pillow. 256 grey levels give a prepared picture's brightness back."""
 
+import inputs
 import numpy as np
 import pytest
 from PIL import Image, ImageOps
@@ -19,8 +20,7 @@ def folder(runtime):
 
 
 def noise(width=SIDE, height=SIDE):
-    values = np.random.RandomState(0).randint(256, size=(height, width, 3), dtype=np.uint8)
-    return Image.fromarray(values)
+    return inputs.picture(0, width, height)
 
 
 def test_ordinary_pictures_decode_as_in_pillow(runtime, folder):
@@ -59,12 +59,7 @@ def test_resizing_has_pillows_bits(runtime, folder):
         noise(*size).convert("L").save(folder / f"{i}.png")
     runtime(*PREPARE)
     for i in range(len(sizes)):
-        picture = Image.open(folder / f"{i}.png")
-        while min(picture.size) >= 2 * SIDE:
-            picture = picture.resize([s // 2 for s in picture.size], Image.Resampling.BOX)
-        size = [round(s * SIDE / min(picture.size)) for s in picture.size]
-        left, top = ((s - SIDE) // 2 for s in size)
-        expected = picture.resize(size).crop((left, top, left + SIDE, top + SIDE))
+        expected = inputs.centre_square(Image.open(folder / f"{i}.png"), SIDE)
         got = np.load(runtime.folder / f"made/imagenet{SIDE}_codes/{i}.npy")
         assert got.flatten().tolist() == np.array(expected).flatten().tolist()
 

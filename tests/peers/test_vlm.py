@@ -7,8 +7,7 @@ import re
 import pytest
 import torch
 import vlm_reference as reference
-from esm2_reference import assert_updates_match
-from flux_reference import shaken
+from comparing import assert_metrics_match, assert_updates_match, shaken
 from peft import LoraConfig, PeftModel, get_peft_model
 from safetensors.torch import load_file, save_file
 from transformers import (
@@ -27,12 +26,6 @@ def loaded(kind, folder):
     model, report = kind.from_pretrained(folder, output_loading_info=True)
     assert not [name for names in report.values() for name in names if "pooler" not in name]
     return model
-
-
-def assert_metrics_match(metrics, expected):
-    for line, (loss, norm) in zip(metrics, expected, strict=True):
-        assert line["loss"] == pytest.approx(loss, rel=1e-4)
-        assert line["grad_norm"] == pytest.approx(norm, rel=1e-4)
 
 
 def updates_of(model, before):

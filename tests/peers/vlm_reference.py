@@ -1,8 +1,9 @@
 """transformers' LLaVA at a tiny size, trained the plain way, one sample at a time."""
 
+from functools import partial
+
 import torch
-from flux_reference import shaken
-from safetensors.torch import save_file
+from comparing import save_samples, shaken, train_steps
 from transformers import (
     AutoConfig,
     AutoModelForCausalLM,
@@ -87,8 +88,7 @@ def write_samples(folder, config):
                 sample["image_sizes"] = torch.tensor(sizes)
         labels = [-100] * (len(ids) - answers) + ids[len(ids) - answers :]
         samples.append(sample | {"input_ids": torch.tensor(ids), "labels": torch.tensor(labels)})
-    tensors = {f"{i}.{key}": t for i, sample in enumerate(samples) for key, t in sample.items()}
-    save_file(tensors, folder / "samples.safetensors")
+    save_samples(folder, samples)
     return samples
 
 
@@ -111,14 +111,7 @@ def loss_of(model, samples, per_token=True, z_coeff=0.0):
 
 
 def train(model, groups, samples, **objective):
-    """Three steps of plain SGD. Yields each step's loss and gradient norm, after its update."""
+    """Three steps of plain SGD."""
     optimizer = torch.optim.SGD(groups, lr=0.1)
-    for step in range(3):
-        model.zero_grad()
-        loss = loss_of(
-            model, [samples[(3 * step + i) % len(samples)] for i in range(3)], **objective
-        )
-        loss.backward()
-        norm = torch.nn.utils.clip_grad_norm_(model.parameters(), float("inf"))
-        optimizer.step()
-        yield loss.item(), norm.item()
+    loss_of_batch = partial(loss_of, model, **objective)
+    return train_steps(model, optimizer, loss_of_batch, samples, steps=3, batch=3)
