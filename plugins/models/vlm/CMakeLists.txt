@@ -1,5 +1,6 @@
 if(NOT TARGET vlm_inputs)
   return()
 endif()
-runtime_add_plugin(vlm vlm.cpp config.cpp encoder.cpp names.cpp processor_files.cpp rotary.cpp sampler.cpp)
+runtime_add_plugin(vlm vlm.cpp config.cpp encoder.cpp image_files.cpp json_files.cpp names.cpp
+  processor_files.cpp rotary.cpp sampler.cpp tokenizer_files.cpp)
 target_link_libraries(vlm PRIVATE components model_keys npy prepared token_choice vlm_inputs)

@@ -1,0 +1,40 @@
+// The tokenizer's files, and what they say.
+#pragma once
+
+#include <set>
+
+#include "config.h"
+#include "vlm_inputs/settings.h"
+
+namespace vlm {
+
+class TokenizerFiles {
+ public:
+  TokenizerFiles(const Config& config, const char* key, std::filesystem::path folder);
+
+  // The id of an added token, which is made if need be.
+  int64_t ensure(const std::string& content);
+  std::string added_token(int64_t id) const;
+  void describe(vlm_inputs::Settings& settings) const;
+  std::string text() const { return tokens_.dump(); }
+  // `end_ids` are the tokens at which generation stops, if they are known.
+  void add_to_export(rt::Model& model, const std::set<int64_t>& end_ids) const;
+
+ private:
+  std::string named_token(const char* name) const;
+  void read_template(vlm_inputs::Settings& settings) const;
+
+  const Config& config_;
+  const char* key_;
+  std::filesystem::path folder_;
+  keys::Stored main_;
+  keys::Json tokens_;
+  keys::Stored settings_;
+};
+
+std::optional<TokenizerFiles> find_tokenizer(const Config& config);
+
+// transformers' processors pass lists of parts, which this makes the strings that a template takes.
+std::string prelude_for_parts(const std::string& image_token);
+
+}  // namespace vlm
