@@ -78,6 +78,10 @@ struct Config {
   void read_joint();
 };
 
+// What the parts share.
+constexpr const char* kActivations = "gelu|gelu_pytorch_tanh|gelu_new|quick_gelu|silu";
 int32_t activation_named(const std::string& name);
+rt::Option layer_count(const char* name, const char* help);
+void check_heads(const rt::Options& options, const char* key, int64_t heads, int64_t key_heads);
 
 }  // namespace vlm

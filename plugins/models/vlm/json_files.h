@@ -5,7 +5,13 @@
 
 namespace vlm {
 
-// Errors are laid at `key`.
+// The config beside `weights`, if those are named, in transformers' form. Errors are laid at `key`.
+std::optional<keys::Stored> config_in(const rt::Options& options, const char* key,
+                                      const std::optional<std::string>& weights);
+bool is_llava(const std::optional<keys::Stored>& stored);
+// The object under `name`.
+keys::Stored part_of(const keys::Stored& whole, const char* name, const keys::Json& absent);
+
 std::optional<keys::Stored> if_there(const rt::Options& options, const char* key,
                                      const std::filesystem::path& path);
 

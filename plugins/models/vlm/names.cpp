@@ -5,7 +5,6 @@
 namespace vlm {
 namespace {
 
-using keys::Json;
 using rt::Tensor;
 using Renamings = std::vector<std::pair<std::regex, const char*>>;
 
@@ -75,33 +74,6 @@ Tensor resized_positions(const Tensor& stored, const rt::Shape& shape) {
 }
 
 }  // namespace
-
-keys::Stored from_mistral(const keys::Stored& params) {
-  Json decoder{{"model_type", "mistral"}, {"sliding_window", nullptr}};
-  for (const auto& [theirs, ours] : {std::pair("dim", "hidden_size"),
-                                     {"n_layers", "num_hidden_layers"},
-                                     {"hidden_dim", "intermediate_size"},
-                                     {"n_heads", "num_attention_heads"},
-                                     {"n_kv_heads", "num_key_value_heads"},
-                                     {"norm_eps", "rms_norm_eps"},
-                                     {"head_dim", "head_dim"},
-                                     {"rope_theta", "rope_theta"},
-                                     {"vocab_size", "vocab_size"},
-                                     {"sliding_window", "sliding_window"}}) {
-    if (const Json* value = params.find(theirs)) decoder[ours] = *value;
-  }
-  const Json* encoder = params.find("vision_encoder");
-  if (encoder == nullptr || !encoder->is_object()) return params.with(decoder);
-  Json vision = *encoder;
-  vision.update({{"model_type", "pixtral"}, {"hidden_act", "silu"}});
-  return params.with(
-      {{"model_type", "llava"},
-       {"text_config", decoder},
-       {"vision_config", vision},
-       {"image_token_index", params.inner("vision_encoder").get<int64_t>("image_token_id", 10)},
-       {"vision_feature_layer", -1},
-       {"vision_feature_select_strategy", "full"}});
-}
 
 std::string loaded_name(const std::string& name) {
   static const Renamings renamings{

@@ -11,9 +11,6 @@ constexpr const char *kEncoder = "vision_tower", *kProjector = "multi_modal_proj
                      *kDecoderPart = "language_model";
 constexpr const char *kEmbedding = "model.embed_tokens.weight", *kHead = "lm_head.weight";
 
-// Mistral's params.json, as transformers' config.json.
-keys::Stored from_mistral(const keys::Stored& params);
-
 // What transformers 5 calls a parameter of a LLaVA once it is loaded.
 std::string loaded_name(const std::string& name);
 

@@ -1,0 +1,153 @@
+#include <cmath>
+
+#include "config.h"
+#include "json_files.h"
+
+namespace vlm {
+namespace {
+
+using keys::Json;
+using keys::size;
+using rt::Option;
+
+const keys::Table<DecoderConfig> kDecoder{{
+    {Option::string("model_type", "The decoder's kind. Default: llama")
+         .one_of("llama|mistral|qwen2"),
+     &DecoderConfig::model_type},
+    {size("vocab_size", "Tokens"), &DecoderConfig::vocab_size},
+    {size("hidden_size", "The decoder's width"), &DecoderConfig::hidden_size},
+    {size("intermediate_size", "Its MLP's width"), &DecoderConfig::intermediate_size},
+    {layer_count("num_hidden_layers", "Its blocks"), &DecoderConfig::num_hidden_layers},
+    {size("num_attention_heads", "Query heads"), &DecoderConfig::num_attention_heads},
+    {size("num_key_value_heads", "Key and value heads"), &DecoderConfig::num_key_value_heads},
+    {size("head_dim", "A head's size. Default: the width over the heads"),
+     &DecoderConfig::head_dim},
+    {size("max_position_embeddings", "The length that it is meant for"),
+     &DecoderConfig::max_position_embeddings},
+    {size("sliding_window", "The latest keys that a query sees; 0 for all").at_least(0),
+     &DecoderConfig::sliding_window},
+    {layer_count("max_window_layers", "For qwen2: the first block with a window").at_least(0),
+     &DecoderConfig::max_window_layers},
+    {size("pad_token_id", "Its embedding gets no gradient from the lookup; -1 for none")
+         .at_least(-1),
+     &DecoderConfig::pad_token_id},
+    {Option::real("rms_norm_eps", "Of the decoder's norms").at_least(0),
+     &DecoderConfig::rms_norm_eps},
+    {Option::real("initializer_range", "The deviation of new weights").above(0),
+     &DecoderConfig::initializer_range},
+    {Option::boolean("tie_word_embeddings", "The head is the embedding"),
+     &DecoderConfig::tie_word_embeddings},
+    {Option::boolean("attention_bias", "For llama"), &DecoderConfig::attention_bias},
+    {Option::boolean("mlp_bias", "For llama"), &DecoderConfig::mlp_bias},
+}};
+
+}  // namespace
+
+std::vector<Option> DecoderConfig::after(std::vector<Option> options) {
+  options.push_back(
+      Option::boolean("depth_init", "New layers that add to the residual start smaller with depth")
+          .defaults_to("true"));
+  return Rotary::table().after(kDecoder.after(options));
+}
+
+DecoderConfig::DecoderConfig(const rt::Options& options, const std::optional<keys::Stored>& stored)
+    : depth_init(options.get<bool>("depth_init")) {
+  if (stored)
+    read(is_llava(stored) ? part_of(*stored, "text_config", Json::object()) : *stored, options);
+  if (is_llava(stored) && stored->get("tie_word_embeddings", false)) tie_word_embeddings = true;
+  kDecoder.read(options, *this);
+  rotary.check(options, max_position_embeddings);
+  check(options);
+}
+
+void DecoderConfig::read(const keys::Stored& stored, const rt::Options& options) {
+  model_type =
+      options.find<std::string>("model_type").value_or(stored.get("model_type", model_type));
+  const auto is_absent = [&](const char* key) {
+    return !stored.values().contains(key);
+  };  // null differs
+  if (model_type == "mistral") {
+    intermediate_size = 14336;
+    max_position_embeddings = 131072;
+    num_key_value_heads = is_absent("num_key_value_heads") ? 8 : 0;
+  } else if (model_type == "qwen2") {
+    vocab_size = 151936;
+    intermediate_size = 22016;
+    max_position_embeddings = 32768;
+    num_key_value_heads = is_absent("num_key_value_heads") ? 32 : 0;
+    max_window_layers = 28;
+  }
+  sliding_window = is_absent("sliding_window") ? 4096 : 0;
+  kDecoder.read(stored, *this, &options);
+  stored.expect({{"hidden_act", "silu"}, {"attention_dropout", 0}});
+  rotary.read(stored, options);
+  published = stored.values();
+
+  if (model_type != "llama") attention_bias = mlp_bias = false;
+  if (model_type != "qwen2") max_window_layers = 0;
+  if (model_type == "llama" || (model_type == "qwen2" && !stored.get("use_sliding_window", false)))
+    sliding_window = 0;
+  if (const auto kinds = stored.get<std::vector<std::string>>("layer_types", {});
+      model_type == "qwen2" && !kinds.empty()) {
+    if (!std::ranges::is_sorted(kinds))
+      stored.refuse("has layer_types with full attention after sliding, which is not supported");
+    max_window_layers = std::ranges::count(kinds, "full_attention");
+  }
+}
+
+void DecoderConfig::check(const rt::Options& options) {
+  if (num_key_value_heads == 0) num_key_value_heads = num_attention_heads;
+  if (head_dim == 0) head_dim = hidden_size / num_attention_heads;
+  check_heads(options, "num_key_value_heads", num_attention_heads, num_key_value_heads);
+  if (head_dim == 0 || head_dim % 2 != 0)
+    options.refuse("head_dim", "got ", head_dim, ", expected an even size for rotary positions");
+  if (pad_token_id >= vocab_size)
+    options.refuse("pad_token_id", "got ", pad_token_id, ", expected below the vocabulary's ",
+                   vocab_size);
+  if (options.has("sliding_window") && sliding_window > 0 && max_window_layers >= num_hidden_layers)
+    options.refuse("max_window_layers", "at ", max_window_layers,
+                   " no block has the sliding_window; lower it");
+  // Otherwise transformers would load another network than the one that was trained.
+  if (model_type == "llama" && sliding_window > 0)
+    options.refuse("sliding_window", "llama has none; set model.model_type to mistral or qwen2");
+  if (model_type != "qwen2" && max_window_layers > 0)
+    options.refuse("max_window_layers", "only qwen2 has it");
+  if (model_type != "llama" && (attention_bias || mlp_bias))
+    options.refuse(mlp_bias ? "mlp_bias" : "attention_bias", "only llama has it");
+}
+
+// As torchtitan scales new weights with depth.
+components::LayerSpec DecoderConfig::layer_spec(int64_t layer) const {
+  return {hidden_size,
+          num_attention_heads,
+          num_key_value_heads,
+          head_dim,
+          intermediate_size,
+          RT_NORM_RMS,
+          rms_norm_eps,
+          RT_SILU,
+          attention_bias || model_type == "qwen2",
+          attention_bias,
+          mlp_bias,
+          initializer_range,
+          initializer_range / (depth_init ? std::sqrt(2 * (layer + 1)) : 1)};
+}
+
+Json DecoderConfig::to_json() const {
+  Json json = published;
+  for (const char* stale : {"dtype", "torch_dtype", "layer_types", "transformers_version",
+                            "_name_or_path", "system_prompt"})
+    json.erase(stale);
+  kDecoder.write(*this, json);
+  rotary.write(json);
+  if (sliding_window == 0) json["sliding_window"] = nullptr;
+  if (pad_token_id < 0) json["pad_token_id"] = nullptr;
+  if (model_type == "qwen2") json["use_sliding_window"] = sliding_window > 0;
+  const char* family = model_type == "qwen2"     ? "Qwen2"
+                       : model_type == "mistral" ? "Mistral"
+                                                 : "Llama";
+  json["architectures"] = {rt::text(family, "ForCausalLM")};
+  return json;
+}
+
+}  // namespace vlm
