@@ -10,6 +10,8 @@ using keys::Json;
 using keys::size;
 using rt::Option;
 
+const std::string kProjectorActivations = rt::text(kActivations, "|linear");
+
 const keys::Table<Config> kJoint{{
     {Option::string("vision_feature_select_strategy", "default drops the class token")
          .one_of("default|full"),
@@ -17,7 +19,7 @@ const keys::Table<Config> kJoint{{
     {Option::string("mm_projector", "Two layers, or one").one_of("mlp|linear"),
      &Config::mm_projector},
     {Option::string("projector_hidden_act", "Between the two")
-         .one_of("gelu|gelu_pytorch_tanh|gelu_new|quick_gelu|silu|linear"),
+         .one_of(kProjectorActivations.c_str()),
      &Config::projector_hidden_act},
     {Option::boolean("multimodal_projector_bias", "The projector has biases"),
      &Config::multimodal_projector_bias},
