@@ -206,8 +206,7 @@ Encoder::Encoder(rt::Model& model, const Config& config)
        flags});
   sizes_ = model.add_field({"image_sizes", RT_INT64, {images, {nullptr, 2}}, 0, flags});
   tower.adjust = projector.adjust = [this](const std::string& /*name*/, rt::ParameterSpec& spec) {
-    spec.export_names.clear();
-    spec.loaded_name = loaded_name(spec.name);
+    name_as_llava(spec);
     spec.flags |= flags_;
   };
   add_embedding(model);

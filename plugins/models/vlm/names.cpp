@@ -31,6 +31,21 @@ std::string mistral_name(const std::string& name) {
   return renamed(name, renamings);
 }
 
+// What transformers 5 calls a parameter of a LLaVA once it is loaded.
+std::string loaded_name(const std::string& name) {
+  static const Renamings renamings{
+      {std::regex("^(vision_tower|multi_modal_projector).(vision_model.)?"), "model.$1."},
+      {std::regex("^language_model.model"), "model.language_model"},
+      {std::regex("^language_model.lm_head"), "lm_head"},
+      {std::regex(R"(encoder.layer\.)"), "layers."},  // the rest are ViT's
+      {std::regex("attention.attention.([qkv])(uery|ey|alue)"), "attention.$1_proj"},
+      {std::regex("attention.output.dense"), "attention.o_proj"},
+      {std::regex("intermediate.dense"), "mlp.fc1"},
+      {std::regex("output.dense"), "mlp.fc2"},
+  };
+  return renamed(name, renamings);
+}
+
 // From a whole model as transformers 4 or 5 saves it, or from one of its parts alone.
 Tensor read_any_spelling(const rt::Archive& archive, const std::string& name) {
   const std::string loaded = loaded_name(name), alone = name.substr(name.find('.') + 1);
@@ -75,18 +90,9 @@ Tensor resized_positions(const Tensor& stored, const rt::Shape& shape) {
 
 }  // namespace
 
-std::string loaded_name(const std::string& name) {
-  static const Renamings renamings{
-      {std::regex("^(vision_tower|multi_modal_projector).(vision_model.)?"), "model.$1."},
-      {std::regex("^language_model.model"), "model.language_model"},
-      {std::regex("^language_model.lm_head"), "lm_head"},
-      {std::regex(R"(encoder.layer\.)"), "layers."},  // the rest are ViT's
-      {std::regex("attention.attention.([qkv])(uery|ey|alue)"), "attention.$1_proj"},
-      {std::regex("attention.output.dense"), "attention.o_proj"},
-      {std::regex("intermediate.dense"), "mlp.fc1"},
-      {std::regex("output.dense"), "mlp.fc2"},
-  };
-  return renamed(name, renamings);
+void name_as_llava(rt::ParameterSpec& spec) {
+  spec.export_names.clear();
+  spec.loaded_name = loaded_name(spec.name);
 }
 
 Tensor read_published(const Config& config, const rt::Archive& archive, const std::string& name,

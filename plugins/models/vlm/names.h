@@ -11,8 +11,9 @@ constexpr const char *kEncoder = "vision_tower", *kProjector = "multi_modal_proj
                      *kDecoderPart = "language_model";
 constexpr const char *kEmbedding = "model.embed_tokens.weight", *kHead = "lm_head.weight";
 
-// What transformers 5 calls a parameter of a LLaVA once it is loaded.
-std::string loaded_name(const std::string& name);
+// A parameter of a LLaVA is exported under our name, and transformers 5 renames it once it is
+// loaded.
+void name_as_llava(rt::ParameterSpec& spec);
 
 // Empty if the archive lacks it.
 rt::Tensor read_published(const Config& config, const rt::Archive& archive, const std::string& name,

@@ -164,12 +164,10 @@ Vlm::Vlm(const rt::Options& options, rt_blueprint* handle)
 }
 
 void Vlm::add_decoder() {
-  if (encoder_) {
+  if (encoder_)
     decoder_.adjust = [](const std::string& /*name*/, rt::ParameterSpec& spec) {
-      spec.export_names.clear();
-      spec.loaded_name = loaded_name(spec.name);
+      name_as_llava(spec);
     };
-  }
   const int64_t width = sizes_.hidden_size, vocabulary = sizes_.vocab_size;
   const auto add_table = [&](const char* table) {
     return decoder_.add(table, {vocabulary, width}, rt::Init::normal(sizes_.initializer_range),
