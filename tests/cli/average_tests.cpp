@@ -1,3 +1,4 @@
+#include "commands.h"
 #include "resumable.h"
 
 namespace {
@@ -49,9 +50,7 @@ TEST_CASE_FIXTURE(
   const Arrays exported = read_safetensors(*this / "averaged/model.safetensors");
   for (const auto& [name, average] : read_checkpoint(run, 6, "ema"))
     CHECK((exported.at(name) == average));
-  const auto loss = [&](const std::string& arguments) {
-    return json::parse(succeeds("eval exp.toml " + arguments).out)["val_loss"];
-  };
-  CHECK(loss("--ema") == loss("model.from=averaged"));
-  CHECK(loss("--ema") != loss(""));
+  const double averaged = val_loss(*this, "--ema");
+  CHECK(averaged == val_loss(*this, "model.from=averaged"));
+  CHECK(averaged != val_loss(*this, ""));
 }

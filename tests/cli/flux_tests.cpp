@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "commands.h"
 #include "tensor_files.h"
 
 namespace {
@@ -44,17 +45,10 @@ int64_t count_in(const Arrays& arrays, const std::string& component) {
 
 TEST_CASE_FIXTURE(Flux, "flux_controlnet passes verify under every strategy") {
   succeeds("export " + train("model.from=base").string() + " net");
-  const std::string verify = "verify exp.toml model.from=base model.controlnet_from=net ";
-  for (const char* layout :
-       {"--nproc 2 --strategy ddp", "--nproc 3 --strategy fsdp train.recompute=full",
-        "--nproc 4 --strategy hsdp=2",
-        "--nproc 2 --strategy megatron_fsdp train.micro_batch_samples=1",
-        "--nproc 2 --strategy tp model.weighting_scheme=mode", "--nproc 3 --strategy cp",
-        "--nproc 3 --strategy pp train.micro_batch_samples=2",
-        "--nproc 8 --strategy tp=2,cp=2,pp=2 train.recompute=selective",
-        "--nproc 4 --strategy fsdp,tp=2 train.batch_samples=1"}) {
-    succeeds(verify + layout);
-  }
+  const std::string files = "model.from=base model.controlnet_from=net ";
+  verify_everywhere(*this, files);
+  succeeds("verify exp.toml " + files + "--nproc 2 --strategy tp model.weighting_scheme=mode");
+  succeeds("verify exp.toml " + files + "--nproc 4 --strategy fsdp,tp=2 train.batch_samples=1");
   succeeds("verify exp.toml model.train_base=true --nproc 4 --strategy fsdp,tp=2");
   succeeds("verify exp.toml model.controlnet_num_single_layers=0 --nproc 4 --strategy cp=2,tp=2");
 }
@@ -111,9 +105,9 @@ TEST_CASE_FIXTURE(Flux, "eval takes the run's ControlNet unless another is named
   const fs::path run = train("model.from=base");
   succeeds("export " + run.string() + " net");
   const auto loss = [&](const std::string& settings) {
-    return json::parse(succeeds("eval exp.toml model.from=base " + settings).out)["val_loss"];
+    return val_loss(*this, "model.from=base " + settings);
   };
-  const json trained = loss("run.dir=" + run.string());
+  const double trained = loss("run.dir=" + run.string());
   CHECK(trained != loss(""));
   CHECK(trained == loss("model.controlnet_from=net"));
   CHECK(trained == loss("model.controlnet_from=" + (run / "checkpoints/step-3").string()));

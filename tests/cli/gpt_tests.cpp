@@ -1,6 +1,7 @@
 #include <cmath>
 #include <set>
 
+#include "commands.h"
 #include "tensor_files.h"
 
 namespace {
@@ -67,16 +68,9 @@ class Gpt : public Workspace {
 }  // namespace
 
 TEST_CASE_FIXTURE(Gpt, "gpt_c2i passes verify under every strategy, with all dropouts") {
-  const std::string verify = "verify exp.toml " + trained();
-  for (const char* layout :
-       {"--nproc 2 --strategy ddp", "--nproc 3 --strategy fsdp train.recompute=full",
-        "--nproc 4 --strategy hsdp=2",
-        "--nproc 2 --strategy megatron_fsdp train.micro_batch_samples=1", "--nproc 2 --strategy tp",
-        "--nproc 3 --strategy cp", "--nproc 3 --strategy pp train.micro_batch_samples=2",
-        "--nproc 8 --strategy tp=2,cp=2,pp=2 train.recompute=selective",
-        "--nproc 4 --strategy fsdp,tp=2 train.batch_samples=1"}) {
-    succeeds(verify + layout);
-  }
+  const std::string from = trained();
+  verify_everywhere(*this, from);
+  succeeds("verify exp.toml " + from + "--nproc 4 --strategy fsdp,tp=2 train.batch_samples=1");
 }
 
 TEST_CASE_FIXTURE(Gpt, "each of gpt_c2i's dropouts acts in training, and none in validation") {

@@ -3,6 +3,7 @@
 #include <numeric>
 #include <random>
 
+#include "commands.h"
 #include "tensor_files.h"
 
 namespace {
@@ -65,19 +66,6 @@ class Vlm : public Workspace {
     }
     write_safetensors(*this / "talks.safetensors", arrays);
   }
-
-  void verify_everywhere(const std::string& settings) const {
-    for (const char* layout :
-         {"--nproc 3 --strategy ddp", "--nproc 3 --strategy fsdp train.recompute=full",
-          "--nproc 4 --strategy hsdp=2",
-          "--nproc 2 --strategy megatron_fsdp train.micro_batch_samples=1",
-          "--nproc 2 --strategy tp", "--nproc 3 --strategy cp",
-          "--nproc 3 --strategy pp train.micro_batch_samples=2",
-          "--nproc 8 --strategy tp=2,cp=2,pp=2 train.recompute=selective",
-          "--nproc 4 --strategy fsdp,tp=2"}) {
-      succeeds("verify exp.toml " + settings + " " + layout);
-    }
-  }
 };
 
 const std::string kLora = " lora.targets=[*.layers.*_proj,*.linear_2] lora.rank=2 lora.alpha=40 ";
@@ -85,7 +73,7 @@ const std::string kLora = " lora.targets=[*.layers.*_proj,*.linear_2] lora.rank=
 }  // namespace
 
 TEST_CASE_FIXTURE(Vlm, "vlm passes verify under every strategy, with pictures on some ranks only") {
-  verify_everywhere("");
+  verify_everywhere(*this, "");
   write_talks({{6, 6, 6, 6}, {}, {}, {}, {}, {}, {6, 6}});
   for (const std::string kind :
        {"clip_vision_model",
@@ -97,7 +85,7 @@ TEST_CASE_FIXTURE(Vlm, "vlm passes verify under every strategy, with pictures on
 }
 
 TEST_CASE_FIXTURE(Vlm, "LoRA passes verify under every strategy, with its dropout on") {
-  verify_everywhere(kLora + "lora.dropout=0.3 lora.also_train=[*.linear_1]");
+  verify_everywhere(*this, kLora + "lora.dropout=0.3 lora.also_train=[*.linear_1]");
   CHECK(metrics(train(kLora + "lora.dropout=0.3"))[1]["loss"] != metrics(train(kLora))[1]["loss"]);
 }
 
@@ -108,12 +96,10 @@ TEST_CASE_FIXTURE(Workspace, "LoRA adapts other models too") {
   succeeds("export " + train("").string() + " base");
   const fs::path run = train("model.from=base lora.targets=[*.query] optimizer.lr=1");
   succeeds("export " + run.string() + " merged --merge");
-  const auto loss = [&](const std::string& settings) {
-    return json::parse(succeeds("eval exp.toml " + settings).out)["val_loss"].get<double>();
-  };
-  const double adapted = loss("model.from=base lora.targets=[*.query] run.dir=" + run.string());
-  CHECK(loss("model.from=merged") == doctest::Approx(adapted).epsilon(1e-6));
-  CHECK(loss("model.from=base") != doctest::Approx(adapted).epsilon(1e-6));
+  const double adapted =
+      val_loss(*this, "model.from=base lora.targets=[*.query] run.dir=" + run.string());
+  CHECK(val_loss(*this, "model.from=merged") == doctest::Approx(adapted).epsilon(1e-6));
+  CHECK(val_loss(*this, "model.from=base") != doctest::Approx(adapted).epsilon(1e-6));
 }
 
 TEST_CASE_FIXTURE(Vlm,

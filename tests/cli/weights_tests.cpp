@@ -1,4 +1,5 @@
 // Checkpoints, exports and model.from.
+#include "commands.h"
 #include "tensor_files.h"
 
 namespace {
@@ -13,9 +14,8 @@ class Exported : public Workspace {
           "'tensors'\npath = 'samples.safetensors'\n");
   }
 
-  void check_loss(const std::string& command) const {
-    const double loss = json::parse(succeeds(command).out)["val_loss"];
-    CHECK(loss ==
+  void check_loss(const std::string& config, const std::string& settings = "") const {
+    CHECK(val_loss(*this, settings, config) ==
           doctest::Approx(metrics(run, "val_loss").back()["val_loss"].get<double>()).epsilon(1e-6));
   }
 
@@ -30,10 +30,10 @@ TEST_CASE_FIXTURE(Exported, "an export holds the checkpoint's weights and loads 
     if (!name.ends_with("inv_freq")) CHECK_MESSAGE(weights.at(name) == array, std::string(name));
   }
   CHECK(weights.contains("esm.encoder.layer.1.attention.self.rotary_embeddings.inv_freq"));
-  check_loss("eval from.toml --strategy fsdp --nproc 2");
-  check_loss("eval from.toml model.from=out/model.safetensors");
-  check_loss("eval exp.toml --strategy fsdp --nproc 2 run.dir=" + run.string());
-  check_loss("eval exp.toml model.from=out run.dir=" + train("run.seed=1").string());
+  check_loss("from.toml", "--strategy fsdp --nproc 2");
+  check_loss("from.toml", "model.from=out/model.safetensors");
+  check_loss("exp.toml", "--strategy fsdp --nproc 2 run.dir=" + run.string());
+  check_loss("exp.toml", "model.from=out run.dir=" + train("run.seed=1").string());
   refuses("eval exp.toml model.intermediate_size=8 run.dir=" + run.string(),
           {"another model", "[35]", "[8]"});
 
@@ -56,7 +56,7 @@ TEST_CASE_FIXTURE(Exported, "sharded weights load and an index cannot leave its 
   fs::remove(*this / "out/model.safetensors");
   for (const auto& [file, arrays] : shards) write_safetensors(*this / "out" / file, arrays);
   write("out/model.safetensors.index.json", index.dump());
-  check_loss("eval from.toml");
+  check_loss("from.toml");
 
   fs::remove(*this / "out/model-2.safetensors");
   refuses("eval from.toml", {"model-2.safetensors", "No such file"});

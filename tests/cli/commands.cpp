@@ -1,0 +1,18 @@
+#include "commands.h"
+
+void verify_everywhere(const Workspace& workspace, const std::string& settings) {
+  for (const char* layout :
+       {"--nproc 3 --strategy ddp", "--nproc 3 --strategy fsdp train.recompute=full",
+        "--nproc 4 --strategy hsdp=2",
+        "--nproc 2 --strategy megatron_fsdp train.micro_batch_samples=1", "--nproc 2 --strategy tp",
+        "--nproc 3 --strategy cp", "--nproc 3 --strategy pp train.micro_batch_samples=2",
+        "--nproc 8 --strategy tp=2,cp=2,pp=2 train.recompute=selective",
+        "--nproc 4 --strategy fsdp,tp=2"}) {
+    workspace.succeeds("verify exp.toml " + settings + " " + layout);
+  }
+}
+
+double val_loss(const Workspace& workspace, const std::string& settings,
+                const std::string& config) {
+  return json::parse(workspace.succeeds("eval " + config + " " + settings).out)["val_loss"];
+}
