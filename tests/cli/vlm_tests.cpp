@@ -1,76 +1,10 @@
 #include <algorithm>
 #include <cmath>
 #include <numeric>
-#include <random>
 
 #include "commands.h"
 #include "tensor_files.h"
-
-namespace {
-
-constexpr double kImage = 3;
-
-// Of seven samples two have pictures, so that most ranks and the second step have none.
-class Vlm : public Workspace {
- public:
-  Vlm() {
-    write("exp.toml", R"(
-      run = {device = "cpu", timeout_seconds = 60}
-      data = {plugin = "tensors", path = "talks.safetensors", shuffle = false}
-      train = {steps = 3, batch_samples = 3}
-      optimizer = {name = "sgd", lr = 0.3}
-      [model]
-      plugin = "vlm"
-      model_type = "mistral"
-      vocab_size = 23
-      hidden_size = 16
-      intermediate_size = 21
-      num_hidden_layers = 2
-      num_attention_heads = 4
-      num_key_value_heads = 2
-      sliding_window = 6
-      tie_word_embeddings = true
-      initializer_range = 0.2
-      z_loss_coeff = 0.01
-      image_token_index = 3
-      vision_model_type = "pixtral"
-      vision_hidden_size = 16
-      vision_intermediate_size = 10
-      vision_num_hidden_layers = 2
-      vision_num_attention_heads = 2
-      vision_image_size = 6
-      vision_patch_size = 2
-    )");
-    write_talks({{6, 2, 4, 4, 2, 2}, {}, {}, {}, {}, {}, {2, 6}});
-  }
-
-  // Each sample's pictures, as heights and widths.
-  void write_talks(const std::vector<std::vector<double>>& sizes, int64_t spare_tokens = 0) const {
-    std::mt19937 random(1);
-    Arrays arrays;
-    for (size_t i = 0; i < sizes.size(); ++i) {
-      const std::string name = std::to_string(i) + ".";
-      const int64_t pictures = std::ssize(sizes[i]) / 2;
-      std::vector<double> ids(spare_tokens, kImage), pixels(pictures * 3 * 6 * 6);
-      for (int64_t j = 0; j < pictures; ++j)
-        ids.insert(ids.end(), static_cast<size_t>(sizes[i][2 * j] * sizes[i][2 * j + 1] / 4),
-                   kImage);
-      std::vector<double> labels(ids.size(), -100);
-      for (size_t j = 0; j < 2 + 3 * i; ++j) labels.push_back(ids.emplace_back(4 + random() % 19));
-      for (double& pixel : pixels) pixel = std::normal_distribution()(random);
-      arrays[name + "input_ids"] = {{std::ssize(ids)}, ids, "I64"};
-      arrays[name + "labels"] = {{std::ssize(ids)}, labels, "I64"};
-      if (pictures == 0) continue;
-      arrays[name + "pixel_values"] = {{pictures, 3, 6, 6}, pixels};
-      arrays[name + "image_sizes"] = {{pictures, 2}, sizes[i], "I64"};
-    }
-    write_safetensors(*this / "talks.safetensors", arrays);
-  }
-};
-
-const std::string kLora = " lora.targets=[*.layers.*_proj,*.linear_2] lora.rank=2 lora.alpha=40 ";
-
-}  // namespace
+#include "vlm.h"
 
 TEST_CASE_FIXTURE(Vlm, "vlm passes verify under every strategy, with pictures on some ranks only") {
   verify_everywhere(*this, "");
@@ -84,48 +18,8 @@ TEST_CASE_FIXTURE(Vlm, "vlm passes verify under every strategy, with pictures on
         kind);
 }
 
-TEST_CASE_FIXTURE(Vlm, "LoRA passes verify under every strategy, with its dropout on") {
-  verify_everywhere(*this, kLora + "lora.dropout=0.3 lora.also_train=[*.linear_1]");
-  CHECK(metrics(train(kLora + "lora.dropout=0.3"))[1]["loss"] != metrics(train(kLora))[1]["loss"]);
-}
-
-TEST_CASE_FIXTURE(Workspace, "LoRA adapts other models too") {
-  succeeds(
-      "verify exp.toml lora.targets=[*.query,*.output.dense] lora.dropout=0.2 --nproc 4 --strategy "
-      "fsdp,tp=2");
-  succeeds("export " + train("").string() + " base");
-  const fs::path run = train("model.from=base lora.targets=[*.query] optimizer.lr=1");
-  succeeds("export " + run.string() + " merged --merge");
-  const double adapted =
-      val_loss(*this, "model.from=base lora.targets=[*.query] run.dir=" + run.string());
-  CHECK(val_loss(*this, "model.from=merged") == doctest::Approx(adapted).epsilon(1e-6));
-  CHECK(val_loss(*this, "model.from=base") != doctest::Approx(adapted).epsilon(1e-6));
-}
-
-TEST_CASE_FIXTURE(Vlm,
-                  "a LoRA run saves only its adapters, and resumes and merges with a moved base") {
-  succeeds("export " + train("").string() + " base");
-  const std::string run = "run exp.toml run.dir=broken" + kLora;
-  const fs::path unbroken = train("model.from=base" + kLora);
-  succeeds(run + "model.from=base train.steps=2 --nproc 2 --strategy tp");
-  const Arrays saved = read_checkpoint(*this / "broken", 2);
-  CHECK(saved.size() == 2 * (4 * 7 + 1));
-  fs::rename(*this / "base", *this / "moved");
-  refuses("export broken merged --merge", {"model.from", "does not exist"});
-  succeeds("export broken merged --merge model.from=moved");
-  succeeds(run + "model.from=moved --nproc 2 --strategy fsdp");
-  CHECK(metrics(*this / "broken")[2]["loss"].get<double>() ==
-        doctest::Approx(metrics(unbroken)[2]["loss"]).epsilon(1e-5));
-  refuses(run + "model.from=moved lora.rank=3", {"another model"});
-}
-
-TEST_CASE_FIXTURE(Vlm, "vlm and LoRA refuse what does not fit") {
+TEST_CASE_FIXTURE(Vlm, "vlm refuses what does not fit") {
   const std::string run = "run exp.toml ";
-  refuses(run + "lora.targets=[q_proj]", {"lora.targets", "matches no matrix", "whole name"});
-  refuses(run + "lora.targets=[*.embed_tokens]",
-          {"lora.targets", "not the weight of a linear layer"});
-  refuses(run + "lora.rank=4", {"lora.targets", "missing"});
-  refuses("export " + train("").string() + " out --merge", {"no adapters"});
   refuses(run + "model.model_type=llama", {"model.sliding_window"});
   refuses(run + "model.vision_feature_layer=3", {"model.vision_feature_layer", "-3 to 2"});
   refuses(run + "model.vision_image_size=4", {"talks.safetensors: sample 0", "picture 0 is 6 x 2"});

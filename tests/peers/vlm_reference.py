@@ -12,6 +12,8 @@ from transformers import (
 )
 
 VOCABULARY, IMAGE, PATCH, SIDE = 50, 7, 4, 12
+VLM = ["model.plugin=vlm", "model.from=model"]
+SGD = ["optimizer.name=sgd", "optimizer.lr=0.1", "train.steps=3", "train.batch_samples=3"]
 
 
 def decoder_config(kind, **overrides):
@@ -60,6 +62,16 @@ def pixtral(**overrides):
 def clip_qwen(**overrides):
     decoder = decoder_config("qwen2", tie_word_embeddings=True, pad_token_id=9)
     return random_llava(encoder_config("clip_vision_model"), decoder, **overrides)
+
+
+def loaded(kind, folder):
+    model, report = kind.from_pretrained(folder, output_loading_info=True)
+    assert not [name for names in report.values() for name in names if "pooler" not in name]
+    return model
+
+
+def updates_of(model, before):
+    return {n: p.detach() - before[n] for n, p in model.named_parameters() if "pooler" not in n}
 
 
 def write_samples(folder, config):

@@ -1,0 +1,53 @@
+#include "commands.h"
+#include "tensor_files.h"
+#include "vlm.h"
+
+namespace {
+
+const std::string kLora = " lora.targets=[*.layers.*_proj,*.linear_2] lora.rank=2 lora.alpha=40 ";
+
+}  // namespace
+
+TEST_CASE_FIXTURE(Vlm, "LoRA passes verify under every strategy, with its dropout on") {
+  verify_everywhere(*this, kLora + "lora.dropout=0.3 lora.also_train=[*.linear_1]");
+  CHECK(metrics(train(kLora + "lora.dropout=0.3"))[1]["loss"] != metrics(train(kLora))[1]["loss"]);
+}
+
+TEST_CASE_FIXTURE(Workspace, "LoRA adapts other models too") {
+  succeeds(
+      "verify exp.toml lora.targets=[*.query,*.output.dense] lora.dropout=0.2 --nproc 4 --strategy "
+      "fsdp,tp=2");
+  succeeds("export " + train("").string() + " base");
+  const fs::path run = train("model.from=base lora.targets=[*.query] optimizer.lr=1");
+  succeeds("export " + run.string() + " merged --merge");
+  const double adapted =
+      val_loss(*this, "model.from=base lora.targets=[*.query] run.dir=" + run.string());
+  CHECK(val_loss(*this, "model.from=merged") == doctest::Approx(adapted).epsilon(1e-6));
+  CHECK(val_loss(*this, "model.from=base") != doctest::Approx(adapted).epsilon(1e-6));
+}
+
+TEST_CASE_FIXTURE(Vlm,
+                  "a LoRA run saves only its adapters, and resumes and merges with a moved base") {
+  succeeds("export " + train("").string() + " base");
+  const std::string run = "run exp.toml run.dir=broken" + kLora;
+  const fs::path unbroken = train("model.from=base" + kLora);
+  succeeds(run + "model.from=base train.steps=2 --nproc 2 --strategy tp");
+  const Arrays saved = read_checkpoint(*this / "broken", 2);
+  CHECK(saved.size() == 2 * (4 * 7 + 1));
+  fs::rename(*this / "base", *this / "moved");
+  refuses("export broken merged --merge", {"model.from", "does not exist"});
+  succeeds("export broken merged --merge model.from=moved");
+  succeeds(run + "model.from=moved --nproc 2 --strategy fsdp");
+  CHECK(metrics(*this / "broken")[2]["loss"].get<double>() ==
+        doctest::Approx(metrics(unbroken)[2]["loss"]).epsilon(1e-5));
+  refuses(run + "model.from=moved lora.rank=3", {"another model"});
+}
+
+TEST_CASE_FIXTURE(Vlm, "LoRA refuses what does not fit") {
+  const std::string run = "run exp.toml ";
+  refuses(run + "lora.targets=[q_proj]", {"lora.targets", "matches no matrix", "whole name"});
+  refuses(run + "lora.targets=[*.embed_tokens]",
+          {"lora.targets", "not the weight of a linear layer"});
+  refuses(run + "lora.rank=4", {"lora.targets", "missing"});
+  refuses("export " + train("").string() + " out --merge", {"no adapters"});
+}
