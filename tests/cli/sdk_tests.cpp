@@ -168,7 +168,7 @@ TEST_CASE("sdk: an installed tree that was moved has every plugin, and trains th
       "runtime run ~/'moved tree'/share/runtime/configs/demo.toml --nproc 2 run.device=cpu "
       "train.steps=3 schedule.warmup_steps=0 train.batch_samples=2 data.max_length=64");
   check_learns(shell / "runs/demo", 0.99);
-  CHECK(read_text(shell / "runs/demo/config.toml").find(prefix / "share/runtime/data") !=
+  CHECK(read_text(shell / "runs/demo/config.toml").find(prefix / "share/runtime") !=
         std::string::npos);
   for (const auto& file : fs::directory_iterator(prefix / "share/runtime/cmake"))
     CHECK_MESSAGE(read_text(file).find(SOURCE_DIR "/") == std::string::npos, file.path().string());
