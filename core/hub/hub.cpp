@@ -30,27 +30,30 @@ void resolve_hub_names(Section& settings, HubFiles files) {
     fetch_copy(settings, key, choose_commit(settings, key), files);
 }
 
-std::string choose_commit(const Section& settings, const std::string& key,
-                          const std::string& earlier) {
+HubCommit choose_commit(const Section& settings, const std::string& key,
+                        const std::string& earlier) {
   const hub::Name name = name_of(settings, key);
   return explained(settings, key, [&] {
     const std::optional<hub::Name> before = hub::parse_name(earlier);
     const bool stays = before && before->repository == name.repository &&
                        hub::is_commit(before->revision) &&
                        (name.revision.empty() || hub::was_at(name, before->revision));
-    return stays ? before->revision : hub::current_commit(name);
+    return HubCommit{stays ? before->revision : hub::current_commit(name), stays};
   });
 }
 
-void fetch_copy(Section& settings, const std::string& key, const std::string& commit,
+void fetch_copy(Section& settings, const std::string& key, const HubCommit& commit,
                 HubFiles files) {
   using hub::Weights;
   const Weights weights = files == HubFiles::kWithoutWeights ? Weights::kLeftOut
                           : key.ends_with("tokenizer")       ? Weights::kUnlessTextTokenizer
                                                              : Weights::kNeeded;
-  const fs::path copy =
-      explained(settings, key, [&] { return hub::fetch(name_of(settings, key), commit, weights); });
-  settings.use_copy(key, pinned_name(settings, key, commit), copy);
+  // The cache must not come to take a kept commit for the branch's.
+  const hub::Name name = name_of(settings, key), pinned = name.at(commit.hash);
+  const fs::path copy = explained(settings, key, [&] {
+    return hub::fetch(commit.is_kept ? pinned : name, commit.hash, weights);
+  });
+  settings.use_copy(key, pinned.text(), copy);
 }
 
 std::string pinned_name(const Section& settings, const std::string& key,

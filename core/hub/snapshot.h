@@ -11,7 +11,8 @@ std::string current_commit(const Name& name);
 // Whether that was `commit` then.
 bool was_at(const Name& name, const std::string& commit);
 
-// Downloads what the cache lacks of the name at `commit`, and gives its path there.
+// Downloads what the cache lacks of the name at `commit`, and gives its path there. The name's
+// revision then stands for that commit in the cache.
 fs::path fetch(const Name& name, const std::string& commit, Weights weights);
 
 }  // namespace runtime::hub

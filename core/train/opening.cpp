@@ -25,6 +25,22 @@ std::vector<const WeightSource*> trained_sources(const Model& model) {
   return sources;
 }
 
+// A checkpoint may stand in for a download so that a run goes on, but not where the user asks about
+// the named weights themselves.
+void check_named_are_fetched(const Experiment& experiment, const Model& model) {
+  const Section& settings = model.settings();
+  for (const auto& [key, value] : settings.hub_values()) {
+    const auto saved = checkpoints_of(experiment.run_folder(), experiment.checkpoint_parent());
+    if (!settings.is_from_command_line(key) ||
+        std::ranges::count(saved, fs::path(settings.get<std::string>(key))) == 0)
+      continue;
+    settings.refuse(key,
+                    "{} cannot be fetched; mend that, or to use the run's checkpoint, give its "
+                    "config.toml without this key",
+                    value.name);
+  }
+}
+
 }  // namespace
 
 bool names_trained_weights(const Model& model) {
@@ -53,6 +69,7 @@ RandomKey root_key(const Experiment& experiment, const char* purpose) {
 std::optional<int64_t> load_newest_weights(const Experiment& experiment, const Model& model,
                                            const World& world, Layout& layout, bool averages) {
   Parameters& parameters = layout.parameters();
+  check_named_are_fetched(experiment, model);
   // Rank 0 chooses, since a job that is still training may publish another at any time.
   std::vector<fs::path> saved;
   if (world.rank == 0 && !names_trained_weights(model)) {

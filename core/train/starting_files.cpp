@@ -46,9 +46,10 @@ std::string recorded_value(const Experiment& experiment, const std::string& key)
 struct Choice {
   std::string name;
   std::string commit;  // empty if the run knows the value as a path, which has gone since
-  bool is_the_runs = false;
+  bool is_kept = false;
+  bool is_the_runs = false;  // in its path, too
 };
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Choice, name, commit, is_the_runs)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Choice, name, commit, is_kept, is_the_runs)
 
 using Choices = std::map<std::string, Choice>;
 
@@ -61,10 +62,11 @@ Choices agree_on_commits(const Experiment& experiment, const World& world) {
     Choice& choice = choices[key] = {value.name};
     const std::string earlier = recorded_value(experiment, key);
     if (earlier == value.as_path.string()) continue;
-    choice.commit = choose_commit(settings, key, earlier);
-    choice.is_the_runs = earlier == pinned_name(settings, key, choice.commit);
-    spdlog::info("model.{} is {}{}", key, pinned_name(settings, key, choice.commit),
-                 choice.is_the_runs ? ", as the run has recorded" : "");
+    const auto [commit, is_kept] = choose_commit(settings, key, earlier);
+    const std::string pinned = pinned_name(settings, key, commit);
+    choice = {value.name, commit, is_kept, earlier == pinned};
+    spdlog::info("model.{} is {}{}", key, pinned,
+                 is_kept ? ", the commit that the run has recorded" : "");
   }
   std::string packed;
   json::to_cbor(choices, packed);
@@ -90,7 +92,7 @@ void fetch_all(const Experiment& experiment, const Choices& choices, Section& se
       continue;
     }
     try {
-      fetch_copy(settings, key, choice.commit, HubFiles::kAll);
+      fetch_copy(settings, key, {choice.commit, choice.is_kept}, HubFiles::kAll);
     } catch (const Error& error) {
       const auto saved = choice.is_the_runs ? stand_in_for(experiment, key) : std::nullopt;
       if (!saved) throw;
