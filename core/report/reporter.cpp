@@ -10,8 +10,7 @@
 namespace runtime {
 namespace {
 
-// The library writes a number that is not finite as null.
-std::string to_json(const StepMetrics& metrics) {
+nlohmann::ordered_json line_of(const StepMetrics& metrics) {
   nlohmann::ordered_json line{{"step", metrics.step},
                               {"loss", metrics.loss},
                               {"grad_norm", metrics.grad_norm},
@@ -28,17 +27,21 @@ std::string to_json(const StepMetrics& metrics) {
   if (metrics.skipped_samples > 0) line["skipped_samples"] = metrics.skipped_samples;
   if (metrics.save_seconds > 0) line["save_seconds"] = metrics.save_seconds;
   if (metrics.loss_scale) line["loss_scale"] = *metrics.loss_scale;
-  return line.dump();
+  return line;
+}
+
+nlohmann::ordered_json line_of(const ValidationMetrics& metrics) {
+  nlohmann::ordered_json line{{"step", metrics.step}, {"val_loss", metrics.loss}};
+  if (metrics.perplexity) line["val_perplexity"] = *metrics.perplexity;
+  line["val_samples"] = metrics.samples;
+  line["val_tokens"] = metrics.tokens;
+  return line;
 }
 
 }  // namespace
 
 std::string to_json(const ValidationMetrics& metrics) {
-  nlohmann::ordered_json line{{"step", metrics.step}, {"val_loss", metrics.loss}};
-  if (metrics.perplexity) line["val_perplexity"] = *metrics.perplexity;
-  line["val_samples"] = metrics.samples;
-  line["val_tokens"] = metrics.tokens;
-  return line.dump();
+  return line_of(metrics).dump();
 }
 
 void log_validation(const ValidationMetrics& metrics) {
@@ -47,20 +50,30 @@ void log_validation(const ValidationMetrics& metrics) {
                metrics.samples);
 }
 
-Reporter::Reporter(const fs::path& file, int64_t total_steps, int64_t every_steps)
-    : file_(file, /*append=*/true), total_steps_(total_steps), every_steps_(every_steps) {
+Reporter::Reporter(const fs::path& file, int64_t total_steps, int64_t every_steps,
+                   std::optional<Dashboard> dashboard)
+    : file_(file, /*append=*/true),
+      total_steps_(total_steps),
+      every_steps_(every_steps),
+      dashboard_(std::move(dashboard)) {
   if (console_is_terminal()) progress_.emplace(total_steps);
 }
 
-void Reporter::write_line(const std::string& json) {
-  file_.write(json + '\n');
+void Reporter::write_line(const nlohmann::ordered_json& line) {
+  file_.write(line.dump() + '\n');  // which has null for a number that is not finite
   file_.flush();
+  if (!dashboard_) return;
+  std::vector<std::pair<std::string, double>> values;
+  for (const auto& [name, value] : line.items()) {
+    if (name != "step") values.emplace_back(name, value.get<double>());
+  }
+  dashboard_->add_metrics(line["step"].get<int64_t>(), values);
 }
 
 void Reporter::report(const StepMetrics& metrics) {
   if (progress_) progress_->show(metrics);
   if (metrics.step % every_steps_ != 0 && metrics.step != total_steps_) return;
-  write_line(to_json(metrics));
+  write_line(line_of(metrics));
   // Beside a bar, these lines go to the log file alone.
   spdlog::log(progress_ ? spdlog::level::debug : spdlog::level::info,
               "step {}/{}  loss {:.4f}  grad norm {:.3f}  lr {:.2e}  {:.0f} tokens/s{}  memory {}",
@@ -71,7 +84,7 @@ void Reporter::report(const StepMetrics& metrics) {
 }
 
 void Reporter::report(const ValidationMetrics& metrics) {
-  write_line(to_json(metrics));
+  write_line(line_of(metrics));
   log_validation(metrics);
 }
 

@@ -3,9 +3,11 @@
 #include <c10/core/GradMode.h>
 #include <spdlog/spdlog.h>
 
+#include "checkpoint/folders.h"
 #include "comm/journal.h"
 #include "comm/meeting.h"
 #include "model/weights.h"
+#include "report/dashboard.h"
 #include "train/opening.h"
 
 namespace runtime {
@@ -59,7 +61,13 @@ void Task::load(std::span<const int32_t> units) {
         [&](const WeightSource& source) { return sources.contains(source.name); });
     return;
   }
-  if (load_newest_weights(experiment_, model_, world_, *layout_, request_.averages)) return;
+  if (const auto step =
+          load_newest_weights(experiment_, model_, world_, *layout_, request_.averages)) {
+    if (!names_trained_weights(model_) &&
+        !checkpoints_of(experiment_.run_folder(), experiment_.checkpoint_parent()).empty())
+      step_ = step;
+    return;
+  }
   for (const auto& [name, key, path] : declared.sources) {
     if (path || !sources.contains(name)) continue;
     experiment_.run.refuse("dir", "{} has no checkpoint; train first{}",
@@ -135,23 +143,30 @@ void run_task(const TaskRequest& request, const Experiment& experiment, const Wo
 
   void* self = nullptr;
   int64_t pieces = 0;
-  plugin.check(api.create(task.model().instance().self(), &experiment.tasks.at(request.name), &task,
-                          &self, &pieces),
-               request.name);
+  const auto call = [&](auto function, auto... arguments) {
+    if (function != nullptr)
+      plugin.call(request.name.c_str(), nullptr, [&] { return function(arguments...); });
+  };
+  call(api.create, task.model().instance().self(), &experiment.tasks.at(request.name), &task, &self,
+       &pieces);
   const std::shared_ptr<void> owner(self, [&](void* made) {
-    if (api.destroy != nullptr) api.destroy(made);
+    PluginCall::destroy({plugin.descriptor().name, request.name.c_str()}, api.destroy, made);
   });
   world.meeting->wait_for_all("the task's checks");
+  std::optional<PictureWatch> pictures;
   if (world.rank == 0) {
+    if (request.name == "sample" && experiment.log.get<bool>("tensorboard"))
+      pictures.emplace(request.folder);
     if (std::error_code error; !fs::create_directories(request.folder, error) && error)
       refuse("--out: cannot create {}: {}; choose another folder", request.folder, error.message());
-    if (api.begin != nullptr) plugin.check(api.begin(self), request.name);
+    call(api.begin, self);
   }
   world.meeting->wait_for_all("the task's beginning");
-  run_pieces(*world.meeting, pieces,
-             [&](int64_t piece) { plugin.check(api.run(self, piece), request.name); });
+  run_pieces(*world.meeting, pieces, [&](int64_t piece) { call(api.run, self, piece); });
   world.meeting->wait_for_all("the task's end");
-  if (world.rank == 0 && api.finish != nullptr) plugin.check(api.finish(self), request.name);
+  if (world.rank == 0) call(api.finish, self);
+  if (const std::optional<int64_t> step = task.step(); step && pictures)
+    Dashboard(experiment.run_folder()).set_pictures(*step, request.averages, pictures->written());
 }
 
 }  // namespace runtime

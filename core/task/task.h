@@ -2,11 +2,9 @@
 // passes and ranks. Each rank holds all that it computes with.
 #pragma once
 
+#include "abi/handle.h"
 #include "data/dataset.h"
 #include "step/pass.h"
-
-struct rt_task {};
-struct rt_batch {};
 
 namespace runtime {
 
@@ -27,6 +25,8 @@ class Task : public rt_task {
   RandomKey key() const;
 
   void load(std::span<const int32_t> units);
+  // That of the weights, if they are of one of the run's own checkpoints.
+  std::optional<int64_t> step() const { return step_; }
   // Fails unless the unit is loaded.
   Layout& layout_with(int32_t unit);
 
@@ -44,6 +44,7 @@ class Task : public rt_task {
   const Model model_;
   std::optional<Layout> layout_;
   std::optional<Dataset> data_;
+  std::optional<int64_t> step_;
 };
 
 class TaskBatch : public rt_batch {

@@ -11,6 +11,7 @@
 #include "train/agreement.h"
 #include "train/resume.h"
 #include "train/sources.h"
+#include "train/starting_files.h"
 
 namespace runtime {
 namespace {
@@ -42,7 +43,7 @@ Manifest prepare_run(Job& job) {
   job.layout.set_up();
   Manifest start{.dataset_size = planner.epoch_size(),
                  .run_dir = fs::weakly_canonical(fs::absolute(job.experiment.run_folder())),
-                 .settings = job.experiment.settings(),
+                 .settings = as_recorded(job.experiment, job.model.settings()).settings(),
                  .sources = hash_sources(job.model, job.world)};
   if (const auto epochs = train.find<double>("epochs")) {
     const double samples = *epochs * static_cast<double>(start.dataset_size);
@@ -61,7 +62,10 @@ void prune_as_asked(const Section& checkpoint, const RunFolder& folder) {
 
 Saver::Options keeping(const Section& checkpoint, const RunFolder& folder) {
   return {checkpoint.get<double>("timeout_seconds"),
-          [&folder] { OutputFile(folder.metrics_file(), /*append=*/true).sync(); },
+          [&folder] {
+            OutputFile(folder.metrics_file(), /*append=*/true).sync();
+            Dashboard(folder.path()).sync();
+          },
           [&](const fs::path& saved) {
             list_parent(folder.path(), folder.checkpoint_parent());
             spdlog::info("saved {}", saved.string());
@@ -76,7 +80,7 @@ Trainer::Trainer(Job& job)
       experiment_(job.experiment),
       saves_(experiment_.checkpoint.get<bool>("enabled")),
       profile_(experiment_.profile, experiment_.run_folder(), job.world.rank, job.world.size),
-      updater_(job),
+      updater_(experiment_, job.layout),
       now_(prepare_run(job)),
       schedule_(experiment_.schedule, experiment_.optimizer.get<double>("lr"), now_.total_steps),
       folder_(experiment_, job.world),
@@ -118,10 +122,14 @@ void Trainer::restore() {
   }
   if (!is_first) return;
   if (saved_step_ < now_.total_steps || !fs::exists(folder_.path() / "config.toml")) {
-    write_file(folder_.path() / "config.toml", experiment_.to_toml());
+    write_file(folder_.path() / "config.toml",
+               as_recorded(experiment_, job_.model.settings()).to_toml());
   }
+  std::optional<Dashboard> dashboard(std::in_place, folder_.path());
+  dashboard->go_back_to(saved_step_);
+  if (!experiment_.log.get<bool>("tensorboard")) dashboard.reset();
   reporter_.emplace(folder_.metrics_file(), now_.total_steps,
-                    experiment_.log.get<int64_t>("every_steps"));
+                    experiment_.log.get<int64_t>("every_steps"), std::move(dashboard));
 }
 
 int Trainer::run() {

@@ -19,3 +19,4 @@ dependencies:
   - pip
   - pip:
       - expecttest==0.3.0 # for PyTorch's reference layouts of FP8 and FP4; conda-forge lacks it
+      - tensorboard==2.21.0 # conda-forge's needs a gRPC that conflicts with this PyTorch's
