@@ -88,7 +88,7 @@ at::Tensor for_any_operator(const rt_tensor* handle) {
   if (handle != nullptr && handle->parameter != nullptr &&
       handle->parameter->declaration.segment_count > 0) {
     fail(
-        "{} has an axis that strategies may split, so only embedding, linear and "
+        "{} has a dimension that strategies may split, so only embedding, linear and "
         "linear_cross_entropy accept it",
         handle->parameter->name);
   }

@@ -99,7 +99,8 @@ void Section::keep_hub_name(const rt_option& option, const Entry& entry) {
   if (!has_flag(option, RT_OPTION_HUB_NAME)) return;
   const auto text = as_typed(option, entry).get<std::string>();
   if (!hub::means_name(text, entry.origin.folder)) return;
-  hub_values_[option.name] = {text, get<std::string>(option.name)};
+  hub_values_[option.name] = {text, get<std::string>(option.name),
+                              has_flag(option, RT_OPTION_HUB_TOKENIZER)};
   values_.at(option.name) = {text};
 }
 

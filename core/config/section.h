@@ -28,6 +28,7 @@ std::vector<Difference> differences(const Settings& first, const Settings& secon
 struct HubValue {
   std::string name;
   fs::path as_path;  // the other reading, which does not exist
+  bool is_tokenizer;
 };
 
 class Section : public rt_options {

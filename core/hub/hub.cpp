@@ -15,11 +15,12 @@ auto explained(const Section& settings, const std::string& key, const Body& body
   try {
     return body();
   } catch (const Error& error) {
-    const auto& [name, as_path] = settings.hub_values().at(key);
-    throw Error(error.exit_status(),
-                fmt::format("{}: {} does not exist, so {} was taken as a name on Hugging Face, but "
-                            "{}",
-                            settings.locate(key), as_path.string(), name, error.what()));
+    const HubValue& value = settings.hub_values().at(key);
+    throw Error(
+        error.exit_status(),
+        fmt::format("{}: {} does not exist, so {} was taken as a name on Hugging Face, but "
+                    "{}",
+                    settings.locate(key), value.as_path.string(), value.name, error.what()));
   }
 }
 
@@ -44,10 +45,8 @@ HubCommit choose_commit(const Section& settings, const std::string& key,
 
 void fetch_copy(Section& settings, const std::string& key, const HubCommit& commit,
                 HubFiles files) {
-  using hub::Weights;
-  const Weights weights = files == HubFiles::kWithoutWeights ? Weights::kLeftOut
-                          : key.ends_with("tokenizer")       ? Weights::kUnlessTextTokenizer
-                                                             : Weights::kNeeded;
+  const bool needs_weights = files == HubFiles::kAll && !settings.hub_values().at(key).is_tokenizer;
+  const auto weights = needs_weights ? hub::Weights::kNeeded : hub::Weights::kLeftOut;
   // The cache must not come to take a kept commit for the branch's.
   const hub::Name name = name_of(settings, key), pinned = name.at(commit.hash);
   const fs::path copy = explained(settings, key, [&] {

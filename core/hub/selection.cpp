@@ -16,15 +16,11 @@ constexpr const char* kPipelineIndex = "model_index.json";
 constexpr size_t kMaxPipelineIndexBytes = 1 << 20, kMaxNamesShown = 40;
 constexpr std::array kSmallFiles{"*.json", "*.txt",  "*.model", "*.jinja",
                                  "*.yaml", "*.toml", "*.yml",   "*.tiktoken"};
-constexpr std::array kTextTokenizerFiles{"tokenizer*", "vocab.*", "spiece.model"};
-
-bool fits_any(const auto& patterns, const std::string& name) {
-  return std::ranges::any_of(patterns, [&](const char* pattern) { return matches(pattern, name); });
-}
 
 // An index comes only with its shards, since it would else be taken for the weights.
 bool is_small(const std::string& name) {
-  return fits_any(kSmallFiles, name) && !matches("*.index.*json", name);
+  const auto fits = [&](const char* pattern) { return matches(pattern, name); };
+  return std::ranges::any_of(kSmallFiles, fits) && !matches("*.index.*json", name);
 }
 
 std::string shown(const std::vector<std::string>& names) {
@@ -94,10 +90,7 @@ class Selection {
   void add_folder(const std::string& folder, bool has_weights) {
     add_small_files(folder);
     const std::vector<std::string> names = files_in(folder);
-    const auto is_tokenizers = [](const auto& name) { return fits_any(kTextTokenizerFiles, name); };
-    if (!has_weights || wanted_ == Weights::kLeftOut ||
-        (wanted_ == Weights::kUnlessTextTokenizer && std::ranges::any_of(names, is_tokenizers)))
-      return;
+    if (!has_weights || wanted_ == Weights::kLeftOut) return;
     const std::optional<std::string> chosen = choose_weights(names);
     if (!chosen) {
       refuse(

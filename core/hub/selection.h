@@ -9,7 +9,7 @@
 
 namespace runtime::hub {
 
-enum class Weights { kNeeded, kLeftOut, kUnlessTextTokenizer };
+enum class Weights { kNeeded, kLeftOut };
 
 // The configs and tokenizer files of the folder `path`, then the weights that an Archive would
 // read there; for a diffusers pipeline, those of each part. A `path` that is a file takes the place

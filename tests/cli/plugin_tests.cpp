@@ -56,7 +56,7 @@ TEST_CASE_FIXTURE(Workspace, "a model that breaks a rule is named along with the
            {"random_operator", "randn may draw random numbers"},
            {"unknown_operator", "\"Tensor\""},
            {"wrong_argument", "self is of the wrong type"},
-           {"split_parameter", "split has an axis that strategies may split"},
+           {"split_parameter", "split has a dimension that strategies may split"},
            {"foreign_parameter", "copy is not among the unit's declared parameters"},
            {"in_place", "in place"},
            {"undeclared_key", "x is not among the unit's declared writes"}}) {

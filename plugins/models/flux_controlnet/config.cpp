@@ -106,10 +106,10 @@ std::vector<Option> Config::options() {
       Option::path("clip_from", "The CLIP text encoder's folder. Default: the pipeline's")
           .or_hub_name(),
       Option::path("t5_tokenizer", "Its tokenizer's folder. Default: the pipeline's, or t5_from")
-          .or_hub_name(),
+          .or_hub_tokenizer(),
       Option::path("clip_tokenizer",
                    "Its tokenizer's folder. Default: the pipeline's, or clip_from")
-          .or_hub_name(),
+          .or_hub_tokenizer(),
       Option::boolean("encoders", "Load the encoders for training; prepared data needs none")
           .defaults_to("true"),
       Option::boolean("fixed_prompt",

@@ -61,7 +61,7 @@ std::vector<Option> Config::options() {
           "A CLIP, Pixtral or ViT folder, to join to the decoder in `from` with a new projector")
           .or_hub_name(),
       Option::path("tokenizer", "A folder with tokenizer.json. Default: that of `from`")
-          .or_hub_name(),
+          .or_hub_tokenizer(),
       Option::string("stored_rotary_pairing",
                      "adjacent if the files' queries and keys are in Meta's or Mistral's order")
           .defaults_to("'halves'")

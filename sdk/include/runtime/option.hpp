@@ -26,6 +26,7 @@ class Option : public rt_option {
   Option list() const { return with_flag(RT_OPTION_LIST); }
   Option table() const { return with_flag(RT_OPTION_TABLE); }
   Option or_hub_name() const { return with_flag(RT_OPTION_HUB_NAME); }
+  Option or_hub_tokenizer() const { return or_hub_name().with_flag(RT_OPTION_HUB_TOKENIZER); }
   Option at_least(double x) const {
     return with(&Option::minimum, x).with_flag(RT_OPTION_AT_LEAST);
   }

@@ -3,24 +3,29 @@
  *
  * A plugin exports one symbol, `runtime_plugin`, and reaches the host only through `rt_host`.
  *
- * Words      A tensor has *dimensions*, and `ndim` counts them. The mesh has *axes*, and a *rank*
- * is one of its processes. A *stream* is a set of packed rows. Flags are 0 or 1. Growth     A
- * struct that opens with `struct_size` grows only past its old sizeof, and a new field that is zero
- * means what its absence meant. Zero such a struct and set `struct_size` to its sizeof, also where
- * the host fills it. The other structs never change. Ownership  Arguments are borrowed for the
- * call, and the host copies what it keeps. A result that is called "owned" must be given back once,
- * in the way stated; for a tensor that is `tensor_release`. Any other result lives as long as the
- * handle that it came from. Threads    Each function opens with when it may be called. [any thread]
- * is always, and several at a time. All other marks mean the training thread, which is the one that
- * calls `create`: [training thread] at any time, and [NAME] only during that function of the
- * plugin's. Errors     A function that returns `rt_error*` gives null on success, and else an owned
- * error, to be returned to the host or destroyed. It has then written no result. Besides the causes
- *            that it lists, each fails on a number or a name that was never declared, on tensors
- *            that do not have the shapes and types stated, and when memory runs out. The other
- *            functions cannot fail.
- * Handles    A handle that is null where one is needed, of another kind, or no longer alive makes
- *            the function fail. If it has no error to return, it gives zeros, and the host fails
- * the plugin's own function when that returns.
+ * Words. A tensor has *dimensions*, and `ndim` counts them. The mesh has *axes*, and a *rank* is
+ * one of its processes. A *stream* is a set of packed rows. Flags are 0 or 1.
+ *
+ * Growth. A struct that opens with `struct_size` grows only past its old sizeof, and a new field
+ * that is zero means what its absence meant. Zero such a struct and set `struct_size` to its
+ * sizeof, also where the host fills it. The other structs never change.
+ *
+ * Ownership. Arguments are borrowed for the call, and the host copies what it keeps. A result that
+ * is called "owned" must be given back once, in the way stated; for a tensor that is
+ * `tensor_release`. Any other result lives as long as the handle that it came from.
+ *
+ * Threads. Each function opens with when it may be called. [any thread] is always, and several at a
+ * time. All other marks mean the training thread, which is the one that calls `create`:
+ * [training thread] at any time, and [NAME] only during that function of the plugin's.
+ *
+ * Errors. A function that returns `rt_error*` gives null on success, and else an owned error, to be
+ * returned to the host or destroyed. It has then written no result. Besides the causes that it
+ * lists, each fails on a number or a name that was never declared, on tensors that do not have the
+ * shapes and types stated, and when memory runs out. The other functions cannot fail.
+ *
+ * Handles. A handle that is null where one is needed, of another kind, or no longer alive makes the
+ * function fail. If it has no error to return, it gives zeros, and the host fails the plugin's own
+ * function when that returns.
  */
 #ifndef RUNTIME_ABI_H
 #define RUNTIME_ABI_H
@@ -154,9 +159,11 @@ enum {
   RT_OPTION_ABOVE = 1 << 4,
   RT_OPTION_AT_MOST = 1 << 5,
   RT_OPTION_BELOW = 1 << 6,
-  /* For a path: it may also name a model on the Hugging Face Hub. The plugin reads the path of a
-   * local copy. */
-  RT_OPTION_HUB_NAME = 1 << 7
+  /* For a model's single path: it may also name a model on the Hugging Face Hub. The plugin reads
+   * the path of a local copy. */
+  RT_OPTION_HUB_NAME = 1 << 7,
+  /* In addition to that: only a text tokenizer is read there, so the copy need have no weights. */
+  RT_OPTION_HUB_TOKENIZER = 1 << 8
 };
 
 typedef struct rt_option {
@@ -285,8 +292,7 @@ typedef struct rt_term {
   uint32_t flags;
 } rt_term;
 
-/* Properties with a fixed meaning. The others are between a model and its datasets. All are text.
- */
+/* Properties with a fixed meaning. Others are between a model and its datasets. All are text. */
 #define RT_PROPERTY_TASK "task" /* "sample" or "prepare", if the model is created for one */
 #define RT_PROPERTY_EXTRA_TOKENS "extra_tokens" /* of each sample, besides those of its fields */
 #define RT_PROPERTY_WEIGHTS_STEM "weights_stem" /* of STEM.safetensors; "model" if unset */
@@ -729,16 +735,14 @@ typedef struct rt_host {
   /* [pass] */
   void (*stream_describe)(const rt_pass* pass, const rt_stream* stream, rt_stream_info* out);
   /* [pass] The stream of those whole rows of `parent` whose byte in `keep` is not 0. Rows stay on
-   * the rank that has them, so work on the others, such as rows with no label, is simply left out.
-   */
+   * the rank that has them, so work on the others, such as rows with no label, is left out. */
   rt_error* (*stream_select)(rt_pass* pass, const char* name, const rt_stream* parent,
                              const uint8_t* keep, const rt_stream** out);
   /* [pass] [the parent's rows, ...] to an owned [the selection's rows, ...]. Fails on a stream that
    * is no selection. */
   rt_error* (*stream_filter)(rt_pass* pass, const rt_stream* selection, rt_tensor* rows,
                              rt_tensor** out);
-  /* [pass] The inverse, owned. Fails unless each of one parent's rows is in exactly one selection.
-   */
+  /* [pass] The inverse, owned. Fails unless each of one parent's rows is in one selection. */
   rt_error* (*stream_join)(rt_pass* pass, const rt_stream* const* selections,
                            rt_tensor* const* rows, int32_t count, rt_tensor** out);
   /* [pass] [rows, ...] to an owned [whole rows, ...]. Ranks that share the samples communicate. */
@@ -760,8 +764,7 @@ typedef struct rt_host {
                                const rt_stream** out);
 
   /* -- Layers. All their results are owned. Strategies may intercept the first four, which then
-   * also fail if the strategy does. Of these, all but `attention` take parameters with segments. --
-   */
+   * also fail if the strategy does. All four but `attention` take parameters with segments. -- */
 
   /* [pass] Fails on an id outside the table. */
   rt_error* (*embedding)(rt_pass* pass, const rt_embedding* layer, rt_tensor** out);
@@ -832,8 +835,7 @@ typedef struct rt_host {
   rt_error* (*send)(rt_group* group, rt_tensor* tensor, int32_t peer, rt_work** out);
   /* [training thread] Fails as `send` does. */
   rt_error* (*receive)(rt_group* group, rt_tensor* tensor, int32_t peer, rt_work** out);
-  /* [training thread] Gives back the work, even when it fails, which it does if the transfer did.
-   */
+  /* [training thread] Fails if the transfer did. It gives back the work either way. */
   rt_error* (*work_wait)(rt_work* work);
 
   /* -- Scheduling a step. `next_unit` is as in rt_event. -- */
@@ -914,8 +916,8 @@ typedef struct rt_dataset_api {
   /* [any thread] Any randomness comes from `random_words` with `key`. */
   rt_error* (*read)(void* self, int64_t index, uint64_t key, rt_sample* out);
   /* [training thread] For `runtime plan`, in place of `create`: a sample of the largest shape that
-   * `options` allow, made without opening the data. Required options may be unset. If this is null,
-   * the host makes one from the model's fields. */
+   * `options` allow, made without opening the data. Required options may be unset. If this is null
+   * or sets no field, the host makes one from the model's fields. */
   rt_error* (*stand_in)(const rt_options* options, const rt_blueprint* model, rt_sample* out);
 } rt_dataset_api;
 
@@ -954,8 +956,7 @@ typedef struct rt_strategy_api {
 #define RT_IMPORT_EXTENSION "runtime.import/1"
 typedef struct rt_import_extension {
   size_t struct_size;
-  /* [training thread] The parameter's whole value, in main memory, or null if the archive lacks it.
-   */
+  /* [training thread] The parameter's whole value, in main memory; null if it is not stored. */
   rt_error* (*read)(void* self, rt_archive* archive, int32_t parameter, rt_tensor** out);
   /* [training thread] Whether a stored tensor may go unread without being reported. May be null. */
   rt_error* (*ignores)(void* self, const char* name, int32_t* out);
