@@ -6,6 +6,8 @@
 #include <nlohmann/json.hpp>
 
 #include "base/text.h"
+#include "hub/hub.h"
+#include "hub/name.h"
 
 namespace runtime {
 namespace {
@@ -103,7 +105,8 @@ int32_t add_factor(Blueprint& model, int32_t index, int32_t axis, int64_t rank) 
 
 }  // namespace
 
-Adapters add_adapters(const Section& lora, Blueprint& model, std::vector<bool>& trains) {
+Adapters add_adapters(const Section& lora, const Section& settings, Blueprint& model,
+                      std::vector<bool>& trains) {
   const auto count = static_cast<int32_t>(model.parameters.size());
   std::set<int32_t> trainable, matrices;
   for (const rt_unit& unit : model.units)
@@ -161,6 +164,11 @@ Adapters add_adapters(const Section& lora, Blueprint& model, std::vector<bool>& 
                         {"lora_dropout", dropout},
                         {"bias", "none"},
                         {"target_modules", target_modules}};
+  if (const auto name = hub::parse_name(portable_path(settings, base));
+      name && name->path.empty()) {
+    config["base_model_name_or_path"] = name->repository;
+    config["revision"] = name->revision;
+  }
   if (!saved_modules.empty()) config["modules_to_save"] = saved_modules;
   model.files = {{"adapter_config.json",
                   config.dump(2, ' ', false, nlohmann::json::error_handler_t::replace) + '\n'}};

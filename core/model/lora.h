@@ -15,7 +15,8 @@ struct Adapter {
 using Adapters = std::map<int32_t, Adapter>;  // by the weight that each adapts
 
 // Adds them to the model and to `trains`, in which only they and lora.also_train stay set. The
-// model's export becomes PEFT's.
-Adapters add_adapters(const Section& lora, Blueprint& model, std::vector<bool>& trains);
+// model's export becomes PEFT's. `settings` is [model].
+Adapters add_adapters(const Section& lora, const Section& settings, Blueprint& model,
+                      std::vector<bool>& trains);
 
 }  // namespace runtime

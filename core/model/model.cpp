@@ -30,7 +30,7 @@ Model::Model(const PluginSection& section, const Section* lora, const std::strin
   }
   blueprint_.finish(settings_.find<std::string>("from"));
   choose_trainable();
-  if (lora != nullptr) adapters_ = add_adapters(*lora, blueprint_, trains_);
+  if (lora != nullptr) adapters_ = add_adapters(*lora, settings_, blueprint_, trains_);
   find_referenced();
   find_backward_units();
 }

@@ -1,8 +1,10 @@
 #include "train/merge.h"
 
 #include "checkpoint/export_files.h"
+#include "hub/hub.h"
 #include "model/weights.h"
 #include "train/sources.h"
+#include "train/starting_files.h"
 
 namespace runtime {
 
@@ -12,9 +14,11 @@ void export_merged(const fs::path& source, const std::vector<std::string>& overr
   if (options.averages) checkpoint.use_averages();
   const Manifest& manifest = checkpoint.manifest();
   const fs::path run = fs::exists(source / "config.toml") ? source : fs::path(manifest.run_dir);
-  const Experiment experiment(run / "config.toml", "none", overrides);
+  Experiment experiment(run / "config.toml", "none", overrides);
   if (experiment.lora_if_any() == nullptr)
     refuse("{}: it has no adapters; leave out --merge", source.string());
+  resolve_hub_names(experiment.model.settings, HubFiles::kAll);
+  check_source(experiment.model.settings);
   const Model adapted(experiment.model, experiment.lora_if_any()), plain(experiment.model, nullptr);
   check_fits(checkpoint, adapted, hash_sources(adapted, {}));
 

@@ -454,6 +454,16 @@ def test_a_plan_brings_no_weights_and_does_not_pass_for_the_model(runtime, hub):
     )
 
 
+def test_adapters_name_their_base_and_merge_into_it(runtime, hub):
+    runtime(*RUN, "lora.targets=[*.query]", "train.steps=1")
+    config = runtime.export(runtime.folder / "run") / "adapter_config.json"
+    config = json.loads(config.read_text())
+    assert (config["base_model_name_or_path"], config["revision"]) == (NAME, hub.commit)
+    runtime("export", "run", "merged", "--merge")
+    expected = json.loads(runtime("eval", "run/config.toml"))["val_loss"]
+    assert runtime.evaluate("model.from=merged") == pytest.approx(expected, rel=1e-5)
+
+
 def test_the_published_esm2_by_its_name(runtime, monkeypatch):
     name = "facebook/esm2_t6_8M_UR50D"
     expected = downloaded(name)
