@@ -45,7 +45,8 @@ Declarations replaced_options(const Entry& choice, const PluginSearch& search) {
 
 // The section's `plugin` key decides what its other keys may be.
 PluginSection with_plugin(const std::string& name, RawSection raw, PluginKind kind,
-                          Declarations declarations, const PluginSearch& search) {
+                          Declarations declarations, const PluginSearch& search,
+                          bool is_opened = true) {
   if (!raw.entries.contains("plugin")) {
     std::vector<std::string> keys;
     for (const auto& [key, entry] : raw.entries) keys.push_back(key);
@@ -69,6 +70,7 @@ PluginSection with_plugin(const std::string& name, RawSection raw, PluginKind ki
              plugin.path().string(), option.name);
     }
     declarations.push_back(option);
+    if (!is_opened) declarations.back().flags &= ~RT_OPTION_REQUIRED;
   }
   const Declarations earlier = replaced_options(choice, search);
   std::erase_if(raw.entries, [&](const auto& item) {
@@ -165,10 +167,11 @@ Experiment::Experiment(const fs::path& file, const std::optional<std::string>& s
                       search);
   read_tasks(document, task);
   if (task.empty() || document.sections().contains("data")) {
+    const bool opens_data = task != "plan";
     data = with_plugin("data", document.section("data"), PluginKind::kDataset, host_options("data"),
-                       search);
-    if (document.sections().contains("validation") ||
-        data.settings.get<double>("validation_fraction") > 0) {
+                       search, opens_data);
+    if (opens_data && (document.sections().contains("validation") ||
+                       data.settings.get<double>("validation_fraction") > 0)) {
       validation = validation_section(document, data, search);
     }
   }

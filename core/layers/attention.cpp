@@ -39,6 +39,20 @@ std::map<int64_t, at::Tensor> stretches(const at::Tensor& rows, const AttentionO
   return parts;
 }
 
+// On meta tensors, LibTorch would keep all the scores. Its real kernels keep only this.
+at::Tensor dry_segment(const at::Tensor& query, const at::Tensor& key, const at::Tensor& value,
+                       const at::Tensor& mask) {
+  const auto forward = [&] {
+    const at::Tensor output = empty_as(query);
+    return ForwardResult{
+        {output}, {query, key, value, output, mask.defined() ? mask.to(query.dtype()) : mask}};
+  };
+  return differentiable(
+      {query, key, value}, forward, [](const Tensors& saved, const Tensors& /*gradients*/) {
+        return Tensors{empty_as(saved[0]), empty_as(saved[1]), empty_as(saved[2])};
+      })[0];
+}
+
 at::Tensor segment_twin(const at::Tensor& query, const at::Tensor& key, const at::Tensor& value,
                         const AttentionOptions& options, const AttentionSegment& segment) {
   at::Tensor mask;
@@ -56,6 +70,7 @@ at::Tensor segment_twin(const at::Tensor& query, const at::Tensor& key, const at
     if (options.window > 0) seen = seen.triu(segment.query_position - options.window + 1);
     mask = mask.defined() ? mask.masked_fill(seen.logical_not(), -INFINITY) : seen;
   }
+  if (device().is_dry()) return dry_segment(query, key, value, mask);
   return at::scaled_dot_product_attention(
       query, key, value, mask.defined() ? std::optional(mask) : std::nullopt, 0, plain_causal,
       options.scale, /*enable_gqa=*/query.size(1) != key.size(1));
@@ -155,8 +170,10 @@ void check_attention(const at::Tensor& query, const at::Tensor& key, const at::T
 at::Tensor attention(const at::Tensor& query, const at::Tensor& key, const at::Tensor& value,
                      const AttentionOptions& options) {
   if (fits_flash_attention(query, options)) return flash_attention(query, key, value, options);
-  // LibTorch's own kernels keep what ours does, but on meta tensors it would keep all the scores.
-  if (!device().is_dry() && (!fusable({query, key, value}) || options.bias.defined()))
+  // The flash kernel keeps what the CPU's does, which therefore stands for it in a dry run.
+  const bool stands_for_flash =
+      device().is_dry() && device().uses_cuda_kernels() && query.element_size() == 2;
+  if (!(fusable({query, key, value}) || stands_for_flash) || options.bias.defined())
     return attention_twin(query, key, value, options);
   const auto forward = [&] {
     Tensors saved{dense(query), dense(key), dense(value)};

@@ -82,6 +82,7 @@ void print_memory(const Rehearsal& rehearsal) {
   row("optimizer state", &PlannedMemory::optimizer);
   row("permanent buffers", &PlannedMemory::buffers);
   row("activations", &PlannedMemory::activations);
+  row("batches", &PlannedMemory::batches);
   row("total", &PlannedMemory::total);
   row("besides, in main memory", &PlannedMemory::offloaded);
 }

@@ -1,5 +1,7 @@
 #include "plan/rehearsal.h"
 
+#include <numeric>
+
 #include "comm/dry_transfers.h"
 #include "device/dry.h"
 #include "train/updater.h"
@@ -82,6 +84,9 @@ PlannedStage rehearse_rank(const Experiment& experiment, const Model& model, con
   if (has_frozen) step(1);  // some strategies gather those only once
   dry::Traffic sent;
   stage.memory = peak_of(kinds, [&] { sent = step(some); });
+  if (!device().is_gpu)
+    stage.memory.batches =
+        data.bytes_read_ahead(std::reduce(micro_batches.begin(), micro_batches.end()));
   if (stage.memory.total() > limit) return stage;
   if (some < all) {
     const double repeats = static_cast<double>(all - some) / static_cast<double>(some - 1);

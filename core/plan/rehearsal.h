@@ -9,9 +9,12 @@ namespace runtime {
 // Of one rank, in bytes, at the moment when its device holds the most.
 struct PlannedMemory {
   int64_t weights = 0, gradients = 0, optimizer = 0, buffers = 0, activations = 0;
+  int64_t batches = 0;    // that are read ahead, if the device is the CPU
   int64_t offloaded = 0;  // in main memory
 
-  int64_t total() const { return weights + gradients + optimizer + buffers + activations; }
+  int64_t total() const {
+    return weights + gradients + optimizer + buffers + activations + batches;
+  }
 };
 
 // What one rank sends in a step, by one operation in one group.

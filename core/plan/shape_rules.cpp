@@ -63,6 +63,10 @@ Values pointwise(const c10::OperatorHandle& op, const Values& arguments) {
   return results;
 }
 
+Values like_first(const c10::OperatorHandle& /*op*/, const Values& arguments) {
+  return {same_shape(arguments[0].toTensor())};
+}
+
 Values index_select(const c10::OperatorHandle& /*op*/, const Values& arguments) {
   const at::Tensor& source = arguments[0].toTensor();
   std::vector<int64_t> shape = source.sizes().vec();
@@ -130,6 +134,9 @@ void register_shape_rules() {
     : op->hasTag(at::Tag::pointwise) ? use<pointwise>(name)
                                      : use<run_on_zeros>(name);
   }
+  // LibTorch's own rules for these two fail on a tensor with no rows.
+  use<like_first>({"aten::index_add", ""});
+  use<written_arguments>({"aten::index_add_", ""});
   use<index_select>({"aten::index_select", ""});
   use<convolution>({"aten::convolution", ""});
   use<convolution_backward>({"aten::convolution_backward", ""});

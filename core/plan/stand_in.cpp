@@ -40,6 +40,8 @@ Sample choose(const PluginSection& data, const Blueprint& model,
 StandIn::StandIn(const Experiment& experiment, const Model& model,
                  const std::map<std::string, int64_t>& sizes)
     : train_(experiment.train),
+      workers_(experiment.data.plugin != nullptr ? experiment.data.settings.get<int64_t>("workers")
+                                                 : 0),
       model_(model.blueprint()),
       sample_(choose(experiment.data, model_, sizes)),
       counts_(model_) {
@@ -64,6 +66,12 @@ BatchPlanner StandIn::planner() const {
 
 int64_t StandIn::global_samples() const {
   return std::ssize(planner().batch_at(0));
+}
+
+int64_t StandIn::bytes_read_ahead(int64_t samples) const {
+  size_t bytes = 0;
+  for (size_t i = 0; i < model_.fields.size(); ++i) bytes += sample_.field(i).nbytes();
+  return (workers_ + 2) * samples * static_cast<int64_t>(bytes);  // the queue, and the step's own
 }
 
 std::vector<int64_t> StandIn::micro_batch_sizes(int shares) const {

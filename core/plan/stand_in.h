@@ -17,6 +17,8 @@ class StandIn {
   std::string describe() const;
 
   int64_t global_samples() const;
+  // What the data workers hold for a rank that gets so many samples a step.
+  int64_t bytes_read_ahead(int64_t samples) const;
   // The samples in each micro-batch of the busiest of so many shares.
   std::vector<int64_t> micro_batch_sizes(int shares) const;
   Batch batch(std::span<const int64_t> sizes) const;
@@ -25,6 +27,7 @@ class StandIn {
   BatchPlanner planner() const;
 
   const Section& train_;
+  int64_t workers_;
   const Blueprint& model_;
   Sample sample_;
   Counts counts_;

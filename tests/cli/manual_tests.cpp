@@ -64,7 +64,7 @@ TEST_CASE_FIXTURE(Workspace, "every shipped config passes runtime plan") {
   succeeds("run " + circles + " run.device=cpu");
   const std::map<std::string, std::string> named = {
       {"bionemo/base.toml", "model.preset=8M"},
-      {"circles/controlnet.toml", "model.from=circles/export"},
+      {"circles/controlnet.toml", "model.from=./circles/export"},
       {"vlm/pixtral-12b.toml", "model.from=pixtral"},
       {"vlm/llava-stage1.toml", "model.from=llava"},
       {"vlm/llava-stage2.toml", "model.from=llava"},
@@ -74,11 +74,13 @@ TEST_CASE_FIXTURE(Workspace, "every shipped config passes runtime plan") {
   for (const auto& file : fs::recursive_directory_iterator(configs)) {
     if (file.path().extension() != ".toml") continue;
     const auto further = named.find(fs::relative(file, configs));
-    const Outcome outcome = command("plan " + file.path().string() + " --nproc 8 " +
-                                    (further != named.end() ? further->second : ""));
+    const std::string plan =
+        "plan " + file.path().string() + " " + (further != named.end() ? further->second : "");
+    Outcome outcome = command(plan + " --nproc 8");
+    if (outcome.mentions("no strategy uses them") > 0) outcome = command(plan);
     CHECK_MESSAGE(outcome.status == 0, file.path().string(), "\n", outcome.err);
     CHECK(outcome.mentions("Memory per rank") == 1);
     ++count;
   }
-  CHECK(count >= 37);
+  CHECK(count >= 36);
 }

@@ -77,13 +77,16 @@ std::vector<int> Process::children() const {
 
 void Process::wait_for_output(const std::string& text, int times) const {
   const auto has_come = [&] { return Outcome{.err = read_text(err_)}.mentions(text) >= times; };
-  REQUIRE_MESSAGE(happens_within(60s, has_come), "no ", text, " in:\n", read_text(err_));
+  const bool came = happens_within(60s, has_come);
+  const std::string err = read_text(err_);  // it asserts, which doctest cannot within a message
+  REQUIRE_MESSAGE(came, "no ", text, " in:\n", err);
 }
 
 Outcome Process::finish() {
   int status = 0;
-  REQUIRE_MESSAGE(happens_within(120s, [&] { return waitpid(id_, &status, WNOHANG) != 0; }),
-                  "past the deadline: ", command_, "\n", read_text(err_));
+  const bool ended = happens_within(120s, [&] { return waitpid(id_, &status, WNOHANG) != 0; });
+  const std::string err = read_text(err_);
+  REQUIRE_MESSAGE(ended, "past the deadline: ", command_, "\n", err);
   REQUIRE_MESSAGE(group_ends(id_), "processes were left behind by: ", command_);
   id_ = 0;
   return {WIFEXITED(status) ? WEXITSTATUS(status) : -WTERMSIG(status), read_text(out_),

@@ -63,7 +63,8 @@ void Workspace::write(const fs::path& name, const std::string& contents) const {
 Process Workspace::start(const std::string& arguments, const std::string& variables,
                          const std::string& ending) const {
   return {folder_,
-          "XDG_CACHE_HOME=$PWD/cache RUNTIME_PLUGIN_PATH='" BINARY_DIR "/tests/plugins' " +
+          "XDG_CACHE_HOME=$PWD/cache HF_HUB_OFFLINE=1 RUNTIME_PLUGIN_PATH='" BINARY_DIR
+          "/tests/plugins' " +
               variables + " exec '" BINARY_DIR "/bin/runtime' " + arguments,
           ending};
 }

@@ -45,10 +45,11 @@ class Toy : public rt::Model {
   static constexpr const char* name = "toy";
   static constexpr const char* summary = "A model for tests";
   static std::vector<rt::Option> options() {
-    return {rt::Option::real("dropout", "On each branch").defaults_to("0.5"),
-            rt::Option::integer("kv_heads", "Each serves two query heads").defaults_to("6"),
-            rt::Option::boolean("custom_kernel", "Cube with the kernel, not with operators")
-                .defaults_to("true")};
+    return {
+        rt::Option::real("dropout", "On each branch").defaults_to("0.5").at_least(0).below(1),
+        rt::Option::integer("kv_heads", "Each serves two query heads").defaults_to("6").at_least(1),
+        rt::Option::boolean("custom_kernel", "Cube with the kernel, not with operators")
+            .defaults_to("true")};
   }
 
   Toy(const rt::Options& options, rt_blueprint* blueprint)

@@ -40,6 +40,28 @@ class Conversations {
     totals.cut + totals.unanswered > 0 ? rt::warn(report) : rt::log(report);
   }
 
+  // One square picture, of at most half the sample if its size is free, and then answers.
+  static void stand_in(const rt::Options& options, const rt::Blueprint& model,
+                       const rt::Sample& sample) {
+    std::vector<int64_t> ids(options.get<int64_t>("max_length")), labels = ids;
+    const auto settings = model.property(vlm_inputs::kSettingsProperty);
+    const vlm_inputs::ImageSettings images =
+        settings ? nlohmann::json::parse(*settings).get<vlm_inputs::Settings>().images
+                 : vlm_inputs::ImageSettings();
+    int64_t patches = images.side / images.patch_size;  // on a side
+    while (images.fit == "free" && 2 * patches * patches > std::ssize(ids)) --patches;
+    if (const int64_t rows = images.extra_tokens + patches * patches;
+        patches > 0 && rows < std::ssize(ids)) {
+      const int64_t side = patches * images.patch_size;
+      std::fill_n(ids.begin(), rows, images.token_id);
+      std::fill_n(labels.begin(), rows, RT_IGNORED_LABEL);
+      sample.set_zeros("pixel_values", {1, 3, side, side});
+      sample.set("image_sizes", rt::as_array(std::vector{side, side}, {1, 2}));
+    }
+    sample.set("input_ids", ids);
+    sample.set("labels", labels);
+  }
+
   int64_t size() const { return index_.size(); }
   int64_t length(int64_t index) const { return index_.length(index); }
 

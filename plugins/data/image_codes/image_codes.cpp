@@ -82,7 +82,7 @@ class ImageCodes {
 
   ImageCodes(const rt::Options& options, const rt::Blueprint& model) {
     for (const rt_field* field : model.fields()) {
-      if (field->name == std::string_view("codes") && field->rank == 1)
+      if (field->name == std::string_view("codes") && field->ndim == 1)
         length_ = field->dimensions[0].size;
     }
     const fs::path root = options.get<std::string>("path");
