@@ -1,5 +1,6 @@
 #include "quantise/format.h"
 
+#include <ATen/ceil_div.h>
 #include <ATen/ops/constant_pad_nd.h>
 #include <ATen/ops/linalg_vector_norm.h>
 #include <ATen/ops/stack.h>
@@ -10,10 +11,6 @@ namespace runtime {
 namespace {
 
 using cuda::kRun;
-
-int64_t round_up(int64_t count, int64_t multiple) {
-  return (count + multiple - 1) / multiple * multiple;
-}
 
 int64_t block_of(Scaling scaling) {
   return scaling == Scaling::kBlock128 ? 128 : scaling == Scaling::kMx ? 32 : kRun;
@@ -30,10 +27,10 @@ cuda::Runs padded_runs(const at::Tensor& matrix, const Cast& cast) {
   const int64_t rows = matrix.size(cast.transposed ? 1 : 0);
   const int64_t columns = matrix.size(cast.transposed ? 0 : 1), block = block_of(cast.scaling);
   const int64_t padded_columns = cast.scaling == Scaling::kBlock128
-                                     ? std::max(2 * block, round_up(columns, block))
-                                     : round_up(columns, 32);
+                                     ? std::max(2 * block, at::round_up(columns, block))
+                                     : at::round_up(columns, int64_t{32});
   return {address(matrix),      matrix.size(0), matrix.size(1),
-          cast.transposed,      cast.rotated,   round_up(rows, cast.in_tiles ? block : 16),
+          cast.transposed,      cast.rotated,   at::round_up(rows, cast.in_tiles ? block : 16),
           padded_columns / kRun};
 }
 

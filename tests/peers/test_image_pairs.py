@@ -268,6 +268,13 @@ def test_a_list_may_skip_records_and_a_limit_is_not_forgotten_with_the_cache(run
     assert [(line["samples"], line["loss"] is None) for line in metrics] == [(1, False), (0, True)]
 
 
+def test_a_thin_picture_is_refused_before_it_is_scaled_up(runtime):
+    write_tar(runtime.folder / "a.tar", members_of("a") | {"a.png": encoded(0, "png", (1, 40_000))})
+    message = runtime.refusal(*PREPARE, "data.path=a.tar", "data.resolution=64")
+    assert "sample a" in message
+    assert "too narrow" in message
+
+
 def test_validation_does_not_quietly_become_the_training_data(runtime):
     write_tar(runtime.folder / "a.tar", members_of("a"))
     pictures_in(runtime, "data.path=a.tar")

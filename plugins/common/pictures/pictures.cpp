@@ -7,6 +7,12 @@
 
 namespace pictures {
 
+void check_scaled_size(const Picture& picture, Size scaled, const std::string& name) {
+  if (scaled.width * scaled.height <= kMaxPixels) return;
+  rt::refuse(name, " has ", picture.width, " x ", picture.height,
+             " pixels, which is too narrow to scale and crop; cut or remove it");
+}
+
 Picture crop(const Picture& picture, int64_t left, int64_t top, int64_t width, int64_t height) {
   if (left < 0 || top < 0 || left + width > picture.width || top + height > picture.height)
     rt::fail("a crop reaches outside its picture");

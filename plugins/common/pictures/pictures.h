@@ -42,6 +42,8 @@ void write_png(const files::Path& path, const Picture& picture);
 
 enum class Filter : uint8_t { kBox, kBilinear, kBicubic, kLanczos };
 Picture resize(const Picture& picture, int64_t width, int64_t height, Filter filter);
+// Refuses a picture so long and thin that it would grow past kMaxPixels on the way to its crop.
+void check_scaled_size(const Picture& picture, Size scaled, const std::string& name);
 Picture crop(const Picture& picture, int64_t left, int64_t top, int64_t width, int64_t height);
 Picture mirror(const Picture& picture);
 // Pictures of one size, row by row.

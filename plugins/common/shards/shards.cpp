@@ -3,6 +3,7 @@
 #include <ranges>
 
 #include "records/json_records.h"
+#include "records/skip_budget.h"
 
 namespace shards {
 
@@ -71,8 +72,7 @@ std::vector<Shard> find(const rt::Options& options, const files::Path& path) {
 void for_each_entry(const rt::Options& options, const std::vector<Shard>& shards,
                     const std::vector<Parts>& required,
                     const std::function<void(size_t shard, const Entry&)>& visit) {
-  const auto max_skipped = options.get<int64_t>("max_skipped");
-  int64_t incomplete = 0;
+  records::SkipBudget skips(options);
   for (size_t number = 0; number < shards.size(); ++number) {
     std::vector<std::string> strays;
     const std::map<std::string, Entry> entries = entries_of(shards[number]);
@@ -85,9 +85,7 @@ void for_each_entry(const rt::Options& options, const std::vector<Shard>& shards
       try {
         for (const Parts& parts : required) entry.require(parts);
       } catch (const rt::Error& error) {
-        if (++incomplete > max_skipped)
-          rt::refuse(error.what(), ". To skip such samples, ", max_skipped > 0 ? "raise" : "set",
-                     " data.max_skipped");
+        skips.spend_on(error.what());
       }
       visit(number, entry);
     }

@@ -39,15 +39,9 @@ Size in_whole_patches(const ImageSettings& settings, Size size) {
   return {fitted(size.width), fitted(size.height)};
 }
 
-void check_size(int64_t width, int64_t height, const Picture& from) {
-  if (width * height <= pictures::kMaxPixels) return;
-  rt::refuse("a picture of ", from.width, " x ", from.height,
-             " pixels is too narrow to prepare; cut or remove it");
-}
-
 Picture on_square(const ImageSettings& settings, const Picture& picture) {
   const int64_t side = std::max(picture.width, picture.height);
-  check_size(side, side, picture);
+  check_scaled_size(picture, {side, side}, "a picture");
   pictures::Pixel ground{};
   std::ranges::transform(settings.mean, ground.begin(),
                          [](double mean) { return static_cast<uint8_t>(mean * 255); });
@@ -76,7 +70,7 @@ std::vector<Size> tile_sizes(const ImageSettings& settings, Size size) {
 
 std::vector<Picture> tiles_of(const ImageSettings& settings, const Picture& picture) {
   const auto resized = [&](const Picture& from, int64_t width, int64_t height) {
-    check_size(width, height, from);
+    check_scaled_size(from, {width, height}, "a picture");
     return resize(from, width, height,
                   settings.is_bilinear ? pictures::Filter::kBilinear : pictures::Filter::kBicubic);
   };

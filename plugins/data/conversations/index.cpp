@@ -5,6 +5,7 @@
 #include <thread>
 
 #include "records/json_records.h"
+#include "records/skip_budget.h"
 
 namespace conversations {
 
@@ -26,7 +27,7 @@ class Indexer {
         add_(add),
         max_length_(options.get<int64_t>("max_length")),
         max_pixels_(options.get<int64_t>("max_pixels")),
-        max_skipped_(options.get<int64_t>("max_skipped")) {}
+        skips_(options) {}
 
   // Tokenizes on all cores, a chunk of records at a time, and keeps their order.
   void run(const Sources& sources) {
@@ -82,8 +83,12 @@ class Indexer {
   void store(const Looked& looked) {
     const auto& [indexed, sequence] = looked;
     const bool is_damaged = !indexed.damage.empty();
-    if (is_damaged && ++totals_.damaged > max_skipped_)
-      throw Stop(indexed.damage + ". To skip such samples, raise data.max_skipped");
+    try {
+      if (is_damaged) skips_.spend_on(indexed.damage);
+    } catch (const rt::Error& error) {
+      throw Stop(error.what());
+    }
+    totals_.damaged += is_damaged ? 1 : 0;
     const bool has_answer = std::ranges::any_of(
         sequence.labels, [](int64_t label) { return label != RT_IGNORED_LABEL; });
     totals_.cut += sequence.is_cut ? 1 : 0;
@@ -106,7 +111,8 @@ class Indexer {
 
   const vlm_inputs::Processor& processor_;
   const records::Store::Add& add_;
-  int64_t max_length_, max_pixels_, max_skipped_;
+  int64_t max_length_, max_pixels_;
+  records::SkipBudget skips_;
   Totals totals_;
   std::vector<Pending> chunk_;
   std::deque<std::future<std::vector<Looked>>> running_;

@@ -161,10 +161,7 @@ class ImagePairs {
     const pictures::Picture whole = pictures::decode(stored.bytes, stored.name, max_pixels_);
     const int64_t width = std::max(width_, height_ * whole.width / whole.height);
     const int64_t height = std::max(height_, width_ * whole.height / whole.width);
-    if (width * height > pictures::kMaxPixels) {
-      rt::refuse(stored.name, " has ", whole.width, " x ", whole.height,
-                 " pixels, which is too narrow to scale and crop; cut or remove it");
-    }
+    check_scaled_size(whole, {width, height}, stored.name);
     const auto margin = [](int64_t spare) { return std::lrint(static_cast<double>(spare) / 2); };
     const pictures::Picture part =
         pictures::crop(pictures::resize(whole, width, height, pictures::Filter::kLanczos),

@@ -3,6 +3,7 @@
 #include "pairs.h"
 #include "pictures/pictures.h"
 #include "records/json_records.h"
+#include "records/skip_budget.h"
 
 namespace image_pairs {
 namespace {
@@ -18,9 +19,7 @@ class Listed : public Pairs {
         caption_(needs.caption ? options.get<Names>("caption_column") : Names()),
         store_(options, "pairs",
                json{image_, control_, caption_, options.get<int64_t>("max_skipped")}.dump(), lists_,
-               [&](const records::Store::Add& add) {
-                 index(add, options.get<int64_t>("max_skipped"));
-               }) {}
+               [&](const records::Store::Add& add) { index(add, records::SkipBudget(options)); }) {}
 
   int64_t size() const override { return store_.size(); }
 
@@ -59,8 +58,7 @@ class Listed : public Pairs {
   }
 
   // A record is its list, its line, and then its three texts or what is wrong with it.
-  void index(const records::Store::Add& add, int64_t max_skipped) const {
-    int64_t damaged = 0;
+  void index(const records::Store::Add& add, records::SkipBudget skips) const {
     for (size_t list = 0; list < lists_.size(); ++list) {
       const auto picture = [&](const json& record, const Names& names, const char* key) {
         const std::string listed = text_of(record, names, key);
@@ -76,8 +74,7 @@ class Listed : public Pairs {
                    picture(record, control_, "control_column"),
                    text_of(record, caption_, "caption_column")};
         } catch (const rt::Error& error) {
-          if (++damaged > max_skipped)
-            rt::refuse(error.what(), ". To skip such samples, raise data.max_skipped");
+          skips.spend_on(error.what());
           entry = {list, line, error.what()};
         }
         add(records::packed(entry));

@@ -29,9 +29,7 @@ Picture centre_square(Picture picture, int64_t side, const std::string& name) {
       static_cast<double>(side) / static_cast<double>(std::min(picture.width, picture.height));
   const int64_t width = rounded(static_cast<double>(picture.width) * scale);
   const int64_t height = rounded(static_cast<double>(picture.height) * scale);
-  if (width * height > pictures::kMaxPixels)
-    rt::refuse(name, " is too narrow to scale up, at ", picture.width, " x ", picture.height,
-               " pixels; remove it");
+  check_scaled_size(picture, {width, height}, name);
   return crop(resize(picture, width, height, Filter::kBicubic), (width - side) / 2,
               (height - side) / 2, side, side);
 }
