@@ -45,3 +45,6 @@ gpu-check:
 release-check: cuda bundle
 	@$(IN) wheel tools/bundle-check.sh
 	@$(IN) build tools/build.sh build && $(IN) peers tools/release-check.sh
+	@tools/sanitize.sh address && tools/sanitize.sh thread
+	@tools/fuzz.sh
+	@tools/package-check.sh

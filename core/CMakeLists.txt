@@ -78,9 +78,7 @@ endforeach()
 set_source_files_properties(comm/gloo.cpp PROPERTIES
   INCLUDE_DIRECTORIES ${CMAKE_CURRENT_BINARY_DIR}/gloo_headers)
 
-if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/hub/CMakeLists.txt)
-  add_subdirectory(hub)
-endif()
+add_subdirectory(hub)
 
 add_executable(runtime cli/main.cpp)
 target_link_libraries(runtime PRIVATE runtime_core CLI11::CLI11)

@@ -3,6 +3,7 @@ find_package(nlohmann_json REQUIRED)
 find_package(ZLIB REQUIRED)
 include(doctest)
 add_subdirectory(plugins)
+add_subdirectory(fuzz)
 
 add_library(test_main OBJECT main.cpp)
 target_link_libraries(test_main PUBLIC doctest::doctest)

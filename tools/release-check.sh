@@ -6,7 +6,7 @@ cd "$(dirname "$0")/.."
 echo "== The comparisons with transformers, on the CUDA build of the oldest supported LibTorch"
 RUNTIME_PROGRAM=$PWD/build/cuda/bin/runtime python -m pytest -q tests/peers
 
-echo "== The demo's result, in FP8 and FP4 too, and memory at full size"
+echo "== The demo's result in each format, memory at full size, and one plugin on both LibTorch versions"
 python -m pytest -q -s tests/release
 
 echo "== Fifty random layouts against one rank"

@@ -1,5 +1,6 @@
 #include "device/cpu_allocator.h"
 
+#include <ATen/ceil_div.h>
 #include <c10/core/CPUAllocator.h>
 #include <sys/mman.h>
 
@@ -15,26 +16,38 @@ constexpr size_t kAlignment = 64;
 // Pages that were never touched cost nothing, so segments can be generous.
 constexpr size_t kSegmentBytes = size_t{1} << 30;
 
-thread_local int64_t allocated_by_this_thread = 0;
+// The pool would hide overruns and use after release from AddressSanitizer, and its lock would hide
+// races from ThreadSanitizer. Such builds go round it, and so report no tensor memory.
+#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
+constexpr bool kIsSanitized = true;
+#else
+constexpr bool kIsSanitized = false;
+#endif
 
-size_t round_up(size_t bytes, size_t multiple) {
-  return (bytes + multiple - 1) / multiple * multiple;
-}
+thread_local int64_t allocated_by_this_thread = 0;
 
 BlockPool& tensor_pool() {
   static auto& pool = *new BlockPool;  // tensors may outlive static destructors
   return pool;
 }
 
+void* allocate_tensor(size_t bytes) {
+  if (!kIsSanitized) return tensor_pool().allocate(bytes);
+  allocated_by_this_thread += static_cast<int64_t>(bytes);
+  return operator new(bytes, std::align_val_t{kAlignment});
+}
+
+void release_tensor(void* data) {
+  kIsSanitized ? operator delete(data, std::align_val_t{kAlignment}) : tensor_pool().release(data);
+}
+
 class PooledAllocator final : public c10::Allocator {
  public:
   c10::DataPtr allocate(size_t bytes) override {
-    void* data = bytes > 0 ? tensor_pool().allocate(bytes) : nullptr;
+    void* data = bytes > 0 ? allocate_tensor(bytes) : nullptr;
     return {data, data, raw_deleter(), c10::Device(c10::DeviceType::CPU)};
   }
-  c10::DeleterFnPtr raw_deleter() const override {
-    return [](void* data) { tensor_pool().release(data); };
-  }
+  c10::DeleterFnPtr raw_deleter() const override { return release_tensor; }
   void copy_data(void* destination, const void* source, size_t bytes) const override {
     default_copy_data(destination, source, bytes);
   }
@@ -47,7 +60,7 @@ BlockPool::~BlockPool() {
 }
 
 void BlockPool::add_segment(size_t bytes) {
-  const size_t size = round_up(bytes, kSegmentBytes);
+  const size_t size = at::round_up(bytes, kSegmentBytes);
   void* memory = mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
   if (memory == MAP_FAILED) {
     fail("out of main memory: asked for {} with {} in use. {}",
@@ -61,7 +74,7 @@ void BlockPool::add_segment(size_t bytes) {
 }
 
 void* BlockPool::allocate(size_t bytes) {
-  const size_t size = round_up(bytes, kAlignment);
+  const size_t size = at::round_up(bytes, kAlignment);
   const std::scoped_lock lock(mutex_);
   if (free_blocks_.empty() || free_blocks_.rbegin()->first < size) add_segment(size);
   const auto [room, start] =
