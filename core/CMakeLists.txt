@@ -13,8 +13,8 @@ find_path(XXHASH_INCLUDE_DIR xxhash.h REQUIRED)
 # These see little or nothing of LibTorch, and compile faster without its precompiled headers.
 set(plain_sources
   abi/call.cpp abi/crash.cpp abi/handle.cpp abi/host_table.cpp abi/plugin.cpp
-  base/checksum.cpp base/error.cpp base/file.cpp base/folder_lock.cpp base/random.cpp
-  base/signals.cpp base/text.cpp
+  base/checksum.cpp base/error.cpp base/file.cpp base/folder_lock.cpp base/paths.cpp
+  base/random.cpp base/signals.cpp base/text.cpp
   checkpoint/folders.cpp checkpoint/manifest.cpp checkpoint/pickle.cpp
   cli/launcher.cpp cli/listing.cpp cli/placement.cpp cli/supervisor.cpp
   comm/board.cpp comm/hub.cpp comm/journal.cpp comm/mesh.cpp comm/socket.cpp comm/watch.cpp

@@ -5,6 +5,7 @@
 #include <array>
 #include <atomic>
 #include <csignal>
+#include <cstdlib>
 #include <thread>
 #include <tuple>
 #include <vector>
@@ -39,10 +40,21 @@ void write_report(const CallSite& site, const char* cause) {
   std::ignore = write(STDERR_FILENO, line.data(), end - line.data());
 }
 
+CallSite running_site() {
+  if (calls_plugins) return PluginCall::current().value_or(CallSite{});
+  return {on_training_thread[0], on_training_thread[1], on_training_thread[2]};
+}
+
+// Or exit(0) would pass for a finished run.
+void on_exit_call() {
+  const CallSite site = running_site();
+  if (site.plugin == nullptr) return;
+  write_report(site, "a call of exit");
+  _exit(RT_FAILED);
+}
+
 void on_crash(int signal, siginfo_t* info, void* /*context*/) {
-  const CallSite site =
-      calls_plugins ? PluginCall::current().value_or(CallSite{})
-                    : CallSite{on_training_thread[0], on_training_thread[1], on_training_thread[2]};
+  const CallSite site = running_site();
   const bool is_from_outside = info->si_code <= 0 && info->si_pid != getpid();
   for (size_t i = 0; i < kCrashes.size(); ++i) {
     if (kCrashes[i].first != signal) continue;
@@ -84,7 +96,7 @@ void report_crashes_on_this_thread() {
     action.sa_flags = SA_SIGINFO | SA_ONSTACK;
     for (size_t i = 0; i < kCrashes.size(); ++i)
       sigaction(kCrashes[i].first, &action, &earlier_actions[i]);
-    return true;
+    return std::atexit(on_exit_call) == 0;
   }();
 }
 

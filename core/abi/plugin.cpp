@@ -1,11 +1,11 @@
 #include "abi/plugin.h"
 
-#include <boost/dll/runtime_symbol_info.hpp>
 #include <boost/dll/shared_library.hpp>
 
 #include <map>
 
 #include "abi/boundary.h"
+#include "base/paths.h"
 #include "base/text.h"
 
 namespace runtime {
@@ -118,9 +118,8 @@ PluginSearch::PluginSearch(const std::vector<std::string>& first_folders)
   for (const std::string& folder : split(variable != nullptr ? variable : "", ':')) {
     folders_.push_back(folder);
   }
-  const fs::path programs = boost::dll::program_location().parent_path();
-  folders_.push_back(programs.string());
-  folders_.push_back((programs.parent_path() / "lib/runtime/plugins").string());
+  folders_.push_back(program_path().parent_path().string());
+  folders_.push_back((program_tree() / "lib/runtime/plugins").string());
 }
 
 bool PluginSearch::is_path(const std::string& wanted) {

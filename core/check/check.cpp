@@ -3,9 +3,9 @@
 #include <spdlog/spdlog.h>
 #include <unistd.h>
 
-#include <boost/dll/runtime_symbol_info.hpp>
 #include <csignal>
 
+#include "base/paths.h"
 #include "base/scratch_folder.h"
 #include "check/trial.h"
 #include "comm/watch.h"
@@ -79,9 +79,7 @@ Subject subject_of(const Plugin& plugin, Invocation given, const fs::path& scrat
   const std::string kind = to_string(plugin.kind());
   const bool is_strategy = plugin.kind() == PluginKind::kStrategy;
   const std::string section = is_strategy ? "strategy." + plugin.name() : kind;
-  if (given.file.empty())
-    given.file = boost::dll::program_location().parent_path().parent_path() /
-                 "share/runtime/templates/check" / (kind + ".toml");
+  if (given.file.empty()) given.file = templates_folder() / "check" / (kind + ".toml");
   given.strategies = is_strategy ? plugin.name() : "none";
   return {
       plugin,

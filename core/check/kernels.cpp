@@ -12,7 +12,7 @@
 namespace runtime {
 namespace {
 
-constexpr int64_t kMaxCalls = 16, kDirections = 4;
+constexpr int64_t kMaxCalls = 32, kDirections = 4;
 // The step is relative to each element, so that none crosses a kink or a pole at zero.
 constexpr double kStep = 2e-3, kLimit = 1e-2;
 
@@ -98,7 +98,10 @@ void check_call(Trial& trial, int64_t number) {
 std::string check_kernels(const Subject& subject, const World& world) {
   Trial trial(subject.config, world);
   const int64_t calls = step_probing(trial, -1, {}), checked = std::min(calls, kMaxCalls);
-  for (int64_t i = 0; i < checked; ++i) check_call(trial, i * calls / checked);
+  // The first and the last ones. Any stride could fall in step with the blocks, and miss a
+  // function.
+  for (int64_t i = 0; i < checked; ++i)
+    check_call(trial, i < checked / 2 ? i : calls - checked + i);
   return calls == 0 ? "it has none"
                     : fmt::format("{} of {} calls match finite differences", checked, calls);
 }

@@ -4,8 +4,8 @@
 #include <nlohmann/json.hpp>
 
 #include "base/error.h"
+#include "base/paths.h"
 #include "base/text.h"
-#include "hub/name.h"
 
 namespace runtime {
 namespace {
@@ -41,7 +41,7 @@ std::set<std::string> shard_names(const fs::path& index) {
   }
   if (names.empty()) refuse("{}: its weight_map is empty, expected shards", index.string());
   for (const std::string& name : names) {
-    if (!hub::stays_inside(name) || name.find('/') != std::string::npos)
+    if (!stays_inside(name) || name.find('/') != std::string::npos)
       refuse("{}: the shard {:?} is not in its folder", index.string(), name);
   }
   return names;

@@ -2,6 +2,7 @@
 #include <torch/version.h>
 
 #include <CLI/CLI.hpp>
+#include <climits>
 #include <csignal>
 
 #include "check/check.h"
@@ -41,7 +42,7 @@ void add_host_flags(CLI::App& parser, LaunchFlags& flags) {
   parser
       .add_option("--max-restarts", flags.max_restarts,
                   "After a failure, start again from the last checkpoint so many times")
-      ->check(CLI::NonNegativeNumber);
+      ->check(CLI::Range(0, INT_MAX));
 }
 
 void add_overrides(CLI::App& parser, Invocation& given) {
@@ -112,7 +113,7 @@ void add_verify_command(CLI::App& app) {
         verify(given, *steps, [](const std::string& lines) { std::cout << lines << std::flush; });
       })
       ->add_option("--steps", *steps, "The steps to compare")
-      ->check(CLI::PositiveNumber)
+      ->check(CLI::Range(1, INT_MAX))
       ->capture_default_str();
 }
 
@@ -125,11 +126,11 @@ void add_plan_command(CLI::App& app) {
   parser
       ->add_option("--nproc", request->ranks,
                    "The ranks on each of --nnodes hosts, or without that in all")
-      ->check(CLI::PositiveNumber);
+      ->check(CLI::Range(1, INT_MAX));
   parser
       ->add_option("--nnodes", request->hosts,
                    "The job's hosts. Default: as many as take 8 GPUs each")
-      ->check(CLI::PositiveNumber);
+      ->check(CLI::Range(1, INT_MAX));
   parser
       ->add_option("--shape", request->shape,
                    "A sample's sizes in place of the dataset's: NAME=SIZE,...")
@@ -138,7 +139,11 @@ void add_plan_command(CLI::App& app) {
   parser
       ->add_option("--memory", request->device_bytes,
                    "Of one device, such as 80GiB: list the layouts that fit")
-      ->transform(CLI::AsSizeValue(/*kb_is_1000=*/true));
+      ->check(CLI::Range(1e6, 1e15))
+      ->transform(CLI::AsNumberWithUnit(
+          std::map<std::string, double>{
+              {"MB", 1e6}, {"MiB", 1 << 20}, {"GB", 1e9}, {"GiB", 1 << 30}},
+          CLI::AsNumberWithUnit::UNIT_REQUIRED));
   parser->callback([given, request] { print_plan(*given, *request); });
 }
 

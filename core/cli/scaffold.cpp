@@ -1,13 +1,13 @@
 #include "cli/scaffold.h"
 
 #include <boost/algorithm/string/replace.hpp>
-#include <boost/dll/runtime_symbol_info.hpp>
 
 #include <algorithm>
 #include <cctype>
 
 #include "abi/plugin.h"
 #include "base/error.h"
+#include "base/paths.h"
 #include "base/text.h"
 
 namespace runtime {
@@ -65,13 +65,11 @@ std::string shell_command(const fs::path& program) {
 
 void write_plugin_project(const std::string& kind, const std::string& name) {
   check_name(name);
-  const fs::path program = boost::dll::program_location();
-  const fs::path prefix = program.parent_path().parent_path();
   const auto filled = [&](const std::string& file) {
-    std::string text = read_file(prefix / "share/runtime/templates" / file, kMaxTemplateBytes);
+    std::string text = read_file(templates_folder() / file, kMaxTemplateBytes);
     boost::replace_all(text, "@NAME@", name);
     boost::replace_all(text, "@ABI@", fmt::format("{}.{}", RT_ABI_MAJOR, RT_ABI_MINOR));
-    boost::replace_all(text, "@PREFIX@", prefix.string());
+    boost::replace_all(text, "@PREFIX@", program_tree().string());
     return text;
   };
   const std::pair<std::string, std::string> files[] = {
@@ -89,7 +87,7 @@ void write_plugin_project(const std::string& kind, const std::string& name) {
       "  {1} run exp.toml --nproc 2\n"
       "  {1} verify exp.toml --nproc 4 --strategy {2},tp=2\n"
       "  {1} check build/{0}.so\n",
-      name, shell_command(program), kind == "strategy" ? name : "fsdp");
+      name, shell_command(program_path()), kind == "strategy" ? name : "fsdp");
 }
 
 }  // namespace runtime

@@ -3,6 +3,7 @@
 #include <spdlog/spdlog.h>
 
 #include <algorithm>
+#include <array>
 
 #include "base/text.h"
 #include "config/host_options.h"
@@ -43,10 +44,40 @@ Declarations replaced_options(const Entry& choice, const PluginSearch& search) {
   return options;
 }
 
+// With no config.json beside it, only the file itself could tell a model its sizes.
+bool is_bare_weights(const Entry& entry) {
+  const auto* text = entry.value.get_if<std::string>();
+  if (text == nullptr) return false;
+  const auto is_kind = [&](const std::string& ending) {
+    return text->ends_with(ending) || text->find(ending + '@') != std::string::npos;
+  };
+  std::error_code absent;
+  return std::ranges::any_of(std::array{".safetensors", ".bin", ".pt", ".pth", ".ckpt"}, is_kind) &&
+         !fs::exists(resolve_path(entry.origin.folder, *text).parent_path() / "config.json",
+                     absent);
+}
+
+// A plan opens no data and no weights.
+void spare_files(const std::string& section, PluginKind kind, Declarations& declarations,
+                 RawSection& raw) {
+  for (rt_option& option : declarations) {
+    if (kind == PluginKind::kDataset) option.flags &= ~RT_OPTION_REQUIRED;
+    const auto entry = raw.entries.find(option.name);
+    if ((option.flags & (RT_OPTION_HUB_NAME | RT_OPTION_REQUIRED)) != RT_OPTION_HUB_NAME ||
+        entry == raw.entries.end() || !is_bare_weights(entry->second))
+      continue;
+    spdlog::warn(
+        "{}: {}.{} is left out, since a plan opens no weights; give the sizes with a preset, other "
+        "keys, or a folder with a config.json",
+        entry->second.origin.where, section, option.name);
+    raw.entries.erase(entry);
+  }
+}
+
 // The section's `plugin` key decides what its other keys may be.
 PluginSection with_plugin(const std::string& name, RawSection raw, PluginKind kind,
                           Declarations declarations, const PluginSearch& search,
-                          bool is_opened = true) {
+                          bool is_planned = false) {
   if (!raw.entries.contains("plugin")) {
     std::vector<std::string> keys;
     for (const auto& [key, entry] : raw.entries) keys.push_back(key);
@@ -70,8 +101,8 @@ PluginSection with_plugin(const std::string& name, RawSection raw, PluginKind ki
              plugin.path().string(), option.name);
     }
     declarations.push_back(option);
-    if (!is_opened) declarations.back().flags &= ~RT_OPTION_REQUIRED;
   }
+  if (is_planned) spare_files(name, kind, declarations, raw);
   const Declarations earlier = replaced_options(choice, search);
   std::erase_if(raw.entries, [&](const auto& item) {
     const auto& [key, entry] = item;
@@ -163,15 +194,15 @@ Experiment::Experiment(const fs::path& file, const std::optional<std::string>& s
   if (run_folder().empty()) run.refuse("dir", "got \"\", expected the path of a folder");
 
   const PluginSearch search(run.list<std::string>("plugin_path"));
+  const bool is_planned = task == "plan";
   model = with_plugin("model", document.section("model"), PluginKind::kModel, host_options("model"),
-                      search);
+                      search, is_planned);
   read_tasks(document, task);
   if (task.empty() || document.sections().contains("data")) {
-    const bool opens_data = task != "plan";
     data = with_plugin("data", document.section("data"), PluginKind::kDataset, host_options("data"),
-                       search, opens_data);
-    if (opens_data && (document.sections().contains("validation") ||
-                       data.settings.get<double>("validation_fraction") > 0)) {
+                       search, is_planned);
+    if (!is_planned && (document.sections().contains("validation") ||
+                        data.settings.get<double>("validation_fraction") > 0)) {
       validation = validation_section(document, data, search);
     }
   }

@@ -11,6 +11,7 @@
 #include <utility>
 
 #include "base/error.h"
+#include "base/paths.h"
 #include "base/text.h"
 #include "hub/environment.h"
 #include "hub/name.h"
@@ -66,18 +67,13 @@ bool has_size(const fs::path& path, int64_t size) {
   return std::cmp_equal(fs::file_size(path, absent), size);
 }
 
-// A name beside `path` that no other process uses.
-fs::path own_name_for(const fs::path& path) {
-  return path.parent_path() / fmt::format(".{}-{}.tmp", host_name(), getpid());
-}
-
 void note(const fs::path& path, const std::string& contents) {
   try {
     fs::create_directories(path.parent_path());
-    OutputFile file(own_name_for(path));
+    OutputFile file(own_name_in(path.parent_path()));
     file.write(contents);
     file.sync();
-    fs::rename(own_name_for(path), path);
+    fs::rename(own_name_in(path.parent_path()), path);
   } catch (const std::exception& error) {
     spdlog::warn("the cache is not brought up to date: {}", error.what());
   }
@@ -85,7 +81,7 @@ void note(const fs::path& path, const std::string& contents) {
 
 void link_to(const fs::path& blob, const fs::path& link) {
   fs::create_directories(link.parent_path());
-  const fs::path made = own_name_for(link);
+  const fs::path made = own_name_in(link.parent_path());
   fs::remove(made);
   std::error_code unsupported;
   fs::create_symlink(blob.lexically_relative(link.parent_path()), made, unsupported);
@@ -156,7 +152,7 @@ void Cache::add(const std::string& commit, const std::string& path, const Listed
     }
     link_to(blob, snapshot(commit) / path);
   } catch (const fs::filesystem_error& error) {
-    refuse("cannot write {}: {}; mend that, or set HF_HOME to another folder",
+    refuse("cannot write {}: {}; mend that, or set HF_HUB_CACHE to another folder",
            error.path1().string(), error.code().message());
   }
 }

@@ -85,7 +85,7 @@ class PartialFile {
  private:
   void check(bool succeeded) const {
     if (succeeded) return;
-    fail("cannot write {}: {}; mend that, or set HF_HOME to another folder", path_.string(),
+    fail("cannot write {}: {}; mend that, or set HF_HUB_CACHE to another folder", path_.string(),
          std::strerror(errno));
   }
 
@@ -96,7 +96,9 @@ class PartialFile {
 }  // namespace
 
 void Client::check_allowed() {
-  if (is_offline()) throw Unavailable(RT_BAD_INPUT, "HF_HUB_OFFLINE forbids a download; unset it");
+  if (is_offline())
+    throw Unavailable(RT_BAD_INPUT,
+                      "HF_HUB_OFFLINE or TRANSFORMERS_OFFLINE forbids a download; unset it");
   if (missing_network() != nullptr) throw Unavailable(RT_BAD_INPUT, missing_network());
 }
 
@@ -177,9 +179,10 @@ void Client::download(const std::string& commit, const std::string& path, const 
   for (const bool is_last : {false, true}) {
     const int64_t missing = file.size - output.size();
     if (const uintmax_t room = fs::space(partial).available; std::cmp_greater(missing, room)) {
-      refuse("{} needs {} more, but {} has {} free; make room, or set HF_HOME to another folder",
-             path, format_bytes(missing), cache_folder().string(),
-             format_bytes(static_cast<int64_t>(room)));
+      refuse(
+          "{} needs {} more, but {} has {} free; make room, or set HF_HUB_CACHE to another folder",
+          path, format_bytes(missing), cache_folder().string(),
+          format_bytes(static_cast<int64_t>(room)));
     }
     // A range from the very end would be refused.
     const auto resume_at = [&] { return std::min(output.size(), file.size - 1); };

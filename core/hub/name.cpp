@@ -4,10 +4,12 @@
 #include <array>
 #include <cctype>
 
+#include "base/paths.h"
+
 namespace runtime::hub {
 namespace {
 
-constexpr size_t kMaxWordBytes = 96, kMaxPathBytes = 1024;
+constexpr size_t kMaxWordBytes = 96;
 
 // The Hub's rule for ORG and for NAME. The cache relies on it, since it joins the two with --.
 bool is_word(std::string_view word) {
@@ -55,18 +57,6 @@ bool means_name(const std::string& text, const fs::path& folder) {
   constexpr std::array kFileEndings{".safetensors", ".bin", ".pt", ".pth", ".json"};
   return std::ranges::none_of(kFileEndings,
                               [&](const char* ending) { return text.ends_with(ending); });
-}
-
-bool stays_inside(std::string_view path) {
-  if (path.size() > kMaxPathBytes) return false;
-  if (std::ranges::any_of(path, [](char c) { return static_cast<unsigned char>(c) < ' '; }))
-    return false;
-  while (true) {
-    const std::string_view part = path.substr(0, path.find('/'));
-    if (part.empty() || part == "." || part == "..") return false;
-    if (part.size() == path.size()) return true;
-    path.remove_prefix(part.size() + 1);
-  }
 }
 
 bool is_hex(std::string_view text, size_t digits) {

@@ -23,9 +23,6 @@ std::optional<Name> parse_name(std::string_view text);
 // Whether `text`, as a setting whose paths start at `folder`, is to be looked for on the Hub.
 bool means_name(const std::string& text, const fs::path& folder);
 
-// Whether `path` is relative, and each of its parts leads one level down.
-bool stays_inside(std::string_view path);
-
 bool is_hex(std::string_view text, size_t digits);
 inline bool is_commit(std::string_view text) {
   return is_hex(text, 40);

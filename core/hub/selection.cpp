@@ -5,9 +5,9 @@
 #include <nlohmann/json.hpp>
 
 #include "base/error.h"
+#include "base/paths.h"
 #include "base/text.h"
 #include "checkpoint/weight_files.h"
-#include "hub/name.h"
 
 namespace runtime::hub {
 namespace {

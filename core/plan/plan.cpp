@@ -2,12 +2,10 @@
 
 #include <spdlog/spdlog.h>
 
-#include <numeric>
-
 #include "base/text.h"
 #include "cli/variants.h"
 #include "hub/hub.h"
-#include "plan/search.h"
+#include "plan/report.h"
 #include "plan/shape_rules.h"
 #include "quantise/recipe.h"
 #include "train/job.h"
@@ -44,88 +42,23 @@ std::map<std::string, int64_t> parse_shape(const std::vector<std::string>& items
   return sizes;
 }
 
-std::string counted(int64_t count, const char* one, const char* several) {
-  return fmt::format("{} {}", fmt::group_digits(count), count == 1 ? one : several);
-}
-
-void print_job(const Model& model, const StandIn& data, const World& world,
-               const Rehearsal& rehearsal) {
-  fmt::print("model    {}\n", describe_parameters(model));
-  fmt::print("mesh     {}, {} to a host; {}\n", rehearsal.mesh.describe(), world.host_size,
-             device().description);
-  fmt::print("sample   {}: {}\n", counted(data.tokens(), "token", "tokens"), data.describe());
-  fmt::print("batch    {}; on a rank, {} of up to {}\n",
-             counted(data.global_samples(), "sample", "samples"),
-             counted(std::ssize(rehearsal.micro_batches), "micro-batch", "micro-batches"),
-             rehearsal.micro_batches.front());
-  if (const int shares = rehearsal.mesh.size(kSampleAxes); shares > data.global_samples()) {
-    fmt::print("         {} ranks get no sample; raise the batch, or split the model\n",
-               (shares - data.global_samples()) * (world.size / shares));
-  }
-}
-
-void print_memory(const Rehearsal& rehearsal) {
-  const auto row = [&](const char* label,
-                       const std::function<int64_t(const PlannedMemory&)>& bytes) {
-    std::string cells;
-    int64_t most = 0;
-    for (const PlannedStage& stage : rehearsal.stages) {
-      cells += fmt::format("{:>12}", format_bytes(bytes(stage.memory)));
-      most = std::max(most, bytes(stage.memory));
-    }
-    if (most > 0) fmt::print("  {:<24}{}\n", label, cells);
+std::vector<FittingLayout> other_layouts(Invocation planned, const Model& model,
+                                         const StandIn& data, const World& world, int64_t limit) {
+  // Such an override would bring its strategy into every layout.
+  std::erase_if(planned.overrides,
+                [](const std::string& setting) { return setting.starts_with("strategy."); });
+  const Variant variant = [&](const std::string& strategies, const Overrides& overrides) {
+    planned.strategies = strategies;
+    return experiment_of(with(planned, overrides), "plan");
   };
-  fmt::print("\nMemory per rank, at its peak{}\n",
-             rehearsal.stages.size() > 1 ? ", by pipeline stage" : "");
-  row("weights", &PlannedMemory::weights);
-  row("gradients", &PlannedMemory::gradients);
-  row("optimizer state", &PlannedMemory::optimizer);
-  row("permanent buffers", &PlannedMemory::buffers);
-  row("activations", &PlannedMemory::activations);
-  row("batches", &PlannedMemory::batches);
-  row("total", &PlannedMemory::total);
-  row("besides, in main memory", &PlannedMemory::offloaded);
-}
-
-void print_traffic(const Rehearsal& rehearsal) {
-  constexpr double kSmallestListed = 1024;  // below it, a step's own few numbers
-  fmt::print("\nTraffic that a rank sends per step\n");
-  for (size_t index = 0; index < rehearsal.stages.size(); ++index) {
-    if (rehearsal.stages.size() > 1) fmt::print("  stage {}\n", index);
-    double total = 0;
-    for (const auto& [operation, axes, ranks, crosses_hosts, bytes] :
-         rehearsal.stages[index].traffic) {
-      total += bytes;
-      if (bytes < kSmallestListed) continue;
-      fmt::print("  {:<24}{:>12}  among {} ranks ({}), {}\n", operation,
-                 format_bytes(std::llround(bytes)), ranks, axes,
-                 crosses_hosts ? "between hosts" : "within a host");
-    }
-    fmt::print("  {:<24}{:>12}\n", "in all", format_bytes(std::llround(total)));
-  }
-}
-
-void print_layouts(const std::vector<FittingLayout>& layouts) {
-  if (layouts.empty()) {
-    fmt::print(
-        "None of the layouts tried fits, even with train.recompute=full. Lower "
-        "train.micro_batch_samples, add ranks, or offload.\n");
-    return;
-  }
-  fmt::print("Layouts that fit, best first:\n{:>12}{:>12}{:>14}\n", "memory", "traffic",
-             "est. time");
-  for (const auto& [arguments, peak_bytes, sent_bytes, seconds] : layouts) {
-    fmt::print("{:>12}{:>12}{:>12.2f} x   {}\n", format_bytes(peak_bytes),
-               format_bytes(std::llround(sent_bytes)),
-               layouts.front().seconds > 0 ? seconds / layouts.front().seconds : 1, arguments);
-  }
+  return find_layouts(variant, model, data, world, limit);
 }
 
 }  // namespace
 
 void print_plan(const Invocation& given, const PlanRequest& request) {
   const Experiment asked = experiment_of(with(given, {"precision.emulate=true"}), "plan");
-  Invocation planned = without_quantising(given);
+  const Invocation planned = without_quantising(given);
   PluginSection model_section = asked.model;
   resolve_hub_names(model_section.settings, HubFiles::kWithoutWeights);
   if (model_section.settings.hub_values().empty()) check_source(model_section.settings);
@@ -137,28 +70,33 @@ void print_plan(const Invocation& given, const PlanRequest& request) {
   const StandIn data(asked, model, parse_shape(request.shape));
   spdlog::set_level(spdlog::level::err);  // or each stage and layout would repeat what a run says
   const auto formats = plan_precision(asked.precision, model.blueprint());
-  const Rehearsal rehearsal = rehearse(experiment_of(planned, "plan"), model, data, world);
-  print_job(model, data, world, rehearsal);
-  print_memory(rehearsal);
-  if (std::ranges::any_of(formats, [](const auto& format) { return format.has_value(); }))
-    fmt::print("  FP8 and FP4 layers are counted as if they were in the compute type.\n");
-  print_traffic(rehearsal);
-  if (!request.device_bytes) return;
-
-  const auto limit =
-      static_cast<int64_t>(kUsableShare * static_cast<double>(*request.device_bytes));
-  fmt::print("\nThis layout {} in {}, of which tensors may take {}.\n",
-             rehearsal.peak_bytes() <= limit ? "fits" : "does not fit",
-             format_bytes(*request.device_bytes), format_bytes(limit));
+  const auto limit = static_cast<int64_t>(kUsableShare * request.device_bytes.value_or(0));
+  bool fits = false;
+  if (request.device_bytes && asked.strategies.empty() && world.size > 1) {
+    fmt::print("model    {}\nThe config names no strategy.\n", describe_parameters(model));
+  } else {
+    const Rehearsal rehearsal = rehearse(experiment_of(planned, "plan"), model, data, world);
+    print_job(model, data, world, rehearsal);
+    print_memory(rehearsal);
+    if (std::ranges::any_of(formats, [](const auto& format) { return format.has_value(); }))
+      fmt::print("  FP8 and FP4 layers are counted as if they were in the compute type.\n");
+    print_traffic(rehearsal);
+    if (!request.device_bytes) return;
+    fits = rehearsal.peak_bytes() <= limit;
+    fmt::print("\nThis layout {} in {}, of which tensors may take {}.\n",
+               fits ? "fits" : "does not fit", format_bytes(std::llround(*request.device_bytes)),
+               format_bytes(limit));
+  }
   std::fflush(stdout);
-  std::erase_if(planned.overrides,
-                [](const std::string& setting) { return setting.starts_with("strategy."); });
-  const Variant variant = [&](const std::string& strategies,
-                              const std::vector<std::string>& overrides) {
-    planned.strategies = strategies;
-    return experiment_of(with(planned, overrides), "plan");
-  };
-  print_layouts(find_layouts(variant, model, data, world, limit));
+  if (const auto layouts = other_layouts(planned, model, data, world, limit); !layouts.empty()) {
+    print_layouts(layouts);
+  } else if (fits) {
+    fmt::print("No other layout that was tried fits.\n");
+  } else {
+    fmt::print(
+        "None of the layouts tried fits, even with train.recompute=full. Lower "
+        "train.micro_batch_samples, add ranks, or offload.\n");
+  }
 }
 
 }  // namespace runtime

@@ -10,7 +10,7 @@ struct PlanRequest {
   int ranks = 1;  // on each of `hosts`, or without those in all
   std::optional<int> hosts;
   std::vector<std::string> shape;  // NAME=SIZE
-  std::optional<int64_t> device_bytes;
+  std::optional<double> device_bytes;
 };
 
 void print_plan(const Invocation& given, const PlanRequest& request);

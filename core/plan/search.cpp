@@ -29,14 +29,17 @@ class Search {
   }
 
  private:
-  // By what each does with the ranks when it is alone and has its defaults.
+  // By what each does with the ranks when it is alone.
   void sort_installed_strategies() {
     std::vector<std::string> problems;
     const PluginSearch search(variant_("none", {}).run.list<std::string>("plugin_path"));
     for (const Plugin* plugin : search.installed(problems)) {
       if (plugin->kind() != PluginKind::kStrategy) continue;
       const std::string name = plugin->path().stem();
-      if (const std::optional<Mesh> mesh = mesh_of(name, {.size = 2, .host_size = 2}))
+      // The config's size may not fit two ranks.
+      const bool has_size =
+          std::ranges::count(plugin->options(), std::string_view("size"), &rt_option::name) > 0;
+      if (const auto mesh = mesh_of(has_size ? name + "=2" : name, {.size = 2, .host_size = 2}))
         (mesh->size(kSampleAxes) > 1 ? sharing_samples_ : splitting_).push_back(name);
     }
   }

@@ -38,10 +38,29 @@ Values run_on_zeros(const c10::OperatorHandle& op, const Values& arguments) {
   return stack;
 }
 
+std::vector<int64_t> broadcast_shape(const c10::OperatorHandle& op, const Values& arguments) {
+  std::vector<int64_t> shape;
+  for (size_t i = 0; i < arguments.size(); ++i) {
+    if (arguments[i].isTensor() && arguments[i].toTensor().defined() &&
+        !op.schema().arguments()[i].is_out())
+      shape = at::infer_size(shape, arguments[i].toTensor().sizes());
+  }
+  return shape;
+}
+
 Values written_arguments(const c10::OperatorHandle& op, const Values& arguments) {
   Values results;
   for (size_t i = 0; i < arguments.size(); ++i) {
-    if (op.schema().is_mutable({c10::SchemaArgType::input, i})) results.push_back(arguments[i]);
+    if (!op.schema().is_mutable({c10::SchemaArgType::input, i})) continue;
+    // An empty `out` is there to be resized.
+    if (op.schema().arguments()[i].is_out() && arguments[i].isTensor() &&
+        arguments[i].toTensor().numel() == 0) {
+      arguments[i].toTensor().resize_(
+          op.hasTag(at::Tag::pointwise)
+              ? broadcast_shape(op, arguments)
+              : run_on_zeros(op, arguments).at(results.size()).toTensor().sizes().vec());
+    }
+    results.push_back(arguments[i]);
   }
   results.resize(op.schema().returns().size());
   return results;
@@ -49,11 +68,9 @@ Values written_arguments(const c10::OperatorHandle& op, const Values& arguments)
 
 // The type comes from one element of each tensor.
 Values pointwise(const c10::OperatorHandle& op, const Values& arguments) {
-  std::vector<int64_t> shape;
+  const std::vector<int64_t> shape = broadcast_shape(op, arguments);
   Values corners;
   for (const IValue& argument : arguments) {
-    if (argument.isTensor() && argument.toTensor().defined())
-      shape = at::infer_size(shape, argument.toTensor().sizes());
     corners.push_back(with_each_tensor(argument, [](const at::Tensor& tensor) {
       return tensor.new_empty(std::vector<int64_t>(tensor.dim(), 1));
     }));

@@ -2,10 +2,14 @@
 
 #include <ATen/ops/zeros.h>
 
+#include <numeric>
+
 #include "abi/tensor.h"
 
 namespace runtime {
 namespace {
+
+constexpr double kMaxElements = 1 << 28;
 
 Sample from_fields(const Blueprint& model, const std::map<std::string, int64_t>& sizes) {
   Sample sample(model, 0);
@@ -17,6 +21,9 @@ Sample from_fields(const Blueprint& model, const std::map<std::string, int64_t>&
       if (name != nullptr) names.insert(name);
       shape.push_back(name != nullptr && sizes.contains(name) ? sizes.at(name) : typical);
     }
+    if (std::accumulate(shape.begin(), shape.end(), 1.0, std::multiplies()) > kMaxElements)
+      refuse("--shape: {} would be {}, expected at most {:.0f} elements", field.name, shape,
+             kMaxElements);
     sample.set(field.name, describe(at::zeros(shape, at::kByte)));
   }
   for (const auto& [name, size] : sizes) {

@@ -1,12 +1,12 @@
 #include "report/dashboard.h"
 
 #include <spdlog/spdlog.h>
-#include <unistd.h>
 
 #include <algorithm>
 #include <ctime>
 
 #include "base/error.h"
+#include "base/paths.h"
 #include "base/text.h"
 
 namespace runtime {
@@ -92,7 +92,7 @@ void Dashboard::set_pictures(int64_t step, bool of_averages, std::vector<fs::pat
   const fs::path folder = folder_ / (of_averages ? kSamplesOfAverages : kSamples);
   try {
     fs::create_directories(folder);
-    const fs::path partial = folder / fmt::format(".{}-{}.partial", host_name(), getpid());
+    const fs::path partial = own_name_in(folder);
     write_pictures(partial, step, pictures);
     fs::rename(partial, numbered(folder, step));
   } catch (const std::exception& error) {

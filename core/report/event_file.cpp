@@ -124,8 +124,11 @@ bool EventFile::cut_after(const fs::path& path, int64_t step) {
       own_step |= (byte & 0x7F) << shift;
       if (byte < 0x80) break;
     }
-    if (at >= length || std::cmp_greater(own_step, step)) break;
-    has_values = has_values || (*event)[at] == key(kSummary, kBytes).front();
+    if (at >= length) break;
+    // A restart's mark has the next step, and may come before a validation that was still due.
+    const bool is_summary = (*event)[at] == key(kSummary, kBytes).front();
+    if (is_summary && std::cmp_greater(own_step, step)) break;
+    has_values = has_values || is_summary;
     kept += kRecordHeaderBytes + length + kRecordFooterBytes;
   }
   if (kept < size) fs::resize_file(path, kept);

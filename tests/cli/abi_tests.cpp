@@ -94,6 +94,7 @@ TEST_CASE_FIXTURE(Workspace, "a crash names the plugin and the unit") {
            {"model.fault=overflow", fault + "the forward pass of only\n"},
            {"model.fault=crash_on_thread", fault + "the forward pass of only, on another thread"},
            {"model.fault=crash_in_backward", fault + "a function's backward pass of only"},
+           {"model.fault=exit", "plugin unruly crashed with a call of exit, in the forward pass"},
            {"model.fault=abort",
             "plugin unruly crashed with an abort, in the forward pass of only"},
            {"data.plugin=blocks data.fault=abort",

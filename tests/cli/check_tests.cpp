@@ -41,6 +41,8 @@ TEST_CASE_FIXTURE(Workspace, "each conformance test catches its fault") {
            {"unruly model.fault=needs_a_sample", "empty batches", "the forward pass of only"},
            {"unruly model.fault=mixes_samples", "samples apart", "the gradient of table differs"},
            {"unruly model.fault=wrong_gradient", "kernels", "in unit only"},
+           {"unruly model.fault=every_other_gradient", "kernels", "in unit only"},
+           {"unruly model.fault=exit", "handles", "status 1"},
            {"unruly model.fault=crash", "handles", "Segmentation fault"},
            {"blocks data.fault=keeps_state", "reading", "when it is read again"},
            {"blocks data.fault=short_length", "reading", "its length is given as 1"},

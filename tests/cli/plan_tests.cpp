@@ -122,6 +122,17 @@ TEST_CASE_FIXTURE(Planned, "the layouts that a plan lists fit") {
   CHECK(plan(arguments + " --memory 100MB").find("None of the layouts") != std::string::npos);
 }
 
+TEST_CASE_FIXTURE(Planned, "the search does not depend on the config's own layout") {
+  const auto layouts = [&](const std::string& tables) {
+    write("own.toml", "extends = 'exp.toml'\n" + tables);
+    const std::string text = plan("own.toml --nproc 4 train.batch_samples=2 --memory 1.5GiB");
+    return text.substr(text.find("Layouts that fit"));
+  };
+  const std::string with_none = layouts("");
+  CHECK(with_none.find("--strategy fsdp,cp=2") != std::string::npos);
+  CHECK(layouts("[strategy.cp]\nsize = 4\n") == with_none);
+}
+
 TEST_CASE_FIXTURE(Planned, "a plan opens no weights and no data and leaves nothing behind") {
   succeeds("export " + train("").string() + " published");
   write("published/model.safetensors", "damaged");
@@ -130,6 +141,14 @@ TEST_CASE_FIXTURE(Planned, "a plan opens no weights and no data and leaves nothi
   CHECK(plan("bare.toml data.path=absent --shape length=50").find("50 tokens") !=
         std::string::npos);
   CHECK(!fs::exists(*this / "runs"));
+  write("lone/c2i.pt", "damaged");
+  for (const std::string from : {"lone/c2i.pt", "lab/gpt/c2i.pt@v2"}) {
+    const Outcome outcome = succeeds("plan " + kConfigs + "fashion.toml model.from=" + from);
+    CHECK(outcome.mentions("model.from is left out") == 1);
+  }
+  CHECK(command("plan bare.toml --memory 80").mentions("--memory: Missing mandatory unit") == 1);
+  refuses("plan " + kConfigs + "flux/tiny.toml --shape height=16777216,width=16777216",
+          {"at most"});
   refuses("plan bare.toml --shape lenght=50", {"\"lenght\"", "length"});
   refuses("plan bare.toml --shape 50", {"NAME=SIZE"});
   refuses("plan bare.toml model.from=absent", {"does not exist"});

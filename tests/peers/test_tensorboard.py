@@ -94,6 +94,14 @@ def test_every_metric_shows_once_whatever_the_resume(runtime):
     assert got == expected
 
 
+def test_a_validation_right_after_a_resume_outlasts_the_next(runtime):
+    write_samples(runtime.folder)
+    runtime(*(word for word in RUN if not word.startswith("validation.")), "train.steps=2")
+    runtime(*RUN, "train.steps=2")
+    runtime(*RUN, "train.steps=3")
+    assert [step for step, _ in scalars(runtime)["val_loss"]] == [2, 3]
+
+
 @pytest.mark.parametrize("is_fast", ["true", "false"])
 def test_a_running_tensorboard_follows_a_resume(runtime, is_fast):
     write_samples(runtime.folder)

@@ -16,7 +16,7 @@ void crash() {
   *nowhere = 1;  // NOLINT(clang-analyzer-core.NullDereference)
 }
 
-int descend(volatile int depth) {
+int descend(int depth) {
   volatile char frame[1024]{};
   return depth < 0 ? 0 : descend(depth + 1) + frame[0];
 }
@@ -84,6 +84,10 @@ class Unruly : public rt::Model {
     if (fault == "crash_on_thread") std::jthread(crash).join();
     if (fault == "overflow") descend(0);
     if (fault == "abort") std::abort();
+    if (fault == "exit") std::exit(0);
+    for (int i = 0; fault == "every_other_gradient" && i < 63; ++i)
+      x = x +
+          rt::apply(std::make_unique<Square>(i % 2 == 1 ? "wrong_gradient" : ""), {x}, 1)[0] * 1e-3;
     if (fault == "keeps_state") x = x * static_cast<double>(++passes_);
     if (fault == "mixes_samples") x = x + rt::sum(x, 0);
     if (fault == "needs_a_sample") x = x * static_cast<double>(pass[ids_].sizes().at(0));

@@ -57,6 +57,8 @@ class Conversations {
       std::fill_n(labels.begin(), rows, RT_IGNORED_LABEL);
       sample.set_zeros("pixel_values", {1, 3, side, side});
       sample.set("image_sizes", rt::as_array(std::vector{side, side}, {1, 2}));
+    } else if (!settings && model.field("pixel_values") != nullptr) {
+      rt::warn("the model has no tokenizer.json, so the plan has no picture; set model.tokenizer");
     }
     sample.set("input_ids", ids);
     sample.set("labels", labels);
