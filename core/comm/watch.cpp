@@ -151,6 +151,8 @@ void run_watched(World world, Timeouts timeouts, const std::function<void(const 
       start_thread(world, [&](const std::stop_token& stop) { lifeline.follow(stop); });
   std::exception_ptr clean_stop;
   try {
+    // A host that came after a failure would find nobody to tell it, and wait out its timeout.
+    meeting.wait_for_all("the start");
     work(world);
   } catch (...) {
     const Error error = current_error();

@@ -34,10 +34,11 @@ ProjectionGradients::ProjectionGradients(const Projection& projection)
     : weight_(projection.weight), bias_(projection.bias) {}
 
 void ProjectionGradients::add(const at::Tensor& input, const at::Tensor& output_gradient) {
+  const bool is_on_gpu = device().is_dry() ? device().is_gpu : input.is_cuda();
   if (weight_.wanted && weight_.sum.defined() && weight_.sum.dtype() == input.dtype()) {
     weight_.sum.addmm_(output_gradient.t(), input, weight_.take_beta());
   } else if (weight_.wanted && weight_.sum.defined() && weight_.sum.scalar_type() == at::kFloat &&
-             device().is_gpu && input.size(0) > 0) {
+             is_on_gpu && input.size(0) > 0) {
     if (device().is_dry()) return bias_.add_rows(output_gradient);
     // cuBLAS adds its fp32 accumulators straight into the buffer.
     at::addmm_out(weight_.sum, weight_.sum, output_gradient.t(), input, at::kFloat,

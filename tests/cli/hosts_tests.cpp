@@ -4,6 +4,7 @@
 
 #include <csignal>
 #include <fstream>
+#include <thread>
 
 #include "resumable.h"
 
@@ -133,6 +134,18 @@ TEST_CASE_FIXTURE(TwoHosts, "a host that never comes is named at the start-up ti
   CHECK_MESSAGE(first.mentions("ranks 2-3 did not join") == 1, first.err);
   CHECK(second.status == 1);
   CHECK_MESSAGE(second.mentions("found no rank 0 at 127.0.0.1") == 1, second.err);
+}
+
+TEST_CASE_FIXTURE(TwoHosts, "a host that comes late hears of the first host's early failure") {
+  const std::string command =
+      "run exp.toml --strategy fsdp model.from=./absent run.startup_timeout_seconds=30";
+  Process first = host(0, command);
+  std::this_thread::sleep_for(std::chrono::seconds(4));
+  Process second = host(1, command);
+  for (const Outcome& outcome : {first.finish(), second.finish()}) {
+    CHECK(outcome.status == 2);
+    CHECK_MESSAGE(outcome.mentions("absent does not exist") == 1, outcome.err);
+  }
 }
 
 TEST_CASE_FIXTURE(TwoHosts, "a killed rank is named on every host and all hosts restart") {
