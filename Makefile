@@ -3,7 +3,7 @@ IN := tools/environment.sh
 PREFIX ?= ~/.local
 RECIPE := packaging/conda
 
-.PHONY: all install package demo test test-peers bench bench-costs lint cuda bundle gpu-check release-check
+.PHONY: all install package demo test test-peers bench bench-costs lint cuda cuda-host bundle gpu-check release-check
 
 all:
 	@$(IN) build tools/build.sh build runtime plugins
@@ -30,11 +30,14 @@ bench: all
 bench-costs: all
 	@$(IN) peers python bench/costs.py $(ARGS)
 
-lint: all cuda
+lint: all cuda-host
 	@$(IN) peers && $(IN) lint tools/lint.sh $(ARGS)
 
-cuda:
-	@$(IN) cuda tools/build.sh build/cuda runtime plugins && build/cuda/bin/runtime --version
+cuda: cuda-host
+	@$(IN) cuda tools/build.sh build/cuda plugins
+
+cuda-host:
+	@$(IN) cuda tools/build.sh build/cuda runtime && build/cuda/bin/runtime --version
 
 bundle: all
 	@$(IN) build tools/bundle.sh

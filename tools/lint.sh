@@ -14,7 +14,7 @@ for folder in bench tools; do
 done
 
 # clang cannot read GCC's precompiled headers, and must be shown GCC's standard library. The two
-# sources that need CUDA's headers are checked with the flags of `make cuda`.
+# sources that need CUDA's headers are checked with the flags of `make cuda-host`.
 tidy() {
   local build=$1 prefix=$PWD/.env/$2
   mkdir -p "$build/tidy"

@@ -7,7 +7,6 @@
 #include "checkpoint/file_index.h"
 #include "device/device.h"
 
-
 namespace runtime {
 
 // Reads safetensors and PyTorch files. Only their headers are held in memory.

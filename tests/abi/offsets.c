@@ -1,5 +1,5 @@
-/* Where ABI 1.0 has each field, on 64-bit Linux. These numbers never change: a plugin that was built
- * with them is still in use. A later version only adds lines. */
+/* Where ABI 1.0 has each field, on 64-bit Linux. These numbers never change: a plugin that was
+ * built with them is still in use. A later version only adds lines. */
 #include <runtime/abi.h>
 
 #define AT(field, offset) _Static_assert(offsetof(THE, field) == (offset), #field " has moved");
@@ -215,4 +215,3 @@ AT(destroy, 48)
 GROWS(80) AT(struct_size, 0) AT(abi_major, 8) AT(abi_minor, 12) AT(name, 16) AT(summary, 24)
 AT(options, 32) AT(model, 40) AT(dataset, 48) AT(strategy, 56) AT(destroy, 64) AT(extension, 72)
 #undef THE
-/* clang-format on */

@@ -1,4 +1,4 @@
-"""One plugin binary on the hosts of `make` and `make cuda`, whose LibTorch versions differ."""
+"""One plugin binary on the hosts of `make` and `make cuda-host`, whose LibTorch versions differ."""
 
 import re
 import subprocess
@@ -18,6 +18,8 @@ def test_the_hosts_have_different_versions():
 
 
 def check_both_hosts_agree(runtime, monkeypatch, config, plugin):
+    # The dataset and the strategies are one binary each, too.
+    monkeypatch.setenv("RUNTIME_PLUGIN_PATH", str(ROOT / "build/lib/runtime/plugins"))
     (runtime.folder / "exp.toml").write_text(f"extends = '{config}'")
     common = [f"model.plugin={plugin}", "run.device=cpu", *STEPS]
 
