@@ -1,5 +1,7 @@
 #include <dlfcn.h>
 
+#include <set>
+
 #include "check/checks.h"
 #include "config/host_options.h"
 

@@ -71,7 +71,7 @@ void watch_peaks(std::function<void()> observer) {
   ledger().observer = std::move(observer);
 }
 
-const at::Tensor& move_to_main_memory(const at::Tensor& tensor) {
+at::Tensor move_to_main_memory(const at::Tensor& tensor) {
   const int64_t bytes = bytes_owned(tensor);
   ledger().on_device -= bytes;
   ledger().in_main_memory += bytes;

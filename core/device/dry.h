@@ -20,7 +20,7 @@ int64_t bytes_owned(const at::Tensor& tensor);
 void watch_peaks(std::function<void()> observer);
 
 // Counts `tensor`'s storage as main memory, and gives it.
-const at::Tensor& move_to_main_memory(const at::Tensor& tensor);
+at::Tensor move_to_main_memory(const at::Tensor& tensor);
 bool is_in_main_memory(const at::Tensor& tensor);
 
 // Integers from main memory stay known, since shapes may depend on them.

@@ -19,9 +19,10 @@ void expect_failure(const Outcome& outcome, const std::string& test, const std::
 TEST_CASE_FIXTURE(Workspace, "the models and datasets pass the conformance tests") {
   CHECK(succeeds("check " BINARY_DIR "/tests/plugins/toy.so")
             .mentions("1 of 1 calls match finite differences") == 1);
-  for (const std::string arguments :
-       {"unruly", "blocks", "synthetic", "esm2 --config exp.toml", "tensors --config exp.toml",
-        "proteins data.max_length=32 data.path=" SOURCE_DIR "/data/uniprot-2k.fasta.gz"}) {
+  const char* proteins =
+      "proteins data.max_length=32 data.path=" SOURCE_DIR "/data/uniprot-2k.fasta.gz";
+  for (const std::string arguments : {"unruly", "blocks", "synthetic", "esm2 --config exp.toml",
+                                      "tensors --config exp.toml", proteins}) {
     CHECK(succeeds("check " + arguments).mentions(" conforms.") == 1);
   }
 }
