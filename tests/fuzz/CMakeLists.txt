@@ -12,17 +12,18 @@ endforeach()
 
 # The host's parsers alone, since all of it would take far longer to compile.
 set(host_parsers
-  base/checksum.cpp base/file.cpp base/text.cpp
+  base/checksum.cpp base/file.cpp base/paths.cpp base/text.cpp
   checkpoint/bounds.cpp checkpoint/manifest.cpp checkpoint/pickle.cpp checkpoint/safetensors.cpp
   checkpoint/torch_file.cpp config/document.cpp config/extent.cpp config/value.cpp
-  device/dtype.cpp model/blueprint.cpp)
+  device/dtype.cpp hub/listing.cpp hub/name.cpp model/blueprint.cpp report/event_file.cpp)
 list(TRANSFORM host_parsers PREPEND ${core}/)
 add_library(host_parsers STATIC ${host_parsers})
 set_target_properties(host_parsers PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
 target_include_directories(host_parsers PUBLIC ${core})
-target_include_directories(host_parsers SYSTEM PUBLIC ${XXHASH_INCLUDE_DIR}
+target_include_directories(host_parsers SYSTEM PUBLIC ${BOOST_INCLUDE_DIR} ${XXHASH_INCLUDE_DIR}
   $<TARGET_PROPERTY:LibTorch::LibTorch,INTERFACE_INCLUDE_DIRECTORIES>)
 target_compile_definitions(host_parsers PRIVATE XXH_INLINE_ALL)
+set_source_files_properties(${core}/base/paths.cpp PROPERTIES COMPILE_DEFINITIONS BOOST_DLL_USE_STD_FS)
 target_link_libraries(host_parsers
   PUBLIC runtime::sdk fmt::fmt PRIVATE nlohmann_json::nlohmann_json tomlplusplus::tomlplusplus
   INTERFACE $<LINK_ONLY:LibTorch::LibTorch>)
@@ -47,7 +48,9 @@ endfunction()
 
 add_fuzzer(config host_parsers)
 add_fuzzer(conversations data_parsers json_mutator)
+add_fuzzer(event_file host_parsers)
 add_fuzzer(fasta data_parsers)
+add_fuzzer(hub host_parsers json_mutator)
 add_fuzzer(jinja vlm_inputs plugin_host)
 add_fuzzer(manifest host_parsers json_mutator)
 add_fuzzer(npy npy)

@@ -46,10 +46,23 @@ def conversations() -> Seeds:
     yield f"\ufeff{json.dumps(llava)}\r\n{json.dumps(messages)}\n"
 
 
+def event_file() -> Seeds:
+    start = b"\x09" + bytes(8) + b"\x10"  # the wall time, and the step's key
+    yield b"\n".join(start + rest for rest in (b"\x00\x1a", b"\xc8\x01\x2a", b"\xc9\x01\x2a"))
+
+
 def fasta() -> Seeds:
     text = b"\xef\xbb\xbf; note\n>a b\r\nMKv-.\n ta*\r>c\nAC"
     yield text
     yield gzip.compress(text, mtime=0) + gzip.compress(b"\n>d\nW\n", compresslevel=0, mtime=0)
+
+
+def hub() -> Seeds:
+    yield "org/name-1.5/folder/a.safetensors@refs/pr/1"
+    entry = {"type": "file", "path": "a/b.bin", "size": 3, "oid": "a" * 40}
+    yield json.dumps([entry, {"type": "directory"}, entry | {"lfs": {"oid": "b" * 64}}])
+    stored = {"size": 3, "blob_id": "a" * 40, "lfs_sha256": "b" * 64}
+    yield json.dumps({"format_version": 1, "files": {"a/b.bin": stored}})
 
 
 def jinja() -> Seeds:
@@ -176,7 +189,8 @@ def torch_file() -> Seeds:
 
 
 def main() -> None:
-    makers = (config, conversations, fasta, jinja, manifest, npy, shards, tokenizer, torch_file)
+    makers = [config, conversations, event_file, fasta, hub, jinja, manifest, npy]
+    makers += [shards, tokenizer, torch_file]
     named = {make.__name__: make for make in makers} | {"safetensors": safetensors_files}
     for target, make in named.items():
         folder = Path(sys.argv[1]) / target
