@@ -14,6 +14,11 @@ using nlohmann::json;
 constexpr int kStoredVersion = 1;
 constexpr int64_t kMaxFileBytes = int64_t{1} << 42;
 
+// Negative unless it is a count. The library would cast any number.
+int64_t size_of(const json& file) {
+  return file.at("size").is_number_unsigned() ? file.at("size").get<int64_t>() : -1;
+}
+
 void add(const std::string& path, ListedFile file, Listing& listing) {
   if (!stays_inside(path)) refuse("it lists the file {:?}, which is not inside its folder", path);
   if (file.sha256.starts_with('*')) {
@@ -39,7 +44,7 @@ void add_page(const std::string& page, Listing& listing) {
       if (entry.at("type") != "file") continue;
       const bool is_large = entry.contains("lfs") && !entry["lfs"].is_null();
       add(entry.at("path").get<std::string>(),
-          {entry.at("size").get<int64_t>(), entry.at("oid").get<std::string>(),
+          {size_of(entry), entry.at("oid").get<std::string>(),
            is_large ? entry["lfs"].at("oid").get<std::string>() : ""},
           listing);
     }
@@ -55,8 +60,7 @@ Listing from_stored(const std::string& text) {
     if (stored.at("format_version") != kStoredVersion) refuse("its format is unknown");
     for (const auto& [path, file] : stored.at("files").get_ref<const json::object_t&>()) {
       add(path,
-          {file.at("size").get<int64_t>(), file.at("blob_id").get<std::string>(),
-           file.value("lfs_sha256", "")},
+          {size_of(file), file.at("blob_id").get<std::string>(), file.value("lfs_sha256", "")},
           listing);
     }
   } catch (const json::exception& error) {

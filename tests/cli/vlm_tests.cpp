@@ -28,6 +28,20 @@ TEST_CASE_FIXTURE(Vlm, "vlm refuses what does not fit") {
   refuses(run, {"talks.safetensors: sample 0", "2 image tokens", "give 1 rows"});
 }
 
+TEST_CASE_FIXTURE(Vlm, "a number in a model's JSON is not cast to an integer") {
+  write("bare.toml", "model.plugin = 'vlm'\ndata.plugin = 'synthetic'");
+  for (const std::string number : {"1.5", "1e300", "18446744073709551615"}) {
+    for (const std::string& entry :
+         {R"("image_token_id": )" + number, R"("vision_feature_layer": [0, )" + number + "]"}) {
+      write("llava/config.json", R"({"model_type": "llava", "text_config": {}, )" + entry + "}");
+      refuses("plan bare.toml model.from=llava", {"config.json", "expected whole numbers"});
+    }
+    write("words/tokenizer.json", R"({"model": {"vocab": {"a": )" + number + "}}}");
+    refuses("plan bare.toml model.tokenizer=words model.vision_model_type=vit",
+            {"tokenizer.json", "got the id"});
+  }
+}
+
 TEST_CASE_FIXTURE(Vlm, "new layers that add to the residual shrink with depth") {
   const Arrays weights = read_checkpoint(train("train.steps=0 model.intermediate_size=4000"), 0);
   const auto deviation = [&](const std::string& name) {

@@ -320,6 +320,8 @@ def test_no_name_leaves_its_folder(runtime, hub):
     hub.publish(NAME, hub.files)
     hub.edit_listing = lambda entries: [entry | {"oid": "../../escaped.json"} for entry in entries]
     assert "valid hash" in runtime.refusal(*EVAL, FROM)
+    hub.edit_listing = lambda entries: [e | {"size": e.get("size", 0) + 0.5} for e in entries]
+    assert "valid hash and size" in runtime.refusal(*EVAL, FROM)
     hub.refs[NAME, "main"] = "../../escaped.json"
     hub.commits[NAME, "../../escaped.json"] = {}
     assert "no commit" in runtime.refusal(*EVAL, FROM)

@@ -84,6 +84,14 @@ void Stored::expect(const Json& fixed) const {
   }
 }
 
+void Stored::check_integers(const std::string& name, const Json& numbers) const {
+  const rt::Option integer = rt::Option::integer("", "").at_least(INT32_MIN).at_most(INT32_MAX);
+  for (const Json& number : numbers) {
+    if (!takes(integer, number))
+      refuse(rt::text("has ", name, " = ", numbers, ", expected whole numbers below 2^31"));
+  }
+}
+
 void Stored::refuse(const std::string& reason) const {
   options_.refuse(key_, path_.string(), " ", reason);
 }

@@ -3,6 +3,7 @@
 
 #include <runtime/option.hpp>
 
+#include <concepts>
 #include <filesystem>
 #include <nlohmann/json.hpp>
 #include <variant>
@@ -38,6 +39,9 @@ class Stored {
   template <typename T>
   T get(const std::string& name, const T& absent) const {
     const Json* value = find(name);
+    if constexpr (std::signed_integral<T> || std::same_as<T, std::vector<int64_t>>) {
+      if (value != nullptr) check_integers(name, *value);
+    }
     try {
       return value != nullptr ? value->get<T>() : absent;
     } catch (const Json::exception& error) {
@@ -48,6 +52,9 @@ class Stored {
   [[noreturn]] void refuse(const std::string& reason) const;
 
  private:
+  // The library would cast any number, and so cut off 1.5 and wrap 1e300.
+  void check_integers(const std::string& name, const Json& numbers) const;
+
   Stored(const Stored& file, Json values)
       : options_(file.options_), key_(file.key_), path_(file.path_), values_(std::move(values)) {}
 

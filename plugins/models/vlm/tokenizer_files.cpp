@@ -1,6 +1,7 @@
 #include "tokenizer_files.h"
 
 #include "json_files.h"
+#include "tokenizers/text.h"
 #include "vlm_inputs/chat.h"
 
 namespace vlm {
@@ -27,10 +28,11 @@ int64_t TokenizerFiles::ensure(const std::string& content) {
   int64_t next = 0;
   try {
     for (const Json& id : tokens_.at("model").at("vocab"))
-      next = std::max(next, id.get<int64_t>() + 1);
+      next = std::max(next, tokenizers::id_of(id) + 1);
     for (const Json& token : tokens_["added_tokens"]) {
-      if (token.at("content") == content) return token.at("id");
-      next = std::max(next, token.at("id").get<int64_t>() + 1);
+      const int64_t id = tokenizers::id_of(token.at("id"));
+      if (token.at("content") == content) return id;
+      next = std::max(next, id + 1);
     }
     tokens_["added_tokens"].push_back({{"id", next},
                                        {"content", content},
@@ -39,7 +41,7 @@ int64_t TokenizerFiles::ensure(const std::string& content) {
                                        {"rstrip", false},
                                        {"normalized", false},
                                        {"special", true}});
-  } catch (const Json::exception& error) {
+  } catch (const std::exception& error) {
     main_.refuse(rt::text("is no BPE tokenizer: ", error.what()));
   }
   rt::log("the tokenizer gets the token ", content, ", of the id ", next);
