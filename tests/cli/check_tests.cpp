@@ -21,8 +21,9 @@ TEST_CASE_FIXTURE(Workspace, "the models and datasets pass the conformance tests
             .mentions("1 of 1 calls match finite differences") == 1);
   const char* proteins =
       "proteins data.max_length=32 data.path=" SOURCE_DIR "/data/uniprot-2k.fasta.gz";
-  for (const std::string arguments : {"unruly", "blocks", "synthetic", "esm2 --config exp.toml",
-                                      "tensors --config exp.toml", proteins}) {
+  for (const std::string arguments :
+       {"unruly", "blocks", "synthetic data.shape.length=8", "esm2 --config exp.toml",
+        "tensors --config exp.toml", proteins}) {
     CHECK(succeeds("check " + arguments).mentions(" conforms.") == 1);
   }
 }

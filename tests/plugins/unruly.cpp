@@ -11,7 +11,8 @@ namespace {
 using rt::host;
 using rt::Tensor;
 
-void crash() {
+// A sanitizer would end the process before the host saw the fault.
+[[gnu::no_sanitize("undefined")]] void crash() {
   static int* volatile nowhere = nullptr;
   *nowhere = 1;  // NOLINT(clang-analyzer-core.NullDereference)
 }
