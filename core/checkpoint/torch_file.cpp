@@ -125,7 +125,10 @@ class TorchFile {
         calls(given, "torch._utils._rebuild_parameter") && !given.argument->items.empty()
             ? *given.argument->items[0]
             : given;
-    if (!calls(call, "torch._utils._rebuild_tensor")) return {name, "no dense tensor"};
+    if (!calls(call, "torch._utils._rebuild_tensor")) {
+      check_tensor(name, {}, path_);
+      return {name, "no dense tensor"};
+    }
     const std::vector<const Pickled*>& arguments = call.argument->items;
     if (arguments.size() < 4 || arguments[0]->kind != Pickled::kPersistent ||
         arguments[0]->argument->items.size() < 3) {

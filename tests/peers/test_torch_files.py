@@ -91,6 +91,8 @@ def test_unreadable_files_name_their_cause(runtime, path):
     check("compression")
     torch.save(gpt_weights(), path, _use_new_zipfile_serialization=False)
     check("before 1.6")
+    torch.save(gpt_weights() | {"a\0b": torch.ones(2).to_sparse()}, path)
+    check("NUL byte")
     torch.save({"net": gpt_weights()}, path)
     check("net", "state_dict")
 
