@@ -27,9 +27,12 @@ void check_nesting(std::string_view json, const fs::path& path) {
   }
 }
 
-void check_tensor(const std::string& name, const Shape& shape, const fs::path& path) {
+void check_tensor_name(const std::string& name, const fs::path& path) {
   if (name.find('\0') != std::string::npos)
     refuse_damaged("{}: damaged: a tensor's name holds a NUL byte", path.string());
+}
+
+void check_tensor_shape(const std::string& name, const Shape& shape, const fs::path& path) {
   if (shape.size() > kMaxStoredRank) {
     refuse_damaged("{}: damaged: the tensor {} has {} axes, expected at most {}", path.string(),
                    name, shape.size(), kMaxStoredRank);

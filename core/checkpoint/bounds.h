@@ -15,7 +15,10 @@ constexpr size_t kMaxStoredRank = 64;
 // Before JSON is parsed, since each level costs far more memory than its one byte.
 void check_nesting(std::string_view json, const fs::path& path);
 
-// Afterwards the name can be a C string, and no product of the sizes and a type's can overflow.
-void check_tensor(const std::string& name, const Shape& shape, const fs::path& path);
+// Afterwards the name can be a C string.
+void check_tensor_name(const std::string& name, const fs::path& path);
+
+// Afterwards no product of the sizes and a type's can overflow.
+void check_tensor_shape(const std::string& name, const Shape& shape, const fs::path& path);
 
 }  // namespace runtime

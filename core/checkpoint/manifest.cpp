@@ -96,8 +96,10 @@ Manifest read_manifest(const fs::path& folder) {
     }
     check_counts(path, contents, "");
     auto manifest = contents.get<Manifest>();
-    for (const StoredParameter& parameter : manifest.parameters)
-      check_tensor(parameter.name, parameter.shape, path);
+    for (const StoredParameter& parameter : manifest.parameters) {
+      check_tensor_name(parameter.name, path);
+      check_tensor_shape(parameter.name, parameter.shape, path);
+    }
     check_names(path, manifest.rank_files);
     check_names(path, manifest.model_files);
     check_names(path, {{manifest.weights_stem, ""}});

@@ -78,7 +78,8 @@ FileIndex index_safetensors(const fs::path& path) {
       }
       const Shape shape = counts_in(item, "shape", name, path),
                   offsets = counts_in(item, "data_offsets", name, path);
-      check_tensor(name, shape, path);
+      check_tensor_name(name, path);
+      check_tensor_shape(name, shape, path);
       if (offsets.size() != 2)
         refuse_damaged("{}: damaged: the tensor {} needs two data_offsets", path.string(), name);
       const int64_t begin = offsets[0], end = offsets[1];

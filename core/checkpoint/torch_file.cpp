@@ -121,14 +121,12 @@ class TorchFile {
       refuse("{}: the name {:.40}... has more than {} bytes; shorten it", path_.string(), name,
              kMaxNameBytes);
     }
+    check_tensor_name(name, path_);
     const Pickled& call =
         calls(given, "torch._utils._rebuild_parameter") && !given.argument->items.empty()
             ? *given.argument->items[0]
             : given;
-    if (!calls(call, "torch._utils._rebuild_tensor")) {
-      check_tensor(name, {}, path_);
-      return {name, "no dense tensor"};
-    }
+    if (!calls(call, "torch._utils._rebuild_tensor")) return {name, "no dense tensor"};
     const std::vector<const Pickled*>& arguments = call.argument->items;
     if (arguments.size() < 4 || arguments[0]->kind != Pickled::kPersistent ||
         arguments[0]->argument->items.size() < 3) {
@@ -141,7 +139,7 @@ class TorchFile {
                         .shape = sizes(name, arguments[2]->items),
                         .strides = sizes(name, arguments[3]->items)};
     if (tensor.shape.size() != tensor.strides.size()) damaged(name, "has the wrong strides");
-    check_tensor(name, tensor.shape, path_);
+    check_tensor_shape(name, tensor.shape, path_);
     const std::optional<c10::ScalarType> type = from_safetensors(tensor.dtype);
     if (!type || std::ranges::count(tensor.shape, 0) > 0) return tensor;
 

@@ -22,8 +22,7 @@ set_target_properties(host_parsers PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
 target_include_directories(host_parsers PUBLIC ${core})
 target_include_directories(host_parsers SYSTEM PUBLIC ${BOOST_INCLUDE_DIR} ${XXHASH_INCLUDE_DIR}
   $<TARGET_PROPERTY:LibTorch::LibTorch,INTERFACE_INCLUDE_DIRECTORIES>)
-target_compile_definitions(host_parsers PRIVATE XXH_INLINE_ALL)
-set_source_files_properties(${core}/base/paths.cpp PROPERTIES COMPILE_DEFINITIONS BOOST_DLL_USE_STD_FS)
+target_compile_definitions(host_parsers PRIVATE BOOST_DLL_USE_STD_FS XXH_INLINE_ALL)
 target_link_libraries(host_parsers
   PUBLIC runtime::sdk fmt::fmt PRIVATE nlohmann_json::nlohmann_json tomlplusplus::tomlplusplus
   INTERFACE $<LINK_ONLY:LibTorch::LibTorch>)
