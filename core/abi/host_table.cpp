@@ -95,8 +95,10 @@ void add_blueprint_functions(rt_host& host) {
   host.blueprint_add_term = add_declaration<rt_term>;
   host.blueprint_add_property = [](rt_blueprint* blueprint, const char* name, const char* text) {
     return guard([&] {
-      static_cast<Blueprint*>(blueprint)->properties[required_text(name, "a name")] =
-          required_text(text, "a text");
+      const std::string key = required_text(name, "a name");
+      if (key.starts_with("runtime."))
+        fail("property {}: names that open with \"runtime.\" are the host's; rename it", key);
+      static_cast<Blueprint*>(blueprint)->properties[key] = required_text(text, "a text");
     });
   };
   host.blueprint_add_file = [](rt_blueprint* blueprint, const char* name, const char* text) {

@@ -1,6 +1,7 @@
 // The layers as plugins call them: streams and handles in, plain tensors to core/layers.
 #include <ATen/ops/cat.h>
 
+#include "abi/constants.h"
 #include "abi/tables.h"
 #include "abi/tensor.h"
 #include "layers/fusing.h"
@@ -25,8 +26,14 @@ Projection projection_of(const rt_tensor* weight, const rt_tensor* bias) {
 
 // The tensor, which must be [rows, width].
 const at::Tensor& rows_of(const rt_tensor* handle, const Rows& rows, const char* what) {
-  expect_shape(required(handle, what), {rows.count(), -1}, what);
-  return handle->value;
+  const at::Tensor& tensor = required(handle, what);
+  if (tensor.dim() == 2 && tensor.size(0) > rows.count())
+    fail(
+        "{} has {} rows, expected this rank's {} of the stream. Between two linear layers with "
+        "segments, a tensor may have all rows and only some columns; use this layer outside them",
+        what, tensor.size(0), rows.count());
+  expect_shape(tensor, {rows.count(), -1}, what);
+  return tensor;
 }
 
 void run_embedding(Pass& pass, const rt_embedding& layer, rt_tensor** out) {
@@ -146,6 +153,7 @@ int64_t count_pairs(const AttentionOptions& options) {
 }
 
 void run_attention(Pass& pass, rt_attention layer, rt_tensor** out) {
+  check_constant(layer.pairing, RT_ROTARY_ADJACENT, "attention: the pairing");
   const Stream& stream = pass.stream(layer.stream);
   const Stream& keys = layer.key_stream != nullptr ? pass.stream(layer.key_stream) : stream;
   if (&keys != &stream && &keys != stream.parent())
@@ -236,6 +244,7 @@ Tensors modulated_norm(const Pass& pass, const rt_norm& layer, NormOptions optio
 }
 
 void run_norm(Pass& pass, const rt_norm& layer, rt_tensor** out, rt_tensor** sum) {
+  check_constant(layer.kind, RT_NORM_RMS, "norm: the kind");
   const NormOptions options{layer.kind == RT_NORM_LAYER, layer.eps};
   const Tensors results =
       layer.scale != nullptr || layer.shift != nullptr
@@ -254,11 +263,13 @@ void run_add_gated(Pass& pass, const rt_add_gated& layer, rt_tensor** out) {
 }
 
 void run_activation(Pass& /*pass*/, const rt_activation& layer, rt_tensor** out) {
+  check_constant(layer.kind, RT_QUICK_GELU, "activation: the kind");
   *out =
       wrap(activation(layer.kind, required(layer.input, "the input"), optional(layer.multiplier)));
 }
 
 void run_random(Pass& pass, const rt_random& layer, rt_tensor** out) {
+  check_constant(layer.distribution, RT_NORMAL, "random: the distribution");
   const Stream& stream = pass.stream(layer.stream);
   *out = wrap(draw(pass.random_rows(stream, stream.rows(), required_text(layer.site, "a site")),
                    layer.distribution, layer.width));

@@ -1,6 +1,7 @@
 // What strategies may ask of the layout and of groups.
 #include "layout/layout.h"
 
+#include "abi/constants.h"
 #include "abi/tables.h"
 #include "abi/tensor.h"
 #include "device/dtype.h"
@@ -75,6 +76,7 @@ void add_layout_functions(rt_host& host) {
   host.layout_split = [](rt_layout* layout, int32_t index, uint32_t axis, int32_t dimension,
                          const rt_range* ranges, int32_t count) {
     return guard([&] {
+      check_flags(axis, RT_AXIS_TENSOR, "layout_split: axis");
       const std::span given = span_of(ranges, count);
       layout_of(layout).split(index, axis, {dimension, {given.begin(), given.end()}});
     });

@@ -5,8 +5,10 @@
 #include <map>
 
 #include "abi/boundary.h"
+#include "abi/constants.h"
 #include "base/paths.h"
 #include "base/text.h"
+#include "config/host_options.h"
 
 namespace runtime {
 namespace {
@@ -43,10 +45,27 @@ Declarations read_options(const fs::path& path, const rt_option* const* list) {
     if (option.name == nullptr || option.type < RT_OPTION_BOOL || option.type > RT_OPTION_PATH) {
       refuse("{}: its option {} needs a name and a known type", path.string(), options.size());
     }
+    const std::string_view name = option.name;
+    const auto is_bare = [](unsigned char c) {
+      return std::isalnum(c) != 0 || c == '_' || c == '-';
+    };
+    if (name.empty() || !std::ranges::all_of(name, is_bare))
+      refuse("{}: got an option named \"{}\", expected only letters, digits, _ and -",
+             path.string(), name);
+    check_flags(option.flags, RT_OPTION_HUB_TOKENIZER,
+                fmt::format("{}: its option {}", path.string(), name));
     if (option.help == nullptr) option.help = "";
     options.push_back(option);
   }
   return options;
+}
+
+void refuse_host_keys(const Plugin& plugin, const char* section) {
+  for (const rt_option& own : host_options(section)) {
+    if (std::ranges::count(plugin.options(), std::string_view(own.name), &rt_option::name) > 0)
+      refuse("{}: it declares the option \"{}\", which is the host's in [{}]; rename it",
+             plugin.path().string(), own.name, section);
+  }
 }
 
 }  // namespace
@@ -79,6 +98,8 @@ Plugin::Plugin(fs::path path) : path_(std::move(path)) {
   }
   if (descriptor_.summary == nullptr) descriptor_.summary = "";
   options_ = read_options(path_, descriptor_.options);
+  refuse_host_keys(*this, to_string(kind()));
+  if (kind() == PluginKind::kDataset) refuse_host_keys(*this, "validation");
   for (const auto& [name, wanted] : kTaskExtensions) {
     const void* offered = extension(wanted);
     if (offered == nullptr) continue;

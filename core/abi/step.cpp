@@ -1,6 +1,7 @@
 // What a strategy that schedules the step may ask of it.
 #include "step/step.h"
 
+#include "abi/constants.h"
 #include "abi/tables.h"
 #include "abi/tensor.h"
 
@@ -16,6 +17,11 @@ rt_error* run_unit(rt_step* step, int32_t micro_batch, int32_t unit, int32_t nex
   return guard([&] { (step_of(step).*Direction)(micro_batch, unit, next_unit); });
 }
 
+Carry& carry_of(rt_step* step, int32_t micro_batch, int32_t side) {
+  check_constant(side, RT_CARRY_GRADIENT, "the carry's side");
+  return step_of(step).carry(micro_batch, side);
+}
+
 }  // namespace
 
 void add_step_functions(rt_host& host) {
@@ -29,8 +35,7 @@ void add_step_functions(rt_host& host) {
   host.step_take = [](rt_step* step, int32_t micro_batch, int32_t side, const char* key,
                       int32_t* differentiable, rt_tensor** out) {
     return guard([&] {
-      const auto taken =
-          step_of(step).carry(micro_batch, side).extract(required_text(key, "a key"));
+      const auto taken = carry_of(step, micro_batch, side).extract(required_text(key, "a key"));
       *differentiable = !taken.empty() && taken.mapped().requires_grad() ? 1 : 0;
       *out = taken.empty() ? nullptr : wrap(taken.mapped().detach());
     });
@@ -38,7 +43,7 @@ void add_step_functions(rt_host& host) {
   host.step_put = [](rt_step* step, int32_t micro_batch, int32_t side, const char* key,
                      int32_t differentiable, rt_tensor* tensor) {
     return guard([&] {
-      step_of(step).carry(micro_batch, side)[required_text(key, "a key")] =
+      carry_of(step, micro_batch, side)[required_text(key, "a key")] =
           required(tensor, "the carry").detach().requires_grad_(differentiable != 0);
     });
   };

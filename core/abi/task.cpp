@@ -1,6 +1,7 @@
 // What a model may ask for while it samples or prepares data.
 #include "task/task.h"
 
+#include "abi/constants.h"
 #include "abi/tables.h"
 
 namespace runtime {
@@ -31,6 +32,7 @@ void add_task_functions(rt_host& host) {
                        rt_error* (*fill)(void*, int64_t, rt_sample*), void* context,
                        rt_batch** out) {
     return guard([&] {
+      check_flags(flags, RT_BATCH_CACHES_KEYS, "batch_open");
       Task& task = *static_cast<Task*>(handle);
       const auto call = [&](int64_t place, Sample& sample) {
         if (fill != nullptr) pass_on(fill(context, place, &sample));

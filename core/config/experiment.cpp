@@ -95,13 +95,7 @@ PluginSection with_plugin(const std::string& name, RawSection raw, PluginKind ki
   const std::string where = fmt::format("{}: {}.plugin", choice.origin.where, name);
   const Plugin& plugin = *search.find(wanted, kind, where);
 
-  for (const rt_option& option : plugin.options()) {
-    if (declares(declarations, option.name)) {
-      refuse("{}: it declares the option \"{}\", which is the host's; rename it",
-             plugin.path().string(), option.name);
-    }
-    declarations.push_back(option);
-  }
+  std::ranges::copy(plugin.options(), std::back_inserter(declarations));
   if (is_planned) spare_files(name, kind, declarations, raw);
   const Declarations earlier = replaced_options(choice, search);
   std::erase_if(raw.entries, [&](const auto& item) {

@@ -3,10 +3,13 @@
 #include <numeric>
 
 #include "abi/boundary.h"
+#include "abi/constants.h"
 #include "base/file.h"
 
 namespace runtime {
 namespace {
+
+constexpr std::array kSegmentNames{"heads", "mlp", "vocab"};
 
 void check_segments(const rt_parameter& parameter) {
   std::map<int32_t, int64_t> covered;
@@ -14,16 +17,19 @@ void check_segments(const rt_parameter& parameter) {
     if (segment.dimension < 0 || segment.dimension >= parameter.ndim || segment.name == nullptr ||
         segment.granule < 1 || segment.size < 1 || segment.size % segment.granule != 0) {
       fail(
-          "parameter {}: a segment needs an axis below {}, a name, and a size that is a multiple "
-          "of its granule",
+          "parameter {}: a segment needs a dimension below {}, a name, and a size that is a "
+          "multiple of its granule",
           parameter.name, parameter.ndim);
     }
+    if (std::ranges::count(kSegmentNames, std::string_view(segment.name)) == 0)
+      fail("parameter {}: got a segment named \"{}\", expected one of {}", parameter.name,
+           segment.name, fmt::join(kSegmentNames, ", "));
     covered[segment.dimension] += segment.size;
   }
-  for (const auto& [axis, size] : covered) {
-    if (size != parameter.shape[axis]) {
-      fail("parameter {}: the segments of axis {} add up to {}, expected {}", parameter.name, axis,
-           size, parameter.shape[axis]);
+  for (const auto& [dimension, size] : covered) {
+    if (size != parameter.shape[dimension]) {
+      fail("parameter {}: the segments of dimension {} add up to {}, expected {}", parameter.name,
+           dimension, size, parameter.shape[dimension]);
     }
   }
 }
@@ -68,6 +74,7 @@ const char* Blueprint::keep_name(const char* name, const char* kind) {
 
 void Blueprint::add(rt_parameter parameter) {
   parameter.name = keep_name(parameter.name, "parameter");
+  check_flags(parameter.flags, RT_PARAMETER_PRIVATE, fmt::format("parameter {}", parameter.name));
   parameter.shape = keep(parameter.shape, parameter.ndim);
   const Shape shape = shape_of(parameter);
   if (shape.empty() || std::ranges::min(shape) < 1) {
@@ -109,6 +116,7 @@ void Blueprint::add(rt_source source) {
 
 void Blueprint::add(rt_unit unit) {
   unit.name = keep_name(unit.name, "unit");
+  check_flags(unit.flags, RT_UNIT_BLOCK, fmt::format("unit {}", unit.name));
   unit.parameters = keep(unit.parameters, unit.parameter_count);
   unit.reads = keep_all(unit.reads, unit.read_count);
   unit.writes = keep_all(unit.writes, unit.write_count);
@@ -129,6 +137,7 @@ void Blueprint::add(rt_unit unit) {
 
 void Blueprint::add(rt_field field) {
   field.name = keep_name(field.name, "field");
+  check_flags(field.flags, RT_FIELD_ALTERNATIVE, fmt::format("field {}", field.name));
   if ((field.dtype != RT_INT64 && field.dtype != RT_FLOAT32) || field.ndim < 1) {
     fail("field {}: expected RT_INT64 or RT_FLOAT32, and at least one dimension", field.name);
   }
@@ -142,6 +151,7 @@ void Blueprint::add(rt_field field) {
 
 void Blueprint::add(rt_term term) {
   term.name = keep_name(term.name, "loss term");
+  check_flags(term.flags, RT_TERM_CROSS_ENTROPY, fmt::format("loss term {}", term.name));
   terms.push_back(term);
 }
 

@@ -93,6 +93,9 @@ void Model::count(const Sample& sample, Counts& counts) const {
     if (error.exit_status() == RT_FAILED) throw;
     refuse("{}: {}", sample.name(), error.what());
   }
+  if (tokens < 0 || std::ranges::min(terms) < 0)
+    fail("plugin {}, in count of {}: got {} tokens and the term counts {}, expected none below 0",
+         instance_.plugin().name(), sample.name(), tokens, terms);
   counts.tokens += static_cast<double>(tokens);
   counts.flops += flops(tokens);
   for (size_t i = 0; i < terms.size(); ++i) counts.terms[i] += static_cast<double>(terms[i]);

@@ -49,6 +49,35 @@ TEST_CASE("plugins need neither LibTorch nor the host") {
   CHECK(count >= 5);
 }
 
+TEST_CASE_FIXTURE(Workspace, "names and values that the ABI leaves open are refused") {
+  for (const auto& [fault, message] : std::vector<std::pair<std::string, std::string>>{
+           {"parameter_flag", "parameter odd: got the flags 0x200"},
+           {"field_flag", "field odd: got the flags 0x200"},
+           {"term_flag", "loss term odd: got the flags 0x200"},
+           {"segment_name", "\"ffn\", expected one of heads, mlp, vocab"},
+           {"host_property", "property runtime.odd"},
+           {"activation_kind", "activation: the kind: got 4"},
+           {"negative_count", "the term counts [-3]"}}) {
+    const Outcome outcome = command("run exp.toml model.plugin=unruly model.fault=" + fault);
+    INFO(outcome.err);
+    CHECK(outcome.status == 1);
+    CHECK(outcome.mentions(message) == 1);
+  }
+  for (const auto& [plugin, variable, message] : std::vector<std::array<std::string, 3>>{
+           {"unruly", "UNRULY=flag", "its option width: got the flags 0x208"},
+           {"unruly", "UNRULY=dotted", "an option named \"rope.base\""},
+           {"unruly", "UNRULY=host_key", "\"freeze\", which is the host's in [model]"},
+           {"unruly", "UNRULY=throw", "a planted fault"},
+           {"blocks", "BLOCKS_HOST_KEY=1", "which is the host's in [validation]"}}) {
+    const Outcome outcome = start("plugins " + plugin, variable).finish();
+    INFO(outcome.err);
+    CHECK(outcome.status == 2);
+    CHECK(outcome.mentions(message) == 1);
+  }
+  CHECK(command("run exp.toml --nproc 2 --strategy faulty strategy.faulty.fault=sums_int16")
+            .mentions("NCCL has no type Short") > 0);
+}
+
 TEST_CASE_FIXTURE(Workspace, "a model that breaks a rule is named along with the rule") {
   write_samples(*this / "samples.safetensors", {{7, 1}});
   for (const auto& [fault, message] : std::vector<std::pair<std::string, std::string>>{

@@ -13,6 +13,8 @@ class Blocks {
   static constexpr const char* name = "blocks";
   static constexpr const char* summary = "A dataset for tests";
   static std::vector<rt::Option> options() {
+    if (std::getenv("BLOCKS_HOST_KEY") != nullptr)
+      return {rt::Option::integer("max_samples", "The host's, but only in [validation]")};
     return {rt::Option::string("fault", "What goes wrong").defaults_to("''")};
   }
 
@@ -32,6 +34,11 @@ class Blocks {
                                    fault_ == "keeps_state" ? reads_++ % 31 : index / kBlockSize);
     sample.set("input_ids", ids);
     sample.set("labels", ids);
+  }
+
+  static void stand_in(const rt::Options& options, const rt::Blueprint& /*model*/,
+                       const rt::Sample& /*sample*/) {
+    if (options.get<std::string>("fault") == "throw_in_stand_in") rt::fail("a planted fault");
   }
 
  private:

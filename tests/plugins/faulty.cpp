@@ -14,7 +14,8 @@ class Faulty {
         rt::Option::string("fault", "What goes wrong")
             .required()
             .one_of(
-                "none|drop|scale|scale_one_rank|nan|inf|other_collective|reads_early|writes_early"),
+                "none|drop|scale|scale_one_rank|nan|inf|other_collective|reads_early|writes_early|"
+                "sums_a_copy|sums_int16"),
         rt::Option::string("victim", "The parameter that it happens to")
             .defaults_to("'lm_head.dense.weight'")};
   }
@@ -35,6 +36,8 @@ class Faulty {
     const rt::Shape shape(local.shape, local.shape + local.ndim);
     const rt::Tensor value = rt::zeros({rt::element_count(shape)}, RT_FLOAT32);
     gradient_ = rt::zeros(value.shape(), RT_FLOAT32);
+    reduce_dtype_ = local.reduce_dtype;
+    if (local.compute_dtype != RT_FLOAT32) rt::refuse(name, " computes only in fp32");
     layout.place(index, {.value = rt::alias(value, 0, shape),
                          .gradient = rt::alias(gradient_, 0, shape),
                          .master = value,
@@ -52,7 +55,9 @@ class Faulty {
     if (is_second && (step_ == 2 || step_ == 3) && (fault_ == "nan" || fault_ == "inf")) {
       rt::add_(gradient_, rt::Tensor::of(std::vector{fault_ == "nan" ? NAN : INFINITY}, {1}));
     }
-    rt::Work summing = group_.all_reduce(gradient_);
+    if (fault_ == "sums_int16") group_.all_reduce(rt::zeros({1}, RT_INT16)).wait();
+    rt::Work summing =
+        group_.all_reduce(fault_ == "sums_a_copy" ? rt::to(gradient_, reduce_dtype_) : gradient_);
     const rt::Tensor early = gradient_ * 1;
     if (fault_ == "writes_early") rt::zero_(gradient_);
     summing.wait();
@@ -69,6 +74,7 @@ class Faulty {
   std::string fault_, victim_;
   rt::Group group_;
   rt::Tensor gradient_;
+  rt_dtype reduce_dtype_ = RT_FLOAT32;
   int step_ = 0;
 };
 

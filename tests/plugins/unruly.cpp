@@ -11,6 +11,9 @@ namespace {
 using rt::host;
 using rt::Tensor;
 
+constexpr uint32_t kUnknownFlag = 1 << 9;
+constexpr int32_t kUnknownKind = 4;
+
 // A sanitizer would end the process before the host saw the fault.
 [[gnu::no_sanitize("undefined")]] void crash() {
   static int* volatile nowhere = nullptr;
@@ -54,8 +57,12 @@ class Unruly : public rt::Model {
     const char* variable = std::getenv("UNRULY");
     const std::string declared = variable != nullptr ? variable : "";
     if (declared == "crash") crash();
-    const rt::Option width =
+    if (declared == "throw") throw std::runtime_error("a planted fault");
+    if (declared == "host_key") return {rt::Option::string("freeze", "One of the host's")};
+    if (declared == "dotted") return {rt::Option::string("rope.base", "No bare key")};
+    rt::Option width =
         rt::Option::integer("width", "Of a row").defaults_to(declared == "default" ? "0" : "4");
+    if (declared == "flag") width.flags |= kUnknownFlag;
     return {rt::Option::string("fault", "What goes wrong").defaults_to("''"),
             declared == "unbounded" ? width : width.at_least(1)};
   }
@@ -67,16 +74,26 @@ class Unruly : public rt::Model {
     loss_ = add_term("loss");
     table_ = add_parameter({"table", {33, options.get<int64_t>("width")}, rt::Init::normal(1)});
     add_unit({"only", {table_}}, [this](const rt::Pass& pass) { forward(pass); });
+    declare_wrongly();
   }
 
   rt::Counts count(const rt::SampleView& sample) const {
     const int64_t length = rt::element_count(sample[ids_]);
-    return {length, {length}};
+    return {length, {fault == "negative_count" ? -3 : fault == "no_count" ? 0 : length}};
   }
 
   const std::string fault;
 
  private:
+  void declare_wrongly() {
+    const rt::Init init = rt::Init::normal(1);
+    if (fault == "parameter_flag") add_parameter({"odd", {4}, init, {}, kUnknownFlag});
+    if (fault == "field_flag") add_field({"odd", RT_INT64, {{"length", 5}}, 33, kUnknownFlag});
+    if (fault == "term_flag") add_term("odd", kUnknownFlag);
+    if (fault == "segment_name") add_parameter({"odd", {4, 4}, init, {{0, "ffn", 4, 1}}});
+    if (fault == "host_property") add_property("runtime.odd", "");
+  }
+
   void forward(const rt::Pass& pass) const {
     const rt::Stream rows = pass.stream("tokens", pass[ids_].sizes());
     Tensor x = rt::embedding(rows, pass[ids_].tensor(), table_);
@@ -89,6 +106,11 @@ class Unruly : public rt::Model {
     for (int i = 0; fault == "every_other_gradient" && i < 63; ++i)
       x = x +
           rt::apply(std::make_unique<Square>(i % 2 == 1 ? "wrong_gradient" : ""), {x}, 1)[0] * 1e-3;
+    if (fault == "no_loss") return;
+    if (fault == "activation_kind") x = rt::activation(rows, kUnknownKind, x);
+    if (fault == "rows_of_its_own")
+      x = x *
+          static_cast<double>(x.size(0) < rt::element_count(pass[ids_].tensor().shape()) ? 2 : 1);
     if (fault == "keeps_state") x = x * static_cast<double>(++passes_);
     if (fault == "mixes_samples") x = x + rt::sum(x, 0);
     if (fault == "needs_a_sample") x = x * static_cast<double>(pass[ids_].sizes().at(0));

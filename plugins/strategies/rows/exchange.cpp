@@ -31,7 +31,9 @@ Exchange::Exchange(const rt::Group& group, uint32_t axis, const rt::Stream& stre
 
 rt::Tensor Exchange::all_gather(const rt::Tensor& own) const {
   if (own.size(0) != own_rows_)
-    rt::fail("got ", own.size(0), " rows, expected this rank's ", own_rows_, " of the stream");
+    rt::fail("got ", own.size(0), " rows, expected this rank's ", own_rows_,
+             " of the stream; after a linear layer with a segment in dimension 0, the next needs "
+             "one in dimension 1");
   const rt::Tensor parts =
       rt::Tensor::empty({padded_rows_ * group_.size(), own.size(1)}, own.dtype());
   group_.all_gather(parts, rt::contiguous(rt::pad(own, 0, 0, padded_rows_ - own_rows_))).wait();

@@ -1,7 +1,6 @@
 /* The boundary between the host and its plugins, in plain C11. This is ABI 1.0: a plugin that is
- * built against it runs on every later host of major version 1.
- *
- * A plugin exports one symbol, `runtime_plugin`, and reaches the host only through `rt_host`.
+ * built against it runs on every later host of major version 1. It exports one symbol,
+ * `runtime_plugin`, and reaches the host only through `rt_host`.
  *
  * Words. A tensor has *dimensions*, and `ndim` counts them. The mesh has *axes*, and a *rank* is
  * one of its processes. A *stream* is a set of packed rows. Flags are 0 or 1.
@@ -20,8 +19,9 @@
  *
  * Errors. A function that returns `rt_error*` gives null on success, and else an owned error, to be
  * returned to the host or destroyed. It has then written no result. Besides the causes that it
- * lists, each fails on a number or a name that was never declared, on tensors that do not have the
- * shapes and types stated, and when memory runs out. The other functions cannot fail.
+ * lists, each fails on a number or a name that was never declared, on a constant or a flag that
+ * this header lacks, on tensors that do not have the shapes and types stated, and when memory runs
+ * out. The other functions cannot fail.
  *
  * Handles. A handle that is null where one is needed, of another kind, or no longer alive makes the
  * function fail. If it has no error to return, it gives zeros, and the host fails the plugin's own
@@ -168,7 +168,7 @@ enum {
 
 typedef struct rt_option {
   size_t struct_size;
-  const char* name;
+  const char* name; /* of A-Z, a-z, 0-9, _ and -; none of the host's keys, which sdk.md lists */
   const char* help;
   int32_t type;
   uint32_t flags;
@@ -292,7 +292,7 @@ typedef struct rt_term {
   uint32_t flags;
 } rt_term;
 
-/* Properties with a fixed meaning. Others are between a model and its datasets. All are text. */
+/* Properties are text, for datasets. These are the host's, as are names that open "runtime.". */
 #define RT_PROPERTY_TASK "task" /* "sample" or "prepare", if the model is created for one */
 #define RT_PROPERTY_EXTRA_TOKENS "extra_tokens" /* of each sample, besides those of its fields */
 #define RT_PROPERTY_WEIGHTS_STEM "weights_stem" /* of STEM.safetensors; "model" if unset */
@@ -451,7 +451,7 @@ typedef struct rt_dropout {
 
 /* ---- Strategies ---- */
 
-/* The axes of the mesh, outermost first. They are bits, so that several can be named at once. */
+/* The mesh's axes, outermost first. A set of them may have any bits: ~0 is all, later ones too. */
 enum {
   RT_AXIS_PIPELINE = 1 << 0,
   RT_AXIS_REPLICATE = 1 << 1, /* ranks along it get different samples */
@@ -823,12 +823,12 @@ typedef struct rt_host {
   /* [training thread] Owned, flat zeros on the device, registered with NCCL if the group uses that.
    * All its ranks call. Fails with RT_BAD_INPUT on GPUs that cannot register. */
   rt_error* (*group_allocate)(rt_group* group, int64_t count, rt_dtype dtype, rt_tensor** out);
-  /* [training thread] */
+  /* [training thread] Fails on RT_INT16, RT_UINT16, RT_UINT32 and RT_UINT64, which NCCL lacks. */
   rt_error* (*all_reduce)(rt_group* group, rt_tensor* tensor, int32_t reduction, rt_work** out);
   /* [training thread] `whole` holds the ranks' parts in order. `part` may be this rank's stretch of
    * it, or pinned. */
   rt_error* (*all_gather)(rt_group* group, rt_tensor* whole, rt_tensor* part, rt_work** out);
-  /* [training thread] Sums. `part` may be this rank's stretch of `whole`. */
+  /* [training thread] Sums, and fails likewise. `part` may be this rank's stretch of `whole`. */
   rt_error* (*reduce_scatter)(rt_group* group, rt_tensor* part, rt_tensor* whole, rt_work** out);
   /* [training thread] Transfers between two ranks arrive in order. Fails unless `peer` is the place
    * of another rank of the group. */
@@ -896,7 +896,7 @@ typedef struct rt_model_api {
   /* [training thread] Declares the model, and allocates no tensor. `options` includes the host's
    * `from`. */
   rt_error* (*create)(const rt_options* options, rt_blueprint* blueprint, void** self);
-  /* [any thread] One sample's rows through the main blocks, and its count for each term. */
+  /* [any thread] One sample's rows through the main blocks, and its count for each term; >= 0. */
   rt_error* (*count)(void* self, const rt_sample* sample, int64_t* tokens, int64_t* term_counts);
   /* [training thread] Keeps nothing between calls, and calls the same layers whatever the data. */
   rt_error* (*forward)(void* self, int32_t unit, rt_pass* pass);
@@ -999,8 +999,8 @@ typedef struct rt_plugin {
   const void* (*extension)(const char* name);
 } rt_plugin;
 
-/* The one exported symbol. It keeps `host` without calling it, since the host has yet to check the
- * version, and returns a descriptor that lives forever. Plugins are never unloaded. */
+/* The one exported symbol. It keeps `host`, and gives a descriptor that lives forever, or null.
+ * It may call only `log`, and only if `abi_major` is its own. Plugins are never unloaded. */
 __attribute__((visibility("default"))) const rt_plugin* runtime_plugin(const rt_host* host);
 
 #ifdef __cplusplus

@@ -41,13 +41,16 @@ rt_plugin describe_plugin() {
 
 }  // namespace rt::detail
 
-#define RT_DETAIL_PLUGIN(description)                               \
-  extern "C" const rt_plugin* runtime_plugin(const rt_host* host) { \
-    ::rt::detail::host_table = host;                                \
-    try {                                                           \
-      static const rt_plugin plugin = (description);                \
-      return &plugin;                                               \
-    } catch (...) {                                                 \
-      return nullptr;                                               \
-    }                                                               \
+#define RT_DETAIL_PLUGIN(description)                                               \
+  extern "C" const rt_plugin* runtime_plugin(const rt_host* host) {                 \
+    ::rt::detail::host_table = host;                                                \
+    try {                                                                           \
+      static const rt_plugin plugin = (description);                                \
+      return &plugin;                                                               \
+    } catch (const std::exception& error) {                                         \
+      if (host->abi_major == RT_ABI_MAJOR) host->log(RT_LOG_WARNING, error.what()); \
+      return nullptr;                                                               \
+    } catch (...) {                                                                 \
+      return nullptr;                                                               \
+    }                                                                               \
   }
