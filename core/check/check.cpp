@@ -9,7 +9,6 @@
 #include "base/scratch_folder.h"
 #include "check/trial.h"
 #include "comm/watch.h"
-#include "verify/verify.h"
 
 namespace runtime {
 namespace {
@@ -45,8 +44,10 @@ class Results {
     }
   }
 
+  bool all_passed() const { return failed_.empty(); }
+
   void conclude(const std::string& path) const {
-    if (!failed_.empty()) fail("{} does not conform: {}", path, fmt::join(failed_, ", "));
+    if (!all_passed()) fail("{} does not conform: {}", path, fmt::join(failed_, ", "));
     fmt::print("{} conforms.\n", path);
   }
 
@@ -59,18 +60,6 @@ Test on_one_rank(const Subject& subject, std::string (*check)(const Subject&, co
     std::string covered;
     run_watched(world, {kSecondsPerTest, kSecondsPerTest},
                 [&](const World& met) { covered = check(subject, met); });
-    return covered;
-  };
-}
-
-Test on_two_ranks(const Subject& subject, const Overrides& overrides, const char* covered) {
-  return [=](const World& /*world*/) {
-    Invocation config = with(subject.config, overrides);
-    config.launch.ranks = 2;
-    if (std::ranges::count(subject.plugin.options(), std::string_view("size"), &rt_option::name) >
-        0)
-      config.overrides.push_back(subject.section + ".size=2");
-    verify(config, /*steps=*/2, [](const std::string& /*line*/) {});
     return covered;
   };
 }
@@ -99,14 +88,15 @@ void refuse_unfit_settings(const Subject& subject) {
   } catch (const Error& error) {
     if (error.exit_status() != RT_BAD_INPUT) return;
     refuse(
-        "{}\nThe other tests need a small run of the plugin. Add settings as KEY=VALUE, or name a "
-        "config with --config",
+        "{}\nThe other tests need a small run of the plugin. Unless that fault is the plugin's, "
+        "add settings as KEY=VALUE, or name a config with --config",
         error.what());
   }
 }
 
 void check_running(const Subject& subject, Results& results) {
   refuse_unfit_settings(subject);
+  if (!results.passes("one step", on_one_rank(subject, check_step))) return;
   results.passes("ranges", on_one_rank(subject, check_ranges));
   results.passes("handles", on_one_rank(subject, check_handles));
   results.passes("errors", on_one_rank(subject, check_errors));
@@ -117,13 +107,18 @@ void check_running(const Subject& subject, Results& results) {
   }
   results.passes("empty batches", on_one_rank(subject, check_empty_batches));
   results.passes("samples apart", on_one_rank(subject, check_samples_apart));
+  const auto passes_on_two_ranks = [&](const char* name, std::string (*check)(const Subject&)) {
+    results.passes(name, [&](const World& /*world*/) { return check(subject); });
+  };
   if (subject.plugin.kind() == PluginKind::kModel) {
     results.passes("kernels", on_one_rank(subject, check_kernels));
+    // An earlier fault would only show again here.
+    if (results.all_passed()) passes_on_two_ranks("layouts", check_layouts);
     return;
   }
-  results.passes("two ranks", on_two_ranks(subject, {}, "they match one rank"));
-  results.passes("one sample", on_two_ranks(subject, {"train.batch_samples=1"},
-                                            "so do two ranks with one sample"));
+  passes_on_two_ranks("two ranks", check_two_ranks);
+  passes_on_two_ranks("one sample", check_one_sample);
+  if (results.all_passed()) passes_on_two_ranks("bf16", check_bfloat16);
 }
 
 }  // namespace

@@ -16,7 +16,8 @@ struct Subject {
 std::string check_descriptor(const fs::path& path);
 std::string check_options(const Plugin& plugin);
 
-// Of what it does.
+// Of what it does on one rank.
+std::string check_step(const Subject& subject, const World& world);
 std::string check_ranges(const Subject& subject, const World& world);
 std::string check_handles(const Subject& subject, const World& world);
 std::string check_errors(const Subject& subject, const World& world);
@@ -25,5 +26,11 @@ std::string check_empty_batches(const Subject& subject, const World& world);
 std::string check_samples_apart(const Subject& subject, const World& world);
 std::string check_reading(const Subject& subject, const World& world);
 std::string check_kernels(const Subject& subject, const World& world);
+
+// Of two ranks against one. These start the ranks themselves.
+std::string check_layouts(const Subject& subject);
+std::string check_two_ranks(const Subject& subject);
+std::string check_one_sample(const Subject& subject);
+std::string check_bfloat16(const Subject& subject);
 
 }  // namespace runtime

@@ -38,6 +38,21 @@ void expect_equal(const Blueprint& model, const Sample& got, const Sample& expec
 
 }  // namespace
 
+std::string check_step(const Subject& subject, const World& world) {
+  const Gradients gradients = Trial(subject.config, world).step();
+  std::vector<std::string> untouched;
+  for (const auto& [name, gradient] : gradients) {
+    if (!gradient.any().item<bool>()) untouched.push_back(name);
+  }
+  if (untouched.empty())
+    return fmt::format("all {} trainable parameters get a gradient", gradients.size());
+  if (untouched.size() == gradients.size() && subject.plugin.kind() == PluginKind::kModel)
+    fail("every gradient is zero; call add_loss with values that depend on the parameters");
+  // That is no fault behind a weight that starts at zero.
+  return fmt::format("the gradient is zero for {} of {} trainable parameters, such as {}",
+                     untouched.size(), gradients.size(), untouched.front());
+}
+
 std::string check_repeatability(const Subject& subject, const World& world) {
   Trial trial(subject.config, world);
   const Gradients first = trial.step();
@@ -63,6 +78,7 @@ std::string check_samples_apart(const Subject& subject, const World& world) {
 std::string check_reading(const Subject& subject, const World& world) {
   const Trial trial(subject.config, world);
   const Blueprint& model = trial.model().blueprint();
+  stand_in_sample(experiment_of(subject.config).data, model);
   const int64_t size = trial.dataset().size(), count = std::min(size, kSamplesRead);
   const auto index_of = [&](int64_t i) { return count > 1 ? (size - 1) / (count - 1) * i : 0; };
   std::vector<Sample> samples;

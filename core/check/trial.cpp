@@ -35,10 +35,15 @@ std::map<std::string, at::Tensor> Trial::step(const Grouping& micro_batches) {
     batch.micro_batches.push_back(pack(model().blueprint(), samples, numbers));
   }
   std::map<std::string, at::Tensor> gradients;
-  updater_.step(batch, /*rate=*/0, [&](const Parameter& parameter) {
+  const StepNumbers numbers = updater_.step(batch, /*rate=*/0, [&](const Parameter& parameter) {
     gradients[parameter.name] = parameter.master_gradient.clone();
   });
   updater_.settle();
+  const auto& terms = model().blueprint().terms;
+  for (int64_t i = 0; i < std::ssize(terms); ++i) {
+    if (const auto sum = numbers.sums[1 + i].item<double>(); sum != 0 && batch.counts.terms[i] == 0)
+      fail("the loss term {} adds up to {}, but `count` gives 0 for it", terms[i].name, sum);
+  }
   return gradients;
 }
 

@@ -1,5 +1,7 @@
 #include "verify/verify.h"
 
+#include <spdlog/spdlog.h>
+
 #include <cmath>
 
 #include "base/scratch_folder.h"
@@ -16,6 +18,8 @@ namespace runtime {
 namespace {
 
 constexpr double kScalarLimit = 1e-4;
+// Ranks round their sums in another order than one does, and bf16 has 8 bits.
+constexpr double kRoundedLimit = 0.02;
 
 void record(const Experiment& experiment, int ranks, int steps) {
   launch_apart(ranks, [&](const World& world) {
@@ -27,6 +31,18 @@ void record(const Experiment& experiment, int ranks, int steps) {
 double relative_error(double got, double expected) {
   const double error = got == expected ? 0 : std::abs(got / expected - 1);
   return std::isnan(error) ? INFINITY : error;
+}
+
+std::string compare_results(const EventLogs::StepResult& got, const EventLogs::StepResult& expected,
+                            double limit) {
+  if (!got.unequal_copies.empty())
+    return fmt::format("the ranks' copies of {} differ", got.unequal_copies);
+  if (relative_error(got.loss, expected.loss) > limit)
+    return fmt::format("the loss is {}, but {} on one rank", got.loss, expected.loss);
+  if (relative_error(got.grad_norm, expected.grad_norm) > limit)
+    return fmt::format("the gradient norm is {}, but {} on one rank", got.grad_norm,
+                       expected.grad_norm);
+  return "";
 }
 
 // Prints the step's line of the table, and returns its first difference, if any.
@@ -60,22 +76,17 @@ std::string compare_step(int step, const std::array<fs::path, 2>& runs,
   if (!same_samples) return "the samples differ";
   if (!gradients.first().empty()) return "the gradient of " + gradients.first();
   if (!updates.first().empty()) return "the update of " + updates.first();
-  if (!got.unequal_copies.empty())
-    return fmt::format("the ranks' copies of {} differ", got.unequal_copies);
-  if (loss > kScalarLimit)
-    return fmt::format("the loss is {}, but {} on one rank", got.loss, expected.loss);
-  if (norm > kScalarLimit)
-    return fmt::format("the gradient norm is {}, but {} on one rank", got.grad_norm,
-                       expected.grad_norm);
-  return "";
+  return compare_results(got, expected, kScalarLimit);
 }
 
-}  // namespace
-
-void verify(const Invocation& given, int steps, const Printer& print) {
-  const ScratchFolder scratch;
-  const std::array<fs::path, 2> runs{scratch.path() / "layout", scratch.path() / "reference"};
-  const Experiment layout = experiment_of(for_comparing(given, runs[0]));
+// Gives the folders of the run on the layout and of the run on one rank.
+std::array<fs::path, 2> record_both(const Invocation& given, const Overrides& precision, int steps,
+                                    const fs::path& scratch) {
+  std::array<fs::path, 2> runs{scratch / "layout", scratch / "reference"};
+  const auto config = [&](const fs::path& run) {
+    return with(for_comparing(given, run), precision);
+  };
+  const Experiment layout = experiment_of(config(runs[0]));
   try {
     record(layout, given.launch.ranks, steps);
   } catch (const Error& error) {
@@ -92,10 +103,28 @@ void verify(const Invocation& given, int steps, const Printer& print) {
         layout.train.find<int64_t>("batch_samples").value_or(0) / given.launch.ranks;
     plain.push_back(fmt::format("train.micro_batch_samples={}", std::max<int64_t>(share, 1)));
   }
-  Experiment reference = experiment_of(with(for_comparing(given, runs[1]), plain));
+  Experiment reference = experiment_of(with(config(runs[1]), plain));
   reference.strategies.clear();
   record(reference, 1, steps);
+  return runs;
+}
 
+void warn_of_replaced(const Overrides& typed) {
+  const Overrides own = for_comparing({}, "").overrides;
+  for (const std::string& setting : typed) {
+    const std::string key = setting.substr(0, setting.find('=') + 1);
+    const auto same = std::ranges::find_if(own, [&](const auto& o) { return o.starts_with(key); });
+    if (same != own.end() && *same != setting && key != "run.dir=")
+      spdlog::warn("{} is not used, since verify compares with {}", setting, *same);
+  }
+}
+
+}  // namespace
+
+void verify(const Invocation& given, int steps, const Printer& print) {
+  warn_of_replaced(given.overrides);
+  const ScratchFolder scratch;
+  const std::array<fs::path, 2> runs = record_both(given, {}, steps, scratch.path());
   const EventLogs got(runs[0], given.launch.ranks), expected(runs[1], 1);
   print(fmt::format(
       "Relative differences from one rank:\n step     samples      loss  grad norm  gradients   "
@@ -113,6 +142,17 @@ void verify(const Invocation& given, int steps, const Printer& print) {
   print(fmt::format(
       "This layout matches one rank, and all ranks issued the same collectives ({} on rank 0).\n",
       got.collectives));
+}
+
+void verify_roughly(const Invocation& given, const std::string& precision, int steps) {
+  const ScratchFolder scratch;
+  const std::array<fs::path, 2> runs = record_both(given, {precision}, steps, scratch.path());
+  const EventLogs got(runs[0], given.launch.ranks), expected(runs[1], 1);
+  for (int step = 1; step <= steps; ++step) {
+    const std::string found =
+        compare_results(got.steps.at(step), expected.steps.at(step), kRoundedLimit);
+    if (!found.empty()) fail("in step {}, {}", step, found);
+  }
 }
 
 }  // namespace runtime

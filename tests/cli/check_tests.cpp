@@ -17,8 +17,9 @@ void expect_failure(const Outcome& outcome, const std::string& test, const std::
 }  // namespace
 
 TEST_CASE_FIXTURE(Workspace, "the models and datasets pass the conformance tests") {
-  CHECK(succeeds("check " BINARY_DIR "/tests/plugins/toy.so")
-            .mentions("1 of 1 calls match finite differences") == 1);
+  const Outcome toy = succeeds("check " BINARY_DIR "/tests/plugins/toy.so");
+  CHECK(toy.mentions("1 of 1 calls match finite differences") == 1);
+  CHECK(toy.mentions("two ranks match one with fsdp, tp=2, cp=2, pp=2") == 1);
   const char* proteins =
       "proteins data.max_length=32 data.path=" SOURCE_DIR "/data/uniprot-2k.fasta.gz";
   for (const std::string arguments :
@@ -29,8 +30,11 @@ TEST_CASE_FIXTURE(Workspace, "the models and datasets pass the conformance tests
 }
 
 TEST_CASE_FIXTURE(Workspace, "the strategies pass the conformance tests") {
-  for (const std::string name : {"ddp", "fsdp", "hsdp", "megatron_fsdp", "tp", "cp", "pp"})
-    CHECK(succeeds("check " + name).mentions("they match one rank") == 1);
+  for (const std::string name : {"ddp", "fsdp", "hsdp", "megatron_fsdp", "tp", "cp", "pp"}) {
+    const Outcome outcome = succeeds("check " + name);
+    CHECK(outcome.mentions("they match one rank") == 1);
+    CHECK(outcome.mentions("with precision.compute=bf16, precision.reduce=bf16") == 1);
+  }
 }
 
 TEST_CASE_FIXTURE(Workspace, "each conformance test catches its fault") {
@@ -44,8 +48,13 @@ TEST_CASE_FIXTURE(Workspace, "each conformance test catches its fault") {
            {"unruly model.fault=mixes_samples", "samples apart", "the gradient of table differs"},
            {"unruly model.fault=wrong_gradient", "kernels", "in unit only"},
            {"unruly model.fault=every_other_gradient", "kernels", "in unit only"},
-           {"unruly model.fault=exit", "handles", "status 1"},
-           {"unruly model.fault=crash", "handles", "Segmentation fault"},
+           {"unruly model.fault=exit", "one step", "status 1"},
+           {"unruly model.fault=crash", "one step", "Segmentation fault"},
+           {"unruly model.fault=no_loss", "one step", "every gradient is zero"},
+           {"unruly model.fault=no_count", "one step", "`count` gives 0"},
+           {"unruly model.fault=rows_of_its_own", "layouts", "with tp=2"},
+           {"blocks data.fault=throw_in_stand_in", "reading", "in stand_in"},
+           {"faulty strategy.faulty.fault=sums_a_copy", "bf16", "with precision.reduce=bf16"},
            {"blocks data.fault=keeps_state", "reading", "when it is read again"},
            {"blocks data.fault=short_length", "reading", "its length is given as 1"},
            {"faulty strategy.faulty.fault=scale", "two ranks", "lm_head.dense.weight"}}) {

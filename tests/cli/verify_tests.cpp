@@ -8,6 +8,8 @@ TEST_CASE_FIXTURE(Workspace, "verify passes a sound layout and leaves the run's 
       "train.micro_batch_samples=1");
   CHECK(outcome.mentions("5 same") == 2);
   CHECK(outcome.mentions("matches one rank") == 1);
+  CHECK(outcome.mentions("precision.compute=bf16 is not used") == 1);
+  CHECK(outcome.mentions("train.recompute=full is not used") == 0);
   CHECK_FALSE(fs::exists(*this / "runs"));
   succeeds("verify exp.toml --nproc 2 strategy.faulty.fault=none");
   succeeds("verify exp.toml --strategy fsdp --nproc 2 optimizer.in_backward=true");
