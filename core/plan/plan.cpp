@@ -94,8 +94,9 @@ void print_plan(const Invocation& given, const PlanRequest& request) {
     fmt::print("No other layout that was tried fits.\n");
   } else {
     fmt::print(
-        "None of the layouts tried fits, even with train.recompute=full. Lower "
-        "train.micro_batch_samples, add ranks, or offload.\n");
+        "None of the layouts tried fits, even with train.recompute=full. Use smaller "
+        "micro-batches or samples, add ranks, or offload. With --strategy, the plan shows what "
+        "takes the memory.\n");
   }
 }
 

@@ -22,10 +22,8 @@ void print_job(const Model& model, const StandIn& data, const World& world,
              counted(data.global_samples(), "sample", "samples"),
              counted(std::ssize(rehearsal.micro_batches), "micro-batch", "micro-batches"),
              rehearsal.micro_batches.front());
-  if (const int shares = rehearsal.mesh.size(kSampleAxes); shares > data.global_samples()) {
-    fmt::print("         {} ranks get no sample; raise the batch, or split the model\n",
-               (shares - data.global_samples()) * (world.size / shares));
-  }
+  if (const int64_t idle = idle_ranks(rehearsal.mesh, data); idle > 0)
+    fmt::print("         {} ranks get no sample; raise the batch, or split the model\n", idle);
 }
 
 void print_memory(const Rehearsal& rehearsal) {
@@ -70,13 +68,15 @@ void print_traffic(const Rehearsal& rehearsal) {
 }
 
 void print_layouts(const std::vector<FittingLayout>& layouts) {
-  fmt::print("Layouts that fit, best first:\n{:>12}{:>12}{:>14}\n", "memory", "traffic",
-             "est. time");
-  for (const auto& [arguments, peak_bytes, sent_bytes, seconds] : layouts) {
-    fmt::print("{:>12}{:>12}{:>12.2f} x   {}\n", format_bytes(peak_bytes),
-               format_bytes(std::llround(sent_bytes)),
+  fmt::print("Layouts that fit, best first:\n{:>12}{:>12}{:>12}{:>14}\n", "memory", "traffic",
+             "idle ranks", "est. time");
+  for (const auto& [arguments, peak_bytes, idle, sent_bytes, seconds] : layouts) {
+    fmt::print("{:>12}{:>12}{:>12}{:>12.2f} x   {}\n", format_bytes(peak_bytes),
+               format_bytes(std::llround(sent_bytes)), idle,
                layouts.front().seconds > 0 ? seconds / layouts.front().seconds : 1, arguments);
   }
+  if (layouts.front().idle_ranks > 0)
+    fmt::print("Idle ranks get no sample; raise the batch, or use fewer ranks.\n");
 }
 
 }  // namespace runtime

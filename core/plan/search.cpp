@@ -86,8 +86,8 @@ class Search {
       const Experiment experiment = variant_(strategies, overrides);
       const Rehearsal rehearsal = rehearse(experiment, model_, data_, world_, limit_);
       if (rehearsal.peak_bytes() > limit_) return false;
-      FittingLayout& layout =
-          found_.emplace_back("--strategy " + strategies, rehearsal.peak_bytes());
+      FittingLayout& layout = found_.emplace_back(
+          "--strategy " + strategies, rehearsal.peak_bytes(), idle_ranks(rehearsal.mesh, data_));
       for (const std::string& setting : overrides) layout.arguments += " " + setting;
       estimate(rehearsal, experiment.train.get<std::string>("recompute") == "full", layout);
       return true;
@@ -127,6 +127,11 @@ class Search {
 };
 
 }  // namespace
+
+int64_t idle_ranks(const Mesh& mesh, const StandIn& data) {
+  const int shares = mesh.size(kSampleAxes);
+  return std::max<int64_t>(shares - data.global_samples(), 0) * (mesh.size() / shares);
+}
 
 std::vector<FittingLayout> find_layouts(const Variant& variant, const Model& model,
                                         const StandIn& data, const World& world, int64_t limit) {

@@ -8,6 +8,7 @@ namespace runtime {
 struct FittingLayout {
   std::string arguments;  // for `runtime run`
   int64_t peak_bytes;
+  int64_t idle_ranks;
   double sent_bytes;  // per rank and step
   double seconds;     // of a step at assumed rates: it only serves to order layouts
 };
@@ -15,6 +16,9 @@ struct FittingLayout {
 // The config with other strategies, as --strategy lists them, and further overrides.
 using Variant = std::function<Experiment(const std::string& strategies,
                                          const std::vector<std::string>& overrides)>;
+
+// Those that get no sample in a step.
+int64_t idle_ranks(const Mesh& mesh, const StandIn& data);
 
 // Best first. docs/planning.md says which it tries.
 std::vector<FittingLayout> find_layouts(const Variant& variant, const Model& model,

@@ -122,6 +122,19 @@ TEST_CASE_FIXTURE(Planned, "the layouts that a plan lists fit") {
   CHECK(plan(arguments + " --memory 100MB").find("None of the layouts") != std::string::npos);
 }
 
+TEST_CASE_FIXTURE(Planned, "the layouts show the ranks that get no sample") {
+  const std::string arguments = "exp.toml --nproc 32 --memory 80GiB train.batch_samples=";
+  const std::string text = plan(arguments + "2");
+  INFO(text);
+  CHECK(std::regex_search(text, std::regex(R"( 30 +[\d.]+ x   --strategy ddp\n)")));
+  CHECK(text.find("Idle ranks") != std::string::npos);
+  CHECK(plan(arguments + "32").find("Idle ranks") == std::string::npos);
+}
+
+TEST_CASE_FIXTURE(Planned, "a model whose sizes are unknown is not guessed") {
+  refuses("plan " + kConfigs + "vlm/pixtral-12b.toml", {"model.from", "model.hidden_size"});
+}
+
 TEST_CASE_FIXTURE(Planned, "the search does not depend on the config's own layout") {
   const auto layouts = [&](const std::string& tables) {
     write("own.toml", "extends = 'exp.toml'\n" + tables);
