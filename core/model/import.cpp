@@ -183,9 +183,16 @@ void load_starting_weights(const Model& model, Parameters& parameters, RandomKey
     if (!targets.contains(&source)) continue;
     if (source.path) {
       load_source(model, source, targets[&source], key);
-    } else {
-      for (Parameter* target : targets[&source]) initialise(declared, *target, key);
+      continue;
     }
+    // Some targets are another source's, and only start as copies.
+    const auto is_own_and_trains = [&](const Parameter* target) {
+      return &declared.source_of(target->index) == &source && model.trains(target->index);
+    };
+    if (!source.key.empty() && std::ranges::none_of(targets[&source], is_own_and_trains))
+      spdlog::warn("the {} is frozen, yet starts from random values; set model.{}", source.name,
+                   source.key);
+    for (Parameter* target : targets[&source]) initialise(declared, *target, key);
   }
 }
 

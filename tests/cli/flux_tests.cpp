@@ -53,6 +53,13 @@ TEST_CASE_FIXTURE(Flux, "flux_controlnet passes verify under every strategy") {
   succeeds("verify exp.toml model.controlnet_num_single_layers=0 --nproc 4 --strategy cp=2,tp=2");
 }
 
+TEST_CASE_FIXTURE(Flux, "a frozen base with random weights gets a warning") {
+  const std::string warning = "is frozen, yet starts from random values; set model.from";
+  CHECK(succeeds("run exp.toml run.dir=random").mentions(warning) == 1);
+  CHECK(succeeds("run exp.toml run.dir=loaded model.from=base").mentions(warning) == 0);
+  CHECK(succeeds("run exp.toml run.dir=trained model.train_base=true").mentions(warning) == 0);
+}
+
 TEST_CASE_FIXTURE(Flux, "the frozen base keeps every bit, under weight decay too") {
   for (const std::string layout : {"", "--nproc 4 --strategy fsdp,tp=2",
                                    "--nproc 2 --strategy megatron_fsdp precision.compute=bf16"}) {

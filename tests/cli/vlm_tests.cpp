@@ -37,7 +37,7 @@ TEST_CASE_FIXTURE(Vlm, "a number in a model's JSON is not cast to an integer") {
       refuses("plan bare.toml model.from=llava", {"config.json", "expected whole numbers"});
     }
     write("words/tokenizer.json", R"({"model": {"vocab": {"a": )" + number + "}}}");
-    refuses("plan bare.toml model.tokenizer=words model.vision_model_type=vit",
+    refuses("plan bare.toml model.tokenizer=words model.vision_model_type=vit model.hidden_size=64",
             {"tokenizer.json", "got the id"});
   }
 }

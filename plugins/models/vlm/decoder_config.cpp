@@ -52,6 +52,9 @@ std::vector<Option> DecoderConfig::after(std::vector<Option> options) {
 
 DecoderConfig::DecoderConfig(const rt::Options& options, const std::optional<keys::Stored>& stored)
     : depth_init(options.get<bool>("depth_init")) {
+  if (!stored && !options.has("hidden_size"))
+    options.refuse("from", "there is no config.json to give the sizes; name a model here, or set ",
+                   "model.hidden_size and the other sizes to train from scratch");
   if (stored)
     read(is_llava(stored) ? part_of(*stored, "text_config", Json::object()) : *stored, options);
   if (is_llava(stored) && stored->get("tie_word_embeddings", false)) tie_word_embeddings = true;
