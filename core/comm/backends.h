@@ -5,6 +5,7 @@
 
 #include <chrono>
 #include <string>
+#include <vector>
 
 namespace runtime {
 
@@ -13,6 +14,7 @@ struct Rendezvous {
   std::string name;
   int rank;
   int size;
+  std::vector<int> world_ranks;
   std::chrono::milliseconds timeout;
   std::string own_address;
   bool spans_hosts;

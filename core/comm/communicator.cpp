@@ -30,7 +30,11 @@ int64_t host_identity(const World& world) {
 }  // namespace
 
 Communicator::~Communicator() {
-  if (std::uncaught_exceptions() == 0) return;
+  if (std::uncaught_exceptions() == 0) {
+    // Closing an NCCL group waits for its other ranks, so all go in one order.
+    while (!groups_.empty()) groups_.erase(groups_.begin());
+    return;
+  }
   // After a failure the process is about to end. Closing connections now could block on a
   // collective, and would make the peers fail before this rank has said why.
   for (auto& [ranks, group] : groups_) std::ignore = group.release();
@@ -65,6 +69,7 @@ Group& Communicator::make_group(const std::vector<int>& ranks, const std::string
                                 name,
                                 rank,
                                 size,
+                                ranks,
                                 kLibraryTimeout,
                                 meeting.own_address(),
                                 world_.spans_hosts()};

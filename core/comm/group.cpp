@@ -4,6 +4,7 @@
 #include <ATen/ops/empty.h>
 #include <ATen/ops/zeros.h>
 
+#include "abi/constants.h"
 #include "base/error.h"
 #include "base/text.h"
 #include "comm/backends.h"
@@ -31,6 +32,22 @@ void check_dense(const char* collective, const at::Tensor& tensor) {
   if (!tensor.is_contiguous() || tensor.device() != device().place) {
     fail("{}: expected dense tensors on the run's device", collective);
   }
+}
+
+// The same on every backend, or a strategy would work on the CPU alone.
+bool nccl_lacks(c10::ScalarType type) {
+  return type == at::kShort || type == at::kUInt16 || type == at::kUInt32 || type == at::kUInt64;
+}
+
+void check_reducible(const char* collective, const at::Tensor& tensor) {
+  if (nccl_lacks(tensor.scalar_type()))
+    fail("{}: NCCL has no type {}; convert the tensor to int32 or int64", collective,
+         c10::toString(tensor.scalar_type()));
+}
+
+at::Tensor transferable(const at::Tensor& tensor) {
+  const at::Tensor flat = tensor.detach().view(-1);
+  return nccl_lacks(flat.scalar_type()) ? flat.view(at::kByte) : flat;
 }
 
 Value list_of(const std::vector<int>& ranks) {
@@ -121,6 +138,8 @@ Work Group::logged(const char* operation, const at::Tensor& output, const at::Te
 
 Work Group::all_reduce(const at::Tensor& tensor, int32_t reduction) {
   check_dense("all_reduce", tensor);
+  check_reducible("all_reduce", tensor);
+  check_constant(reduction, RT_MAX, "all_reduce: the reduction");
   return logged("all_reduce", tensor, tensor, -1, [&](const at::Tensor& sum, const auto& /*same*/) {
     if (!backend_ || sum.numel() == 0) return Work();
     c10d::AllreduceOptions options;
@@ -133,9 +152,7 @@ Work Group::all_reduce(const at::Tensor& tensor, int32_t reduction) {
 Work Group::all_gather(const at::Tensor& whole, const at::Tensor& part) {
   check_parts("all_gather", whole, part);
   return logged("all_gather", whole, part, -1, [&](const at::Tensor& to, const at::Tensor& from) {
-    const auto start = [&] {
-      return start_all_gather(to.detach().view(-1), from.detach().view(-1));
-    };
+    const auto start = [&] { return start_all_gather(transferable(to), transferable(from)); };
     if (from.numel() == 0) return Work();
     // NCCL waits for the stream that is current, so compute waits for neither it nor the copy.
     return from.device() != to.device() ? start_aside(Lane::kToDevice, start) : start();
@@ -154,6 +171,7 @@ Work Group::start_all_gather(at::Tensor whole, const at::Tensor& part) {
 Work Group::reduce_scatter(const at::Tensor& part, const at::Tensor& whole) {
   check_parts("reduce_scatter", whole, part);
   check_dense("reduce_scatter", part);
+  check_reducible("reduce_scatter", part);
   return logged(
       "reduce_scatter", part, whole, -1, [&](const at::Tensor& to, const at::Tensor& from) {
         return to.numel() > 0 ? start_reduce_scatter(to.detach().view(-1), from.detach().view(-1))
@@ -216,7 +234,7 @@ void Group::check_peer(const char* operation, const at::Tensor& tensor, int peer
 Work Group::send(const at::Tensor& tensor, int peer) {
   check_peer("send", tensor, peer);
   return logged("send", {}, tensor, peer, [&](const auto& /*none*/, const at::Tensor& sent) {
-    Tensors tensors{sent.detach()};
+    Tensors tensors{transferable(sent)};
     return sent.numel() > 0 ? waiting_for({backend_->send(tensors, peer, 0)}) : Work();
   });
 }
@@ -224,7 +242,7 @@ Work Group::send(const at::Tensor& tensor, int peer) {
 Work Group::receive(const at::Tensor& tensor, int peer) {
   check_peer("receive", tensor, peer);
   return logged("receive", tensor, {}, peer, [&](const at::Tensor& filled, const auto& /*none*/) {
-    Tensors tensors{filled.detach()};
+    Tensors tensors{transferable(filled)};
     return filled.numel() > 0 ? waiting_for({backend_->recv(tensors, peer, 0)}) : Work();
   });
 }

@@ -10,6 +10,8 @@ c10::intrusive_ptr<c10d::Backend> make_nccl(const Rendezvous& rendezvous) {
   const auto options = c10d::ProcessGroupNCCL::Options::create(/*is_high_priority_stream=*/true);
   options->timeout = rendezvous.timeout;
   options->group_name = rendezvous.name;
+  options->global_ranks_in_group.assign(rendezvous.world_ranks.begin(),
+                                        rendezvous.world_ranks.end());
   auto backend = c10::make_intrusive<c10d::ProcessGroupNCCL>(rendezvous.store, rendezvous.rank,
                                                              rendezvous.size, options);
   // No call returns such an error. LibTorch's watchdog prints it, and aborts a minute later.

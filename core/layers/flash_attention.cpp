@@ -11,6 +11,7 @@ namespace runtime {
 namespace {
 
 constexpr int64_t kLargestHead = 256, kHeadMultiple = 8;
+constexpr size_t kMostSegments = 65535;  // they are the second dimension of its grid
 
 // The kernel gives each segment keys of its own, and lines a causal segment's last query up with
 // its last key.
@@ -73,7 +74,8 @@ Tensors kernel_inputs(const Tensors& rows, const Packing& packing, int64_t head_
 bool fits_flash_attention(const at::Tensor& query, const AttentionOptions& options) {
   return device().fused_kernels && query.is_cuda() && cuda::has_bfloat16() &&
          (query.scalar_type() == at::kBFloat16 || query.scalar_type() == at::kHalf) &&
-         options.head_size <= kLargestHead && !options.bias.defined() && query.size(0) > 0;
+         options.head_size <= kLargestHead && !options.bias.defined() && query.size(0) > 0 &&
+         options.segments.size() <= kMostSegments;
 }
 
 at::Tensor flash_attention(const at::Tensor& query, const at::Tensor& key, const at::Tensor& value,

@@ -44,9 +44,11 @@ at::Tensor product(const Quantised& a, const Quantised& b, const at::Tensor& bia
     const at::Tensor exact = restore(a).mm(restore(b).t());
     return (bias.defined() ? exact.add_(bias) : exact).to(type);
   }
+  constexpr int64_t kBiasAlignment = 16;  // cuBLASLt's
   const bool fuses_bias = bias.defined() && a.scaling == Scaling::kTensor &&
                           b.rows == b.codes.size(0) && type == at::kBFloat16 &&
-                          bias.scalar_type() == type;
+                          bias.scalar_type() == type && bias.is_contiguous() &&
+                          bias.storage_offset() * bias.element_size() % kBiasAlignment == 0;
   const at::Tensor right_scales = hardware_scales(b);
   at::Tensor result =
       at::_scaled_mm(typed_codes(a), typed_codes(b).t(), hardware_scales(a),

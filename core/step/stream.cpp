@@ -168,8 +168,13 @@ Rows Stream::in_parent(const Rows& rows) const {
   }
   std::vector<rt_span> spans;
   for (const auto& [sample, position, count] : rows.spans()) {
-    for (int64_t i = 0; i < count; ++i)
-      spans.push_back({sample, kept[starts_[sample] + position + i] - parent_->starts_[sample], 1});
+    for (int64_t i = 0; i < count; ++i) {
+      const int64_t place = kept[starts_[sample] + position + i] - parent_->starts_[sample];
+      // Neighbours share a span, since on a GPU each causal one gets its own copy of the keys.
+      if (i == 0 || spans.back().position + spans.back().count != place)
+        spans.push_back({sample, place, 0});
+      ++spans.back().count;
+    }
   }
   return {std::move(spans), parent_->starts_};
 }

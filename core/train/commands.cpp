@@ -22,13 +22,18 @@ const char* how_to_go_on(const Section& checkpoint) {
 
 // Gives rank 0 the last checkpoint, with the ranks' memory and connections released.
 fs::path train(const Experiment& experiment, const World& world) {
-  Job job(experiment, world);
-  Trainer trainer(job);
-  const int signal = trainer.run();
-  if (signal == 0) return world.rank == 0 ? trainer.last_checkpoint() : fs::path();
+  int signal = 0;
+  int64_t step = 0;
+  {  // an exception would leave the connections open, as after a failure
+    Job job(experiment, world);
+    Trainer trainer(job);
+    signal = trainer.run();
+    if (signal == 0) return world.rank == 0 ? trainer.last_checkpoint() : fs::path();
+    step = trainer.step();
+  }
   const std::string cause =
       signal == SIGALRM ? "run.time_limit_seconds" : fmt::format("a signal: {}", strsignal(signal));
-  throw Error(128 + signal, fmt::format("stopped after step {}, by {}; {}", trainer.step(), cause,
+  throw Error(128 + signal, fmt::format("stopped after step {}, by {}; {}", step, cause,
                                         how_to_go_on(experiment.checkpoint)));
 }
 

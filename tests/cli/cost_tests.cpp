@@ -132,6 +132,28 @@ TEST_CASE_FIXTURE(Measured, "a pipeline stage holds no more micro-batches than t
   }
 }
 
+TEST_CASE_FIXTURE(Measured, "two stages start their transfers in one order, as NCCL needs") {
+  for (const std::string samples : {"2", "7"}) {
+    const fs::path run = train(
+        "model.plugin=toy log.events=true --strategy pp --nproc 3 train.micro_batch_samples=1 "
+        "train.batch_samples=" +
+        samples);
+    const auto transfers = [&](int rank, int peer) {
+      json started = json::array();
+      for (const json& event : events(run, rank, {"start"})) {
+        const bool goes_forward = (event["operation"] == "send") == (rank < peer);
+        if (event["peer"] == peer)
+          started.push_back({event["channel"], goes_forward, event["bytes"]});
+      }
+      return started;
+    };
+    for (const int stage : {0, 1}) {
+      CHECK(transfers(stage, stage + 1).size() >= 6);
+      CHECK(transfers(stage, stage + 1) == transfers(stage + 1, stage));
+    }
+  }
+}
+
 TEST_CASE_FIXTURE(Measured, "causal work under cp is within 10% across ranks") {
   for (const std::string samples :
        {"train.batch_samples=9",

@@ -13,12 +13,12 @@ Link::Link(const rt::Layout& layout, int32_t peer, std::vector<std::string> keys
       backward_(layout.group(RT_AXIS_PIPELINE, "gradients")),
       peer_(peer),
       keys_(std::move(keys)) {
-  // NCCL connects two ranks at their first transfer, and blocks meanwhile. Later, that could be
-  // while the peer is waiting for something else.
+  // NCCL connects two ranks at their first transfer in each direction, and blocks meanwhile. Later,
+  // that could be while the peer is waiting for something else.
   const rt::Tensor token = rt::zeros({1}, RT_FLOAT32);
-  for (const rt::Group& group : {forward_, backward_}) {
-    (group.rank() < peer ? group.send(token, peer) : group.receive(token, peer)).wait();
-  }
+  const bool is_earlier = forward_.rank() < peer;
+  (is_earlier ? forward_.send(token, peer) : forward_.receive(token, peer)).wait();
+  (is_earlier ? backward_.receive(token, peer) : backward_.send(token, peer)).wait();
 }
 
 void Link::send(const rt::Group& group, const rt::Tensor& tensor) {
@@ -26,9 +26,9 @@ void Link::send(const rt::Group& group, const rt::Tensor& tensor) {
   sending_.emplace_back(group.send(dense, peer_), dense);
 }
 
-rt::Tensor Link::receive(const rt::Group& group, const rt::Shape& shape, rt_dtype dtype) const {
+rt::Tensor Link::receive(const rt::Shape& shape, rt_dtype dtype) const {
   rt::Tensor tensor = rt::Tensor::empty(shape, dtype);
-  group.receive(tensor, peer_).wait();
+  forward_.receive(tensor, peer_).wait();
   return tensor;
 }
 
@@ -46,7 +46,7 @@ void Link::send_values(const rt::Step& step, int32_t micro_batch) {
     const auto [tensor, differentiable] = step.take(micro_batch, RT_CARRY_VALUE, key);
     const rt::Shape shape = tensor.shape();
     if (std::ssize(shape) > kMaxRank)
-      rt::fail("the carry's ", key, " has ", shape.size(), " axes, but at most ", kMaxRank,
+      rt::fail("the carry's ", key, " has ", shape.size(), " dimensions, but at most ", kMaxRank,
                " can cross stages");
     header.insert(header.end(), {tensor.dtype(), differentiable ? 1 : 0, std::ssize(shape)});
     header.insert(header.end(), shape.begin(), shape.end());
@@ -60,15 +60,13 @@ void Link::send_values(const rt::Step& step, int32_t micro_batch) {
 
 void Link::receive_values(const rt::Step& step, int32_t micro_batch) {
   std::vector<Described>& owing = differentiable_[micro_batch] = {};
-  const rt::Tensor header =
-      receive(forward_, {std::ssize(keys_) * kLine}, RT_INT64).in_main_memory();
+  const rt::Tensor header = receive({std::ssize(keys_) * kLine}, RT_INT64).in_main_memory();
   std::span<const int64_t> line = rt::elements<int64_t>(header.array());
   for (const std::string& key : keys_) {
     const Described value{key,
                           static_cast<rt_dtype>(line[0]),
                           {line.begin() + kShapeAt, line.begin() + kShapeAt + line[2]}};
-    step.put(micro_batch, RT_CARRY_VALUE, key,
-             {receive(forward_, value.shape, value.dtype), line[1] != 0});
+    step.put(micro_batch, RT_CARRY_VALUE, key, {receive(value.shape, value.dtype), line[1] != 0});
     if (line[1] != 0) owing.push_back(value);
     line = line.subspan(kLine);
   }
@@ -82,10 +80,22 @@ void Link::send_gradients(const rt::Step& step, int32_t micro_batch) {
   }
 }
 
-void Link::receive_gradients(const rt::Step& step, int32_t micro_batch) {
+void Link::expect_gradients(int32_t micro_batch) {
+  if (!arriving_.empty()) return;
   for (const auto& [key, dtype, shape] : differentiable_.at(micro_batch)) {
-    step.put(micro_batch, RT_CARRY_GRADIENT, key, {receive(backward_, shape, dtype)});
+    const rt::Tensor gradient = rt::Tensor::empty(shape, dtype);
+    arriving_.emplace_back(backward_.receive(gradient, peer_), gradient);
   }
+}
+
+void Link::receive_gradients(const rt::Step& step, int32_t micro_batch) {
+  expect_gradients(micro_batch);
+  const std::vector<Described>& expected = differentiable_.at(micro_batch);
+  for (size_t i = 0; i < expected.size(); ++i) {
+    arriving_[i].first.wait();
+    step.put(micro_batch, RT_CARRY_GRADIENT, expected[i].key, {arriving_[i].second});
+  }
+  arriving_.clear();
 }
 
 }  // namespace pp

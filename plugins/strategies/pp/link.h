@@ -17,6 +17,8 @@ class Link {
   void send_values(const rt::Step& step, int32_t micro_batch);
   void receive_values(const rt::Step& step, int32_t micro_batch);
   void send_gradients(const rt::Step& step, int32_t micro_batch);
+  // Starts the transfer that the next receive_gradients ends.
+  void expect_gradients(int32_t micro_batch);
   void receive_gradients(const rt::Step& step, int32_t micro_batch);
   // Waits for what was sent, and lets go of it.
   void finish_sending();
@@ -29,14 +31,14 @@ class Link {
   };
 
   void send(const rt::Group& group, const rt::Tensor& tensor);
-  rt::Tensor receive(const rt::Group& group, const rt::Shape& shape, rt_dtype dtype) const;
+  rt::Tensor receive(const rt::Shape& shape, rt_dtype dtype) const;
 
   // Apart, or on a GPU two stages that both send first would wait for each other.
   rt::Group forward_, backward_;
   int32_t peer_;
   std::vector<std::string> keys_;
   std::map<int32_t, std::vector<Described>> differentiable_;  // by micro-batch
-  std::vector<std::pair<rt::Work, rt::Tensor>> sending_;
+  std::vector<std::pair<rt::Work, rt::Tensor>> sending_, arriving_;
 };
 
 }  // namespace pp

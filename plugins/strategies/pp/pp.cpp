@@ -73,7 +73,7 @@ class Pipeline {
                " stages mostly wait for each other; lower train.micro_batch_samples");
     }
     const std::vector<Turn> turns =
-        schedule(step.micro_batch_count(), stages_ - stage_ - 1, step.training());
+        schedule(step.micro_batch_count(), stages_after(), step.training());
     for (size_t i = 0; i < turns.size(); ++i) {
       const auto later = std::ranges::find_if(turns.begin() + i + 1, turns.end(),
                                               [&](Turn t) { return !units_of(t).empty(); });
@@ -84,6 +84,8 @@ class Pipeline {
   }
 
  private:
+  int32_t stages_after() const { return stages_ - stage_ - 1; }
+
   const std::vector<int32_t>& units_of(Turn turn) const {
     return turn.is_forward ? forward_units_ : backward_units_;
   }
@@ -98,7 +100,13 @@ class Pipeline {
       is_forward ? step.forward(micro_batch, units[i], next)
                  : step.backward(micro_batch, units[i], next);
     }
-    if (is_forward && next_) next_->send_values(step, micro_batch);
+    if (is_forward && next_) {
+      // The next stage sends these gradients before it takes the values, and NCCL needs both ends
+      // to start their transfers in one order.
+      const int32_t returning = micro_batch - stages_after();
+      if (step.training() && returning >= 0) next_->expect_gradients(returning);
+      next_->send_values(step, micro_batch);
+    }
     if (!is_forward && previous_) previous_->send_gradients(step, micro_batch);
     if (!is_forward || !step.training()) step.finish(micro_batch);
   }
