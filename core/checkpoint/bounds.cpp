@@ -34,10 +34,10 @@ void check_tensor_name(const std::string& name, const fs::path& path) {
 
 void check_tensor_shape(const std::string& name, const Shape& shape, const fs::path& path) {
   if (shape.size() > kMaxStoredRank) {
-    refuse_damaged("{}: damaged: the tensor {} has {} axes, expected at most {}", path.string(),
-                   name, shape.size(), kMaxStoredRank);
+    refuse_damaged("{}: damaged: the tensor {} has {} dimensions, expected at most {}",
+                   path.string(), name, shape.size(), kMaxStoredRank);
   }
-  // An empty axis counts as one, since strides are still products of the others.
+  // An empty dimension counts as one, since strides are still products of the others.
   int64_t room = kMaxElements;
   for (const int64_t size : shape) {
     room = size < 0 ? 0 : room / std::max<int64_t>(size, 1);

@@ -165,7 +165,7 @@ class TorchFile {
   }
 
   Shape sizes(const std::string& name, const std::vector<const Pickled*>& items) const {
-    if (items.size() > kMaxStoredRank) damaged(name, "has too many axes");
+    if (items.size() > kMaxStoredRank) damaged(name, "has too many dimensions");
     Shape values;
     for (const Pickled* item : items) {
       if (item->kind != Pickled::kInteger || item->integer < 0) damaged(name, "has a wrong size");

@@ -62,7 +62,7 @@ TEST_CASE_FIXTURE(Workspace, "a safetensors header that makes no sense is refuse
   check(with({{"data_offsets", {0, 8, 8}}}), "two data_offsets");
   check(with({{"shape", {0, kHuge, kHuge}}, {"data_offsets", {0, 0}}}), "impossible shape");
   check(with({{"shape", {kHuge, 3}}, {"dtype", "F4"}}), "impossible shape");
-  check(with({{"shape", std::vector<int>(65, 1)}}), "65 axes");
+  check(with({{"shape", std::vector<int>(65, 1)}}), "65 dimensions");
   check(with(json::object(), "s.input_ids\0"s), "NUL byte");
   refuses("run exp.toml data.path=/dev/null", {"/dev/null", "no plain file"});
 }

@@ -16,7 +16,7 @@ class Synthetic {
     using rt::Option;
     return {
         Option::integer("samples", "The size of an epoch").defaults_to("1024").at_least(1),
-        Option::integer("shape", "Sizes of the model's variable axes, such as {length = 256}")
+        Option::integer("shape", "Sizes of the model's variable dimensions, such as {length = 256}")
             .table()
             .defaults_to("{}")
             .at_least(1)
@@ -33,23 +33,23 @@ class Synthetic {
                   [](const rt_field* field) { return (field->flags & RT_FIELD_ALTERNATIVE) != 0; });
     std::map<std::string, int64_t> sizes;
     for (const rt_field* field : fields_) {
-      for (const auto& [axis, typical] : std::span(field->dimensions, field->ndim)) {
-        if (axis != nullptr) sizes.emplace(axis, typical);
+      for (const auto& [dimension, typical] : std::span(field->dimensions, field->ndim)) {
+        if (dimension != nullptr) sizes.emplace(dimension, typical);
       }
     }
-    for (const auto& [axis, size] : options.get<rt::Table<int64_t>>("shape")) {
-      if (!sizes.contains(axis)) {
+    for (const auto& [dimension, size] : options.get<rt::Table<int64_t>>("shape")) {
+      if (!sizes.contains(dimension)) {
         std::string known;
         for (const auto& [other, typical] : sizes) known += " " + other;
-        options.refuse("shape", "the model has no axis \"", axis,
-                       "\"; its variable axes are:", known);
+        options.refuse("shape", "the model has no dimension \"", dimension,
+                       "\"; its variable dimensions are:", known);
       }
-      sizes[axis] = size;
+      sizes[dimension] = size;
     }
     for (const rt_field* field : fields_) {
       rt::Shape& shape = shapes_.emplace_back();
-      for (const auto& [axis, fixed] : std::span(field->dimensions, field->ndim)) {
-        shape.push_back(axis != nullptr ? sizes[axis] : fixed);
+      for (const auto& [dimension, fixed] : std::span(field->dimensions, field->ndim)) {
+        shape.push_back(dimension != nullptr ? sizes[dimension] : fixed);
       }
       length_ += rt::tokens_of(*field, rt::element_count(shape));
     }

@@ -52,14 +52,15 @@ Split choose(const rt::Options& options, const rt_parameter& parameter, const st
 
   const int32_t dimension = segments.front().dimension;
   if (parameter.ndim > 2 || segments.back().dimension != dimension) {
-    options.refuse("plan", parameter.name,
-                   " is not a matrix or a bias with one axis to split; set it to \"replicate\"");
+    options.refuse(
+        "plan", parameter.name,
+        " is not a matrix or a bias with one dimension to split; set it to \"replicate\"");
   }
   // Other frameworks call an embedding that is split by vocabulary "row".
   if (asked != kWhole && asked != dimension && parameter.ndim == 2 &&
       !is_named(segments.front(), "vocab")) {
     options.refuse("plan", parameter.name, " cannot be split by ", style, ", since its ",
-                   segments.front().name, " lie along the other axis; use \"",
+                   segments.front().name, " lie along the other dimension; use \"",
                    dimension == kColumn ? "column" : "row", "\" or \"replicate\"");
   }
   return {dimension, true,
@@ -79,7 +80,7 @@ void check_units(const rt::Options& options, const rt::Blueprint& model,
         const auto [split, whole] =
             splits[index].declared ? std::pair(index, other) : std::pair(other, index);
         options.refuse("plan", "it leaves ", parameters[whole]->name, " whole, but splits ",
-                       parameters[split]->name, ", and both have the axis \"", segment.name,
+                       parameters[split]->name, ", and both have the segment \"", segment.name,
                        "\" of ", unit->name, "; replicate all such parameters, or none");
       }
     }
