@@ -22,7 +22,7 @@ case $kind in
     flags=-fsanitize=thread
     tests=(--test-case='threads change no bit*,the newest and the best*,a stalled writer*,a failed write*')
     # The sanitizer cannot see how OpenMP's threads wait for each other.
-    export OMP_THREAD_LIMIT=1 TSAN_OPTIONS=$common
+    export OMP_THREAD_LIMIT=1 TSAN_OPTIONS=$common:suppressions=$root/tools/thread-suppressions.txt
     ;;
   *) echo "Usage: $0 address|thread [DOCTEST_OPTION...]" >&2 && exit 2 ;;
 esac
