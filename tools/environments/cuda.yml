@@ -27,6 +27,7 @@ dependencies:
   - indicators=2.3
   - xxhash=0.8.3
   - zlib=1.3.2
+  - libparquet=24.0.0 # the newest that this LibTorch can share an environment with
   - libjpeg-turbo=3.2.0
   - libpng=1.6.59
   - libwebp-base=1.6.0
