@@ -1,4 +1,6 @@
 // Whether two ranks give the result of one.
+#include <algorithm>
+
 #include "base/paths.h"
 #include "base/text.h"
 #include "check/checks.h"
