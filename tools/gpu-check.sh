@@ -41,8 +41,9 @@ stage_save() { python3 bench/save.py --device "$device"; }
 torch=$(python3 -c 'import importlib.util as u; print(u.find_spec("torch").submodule_search_locations[0])')
 # Some operators are compiled at run time, by a library that only Python's start-up would find.
 export LD_LIBRARY_PATH=${LD_LIBRARY_PATH:+$LD_LIBRARY_PATH:}$torch/../nvidia/cu13/lib
+# The node is offline, and the system's libcurl would put the system's libstdc++ before the compiler's.
 cmake -S . -B build -G Ninja -DCMAKE_PREFIX_PATH="$PWD/deps;$torch" -DRUNTIME_TESTS=OFF \
-  -DRUNTIME_COMPILE_SPDLOG=ON --log-level=WARNING
+  -DRUNTIME_COMPILE_SPDLOG=ON -DCMAKE_DISABLE_FIND_PACKAGE_CURL=ON --log-level=WARNING
 cmake --build build
 echo "== The build took $SECONDS s" | tee -a build/gpu-report.txt
 
