@@ -6,6 +6,7 @@
 #include "base/error.h"
 #include "device/device.h"
 #include "device/moment.h"
+#include "report/profile.h"
 
 namespace runtime {
 namespace {
@@ -56,6 +57,7 @@ Work start_checked(const char* operation, const at::Tensor& output, const at::Te
   return {[operation, work, source, result, written = Watched(output),
            read = Watched(input)]() mutable {
     work.wait();
+    const Span waiting("planned wait for", "run.check_buffers");
     if (!written.is_intact() || !read.is_intact()) {
       fail("run.check_buffers: the {} of {} was changed or freed before its wait",
            written.is_intact() ? "input" : "output", operation);

@@ -1,6 +1,7 @@
 #include "base/error.h"
 #include "comm/backends.h"
 #include "device/cuda.h"
+#include "kernels/cuda/grid.h"
 
 namespace runtime {
 namespace {
@@ -44,6 +45,10 @@ std::string cuda::pin(int /*index*/, void* /*memory*/, size_t /*bytes*/) {
 }
 
 void cuda::unpin(void* /*memory*/) {}
+
+void cuda::run_without_nvcc(const Grid& /*grid*/) {
+  unavailable();
+}
 
 c10::intrusive_ptr<c10d::Backend> make_nccl(const Rendezvous& /*rendezvous*/) {
   unavailable();

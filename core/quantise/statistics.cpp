@@ -4,6 +4,8 @@
 
 #include <nlohmann/json.hpp>
 
+#include "report/profile.h"
+
 namespace runtime {
 namespace {
 
@@ -32,6 +34,7 @@ void Statistics::add(const Site& site, const at::Tensor& matrix, const Quantised
 }
 
 void Statistics::write(const fs::path& file, int64_t step) const {
+  const Span waiting("planned wait for", "the statistics of the casts");
   OutputFile output(file, /*append=*/true);
   for (const auto& [site, parts] : parts_) {
     const Tensors columns = at::stack(parts, 1).cpu().unbind();

@@ -4,6 +4,7 @@
 
 #include "kernels/cuda/update.h"
 #include "layers/cuda_kernels.h"
+#include "report/profile.h"
 
 namespace runtime {
 namespace {
@@ -106,7 +107,10 @@ void apply_updates(const std::vector<TensorUpdate>& updates, const at::Tensor& g
                  {gradient_factor.is_cuda()});
   }
   if (apart.empty()) return;
-  const auto factor = gradient_factor.item<float>();
+  const float factor = [&] {
+    const Span waiting("planned wait for", "the gradient norm");
+    return gradient_factor.item<float>();
+  }();
   if (std::isnan(factor)) return;
   for (const TensorUpdate& update : apart) {
     fusable({update.weight, update.gradient}) ? update_fused(update, factor)

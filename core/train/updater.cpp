@@ -89,7 +89,10 @@ Updater::Chosen Updater::trainable(std::optional<int32_t> first_unit) const {
 }
 
 StepNumbers Updater::step(const Batch& batch, double rate, const Observer& observer) {
-  if (loss_scale_) settle();  // the scale depends on the step before
+  if (loss_scale_) {  // the scale depends on the step before
+    const Span waiting("planned wait for", "the loss scale");
+    settle();
+  }
   set_event_step(++steps_);
   const int64_t written = logs_events() ? bytes_written() : 0;
   const bool in_backward = layout_.updates_in_backward();
@@ -164,6 +167,7 @@ void Updater::count_skipped_step() {
 }
 
 const Parameter& Updater::find_culprit() {
+  const Span waiting("planned wait for", "the gradient that is not finite");
   const Readback squares(at::cat(unsettled_.squares));
   int64_t last = 0;
   for (size_t i = 0; i < unsettled_.parameters.size(); ++i) {
@@ -185,7 +189,10 @@ void Updater::finish_gradients(const Chosen& parameters, const Observer& observe
     parameter->open_own_gradient();
     parameter->collect_gradient();  // zeros, if unused
   }
-  if (std::ranges::any_of(parameters, &Parameter::is_offloaded)) Moment().wait();  // for the copies
+  if (std::ranges::any_of(parameters, &Parameter::is_offloaded)) {
+    const Span waiting("planned wait for", "offloaded gradients");
+    Moment().wait();
+  }
   sum_over_replicas(layout_.communicator(), parameters);
   Tensors counted;
   for (const Parameter* parameter : parameters) {

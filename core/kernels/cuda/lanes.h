@@ -1,5 +1,5 @@
-// What the CUDA kernels are written in. All of it also compiles for the host, where a warp has one
-// lane, so that tests without a GPU run the same arithmetic and indexing.
+// What the CUDA kernels are written in. All of it also compiles for the host, so that tests without
+// a GPU run the same arithmetic and indexing.
 #pragma once
 
 #include <c10/core/ScalarType.h>
@@ -67,6 +67,19 @@ struct Mixed {
   }
 };
 
+// Set while the host runs a whole warp. Otherwise a warp on the host has one lane.
+inline thread_local double (*shuffle_on_host)(double value, int distance) = nullptr;
+
+// The value of the lane `own ^ distance`, or `alone` in a warp of one lane.
+template <typename Number>
+C10_HOST_DEVICE inline Number shuffle(Number value, int distance, [[maybe_unused]] Number alone) {
+#ifdef __CUDA_ARCH__
+  return __shfl_xor_sync(~0U, value, distance);
+#else
+  return shuffle_on_host != nullptr ? static_cast<Number>(shuffle_on_host(value, distance)) : alone;
+#endif
+}
+
 // The threads that share one row.
 struct Warp {
   static constexpr int kLanesOnGpu = 32;
@@ -74,20 +87,16 @@ struct Warp {
 
   template <typename Number>
   C10_HOST_DEVICE static Number sum(Number value) {
-#ifdef __CUDA_ARCH__
     for (int distance = kLanesOnGpu / 2; distance > 0; distance /= 2) {
-      value += __shfl_xor_sync(~0U, value, distance);
+      value += shuffle(value, distance, Number{0});
     }
-#endif
     return value;
   }
 
   C10_HOST_DEVICE static float largest(float value) {
-#ifdef __CUDA_ARCH__
     for (int distance = kLanesOnGpu / 2; distance > 0; distance /= 2) {
-      value = fmaxf(value, __shfl_xor_sync(~0U, value, distance));
+      value = fmaxf(value, shuffle(value, distance, value));
     }
-#endif
     return value;
   }
 };

@@ -6,6 +6,7 @@
 
 #include "device/cuda.h"
 #include "kernels/cuda/activation.h"
+#include "kernels/cuda/grid.h"
 #include "kernels/cuda/norm.h"
 #include "kernels/cuda/quantise.h"
 #include "kernels/cuda/random.h"
@@ -42,16 +43,16 @@ __global__ void __launch_bounds__(kBlockThreads) run_grid(const Kernel kernel, i
 #endif
 
 template <typename T, int N, typename Kernel>
-void launch_as(const Kernel& kernel, [[maybe_unused]] bool on_gpu) {
+void launch_as(const Kernel& kernel, bool on_gpu) {
   int64_t items = 0;
   if constexpr (kRunsInWarps<Kernel>) {
     items = kernel.warps();
   } else {
     items = kernel.threads(N);
   }
+  constexpr int kLanes = kRunsInWarps<Kernel> ? Warp::kLanesOnGpu : 1;
 #ifdef __CUDACC__
   if (on_gpu && items > 0) {
-    constexpr int kLanes = kRunsInWarps<Kernel> ? Warp::kLanesOnGpu : 1;
     const auto blocks = static_cast<unsigned>((items * kLanes + kBlockThreads - 1) / kBlockThreads);
     run_grid<T, N, kLanes>
         <<<blocks, kBlockThreads, 0, static_cast<cudaStream_t>(current_stream())>>>(kernel, items);
@@ -60,6 +61,16 @@ void launch_as(const Kernel& kernel, [[maybe_unused]] bool on_gpu) {
           std::string("cannot launch a CUDA kernel: ") + cudaGetErrorString(error) +
           "; add this GPU to CMAKE_CUDA_ARCHITECTURES, or set run.fused_kernels=false");
     }
+    return;
+  }
+#else
+  if (on_gpu && items > 0) {
+    Kernel copy = kernel;
+#if __has_builtin(__builtin_clear_padding)
+    __builtin_clear_padding(&copy);
+#endif
+    run_without_nvcc({typeid(Kernel), std::as_bytes(std::span(&copy, 1)), items, kLanes,
+                      [&](int64_t item, int lane) { run_item<T, N>(copy, item, {lane, kLanes}); }});
     return;
   }
 #endif
