@@ -3,7 +3,7 @@ IN := tools/environment.sh
 PREFIX ?= ~/.local
 RECIPE := packaging/conda
 
-.PHONY: all install package demo test test-peers bench bench-costs lint cuda cuda-host bundle gpu-check release-check
+.PHONY: all install package demo sim test test-peers bench bench-costs lint cuda cuda-host bundle gpu-check release-check
 
 all:
 	@$(IN) build tools/build.sh build runtime plugins
@@ -17,6 +17,9 @@ package:
 
 demo: all
 	rm -rf runs/demo && build/bin/runtime run configs/demo.toml --nproc 2 run.device=cpu $(ARGS)
+
+sim:
+	@$(IN) build tools/build.sh build runtime-sim plugins
 
 test:
 	@$(IN) build tools/build.sh build && $(IN) build ctest --test-dir build --output-on-failure -j2 $(ARGS)

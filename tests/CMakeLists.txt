@@ -7,6 +7,9 @@ add_subdirectory(fuzz)
 
 add_library(test_main OBJECT main.cpp)
 target_link_libraries(test_main PUBLIC doctest::doctest)
+if(NOT LibTorch_HAS_CUDA)
+  add_subdirectory(sim)
+endif()
 
 # The host's parts, called directly.
 file(GLOB unit_sources CONFIGURE_DEPENDS unit/*.cpp)

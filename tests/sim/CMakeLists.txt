@@ -1,0 +1,19 @@
+# The simulated GPUs; see docs/simulator.md. They take the CUDA slot of a CPU-only LibTorch.
+file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+add_library(simulator OBJECT ${sources})
+target_link_libraries(simulator PUBLIC runtime_core)
+target_precompile_headers(simulator REUSE_FROM runtime_core)
+# These see nothing of ATen.
+set_source_files_properties(history.cpp kernels.cpp memory.cpp page_faults.cpp pinned.cpp rules.cpp
+  steps.cpp streams.cpp warp.cpp PROPERTIES SKIP_PRECOMPILE_HEADERS ON)
+
+# The host's spans tell the simulator where a step begins, and which waits are planned.
+set(span_constructor _ZN7runtime4SpanC1ESt17basic_string_viewIcSt11char_traitsIcEES4_S4_)
+set(span_destructor _ZN7runtime4SpanD1Ev)
+set_source_files_properties(steps.cpp PROPERTIES COMPILE_DEFINITIONS
+  "SPAN_CONSTRUCTOR=\"${span_constructor}\";SPAN_DESTRUCTOR=\"${span_destructor}\"")
+target_link_options(simulator INTERFACE
+  LINKER:--wrap=${span_constructor} LINKER:--wrap=${span_destructor})
+
+add_executable(runtime-sim $<TARGET_OBJECTS:runtime>)
+target_link_libraries(runtime-sim PRIVATE simulator)

@@ -1,0 +1,20 @@
+// The simulated GPUs of this node, of which a process uses one.
+#pragma once
+
+#include <string_view>
+
+namespace runtime::sim {
+
+struct Gpus {
+  int count = 8;
+  int capability = 90;
+};
+
+// From RUNTIME_SIM_GPUS, such as "2" or "2:8.9".
+const Gpus& gpus();
+
+// The one that cuda::use_device chose.
+int own_gpu();
+void expect_own_gpu(int index, std::string_view action);
+
+}  // namespace runtime::sim
