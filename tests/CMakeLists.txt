@@ -27,6 +27,9 @@ set_target_properties(disk_faults PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CU
 
 # The program, run as a user would. These see neither the host's code nor LibTorch.
 file(GLOB cli_sources CONFIGURE_DEPENDS cli/*.cpp)
+if(NOT TARGET runtime-sim)
+  list(FILTER cli_sources EXCLUDE REGEX "/simulated[a-z_]*\\.cpp$")
+endif()
 add_executable(cli_tests ${cli_sources})
 target_link_libraries(cli_tests PRIVATE test_main nlohmann_json::nlohmann_json ZLIB::ZLIB)
 target_compile_definitions(cli_tests PRIVATE
@@ -34,6 +37,9 @@ target_compile_definitions(cli_tests PRIVATE
 target_compile_options(cli_tests PRIVATE -O0)
 target_precompile_headers(cli_tests PRIVATE <doctest/doctest.h> <nlohmann/json.hpp>)
 add_dependencies(cli_tests runtime plugins test_plugins disk_faults)
+if(TARGET runtime-sim)
+  add_dependencies(cli_tests runtime-sim)
+endif()
 if(TARGET Parquet::parquet_shared)
   target_link_libraries(cli_tests PRIVATE Parquet::parquet_shared)
   target_compile_definitions(cli_tests PRIVATE WITH_PARQUET)

@@ -47,6 +47,7 @@ void spoil(const at::Tensor& tensor) {
 Work start_checked(const char* operation, const at::Tensor& output, const at::Tensor& input,
                    const Starter& start) {
   if (!device().checks_buffers) return start(output, input);
+  const Span starting("planned wait for", "run.check_buffers");  // its copies are not pinned
   static std::minstd_rand random(std::random_device{}());
   std::this_thread::sleep_for(std::chrono::microseconds(random() % kLongestDelayMicroseconds));
 

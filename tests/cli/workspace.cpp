@@ -65,7 +65,7 @@ Process Workspace::start(const std::string& arguments, const std::string& variab
   return {folder_,
           "XDG_CACHE_HOME=$PWD/cache HF_HUB_OFFLINE=1 RUNTIME_PLUGIN_PATH='" BINARY_DIR
           "/tests/plugins' " +
-              variables + " exec '" BINARY_DIR "/bin/runtime' " + arguments,
+              variables + " exec '" BINARY_DIR "/bin/" + program + "' " + arguments,
           ending};
 }
 

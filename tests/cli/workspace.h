@@ -37,6 +37,9 @@ class Workspace {
   // What the probe model saw.
   std::vector<json> recorded(const std::string& arguments) const;
 
+  // Of build/bin, for the commands that follow.
+  std::string program = "runtime";
+
  private:
   fs::path folder_;
   mutable int runs_ = 0;

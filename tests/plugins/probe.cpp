@@ -47,6 +47,7 @@ class Probe : public rt::Model {
     const rt::Stream rows = pass.stream("tokens", lengths);
     const Tensor noise = rt::random(rows, "noise", RT_UNIFORM, 1);
     if (record_) write_down(pass, rt::random(pass.samples(), "draw", RT_UNIFORM, 1));
+    if (fault_ == "read_back") std::ignore = noise.in_main_memory();
     if (std::ranges::count(lengths, 7) > 0) misbehave(pass);
     pass.add_loss(loss_, rows, rt::sum(noise * pass[weight_], 1));
   }

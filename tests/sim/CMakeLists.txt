@@ -17,3 +17,12 @@ target_link_options(simulator INTERFACE
 
 add_executable(runtime-sim $<TARGET_OBJECTS:runtime>)
 target_link_libraries(runtime-sim PRIVATE simulator)
+
+# Each rule against a planted fault, and our kernels against their reference implementations.
+file(GLOB fault_sources CONFIGURE_DEPENDS faults/*.cpp)
+add_executable(simulator_tests ${fault_sources})
+target_link_libraries(simulator_tests PRIVATE test_main simulator)
+target_compile_options(simulator_tests PRIVATE -O0)
+set_target_properties(simulator_tests PROPERTIES
+  RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
+doctest_discover_tests(simulator_tests PROPERTIES TIMEOUT 300)

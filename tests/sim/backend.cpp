@@ -16,8 +16,9 @@ using Pending = c10::intrusive_ptr<c10d::Work>;
 
 std::string signature_of(std::string_view name, const at::Tensor& tensor) {
   if (!tensor.is_cuda()) {
-    violate(Rule::kMixedDevices, "`{}` got {}, expected a tensor on the GPU; move it with to_device",
-            name, describe(tensor));
+    violate(Rule::kMixedDevices,
+            "`{}` got {}, expected a tensor on the GPU; move it with to_device", name,
+            describe(tensor));
   }
   if (!tensor.is_contiguous()) {
     violate(Rule::kRejectedArguments, "`{}` got {} with the strides {}, expected a dense tensor",
@@ -86,22 +87,26 @@ class Nccl final : public c10d::Backend {
                           const c10d::AllgatherOptions& /*options*/) override {
     check_parts("all_gather", whole, part);
     const std::string signature = signature_of("all_gather", whole);
-    return c10::make_intrusive<Work>(
-        collectives_, Operation{"all_gather", signature, signature, part, whole, false, concatenate});
+    return c10::make_intrusive<Work>(collectives_, Operation{"all_gather", signature, signature,
+                                                             part, whole, false, concatenate});
   }
 
   // NCCL has no tags.
   Pending send(Tensors& tensors, int peer, int /*tag*/) override {
     const at::Tensor& sent = tensors.at(0);
-    return c10::make_intrusive<Work>(
-        with(peer), Operation{"send", signature_of("send", sent), signature_of("receive", sent), sent});
+    return c10::make_intrusive<Work>(with(peer), Operation{"send", signature_of("send", sent),
+                                                           signature_of("receive", sent), sent});
   }
 
   Pending recv(Tensors& tensors, int peer, int /*tag*/) override {
     const at::Tensor& filled = tensors.at(0);
-    return c10::make_intrusive<Work>(with(peer),
-                                     Operation{"receive", signature_of("receive", filled),
-                                               signature_of("send", filled), {}, filled, false, concatenate});
+    return c10::make_intrusive<Work>(with(peer), Operation{"receive",
+                                                           signature_of("receive", filled),
+                                                           signature_of("send", filled),
+                                                           {},
+                                                           filled,
+                                                           false,
+                                                           concatenate});
   }
 
   // NVLink multicast came with Hopper.
@@ -124,8 +129,9 @@ class Nccl final : public c10d::Backend {
     if (!is_sum && reduction != c10d::ReduceOp::MAX)
       violate(Rule::kRejectedArguments, "`{}`: the simulator has only SUM and MAX", name);
     const std::string signature = signature_of(name, input) + (is_sum ? "" : " by maximum");
-    return c10::make_intrusive<Work>(collectives_, Operation{name, signature, signature, input, output,
-                                                             scatters, is_sum ? sum : maximum});
+    return c10::make_intrusive<Work>(
+        collectives_,
+        Operation{name, signature, signature, input, output, scatters, is_sum ? sum : maximum});
   }
 
   // NCCL works in place only where the part is this rank's own stretch of the whole.
@@ -148,8 +154,9 @@ class Nccl final : public c10d::Backend {
     std::shared_ptr<Communicator>& pair = pairs_[peer];
     if (pair) return pair;
     const auto [low, high] = std::minmax(ranks_.at(rank_), ranks_.at(peer));
-    return pair = std::make_shared<Communicator>(mailbox_, fmt::format("{}:{}:{}", name_, low, high),
-                                                 std::vector{low, high}, ranks_[rank_]);
+    return pair =
+               std::make_shared<Communicator>(mailbox_, fmt::format("{}:{}:{}", name_, low, high),
+                                              std::vector{low, high}, ranks_[rank_]);
   }
 
   std::vector<int> ranks_;

@@ -90,9 +90,10 @@ void copy_across(const at::Tensor& target, const at::Tensor& source, bool non_bl
   // A pipeline's stage must read the shapes that it was sent before it can receive the values.
   const bool is_of_shapes = to_host && source.scalar_type() == at::kLong &&
                             last_writer(source.const_data_ptr()) == "receive";
-  note_wait(fmt::format("a {} of {} to {}", non_blocking ? "copy without pinned memory" : "blocking copy",
-                        describe(source), target.device().str()),
-            is_of_shapes);
+  note_wait(
+      fmt::format("a {} of {} to {}", non_blocking ? "copy without pinned memory" : "blocking copy",
+                  describe(source), target.device().str()),
+      is_of_shapes);
   // CUDA may or may not wait for the stream before it stages an upload, so that orders nothing.
   if (to_host || !non_blocking) make_host_wait(clock_of(tick.stream));
 }

@@ -77,7 +77,8 @@ Communicator::Started Communicator::enqueue_operation(Operation operation) {
   const int64_t number = ++started_;
   at::Tensor own_share;
   for (int64_t i = 0; i < std::ssize(members_); ++i) {
-    at::Tensor share = operation.input.defined() ? host_view(operation.input).view(-1) : at::Tensor();
+    at::Tensor share =
+        operation.input.defined() ? host_view(operation.input).view(-1) : at::Tensor();
     if (operation.scatters) share = share.view({std::ssize(members_), -1})[i];
     if (members_[i] != own_rank_) {
       mailbox_.post(subject(number), members_[i], pack(operation.signature, share));

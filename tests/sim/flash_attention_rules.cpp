@@ -31,11 +31,14 @@ void check_heads(const Call& call, const char* name, c10::ScalarType type) {
                c10::toString(heads.scalar_type()), heads.sizes().vec(), c10::toString(type));
   call.require(heads.size(2) % kHeadMultiple == 0 && heads.size(2) <= kLargestHead,
                "got heads of {}, expected a multiple of 8 up to 256", heads.size(2));
-  const auto is_aligned = [&](int dim) { return heads.size(dim) <= 1 || heads.stride(dim) % 8 == 0; };
-  call.require(heads.stride(2) == 1 && is_aligned(0) && is_aligned(1) &&
-                   reinterpret_cast<uintptr_t>(heads.const_data_ptr()) % 16 == 0,
-               "got `{}` with the strides {} and offset {}, expected dense heads aligned to 16 bytes",
-               name, heads.strides().vec(), heads.storage_offset());
+  const auto is_aligned = [&](int dim) {
+    return heads.size(dim) <= 1 || heads.stride(dim) % 8 == 0;
+  };
+  call.require(
+      heads.stride(2) == 1 && is_aligned(0) && is_aligned(1) &&
+          reinterpret_cast<uintptr_t>(heads.const_data_ptr()) % 16 == 0,
+      "got `{}` with the strides {} and offset {}, expected dense heads aligned to 16 bytes", name,
+      heads.strides().vec(), heads.storage_offset());
 }
 
 // The real kernel trusts these numbers, and leaves rows unwritten or reads past the end.
@@ -63,7 +66,8 @@ std::vector<Rows> segments_of(const Call& call, const char* name, const char* lo
 // The arguments that both passes have. The tensors are fp32, with a key head for each query head.
 struct Problem {
   explicit Problem(const Call& call) : type(call.tensor("query").scalar_type()) {
-    call.require(gpus().capability >= 80, "it needs compute capability 8.0, but this GPU has {:.1f}",
+    call.require(gpus().capability >= 80,
+                 "it needs compute capability 8.0, but this GPU has {:.1f}",
                  gpus().capability / 10.0);
     call.require(type == at::kBFloat16 || type == at::kHalf, "got {}, expected BFloat16 or Half",
                  c10::toString(type));
@@ -71,11 +75,12 @@ struct Problem {
     query = call.tensor("query").to(at::kFloat);
     key = call.tensor("key").to(at::kFloat);
     value = call.tensor("value").to(at::kFloat);
-    call.require(key.sizes() == value.sizes() && key.size(2) == query.size(2) && key.size(1) > 0 &&
-                     query.size(1) % key.size(1) == 0,
-                 "got queries {}, keys {} and values {}, expected one head size, and key heads that "
-                 "divide the query heads",
-                 query.sizes().vec(), key.sizes().vec(), value.sizes().vec());
+    call.require(
+        key.sizes() == value.sizes() && key.size(2) == query.size(2) && key.size(1) > 0 &&
+            query.size(1) % key.size(1) == 0,
+        "got queries {}, keys {} and values {}, expected one head size, and key heads that "
+        "divide the query heads",
+        query.sizes().vec(), key.sizes().vec(), value.sizes().vec());
     queries = segments_of(call, "cum_seq_q", "max_q", query.size(0));
     keys = segments_of(call, "cum_seq_k", "max_k", key.size(0));
     call.require(queries.size() == keys.size() && query.size(0) > 0,
@@ -91,8 +96,9 @@ struct Problem {
     value = value.repeat_interleave(group, 1);
     scale = call["scale"].toOptional<double>().value_or(1 / std::sqrt(query.size(2)));
     left = call["window_size_left"].toOptional<int64_t>().value_or(-1);
-    right = call["is_causal"].toBool() ? 0
-                                       : call["window_size_right"].toOptional<int64_t>().value_or(-1);
+    right = call["is_causal"].toBool()
+                ? 0
+                : call["window_size_right"].toOptional<int64_t>().value_or(-1);
   }
 
   // [heads, queries, keys]. A segment's last query is level with its last key.
@@ -101,7 +107,8 @@ struct Problem {
     at::Tensor all = asking.of(query).bmm(asked.of(key).transpose(1, 2)).mul_(scale);
     if (left < 0 && right < 0) return all;
     const at::Tensor ahead =
-        at::arange(asked.count).sub(at::arange(asked.count - asking.count, asked.count).unsqueeze(1));
+        at::arange(asked.count)
+            .sub(at::arange(asked.count - asking.count, asked.count).unsqueeze(1));
     if (right >= 0) all.masked_fill_(ahead.gt(right), -INFINITY);
     if (left >= 0) all.masked_fill_(ahead.lt(-left), -INFINITY);
     return all;
@@ -131,7 +138,8 @@ Tensors forward(Call& call) {
     const at::Tensor weights = scores.sub_(top.masked_fill_(is_blind, 0)).exp_();
     const at::Tensor sums = weights.sum(2, /*keepdim=*/true).masked_fill_(is_blind, INFINITY);
     p.queries[i].of(output).copy_(p.rounded(weights).bmm(p.keys[i].of(p.value)).div_(sums));
-    log_sums.narrow(1, p.queries[i].first, p.queries[i].count).copy_(sums.log().add_(top).squeeze(2));
+    log_sums.narrow(1, p.queries[i].first, p.queries[i].count)
+        .copy_(sums.log().add_(top).squeeze(2));
   }
   return {output.to(p.type), log_sums, at::zeros({2}, at::kLong).view(at::kUInt64),
           at::zeros({}, at::kLong).view(at::kUInt64), at::empty({0}, p.type)};

@@ -2,6 +2,7 @@
 // simulator lacks, and then reports all the others as defined twice.
 #include "gpus.h"
 
+#include <ATen/CPUGeneratorImpl.h>
 #include <ATen/Context.h>
 #include <ATen/detail/CUDAHooksInterface.h>
 #include <c10/core/impl/VirtualGuardImpl.h>
@@ -54,12 +55,15 @@ struct Hooks final : at::CUDAHooksInterface {
   c10::DeviceIndex deviceCount() const override {
     return static_cast<c10::DeviceIndex>(gpus().count);
   }
+  const at::Generator& getDefaultGenerator(c10::DeviceIndex /*index*/) const override {
+    return gpu_generator();
+  }
   bool isPinnedPtr(const void* address) const override { return is_pinned(address); }
   c10::Allocator* getPinnedMemoryAllocator() const override { return &pinned_allocator(); }
 };
 
-const at::RegistererCUDAHooksRegistry kHooks("CUDAHooks", at::CUDAHooksRegistry(),
-                                             at::RegistererCUDAHooksRegistry::DefaultCreator<Hooks>);
+const at::RegistererCUDAHooksRegistry kHooks(
+    "CUDAHooks", at::CUDAHooksRegistry(), at::RegistererCUDAHooksRegistry::DefaultCreator<Hooks>);
 
 // As on a real GPU that no profiler is attached to, NVTX ranges go nowhere.
 struct Nvtx final : torch::profiler::impl::ProfilerStubs {
@@ -84,6 +88,11 @@ struct Nvtx final : torch::profiler::impl::ProfilerStubs {
 const Gpus& gpus() {
   static const Gpus read = read_gpus();
   return read;
+}
+
+const at::Generator& gpu_generator() {
+  static const at::Generator generator = at::detail::createCPUGenerator();
+  return generator;
 }
 
 int own_gpu() {

@@ -3,6 +3,10 @@
 
 #include <string_view>
 
+namespace at {
+struct Generator;
+}
+
 namespace runtime::sim {
 
 struct Gpus {
@@ -16,5 +20,8 @@ const Gpus& gpus();
 // The one that cuda::use_device chose.
 int own_gpu();
 void expect_own_gpu(int index, std::string_view action);
+
+// The GPU's random numbers, which leave the CPU's generator as it is.
+const at::Generator& gpu_generator();
 
 }  // namespace runtime::sim

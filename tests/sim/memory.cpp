@@ -40,7 +40,7 @@ struct Buffer {
   History history;
 
   std::string describe() const {
-    return fmt::format("a {}buffer of {} bytes (allocated on {} in {})", is_live ? "" : "freed ",
+    return fmt::format("a {}buffer of {} bytes (allocated on {}, {})", is_live ? "" : "freed ",
                        bytes, stream_name(owner), *place);
   }
   void add(const Access& access) {

@@ -6,6 +6,7 @@
 #include <torch/library.h>
 
 #include "basic_operators.h"
+#include "gpus.h"
 #include "steps.h"
 #include "tensors.h"
 
@@ -96,10 +97,10 @@ class Views {
       if (original.is_alias_of(tensor) && original.numel() > 0) storage = view.storage();
     }
     // An empty `out` gets a tensor that the kernel can resize.
-    pairs_.emplace_back(tensor,
-                        tensor.numel() == 0
-                            ? at::empty(tensor.sizes(), tensor.scalar_type())
-                            : host_view(tensor, storage ? storage : host_storage(tensor.storage())));
+    pairs_.emplace_back(
+        tensor, tensor.numel() == 0
+                    ? at::empty(tensor.sizes(), tensor.scalar_type())
+                    : host_view(tensor, storage ? storage : host_storage(tensor.storage())));
     return pairs_.back().second;
   }
 
@@ -139,6 +140,8 @@ void run_operator(const c10::OperatorHandle& handle, torch::jit::Stack* stack) {
     const auto view = [&](const at::Tensor& tensor) { return views.view_of(tensor, schema[i]); };
     call.arguments[i] =
         arguments[i].isDevice() ? c10::Device(c10::kCPU) : with_each_tensor(arguments[i], view);
+    if (schema[i].name() == "generator" && arguments[i].isNone())
+      call.arguments[i] = gpu_generator();
   }
   if (op.may_wait && waits(call, arguments)) {
     note_wait(fmt::format("`{}`", op.name == "_local_scalar_dense" ? "item" : op.name));

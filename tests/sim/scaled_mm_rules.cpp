@@ -36,7 +36,8 @@ struct Operand {
 
   bool has_fp32_scales(std::array<int64_t, 2> sizes, std::array<int64_t, 2> strides) const {
     const auto fits = [&](int dim) {
-      return scales.size(dim) == sizes[dim] && (sizes[dim] <= 1 || scales.stride(dim) == strides[dim]);
+      return scales.size(dim) == sizes[dim] &&
+             (sizes[dim] <= 1 || scales.stride(dim) == strides[dim]);
     };
     return is_fp8(codes) && scales.scalar_type() == at::kFloat && scales.dim() == 2 && fits(0) &&
            fits(1);
@@ -126,10 +127,11 @@ std::pair<Layout, Layout> layouts_of(const Call& call, const Operand& a, const O
                                                              {kNv, kNv}}};
   const auto* pair = std::ranges::find_if(
       kPairs, [&](const auto& both) { return a.has(both.first) && b.has(both.second); });
-  call.require(pair != kPairs.end(),
-               "got {} and, transposed, {}; expected scales by tensor, by row, or by blocks of 128, "
-               "32 or 16",
-               a.describe(), b.describe());
+  call.require(
+      pair != kPairs.end(),
+      "got {} and, transposed, {}; expected scales by tensor, by row, or by blocks of 128, "
+      "32 or 16",
+      a.describe(), b.describe());
   return *pair;
 }
 
@@ -150,11 +152,12 @@ void check_codes(const Call& call, const at::Tensor& left, const at::Tensor& rig
                    right.size(0) % kAlignment == 0 && right.size(1) % kAlignment == 0,
                "got {} and {}, expected matrices [m, k] and [k, n] with k and n multiples of 16",
                left.sizes().vec(), right.sizes().vec());
-  call.require((is_fp8(left) && is_fp8(right) &&
-                (left.scalar_type() != at::kFloat8_e5m2 || right.scalar_type() != at::kFloat8_e5m2)) ||
-                   (is_fp4(left) && is_fp4(right)),
-               "got {} and {}, expected FP4, or FP8 of which at most one is E5M2",
-               c10::toString(left.scalar_type()), c10::toString(right.scalar_type()));
+  call.require(
+      (is_fp8(left) && is_fp8(right) &&
+       (left.scalar_type() != at::kFloat8_e5m2 || right.scalar_type() != at::kFloat8_e5m2)) ||
+          (is_fp4(left) && is_fp4(right)),
+      "got {} and {}, expected FP4, or FP8 of which at most one is E5M2",
+      c10::toString(left.scalar_type()), c10::toString(right.scalar_type()));
   call.require(!is_fp4(left) || !call["use_fast_accum"].toBool(), "FP4 has no fast accumulation");
   for (const at::Tensor& matrix : {left, right.t()}) {
     call.require(matrix.numel() == 0 || (matrix.stride(1) == 1 &&
@@ -194,7 +197,8 @@ Tensors scaled_mm(Call& call) {
                    bias.is_contiguous() && is_aligned(bias),
                "got a bias of {}{} for a result of {}, expected {} dense elements of the result's "
                "16-bit type, aligned to 16 bytes",
-               c10::toString(bias.scalar_type()), bias.sizes().vec(), c10::toString(type), b.rows());
+               c10::toString(bias.scalar_type()), bias.sizes().vec(), c10::toString(type),
+               b.rows());
   return {result.add_(bias.view(-1)).to(type)};
 }
 

@@ -101,7 +101,7 @@ void on_span_end(Span* span) {
 }
 
 const Place& current_place() {
-  static const auto& outside = *new Place(std::make_shared<const std::string>("no step"));
+  static const auto& outside = *new Place(std::make_shared<const std::string>("outside a step"));
   return this_thread().spans.empty() ? outside : this_thread().spans.back().place;
 }
 
@@ -119,7 +119,8 @@ void note_wait(std::string_view cause, bool is_planned) {
   if (is_planned || steps < 2 || !thread.is_within("step") || thread.is_within("planned wait for"))
     return;
   violate(Rule::kUnplannedWait,
-          "{} holds the host until the GPU's queue has drained, in a steady step. Keep the value on the device, "
+          "{} holds the host until the GPU's queue has drained, in a steady step. Keep the value "
+          "on the device, "
           "read it a step late with Readback, or declare the wait with a Span \"planned wait for\"",
           cause);
 }

@@ -1,0 +1,201 @@
+// The CUDA path over whole runs. tests/sim/faults has a planted fault for each rule.
+#include "simulated.h"
+
+#include <format>
+
+#include "flux.h"
+#include "gpt.h"
+#include "resumable.h"
+#include "vlm.h"
+
+namespace {
+
+const Format kBf16{"precision.compute=bf16", 0x1p-8};
+const Format kFp16{"precision.compute=fp16 precision.loss_scale=1024", 0x1p-11};
+const std::string kValidating = "validation.max_samples=7 ";
+const std::string kAccumulating = " train.micro_batch_samples=2";
+const std::string kOffloading = "--nproc 2 --strategy fsdp strategy.fsdp.offload=true";
+
+void check_model(Workspace& workspace, const std::string& settings) {
+  CpuRun cpu(workspace, settings);
+  cpu.check_fp32("");
+  cpu.check_fp32(kOffloading + kAccumulating);
+  cpu.check_fp32("--nproc 2 --strategy pp" + kAccumulating);
+  cpu.check_narrow(kBf16, "");
+  cpu.check_narrow(kBf16, "--nproc 4 --strategy tp=2,cp=2 train.recompute=selective");
+}
+
+void check_succeeds(const Outcome& outcome) {
+  REQUIRE_MESSAGE(outcome.status == 0, outcome.err);
+}
+
+std::map<std::string, std::string> files_in(const fs::path& folder, const std::string& ending) {
+  std::map<std::string, std::string> files;
+  for (const auto& entry : fs::recursive_directory_iterator(folder)) {
+    if (entry.path().extension() == ending) files[fs::relative(entry, folder)] = read_text(entry);
+  }
+  REQUIRE_FALSE(files.empty());
+  return files;
+}
+
+}  // namespace
+
+TEST_CASE_FIXTURE(Workspace, "simulated GPUs: esm2 matches the CPU under every strategy") {
+  CpuRun cpu(*this, kValidating);
+  const std::string megatron = "--strategy megatron_fsdp=2 strategy.megatron_fsdp.";
+  for (const std::string& layout : std::vector<std::string>{
+           "", "--nproc 2 --strategy ddp strategy.ddp.bucket_mb=0.003",
+           "--nproc 3 --strategy fsdp train.recompute=full" + kAccumulating,
+           "--nproc 4 --strategy hsdp=2", "--nproc 2 " + megatron + "nccl_ub=true" + kAccumulating,
+           "--nproc 4 " + megatron + "outer=shard_optimizer", "--nproc 2 --strategy tp",
+           "--nproc 2 --strategy cp", "--nproc 3 --strategy pp" + kAccumulating,
+           "--nproc 4 --strategy fsdp,pp=2" + kAccumulating, kOffloading + kAccumulating}) {
+    cpu.check_fp32(layout);
+    cpu.check_narrow(kBf16, layout);
+  }
+}
+
+TEST_CASE_FIXTURE(Workspace, "simulated GPUs: esm2 matches the CPU with each planned wait") {
+  CpuRun cpu(*this, kValidating);
+  cpu.check_fp32("run.fused_kernels=false");
+  cpu.check_fp32(kOffloading + " optimizer.in_backward=true");
+  cpu.check_fp32(kOffloading + " run.check_buffers=true");
+  cpu.check_narrow(kFp16, "");
+  const fs::path skipping =
+      train_simulated(*this, "precision.compute=fp16 precision.loss_scale=1e15");
+  CHECK(metrics(skipping)[2]["loss_scale"] == 1e15 / 4);
+}
+
+TEST_CASE_FIXTURE(Workspace, "simulated GPUs: bf16's limit lets no error of 10% through") {
+  CHECK(CpuRun(*this, "").excess(kBf16, "optimizer.lr=0.11") != "");
+}
+
+TEST_CASE_FIXTURE(Gpt, "simulated GPUs: gpt_c2i matches the CPU") {
+  check_model(*this, trained());
+}
+
+TEST_CASE_FIXTURE(Flux, "simulated GPUs: flux_controlnet matches the CPU") {
+  succeeds("export " + train("model.from=base").string() + " net");
+  check_model(*this, "model.from=base model.controlnet_from=net");
+}
+
+TEST_CASE_FIXTURE(Vlm, "simulated GPUs: vlm matches the CPU") {
+  check_model(*this, "");
+}
+
+TEST_CASE_FIXTURE(Workspace, "simulated GPUs: LoRA matches the CPU") {
+  CpuRun cpu(*this, "lora.targets=[*.query,*.output.dense] lora.dropout=0.2");
+  cpu.check_fp32("--nproc 4 --strategy fsdp,tp=2");
+  cpu.check_narrow(kBf16, "--nproc 2 --strategy fsdp");
+}
+
+TEST_CASE_FIXTURE(Workspace, "simulated GPUs: FP8 and FP4 match their emulation on the CPU") {
+  // In fp32 both sides cast the same numbers, so the casts and their scales must agree closely.
+  for (const std::string recipe : {"fp8=delayed", "fp8=block", "fp4=nvfp4"}) {
+    CpuRun(*this, "precision.emulate=true precision.statistics_every_steps=2 precision." + recipe)
+        .check_fp32("");
+  }
+  CpuRun cpu(*this, "");
+  const std::string narrow = kBf16.settings + " precision.";
+  for (const auto& [format, layout] : std::vector<std::pair<Format, std::string>>{
+           {{narrow + "fp8=delayed", 0x1p-4}, "--nproc 2 --strategy fsdp"},
+           {{narrow + "fp8=current", 0x1p-4, "1:8.9"}, ""},
+           {{narrow + "fp8=block", 0x1p-4}, "--nproc 2 --strategy tp"},
+           {{narrow + "fp8=mxfp8", 0x1p-4, "1:10.0"}, ""},
+           {{narrow + "fp4=nvfp4", 0x1p-2, "1:10.0"}, ""}}) {
+    cpu.check_narrow(format, layout);
+    CHECK(read_json_lines(*this / "counts/gpu-0.jsonl")[2]["launches_by_name"]["_scaled_mm"] > 0);
+  }
+}
+
+TEST_CASE_FIXTURE(Resumable, "simulated GPUs: a resumed run has the bits of an unbroken one") {
+  for (const std::string& layout :
+       {std::string("--nproc 2 --strategy fsdp precision.fp8=delayed"), kOffloading}) {
+    INFO(layout);
+    fs::remove_all(run);
+    fs::remove_all(*this / "whole");
+    const std::string command = run_six + layout + " ema.decay=0.9 checkpoint.every_steps=2 ";
+    check_succeeds(simulate(*this, command + "run.dir=whole"));
+    // This checkpoint was written while training went on.
+    check_succeeds(simulate(*this, command + "checkpoint.resume=whole/checkpoints/step-2"));
+    CHECK(metrics(run).size() == 4);
+    for (const char* role : {"weight", "first_moment", "second_moment"})
+      CHECK((read_checkpoint(run, 6, role) == read_checkpoint(*this / "whole", 6, role)));
+  }
+}
+
+TEST_CASE_FIXTURE(Gpt, "simulated GPUs: gpt_c2i samples and prepares as the CPU does") {
+  const std::string sample = "sample exp.toml " + trained() + "sample.classes=[3,10] --out ";
+  succeeds(sample + "on-cpu");
+  check_succeeds(simulate(*this, sample + "fp32 precision.compute=fp32 --nproc 2"));
+  CHECK((files_in(*this / "fp32", ".npy") == files_in(*this / "on-cpu", ".npy")));
+  check_succeeds(simulate(*this, sample + "bf16"));
+  CHECK(files_in(*this / "bf16", ".npy").size() == 2);
+
+  fs::create_directory(*this / "images");
+  fs::copy(SOURCE_DIR "/data/garments/held-out", *this / "images/garments");
+  const std::string prepare = "prepare exp.toml prepare.path=images --out ";
+  succeeds(prepare + "codes-on-cpu");
+  check_succeeds(simulate(*this, prepare + "codes --nproc 2"));
+  CHECK((files_in(*this / "codes", ".npy") == files_in(*this / "codes-on-cpu", ".npy")));
+}
+
+TEST_CASE_FIXTURE(Workspace, "simulated GPUs: flux_controlnet samples and prepares") {
+  const std::string configs = SOURCE_DIR "/configs/circles/";
+  const std::string brief = " train.steps=1 train.batch_samples=2 schedule.warmup_steps=0 ";
+  const std::string controlnet =
+      configs + "controlnet.toml run.dir=net model.from=base/export sample.steps=2 ";
+  succeeds("run " + configs + "base.toml run.dir=base run.device=cpu" + brief);
+  check_succeeds(simulate(*this, "run " + controlnet + brief));
+  check_succeeds(simulate(*this, "sample " + controlnet + "--out one"));
+  check_succeeds(simulate(*this, "sample " + controlnet + "--out two --nproc 2"));
+  CHECK((files_in(*this / "one", ".png") == files_in(*this / "two", ".png")));
+
+  const std::string prepare = "prepare " + controlnet + "precision.compute=fp32 data.resolution=8 ";
+  succeeds(prepare + "--out on-cpu run.device=cpu");
+  check_succeeds(simulate(*this, prepare + "--out simulated"));
+  CHECK((files_in(*this / "simulated", ".safetensors") ==
+         files_in(*this / "on-cpu", ".safetensors")));
+}
+
+TEST_CASE_FIXTURE(Workspace, "simulated GPUs: each step's work is counted") {
+  train_simulated(*this, "--nproc 2 --strategy ddp log.events=true run.dir=counted");
+  for (const int rank : {0, 1}) {
+    const auto steps = read_json_lines(*this / std::format("counts/gpu-{}.jsonl", rank));
+    REQUIRE(steps.size() == 3);
+    const json &last = steps[2], &launches = last["launches_by_name"];
+    CHECK(launches["UpdateAll"] == 1);
+    CHECK(launches["_flash_attention_forward"] == 2);
+    CHECK(launches["_flash_attention_backward"] == 2);
+    CHECK(launches["addmm.dtype_out"] > 0);
+    // The sums twice, the counts and the maxima, all as fp64.
+    CHECK(last["copies_to_host"] == 4);
+    CHECK(last["bytes_to_host"] == 8 * (2 + 2 + 4 + 6));
+    int64_t collectives = 0, bytes = 0;
+    for (const json& event :
+         read_json_lines(*this / std::format("counted/logs/events-{}.jsonl", rank))) {
+      if (event["step"] != 2 || event["event"] != "start") continue;
+      ++collectives;
+      bytes += event["bytes"].get<int64_t>();
+    }
+    CHECK(steps[1]["collectives"] == collectives);
+    CHECK(steps[1]["bytes_in_collectives"] == bytes);
+  }
+}
+
+TEST_CASE_FIXTURE(Workspace, "simulated GPUs: a plugin that breaks a rule ends the run") {
+  const Outcome touching =
+      simulate(*this, "run exp.toml model.plugin=unruly precision.compute=fp32");
+  CHECK(touching.status == 70);
+  CHECK(touching.mentions("step 1, forward only: [host access] the host, in plugin unruly,") == 1);
+  const Outcome waiting =
+      simulate(*this, "run exp.toml run.dir=waits model.plugin=probe model.fault=read_back");
+  CHECK(waiting.status == 70);
+  CHECK(waiting.mentions("step 2, forward only: [unplanned wait] a blocking copy of") == 1);
+}
+
+TEST_CASE_FIXTURE(Workspace, "simulated GPUs: a variable sets their number and their kind") {
+  CHECK(simulate(*this, "run exp.toml --nproc 3 --strategy ddp", "2").mentions("it has 2") == 1);
+  CHECK(simulate(*this, "run exp.toml", "1:7.5").mentions("(sm_75), fp32") == 1);
+  CHECK(simulate(*this, "run exp.toml", "1:9").mentions("expected COUNT or COUNT:CAPABILITY") == 1);
+}
