@@ -2,6 +2,8 @@
 
 #include <ATen/ops/cat.h>
 
+#include "report/profile.h"
+
 namespace runtime {
 namespace {
 
@@ -36,6 +38,8 @@ void sum_over_replicas(Communicator& communicator, const std::vector<Parameter*>
     std::erase_if(
         ranks, [&](int rank) { return !stages.contains(mesh.index_of(rank, RT_AXIS_PIPELINE)); });
     if (ranks.size() == 1) continue;
+    std::optional<Span> waiting;  // the sums come back to main memory
+    if (is_offloaded) waiting.emplace("planned wait for", "offloaded gradients");
     Tensors joined;
     int64_t elements = 0;
     for (const at::Tensor& gradient : gradients) {

@@ -60,6 +60,8 @@ TEST_CASE_FIXTURE(Workspace, "simulated GPUs: esm2 matches the CPU with each pla
   cpu.check_fp32("run.fused_kernels=false");
   cpu.check_fp32(kOffloading + " optimizer.in_backward=true");
   cpu.check_fp32(kOffloading + " run.check_buffers=true");
+  cpu.check_fp32(
+      "--nproc 2 --strategy fsdp,pp=2 strategy.fsdp.offload=true");  // the stages share a weight
   cpu.check_narrow(kFp16, "");
   const fs::path skipping =
       train_simulated(*this, "precision.compute=fp16 precision.loss_scale=1e15");

@@ -32,7 +32,8 @@ struct Fibers {
   const std::function<void(int)>* body = nullptr;
 };
 
-thread_local std::unique_ptr<Fibers> fibers;
+// They are never freed, since a plain pointer is much faster to reach.
+thread_local Fibers* fibers = nullptr;
 
 // swapcontext makes a system call at each switch, and a norm switches 700 times for each row.
 [[gnu::noinline]] void switch_to(jmp_buf target, jmp_buf own) {
@@ -88,8 +89,8 @@ bool run_round(std::string_view kernel) {
 }  // namespace
 
 void run_warp(std::string_view kernel, const std::function<void(int lane)>& body) {
-  if (!fibers) {
-    fibers = std::make_unique<Fibers>();
+  if (fibers == nullptr) {
+    fibers = new Fibers;
     for (int lane = 0; lane < kLanes; ++lane) start_lane(lane);
   }
   fibers->body = &body;
