@@ -43,11 +43,10 @@ at::Tensor empty_strided(at::IntArrayRef sizes, at::IntArrayRef strides,
 // The CPU kernel would copy the old contents on the host, so the storage grows here first.
 const at::Tensor& resize(const at::Tensor& self, at::IntArrayRef sizes,
                          std::optional<c10::MemoryFormat> format) {
-  if (self.sizes() == sizes && !format) return self;
   const c10::Storage& storage = self.storage();
   const size_t needed =
       at::detail::computeStorageNbytesContiguous(sizes, self.itemsize(), self.storage_offset());
-  if (c10::multiply_integers(sizes) > 0 && needed > storage.nbytes()) {
+  if (self.sizes() != sizes && c10::multiply_integers(sizes) > 0 && needed > storage.nbytes()) {
     c10::DataPtr grown = device_allocator().allocate(needed);
     if (storage.nbytes() > 0)
       device_allocator().copy_data(grown.get(), storage.data(), storage.nbytes());

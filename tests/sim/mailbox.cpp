@@ -46,7 +46,8 @@ std::vector<uint8_t> Mailbox::take(const std::string& subject, int from,
   for (microseconds waited(0), next_check = kPatience; !store_->check({key});) {
     const microseconds pause = std::clamp(waited / 4, kShortestPause, kLongestPause);
     std::this_thread::sleep_for(pause);
-    if ((waited += pause) < next_check) continue;
+    waited += pause;
+    if (waited < next_check) continue;
     next_check += kPatience;
     if (!std::exchange(has_told, true))
       store_->set(wait_key(own_rank_), fmt::format("{}\n{}\n{}", from, key, waiting_in));

@@ -12,8 +12,8 @@ namespace {
 
 struct sigaction earlier_action;
 
-// The fault comes from an access to a tensor, and so never from within malloc or the lock's holder
-// on another thread. That makes it safe to allocate here.
+// A fault on the GPU's memory comes from an access to a tensor, and never from within malloc. So it
+// is safe to allocate here.
 void on_page_fault(int signal, siginfo_t* info, void* /*context*/) {
   const void* address = info->si_code > 0 ? info->si_addr : nullptr;
   if (is_on_device(address)) {
