@@ -28,6 +28,8 @@ Model::Model(const PluginSection& section, const Section* lora, const std::strin
     fail("plugin {}: a model needs at least one parameter, unit and loss term",
          section.plugin->name());
   }
+  if (const void* work = section.plugin->extension(RT_WORK_EXTENSION))
+    work_ = widen(static_cast<const rt_work_extension*>(work));
   blueprint_.finish(settings_.find<std::string>("from"));
   choose_trainable();
   if (lora != nullptr) adapters_ = add_adapters(*lora, settings_, blueprint_, trains_);
@@ -74,14 +76,32 @@ void Model::find_backward_units() {
     // Each gradient, of the inputs and of the weights, costs about as much as the forward pass.
     // An adapter's costs next to nothing.
     const double passes = learns && adapters_.empty() ? 3 : backward ? 2 : 1;
-    flops_per_token_ += passes * unit.flops_per_token;
-    flops_per_token_pair_ += (backward ? 3 : 1) * unit.flops_per_token_pair;
+    flops_per_token_ += flops_per_row_.emplace_back(passes * unit.flops_per_token);
+    flops_per_token_pair_ +=
+        flops_per_pair_.emplace_back((backward ? 3 : 1) * unit.flops_per_token_pair);
   }
 }
 
 double Model::flops(int64_t tokens) const {
   const auto n = static_cast<double>(tokens);
   return n * (flops_per_token_ + n * flops_per_token_pair_);
+}
+
+double Model::flops(const Sample& sample, int64_t tokens) const {
+  if (work_.count == nullptr) return flops(tokens);
+  const auto n = static_cast<double>(tokens);
+  std::vector<rt_unit_work> units(blueprint_.units.size(), {n, n * n});
+  instance_.call("count_work", sample.name().c_str(), work_.count, &sample, units.data());
+  double sum = 0;
+  for (size_t i = 0; i < units.size(); ++i) {
+    const auto [rows, pairs] = units[i];
+    if (!(rows >= 0 && pairs >= 0)) {
+      fail("plugin {}, in count_work of {}: got {} rows and {} pairs for {}, expected none below 0",
+           instance_.plugin().name(), sample.name(), rows, pairs, blueprint_.units[i].name);
+    }
+    sum += rows * flops_per_row_[i] + pairs * flops_per_pair_[i];
+  }
+  return sum;
 }
 
 void Model::count(const Sample& sample, Counts& counts) const {
@@ -97,7 +117,7 @@ void Model::count(const Sample& sample, Counts& counts) const {
     fail("plugin {}, in count of {}: got {} tokens and the term counts {}, expected none below 0",
          instance_.plugin().name(), sample.name(), tokens, terms);
   counts.tokens += static_cast<double>(tokens);
-  counts.flops += flops(tokens);
+  counts.flops += flops(sample, tokens);
   for (size_t i = 0; i < terms.size(); ++i) counts.terms[i] += static_cast<double>(terms[i]);
 }
 

@@ -46,7 +46,7 @@ class Model {
   std::vector<size_t> matching(const Section& section, const std::string& key,
                                const std::string& pattern) const;
 
-  // The operations that training needs for one sample.
+  // The operations that training needs for one sample, if each unit saw all its tokens.
   double flops(int64_t tokens) const;
   // Adds the sample to `counts`. May run on any thread.
   void count(const Sample& sample, Counts& counts) const;
@@ -56,6 +56,7 @@ class Model {
   void choose_trainable();
   void find_referenced();
   void find_backward_units();
+  double flops(const Sample& sample, int64_t tokens) const;
 
   const Section& settings_;
   rt_model_api api_;
@@ -63,7 +64,10 @@ class Model {
   PluginInstance instance_;
   std::vector<bool> trains_, is_referenced_, has_backward_;
   Adapters adapters_;
+  rt_work_extension work_{};
   double flops_per_token_ = 0, flops_per_token_pair_ = 0;
+  // The same for each unit.
+  std::vector<double> flops_per_row_, flops_per_pair_;
 };
 
 }  // namespace runtime

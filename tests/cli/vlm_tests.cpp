@@ -83,3 +83,17 @@ TEST_CASE_FIXTURE(Workspace, "the recipes for pictures and text run, one after t
            "llava-stage2.toml model.from=runs/llava-stage1/export model.chat_format=chatml" +
            brief);
 }
+
+TEST_CASE_FIXTURE(Vlm, "vlm: the reported FLOPs count each image's patches and the scored rows") {
+  // One sample, with images of 3 and 4 patches before two tokens of answer.
+  write_talks({{6, 2, 4, 4}});
+  const json step = metrics(train("model.z_loss_coeff=0 train.batch_samples=1 train.steps=1"))[0];
+  const double patches = 7, tokens = 9, answers = 2;
+  const double patching = patches * 2 * 16 * 12, projector = patches * 2 * 2 * 16 * 16;
+  const double encoder_layer = patches * 2 * 16 * (4 * 16 + 3 * 10) + (3 * 3 + 4 * 4) * 4 * 16;
+  const double decoder_layer =
+      tokens * 2 * 16 * (2 * 16 + 2 * 8 + 3 * 21) + tokens * tokens * 2 * 16;
+  const double head = answers * 2 * 16 * 23;
+  CHECK(step["tflops"].get<double>() * step["step_seconds"].get<double>() * 1e12 ==
+        doctest::Approx(3 * (patching + 2 * encoder_layer + projector + 2 * decoder_layer + head)));
+}

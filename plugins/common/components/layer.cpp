@@ -22,6 +22,9 @@ Layer::Layer(Component& part, const std::string& name, const LayerNames& names,
   output_ = linear(names.output, heads, spec.width, spec.output_bias, spec.residual_deviation);
   mlp_norm_ = norm(names.mlp_norm);
   const bool is_gated = names.gate != nullptr;
+  flops_per_row_ = static_cast<double>(
+      2 * spec.width *
+      (2 * (spec.heads + spec.key_heads) * head_size_ + (is_gated ? 3 : 2) * spec.inner));
   if (is_gated) gate_ = linear(names.gate, spec.width, inner, spec.mlp_bias, spec.deviation);
   up_ = linear(names.up, spec.width, inner, spec.mlp_bias,
                is_gated ? spec.residual_deviation : spec.deviation);

@@ -39,10 +39,13 @@ class Layer {
   // the attention.
   rt::Tensor operator()(const rt::Stream& all, const rt::Tensor& x, rt::Attention attention,
                         const std::optional<rt::Stream>& wanted = {}) const;
+  // Of its linear layers, in the forward pass.
+  double flops_per_row() const { return flops_per_row_; }
 
  private:
   int64_t head_size_;
   int32_t activation_;
+  double flops_per_row_;
   rt::Norm attention_norm_, mlp_norm_;
   rt::Linear query_, key_, value_, output_, gate_, up_, down_;
 };

@@ -59,13 +59,32 @@ std::string feature_key(int64_t layer) {
 
 // ---- The forward pass ----
 
+std::vector<std::pair<int64_t, int64_t>> Encoder::image_sizes(const rt::SampleView& sample) const {
+  const rt_array pixels = sample[pixels_];
+  const std::span<const int64_t> given = rt::elements<int64_t>(sample[sizes_]);
+  std::vector sizes(pixels.shape[0], std::pair(pixels.shape[2], pixels.shape[3]));
+  for (size_t i = 0; i < given.size() / 2; ++i) sizes.at(i) = {given[2 * i], given[2 * i + 1]};
+  return sizes;
+}
+
+void Encoder::count_work(const rt::SampleView& sample, std::span<rt_unit_work> units) const {
+  rt_unit_work tower_work{};
+  for (const auto& [height, width] : image_sizes(sample)) {
+    const int64_t patches = (height / vision_.patch_size) * (width / vision_.patch_size);
+    const auto rows = static_cast<double>(patches + vision_.class_tokens());
+    tower_work.rows += rows;
+    tower_work.pairs += rows * rows;
+  }
+  std::ranges::fill(units, tower_work);
+  units.back().rows = static_cast<double>(checked_rows(sample));
+}
+
 int64_t Encoder::checked_rows(const rt::SampleView& sample) const {
   const rt_array pixels = sample[pixels_];
-  const std::span<const int64_t> sizes = rt::elements<int64_t>(sample[sizes_]);
+  const auto sizes = image_sizes(sample);
   int64_t rows = 0;
-  for (int64_t i = 0; i < pixels.shape[0]; ++i) {
-    const int64_t height = sizes.empty() ? pixels.shape[2] : sizes[2 * i],
-                  width = sizes.empty() ? pixels.shape[3] : sizes[2 * i + 1];
+  for (size_t i = 0; i < sizes.size(); ++i) {
+    const auto [height, width] = sizes[i];
     const int64_t least = vision_.is_pixtral() ? vision_.patch_size : vision_.image_size;
     if (std::min(height, width) < least || std::max(height, width) > vision_.image_size ||
         height > pixels.shape[2] || width > pixels.shape[3]) {
@@ -235,7 +254,10 @@ void Encoder::add_embedding(rt::Model& model) {
   }
   if (names.first_norm != nullptr)
     first_norm_ = tower.norm(names.first_norm, spec.norm_kind, width, spec.eps);
-  model.add_unit({rt::text(kEncoder, ".embeddings"), tower.take_added(), {}, writes},
+  model.add_unit({.name = rt::text(kEncoder, ".embeddings"),
+                  .parameters = tower.take_added(),
+                  .writes = writes,
+                  .flops_per_token = static_cast<double>(2 * width * 3 * side * side)},
                  [this](const Pass& pass) { embed(pass); });
 }
 
@@ -250,17 +272,21 @@ void Encoder::add_blocks(rt::Model& model) {
     flags_ = runs ? 0 : RT_PARAMETER_FROZEN;
     const components::Layer layer(tower, rt::text(names.blocks, index), names.layer, spec);
     if (!runs) continue;
-    model.add_unit(
-        {rt::text(kEncoder, ".layers.", index), tower.take_added(), reads, keys_of(index + 1)},
-        [=, this](const Pass& pass) {
-          const Stream rows = rows_of(pass);
-          rt::Attention attention;
-          if (vision_.is_pixtral())
-            attention = {.cos = pass.read("patch cos"),
-                         .sin = pass.read("patch sin"),
-                         .table_rows = rt::arange(rows.info().whole_rows, RT_INT64)};
-          write(pass, index + 1, layer(rows, pass.read("patches"), attention));
-        });
+    model.add_unit({.name = rt::text(kEncoder, ".layers.", index),
+                    .parameters = tower.take_added(),
+                    .reads = reads,
+                    .writes = keys_of(index + 1),
+                    .flops_per_token = layer.flops_per_row(),
+                    .flops_per_token_pair = static_cast<double>(4 * spec.heads * spec.head_size)},
+                   [=, this](const Pass& pass) {
+                     const Stream rows = rows_of(pass);
+                     rt::Attention attention;
+                     if (vision_.is_pixtral())
+                       attention = {.cos = pass.read("patch cos"),
+                                    .sin = pass.read("patch sin"),
+                                    .table_rows = rt::arange(rows.info().whole_rows, RT_INT64)};
+                     write(pass, index + 1, layer(rows, pass.read("patches"), attention));
+                   });
   }
   flags_ = RT_PARAMETER_FROZEN;
   if (names.last_norm != nullptr) tower.norm(names.last_norm, spec.norm_kind, spec.width, spec.eps);
@@ -286,7 +312,11 @@ void Encoder::add_projector(rt::Model& model) {
   }
   std::set<std::string> reads;
   for (const int64_t layer : config_.feature_layers) reads.insert(feature_key(layer));
-  model.add_unit({kProjector, projector.take_added(), {reads.begin(), reads.end()}, {"features"}},
+  model.add_unit({.name = kProjector,
+                  .parameters = projector.take_added(),
+                  .reads = {reads.begin(), reads.end()},
+                  .writes = {"features"},
+                  .flops_per_token = static_cast<double>(2 * width * (features + width))},
                  [this](const Pass& pass) { project(pass); });
 }
 

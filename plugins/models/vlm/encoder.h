@@ -12,6 +12,8 @@ class Encoder {
 
   // The rows that a sample's pictures give.
   int64_t checked_rows(const rt::SampleView& sample) const;
+  // `units` are the encoder's, and end with the projector.
+  void count_work(const rt::SampleView& sample, std::span<rt_unit_work> units) const;
 
   components::Component tower, projector;
 
@@ -22,6 +24,8 @@ class Encoder {
     int64_t down, across;  // in patches
   };
 
+  // The height and the width of each of a sample's images, without padding.
+  std::vector<std::pair<int64_t, int64_t>> image_sizes(const rt::SampleView& sample) const;
   std::vector<Picture> pictures_of(const rt::Pass& pass) const;
   rt::Stream rows_of(const rt::Pass& pass) const;
   rt::Tensor patches_of(const rt::Pass& pass, const std::vector<Picture>& pictures) const;

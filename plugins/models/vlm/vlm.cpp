@@ -49,6 +49,14 @@ rt::Counts Vlm::count(const rt::SampleView& sample) const {
   return counts;
 }
 
+void Vlm::count_work(const rt::SampleView& sample, std::span<rt_unit_work> units) const {
+  if (encoder_) encoder_->count_work(sample, units.first(embedding_unit_));
+  rt_unit_work& head = units[embedding_unit_ + sizes_.num_hidden_layers + 1];
+  head.rows = z_loss_coeff_ > 0
+                  ? std::max(head.rows - 1, 0.0)
+                  : static_cast<double>(count_answers(rt::elements<int64_t>(sample[labels_])));
+}
+
 void Vlm::embed(const Pass& pass) const {
   const Stream rows = tokens(pass);
   const rt::BatchField ids = pass[ids_];
@@ -181,8 +189,7 @@ void Vlm::add_decoder() {
             {"x", "cos", "sin"}},
            [this](const Pass& pass) { embed(pass); });
 
-  const int64_t queries = sizes_.num_attention_heads * sizes_.head_dim,
-                keys = sizes_.num_key_value_heads * sizes_.head_dim;
+  const int64_t queries = sizes_.num_attention_heads * sizes_.head_dim;
   for (int64_t layer = 0; layer < sizes_.num_hidden_layers; ++layer) {
     layers_.emplace_back(decoder_, rt::text("model.layers.", layer), kLayerNames,
                          sizes_.layer_spec(layer));
@@ -190,8 +197,7 @@ void Vlm::add_decoder() {
               .parameters = decoder_.take_added(),
               .reads = {"x", "cos", "sin"},
               .writes = {"x"},
-              .flops_per_token = static_cast<double>(
-                  2 * width * (2 * queries + 2 * keys + 3 * sizes_.intermediate_size)),
+              .flops_per_token = layers_.back().flops_per_row(),
               .flops_per_token_pair = static_cast<double>(2 * queries),
               .flags = RT_UNIT_BLOCK},
              [this, layer](const Pass& pass) { run_layer(pass, tokens(pass), layer); });

@@ -1,4 +1,4 @@
-/* The boundary between the host and its plugins, in plain C11. This is ABI 1.0: a plugin that is
+/* The boundary between the host and its plugins, in plain C11. This is ABI 1.1: a plugin that is
  * built against it runs on every later host of major version 1. It exports one symbol,
  * `runtime_plugin`, and reaches the host only through `rt_host`.
  *
@@ -39,7 +39,7 @@ extern "C" {
 
 /* A host loads a plugin of the same major version and of no newer minor version. */
 #define RT_ABI_MAJOR 1
-#define RT_ABI_MINOR 0
+#define RT_ABI_MINOR 1
 
 typedef struct rt_error rt_error;
 typedef struct rt_tensor rt_tensor;       /* counted; carries autograd history */
@@ -961,6 +961,20 @@ typedef struct rt_import_extension {
   /* [training thread] Whether a stored tensor may go unread without being reported. May be null. */
   rt_error* (*ignores)(void* self, const char* name, int32_t* out);
 } rt_import_extension;
+
+/* Since 1.1. For a model with units that do not see each token of a sample once, such as an image
+ * encoder's. Without it, the FLOPs that are reported take every unit to do so. */
+#define RT_WORK_EXTENSION "runtime.work/1"
+typedef struct rt_unit_work {
+  double rows;  /* each costs the unit's flops_per_token */
+  double pairs; /* each costs its flops_per_token_pair */
+} rt_unit_work;
+typedef struct rt_work_extension {
+  size_t struct_size;
+  /* [any thread] After `count` of the same sample. `units` has an element for each unit, set to n
+   * and n * n for a sample of n tokens. Changes those that differ, to numbers >= 0. */
+  rt_error* (*count)(void* self, const rt_sample* sample, rt_unit_work* units);
+} rt_work_extension;
 
 /* What a model does for `runtime sample` and `runtime prepare`. The work comes in pieces, each of
  * which runs on some rank, and they meet only in the files of the task's folder. */
