@@ -33,6 +33,7 @@ function(runtime_add_optional_code name)
 endfunction()
 
 find_package(nlohmann_json REQUIRED GLOBAL)
+find_package(Threads REQUIRED)
 
 file(GLOB lists CONFIGURE_DEPENDS */*/CMakeLists.txt)
 add_custom_target(plugins)

@@ -191,3 +191,13 @@ TEST_CASE_FIXTURE(Proteins, "Parquet gives the samples of the same FASTA") {
   bad("a.PARQUET", {"a.PARQUET", "as Parquet"});
 }
 #endif
+
+TEST_CASE_FIXTURE(Proteins, "a Parquet library that does not load stops only Parquet") {
+  write("tree/proteins_parquet.so", "not a library");
+  write("a.parquet", "PAR1");
+  fs::create_directory(*this / "tree/plugins");
+  fs::copy(BINARY_DIR "/lib/runtime/plugins/proteins.so", *this / "tree/plugins");
+  const std::string moved = " run.plugin_path=tree/plugins";
+  CHECK(seen("clean.fasta", moved) == seen("clean.fasta"));
+  bad("a.parquet" + moved, {"a.parquet", "library does not load", "pyarrow"});
+}
