@@ -1,9 +1,8 @@
 cmake_minimum_required(VERSION 3.24)
-project(runtime VERSION 0.1.0 LANGUAGES C CXX)
+project(runtime VERSION 0.2.0 LANGUAGES C CXX)
 
 option(RUNTIME_TESTS "Build the test suite" ON)
 option(RUNTIME_WERROR "Treat warnings as errors" OFF)
-option(RUNTIME_COMPILE_SPDLOG "Use spdlog as headers, where its library needs a newer compiler" OFF)
 
 if(NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
@@ -24,14 +23,16 @@ add_compile_options("$<$<COMPILE_LANGUAGE:C,CXX>:${warnings}>")
 
 find_program(CCACHE ccache)
 if(CCACHE AND NOT CMAKE_CXX_COMPILER_LAUNCHER)
-  set(CMAKE_CXX_COMPILER_LAUNCHER ${CMAKE_COMMAND} -E env
+  # With paths relative to the build folder, `make` and `make wheel` share their objects.
+  set(CMAKE_CXX_COMPILER_LAUNCHER ${CMAKE_COMMAND} -E env CCACHE_BASEDIR=${PROJECT_BINARY_DIR}
     CCACHE_SLOPPINESS=pch_defines,time_macros,include_file_mtime,include_file_ctime ${CCACHE})
 endif()
 
 find_package(LibTorch 2.10 REQUIRED)
 if(LibTorch_HAS_CUDA)
-  # Later GPUs compile the last one's PTX when the program starts.
-  set(CMAKE_CUDA_ARCHITECTURES 75-real 80-real 90 CACHE STRING "The GPUs to build kernels for")
+  # Turing, Ampere, Ada, Hopper and both Blackwells. Later GPUs compile the last one's PTX.
+  set(CMAKE_CUDA_ARCHITECTURES 75-real 80-real 89-real 90-real 100-real 120
+    CACHE STRING "The GPUs to build kernels for")
   set(CMAKE_CUDA_COMPILER ${CUDAToolkit_NVCC_EXECUTABLE} CACHE FILEPATH "nvcc")
   set(CMAKE_CUDA_HOST_COMPILER ${CMAKE_CXX_COMPILER})
   set(CMAKE_CUDA_RUNTIME_LIBRARY Shared)  # the same one as LibTorch's

@@ -13,8 +13,8 @@ find_path(XXHASH_INCLUDE_DIR xxhash.h REQUIRED)
 # These see little or nothing of LibTorch, and compile faster without its precompiled headers.
 set(plain_sources
   abi/call.cpp abi/crash.cpp abi/handle.cpp abi/host_table.cpp abi/plugin.cpp
-  base/checksum.cpp base/error.cpp base/file.cpp base/folder_lock.cpp base/paths.cpp
-  base/random.cpp base/signals.cpp base/text.cpp
+  base/checksum.cpp base/cores.cpp base/error.cpp base/file.cpp base/folder_lock.cpp
+  base/paths.cpp base/random.cpp base/signals.cpp base/text.cpp
   checkpoint/folders.cpp checkpoint/manifest.cpp checkpoint/pickle.cpp
   cli/launcher.cpp cli/listing.cpp cli/placement.cpp cli/supervisor.cpp
   comm/board.cpp comm/hub.cpp comm/journal.cpp comm/mesh.cpp comm/socket.cpp comm/watch.cpp
@@ -32,7 +32,7 @@ list(FILTER sources EXCLUDE REGEX "^(cli/main.cpp|hub/)")
 if(LibTorch_HAS_CUDA)
   list(REMOVE_ITEM sources device/no_cuda.cpp)
 else()
-  list(REMOVE_ITEM sources comm/nccl.cpp device/cuda.cpp)
+  list(REMOVE_ITEM sources comm/nccl.cpp device/cuda.cpp device/cudnn.cpp)
 endif()
 
 # A target of its own, since nvcc takes few of the C++ compiler's flags.
@@ -53,9 +53,8 @@ add_library(runtime_core STATIC ${sources} $<TARGET_OBJECTS:cuda_kernels>)
 target_include_directories(runtime_core PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
 target_include_directories(runtime_core SYSTEM PUBLIC ${BOOST_INCLUDE_DIR} ${XXHASH_INCLUDE_DIR})
 target_compile_definitions(runtime_core PUBLIC BOOST_DLL_USE_STD_FS XXH_INLINE_ALL
-  RUNTIME_VERSION="${PROJECT_VERSION}" RUNTIME_WITH_CUDA=$<BOOL:${LibTorch_HAS_CUDA}>)
-target_link_libraries(runtime_core PUBLIC runtime::sdk fmt::fmt hwy::hwy
-  spdlog::spdlog$<$<BOOL:${RUNTIME_COMPILE_SPDLOG}>:_header_only>
+  RUNTIME_VERSION="${PROJECT_VERSION}")
+target_link_libraries(runtime_core PUBLIC runtime::sdk fmt::fmt hwy::hwy spdlog::spdlog
   indicators::indicators nlohmann_json::nlohmann_json tomlplusplus::tomlplusplus
   LibTorch::LibTorch Threads::Threads ${CMAKE_DL_LIBS})
 target_precompile_headers(runtime_core PRIVATE precompiled.h)
@@ -69,6 +68,15 @@ set_source_files_properties(${kernel_sources} base/checksum.cpp base/random.cpp
   PROPERTIES COMPILE_OPTIONS
   $<$<CONFIG:Release>:-O3>)
 target_compile_options(runtime_core PUBLIC $<$<CONFIG:Release>:-O1>)
+
+if(LibTorch_HAS_CUDA)
+  find_package(CudnnFrontend REQUIRED)
+  target_link_libraries(runtime_core PUBLIC ${CUDNN_LIBRARY})
+  # LibTorch has its own copy of these headers' code, of another version.
+  set_source_files_properties(device/cudnn.cpp PROPERTIES SKIP_PRECOMPILE_HEADERS ON
+    COMPILE_OPTIONS "-fvisibility=hidden;-isystem${CUDNN_FRONTEND_DIR};-isystem${CUDNN_INCLUDE_DIR}"
+    COMPILE_DEFINITIONS CUDNN_FRONTEND_SKIP_JSON_LIB)
+endif()
 
 # Stand-ins for Gloo's headers; see comm/gloo_declarations.h.
 foreach(header algorithm.h common/error.h context.h rendezvous/store.h transport/device.h)

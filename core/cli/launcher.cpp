@@ -1,14 +1,13 @@
 #include "cli/launcher.h"
 
-#include <sched.h>
 #include <spdlog/spdlog.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
 #include <unistd.h>
 
-#include <cstring>
 #include <thread>
 
+#include "base/cores.h"
 #include "cli/supervisor.h"
 #include "comm/socket.h"
 
@@ -16,30 +15,6 @@ namespace runtime {
 namespace {
 
 using namespace std::chrono_literals;
-
-std::vector<int> allowed_cores() {
-  cpu_set_t set;
-  if (sched_getaffinity(0, sizeof(set), &set) != 0) {
-    fail("cannot read the allowed cores: {}", std::strerror(errno));
-  }
-  std::vector<int> cores;
-  for (int core = 0; core < CPU_SETSIZE; ++core) {
-    if (CPU_ISSET(core, &set)) cores.push_back(core);
-  }
-  return cores;
-}
-
-// With more ranks than cores, the scheduler places them better than a fixed choice would.
-void bind_to_share(const std::vector<int>& cores, int index, int count) {
-  const int share = static_cast<int>(cores.size()) / count;
-  if (share == 0) return;
-  cpu_set_t set;
-  CPU_ZERO(&set);
-  for (int i = 0; i < share; ++i) CPU_SET(cores[index * share + i], &set);
-  if (sched_setaffinity(0, sizeof(set), &set) != 0) {
-    fail("cannot bind the rank to its cores: {}", std::strerror(errno));
-  }
-}
 
 int share_of_cores(const Placement& placement) {
   const auto allowed = static_cast<int>(allowed_cores().size());
@@ -93,7 +68,9 @@ void run_forked(const Placement& placement, Supervisor& supervisor, const RankWo
     };
     supervisor.start(world.rank, [&] {
       if (index > 0 && world.store_socket >= 0) close(std::exchange(world.store_socket, -1));
-      bind_to_share(allowed_cores(), index, placement.count);
+      world.launcher_cores = allowed_cores();
+      const Cores share = share_of(world.launcher_cores, index, placement.count);
+      if (!share.empty()) bind_to(share);
       work(world);
     });
   }

@@ -13,6 +13,7 @@
 #include "cli/scaffold.h"
 #include "comm/watch.h"
 #include "config/experiment.h"
+#include "device/cuda.h"
 #include "doctor/doctor.h"
 #include "plan/plan.h"
 #include "report/log.h"
@@ -190,11 +191,13 @@ void add_export_command(CLI::App& app) {
 }
 
 void add_doctor_command(CLI::App& app) {
-  const auto given = std::make_shared<std::pair<std::string, LaunchFlags>>("auto", LaunchFlags());
+  const auto given = std::make_shared<std::pair<DoctorOptions, LaunchFlags>>();
   CLI::App* parser = app.add_subcommand("doctor", "Check devices, kernels and collectives");
-  parser->add_option("--device", given->first, "As run.device")
+  parser->add_option("--device", given->first.device, "As run.device")
       ->check(CLI::IsMember({"auto", "cpu", "cuda"}))
       ->capture_default_str();
+  parser->add_flag("--large", given->first.large,
+                   "Check the GPU's kernels past 2^31 elements instead; it needs 48 GiB");
   add_nproc(*parser, given->second);
   add_host_flags(*parser, given->second);
   parser->callback([given] {
@@ -227,9 +230,8 @@ void add_new_command(CLI::App& app) {
 int run_command_line(int argc, char** argv) {
   CLI::App app("Trains models on one device or many, with the same result.", "runtime");
   app.set_version_flag(
-      "--version",
-      fmt::format("runtime {} (plugin ABI {}.{}, LibTorch {}, {})", RUNTIME_VERSION, RT_ABI_MAJOR,
-                  RT_ABI_MINOR, TORCH_VERSION, RUNTIME_WITH_CUDA ? "CUDA" : "CPU only"));
+      "--version", fmt::format("runtime {} (plugin ABI {}.{}, LibTorch {}, {})", RUNTIME_VERSION,
+                               RT_ABI_MAJOR, RT_ABI_MINOR, TORCH_VERSION, cuda::build_kind()));
   app.require_subcommand(0, 1);
   app.get_formatter()->enable_footer_formatting(false);
   add_experiment_command(app, "run", "Train, resuming if run.dir has a checkpoint",

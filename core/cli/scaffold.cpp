@@ -47,8 +47,10 @@ void make_empty_folder(const fs::path& folder) {
   if (error) refuse("{}: cannot make this folder: {}", folder.string(), error.message());
 }
 
-// How to call `program` from any folder.
-std::string shell_command(const fs::path& program) {
+// How to call this program from any folder. In the wheel, it starts only through its launcher.
+std::string shell_command() {
+  const char* launcher = std::getenv("RUNTIME_LAUNCHER");
+  const fs::path program = launcher != nullptr ? launcher : program_path();
   const char* path = std::getenv("PATH");
   for (const fs::path folder : split(path != nullptr ? path : "", ':')) {
     std::error_code absent;
@@ -87,7 +89,7 @@ void write_plugin_project(const std::string& kind, const std::string& name) {
       "  {1} run exp.toml --nproc 2\n"
       "  {1} verify exp.toml --nproc 4 --strategy {2},tp=2\n"
       "  {1} check build/{0}.so\n",
-      name, shell_command(program_path()), kind == "strategy" ? name : "fsdp");
+      name, shell_command(), kind == "strategy" ? name : "fsdp");
 }
 
 }  // namespace runtime

@@ -22,6 +22,8 @@ struct Rendezvous {
 
 c10::intrusive_ptr<c10d::Backend> make_gloo(const Rendezvous& rendezvous);
 c10::intrusive_ptr<c10d::Backend> make_nccl(const Rendezvous& rendezvous);
+// Collectives of these sizes in bytes take each of NCCL's algorithms.
+std::vector<int64_t> nccl_algorithm_sizes();
 // In front of `gloo`, if all its ranks give the same `host` and may read each other's memory.
 // Otherwise null. They all call it together.
 c10::intrusive_ptr<c10d::Backend> make_shared_memory(const c10::intrusive_ptr<c10d::Backend>& gloo,

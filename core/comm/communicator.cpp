@@ -27,6 +27,19 @@ int64_t host_identity(const World& world) {
   return static_cast<int64_t>(RandomKey(first_rank).child(host_name() + processes).value());
 }
 
+// NCCL connects each algorithm at its first use, and allocates outside LibTorch's cache then.
+// Within a step, memory may be full.
+void connect_algorithms(Group& group) {
+  for (const int64_t bytes : nccl_algorithm_sizes()) {
+    const int64_t count = bytes / 4 / group.size() + 1;
+    const at::Tensor whole = at::zeros({count * group.size()}, device().options(at::kFloat));
+    const at::Tensor part = whole.narrow(0, count * group.rank(), count);
+    group.all_reduce(whole).wait();
+    group.reduce_scatter(part, whole).wait();
+    group.all_gather(whole, part).wait();
+  }
+}
+
 }  // namespace
 
 Communicator::~Communicator() {
@@ -43,25 +56,27 @@ Communicator::~Communicator() {
 Group& Communicator::along(uint32_t axes, const std::string& channel) {
   std::vector<int>& ranks = ranks_along_[axes];
   if (ranks.empty()) ranks = mesh_.ranks_along(axes);
-  return of(ranks, channel);
+  // Pipelines only send and receive, which has connections of its own, between pairs of ranks.
+  return make_group(ranks, channel,
+                    axes == RT_AXIS_PIPELINE && !channel.empty() ? kTransfers : kCollectives);
 }
 
 Group& Communicator::of(const std::vector<int>& ranks, const std::string& channel) {
-  return make_group(ranks, channel, ranks.size() > 1 && !device().is_dry());
+  return make_group(ranks, channel, kCollectives);
 }
 
 Group& Communicator::connected() {
-  return make_group(mesh_.ranks_along(kAllAxes), "connected", /*connect=*/true);
+  return make_group(mesh_.ranks_along(kAllAxes), "connected", kEvenAlone);
 }
 
 Group& Communicator::make_group(const std::vector<int>& ranks, const std::string& channel,
-                                bool connect) {
+                                Use use) {
   std::unique_ptr<Group>& group = groups_[{ranks, channel}];
   if (group) return *group;
   const auto size = static_cast<int>(ranks.size());
   const auto rank = static_cast<int>(std::ranges::find(ranks, mesh_.rank()) - ranks.begin());
   c10::intrusive_ptr<c10d::Backend> backend, shared;
-  if (connect) {
+  if ((size > 1 || use == kEvenAlone) && !device().is_dry()) {
     const std::string name =
         fmt::format("{:x}", RandomKey(0).child(fmt::format("{}{}", ranks, channel)).value());
     const Meeting& meeting = *world_.meeting;
@@ -82,6 +97,7 @@ Group& Communicator::make_group(const std::vector<int>& ranks, const std::string
   group =
       std::make_unique<Group>(shared ? shared : backend,
                               /*is_gloo=*/!shared && device().place.is_cpu(), ranks, rank, channel);
+  if (backend && device().place.is_cuda() && use == kCollectives) connect_algorithms(*group);
   return *group;
 }
 

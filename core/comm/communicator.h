@@ -29,7 +29,9 @@ class Communicator {
   void barrier() { share(""); }
 
  private:
-  Group& make_group(const std::vector<int>& ranks, const std::string& channel, bool connect);
+  enum Use : uint8_t { kCollectives, kTransfers, kEvenAlone };
+
+  Group& make_group(const std::vector<int>& ranks, const std::string& channel, Use use);
 
   World world_;
   Mesh mesh_;

@@ -2,10 +2,13 @@
 
 #include <fmt/format.h>
 
+#include <thread>
+
 namespace runtime {
 namespace {
 
 constexpr size_t kRecentLines = 256;
+constexpr auto kPollInterval = std::chrono::milliseconds(20);
 
 }  // namespace
 
@@ -42,21 +45,44 @@ std::string Journal::begin(const std::string& operation) {
 
 void Journal::wait(const std::string& line, const std::function<void()>& blocking) {
   std::unique_lock lock(mutex_);
-  forget_ended_waits();
   OpenWait& open = waits_.emplace_back(OpenWait{line, std::chrono::steady_clock::now()});
+  std::optional<Moment> end;
+  if (!spare_moments_.empty()) {
+    end = std::move(spare_moments_.back());
+    spare_moments_.pop_back();
+  }
   lock.unlock();
   blocking();
-  const Moment end;
+  end ? end->renew() : static_cast<void>(end.emplace());
   lock.lock();
-  open.end = end;
+  if (follows_device_ && end->is_on_device()) {
+    open.end = std::move(end);
+    return;
+  }
+  spare_moments_.push_back(std::move(*end));
+  open.has_ended = true;
+  forget_ended_waits();
 }
 
 void Journal::forget_ended_waits() {
-  while (!waits_.empty()) {
-    const std::optional<Moment>& end = waits_.front().end;
-    if (!end || !end->has_passed()) return;
+  while (!waits_.empty() && waits_.front().has_ended) waits_.pop_front();
+}
+
+void Journal::follow_device(const std::stop_token& stop) {
+  std::unique_lock lock(mutex_);
+  follows_device_ = true;
+  while (!stop.stop_requested()) {
+    std::optional<Moment> end = waits_.empty() ? std::nullopt : waits_.front().end;
+    lock.unlock();
+    const bool has_passed = end && end->has_passed();
+    if (!has_passed) std::this_thread::sleep_for(kPollInterval);
+    lock.lock();
+    if (!has_passed) continue;
+    spare_moments_.push_back(std::move(*end));
     waits_.pop_front();
+    forget_ended_waits();
   }
+  follows_device_ = false;
 }
 
 void Journal::add_alarm(std::function<const char*()> alarm) {
@@ -64,14 +90,14 @@ void Journal::add_alarm(std::function<const char*()> alarm) {
   alarms_.push_back(std::move(alarm));
 }
 
-void Journal::restart_waits() {
+void Journal::excuse(std::chrono::steady_clock::duration time) {
   const std::scoped_lock lock(mutex_);
-  for (OpenWait& open : waits_) open.began = std::chrono::steady_clock::now();
+  const auto now = std::chrono::steady_clock::now();
+  for (OpenWait& open : waits_) open.began = std::min(open.began + time, now);
 }
 
 Journal::Snapshot Journal::snapshot() {
   const std::scoped_lock lock(mutex_);
-  forget_ended_waits();
   Snapshot snapshot{is_starting_, place()};
   if (!waits_.empty()) {
     const std::chrono::duration<double> waited =

@@ -7,6 +7,7 @@
 #include <functional>
 #include <mutex>
 #include <optional>
+#include <stop_token>
 #include <string>
 #include <vector>
 
@@ -40,8 +41,12 @@ class Journal {
   // For failures that no call reports. Snapshots call it, and it gives the cause or null.
   void add_alarm(std::function<const char*()> alarm);
 
-  // The open waits count as begun now.
-  void restart_waits();
+  // Ends each wait once the device has got past it, until asked to stop. This needs a thread of its
+  // own: a call of CUDA can hang, and snapshots must go on meanwhile.
+  void follow_device(const std::stop_token& stop);
+
+  // This much time does not count towards the open waits.
+  void excuse(std::chrono::steady_clock::duration time);
   Snapshot snapshot();
   // Oldest first.
   std::vector<std::string> recent();
@@ -50,7 +55,8 @@ class Journal {
   struct OpenWait {
     std::string line;
     std::chrono::steady_clock::time_point began;
-    std::optional<Moment> end;  // set once the thread has gone on
+    std::optional<Moment> end;  // set once the thread has gone on, until the device has
+    bool has_ended = false;
   };
 
   std::string place() const;
@@ -62,6 +68,8 @@ class Journal {
   std::string activity_ = "start-up";
   std::deque<std::string> recent_;
   std::deque<OpenWait> waits_;
+  bool follows_device_ = false;
+  std::vector<Moment> spare_moments_;  // destroying a CUDA event can hang too
   std::vector<std::function<const char*()>> alarms_;
 };
 

@@ -87,9 +87,10 @@ class Lifeline {
   }
 
   void check_progress() {
-    // This thread only misses its turns while the process is suspended.
-    if (std::exchange(checked_at_, Clock::now()) + kLongestTurn < Clock::now())
-      journal().restart_waits();
+    // This thread misses its turns while the process is suspended. Each turn still counts, so that
+    // a node that is merely overloaded reaches its timeout.
+    const Clock::time_point due = std::exchange(checked_at_, Clock::now()) + kLongestTurn;
+    if (due < checked_at_) journal().excuse(checked_at_ - due);
     const Journal::Snapshot now = journal().snapshot();
     if (now.alarm != nullptr) {
       raise("error",
@@ -149,6 +150,8 @@ void run_watched(World world, Timeouts timeouts, const std::function<void(const 
   Lifeline lifeline(world);
   std::jthread following =
       start_thread(world, [&](const std::stop_token& stop) { lifeline.follow(stop); });
+  const std::jthread polling =
+      start_thread(world, [](const std::stop_token& stop) { journal().follow_device(stop); });
   std::exception_ptr clean_stop;
   try {
     // A host that came after a failure would find nobody to tell it, and wait out its timeout.

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <functional>
 #include <string>
+#include <vector>
 
 #include "base/error.h"
 
@@ -20,6 +21,7 @@ struct World {
   int cores = 1;     // this rank's share
   int restarts = 0;  // of the job so far, by any launcher
   bool has_own_launcher = false;
+  std::vector<int> launcher_cores;  // those that our own launcher shares out among its ranks
   std::chrono::steady_clock::time_point launched = std::chrono::steady_clock::now();
 
   std::string master = kLoopback;  // the host of rank 0

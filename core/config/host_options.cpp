@@ -26,6 +26,9 @@ Declarations run_options() {
           .at_most(4096),
       Option::boolean("fused_kernels", "false runs every layer as plain ATen operators")
           .defaults_to("true"),
+      Option::boolean("cudnn_attention",
+                      "Use cuDNN's attention for large batches on Hopper and Blackwell GPUs")
+          .defaults_to("true"),
       Option::boolean("deterministic", "Allow only algorithms that give the same bits on every run")
           .defaults_to("false"),
       Option::boolean("shared_memory",

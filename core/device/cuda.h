@@ -6,7 +6,14 @@
 
 namespace runtime::cuda {
 
+// "CUDA", or "CPU only".
+const char* build_kind();
+// Why no GPU can be used on a node that has an NVIDIA driver, and what to change. Empty if one can,
+// if there is no driver, or if the user has hidden all GPUs.
+std::string driver_problem();
 int device_count();
+// As Linux names the GPU in /sys/bus/pci/devices.
+std::string pci_address(int index);
 // The driver, the libraries and each GPU, one to a line.
 std::string describe();
 // Selects the GPU, and returns its name.
@@ -20,7 +27,12 @@ inline bool has_bfloat16() {
   return compute_capability() >= 80;
 }
 void* current_stream();
-int64_t peak_allocated_bytes();
+
+struct MemoryUse {
+  int64_t peak_allocated, peak_reserved;  // bytes
+  int64_t retries;  // allocations that first had to wait for the device, and empty the cache
+};
+MemoryUse memory_use();
 // Lets GPU `index` copy to this main memory directly. LibTorch's own pinned memory would be rounded
 // up to a power of two.
 // Gives why that failed, or nothing.

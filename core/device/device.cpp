@@ -9,6 +9,7 @@
 
 #include <fstream>
 
+#include "base/cores.h"
 #include "comm/world.h"
 #include "config/section.h"
 #include "device/cpu_allocator.h"
@@ -33,10 +34,15 @@ int64_t peak_resident_bytes() {
 
 std::optional<int> choose_gpu(const Section& run, const World& world) {
   const auto& choice = run.get<std::string>("device");
-  const int gpus = choice == "cpu" ? 0 : cuda::device_count();
+  if (choice == "cpu") return std::nullopt;
+  if (const std::string problem = cuda::driver_problem(); !problem.empty())
+    run.refuse("device", "{}. To train on the CPU, set run.device=cpu", problem);
+  const int gpus = cuda::device_count();
   if (choice == "cuda" && gpus == 0) {
     run.refuse("device", "got \"cuda\", but {}; use run.device=cpu",
-               RUNTIME_WITH_CUDA ? "no GPU is visible" : "this runtime was built without CUDA");
+               std::string_view(cuda::build_kind()) == "CUDA"
+                   ? "no GPU is visible"
+                   : "this runtime was built without CUDA");
   }
   if (gpus == 0) return std::nullopt;
   // As under Slurm's --gpus-per-task, where each rank sees only its own.
@@ -60,9 +66,10 @@ void select_precision(const Section& precision, Device& chosen) {
   if (compute == "tf32" && !from_ampere_on) {
     precision.refuse("compute", "tf32 needs an NVIDIA GPU from Ampere on; use fp32");
   }
+  chosen.uses_tf32 = compute == "tf32";
   if (on_gpu) {
-    at::globalContext().setAllowTF32CuBLAS(compute == "tf32");
-    at::globalContext().setAllowTF32CuDNN(compute == "tf32");
+    at::globalContext().setAllowTF32CuBLAS(chosen.uses_tf32);
+    at::globalContext().setAllowTF32CuDNN(chosen.uses_tf32);
     // The twin calls attention sample by sample, and cuDNN would compile a plan for each length.
     at::globalContext().setSDPUseCuDNN(false);
   }
@@ -80,6 +87,17 @@ void select_precision(const Section& precision, Device& chosen) {
   chosen.description += ", " + compute;
 }
 
+// Gives the number of cores that the rank then has.
+int bind_near_gpu(const World& world) {
+  if (world.launcher_cores.empty()) return world.cores;
+  std::vector<std::string> gpus(world.host_size);
+  for (int rank = 0; rank < world.host_size; ++rank) gpus[rank] = cuda::pci_address(rank);
+  const Cores cores = share_near_gpus(world.launcher_cores, gpus, world.local_rank);
+  if (cores.empty()) return world.cores;
+  bind_to(cores);
+  return static_cast<int>(cores.size());
+}
+
 }  // namespace
 
 Device& device() {
@@ -89,22 +107,26 @@ Device& device() {
 
 void select_device(const Section& run, const Section& precision, const World& world) {
   cpu_pool = &pool_cpu_tensors();
-  const auto threads = static_cast<int>(run.find<int64_t>("threads").value_or(world.cores));
+  const std::optional<int> gpu = choose_gpu(run, world);
+  const int cores = gpu ? bind_near_gpu(world) : world.cores;
+  const auto threads = static_cast<int>(run.find<int64_t>("threads").value_or(cores));
   at::set_num_threads(threads);
   // Backward runs on this thread, so strategies issue their collectives in a fixed order.
   c10::AutogradState::get_tls_state().set_multithreading_enabled(false);
 
-  if (run.get<bool>("deterministic")) {
+  Device& chosen = device();
+  chosen.is_deterministic = run.get<bool>("deterministic");
+  if (chosen.is_deterministic) {
     setenv("CUBLAS_WORKSPACE_CONFIG", ":4096:8", /*replace=*/0);  // cuBLAS's condition for it
     at::globalContext().setDeterministicAlgorithms(true, /*warn_only=*/false);
     at::globalContext().setDeterministicFillUninitializedMemory(false);
   }
 
-  Device& chosen = device();
   chosen.fused_kernels = run.get<bool>("fused_kernels");
   chosen.checks_buffers = run.get<bool>("check_buffers");
   chosen.shares_memory = run.get<bool>("shared_memory");
-  if (const std::optional<int> gpu = choose_gpu(run, world)) {
+  chosen.cudnn_attention = run.get<bool>("cudnn_attention") && !chosen.is_deterministic;
+  if (gpu) {
     if (!world.is_public()) setenv("NCCL_SOCKET_IFNAME", "lo", /*replace=*/0);
     chosen.place = {c10::kCUDA, static_cast<c10::DeviceIndex>(*gpu)};
     chosen.is_gpu = true;
@@ -123,6 +145,7 @@ void select_dry_device(const Section& run, const Section& precision) {
   chosen.place = c10::kMeta;
   chosen.is_gpu = run.get<std::string>("device") != "cpu";
   chosen.fused_kernels = run.get<bool>("fused_kernels");
+  chosen.is_deterministic = run.get<bool>("deterministic");
   chosen.description = chosen.is_gpu ? "GPU" : "CPU";
   select_precision(precision, chosen);
 }
@@ -150,7 +173,10 @@ at::Tensor to_main_memory(const at::Tensor& tensor) {
 }
 
 PeakMemory peak_memory() {
-  if (device().place.is_cuda()) return {cuda::peak_allocated_bytes(), cuda::peak_allocated_bytes()};
+  if (device().place.is_cuda()) {
+    const cuda::MemoryUse use = cuda::memory_use();
+    return {use.peak_allocated, use.peak_allocated, use.peak_reserved, use.retries};
+  }
   return {peak_resident_bytes(), cpu_pool != nullptr ? cpu_pool->usage().peak_in_use : 0};
 }
 

@@ -22,6 +22,9 @@ struct Device {
   c10::ScalarType reduce_type = c10::kFloat;
   c10::ScalarType master_type = c10::kFloat;
   bool fused_kernels = true;
+  bool uses_tf32 = false;
+  bool is_deterministic = false;
+  bool cudnn_attention = false;
   bool cuda_kernels_on_cpu = false;  // for tests
   bool checks_buffers = false;
   bool shares_memory = true;
@@ -54,6 +57,7 @@ at::Tensor to_main_memory(const at::Tensor& tensor);
 struct PeakMemory {
   int64_t total;  // resident on the CPU, allocated on a GPU
   int64_t tensors;
+  int64_t reserved = 0, retries = 0;  // on a GPU; see cuda::MemoryUse
 };
 PeakMemory peak_memory();
 

@@ -8,9 +8,15 @@
 namespace runtime {
 
 Moment::Moment() {
+  renew();
+}
+
+void Moment::renew() {
+  on_host_ = std::chrono::steady_clock::now();
   const c10::Device place = device().place;
   if (!place.is_cuda()) return;
-  event_ = std::make_shared<c10::Event>(place.type(), c10::EventFlag::BACKEND_DEFAULT);  // timed
+  if (!event_)
+    event_ = std::make_shared<c10::Event>(place.type(), c10::EventFlag::BACKEND_DEFAULT);  // timed
   event_->record(c10::impl::VirtualGuardImpl(place.type()).getStream(place));
 }
 

@@ -13,7 +13,10 @@ namespace runtime {
 class Moment {
  public:
   Moment();
+  // Becomes the present moment, in its copies too. That is cheaper than making a new one.
+  void renew();
 
+  bool is_on_device() const { return event_ != nullptr; }
   // Any thread may call these two.
   bool has_passed() const;
   void wait() const;
@@ -21,7 +24,7 @@ class Moment {
   double seconds_since(const Moment& earlier) const;
 
  private:
-  std::chrono::steady_clock::time_point on_host_ = std::chrono::steady_clock::now();
+  std::chrono::steady_clock::time_point on_host_;
   std::shared_ptr<c10::Event> event_;
 };
 

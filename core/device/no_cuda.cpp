@@ -1,6 +1,7 @@
 #include "base/error.h"
 #include "comm/backends.h"
 #include "device/cuda.h"
+#include "device/cudnn.h"
 #include "kernels/cuda/grid.h"
 
 namespace runtime {
@@ -11,6 +12,18 @@ namespace {
 }
 
 }  // namespace
+
+const char* cuda::build_kind() {
+  return "CPU only";
+}
+
+std::string cuda::driver_problem() {
+  return "";
+}
+
+std::string cuda::pci_address(int /*index*/) {
+  unavailable();
+}
 
 int cuda::device_count() {
   return 0;
@@ -36,7 +49,7 @@ void* cuda::current_stream() {
   unavailable();
 }
 
-int64_t cuda::peak_allocated_bytes() {
+cuda::MemoryUse cuda::memory_use() {
   unavailable();
 }
 
@@ -46,7 +59,19 @@ std::string cuda::pin(int /*index*/, void* /*memory*/, size_t /*bytes*/) {
 
 void cuda::unpin(void* /*memory*/) {}
 
+bool cudnn::supports(const AttentionShape& /*shape*/) {
+  unavailable();
+}
+
+void cudnn::attend(const AttentionShape& /*shape*/, const AttentionTensors& /*tensors*/) {
+  unavailable();
+}
+
 void cuda::run_without_nvcc(const Grid& /*grid*/) {
+  unavailable();
+}
+
+std::vector<int64_t> nccl_algorithm_sizes() {
   unavailable();
 }
 

@@ -14,6 +14,7 @@
 #include "device/dtype.h"
 #include "doctor/format_checks.h"
 #include "doctor/kernel_checks.h"
+#include "doctor/large_checks.h"
 #include "quantise/product.h"
 
 namespace runtime {
@@ -50,6 +51,17 @@ void check_kernels(Findings& findings) {
                                                  to_config(type), check.name, error, limit));
     }
   }
+}
+
+void check_large(Findings& findings) {
+  if (!device().place.is_cuda())
+    refuse("--large: it checks the GPU's kernels, but there is no GPU");
+  findings.note("Fused kernels, past 2^31 elements:");
+  const double limit = allowed_kernel_error(device().compute_type);
+  check_large_tensors([&](const std::string& name, double error) {
+    findings.check(error <= limit,
+                   fmt::format("{}: off by {:.1e}, limit {:.1e}", name, error, limit));
+  });
 }
 
 void check_formats(Findings& findings) {
@@ -147,9 +159,9 @@ void measure(Group& group, const Findings& findings) {
 
 }  // namespace
 
-void run_doctor(const std::string& device_choice, const World& world) {
+void run_doctor(const DoctorOptions& options, const World& world) {
   const Origin origin{kCommandLine};
-  const Section run("run", host_options("run"), {origin, {{"device", {{device_choice}, origin}}}});
+  const Section run("run", host_options("run"), {origin, {{"device", {{options.device}, origin}}}});
   select_device(run, Section("precision", host_options("precision"), {origin}), world);
   Findings findings(world.rank);
   findings.note(fmt::format("runtime {} on LibTorch {}; the CPU has {}", RUNTIME_VERSION,
@@ -160,8 +172,12 @@ void run_doctor(const std::string& device_choice, const World& world) {
   const Mesh mesh({{"doctor", RT_AXIS_REPLICATE, RT_REMAINING_RANKS}}, world.rank, world.size,
                   world.host_size);
   Communicator communicator(world, mesh);
-  check_kernels(findings);
-  check_formats(findings);
+  if (options.large) {
+    check_large(findings);
+  } else {
+    check_kernels(findings);
+    check_formats(findings);
+  }
   Group& group = communicator.connected();
   check_collectives(group, findings);
   measure(group, findings);

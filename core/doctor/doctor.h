@@ -6,8 +6,13 @@
 
 namespace runtime {
 
-// Reports on the device, checks its kernels and collectives, and times it. `device` is a value of
-// run.device. Throws if a check fails on any rank.
-void run_doctor(const std::string& device, const World& world);
+struct DoctorOptions {
+  std::string device = "auto";  // as run.device
+  bool large = false;           // checks the kernels on very large tensors instead
+};
+
+// Reports on the device, checks its kernels and collectives, and times it. Throws if a check fails
+// on any rank.
+void run_doctor(const DoctorOptions& options, const World& world);
 
 }  // namespace runtime

@@ -17,11 +17,12 @@ at::Tensor uneven(int64_t rows, int64_t columns, c10::ScalarType type) {
                        .to(type));
 }
 
-Tensors run_layer(const Recipe& recipe) {
+Tensors run_layer(const Recipe& recipe, bool is_quick) {
   at::manual_seed(3);
   Tensors results;
-  for (const auto& [rows, in, out] : {std::array<int64_t, 3>{384, 640, 256}, {37, 50, 9}}) {
-    const CheckInputs given{at::kBFloat16, at::kBFloat16};
+  const CheckInputs given{at::kBFloat16, at::kBFloat16, is_quick};
+  for (const auto& [rows, in, out] :
+       given.cases<std::array<int64_t, 3>>({{37, 50, 9}}, {{384, 640, 256}})) {
     both_passes(
         given, {uneven(rows, in, given.type), uneven(out, in, given.type), given.normal({out})},
         [&](const Tensors& x) {
@@ -41,11 +42,13 @@ std::vector<std::pair<std::string, Recipe>> checked_recipes() {
           {"NVFP4", {Scaling::kNv, Element::kE2M1, Element::kE2M1}}};
 }
 
-int64_t differing_codes(const Recipe& recipe, c10::ScalarType type) {
+int64_t differing_codes(const Recipe& recipe, c10::ScalarType type, bool is_quick) {
   at::manual_seed(3);
   int64_t count = 0;
-  for (const at::Tensor& matrix :
-       {uneven(1, 1, type), uneven(37, 50, type), uneven(130, 264, type)}) {
+  for (const auto& [rows, columns] :
+       CheckInputs{type, type, is_quick}.cases<std::array<int64_t, 2>>(
+           {{37, 48}}, {{1, 1}, {37, 50}, {130, 264}})) {
+    const at::Tensor matrix = uneven(rows, columns, type);
     for (const Operand operand : {kInput, kWeight, kGradient}) {
       for (const bool transposed : {false, true}) {
         Cast cast = recipe.cast(operand, transposed, RandomKey(1));
@@ -62,10 +65,10 @@ int64_t differing_codes(const Recipe& recipe, c10::ScalarType type) {
   return count;
 }
 
-double product_error(Recipe recipe) {
-  const Tensors got = run_layer(recipe);
+double product_error(Recipe recipe, bool is_quick) {
+  const Tensors got = run_layer(recipe, is_quick);
   recipe.emulated = true;
-  return worst_difference(got, run_layer(recipe));
+  return worst_difference(got, run_layer(recipe, is_quick));
 }
 
 }  // namespace runtime

@@ -18,7 +18,8 @@ using Size = std::pair<int64_t, int64_t>;
 Tensors check_norms(const CheckInputs& given) {
   Tensors results;
   for (const bool centred : {true, false}) {
-    for (const auto& [rows, width] : {Size{0, 8}, {1, 3}, {700, 77}, {131, 520}}) {
+    for (const auto& [rows, width] :
+         given.cases<Size>({{3, 77}, {5, 520}}, {{0, 8}, {1, 3}, {700, 77}, {131, 520}})) {
       both_passes(
           given,
           {given.normal({rows, width}, 1, 3), given.normal({rows, width}), given.normal({width}),
@@ -56,8 +57,8 @@ Tensors check_modulation(const CheckInputs& given) {
 Tensors check_activations(const CheckInputs& given) {
   Tensors results;
   for (const int32_t kind : {RT_GELU, RT_GELU_TANH, RT_SILU, RT_QUICK_GELU}) {
-    for (const int64_t rows : {0, 1, 1001, 64}) {
-      for (const double spread : {1, 60}) {
+    for (const int64_t rows : given.cases<int64_t>({1, 8}, {0, 1001, 64})) {
+      for (const double spread : given.cases<double>({1}, {60})) {
         both_passes(
             given, {given.normal({rows, 37}, spread), given.normal({rows, 37})},
             [&](const Tensors& x) {
@@ -75,7 +76,8 @@ Tensors check_activations(const CheckInputs& given) {
 Tensors check_rotation(const CheckInputs& given) {
   Tensors results;
   for (const bool adjacent : {false, true}) {
-    for (const auto& [rows, size] : {Size{0, 4}, {9, 2}, {400, 24}, {5, 100}, {77, 64}}) {
+    for (const auto& [rows, size] :
+         given.cases<Size>({{9, 2}, {77, 64}}, {{0, 4}, {400, 24}, {5, 100}})) {
       const Rotary rotary{to_device(at::randn({7, size / 2})), to_device(at::randn({7, size / 2})),
                           to_device(at::randint(7, {rows}, at::kLong)), adjacent};
       both_passes(
@@ -86,16 +88,29 @@ Tensors check_rotation(const CheckInputs& given) {
   return results;
 }
 
+struct Heads {
+  int64_t count, kv_count, size;
+  bool causal;
+  int64_t window;
+};
+struct Samples {
+  int64_t queries, keys;
+  std::vector<kernels::AttentionSegment> segments;
+};
+
+void attend(const CheckInputs& given, const Heads& heads, const Samples& samples,
+            Tensors& results) {
+  const AttentionOptions options{heads.size, 2 / std::sqrt(heads.size), heads.causal, heads.window,
+                                 {},         samples.segments};
+  both_passes(
+      given,
+      {given.normal({samples.queries, heads.count * heads.size}),
+       given.normal({samples.keys, heads.kv_count * heads.size}),
+       given.normal({samples.keys, heads.kv_count * heads.size})},
+      [&](const Tensors& x) { return Tensors{attention(x[0], x[1], x[2], options)}; }, results);
+}
+
 Tensors check_attending(const CheckInputs& given) {
-  struct Heads {
-    int64_t count, kv_count, size;
-    bool causal;
-    int64_t window;
-  };
-  struct Samples {
-    int64_t queries, keys;
-    std::vector<kernels::AttentionSegment> segments;
-  };
   const Samples none{0, 0};
   const Samples whole{264, 264, {{0, 1, 0, 0, 1}, {1, 33, 0, 1, 33}, {34, 230, 0, 34, 230}}};
   // A sample that has no query, and two stretches of queries from one of 150 rows.
@@ -109,23 +124,30 @@ Tensors check_attending(const CheckInputs& given) {
                              {2, 1, 64, false, 0},
                              {3, 3, 64, false, 0},
                              {2, 2, 128, true, 0}}) {
-    for (const Samples& samples : {none, whole, split, last_rows}) {
-      const AttentionOptions options{
-          heads.size, 2 / std::sqrt(heads.size), heads.causal, heads.window, {}, samples.segments};
-      both_passes(
-          given,
-          {given.normal({samples.queries, heads.count * heads.size}),
-           given.normal({samples.keys, heads.kv_count * heads.size}),
-           given.normal({samples.keys, heads.kv_count * heads.size})},
-          [&](const Tensors& x) { return Tensors{attention(x[0], x[1], x[2], options)}; }, results);
-    }
+    for (const Samples& samples : {none, whole, split, last_rows})
+      attend(given, heads, samples, results);
   }
+  return results;
+}
+
+// Enough rows for cuDNN's kernels. Each sample's first keys have no query.
+Tensors check_long_attending(const CheckInputs& given) {
+  Samples samples{0, 0};
+  for (const int64_t count : {1, 700, 33, 1024, 129, 300}) {
+    samples.segments.push_back(
+        {samples.queries, count, count / 3, samples.keys, count + count / 3});
+    samples.queries += count;
+    samples.keys += count + count / 3;
+  }
+  Tensors results;
+  for (const Heads& heads : {Heads{2, 2, 64, false, 0}, {4, 2, 128, true, 50}})
+    attend(given, heads, samples, results);
   return results;
 }
 
 Tensors check_linear(const CheckInputs& given) {
   Tensors results;
-  for (const auto& [rows, width] : {Size{0, 7}, {19, 7}, {200, 64}}) {
+  for (const auto& [rows, width] : given.cases<Size>({{200, 64}}, {{0, 7}, {19, 7}})) {
     // The first weight has an fp32 buffer, which a kernel may add to in autograd's place.
     const at::Tensor buffer = given.normal({5, width}).to(at::kFloat);
     both_passes(
@@ -141,7 +163,8 @@ Tensors check_linear(const CheckInputs& given) {
 
 Tensors check_loss(const CheckInputs& given) {
   Tensors results;
-  for (const auto& [rows, vocabulary] : {Size{0, 33}, {1, 33}, {50, 33}, {9, 4104}, {700, 50001}}) {
+  for (const auto& [rows, vocabulary] :
+       given.cases<Size>({{50, 33}, {9, 4104}}, {{0, 33}, {1, 33}, {700, 50001}})) {
     const at::Tensor labels = at::randint(vocabulary, {rows}, at::kLong);
     labels.slice(0, 0, rows, 3).fill_(RT_IGNORED_LABEL);
     const int64_t first_id = rows == 50 ? 9 : 0;
@@ -179,7 +202,7 @@ Tensors check_update(const CheckInputs& given) {
   std::vector<TensorUpdate> updates;
   Tensors results, gradients;
   for (const bool adam : {true, false}) {
-    for (const int64_t count : {40003, 64, 1, 8192 + 8}) {
+    for (const int64_t count : given.cases<int64_t>({67, 8192 + 8}, {40003, 64, 1})) {
       updates.push_back({{adam, 0, 0.1F, 0.9F, 0.3F, 0.8F, 0.2F, 0.95F, 0.05F, 1.5F, 1e-3F, 0.25F},
                          state(count),
                          gradients.emplace_back(state(count)),
@@ -229,38 +252,20 @@ std::vector<KernelCheck> kernel_checks() {
           {"activation", check_activations},
           {"rotation", check_rotation},
           {"attention", check_attending},
+          {"attention over many rows", check_long_attending},
           {"linear", check_linear},
           {"cross-entropy", check_loss},
           {"draws, dropout", check_draws},
           {"update", check_update}};
 }
 
-double kernel_error(const KernelCheck& check, c10::ScalarType type) {
+double kernel_error(const KernelCheck& check, c10::ScalarType type, bool is_quick) {
   const Device chosen = std::exchange(device(), {.fused_kernels = false});
   at::manual_seed(2);
-  const Tensors expected = check.compute({type, at::kFloat});
+  const Tensors expected = check.compute({type, at::kFloat, is_quick});
   device() = chosen;
   at::manual_seed(2);
-  return worst_difference(check.compute({type, type}), expected);
-}
-
-double worst_difference(const Tensors& got, const Tensors& expected) {
-  constexpr double kSmallestSize = 0.05;  // some true results are zero
-  double worst = 0;
-  for (size_t i = 0; i < expected.size(); ++i) {
-    if (got.at(i).sizes() != expected[i].sizes()) return INFINITY;
-    if (expected[i].numel() == 0) continue;
-    const at::Tensor exact = expected[i].cpu().to(at::kDouble);
-    const auto difference = got[i].cpu().to(at::kDouble).sub(exact).abs().max().item<double>();
-    if (!std::isfinite(difference)) return INFINITY;
-    worst = std::max(worst, difference / (exact.abs().max().item<double>() + kSmallestSize));
-  }
-  return worst;
-}
-
-// The 16-bit limits are four units of the last place.
-double allowed_kernel_error(c10::ScalarType type) {
-  return type == at::kFloat ? 2e-5 : type == at::kHalf ? 0x1p-8 : 0x1p-5;
+  return worst_difference(check.compute({type, type, is_quick}), expected);
 }
 
 }  // namespace runtime

@@ -8,6 +8,7 @@
 #include <numeric>
 #include <set>
 
+#include "layers/attention_self_test.h"
 #include "layers/flash_attention.h"
 #include "layers/fusing.h"
 
@@ -53,8 +54,15 @@ at::Tensor dry_segment(const at::Tensor& query, const at::Tensor& key, const at:
       })[0];
 }
 
-at::Tensor segment_twin(const at::Tensor& query, const at::Tensor& key, const at::Tensor& value,
+at::Tensor segment_twin(const at::Tensor& query, at::Tensor key, at::Tensor value,
                         const AttentionOptions& options, const AttentionSegment& segment) {
+  // In fp32 or with a mask, no fused GPU kernel takes grouped keys, and LibTorch would keep all the
+  // scores.
+  if (const int64_t group = query.size(1) / key.size(1);
+      group > 1 && !device().cpu_computes(query)) {
+    for (at::Tensor* heads : {&key, &value})
+      *heads = heads->unsqueeze(2).expand({-1, -1, group, -1, -1}).flatten(1, 2).contiguous();
+  }
   at::Tensor mask;
   if (options.bias.defined()) {
     mask = options.bias.narrow(1, segment.query_position, segment.query_count)
@@ -74,27 +82,6 @@ at::Tensor segment_twin(const at::Tensor& query, const at::Tensor& key, const at
   return at::scaled_dot_product_attention(
       query, key, value, mask.defined() ? std::optional(mask) : std::nullopt, 0, plain_causal,
       options.scale, /*enable_gqa=*/query.size(1) != key.size(1));
-}
-
-at::Tensor attention_twin(const at::Tensor& query, const at::Tensor& key, const at::Tensor& value,
-                          const AttentionOptions& options) {
-  // With no rows, still depend on all three, so that every rank has the same backward pass.
-  Tensors outputs{query.narrow(0, 0, 0).add(key.narrow(0, 0, 0).add(value.narrow(0, 0, 0)).sum())};
-  const auto queries =
-      stretches(query, options, &AttentionSegment::query_row, &AttentionSegment::query_count);
-  const auto keys =
-      stretches(key, options, &AttentionSegment::key_row, &AttentionSegment::key_count);
-  const auto values =
-      stretches(value, options, &AttentionSegment::key_row, &AttentionSegment::key_count);
-  for (const AttentionSegment& segment : options.segments) {
-    if (segment.query_count == 0) continue;
-    outputs.push_back(segment_twin(queries.at(segment.query_row), keys.at(segment.key_row),
-                                   values.at(segment.key_row), options, segment)
-                          .squeeze(0)
-                          .transpose(0, 1)
-                          .flatten(1));
-  }
-  return at::cat(outputs);
 }
 
 // `tensors` is {query, key, value, output, log_sums}.
@@ -137,6 +124,8 @@ Tensors attention_backward(const AttentionOptions& options, const Tensors& saved
                            const Tensors& gradients) {
   const at::Tensor upstream = dense(gradients[0]);
   Tensors results{empty_as(saved[0]), empty_as(saved[1]).zero_(), empty_as(saved[2]).zero_()};
+  if (device().is_dry() && device().is_gpu)
+    at::empty({flash_attention_workspace_bytes(saved[0], options)}, device().options(at::kByte));
   if (device().is_dry()) return results;
   const kernels::AttentionProblem problem = problem_of(saved, options);
   const kernels::AttentionGradients targets{floats(upstream), floats(results[0]),
@@ -148,6 +137,27 @@ Tensors attention_backward(const AttentionOptions& options, const Tensors& saved
 }
 
 }  // namespace
+
+at::Tensor reference_attention(const at::Tensor& query, const at::Tensor& key,
+                               const at::Tensor& value, const AttentionOptions& options) {
+  // With no rows, still depend on all three, so that every rank has the same backward pass.
+  Tensors outputs{query.narrow(0, 0, 0).add(key.narrow(0, 0, 0).add(value.narrow(0, 0, 0)).sum())};
+  const auto queries =
+      stretches(query, options, &AttentionSegment::query_row, &AttentionSegment::query_count);
+  const auto keys =
+      stretches(key, options, &AttentionSegment::key_row, &AttentionSegment::key_count);
+  const auto values =
+      stretches(value, options, &AttentionSegment::key_row, &AttentionSegment::key_count);
+  for (const AttentionSegment& segment : options.segments) {
+    if (segment.query_count == 0) continue;
+    outputs.push_back(segment_twin(queries.at(segment.query_row), keys.at(segment.key_row),
+                                   values.at(segment.key_row), options, segment)
+                          .squeeze(0)
+                          .transpose(0, 1)
+                          .flatten(1));
+  }
+  return at::cat(outputs);
+}
 
 void check_attention(const at::Tensor& query, const at::Tensor& key, const at::Tensor& value,
                      const AttentionOptions& options) {
@@ -169,12 +179,16 @@ void check_attention(const at::Tensor& query, const at::Tensor& key, const at::T
 
 at::Tensor attention(const at::Tensor& query, const at::Tensor& key, const at::Tensor& value,
                      const AttentionOptions& options) {
-  if (fits_flash_attention(query, options)) return flash_attention(query, key, value, options);
+  if (fits_flash_attention(query, options)) {
+    const AttentionKernel kernel = choose_attention_kernel(query, key, options);
+    self_test_once(kernel);
+    return flash_attention(query, key, value, options, kernel);
+  }
   // The flash kernel keeps what the CPU's does, which therefore stands for it in a dry run.
   const bool stands_for_flash =
       device().is_dry() && device().uses_cuda_kernels() && query.element_size() == 2;
   if (!(fusable({query, key, value}) || stands_for_flash) || options.bias.defined())
-    return attention_twin(query, key, value, options);
+    return reference_attention(query, key, value, options);
   const auto forward = [&] {
     Tensors saved{dense(query), dense(key), dense(value)};
     const Tensors results = costly([&] {

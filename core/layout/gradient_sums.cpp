@@ -21,9 +21,9 @@ void sum_joined(Group& group, const Tensors& gradients) {
   }
 }
 
-}  // namespace
-
-void sum_over_replicas(Communicator& communicator, const std::vector<Parameter*>& parameters) {
+// The groups of ranks that sum gradients, each with those gradients.
+std::vector<std::pair<Group*, Tensors>> replica_groups(Communicator& communicator,
+                                                       const std::vector<Parameter*>& parameters) {
   const Mesh& mesh = communicator.mesh();
   // Every rank goes through the keys that it has in the same order, so none waits in a circle.
   std::map<std::tuple<uint32_t, std::set<int32_t>, bool>, Tensors> unsummed;
@@ -32,25 +32,39 @@ void sum_over_replicas(Communicator& communicator, const std::vector<Parameter*>
     unsummed[{axes, parameter->stages, parameter->is_offloaded()}].push_back(
         parameter->master_gradient);
   }
-  for (const auto& [key, gradients] : unsummed) {
+  std::vector<std::pair<Group*, Tensors>> groups;
+  for (auto& [key, gradients] : unsummed) {
     const auto& [axes, stages, is_offloaded] = key;
     std::vector<int> ranks = mesh.ranks_along(axes);
     std::erase_if(
         ranks, [&](int rank) { return !stages.contains(mesh.index_of(rank, RT_AXIS_PIPELINE)); });
-    if (ranks.size() == 1) continue;
+    if (ranks.size() > 1) groups.emplace_back(&communicator.of(ranks), std::move(gradients));
+  }
+  return groups;
+}
+
+}  // namespace
+
+void connect_replicas(Communicator& communicator, const std::vector<Parameter*>& parameters) {
+  replica_groups(communicator, parameters);
+}
+
+void sum_over_replicas(Communicator& communicator, const std::vector<Parameter*>& parameters) {
+  for (const auto& [group, gradients] : replica_groups(communicator, parameters)) {
     std::optional<Span> waiting;  // the sums come back to main memory
-    if (is_offloaded) waiting.emplace("planned wait for", "offloaded gradients");
+    if (gradients.front().device() != device().place)
+      waiting.emplace("planned wait for", "offloaded gradients");
     Tensors joined;
     int64_t elements = 0;
     for (const at::Tensor& gradient : gradients) {
       if (elements > 0 && elements + gradient.numel() > kJoinedElements) {
-        sum_joined(communicator.of(ranks), std::exchange(joined, {}));
+        sum_joined(*group, std::exchange(joined, {}));
         elements = 0;
       }
       joined.push_back(gradient);
       elements += gradient.numel();
     }
-    sum_joined(communicator.of(ranks), joined);
+    sum_joined(*group, joined);
   }
 }
 

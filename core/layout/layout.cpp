@@ -6,6 +6,7 @@
 
 #include "abi/boundary.h"
 #include "device/cpu_allocator.h"
+#include "layout/gradient_sums.h"
 #include "quantise/quantiser.h"
 #include "report/events.h"
 
@@ -110,7 +111,8 @@ void Layout::find_holders() {
 }
 
 void Layout::set_up() {
-  communicator_.emplace(world_, mesh());
+  // Every group of a step is connected here, while the device's memory is still free.
+  communicator_.emplace(world_, mesh()).along(kAllAxes);
   partitioning_ = true;
   for (const Strategy& strategy : strategies_)
     strategy.call(&rt_strategy_api::partition, "partition", this);
@@ -118,12 +120,15 @@ void Layout::set_up() {
   find_holders();
   for (const Strategy& strategy : strategies_)
     strategy.call(&rt_strategy_api::setup, "setup", this);
+  std::vector<Parameter*> trained;
   for (Parameter& parameter : parameters_) {
     if (!parameter.present) continue;
+    if (parameter.trainable) trained.push_back(&parameter);
     if (!parameter.is_placed()) parameter.place_whole();
     parameter.is_first_copy = mesh().index(~(parameter.split_axes | RT_AXIS_PIPELINE)) == 0 &&
                               mesh().index(RT_AXIS_PIPELINE) == *parameter.stages.begin();
   }
+  connect_replicas(*communicator_, trained);
 }
 
 void Layout::notify(rt_event event) const {

@@ -21,6 +21,7 @@ class Quantiser {
   void begin_step(int64_t step);
   void end_step(Group& all, const at::Tensor& gradient_norm);
 
+  const std::vector<std::optional<QuantisedLayer>>& layers() const { return layers_; }
   State state() const { return history_ ? history_->state() : State(); }
   void load(Checkpoint& checkpoint) {
     if (history_) history_->load(checkpoint);

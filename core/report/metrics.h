@@ -19,6 +19,8 @@ struct StepMetrics {
   double data_seconds = 0;           // and the longest that a rank waited for its batch
   int64_t peak_memory_bytes = 0;     // of the largest rank
   int64_t peak_tensor_bytes = 0;     // the part of it that tensors take
+  int64_t peak_reserved_bytes = 0;   // on a GPU, what the allocator holds for those
+  int64_t allocator_retries = 0;     // on a GPU, in the whole run so far
   std::optional<double> loss_scale;  // under fp16
   std::optional<double> mfu;         // the share of the GPUs' peak rate, if that is known
 

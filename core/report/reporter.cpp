@@ -23,6 +23,10 @@ nlohmann::ordered_json line_of(const StepMetrics& metrics) {
                               {"tflops", metrics.flops / metrics.seconds / 1e12},
                               {"peak_memory_bytes", metrics.peak_memory_bytes},
                               {"peak_tensor_bytes", metrics.peak_tensor_bytes}};
+  if (metrics.peak_reserved_bytes > 0) {
+    line["peak_reserved_bytes"] = metrics.peak_reserved_bytes;
+    line["allocator_retries"] = metrics.allocator_retries;
+  }
   if (metrics.mfu) line["mfu"] = *metrics.mfu;
   if (metrics.skipped_samples > 0) line["skipped_samples"] = metrics.skipped_samples;
   if (metrics.save_seconds > 0) line["save_seconds"] = metrics.save_seconds;

@@ -7,6 +7,8 @@
 
 #include "comm/journal.h"
 #include "device/readback.h"
+#include "doctor/self_test.h"
+#include "quantise/quantiser.h"
 #include "step/step.h"
 #include "train/opening.h"
 
@@ -33,7 +35,9 @@ Job::Job(const Experiment& experiment, const World& world)
       world(world),
       model_section(prepare_rank(experiment, world)),
       model(model_section, experiment.lora_if_any()),
-      layout(experiment, model, world) {}
+      layout(experiment, model, world) {
+  self_test_formats(layout.quantiser()->layers());
+}
 
 RandomKey Job::key(const char* purpose) const {
   return root_key(experiment, purpose);

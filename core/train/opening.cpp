@@ -5,6 +5,7 @@
 #include "checkpoint/checkpoint.h"
 #include "checkpoint/folders.h"
 #include "comm/meeting.h"
+#include "doctor/self_test.h"
 #include "model/weights.h"
 #include "quantise/quantiser.h"
 #include "report/log.h"
@@ -57,6 +58,7 @@ PluginSection prepare_rank(const Experiment& experiment, const World& world) {
   PluginSection model{experiment.model.plugin, fetch_starting_files(experiment, world)};
   log_as_rank(world.rank);
   select_device(experiment.run, experiment.precision, world);
+  self_test_kernels();
   replace_lost_source(experiment, model.settings);
   check_source(model.settings);
   return model;

@@ -3,7 +3,16 @@
 namespace runtime {
 namespace {
 
-enum Maximum : uint8_t { kMemory, kTensorMemory, kStopSignal, kSave, kSaveSeconds, kDataSeconds };
+enum Maximum : uint8_t {
+  kMemory,
+  kTensorMemory,
+  kReserved,
+  kRetries,
+  kStopSignal,
+  kSave,
+  kSaveSeconds,
+  kDataSeconds
+};
 
 }  // namespace
 
@@ -11,6 +20,7 @@ void Tally::add(const StepMetrics& metrics, const StepNumbers& numbers, Requests
   const PeakMemory peak = peak_memory();
   const at::Tensor maxima = to_device(
       host_tensor(std::vector{static_cast<double>(peak.total), static_cast<double>(peak.tensors),
+                              static_cast<double>(peak.reserved), static_cast<double>(peak.retries),
                               static_cast<double>(own.stop_signal), own.save ? 1.0 : 0.0,
                               metrics.save_seconds, metrics.data_seconds}));
   job_.layout.communicator().along(kAllAxes).all_reduce(maxima, RT_MAX).wait();
@@ -44,6 +54,8 @@ void Tally::collect_oldest(Requests& heard) {
   metrics.data_seconds = maxima[kDataSeconds];
   metrics.peak_memory_bytes = static_cast<int64_t>(maxima[kMemory]);
   metrics.peak_tensor_bytes = static_cast<int64_t>(maxima[kTensorMemory]);
+  metrics.peak_reserved_bytes = static_cast<int64_t>(maxima[kReserved]);
+  metrics.allocator_retries = static_cast<int64_t>(maxima[kRetries]);
   heard.stop_signal = std::max(heard.stop_signal, static_cast<int>(maxima[kStopSignal]));
   heard.save = heard.save || maxima[kSave] != 0;
   if (reporter_ != nullptr) reporter_->report(metrics);

@@ -168,3 +168,17 @@ TEST_CASE_FIXTURE(Planned, "a plan opens no weights and no data and leaves nothi
   refuses("plan bare.toml --nproc 3 --strategy tp=2", {"--nproc 2 would work"});
   refuses("plan bare.toml --nproc 1024 --nnodes 1024", {"at most 65536"});
 }
+
+TEST_CASE_FIXTURE(Planned, "a plan counts the workspace of deterministic flash attention") {
+  const std::string sample =
+      "exp.toml run.device=cuda model.hidden_size=256 model.num_attention_heads=4 "
+      "data.plugin=synthetic data.shape.length=8064 train.batch_samples=1 run.deterministic=";
+  const auto total = [&](const char* value) {
+    return sizes_after(plan(sample + value), "total")[0];
+  };
+  // It keeps 33 copies in place of one, each of 8,192 rows of 256 floats. The peak may have been
+  // elsewhere before.
+  const double copies = (total("true") - total("false")) / (8192 * 256 * 4);
+  CHECK(copies > 28);
+  CHECK(copies < 32.1);
+}

@@ -4,8 +4,10 @@
 
 #include "reference.h"
 
-// As Workspace's, but with runtime-sim and run.device=cuda. `gpus` is for RUNTIME_SIM_GPUS.
-Outcome simulate(Workspace& workspace, const std::string& arguments, const std::string& gpus = "8");
+// As Workspace's, but with runtime-sim and run.device=cuda. The last two are for RUNTIME_SIM_GPUS
+// and RUNTIME_SIM_BROKEN.
+Outcome simulate(Workspace& workspace, const std::string& arguments, const std::string& gpus = "8",
+                 const std::string& broken = "");
 fs::path train_simulated(Workspace& workspace, const std::string& settings,
                          const std::string& gpus = "8");
 

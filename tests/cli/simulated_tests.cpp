@@ -15,6 +15,9 @@ const Format kFp16{"precision.compute=fp16 precision.loss_scale=1024", 0x1p-11};
 const std::string kValidating = "validation.max_samples=7 ";
 const std::string kAccumulating = " train.micro_batch_samples=2";
 const std::string kOffloading = "--nproc 2 --strategy fsdp strategy.fsdp.offload=true";
+const std::string kManyRows =
+    "model.hidden_size=64 model.num_attention_heads=1 data.plugin=synthetic data.shape.length=130 "
+    "train.batch_samples=16 ";
 
 void check_model(Workspace& workspace, const std::string& settings) {
   CpuRun cpu(workspace, settings);
@@ -66,6 +69,60 @@ TEST_CASE_FIXTURE(Workspace, "simulated GPUs: esm2 matches the CPU with each pla
   const fs::path skipping =
       train_simulated(*this, "precision.compute=fp16 precision.loss_scale=1e15");
   CHECK(metrics(skipping)[2]["loss_scale"] == 1e15 / 4);
+}
+
+TEST_CASE_FIXTURE(Workspace, "simulated GPUs: many rows take cuDNN's attention from Hopper on") {
+  CpuRun(*this, kManyRows).check_narrow(kBf16, "train.recompute=selective");
+  const auto uses_cudnn = [&] {
+    return read_json_lines(*this / "counts/gpu-0.jsonl")[0]["launches_by_name"].contains(
+        "cuDNN's attention");
+  };
+  CHECK(uses_cudnn());
+  for (const auto& [setting, gpus] : {std::pair("run.cudnn_attention=false", "1"),
+                                      {"run.deterministic=true", "1"},
+                                      {"", "1:8.9"}}) {
+    train_simulated(*this, kManyRows + "train.steps=1 " + setting, gpus);
+    CHECK_FALSE(uses_cudnn());
+  }
+}
+
+TEST_CASE_FIXTURE(Workspace,
+                  "simulated GPUs: the self-test names a broken kernel and its setting") {
+  const std::string all = "run.fused_kernels=false";
+  for (const auto& [broken, name, settings, remedy] : std::vector<std::array<std::string, 4>>{
+           {"NormBackward", "the kernel for \"norm\"", "", all},
+           {"UpdateAll", "the kernel for \"update\"", "precision.compute=fp32", all},
+           {"Quantise", "the cast to FP8", "precision.fp8=current", all},
+           {"flash attention", "flash attention (6 heads of 4)", "", all},
+           {"cuDNN's attention", "cuDNN's attention (1 heads of 64)", kManyRows,
+            "run.cudnn_attention=false"}}) {
+    const std::string run = "run exp.toml checkpoint.enabled=false " + settings + " train.steps=1 ";
+    const Outcome stopped = simulate(*this, run, "1", broken);
+    CHECK(stopped.status == 1);
+    CHECK_MESSAGE(stopped.mentions("self-test: " + name + " differs") == 1, stopped.err);
+    CHECK(stopped.mentions("set " + remedy) == 1);
+    check_succeeds(simulate(*this, run + remedy, "1", broken));
+    fs::remove_all(*this / "runs");
+  }
+}
+
+TEST_CASE_FIXTURE(Workspace,
+                  "simulated GPUs: a broken driver is refused unless the CPU is chosen") {
+  program = "runtime-sim";
+  const std::string broken = "RUNTIME_SIM_BROKEN=driver";
+  const Outcome unasked = start("run exp.toml run.device=auto", broken).finish();
+  CHECK(unasked.status == 2);
+  CHECK(unasked.mentions("driver is broken. To train on the CPU, set run.device=cpu") == 1);
+  check_succeeds(start("run exp.toml run.device=cpu", broken).finish());
+}
+
+TEST_CASE_FIXTURE(Workspace, "simulated GPUs: the timeout fires while a call of CUDA hangs") {
+  const Outcome hung = simulate(*this,
+                                "run exp.toml --nproc 2 --strategy ddp train.steps=100000 "
+                                "run.timeout_seconds=1 optimizer.lr=0",
+                                "2", "events");
+  CHECK(hung.status == 1);
+  CHECK_MESSAGE(hung.mentions("longer than run.timeout_seconds") == 1, hung.err);
 }
 
 TEST_CASE_FIXTURE(Workspace, "simulated GPUs: bf16's limit lets no error of 10% through") {
@@ -172,7 +229,7 @@ TEST_CASE_FIXTURE(Workspace, "simulated GPUs: each step's work is counted") {
     CHECK(launches["addmm.dtype_out"] > 0);
     // The sums twice, the counts and the maxima, all as fp64.
     CHECK(last["copies_to_host"] == 4);
-    CHECK(last["bytes_to_host"] == 8 * (2 + 2 + 4 + 6));
+    CHECK(last["bytes_to_host"] == 8 * (2 + 2 + 4 + 8));
     int64_t collectives = 0, bytes = 0;
     for (const json& event :
          read_json_lines(*this / std::format("counted/logs/events-{}.jsonl", rank))) {

@@ -169,6 +169,10 @@ class Nccl final : public c10d::Backend {
 }  // namespace
 }  // namespace runtime::sim
 
+std::vector<int64_t> runtime::nccl_algorithm_sizes() {
+  return {1 << 10};
+}
+
 c10::intrusive_ptr<c10d::Backend> runtime::make_nccl(const Rendezvous& rendezvous) {
   return c10::make_intrusive<sim::Nccl>(rendezvous);
 }

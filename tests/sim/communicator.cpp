@@ -46,7 +46,15 @@ Communicator::Communicator(Mailbox mailbox, std::string key, std::vector<int> me
       stream_(new_stream("the stream of " + description_)) {}
 
 Communicator::Started Communicator::start(Operation operation) {
-  if (started_ == 0) meet("the connection at first use");
+  if (started_ == 0) {
+    if (is_in_step()) {
+      violate(Rule::kLateConnection,
+              "`{}` is the first use of {}. NCCL allocates then, and within a step memory may be "
+              "full, so use it once during set-up",
+              operation.name, description_);
+    }
+    meet("the connection at first use");
+  }
   // The input is sent now, so an earlier operation that writes it must have its result first.
   int64_t last_writer = 0;
   for (const Queued& queued : queue_) {

@@ -95,6 +95,7 @@ struct Problem {
     key = key.repeat_interleave(group, 1);
     value = value.repeat_interleave(group, 1);
     scale = call["scale"].toOptional<double>().value_or(1 / std::sqrt(query.size(2)));
+    if (is_broken("flash attention")) scale *= 1.2;
     left = call["window_size_left"].toOptional<int64_t>().value_or(-1);
     right = call["is_causal"].toBool()
                 ? 0

@@ -90,6 +90,11 @@ const Gpus& gpus() {
   return read;
 }
 
+bool is_broken(std::string_view part) {
+  static const char* const broken = std::getenv("RUNTIME_SIM_BROKEN");
+  return broken != nullptr && part == broken;
+}
+
 const at::Generator& gpu_generator() {
   static const at::Generator generator = at::detail::createCPUGenerator();
   return generator;
@@ -108,6 +113,18 @@ void expect_own_gpu(int index, std::string_view action) {
 }  // namespace runtime::sim
 
 namespace runtime::cuda {
+
+const char* build_kind() {
+  return "CUDA";
+}
+
+std::string driver_problem() {
+  return sim::is_broken("driver") ? "the simulated driver is broken" : "";
+}
+
+std::string pci_address(int index) {
+  return fmt::format("simulated-{}", index);
+}
 
 int device_count() {
   return sim::gpus().count;
@@ -143,8 +160,8 @@ void* current_stream() {
   return reinterpret_cast<void*>(sim::current_stream());
 }
 
-int64_t peak_allocated_bytes() {
-  return sim::peak_allocated_bytes();
+MemoryUse memory_use() {
+  return {sim::peak_allocated_bytes(), sim::peak_allocated_bytes(), 0};
 }
 
 std::string pin(int index, void* memory, size_t bytes) {

@@ -17,6 +17,9 @@ struct Gpus {
 // From RUNTIME_SIM_GPUS, such as "2" or "2:8.9".
 const Gpus& gpus();
 
+// Whether RUNTIME_SIM_BROKEN names this part, which then fails as docs/simulator.md says.
+bool is_broken(std::string_view part);
+
 // The one that cuda::use_device chose.
 int own_gpu();
 void expect_own_gpu(int index, std::string_view action);

@@ -6,6 +6,7 @@
 #include <cstring>
 #include <typeindex>
 
+#include "gpus.h"
 #include "kernels/cuda/grid.h"
 #include "memory.h"
 #include "page_faults.h"
@@ -57,8 +58,9 @@ void launch(const cuda::Grid& grid) {
   catch_page_faults();  // the host installs its own handler when it first calls a plugin
   KernelMemory memory(kernel, enqueue(current_stream()));
   running_kernel = &memory;
+  const int64_t first = is_broken(kernel) ? 1 : 0;
   // Last to first, since a GPU promises no order and the tests on the CPU go first to last.
-  for (int64_t item = grid.items - 1; item >= 0; --item) {
+  for (int64_t item = grid.items - 1; item >= first; --item) {
     if (grid.lanes == 1) {
       grid.run(item, 0);
     } else {

@@ -10,10 +10,10 @@
 namespace runtime::sim {
 
 void report_violation(Rule rule, const std::string& message) {
-  constexpr std::array kNames{"host access",    "mixed devices",   "missing event",
-                              "early free",     "unfinished copy", "illegal address",
-                              "divergent warp", "unplanned wait",  "rejected arguments",
-                              "deadlock"};
+  constexpr std::array kNames{"host access",     "mixed devices",   "missing event",
+                              "early free",      "unfinished copy", "illegal address",
+                              "divergent warp",  "unplanned wait",  "rejected arguments",
+                              "late connection", "deadlock"};
   const std::string line =
       fmt::format("error: simulated GPU {}, {}: [{}] {}\n", own_gpu(), *current_place(),
                   kNames[static_cast<size_t>(rule)], message);

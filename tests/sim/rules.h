@@ -19,6 +19,7 @@ enum class Rule : uint8_t {
   kDivergentWarp,
   kUnplannedWait,
   kRejectedArguments,
+  kLateConnection,
   kDeadlock
 };
 

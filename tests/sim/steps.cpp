@@ -105,6 +105,10 @@ const Place& current_place() {
   return this_thread().spans.empty() ? outside : this_thread().spans.back().place;
 }
 
+bool is_in_step() {
+  return this_thread().is_within("step");
+}
+
 int64_t steps_begun() {
   return steps;
 }

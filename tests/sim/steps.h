@@ -14,6 +14,7 @@ namespace runtime::sim {
 using Place = std::shared_ptr<const std::string>;
 const Place& current_place();
 
+bool is_in_step();
 // In this process, so a resumed run starts at 1 again.
 int64_t steps_begun();
 // Whether an event that was recorded at that count is of an earlier step, and this step has queued

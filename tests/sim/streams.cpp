@@ -1,6 +1,7 @@
 #include "streams.h"
 
 #include <c10/core/impl/DeviceGuardImplInterface.h>
+#include <unistd.h>
 
 #include <chrono>
 
@@ -102,7 +103,10 @@ struct Guard final : c10::impl::DeviceGuardImplInterface {
     if (event != nullptr) make_stream_wait(stream.id(), event_at(event).clock);
   }
   // This orders nothing, since the watchdog's polling would then hide every missing wait.
-  bool queryEvent(void* /*event*/) const override { return true; }
+  bool queryEvent(void* /*event*/) const override {
+    while (is_broken("events")) pause();
+    return true;
+  }
   void synchronizeEvent(void* event) const override {
     if (event == nullptr) return;
     note_wait("a wait for an event", is_one_step_late(event_at(event).step));

@@ -14,6 +14,7 @@ dependencies:
   - libcublas-dev=13.1.0.3
   - libcusolver-dev=12.0.4.66
   - libcusparse-dev=12.6.3.3
+  - libcudnn-dev
   - nccl=2.29.3.1
   - libboost-headers=1.91.0
   - tomlplusplus=3.3.0
@@ -39,3 +40,7 @@ dependencies:
   - yaml-cpp=0.8.0
   - libcurl=8.23.0
   - openssl=3.6.5
+  - python=3.12
+  - pip
+  - pip:
+      - nvidia-cudnn-frontend==1.18.0 # for its C++ headers; conda-forge lacks it

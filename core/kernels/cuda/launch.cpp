@@ -40,6 +40,20 @@ __global__ void __launch_bounds__(kBlockThreads) run_grid(const Kernel kernel, i
   const int64_t thread = int64_t{blockIdx.x} * kBlockThreads + threadIdx.x;
   if (thread / Lanes < items) run_item<T, N>(kernel, thread / Lanes, {thread % Lanes, Lanes});
 }
+
+void check_launch() {
+  const cudaError_t error = cudaGetLastError();
+  if (error == cudaSuccess) return;
+  const std::string what = cudaGetErrorString(error);
+  if (error == cudaErrorNoKernelImageForDevice || error == cudaErrorUnsupportedPtxVersion) {
+    throw std::runtime_error(
+        "cannot launch a CUDA kernel: " + what +
+        "; add this GPU to CMAKE_CUDA_ARCHITECTURES, or set run.fused_kernels=false");
+  }
+  throw std::runtime_error("CUDA reports: " + what +
+                           ". An earlier kernel may be the cause; CUDA_LAUNCH_BLOCKING=1 stops "
+                           "at the one that fails");
+}
 #endif
 
 template <typename T, int N, typename Kernel>
@@ -56,11 +70,7 @@ void launch_as(const Kernel& kernel, bool on_gpu) {
     const auto blocks = static_cast<unsigned>((items * kLanes + kBlockThreads - 1) / kBlockThreads);
     run_grid<T, N, kLanes>
         <<<blocks, kBlockThreads, 0, static_cast<cudaStream_t>(current_stream())>>>(kernel, items);
-    if (const cudaError_t error = cudaGetLastError(); error != cudaSuccess) {
-      throw std::runtime_error(
-          std::string("cannot launch a CUDA kernel: ") + cudaGetErrorString(error) +
-          "; add this GPU to CMAKE_CUDA_ARCHITECTURES, or set run.fused_kernels=false");
-    }
+    check_launch();
     return;
   }
 #else

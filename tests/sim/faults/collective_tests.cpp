@@ -1,6 +1,7 @@
 // NCCL's rules.
 #include "base/error.h"
 #include "device/storage.h"
+#include "report/profile.h"
 #include "trial.h"
 
 namespace runtime::sim {
@@ -24,6 +25,15 @@ TEST_CASE("simulator: ranks must start a communicator's collectives in one order
   check_caught({"[deadlock] operation 1 of communicator a", "all_reduce of 4 Float on rank 0",
                 "all_gather of 6 Float on rank 1"},
                body, {.ranks = 2});
+}
+
+TEST_CASE("simulator: a communicator must be connected before the first step") {
+  const auto body = [](const Trial& t) {
+    if (!t.is_planted) t.group("a").all_reduce(ones({1})).wait();
+    const Span step("step", "1");
+    t.group("a").all_reduce(ones({4})).wait();
+  };
+  check_caught({"[late connection] `all_reduce` is the first use"}, body, {.ranks = 2});
 }
 
 TEST_CASE("simulator: a collective that one rank leaves out is reported") {

@@ -1,0 +1,38 @@
+// cuDNN's attention over packed rows. A build without CUDA links no_cuda.cpp instead.
+#pragma once
+
+#include <ATen/core/Tensor.h>
+
+#include <compare>
+
+namespace runtime::cudnn {
+
+// cuDNN compiles kernels for each of these, so the last two are upper bounds, and rounded.
+struct AttentionShape {
+  c10::ScalarType type;
+  int64_t heads, kv_heads, head_size;
+  double scale;
+  bool causal;  // a segment's last query is then level with its last key
+  int64_t window;
+  int64_t segments, rows;
+
+  auto operator<=>(const AttentionShape&) const = default;
+};
+
+struct AttentionTensors {
+  // Where each segment starts, in elements: int64 [segments + 1]. Unused segments are empty.
+  at::Tensor query_offsets, key_offsets, log_sum_offsets;
+  at::Tensor query_counts, key_counts;   // int32 [segments]
+  at::Tensor query, key, value, output;  // dense [rows, heads, head size]
+  at::Tensor log_sums;                   // fp32 [rows, heads]
+  // For the backward pass only.
+  at::Tensor output_gradient, query_gradient, key_gradient, value_gradient;
+};
+
+// Whether cuDNN has kernels for the shape. The first call compiles them.
+bool supports(const AttentionShape& shape);
+
+// Fills `output` and `log_sums`, or if there is an `output_gradient`, the other three gradients.
+void attend(const AttentionShape& shape, const AttentionTensors& tensors);
+
+}  // namespace runtime::cudnn

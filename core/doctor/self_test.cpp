@@ -1,0 +1,56 @@
+#include "doctor/self_test.h"
+
+#include <spdlog/spdlog.h>
+#include <spdlog/stopwatch.h>
+
+#include "doctor/format_checks.h"
+#include "doctor/kernel_checks.h"
+
+namespace runtime {
+namespace {
+
+void expect_close(const std::string& kernel, double error, double limit, const char* setting) {
+  if (error <= limit) return;
+  fail(
+      "self-test: {} differs from its reference implementation by {:.1e}, expected at most "
+      "{:.1e}; set {} to train without it",
+      kernel, error, limit, setting);
+}
+
+}  // namespace
+
+void self_test_kernels() {
+  if (!device().place.is_cuda() || !device().fused_kernels) return;
+  const spdlog::stopwatch time;
+  const c10::ScalarType type = device().compute_type;
+  // TF32 rounds the operands of a matmul as fp16 does.
+  const double limit = allowed_kernel_error(device().uses_tf32 ? at::kHalf : type);
+  for (const KernelCheck& check : kernel_checks()) {
+    if (check.name.starts_with("attention")) continue;
+    expect_close(fmt::format("the kernel for \"{}\"", check.name),
+                 kernel_error(check, type, /*is_quick=*/true), limit, "run.fused_kernels=false");
+  }
+  spdlog::info("self-test: the fused kernels passed in {:.2f} s", time.elapsed().count());
+}
+
+void self_test_formats(const std::vector<std::optional<QuantisedLayer>>& layers) {
+  if (!device().place.is_cuda()) return;
+  std::set<Scaling> tested;
+  for (const std::optional<QuantisedLayer>& layer : layers) {
+    if (!layer || !tested.insert(layer->recipe.scaling).second) continue;
+    Recipe recipe = layer->recipe;
+    recipe.is_delayed = false;
+    const char* format = recipe.scaling == Scaling::kNv ? "FP4" : "FP8";
+    if (const int64_t count = differing_codes(recipe, device().compute_type, /*is_quick=*/true)) {
+      fail(
+          "self-test: the cast to {} differs from its reference implementation in {} elements; "
+          "set run.fused_kernels=false to train without it",
+          format, count);
+    }
+    if (recipe.emulated) continue;
+    expect_close(fmt::format("the matmul in {}", format), product_error(recipe, /*is_quick=*/true),
+                 kAllowedProductError, "precision.emulate=true");
+  }
+}
+
+}  // namespace runtime
