@@ -3,38 +3,57 @@ IN := tools/environment.sh
 PREFIX ?= ~/.local
 RECIPE := packaging/conda
 
-.PHONY: all install package demo sim test test-peers bench bench-costs lint cuda cuda-host bundle gpu-check release-check
+# DEVICE is cuda or cpu. The default is looked up once, and only by the targets that build.
+DEVICE ?= $(eval DEVICE := $(shell tools/default-device.sh))$(DEVICE)
+device = $(or $(filter cpu cuda,$(DEVICE)),$(error Expected DEVICE=cpu or DEVICE=cuda))
+ENVIRONMENT = $(if $(filter cuda,$(device)),wheel,build)
+# Tests, linters and benchmarks use the CPU's LibTorch, in a folder of their own beside a GPU build.
+CPU_BUILD = $(if $(filter cuda,$(device)),build/cpu,build)
+ON_CPU = CPU_BUILD=$(CURDIR)/$(CPU_BUILD) $(IN)
+
+.PHONY: all install wheel package demo cpu-build sim test test-peers bench bench-costs lint cuda cuda-host \
+  bundle gpu-check release-check
 
 all:
-	@$(IN) build tools/build.sh build runtime plugins
+	@$(IN) $(ENVIRONMENT) tools/build.sh build runtime plugins
 
 install: all
-	@$(IN) build cmake --install build --prefix "$(patsubst ~/%,$(HOME)/%,$(PREFIX))"
+	@$(IN) $(ENVIRONMENT) cmake --install build --prefix "$(patsubst ~/%,$(HOME)/%,$(PREFIX))"
+
+wheel:
+	@$(IN) wheel tools/wheel.sh
 
 package:
 	@$(IN) package rattler-build build --recipe "$(RECIPE)" --channel conda-forge \
 	  --output-dir build/conda --no-build-id $(ARGS)
 
 demo: all
-	rm -rf runs/demo && build/bin/runtime run configs/demo.toml --nproc 2 run.device=cpu $(ARGS)
+	rm -rf runs/demo && build/bin/runtime run configs/demo.toml \
+	  $(if $(filter cpu,$(device)),--nproc 2) run.device=$(device) $(ARGS)
+
+cpu-build:
+	@$(IN) build tools/build.sh $(CPU_BUILD) runtime plugins
 
 sim:
-	@$(IN) build tools/build.sh build runtime-sim plugins
+	@$(IN) build tools/build.sh $(CPU_BUILD) runtime-sim plugins
+	@$(if $(filter cuda,$(device)),mkdir -p build/bin && ln -sf ../cpu/bin/runtime-sim build/bin/)
 
 test:
-	@$(IN) build tools/build.sh build && $(IN) build ctest --test-dir build --output-on-failure -j2 $(ARGS)
+	@$(IN) build tools/build.sh $(CPU_BUILD)
+	@$(IN) build ctest --test-dir $(CPU_BUILD) --output-on-failure -j2 $(ARGS)
 
 test-peers:
-	@$(IN) build tools/build.sh build runtime plugins gpu_calls && $(IN) peers python -m pytest tests/peers $(ARGS)
+	@$(IN) build tools/build.sh $(CPU_BUILD) runtime plugins gpu_calls
+	@$(ON_CPU) peers python -m pytest tests/peers $(ARGS)
 
-bench: all
-	@$(IN) peers python bench/run.py $(ARGS)
+bench: cpu-build
+	@$(ON_CPU) peers python bench/run.py $(ARGS)
 
-bench-costs: all
-	@$(IN) peers python bench/costs.py $(ARGS)
+bench-costs: cpu-build
+	@$(ON_CPU) peers python bench/costs.py $(ARGS)
 
-lint: all cuda-host
-	@$(IN) peers && $(IN) lint tools/lint.sh $(ARGS)
+lint: cpu-build cuda-host
+	@$(IN) peers && $(ON_CPU) lint tools/lint.sh $(ARGS)
 
 cuda: cuda-host
 	@$(IN) cuda tools/build.sh build/cuda plugins
@@ -42,15 +61,15 @@ cuda: cuda-host
 cuda-host:
 	@$(IN) cuda tools/build.sh build/cuda runtime && build/cuda/bin/runtime --version
 
-bundle: all
-	@$(IN) build tools/bundle.sh
+bundle: wheel
+	@tools/bundle.sh
 
 gpu-check:
 	@tools/gpu-check.sh $(ARGS)
 
 release-check: cuda bundle
 	@$(IN) wheel tools/bundle-check.sh
-	@$(IN) build tools/build.sh build && $(IN) peers tools/release-check.sh
+	@$(IN) build tools/build.sh $(CPU_BUILD) && $(ON_CPU) peers tools/release-check.sh
 	@tools/sanitize.sh address && tools/sanitize.sh thread
 	@tools/fuzz.sh
 	@tools/package-check.sh

@@ -17,7 +17,8 @@ from models import Model
 from workloads import EXPERIMENT, PIPELINE_MICRO_BATCH, ROOT, Workload
 
 PRODUCT, STOCK, TUNED = "runtime", "stock", "tuned"
-PROGRAM = os.environ.get("RUNTIME_PROGRAM", str(ROOT / "build/bin/runtime"))
+BUILD = Path(os.environ.get("CPU_BUILD", ROOT / "build"))
+PROGRAM = os.environ.get("RUNTIME_PROGRAM", str(BUILD / "bin/runtime"))
 KEEP_MEMORY = {"MALLOC_TRIM_THRESHOLD_": "8000000000", "MALLOC_MMAP_THRESHOLD_": "4000000000"}
 DEADLINE_SECONDS = 1800
 INDEXED_DATASETS = {"proteins", "conversations"}

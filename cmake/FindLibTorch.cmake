@@ -31,7 +31,8 @@ target_link_options(LibTorch::LibTorch INTERFACE LINKER:--allow-shlib-undefined)
 find_library(LibTorch_OPENMP NAMES libgomp.so.1 gomp HINTS ${_root}/lib)
 target_compile_options(LibTorch::LibTorch INTERFACE -fopenmp)
 if(LibTorch_OPENMP)
-  target_link_libraries(LibTorch::LibTorch INTERFACE ${LibTorch_OPENMP})
+  # As a flag, since CMake would warn that the compiler has a library of the same name.
+  target_link_libraries(LibTorch::LibTorch INTERFACE -Wl,${LibTorch_OPENMP})
 else()
   target_link_options(LibTorch::LibTorch INTERFACE -fopenmp)
 endif()
@@ -43,8 +44,20 @@ if(EXISTS ${_root}/lib/libtorch_cuda.so)
   # The header must be of the NCCL that LibTorch was built with; a wheel's lies beside it.
   find_path(NCCL_INCLUDE_DIR nccl.h REQUIRED
     HINTS ${_root}/include ${_root}/../nvidia/nccl/include ${CUDAToolkit_INCLUDE_DIRS})
+  # A wheel brings the headers of cuBLAS and the other libraries, so nvcc alone is enough beside it.
+  set(_wheel_cuda ${_root}/../nvidia/cu${CUDAToolkit_VERSION_MAJOR})
+  if(EXISTS ${_root}/../nvidia AND NOT EXISTS ${_wheel_cuda} AND CUDAToolkit_VERSION_MAJOR GREATER 12)
+    message(FATAL_ERROR "PyTorch ${LibTorch_VERSION}'s wheel is built for another CUDA than nvcc's "
+      "${CUDAToolkit_VERSION}. Choose a wheel for CUDA ${CUDAToolkit_VERSION_MAJOR}.")
+  endif()
   target_include_directories(LibTorch::LibTorch INTERFACE
     ${NCCL_INCLUDE_DIR} ${CUDAToolkit_INCLUDE_DIRS})
+  if(EXISTS ${_wheel_cuda})
+    target_include_directories(LibTorch::LibTorch INTERFACE ${_wheel_cuda}/include)
+    # NVRTC loads its second library by name. Only a path of the old kind, DT_RPATH, serves that.
+    target_link_options(LibTorch::LibTorch INTERFACE
+      LINKER:--disable-new-dtags,-rpath,${_wheel_cuda}/lib)
+  endif()
   target_compile_definitions(LibTorch::LibTorch INTERFACE USE_C10D_NCCL)
   target_link_libraries(LibTorch::LibTorch INTERFACE
     ${_root}/lib/libtorch_cuda.so ${_root}/lib/libc10_cuda.so CUDA::cudart)

@@ -8,7 +8,8 @@ import pytest
 from safetensors.torch import load_file
 
 ROOT = Path(__file__).resolve().parents[1]
-PROGRAM = os.environ.get("RUNTIME_PROGRAM", str(ROOT / "build/bin/runtime"))
+BUILD = Path(os.environ.get("CPU_BUILD", ROOT / "build"))
+PROGRAM = os.environ.get("RUNTIME_PROGRAM", str(BUILD / "bin/runtime"))
 
 
 class Runtime:

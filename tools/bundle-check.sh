@@ -1,10 +1,27 @@
 #!/usr/bin/env bash
 # Usage: environment.sh wheel bundle-check.sh
-# Builds build/bundle.tar.xz against PyTorch's wheel with no network, and checks it on the CPU.
+# As a new user, outside the checkout: installs the wheel into a new virtual environment, trains the
+# demo and builds a plugin. Then checks the bundle there on the CPU, with no network.
 set -euo pipefail
-bundle=$(cd "$(dirname "$0")/.." && pwd)/build/bundle.tar.xz
+build=$(cd "$(dirname "$0")/.." && pwd)/build
 node=$(mktemp -d)
 trap 'rm -rf "$node"' EXIT
-tar -xf "$bundle" -C "$node"
-export CMAKE_BUILD_PARALLEL_LEVEL=${CMAKE_BUILD_PARALLEL_LEVEL:-$(nproc)}
-unshare --map-root-user --net sh -c 'ip link set lo up && make -C "$0/runtime" gpu-check ARGS=--device=cpu' "$node"
+cd "$node"
+python -m venv venv
+PATH=$node/venv/bin:${PATH#"$ENVIRONMENT_PREFIX/bin:"}
+
+pip install --quiet "$build"/dist/*.whl
+runtime --version | grep CUDA
+tree=$(python -c 'import runtime; print(runtime.__path__[0])')
+runtime run "$tree/share/runtime/configs/demo.toml" --nproc 2 log.every_steps=40
+python -c 'import pyarrow as a, pyarrow.parquet as p; p.write_table(a.table({"sequence": ["MKTAYIAK"] * 20}), "a.parquet")'
+runtime run "$tree/share/runtime/configs/demo.toml" run.dir=parquet data.path=a.parquet train.steps=11
+runtime new model mine
+cmake -S mine -B mine/build --log-level=WARNING && cmake --build mine/build
+(cd mine && runtime verify exp.toml --nproc 2 --strategy fsdp)
+
+# A node's pyarrow may be of another version.
+pip uninstall --quiet --yes runtime
+pip install --quiet transformers pillow 'pyarrow<25'
+tar -xf "$build/bundle.tar.xz"
+unshare --map-root-user --net sh -c 'ip link set lo up && make -C runtime gpu-check ARGS=--device=cpu'

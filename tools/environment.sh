@@ -10,7 +10,7 @@ file=$root/tools/environments/$name.yml
 [[ $name == build ]] && file=$root/environment.yml
 
 # An environment holds absolute paths, so a checkout that moved needs a new one.
-wanted=$(echo "# $prefix" && cat "$file")
+wanted=$(echo "# $prefix" && sed "${TORCH:+s/- torch==.*/- torch==$TORCH/}" "$file")
 if [[ $(cat "$prefix/installed.yml" 2>/dev/null) != "$wanted" ]]; then
   tool=$(command -v micromamba || command -v mamba || command -v conda) || {
     echo "The dependencies come from conda-forge, but no micromamba, mamba or conda is on PATH." >&2
@@ -20,8 +20,10 @@ if [[ $(cat "$prefix/installed.yml" 2>/dev/null) != "$wanted" ]]; then
   echo "Installing the $name environment into $prefix" >&2
   rm -rf "$prefix"
   [[ $name == cuda || $name == wheel ]] && export CONDA_OVERRIDE_CUDA=13.0
-  CONDA_ALWAYS_YES=true MAMBA_ALWAYS_YES=true "$tool" env create --quiet --prefix "$prefix" --file "$file" >&2
-  echo "$wanted" >"$prefix/installed.yml"
+  mkdir -p "$root/.env" && echo "$wanted" >"$prefix.yml"
+  CONDA_ALWAYS_YES=true MAMBA_ALWAYS_YES=true "$tool" env create --prefix "$prefix" --file "$prefix.yml" \
+    >"$prefix.log" 2>&1 || { tail -n 30 "$prefix.log" >&2 && exit 1; }
+  mv "$prefix.yml" "$prefix/installed.yml"
 fi
 
 export PATH=$prefix/bin:$PATH ENVIRONMENT_PREFIX=$prefix

@@ -1,16 +1,12 @@
 #!/usr/bin/env bash
 # Usage: gpu-check.sh [--device=cpu] [STAGE...]
-# In an unpacked bundle: builds against the installed PyTorch, runs the stages, or all of them, and
-# adds their output to build/gpu-report.txt.
+# Runs the stages, or all of them, each under a time limit and into build/gpu-check/STAGE.log. It
+# checks RUNTIME_PROGRAM, or else the wheel of an unpacked bundle, or else build/bin/runtime.
 set -euo pipefail
 cd "$(dirname "$0")/.."
-if [[ ! -d deps ]]; then
-  echo "There is no deps/ here. Run 'make bundle', unpack build/bundle.tar.xz, and run this there." >&2
-  exit 2
-fi
 device=cuda
-on_any_device=(doctor models layouts)
-all=("${on_any_device[@]}" sanitize bench-{esm2,esm2-real,gpt_c2i,flux_controlnet,vlm} save)
+on_any_device=(doctor models layouts features tasks)
+all=("${on_any_device[@]}" large sanitize bench-{esm2,esm2-real,gpt_c2i,flux_controlnet,vlm} save)
 stages=()
 for argument in "$@"; do
   if [[ $argument == --device=cpu ]]; then
@@ -25,34 +21,53 @@ if ((${#stages[@]} == 0)); then
   if [[ $device == cuda ]]; then stages=("${all[@]}"); else stages=("${on_any_device[@]}"); fi
 fi
 
-stage_doctor() { build/bin/runtime doctor --device "$device"; }
-stage_models() { python3 tools/compare_devices.py models --device "$device"; }
-stage_layouts() { python3 tools/compare_devices.py layouts --device "$device"; }
-# Without LibTorch's cache, each tensor is an allocation whose bounds the sanitizer knows.
-stage_sanitize() {
-  PYTORCH_NO_CUDA_MEMORY_CACHING=1 compute-sanitizer --error-exitcode 1 --report-api-errors no \
-    --kernel-name kns=run_grid build/bin/runtime doctor --device cuda | tail -n 40
-}
-stage_bench() {
-  python3 bench/run.py "$1" --device "$device" --rounds "${ROUNDS:-1}" ${PROTEINS:+--proteins "$PROTEINS"}
-}
-stage_save() { python3 bench/save.py --device "$device"; }
+wheels=(runtime-*.whl)
+if [[ -z ${RUNTIME_PROGRAM:-} && -f ${wheels[0]} ]]; then
+  if [[ ! -d build/site/bin ]]; then
+    python3 -m pip install --quiet --no-index --no-deps --disable-pip-version-check \
+      --target build/site "${wheels[0]}"
+  fi
+  export PYTHONPATH=$PWD/build/site${PYTHONPATH:+:$PYTHONPATH} RUNTIME_PROGRAM=$PWD/build/site/bin/runtime
+fi
+export RUNTIME_PROGRAM=${RUNTIME_PROGRAM:-$PWD/build/bin/runtime} PYTHONUNBUFFERED=1
+"$RUNTIME_PROGRAM" --version
 
-torch=$(python3 -c 'import importlib.util as u; print(u.find_spec("torch").submodule_search_locations[0])')
-# Some operators are compiled at run time, by a library that only Python's start-up would find.
-export LD_LIBRARY_PATH=${LD_LIBRARY_PATH:+$LD_LIBRARY_PATH:}$torch/../nvidia/cu13/lib
-# The node is offline, and the system's libcurl would put the system's libstdc++ before the compiler's.
-cmake -S . -B build -G Ninja -DCMAKE_PREFIX_PATH="$PWD/deps;$torch" -DRUNTIME_TESTS=OFF \
-  -DRUNTIME_COMPILE_SPDLOG=ON -DCMAKE_DISABLE_FIND_PACKAGE_CURL=ON --log-level=WARNING
-cmake --build build
-echo "== The build took $SECONDS s" | tee -a build/gpu-report.txt
+# Sets `command`.
+choose_command() {
+  case $1 in
+    doctor) command=("$RUNTIME_PROGRAM" doctor --device "$device") ;;
+    large) command=("$RUNTIME_PROGRAM" doctor --device "$device" --large) ;;
+    # Without LibTorch's cache, each tensor is an allocation whose bounds the sanitizer knows.
+    sanitize) command=(env PYTORCH_NO_CUDA_MEMORY_CACHING=1 compute-sanitizer --error-exitcode 1
+      --report-api-errors no --kernel-name kns=run_grid "$RUNTIME_PROGRAM" doctor --device cuda) ;;
+    bench-*) command=(python3 bench/run.py "${1#bench-}" --device "$device" --rounds "${ROUNDS:-1}"
+      ${PROTEINS:+--proteins "$PROTEINS"}) ;;
+    save) command=(python3 bench/save.py --device "$device") ;;
+    *) command=(python3 tools/gpu_check/cases.py "$1" --device "$device") ;;
+  esac
+}
 
+mkdir -p build/gpu-check
+limit=${STAGE_SECONDS:-1200}
 failed=()
+# `timeout` gives a stage a process group of its own, which Ctrl-C would not reach.
+trap 'kill "$running" 2>/dev/null; exit 130' INT TERM
 for stage in "${stages[@]}"; do
-  SECONDS=0
-  { echo "== $stage" && "stage_${stage%%-*}" "${stage#*-}"; } 2>&1 | tee -a build/gpu-report.txt ||
-    failed+=("$stage")
-  echo "$stage took $SECONDS s" | tee -a build/gpu-report.txt
+  SECONDS=0 status=0 log=build/gpu-check/$stage.log
+  choose_command "$stage"
+  echo "== $stage" >"$log"
+  timeout --kill-after=10 "$limit" "${command[@]}" >>"$log" 2>&1 &
+  running=$!
+  tail --lines=+1 --follow --sleep-interval=0.1 --pid="$running" "$log"
+  wait "$running" || status=$?
+  case $status in
+    0) outcome="passed in $SECONDS s" ;;
+    124) outcome="was stopped at its limit of $limit s, which STAGE_SECONDS sets" ;;
+    *) outcome="failed with status $status after $SECONDS s" ;;
+  esac
+  echo "== $stage $outcome" | tee -a "$log"
+  cat "$log" >>build/gpu-report.txt
+  ((status == 0)) || failed+=("$stage")
 done
 echo "== Failed: ${failed[*]:-none}" | tee -a build/gpu-report.txt
 ((${#failed[@]} == 0))

@@ -9,11 +9,11 @@ sources() {
 sources 'c|cpp|h|hpp' | xargs clang-format --dry-run --Werror
 ruff format --check .
 ruff check .
-for folder in bench tools; do
+for folder in bench tools packaging/wheel; do
   .env/peers/bin/mypy "$folder"
 done
 
-# clang cannot read GCC's precompiled headers, and must be shown GCC's standard library. The two
+# clang cannot read GCC's precompiled headers, and must be shown GCC's standard library. The
 # sources that need CUDA's headers are checked with the flags of `make cuda-host`.
 tidy() {
   local build=$1 prefix=$PWD/.env/$2
@@ -25,7 +25,7 @@ tidy() {
     --extra-arg=-Wno-error --extra-arg=-fno-openmp --extra-arg=-fno-caret-diagnostics
 }
 chosen() { if (($# > 0)); then printf '%s\n' "$@"; else sources 'c|cpp'; fi; }
-needs_cuda='/(cuda|nccl)\.cpp$'
-chosen "$@" | { grep -Ev "$needs_cuda" || true; } | tidy build build
+needs_cuda='^core/.*/(cuda|cudnn|nccl)\.cpp$'
+chosen "$@" | { grep -Ev "$needs_cuda" || true; } | tidy "${CPU_BUILD:-build}" build
 chosen "$@" | { grep -E "$needs_cuda" || true; } | tidy build/cuda cuda
 echo "lint: clean"

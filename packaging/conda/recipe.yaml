@@ -1,7 +1,7 @@
 # `make package` builds this with rattler-build, for the CPU.
 package:
   name: runtime
-  version: 0.1.0
+  version: 0.2.0
 
 source:
   path: ../..

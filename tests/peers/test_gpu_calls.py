@@ -3,13 +3,13 @@ and stand-ins that follow the operators' documented layouts give their results."
 
 import pytest
 import torch
-from conftest import ROOT
+from conftest import BUILD
 from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.testing._internal.common_quantized import _floatx_unpacked_to_f32, to_blocked
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_map_only
 
-torch.ops.load_library(ROOT / "build/tests/libgpu_calls.so")
+torch.ops.load_library(BUILD / "tests/libgpu_calls.so")
 aten, host = torch.ops.aten, torch.ops.host
 RECIPES = ["one scale", "blocks of 128", "mxfp8", "nvfp4"]
 

@@ -5,10 +5,10 @@ import subprocess
 
 import conftest
 import pytest
-from conftest import ROOT
+from conftest import BUILD, ROOT
 from safetensors.torch import load_file
 
-HOSTS = [ROOT / "build/bin/runtime", ROOT / "build/cuda/bin/runtime"]
+HOSTS = [BUILD / "bin/runtime", ROOT / "build/cuda/bin/runtime"]
 STEPS = ["train.steps=3", "optimizer.name=sgd", "optimizer.lr=0.1", "schedule.warmup_steps=0"]
 
 
@@ -19,7 +19,7 @@ def test_the_hosts_have_different_versions():
 
 def check_both_hosts_agree(runtime, monkeypatch, config, plugin):
     # The dataset and the strategies are one binary each, too.
-    monkeypatch.setenv("RUNTIME_PLUGIN_PATH", str(ROOT / "build/lib/runtime/plugins"))
+    monkeypatch.setenv("RUNTIME_PLUGIN_PATH", str(BUILD / "lib/runtime/plugins"))
     (runtime.folder / "exp.toml").write_text(f"extends = '{config}'")
     common = [f"model.plugin={plugin}", "run.device=cpu", *STEPS]
 
@@ -54,5 +54,5 @@ def test_an_example(runtime, monkeypatch, name):
     [("esm2", "demo.toml"), ("flux_controlnet", "flux/tiny.toml"), ("vlm", "vlm/tiny.toml")],
 )
 def test_a_shipped_model(runtime, monkeypatch, name, config):
-    plugin = ROOT / f"build/lib/runtime/plugins/{name}.so"
+    plugin = BUILD / f"lib/runtime/plugins/{name}.so"
     check_both_hosts_agree(runtime, monkeypatch, ROOT / "configs" / config, plugin)

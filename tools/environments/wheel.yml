@@ -1,21 +1,45 @@
-# What an offline GPU node has, for `make release-check`: PyTorch's wheel, the CUDA Toolkit and a
-# compiler, and none of the libraries that the bundle brings.
+# PyTorch's own CUDA wheel, for `make wheel` and for `make` on a machine with a GPU. It installs
+# without a GPU. The variable TORCH chooses another version.
 channels:
   - conda-forge
   - nodefaults
 dependencies:
-  - python=3.12
-  - gxx=13.4.0
+  - gxx_linux-64=14.4.0
+  - sysroot_linux-64=2.28 # the glibc that PyTorch's wheel needs too
   - cmake=4.4.4
   - ninja=1.13.2
+  - ccache=4.14
   - cuda-nvcc=13.0.88
   - cuda-cudart-dev=13.0.96
-  - cuda-nvrtc-dev=13.0.88
-  - libcublas-dev=13.1.0.3
-  - libcusolver-dev=12.0.4.66
-  - libcusparse-dev=12.6.3.3
+  - libboost-headers=1.91.0
+  - tomlplusplus=3.3.0
+  - fmt=12.1.0
+  - spdlog=1.17.0
+  - cli11=2.7.2
+  - nlohmann_json=3.12.0
+  - libhwy=1.4.0
+  - indicators=2.3
+  - xxhash=0.8.3
+  - zlib=1.3.2
+  - libjpeg-turbo=3.2.0
+  - libpng=1.6.59
+  - libwebp-base=1.6.0
+  - libexif=0.6.26
+  - libarchive=3.8.9
+  - libsentencepiece=0.2.1
+  - pcre2=10.47
+  - libutf8proc=2.11.3
+  - yaml-cpp=0.8.0
+  - libcurl=8.23.0
+  - openssl=3.6.5
+  - python=3.12
+  - patchelf
   - pip
   - pip:
       - torch==2.11.0
-      - numpy
-      - safetensors
+      - pyarrow==27.0.0
+      - nvidia-cudnn-frontend==1.18.0
+      - scikit-build-core==1.2.1
+      - auditwheel==6.8.2
+      - build
+      - wheel

@@ -1,0 +1,1 @@
+"""Holds the installed tree of `runtime`: the program, its plugins, the SDK and the configs."""

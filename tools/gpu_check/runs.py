@@ -1,0 +1,106 @@
+"""Starts the program on a tiny model, and reads what it wrote."""
+
+import json
+import os
+import shutil
+import socket
+import subprocess
+import tempfile
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+from safetensors.torch import load_file
+from torch import Tensor, cuda
+
+ROOT = Path(__file__).resolve().parents[2]
+PROGRAM = os.environ.get("RUNTIME_PROGRAM", str(ROOT / "build/bin/runtime"))
+IS_SIMULATED = PROGRAM.endswith("-sim")
+# Ranks that share a GPU take turns on it, so a case may be slow without being stuck.
+DEADLINE_SECONDS = 300
+COMMON = ["optimizer.name=sgd", "optimizer.lr=0.05", "optimizer.clip_norm=0", "train.steps=4"]
+COMMON += ["optimizer.weight_decay=0", "schedule.warmup_steps=0", "schedule.end_step=4"]
+COMMON += ["validation.max_samples=16", "checkpoint.export=true", "log.every_steps=1"]
+COMMON += ["run.threads=2", "precision.compute=fp32"]
+
+# Each model's file in configs/, and its settings. They run in the folder that inputs.py fills.
+ESM2 = ["demo.toml", "model.num_hidden_layers=3", "model.hidden_dropout_prob=0.1"]
+ESM2 += ["model.hidden_size=64", "model.num_attention_heads=4", "model.intermediate_size=192"]
+# Flux's projections start at zero, so the blocks before them need a high learning rate. In bf16
+# Flux rounds 1000 times the guidance, and this value is exact.
+FLUX = ["flux/tiny.toml", "optimizer.lr=2", "train.max_skipped_steps=10", "model.guidance_scale=4"]
+MODELS = {
+    "esm2": ESM2,
+    # Heads of 64 and over 2,048 rows take cuDNN's attention.
+    "esm2-cudnn": [*ESM2, "model.num_attention_heads=1", "train.batch_samples=16"],
+    "esm2-lora": [*ESM2, "lora.targets=['*.query','*.value','*.output.dense']", "optimizer.lr=1"],
+    "esm2-published": ["../tools/gpu_check/published.toml", "model.from=esm2"],
+    "gpt_c2i": ["fashion.toml"],
+    "flux_controlnet": [*FLUX, "data.plugin=tensors", "data.path=latents.safetensors"],
+    "flux-encoders": [
+        *FLUX,
+        *["model.vae_from=ae.safetensors", "model.t5_from=t5", "model.clip_from=clip"],
+        *["model.max_sequence_length=20", "data.plugin=image_pairs", "data.path=pairs"],
+        "data.resolution=16",
+    ],
+    "vlm": ["vlm/tiny.toml"],
+}
+
+
+@dataclass(frozen=True)
+class Run:
+    lines: list[dict[str, float]]
+    weights: dict[str, Tensor]
+
+
+def gpu_count() -> int:
+    return 8 if IS_SIMULATED else cuda.device_count()
+
+
+def launches(ranks: int, device: str) -> list[tuple[list[str], dict[str, str]]]:
+    """Each process's flags and variables."""
+    if ranks == 1 or device == "cpu" or gpu_count() >= ranks:
+        return [([f"--nproc={ranks}"], {})]
+    # NCCL lets ranks share a GPU only if it takes them for different hosts.
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    job = [f"--nnodes={ranks}", "--master-addr=127.0.0.1", f"--master-port={port}"]
+    return [([*job, f"--node-rank={i}"], {"NCCL_HOSTID": f"host-{i}"}) for i in range(ranks)]
+
+
+def run_program(verb: str, model: str, device: str, ranks: int, settings: list[str]) -> Path:
+    """Gives the run's folder, which is a new one in the current folder."""
+    folder = Path(tempfile.mkdtemp(prefix=f"{model}-", dir=".")).resolve()
+    config, *own = MODELS[model]
+    command = [PROGRAM, verb, str(ROOT / "configs" / config), f"run.dir={folder}"]
+    command += [f"run.device={device}", *COMMON, *own, *settings]
+    command += [] if verb == "run" else [f"--out={folder}/out"]
+    environment = os.environ | {"XDG_CACHE_HOME": str(Path.cwd() / "cache")}
+    log = folder / "output.txt"
+    with log.open("w") as output:
+        processes = [
+            subprocess.Popen(
+                [*command, *flags], env=environment | variables, stdout=output, stderr=output
+            )
+            for flags, variables in launches(ranks, device)
+        ]
+    deadline = time.monotonic() + DEADLINE_SECONDS
+    try:
+        failed = any(process.wait(deadline - time.monotonic()) != 0 for process in processes)
+    except subprocess.TimeoutExpired:
+        failed = True
+    for process in processes:
+        process.kill()
+    if failed:
+        statuses = [process.wait() for process in processes]
+        raise RuntimeError(f"statuses {statuses}: {log.read_text()[-1500:]}")
+    return folder
+
+
+def train(model: str, device: str, ranks: int, settings: list[str]) -> Run:
+    folder = run_program("run", model, device, ranks, settings)
+    lines = (folder / "metrics.jsonl").read_text().splitlines()
+    stored = load_file(next((folder / "export").glob("*.safetensors")))
+    weights = {name: tensor.clone() for name, tensor in stored.items()}
+    shutil.rmtree(folder)
+    return Run([json.loads(line) for line in lines], weights)
