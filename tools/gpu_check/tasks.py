@@ -14,7 +14,7 @@ from training import PLAIN
 def outputs_in(folder: Path) -> dict[str, Tensor]:
     from PIL import Image
 
-    outputs = {}
+    outputs: dict[str, Tensor] = {}
     for path in sorted(folder.rglob("*")):
         name = str(path.relative_to(folder))
         if path.suffix == ".safetensors":
