@@ -16,7 +16,7 @@ endforeach()
 
 install(DIRECTORY configs data docs examples DESTINATION share/runtime
   REGEX "/examples/[^/]+/(build|runs)$" EXCLUDE)
-install(FILES README.md DESTINATION share/runtime)
+install(FILES README.md CHANGELOG.md DESTINATION share/runtime)
 
 # The wheel's launcher compares this with the PyTorch that it finds.
 if(SKBUILD)

@@ -75,12 +75,12 @@ def run_program(verb: str, model: str, device: str, ranks: int, settings: list[s
     command = [PROGRAM, verb, str(ROOT / "configs" / config), f"run.dir={folder}"]
     command += [f"run.device={device}", *COMMON, *own, *settings]
     command += [] if verb == "run" else [f"--out={folder}/out"]
-    environment = dict(os.environ) | {"XDG_CACHE_HOME": str(Path.cwd() / "cache")}
+    environment = os.environ | {"XDG_CACHE_HOME": str(Path.cwd() / "cache")}
     log = folder / "output.txt"
     with log.open("w") as output:
         processes = [
             subprocess.Popen(
-                [*command, *flags], env=environment | variables, stdout=output, stderr=output
+                [*command, *flags], env={**environment, **variables}, stdout=output, stderr=output
             )
             for flags, variables in launches(ranks, device)
         ]
