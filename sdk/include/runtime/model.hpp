@@ -251,6 +251,7 @@ const void* model_extension(const char* name) {
         }};
     if (std::string_view(name) == RT_IMPORT_EXTENSION) return &extension;
   }
+#if RT_ABI_MINOR >= 1
   if constexpr (requires { &T::count_work; }) {
     static const rt_work_extension extension{
         sizeof(rt_work_extension), [](void* self, const rt_sample* sample, rt_unit_work* units) {
@@ -261,6 +262,7 @@ const void* model_extension(const char* name) {
         }};
     if (std::string_view(name) == RT_WORK_EXTENSION) return &extension;
   }
+#endif
   if constexpr (requires { typename T::Sampler; }) {
     if (std::string_view(name) == RT_SAMPLE_EXTENSION)
       return task_extension<T, typename T::Sampler>();
