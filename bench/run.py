@@ -5,6 +5,7 @@ import shlex
 import sys
 import tempfile
 import time
+from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
 from statistics import median
@@ -85,6 +86,9 @@ def parse_arguments() -> argparse.Namespace:
     )
     add_common_options(parser)
     parser.add_argument(
+        "--set", action="append", default=[], metavar="KEY=VALUE", help="a setting for the product"
+    )
+    parser.add_argument(
         "--keep",
         type=Path,
         metavar="FOLDER",
@@ -113,6 +117,7 @@ def main() -> None:
     shares: dict[str, dict[str, float]] = {}
     for name in arguments.workloads or known:
         workload = with_steps(known[name], arguments)
+        workload = replace(workload, settings=(*workload.settings, *arguments.set))
         if reason := obstacle(workload, arguments.sides):
             print(f"\n{name}: skipped, since {reason}", flush=True)
             continue

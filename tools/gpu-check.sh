@@ -41,7 +41,7 @@ choose_command() {
     sanitize) command=(env PYTORCH_NO_CUDA_MEMORY_CACHING=1 compute-sanitizer --error-exitcode 1
       --report-api-errors no --kernel-name kns=run_grid "$RUNTIME_PROGRAM" doctor --device cuda) ;;
     bench-*) command=(python3 bench/run.py "${1#bench-}" --device "$device" --rounds "${ROUNDS:-1}"
-      ${PROTEINS:+--proteins "$PROTEINS"}) ;;
+      ${PROTEINS:+--proteins "$PROTEINS"} ${SETTING:+--set "$SETTING"}) ;;
     save) command=(python3 bench/save.py --device "$device") ;;
     *) command=(python3 tools/gpu_check/cases.py "$1" --device "$device") ;;
   esac

@@ -28,7 +28,7 @@ Declarations run_options() {
           .defaults_to("true"),
       Option::boolean("cudnn_attention",
                       "Use cuDNN's attention for large batches on Hopper and Blackwell GPUs")
-          .defaults_to("true"),
+          .defaults_to("false"),
       Option::boolean("deterministic", "Allow only algorithms that give the same bits on every run")
           .defaults_to("false"),
       Option::boolean("shared_memory",

@@ -125,7 +125,9 @@ void select_device(const Section& run, const Section& precision, const World& wo
   chosen.fused_kernels = run.get<bool>("fused_kernels");
   chosen.checks_buffers = run.get<bool>("check_buffers");
   chosen.shares_memory = run.get<bool>("shared_memory");
-  chosen.cudnn_attention = run.get<bool>("cudnn_attention") && !chosen.is_deterministic;
+  chosen.cudnn_attention = run.get<bool>("cudnn_attention");
+  if (chosen.cudnn_attention && chosen.is_deterministic)
+    run.refuse("cudnn_attention", "it adds in no fixed order; turn it or run.deterministic off");
   if (gpu) {
     if (!world.is_public()) setenv("NCCL_SOCKET_IFNAME", "lo", /*replace=*/0);
     chosen.place = {c10::kCUDA, static_cast<c10::DeviceIndex>(*gpu)};

@@ -17,7 +17,7 @@ const std::string kAccumulating = " train.micro_batch_samples=2";
 const std::string kOffloading = "--nproc 2 --strategy fsdp strategy.fsdp.offload=true";
 const std::string kManyRows =
     "model.hidden_size=64 model.num_attention_heads=1 data.plugin=synthetic data.shape.length=130 "
-    "train.batch_samples=16 ";
+    "train.batch_samples=16 run.cudnn_attention=true ";
 
 void check_model(Workspace& workspace, const std::string& settings) {
   CpuRun cpu(workspace, settings);
@@ -71,19 +71,19 @@ TEST_CASE_FIXTURE(Workspace, "simulated GPUs: esm2 matches the CPU with each pla
   CHECK(metrics(skipping)[2]["loss_scale"] == 1e15 / 4);
 }
 
-TEST_CASE_FIXTURE(Workspace, "simulated GPUs: many rows take cuDNN's attention from Hopper on") {
+TEST_CASE_FIXTURE(Workspace,
+                  "simulated GPUs: run.cudnn_attention applies to many rows from Hopper on") {
   CpuRun(*this, kManyRows).check_narrow(kBf16, "train.recompute=selective");
   const auto uses_cudnn = [&] {
     return read_json_lines(*this / "counts/gpu-0.jsonl")[0]["launches_by_name"].contains(
         "cuDNN's attention");
   };
   CHECK(uses_cudnn());
-  for (const auto& [setting, gpus] : {std::pair("run.cudnn_attention=false", "1"),
-                                      {"run.deterministic=true", "1"},
-                                      {"", "1:8.9"}}) {
+  for (const auto& [setting, gpus] : {std::pair("run.cudnn_attention=false", "1"), {"", "1:8.9"}}) {
     train_simulated(*this, kManyRows + "train.steps=1 " + setting, gpus);
     CHECK_FALSE(uses_cudnn());
   }
+  CHECK(simulate(*this, "run exp.toml run.deterministic=true " + kManyRows).status == 2);
 }
 
 TEST_CASE_FIXTURE(Workspace,

@@ -31,8 +31,13 @@ ESM2 += ["model.hidden_size=64", "model.num_attention_heads=4", "model.intermedi
 FLUX = ["flux/tiny.toml", "optimizer.lr=2", "train.max_skipped_steps=10", "model.guidance_scale=4"]
 MODELS = {
     "esm2": ESM2,
-    # Heads of 64 and over 2,048 rows take cuDNN's attention.
-    "esm2-cudnn": [*ESM2, "model.num_attention_heads=1", "train.batch_samples=16"],
+    # cuDNN's attention needs heads of 64, and over 2,048 rows.
+    "esm2-cudnn": [
+        *ESM2,
+        "model.num_attention_heads=1",
+        "train.batch_samples=16",
+        "run.cudnn_attention=true",
+    ],
     "esm2-lora": [*ESM2, "lora.targets=['*.query','*.value','*.output.dense']", "optimizer.lr=1"],
     "esm2-published": ["../tools/gpu_check/published.toml", "model.from=esm2"],
     "gpt_c2i": ["fashion.toml"],
