@@ -8,7 +8,8 @@ DEVICE ?= $(eval DEVICE := $(shell tools/default-device.sh))$(DEVICE)
 device = $(or $(filter cpu cuda,$(DEVICE)),$(error Expected DEVICE=cpu or DEVICE=cuda))
 ENVIRONMENT = $(if $(filter cuda,$(device)),wheel,build)
 # Tests, linters and benchmarks use the CPU's LibTorch, in a folder of their own beside a GPU build.
-CPU_BUILD = $(if $(filter cuda,$(device)),build/cpu,build)
+BESIDE_GPU = $(or $(filter cuda,$(device)),$(shell grep -ls '/.env/wheel' build/CMakeCache.txt))
+CPU_BUILD = $(if $(BESIDE_GPU),build/cpu,build)
 ON_CPU = CPU_BUILD=$(CURDIR)/$(CPU_BUILD) $(IN)
 
 .PHONY: all install wheel package demo cpu-build sim test test-peers bench bench-costs lint cuda cuda-host \
@@ -36,7 +37,7 @@ cpu-build:
 
 sim:
 	@$(IN) build tools/build.sh $(CPU_BUILD) runtime-sim plugins
-	@$(if $(filter cuda,$(device)),mkdir -p build/bin && ln -sf ../cpu/bin/runtime-sim build/bin/)
+	@$(if $(BESIDE_GPU),mkdir -p build/bin && ln -sf ../cpu/bin/runtime-sim build/bin/)
 
 test:
 	@$(IN) build tools/build.sh $(CPU_BUILD)

@@ -1,9 +1,10 @@
-# Defines Parquet::parquet_shared, from Arrow's own CMake package or else from a pyarrow wheel,
-# which has the libraries and their headers but no such package.
-find_package(Parquet QUIET GLOBAL)
+# Defines Parquet::parquet_shared. A pyarrow wheel in CMAKE_PREFIX_PATH comes first, since our wheel
+# must use that one. It has the libraries and their headers, but not Arrow's CMake package.
 find_path(PYARROW_DIR include/parquet/file_reader.h HINTS ${CMAKE_PREFIX_PATH} PATH_SUFFIXES pyarrow
   NO_DEFAULT_PATH)
-if(NOT Parquet_FOUND AND PYARROW_DIR)
+if(NOT PYARROW_DIR MATCHES "/pyarrow$")
+  find_package(Parquet QUIET GLOBAL)
+else()
   file(GLOB libraries ${PYARROW_DIR}/libparquet.so.* ${PYARROW_DIR}/libarrow.so.*)
   add_library(Parquet::parquet_shared INTERFACE IMPORTED GLOBAL)
   target_include_directories(Parquet::parquet_shared INTERFACE ${PYARROW_DIR}/include)

@@ -7,6 +7,7 @@ build=$(cd "$(dirname "$0")/.." && pwd)/build
 node=$(mktemp -d)
 trap 'rm -rf "$node"' EXIT
 cd "$node"
+export CUDA_VISIBLE_DEVICES=
 python -m venv venv
 PATH=$node/venv/bin:${PATH#"$ENVIRONMENT_PREFIX/bin:"}
 

@@ -8,6 +8,8 @@ shift
 prefix=$root/.env/$name
 file=$root/tools/environments/$name.yml
 [[ $name == build ]] && file=$root/environment.yml
+# Another PyTorch gets an environment of its own, since installed programs use the default one.
+[[ $name == wheel ]] && prefix+=${TORCH:+-$TORCH}
 
 # An environment holds absolute paths, so a checkout that moved needs a new one.
 wanted=$(echo "# $prefix" && sed "${TORCH:+s/- torch==.*/- torch==$TORCH/}" "$file")

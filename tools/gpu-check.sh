@@ -23,10 +23,9 @@ fi
 
 wheels=(runtime-*.whl)
 if [[ -z ${RUNTIME_PROGRAM:-} && -f ${wheels[0]} ]]; then
-  if [[ ! -d build/site/bin ]]; then
-    python3 -m pip install --quiet --no-index --no-deps --disable-pip-version-check \
-      --target build/site "${wheels[0]}"
-  fi
+  rm -rf build/site # it may be of a bundle that was unpacked here before
+  python3 -m pip install --quiet --no-index --no-deps --disable-pip-version-check \
+    --target build/site "${wheels[0]}"
   export PYTHONPATH=$PWD/build/site${PYTHONPATH:+:$PYTHONPATH} RUNTIME_PROGRAM=$PWD/build/site/bin/runtime
 fi
 export RUNTIME_PROGRAM=${RUNTIME_PROGRAM:-$PWD/build/bin/runtime} PYTHONUNBUFFERED=1
@@ -54,6 +53,11 @@ failed=()
 trap 'kill "$running" 2>/dev/null; exit 130' INT TERM
 for stage in "${stages[@]}"; do
   SECONDS=0 status=0 log=build/gpu-check/$stage.log
+  if [[ $stage == sanitize ]] && ! command -v compute-sanitizer >/dev/null; then
+    echo "== sanitize is skipped, since the CUDA Toolkit's compute-sanitizer is not on PATH" |
+      tee "$log" | tee -a build/gpu-report.txt
+    continue
+  fi
   choose_command "$stage"
   echo "== $stage" >"$log"
   timeout --kill-after=10 "$limit" "${command[@]}" >>"$log" 2>&1 &

@@ -4,6 +4,7 @@
 # package, and uses each as a newcomer would. It needs git, and the system's CMake and compiler.
 # REPOSITORY names another git URL than this checkout's.
 set -euo pipefail
+export DEVICE=cpu
 root=$(cd "$(dirname "$0")/.." && pwd)
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT

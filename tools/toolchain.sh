@@ -3,7 +3,7 @@ prefix=$ENVIRONMENT_PREFIX
 compilers=$prefix/bin/$(uname -m)-conda-linux-gnu
 cmake_flags=(-DCMAKE_C_COMPILER="$compilers-gcc" -DCMAKE_CXX_COMPILER="$compilers-g++"
   -DCMAKE_BUILD_RPATH="$prefix/lib" -DRUNTIME_WERROR="${CI:-false}")
-if [[ $prefix == */wheel ]]; then
+if [[ ${prefix##*/} == wheel* ]]; then
   packages=$(python -c 'import sysconfig; print(sysconfig.get_path("platlib"))')
   cmake_flags+=(-DCMAKE_PREFIX_PATH="$prefix;$packages" -DRUNTIME_TESTS=OFF)
 else

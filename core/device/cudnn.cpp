@@ -3,7 +3,6 @@
 #include <ATen/cudnn/Handle.h>
 #include <ATen/ops/empty.h>
 #include <cudnn_frontend.h>
-#include <spdlog/spdlog.h>
 
 #include <map>
 
@@ -16,6 +15,11 @@ namespace frontend = cudnn_frontend;
 using frontend::DataType_t;
 using Node = std::shared_ptr<frontend::graph::Tensor_attributes>;
 using Member = at::Tensor AttentionTensors::*;
+
+void check(frontend::error_t status) {
+  if (status.is_bad())
+    fail("cuDNN's attention failed: {}; set run.cudnn_attention=false", status.get_message());
+}
 
 // One pass of attention, as a graph that cuDNN has compiled.
 class Plan {
@@ -50,22 +54,14 @@ class Plan {
     bind(of_value, &T::value_gradient, keys)->set_output(true);
   }
 
-  bool compile() {
-    frontend::error_t status =
-        graph_.build(at::native::getCudnnHandle(), {frontend::HeurMode_t::A});
-    if (status.is_bad()) spdlog::debug("cuDNN has no such attention: {}", status.get_message());
-    return status.is_good();
-  }
+  void compile() { check(graph_.build(at::native::getCudnnHandle(), {frontend::HeurMode_t::A})); }
 
   void run(const AttentionTensors& tensors) const {
     std::unordered_map<Node, void*> addresses;
     for (const auto& [node, member] : bound_) addresses[node] = (tensors.*member).data_ptr();
     const at::Tensor workspace =
         at::empty({graph_.get_workspace_size()}, tensors.query.options().dtype(at::kByte));
-    frontend::error_t status =
-        graph_.execute(at::native::getCudnnHandle(), addresses, workspace.data_ptr());
-    if (status.is_bad())
-      fail("cuDNN's attention failed: {}; set run.cudnn_attention=false", status.get_message());
+    check(graph_.execute(at::native::getCudnnHandle(), addresses, workspace.data_ptr()));
   }
 
  private:
@@ -115,30 +111,15 @@ class Plan {
   std::vector<std::pair<Node, Member>> bound_;
 };
 
-struct Plans {
-  explicit Plans(const AttentionShape& shape)
-      : forward(shape, false),
-        backward(shape, true),
-        exist(forward.compile() && backward.compile()) {}
-
-  Plan forward, backward;
-  bool exist;
-};
-
-const Plans& plans_for(const AttentionShape& shape) {
-  static auto& all = *new std::map<AttentionShape, Plans>;  // never destroyed after CUDA is
-  return all.try_emplace(shape, shape).first->second;
-}
-
 }  // namespace
 
-bool supports(const AttentionShape& shape) {
-  return plans_for(shape).exist;
-}
-
 void attend(const AttentionShape& shape, const AttentionTensors& tensors) {
-  const Plans& plans = plans_for(shape);
-  (tensors.output_gradient.defined() ? plans.backward : plans.forward).run(tensors);
+  // The plans must not be destroyed after CUDA is.
+  static auto& plans = *new std::map<std::pair<AttentionShape, bool>, Plan>;
+  const bool is_backward = tensors.output_gradient.defined();
+  const auto [entry, is_new] = plans.try_emplace({shape, is_backward}, shape, is_backward);
+  if (is_new) entry->second.compile();
+  entry->second.run(tensors);
 }
 
 }  // namespace runtime::cudnn

@@ -29,10 +29,8 @@ struct AttentionTensors {
   at::Tensor output_gradient, query_gradient, key_gradient, value_gradient;
 };
 
-// Whether cuDNN has kernels for the shape. The first call compiles them.
-bool supports(const AttentionShape& shape);
-
 // Fills `output` and `log_sums`, or if there is an `output_gradient`, the other three gradients.
+// The first call for a shape compiles its kernels.
 void attend(const AttentionShape& shape, const AttentionTensors& tensors);
 
 }  // namespace runtime::cudnn

@@ -59,10 +59,6 @@ std::string cuda::pin(int /*index*/, void* /*memory*/, size_t /*bytes*/) {
 
 void cuda::unpin(void* /*memory*/) {}
 
-bool cudnn::supports(const AttentionShape& /*shape*/) {
-  unavailable();
-}
-
 void cudnn::attend(const AttentionShape& /*shape*/, const AttentionTensors& /*tensors*/) {
   unavailable();
 }

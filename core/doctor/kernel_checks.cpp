@@ -130,7 +130,8 @@ Tensors check_attending(const CheckInputs& given) {
   return results;
 }
 
-// Enough rows for cuDNN's kernels. Each sample's first keys have no query.
+// These are enough rows for cuDNN's kernels, where those are on. Each sample's first keys have no
+// query.
 Tensors check_long_attending(const CheckInputs& given) {
   Samples samples{0, 0};
   for (const int64_t count : {1, 700, 33, 1024, 129, 300}) {

@@ -1,5 +1,6 @@
 #include "doctor/self_test.h"
 
+#include <ATen/Context.h>
 #include <spdlog/spdlog.h>
 #include <spdlog/stopwatch.h>
 
@@ -23,13 +24,14 @@ void self_test_kernels() {
   if (!device().place.is_cuda() || !device().fused_kernels) return;
   const spdlog::stopwatch time;
   const c10::ScalarType type = device().compute_type;
-  // TF32 rounds the operands of a matmul as fp16 does.
-  const double limit = allowed_kernel_error(device().uses_tf32 ? at::kHalf : type);
+  const double limit = allowed_kernel_error(type);
+  at::globalContext().setAllowTF32CuBLAS(false);  // its rounding would hide a kernel's errors
   for (const KernelCheck& check : kernel_checks()) {
     if (check.name.starts_with("attention")) continue;
     expect_close(fmt::format("the kernel for \"{}\"", check.name),
                  kernel_error(check, type, /*is_quick=*/true), limit, "run.fused_kernels=false");
   }
+  at::globalContext().setAllowTF32CuBLAS(device().uses_tf32);
   spdlog::info("self-test: the fused kernels passed in {:.2f} s", time.elapsed().count());
 }
 

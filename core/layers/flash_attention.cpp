@@ -15,8 +15,9 @@ namespace {
 constexpr int64_t kLargestHead = 256, kHeadMultiple = 8;
 constexpr size_t kMostSegments = 65535;  // they are the second dimension of its grid
 
-// Below these, cuDNN's kernels do not make up for the time that it takes to compile them.
+// cuDNN compiles kernels for each shape, which is not worth it for little work.
 constexpr int64_t kFewestRowsForCudnn = 2048, kSmallestHeadForCudnn = 64;
+constexpr int64_t kLargestHeadForCudnn = 128;  // of its backward pass on Blackwell
 
 int64_t seen_keys(const AttentionOptions& options, const kernels::AttentionSegment& segment) {
   return options.causal ? segment.query_position + segment.query_count : segment.key_count;
@@ -179,10 +180,10 @@ AttentionKernel choose_attention_kernel(const at::Tensor& query, const at::Tenso
                                         const AttentionOptions& options) {
   const AttentionKernel flash = flash_kernel(query, key, options);
   const int generation = cuda::compute_capability() / 10;
-  // With other head sizes, cuDNN's workspace would be that of padded segments.
+  // Unless the head size is a multiple of 16, cuDNN's workspace would be that of padded segments.
   if (!device().cudnn_attention || (generation != 9 && generation != 10) ||
       query.size(0) < kFewestRowsForCudnn || options.head_size < kSmallestHeadForCudnn ||
-      options.head_size % 16 != 0)
+      options.head_size > kLargestHeadForCudnn || options.head_size % 16 != 0)
     return flash;
   int64_t keys = 0;
   for (const kernels::AttentionSegment& segment : options.segments) {
@@ -192,7 +193,7 @@ AttentionKernel choose_attention_kernel(const at::Tensor& query, const at::Tenso
   AttentionKernel kernel = flash;
   kernel.segments = rounded_bound(std::ssize(options.segments), 32);
   kernel.rows = rounded_bound(std::max(query.size(0), keys), kFewestRowsForCudnn);
-  return cudnn::supports(kernel) ? kernel : flash;
+  return kernel;
 }
 
 at::Tensor flash_attention(const at::Tensor& query, const at::Tensor& key, const at::Tensor& value,

@@ -1,5 +1,5 @@
 // Attention on a GPU: all of a micro-batch's samples in one call of a kernel for packed rows. That
-// is cuDNN's where it is the faster, and else LibTorch's FlashAttention-2.
+// is LibTorch's FlashAttention-2, or cuDNN's with run.cudnn_attention.
 #pragma once
 
 #include "device/cudnn.h"

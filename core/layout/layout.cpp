@@ -111,8 +111,9 @@ void Layout::find_holders() {
 }
 
 void Layout::set_up() {
+  communicator_.emplace(world_, mesh());
   // Every group of a step is connected here, while the device's memory is still free.
-  communicator_.emplace(world_, mesh()).along(kAllAxes);
+  for (const uint32_t axes : {kAllAxes, kSampleAxes, kRowAxes}) communicator_->along(axes);
   partitioning_ = true;
   for (const Strategy& strategy : strategies_)
     strategy.call(&rt_strategy_api::partition, "partition", this);

@@ -56,6 +56,7 @@ TEST_CASE_FIXTURE(Workspace, "simulated GPUs: esm2 matches the CPU under every s
     cpu.check_fp32(layout);
     cpu.check_narrow(kBf16, layout);
   }
+  cpu.check_fp32("--nproc 4 --strategy fsdp,cp=2");
 }
 
 TEST_CASE_FIXTURE(Workspace, "simulated GPUs: esm2 matches the CPU with each planned wait") {
@@ -140,6 +141,8 @@ TEST_CASE_FIXTURE(Flux, "simulated GPUs: flux_controlnet matches the CPU") {
 
 TEST_CASE_FIXTURE(Vlm, "simulated GPUs: vlm matches the CPU") {
   check_model(*this, "");
+  // Only here are the ranks that share a sample's rows a group that no strategy makes.
+  CpuRun(*this, "").check_fp32("--nproc 8 --strategy fsdp,tp=2,cp=2");
 }
 
 TEST_CASE_FIXTURE(Workspace, "simulated GPUs: LoRA matches the CPU") {

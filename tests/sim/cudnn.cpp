@@ -73,12 +73,9 @@ std::vector<kernels::AttentionSegment> segments_of(const cudnn::AttentionShape& 
 }  // namespace
 }  // namespace runtime::sim
 
-bool runtime::cudnn::supports(const AttentionShape& shape) {
-  return sim::gpus().capability >= 90 && shape.head_size % 8 == 0 &&
-         shape.head_size <= (sim::gpus().capability == 90 ? 256 : 128);
-}
-
 void runtime::cudnn::attend(const AttentionShape& shape, const AttentionTensors& tensors) {
+  sim::require(sim::gpus().capability >= 90 && shape.head_size % 8 == 0 && shape.head_size <= 128,
+               "compute capability 9.0, and heads of a multiple of 8 up to 128");
   const sim::Launch launch;
   const bool is_backward = tensors.output_gradient.defined();
   ++sim::counts().launches[sim::kName];
