@@ -58,7 +58,7 @@ def tensorboard(folder, *flags):
             opener = build_opener(ProxyHandler({}))
             yield lambda path: opener.open(address + path, timeout=30).read()
         finally:
-            server.terminate()
+            server.kill()  # it sometimes outlives a SIGTERM
 
 
 def assert_soon_shows(fetch, tag, expected):
