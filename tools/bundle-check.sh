@@ -7,7 +7,7 @@ build=$(cd "$(dirname "$0")/.." && pwd)/build
 node=$(mktemp -d)
 trap 'rm -rf "$node"' EXIT
 cd "$node"
-export CUDA_VISIBLE_DEVICES=
+export CUDA_VISIBLE_DEVICES= XDG_CACHE_HOME=$node/cache
 python -m venv venv
 PATH=$node/venv/bin:${PATH#"$ENVIRONMENT_PREFIX/bin:"}
 
@@ -22,7 +22,10 @@ cmake -S mine -B mine/build --log-level=WARNING && cmake --build mine/build
 (cd mine && runtime verify exp.toml --nproc 2 --strategy fsdp)
 
 # A node's pyarrow may be of another version.
+pip install --quiet transformers pillow 'pyarrow<25' --no-warn-conflicts
+cp a.parquet b.parquet
+refusal=$(! runtime run "$tree/share/runtime/configs/demo.toml" run.dir=refused data.path=b.parquet 2>&1)
+grep 'Parquet library does not load' <<<"$refusal"
 pip uninstall --quiet --yes runtime
-pip install --quiet transformers pillow 'pyarrow<25'
 tar -xf "$build/bundle.tar.xz"
 unshare --map-root-user --net sh -c 'ip link set lo up && make -C runtime gpu-check ARGS=--device=cpu'

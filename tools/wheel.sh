@@ -24,11 +24,16 @@ for library in "${cxx_runtime[@]}"; do
   "$compilers-strip" "$prefix/lib/$library" -o "$(echo "$scratch"/unpacked/*)/runtime/lib/$library"
 done
 
+mapfile -t binaries < <(find "$scratch/unpacked" -type f \( -name '*.so*' -o -name runtime \))
+# auditwheel leaves this machine's folders in the search paths of the files that it had no need to change.
+for binary in "${binaries[@]}"; do
+  if [[ :$(patchelf --print-rpath "$binary") == *:/* ]]; then patchelf --remove-rpath "$binary"; fi
+done
+
 rm -rf "$root/build/dist" && mkdir "$root/build/dist"
 wheel pack "$scratch"/unpacked/* --dest-dir "$root/build/dist"
 # auditwheel asks for a newer system, since it expects the C++ library from there. PyTorch needs 2.28.
-glibc=$(find "$scratch/unpacked" -type f \( -name '*.so*' -o -name runtime \) -exec "$compilers-objdump" -p {} + |
-  grep -oP 'GLIBC_2\.\K\d+' | sort -n | tail -n 1)
+glibc=$("$compilers-objdump" -p "${binaries[@]}" | grep -oP 'GLIBC_2\.\K\d+' | sort -n | tail -n 1)
 wheel tags --remove --platform-tag "manylinux_2_$((glibc > 28 ? glibc : 28))_$(uname -m)" "$root"/build/dist/*.whl
 bytes=$(stat -c %s "$root"/build/dist/*.whl)
 echo "The wheel is in build/dist, and has $((bytes / 1000000)) MB."
