@@ -8,17 +8,6 @@
 #include "doctor/kernel_checks.h"
 
 namespace runtime {
-namespace {
-
-void expect_close(const std::string& kernel, double error, double limit, const char* setting) {
-  if (error <= limit) return;
-  fail(
-      "self-test: {} differs from its reference implementation by {:.1e}, expected at most "
-      "{:.1e}; set {} to train without it",
-      kernel, error, limit, setting);
-}
-
-}  // namespace
 
 void self_test_kernels() {
   if (!device().place.is_cuda() || !device().fused_kernels) return;

@@ -8,7 +8,6 @@
 
 #include <set>
 
-#include "base/error.h"
 #include "layers/difference.h"
 #include "layers/differentiable.h"
 #include "report/profile.h"
@@ -67,16 +66,11 @@ void self_test_once(const AttentionKernel& kernel) {
   if (!tested.insert(kernel).second) return;
   const Span waiting("planned wait for", "the self-test of attention");
   const spdlog::stopwatch time;
-  const double error = error_of(kernel), limit = allowed_kernel_error(kernel.type);
   const std::string name = fmt::format(
       "{} ({} heads of {}{})", is_cudnn(kernel) ? "cuDNN's attention" : "flash attention",
       kernel.heads, kernel.head_size, kernel.causal ? ", causal" : "");
-  if (error > limit) {
-    fail(
-        "self-test: {} differs from its reference implementation by {:.1e}, expected at most "
-        "{:.1e}; set {}=false to train without it",
-        name, error, limit, is_cudnn(kernel) ? "run.cudnn_attention" : "run.fused_kernels");
-  }
+  expect_close(name, error_of(kernel), allowed_kernel_error(kernel.type),
+               is_cudnn(kernel) ? "run.cudnn_attention=false" : "run.fused_kernels=false");
   spdlog::log(tested.size() == 1 ? spdlog::level::info : spdlog::level::debug,
               "self-test: {} passed in {:.2f} s", name, time.elapsed().count());
 }

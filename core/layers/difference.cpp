@@ -2,6 +2,8 @@
 
 #include <cmath>
 
+#include "base/error.h"
+
 namespace runtime {
 
 double worst_difference(const Tensors& got, const Tensors& expected) {
@@ -21,6 +23,14 @@ double worst_difference(const Tensors& got, const Tensors& expected) {
 // The 16-bit limits are four units of the last place.
 double allowed_kernel_error(c10::ScalarType type) {
   return type == at::kFloat ? 2e-5 : type == at::kHalf ? 0x1p-8 : 0x1p-5;
+}
+
+void expect_close(const std::string& kernel, double error, double limit, const char* setting) {
+  if (error <= limit) return;
+  fail(
+      "self-test: {} differs from its reference implementation by {:.1e}, expected at most "
+      "{:.1e}; set {} to train without it",
+      kernel, error, limit, setting);
 }
 
 }  // namespace runtime

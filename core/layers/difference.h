@@ -9,4 +9,7 @@ namespace runtime {
 double worst_difference(const Tensors& got, const Tensors& expected);
 double allowed_kernel_error(c10::ScalarType type);
 
+// Stops the run if a self-test's error is over the limit. `setting` trains without the kernel.
+void expect_close(const std::string& kernel, double error, double limit, const char* setting);
+
 }  // namespace runtime

@@ -149,17 +149,6 @@ Tensors kernel_backward(const Tensors& inputs, std::span<const at::Tensor> resul
   return {of_query, of_key, of_value};
 }
 
-AttentionKernel flash_kernel(const at::Tensor& query, const at::Tensor& key,
-                             const AttentionOptions& options) {
-  return {query.scalar_type(),
-          query.size(1) / options.head_size,
-          key.size(1) / options.head_size,
-          options.head_size,
-          options.scale,
-          options.causal,
-          options.window};
-}
-
 // Powers of two, so that few shapes are compiled. Large bounds grow in steps, to waste less memory.
 int64_t rounded_bound(int64_t count, int64_t least) {
   constexpr int64_t kStep = 1 << 15;
@@ -178,12 +167,19 @@ bool fits_flash_attention(const at::Tensor& query, const AttentionOptions& optio
 
 AttentionKernel choose_attention_kernel(const at::Tensor& query, const at::Tensor& key,
                                         const AttentionOptions& options) {
-  const AttentionKernel flash = flash_kernel(query, key, options);
+  const AttentionKernel flash{query.scalar_type(),
+                              query.size(1) / options.head_size,
+                              key.size(1) / options.head_size,
+                              options.head_size,
+                              options.scale,
+                              options.causal,
+                              options.window};
+  if (!device().cudnn_attention) return flash;
   const int generation = cuda::compute_capability() / 10;
   // Unless the head size is a multiple of 16, cuDNN's workspace would be that of padded segments.
-  if (!device().cudnn_attention || (generation != 9 && generation != 10) ||
-      query.size(0) < kFewestRowsForCudnn || options.head_size < kSmallestHeadForCudnn ||
-      options.head_size > kLargestHeadForCudnn || options.head_size % 16 != 0)
+  if ((generation != 9 && generation != 10) || query.size(0) < kFewestRowsForCudnn ||
+      options.head_size < kSmallestHeadForCudnn || options.head_size > kLargestHeadForCudnn ||
+      options.head_size % 16 != 0)
     return flash;
   int64_t keys = 0;
   for (const kernels::AttentionSegment& segment : options.segments) {
@@ -197,8 +193,7 @@ AttentionKernel choose_attention_kernel(const at::Tensor& query, const at::Tenso
 }
 
 at::Tensor flash_attention(const at::Tensor& query, const at::Tensor& key, const at::Tensor& value,
-                           const AttentionOptions& options, const AttentionKernel& chosen) {
-  const AttentionKernel kernel = is_cudnn(chosen) ? chosen : flash_kernel(query, key, options);
+                           const AttentionOptions& options, const AttentionKernel& kernel) {
   const Packing packing(options, key.size(0), kernel);
   const int64_t head_size = options.head_size;
 

@@ -19,7 +19,7 @@ AttentionKernel choose_attention_kernel(const at::Tensor& query, const at::Tenso
                                         const AttentionOptions& options);
 
 at::Tensor flash_attention(const at::Tensor& query, const at::Tensor& key, const at::Tensor& value,
-                           const AttentionOptions& options, const AttentionKernel& kernel = {});
+                           const AttentionOptions& options, const AttentionKernel& kernel);
 
 // For dry runs: the fp32 copies of the query's gradient that the backward pass adds into.
 int64_t flash_attention_workspace_bytes(const at::Tensor& query, const AttentionOptions& options);

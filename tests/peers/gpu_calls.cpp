@@ -23,7 +23,8 @@ at::Tensor attend(const at::Tensor& query, const at::Tensor& key, const at::Tens
   AttentionOptions options{head_size, 0.3, causal, window};
   for (const int64_t* at = segments.begin(); at != segments.end(); at += 5)
     options.segments.push_back({at[0], at[1], at[2], at[3], at[4]});
-  return by_flash ? flash_attention(query, key, value, options)
+  return by_flash ? flash_attention(query, key, value, options,
+                                    choose_attention_kernel(query, key, options))
                   : attention(query, key, value, options);
 }
 
