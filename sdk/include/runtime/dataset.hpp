@@ -15,6 +15,10 @@
 //
 //   static void stand_in(const rt::Options&, const rt::Blueprint& model, const rt::Sample& sample);
 //
+// and, so that a resumed run notices any change of the data (see RT_CONTENTS_EXTENSION):
+//
+//   uint64_t contents_hash() const;
+//
 // The const members run on several threads at a time.
 #pragma once
 
@@ -24,7 +28,12 @@
 #include <runtime/tensor.hpp>
 
 #include <string>
+#include <string_view>
 #include <vector>
+
+#if RT_ABI_MINOR >= 1
+#include <runtime/extensions.h>
+#endif
 
 namespace rt {
 
@@ -94,6 +103,17 @@ rt_plugin describe_dataset() {
   }();
   rt_plugin plugin = describe_plugin<T>();
   plugin.dataset = &api;
+#if RT_ABI_MINOR >= 1
+  if constexpr (requires { &T::contents_hash; }) {
+    plugin.extension = [](const char* name) -> const void* {
+      static const rt_contents_extension extension{
+          sizeof(rt_contents_extension), [](void* self, uint64_t* out) {
+            return guard([&] { *out = self_as<T>(self).contents_hash(); });
+          }};
+      return std::string_view(name) == RT_CONTENTS_EXTENSION ? &extension : nullptr;
+    };
+  }
+#endif
   return plugin;
 }
 
