@@ -8,9 +8,10 @@
 #include <cstring>
 #include <fstream>
 #include <regex>
-#include <set>
 #include <span>
+#include <sstream>
 
+#include "files/kinds.h"
 #include "files/nesting.h"
 
 namespace files {
@@ -21,20 +22,11 @@ namespace fs = std::filesystem;
 constexpr int64_t kMaxRangeNames = 1 << 20, kMaxRangeBytes = 1 << 28;
 constexpr size_t kMaxPathBytes = 4096, kMaxJsonBytes = 1 << 29;
 
-// A name that is too long, or a loop of links, is not there either.
-bool is_there(const Path& path) {
-  std::error_code unreachable;
-  return fs::exists(path, unreachable);
-}
-
 // As in a shell, * does not match a leading dot, which keeps out macOS's ._ companions.
 std::vector<Path> matching(const Path& folder, const std::string& pattern) {
   std::vector<Path> found;
-  std::error_code not_a_folder;
-  for (const auto& entry : fs::directory_iterator(folder, not_a_folder)) {
-    if (fnmatch(pattern.c_str(), entry.path().filename().c_str(), FNM_PERIOD) == 0) {
-      found.push_back(entry.path());
-    }
+  for (const std::string& name : names_in(folder, /*with_hidden=*/true)) {
+    if (fnmatch(pattern.c_str(), name.c_str(), FNM_PERIOD) == 0) found.push_back(folder / name);
   }
   std::ranges::sort(found);
   return found;
@@ -46,7 +38,7 @@ std::vector<Path> expand(const Path& pattern) {
   for (const Path& part : pattern) {
     std::vector<Path> next;
     for (const Path& folder : found) {
-      if (is_there(folder / part)) {
+      if (status_of(folder / part)) {
         next.push_back(folder / part);
       } else {
         std::ranges::copy(matching(folder, part), std::back_inserter(next));
@@ -55,6 +47,21 @@ std::vector<Path> expand(const Path& pattern) {
     found = std::move(next);
   }
   return found;
+}
+
+// What one pair of braces stands for. None if it is a falling range, or more than `most`.
+std::vector<std::string> choices_of(const std::smatch& braces, int64_t most) {
+  std::vector<std::string> choices;
+  if (braces[1].matched) {
+    const int64_t first = std::stoll(braces[1]), last = std::stoll(braces[2]);
+    for (int64_t number = first; number <= last && last - first < most; ++number)
+      choices.push_back(padded(number, braces.length(1)));
+    return choices;
+  }
+  std::istringstream list(braces.str(3) + ',');
+  for (std::string choice; std::getline(list, choice, ',');) choices.push_back(choice);
+  if (choices.size() == 1) return {braces.str()};
+  return std::ssize(choices) <= most ? choices : std::vector<std::string>();
 }
 
 }  // namespace
@@ -66,24 +73,22 @@ rt::Option path_option() {
 }
 
 std::vector<std::string> expand_ranges(const std::string& text) {
-  static const std::regex range(R"(\{(\d{1,18})\.\.(\d{1,18})\})");
+  static const std::regex range(R"(\{(\d{1,18})\.\.(\d{1,18})\}|\{([^{}]*)\})");
   if (text.size() > kMaxPathBytes)
     rt::refuse(text.substr(0, 100), "...: expected a path of at most ", kMaxPathBytes, " bytes");
   const std::vector<std::smatch> matches(std::sregex_iterator(text.begin(), text.end(), range), {});
   int64_t room = std::min(kMaxRangeNames, kMaxRangeBytes / (std::ssize(text) + 1));
   const int64_t most = room;
+  std::vector<std::vector<std::string>> choices;
   for (const std::smatch& match : matches) {
-    const int64_t count = std::stoll(match[2]) - std::stoll(match[1]) + 1;
-    if (count < 1 || count > room)
+    if (choices.emplace_back(choices_of(match, room)).empty())
       rt::refuse(text, ": expected rising ranges, of at most ", most, " names in all");
-    room /= count;
+    room /= std::ssize(choices.back());
   }
   std::vector<std::string> names{""};
-  for (const std::smatch& match : matches) {
-    const int64_t first = std::stoll(match[1]), last = std::stoll(match[2]);
-    std::vector<std::string> pieces, longer;
-    for (int64_t number = first; number <= last; ++number)
-      pieces.push_back(match.prefix().str() + padded(number, match.length(1)));
+  for (size_t i = 0; i < matches.size(); ++i) {
+    std::vector<std::string> pieces = std::move(choices[i]), longer;
+    for (std::string& piece : pieces) piece.insert(0, matches[i].prefix().str());
     for (std::string& name : names) {
       for (const std::string& piece : std::span(pieces).first(pieces.size() - 1))
         longer.push_back(name + piece);
@@ -100,7 +105,7 @@ std::vector<Path> named(const rt::Options& options, const char* key) {
   std::vector<Path> paths;
   for (const std::string& listed : options.get<std::vector<std::string>>(key)) {
     for (const std::string& wanted :
-         is_there(listed) ? std::vector{listed} : expand_ranges(listed)) {
+         status_of(listed) ? std::vector{listed} : expand_ranges(listed)) {
       const std::vector<Path> found = expand(wanted);
       if (found.empty()) options.refuse(key, wanted, " does not exist, and matches no file");
       paths.insert(paths.end(), found.begin(), found.end());
@@ -116,51 +121,59 @@ std::vector<Path> in_folder(const Path& folder, const std::vector<std::string>& 
   return files;
 }
 
+std::vector<Path> all_in_folder(const Path& folder, const std::vector<std::string>& endings,
+                                const MayHoldSamples& may_hold_samples) {
+  std::vector<Path> files, others;
+  std::ranges::partition_copy(matching(folder, "*"), std::back_inserter(files),
+                              std::back_inserter(others),
+                              [&](const Path& file) { return has_ending(file, endings); });
+  if (files.empty() || others.empty()) return files;
+  for (const Path& other : others) {
+    const bool is_inner = is_folder(other);
+    if (is_inner ? in_folder(other, endings).empty()
+                 : !(may_hold_samples ? may_hold_samples(other) : !is_companion(other)))
+      continue;
+    rt::refuse(other.string(), " may hold samples, but would be left out ",
+               is_inner ? "as a subfolder" : "for its ending",
+               "; in place of its folder, name the files that are meant, with a list or a pattern "
+               "such as ",
+               (folder / "*").string(), files[0].extension().string());
+  }
+  rt::log(folder.string(), ": taking ", files.size(), " of its ", files.size() + others.size(),
+          " entries, and not those such as ", others[0].filename().string());
+  return files;
+}
+
 std::vector<Path> find(const rt::Options& options, const std::vector<std::string>& endings,
-                       const char* key) {
+                       const char* key, const MayHoldSamples& may_hold_samples) {
   std::vector<Path> files;
   for (const Path& path : named(options, key)) {
-    if (!fs::is_directory(path)) {
-      files.push_back(path);
-      continue;
-    }
-    const size_t before = files.size();
-    std::vector<Path> others;
-    std::ranges::partition_copy(matching(path, "*"), std::back_inserter(files),
-                                std::back_inserter(others),
-                                [&](const Path& file) { return has_ending(file, endings); });
-    if (!others.empty()) {
-      rt::warn(path.string(), ": passing over ", others.size(),
-               " of its entries for their endings, such as ", others[0].filename().string());
-    }
-    if (files.size() > before) continue;
+    const std::vector<Path> found =
+        is_folder(path) ? all_in_folder(path, endings, may_hold_samples) : std::vector{path};
+    files.insert(files.end(), found.begin(), found.end());
+    if (!found.empty()) continue;
     std::string listed;
     for (const std::string& ending : endings) listed += " " + ending;
     options.refuse(key, "the folder ", path.string(), " has no file ending in:", listed);
-  }
-  std::set<Path> seen;
-  for (const Path& file : files) {
-    if (!seen.insert(fs::weakly_canonical(file)).second)
-      rt::warn(file.string(), " is listed twice");
   }
   return files;
 }
 
 std::string read(const Path& path, uintmax_t max_bytes) {
-  std::error_code error;
-  const uintmax_t size = fs::file_size(path, error);
-  if (error) rt::refuse(path.string(), " cannot be read: ", error.message());
-  if (size > max_bytes)
-    rt::refuse(path.string(), " has ", size, " bytes, expected at most ", max_bytes);
-  return read(path, 0, static_cast<int64_t>(size));
+  const Input file(path);
+  if (std::cmp_greater(file.size(), max_bytes))
+    rt::refuse(path.string(), " has ", file.size(), " bytes, expected at most ", max_bytes);
+  return file.read(0, file.size());
 }
 
 std::string read(const Path& path, int64_t offset, int64_t size) {
-  std::string bytes(size, '\0');
-  std::ifstream file(path, std::ios::binary);
-  if (!file.seekg(offset).read(bytes.data(), size))
-    rt::refuse(path.string(),
-               " cannot be read: ", file.eof() ? "it is cut short" : std::strerror(errno));
+  std::string bytes;
+  try {
+    bytes = Input(path).read(offset, size);
+  } catch (const rt::Error& error) {
+    rt::fail(error.what());
+  }
+  if (std::ssize(bytes) < size) rt::fail(path.string(), " was cut short while it was in use");
   return bytes;
 }
 

@@ -3,30 +3,38 @@
 
 #include <runtime/option.hpp>
 
-#include <filesystem>
+#include <functional>
 #include <string>
 #include <vector>
 
-namespace files {
+#include "files/storage.h"
 
-using Path = std::filesystem::path;
+namespace files {
 
 // The `path` option that datasets share: a file, a folder, a pattern, or a list of those.
 rt::Option path_option();
 
-// "a-{08..10}" gives a-08, a-09 and a-10.
+// "a-{08..10}" gives a-08, a-09 and a-10, and "{a,b}" gives a and b.
 std::vector<std::string> expand_ranges(const std::string& text);
 // The files and folders that the option names, in the order listed; a pattern's in the bytewise
 // order of their names. Finding nothing is an error.
 std::vector<Path> named(const rt::Options& options, const char* key = "path");
 // A folder's files that have one of `endings`, in that same order.
 std::vector<Path> in_folder(const Path& folder, const std::vector<std::string>& endings);
-// What the option names, with each folder replaced by its files.
+// Whether a file without the right ending may still hold samples.
+using MayHoldSamples = std::function<bool(const Path& file)>;
+// The same files, for a folder that stands for all its samples. If there are any, it refuses a
+// subfolder with more of them, and another file that may hold samples: by default, any that is no
+// companion.
+std::vector<Path> all_in_folder(const Path& folder, const std::vector<std::string>& endings,
+                                const MayHoldSamples& may_hold_samples = nullptr);
+// What the option names, with each folder replaced by all its files.
 std::vector<Path> find(const rt::Options& options, const std::vector<std::string>& endings,
-                       const char* key = "path");
+                       const char* key = "path", const MayHoldSamples& may_hold_samples = nullptr);
 
 // The whole file. One that is longer than `max_bytes` is refused.
 std::string read(const Path& path, uintmax_t max_bytes);
+// Bytes that the file is known to have had. If they are gone, that is a failure, not bad input.
 std::string read(const Path& path, int64_t offset, int64_t size);
 // The text of a JSON file, unless it is too long or nested too deep to be parsed.
 std::string read_json(const Path& path);

@@ -22,6 +22,14 @@ struct Decoded {
   std::string exif{};
 };
 
+// What is seen of a colour on a white ground, for an alpha from 0 to 255.
+inline Pixel on_white(const uint8_t* rgba) {
+  const auto seen = [&](int i) {
+    return static_cast<uint8_t>(255 - ((255 - rgba[i]) * rgba[3] + 127) / 255);
+  };
+  return {seen(0), seen(1), seen(2)};
+}
+
 Decoded decode_jpeg(const Source& source);
 Decoded decode_png(const Source& source);
 Decoded decode_webp(const Source& source);

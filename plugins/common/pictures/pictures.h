@@ -29,8 +29,8 @@ constexpr int64_t kMaxFileBytes = int64_t{1} << 30;
 // `max_pixels`, for a dataset's options.
 rt::Option limit_option();
 
-// JPEG, PNG or WebP, told by its content and turned upright by its EXIF data. Alpha is dropped.
-// Errors are bad input, and begin with `name`.
+// JPEG, PNG or WebP, told by its content and turned upright by its EXIF data. Transparent parts lie
+// on white. Errors are bad input, and begin with `name`.
 Picture decode(std::string_view bytes, const std::string& name, int64_t max_pixels = kMaxPixels);
 struct Size {
   int64_t width, height;

@@ -1,9 +1,39 @@
 #include <png.h>
 
+#include <algorithm>
+#include <bitset>
+#include <utility>
+
 #include "pictures/formats.h"
 
 namespace pictures {
 namespace {
+
+// From big-endian RGBA in 16 bits to 8, in place. 65,535 is white, unless no value passes 255: then
+// they are 8-bit levels in a wider type, as Pillow takes them.
+void narrow(std::vector<uint8_t>& rgba, const std::string& name) {
+  constexpr size_t kEnoughLevels = 64;
+  const size_t count = rgba.size() / 2;
+  const auto value = [&](size_t i) { return rgba[2 * i] << 8 | rgba[2 * i + 1]; };
+  const auto scaled = [](int level) { return (level + 128) / 257; };
+  std::bitset<1 << 16> before;
+  std::bitset<1 << 8> after;
+  int darkest = UINT16_MAX, brightest = 0;
+  for (size_t i = 0; i < count; ++i) {
+    if (i % 4 == 3 || value(i | 3) == 0) continue;  // alpha, or a colour that is not seen
+    before[value(i)] = after[scaled(value(i))] = true;
+    darkest = std::min(darkest, value(i));
+    brightest = std::max(brightest, value(i));
+  }
+  const bool is_scaled = brightest > UINT8_MAX;
+  if (is_scaled && after.count() < std::min(before.count(), kEnoughLevels)) {
+    rt::refuse(name, " is a 16-bit image with values only from ", darkest, " to ", brightest,
+               ", so 8 bits would keep ", after.count(), " of its ", before.count(),
+               " levels; scale it so that white is 65535, or save it in 8 bits");
+  }
+  for (size_t i = 0; i < count; ++i)
+    rgba[i] = static_cast<uint8_t>(is_scaled || i % 4 == 3 ? scaled(value(i)) : value(i));
+}
 
 // libpng's simplified reader would apply gamma, which Pillow does not.
 class PngReader {
@@ -33,12 +63,29 @@ class PngReader {
 
  private:
   void read_pixels(Picture& picture) {
-    png_set_expand(png_);
-    png_set_strip_16(png_);
-    png_set_strip_alpha(png_);
+    const bool is_deep = png_get_bit_depth(png_, info_) == 16;
+    const bool is_plain = !is_deep &&
+                          (png_get_color_type(png_, info_) & PNG_COLOR_MASK_ALPHA) == 0 &&
+                          png_get_valid(png_, info_, PNG_INFO_tRNS) == 0;
+    png_set_expand(png_);  // which turns tRNS into alpha
     png_set_gray_to_rgb(png_);
-    std::vector<png_bytep> rows(picture.height);
-    for (int64_t y = 0; y < picture.height; ++y) rows[y] = picture.at(0, y).data();
+    if (is_plain) return read_rows(picture.pixels[0].data(), 3 * picture.width, picture.height);
+
+    png_set_add_alpha(png_, UINT16_MAX, PNG_FILLER_AFTER);
+    const int64_t row_bytes = (is_deep ? 8 : 4) * picture.width;
+    std::vector<uint8_t> rgba(row_bytes * picture.height);
+    read_rows(rgba.data(), row_bytes, picture.height);
+    if (is_deep) narrow(rgba, source_.name);
+    for (size_t i = 0; i < picture.pixels.size(); ++i) picture.pixels[i] = on_white(&rgba[4 * i]);
+  }
+
+  void read_rows(uint8_t* bytes, int64_t row_bytes, int64_t height) {
+    png_set_interlace_handling(png_);
+    png_read_update_info(png_, info_);
+    if (std::cmp_not_equal(png_get_rowbytes(png_, info_), row_bytes))
+      source_.refuse_damaged("its channels do not fit its colour type");
+    std::vector<png_bytep> rows(height);
+    for (int64_t y = 0; y < height; ++y) rows[y] = bytes + y * row_bytes;
     png_read_image(png_, rows.data());
     png_read_end(png_, info_);
   }

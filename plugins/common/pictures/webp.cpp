@@ -17,10 +17,13 @@ Decoded decode_webp(const Source& source) {
   if (features.has_animation != 0)
     rt::refuse(source.name, " is an animation, expected a still picture; save one frame of it");
   Decoded decoded{source.blank(features.width, features.height)};
-  std::vector<Pixel>& pixels = decoded.picture.pixels;
-  if (!source.header_only && WebPDecodeRGBInto(data.bytes, data.size, pixels[0].data(),
-                                               3 * pixels.size(), 3 * features.width) == nullptr) {
-    source.refuse_damaged("its WebP pixels do not decode");
+  if (!source.header_only) {
+    std::vector<Pixel>& pixels = decoded.picture.pixels;
+    std::vector<uint8_t> rgba(4 * pixels.size());
+    if (WebPDecodeRGBAInto(data.bytes, data.size, rgba.data(), rgba.size(), 4 * features.width) ==
+        nullptr)
+      source.refuse_damaged("its WebP pixels do not decode");
+    for (size_t i = 0; i < pixels.size(); ++i) pixels[i] = on_white(&rgba[4 * i]);
   }
   WebPChunkIterator exif{};
   if (WebPDemuxGetChunk(chunks.get(), "EXIF", 1, &exif) != 0)

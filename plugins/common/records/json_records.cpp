@@ -1,15 +1,35 @@
 #include "records/json_records.h"
 
-#include <cerrno>
-#include <cstring>
-#include <fstream>
+#include <cctype>
+#include <istream>
+#include <vector>
 
+#include "files/kinds.h"
 #include "files/nesting.h"
+#include "records/skip_budget.h"
 
 namespace records {
 namespace {
 
 using nlohmann::json;
+
+class FileBuffer : public std::streambuf {
+ public:
+  explicit FileBuffer(const files::Input& file) : file_(file) {}
+
+ protected:
+  int_type underflow() override {
+    const int64_t count = file_.read_into(buffer_.data(), offset_, std::ssize(buffer_));
+    offset_ += count;
+    setg(buffer_.data(), buffer_.data(), buffer_.data() + count);
+    return count > 0 ? traits_type::to_int_type(buffer_[0]) : EOF;
+  }
+
+ private:
+  const files::Input& file_;
+  std::vector<char> buffer_ = std::vector<char>(1 << 18);
+  int64_t offset_ = 0;
+};
 
 // A file's bytes for the JSON parser, which cannot tell on which line it is, nor stop at a limit.
 class CountingBuffer : public std::streambuf {
@@ -34,12 +54,24 @@ class CountingBuffer : public std::streambuf {
   std::streambuf& file_;
 };
 
+// What stands where a record should start.
+std::string opening_of(std::streambuf& bytes) {
+  if (bytes.sgetc() == EOF) return "the file's end";
+  if (std::isprint(bytes.sgetc()) == 0) return rt::text("the byte 0x", std::hex, bytes.sgetc());
+  std::string text;
+  while (text.size() < 40 && std::isprint(bytes.sgetc()) != 0)
+    text += static_cast<char>(bytes.sbumpc());
+  return "`" + text + "`";
+}
+
 }  // namespace
 
 void for_each_json(const files::Path& path, const VisitJson& visit) {
-  std::ifstream file(path, std::ios::binary);
-  if (!file) rt::refuse(path.string(), " cannot be read: ", std::strerror(errno));
-  CountingBuffer bytes(*file.rdbuf());
+  const files::Input file(path);
+  if (const auto format = files::foreign_format(file))
+    rt::refuse(path.string(), ": expected JSON or JSON lines, but it is ", *format);
+  FileBuffer buffer(file);
+  CountingBuffer bytes(buffer);
   std::istream stream(&bytes);
   const auto skip = [&](std::string_view any) {
     while (bytes.sgetc() != EOF &&
@@ -58,8 +90,8 @@ void for_each_json(const files::Path& path, const VisitJson& visit) {
       bytes.record_bytes = 0;
       bytes.nesting = {};
       if (bytes.sgetc() != '{') {
-        rt::refuse("expected a JSON object in UTF-8, but ",
-                   bytes.sgetc() == EOF ? "the file ends" : "no { is here");
+        rt::refuse("got ", opening_of(buffer),
+                   ", expected a JSON object: one a line, or all in one array");
       }
       json record;
       stream >> record;
@@ -75,8 +107,8 @@ void for_each_json(const files::Path& path, const VisitJson& visit) {
     const size_t place_end = reason.find(": ");
     rt::refuse(path.string(), ":", line, ": this record is not valid JSON in UTF-8: ",
                place_end != std::string_view::npos ? reason.substr(place_end + 2, 300) : reason);
-  } catch (const std::ios::failure& error) {
-    rt::refuse(path.string(), " cannot be read: ", error.code().message());
+  } catch (const OverBudget&) {
+    throw;
   } catch (const rt::Error& error) {
     throw rt::Error(error.code(), rt::text(path.string(), ":", line, ": ", error.what()));
   }

@@ -1,75 +1,80 @@
 #include "records/store.h"
 
 #include <sys/file.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <array>
 #include <cerrno>
 #include <cstdlib>
 #include <cstring>
+#include <map>
+
+#include "files/hash.h"
 
 namespace records {
 namespace {
 
 namespace fs = std::filesystem;
 
-constexpr int kFormat = 1;
+constexpr uint64_t kFormat = 2;
+// An index up to this size is checked whole at each start. Any index is checked as it is read.
+constexpr int64_t kMaxCheckedBytes = 32 << 20;
 
-void check_cache(bool succeeded, const files::Path& path) {
-  if (succeeded) return;
-  rt::fail(path.string(), ": cannot write the index: ", std::strerror(errno),
-           "; set data.cache_dir to a writable folder with room for it");
+template <typename T>
+std::string_view bytes_of(const T& value) {
+  return {reinterpret_cast<const char*>(&value), sizeof(value)};
 }
 
-// A file that is deleted unless it is renamed first.
-class Draft {
- public:
-  explicit Draft(files::Path path)
-      : path_(std::move(path)), file_(std::fopen(path_.c_str(), "w+b"), std::fclose) {
-    check_cache(file_ != nullptr, path_);
-  }
-  Draft(const Draft&) = delete;
-  Draft& operator=(const Draft&) = delete;
-  ~Draft() { unlink(path_.c_str()); }
+template <typename T>
+T from_bytes(std::string_view bytes) {
+  T value{};
+  bytes.copy(reinterpret_cast<char*>(&value), sizeof(value));
+  return value;
+}
 
-  void write(const void* data, size_t bytes) {
-    check_cache(std::fwrite(data, 1, bytes, file_.get()) == bytes, path_);
+// Passes the whole file to `take`, piece by piece. Returns false at the first damaged one.
+bool scan(const BlockReader& file, const std::function<void(std::string_view)>& take) {
+  constexpr int64_t kPieceBytes = 64 * kPayloadBytes;
+  for (int64_t offset = 0; offset < file.size(); offset += kPieceBytes) {
+    const auto piece = file.read(offset, std::min(kPieceBytes, file.size() - offset));
+    if (!piece) return false;
+    take(*piece);
   }
-  void rewind() { check_cache(std::fseek(file_.get(), 0, SEEK_SET) == 0, path_); }
-  void append_to(Draft& other) {
-    rewind();
-    std::array<char, 1 << 16> buffer{};
-    while (std::feof(file_.get()) == 0) {
-      const size_t bytes = std::fread(buffer.data(), 1, buffer.size(), file_.get());
-      check_cache(std::ferror(file_.get()) == 0, path_);
-      other.write(buffer.data(), bytes);
-    }
-  }
-  void publish(const files::Path& path) {
-    check_cache(std::fflush(file_.get()) == 0 && fsync(fileno(file_.get())) == 0 &&
-                    std::rename(path_.c_str(), path.c_str()) == 0,
-                path);
-  }
+  return true;
+}
 
- private:
-  files::Path path_;
-  File file_;
-};
+// With the change time, since tools that copy files keep the modification time.
+uint64_t stamp_of(const files::Path& path) {
+  const auto status = files::status_of(path);
+  if (!status) return 0;
+  const std::array<int64_t, 5> facts{status->st_size, status->st_mtim.tv_sec,
+                                     status->st_mtim.tv_nsec, status->st_ctim.tv_sec,
+                                     status->st_ctim.tv_nsec};
+  return files::Hash().add(bytes_of(facts)).value();
+}
 
-uint64_t signature_of(const std::vector<files::Path>& sources) {
-  std::string description = std::to_string(kFormat);
+// Records may name files beside a link to their source, so both of its paths count.
+files::Hash identity_of(const std::string& settings, const std::vector<files::Path>& sources) {
+  files::Hash identity = files::Hash().add(kFormat).add(settings);
+  std::map<files::Path, files::Path> seen;
   for (const files::Path& source : sources) {
-    struct stat status{};
-    if (stat(source.c_str(), &status) != 0) {
-      rt::refuse(source.string(), ": cannot read it: ", std::strerror(errno));
+    files::Path real;
+    const int problem = files::retry(source, [&] {
+      std::error_code error;
+      real = fs::canonical(source, error);
+      return error.value();
+    });
+    if (problem != 0) rt::refuse(source.string(), " cannot be read: ", std::strerror(problem));
+    if (const auto [first, is_new] = seen.emplace(real, source); !is_new) {
+      rt::refuse(
+          source.string(), " is listed twice",
+          first->second != source ? ", once as " + first->second.string() : "",
+          ", so its samples would be repeated; list it once, or list a copy if that is meant");
     }
-    // The change time, too, since tools that copy files keep the modification time.
-    description +=
-        rt::text(" ", status.st_size, " ", status.st_mtim.tv_sec, " ", status.st_mtim.tv_nsec, " ",
-                 status.st_ctim.tv_sec, " ", status.st_ctim.tv_nsec);
+    identity.add(real.native()).add(fs::absolute(source).parent_path().native());
   }
-  return std::hash<std::string>()(description);
+  return identity;
 }
 
 files::Path cache_folder_of(const rt::Options& options) {
@@ -88,23 +93,42 @@ rt::Option cache_option() {
   return rt::Option::path("cache_dir", "Where the index is kept. Default: ~/.cache/runtime");
 }
 
+struct Store::Draft {
+  BlockWriter records, offsets;
+  int64_t count = 0;
+  files::Hash contents{};
+  std::map<std::string, uint64_t> stamps{};  // of the files that it follows
+};
+
+void Store::Add::operator()(std::string_view record, std::string_view contents) const {
+  draft_.records.write(record);
+  draft_.offsets.write(bytes_of(draft_.records.size()));
+  draft_.contents.add(contents);
+  ++draft_.count;
+}
+
+void Store::Add::follow(const files::Path& path) const {
+  // A name ends at a NUL byte for the system, and in the index.
+  const std::string name = fs::absolute(path.empty() ? "." : path);
+  draft_.stamps.emplace(name.substr(0, name.find('\0')), stamp_of(path));
+}
+
 Store::Store(const rt::Options& options, const std::string& kind, const std::string& settings,
              const std::vector<files::Path>& sources,
              const std::function<void(const Add&)>& produce) {
-  const uint64_t signature = signature_of(sources);
+  files::Hash hash = identity_of(settings, sources);
   const files::Path cache_folder = cache_folder_of(options);
-  std::string identity = settings;
-  for (const files::Path& source : sources) identity += '\0' + fs::canonical(source).string();
-  path_ =
-      cache_folder / rt::text(kind, "-", std::hex, std::hash<std::string>()(identity), ".index");
-  if (open(signature)) return;
+  path_ = cache_folder / rt::text(kind, "-", std::hex, hash.value(), ".index");
+  for (const files::Path& source : sources) hash.add(stamp_of(source));
+  const uint64_t signature = hash.value();
+  if (open(signature) && is_current()) return;
 
   // One process builds it, while the other ranks wait here.
   std::error_code reported_below;
   fs::create_directories(cache_folder, reported_below);
   const File lock(std::fopen((path_.string() + ".lock").c_str(), "a"), std::fclose);
   check_cache(lock && flock(fileno(lock.get()), LOCK_EX) == 0, path_);
-  if (open(signature)) return;
+  if (open(signature) && is_current()) return;
   rt::log("indexing ", sources.front().string(),
           sources.size() > 1 ? rt::text(" and ", sources.size() - 1, " more") : "");
   build(produce, signature);
@@ -112,54 +136,82 @@ Store::Store(const rt::Options& options, const std::string& kind, const std::str
 }
 
 bool Store::open(uint64_t signature) {
-  file_.reset(std::fopen(path_.c_str(), "rb"));
-  return file_ && std::fread(&header_, sizeof(header_), 1, file_.get()) == 1 &&
-         header_.signature == signature &&
-         fs::file_size(path_) == header_.offsets_at + (header_.count + 1) * sizeof(int64_t);
+  try {
+    file_ = std::make_unique<BlockReader>(path_, signature);
+  } catch (const rt::Error& error) {
+    if (error.code() != RT_BAD_INPUT) throw;
+    return false;
+  }
+  const int64_t offset = file_->size() - kPayloadBytes;
+  const auto footer = file_->read(offset, sizeof(Footer));
+  if (!footer) return false;
+  footer_ = from_bytes<Footer>(*footer);
+  return footer_.own_offset == offset &&
+         (file_->size() > kMaxCheckedBytes || scan(*file_, [](std::string_view /*piece*/) {}));
+}
+
+bool Store::is_current() const {
+  const auto followed = file_->read(footer_.followed_at, footer_.followed_bytes);
+  if (!followed) return false;
+  for (size_t at = 0; at < followed->size();) {
+    const std::string_view path = followed->c_str() + at + sizeof(uint64_t);
+    if (stamp_of(path) != from_bytes<uint64_t>(std::string_view(*followed).substr(at)))
+      return false;
+    at += sizeof(uint64_t) + path.size() + 1;
+  }
+  return true;
 }
 
 void Store::build(const std::function<void(const Add&)>& produce, uint64_t signature) const {
-  Draft index(path_.string() + ".partial"), offsets(path_.string() + ".offsets");
-  Header header{signature, 0, sizeof(Header)};
-  index.write(&header, sizeof(header));
-  offsets.write(&header.offsets_at, sizeof(int64_t));
-  produce([&](const std::string& record) {
-    index.write(record.data(), record.size());
-    ++header.count;
-    header.offsets_at += std::ssize(record);
-    offsets.write(&header.offsets_at, sizeof(int64_t));
-  });
-  offsets.append_to(index);
-  index.rewind();
-  index.write(&header, sizeof(header));
+  const files::Path offsets = path_.string() + ".offsets";
+  Draft draft{{path_.string() + ".partial", signature}, {offsets, signature}};
+  draft.offsets.write(bytes_of(int64_t{0}));
+  produce(Add(draft));
+  draft.offsets.flush();
+
+  BlockWriter& index = draft.records;
+  Footer footer{
+      .count = draft.count, .offsets_at = index.size(), .contents_hash = draft.contents.value()};
+  if (!scan({offsets, signature}, [&](std::string_view piece) { index.write(piece); }))
+    rt::fail(offsets.string(), " does not read back as written; check the disk of data.cache_dir");
+  footer.followed_at = index.size();
+  for (const auto& [path, stamp] : draft.stamps) {
+    index.write(bytes_of(stamp));
+    index.write(path + '\0');
+  }
+  footer.followed_bytes = index.size() - footer.followed_at;
+  index.flush();
+  footer.own_offset = index.size();
+  index.write(bytes_of(footer));
   index.publish(path_);
 }
 
-void Store::read(void* out, size_t bytes, int64_t offset) const {
-  if (pread(fileno(file_.get()), out, bytes, offset) != static_cast<ssize_t>(bytes)) fail_damaged();
+std::string Store::read(int64_t offset, int64_t count) const {
+  if (auto bytes = file_->read(offset, count)) return std::move(*bytes);
+  const bool is_gone = unlink(path_.c_str()) == 0 || errno == ENOENT;
+  rt::fail(path_.string(), ": this cached index is damaged",
+           is_gone ? ", and has been deleted; " : "; delete it, and ",
+           "run the command again to rebuild it");
 }
 
-void Store::fail_damaged() const {
-  rt::fail(path_.string(), ": cannot read the index; delete it, and it will be built again");
-}
-
-int64_t Store::start(int64_t index) const {
-  int64_t offset = 0;
-  read(&offset, sizeof(offset), header_.offsets_at + index * static_cast<int64_t>(sizeof(offset)));
-  if (offset < 0 || offset > header_.offsets_at) fail_damaged();
-  return offset;
+std::pair<int64_t, int64_t> Store::extent(int64_t index) const {
+  using Bounds = std::array<int64_t, 2>;
+  const auto [start, end] = from_bytes<Bounds>(
+      read(footer_.offsets_at + index * static_cast<int64_t>(sizeof(int64_t)), sizeof(Bounds)));
+  return {start, end - start};
 }
 
 int64_t Store::length(int64_t index) const {
-  const int64_t bytes = start(index + 1) - start(index);
-  if (bytes < 0) fail_damaged();
-  return bytes;
+  return extent(index).second;
+}
+
+std::string Store::record(int64_t index) const {
+  const auto [start, length] = extent(index);
+  return read(start, length);
 }
 
 std::string Store::part(int64_t index, int64_t first, int64_t count) const {
-  std::string bytes(count, '\0');
-  read(bytes.data(), count, start(index) + first);
-  return bytes;
+  return read(extent(index).first + first, count);
 }
 
 }  // namespace records

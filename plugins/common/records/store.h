@@ -1,14 +1,13 @@
 #pragma once
 
-#include <cstdio>
 #include <functional>
 #include <memory>
+#include <utility>
 
 #include "files/files.h"
+#include "records/blocks.h"
 
 namespace records {
-
-using File = std::unique_ptr<FILE, int (*)(FILE*)>;
 
 // The `cache_dir` option of a dataset with a Store.
 rt::Option cache_option();
@@ -16,37 +15,59 @@ rt::Option cache_option();
 // Any record of a dataset by its number, from a file in the cache folder. The sources are read once
 // into that file, and again when they change. Memory does not grow with their size.
 //
-// The file is a Header, all records end to end, and then the offset of each record's start and of
-// the last one's end, as int64.
+// The file's blocks hold all records end to end; the offset of each record's start and of the last
+// one's end, as int64; the stamps and paths of further files that it follows; and a Footer.
 class Store {
- public:
-  using Add = std::function<void(const std::string& record)>;
+  struct Draft;
 
-  // `settings` is all besides the sources that decides what `produce` adds.
+ public:
+  // What `produce` fills the store through, from one thread.
+  class Add {
+   public:
+    explicit Add(Draft& draft) : draft_(draft) {}
+
+    void operator()(std::string_view record) const { (*this)(record, record); }
+    // For a record with paths or offsets in it: `contents` takes its place in `contents_hash`.
+    void operator()(std::string_view record, std::string_view contents) const;
+    // Has the index built again when this file appears, changes or goes. Each start looks at every
+    // such file, so it is for the few that are missing or damaged.
+    void follow(const files::Path& path) const;
+
+   private:
+    Draft& draft_;
+  };
+
+  // `settings` is all besides the sources that decides what `produce` adds, with a number that
+  // rises whenever the code of `produce` gives other records. A source that comes twice is refused.
   Store(const rt::Options& options, const std::string& kind, const std::string& settings,
         const std::vector<files::Path>& sources, const std::function<void(const Add&)>& produce);
 
-  int64_t size() const { return header_.count; }
+  int64_t size() const { return footer_.count; }
+  // Of all records in their order.
+  uint64_t contents_hash() const { return footer_.contents_hash; }
+
+  // These fail on a damaged block, and delete the file so that the next start builds it again.
   int64_t length(int64_t index) const;
-  std::string record(int64_t index) const { return part(index, 0, length(index)); }
+  std::string record(int64_t index) const;
   std::string part(int64_t index, int64_t first, int64_t count) const;
 
  private:
-  struct Header {
-    uint64_t signature = 0;  // of this format, and of the sources' sizes and times
-    int64_t count = 0;
-    int64_t offsets_at = 0;
+  struct Footer {
+    int64_t count = 0, offsets_at = 0, followed_at = 0, followed_bytes = 0;
+    int64_t own_offset = 0;  // which tells it from the last block of a file that was cut short
+    uint64_t contents_hash = 0;
   };
 
   bool open(uint64_t signature);
+  bool is_current() const;
   void build(const std::function<void(const Add&)>& produce, uint64_t signature) const;
-  void read(void* out, size_t bytes, int64_t offset) const;
-  [[noreturn]] void fail_damaged() const;
-  int64_t start(int64_t index) const;
+  std::string read(int64_t offset, int64_t count) const;
+  // A record's offset and length.
+  std::pair<int64_t, int64_t> extent(int64_t index) const;
 
   files::Path path_;
-  File file_{nullptr, std::fclose};
-  Header header_;
+  std::unique_ptr<BlockReader> file_;
+  Footer footer_;
 };
 
 }  // namespace records

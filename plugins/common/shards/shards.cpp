@@ -1,7 +1,10 @@
 #include "shards/shards.h"
 
+#include <optional>
 #include <ranges>
 
+#include "files/hash.h"
+#include "files/kinds.h"
 #include "records/json_records.h"
 #include "records/skip_budget.h"
 
@@ -13,40 +16,44 @@ namespace {
 
 using nlohmann::json;
 
+constexpr int kIndexFormat = 2;
+
 std::string listed(const auto& parts) {
   std::string text;
-  for (const std::string& part : parts) text += (text.empty() ? "." : ", .") + part;
+  for (const std::string& part : parts)
+    text += (text.empty() ? "" : ", ") + (part.empty() ? "a member with no ending" : "." + part);
   return text;
 }
 
-// The key ends at the first dot of the file's own name. Hidden files, such as the ._ companions
-// that macOS packs, belong to no sample.
-std::map<std::string, Entry> entries_of(const Shard& shard) {
-  std::map<std::string, Entry> entries;
-  for (const auto& [name, extent] : list_members(shard.path)) {
-    const size_t file_name = name.rfind('/') + 1, dot = name.find('.', file_name);
-    const std::string key = name.substr(0, dot);
-    if (dot == file_name || dot == std::string::npos || shard.excluded_keys.contains(key)) continue;
-    Entry& entry = entries.try_emplace(key, shard.path, key).first->second;
-    if (!entry.parts.emplace(files::lower_case(name.substr(dot + 1)), extent).second)
-      rt::refuse(shard.path.string(), ": it holds ", name, " in two spellings; keep one");
-  }
-  return entries;
+// Other archives, parts of a download, and lists of records that only some datasets would take.
+bool may_be_a_shard(const files::Path& file) {
+  const std::string name = files::lower_case(file.filename().string());
+  return (name.find(".tar.") != std::string::npos && !files::is_companion(file) &&
+          !name.ends_with(".bin")) ||
+         files::has_ending(file, {".zip", ".7z", ".txz", ".tbz2", ".jsonl", ".ndjson"});
 }
 
 records::Store open_store(const rt::Options& options, const std::vector<Shard>& shards,
                           const std::vector<Parts>& required) {
   std::vector<files::Path> paths;
-  json settings{required, options.get<int64_t>("max_skipped")};
+  json settings{kIndexFormat, required, options.get<int64_t>("max_skipped")};
   for (const Shard& shard : shards) {
     paths.push_back(shard.path);
     settings.push_back(shard.excluded_keys);
   }
-  return {options, "shards", records::packed(settings), paths, [&](const records::Store::Add& add) {
-            for_each_entry(options, shards, required, [&](size_t shard, const Entry& entry) {
-              add(records::packed({shard, entry.key, entry.parts}));
-            });
-          }};
+  const auto produce = [&](const records::Store::Add& add) {
+    std::optional<files::Input> file;
+    for_each_entry(options, shards, required, [&](size_t shard, const Entry& entry) {
+      if (!file || file->path() != entry.shard) file.emplace(entry.shard);
+      files::Hash contents;
+      for (const Parts& parts : required) {
+        const Extent* extent = entry.find(parts);
+        contents.add(extent != nullptr ? hash_of_member(*file, parts.front(), *extent) : 0);
+      }
+      add(records::packed({shard, entry.key, entry.parts}), std::to_string(contents.value()));
+    });
+  };
+  return {options, "shards", records::packed(settings), paths, produce};
 }
 
 }  // namespace
@@ -56,16 +63,17 @@ rt::Option split_option() {
 }
 
 std::vector<Shard> find(const rt::Options& options, const files::Path& path) {
-  if (is_directory(path / ".nv-meta")) return energon_split(options, path);
+  if (files::is_folder(path / ".nv-meta")) return energon_split(options, path);
   if (options.find<std::string>("split").value_or("train") != "train")
     options.refuse("split", path.string(), " is no Energon folder, since it has no .nv-meta");
   // Compressed ones are found so that they can be refused by name.
   const std::vector<std::string> endings{".tar",     ".tgz",    ".tar.gz",
                                          ".tar.bz2", ".tar.xz", ".tar.zst"};
-  if (!is_directory(path))
+  if (!files::is_folder(path))
     return std::vector<Shard>(files::has_ending(path, endings) ? 1 : 0, {path});
   std::vector<Shard> shards;
-  for (const files::Path& file : files::in_folder(path, endings)) shards.push_back({file});
+  for (const files::Path& file : files::all_in_folder(path, endings, may_be_a_shard))
+    shards.push_back({file});
   return shards;
 }
 
@@ -74,28 +82,28 @@ void for_each_entry(const rt::Options& options, const std::vector<Shard>& shards
                     const std::function<void(size_t shard, const Entry&)>& visit) {
   records::SkipBudget skips(options);
   for (size_t number = 0; number < shards.size(); ++number) {
-    std::vector<std::string> strays;
-    const std::map<std::string, Entry> entries = entries_of(shards[number]);
-    for (const auto& [key, entry] : entries) {
-      const auto has = [&entry](const Parts& parts) { return entry.find(parts) != nullptr; };
-      if (std::ranges::none_of(required, has)) {
-        strays.push_back(key);
-        continue;
-      }
+    for (const auto& [key, entry] : entries_of(shards[number], required)) {
+      std::string damage;
       try {
         for (const Parts& parts : required) entry.require(parts);
       } catch (const rt::Error& error) {
-        skips.spend_on(error.what());
+        damage = error.what();
       }
+      damage.empty() ? skips.count_sound() : skips.count_damaged(damage);
       visit(number, entry);
     }
-    if (entries.empty()) rt::refuse(shards[number].path.string(), ": it holds no KEY.PART files");
-    if (strays.size() == entries.size()) entries.begin()->second.require(required.front());
-    if (!strays.empty()) {
-      rt::warn(shards[number].path.string(), ": passing over ", strays.size(),
-               " keys that have no part of a sample, such as ", strays[0]);
-    }
+    skips.end_file();
   }
+}
+
+uint64_t hash_of_member(const files::Input& shard, const std::string& part, Extent extent) {
+  constexpr int64_t kEndBytes = 4 << 10, kMaxWholeBytes = 1 << 20;
+  const bool is_image = files::has_ending("." + part, {".jpg", ".jpeg", ".png", ".webp"});
+  files::Hash hash = files::Hash().add(extent.size);
+  if (extent.size <= (is_image ? 2 * kEndBytes : kMaxWholeBytes))
+    return hash.add(shard.read(extent.offset, extent.size)).value();
+  hash.add(shard.read(extent.offset, kEndBytes));
+  return hash.add(shard.read(extent.offset + extent.size - kEndBytes, kEndBytes)).value();
 }
 
 std::string Entry::name() const {

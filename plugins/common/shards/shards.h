@@ -18,6 +18,8 @@ struct Shard {
   std::set<std::string> excluded_keys{};
 };
 
+// Without any ./ in front.
+std::string plain_name(std::string_view name);
 // The regular files of a tar, by name.
 std::map<std::string, Extent> list_members(const files::Path& tar);
 
@@ -43,11 +45,18 @@ struct Entry {
   std::map<std::string, Extent> parts;  // in lower case
 };
 
+// A shard's samples by key, without those that are excluded. Any may lack `required` parts.
+std::map<std::string, Entry> entries_of(const Shard& shard, const std::vector<Parts>& required);
+
 // Visits the samples of all shards, each shard's in the bytewise order of their keys. More than
 // data.max_skipped of them without the `required` parts are refused.
 void for_each_entry(const rt::Options& options, const std::vector<Shard>& shards,
                     const std::vector<Parts>& required,
                     const std::function<void(size_t shard, const Entry&)>& visit);
+
+// Of a member, for a dataset's contents_hash: its size and its bytes, or for an image or a member
+// of over 1 MiB, the first and the last 4 KiB of them.
+uint64_t hash_of_member(const files::Input& shard, const std::string& part, Extent extent);
 
 // Those samples by number, through an index.
 class Samples {
@@ -56,6 +65,7 @@ class Samples {
           const std::vector<Parts>& required);
 
   int64_t size() const { return store_.size(); }
+  uint64_t contents_hash() const { return store_.contents_hash(); }
   Entry operator[](int64_t index) const;
 
  private:

@@ -1,35 +1,76 @@
 #include <archive.h>
 #include <archive_entry.h>
 
+#include <algorithm>
+#include <array>
+#include <cstring>
+#include <exception>
+
+#include "files/kinds.h"
 #include "shards/shards.h"
 
 namespace shards {
 namespace {
 
 constexpr int64_t kBlockBytes = 512;
-// A member's last block, the end mark, and up to a record of 20 blocks; or of tar's largest.
-constexpr int64_t kUsualPaddingBytes = 23 * kBlockBytes, kMaxPaddingBytes = 4099 * kBlockBytes;
+constexpr size_t kMaxNameBytes = 4096;
+// A member's last block, the end mark, and the rest of a record of 20 blocks.
+constexpr int64_t kMaxPaddingBytes = 23 * kBlockBytes;
 
-std::string plain_name(const char* stored) {
-  std::string_view name = stored != nullptr ? stored : "";
+// Feeds libarchive from a file that retries. An exception waits here while libarchive returns.
+struct Feed {
+  static la_ssize_t read(archive* /*reader*/, void* self, const void** bytes) {
+    Feed& feed = *static_cast<Feed*>(self);
+    try {
+      *bytes = feed.buffer.data();
+      const int64_t count =
+          feed.file.read_into(feed.buffer.data(), feed.offset, feed.buffer.size());
+      feed.offset += count;
+      return count;
+    } catch (...) {
+      feed.failure = std::current_exception();
+      return ARCHIVE_FATAL;
+    }
+  }
+
+  static la_int64_t skip(archive* /*reader*/, void* self, la_int64_t wanted) {
+    Feed& feed = *static_cast<Feed*>(self);
+    const int64_t count = std::clamp<int64_t>(feed.file.size() - feed.offset, 0, wanted);
+    feed.offset += count;
+    return count;
+  }
+
+  files::Input file;
+  int64_t offset = 0;
+  std::array<char, 16 * kBlockBytes> buffer{};
+  std::exception_ptr failure{};
+};
+
+}  // namespace
+
+std::string plain_name(std::string_view name) {
   while (name.starts_with("./")) name.remove_prefix(2);
   return std::string(name);
 }
 
-}  // namespace
-
 std::map<std::string, Extent> list_members(const files::Path& tar) {
+  Feed feed{files::Input(tar)};
   const std::unique_ptr<archive, int (*)(archive*)> reader(archive_read_new(), archive_read_free);
-  const auto refuse = [&](const auto&... reason) { rt::refuse(tar.string(), ": ", reason...); };
+  const auto refuse = [&](const auto&... reason) {
+    if (feed.failure) std::rethrow_exception(feed.failure);
+    rt::refuse(tar.string(), ": ", reason...);
+  };
   const auto cause = [&] {
     const char* text = archive_error_string(reader.get());
     return text != nullptr ? text : "no reason given";
   };
   archive_read_support_format_tar(reader.get());
-  if (archive_read_open_filename(reader.get(), tar.c_str(), 16 * kBlockBytes) != ARCHIVE_OK) {
-    refuse(
-        "it is no plain tar file (", cause(),
-        "). Shards are read in place, so a compressed one must be unpacked first, as with gunzip");
+  if (archive_read_open2(reader.get(), &feed, nullptr, Feed::read, Feed::skip, nullptr) !=
+      ARCHIVE_OK) {
+    const auto format = feed.failure ? std::nullopt : files::foreign_format(feed.file);
+    if (format && !format->starts_with("a tar"))
+      refuse("shards are read in place, so they must be unpacked tar files, but it is ", *format);
+    refuse("it is damaged, cut short or no tar file (", cause(), "); copy it again");
   }
 
   std::map<std::string, Extent> members;
@@ -40,7 +81,12 @@ std::map<std::string, Extent> list_members(const files::Path& tar) {
   for (int status = 0; (status = archive_read_next_header(reader.get(), &entry)) != ARCHIVE_EOF;) {
     if (status != ARCHIVE_OK && status != ARCHIVE_WARN)
       refuse("it is damaged or cut short after \"", name, "\" (", cause(), "); copy it again");
-    name = plain_name(archive_entry_pathname(entry));
+    const char* stored = archive_entry_pathname(entry);
+    if (stored == nullptr || std::strlen(stored) > kMaxNameBytes) {
+      refuse("the name after \"", name, "\" cannot be read, or has over ", kMaxNameBytes,
+             " bytes; pack it again");
+    }
+    name = plain_name(stored);
     Extent extent{archive_filter_bytes(reader.get(), 0), archive_entry_size(entry)};
     end = extent.offset + extent.size;
     if (archive_entry_filetype(entry) == AE_IFDIR) continue;
@@ -57,18 +103,16 @@ std::map<std::string, Extent> list_members(const files::Path& tar) {
       refuse("it holds ", name, " twice; pack it again with each name once");
   }
   // Any zero block ends a tar, so a hole or a second tar would hide samples.
-  const int64_t rest = static_cast<int64_t>(file_size(tar)) - end;
+  const int64_t rest = feed.file.size() - end;
   if (rest < kBlockBytes) refuse("it is cut short at \"", name, "\"; copy it again");
-  const std::string padding = files::read(tar, end, std::min(rest, kMaxPaddingBytes));
+  const std::string padding = feed.file.read(end, std::min(rest, kMaxPaddingBytes));
   if (rest > kMaxPaddingBytes ||
       padding.find_first_not_of('\0', kBlockBytes) != std::string::npos) {
     refuse("it ends after \"", name, "\", but ", rest,
-           " bytes follow, as in an unfinished copy or in tars joined with cat; copy or pack it "
-           "again");
+           " bytes follow, as in an unfinished copy or in tars joined with cat; copy it again, or "
+           "pack it with tar's default blocking factor");
   }
-  if (rest > kUsualPaddingBytes)
-    rt::warn(tar.string(), " ends in ", rest, " zeros after \"", name,
-             "\"; is it an unfinished copy?");
+  if (feed.failure) std::rethrow_exception(feed.failure);
   return members;
 }
 

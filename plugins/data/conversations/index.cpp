@@ -40,6 +40,7 @@ class Indexer {
     } catch (const Stop& stop) {
       rt::refuse(stop.what());
     }
+    skips_.end_file();
     add_(records::packed(totals_));
   }
 
@@ -84,7 +85,7 @@ class Indexer {
     const auto& [indexed, sequence] = looked;
     const bool is_damaged = !indexed.damage.empty();
     try {
-      if (is_damaged) skips_.spend_on(indexed.damage);
+      is_damaged ? skips_.count_damaged(indexed.damage) : skips_.count_sound();
     } catch (const rt::Error& error) {
       throw Stop(error.what());
     }

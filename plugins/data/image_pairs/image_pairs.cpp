@@ -1,7 +1,9 @@
 #include <runtime/dataset.hpp>
 
+#include <algorithm>
 #include <cmath>
 
+#include "files/hash.h"
 #include "pairs.h"
 #include "pictures/pictures.h"
 #include "tokenizers/captions.h"
@@ -20,9 +22,9 @@ struct CaptionField {
 
 files::Path list_in(const rt::Options& options, const files::Path& folder) {
   std::vector<files::Path> lists = files::in_folder(folder, {".jsonl", ".ndjson"});
+  if (files::is_file(folder / "prompt.json")) lists.push_back(folder / "prompt.json");
   if (lists.empty()) lists = files::in_folder(folder, {".json"});
   if (lists.size() == 1) return lists[0];
-  if (exists(folder / "prompt.json")) return folder / "prompt.json";
   options.refuse("path", folder.string(), " has no .tar shards and ", lists.size(),
                  " JSON-lines files; name the shards or the file that is meant");
 }
@@ -33,11 +35,21 @@ std::unique_ptr<Pairs> open_pairs(const rt::Options& options, Needs needs) {
   for (const files::Path& path : files::named(options)) {
     const std::vector<shards::Shard> found = shards::find(options, path);
     shards.insert(shards.end(), found.begin(), found.end());
-    if (found.empty()) lists.push_back(is_directory(path) ? list_in(options, path) : path);
+    if (found.empty()) lists.push_back(files::is_folder(path) ? list_in(options, path) : path);
   }
   if (lists.empty()) return open_shards(options, shards, needs);
   if (shards.empty()) return open_lists(options, lists, needs);
   options.refuse("path", "it names both .tar shards and ", lists[0].string(), "; name one kind");
+}
+
+// The two are scaled and cropped alike only if they have one shape, up to a pixel of rounding.
+void check_same_shape(const Pair& pair, pictures::Size image, pictures::Size control) {
+  if (std::abs(image.width * control.height - image.height * control.width) <=
+      std::max({image.width, image.height, control.width, control.height}))
+    return;
+  rt::refuse(pair.image.name, " has ", image.width, " x ", image.height,
+             " pixels and its control has ", control.width, " x ", control.height,
+             ", after any EXIF rotation, so they do not line up; give both one aspect ratio");
 }
 
 class ImagePairs {
@@ -73,6 +85,7 @@ class ImagePairs {
 
   ImagePairs(const rt::Options& options, const rt::Blueprint& model)
       : max_pixels_(options.get<int64_t>("max_pixels")),
+        may_skip_(options.get<int64_t>("max_skipped") > 0),
         takes_control_(model.field("control") != nullptr) {
     const rt_field* image = model.field("image");
     if (image == nullptr) {
@@ -111,20 +124,56 @@ class ImagePairs {
 
   int64_t size() const { return pairs_->size(); }
   int64_t length(int64_t /*index*/) const { return length_; }
+  uint64_t contents_hash() const { return pairs_->contents_hash(); }
 
   void read(int64_t index, const rt::RandomKey& /*key*/, const rt::Sample& sample) const {
-    rt::as_damage([&] {
-      const Pair pair = pairs_->read(index);
-      sample.set_name(pair.name);
-      set_picture(sample, "image", pair.image);
-      if (takes_control_) set_picture(sample, "control", pair.control);
-      const std::string text = tokenizers::checked_text(pair.caption.bytes, pair.caption.name);
+    try {
+      const Loaded loaded = load(index);
+      sample.set_name(loaded.name);
+      for (const auto& [field, image] : loaded.images)
+        sample.set(field, rt::as_array(pictures::to_planes(image), {3, height_, width_}));
       for (const auto& [field, tokenize, length] : captions_)
-        sample.set(field, tokenize(text, length));
-    });
+        sample.set(field, tokenize(loaded.caption, length));
+    } catch (const rt::Error& error) {
+      if (error.code() != RT_BAD_INPUT) throw;
+      // The host answers a damaged sample with the advice to skip it.
+      if (may_skip_ || has_sound_sample()) throw rt::Error(RT_DAMAGED_SAMPLE, error.what());
+      rt::refuse(error.what(), size() > 1 ? ". Every other sample that was tried fails too" : "");
+    }
   }
 
  private:
+  struct Loaded {
+    std::string name, caption;
+    std::vector<std::pair<const char*, pictures::Picture>> images{};  // by field
+  };
+
+  Loaded load(int64_t index) const {
+    const Pair pair = pairs_->read(index);
+    Loaded loaded{pair.name, tokenizers::checked_text(pair.caption.bytes, pair.caption.name)};
+    const auto add = [&](const char* field, const Stored& stored) {
+      const pictures::Picture whole = pictures::decode(stored.bytes, stored.name, max_pixels_);
+      loaded.images.emplace_back(field, fitted(whole, stored.name));
+      return pictures::Size{whole.width, whole.height};
+    };
+    const pictures::Size size = add("image", pair.image);
+    if (takes_control_) check_same_shape(pair, size, add("control", pair.control));
+    return loaded;
+  }
+
+  bool has_sound_sample() const {
+    constexpr int64_t kTriedSamples = 32;
+    return std::ranges::any_of(files::spread(size(), kTriedSamples), [&](int64_t index) {
+      try {
+        load(index);
+        return true;
+      } catch (const rt::Error& error) {
+        if (error.code() != RT_BAD_INPUT) throw;
+        return false;
+      }
+    });
+  }
+
   // Height and width.
   static std::pair<int64_t, int64_t> resolution_of(const rt::Options& options,
                                                    const rt::Blueprint& model) {
@@ -157,20 +206,17 @@ class ImagePairs {
   }
 
   // As torchvision's Resize and CenterCrop: the long side rounds down, and the margin to even.
-  void set_picture(const rt::Sample& sample, const char* field, const Stored& stored) const {
-    const pictures::Picture whole = pictures::decode(stored.bytes, stored.name, max_pixels_);
+  pictures::Picture fitted(const pictures::Picture& whole, const std::string& name) const {
     const int64_t width = std::max(width_, height_ * whole.width / whole.height);
     const int64_t height = std::max(height_, width_ * whole.height / whole.width);
-    check_scaled_size(whole, {width, height}, stored.name);
+    check_scaled_size(whole, {width, height}, name);
     const auto margin = [](int64_t spare) { return std::lrint(static_cast<double>(spare) / 2); };
-    const pictures::Picture part =
-        pictures::crop(pictures::resize(whole, width, height, pictures::Filter::kLanczos),
-                       margin(width - width_), margin(height - height_), width_, height_);
-    sample.set(field, rt::as_array(pictures::to_planes(part), {3, height_, width_}));
+    return pictures::crop(pictures::resize(whole, width, height, pictures::Filter::kLanczos),
+                          margin(width - width_), margin(height - height_), width_, height_);
   }
 
   int64_t max_pixels_;
-  bool takes_control_;
+  bool may_skip_, takes_control_;
   int64_t height_ = 0, width_ = 0, length_ = 0;
   std::vector<CaptionField> captions_;
   std::unique_ptr<Pairs> pairs_;

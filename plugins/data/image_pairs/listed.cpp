@@ -1,5 +1,6 @@
 #include <nlohmann/json.hpp>
 
+#include "files/hash.h"
 #include "pairs.h"
 #include "pictures/pictures.h"
 #include "records/json_records.h"
@@ -10,6 +11,9 @@ namespace {
 
 using nlohmann::json;
 
+constexpr int kIndexFormat = 2;
+constexpr int64_t kSizedSamples = 8192, kHashedSamples = 64;
+
 class Listed : public Pairs {
  public:
   Listed(const rt::Options& options, std::vector<files::Path> lists, Needs needs)
@@ -18,10 +22,24 @@ class Listed : public Pairs {
         control_(needs.control ? options.get<Names>("control_column") : Names()),
         caption_(needs.caption ? options.get<Names>("caption_column") : Names()),
         store_(options, "pairs",
-               json{image_, control_, caption_, options.get<int64_t>("max_skipped")}.dump(), lists_,
+               json{kIndexFormat, image_, control_, caption_, options.get<int64_t>("max_skipped")}
+                   .dump(),
+               lists_,
                [&](const records::Store::Add& add) { index(add, records::SkipBudget(options)); }) {}
 
   int64_t size() const override { return store_.size(); }
+
+  // The index does not notice an image that is overwritten, so these are looked at afresh.
+  uint64_t contents_hash() const override {
+    files::Hash hash = files::Hash().add(store_.contents_hash());
+    for (const int64_t index : files::spread(size(), kSizedSamples)) {
+      for (const files::Path& image : images_of(index)) hash.add_size_of(image);
+    }
+    for (const int64_t index : files::spread(size(), kHashedSamples)) {
+      for (const files::Path& image : images_of(index)) hash.add_bytes_of(image);
+    }
+    return hash.value();
+  }
 
   Pair read(int64_t index) const override {
     const json record = json::from_msgpack(store_.record(index));
@@ -34,7 +52,7 @@ class Listed : public Pairs {
         return Stored{rt::text(name, ": ", path.string()),
                       files::read(path, pictures::kMaxFileBytes)};
       } catch (const rt::Error& error) {
-        rt::refuse(name, ": ", error.what());
+        throw rt::Error(error.code(), rt::text(name, ": ", error.what()));
       }
     };
     return {name,
@@ -46,39 +64,62 @@ class Listed : public Pairs {
  private:
   using Names = std::vector<std::string>;
 
+  std::vector<files::Path> images_of(int64_t index) const {
+    const json record = json::from_msgpack(store_.record(index));
+    if (record.size() == 3) return {};
+    const files::Path folder = lists_.at(record[0]).parent_path();
+    std::vector images{folder / record[2].get<std::string>()};
+    if (!control_.empty()) images.push_back(folder / record[3].get<std::string>());
+    return images;
+  }
+
+  // Tables that were merged leave a field null or empty beside the one that is filled.
   static std::string text_of(const json& record, const Names& names, const char* key) {
+    auto chosen = record.end();
     for (const std::string& name : names) {
-      if (!record.contains(name)) continue;
-      if (record[name].is_string()) return record[name];
-      rt::refuse("\"", name, "\" is of the type ", record[name].type_name(), ", expected a string");
+      const auto field = record.find(name);
+      if (field == record.end()) continue;
+      if (chosen == record.end() || chosen->is_null() || (*chosen == "" && field->is_string()))
+        chosen = field;
     }
-    if (!names.empty())
+    if (names.empty()) return "";
+    if (chosen == record.end())
       rt::refuse("it has none of ", json(names), "; name its field in data.", key);
-    return "";
+    if (chosen->is_string()) return *chosen;
+    rt::refuse("\"", chosen.key(), "\" is of the type ", chosen->type_name(),
+               ", expected a string");
   }
 
   // A record is its list, its line, and then its three texts or what is wrong with it.
   void index(const records::Store::Add& add, records::SkipBudget skips) const {
     for (size_t list = 0; list < lists_.size(); ++list) {
-      const auto picture = [&](const json& record, const Names& names, const char* key) {
+      const auto image = [&](const json& record, const Names& names, const char* key) {
         const std::string listed = text_of(record, names, key);
         const files::Path path = lists_[list].parent_path() / listed;
-        if (std::error_code unreadable; !names.empty() && !is_regular_file(path, unreadable))
-          rt::refuse("the picture ", path.string().substr(0, 1000), " does not exist");
+        if (!names.empty() && !files::is_file(path)) {
+          if (!listed.empty()) add.follow(path);
+          rt::refuse("the image ", path.string().substr(0, 1000), " does not exist");
+        }
         return listed;
       };
       records::for_each_json(lists_[list], [&](const json& record, int64_t line) {
-        json entry;
+        Names texts;
         try {
-          entry = {list, line, picture(record, image_, "image_column"),
-                   picture(record, control_, "control_column"),
+          texts = {image(record, image_, "image_column"), image(record, control_, "control_column"),
                    text_of(record, caption_, "caption_column")};
         } catch (const rt::Error& error) {
-          skips.spend_on(error.what());
-          entry = {list, line, error.what()};
+          if (error.code() != RT_BAD_INPUT) throw;
+          skips.count_damaged(rt::text(lists_[list].string(), ":", line, ": ", error.what()));
+          add(records::packed({list, line, error.what()}), "damaged");
+          return;
         }
-        add(records::packed(entry));
+        skips.count_sound();
+        // A list that has moved with its images may name other folders.
+        const json contents{files::Path(texts[0]).filename().string(),
+                            files::Path(texts[1]).filename().string(), texts[2]};
+        add(records::packed({list, line, texts[0], texts[1], texts[2]}), records::packed(contents));
       });
+      skips.end_file();
     }
   }
 

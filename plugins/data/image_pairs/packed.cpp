@@ -21,6 +21,7 @@ class Packed : public Pairs {
         samples_(options, std::move(shards), required()) {}
 
   int64_t size() const override { return samples_.size(); }
+  uint64_t contents_hash() const override { return samples_.contents_hash(); }
 
   Pair read(int64_t index) const override {
     const shards::Entry entry = samples_[index];

@@ -26,6 +26,7 @@ class Pairs {
  public:
   virtual ~Pairs() = default;
   virtual int64_t size() const = 0;
+  virtual uint64_t contents_hash() const = 0;
   virtual Pair read(int64_t index) const = 0;
 };
 

@@ -1,0 +1,45 @@
+#include "files/hash.h"
+
+#include <xxhash.h>
+
+#include <runtime/host.hpp>
+
+#include <algorithm>
+
+namespace files {
+
+Hash& Hash::add(std::string_view bytes) {
+  value_ = XXH3_64bits_withSeed(bytes.data(), bytes.size(), value_);
+  return *this;
+}
+
+Hash& Hash::add(uint64_t number) {
+  return add({reinterpret_cast<const char*>(&number), sizeof(number)});
+}
+
+Hash& Hash::add_size_of(const Path& path) {
+  const auto status = status_of(path);
+  return status && S_ISREG(status->st_mode) ? add(status->st_size) : add("missing");
+}
+
+Hash& Hash::add_bytes_of(const Path& path) {
+  constexpr int64_t kPieceBytes = 1 << 20;
+  try {
+    const Input file(path);
+    for (int64_t offset = 0; offset < file.size(); offset += kPieceBytes)
+      add(file.read(offset, std::min(kPieceBytes, file.size() - offset)));
+    return add(file.size());
+  } catch (const rt::Error& error) {
+    if (error.code() != RT_BAD_INPUT) throw;
+    return add("missing");
+  }
+}
+
+std::vector<int64_t> spread(int64_t count, int64_t most) {
+  std::vector<int64_t> numbers(std::min(count, most));
+  for (int64_t i = 1; i < std::ssize(numbers); ++i)
+    numbers[i] = i * (count - 1) / (std::ssize(numbers) - 1);
+  return numbers;
+}
+
+}  // namespace files
