@@ -4,32 +4,38 @@
 
 #include <nlohmann/json.hpp>
 
-#include "base/text.h"
+#include "checkpoint/export_adapters.h"
 #include "checkpoint/export_files.h"
+#include "checkpoint/export_folder.h"
 #include "checkpoint/folders.h"
 #include "device/dtype.h"
+#include "model/lora_files.h"
 
 namespace runtime {
 namespace {
 
 constexpr const char *kEnding = ".safetensors", *kIndexEnding = ".safetensors.index.json";
+constexpr size_t kMaxConfigBytes = 1 << 28;
 
 struct Shard {
   std::string name;
   std::vector<SafetensorsWriter::Entry> entries;
   std::vector<const StoredParameter*> sources;
   uint64_t bytes = 0;
+  Metadata metadata{{"format", "pt"}};
 };
 
 // With transformers' file names. A tensor larger than the limit gets a shard of its own.
 std::vector<Shard> plan_shards(const ExportContents& contents, const ExportOptions& options) {
+  // PEFT and diffusers read adapters from one file only.
+  const uint64_t limit =
+      contents.weights_stem == kAdapterStem ? UINT64_MAX : options.max_shard_bytes;
   std::vector<Shard> shards(1);
   for (const StoredParameter& parameter : contents.parameters) {
     const c10::ScalarType type = parameter.keeps_float32 ? at::kFloat : from_config(options.dtype);
     const uint64_t bytes = element_count(parameter.shape) * c10::elementSize(type);
     for (const std::string& name : parameter.export_names) {
-      if (shards.back().bytes > 0 && shards.back().bytes + bytes > options.max_shard_bytes)
-        shards.emplace_back();
+      if (shards.back().bytes > 0 && shards.back().bytes + bytes > limit) shards.emplace_back();
       shards.back().entries.push_back({name, type, parameter.shape});
       shards.back().sources.push_back(&parameter);
       shards.back().bytes += bytes;
@@ -42,8 +48,15 @@ std::vector<Shard> plan_shards(const ExportContents& contents, const ExportOptio
   return shards;
 }
 
+Shard renamed(Shard shard, const RenamedCopy& copy) {
+  shard.name = copy.file;
+  shard.metadata = copy.metadata;
+  for (auto& entry : shard.entries) entry.name.replace(0, copy.from.size(), copy.to);
+  return shard;
+}
+
 void write_shard(const ExportContents& contents, const Shard& shard, const fs::path& path) {
-  SafetensorsWriter writer(path, shard.entries, Metadata{{"format", "pt"}});
+  SafetensorsWriter writer(path, shard.entries, shard.metadata);
   for (size_t i = 0; i < shard.entries.size(); ++i) {
     const at::Tensor whole = contents.read(*shard.sources[i], shard.entries[i].type);
     if (whole.scalar_type() == at::kHalf && whole.isinf().any().item<bool>()) {
@@ -65,16 +78,52 @@ std::string index_of(const std::vector<Shard>& shards) {
   return index.dump(2) + '\n';
 }
 
-// A loader could take what an earlier export left for this one's weights.
-void remove_earlier_weights(const fs::path& folder, const std::string& stem) {
-  fs::remove(folder / (stem + kIndexEnding));
-  fs::remove(folder / (stem + kEnding));
-  for (const auto& entry : fs::directory_iterator(folder)) {
-    if (matches(stem + "-[0-9]*-of-[0-9]*" + kEnding, entry.path().filename())) fs::remove(entry);
+// A base that has left its recorded path is known by its config.
+bool may_have_moved_to(const fs::path& folder, const StoredSource& source) {
+  const fs::path path = source.path, config = folder / "config.json";
+  return path.is_absolute() && !fs::exists(path) && fs::exists(config) &&
+         checksum(read_file(config, kMaxConfigBytes)) == source.config_hash;
+}
+
+void check_destination(const Checkpoint& origin, const StoredSources& sources,
+                       const fs::path& folder, const ExportOptions& options) {
+  if (folder.empty() || (fs::exists(folder) && !fs::is_directory(folder)))
+    refuse("got \"{}\" to export into, expected a folder", folder.string());
+  if (is_checkpoint(folder))
+    refuse("{} is a checkpoint; export into another folder", folder.string());
+  for (const auto& [name, source] : sources) {
+    if (source.hash.empty()) continue;
+    if (holds_weights(folder, source.path)) {
+      refuse("{} holds the frozen {} that {} refers to; export into another folder",
+             folder.string(), name, origin.folder().string());
+    }
+    if (!options.overwrites && may_have_moved_to(folder, source)) {
+      refuse(
+          "{} may hold the frozen {} that {} refers to, which is no longer in {}; export into "
+          "another folder, or add --overwrite",
+          folder.string(), name, origin.folder().string(), source.path);
+    }
   }
 }
 
+void check_nothing_is_lost(const fs::path& folder, const ExportListing& files,
+                           const ExportOptions& options) {
+  if (options.overwrites) return;
+  const std::vector<std::string> foreign = foreign_files(folder, files, /*counts_unknown=*/false);
+  if (foreign.empty()) return;
+  refuse(
+      "{} has files that no export wrote, or that have changed since: {}. Export into another "
+      "folder, or add --overwrite to replace them",
+      folder.string(), fmt::join(foreign, ", "));
+}
+
 }  // namespace
+
+bool holds_weights(const fs::path& folder, const fs::path& weights) {
+  if (fs::is_directory(weights)) return is_same_folder(weights, folder);
+  return fs::exists(weights) && (is_same_folder(weights.parent_path(), folder) ||
+                                 is_same_folder(fs::canonical(weights).parent_path(), folder));
+}
 
 fs::path choose_checkpoint(const fs::path& source) {
   if (fs::exists(source / Manifest::kFileName)) return source;
@@ -86,31 +135,25 @@ fs::path choose_checkpoint(const fs::path& source) {
   return found.back();
 }
 
-void write_export(const Checkpoint& origin, const ExportContents& contents, const fs::path& folder,
+void write_export(const Checkpoint& origin, const StoredSources& sources,
+                  const ExportContents& contents, const fs::path& folder,
                   const ExportOptions& options) {
-  for (const auto& [name, source] : origin.manifest().sources) {
-    const fs::path path = source.path;
-    if (source.hash.empty() ||
-        !is_same_folder(fs::is_directory(path) ? path : path.parent_path(), folder))
-      continue;
-    refuse("{} holds the frozen {} that {} refers to; export into another folder", folder.string(),
-           name, origin.folder().string());
-  }
-  const std::vector<Shard> shards = plan_shards(contents, options);
-  const auto partial = [&](const Shard& shard) { return folder / (shard.name + kPartial); };
-  fs::create_directories(folder);
-  try {
-    for (const Shard& shard : shards) write_shard(contents, shard, partial(shard));
-  } catch (...) {
-    std::error_code ignored;
-    for (const Shard& shard : shards) fs::remove(partial(shard), ignored);
-    throw;
-  }
-  remove_earlier_weights(folder, contents.weights_stem);
-  for (const auto& [name, text] : contents.files) write_file(folder / name, text);
-  for (const Shard& shard : shards) publish(partial(shard), folder / shard.name);
-  if (shards.size() > 1)
-    write_file(folder / (contents.weights_stem + kIndexEnding), index_of(shards));
+  check_destination(origin, sources, folder, options);
+  std::vector<Shard> shards = plan_shards(contents, options);
+  std::map<std::string, std::string> texts = contents.files;
+  if (shards.size() > 1) texts[contents.weights_stem + kIndexEnding] = index_of(shards);
+  if (contents.copy) shards.push_back(renamed(shards.front(), *contents.copy));
+
+  const ExportFolder out(folder);
+  for (const auto& [name, text] : texts) write_file(out.staging() / name, text);
+  // Most clashes show before the weights are written, which takes long.
+  ExportListing files = out.staged();
+  for (const Shard& shard : shards) files[shard.name];
+  check_nothing_is_lost(folder, files, options);
+  for (const Shard& shard : shards) write_shard(contents, shard, out.staging() / shard.name);
+  files = out.staged();
+  check_nothing_is_lost(folder, files, options);
+  out.commit(files);
   spdlog::info("exported {}step {} to {} in {}", options.averages ? "the average at " : "",
                origin.manifest().step, folder.string(), options.dtype);
 }
@@ -119,10 +162,10 @@ void export_weights(const fs::path& source, const fs::path& folder, const Export
   Checkpoint checkpoint(choose_checkpoint(source));
   if (options.averages) checkpoint.use_averages();
   const Manifest& manifest = checkpoint.manifest();
-  write_export(checkpoint,
-               {manifest.parameters, manifest.weights_stem, checkpoint.model_files(),
-                std::bind_front(&Checkpoint::read_whole, &checkpoint, kWeightRole)},
-               folder, options);
+  ExportContents contents{manifest.parameters, manifest.weights_stem, checkpoint.model_files(),
+                          std::bind_front(&Checkpoint::read_whole, &checkpoint, kWeightRole)};
+  apply_adapter_notes(contents);
+  write_export(checkpoint, manifest.sources, contents, folder, options);
 }
 
 }  // namespace runtime

@@ -10,7 +10,14 @@ struct ExportOptions {
   std::string dtype = "fp32";
   bool averages = false;  // in place of the weights
   uint64_t max_shard_bytes = 5'000'000'000;
+  bool overwrites = false;  // also files that no export wrote
 };
+
+// The name under which diffusers' pipelines look for adapters.
+constexpr const char* kPipelineAdapters = "pytorch_lora_weights.safetensors";
+
+// Whether `weights`, a folder or a file, is `folder` or lies directly in it.
+bool holds_weights(const fs::path& folder, const fs::path& weights);
 
 // The checkpoint itself, or the newest of a run.
 fs::path choose_checkpoint(const fs::path& source);

@@ -55,7 +55,10 @@ std::vector<fs::path> weight_files(const fs::path& path) {
   }
   if (!fs::is_directory(path)) return {path};
   std::vector<std::string> names;
-  for (const auto& entry : fs::directory_iterator(path)) names.push_back(entry.path().filename());
+  for (const auto& entry : fs::directory_iterator(path)) {
+    // An export that was killed may leave links that lead nowhere.
+    names.push_back(entry.path().filename().string() + (entry.exists() ? "" : " (a broken link)"));
+  }
   std::ranges::sort(names);
   if (const auto chosen = choose_weights(names)) return weight_files(path / *chosen);
   refuse(

@@ -5,6 +5,7 @@
 #include <climits>
 #include <csignal>
 
+#include "base/escape.h"
 #include "check/check.h"
 #include "checkpoint/export.h"
 #include "cli/launcher.h"
@@ -18,6 +19,7 @@
 #include "plan/plan.h"
 #include "report/log.h"
 #include "task/task.h"
+#include "train/agreement.h"
 #include "train/commands.h"
 #include "train/merge.h"
 #include "verify/verify.h"
@@ -61,6 +63,7 @@ CLI::App* add_experiment_command(CLI::App& app, const char* name, const char* su
                                  bool spans_hosts,
                                  const std::function<void(const Invocation&)>& command) {
   const auto given = std::make_shared<Invocation>();
+  given->command = name;
   CLI::App* parser = app.add_subcommand(name, summary);
   add_config(*parser, *given);
   add_nproc(*parser, given->launch);
@@ -73,7 +76,12 @@ void on_all_ranks(const Invocation& given,
                   const std::function<void(const Experiment&, const World&)>& command,
                   std::string_view task = "") {
   const Experiment experiment(given.file, given.strategies, given.overrides, task);
-  launch(given.launch, [&](const World& world) {
+  launch(given.launch, [&](World world) {
+    // Ranks that this process forks share its config anyway.
+    if (!world.has_own_launcher || world.spans_hosts()) {
+      world.job.merge(identity_of(experiment));
+      world.job["the command"] = given.command;
+    }
     run_watched(world, timeouts_of(experiment), std::bind_front(command, std::cref(experiment)));
   });
 }
@@ -178,6 +186,8 @@ void add_export_command(CLI::App& app) {
                    "Larger models go into shards with an index. Default: 5GB")
       ->transform(CLI::AsSizeValue(/*kb_is_1000=*/true));
   add_ema_flag(*parser, given->options.averages);
+  parser->add_flag("--overwrite", given->options.overwrites,
+                   "Also replace a model's files that no export wrote, or that have changed since");
   CLI::Option* merge = parser->add_flag(
       "--merge", given->merges, "Of a LoRA run: the whole model, with the adapters added in");
   parser
@@ -233,6 +243,10 @@ int run_command_line(int argc, char** argv) {
       "--version", fmt::format("runtime {} (plugin ABI {}.{}, LibTorch {}, {})", RUNTIME_VERSION,
                                RT_ABI_MAJOR, RT_ABI_MINOR, TORCH_VERSION, cuda::build_kind()));
   app.require_subcommand(0, 1);
+  app.failure_message([](const CLI::App* parser, const CLI::Error& error) {
+    return printable(error.what()) + "\nRun with " + parser->get_help_ptr()->get_name() +
+           " for more information.\n";
+  });
   app.get_formatter()->enable_footer_formatting(false);
   add_experiment_command(app, "run", "Train, resuming if run.dir has a checkpoint",
                          /*spans_hosts=*/true,

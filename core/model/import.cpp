@@ -27,17 +27,18 @@ class PublishedWeights {
     if (extension != nullptr) import_ = widen(static_cast<const rt_import_extension*>(extension));
   }
 
-  // Fills `target` with what is stored for `parameter`, if that fits.
-  Fit load(int32_t parameter, const Parameter& target) {
-    const Shape shape = shape_of(target.declaration);
+  // Fills `target`, unless it is null, with what is stored for `parameter`, if that fits.
+  Fit load(int32_t parameter, const Parameter* target) {
+    const Shape shape = shape_of(model_.blueprint().parameters[parameter]);
     const at::Tensor stored = read(parameter);
     if (!stored.defined()) return {};
     if (stored.sizes() != shape || !stored.is_floating_point()) {
       return {true, fmt::format("{}{}", stored.is_floating_point() ? "" : "integers of ",
                                 stored.sizes().vec())};
     }
-    for (const Piece& piece : target.pieces)
-      target.view(target.master, piece).copy_(slice(stored, Box::whole(shape), piece.box));
+    if (target == nullptr) return {true};
+    for (const Piece& piece : target->pieces)
+      target->view(target->master, piece).copy_(slice(stored, Box::whole(shape), piece.box));
     return {true};
   }
 
@@ -73,12 +74,12 @@ class SavedWeights {
   SavedWeights(const Model& model, const fs::path& path)
       : model_(model.blueprint()), checkpoint_(path), stored_(checkpoint_.weight_shapes()) {}
 
-  Fit load(int32_t parameter, const Parameter& target) {
+  Fit load(int32_t parameter, const Parameter* target) {
     const auto stored = stored_.find(model_.parameters[parameter].name);
     if (stored == stored_.end()) return {};
-    if (stored->second != shape_of(target.declaration))
+    if (stored->second != shape_of(model_.parameters[parameter]))
       return {true, fmt::format("{}", stored->second)};
-    checkpoint_.load({kWeightRole, &target, target.master}, stored->first);
+    if (target != nullptr) checkpoint_.load({kWeightRole, target, target->master}, stored->first);
     return {true};
   }
 
@@ -112,6 +113,25 @@ int32_t origin_of(const Blueprint& model, int32_t parameter) {
   return parameter;
 }
 
+// Files that lack a copy may have its original.
+template <typename Weights>
+Fit load_or_copy(Weights& weights, const Blueprint& model, int32_t parameter,
+                 const Parameter* target) {
+  int32_t origin = origin_of(model, parameter);
+  Fit fit = weights.load(origin, target);
+  while (!fit.is_stored && model.parameters[origin].init == RT_INIT_COPY)
+    fit = weights.load(origin = model.parameters[origin].original, target);
+  return fit;
+}
+
+template <typename Weights>
+void drop_fitting(Weights weights, const Blueprint& model, std::vector<int32_t>& parameters) {
+  std::erase_if(parameters, [&](int32_t parameter) {
+    const Fit fit = load_or_copy(weights, model, parameter, nullptr);
+    return fit.is_stored && fit.wrong.empty();
+  });
+}
+
 // Initialises what does not fit, unless that is an error anyway, and lists it.
 template <typename Weights>
 std::string load_fitting(Weights weights, const Model& model,
@@ -119,11 +139,8 @@ std::string load_fitting(Weights weights, const Model& model,
   const Blueprint& declared = model.blueprint();
   std::vector<std::string> missing, misshapen;
   for (Parameter* target : targets) {
-    int32_t origin = origin_of(declared, target->index);
-    const bool is_listed = origin == target->index;
-    Fit fit = weights.load(origin, *target);
-    while (!fit.is_stored && declared.parameters[origin].init == RT_INIT_COPY)
-      fit = weights.load(origin = declared.parameters[origin].original, *target);
+    const bool is_listed = origin_of(declared, target->index) == target->index;
+    const Fit fit = load_or_copy(weights, declared, target->index, target);
     if (fit.is_stored && fit.wrong.empty()) continue;
     if (is_listed && fit.is_stored) {
       misshapen.push_back(fmt::format("{}: got {}, expected {}", target->name, fit.wrong,
@@ -171,6 +188,27 @@ std::function<at::Tensor(int32_t)> published_reader(const Model& model) {
   };
 }
 
+std::vector<int32_t> starting_at_random(const Model& model, const std::set<int32_t>& parameters) {
+  const Blueprint& declared = model.blueprint();
+  std::map<const WeightSource*, std::vector<int32_t>> by_source;
+  for (const int32_t index : parameters) {
+    if (has_random_initialiser(declared, index))
+      by_source[&declared.source_of(origin_of(declared, index))].push_back(index);
+  }
+  std::vector<int32_t> random;
+  for (auto& [source, chosen] : by_source) {
+    if (const std::optional<std::string>& path = source->path) {
+      // Under model.strict, loading refuses what the files lack.
+      if (model.settings().get<bool>("strict")) continue;
+      is_checkpoint(*path) ? drop_fitting(SavedWeights(model, *path), declared, chosen)
+                           : drop_fitting(PublishedWeights(model, *path), declared, chosen);
+    }
+    random.insert(random.end(), chosen.begin(), chosen.end());
+  }
+  std::ranges::sort(random);
+  return random;
+}
+
 void load_starting_weights(const Model& model, Parameters& parameters, RandomKey key,
                            const std::function<bool(const WeightSource&)>& is_wanted) {
   const Blueprint& declared = model.blueprint();
@@ -185,13 +223,6 @@ void load_starting_weights(const Model& model, Parameters& parameters, RandomKey
       load_source(model, source, targets[&source], key);
       continue;
     }
-    // Some targets are another source's, and only start as copies.
-    const auto is_own_and_trains = [&](const Parameter* target) {
-      return &declared.source_of(target->index) == &source && model.trains(target->index);
-    };
-    if (!source.key.empty() && std::ranges::none_of(targets[&source], is_own_and_trains))
-      spdlog::warn("the {} is frozen, yet starts from random values; set model.{}", source.name,
-                   source.key);
     for (Parameter* target : targets[&source]) initialise(declared, *target, key);
   }
 }

@@ -43,14 +43,24 @@ at::Tensor initial_values(const rt_parameter& declared, RandomKey key, const Box
   return values;
 }
 
+const rt_parameter& first_original(const Blueprint& model, int32_t parameter) {
+  while (model.parameters[parameter].init == RT_INIT_COPY)
+    parameter = model.parameters[parameter].original;
+  return model.parameters[parameter];
+}
+
 }  // namespace
 
+bool has_random_initialiser(const Blueprint& model, int32_t parameter) {
+  const rt_parameter& origin = first_original(model, parameter);
+  return (origin.init == RT_INIT_NORMAL || origin.init == RT_INIT_UNIFORM) && origin.scale != 0;
+}
+
 void initialise(const Blueprint& model, Parameter& parameter, RandomKey key) {
-  const rt_parameter* origin = &parameter.declaration;
-  while (origin->init == RT_INIT_COPY) origin = &model.parameters[origin->original];
+  const rt_parameter& origin = first_original(model, parameter.index);
   for (const Piece& piece : parameter.pieces) {
     parameter.view(parameter.master, piece)
-        .copy_(initial_values(*origin, key.child(origin->name), piece.box));
+        .copy_(initial_values(origin, key.child(origin.name), piece.box));
   }
 }
 

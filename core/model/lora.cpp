@@ -1,19 +1,15 @@
 #include "model/lora.h"
 
-#include <spdlog/spdlog.h>
-
+#include <algorithm>
 #include <cmath>
-#include <nlohmann/json.hpp>
 
 #include "base/text.h"
-#include "hub/hub.h"
-#include "hub/name.h"
+#include "model/lora_files.h"
 
 namespace runtime {
 namespace {
 
 constexpr std::string_view kWeight = ".weight";
-constexpr const char* kPeftPrefix = "base_model.model.";
 
 std::string module_of(std::string_view parameter_name) {
   return std::string(parameter_name.substr(0, parameter_name.rfind('.')));
@@ -26,14 +22,19 @@ std::string loaded_name_of(const rt_parameter& parameter) {
 }
 
 // A pattern may name a parameter or its layer.
+bool names(const std::string& pattern, const std::string& parameter) {
+  return matches(pattern, parameter) || matches(pattern, module_of(parameter));
+}
+
 std::set<int32_t> chosen_by(const Section& lora, const char* key, const Blueprint& model,
                             const std::set<int32_t>& candidates, const char* kind) {
   std::set<int32_t> chosen;
   for (const std::string& pattern : lora.list<std::string>(key)) {
     bool has_match = false;
     for (const int32_t index : candidates) {
-      const char* name = model.parameters[index].name;
-      if (!matches(pattern, name) && !matches(pattern, module_of(name))) continue;
+      const std::optional<TiedWeight> tied = tied_to(model, index);
+      if (!names(pattern, model.parameters[index].name) && !(tied && names(pattern, tied->name)))
+        continue;
       chosen.insert(index);
       has_match = true;
     }
@@ -53,28 +54,15 @@ std::optional<std::string> holder_of(std::string_view name, const std::set<std::
   return found != layers.end() ? std::optional(*found) : std::nullopt;
 }
 
-void check_untied(const Section& lora, const Blueprint& model, int32_t index) {
+void check_sharing_is_declared(const Section& lora, const Blueprint& model, int32_t index) {
   const auto uses = [&](const rt_unit& unit) {
     return std::ranges::count(parameters_of(unit), index) > 0;
   };
-  if (std::ranges::count_if(model.units, uses) < 2) return;
+  if (std::ranges::count_if(model.units, uses) < 2 || tied_to(model, index)) return;
   lora.refuse(
       "also_train",
       "it matches {}, which two layers share, and PEFT would load it into only one; leave it out",
       model.parameters[index].name);
-}
-
-void warn_of_random_weights(const Blueprint& model, const std::vector<bool>& trained,
-                            const std::vector<bool>& trains) {
-  if (std::ranges::none_of(model.sources,
-                           [](const WeightSource& source) { return source.path.has_value(); }))
-    return;
-  for (int32_t index = 0; index < std::ssize(trained); ++index) {
-    if (!trained[index] || trains[index] || model.source_of(index).path) continue;
-    spdlog::warn("{} is newly initialised, and LoRA freezes it; lora.also_train would train it",
-                 model.parameters[index].name);
-    return;
-  }
 }
 
 // It keeps the weight's `axis`, and so that axis's segments.
@@ -115,7 +103,7 @@ Adapters add_adapters(const Section& lora, const Section& settings, Blueprint& m
   // PEFT saves whole layers.
   std::set<std::string> whole_layers;
   for (const int32_t index : chosen_by(lora, "also_train", model, trainable, "parameter")) {
-    check_untied(lora, model, index);
+    check_sharing_is_declared(lora, model, index);
     whole_layers.insert(module_of(model.parameters[index].name));
   }
   for (const int32_t index : trainable) {
@@ -131,14 +119,11 @@ Adapters add_adapters(const Section& lora, const Section& settings, Blueprint& m
   const auto rank = lora.get<int64_t>("rank");
   const double alpha = lora.find<double>("alpha").value_or(rank),
                dropout = lora.get<double>("dropout");
-  const auto from = std::ranges::find(model.sources, "from", &WeightSource::key);
-  const std::string base = from != model.sources.end() ? from->path.value_or("") : "";
-  const std::vector<bool> trained = trains;
-  std::set<std::string> target_modules, saved_modules;
+  AdaptedModules modules;
   Adapters adapters;
   std::vector<int32_t> factors;
   for (const int32_t index : targets) {
-    target_modules.insert(module_of(loaded_name_of(model.parameters[index])));
+    modules.targets.insert(module_of(loaded_name_of(model.parameters[index])));
     adapters[index] = {add_factor(model, index, 1, rank), add_factor(model, index, 0, rank),
                        alpha / static_cast<double>(rank), dropout};
     factors.insert(factors.end(), {adapters[index].down, adapters[index].up});
@@ -150,29 +135,17 @@ Adapters add_adapters(const Section& lora, const Section& settings, Blueprint& m
     const std::string loaded = loaded_name_of(model.parameters[index]);
     const std::optional<std::string> holder = holder_of(model.parameters[index].name, whole_layers);
     const bool is_saved = holder.has_value();
-    if (holder == module_of(model.parameters[index].name)) saved_modules.insert(module_of(loaded));
+    if (holder == module_of(model.parameters[index].name)) modules.saved.insert(module_of(loaded));
+    // PEFT gives each saved layer a copy of its own, so both layers of a tie are saved.
+    if (const std::optional<TiedWeight> tied = tied_to(model, index); tied && is_saved) {
+      modules.saved.insert(module_of(tied->loaded_name));
+      modules.tied[model.parameters[index].name] = kPeftPrefix + tied->loaded_name;
+    }
     trains[index] = trains[index] && is_saved;
     model.export_as(index, is_saved ? std::optional(kPeftPrefix + loaded) : std::nullopt);
   }
   trains.resize(model.parameters.size(), true);
-  warn_of_random_weights(model, trained, trains);
-
-  nlohmann::json config{{"peft_type", "LORA"},
-                        {"base_model_name_or_path", base},
-                        {"r", rank},
-                        {"lora_alpha", alpha},
-                        {"lora_dropout", dropout},
-                        {"bias", "none"},
-                        {"target_modules", target_modules}};
-  if (const auto name = hub::parse_name(portable_path(settings, base));
-      name && name->path.empty()) {
-    config["base_model_name_or_path"] = name->repository;
-    config["revision"] = name->revision;
-  }
-  if (!saved_modules.empty()) config["modules_to_save"] = saved_modules;
-  model.files = {{"adapter_config.json",
-                  config.dump(2, ' ', false, nlohmann::json::error_handler_t::replace) + '\n'}};
-  model.properties[RT_PROPERTY_WEIGHTS_STEM] = "adapter_model";
+  declare_adapter_files(lora, settings, modules, model);
   return adapters;
 }
 

@@ -8,6 +8,7 @@
 #include "comm/meeting.h"
 #include "model/weights.h"
 #include "report/dashboard.h"
+#include "train/frozen.h"
 #include "train/opening.h"
 
 namespace runtime {
@@ -55,7 +56,10 @@ void Task::load(std::span<const int32_t> units) {
     sources.insert(declared.source_of(parameter.index).name);
     needs_checkpoint = needs_checkpoint || !model_.is_referenced(parameter.index);
   }
+  // A task trains nothing, so all that it computes with is frozen.
+  const auto is_used = [&](int32_t index) { return parameters[index].present; };
   if (!needs_checkpoint) {
+    check_none_is_random(experiment_, model_, is_used);
     load_starting_weights(
         model_, parameters, root_key(experiment_, "weights"),
         [&](const WeightSource& source) { return sources.contains(source.name); });
@@ -74,6 +78,7 @@ void Task::load(std::span<const int32_t> units) {
                            experiment_.run_folder().string(),
                            key.empty() ? "" : ", or name weights in model." + key);
   }
+  check_none_is_random(experiment_, model_, is_used);
 }
 
 Layout& Task::layout_with(int32_t unit) {

@@ -3,6 +3,7 @@
 #include "checkpoint/export_files.h"
 #include "hub/hub.h"
 #include "model/weights.h"
+#include "train/changes.h"
 #include "train/sources.h"
 #include "train/starting_files.h"
 
@@ -20,7 +21,15 @@ void export_merged(const fs::path& source, const std::vector<std::string>& overr
   resolve_hub_names(experiment.model.settings, HubFiles::kAll);
   check_source(experiment.model.settings);
   const Model adapted(experiment.model, experiment.lora_if_any()), plain(experiment.model, nullptr);
-  check_fits(checkpoint, adapted, hash_sources(adapted, {}));
+  const StoredSources sources = hash_sources(adapted, {});
+  check_fits(checkpoint, adapted, sources);
+  // An edited config.toml or an override must not change what the adapters add.
+  std::vector<Change> changes = changed_frozen_configs(manifest, sources);
+  for (const auto& [key, before, after] : differences(manifest.settings, experiment.settings())) {
+    if (key == "lora.alpha")
+      changes.push_back({key, fmt::format("{} was {}, and is now {}", key, before, after)});
+  }
+  check_allowed(changes, experiment, checkpoint.folder());
 
   const std::map<std::string, Shape> held = checkpoint.weight_shapes();
   const auto read_published = published_reader(plain);
@@ -38,7 +47,7 @@ void export_merged(const fs::path& source, const std::vector<std::string>& overr
     if (adapter == nullptr) return read(index).to(type);
     return read(index).addmm(read(adapter->up), read(adapter->down), 1, adapter->scale).to(type);
   };
-  write_export(checkpoint, contents, folder, options);
+  write_export(checkpoint, sources, contents, folder, options);
 }
 
 }  // namespace runtime

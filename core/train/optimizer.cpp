@@ -34,6 +34,13 @@ void Optimizer::apply_patterns(const Section& settings, const Model& model) {
     for (const size_t index : model.matching(settings, "no_decay", pattern))
       slots_[index].decay = 0;
   }
+  const std::vector<double> factors = rate_factors(settings, model);
+  for (size_t index = 0; index < factors.size(); ++index)
+    slots_[index].rate_factor = factors[index];
+}
+
+std::vector<double> rate_factors(const Section& settings, const Model& model) {
+  std::vector<double> by_parameter(model.blueprint().parameters.size(), 1);
   // Shortest first, so that the longest wins; among equals, the last in bytewise order.
   const auto& table = settings.get<Value::Table>("lr_scale");
   std::map<std::pair<size_t, std::string>, double> factors;
@@ -42,9 +49,10 @@ void Optimizer::apply_patterns(const Section& settings, const Model& model) {
   }
   for (const auto& [pattern, factor] : factors) {
     for (const size_t index : model.matching(settings, "lr_scale", pattern.second)) {
-      slots_[index].rate_factor = factor;
+      by_parameter[index] = factor;
     }
   }
+  return by_parameter;
 }
 
 bool Optimizer::keeps(std::string_view role, const Parameter& parameter) const {

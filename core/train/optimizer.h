@@ -8,6 +8,9 @@
 
 namespace runtime {
 
+// Each parameter's factor on the learning rate, by optimizer.lr_scale.
+std::vector<double> rate_factors(const Section& settings, const Model& model);
+
 class Optimizer {
  public:
   // Checks the settings. The state is allocated at the first update.

@@ -23,19 +23,12 @@ TEST_CASE_FIXTURE(Flux, "flux_controlnet passes verify under every strategy") {
   succeeds("verify exp.toml model.controlnet_num_single_layers=0 --nproc 4 --strategy cp=2,tp=2");
 }
 
-TEST_CASE_FIXTURE(Flux, "a frozen base with random weights gets a warning") {
-  const std::string warning = "is frozen, yet starts from random values; set model.from";
-  CHECK(succeeds("run exp.toml run.dir=random").mentions(warning) == 1);
-  CHECK(succeeds("run exp.toml run.dir=loaded model.from=base").mentions(warning) == 0);
-  CHECK(succeeds("run exp.toml run.dir=trained model.train_base=true").mentions(warning) == 0);
-}
-
 TEST_CASE_FIXTURE(Flux, "the frozen base keeps every bit, under weight decay too") {
   for (const std::string layout : {"", "--nproc 4 --strategy fsdp,tp=2",
                                    "--nproc 2 --strategy megatron_fsdp precision.compute=bf16"}) {
     const fs::path run = train(
         "optimizer.name=adamw optimizer.lr=0.01 optimizer.weight_decay=0.5 "
-        "checkpoint.at_start=true " +
+        "checkpoint.at_start=true train.allow_random_frozen=true " +
         layout);
     const Arrays before = read_checkpoint(run, 0), after = read_checkpoint(run, 3);
     CHECK(count_in(after, "transformer.") > 100);
@@ -115,7 +108,7 @@ TEST_CASE_FIXTURE(Workspace, "the Flux recipes run at a small size") {
       " model.num_layers=1 model.num_single_layers=1 model.num_attention_heads=2 "
       "model.attention_head_dim=8 "
       "model.axes_dims_rope=[2,2,4] model.in_channels=48 model.fixed_prompt=true train.steps=1 "
-      "precision.compute=fp32 precision.emulate=true --nproc 2 ";
+      "precision.compute=fp32 precision.emulate=true train.allow_random_frozen=true --nproc 2 ";
   for (const std::string recipe :
        {"fill50k-fsdp", "fill50k-ddp", "fill50k-tp2", "fill50k-fp8", "synthetic", "tiny"}) {
     succeeds("run " SOURCE_DIR "/configs/flux/" + recipe + ".toml run.dir=" + recipe + small +
@@ -126,7 +119,7 @@ TEST_CASE_FIXTURE(Workspace, "the Flux recipes run at a small size") {
 
 TEST_CASE_FIXTURE(Flux, "flux_controlnet refuses what does not fit") {
   succeeds("export " + train("model.from=base").string() + " net");
-  const std::string run = "run exp.toml ";
+  const std::string run = "run exp.toml train.allow_random_frozen=true ";
   refuses(run + "model.from=net", {"FluxControlNetModel", "FluxTransformer2DModel"});
   refuses(run + "model.controlnet_from=net model.joint_attention_dim=7",
           {"joint_attention_dim = 6, but the base has 7"});

@@ -57,8 +57,9 @@ class Gpt : public Workspace {
   std::map<std::string, std::string> sampled(const std::string& arguments) const {
     succeeds("sample exp.toml --out drawn " + arguments);
     std::map<std::string, std::string> files;
-    for (const auto& entry : fs::directory_iterator(*this / "drawn"))
-      files[entry.path().filename()] = read_text(entry);
+    for (const auto& entry : fs::directory_iterator(*this / "drawn")) {
+      if (entry.path().has_extension()) files[entry.path().filename()] = read_text(entry);
+    }
     return files;
   }
 };

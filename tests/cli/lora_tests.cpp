@@ -4,7 +4,9 @@
 
 namespace {
 
-const std::string kLora = " lora.targets=[*.layers.*_proj,*.linear_2] lora.rank=2 lora.alpha=40 ";
+const std::string kLora =
+    " lora.targets=[*.layers.*_proj,*.linear_2] lora.rank=2 lora.alpha=40 "
+    "train.allow_random_frozen=true ";
 
 }  // namespace
 
@@ -18,6 +20,8 @@ TEST_CASE_FIXTURE(Workspace, "LoRA adapts other models too") {
       "verify exp.toml lora.targets=[*.query,*.output.dense] lora.dropout=0.2 --nproc 4 --strategy "
       "fsdp,tp=2");
   succeeds("export " + train("").string() + " base");
+  refuses("run exp.toml model.from=base lora.targets=[*.query] lora.also_train=[*.word_embeddings]",
+          {"two layers share"});
   const fs::path run = train("model.from=base lora.targets=[*.query] optimizer.lr=1");
   succeeds("export " + run.string() + " merged --merge");
   const double adapted =
@@ -46,7 +50,7 @@ TEST_CASE_FIXTURE(Vlm,
 TEST_CASE_FIXTURE(Vlm, "LoRA refuses what does not fit") {
   const std::string run = "run exp.toml ";
   refuses(run + "lora.targets=[q_proj]", {"lora.targets", "matches no matrix", "whole name"});
-  refuses(run + "lora.targets=[*.embed_tokens]",
+  refuses(run + "lora.targets=[*.embed_tokens] train.allow_random_frozen=true",
           {"lora.targets", "not the weight of a linear layer"});
   refuses(run + "lora.rank=4", {"lora.targets", "missing"});
   refuses("export " + train("").string() + " out --merge", {"no adapters"});

@@ -79,17 +79,17 @@ def test_adapters_start_as_pefts_do(runtime):
 
 
 @torch.no_grad()
-def test_peft_loads_an_encoder_that_trained_in_full(runtime):
+def test_peft_loads_an_encoder_and_a_tied_embedding_that_trained_in_full(runtime):
     model = reference.clip_qwen()
     model.save_pretrained(runtime.folder / "model")
     samples = reference.write_samples(runtime.folder, model.config)
     lora = [*VLM, *SGD, "lora.targets=[*.q_proj]"]
-    assert "two layers share" in runtime.refusal(
-        "run", "exp.toml", *lora, "lora.also_train=[*.embed_tokens]"
-    )
-    run, _ = runtime.train(*lora, "lora.also_train=[vision_tower.*]")
+    run, _ = runtime.train(*lora, "lora.also_train=[vision_tower.*,*.embed_tokens]")
     peft = PeftModel.from_pretrained(model, runtime.export(run))
     expected = reference.loss_of(peft, samples).item()
     assert runtime.evaluate(
-        *lora, "lora.also_train=[vision_tower.*]", f"run.dir={run}"
+        *lora,
+        "lora.also_train=[vision_tower.*,*.embed_tokens]",
+        f"run.dir={run}",
+        "validation.path=samples.safetensors",
     ) == pytest.approx(expected, rel=1e-5)

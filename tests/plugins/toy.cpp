@@ -6,6 +6,8 @@
 #include <runtime/function.hpp>
 #include <runtime/model.hpp>
 
+#include <cmath>
+
 namespace {
 
 using rt::Init;
@@ -81,10 +83,18 @@ class Toy : public rt::Model {
   Linear add_linear(const std::string& prefix, int64_t out, int64_t in,
                     const std::vector<rt_segment>& split = {}, uint32_t flags = 0) {
     const bool splits_bias = !split.empty() && split[0].dimension == 0;
-    return {add_parameter({prefix + ".weight", {out, in}, Init::normal(0.2), split, flags}),
+    // Frozen weights may not be random, so they follow a formula that scatters as widely.
+    const auto start = [&](int64_t count) {
+      if ((flags & RT_PARAMETER_FROZEN) == 0) return Init::normal(0.2);
+      std::vector<float> values;
+      for (int64_t i = next_parameter().index; std::ssize(values) < count; ++i)
+        values.push_back(static_cast<float>(0.28 * std::sin(i * i)));
+      return Init::of(std::move(values));
+    };
+    return {add_parameter({prefix + ".weight", {out, in}, start(out * in), split, flags}),
             add_parameter({prefix + ".bias",
                            {out},
-                           Init::normal(0.2),
+                           start(out),
                            splits_bias ? split : std::vector<rt_segment>(),
                            flags})};
   }

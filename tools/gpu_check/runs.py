@@ -21,7 +21,7 @@ DEADLINE_SECONDS = 300
 COMMON = ["optimizer.name=sgd", "optimizer.lr=0.05", "optimizer.clip_norm=0", "train.steps=4"]
 COMMON += ["optimizer.weight_decay=0", "schedule.warmup_steps=0", "schedule.end_step=4"]
 COMMON += ["validation.max_samples=16", "checkpoint.export=true", "log.every_steps=1"]
-COMMON += ["run.threads=2", "precision.compute=fp32"]
+COMMON += ["data.validation_fraction=0.25", "run.threads=2", "precision.compute=fp32"]
 
 # Each model's file in configs/, and its settings. They run in the folder that inputs.py fills.
 ESM2 = ["demo.toml", "model.num_hidden_layers=3", "model.hidden_dropout_prob=0.1"]
@@ -38,7 +38,12 @@ MODELS = {
         "train.batch_samples=16",
         "run.cudnn_attention=true",
     ],
-    "esm2-lora": [*ESM2, "lora.targets=['*.query','*.value','*.output.dense']", "optimizer.lr=1"],
+    "esm2-lora": [
+        *ESM2,
+        "lora.targets=['*.query','*.value','*.output.dense']",
+        "optimizer.lr=1",
+        "train.allow_random_frozen=true",
+    ],
     "esm2-published": ["../tools/gpu_check/published.toml", "model.from=esm2"],
     "gpt_c2i": ["fashion.toml"],
     "flux_controlnet": [*FLUX, "data.plugin=tensors", "data.path=latents.safetensors"],

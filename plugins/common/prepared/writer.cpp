@@ -37,7 +37,7 @@ files::Path Writer::path_of(int64_t piece, const char* ending) const {
 void Writer::begin() const {
   for (const files::Path& path : files::in_folder(task_.folder(), {kEnding}))
     rt::refuse(path.string(), " is in the way; choose another --out, or delete the earlier files");
-  files::remove_matching(task_.folder(), rt::text(kPrefix, "*", kPartial).c_str());
+  files::remove_matching(task_.folder(), rt::text(kPrefix, "+([0-9])", kEnding, kPartial).c_str());
 }
 
 void Writer::run(int64_t piece) const {

@@ -38,10 +38,11 @@ Flux::Flux(const rt::Options& options, rt_blueprint* handle)
   if (task() == "sample" && inputs.autoencoder() != nullptr)
     add_unit({"decoder", inputs.autoencoder()->decoder}, {});  // the sampler brings its body
 
+  // diffusers' pipelines take no adapters for a ControlNet.
+  if (!config.controlnet) add_property("lora.component", "transformer");
   add_property(RT_PROPERTY_WEIGHTS_STEM, "diffusion_pytorch_model");
-  add_export_file("config.json", config.controlnet
-                                     ? config.controlnet->to_json(Config::kControlNetClass)
-                                     : config.base.to_json(Config::kBaseClass));
+  for (const auto& [file, contents] : config.export_files())
+    add_export_file(file.c_str(), contents);
 }
 
 // ---- Flow matching ----

@@ -1,5 +1,6 @@
 
 
+#include "results/results.h"
 #include "tasks.h"
 
 namespace flux {
@@ -50,6 +51,11 @@ Sampler::Sampler(const Flux& model, const rt::Options& options, const rt::Task& 
   if (!config.fixed_prompt && !config.t5_path)
     config.source.refuse(
         "t5_from", "sampling needs T5 and CLIP; name them, or a whole pipeline in model.from");
+  if (!config.scheduler.is_known)
+    config.source.refuse("use_dynamic_shifting",
+                         "missing, and the base came with no scheduler to tell it; set it to true "
+                         "for FLUX.1-dev or false for schnell, or name a whole pipeline in "
+                         "model.from");
   token_side_ = 2 * model.inputs.autoencoder()->reduction;
   for (const char* key : {"height", "width"}) {
     if (const int64_t side = options.find<int64_t>(key).value_or(0); side % token_side_ != 0)
@@ -93,7 +99,6 @@ files::Path Sampler::path_of(int64_t piece) const {
   return task_.folder() / rt::text("sample-", files::padded(piece, 6), ".png");
 }
 
-// Pictures of an earlier, larger sampling would pass for this one's.
 void Sampler::begin() const {
   for (const files::Path& control : controls_) {
     pictures::read(control);  // so that a damaged one costs no earlier result
@@ -101,7 +106,9 @@ void Sampler::begin() const {
       options_.refuse("control", control.string(),
                       " is in the folder of the results; choose another --out");
   }
-  files::remove_matching(task_.folder(), "sample-+([0-9]).png");
+  std::vector<files::Path> planned{task_.folder() / "grid.png"};
+  for (int64_t piece = 0; piece < piece_count(); ++piece) planned.push_back(path_of(piece));
+  results::Record(task_.folder(), Flux::name).begin(planned);
 }
 
 Picture Sampler::canvas(int64_t request) const {
@@ -195,6 +202,7 @@ void Sampler::finish() const {
   const files::Path path = task_.folder() / "grid.png";
   pictures::write_png(path,
                       pictures::grid(tiles, std::lround(std::ceil(std::sqrt(tiles.size()))), 4));
+  results::Record(task_.folder(), Flux::name).finish();
   rt::log("drew ", piece_count(), piece_count() > 1 ? " pictures; see " : " picture; see ",
           (piece_count() > 1 ? path : path_of(0)).string());
 }

@@ -1,7 +1,11 @@
 #include <runtime/ops.hpp>
 
+#include <algorithm>
+#include <charconv>
 #include <cmath>
+#include <optional>
 
+#include "files/kinds.h"
 #include "npy/npy.h"
 #include "pictures/pictures.h"
 #include "tasks.h"
@@ -14,7 +18,13 @@ using pictures::Filter;
 using pictures::Picture;
 using rt::Option;
 
-constexpr const char* kPartial = ".partial";
+constexpr const char *kPartial = ".partial", *kClassList = "classes.txt";
+
+std::string as_lines(const std::vector<std::string>& names) {
+  std::string lines;
+  for (const std::string& name : names) lines += name + '\n';
+  return lines;
+}
 
 // Halves go to the even number, as in Python.
 int64_t rounded(double x) {
@@ -50,16 +60,65 @@ std::vector<Picture> ten_crops(const Picture& square, int64_t side) {
 }
 
 // In the order of torchvision's ImageFolder. Names that start with a dot are left out.
-void list_files(const fs::path& folder, std::vector<fs::path>& files) {
-  std::vector<fs::path> found, folders;
-  for (const auto& entry : fs::directory_iterator(folder)) {
-    if (!entry.path().filename().string().starts_with('.'))
-      (entry.is_directory() ? folders : found).push_back(entry);
+void list_files(const fs::path& folder, std::vector<fs::path>& images,
+                std::vector<fs::path>& others) {
+  std::vector<std::string> names = files::names_in(folder);
+  std::ranges::sort(names);
+  std::vector<fs::path> folders;
+  for (const std::string& name : names) {
+    const fs::path path = folder / name;
+    (files::has_ending(path, pictures::kEndings) ? images
+     : files::is_folder(path)                    ? folders
+                                                 : others)
+        .push_back(path);
   }
-  std::ranges::sort(found);
-  std::ranges::sort(folders);
-  files.insert(files.end(), found.begin(), found.end());
-  for (const fs::path& inner : folders) list_files(inner, files);
+  for (const fs::path& inner : folders) list_files(inner, images, others);
+}
+
+std::optional<int64_t> number_in(const std::string& name) {
+  uint32_t number = 0;
+  const auto [end, error] = std::from_chars(name.data(), name.data() + name.size(), number);
+  return error == std::errc() && *end == '\0' ? std::optional<int64_t>(number) : std::nullopt;
+}
+
+// Refuses folders whose order would give labels that their names contradict.
+void check_order(const rt::Options& options, const fs::path& root,
+                 const std::vector<std::string>& classes) {
+  const auto is_split = [&](const std::string& name) {
+    const std::vector<std::string> splits{"train", "val", "valid", "validation", "test"};
+    return std::ranges::count(splits, files::lower_case(name)) > 0;
+  };
+  if (std::ranges::all_of(classes, is_split)) {
+    options.refuse("path", (root / classes[0]).string(),
+                   " looks like a split, but would be a class; name one split's folder, or set "
+                   "prepare.labels=order");
+  }
+  if (!std::ranges::all_of(classes, [](const auto& name) { return number_in(name).has_value(); }))
+    return;
+  for (int64_t place = 0; place < std::ssize(classes); ++place) {
+    if (number_in(classes[place]) == place) continue;
+    options.refuse("labels", "the folder ", (root / classes[place]).string(),
+                   " would get the label ", place,
+                   "; set name to take the folders' numbers as labels, or order to count them in "
+                   "the order of their names, as torchvision does");
+  }
+}
+
+// The label of each of the sorted class folders.
+std::vector<int64_t> labels_of(const rt::Options& options, const fs::path& root,
+                               const std::vector<std::string>& classes, int64_t max_classes) {
+  const auto rule = options.get<std::string>("labels");
+  if (rule == "auto") check_order(options, root, classes);
+  std::vector<int64_t> labels;
+  for (const std::string& name : classes) {
+    const int64_t label = rule == "name" ? number_in(name).value_or(-1) : std::ssize(labels);
+    if (label < 0 || label >= max_classes || std::ranges::count(labels, label) > 0) {
+      options.refuse("labels", "got the folder ", (root / name).string(),
+                     ", expected a number of its own, below model.num_classes = ", max_classes);
+    }
+    labels.push_back(label);
+  }
+  return labels;
 }
 
 }  // namespace
@@ -67,6 +126,11 @@ void list_files(const fs::path& folder, std::vector<fs::path>& files) {
 std::vector<Option> Preparer::options() {
   return {
       Option::path("path", "A folder with one folder of pictures for each class").required(),
+      Option::string("labels",
+                     "A class's label is its folder's place in the order of names, or its name as "
+                     "a number. auto: its place, unless the names contradict that")
+          .one_of("auto|order|name")
+          .defaults_to("'auto'"),
       Option::string("views",
                      "The centre; that and its mirror image; or five crops and their mirror images")
           .one_of("center|flip|ten_crop")
@@ -93,45 +157,47 @@ Preparer::Preparer(const Predictor& model, const rt::Options& options, const rt:
                  " already exists; delete it, or choose another folder");
   }
   find_pictures(options, model.config().num_classes);
+  const fs::path list = folder_ / kClassList;
+  if (exists(list) && files::read(list, UINTMAX_MAX) != as_lines(classes_))
+    rt::refuse("--out: ", list.string(),
+               " lists other classes; move it away, or choose another folder");
 }
 
 void Preparer::find_pictures(const rt::Options& options, int64_t max_classes) {
   const fs::path root = options.get<std::string>("path");
-  if (!is_directory(root)) options.refuse("path", root.string(), " is not a folder");
+  if (!files::is_folder(root)) options.refuse("path", root.string(), " is not a folder");
+  std::vector<std::string> names;
   std::vector<fs::path> others;
-  for (const auto& entry : fs::directory_iterator(root)) {
-    const std::string name = entry.path().filename();
-    if (name.starts_with('.') || name == "__MACOSX") continue;
-    if (entry.is_directory()) {
-      classes_.push_back(name);
-    } else {
-      others.push_back(entry);
-    }
+  for (const std::string& name : files::names_in(root)) {
+    if (name == "__MACOSX") continue;
+    files::is_folder(root / name) ? names.push_back(name) : others.push_back(root / name);
   }
-  if (classes_.empty() || std::ssize(classes_) > max_classes) {
-    options.refuse("path", root.string(), " has ", classes_.size(),
+  if (names.empty() || std::ssize(names) > max_classes) {
+    options.refuse("path", root.string(), " has ", names.size(),
                    " folders, expected one for each class, of which model.num_classes allows ",
                    max_classes);
   }
-  std::ranges::sort(classes_);
-  for (int64_t label = 0; label < std::ssize(classes_); ++label) {
-    std::vector<fs::path> found;
-    list_files(root / classes_[label], found);
-    for (const fs::path& path : found) {
-      if (files::has_ending(path, pictures::kEndings)) {
-        pictures_.push_back({path, label});
-      } else {
-        others.push_back(path);
-      }
-    }
-    if (pictures_.empty() || pictures_.back().label != label)
-      options.refuse("path", (root / classes_[label]).string(),
+  std::ranges::sort(names);
+  const std::vector<int64_t> labels = labels_of(options, root, names, max_classes);
+  classes_.resize(std::ranges::max(labels) + 1);
+  for (size_t i = 0; i < names.size(); ++i) {
+    std::vector<fs::path> images;
+    list_files(root / names[i], images, others);
+    if (images.empty())
+      options.refuse("path", (root / names[i]).string(),
                      " has no JPEG, PNG or WebP file; add some, or remove the folder");
+    for (const fs::path& path : images) pictures_.push_back({path, labels[i]});
+    classes_[labels[i]] = names[i];
   }
-  if (!others.empty())
-    rt::warn("passing over ", others.size(),
-             " files that are in no class or have no picture's ending, such as ",
-             others[0].string());
+  std::erase_if(others, files::is_companion);
+  if (others.empty()) return;
+  const std::string report = rt::text(
+      std::ranges::min(others).string(), " is in no class, or is no JPEG, PNG or WebP file",
+      others.size() > 1 ? rt::text(", as are ", others.size() - 1, " more") : "");
+  if (!skips_damaged_)
+    options.refuse("path", report,
+                   "; convert or move such files, or set prepare.skip_damaged=true");
+  rt::warn("skipped: ", report);
 }
 
 fs::path Preparer::folder_of(const char* kind, const char* ending) const {
@@ -171,12 +237,12 @@ void Preparer::run(int64_t piece) const {
 
 // The codes come last, since training looks for them.
 void Preparer::finish() const {
-  std::string names;
-  for (const std::string& name : classes_) names += name + '\n';
-  files::write(folder_ / "classes.txt", names);
+  const size_t count = files::names_in(folder_of("codes", kPartial)).size();
+  if (count == 0) rt::refuse("every image was skipped, so nothing is prepared; mend the data");
+  files::write(folder_ / kClassList, as_lines(classes_));
   for (const char* kind : {"labels", "codes"}) rename(folder_of(kind, kPartial), folder_of(kind));
-  rt::log("prepared ", std::ranges::distance(fs::directory_iterator(folder_of("codes"))), " of ",
-          pictures_.size(), " pictures in ", classes_.size(),
+  rt::log("prepared ", count, " of ", pictures_.size(), " images in ",
+          classes_.size() - std::ranges::count(classes_, ""),
           " classes; train with data.path=", folder_.string());
 }
 

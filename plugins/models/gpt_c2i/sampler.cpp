@@ -4,6 +4,7 @@
 
 #include "npy/npy.h"
 #include "pictures/pictures.h"
+#include "results/results.h"
 #include "tasks.h"
 
 namespace gpt_c2i {
@@ -72,9 +73,13 @@ std::string Sampler::path_of(int64_t picture, const char* ending) const {
   return task_.folder() / rt::text(files::padded(picture, 6), "-class", class_of(picture), ending);
 }
 
-// Pictures of an earlier, larger sampling would pass for this one's.
 void Sampler::begin() const {
-  files::remove_matching(task_.folder(), "+([0-9])-class+([0-9]).@(png|npy|logits.npy)");
+  std::vector<files::Path> planned{task_.folder() / "grid.png"};
+  for (int64_t image = 0; image < picture_count(); ++image) {
+    for (const char* ending : {".png", ".npy"}) planned.emplace_back(path_of(image, ending));
+    if (saves_logits_) planned.emplace_back(path_of(image, ".logits.npy"));
+  }
+  results::Record(task_.folder(), "gpt_c2i").begin(planned);
 }
 
 Sampler::Drawing Sampler::draw(int64_t first, int64_t count) const {
@@ -135,6 +140,7 @@ void Sampler::finish() const {
       has_row_per_class ? per_class_ : std::lround(std::ceil(std::sqrt(tiles.size())));
   const std::filesystem::path path = task_.folder() / "grid.png";
   pictures::write_png(path, pictures::grid(tiles, columns, 2));
+  results::Record(task_.folder(), "gpt_c2i").finish();
   rt::log("drew ", picture_count(), " pictures; see ", path.string());
 }
 

@@ -3,6 +3,7 @@
 #include <iostream>
 
 #include "npy/npy.h"
+#include "results/results.h"
 
 namespace vlm {
 namespace {
@@ -11,7 +12,8 @@ using keys::Json;
 using rt::Option;
 using rt::Tensor;
 
-constexpr const char* kPartial = ".json.partial";
+constexpr const char *kPartial = ".json.partial", *kLogits = ".logits.npy",
+                     *kAnswers = "answers.jsonl";
 constexpr int64_t kMaxAnswerBytes = 1 << 30;
 
 }  // namespace
@@ -73,9 +75,13 @@ files::Path Sampler::path_of(int64_t piece, const char* ending) const {
   return task_.folder() / rt::text("answer-", files::padded(piece, 6), ending);
 }
 
-// Files of an earlier, larger sampling would pass for this one's.
 void Sampler::begin() const {
-  files::remove_matching(task_.folder(), "answer-+([0-9]).@(logits.npy|json.partial)");
+  std::vector<files::Path> planned{task_.folder() / kAnswers};
+  for (int64_t piece = 0; piece < piece_count(); ++piece) {
+    planned.push_back(path_of(piece, kPartial));
+    if (saves_logits_) planned.push_back(path_of(piece, kLogits));
+  }
+  results::Record(task_.folder(), Vlm::name).begin(planned);
 }
 
 void Sampler::run(int64_t piece) const {
@@ -103,7 +109,7 @@ void Sampler::run(int64_t piece) const {
     has_ended = processor_.chat.end_ids().contains(ids.back());
   }
   if (saves_logits_)
-    npy::write(path_of(piece, ".logits.npy"), rt::cat(all_logits, 0).in_main_memory().array());
+    npy::write(path_of(piece, kLogits), rt::cat(all_logits, 0).in_main_memory().array());
   const Json line{{"prompt", request.prompt},
                   {"images", request.pictures},
                   {"ids", ids},
@@ -122,7 +128,8 @@ void Sampler::finish() const {
     remove(path_of(piece, kPartial));
   }
   std::cout.flush();
-  files::write(task_.folder() / "answers.jsonl", lines);
+  files::write(task_.folder() / kAnswers, lines);
+  results::Record(task_.folder(), Vlm::name).finish();
 }
 
 }  // namespace vlm

@@ -167,6 +167,7 @@ Vlm::Vlm(const rt::Options& options, rt_blueprint* handle)
   if (config_.vision) encoder_.emplace(*this, config_);
   add_decoder();
   choose_sources();
+  describe_head();
   if (task() == "prepare") add_unit({"fields"}, {});  // the preparer brings its body
   add_export_file("config.json", config_.to_json());
 }
@@ -210,6 +211,14 @@ void Vlm::add_decoder() {
             .reads = {"x"},
             .flops_per_token = static_cast<double>(2 * width * vocabulary)},
            [this](const Pass& pass) { score(pass); });
+}
+
+void Vlm::describe_head() {
+  const std::string stored = declaration(head_.weight).name;
+  add_property("output.head", stored);
+  add_property("lora.task_type", "CAUSAL_LM");
+  if (sizes_.tie_word_embeddings)
+    add_property(("lora.tied." + stored).c_str(), rt::text(kDecoderPart, ".", kHead, " ", kHead));
 }
 
 void Vlm::choose_sources() {

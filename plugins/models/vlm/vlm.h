@@ -47,6 +47,7 @@ class Vlm : public rt::Model {
   void score(const rt::Pass& pass) const;
   rt::Tensor last_logits(const rt::Batch& batch) const;
   void add_decoder();
+  void describe_head();
   void choose_sources();
 
   Config config_;

@@ -1,0 +1,75 @@
+#include "results/results.h"
+
+#include <xxhash.h>
+
+#include <fstream>
+#include <map>
+#include <set>
+
+namespace results {
+namespace {
+
+namespace fs = std::filesystem;
+
+// From a file's name to its checksum.
+using Entries = std::map<std::string, std::string>;
+
+// In the place of a checksum until the sampling ends, so that an interrupted one can be repeated.
+constexpr const char* kUnfinished = "unfinished";
+
+std::string checksum_of(const fs::path& path) {
+  const std::string bytes = files::read(path, UINTMAX_MAX);
+  return std::to_string(XXH3_64bits(bytes.data(), bytes.size()));
+}
+
+Entries read_entries(const fs::path& path) {
+  Entries entries;
+  std::ifstream file(path);
+  for (std::string checksum, name; file >> checksum >> name;) {
+    if (name.find('/') == std::string::npos) entries[name] = checksum;
+  }
+  return entries;
+}
+
+void write_entries(const fs::path& path, const Entries& entries) {
+  std::string text;
+  for (const auto& [name, checksum] : entries) text += rt::text(checksum, " ", name, "\n");
+  const fs::path partial = path.string() + ".partial";
+  files::write(partial, text);
+  fs::rename(partial, path);
+}
+
+}  // namespace
+
+Record::Record(const files::Path& folder, const std::string& model)
+    : folder_(folder), path_(folder / rt::text(".", model, "-samples")) {}
+
+void Record::begin(const std::vector<files::Path>& planned) const {
+  std::set<fs::path> earlier;
+  for (const auto& [name, checksum] : read_entries(path_)) {
+    const fs::path path = folder_ / name;
+    if (fs::is_regular_file(fs::symlink_status(path)) &&
+        (checksum == kUnfinished || checksum == checksum_of(path)))
+      earlier.insert(path);
+  }
+  Entries entries;
+  for (const fs::path& path : planned) {
+    if (fs::exists(fs::symlink_status(path)) && !earlier.contains(path))
+      rt::refuse("--out: ", path.string(),
+                 " is in the way, and no sampling wrote it as it now is; move it away, or choose "
+                 "another folder");
+    entries[path.filename()] = kUnfinished;
+  }
+  for (const fs::path& path : earlier) fs::remove(path);
+  write_entries(path_, entries);
+}
+
+void Record::finish() const {
+  Entries entries;
+  for (const auto& [name, unfinished] : read_entries(path_)) {
+    if (fs::exists(folder_ / name)) entries[name] = checksum_of(folder_ / name);
+  }
+  write_entries(path_, entries);
+}
+
+}  // namespace results

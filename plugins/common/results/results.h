@@ -1,0 +1,26 @@
+// The files that `runtime sample` leaves in --out. A hidden record lists them with their checksums,
+// so that the next sampling replaces those and no others.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "files/files.h"
+
+namespace results {
+
+class Record {
+ public:
+  // Each model has a record of its own, since one model's results may be another's inputs.
+  Record(const files::Path& folder, const std::string& model);
+
+  // Refuses if a file that is not an earlier result has one of the `planned` paths. Then it deletes
+  // the earlier results, which would pass for this sampling's.
+  void begin(const std::vector<files::Path>& planned) const;
+  void finish() const;
+
+ private:
+  files::Path folder_, path_;
+};
+
+}  // namespace results
