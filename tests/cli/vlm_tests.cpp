@@ -78,7 +78,7 @@ TEST_CASE_FIXTURE(Workspace, "the recipes for pictures and text run, one after t
       "model.vision_intermediate_size=8 "
       "model.vision_num_hidden_layers=2 model.vision_image_size=64 model.tokenizer=" +
       garments;
-  succeeds("run " + configs + "llava-stage1.toml" + sizes + brief);
+  succeeds("run " + configs + "llava-stage1.toml train.allow_random_frozen=true" + sizes + brief);
   succeeds("run " + configs +
            "llava-stage2.toml model.from=runs/llava-stage1/export model.chat_format=chatml" +
            brief);
