@@ -155,8 +155,10 @@ TEST_CASE_FIXTURE(Talk, "a tokenizer that makes no sense is refused") {
   check(normalizing(replacing({{"String", "e"}}, repeated("e", 65)), 1), "over 64 bytes");
   check(normalizing(replacing({{"Regex", R"(\C)"}}, ""), 1), "is not supported");
   const json bytes{{"type", "ByteLevel"}, {"add_prefix_space", false}, {"use_regex", false}};
-  check({{"pre_tokenizer", {{"type", "Sequence"}, {"pretokenizers", std::vector(16, bytes)}}}},
-        "64 times as long");
+  json sequence{{"type", "Sequence"}, {"pretokenizers", std::vector(16, bytes)}};
+  // A null takes the key of the step that was there away.
+  for (const char* key : {"add_prefix_space", "trim_offsets", "use_regex"}) sequence[key] = nullptr;
+  check({{"pre_tokenizer", sequence}}, "64 times as long");
   check({{"post_processor",
           {{"single", json::parse(R"([{"SpecialToken": {"id": "s"}}])")},
            {"special_tokens", {{"s", {{"ids", std::vector(65, 0)}}}}}}}},

@@ -37,8 +37,7 @@ void fuzz::try_input(std::string_view input) {
       .tokenizer_path = "model/tokenizer.json",
       .chat_template = source,
       .template_origin = "model/chat_template.jinja",
-      .bos_token = "<s>",
-      .eos_token = "</s>",
+      .named_tokens = {{"bos_token", "<s>"}, {"eos_token", "</s>"}},
       .images = {.fit = input.size() % 2 == 0 ? "none" : "crop", .token_id = 0}};
   accepts<rt::Error>("model/", [&] { const vlm_inputs::Chat chat(settings, tokenizer); });
 }

@@ -15,7 +15,7 @@ void check_ids(const tokenizers::Ids& ids) {
 void use(const tokenizers::Json& file) {
   const tokenizers::Tokenizer tokenizer(file);
   tokenizers::Ids ids = tokenizer.opening();
-  for (const auto& [text, id] : tokenizer.split_at_special(kText)) {
+  for (const auto& [text, id] : tokenizer.added().split_at_special(kText)) {
     std::ranges::copy(id ? tokenizers::Ids{*id} : tokenizer.encode(text, ids.empty()),
                       std::back_inserter(ids));
   }

@@ -79,7 +79,6 @@ def test_every_way_to_store_a_conversation_gives_the_same_sample(runtime):
     write_records(runtime, [{"messages": messages}] * 2)
     expected = runtime.prepare(*VLM)
     said = [
-        ("gpt", "Hi"),
         ("human", "What?\n<image>"),
         ("gpt", "A"),
         ("human", "<image>\nAnd"),
@@ -129,15 +128,14 @@ def test_truncation_keeps_pictures_whole_and_is_reported(runtime):
         [{"messages": talk} for talk in [*PICTURE_TALKS, with_parts([1], ["A"], [2], ["B"])]],
     )
     whole = runtime.prepare(*VLM)
-    cut = runtime.prepare(*VLM, "data.max_length=32")
+    short = [*VLM, "data.max_length=32", "data.truncate=true"]
+    cut = runtime.prepare(*short)
     assert [len(sample.get("pixel_values", [])) for sample in cut] == [1, 1, 0, 1]
     for before, after in zip(whole, cut, strict=True):
         length = len(after["input_ids"])
         assert length <= 32
         assert after["input_ids"].tolist() == before["input_ids"][:length].tolist()
-    result = runtime.attempt(
-        "run", "exp.toml", *VLM, "data.max_length=32", "train.steps=1", "train.batch_samples=4"
-    )
+    result = runtime.attempt("run", "exp.toml", *short, "train.steps=1", "train.batch_samples=4")
     assert result.returncode == 0, result.stderr
     lengths = [len(sample["input_ids"]) for sample in cut]
     shortened = sum(
@@ -146,9 +144,7 @@ def test_truncation_keeps_pictures_whole_and_is_reported(runtime):
     assert (
         f"{shortened} are cut at data.max_length = 32, and 1 have no answer left" in result.stderr
     )
-    _, metrics = runtime.train(
-        *VLM, "data.max_length=32", "train.steps=1", f"train.batch_tokens={sum(lengths)}"
-    )
+    _, metrics = runtime.train(*short, "train.steps=1", f"train.batch_tokens={sum(lengths)}")
     assert (metrics[0]["samples"], metrics[0]["tokens"]) == (4, sum(lengths))
 
 
@@ -162,7 +158,7 @@ def test_truncation_keeps_pictures_whole_and_is_reported(runtime):
         ({"messages": turns("Q", 4)}, "a turn's text is number"),
         ({"text": "Q"}, "expected a list of turns"),
         ({"video": "a.mp4", "messages": turns("Q", "A")}, 'it has "video"'),
-        ({"messages": [{"role": "assistant", "content": "A", "weight": 0}]}, "the weight 0"),
+        ({"messages": [{"role": "assistant", "content": "A", "weight": 2}]}, '"weight": 2'),
         ('{"messages": [}', "not valid JSON"),
     ],
 )

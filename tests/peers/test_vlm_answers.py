@@ -118,7 +118,9 @@ def test_a_joined_model_gets_an_image_token_that_transformers_knows(runtime, mon
     (sample,) = runtime.prepare(*joined)
     assert sample["input_ids"].tolist() == inputs["input_ids"][0].tolist()
     expected = model(**inputs, labels=sample["labels"][None]).loss.item()
-    assert runtime.evaluate(*joined, f"run.dir={run}") == pytest.approx(expected, rel=1e-5)
+    assert runtime.evaluate(
+        *joined, f"run.dir={run}", "validation.path=talk.jsonl"
+    ) == pytest.approx(expected, rel=1e-5)
 
     shaped = ["model.num_tiles=4", "model.add_tile_tag=true", "model.system_prompt=Hi"]
     run, _ = runtime.train(*joined, *shaped, "train.steps=0")

@@ -20,6 +20,14 @@ std::vector<std::string> byte_symbols(std::string_view bytes) {
   return symbols;
 }
 
+void check_bpe_keys(const Json& model) {
+  check_keys(model, "its model",
+             {"type", "vocab", "merges", "dropout", "unk_token", "fuse_unk", "byte_fallback",
+              "ignore_merges", "continuing_subword_prefix", "end_of_word_suffix"});
+  if (const Json dropout = model.value("dropout", Json()); !dropout.is_null() && dropout != 0)
+    rt::refuse("its BPE has dropout = ", dropout, ", which is not supported; set it to null");
+}
+
 Bpe::Bpe(const Json& vocabulary, const Json& merges) {
   ids_.reserve(vocabulary.size());
   for (const auto& [token, id] : vocabulary.get_ref<const Json::object_t&>())

@@ -12,6 +12,9 @@ namespace tokenizers {
 // Each byte as the printable character that byte-level vocabularies have for it.
 std::vector<std::string> byte_symbols(std::string_view bytes);
 
+// Refuses a `model` of tokenizer.json that has an unknown key, or merges at random.
+void check_bpe_keys(const Json& model);
+
 class Bpe {
  public:
   Bpe() = default;

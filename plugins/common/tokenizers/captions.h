@@ -2,16 +2,19 @@
 // token stays text.
 #pragma once
 
-#include "tokenizers/text.h"
+#include "tokenizers/config.h"
 
 namespace tokenizers {
 
 // Gives exactly `length` ids: the text's, cut if need be, the end token, and padding.
 using CaptionTokenizer = std::function<Ids(std::string_view text, int64_t length)>;
 
-// From spiece.model or tokenizer.json.
+// The folder's config, for a tokenizer of this class. Refuses settings that captions do not follow.
+Config caption_config(const files::Path& folder, const char* class_name, bool adds_prefix_space);
+
+// From tokenizer.json or spiece.model.
 CaptionTokenizer open_t5(const files::Path& folder);
-// From vocab.json and merges.txt, or tokenizer.json.
+// From tokenizer.json, or vocab.json and merges.txt.
 CaptionTokenizer open_clip(const files::Path& folder);
 
 }  // namespace tokenizers

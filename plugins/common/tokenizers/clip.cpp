@@ -1,3 +1,4 @@
+#include "tokenizers/added_tokens.h"
 #include "tokenizers/bpe.h"
 #include "tokenizers/captions.h"
 
@@ -6,13 +7,19 @@ namespace {
 
 constexpr int64_t kMaxMergesBytes = 1 << 28;
 
-Bpe read_vocabulary(const files::Path& folder) {
-  Bpe bpe;
+using UseFile = std::function<void(Json file)>;
+
+// Gives `use` tokenizer.json, or the same made from the two older files.
+void read_vocabulary(const files::Path& folder, const UseFile& use) {
   if (exists(folder / "tokenizer.json")) {
-    with_json(folder / "tokenizer.json", [&](const Json& file) {
-      bpe = {file.at("model").at("vocab"), file.at("model").at("merges")};
+    return with_json(folder / "tokenizer.json", [&](const Json& file) {
+      check_bpe_keys(checked_file(file).at("model"));
+      check_step_types(file, {"NFC", "Replace", "Lowercase", "Split", "ByteLevel"});
+      if (const Json suffix = file.at("model").value("end_of_word_suffix", Json("</w>"));
+          suffix != "</w>")
+        rt::refuse("its end_of_word_suffix is ", suffix, ", expected </w>");
+      use(file);
     });
-    return bpe;
   }
   if (!exists(folder / "vocab.json"))
     rt::refuse(folder.string(),
@@ -23,31 +30,49 @@ Bpe read_vocabulary(const files::Path& folder) {
     if (line.ends_with('\r')) line.pop_back();
     if (!line.empty() && line.find("#version") == std::string::npos) merges.push_back(line);
   }
-  with_json(folder / "vocab.json", [&](const Json& vocabulary) { bpe = {vocabulary, merges}; });
-  return bpe;
+  with_json(folder / "vocab.json", [&](const Json& vocabulary) {
+    use({{"model", {{"vocab", vocabulary}, {"merges", merges}}}});
+  });
 }
 
 }  // namespace
 
 CaptionTokenizer open_clip(const files::Path& folder) {
-  Bpe bpe = read_vocabulary(folder);
-  const std::optional<int64_t> start = bpe.find("<|startoftext|>"), end = bpe.find("<|endoftext|>");
-  if (!start || !end)
-    rt::refuse(folder.string(), " has no <|startoftext|> and <|endoftext|>; name CLIP's tokenizer");
-  const Regex words(R"('(?:[stmd]|re|ve|ll)|\p{L}+|\p{N}|[^\s\p{L}\p{N}]+)");
-  return [=, bpe = std::move(bpe)](std::string_view text, int64_t length) {
-    const std::string normal = lower_case(nfc(text));
-    Ids ids{*start};
-    for (const std::string_view word : words.matches(normal)) {
-      if (std::ssize(ids) >= length) break;
-      std::vector<std::string> symbols = byte_symbols(word);
-      symbols.back() += "</w>";
-      Ids parts;
-      for (const std::string& symbol : symbols) parts.push_back(bpe.find(symbol).value_or(*end));
-      std::ranges::copy(bpe.merge(parts), std::back_inserter(ids));
+  Config config = caption_config(folder, "CLIPTokenizer", /*adds_prefix_space=*/false);
+  Bpe bpe;
+  std::optional<AddedTokens> added;
+  int64_t start = 0, end = 0, unknown = 0, padding = 0;
+  read_vocabulary(folder, [&](Json file) {
+    bpe = {file.at("model").at("vocab"), file.at("model").at("merges")};
+    config.apply(file);
+    start = config.id("bos_token"), end = config.id("eos_token");
+    unknown = config.id("unk_token"), padding = config.id("pad_token");
+    // OpenCLIP pads with "!", which is that same token in a caption.
+    for (Json& token : file["added_tokens"]) {
+      if (token.at("id") == padding && padding != end)
+        token.update({{"special", false}, {"normalized", false}});
     }
-    ids.resize(length, *end);
-    ids.back() = *end;
+    added.emplace(file["added_tokens"],
+                  [](const std::string& text) { return lower_case(nfc(text)); });
+  });
+  const Regex words(R"('(?:[stmd]|re|ve|ll)|\p{L}+|\p{N}|[^\s\p{L}\p{N}]+)");
+  return [=, bpe = std::move(bpe), most = config.max_length()](std::string_view text,
+                                                               int64_t length) {
+    Ids ids = added->encode(text, true, [&](std::string_view rest, bool /*is_first*/, Ids& found) {
+      for (const std::string_view word : words.matches(rest)) {
+        if (std::ssize(found) >= length) break;
+        std::vector<std::string> symbols = byte_symbols(word);
+        symbols.back() += "</w>";
+        Ids parts;
+        for (const std::string& symbol : symbols)
+          parts.push_back(bpe.find(symbol).value_or(unknown));
+        std::ranges::copy(bpe.merge(parts), std::back_inserter(found));
+      }
+    });
+    ids.insert(ids.begin(), start);
+    ids.resize(std::min({std::ssize(ids), length - 1, most - 1}));
+    ids.push_back(end);
+    ids.resize(length, padding);
     return ids;
   };
 }

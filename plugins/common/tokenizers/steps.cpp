@@ -20,11 +20,29 @@ std::string inserted(const Json& step, const char* key) {
   return text;
 }
 
+// Steps of other types are refused when they are built.
+void check_step_keys(const Json& step) {
+  const std::string type = step.at("type");
+  const auto check = [&](Names types, Names keys) {
+    if (is_among(type, types)) check_keys(step, "its step " + type, keys);
+  };
+  check({"NFC", "NFKC", "Lowercase", "WhitespaceSplit"}, {"type"});
+  check({"Sequence"}, {"type", "normalizers", "pretokenizers"});
+  check({"Prepend"}, {"type", "prepend"});
+  check({"Replace"}, {"type", "pattern", "content"});
+  check({"Split"}, {"type", "pattern", "behavior", "invert"});
+  check({"Digits"}, {"type", "individual_digits"});
+  check({"ByteLevel"}, {"type", "add_prefix_space", "use_regex", "trim_offsets"});
+  check({"Metaspace"},
+        {"type", "replacement", "str_rep", "add_prefix_space", "prepend_scheme", "split"});
+}
+
 // Builds the steps, with each Sequence replaced by those under its `key`.
 template <typename Step>
 void add_steps(const Json& step, const char* key, Step (*build)(const Json&),
                std::vector<Step>& steps) {
   if (step.is_null()) return;
+  check_step_keys(step);
   if (step.at("type") == "Sequence") {
     for (const Json& inner : step.at(key)) add_steps(inner, key, build, steps);
     return;
@@ -63,7 +81,7 @@ Splitter split_at(const Regex& regex, const std::string& behavior, bool invert =
       const bool is_match = is_found != invert;
       const bool joins = (to_next && was_match && !is_match) ||
                          (to_previous && is_match && !was_match) ||
-                         (to_like && is_match && was_match);
+                         (to_like && is_match == was_match);
       was_match = is_match;
       if (removes && is_match) return;
       if (!joins || words.empty()) words.emplace_back();
@@ -95,6 +113,8 @@ Splitter metaspace(const Json& step) {
   const std::string mark = inserted(step, "replacement");
   const std::string scheme =
       step.value("prepend_scheme", step.value("add_prefix_space", true) ? "always" : "never");
+  if (!is_among(scheme, {"always", "first", "never"}))
+    rt::refuse("got the prepend_scheme ", scheme, ", expected always, first or never");
   const bool splits = step.value("split", true);
   const Splitter split = split_at(regex_of({{"String", mark}}), "MergedWithNext");
   return [=](const std::string& given, bool is_first) {
@@ -142,6 +162,28 @@ Splitter one_splitter(const Json& step) {
 }
 
 }  // namespace
+
+// transformers sets truncation and padding anew for each call, and the decoder gives no ids.
+const Json& checked_file(const Json& file) {
+  check_keys(file, "it",
+             {"version", "added_tokens", "normalizer", "pre_tokenizer", "model", "post_processor",
+              "truncation", "padding", "decoder"});
+  return file;
+}
+
+bool is_byte_level(const Json& file) {
+  return file.value("pre_tokenizer", Json()).dump().find("\"ByteLevel\"") != std::string::npos;
+}
+
+void check_step_types(const Json& file, Names types) {
+  const auto type_of = +[](const Json& step) { return step.at("type").get<std::string>(); };
+  std::vector<std::string> found;
+  add_steps(file.value("normalizer", Json()), "normalizers", type_of, found);
+  add_steps(file.value("pre_tokenizer", Json()), "pretokenizers", type_of, found);
+  for (const std::string& type : found) {
+    if (!is_among(type, types)) rt::refuse("the step ", type, " is not supported");
+  }
+}
 
 Normalizer normalizer_of(const Json& step) {
   std::vector<Normalizer> steps;

@@ -5,6 +5,12 @@
 
 namespace tokenizers {
 
+// Gives the contents of tokenizer.json back, or refuses an unknown key at their top level.
+const Json& checked_file(const Json& file);
+bool is_byte_level(const Json& file);
+// Refuses a normalizer or a pre-tokenizer of the file that has none of these types.
+void check_step_types(const Json& file, Names types);
+
 using Normalizer = std::function<std::string(std::string text)>;
 Normalizer normalizer_of(const Json& step);
 

@@ -3,13 +3,13 @@
 #include <boost/beast/core/detail/base64.hpp>
 #include <set>
 
+#include "tokenizers/added_tokens.h"
 #include "tokenizers/captions.h"
 
 namespace tokenizers {
 namespace {
 
 constexpr int64_t kMaxModelBytes = 1 << 28;
-constexpr int64_t kPadding = 0, kEnd = 1;
 
 // Fields of SentencePiece's model, a protocol buffer.
 std::string varint(uint64_t value) {
@@ -46,6 +46,10 @@ std::string character_map(const Json& normalizer) {
 // Newer transformers save only tokenizer.json, which has all that the model is made of.
 std::string model_from(const Json& file) {
   enum Kind : uint8_t { kNormal = 1, kUnknown = 2, kControl = 3 };
+  check_keys(checked_file(file).at("model"), "its model",
+             {"type", "vocab", "unk_id", "byte_fallback"});
+  if (file.at("model").value("byte_fallback", false)) rt::refuse("byte_fallback is not supported");
+  check_step_types(file, {"Precompiled", "Strip", "Replace", "WhitespaceSplit", "Metaspace"});
   std::set<int64_t> special;
   for (const Json& token : file.at("added_tokens")) special.insert(id_of(token.at("id")));
   std::string model;
@@ -61,16 +65,29 @@ std::string model_from(const Json& file) {
   return model + bytes_field(3, bytes_field(2, character_map(file.at("normalizer"))));
 }
 
+// The vocabulary as tokenizer.json would have it. The sentinel tokens follow, the last one first.
+Json file_from(const sentencepiece::SentencePieceProcessor& processor, int64_t sentinels) {
+  Json vocabulary = Json::object();
+  int id = 0;
+  for (; id < processor.GetPieceSize(); ++id) vocabulary[processor.IdToPiece(id)] = id;
+  while (sentinels-- > 0) {
+    if (vocabulary.emplace(rt::text("<extra_id_", sentinels, ">"), id).second) ++id;
+  }
+  return {{"model", {{"vocab", vocabulary}}}};
+}
+
 }  // namespace
 
 CaptionTokenizer open_t5(const files::Path& folder) {
-  const bool is_original = exists(folder / "spiece.model");
+  Config config = caption_config(folder, "T5Tokenizer", /*adds_prefix_space=*/true);
+  const bool is_original = !exists(folder / "tokenizer.json");
   const files::Path path = folder / (is_original ? "spiece.model" : "tokenizer.json");
   std::string model;
-  if (is_original) {
-    model = files::read(path, kMaxModelBytes);
+  Json file;
+  if (!is_original) {
+    with_json(path, [&](const Json& stored) { model = model_from(file = stored); });
   } else if (exists(path)) {
-    with_json(path, [&](const Json& file) { model = model_from(file); });
+    model = files::read(path, kMaxModelBytes);
   } else {
     rt::refuse(folder.string(),
                " has neither spiece.model nor tokenizer.json; name T5's tokenizer");
@@ -82,13 +99,25 @@ CaptionTokenizer open_t5(const files::Path& folder) {
   } catch (const std::exception& error) {  // also the library's own, for a piece with a NUL byte
     rt::refuse(path.string(), " is no SentencePiece model (", error.what(), "); download it again");
   }
-  return [processor](std::string_view text, int64_t length) {
-    std::string line(text);  // a model without a character map takes only spaces as gaps
-    std::ranges::replace_if(line, [](char c) { return c == '\t' || c == '\r' || c == '\n'; }, ' ');
-    const std::vector<int> pieces = processor->EncodeAsIds(line);
-    Ids ids(pieces.begin(), pieces.begin() + std::min(std::ssize(pieces), length - 1));
-    ids.push_back(kEnd);
-    ids.resize(length, kPadding);
+  if (is_original) file = file_from(*processor, config.sentinel_count());
+  std::optional<AddedTokens> added;
+  blaming(path, [&] {
+    config.apply(file);
+    // A model without a character map takes only spaces as gaps.
+    added.emplace(file["added_tokens"], [](std::string text) {
+      std::ranges::replace_if(
+          text, [](char c) { return c == '\t' || c == '\r' || c == '\n'; }, ' ');
+      return text;
+    });
+  });
+  return [processor, added, end = config.id("eos_token"), padding = config.id("pad_token")](
+             std::string_view text, int64_t length) {
+    Ids ids = added->encode(text, true, [&](std::string_view rest, bool /*is_first*/, Ids& found) {
+      std::ranges::copy(processor->EncodeAsIds(std::string(rest)), std::back_inserter(found));
+    });
+    ids.resize(std::min(std::ssize(ids), length - 1));
+    ids.push_back(end);
+    ids.resize(length, padding);
     return ids;
   };
 }

@@ -4,6 +4,7 @@
 #include <pcre2.h>
 #include <utf8proc.h>
 
+#include <algorithm>
 #include <array>
 
 namespace tokenizers {
@@ -165,19 +166,33 @@ int64_t id_of(const Json& value) {
   return value;
 }
 
+bool is_among(std::string_view name, Names names) {
+  return std::ranges::find(names, name) != names.end();
+}
+
+void check_keys(const Json& object, const std::string& what, Names known) {
+  for (const auto& [key, value] : object.get_ref<const Json::object_t&>()) {
+    if (!value.is_null() && !is_among(key, known))
+      rt::refuse(what, " has the unknown key ", Json(key), "; remove it if it changes no ids");
+  }
+}
+
+void blaming(const files::Path& path, const std::function<void()>& work) {
+  try {
+    work();
+  } catch (const Json::exception& error) {
+    rt::refuse(path.string(), " is not what a tokenizer saves (",
+               mended(std::string_view(error.what()).substr(0, 300)),
+               "); name the model's own, or download it again");
+  } catch (const rt::Error& error) {
+    throw rt::Error(error.code(), rt::text(path.string(), " cannot be used: ",
+                                           mended(std::string_view(error.what()).substr(0, 500))));
+  }
+}
+
 void with_json(const files::Path& path, const std::function<void(const Json&)>& use) {
   const std::string text = files::read_json(path);
-  const auto refuse = [&](std::string_view reason) {
-    rt::refuse(path.string(), " is not what a tokenizer saves (", mended(reason.substr(0, 300)),
-               "); name the model's own, or download it again");
-  };
-  try {
-    use(Json::parse(text));
-  } catch (const Json::exception& error) {
-    refuse(error.what());
-  } catch (const rt::Error& error) {
-    refuse(error.what());
-  }
+  blaming(path, [&] { use(Json::parse(text)); });
 }
 
 }  // namespace tokenizers

@@ -46,7 +46,14 @@ class Regex {
 // Refuses what is no token's id.
 int64_t id_of(const Json& value);
 
-// Gives `use` the file's contents. Any JSON error, and what `use` refuses, is laid at the file.
+using Names = std::initializer_list<std::string_view>;
+bool is_among(std::string_view name, Names names);
+// Refuses an object, called `what`, that has a value under any other key.
+void check_keys(const Json& object, const std::string& what, Names known);
+
+// Any JSON error of `work`, and what it refuses, is laid at the file.
+void blaming(const files::Path& path, const std::function<void()>& work);
+// The same for `use`, which gets the file's contents.
 void with_json(const files::Path& path, const std::function<void(const Json&)>& use);
 
 }  // namespace tokenizers

@@ -5,16 +5,17 @@
 namespace tokenizers {
 namespace {
 
-constexpr size_t kMaxOpening = 64;
+constexpr size_t kMaxAround = 64;
 
 std::string byte_token(unsigned char byte) {
   return rt::text("<0x", std::uppercase, std::hex, std::setw(2), std::setfill('0'), int{byte}, ">");
 }
 
 const Json& checked_model(const Json& file) {
-  const Json& model = file.at("model");
+  const Json& model = checked_file(file).at("model");
   if (model.value("type", "BPE") != "BPE")
     rt::refuse("its model is ", model.at("type"), ", expected BPE");
+  check_bpe_keys(model);
   for (const char* key : {"continuing_subword_prefix", "end_of_word_suffix"}) {
     if (model.contains(key) && !model.at(key).is_null() &&
         !model.at(key).get<std::string>().empty())
@@ -27,72 +28,46 @@ const Json& checked_model(const Json& file) {
 
 Tokenizer::Tokenizer(const Json& file, const std::set<int64_t>& also_special)
     : bpe_(checked_model(file).at("vocab"), file.at("model").at("merges")),
-      normalize_(normalizer_of(file.value("normalizer", Json()))),
       split_(splitter_of(file.value("pre_tokenizer", Json()))),
+      added_(file.value("added_tokens", Json()), normalizer_of(file.value("normalizer", Json())),
+             also_special),
       has_byte_fallback_(file.at("model").value("byte_fallback", false)),
       fuses_unknown_(file.at("model").value("fuse_unk", false)),
       takes_whole_words_(file.at("model").value("ignore_merges", false)),
-      is_byte_level_(file.value("pre_tokenizer", Json()).dump().find("\"ByteLevel\"") !=
-                     std::string::npos) {
-  if (const Json unknown = file.at("model").value("unk_token", Json()); unknown.is_string())
+      is_byte_level_(is_byte_level(file)) {
+  if (const Json unknown = file.at("model").value("unk_token", Json()); unknown.is_string()) {
     unknown_ = bpe_.find(unknown);
+    if (!unknown_ && !is_byte_level_ && !has_byte_fallback_)
+      rt::refuse("its unk_token ", unknown, " is not in its vocabulary");
+  }
   for (const auto& [text, id] : bpe_.vocabulary()) tokens_[id] = text;
-  for (const Json& token : file.value("added_tokens", Json::array())) {
-    const int64_t id = id_of(token.at("id"));
-    if (token.value("single_word", false))
-      rt::refuse("its token ", token.at("content"), " is single_word, which is not supported");
-    (token.value("special", false) || also_special.contains(id) ? special_ : ordinary_)
-        .add(tokens_[id] = token.at("content"),
-             {id, token.value("lstrip", false), token.value("rstrip", false)});
-  }
-  read_opening(file.value("post_processor", Json()));
+  for (const auto& [id, text] : added_.spellings()) tokens_[id] = text;
+  read_post_processor(file.value("post_processor", Json()));
 }
 
-void Tokenizer::read_opening(const Json& step) {
+void Tokenizer::read_post_processor(const Json& step) {
   if (step.is_null()) return;
-  for (const Json& inner : step.value("processors", Json::array())) read_opening(inner);
+  const std::string type = step.value("type", "TemplateProcessing");
+  if (type != "TemplateProcessing" && type != "Sequence" && type != "ByteLevel")
+    rt::refuse("the post-processor ", type, " is not supported");
+  // ByteLevel's keys change only the offsets of tokens.
+  check_keys(step, "its post-processor",
+             {"type", "processors", "single", "pair", "special_tokens", "add_prefix_space",
+              "trim_offsets", "use_regex"});
+  for (const Json& inner : step.value("processors", Json::array())) read_post_processor(inner);
+  Ids before;
+  Ids* side = &before;
   for (const Json& item : step.value("single", Json::array())) {
-    if (!item.contains("SpecialToken")) break;
-    const std::string name = item.at("SpecialToken").at("id");
-    for (const Json& id : step.at("special_tokens").at(name).at("ids"))
-      opening_.push_back(id_of(id));
-    if (opening_.size() > kMaxOpening)
-      rt::refuse("it opens a text with over ", kMaxOpening, " tokens");
-  }
-}
-
-void Tokenizer::AddedTokens::add(const std::string& text, Added token) {
-  if (text.empty()) return;
-  by_text[text] = token;
-  lengths.insert(text.size());
-  first_bytes.set(static_cast<unsigned char>(text[0]));
-}
-
-// Of the tokens that start first, the longest.
-std::vector<Tokenizer::Piece> Tokenizer::AddedTokens::split(std::string_view text) const {
-  std::vector<Piece> pieces;
-  for (size_t at = 0; at < text.size();) {
-    auto found = by_text.end();
-    if (first_bytes.test(static_cast<unsigned char>(text[at]))) {
-      for (auto length = lengths.begin(); length != lengths.end() && found == by_text.end();
-           ++length)
-        found = by_text.find(text.substr(at, *length));
-    }
-    if (found == by_text.end()) {
-      ++at;
+    if (!item.contains("SpecialToken")) {
+      side = &closing_;
       continue;
     }
-    const auto& [spelling, token] = *found;
-    const size_t start = token.takes_space_before ? trim_end(text.substr(0, at)).size() : at;
-    const std::string_view after = text.substr(at + spelling.size());
-    const size_t end = text.size() - (token.takes_space_after ? trim_start(after) : after).size();
-    if (start > 0) pieces.push_back({text.substr(0, start)});
-    pieces.push_back({text.substr(start, end - start), token.id});
-    text.remove_prefix(end);
-    at = 0;
+    const std::string name = item.at("SpecialToken").at("id");
+    for (const Json& id : step.at("special_tokens").at(name).at("ids")) side->push_back(id_of(id));
+    if (before.size() + opening_.size() + closing_.size() > kMaxAround)
+      rt::refuse("it surrounds a text with over ", kMaxAround, " tokens");
   }
-  if (!text.empty()) pieces.push_back({text});
-  return pieces;
+  opening_.insert(opening_.begin(), before.begin(), before.end());
 }
 
 void Tokenizer::look_up(const std::string& word, Ids& ids) const {
@@ -113,17 +88,9 @@ void Tokenizer::look_up(const std::string& word, Ids& ids) const {
 }
 
 Ids Tokenizer::encode(std::string_view text, bool is_first) const {
-  Ids ids;
-  for (const auto& [piece, id] : ordinary_.split(text)) {
-    if (id) {
-      ids.push_back(*id);
-    } else {
-      for (const std::string& word : split_(normalize_(std::string(piece)), is_first))
-        look_up(word, ids);
-    }
-    is_first = false;
-  }
-  return ids;
+  return added_.encode(text, is_first, [&](std::string_view rest, bool begins, Ids& ids) {
+    for (const std::string& word : split_(std::string(rest), begins)) look_up(word, ids);
+  });
 }
 
 std::string Tokenizer::decode(const Ids& ids) const {
@@ -135,8 +102,8 @@ std::string Tokenizer::decode(const Ids& ids) const {
   std::string bytes;
   for (const int64_t id : ids) {
     const std::string text = token(id);
-    if (special_.by_text.contains(text)) continue;
-    if (ordinary_.by_text.contains(text)) {
+    if (added_.is_special(id)) continue;
+    if (added_.spellings().contains(id)) {
       bytes += text;
       continue;
     }
@@ -147,11 +114,6 @@ std::string Tokenizer::decode(const Ids& ids) const {
     }
   }
   return mended(bytes);
-}
-
-std::optional<int64_t> Tokenizer::find_special(const std::string& token) const {
-  const auto found = special_.by_text.find(token);
-  return found != special_.by_text.end() ? std::optional(found->second.id) : std::nullopt;
 }
 
 std::string Tokenizer::token(int64_t id) const {

@@ -1,9 +1,9 @@
 // A language model's tokenizer.json: byte-level or SentencePiece-style BPE.
 #pragma once
 
-#include <bitset>
 #include <set>
 
+#include "tokenizers/added_tokens.h"
 #include "tokenizers/bpe.h"
 #include "tokenizers/steps.h"
 
@@ -11,51 +11,33 @@ namespace tokenizers {
 
 class Tokenizer {
  public:
-  // Text, or one added token.
-  struct Piece {
-    std::string_view text;
-    std::optional<int64_t> id{};
-  };
-
   // `also_special` are ids of added tokens that count as special whatever the file says.
   explicit Tokenizer(const Json& file, const std::set<int64_t>& also_special = {});
 
-  std::vector<Piece> split_at_special(std::string_view text) const { return special_.split(text); }
+  const AddedTokens& added() const { return added_; }
   // Special tokens in it stay text. `is_first` says that nothing was spelled out before it.
   Ids encode(std::string_view text, bool is_first) const;
   // Leaves special tokens out.
   std::string decode(const Ids& ids) const;
 
-  std::optional<int64_t> find_special(const std::string& token) const;
+  std::optional<int64_t> find_special(const std::string& token) const {
+    return added_.find_special(token);
+  }
   // Empty for an id that it does not have.
   std::string token(int64_t id) const;
-  // What the tokenizer puts before a text when it is asked to add special tokens.
+  // What the tokenizer puts around a text when it is asked to add special tokens.
   const Ids& opening() const { return opening_; }
+  const Ids& closing() const { return closing_; }
 
  private:
-  struct Added {
-    int64_t id;
-    bool takes_space_before, takes_space_after;
-  };
-
-  struct AddedTokens {
-    void add(const std::string& text, Added token);
-    std::vector<Piece> split(std::string_view text) const;
-
-    std::map<std::string, Added, std::less<>> by_text;
-    std::set<size_t, std::greater<>> lengths;
-    std::bitset<256> first_bytes;
-  };
-
-  void read_opening(const Json& step);
+  void read_post_processor(const Json& step);
   void look_up(const std::string& word, Ids& ids) const;
 
   Bpe bpe_;
-  Normalizer normalize_;
   Splitter split_;
-  AddedTokens special_, ordinary_;
+  AddedTokens added_;
   std::map<int64_t, std::string> tokens_;
-  Ids opening_;
+  Ids opening_, closing_;
   std::optional<int64_t> unknown_;
   bool has_byte_fallback_, fuses_unknown_, takes_whole_words_, is_byte_level_;
 };

@@ -2,38 +2,66 @@
 
 #include <ranges>
 
+#include "tokenizers/jinja/values.h"
+
 namespace vlm_inputs {
 namespace {
 
+using jinja::without_marks;
 using tokenizers::Json;
 using tokenizers::replace_all;
+using tokenizers::trim;
 
-// Noncharacters, which Unicode sets aside for a program's own use. The first goes inside what only
-// spells a special token, and the others around each answer, to find it again after the template.
-constexpr std::string_view kGuard = "\uFDD0", kAnswerStart = "\uFDD1", kAnswerEnd = "\uFDD2";
+// Marks, which the template passes on without seeing them. A guard goes inside what only spells a
+// special token. The others show where the turns' texts went.
+constexpr std::string_view kGuard = "\uFDD0", kAnswerStart = "\uFDD1", kAnswerEnd = "\uFDD2",
+                           kReasoningStart = "\uFDD3", kQuestionEnd = "\uFDD4",
+                           kSystemEnd = "\uFDD5";
 
 constexpr const char* kRemedy = "set model.chat_format to chatml, llama3, mistral, vicuna or plain";
+constexpr const char* kLostAnswer = "the chat template drops or repeats an answer";
 
-std::string without_marks(std::string_view text) {
-  return replace_all(replace_all(replace_all(text, kGuard, ""), kAnswerStart, ""), kAnswerEnd, "");
+// An answer, in bytes of the rendered text. It starts with its reasoning, if that is shown.
+struct Span {
+  size_t start = 0, end = 0;
+  bool has_reasoning = false, is_trained = true;
+};
+
+// Takes all marks but the guards out of `text`, and gives the answers' places in what is left.
+std::vector<Span> take_spans(std::string& text) {
+  const std::string marked = std::exchange(text, "");
+  std::vector<Span> spans;
+  std::string_view rest = marked, open;  // the last mark of an unfinished answer
+  for (size_t at = 0; (at = jinja::find_mark(rest)) != std::string_view::npos;) {
+    const std::string_view mark = rest.substr(at, jinja::kMarkBytes);
+    text += rest.substr(0, mark == kGuard ? at + mark.size() : at);
+    rest.remove_prefix(at + mark.size());
+    if (mark == kAnswerEnd) {
+      if (std::exchange(open, "") != kAnswerStart) rt::refuse(kLostAnswer);
+      spans.back().end = text.size();
+    } else if (mark == kAnswerStart || mark == kReasoningStart) {
+      if (open == kAnswerStart || open == mark) rt::refuse(kLostAnswer);
+      if (open.empty()) spans.push_back({text.size(), 0, mark == kReasoningStart});
+      open = mark;
+    }
+  }
+  if (!open.empty()) rt::refuse(kLostAnswer);
+  text += rest;
+  return spans;
+}
+
+void remove_marks(Json& value) {
+  if (value.is_string()) value = without_marks(value.get_ref<const std::string&>());
+  if (!value.is_structured()) return;
+  for (Json& inner : value) remove_marks(inner);
 }
 
 }  // namespace
 
-void Turn::add_picture(bool has_own_line) {
-  own_lines.push_back(has_own_line);
-  texts.emplace_back();
-}
-
-void Turn::add_marked(std::string_view text) {
-  for (size_t at = 0; (at = text.find(kImageMark)) != std::string_view::npos;) {
-    add_text(text.substr(0, at));
-    text.remove_prefix(at + kImageMark.size());
-    add_picture(text.starts_with('\n'));
-    if (text.starts_with('\n')) text.remove_prefix(1);
-  }
-  add_text(text);
-}
+struct Chat::Rendered {
+  std::string text;  // with guards
+  std::vector<Span> answers{};
+};
 
 const std::map<std::string, std::string>& built_in_templates() {
   static const std::map<std::string, std::string> templates{
@@ -63,7 +91,9 @@ const std::map<std::string, std::string>& built_in_templates() {
 Chat::Chat(const Settings& settings, const tokenizers::Tokenizer& tokenizer)
     : settings_(settings),
       tokenizer_(tokenizer),
-      image_token_(tokenizer.token(settings.images.token_id)) {
+      image_token_(tokenizer.token(settings.images.token_id)),
+      is_built_in_(std::ranges::count(std::views::values(built_in_templates()),
+                                      settings.chat_template) > 0) {
   if (settings.chat_template.empty())
     rt::refuse(settings.tokenizer_path, " comes with no chat template; ", kRemedy);
   if (settings.images.fit != "none" && !tokenizer.find_special(image_token_)) {
@@ -80,23 +110,49 @@ Chat::Chat(const Settings& settings, const tokenizers::Tokenizer& tokenizer)
   }
 }
 
-// Whether the template takes the turns, and keeps the last text of each and the pictures.
-bool Chat::shows(const std::vector<Turn>& turns) const {
+// Whether the template takes the turns, and keeps their texts and images.
+bool Chat::shows(const std::vector<Turn>& turns, bool asks) const {
   try {
-    const std::string text = render(turns, false);
-    const auto has = [&](const std::string& part) { return text.find(part) != std::string::npos; };
+    const std::string text = without_marks(render(turns, asks));
     return std::ranges::all_of(turns, [&](const Turn& turn) {
-      return (turn.picture_count() == 0 || has(image_token_)) &&
-             (has(turn.texts.back()) || (is_plain() && turn.role == "user"));
+      return std::ranges::all_of(turn.parts, [&](const Part& part) {
+        return text.find(part.is_image ? image_token_ : part.text) != std::string::npos ||
+               (!part.is_image && is_plain() && turn.role == "user");
+      });
     });
   } catch (const rt::Error&) {
     return false;
   }
 }
 
+// Given a way to pass a question and its answer, learns one for the system turn, and which roles
+// take both a string and a list.
+void Chat::probe_forms(const std::vector<Turn>& turns) {
+  const Turn system = Turn::saying("system", "Be quite brief");
+  const auto works = [&](const std::string& role) {
+    if (role != "system") return shows(turns);
+    // Some templates show the system turn only before an open question.
+    return shows({system, turns[0], turns[1]}) || shows({system, turns[0]}, /*asks=*/true);
+  };
+  const auto flip = [&](const std::string& role) {
+    if (roles_with_parts_.erase(role) == 0) roles_with_parts_.insert(role);
+  };
+  if (!works("system")) {
+    flip("system");
+    if (!works("system") && !roles_with_parts_.contains("assistant")) flip("system");
+  }
+  std::set<std::string> both;
+  for (const char* role : {"system", "user", "assistant"}) {
+    flip(role);
+    if (works(role)) both.insert(role);
+    flip(role);
+  }
+  roles_with_both_ = both;
+}
+
 // Learns from a short exchange which roles' contents are lists, and how an answer ends.
 void Chat::probe() {
-  std::vector<Turn> turns{{"user"}, {"assistant", {"Quite so"}}};
+  std::vector<Turn> turns{{"user"}, Turn::saying("assistant", "Quite so")};
   const bool has_pictures = settings_.images.fit != "none";
   turns[0].add_marked(has_pictures ? "<image>\nWell, is it?" : "Well, is it?");
   // A processor would pass lists, and a tokenizer strings.
@@ -107,37 +163,35 @@ void Chat::probe() {
     return shows(turns);
   });
   if (!fits) roles_with_parts_.clear();  // so that the usual way gives the reason
-  const Encoded encoded = encode(turns);
+  const Encoded encoded = tokenize(find_answers(turns, false));
   if (!fits) rt::refuse("it drops a question or its picture");
-
-  turns.insert(turns.begin(), {"system", {"Be quite brief"}});
-  if (!shows(turns)) {
-    roles_with_parts_.insert("system");
-    drops_system_ = !shows(turns);
-    if (drops_system_ && !roles_with_parts_.contains("assistant"))
-      roles_with_parts_.erase("system");
-  }
+  probe_forms(turns);
 
   const auto last = std::find(encoded.is_answer.rbegin(), encoded.is_answer.rend(), true);
   if (last == encoded.is_answer.rend()) rt::refuse("an answer gives no tokens");
   const int64_t end = encoded.ids.rbegin()[last - encoded.is_answer.rbegin()];
-  if (!is_plain() && !tokenizer_.find_special(tokenizer_.token(end)))
+  if (!is_plain() && !tokenizer_.added().is_special(end))
     rt::refuse("no special token follows an answer, so a model could not learn to stop");
   end_ids_.insert(end);
-  if (const auto id = tokenizer_.find_special(settings_.eos_token)) end_ids_.insert(*id);
+  if (const auto id = tokenizer_.find_special(named("eos_token"))) end_ids_.insert(*id);
+}
+
+std::string Chat::named(const char* key) const {
+  const auto found = settings_.named_tokens.find(key);
+  return found != settings_.named_tokens.end() ? found->second : "";
 }
 
 std::string Chat::guarded(std::string_view text) const {
-  if (without_marks(text) != text)
-    rt::refuse("its text has one of the noncharacters U+FDD0 to U+FDD2; remove it");
+  if (jinja::find_mark(text) != std::string_view::npos)
+    rt::refuse("its text has one of the noncharacters U+FDD0 to U+FDD7; remove it");
   std::string result;
-  for (const auto& [piece, id] : tokenizer_.split_at_special(text)) {
+  for (const auto& [piece, id] : tokenizer_.added().split_at_special(text)) {
     if (!id) {
       result += piece;
       continue;
     }
     // Between all its characters, since one special token may hold another.
-    const std::string_view spelling = tokenizers::trim(piece);
+    const std::string_view spelling = trim(piece);
     std::string spread;
     for (const std::string& character : tokenizers::characters(spelling))
       spread += rt::text(spread.empty() ? "" : kGuard, character);
@@ -146,96 +200,165 @@ std::string Chat::guarded(std::string_view text) const {
   return result;
 }
 
-Json Chat::content_of(Turn turn) const {
-  for (std::string& text : turn.texts) text = guarded(text);
-  if (turn.role == "assistant") {  // inside the white space, which the template may trim
-    if (turn.picture_count() > 0) rt::refuse("an answer has a picture; only a question may");
-    std::string& text = turn.texts[0];
-    text.insert(tokenizers::trim_end(text).size(), kAnswerEnd);
-    text.insert(text.size() - tokenizers::trim_start(text).size(), kAnswerStart);
-  }
-  Json parts = Json::array();
-  std::string joined;
-  for (size_t i = 0; i < turn.texts.size(); ++i) {
-    const std::string& text = turn.texts[i];
-    // Templates differ in what they call a part's text.
-    if (!text.empty() || turn.texts.size() == 1)
-      parts.push_back({{"type", "text"}, {"text", text}, {"content", text}});
-    joined += text;
-    if (i == turn.own_lines.size()) break;
-    parts.push_back({{"type", "image"}});
-    joined += image_token_ + (turn.own_lines[i] ? "\n" : "");
-  }
-  return roles_with_parts_.contains(turn.role) ? parts : Json(joined);
+Json Chat::guarded_values(Json value) const {
+  if (value.is_string()) return guarded(value.get_ref<const std::string&>());
+  if (!value.is_structured()) return value;
+  for (Json& inner : value) inner = guarded_values(std::move(inner));
+  return value;
 }
 
+Json Chat::content_of(const Turn& turn) const {
+  const bool is_answer = turn.role == "assistant", has_images = turn.picture_count() > 0;
+  if (is_answer && has_images) rt::refuse("an answer has a picture; only a question may");
+  const bool is_list = roles_with_both_.contains(turn.role) && !has_images
+                           ? turn.is_list
+                           : roles_with_parts_.contains(turn.role);
+  std::vector<Part> parts = turn.parts.empty() ? std::vector<Part>(1) : turn.parts;
+  for (size_t i = 0; i < parts.size(); ++i) {
+    std::string& text = parts[i].text = guarded(parts[i].text);
+    // Two parts must not spell a special token between them.
+    if (i + 1 < parts.size() && !text.empty() && !parts[i + 1].is_image) text += kGuard;
+    if (!is_answer && !trim(without_marks(text)).empty())
+      text += turn.role == "user" ? kQuestionEnd : kSystemEnd;
+  }
+  if (is_answer) {
+    parts.front().text.insert(0, kAnswerStart);
+    parts.back().text += kAnswerEnd;
+  }
+  Json list = Json::array();
+  std::string joined;
+  for (const auto& [text, is_image, has_own_line] : parts) {
+    // Templates differ in what they call a part's text.
+    list.push_back(is_image ? Json{{"type", "image"}}
+                            : Json{{"type", "text"}, {"text", text}, {"content", text}});
+    joined += is_image ? image_token_ + (has_own_line ? "\n" : "") : text;
+  }
+  return is_list ? list : Json(joined);
+}
+
+Json Chat::message_of(const Turn& turn) const {
+  Json message = guarded_values(turn.fields);
+  if (const char* key = turn.reasoning_key())
+    message[key].get_ref<std::string&>().insert(0, kReasoningStart);
+  message["role"] = turn.role;
+  message["content"] = content_of(turn);
+  return message;
+}
+
+// The result has marks. Without them, it is what the template gives for the turns as they are.
 std::string Chat::render(const std::vector<Turn>& turns, bool asks) const {
-  Json variables{{"messages", Json::array()},
-                 {"add_generation_prompt", asks},
-                 {"tools", nullptr},
-                 {"documents", nullptr},
-                 {"bos_token", settings_.bos_token},
-                 {"eos_token", settings_.eos_token},
-                 {"image_token", image_token_}};
-  for (const Turn& turn : turns)
-    variables["messages"].push_back({{"role", turn.role}, {"content", content_of(turn)}});
+  Json variables = settings_.named_tokens;
+  if (is_built_in_) {
+    variables.update({{"eos_token", named("eos_token")}, {"image_token", image_token_}});
+  }
+  variables.update({{"messages", Json::array()},
+                    {"add_generation_prompt", asks},
+                    {"tools", nullptr},
+                    {"documents", nullptr}});
+  for (const Turn& turn : turns) variables["messages"].push_back(message_of(turn));
+  std::string marked, plain;
   try {
-    return template_->render(variables);
+    marked = template_->render(variables);
+    remove_marks(variables);
+    plain = template_->render(variables);
   } catch (const rt::Error& error) {
     rt::refuse("the chat template says: ", error.what());
   }
+  if (without_marks(marked) != plain)
+    rt::refuse("the chat template rewrites a turn so that its text cannot be found again");
+  return marked;
 }
 
-// Text between two special tokens. An answer lasts to the next of those; a token that straddles its
-// start belongs to it.
-void Chat::encode_text(std::string_view text, bool is_first, bool& in_answer,
-                       Encoded& encoded) const {
-  const Ids ids = tokenizer_.encode(without_marks(text), is_first);
-  size_t unsupervised = ids.size();
-  if (const size_t start = text.find(kAnswerStart); start != std::string_view::npos) {
-    const size_t end = text.find(kAnswerEnd, start);
-    if (end == std::string_view::npos ||
-        !tokenizers::trim(text.substr(end + kAnswerEnd.size())).empty())
-      rt::refuse("no special token follows an answer");
-    const Ids before = tokenizer_.encode(without_marks(text.substr(0, start)), is_first);
-    unsupervised = std::ranges::mismatch(ids, before).in1 - ids.begin();
-    in_answer = true;
+void Chat::check_shown(const std::vector<Turn>& turns, std::string_view marked) const {
+  for (const auto& [role, mark] : {std::pair("system", kSystemEnd), {"user", kQuestionEnd}}) {
+    int64_t missing = 0;
+    for (const Turn& turn : turns) {
+      for (const Part& part : turn.parts)
+        missing += turn.role == role && !trim(part.text).empty() ? 1 : 0;
+    }
+    for (size_t at = 0; (at = marked.find(mark, at)) != std::string_view::npos; ++at) --missing;
+    if (missing > 0) {
+      rt::refuse("the chat template drops ", mark == kSystemEnd ? "the system turn" : "a question",
+                 "; remove that turn, or set model.chat_format");
+    }
   }
-  for (size_t i = 0; i < ids.size(); ++i) {
-    encoded.ids.push_back(ids[i]);
-    encoded.is_answer.push_back(i >= unsupervised);
+}
+
+Chat::Rendered Chat::find_answers(const std::vector<Turn>& turns, bool asks) const {
+  Rendered rendered{render(turns, asks)};
+  const std::string marked = rendered.text;
+  rendered.answers = take_spans(rendered.text);
+  if (std::ssize(rendered.answers) != std::ranges::count(turns, "assistant", &Turn::role))
+    rt::refuse(kLostAnswer);
+  if (!is_plain()) check_shown(turns, marked);
+  auto span = rendered.answers.begin();
+  for (auto turn = turns.begin(); turn != turns.end(); ++turn) {
+    if (turn->role != "assistant") continue;
+    span->is_trained = turn->is_trained;
+    if (turn->is_trained && turn->reasoning_key() != nullptr) {
+      if (!span->has_reasoning) {
+        rt::refuse(
+            "the chat template drops an answer's \"", turn->reasoning_key(),
+            "\"; move the reasoning into the answer's text, or set data.drop_reasoning=true");
+      }
+      // The model must also write what opens its reasoning, unless the prompt has that.
+      std::string prompt = turn != turns.begin() ? render({turns.begin(), turn}, true) : "";
+      take_spans(prompt);
+      if (!prompt.empty() && rendered.text.starts_with(prompt))
+        span->start = std::min(span->start, prompt.size());
+    }
+    ++span;
   }
+  return rendered;
+}
+
+// An answer lasts to the first special token after it. A token that straddles its start belongs to
+// it.
+Encoded Chat::tokenize(const Rendered& rendered) const {
+  const std::string_view text = rendered.text;
+  Encoded encoded;
+  auto span = rendered.answers.begin();
+  for (const auto& [piece, id] : tokenizer_.added().split_at_special(text)) {
+    const size_t from = piece.data() - text.data(), to = from + piece.size();
+    const size_t reach = id ? to - tokenizers::trim_start(piece).size() : to;
+    const bool in_answer = span != rendered.answers.end() && span->start <= reach;
+    if (id) {
+      tokenizer_.added().check_found_as_spelled(*id);
+      encoded.ids.push_back(*id);
+      encoded.is_answer.push_back(in_answer && span->is_trained);
+      if (in_answer && span->end <= reach) ++span;
+      continue;
+    }
+    const Ids ids = tokenizer_.encode(without_marks(piece), from == 0);
+    auto first = ids.end();
+    if (in_answer) {
+      if (!trim(piece.substr(std::clamp(span->end, from, to) - from)).empty())
+        rt::refuse("no special token follows an answer");
+      const std::string before = without_marks(piece.substr(0, std::max(span->start, from) - from));
+      if (span->is_trained)
+        first = std::ranges::mismatch(ids, tokenizer_.encode(before, from == 0)).in1;
+    }
+    encoded.is_answer.insert(encoded.is_answer.end(), first - ids.begin(), false);
+    encoded.is_answer.insert(encoded.is_answer.end(), ids.end() - first, true);
+    encoded.ids.insert(encoded.ids.end(), ids.begin(), ids.end());
+  }
+  return encoded;
 }
 
 Encoded Chat::encode(std::vector<Turn> turns, bool asks) const {
   if (!settings_.system_prompt.empty() && turns.front().role != "system")
-    turns.insert(turns.begin(), {"system", {settings_.system_prompt}});
-  const std::string text = render(turns, asks);
-  if (drops_system_ && !asks && turns.front().role == "system")
-    std::call_once(warned_, [&] {
-      rt::warn(settings_.template_origin,
-               ": the chat template leaves the system turn out of a finished conversation");
-    });
-  Encoded encoded;
-  // As transformers' processors do; its tokenizers leave the opening to the template.
-  const bool is_built_in =
-      std::ranges::count(std::views::values(built_in_templates()), settings_.chat_template) > 0;
-  if ((takes_parts() || is_built_in) &&
-      (settings_.bos_token.empty() || !text.starts_with(settings_.bos_token)))
-    encoded = {tokenizer_.opening(), std::vector<bool>(tokenizer_.opening().size())};
-  bool in_answer = false;
-  for (const auto& [piece, id] : tokenizer_.split_at_special(text)) {
-    if (id) {
-      encoded.ids.push_back(*id);
-      encoded.is_answer.push_back(std::exchange(in_answer, false));
-    } else {
-      encode_text(piece, piece.data() == text.data(), in_answer, encoded);
-    }
+    turns.insert(turns.begin(), Turn::saying("system", settings_.system_prompt));
+  const Rendered rendered = find_answers(turns, asks);
+  Encoded encoded = tokenize(rendered);
+  // As transformers' processors do; its tokenizers leave these tokens to the template.
+  const std::string start = named("bos_token");
+  if ((takes_parts() || is_built_in_) && (start.empty() || !rendered.text.starts_with(start))) {
+    const Ids &opening = tokenizer_.opening(), &closing = tokenizer_.closing();
+    encoded.ids.insert(encoded.ids.begin(), opening.begin(), opening.end());
+    encoded.is_answer.insert(encoded.is_answer.begin(), opening.size(), false);
+    if (!is_built_in_) encoded.ids.insert(encoded.ids.end(), closing.begin(), closing.end());
+    encoded.is_answer.resize(encoded.ids.size());
   }
-  const auto marked =
-      (text.size() - replace_all(text, kAnswerStart, "").size()) / kAnswerStart.size();
-  if (std::cmp_not_equal(marked, std::ranges::count(turns, "assistant", &Turn::role)))
-    rt::refuse("the chat template drops or repeats an answer");
   return encoded;
 }
 

@@ -17,6 +17,7 @@ Settings settings_of(const rt::Blueprint& model) {
 }
 
 tokenizers::Tokenizer tokenizer_of(const rt::Blueprint& model, const Settings& settings) {
+  if (!settings.refusal.empty()) rt::refuse(settings.refusal);
   try {
     return tokenizers::Tokenizer(Json::parse(model.property(kTokenizerProperty).value()),
                                  {settings.images.token_id});

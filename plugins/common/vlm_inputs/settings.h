@@ -2,6 +2,7 @@
 #pragma once
 
 #include <array>
+#include <map>
 #include <nlohmann/json.hpp>
 
 namespace vlm_inputs {
@@ -10,8 +11,8 @@ constexpr const char* kSettingsProperty = "conversation_settings";  // Settings,
 constexpr const char* kTokenizerProperty = "tokenizer.json";        // that file's text
 
 struct ImageSettings {
-  // "crop": the short side to `resize_to`, then the centre. "stretch": to a square. "free": any
-  // shape, with a token that ends each row. "none": the model takes no pictures.
+  // "crop": the short side to `resize_to`, then the centre. "stretch": the same with both sides.
+  // "free": any shape, with a token that ends each row. "none": the model takes no images.
   std::string fit = "none";
   int64_t side = 0, resize_to = 0, patch_size = 1;
   int64_t token_id = -1, extra_tokens = 0;  // a class token's, if the decoder gets it
@@ -26,15 +27,18 @@ struct Settings {
   std::string tokenizer_path;
   std::string chat_template, template_origin;  // empty if the model has none
 
-  std::string bos_token, eos_token, system_prompt;
+  std::map<std::string, std::string> named_tokens{};  // by their key, such as eos_token
+  std::string system_prompt{};
   ImageSettings images;
+  // Why the tokenizer's files cannot give ids. Data that is already tokenized does not mind.
+  std::string refusal{};
 };
 
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(ImageSettings, fit, side, resize_to, patch_size, token_id,
                                    extra_tokens, is_bilinear, pads_to_square, mean, deviation,
                                    max_tiles, adds_thumbnail, adds_tile_tags, adds_image_tags)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Settings, tokenizer_path, chat_template, template_origin,
-                                   bos_token, eos_token, system_prompt, images)
+                                   named_tokens, system_prompt, images, refusal)
 
 constexpr const char *kRowBreak = "[IMG_BREAK]", *kImageEnd = "[IMG_END]";
 

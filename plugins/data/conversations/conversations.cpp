@@ -5,6 +5,26 @@ namespace {
 
 using rt::Option;
 
+constexpr const char* kDefaultMaxLength = "4096";
+
+// Cutting a sample loses data, so the config must ask for it.
+void check_cuts(const rt::Options& options, const Totals& totals, int64_t size) {
+  const auto max_length = options.get<int64_t>("max_length");
+  const std::string report = rt::text("of ", size, " conversations, ", totals.cut,
+                                      " are cut at data.max_length = ", max_length, ", and ",
+                                      totals.unanswered, " have no answer left");
+  if (totals.cut > 0 && totals.unanswered + totals.damaged == size)
+    options.refuse("max_length", report, ", so there is nothing to learn from");
+  const bool is_chosen = rt::text(max_length) != kDefaultMaxLength;
+  if (totals.cut > 0 &&
+      !options.find<bool>("truncate").value_or(is_chosen && totals.unanswered == 0)) {
+    options.refuse("max_length", report, ". One is ",
+                   totals.unanswered > 0 ? totals.first_unanswered : totals.first_cut,
+                   ". Raise it to ", totals.longest, ", or set data.truncate=true");
+  }
+  rt::log(report);
+}
+
 class Conversations {
  public:
   static constexpr const char* name = "conversations";
@@ -18,9 +38,15 @@ class Conversations {
         Option::path("image_folder",
                      "What the records' pictures are relative to. Default: their file's folder"),
         Option::integer("max_length", "The most tokens in a sample, those of pictures included")
-            .defaults_to("4096")
+            .defaults_to(kDefaultMaxLength)
             .at_least(2)
             .at_most(1 << 24),
+        Option::boolean(
+            "truncate",
+            "Cut longer samples, even if no answer is left. Default: only at a max_length "
+            "other than 4096, and only if each keeps part of an answer"),
+        Option::boolean("drop_reasoning", "Leave out reasoning_content and similar fields")
+            .defaults_to("false"),
         pictures::limit_option(),
         records::cache_option(),
     };
@@ -32,12 +58,10 @@ class Conversations {
         max_pixels_(options.get<int64_t>("max_pixels")),
         index_(options, model, processor_) {
     const Totals totals = index_.totals();
-    const std::string report = rt::text("of ", size(), " conversations, ", totals.cut,
-                                        " are cut at data.max_length = ", max_length_, ", and ",
-                                        totals.unanswered, " have no answer left");
-    if (totals.unanswered + totals.damaged == size())
-      options.refuse("max_length", report, ", so there is nothing to learn from");
-    totals.cut + totals.unanswered > 0 ? rt::warn(report) : rt::log(report);
+    if (size() == 0) options.refuse("path", "every record is marked as not to be trained on");
+    if (totals.left_out > 0)
+      rt::log("leaving out ", totals.left_out, " records that are marked as not to be trained on");
+    check_cuts(options, totals, size());
   }
 
   // One square picture, of at most half the sample if its size is free, and then answers.
@@ -65,6 +89,7 @@ class Conversations {
   }
 
   int64_t size() const { return index_.size(); }
+  uint64_t contents_hash() const { return index_.contents_hash(); }
   int64_t length(int64_t index) const { return index_.length(index); }
 
   void read(int64_t index, const rt::RandomKey& /*key*/, const rt::Sample& sample) const {

@@ -4,6 +4,7 @@
 #include <future>
 #include <thread>
 
+#include "files/hash.h"
 #include "records/json_records.h"
 #include "records/skip_budget.h"
 
@@ -11,13 +12,24 @@ namespace conversations {
 
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(PictureFile, name, path, offset, size)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Indexed, name, damage, encoded.ids, encoded.is_answer, pictures)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Totals, cut, unanswered, damaged)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Totals, cut, unanswered, damaged, left_out, longest, first_cut,
+                                   first_unanswered)
 
 namespace {
 
 using nlohmann::json;
 
+constexpr int kIndexFormat = 2;
 constexpr size_t kChunkRecords = 256;
+
+// Of all in the model's files that turns records into ids, without their paths.
+uint64_t hash_of_format(const rt::Blueprint& model, const vlm_inputs::Settings& settings) {
+  return files::Hash()
+      .add(model.property(vlm_inputs::kTokenizerProperty).value())
+      .add(settings.chat_template)
+      .add(records::packed(settings.named_tokens))
+      .value();
+}
 
 class Indexer {
  public:
@@ -25,53 +37,59 @@ class Indexer {
           const records::Store::Add& add)
       : processor_(processor),
         add_(add),
+        reading_{processor.takes_pictures(), options.get<bool>("drop_reasoning")},
         max_length_(options.get<int64_t>("max_length")),
         max_pixels_(options.get<int64_t>("max_pixels")),
         skips_(options) {}
 
   // Tokenizes on all cores, a chunk of records at a time, and keeps their order.
-  void run(const Sources& sources) {
-    try {
-      sources.for_each([&](Pending pending) {
-        chunk_.push_back(std::move(pending));
-        if (chunk_.size() == kChunkRecords) start_chunk(std::thread::hardware_concurrency());
-      });
-      start_chunk(0);
-    } catch (const Stop& stop) {
-      rt::refuse(stop.what());
-    }
+  void run(const Sources& sources, uint64_t format_hash) {
+    sources.for_each([&](Pending pending) {
+      chunk_.push_back(std::move(pending));
+      if (chunk_.size() == kChunkRecords) start_chunk(std::thread::hardware_concurrency());
+    });
+    start_chunk(0);
     skips_.end_file();
-    add_(records::packed(totals_));
+    add_(records::packed(totals_), std::to_string(format_hash));
   }
 
  private:
-  // Passes the reader of records, which would lay an earlier record's fault at its current line.
-  struct Stop : std::runtime_error {
-    using runtime_error::runtime_error;
-  };
-
   struct Looked {
+    size_t file;
     Indexed indexed;
+    bool is_left_out = false;
     vlm_inputs::Sequence sequence{};
+    int64_t whole_length = 0;
+    files::Hash contents{};
   };
 
-  pictures::Size size_of(const PictureFile& file) const {
-    if (std::error_code unreadable; !std::filesystem::is_regular_file(file.path, unreadable))
+  pictures::Size look_at(const PictureFile& file, files::Hash& contents) const {
+    if (!files::is_file(file.path))
       rt::refuse("the picture ", file.path.substr(0, 1000),
                  " does not exist; check data.image_folder");
+    // Its size and both its ends, as for any image in a shard.
+    const files::Input input(file.path);
+    contents.add(shards::hash_of_member(input, "png",
+                                        {file.offset, file.size < 0 ? input.size() : file.size}));
     if (!vlm_inputs::sizes_vary(processor_.settings.images)) return {1, 1};
     return pictures::upright_size(file.read(), file.name, max_pixels_);
   }
 
   Looked look_at(const Pending& pending) const {
-    Looked looked{{pending.name}};
+    Looked looked{pending.file, {pending.name}};
     Indexed& indexed = looked.indexed;
     try {
-      const Record record = pending.parse(processor_.takes_pictures(), indexed.pictures);
+      const Record record = pending.parse(reading_, indexed.pictures);
+      looked.is_left_out = !record.is_trained;
+      if (looked.is_left_out) return looked;
       indexed.encoded = processor_.encode(record.turns, std::ssize(indexed.pictures));
+      looked.contents.add(records::packed({indexed.encoded.ids, indexed.encoded.is_answer}));
       std::vector<pictures::Size> sizes;
-      for (const PictureFile& file : indexed.pictures) sizes.push_back(size_of(file));
+      for (const PictureFile& file : indexed.pictures)
+        sizes.push_back(look_at(file, looked.contents));
       looked.sequence = processor_.expand(indexed.encoded, sizes, max_length_);
+      if (looked.sequence.is_cut)
+        looked.whole_length = std::ssize(processor_.expand(indexed.encoded, sizes, INT64_MAX).ids);
     } catch (const rt::Error& error) {
       if (error.code() != RT_BAD_INPUT) throw;
       indexed.damage = rt::text(pending.name, ": ", error.what());
@@ -81,22 +99,34 @@ class Indexer {
     return looked;
   }
 
-  void store(const Looked& looked) {
-    const auto& [indexed, sequence] = looked;
-    const bool is_damaged = !indexed.damage.empty();
-    try {
-      is_damaged ? skips_.count_damaged(indexed.damage) : skips_.count_sound();
-    } catch (const rt::Error& error) {
-      throw Stop(error.what());
+  void count(const Looked& looked) {
+    const std::string& name = looked.indexed.name;
+    if (std::exchange(file_, looked.file) != looked.file) skips_.end_file();
+    if (!looked.indexed.damage.empty()) {
+      ++totals_.damaged;
+      return skips_.count_damaged(looked.indexed.damage);
     }
-    totals_.damaged += is_damaged ? 1 : 0;
+    skips_.count_sound();
+    totals_.left_out += looked.is_left_out ? 1 : 0;
+    if (!looked.sequence.is_cut) return;
+    totals_.longest = std::max(totals_.longest, looked.whole_length);
+    if (totals_.cut++ == 0) totals_.first_cut = name;
     const bool has_answer = std::ranges::any_of(
-        sequence.labels, [](int64_t label) { return label != RT_IGNORED_LABEL; });
-    totals_.cut += sequence.is_cut ? 1 : 0;
-    totals_.unanswered += is_damaged || has_answer ? 0 : 1;
-    const auto length = static_cast<int32_t>(sequence.ids.size());
+        looked.sequence.labels, [](int64_t label) { return label != RT_IGNORED_LABEL; });
+    if (!has_answer && totals_.unanswered++ == 0) totals_.first_unanswered = name;
+  }
+
+  void store(const Looked& looked) {
+    count(looked);
+    if (looked.is_left_out) return;
+    // A sample's length, its damage and its hash all depend on its images.
+    for (const PictureFile& file : looked.indexed.pictures) {
+      if (file.size < 0) add_.follow(file.path);
+    }
+    const auto length = static_cast<int32_t>(looked.sequence.ids.size());
     add_(std::string(reinterpret_cast<const char*>(&length), sizeof(length)) +
-         records::packed(indexed));
+             records::packed(looked.indexed),
+         std::to_string(looked.contents.value()));
   }
 
   void start_chunk(size_t left_running) {
@@ -112,7 +142,9 @@ class Indexer {
 
   const vlm_inputs::Processor& processor_;
   const records::Store::Add& add_;
+  Reading reading_;
   int64_t max_length_, max_pixels_;
+  size_t file_ = 0;
   records::SkipBudget skips_;
   Totals totals_;
   std::vector<Pending> chunk_;
@@ -123,8 +155,12 @@ records::Store open_store(const rt::Options& options, const rt::Blueprint& model
                           const vlm_inputs::Processor& processor) {
   const Sources sources(options);
   std::vector<files::Path> paths = sources.lists;
-  json settings{processor.settings, model.property(vlm_inputs::kTokenizerProperty).value(),
-                options.find<std::string>("image_folder").value_or("")};
+  const uint64_t format_hash = hash_of_format(model, processor.settings);
+  const auto images = options.find<std::string>("image_folder");
+  json settings{
+      kIndexFormat,        format_hash,
+      processor.settings,  options.get<bool>("drop_reasoning"),
+      images.value_or(""), images ? std::filesystem::absolute(*images + "/").string() : ""};
   for (const char* key : {"max_length", "max_pixels", "max_skipped"})
     settings.push_back(options.get<int64_t>(key));
   for (const shards::Shard& shard : sources.shards) {
@@ -134,7 +170,9 @@ records::Store open_store(const rt::Options& options, const rt::Blueprint& model
   // The index has the paths of pictures as they were reached from these.
   for (const files::Path& path : paths) settings.push_back(path.string());
   return {options, "conversations", records::packed(settings), paths,
-          [&](const records::Store::Add& add) { Indexer(options, processor, add).run(sources); }};
+          [&](const records::Store::Add& add) {
+            Indexer(options, processor, add).run(sources, format_hash);
+          }};
 }
 
 }  // namespace

@@ -15,6 +15,9 @@ struct Indexed {
 
 struct Totals {
   int64_t cut = 0, unanswered = 0, damaged = 0;
+  int64_t left_out = 0;                     // records that are marked as not to be trained on
+  int64_t longest = 0;                      // in tokens, before it was cut
+  std::string first_cut, first_unanswered;  // records' names
 };
 
 class Index {
@@ -27,6 +30,7 @@ class Index {
   int64_t length(int64_t index) const;
   Indexed operator[](int64_t index) const;
   Totals totals() const;
+  uint64_t contents_hash() const { return store_.contents_hash(); }
 
  private:
   records::Store store_;  // each sample's length as an int32 and its Indexed, and then the Totals

@@ -1,5 +1,10 @@
 #include "record.h"
 
+#include <map>
+#include <optional>
+
+#include "tokenizers/text.h"
+
 namespace conversations {
 namespace {
 
@@ -7,12 +12,33 @@ using nlohmann::json;
 using vlm_inputs::kImageMark;
 using vlm_inputs::Turn;
 
-// Null if the object has none of the keys, or null there.
-const json* first_of(const json& object, std::initializer_list<const char*> keys) {
+using Keys = std::initializer_list<const char*>;
+
+// As tables save a value that is absent.
+bool is_blank(const json& value) {
+  return value.is_string() ? value.get_ref<const std::string&>().empty() : value.empty();
+}
+
+// The value under any of these names for one thing, or null. A blank one yields to another.
+const json* value_of(const json& object, Keys keys) {
+  const json* found = nullptr;
+  const char* found_key = nullptr;
   for (const char* key : keys) {
-    if (object.contains(key) && !object.at(key).is_null()) return &object.at(key);
+    if (!object.contains(key) || object.at(key).is_null()) continue;
+    const json& value = object.at(key);
+    if (found == nullptr || is_blank(*found)) {
+      found = &value;
+      found_key = key;
+    } else if (!is_blank(value) && value != *found && value != json::array({*found})) {
+      rt::refuse("it has both \"", found_key, "\" and \"", key, "\", which differ; keep one");
+    }
   }
-  return nullptr;
+  return found;
+}
+
+const json* filled(const json& object, Keys keys) {
+  const json* value = value_of(object, keys);
+  return value == nullptr || is_blank(*value) ? nullptr : value;
 }
 
 std::string text_in(const json* value, const char* what) {
@@ -22,18 +48,44 @@ std::string text_in(const json* value, const char* what) {
   return *value;
 }
 
-// As tables save a value that is absent.
-bool is_blank(const json* value) {
-  return value == nullptr ||
-         (value->is_string() ? value->get<std::string>().empty() : value->empty());
-}
-
 // Passing over these would change what the record means.
-void refuse_any(const json& object, std::initializer_list<const char*> keys) {
+void refuse_any(const json& object, Keys keys) {
   for (const char* key : keys) {
-    if (!is_blank(first_of(object, {key})))
+    if (filled(object, {key}) != nullptr)
       rt::refuse("it has \"", key, "\", which is not supported; remove it");
   }
+}
+
+// The key by which other trainers are told whether to train on something, and what it says.
+struct Mark {
+  const char* key;
+  bool is_trained;
+};
+
+// Of several, one that says no counts.
+std::optional<Mark> training_mark(const json& object) {
+  refuse_any(object, {"train_detail"});
+  std::optional<Mark> mark;
+  for (const char* key :
+       {"weight", "loss", "loss_scale", "loss_weight", "loss_mask", "step_loss_mask", "train",
+        "training", "trainable", "masked", "label", "kto_tag"}) {
+    const json* value = filled(object, {key});
+    const std::string_view name = key;
+    if (value == nullptr) continue;
+    if (name == "label" && !value->is_boolean()) {
+      if (*value != 0 && *value != "false") continue;  // a class, or a note
+      rt::refuse("it has \"label\": ", *value,
+                 ", which may be a class or mark an unwanted answer; ",
+                 "write false to leave the answer out, or rename the key");
+    }
+    if (!value->is_boolean() && *value != 0 && *value != 1) {
+      rt::refuse("it has \"", key, "\": ", tokenizers::mended(value->dump().substr(0, 40)),
+                 ", expected true, false, 1 or 0: an answer is trained on wholly or not at all");
+    }
+    const bool is_set = *value == true || *value == 1;
+    if (!mark || mark->is_trained) mark = {key, is_set != (name == "masked")};
+  }
+  return mark;
 }
 
 std::string role_of(const json& turn) {
@@ -42,7 +94,7 @@ std::string role_of(const json& turn) {
                                                         {"user", "user"},
                                                         {"gpt", "assistant"},
                                                         {"assistant", "assistant"}};
-  const std::string given = text_in(first_of(turn, {"from", "role"}), "a turn's role");
+  const std::string given = text_in(value_of(turn, {"from", "role"}), "a turn's role");
   const auto found = roles.find(files::lower_case(given));
   if (found == roles.end())
     rt::refuse("got the role ", json(given), ", expected system, user, human, assistant or gpt");
@@ -57,57 +109,140 @@ std::string with_mark_in_front(const std::string& text) {
                   tokenizers::trim(tokenizers::replace_all(text, kImageMark, "")));
 }
 
-void add_part(const json& part, Turn& turn, Record& record) {
-  const std::string type = text_in(first_of(part, {"type"}), "a part's type");
+// `images` gets an image part's name, which is empty if the record's list has it.
+void add_part(const json& part, Turn& turn, std::vector<std::string>& images) {
+  const std::string type = text_in(value_of(part, {"type"}), "a part's type");
+  const bool is_trained = turn.role == "assistant" && turn.is_trained;
+  if (const auto mark = training_mark(part); mark && mark->is_trained != is_trained)
+    rt::refuse("a part has \"", mark->key, "\", but only a whole answer can be marked");
   if (type == "text")
-    return turn.add_text(text_in(first_of(part, {"text", "content"}), "a part's text"));
+    return turn.add_text(text_in(value_of(part, {"text", "content"}), "a part's text"));
   if (type != "image" && type != "image_url")
     rt::refuse("got a part of the type ", json(type), ", expected text or image");
+  refuse_any(part, {"base64"});
   turn.add_picture(/*has_own_line=*/true);
-  if (const json* named = first_of(part, {"image", "path", "url", "image_url"}))
-    record.pictures.push_back(
-        text_in(named->is_object() ? first_of(*named, {"url"}) : named, "a part's picture"));
+  const json* named = filled(part, {"image", "path", "url", "image_url"});
+  if (named != nullptr && named->is_object())
+    named = named->contains("url") ? &named->at("url") : named;
+  images.push_back(named != nullptr ? text_in(named, "a part's picture") : "");
+}
+
+// The keys that the chat template gets beside the role and the content.
+json fields_of(const json& stored, Reading reading) {
+  json fields = json::object();
+  for (const auto& [key, value] : stored.items()) {
+    const bool is_reasoning = std::ranges::count(vlm_inputs::kReasoningKeys, key) > 0;
+    if (value.is_null() || (is_reasoning && reading.drops_reasoning) ||
+        tokenizers::is_among(key, {"from", "role", "value", "content", "tool_calls"}))
+      continue;
+    if (is_reasoning && !is_blank(value)) text_in(&value, "a turn's reasoning");
+    fields[key] = value;
+  }
+  if (!reading.drops_reasoning)
+    value_of(stored, {"reasoning_content", "reasoning", "thinking", "thought"});  // they must agree
+  return fields;
+}
+
+Turn parse_turn(const json& stored, Reading reading, std::vector<std::string>& images) {
+  Turn turn{role_of(stored)};
+  refuse_any(stored, {"tool_calls", "function_call", "tools", "functions", "refusal", "audio",
+                      "image", "images", "reasoning_details", "thinking_blocks"});
+  if (const auto mark = training_mark(stored)) {
+    if (mark->is_trained && turn.role != "assistant")
+      rt::refuse("a ", turn.role, " turn is marked by \"", mark->key,
+                 "\" to be trained on, but only answers are; remove that key");
+    turn.is_trained = mark->is_trained;
+  }
+  turn.fields = fields_of(stored, reading);
+  const json* content = value_of(stored, {"value", "content"});
+  turn.is_list = content != nullptr && content->is_array();
+  if (turn.is_list) {
+    for (const json& part : *content) add_part(part, turn, images);
+  } else if (const std::string text = text_in(content, "a turn's text");
+             turn.role == "assistant" || !reading.has_marks) {
+    turn.add_text(text);
+  } else {
+    turn.add_marked(stored.contains("from") ? with_mark_in_front(text) : text);
+    images.resize(images.size() + turn.picture_count());
+  }
+  return turn;
+}
+
+std::vector<std::string> listed_images(const json& record) {
+  std::vector<std::string> names;
+  if (const json* named = filled(record, {"image", "images"})) {
+    if (named->is_object()) text_in(named, "its picture");
+    for (const json& one : *named) names.push_back(text_in(&one, "its picture"));
+  }
+  std::erase(names, "");
+  return names;
+}
+
+// The record's list fills the places that name no image themselves, in order.
+std::vector<std::string> joined(std::vector<std::string> places, std::vector<std::string> listed) {
+  if (places == listed) return places;
+  auto next = listed.begin();
+  for (std::string& place : places) {
+    if (place.empty() && next != listed.end()) place = *next++;
+  }
+  places.insert(places.end(), next, listed.end());
+  std::erase(places, "");
+  return places;
+}
+
+void add_system_turn(const json& stored, std::vector<Turn>& turns) {
+  const json* prompt = filled(stored, {"system", "system_prompt"});
+  if (prompt == nullptr) return;
+  Turn system = Turn::saying("system", text_in(prompt, "its system prompt"));
+  if (turns.front().role != "system") {
+    turns.insert(turns.begin(), std::move(system));
+  } else if (turns.front().parts != system.parts) {
+    rt::refuse("it has both \"system\" and a system turn, which differ; keep one");
+  }
+}
+
+std::vector<Turn> parse_turns(const json* stored, Reading reading,
+                              std::vector<std::string>& images) {
+  if (stored == nullptr || !stored->is_array() || stored->empty())
+    rt::refuse("expected a list of turns under \"conversations\" or \"messages\"");
+  std::vector<Turn> turns;
+  for (const json& turn : *stored) turns.push_back(parse_turn(turn, reading, images));
+  return turns;
+}
+
+bool says_the_same(const Turn& a, const Turn& b) {
+  return a.role == b.role && a.parts == b.parts && a.is_trained == b.is_trained &&
+         (a.reasoning_key() == nullptr) == (b.reasoning_key() == nullptr);
 }
 
 }  // namespace
 
-Record parse_record(const json& json, bool has_marks) {
-  const auto* turns = json.is_array() ? &json : first_of(json, {"conversations", "messages"});
-  if (turns == nullptr || !turns->is_array() || turns->empty())
-    rt::refuse("expected a list of turns under \"conversations\" or \"messages\"");
-  refuse_any(json, {"video", "videos", "audio", "audios", "tools"});
-  Record record;
-  if (const auto* named = first_of(json, {"image", "images"})) {
-    if (named->is_object()) text_in(named, "its picture");
-    for (const auto& one : *named) record.pictures.push_back(text_in(&one, "its picture"));
-    std::erase(record.pictures, "");
+Record parse_record(const json& json, Reading reading) {
+  const auto* first = json.is_array() ? &json : filled(json, {"conversations"});
+  const auto* second = filled(json, {"messages"});
+  std::vector<std::string> images, images_again;
+  Record record{parse_turns(first != nullptr ? first : second, reading, images), {}};
+  // Some datasets give each conversation in both forms.
+  if (first != nullptr && second != nullptr &&
+      !std::ranges::equal(record.turns, parse_turns(second, reading, images_again), says_the_same))
+    rt::refuse("it has both \"conversations\" and \"messages\", which differ; keep one");
+  refuse_any(json, {"video", "videos", "audio", "audios", "tools", "functions", "documents",
+                    "history", "chat_template_kwargs"});
+  for (const char* key : vlm_inputs::kReasoningKeys) {
+    if (!reading.drops_reasoning && filled(json, {key}) != nullptr)
+      rt::refuse("it has \"", key, "\" outside its turns; move the reasoning into the answer, or ",
+                 "set data.drop_reasoning=true");
   }
-  for (const auto& stored : *turns) {
-    Turn turn{role_of(stored)};
-    refuse_any(stored, {"tool_calls", "function_call"});
-    if (const auto* weight = first_of(stored, {"weight"}); weight != nullptr && *weight != 1)
-      rt::refuse("a turn has the weight ", *weight,
-                 ", but every answer counts alike here; remove it");
-    const bool is_llava = stored.contains("from");
-    const auto* content = first_of(stored, {"value", "content"});
-    if (content != nullptr && content->is_array()) {
-      for (const auto& part : *content) add_part(part, turn, record);
-    } else if (const std::string text = text_in(content, "a turn's text");
-               turn.role == "assistant" || !has_marks) {
-      turn.add_text(text);
-    } else {
-      turn.add_marked(is_llava ? with_mark_in_front(text) : text);
-    }
-    // LLaVA drops an answer that comes before any question.
-    if (!(is_llava && record.turns.empty() && turn.role == "assistant"))
-      record.turns.push_back(std::move(turn));
-  }
-  if (record.turns.empty()) rt::refuse("it has no question");
-  if (const auto* system = first_of(json, {"system"}); !is_blank(system)) {
-    if (record.turns.front().role == "system")
-      rt::refuse("it has both \"system\" and a system turn; keep one");
-    record.turns.insert(record.turns.begin(), {"system", {text_in(system, "its system prompt")}});
-  }
+  record.pictures = joined(images, listed_images(json));
+  add_system_turn(json, record.turns);
+
+  if (std::ranges::count(record.turns, "assistant", &Turn::role) == 0)
+    rt::refuse("it has no answer to train on; add a turn of the role assistant");
+  const auto mark = training_mark(json);
+  record.is_trained =
+      (!mark || mark->is_trained) && std::ranges::any_of(record.turns, [](const Turn& turn) {
+        return turn.role == "assistant" && turn.is_trained;
+      });
   return record;
 }
 

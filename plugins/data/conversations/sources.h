@@ -16,8 +16,9 @@ struct PictureFile {
 
 // A sample that has yet to be looked at. `parse` may run on any thread.
 struct Pending {
+  size_t file;  // counts lists and shards alike
   std::string name;
-  std::function<Record(bool has_marks, std::vector<PictureFile>& pictures)> parse;
+  std::function<Record(Reading reading, std::vector<PictureFile>& pictures)> parse;
 };
 
 struct Sources {

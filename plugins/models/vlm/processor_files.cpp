@@ -34,15 +34,16 @@ void export_files(rt::Model& model, const rt::Blueprint& blueprint, const Config
   try {
     const vlm_inputs::Processor processor(blueprint);
     end_ids = processor.chat.end_ids();
+    for (const int64_t id : end_ids)
+      model.add_property(rt::text("output.end_token.", id).c_str(), processor.tokenizer.token(id));
     if (config.vision && !processor.chat.takes_parts())
       chat_template.insert(0, prelude_for_parts(image_token));
   } catch (const rt::Error& error) {
-    // Tokenized data needs no chat format, and whatever does need one reports this itself.
+    // Tokenized data needs no chat format, and whatever does need one refuses it itself.
     if (!chat_template.empty())
-      rt::warn("exports will lack the chat template's stop tokens: ", error.what());
+      rt::log("the chat template is exported as it is, and not run: ", error.what());
   }
-  tokenizer.add_to_export(model, end_ids);
-  if (!chat_template.empty()) model.add_export_file("chat_template.jinja", chat_template);
+  tokenizer.add_to_export(model, end_ids, chat_template);
   if (config.vision) export_processor(model, config, settings.images, image_token);
 }
 

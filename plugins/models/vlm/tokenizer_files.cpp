@@ -1,7 +1,7 @@
 #include "tokenizer_files.h"
 
 #include "json_files.h"
-#include "tokenizers/text.h"
+#include "tokenizers/steps.h"
 #include "vlm_inputs/chat.h"
 
 namespace vlm {
@@ -13,6 +13,14 @@ using keys::Json;
 constexpr int64_t kMaxFileBytes = 1 << 28;
 constexpr std::string_view kPreludeEnd = "{{ '' if 'the template for strings follows' }}";
 
+// Calls `change` for each step of this type among the pre-tokenizers.
+void for_each_step(Json& step, const char* type, const std::function<void(Json&)>& change) {
+  if (!step.is_object()) return;
+  if (step.value("type", "") == type) change(step);
+  if (!step.contains("pretokenizers")) return;
+  for (Json& inner : step["pretokenizers"]) for_each_step(inner, type, change);
+}
+
 }  // namespace
 
 TokenizerFiles::TokenizerFiles(const Config& config, const char* key, Path folder)
@@ -21,31 +29,46 @@ TokenizerFiles::TokenizerFiles(const Config& config, const char* key, Path folde
       folder_(std::move(folder)),
       main_(config.source, key, folder_ / "tokenizer.json"),
       tokens_(main_.values()),
-      settings_(if_there(config.source, key, folder_ / "tokenizer_config.json")
-                    .value_or(main_.with(Json::object()))) {}
+      settings_(folder_) {
+  tokenizers::blaming(folder_ / "tokenizer.json", [&] {
+    settings_.apply(tokens_);
+    follow_class();
+  });
+  read_templates();
+}
+
+// Some of transformers' classes build their own steps, from keys of tokenizer_config.json. For some
+// model types, AutoTokenizer passes over the class that is named there.
+void TokenizerFiles::follow_class() {
+  const auto model = if_there(config_.source, key_, folder_ / "config.json");
+  const std::string type = model ? model->get<std::string>("model_type", "") : "";
+  const std::string& name = settings_.class_name();
+  const bool takes_file = tokenizers::is_among(type, {"mistral", "llava", "pixtral"});
+  if (name.ends_with("LlamaTokenizer")) {
+    const bool is_legacy = name == "LlamaTokenizer" && settings_.flag("legacy", false);
+    const char* scheme = is_legacy ? "always" : "first";
+    const Json step{{"type", "Metaspace"},
+                    {"replacement", "▁"},
+                    {"prepend_scheme", settings_.flag("add_prefix_space", true) ? scheme : "never"},
+                    {"split", false}};
+    // A byte-level vocabulary has no ▁, so there the class is merely misnamed.
+    if (!takes_file && !tokenizers::is_byte_level(tokens_))
+      tokens_.update({{"normalizer", nullptr}, {"pre_tokenizer", step}});
+    class_changes_steps_ = !tokens_["normalizer"].is_null() || tokens_["pre_tokenizer"] != step;
+  } else if (!takes_file &&
+             tokenizers::is_among(name, {"GPT2Tokenizer", "GPTNeoXTokenizer", "Qwen2Tokenizer"})) {
+    for_each_step(tokens_["pre_tokenizer"], "ByteLevel", [&](Json& step) {
+      step["add_prefix_space"] = settings_.flag("add_prefix_space", false);
+    });
+  }
+}
 
 int64_t TokenizerFiles::ensure(const std::string& content) {
-  int64_t next = 0;
-  try {
-    for (const Json& id : tokens_.at("model").at("vocab"))
-      next = std::max(next, tokenizers::id_of(id) + 1);
-    for (const Json& token : tokens_["added_tokens"]) {
-      const int64_t id = tokenizers::id_of(token.at("id"));
-      if (token.at("content") == content) return id;
-      next = std::max(next, id + 1);
-    }
-    tokens_["added_tokens"].push_back({{"id", next},
-                                       {"content", content},
-                                       {"single_word", false},
-                                       {"lstrip", false},
-                                       {"rstrip", false},
-                                       {"normalized", false},
-                                       {"special", true}});
-  } catch (const std::exception& error) {
-    main_.refuse(rt::text("is no BPE tokenizer: ", error.what()));
-  }
-  rt::log("the tokenizer gets the token ", content, ", of the id ", next);
-  return next;
+  const size_t before = tokens_["added_tokens"].size();
+  const int64_t id = tokenizers::ensure_added(tokens_, content);
+  if (tokens_["added_tokens"].size() > before)
+    rt::log("the tokenizer gets the token ", content, ", of the id ", id);
+  return id;
 }
 
 std::string TokenizerFiles::added_token(int64_t id) const {
@@ -58,64 +81,130 @@ std::string TokenizerFiles::added_token(int64_t id) const {
 
 void TokenizerFiles::describe(vlm_inputs::Settings& settings) const {
   settings.tokenizer_path = folder_ / "tokenizer.json";
-  settings.bos_token = named_token("bos_token");
-  settings.eos_token = named_token("eos_token");
+  settings.named_tokens = settings_.named_tokens();
   settings.system_prompt = config_.system_prompt;
   if (const auto format = config_.source.find<std::string>("chat_format")) {
     settings.chat_template = vlm_inputs::built_in_templates().at(*format);
     settings.template_origin = "model.chat_format = " + *format;
-  } else {
-    read_template(settings);
+  } else if (templates_.contains("default")) {
+    settings.chat_template = templates_.at("default");
+    settings.template_origin = template_origin_;
+  }
+  try {
+    settings_.check({"TokenizersBackend", "PreTrainedTokenizer", "LlamaTokenizer",
+                     "CodeLlamaTokenizer", "Qwen2Tokenizer", "GPT2Tokenizer", "GPTNeoXTokenizer"});
+    // The mended pattern tells capitals from small letters. A tokenizer saved with it has it.
+    if (tokens_.value("pre_tokenizer", Json()).dump().find("p{Lu}") == std::string::npos)
+      settings_.expect("fix_mistral_regex", false);
+  } catch (const rt::Error& error) {
+    settings.refusal = error.what();
   }
 }
 
-void TokenizerFiles::add_to_export(rt::Model& model, const std::set<int64_t>& end_ids) const {
+// It lists every token itself, so that no other file can overrule it.
+Json TokenizerFiles::exported_config() const {
   Json settings = settings_.values();
-  for (const char* elsewhere : {"chat_template", "added_tokens_decoder"}) settings.erase(elsewhere);
-  model.add_export_file("tokenizer_config.json", pretty(settings));
-  if (const auto names = if_there(config_.source, key_, folder_ / "special_tokens_map.json"))
-    model.add_export_file("special_tokens_map.json", pretty(names->values()));
+  for (const char* elsewhere : {"chat_template", "tokenizer_file", "special_tokens_map_file"})
+    settings.erase(elsewhere);
+  for (const auto& [key, token] : settings_.named_tokens()) settings[key] = token;
+  for (const char* key : {"additional_special_tokens", "extra_special_tokens"}) {
+    if (!settings.contains(key)) continue;
+    for (Json& token : settings[key]) token = token.is_object() ? Json(token.at("content")) : token;
+  }
+  Json& listed = settings["added_tokens_decoder"] = Json::object();
+  for (Json token : tokens_.at("added_tokens")) {
+    const std::string id = token.at("id").dump();
+    token.erase("id");
+    listed[id] = token;
+  }
+  // Every release of transformers has this class, which takes tokenizer.json as it is.
+  if (class_changes_steps_) {
+    settings["tokenizer_class"] = "PreTrainedTokenizerFast";
+    settings.emplace("padding_side", "left");  // Llama's default
+  }
+  return settings;
+}
 
-  const auto stored = if_there(config_.source, key_, folder_ / "generation_config.json");
+void TokenizerFiles::add_to_export(rt::Model& model, const std::set<int64_t>& end_ids,
+                                   const std::string& chat_template) const {
+  Json settings = exported_config();
+  if (config_.vision && chat_template == vlm_inputs::built_in_templates().at("plain"))
+    settings["image_token"] = added_token(config_.image_token_index);
+  std::map<std::string, std::string> templates = templates_;
+  if (!chat_template.empty()) templates["default"] = chat_template;
+  if (templates.size() > templates.count("default")) {
+    for (const auto& [name, text] : templates)
+      settings["chat_template"].push_back({{"name", name}, {"template", text}});
+  }
+  // This file would hide that list from a tokenizer, but a processor reads only the file.
+  if (templates.contains("default") && (config_.vision || templates.size() == 1))
+    model.add_export_file("chat_template.jinja", templates.at("default"));
+  model.add_export_file("tokenizer_config.json", pretty(settings));
+
+  Json names = settings_.named_tokens(), added = Json::object();
+  if (settings.contains("additional_special_tokens"))
+    names["additional_special_tokens"] = settings["additional_special_tokens"];
+  for (const Json& token : tokens_.at("added_tokens")) added[token.at("content")] = token.at("id");
+  for (const auto& [name, values] :
+       {std::pair("special_tokens_map.json", &names), {"added_tokens.json", &added}}) {
+    if (exists(folder_ / name)) model.add_export_file(name, pretty(*values));
+  }
+  for (const char* name : {"vocab.json", "merges.txt"}) {
+    if (exists(folder_ / name))
+      model.add_export_file(name, files::read(folder_ / name, kMaxFileBytes));
+  }
+  export_generation_config(model, end_ids);
+}
+
+void TokenizerFiles::export_generation_config(rt::Model& model, std::set<int64_t> end_ids) const {
+  const auto weights = config_.path ? std::optional(keys::folder_of(*config_.path)) : std::nullopt;
+  auto stored = if_there(config_.source, key_, folder_ / "generation_config.json");
+  if (!stored && weights)
+    stored = if_there(config_.source, "from", *weights / "generation_config.json");
   Json generation = stored ? stored->values() : Json::object();
   generation.erase("_from_model_config");
+  // Without that file, transformers takes these from config.json.
+  for (const char* key : {"bos_token_id", "eos_token_id", "pad_token_id"}) {
+    if (stored || !config_.stored) break;
+    const keys::Stored decoder = config_.stored->inner("text_config");
+    if (const Json* ids = decoder.find(key)) generation[key] = *ids;
+  }
+  if (settings_.named_tokens().contains("eos_token")) end_ids.insert(settings_.id("eos_token"));
   std::set<Json> ends(end_ids.begin(), end_ids.end());
   for (const Json& id : generation["eos_token_id"]) ends.insert(id);
   generation["eos_token_id"] = ends;
   if (!ends.empty()) model.add_export_file("generation_config.json", pretty(generation));
 }
 
-std::string TokenizerFiles::named_token(const char* name) const {
-  const keys::Stored file =
-      settings_.find(name) != nullptr
-          ? settings_
-          : if_there(config_.source, key_, folder_ / "special_tokens_map.json").value_or(settings_);
-  const Json* token = file.find(name);
-  return token != nullptr && token->is_object() ? file.inner(name).get<std::string>("content", "")
-                                                : file.get<std::string>(name, "");
-}
-
-// From the first file that has one, in transformers' order.
-void TokenizerFiles::read_template(vlm_inputs::Settings& settings) const {
-  if (const Path path = folder_ / "chat_template.jinja"; exists(path)) {
-    settings.template_origin = path;
-    settings.chat_template = tokenizers::checked_text(files::read(path, kMaxFileBytes), path);
-    if (const size_t end = settings.chat_template.find(kPreludeEnd); end != std::string::npos)
-      settings.chat_template.erase(0, end + kPreludeEnd.size());
-    return;
-  }
-  for (const char* name :
-       {"chat_template.json", "processor_config.json", "tokenizer_config.json"}) {
-    const auto file = if_there(config_.source, key_, folder_ / name);
-    const Json* found = file ? file->find("chat_template") : nullptr;
-    if (found == nullptr) continue;
-    settings.template_origin = folder_ / name;
-    for (const Json& one : *found) {  // a string, or a list of named ones
-      if (one.is_string()) settings.chat_template = one;
-      if (one.contains("name") && one["name"] == "default")
-        settings.chat_template = file->with(one).get<std::string>("template", "");
+// From the first file that has any, in the order of transformers' processors or of its tokenizers.
+void TokenizerFiles::read_templates() {
+  const auto text_of = [](const Path& path) {
+    return tokenizers::checked_text(files::read(path, kMaxFileBytes), path);
+  };
+  std::vector<const char*> names{"processor_config.json", "chat_template.json",
+                                 "chat_template.jinja", "tokenizer_config.json"};
+  if (!config_.is_whole) std::ranges::rotate(names, names.begin() + 2);
+  for (const char* name : names) {
+    const Path path = folder_ / name;
+    if (!templates_.empty() || !exists(path)) continue;
+    template_origin_ = path;
+    if (path.extension() == ".jinja") {
+      std::string& text = templates_["default"] = text_of(path);
+      if (const size_t end = text.find(kPreludeEnd); end != std::string::npos)
+        text.erase(0, end + kPreludeEnd.size());
+      continue;
     }
-    return;
+    const keys::Stored file(config_.source, key_, path);
+    for (const Json& one : file.get("chat_template", Json())) {  // a string, or named ones
+      if (one.is_string()) templates_["default"] = one;
+      if (one.contains("name"))
+        templates_[file.with(one).get<std::string>("name", "")] =
+            file.with(one).get<std::string>("template", "");
+    }
+  }
+  if (const Path further = folder_ / "additional_chat_templates"; is_directory(further)) {
+    for (const Path& path : files::in_folder(further, {".jinja"}))
+      templates_.emplace(path.stem(), text_of(path));
   }
 }
 
@@ -135,8 +224,7 @@ std::string prelude_for_parts(const std::string& image_token) {
       "{% for part in turn.content if turn.content is not string %}"
       "{% set joined.text = joined.text + (part.text if part.type == 'text' else ",
       Json(image_token + "\n"),
-      ") %}{% endfor %}{% set joined.turns = joined.turns + [{'role': turn.role, 'content': "
-      "joined.text}] %}"
+      ") %}{% endfor %}{% set joined.turns = joined.turns + [dict(turn, content=joined.text)] %}"
       "{% endfor %}{% set messages = joined.turns %}",
       kPreludeEnd);
 }

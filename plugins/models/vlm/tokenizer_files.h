@@ -1,9 +1,11 @@
 // The tokenizer's files, and what they say.
 #pragma once
 
+#include <map>
 #include <set>
 
 #include "config.h"
+#include "tokenizers/config.h"
 #include "vlm_inputs/settings.h"
 
 namespace vlm {
@@ -18,18 +20,25 @@ class TokenizerFiles {
   void describe(vlm_inputs::Settings& settings) const;
   std::string text() const { return tokens_.dump(); }
   // `end_ids` are the tokens at which generation stops, if they are known.
-  void add_to_export(rt::Model& model, const std::set<int64_t>& end_ids) const;
+  void add_to_export(rt::Model& model, const std::set<int64_t>& end_ids,
+                     const std::string& chat_template) const;
 
  private:
-  std::string named_token(const char* name) const;
-  void read_template(vlm_inputs::Settings& settings) const;
+  void follow_class();
+  void read_templates();
+  keys::Json exported_config() const;
+  void export_generation_config(rt::Model& model, std::set<int64_t> end_ids) const;
 
   const Config& config_;
   const char* key_;
   std::filesystem::path folder_;
   keys::Stored main_;
-  keys::Json tokens_;
-  keys::Stored settings_;
+  keys::Json tokens_;  // tokenizer.json, with what the other files add to it or overrule
+  tokenizers::Config settings_;
+  bool class_changes_steps_ =
+      false;  // transformers would, if the class that the files name counted
+  std::map<std::string, std::string> templates_;  // by name
+  std::string template_origin_;
 };
 
 std::optional<TokenizerFiles> find_tokenizer(const Config& config);

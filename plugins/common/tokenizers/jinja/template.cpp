@@ -64,7 +64,10 @@ Statement parse_for(Lexer& lexer) {
   };
   return [=](Context& context, std::string& out) {
     Value items = Value::array();
-    for (const Value& one : items_of(source(context))) {
+    const Value all = source(context);
+    // Python keeps a dictionary's keys in the order written, which values here have lost.
+    if (all.is_object() && all.size() > 1) rt::refuse("a loop over a dictionary is not supported");
+    for (const Value& one : items_of(all)) {
       context.spend(kTurnOfLoopWork);
       context.scopes.push_back(scope_of(one));
       if (!condition || is_true((*condition)(context))) items.push_back(one);

@@ -5,18 +5,40 @@
 namespace jinja {
 namespace {
 
+constexpr std::string_view kMarkPrefix = "\xEF\xB7";
+
 [[noreturn]] void unsupported(const std::string& what, const Value& value) {
   rt::refuse(what, " is not supported on ",
              value.is_discarded() ? "an undefined value" : value.type_name());
 }
 
+std::string seen(const Value& value) {
+  return without_marks(as_text(value));
+}
+
+// Each mark joins the character before it, or else the first.
+std::vector<std::string> marked_characters(std::string_view text) {
+  std::vector<std::string> all;
+  std::string leading;
+  for (const std::string& one : tokenizers::characters(text)) {
+    if (find_mark(one) != 0) {
+      all.push_back(std::exchange(leading, "") + one);
+    } else {
+      (all.empty() ? leading : all.back()) += one;
+    }
+  }
+  return all;
+}
+
 bool is_equal(const Value& left, const Value& right) {
+  if (left.is_string() && right.is_string()) return seen(left) == seen(right);
+  if (left.is_discarded() && right.is_discarded()) return true;
   if (left.is_boolean()) return is_equal(left.get<bool>() ? 1 : 0, right);
   return right.is_boolean() ? is_equal(right, left) : left == right;
 }
 
 bool contains(const Value& holder, const Value& part) {
-  if (holder.is_string()) return as_text(holder).find(as_text(part)) != std::string::npos;
+  if (holder.is_string()) return seen(holder).find(seen(part)) != std::string::npos;
   return std::ranges::any_of(items_of(holder),
                              [&](const Value& one) { return is_equal(one, part); });
 }
@@ -30,33 +52,43 @@ Value on_integers(const std::string& sign, int64_t a, int64_t b) {
   return sign == "%" ? remainder : (a - remainder) / b;
 }
 
-// Only ASCII letters change: these are for the names of roles.
+// These are for the names of roles.
 std::string recased(std::string text, const std::string& name) {
-  bool follows_letter = false;
+  if (std::ranges::any_of(without_marks(text), [](unsigned char byte) { return byte > 0x7F; }))
+    rt::refuse(name, " is supported only on ASCII text");
+  bool follows_letter = false, is_first = true;
   for (char& letter : text) {
     const auto byte = static_cast<unsigned char>(letter);
+    if (byte > 0x7F) continue;
     const bool is_upper = name == "upper" || (name == "title" && !follows_letter) ||
-                          (name == "capitalize" && &letter == text.data());
+                          (name == "capitalize" && is_first);
+    is_first = false;
     letter = static_cast<char>(is_upper ? std::toupper(byte) : std::tolower(byte));
     follows_letter = std::isalpha(byte) != 0;
   }
   return text;
 }
 
-// Of white space, or of the characters of the one argument.
+// Of white space, or of the characters of the one argument. Marks stay.
 std::string stripped(std::string_view text, const Value& arguments, bool at_start, bool at_end) {
-  if (arguments.empty()) {
-    text = at_end ? tokenizers::trim_end(text) : text;
-    return std::string(at_start ? tokenizers::trim_start(text) : text);
-  }
-  const std::vector<std::string> listed = tokenizers::characters(arguments[0].get<std::string>()),
-                                 all = tokenizers::characters(text);
+  const std::vector<std::string> listed = tokenizers::characters(
+      arguments.empty() ? "\x1C\x1D\x1E\x1F"
+                        : arguments[0].get<std::string>());  // Python's further spaces
   const std::set<std::string> unwanted(listed.begin(), listed.end());
-  for (auto one = all.begin(); at_start && !text.empty() && unwanted.contains(*one); ++one)
-    text.remove_prefix(one->size());
-  for (auto one = all.rbegin(); at_end && !text.empty() && unwanted.contains(*one); ++one)
-    text.remove_suffix(one->size());
-  return std::string(text);
+  const auto strip = [&](auto one, auto end) {
+    for (; one != end; ++one) {
+      if (find_mark(*one) == 0) continue;
+      if (!unwanted.contains(*one) && !(arguments.empty() && tokenizers::trim(*one).empty())) break;
+      one->clear();
+    }
+  };
+  std::vector<std::string> all = tokenizers::characters(text);
+  if (at_start) strip(all.begin(), all.end());
+  std::erase(all, "");
+  if (at_end) strip(all.rbegin(), all.rend());
+  std::string kept;
+  for (const std::string& one : all) kept += one;
+  return kept;
 }
 
 Value on_text(const std::string& name, const std::string& text, const Value& arguments) {
@@ -65,17 +97,35 @@ Value on_text(const std::string& name, const std::string& text, const Value& arg
     return stripped(text, arguments, name != "rstrip", name != "lstrip");
   if (name == "upper" || name == "lower" || name == "title" || name == "capitalize")
     return recased(text, name);
-  if (name == "startswith") return text.starts_with(argument(0));
-  if (name == "endswith") return text.ends_with(argument(0));
-  if (name == "replace" && arguments.size() == 2)
+  if (name == "startswith" && arguments.size() == 1)
+    return without_marks(text).starts_with(without_marks(argument(0)));
+  if (name == "endswith" && arguments.size() == 1)
+    return without_marks(text).ends_with(without_marks(argument(0)));
+  if (name == "replace" && arguments.size() == 2 && !argument(0).empty())
     return tokenizers::replace_all(text, argument(0), argument(1));
   unsupported(name, text);
 }
 
 }  // namespace
 
+size_t find_mark(std::string_view text) {
+  for (size_t at = 0; (at = text.find(kMarkPrefix, at)) != std::string_view::npos; ++at) {
+    if (at + 2 < text.size() && (text[at + 2] & 0xF8) == 0x90) return at;
+  }
+  return std::string_view::npos;
+}
+
+std::string without_marks(std::string_view text) {
+  std::string kept;
+  for (size_t at = 0; (at = find_mark(text)) != std::string_view::npos;) {
+    kept += text.substr(0, at);
+    text.remove_prefix(at + kMarkBytes);
+  }
+  return kept.append(text);
+}
+
 bool is_true(const Value& value) {
-  if (value.is_string()) return !value.get_ref<const std::string&>().empty();
+  if (value.is_string()) return !seen(value).empty();
   return !value.is_discarded() && !value.empty() && !is_equal(value, 0);
 }
 
@@ -90,7 +140,7 @@ std::string as_text(const Value& value) {
 
 Value items_of(const Value& value) {
   if (value.is_array()) return value;
-  if (value.is_string()) return tokenizers::characters(as_text(value));
+  if (value.is_string()) return marked_characters(as_text(value));
   Value keys = Value::array();
   if (value.is_discarded()) return keys;
   if (!value.is_object()) unsupported("a loop", value);

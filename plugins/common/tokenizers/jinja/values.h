@@ -11,6 +11,12 @@ inline Value undefined() {
   return Value::value_t::discarded;
 }
 
+// The noncharacters U+FDD0 to U+FDD7 are marks. They travel with the text that they are in, but a
+// template does not see them, so a caller can find its text again in the result.
+constexpr size_t kMarkBytes = 3;
+size_t find_mark(std::string_view text);
+std::string without_marks(std::string_view text);
+
 bool is_true(const Value& value);
 std::string as_text(const Value& value);
 // What a loop goes through.
