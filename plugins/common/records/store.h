@@ -29,8 +29,8 @@ class Store {
     void operator()(std::string_view record) const { (*this)(record, record); }
     // For a record with paths or offsets in it: `contents` takes its place in `contents_hash`.
     void operator()(std::string_view record, std::string_view contents) const;
-    // Has the index built again when this file appears, changes or goes. Each start looks at every
-    // such file, so it is for the few that are missing or damaged.
+    // Has the index built again when this file appears, changes or goes. Each start looks at the
+    // size and times of every such file.
     void follow(const files::Path& path) const;
 
    private:
