@@ -85,11 +85,13 @@ std::vector<Picture> tiles_of(const ImageSettings& settings, const Picture& pict
     if (tiles.size() < sizes.size()) tiles.push_back(resized(picture, side, side));
     return tiles;
   }
-  if (settings.fit != "crop") return {resized(picture, sizes[0].width, sizes[0].height)};
+  if (settings.fit == "free") return {resized(picture, sizes[0].width, sizes[0].height)};
   const Picture whole = settings.pads_to_square ? on_square(settings, picture) : picture;
   const int64_t shorter = std::min(whole.width, whole.height);
-  const Picture scaled = resized(whole, settings.resize_to * whole.width / shorter,
-                                 settings.resize_to * whole.height / shorter);
+  const auto scaled_side = [&](int64_t length) {
+    return settings.fit == "stretch" ? settings.resize_to : settings.resize_to * length / shorter;
+  };
+  const Picture scaled = resized(whole, scaled_side(whole.width), scaled_side(whole.height));
   return {crop(scaled, (scaled.width - side) / 2, (scaled.height - side) / 2, side, side)};
 }
 

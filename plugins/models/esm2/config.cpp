@@ -2,8 +2,10 @@
 
 #include <filesystem>
 #include <fstream>
+#include <sstream>
 
-#include "keys/keys.h"
+#include "files/files.h"
+#include "keys/upstream.h"
 
 namespace esm2 {
 namespace {
@@ -44,8 +46,7 @@ const keys::Table<Config>& key_table() {
        &Config::hidden_dropout_prob},
       {Option::real("attention_probs_dropout_prob", "Only 0 is supported").at_least(0).at_most(0),
        &Config::attention_probs_dropout_prob},
-      {Option::real("rope_theta",
-                    "The rotary base, unless the weights store frequencies. Default: 10000")
+      {Option::real("rope_theta", "The rotary base. Default: the stored frequencies, or 10000")
            .above(0),
        &Config::rope_theta},
       {Option::boolean("token_dropout", "Zero <mask> embeddings, and rescale. Default: true"),
@@ -65,22 +66,62 @@ const Json& fixed_values() {
   return values;
 }
 
+// They choose how Transformer Engine runs the same network.
+constexpr const char* kNvidiaKeys =
+    "auto_map attn_input_format fuse_qkv_params micro_batch_size max_seq_length add_pooling_layer "
+    "layer_precision use_quantized_model_init";
+
+void read_stored(const rt::Options& options, const keys::Stored& stored, Config& config) {
+  stored.expect(fixed_values());
+  const bool is_nvidias = stored.family("model_type", {"esm", "nv_esm"}) == "nv_esm";
+  // transformers' defaults are not ESM-2's: without this key, positions are absolute.
+  stored.require("position_embedding_type");
+  for (const char* key :
+       {"num_attention_heads", "attention_probs_dropout_prob", "mask_token_id", "pad_token_id"})
+    stored.require(key, key);
+  config.layer_norm_eps = 1e-12;
+  config.hidden_dropout_prob = 0.1;
+  config.token_dropout = false;
+  key_table().read(stored, config, &options);
+
+  // An export is in transformers' layout, so it keeps none of NVIDIA's keys.
+  config.padded_vocab_size = stored.get("padded_vocab_size", config.padded_vocab_size);
+  config.qkv_weight_interleaved = stored.get("qkv_weight_interleaved", true);
+  stored.expect({{"encoder_activation", "gelu"}, {"attn_mask_type", "padding"}});
+  if (is_nvidias) stored.pass_over(kNvidiaKeys);
+  keys::finish_transformers(stored, "esmfold_config vocab_list");
+  config.published = stored.for_export();
+  std::istringstream dropped(rt::text(
+      "padded_vocab_size qkv_weight_interleaved encoder_activation attn_mask_type ", kNvidiaKeys));
+  for (std::string key; dropped >> key;) config.published.erase(key);
+}
+
+void read_tokenizer(const fs::path& folder, Config& config) {
+  std::ifstream tokens(folder / "vocab.txt");
+  for (std::string token; tokens >> token;) config.stored_vocabulary += token + '\n';
+  for (const char* name : {"tokenizer_config.json", "special_tokens_map.json", "added_tokens.json",
+                           "tokenizer.json"}) {
+    if (exists(folder / name)) config.tokenizer_files[name] = files::read_json(folder / name);
+  }
+}
+
 void read_source(const rt::Options& options, const fs::path& source, Config& config) {
   const fs::path folder = keys::folder_of(source);
   const fs::path path = folder / "config.json";
   if (!fs::exists(path)) {
+    config.replaces_frequencies = options.has("rope_theta");
     if (options.find<int64_t>("hidden_size")) return;
     options.refuse("from", path.string(),
                    " does not exist; put it there, or set the sizes in [model]");
   }
   const keys::Stored stored(options, "from", path);
-  stored.expect({{"model_type", {"esm", "nv_esm"}}});
-  stored.expect(fixed_values());
-  key_table().read(stored, config, &options);
-  config.padded_vocab_size = stored.get("padded_vocab_size", config.padded_vocab_size);
-  config.qkv_weight_interleaved = stored.get("qkv_weight_interleaved", true);
-  std::ifstream tokens(folder / "vocab.txt");
-  for (std::string token; tokens >> token;) config.stored_vocabulary += token + '\n';
+  read_stored(options, stored, config);
+  read_tokenizer(folder, config);
+  const auto theta = options.find<double>("rope_theta");
+  config.replaces_frequencies = theta && *theta != stored.get("rope_theta", config.rope_theta);
+  if (config.replaces_frequencies && exists(source / "manifest.json"))
+    options.refuse("rope_theta", "the checkpoint ", source.string(),
+                   " holds the frequencies of another base; export it, and start from the export");
 }
 
 void check_sizes(const rt::Options& options, const Config& config) {
@@ -110,7 +151,8 @@ void check_sizes(const rt::Options& options, const Config& config) {
 std::vector<Option> Config::options() {
   return key_table().after({Option::string("preset", "One of the published sizes")
                                 .one_of("8M|35M|150M|650M|3B|15B")
-                                .instead_of("from")});
+                                .instead_of("from"),
+                            keys::harmless_keys()});
 }
 
 Config::Config(const rt::Options& options) {
@@ -133,14 +175,17 @@ std::string Config::vocabulary() const {
 }
 
 std::map<std::string, std::string> Config::export_files() const {
-  Json config = fixed_values();
+  Json config = published;
+  config.update(fixed_values());
   config["model_type"] = "esm";
   config["architectures"] = {"EsmForMaskedLM"};
   key_table().write(*this, config);
-  std::map<std::string, std::string> files = {{"config.json", config.dump(2) + '\n'}};
+  std::map<std::string, std::string> files = tokenizer_files;
+  files["config.json"] = config.dump(2) + '\n';
   if (!vocabulary().empty()) {
     files["vocab.txt"] = vocabulary();
-    files["tokenizer_config.json"] = Json{{"tokenizer_class", "EsmTokenizer"}}.dump(2) + '\n';
+    files.emplace("tokenizer_config.json",
+                  Json{{"tokenizer_class", "EsmTokenizer"}}.dump(2) + '\n');
   }
   return files;
 }

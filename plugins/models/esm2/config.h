@@ -6,6 +6,8 @@
 #include <string>
 #include <vector>
 
+#include "keys/keys.h"
+
 namespace esm2 {
 
 // The names are those of transformers' EsmConfig. Keys of [model] override the preset or the
@@ -38,7 +40,12 @@ struct Config {
   // How NVIDIA's files differ.
   int64_t padded_vocab_size = 0;
   bool qkv_weight_interleaved = true;
+
+  bool replaces_frequencies = false;  // since model.rope_theta is not the source's
+  // What an export keeps of the source.
   std::string stored_vocabulary;
+  std::map<std::string, std::string> tokenizer_files;
+  keys::Json published = keys::Json::object();
 };
 
 }  // namespace esm2

@@ -52,6 +52,10 @@ class Esm2 : public rt::Model {
     add_embedding();
     for (int64_t layer = 0; layer < config_.num_hidden_layers; ++layer) add_block(layer);
     add_head();
+    if (const auto source = options.find<std::string>("from")) {
+      for (const auto& [tensor, shape] : carried_tensors(config_, *source))
+        add_parameter({.name = tensor, .shape = shape, .flags = RT_PARAMETER_FROZEN});
+    }
   }
 
   rt::Counts count(const rt::SampleView& sample) const {

@@ -2,6 +2,7 @@
 
 #include <runtime/ops.hpp>
 
+#include <algorithm>
 #include <cmath>
 
 namespace esm2 {
@@ -37,12 +38,16 @@ std::string nvidia_name(std::string name) {
 }
 
 // Under any prefix that the encoder has had, and under the old names of a norm's parameters.
-rt::Tensor read_spellings(const rt::Archive& archive, const std::string& name) {
+std::vector<std::string> spellings_of(const std::string& name) {
   const std::string bare = name.starts_with("esm.") ? name.substr(4) : name;
   std::string legacy = name;
   replace(legacy, "LayerNorm.weight", "LayerNorm.gamma");
   replace(legacy, "LayerNorm.bias", "LayerNorm.beta");
-  for (const std::string& spelling : {name, "model." + bare, bare, legacy}) {
+  return {name, "model." + bare, bare, legacy};
+}
+
+rt::Tensor read_spellings(const rt::Archive& archive, const std::string& name) {
+  for (const std::string& spelling : spellings_of(name)) {
     if (rt::Tensor tensor = archive.read(spelling)) return tensor;
   }
   return {};
@@ -69,7 +74,8 @@ rt::Tensor read_frequencies(const rt::Archive& archive, const Config& config) {
   for (const rt::Archive::Entry& entry : archive.entries()) {
     if (entry.name.ends_with(kFrequencies)) names.emplace_back(entry.name);
   }
-  if (!names.empty()) return read_shared(archive, names);
+  rt::Tensor stored = read_shared(archive, names);
+  if (stored && !config.replaces_frequencies) return stored;
   return rt::Tensor::of(rotary_frequencies(config), {config.head_size() / 2});
 }
 
@@ -112,13 +118,30 @@ rt::Tensor import_tensor(const rt::Archive& archive, const Config& config,
   return tensor;
 }
 
+keys::Shapes carried_tensors(const Config& config, const std::string& source) {
+  const int64_t width = config.hidden_size,
+                maps = config.num_hidden_layers * config.num_attention_heads;
+  keys::Shapes carried{
+      {"esm.contact_head.regression.weight", {1, maps}},
+      {"esm.contact_head.regression.bias", {1}},
+      {"esm.pooler.dense.weight", {width, width}},
+      {"esm.pooler.dense.bias", {width}},
+      {"esm.embeddings.position_embeddings.weight", {config.max_position_embeddings, width}}};
+  const keys::Shapes stored = keys::stored_shapes(source);
+  std::erase_if(carried, [&](const auto& tensor) {
+    return std::ranges::none_of(spellings_of(tensor.first), [&](const std::string& name) {
+      return stored.contains(name) && stored.at(name) == tensor.second;
+    });
+  });
+  return carried;
+}
+
 bool is_unused(std::string_view stored_name) {
   for (const std::string_view prefix : {"esm.", "model."}) {
     if (stored_name.starts_with(prefix)) stored_name.remove_prefix(prefix.size());
   }
-  return stored_name.starts_with("embeddings.position_") ||
-         stored_name.starts_with("contact_head.") || stored_name.starts_with("pooler.") ||
-         stored_name.ends_with("_extra_state");
+  // Rotary positions never read the table, so one of another length is no loss.
+  return stored_name.starts_with("embeddings.position_") || stored_name.ends_with("_extra_state");
 }
 
 std::vector<float> rotary_frequencies(const Config& config) {

@@ -4,13 +4,17 @@
 #include <runtime/archive.hpp>
 
 #include "config.h"
+#include "keys/shapes.h"
 
 namespace esm2 {
 
 // `name` is transformers'. The handle is empty if the archive lacks the parameter.
 rt::Tensor import_tensor(const rt::Archive& archive, const Config& config, const std::string& name);
 
-// Stored tensors that a masked language model has no use for.
+// The source's tensors that training does not use and an export keeps, by transformers' names.
+keys::Shapes carried_tensors(const Config& config, const std::string& source);
+
+// Stored tensors that nothing needs, not even an export.
 bool is_unused(std::string_view stored_name);
 
 std::vector<float> rotary_frequencies(const Config& config);

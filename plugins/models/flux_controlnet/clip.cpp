@@ -1,6 +1,7 @@
 // CLIP's text encoder, of which Flux takes only the state at the first end token.
 #include "components/layer.h"
 #include "encoders.h"
+#include "keys/upstream.h"
 
 namespace flux {
 namespace {
@@ -38,11 +39,12 @@ struct Captions {
 }  // namespace
 
 rt::Field add_clip(rt::Model& model, const Config& config) {
-  const keys::Stored stored =
-      keys::Stored(config.source, "clip_from", keys::folder_of(*config.clip_path) / "config.json")
-          .inner("text_config");
-  stored.expect(
-      {{"model_type", {"clip", "clip_text_model"}}, {"hidden_act", {"quick_gelu", "gelu"}}});
+  const keys::Stored file(config.source, "clip_from",
+                          keys::folder_of(*config.clip_path) / "config.json");
+  const bool is_whole = file.family("model_type", {"clip", "clip_text_model"}) == "clip";
+  const keys::Stored stored = is_whole ? keys::clip_part(file, "text_config") : file;
+  if (!is_whole) stored.require("num_attention_heads");
+  stored.expect({{"model_type", "clip_text_model"}, {"hidden_act", {"quick_gelu", "gelu"}}});
   const auto size_of = [&](const char* name, int64_t absent) {
     const keys::Json* value = stored.find(keys::size(name, ""));
     return value != nullptr ? value->get<int64_t>() : absent;
@@ -65,6 +67,10 @@ rt::Field add_clip(rt::Model& model, const Config& config) {
   const int64_t vocabulary = size_of("vocab_size", 49408);
   const int64_t length = size_of("max_position_embeddings", 77),
                 end_id = stored.get<int64_t>("eos_token_id", 49407);
+  const int64_t layers = size_of("num_hidden_layers", 12);
+  // The encoder is frozen and has no dropout, and its projection is not used.
+  keys::finish_transformers(
+      stored, "attention_dropout dropout initializer_factor initializer_range projection_dim");
   if (width != config.base.pooled_projection_dim)
     stored.refuse(rt::text("has hidden_size = ", width, ", but model.pooled_projection_dim is ",
                            config.base.pooled_projection_dim));
@@ -95,7 +101,7 @@ rt::Field add_clip(rt::Model& model, const Config& config) {
         pass.write("clip", look_up(captions.ids, tokens) + look_up(captions.positions, positions));
       });
 
-  for (int64_t index = 0; index < size_of("num_hidden_layers", 12); ++index) {
+  for (int64_t index = 0; index < layers; ++index) {
     const std::string name = rt::text("encoder.layers.", index);
     const components::Layer layer(part, name, components::kClipNames, spec);
     model.add_unit({"text_encoder." + name, part.take_added(), {"clip"}, {"clip"}},

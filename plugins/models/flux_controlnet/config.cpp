@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "keys/upstream.h"
 #include "names.h"
 
 namespace flux {
@@ -10,6 +11,9 @@ namespace {
 namespace fs = std::filesystem;
 using keys::Json;
 using rt::Option;
+
+constexpr const char *kSchedulerClass = "FlowMatchEulerDiscreteScheduler",
+                     *kSchedulerFile = "scheduler_config.json";
 
 Option blocks(const char* name, const char* help) {
   return Option::integer(name, help).at_least(0).at_most(1 << 10);
@@ -72,16 +76,28 @@ void read_stored(const keys::Stored& stored, Dimensions& dimensions, const rt::O
   stored.expect({{"patch_size", 1}});
   kDimensions.read(stored, dimensions, overrides);
   dimensions.axes_dims_rope = stored.get("axes_dims_rope", dimensions.axes_dims_rope);
-  if (overrides == nullptr || !overrides->find<int64_t>("in_channels"))
-    stored.expect({{"out_channels", dimensions.in_channels}});
+  stored.expect({{"out_channels", stored.get("in_channels", Dimensions().in_channels)}});
+  keys::finish_diffusers(stored);
+}
+
+// `weights` may be an export of ours, a pipeline's transformer/, or a file at a pipeline's top.
+std::optional<fs::path> find_scheduler(const fs::path& weights) {
+  // Links are not followed, since the Hub's cache links each file into a folder of blobs.
+  const fs::path folder =
+      fs::absolute(keys::folder_of(weights) / ".").lexically_normal().parent_path();
+  const fs::path pipeline = folder.filename() == "transformer" ? folder.parent_path() : folder;
+  for (const fs::path& path : {pipeline / "scheduler" / kSchedulerFile, folder / kSchedulerFile}) {
+    if (exists(path)) return path;
+  }
+  return std::nullopt;
 }
 
 }  // namespace
 
-std::string Dimensions::to_json(const char* class_name) const {
-  Json json{{"_class_name", class_name}, {"patch_size", 1}, {"axes_dims_rope", axes_dims_rope}};
+Json Dimensions::to_json() const {
+  Json json{{"patch_size", 1}, {"axes_dims_rope", axes_dims_rope}};
   kDimensions.write(*this, json);
-  return json.dump(2) + '\n';
+  return json;
 }
 
 double Scheduler::sampling_shift(int64_t tokens) const {
@@ -129,6 +145,7 @@ std::vector<Option> Config::options() {
       Option::real("mode_scale", "For mode").defaults_to("1.29").at_least(-1).at_most(1.75),
       Option::real("guidance_scale", "The guidance that training feeds").defaults_to("3.5"),
       keys::size("axes_dims_rope", "A head's channels for each of the three position axes").list(),
+      keys::harmless_keys(),
   }));
 }
 
@@ -149,9 +166,45 @@ Config::Config(const rt::Options& options, const std::string& task)
   } else if (controlnet_path) {
     options.refuse("controlnet_from", "with train_base there is no ControlNet; remove one of them");
   }
-  kScheduler.read(options, scheduler);
+  read_scheduler();
+}
+
+void Config::read_scheduler() {
+  const bool is_chosen = source.has("use_dynamic_shifting");
+  const auto path = base_path ? find_scheduler(*base_path) : std::nullopt;
+  scheduler.is_known = path || is_chosen || !base_path;
+  if (path) {
+    const keys::Stored file(source, "from", *path);
+    file.family("_class_name", {kSchedulerClass}, kSchedulerClass);
+    file.expect(
+        {{"num_train_timesteps", 1000}, {"time_shift_type", "exponential"}, {"shift_terminal", 0}});
+    for (const char* flag : {"invert_sigmas", "use_karras_sigmas", "use_exponential_sigmas",
+                             "use_beta_sigmas", "stochastic_sampling"})
+      file.expect({{flag, false}});
+    scheduler.use_dynamic_shifting = false;  // as diffusers reads an absent key
+    kScheduler.read(file, scheduler, &source);
+    keys::finish_diffusers(file);
+  }
+  kScheduler.read(source, scheduler);
+  for (const auto& key : kScheduler.keys) {
+    const bool is_dynamic = std::string_view(key.option.name) != "shift";
+    if (!is_chosen && source.has(key.option.name) && is_dynamic != scheduler.use_dynamic_shifting)
+      source.refuse(key.option.name, "it has no effect unless model.use_dynamic_shifting is ",
+                    Json(is_dynamic), "; set that too, or remove this key");
+  }
   if (scheduler.max_image_seq_len <= scheduler.base_image_seq_len)
-    options.refuse("max_image_seq_len", "it must be above base_image_seq_len");
+    source.refuse("max_image_seq_len", "it must be above base_image_seq_len");
+}
+
+std::map<std::string, std::string> Config::export_files() const {
+  Json network = published_, schedule{{"_class_name", kSchedulerClass}};
+  network.erase("out_channels");  // it equals in_channels, which may have been overridden
+  network.update(controlnet.value_or(base).to_json());
+  network["_class_name"] = controlnet ? kControlNetClass : kBaseClass;
+  kScheduler.write(scheduler, schedule);
+  std::map<std::string, std::string> files{{"config.json", network.dump(2) + '\n'}};
+  if (!controlnet && scheduler.is_known) files[kSchedulerFile] = schedule.dump(2) + '\n';
+  return files;
 }
 
 std::optional<keys::Stored> Config::stored(const char* key, const std::string& weights,
@@ -161,7 +214,7 @@ std::optional<keys::Stored> Config::stored(const char* key, const std::string& w
   keys::Stored file(source, key, path);
   if (!fs::is_directory(weights) && file.get<std::string>("_class_name", "") != class_name)
     return std::nullopt;
-  file.expect({{"_class_name", class_name}});
+  file.family("_class_name", {class_name}, class_name);
   return file;
 }
 
@@ -177,17 +230,6 @@ void Config::find_files(bool with_encoders) {
   };
   controlnet_path = find("controlnet_from", nullptr);
   if (is_pipeline) base_path = pipeline / "transformer";
-  if (const fs::path path = pipeline / "scheduler/scheduler_config.json";
-      is_pipeline && exists(path)) {
-    const keys::Stored file(source, "from", path);
-    file.expect(
-        {{"num_train_timesteps", 1000}, {"time_shift_type", "exponential"}, {"shift_terminal", 0}});
-    for (const char* flag : {"invert_sigmas", "use_karras_sigmas", "use_exponential_sigmas",
-                             "use_beta_sigmas", "stochastic_sampling"})
-      file.expect({{flag, false}});
-    scheduler.use_dynamic_shifting = false;  // as diffusers reads an absent key
-    kScheduler.read(file, scheduler, &source);
-  }
   if (!with_encoders) return;
   vae_path = find("vae_from", "vae");
   if (!vae_path) vae_path = find("vae_from", "ae.safetensors");
@@ -206,6 +248,7 @@ void Config::read_base() {
   if (base_path) {
     const auto file = stored("from", *base_path, kBaseClass);
     file ? read_stored(*file, base, &source) : infer(*base_path, base);
+    if (file && source.get<bool>("train_base")) published_ = file->for_export();
   }
   kDimensions.read(source, base);
   const std::vector<int64_t>& axes = base.axes_dims_rope =
@@ -232,6 +275,7 @@ void Config::read_controlnet() {
               rt::text("sets ", variant, ", but union and XLabs ControlNets are not supported"));
       }
       read_stored(*file, own = {}, nullptr);
+      published_ = file->for_export();
     } else {
       infer(*controlnet_path, own);
     }
@@ -240,7 +284,7 @@ void Config::read_controlnet() {
   own.num_single_layers =
       source.find<int64_t>("controlnet_num_single_layers").value_or(own.num_single_layers);
 
-  const Json wanted = Json::parse(base.to_json("")), got = Json::parse(own.to_json(""));
+  const Json wanted = base.to_json(), got = own.to_json();
   for (const auto& [name, value] : wanted.items()) {
     if (name.ends_with("_layers") || name == "guidance_embeds" || got[name] == value) continue;
     source.refuse("controlnet_from", *controlnet_path, " has ", name, " = ", got[name],

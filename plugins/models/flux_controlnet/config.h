@@ -1,6 +1,8 @@
 // The model's keys, and the published files that they lead to.
 #pragma once
 
+#include <map>
+
 #include "keys/keys.h"
 
 namespace flux {
@@ -10,7 +12,7 @@ using MaybePath = std::optional<std::string>;
 // Of a transformer or a ControlNet, under diffusers' names. The defaults are FLUX.1's.
 struct Dimensions {
   int64_t width() const { return num_attention_heads * attention_head_dim; }
-  std::string to_json(const char* class_name) const;
+  keys::Json to_json() const;
 
   int64_t num_layers = 19, num_single_layers = 38;
   int64_t num_attention_heads = 24, attention_head_dim = 128;
@@ -28,6 +30,9 @@ struct Scheduler {
   bool use_dynamic_shifting = true;
   double shift = 1, base_shift = 0.5, max_shift = 1.15;
   int64_t base_image_seq_len = 256, max_image_seq_len = 4096;
+  // False for a loaded base that came with no scheduler. Training does not depend on that, since
+  // neither dev's nor schnell's shifts its noise levels.
+  bool is_known = true;
 };
 
 struct Config {
@@ -41,6 +46,8 @@ struct Config {
   // The config.json beside the weights, unless these are a file that came with none of its own.
   std::optional<keys::Stored> stored(const char* key, const std::string& weights,
                                      const char* class_name) const;
+  // By file name.
+  std::map<std::string, std::string> export_files() const;
 
   rt::Options source;
   Dimensions base;
@@ -57,6 +64,9 @@ struct Config {
   void find_files(bool with_encoders);
   void read_base();
   void read_controlnet();
+  void read_scheduler();
+
+  keys::Json published_ = keys::Json::object();  // the config that the trained network came with
 };
 
 }  // namespace flux

@@ -1,6 +1,7 @@
 // The encoder of T5 v1.1 (Raffel et al., 2020), under transformers' names.
 #include "components/layer.h"
 #include "encoders.h"
+#include "keys/upstream.h"
 
 namespace flux {
 namespace {
@@ -22,10 +23,22 @@ struct T5Config {
         {keys::size("relative_attention_max_distance", ""), &T5Config::max_distance},
         {rt::Option::real("layer_norm_epsilon", "").at_least(0), &T5Config::eps},
     }};
-    stored.expect({{"model_type", "t5"}});
-    if (stored.get<std::string>("feed_forward_proj", "relu") != "gated-gelu")
-      stored.refuse("lacks feed_forward_proj = \"gated-gelu\"; Flux takes T5 v1.1 or Flan-T5");
+    stored.family("model_type", {"t5"});
+    // transformers derives the other two keys from the first, unless the file has them.
+    const auto kind = stored.get<std::string>("feed_forward_proj", "relu");
+    const auto activation =
+        stored.get<std::string>("dense_act_fn", kind == "gated-gelu" ? "gelu_new" : kind);
+    if (!stored.get("is_gated_act", kind.starts_with("gated-")) ||
+        (activation != "gelu_new" && activation != "gelu_pytorch_tanh"))
+      stored.refuse(
+          "has a feed_forward_proj, is_gated_act or dense_act_fn that gives no gated tanh GELU; "
+          "Flux takes T5 v1.1 or Flan-T5");
+    stored.expect({{"is_decoder", false}});
     table.read(stored, *this);
+    // The encoder is frozen and has no dropout, and T5's decoder is not used.
+    keys::finish_transformers(
+        stored,
+        "dropout_rate initializer_factor n_positions num_decoder_layers scale_decoder_outputs");
     if (max_distance <= buckets / 4)
       stored.refuse("has too small a relative_attention_max_distance");
   }

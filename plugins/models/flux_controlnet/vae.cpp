@@ -1,6 +1,7 @@
 // Flux's VAE, under the tensor names of ae.safetensors.
 #include "autoencoder/layers.h"
 #include "encoders.h"
+#include "keys/upstream.h"
 #include "names.h"
 
 namespace flux {
@@ -28,7 +29,17 @@ class Pixels : public Autoencoder {
 struct VaeConfig {
   explicit VaeConfig(const Config& config) {
     const auto stored = config.stored("vae_from", *config.vae_path, "AutoencoderKL");
-    stored ? read(*stored) : infer(rt::Archive(*config.vae_path));
+    if (stored) {
+      read(*stored);
+    } else {
+      const rt::Archive archive(*config.vae_path);
+      // Only the original file's names imply FLUX.1's scaling.
+      if (archive.read("encoder.conv_norm_out.weight"))
+        config.source.refuse("vae_from", *config.vae_path,
+                             " has diffusers' names, but no config.json to give its scaling_factor "
+                             "and shift_factor; put that beside it");
+      infer(archive);
+    }
     const auto fits = [&](int64_t width) { return width > 0 && width % norm_num_groups == 0; };
     if (block_out_channels.empty() || block_out_channels.size() > 8 ||
         !std::ranges::all_of(block_out_channels, fits)) {
@@ -54,11 +65,20 @@ struct VaeConfig {
                    {"out_channels", 3},
                    {"act_fn", "silu"},
                    {"mid_block_add_attention", true}});
+    scaling_factor = 0.18215;  // as diffusers reads an absent key
     table.read(stored, *this);
     block_out_channels = stored.get("block_out_channels", block_out_channels);
     shift_factor = stored.get("shift_factor", 0.0);
     use_quant_conv = stored.get("use_quant_conv", true);
     use_post_quant_conv = stored.get("use_post_quant_conv", true);
+    for (const auto& [key, kind] : {std::pair("down_block_types", "DownEncoderBlock2D"),
+                                    {"up_block_types", "UpDecoderBlock2D"}}) {
+      const std::vector<std::string> plain(block_out_channels.size(), kind);
+      if (stored.get(key, plain) != plain)
+        stored.refuse(text("has ", key, " other than one ", kind, " for each level"));
+    }
+    // The first is for tiling. Flux's pipelines do not read the second.
+    keys::finish_diffusers(stored, "sample_size force_upcast");
   }
 
   void infer(const rt::Archive& archive) {

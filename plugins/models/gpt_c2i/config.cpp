@@ -5,8 +5,6 @@
 #include <cmath>
 #include <map>
 
-#include "keys/keys.h"
-
 namespace gpt_c2i {
 namespace {
 
@@ -69,24 +67,32 @@ void apply(const Preset& preset, Config& config) {
 }
 
 void read_stored_config(const keys::Stored& stored, Config& config) {
-  stored.expect({{"model_type", "c2i"}});
+  stored.family("model_type", {"c2i"}, stored.find("n_layer") != nullptr ? "c2i" : "");
   key_table().read(stored, config, &config.source);
   config.has_null_class = stored.get("null_class", stored.get("class_dropout_prob", 0.1) > 0);
+  // The first is for text prompts, and the others size the cache of LlamaGen's sampler.
+  stored.refuse_unknown("caption_dim max_batch_size max_seq_len");
+  config.published = stored.for_export();
+  config.published.erase("null_class");
 }
 
-// LlamaGen's files come with no description, but width and depth tell the presets apart.
+// LlamaGen's files come with no description. Their shapes tell width and depth, but not the heads.
 void read_shapes(const rt::Archive& archive, Config& config) {
-  const int64_t classes = config.source.find<int64_t>("num_classes").value_or(config.num_classes);
-  int64_t layers = 0, width = 0;
+  const rt::Options& options = config.source;
+  const int64_t classes = options.find<int64_t>("num_classes").value_or(config.num_classes);
   for (const auto& [name, layout] : archive.entries()) {
-    if (name.ends_with(".ffn_norm.weight")) ++layers;
+    if (name.ends_with(".ffn_norm.weight")) ++config.n_layer;
     if (name != kClassTable || layout.ndim != 2) continue;
-    width = layout.shape[1];
+    config.dim = layout.shape[1];
     config.has_null_class = layout.shape[0] == classes + 1;
   }
+  if (options.has("preset") || options.has("n_head")) return;
+  std::string alike;
   for (const auto& [name, preset] : kPresets) {
-    if (preset.layers == layers && preset.width == width) apply(preset, config);
+    if (preset.layers == config.n_layer && preset.width == config.dim)
+      alike = rt::text(", or model.preset=", name, " if these are LlamaGen's weights");
   }
+  options.refuse("n_head", "missing, and the tensors in model.from do not tell it; set it", alike);
 }
 
 void choose_block_size(const rt::Options& options, Config& config) {
@@ -95,6 +101,10 @@ void choose_block_size(const rt::Options& options, Config& config) {
       options.find<int64_t>("downsample_size").value_or(config.downsample_size);
   const std::optional<int64_t> image_size = options.find<int64_t>("image_size");
   if (!image_size && config.block_size != 0) return;
+  if (!image_size && options.has("from"))
+    options.refuse("image_size",
+                   "missing, and the weights in model.from do not tell their resolution; set it to "
+                   "the one that they were trained at, such as 384 for c2i_L_384.pt");
   if (config.downsample_size == 0) config.downsample_size = 16;
   const int64_t side = image_size.value_or(256), grid = side / config.downsample_size;
   if (side % config.downsample_size != 0 || grid > 256) {
@@ -102,8 +112,6 @@ void choose_block_size(const rt::Options& options, Config& config) {
                    ", expected 1 to 256 times downsample_size, which is ", config.downsample_size);
   }
   config.block_size = grid * grid;
-  if (!image_size && options.find<std::string>("from"))
-    rt::warn("the weights do not say their resolution; taking 256 pixels. Set model.image_size");
 }
 
 void check_sizes(const rt::Options& options, const Config& config) {
@@ -138,16 +146,20 @@ std::vector<Option> Config::options() {
            .or_hub_name()
            .one_of("grey"),
        size("image_size", "A picture's side in pixels").instead_of("block_size"),
-       size("downsample_size", "Pixels along a code's side. Default: 16, or 1 for grey levels")});
+       size("downsample_size", "Pixels along a code's side. Default: 16, or 1 for grey levels"),
+       keys::harmless_keys()});
 }
 
 Config::Config(const rt::Options& options) : source(options) {
   if (const auto from = options.find<std::string>("from")) {
     // A file that is named may lie beside another model's config.
     const auto path = keys::folder_of(*from) / "config.json";
+    const auto is_llamagens = [](const keys::Stored& stored) {
+      return stored.get<std::string>("model_type", "") == "c2i" ||
+             (stored.find("n_layer") != nullptr && stored.find("dim") != nullptr);
+    };
     if (exists(path) &&
-        (std::filesystem::is_directory(*from) ||
-         keys::Stored(options, "from", path).get<std::string>("model_type", "c2i") == "c2i")) {
+        (std::filesystem::is_directory(*from) || is_llamagens({options, "from", path}))) {
       read_stored_config({options, "from", path}, *this);
     } else {
       read_shapes(rt::Archive(*from), *this);
@@ -173,7 +185,8 @@ int64_t Config::grid_size() const {
 
 // Holds just LlamaGen's `ModelArgs`, unless those cannot describe the class table.
 std::string Config::to_json() const {
-  keys::Json json = {{"model_type", "c2i"}};
+  keys::Json json = published;
+  json["model_type"] = "c2i";
   key_table().write(*this, json);
   if (has_null_class && class_dropout_prob == 0) json["null_class"] = true;
   return json.dump(2) + '\n';

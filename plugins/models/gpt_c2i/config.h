@@ -5,6 +5,8 @@
 #include <string>
 #include <vector>
 
+#include "keys/keys.h"
+
 namespace gpt_c2i {
 
 constexpr const char* kClassTable = "cls_embedding.embedding_table.weight";
@@ -43,6 +45,7 @@ struct Config {
 
   bool has_null_class = false;  // the class table's last row, which guidance needs
   rt::Options source;
+  keys::Json published = keys::Json::object();  // what an export keeps of the source's config
 };
 
 }  // namespace gpt_c2i

@@ -1,6 +1,8 @@
 #include "config.h"
 
 #include "json_files.h"
+#include "keys/shapes.h"
+#include "keys/upstream.h"
 #include "tokenizers/text.h"
 
 namespace vlm {
@@ -79,6 +81,7 @@ std::vector<Option> Config::options() {
       Option::string("system_prompt", "For conversations that have none"),
       Option::boolean("pad_to_square",
                       "Pad a picture, where CLIP would crop it. Default: the processor's do_pad"),
+      keys::harmless_keys(),
   })));
 }
 
@@ -96,16 +99,16 @@ Config::Config(const rt::Options& options)
       options.refuse(
           "encoder_from", *path,
           " has an encoder already; remove this key, or name a plain language model in model.from");
-    const Json large{{"hidden_size", 1024},     {"intermediate_size", 4096},
-                     {"num_hidden_layers", 24}, {"num_attention_heads", 16},
-                     {"patch_size", 14},        {"image_size", 336}};
-    vision.emplace(options, part_of(*stored, "vision_config", large));
-  } else if (const auto encoder = config_in(options, "encoder_from", encoder_path)) {
-    vision.emplace(options, encoder->inner("vision_config"));
+    vision.emplace(options, stored);
+  } else if (encoder_path) {
+    vision.emplace(options, config_in(options, "encoder_from", encoder_path));
   } else if (options.has("vision_model_type")) {
     vision.emplace(options, std::nullopt);
   }
-  if (vision) read_joint();
+  if (vision) {
+    read_joint();
+    find_pooler();
+  }
   for (const Option& option : kJoint.after(VisionConfig::after({}))) {
     if (!vision && options.has(option.name))
       options.refuse(option.name,
@@ -119,10 +122,14 @@ void Config::read_joint() {
   if (is_whole) {
     image_token_index = stored->get<int64_t>("image_token_id", 32000);
     kJoint.read(*stored, *this, &source);
+    if (!source.has("image_token_index")) stored->expect({{"image_token_id", image_token_index}});
     const Json* layers = stored->find("vision_feature_layer");
     feature_layers = layers != nullptr && layers->is_array()
                          ? stored->get("vision_feature_layer", feature_layers)
                          : std::vector{stored->get("vision_feature_layer", feature_layers[0])};
+    // Nothing computes with these copies of the parts' sizes. Images give their own lengths.
+    keys::finish_transformers(*stored,
+                              "system_prompt vocab_size hidden_size image_seq_length ignore_index");
   }
   kJoint.read(source, *this);
   if (mm_projector == "linear") projector_hidden_act = "linear";
@@ -140,6 +147,14 @@ void Config::read_joint() {
   if (vision->is_pixtral() && vision_feature_select_strategy != "full")
     source.refuse("vision_feature_select_strategy",
                   "Pixtral has no class token to drop; set it to full");
+}
+
+void Config::find_pooler() {
+  const MaybePath& weights = is_whole ? path : encoder_path;
+  if (vision->model_type != "vit" || !weights) return;
+  for (const auto& [name, shape] : keys::stored_shapes(*weights)) {
+    if (name.ends_with("pooler.dense.weight") && shape.size() == 2) pooler_size = shape[0];
+  }
 }
 
 int64_t Config::tokens_of(int64_t height, int64_t width) const {
@@ -160,6 +175,12 @@ std::string Config::to_json() const {
             {"vision_feature_layer",
              feature_layers.size() > 1 ? Json(feature_layers) : Json(feature_layers[0])}};
     kJoint.write(*this, json);
+    Json kept = is_whole ? stored->for_export() : Json::object();
+    for (const char* replaced : {"image_token_id", "system_prompt"}) kept.erase(replaced);
+    for (const char* copy : {"vocab_size", "hidden_size"}) {
+      if (kept.contains(copy)) kept[copy] = json["text_config"][copy];
+    }
+    for (const auto& [name, value] : kept.items()) json.emplace(name, value);
   }
   if (!system_prompt.empty())
     json["system_prompt"] = tokenizers::checked_text(system_prompt, "model.system_prompt");

@@ -24,16 +24,18 @@ struct DecoderConfig {
   double rms_norm_eps = 1e-6, initializer_range = 0.02;
   bool tie_word_embeddings = false, attention_bias = false, mlp_bias = false, depth_init;
   Rotary rotary;
-  keys::Json published = keys::Json::object();  // exports keep the keys that we do not know
+  keys::Json published = keys::Json::object();  // what an export keeps of the source's config
 
  private:
   void read(const keys::Stored& stored, const rt::Options& options);
+  void read_layer_types(const keys::Stored& stored);
   void check(const rt::Options& options);
 };
 
 struct VisionConfig {
   static std::vector<rt::Option> after(std::vector<rt::Option> options);
-  VisionConfig(const rt::Options& options, const std::optional<keys::Stored>& stored);
+  // `file` is the config of an encoder, or of a whole LLaVA or CLIP.
+  VisionConfig(const rt::Options& options, const std::optional<keys::Stored>& file);
 
   bool is_pixtral() const { return model_type == "pixtral"; }
   int64_t class_tokens() const { return is_pixtral() ? 0 : 1; }
@@ -46,6 +48,13 @@ struct VisionConfig {
   int64_t num_key_value_heads = 0, image_size = 224, patch_size = 32;
   double layer_norm_eps = 1e-5, rope_theta = 10000;
   bool qkv_bias = true, proj_bias = true;
+  bool is_custom = false;                       // transformers has no encoder like it
+  keys::Json published = keys::Json::object();  // what an export keeps of the source's config
+
+ private:
+  std::optional<keys::Stored> choose_family(const rt::Options& options,
+                                            const std::optional<keys::Stored>& file);
+  void read(const keys::Stored& stored, const rt::Options& options);
 };
 
 struct Config {
@@ -72,10 +81,12 @@ struct Config {
   int64_t image_token_index = -1;
   int64_t num_tiles = 1;
   bool add_thumbnail = true, add_tile_tag = false, add_image_start_end_tag = false;
-  int64_t added_rows = 0;  // of the vocabulary, for new tokens
+  int64_t added_rows = 0;   // of the vocabulary, for new tokens
+  int64_t pooler_size = 0;  // of a ViT's pooler, if the source has one for the export to keep
 
  private:
   void read_joint();
+  void find_pooler();
 };
 
 // What the parts share.

@@ -2,6 +2,7 @@
 
 #include "config.h"
 #include "json_files.h"
+#include "keys/upstream.h"
 
 namespace vlm {
 namespace {
@@ -55,17 +56,25 @@ DecoderConfig::DecoderConfig(const rt::Options& options, const std::optional<key
   if (!stored && !options.has("hidden_size"))
     options.refuse("from", "there is no config.json to give the sizes; name a model here, or set ",
                    "model.hidden_size and the other sizes to train from scratch");
-  if (stored)
-    read(is_llava(stored) ? part_of(*stored, "text_config", Json::object()) : *stored, options);
-  if (is_llava(stored) && stored->get("tie_word_embeddings", false)) tie_word_embeddings = true;
+  if (stored) {
+    const bool is_part = is_llava(stored);
+    const keys::Stored own = is_part ? stored->part("text_config") : *stored;
+    std::vector<std::string> families{"llama", "mistral", "qwen2"};
+    if (!is_part) families.emplace_back("llava");
+    model_type =
+        family_of(own, families, options.find<std::string>("model_type"), is_part ? "llama" : "");
+    // transformers leaves default values out of a part's config, but never out of a whole one.
+    if (!is_part) own.require("num_attention_heads", "num_attention_heads");
+    read(own, options);
+    if (stored->get("tie_word_embeddings", false)) tie_word_embeddings = true;
+  }
   kDecoder.read(options, *this);
   rotary.check(options, max_position_embeddings);
   check(options);
 }
 
+// With the defaults of the file's own family, whichever [model] then turns it into.
 void DecoderConfig::read(const keys::Stored& stored, const rt::Options& options) {
-  model_type =
-      options.find<std::string>("model_type").value_or(stored.get("model_type", model_type));
   const auto is_absent = [&](const char* key) {
     return !stored.values().contains(key);
   };  // null differs
@@ -82,19 +91,32 @@ void DecoderConfig::read(const keys::Stored& stored, const rt::Options& options)
   }
   sliding_window = is_absent("sliding_window") ? 4096 : 0;
   kDecoder.read(stored, *this, &options);
-  stored.expect({{"hidden_act", "silu"}, {"attention_dropout", 0}});
+  stored.expect({{"hidden_act", "silu"}, {"attention_dropout", 0}, {"is_causal", true}});
   rotary.read(stored, options);
-  published = stored.values();
 
   if (model_type != "llama") attention_bias = mlp_bias = false;
   if (model_type != "qwen2") max_window_layers = 0;
-  if (model_type == "llama" || (model_type == "qwen2" && !stored.get("use_sliding_window", false)))
-    sliding_window = 0;
-  if (const auto kinds = stored.get<std::vector<std::string>>("layer_types", {});
-      model_type == "qwen2" && !kinds.empty()) {
-    if (!std::ranges::is_sorted(kinds))
-      stored.refuse("has layer_types with full attention after sliding, which is not supported");
-    max_window_layers = std::ranges::count(kinds, "full_attention");
+  const bool uses_window = stored.get("use_sliding_window", false);  // only qwen2 reads it
+  if (model_type == "llama" || (model_type == "qwen2" && !uses_window)) sliding_window = 0;
+  read_layer_types(stored);
+  // The last two are left by the trainers of SmolLM and of Vicuna.
+  keys::finish_transformers(stored,
+                            "system_prompt pretraining_tp is_llama_config max_sequence_length");
+  published = stored.for_export();
+}
+
+void DecoderConfig::read_layer_types(const keys::Stored& stored) {
+  const auto kinds = stored.get<std::vector<std::string>>("layer_types", {});
+  if (kinds.empty()) return;
+  const int64_t full = std::ranges::count(kinds, "full_attention"),
+                sliding = std::ranges::count(kinds, "sliding_attention");
+  if (full + sliding != std::ssize(kinds) || !std::ranges::is_sorted(kinds))
+    stored.refuse("has layer_types other than full_attention followed by sliding_attention");
+  if (model_type == "qwen2") {
+    max_window_layers = full;
+  } else if ((sliding_window > 0 ? full : sliding) > 0) {
+    stored.refuse(rt::text("has layer_types that its sliding_window does not imply, which a ",
+                           model_type, " decoder cannot follow"));
   }
 }
 
@@ -112,7 +134,7 @@ void DecoderConfig::check(const rt::Options& options) {
                    " no block has the sliding_window; lower it");
   // Otherwise transformers would load another network than the one that was trained.
   if (model_type == "llama" && sliding_window > 0)
-    options.refuse("sliding_window", "llama has none; set model.model_type to mistral or qwen2");
+    options.refuse("sliding_window", "llama has none; set model.model_type to mistral");
   if (model_type != "qwen2" && max_window_layers > 0)
     options.refuse("max_window_layers", "only qwen2 has it");
   if (model_type != "llama" && (attention_bias || mlp_bias))
@@ -138,9 +160,7 @@ components::LayerSpec DecoderConfig::layer_spec(int64_t layer) const {
 
 Json DecoderConfig::to_json() const {
   Json json = published;
-  for (const char* stale : {"dtype", "torch_dtype", "layer_types", "transformers_version",
-                            "_name_or_path", "system_prompt"})
-    json.erase(stale);
+  for (const char* replaced : {"layer_types", "system_prompt"}) json.erase(replaced);
   kDecoder.write(*this, json);
   rotary.write(json);
   if (sliding_window == 0) json["sliding_window"] = nullptr;

@@ -290,6 +290,7 @@ void Encoder::add_blocks(rt::Model& model) {
   }
   flags_ = RT_PARAMETER_FROZEN;
   if (names.last_norm != nullptr) tower.norm(names.last_norm, spec.norm_kind, spec.width, spec.eps);
+  if (config_.pooler_size > 0) tower.linear("pooler.dense", spec.width, config_.pooler_size);
   flags_ = 0;
 }
 

@@ -1,39 +1,13 @@
 #include "json_files.h"
 
+#include <algorithm>
+
+#include "files/files.h"
+#include "params_file.h"
+
 namespace vlm {
-namespace {
 
 using keys::Json;
-
-// Mistral's params.json, as transformers' config.json.
-keys::Stored from_mistral(const keys::Stored& params) {
-  Json decoder{{"model_type", "mistral"}, {"sliding_window", nullptr}};
-  for (const auto& [theirs, ours] : {std::pair("dim", "hidden_size"),
-                                     {"n_layers", "num_hidden_layers"},
-                                     {"hidden_dim", "intermediate_size"},
-                                     {"n_heads", "num_attention_heads"},
-                                     {"n_kv_heads", "num_key_value_heads"},
-                                     {"norm_eps", "rms_norm_eps"},
-                                     {"head_dim", "head_dim"},
-                                     {"rope_theta", "rope_theta"},
-                                     {"vocab_size", "vocab_size"},
-                                     {"sliding_window", "sliding_window"}}) {
-    if (const Json* value = params.find(theirs)) decoder[ours] = *value;
-  }
-  const Json* encoder = params.find("vision_encoder");
-  if (encoder == nullptr || !encoder->is_object()) return params.with(decoder);
-  Json vision = *encoder;
-  vision.update({{"model_type", "pixtral"}, {"hidden_act", "silu"}});
-  return params.with(
-      {{"model_type", "llava"},
-       {"text_config", decoder},
-       {"vision_config", vision},
-       {"image_token_index", params.inner("vision_encoder").get<int64_t>("image_token_id", 10)},
-       {"vision_feature_layer", -1},
-       {"vision_feature_select_strategy", "full"}});
-}
-
-}  // namespace
 
 std::optional<keys::Stored> config_in(const rt::Options& options, const char* key,
                                       const std::optional<std::string>& weights) {
@@ -41,21 +15,24 @@ std::optional<keys::Stored> config_in(const rt::Options& options, const char* ke
   if (!std::filesystem::exists(*weights)) options.refuse(key, *weights, " does not exist");
   const std::filesystem::path folder = keys::folder_of(*weights);
   if (!exists(folder / "config.json") && exists(folder / "params.json"))
-    return from_mistral({options, key, folder / "params.json"});
-  keys::Stored stored(options, key, folder / "config.json");
-  if (stored.find("quantization_config") != nullptr)
-    stored.refuse("is of a quantised model; name one in bf16, fp16 or fp32");
-  return stored;
+    return from_params({options, key, folder / "params.json"}, options);
+  return keys::Stored(options, key, folder / "config.json");
 }
 
 bool is_llava(const std::optional<keys::Stored>& stored) {
   return stored && stored->get<std::string>("model_type", "") == "llava";
 }
 
-keys::Stored part_of(const keys::Stored& whole, const char* name, const Json& absent) {
-  const Json values = whole.get(name, absent);
-  if (!values.is_object()) whole.refuse(rt::text("has a ", name, " that is no JSON object"));
-  return whole.with(values);
+std::string family_of(const keys::Stored& stored, const std::vector<std::string>& supported,
+                      const std::optional<std::string>& option, const std::string& absent) {
+  // The option cannot pass a file off as another family than its class names show.
+  const auto agrees = [&](const std::string& name) {
+    return files::lower_case(name).starts_with(option->substr(0, option->find('_')));
+  };
+  const bool is_named =
+      option &&
+      std::ranges::all_of(stored.get<std::vector<std::string>>("architectures", {}), agrees);
+  return stored.family("model_type", supported, is_named ? *option : absent);
 }
 
 std::optional<keys::Stored> if_there(const rt::Options& options, const char* key,

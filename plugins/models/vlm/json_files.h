@@ -9,8 +9,10 @@ namespace vlm {
 std::optional<keys::Stored> config_in(const rt::Options& options, const char* key,
                                       const std::optional<std::string>& weights);
 bool is_llava(const std::optional<keys::Stored>& stored);
-// The object under `name`.
-keys::Stored part_of(const keys::Stored& whole, const char* name, const keys::Json& absent);
+// The model_type, which must be one of `supported`. `option` of [model] may give it for a file that
+// has none, and `absent` is what the config around this one implies.
+std::string family_of(const keys::Stored& stored, const std::vector<std::string>& supported,
+                      const std::optional<std::string>& option, const std::string& absent);
 
 std::optional<keys::Stored> if_there(const rt::Options& options, const char* key,
                                      const std::filesystem::path& path);

@@ -57,6 +57,13 @@ Tensor read_any_spelling(const rt::Archive& archive, const std::string& name) {
   return {};
 }
 
+// Empty if the archive lacks the head or the embedding, whichever `table` names.
+Tensor read_table(const rt::Archive& archive, const char* table) {
+  const std::string name = rt::text(kDecoderPart, ".", table);
+  const Tensor stored = read_any_spelling(archive, name);
+  return stored ? stored : archive.read(mistral_name(name));
+}
+
 // Within each head, from pairs of neighbouring rows to a first and a second half.
 Tensor in_halves(const Tensor& stored, int64_t head_size) {
   return rt::reshape(
@@ -101,6 +108,9 @@ Tensor read_published(const Config& config, const rt::Archive& archive, const st
   const bool is_adjacent =
       !stored || config.source.get<std::string>("stored_rotary_pairing") == "adjacent";
   if (!stored) stored = archive.read(mistral_name(name));
+  // Tied files may hold their one matrix under either name.
+  if (!stored && name.ends_with(kEmbedding) && config.decoder.tie_word_embeddings)
+    stored = read_table(archive, kHead);
   if (!stored || stored.shape().empty()) return stored;
 
   const bool is_decoder = name.starts_with(kDecoderPart);
@@ -111,7 +121,7 @@ Tensor read_published(const Config& config, const rt::Archive& archive, const st
     return in_halves(stored,
                      is_decoder ? config.decoder.head_dim : config.vision->layer_spec().head_size);
   if (name.ends_with(kEmbedding) && config.decoder.tie_word_embeddings) {
-    const Tensor head = read_any_spelling(archive, rt::text(kDecoderPart, ".", kHead));
+    const Tensor head = read_table(archive, kHead);
     if (head && !rt::equal(rt::to(head, stored.dtype()), stored))
       config.source.refuse(
           "tie_word_embeddings",
@@ -127,13 +137,12 @@ Tensor read_published(const Config& config, const rt::Archive& archive, const st
 }
 
 bool is_unused(std::string_view stored_name) {
-  // The rest of a whole CLIP, and ViT's heads.
+  // The rest of a whole CLIP, and ViT's classifier.
   for (const char* start :
        {"text_model.", "text_projection.", "visual_projection.", "logit_scale", "classifier."}) {
     if (stored_name.starts_with(start)) return true;
   }
-  return stored_name.ends_with("position_ids") || stored_name.ends_with("inv_freq") ||
-         stored_name.find("pooler.dense.") != std::string_view::npos;
+  return stored_name.ends_with("position_ids") || stored_name.ends_with("inv_freq");
 }
 
 }  // namespace vlm

@@ -46,23 +46,36 @@ const keys::Table<Rotary>& Rotary::table() {
 }
 
 void Rotary::read(const keys::Stored& stored, const rt::Options& overrides) {
-  const keys::Stored inner =
-      stored.with(stored.get("rope_scaling", stored.get("rope_parameters", Json::object())));
-  for (const keys::Stored& place : {stored, inner}) place.expect({{"partial_rotary_factor", 1}});
-  if (!inner.values().is_object()) stored.refuse("has rotary parameters that are no JSON object");
+  const keys::Stored older = stored.part("rope_scaling"), newer = stored.part("rope_parameters");
+  const keys::Stored& inner = older.values().empty() ? newer : older;
+  stored.expect({{"partial_rotary_factor", 1}, {"rope_interleaved", false}, {"use_mrope", false}});
   Json values = inner.values();
   values["type"] = inner.get("rope_type", inner.get("type", type));
   values["theta"] = inner.get("rope_theta", stored.get("rope_theta", theta));
-  table().read(stored.with(values), *this, &overrides);
-  const double above = inner.get("mscale", 0.0), below = inner.get("mscale_all_dim", 0.0);
-  if (attention_factor == 0 && above != 0 && below != 0)
-    attention_factor = yarn_gain(factor, above) / yarn_gain(factor, below);
+  // transformers drops rope_parameters when there is a rope_scaling, and the base with them.
+  if (!overrides.has("rope_theta") && newer.get("rope_theta", values["theta"]) != values["theta"])
+    stored.refuse(
+        "has a rope_scaling beside rope_parameters with another rope_theta; merge the two");
+  if (const Json* length = stored.find("original_max_position_embeddings"))
+    values["original_max_position_embeddings"] = *length;
+
+  const keys::Stored merged = stored.with(values);
+  table().read(merged, *this, &overrides);
+  merged.expect({{"partial_rotary_factor", 1}});
+  mscale = merged.get("mscale", mscale);
+  mscale_all_dim = merged.get("mscale_all_dim", mscale_all_dim);
+  merged.refuse_unknown("rope_type rope_theta finetuned");
+  if (type != "default") merged.require("factor", "rope_factor");
 }
 
 void Rotary::check(const rt::Options& options, int64_t max_positions) {
   table().read(options, *this);
   if (original_max_position_embeddings == 0) original_max_position_embeddings = max_positions;
-  if (attention_factor == 0) attention_factor = yarn_gain(factor);
+  if (attention_factor == 0) {
+    attention_factor = mscale != 0 && mscale_all_dim != 0
+                           ? yarn_gain(factor, mscale) / yarn_gain(factor, mscale_all_dim)
+                           : yarn_gain(factor);
+  }
   if (type == "default" && factor != 1)
     options.refuse("rope_type", "a rope_factor needs linear, llama3 or yarn");
   if (high_freq_factor <= low_freq_factor)
@@ -81,6 +94,8 @@ void Rotary::write(Json& config) const {
     keep({"original_max_position_embeddings", "beta_fast", "beta_slow", "attention_factor",
           "truncate"});
   config.erase("rope_parameters");
+  if (config.contains("original_max_position_embeddings"))  // it outranks the inner one
+    config["original_max_position_embeddings"] = original_max_position_embeddings;
   config["rope_theta"] = theta;
   config["rope_scaling"] = type == "default" ? Json() : scaling;
 }

@@ -23,6 +23,7 @@ struct Rotary {
   int64_t original_max_position_embeddings = 0;
   double low_freq_factor = 1, high_freq_factor = 4;            // llama3
   double beta_fast = 32, beta_slow = 1, attention_factor = 0;  // yarn
+  double mscale = 0, mscale_all_dim = 0;  // yarn: together they give the attention factor
   bool truncate = true;
 
  private:

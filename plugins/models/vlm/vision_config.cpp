@@ -1,4 +1,6 @@
 #include "config.h"
+#include "json_files.h"
+#include "keys/upstream.h"
 
 namespace vlm {
 namespace {
@@ -6,6 +8,9 @@ namespace {
 using keys::Json;
 using keys::size;
 using rt::Option;
+
+// An export's model_type starts with this if transformers would take it for another network.
+constexpr std::string_view kCustom = "custom_";
 
 const keys::Table<VisionConfig> kVision{
     {
@@ -43,9 +48,61 @@ std::vector<Option> VisionConfig::after(std::vector<Option> options) {
   return kVision.after(std::move(options));
 }
 
-VisionConfig::VisionConfig(const rt::Options& options, const std::optional<keys::Stored>& stored) {
-  model_type = options.find<std::string>("vision_model_type")
-                   .value_or(stored ? stored->get("model_type", model_type) : model_type);
+// Gives the encoder's own config, with a model_type of transformers.
+std::optional<keys::Stored> VisionConfig::choose_family(const rt::Options& options,
+                                                        const std::optional<keys::Stored>& file) {
+  const auto named = options.find<std::string>("vision_model_type");
+  if (!file) {
+    model_type = named.value_or(model_type);
+    return std::nullopt;
+  }
+  const std::string outer =
+      family_of(*file, {"clip", "clip_vision_model", "pixtral", "vit", "llava"}, named, "");
+  const bool is_part = outer == "llava" || outer == "clip";
+  const Json large{{"hidden_size", 1024},     {"intermediate_size", 4096},
+                   {"num_hidden_layers", 24}, {"num_attention_heads", 16},
+                   {"patch_size", 14},        {"image_size", 336}};
+  const keys::Stored part = outer == "llava"  ? file->part("vision_config", large)
+                            : outer == "clip" ? keys::clip_part(*file, "vision_config")
+                                              : *file;
+  if (!is_part) part.require("num_attention_heads", "vision_num_attention_heads");
+  Json values = part.values();
+  if (const auto kind = part.get<std::string>("model_type", ""); kind.starts_with(kCustom))
+    values["model_type"] = kind.substr(kCustom.size());
+  keys::Stored own = part.with(values);
+  model_type = family_of(own, {"clip_vision_model", "pixtral", "vit"}, named, model_type);
+  if (named && *named != model_type)
+    options.refuse("vision_model_type", "got ", *named, ", but the encoder's files are of ",
+                   model_type, "; remove this key");
+  return own;
+}
+
+void VisionConfig::read(const keys::Stored& stored, const rt::Options& options) {
+  kVision.read(stored, *this, &options);
+  stored.expect({{"num_channels", 3},
+                 {"attention_dropout", 0},
+                 {"attention_probs_dropout_prob", 0},
+                 {"hidden_dropout_prob", 0}});
+  if (options.has("vision_hidden_size") || options.has("vision_num_attention_heads")) {
+    stored.pass_over("head_dim");
+  } else {
+    stored.expect({{"head_dim", hidden_size / num_attention_heads}});
+  }
+  const keys::Stored rotary = stored.part("rope_parameters");
+  rotary.expect({{"rope_type", {"default", "axial"}}});
+  if (const Json* theta = rotary.find(Option::real("rope_theta", "").above(1))) rope_theta = *theta;
+  rotary.refuse_unknown();
+  // Of new weights, and of the heads that follow the encoder. CLIP has never applied `dropout`.
+  keys::finish_transformers(stored,
+                            "initializer_range initializer_factor projection_dim vocab_size "
+                            "encoder_stride pooler_act pooler_output_size dropout");
+  published = stored.for_export();
+  for (const char* stale : {"architectures", "id2label", "label2id", "head_dim", "rope_parameters"})
+    published.erase(stale);
+}
+
+VisionConfig::VisionConfig(const rt::Options& options, const std::optional<keys::Stored>& file) {
+  const std::optional<keys::Stored> stored = choose_family(options, file);
   if (model_type != "clip_vision_model") {
     patch_size = 16;
     hidden_act = "gelu";
@@ -60,14 +117,7 @@ VisionConfig::VisionConfig(const rt::Options& options, const std::optional<keys:
     qkv_bias = proj_bias = false;
   }
   const VisionConfig usual = *this;
-  if (stored) {
-    kVision.read(*stored, *this, &options);
-    stored->expect({{"num_channels", 3},
-                    {"attention_dropout", 0},
-                    {"attention_probs_dropout_prob", 0},
-                    {"hidden_dropout_prob", 0}});
-    rope_theta = stored->inner("rope_parameters").get("rope_theta", rope_theta);
-  }
+  if (stored) read(*stored, options);
   kVision.read(options, *this);
   if (num_key_value_heads == 0) num_key_value_heads = num_attention_heads;
   check_heads(options, "vision_num_key_value_heads", num_attention_heads, num_key_value_heads);
@@ -78,12 +128,13 @@ VisionConfig::VisionConfig(const rt::Options& options, const std::optional<keys:
   if (image_size < patch_size)
     options.refuse("vision_image_size", "got ", image_size, ", expected at least a patch's ",
                    patch_size);
-  if (norm_type != usual.norm_type || proj_bias != usual.proj_bias ||
-      num_key_value_heads != num_attention_heads ||
-      (qkv_bias != usual.qkv_bias && model_type != "vit") ||
-      (is_pixtral() && layer_norm_eps != usual.layer_norm_eps))
-    rt::warn("transformers has no ", model_type,
-             " with these norms, biases and heads, so only this program will load the export");
+  is_custom = norm_type != usual.norm_type || proj_bias != usual.proj_bias ||
+              num_key_value_heads != num_attention_heads ||
+              (qkv_bias != usual.qkv_bias && model_type != "vit") ||
+              (is_pixtral() && layer_norm_eps != usual.layer_norm_eps);
+  if (is_custom)
+    rt::log("transformers has no ", model_type,
+            " with these norms, biases and heads, so only this program will load the export");
 }
 
 components::LayerSpec VisionConfig::layer_spec() const {
@@ -104,8 +155,9 @@ components::LayerSpec VisionConfig::layer_spec() const {
 }
 
 Json VisionConfig::to_json() const {
-  Json json;
+  Json json = published;
   kVision.write(*this, json);
+  if (is_custom) json["model_type"] = rt::text(kCustom, model_type);
   if (!is_pixtral()) json.erase("rope_theta");
   return json;
 }

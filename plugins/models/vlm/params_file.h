@@ -1,0 +1,11 @@
+// The params.json of Mistral's and Meta's own releases.
+#pragma once
+
+#include "keys/keys.h"
+
+namespace vlm {
+
+// The same network, as transformers' config.json would describe it.
+keys::Stored from_params(const keys::Stored& params, const rt::Options& options);
+
+}  // namespace vlm
