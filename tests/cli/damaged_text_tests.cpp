@@ -169,15 +169,15 @@ TEST_CASE_FIXTURE(Talk, "a tokenizer that makes no sense is refused") {
   check(normalizing(replacing({{"Regex", "."}}, ""), 1), "an answer gives no tokens");
 }
 
-TEST_CASE_FIXTURE(Talk, "a damaged index in the cache names itself") {
+TEST_CASE_FIXTURE(Talk, "a damaged index in the cache is built again") {
   succeeds("run exp.toml run.dir=sound");
   for (const auto& file : fs::directory_iterator(*this / "cache/runtime")) {
     if (file.path().extension() != ".index") continue;
     std::string bytes = read_text(file);
-    bytes.back() = '\x7F';
+    bytes.back() ^= 1;
     write(file, bytes);
   }
-  CHECK(command("run exp.toml").mentions(".index: cannot read the index; delete it") == 1);
+  CHECK(succeeds("run exp.toml").mentions("indexing") == 1);
 }
 
 TEST_CASE_FIXTURE(Workspace, "a .npy header that makes no sense is refused") {

@@ -69,6 +69,7 @@ TEST_CASE_FIXTURE(Proteins, "FASTA as people save it gives the samples of the cl
       {"mark.FA", "\xEF\xBB\xBF" + kClean},
       {"stop.pep", replaced(kClean, "([A-Z])\n", "$1*\n")},
       {"spaces.fsa", replaced(kClean, "([A-Z])\n", "$1* \t\n")},
+      {"aligned.a2m", replaced(kClean, "([A-Z]{3})", "-$1..")},
       {"unended", kClean.substr(0, kClean.size() - 1)}};
   for (const auto& [name, text] : variants) {
     write(name, text);
@@ -91,6 +92,8 @@ TEST_CASE_FIXTURE(Proteins, "a damaged or empty FASTA file names itself") {
            {">a\r\nMK\r\nM7T\r\n", "bad.fa:3: got \"7\""},
            {">a\nMKT>b\nMK\n", "bad.fa:2: got \">\""},
            {">a\nMK\n>b\n>c\nMK\n", "bad.fa:3: this record has no residues"},
+           {">a\n--..\n", "bad.fa:1: this record has no residues"},
+           {"BZh91AY", "compressed with bzip2"},
            {std::string("\xFF\xFE>\0a\0", 6), "UTF-16"}}) {
     write("bad.fa", text);
     bad("[clean.fasta,bad.fa]", {message});
@@ -108,6 +111,29 @@ TEST_CASE_FIXTURE(Proteins, "a damaged or empty FASTA file names itself") {
     bad(name, {name, "damaged or cut short"});
   write("empty/notes.md", "");
   bad("empty", {"data.path", ".fasta"});
+}
+
+TEST_CASE_FIXTURE(Proteins, "nucleotides are refused but a peptide that looks like them is not") {
+  const std::string gene = "ATGGCGTACGTTAGCNNATCGGATCCGATTACAGGCTTAACGGATCTAGCTAGGCTAA";
+  write("rna.fa", ">a\n" + replaced(gene, "T", "u"));
+  write("mixed.fa", kClean + ">gene\n" + gene);
+  seen("rna.fa", "data.allow_nucleotides=true");
+  bad("rna.fa", {"rna.fa", "nucleotides"});
+  bad("mixed.fa", {"mixed.fa", "1 of the 4 sequences", "number 4"});
+  write("peptide.fa", kClean + ">peptide\nGATTACAGGCAT\n");
+  seen("peptide.fa");
+}
+
+TEST_CASE_FIXTURE(Proteins, "a folder's proteins are all taken and taken once") {
+  write("set/a.fa", kClean);
+  write("set/notes.txt", "From UniProt");
+  seen("set");
+  bad("[set,set/a.fa]", {"a.fa is listed twice"});
+  for (const std::string name : {"b.txt", "b.fa.zst"}) {
+    write("set/" + name, kClean);
+    bad("set", {name, "would be left out", "set/*.fa"});
+    fs::remove(*this / "set" / name);
+  }
 }
 
 TEST_CASE_FIXTURE(Proteins, "the index is reused until the file changes") {
@@ -183,6 +209,8 @@ TEST_CASE_FIXTURE(Proteins, "Parquet gives the samples of the same FASTA") {
   write_parquet("b.parquet", "text", {kSequences.begin(), kSequences.end()});
   CHECK(seen("b.parquet", "data.column=text") == clean);
 
+  write_parquet("dna.bin", "sequence", {"ATGGCGTACGTTAGCATCGGATCC"});
+  bad("dna.bin", {"dna.bin", "nucleotides"});
   bad("b.parquet", {"b.parquet", "no column \"sequence\"", "id, text"});
   bad("b.parquet data.column=id", {"b.parquet", "one string a row"});
   write_parquet("null.parquet", "sequence", {"MK", std::nullopt});

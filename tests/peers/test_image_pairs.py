@@ -17,7 +17,7 @@ SETTINGS = [
     *["model.plugin=flux_controlnet", "model.fixed_prompt=true", "model.in_channels=12"],
     *["model.num_layers=1", "model.num_single_layers=0", "model.num_attention_heads=2"],
     *["model.attention_head_dim=8", "model.axes_dims_rope=[2,2,4]"],
-    *["data.plugin=image_pairs", f"data.resolution={SIDE}"],
+    *["data.plugin=image_pairs", f"data.resolution={SIDE}", "train.allow_random_frozen=true"],
 ]
 PREPARE = ["prepare", "exp.toml", "--out=made", *SETTINGS]
 
@@ -186,6 +186,7 @@ def test_broken_shards_are_named(runtime):
         whole + whole,
         whole[:2560] + bytes(1024) + whole[3584:],
         whole[:2560] + bytes(1 << 22),
+        whole[:2560] + bytes(1 << 15),
     ):
         path.write_bytes(damaged)
         assert "bytes follow" in refusal()

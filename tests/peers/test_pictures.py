@@ -1,5 +1,7 @@
 """Picture files against Pillow. 256 grey levels give a prepared picture's brightness back."""
 
+import shutil
+
 import inputs
 import numpy as np
 import pytest
@@ -46,6 +48,9 @@ def test_ordinary_pictures_decode_as_in_pillow(runtime, folder):
 
     for i, path in enumerate(sorted(folder.iterdir())):
         opened = picture if path.name == "deep.png" else ImageOps.exif_transpose(Image.open(path))
+        opened = Image.alpha_composite(
+            Image.new("RGBA", opened.size, "white"), opened.convert("RGBA")
+        )
         left, top = ((size - SIDE) // 2 for size in opened.size)
         expected = opened.convert("RGB").crop((left, top, left + SIDE, top + SIDE))
         brightness = np.array(expected) @ [0.299, 0.587, 0.114]
@@ -76,6 +81,33 @@ def test_a_truncated_picture_stops_the_work_or_is_skipped(runtime, folder, endin
     runtime(*PREPARE, "prepare.skip_damaged=true")
     assert [path.name for path in codes.iterdir()] == ["1.npy"]
     assert "already exists" in runtime.refusal(*PREPARE)
+
+
+def test_no_file_of_a_class_is_left_out_unasked(runtime, folder):
+    noise().save(folder / "kept.png")
+    (folder / "README.md").write_text("notes")
+    for stray in (folder.parent / "classless.png", folder / "scan.bmp"):
+        noise().save(stray)
+        assert stray.name in runtime.refusal(*PREPARE)
+        stray.rename(folder / "z.bmp")
+    runtime(*PREPARE, "prepare.skip_damaged=true")
+
+
+def test_class_folders_get_the_labels_that_their_names_mean(runtime, folder):
+    noise().save(folder / "0.png")
+    folder = folder.rename(folder.with_name("train"))
+    assert "looks like a split" in runtime.refusal(*PREPARE)
+    shutil.copytree(folder, folder.with_name("10"))
+    folder.rename(folder.with_name("2"))
+    assert "10 would get the label 0" in runtime.refusal(*PREPARE)
+    for rule, expected in [("name", [10, 2]), ("order", [0, 1])]:
+        runtime(*PREPARE, f"prepare.labels={rule}")
+        made = runtime.folder / "made"
+        labels = [np.load(made / f"imagenet{SIDE}_labels/{i}.npy").item() for i in range(2)]
+        assert labels == expected
+        names = (made / "classes.txt").read_text().splitlines()
+        assert [names[label] for label in labels] == ["10", "2"]
+        shutil.rmtree(made)
 
 
 def test_a_huge_or_foreign_picture_is_refused(runtime, folder):

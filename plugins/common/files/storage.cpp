@@ -13,6 +13,7 @@
 #include <cstring>
 #include <memory>
 #include <thread>
+#include <utility>
 
 namespace files {
 namespace {
@@ -124,6 +125,7 @@ int Input::reopen() const {
 }
 
 int64_t Input::read_into(void* out, int64_t offset, int64_t count) const {
+  count = std::min(count, size() - offset);
   int64_t done = 0;
   bool has_failed = false;
   const int problem = retry(path_, [&] {

@@ -103,13 +103,22 @@ std::map<std::string, Entry> entries_of(const Shard& shard, const std::vector<Pa
   std::map<std::string, Entry> entries = group_members(shard, required);
   if (entries.empty() && shard.excluded_keys.empty())
     rt::refuse(shard.path.string(), ": it holds no KEY.PART files");
+  const auto has_a_part = [&](const Entry& entry) {
+    return std::ranges::any_of(required,
+                               [&](const Parts& parts) { return entry.find(parts) != nullptr; });
+  };
+  // A member that a sample reaches through a hard link is not lost under its own name.
+  std::set<int64_t> taken;
+  for (const auto& [key, entry] : entries) {
+    if (!has_a_part(entry)) continue;
+    for (const auto& [part, extent] : entry.parts) taken.insert(extent.offset);
+  }
   const auto is_notes = [&](const auto& item) {
     const Entry& entry = item.second;
-    return std::ranges::none_of(required,
-                                [&](const Parts& parts) { return entry.find(parts) != nullptr; }) &&
-           std::ranges::all_of(entry.parts, [&](const auto& part) {
-             return files::is_companion(entry.key + "." + part.first);
-           });
+    return !has_a_part(entry) && std::ranges::all_of(entry.parts, [&](const auto& part) {
+      return files::is_companion(entry.key + "." + part.first) ||
+             taken.contains(part.second.offset);
+    });
   };
   // A shard of nothing else keeps them, so that they are refused for what they lack.
   if (!std::ranges::all_of(entries, is_notes)) {

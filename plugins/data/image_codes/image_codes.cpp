@@ -5,6 +5,8 @@
 #include <charconv>
 #include <map>
 
+#include "files/hash.h"
+#include "files/kinds.h"
 #include "npy/npy.h"
 
 namespace {
@@ -34,27 +36,27 @@ std::optional<Number> to_number(std::string_view text) {
 // Reads only the folder, and asks nothing about any file.
 std::vector<Number> list_numbers(const fs::path& folder) {
   std::vector<Number> numbers;
-  std::error_code error;
-  for (const auto& entry : fs::directory_iterator(folder, error)) {
-    std::string_view name = entry.path().native();
-    name.remove_prefix(name.rfind('/') + 1);
-    if (name.starts_with('.') || !name.ends_with(".npy")) continue;
-    const std::optional<Number> number = to_number(name.substr(0, name.size() - 4));
+  if (!files::is_folder(folder))
+    rt::refuse(folder.string(), " cannot be listed: there is no such folder");
+  for (const std::string_view name : files::names_in(folder)) {
+    const bool is_array = name.ends_with(".npy");
+    if (!is_array && files::is_companion(name)) continue;
+    const auto number = is_array ? to_number(name.substr(0, name.size() - 4)) : std::nullopt;
     if (!number)
-      rt::refuse(entry.path().string(),
+      rt::refuse((folder / name).string(),
                  ": expected a number for a name, such as 0.npy; rename or remove it");
     numbers.push_back(*number);
   }
-  if (error) rt::refuse(folder.string(), " cannot be listed: ", error.message());
   if (numbers.empty()) rt::refuse(folder.string(), " has no .npy file");
   std::ranges::sort(numbers);
   return numbers;
 }
 
-void expect_files(const fs::path& folder, const std::vector<Number>& wanted,
-                  const fs::path& partner) {
+// `folder` has the files `found`, and must have those that its partner has.
+void expect_files(const fs::path& folder, const std::vector<Number>& found, const fs::path& partner,
+                  const std::vector<Number>& wanted) {
   std::vector<Number> missing;
-  std::ranges::set_difference(wanted, list_numbers(folder), std::back_inserter(missing));
+  std::ranges::set_difference(wanted, found, std::back_inserter(missing));
   if (missing.empty()) return;
   const std::string name = missing[0].file_name();
   rt::refuse((folder / name).string(), " is missing, though ", (partner / name).string(),
@@ -96,15 +98,35 @@ class ImageCodes {
 
     if (const std::optional<fs::path> second = find_second_root(options, root)) {
       stems_.push_back(*second / stem);
-      expect_files(stems_[1] + "_codes", numbers_, stems_[0] + "_codes");
+      expect_files(stems_[1] + "_codes", list_numbers(stems_[1] + "_codes"), stems_[0] + "_codes",
+                   numbers_);
       rt::log("half of the reads go to ", second->string());
     }
-    for (const std::string& each : stems_)
-      expect_files(each + "_labels", numbers_, each + "_codes");
+    for (const std::string& each : stems_) {
+      const std::vector<Number> labelled = list_numbers(each + "_labels");
+      expect_files(each + "_labels", labelled, each + "_codes", numbers_);
+      // A label without codes is the trace of an unfinished copy.
+      if (each == stems_[0] && !options.has("samples"))
+        expect_files(each + "_codes", numbers_, each + "_labels", labelled);
+    }
   }
 
   int64_t size() const { return std::ssize(numbers_); }
   int64_t length(int64_t /*index*/) const { return length_; }
+
+  // The files of a set all have one size, so their sizes would tell nothing.
+  uint64_t contents_hash() const {
+    constexpr int64_t kHashedSamples = 1024;
+    files::Hash hash;
+    for (const Number& number : numbers_) hash.add(number.value);
+    for (const int64_t index : files::spread(size(), kHashedSamples)) {
+      for (const std::string& stem : stems_) {
+        for (const char* kind : {"_codes/", "_labels/"})
+          hash.add_bytes_of(stem + kind + numbers_[index].file_name());
+      }
+    }
+    return hash.value();
+  }
 
   void read(int64_t index, const rt::RandomKey& key, const rt::Sample& sample) const {
     const auto one_of = [&](const char* site, int64_t count) {
@@ -133,12 +155,11 @@ class ImageCodes {
   // Such as "imagenet256".
   static std::string find_stem(const rt::Options& options, const rt::Blueprint& model,
                                const fs::path& root) {
-    if (!is_directory(root)) options.refuse("path", root.string(), " is not a folder");
+    if (!files::is_folder(root)) options.refuse("path", root.string(), " is not a folder");
     std::multimap<std::string, std::string> stems;  // by S
     std::string listed;
-    for (const auto& entry : fs::directory_iterator(root)) {
-      const std::string folder = entry.path().filename();
-      if (folder.starts_with('.') || !folder.ends_with("_codes") || !entry.is_directory()) continue;
+    for (const std::string& folder : files::names_in(root)) {
+      if (!folder.ends_with("_codes") || !files::is_folder(root / folder)) continue;
       const std::string stem = folder.substr(0, folder.rfind('_'));
       stems.emplace(stem.substr(stem.find_last_not_of("0123456789") + 1), stem);
       listed += " " + folder;
@@ -165,7 +186,8 @@ class ImageCodes {
     if (named != "auto") return named;
     std::string path = root / "";
     const size_t at = path.rfind("ten_crop/");
-    if (at == std::string::npos || !fs::exists(path.insert(at + 8, "_105"))) return std::nullopt;
+    if (at == std::string::npos || !files::status_of(path.insert(at + 8, "_105")))
+      return std::nullopt;
     return path;
   }
 

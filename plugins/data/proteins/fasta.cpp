@@ -1,22 +1,78 @@
 #include <zlib.h>
 
-#include <cerrno>
-#include <cstring>
-#include <fstream>
-#include <memory>
+#include <algorithm>
+#include <vector>
 
+#include "files/kinds.h"
 #include "readers.h"
 
 namespace proteins {
 namespace {
 
-// Lines that end in LF, CRLF or CR. zlib passes a plain file through, and joins bgzip's blocks.
+// A file's text piece by piece: as it is, or inflated from gzip members such as bgzip's blocks.
+class Text {
+ public:
+  explicit Text(const files::Path& path) : file_(path), start_(file_.read(0, 16)) {
+    if (const auto format = files::foreign_format(file_); format && !is_gzip())
+      rt::refuse(path.string(), ": expected FASTA, plain or gzipped, but it is ", *format);
+    if (inflateInit2(&stream_, 16 + MAX_WBITS) != Z_OK) rt::fail("zlib could not start");
+  }
+  Text(const Text&) = delete;
+  Text& operator=(const Text&) = delete;
+  ~Text() { inflateEnd(&stream_); }
+
+  // Returns how much of `out` it filled, which is 0 at the end.
+  size_t fill(std::vector<unsigned char>& out) {
+    if (!is_gzip()) return read(out);
+    stream_.next_out = out.data();
+    stream_.avail_out = out.size();
+    while (stream_.avail_out == out.size()) {
+      if (stream_.avail_in == 0) {
+        stream_.next_in = packed_.data();
+        stream_.avail_in = read(packed_);
+      }
+      if (is_between_members_ && stream_.avail_in == 0) {
+        // bgzip closes with an empty block, which tells a whole file from one cut between blocks.
+        if (start_.find("BC", kBgzipMarkAt) == kBgzipMarkAt && stream_.total_out > 0) refuse();
+        break;
+      }
+      if (is_between_members_) inflateReset(&stream_);
+      const int status = inflate(&stream_, Z_NO_FLUSH);
+      if (status != Z_OK && status != Z_STREAM_END) refuse();
+      is_between_members_ = status == Z_STREAM_END;
+    }
+    return out.size() - stream_.avail_out;
+  }
+
+ private:
+  static constexpr size_t kBgzipMarkAt = 12;
+
+  bool is_gzip() const { return start_.starts_with("\x1F\x8B"); }
+
+  size_t read(std::vector<unsigned char>& out) {
+    const int64_t count = file_.read_into(out.data(), offset_, std::ssize(out));
+    offset_ += count;
+    return count;
+  }
+
+  [[noreturn]] void refuse() const {
+    rt::refuse(file_.path().string(), ": the file is damaged or cut short (",
+               stream_.msg != nullptr ? stream_.msg : "its gzip data ends early",
+               "); copy it again");
+  }
+
+  files::Input file_;
+  std::string start_;
+  int64_t offset_ = 0;
+  std::vector<unsigned char> packed_ = std::vector<unsigned char>(1 << 16);
+  z_stream stream_{};
+  bool is_between_members_ = false;
+};
+
+// Lines that end in LF, CRLF or CR.
 class Lines {
  public:
-  explicit Lines(const files::Path& path)
-      : path_(path.string()), file_(gzopen(path.c_str(), "rb"), gzclose) {
-    if (!file_) rt::refuse(path_, ": cannot read it: ", std::strerror(errno));
-  }
+  explicit Lines(const files::Path& path) : path_(path.string()), text_(path) {}
 
   bool next(std::string& line) {
     line.clear();
@@ -50,35 +106,15 @@ class Lines {
   int next_byte() {
     if (taken_ == filled_) {
       taken_ = 0;
-      filled_ = gzread(file_.get(), buffer_.data(), buffer_.size());
-      // After every read, since the next one forgets that the file was cut short.
-      int status = Z_OK;
-      const char* message = gzerror(file_.get(), &status);  // it starts with the path
-      if (status != Z_OK) rt::refuse(message, "; the file is damaged or cut short");
-      if (filled_ == 0 && gzdirect(file_.get()) == 0) check_gzip_end();
+      filled_ = text_.fill(buffer_);
     }
     return taken_ < filled_ ? buffer_[taken_++] : -1;
   }
 
-  // zlib ends quietly where a further member does not start as one, or after any whole member.
-  void check_gzip_end() const {
-    constexpr int kBgzipMarkAt = 12, kBgzipEndSize = 28;
-    std::ifstream raw(path_, std::ios::binary);
-    std::string start(kBgzipEndSize, '\0'), end = start;
-    raw.read(start.data(), kBgzipEndSize)
-        .seekg(-kBgzipEndSize, std::ios::end)
-        .read(end.data(), kBgzipEndSize);
-    // bgzip closes with an empty block, whose checksum and length are zero.
-    const bool lacks_end =
-        start.substr(kBgzipMarkAt, 2) == "BC" && !end.ends_with(std::string(8, '\0'));
-    if (lacks_end || gzoffset(file_.get()) < raw.tellg())
-      rt::refuse(path_, ": the file is damaged or cut short");
-  }
-
   std::string path_;
-  std::unique_ptr<gzFile_s, int (*)(gzFile)> file_;
+  Text text_;
   std::vector<unsigned char> buffer_ = std::vector<unsigned char>(1 << 18);
-  int taken_ = 0, filled_ = 0;
+  size_t taken_ = 0, filled_ = 0;
   int64_t number_ = 0;
   bool after_return_ = false;
 };

@@ -21,7 +21,9 @@ void read_parquet(const files::Path& path, const std::string& column, const Visi
     rt::refuse(path.string(), ": Arrow's Parquet library does not load: ", dlerror(),
                ". Install the pyarrow that `pip check` asks for, or use FASTA");
   }
-  reinterpret_cast<decltype(&read_parquet)>(function)(path, column, visit);
+  const files::Input file(path);
+  reinterpret_cast<ReadParquet*>(function)(
+      {path, file.size(), std::bind_front(&files::Input::read_into, &file)}, column, visit);
 }
 
 }  // namespace proteins

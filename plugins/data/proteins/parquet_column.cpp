@@ -1,13 +1,57 @@
 // The only code that is linked against Arrow. See parquet.cpp.
+#include <arrow/buffer.h>
+#include <arrow/io/interfaces.h>
 #include <parquet/column_reader.h>
 #include <parquet/file_reader.h>
 #include <parquet/metadata.h>
 #include <parquet/schema.h>
 
+#include <exception>
+
 #include "readers.h"
 
 namespace proteins {
 namespace {
+
+// Feeds Arrow from a file that retries. An exception waits here while Arrow returns.
+class Feed : public arrow::io::RandomAccessFile {
+ public:
+  explicit Feed(const ParquetFile& file) : file_(file) {}
+
+  arrow::Status Close() override { return arrow::Status::OK(); }
+  bool closed() const override { return false; }
+  arrow::Result<int64_t> GetSize() override { return file_.size; }
+  arrow::Result<int64_t> Tell() const override { return offset_; }
+  arrow::Status Seek(int64_t offset) override {
+    offset_ = offset;
+    return offset < 0 ? arrow::Status::Invalid("an offset is negative") : arrow::Status::OK();
+  }
+
+  arrow::Result<int64_t> Read(int64_t count, void* out) override {
+    try {
+      count = file_.read_into(out, offset_, count);
+    } catch (const rt::Error& error) {
+      failure = std::current_exception();
+      return arrow::Status::IOError(error.what());
+    }
+    offset_ += count;
+    return count;
+  }
+
+  arrow::Result<std::shared_ptr<arrow::Buffer>> Read(int64_t count) override {
+    std::string bytes(std::max<int64_t>(0, std::min(count, file_.size - offset_)), '\0');
+    const arrow::Result<int64_t> got = Read(std::ssize(bytes), bytes.data());
+    if (!got.ok()) return got.status();
+    bytes.resize(*got);
+    return arrow::Buffer::FromString(std::move(bytes));
+  }
+
+  std::exception_ptr failure;
+
+ private:
+  const ParquetFile& file_;
+  int64_t offset_ = 0;
+};
 
 // An exact match wins over one in another letter case.
 int find_column(const files::Path& path, const parquet::SchemaDescriptor& schema,
@@ -28,11 +72,12 @@ int find_column(const files::Path& path, const parquet::SchemaDescriptor& schema
   return found.front();
 }
 
-void read_rows(const files::Path& path, const std::string& column, const Visit& visit) {
+void read_rows(const files::Path& path, const std::shared_ptr<Feed>& feed,
+               const std::string& column, const Visit& visit) {
   parquet::ReaderProperties properties;
   properties.enable_buffered_stream();  // a page at a time, however large the row group
   properties.set_page_checksum_verification(true);
-  const auto file = parquet::ParquetFileReader::OpenFile(path.string(), false, properties);
+  const auto file = parquet::ParquetFileReader::Open(feed, properties);
   const parquet::SchemaDescriptor& schema = *file->metadata()->schema();
   const int index = find_column(path, schema, column);
   const parquet::ColumnDescriptor& described = *schema.Column(index);
@@ -70,11 +115,13 @@ void read_rows(const files::Path& path, const std::string& column, const Visit& 
 }  // namespace
 
 extern "C" __attribute__((visibility("default"))) void proteins_read_parquet(
-    const files::Path& path, const std::string& column, const Visit& visit) {
+    const ParquetFile& file, const std::string& column, const Visit& visit) {
+  const auto feed = std::make_shared<Feed>(file);
   try {
-    read_rows(path, column, visit);
+    read_rows(file.path, feed, column, visit);
   } catch (const parquet::ParquetException& error) {
-    rt::refuse(path.string(), ": cannot read it as Parquet: ", error.what());
+    if (feed->failure) std::rethrow_exception(feed->failure);
+    rt::refuse(file.path.string(), ": cannot read it as Parquet: ", error.what());
   }
 }
 

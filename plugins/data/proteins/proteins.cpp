@@ -4,6 +4,7 @@
 #include <array>
 #include <cmath>
 
+#include "files/kinds.h"
 #include "readers.h"
 #include "records/store.h"
 
@@ -11,6 +12,7 @@ namespace proteins {
 namespace {
 
 constexpr int64_t kEndTokens = 2;  // <cls> and <eos>
+constexpr int kIndexFormat = 2;
 
 // The model's "vocabulary" property: its tokens in the order of their ids, one a line.
 struct Vocabulary {
@@ -41,6 +43,14 @@ struct Vocabulary {
   std::array<int64_t, 256> by_letter{};
 };
 
+// FASTA is often saved as .txt. The indexes of BLAST and DIAMOND only repeat a file beside them.
+bool may_hold_proteins(const files::Path& file) {
+  if (files::has_ending(file, {".txt"})) return files::Input(file).read(0, 4).find('>') < 4;
+  return !files::is_companion(file) &&
+         !files::has_ending(file, {".phr", ".pin", ".psq", ".pdb", ".pot", ".ptf", ".pto", ".pjs",
+                                   ".dmnd", ".ssi"});
+}
+
 // Neither gzip nor Parquet allows cheap random access, so the store holds the residues themselves.
 records::Store open_store(const rt::Options& options) {
   const std::vector<std::string> parquet_endings = {".parquet", ".parq", ".pq"};
@@ -49,20 +59,27 @@ records::Store open_store(const rt::Options& options) {
        {".fasta", ".fa", ".faa", ".fas", ".fsa", ".fst", ".mpfa", ".pep", ".aa"}) {
     endings.insert(endings.end(), {plain, plain + ".gz", plain + ".bgz"});
   }
-  const std::vector<files::Path> sources = files::find(options, endings);
+  const std::vector<files::Path> sources = files::find(options, endings, "path", may_hold_proteins);
   const auto column = options.get<std::string>("column");
-  return {options, "proteins", column, sources, [&](const records::Store::Add& add) {
-            for (const files::Path& source : sources) {
-              bool is_empty = true;
-              const Visit visit = [&](const std::string& residues) {
-                is_empty = false;
-                add(residues);
-              };
-              files::has_ending(source, parquet_endings) ? read_parquet(source, column, visit)
-                                                         : read_fasta(source, visit);
-              if (is_empty) rt::refuse(source.string(), ": it is empty, with no protein in it");
-            }
-          }};
+  const bool allows_nucleotides = options.get<bool>("allow_nucleotides");
+  const auto produce = [&](const records::Store::Add& add) {
+    for (const files::Path& source : sources) {
+      bool is_empty = true;
+      NucleotideCheck check(source);
+      const Visit visit = [&](const std::string& residues) {
+        is_empty = false;
+        if (!allows_nucleotides) check.add(residues);
+        add(residues);
+      };
+      const bool is_parquet =
+          files::has_ending(source, parquet_endings) || files::Input(source).read(0, 4) == "PAR1";
+      is_parquet ? read_parquet(source, column, visit) : read_fasta(source, visit);
+      if (is_empty) rt::refuse(source.string(), ": it is empty, with no protein in it");
+      check.finish();
+    }
+  };
+  return {options, "proteins", rt::text(kIndexFormat, " ", allows_nucleotides, " ", column),
+          sources, produce};
 }
 
 class Proteins {
@@ -85,6 +102,8 @@ class Proteins {
             .defaults_to("0.15")
             .above(0)
             .at_most(1),
+        Option::boolean("allow_nucleotides", "Take a file that looks like DNA or RNA as proteins")
+            .defaults_to("false"),
         records::cache_option(),
     };
   }
@@ -109,6 +128,7 @@ class Proteins {
   }
 
   int64_t size() const { return store_.size(); }
+  uint64_t contents_hash() const { return store_.contents_hash(); }
   int64_t length(int64_t index) const {
     return std::min(store_.length(index), max_residues_) + kEndTokens;
   }

@@ -4,6 +4,7 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <utility>
 
 #include "files/files.h"
 
@@ -15,7 +16,7 @@ constexpr size_t kMaxResidues = 1 << 24;
 // Gathers one protein's letters, as people write them, into upper-case residues.
 class Residues {
  public:
-  // Skips white space. Gives what is wrong, if anything is.
+  // Skips white space and the gaps of an alignment. Gives what is wrong, if anything is.
   std::optional<std::string> append(std::string_view letters);
   // Without the closing stop marks. Starts over.
   std::string take();
@@ -24,10 +25,33 @@ class Residues {
   std::string residues_;
 };
 
+// Tells a file of DNA or RNA, whose letters are all valid residues too.
+class NucleotideCheck {
+ public:
+  explicit NucleotideCheck(files::Path path) : path_(std::move(path)) {}
+
+  // Both refuse such a file; `add` does so early for a large one.
+  void add(std::string_view residues);
+  void finish() const;
+
+ private:
+  files::Path path_;
+  int64_t records_ = 0, letters_ = 0;
+  int64_t suspect_records_ = 0, suspect_letters_ = 0, first_suspect_ = 0;
+};
+
 using Visit = std::function<void(const std::string& residues)>;
 
 // Plain or gzipped.
 void read_fasta(const files::Path& path, const Visit& visit);
 void read_parquet(const files::Path& path, const std::string& column, const Visit& visit);
+
+// What the plugin lends to the library that links Arrow, which has no way to the host's log.
+struct ParquetFile {
+  files::Path path;
+  int64_t size;
+  std::function<int64_t(void* out, int64_t offset, int64_t count)> read_into;
+};
+using ReadParquet = void(const ParquetFile& file, const std::string& column, const Visit& visit);
 
 }  // namespace proteins

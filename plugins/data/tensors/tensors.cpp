@@ -1,11 +1,46 @@
+#include <sys/mman.h>
+#include <unistd.h>
+
 #include <runtime/archive.hpp>
 #include <runtime/dataset.hpp>
 
 #include <algorithm>
+#include <cerrno>
 
 #include "files/files.h"
+#include "files/hash.h"
 
 namespace {
+
+int64_t byte_count(const rt_array& array) {
+  const auto is = [&](auto... types) { return ((array.dtype == types) || ...); };
+  return rt::element_count(array) * (is(RT_FLOAT64, RT_INT64, RT_UINT64)                ? 8
+                                     : is(RT_FLOAT32, RT_INT32, RT_UINT32)              ? 4
+                                     : is(RT_BFLOAT16, RT_FLOAT16, RT_INT16, RT_UINT16) ? 2
+                                                                                        : 1);
+}
+
+// The host maps a tensor's file, and touching a page that cannot be read would raise SIGBUS. This
+// reads the pages first, on kernels from 5.14 on. Returns 0 or EIO.
+int read_pages(const rt_array& array) {
+  constexpr int kPopulateRead = 22;  // MADV_POPULATE_READ, which older headers lack
+  char* data = const_cast<char*>(static_cast<const char*>(array.data));
+  const size_t before = reinterpret_cast<uintptr_t>(data) % sysconf(_SC_PAGESIZE);
+  const bool has_failed = madvise(data - before, before + byte_count(array), kPopulateRead) != 0;
+  return has_failed && errno == EFAULT ? EIO : 0;
+}
+
+// files::retry for a call of the host, which gives the cause of an error only as text.
+void retry_host(const files::Path& path, const std::function<int()>& attempt) {
+  files::retry(path, [&] {
+    try {
+      return attempt();
+    } catch (const rt::Error& error) {
+      if (const int problem = files::storage_error_in(error.what())) return problem;
+      throw;
+    }
+  });
+}
 
 class Tensors {
  public:
@@ -43,10 +78,26 @@ class Tensors {
     for (size_t i = samples_[index].begin; i < samples_[index].end; ++i) {
       const Stored& stored = tensors_[i];
       sample.set_name(rt::text(paths_[stored.file].string(), ": sample ", stored.sample));
-      const rt::Tensor tensor =
-          archives_[stored.file].read(rt::text(stored.sample, ".", stored.field));
-      sample.set(std::string(stored.field).c_str(), tensor.array());
+      sample.set(std::string(stored.field).c_str(), load(stored).array());
     }
+  }
+
+  // Every tensor's name and layout, and the values of as many samples as are quick to read.
+  uint64_t contents_hash() const {
+    constexpr int64_t kHashedBytes = 128 << 20, kMinSamples = 16, kMaxSamples = 4096;
+    files::Hash hash;
+    for (const Stored& stored : tensors_)
+      hash.add(stored.sample).add(stored.field).add(stored.layout);
+    const int64_t count =
+        std::clamp(kHashedBytes / (bytes_ / size() + 1), kMinSamples, kMaxSamples);
+    for (const int64_t index : files::spread(size(), count)) {
+      for (size_t i = samples_[index].begin; i < samples_[index].end; ++i) {
+        const rt::Tensor tensor = load(tensors_[i]);
+        const rt_array array = tensor.array();
+        hash.add(std::string_view(static_cast<const char*>(array.data), byte_count(array)));
+      }
+    }
+    return hash.value();
   }
 
  private:
@@ -54,14 +105,28 @@ class Tensors {
     std::string_view sample, field;
     size_t file;
     int64_t count;
+    uint64_t layout;  // a hash of its type and shape
   };
   struct Range {
     size_t begin, end = 0;
     int64_t length = 0;
   };
 
+  rt::Tensor load(const Stored& stored) const {
+    rt::Tensor tensor;
+    retry_host(paths_[stored.file], [&] {
+      tensor = archives_[stored.file].read(rt::text(stored.sample, ".", stored.field));
+      return stored.count > 0 ? read_pages(tensor.array()) : 0;
+    });
+    return tensor;
+  }
+
   void add_file(const files::Path& path) {
-    const std::vector<rt::Archive::Entry> entries = archives_.emplace_back(path.string()).entries();
+    retry_host(path, [&] {
+      archives_.emplace_back(path.string());
+      return 0;
+    });
+    const std::vector<rt::Archive::Entry> entries = archives_.back().entries();
     if (entries.empty()) rt::refuse(path.string(), ": it holds no tensors");
     for (const auto& [full_name, layout] : entries) {
       const size_t dot = full_name.rfind('.');
@@ -69,8 +134,11 @@ class Tensors {
         rt::refuse(path.string(), ": got a tensor named \"", full_name,
                    "\", expected SAMPLE.FIELD, such as 0001.", full_name);
       }
+      files::Hash hash = files::Hash().add(layout.dtype);
+      for (const int64_t size : std::span(layout.shape, layout.ndim)) hash.add(size);
+      bytes_ += byte_count(layout);
       tensors_.push_back({full_name.substr(0, dot), full_name.substr(dot + 1), archives_.size() - 1,
-                          rt::element_count(layout)});
+                          rt::element_count(layout), hash.value()});
     }
   }
 
@@ -78,6 +146,7 @@ class Tensors {
   std::vector<rt::Archive> archives_;
   std::vector<Stored> tensors_;
   std::vector<Range> samples_;
+  int64_t bytes_ = 0;
 };
 
 }  // namespace
