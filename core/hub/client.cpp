@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include <cstring>
+#include <map>
 #include <nlohmann/json.hpp>
 #include <thread>
 
@@ -17,7 +18,7 @@ namespace {
 
 // A host that has never answered is more likely out of reach than busy.
 constexpr int kTries = 8, kTriesForFirstAnswer = 4;
-constexpr double kFirstPauseSeconds = 0.5, kLongestPauseSeconds = 300;
+constexpr double kFirstPauseSeconds = 0.5, kLongestPauseSeconds = 3600;
 constexpr int kMaxPages = 1000;
 constexpr int kUnauthorised = 401, kForbidden = 403, kTimedOut = 408, kTooManyRequests = 429;
 
@@ -48,6 +49,23 @@ std::string describe(const Request& request, const Response& response) {
                            ? ", and set HF_TOKEN if it is private or gated"
                            : ", and that the token is valid and its user has accepted any terms";
   throw Unavailable(RT_BAD_INPUT, fmt::format("{}; check the name{}", cause, advice));
+}
+
+// The wait that the server asks for. RateLimit lists quotas such as "api";r=0;t=55, each with the
+// requests that remain and the seconds, rounded, until it is reset.
+double announced_seconds(const Response& response) {
+  auto seconds = static_cast<double>(response.retry_after_seconds);
+  if (response.status != kTooManyRequests) return seconds;
+  for (const std::string& quota : split(response.rate_limit, ',')) {
+    std::map<std::string, int64_t> values;
+    for (const std::string& parameter : split(quota, ';')) {
+      const std::vector<std::string> sides = split(parameter, '=');
+      if (sides.size() == 2) values[sides[0]] = parse_integer(sides[1]).value_or(0);
+    }
+    if (values["r"] == 0 && values.contains("t"))
+      seconds = std::max(seconds, static_cast<double>(values["t"]) + 1);
+  }
+  return seconds;
 }
 
 // Of a header such as: <ADDRESS>; rel="next"
@@ -115,8 +133,8 @@ Response Client::insist(Request request, bool retries, const std::function<int64
         failures >= (was_reached_ ? kTries : kTriesForFirstAnswer))
       give_up(request, response);
     const double pause =
-        std::clamp(static_cast<double>(response.retry_after_seconds),
-                   kFirstPauseSeconds * (1 << (failures - 1)), kLongestPauseSeconds);
+        std::clamp(announced_seconds(response), kFirstPauseSeconds * (1 << (failures - 1)),
+                   kLongestPauseSeconds);
     spdlog::warn("{}; trying again in {} s", describe(request, response), pause);
     std::this_thread::sleep_for(std::chrono::duration<double>(pause));
   }

@@ -53,6 +53,7 @@ class Transfer {
     response.retry_after_seconds = seconds;
     response.explanation = header("X-Error-Message");
     response.links = header("Link");
+    response.rate_limit = header("RateLimit");
     return response;
   }
 

@@ -1,13 +1,15 @@
 #include "hub/environment.h"
 
+#include <pwd.h>
 #include <strings.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <array>
+#include <regex>
 
 #include "base/error.h"
 #include "base/text.h"
-#include "config/document.h"
 
 namespace runtime::hub {
 namespace {
@@ -21,15 +23,38 @@ bool is_on(std::initializer_list<const char*> names) {
                              [&](const char* yes) { return strcasecmp(value.c_str(), yes) == 0; });
 }
 
+// ~ or ~USER at the start, as Python's expanduser. An unknown user stays.
+std::string expand_user(const std::string& text) {
+  if (!text.starts_with('~')) return text;
+  const size_t end = std::min(text.find('/'), text.size());
+  const std::string user = text.substr(1, end - 1);
+  if (const auto home = variable({"HOME"}); home && user.empty()) return *home + text.substr(end);
+  const passwd* entry = user.empty() ? getpwuid(getuid()) : getpwnam(user.c_str());
+  return entry != nullptr ? entry->pw_dir + text.substr(end) : text;
+}
+
+// $NAME and ${NAME}, as Python's expandvars. One that is not set stays.
+std::string expand_variables(std::string text) {
+  const std::regex form(R"(\$(?:(\w+)|\{([^}]*)\}))");
+  std::string expanded;
+  for (std::smatch found; std::regex_search(text, found, form); text = found.suffix()) {
+    const char* value = std::getenv(found.str(found[1].matched ? 1 : 2).c_str());
+    expanded += found.prefix().str() + (value != nullptr ? value : found.str());
+  }
+  return expanded + text;
+}
+
 std::optional<fs::path> path_in(std::initializer_list<const char*> names) {
   const std::optional<std::string> text = variable(names);
-  return text ? std::optional(resolve_path(fs::current_path(), *text)) : std::nullopt;
+  if (!text) return std::nullopt;
+  return fs::current_path() / expand_variables(expand_user(*text));
 }
 
 std::optional<fs::path> home_folder() {
   if (auto home = path_in({"HF_HOME"})) return home;
   if (const auto caches = path_in({"XDG_CACHE_HOME"})) return *caches / "huggingface";
-  if (const auto home = path_in({"HOME"})) return *home / ".cache/huggingface";
+  if (const std::string home = expand_user("~"); home != "~")
+    return fs::current_path() / home / ".cache/huggingface";
   return std::nullopt;
 }
 

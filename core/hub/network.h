@@ -27,7 +27,7 @@ struct Response {
   std::string problem;      // of the connection, if it failed or broke off
   bool is_lasting = false;  // that problem
   int64_t retry_after_seconds = 0;
-  std::string explanation, links;  // the headers X-Error-Message and Link
+  std::string explanation, links, rate_limit;  // the headers X-Error-Message, Link and RateLimit
 };
 
 // Follows redirects.

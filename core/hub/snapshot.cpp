@@ -30,7 +30,7 @@ class Snapshot {
     try {
       if (!listing_) cache_.note_listing(commit_, listing_.emplace(client_.listing(commit_)));
       wanted_ = select_files(*listing_, name_.path, weights_, [&](const std::string& path) {
-        download({path}, /*is_shown=*/false);
+        download(wanted_ = {path}, /*is_shown=*/false);
         return cache_.snapshot(commit_) / path;
       });
       download(wanted_, !hides_progress());
@@ -72,26 +72,26 @@ class Snapshot {
     advance(0);
   }
 
-  // Other programs fill the cache with their own choice of files, and may leave no listing.
+  // Other programs fill the cache with their own choice of files, and may leave no listing. With
+  // one, a file is known to be missing, and it could be a tokenizer's settings or a chat template.
   void make_do(const Unavailable& cause) const {
     const fs::path folder = cache_.snapshot(commit_);
-    const Listing present = cache_.present(commit_);
     try {
       const auto local = [&](const std::string& path) { return folder / path; };
-      for (const std::string& path : select_files(present, name_.path, weights_, local)) {
+      for (const std::string& path :
+           select_files(cache_.present(commit_), name_.path, weights_, local)) {
         if (listing_ && listing_->contains(path) && !lacking({path}).empty())
           refuse("its {} has the wrong size", path);
+      }
+      if (listing_) {
+        refuse("it lacks {}. Download the rest, or to do without, give the folder as the path",
+               fmt::join(lacking(wanted_), ", "));
       }
     } catch (const Error& error) {
       throw Error(cause.exit_status(), fmt::format("{}. The copy in {} will not do: {}",
                                                    cause.what(), folder.string(), error.what()));
     }
-    if (!wanted_.empty()) {
-      spdlog::warn("{} is used without {}: {}", folder.string(), fmt::join(lacking(wanted_), ", "),
-                   cause.what());
-    } else if (!is_offline()) {
-      spdlog::warn("{} is used as it is: {}", folder.string(), cause.what());
-    }
+    if (!is_offline()) spdlog::warn("{} is used as it is: {}", folder.string(), cause.what());
   }
 
   const Name& name_;

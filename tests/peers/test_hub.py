@@ -361,6 +361,37 @@ def test_a_local_source_that_is_lost_is_not_sought_on_the_hub(runtime, hub):
     assert hub.api.requests == []
 
 
+def test_a_rate_limit_is_waited_out(runtime, hub):
+    times = []
+
+    def limit(handler, contents, first):
+        times.append(time.monotonic())
+        if len(times) > 1:
+            return whole(handler, contents, first)
+        return handler.send(429, headers={"RateLimit": '"api";r=7;t=90, "resolvers"; t=1; r=0'})
+
+    hub.faults = [limit, limit]
+    assert runtime.evaluate(FROM) == hub.loss
+    assert 2 <= times[1] - times[0] < 60
+
+
+@pytest.mark.parametrize("name", ["HF_HOME", "HF_HUB_CACHE", "XDG_CACHE_HOME"])
+def test_paths_are_expanded_as_by_the_library(runtime, hub, name):
+    variables = {"HOME": str(runtime.folder), "DISK": "d", name: "~/$DISK/${DISK}x/$NOT_SET"}
+    finish(start(runtime, *EVAL, FROM, **variables))
+    code = "from huggingface_hub.constants import HF_HUB_CACHE; print(HF_HUB_CACHE, end='')"
+    cache = subprocess.check_output([sys.executable, "-c", code], env=os.environ | variables)
+    assert os.path.isdir(cache + b"/models--lab--tiny")
+
+
+def test_a_copy_that_lacks_a_listed_file_is_refused(runtime, hub, monkeypatch):
+    commit = hub.publish(NAME, hub.files | {"tokenizer_config.json": b"{}"})
+    runtime.evaluate(FROM)
+    (cache_of(runtime) / f"models--lab--tiny/snapshots/{commit}/tokenizer_config.json").unlink()
+    monkeypatch.setenv("HF_HUB_OFFLINE", "1")
+    assert "it lacks tokenizer_config.json" in runtime.refusal(*EVAL, FROM)
+
+
 def test_without_the_hub_the_cache_serves_with_a_warning(runtime, hub, monkeypatch):
     runtime.evaluate(FROM)
     monkeypatch.setenv("HF_ENDPOINT", f"http://127.0.0.1:{free_port()}")
