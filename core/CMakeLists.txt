@@ -14,9 +14,10 @@ find_path(XXHASH_INCLUDE_DIR xxhash.h REQUIRED)
 set(plain_sources
   abi/call.cpp abi/crash.cpp abi/handle.cpp abi/host_table.cpp abi/plugin.cpp
   base/checksum.cpp base/cores.cpp base/error.cpp base/file.cpp base/folder_lock.cpp
+  base/deferred_failure.cpp base/escape.cpp base/storage_error.cpp
   base/paths.cpp base/random.cpp base/signals.cpp base/text.cpp
   checkpoint/folders.cpp checkpoint/manifest.cpp checkpoint/pickle.cpp
-  cli/launcher.cpp cli/listing.cpp cli/placement.cpp cli/supervisor.cpp
+  cli/launcher.cpp cli/listing.cpp cli/placement.cpp cli/supervisor.cpp cli/tasks.cpp
   comm/board.cpp comm/hub.cpp comm/journal.cpp comm/mesh.cpp comm/socket.cpp comm/watch.cpp
   config/document.cpp config/experiment.cpp config/host_options.cpp config/section.cpp
   config/value.cpp

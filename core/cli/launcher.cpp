@@ -39,9 +39,9 @@ World prepare_first_rank(const Placement& placement) {
   World world = placement.first;
   world.cores = share_of_cores(placement);
   if (world.rank == 0 && world.size > 1) {
-    Socket listening = Socket::listen(world, world.store_port);
-    world.store_port = listening.own_port();
-    world.store_socket = listening.release();
+    Socket listening = Socket::listen_as(world.first_host(), world.port);
+    world.port = listening.own_port();
+    world.listener = listening.release();
   }
   return world;
 }
@@ -67,14 +67,14 @@ void run_forked(const Placement& placement, Supervisor& supervisor, const RankWo
       supervisor.end_rank(error);
     };
     supervisor.start(world.rank, [&] {
-      if (index > 0 && world.store_socket >= 0) close(std::exchange(world.store_socket, -1));
+      if (index > 0 && world.listener >= 0) close(std::exchange(world.listener, -1));
       world.launcher_cores = allowed_cores();
       const Cores share = share_of(world.launcher_cores, index, placement.count);
       if (!share.empty()) bind_to(share);
       work(world);
     });
   }
-  if (first.store_socket >= 0) close(first.store_socket);
+  if (first.listener >= 0) close(first.listener);
   supervisor.wait();
 }
 

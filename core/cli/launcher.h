@@ -15,6 +15,7 @@ struct Invocation {
   std::vector<std::string> overrides;
   std::optional<std::string> strategies;
   LaunchFlags launch;
+  std::string command;
 };
 
 using RankWork = std::function<void(const World&)>;

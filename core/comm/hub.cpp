@@ -1,6 +1,11 @@
 #include "comm/hub.h"
 
+#include <spdlog/spdlog.h>
+
+#include <numeric>
+
 #include "base/text.h"
+#include "comm/admission.h"
 
 namespace runtime {
 namespace {
@@ -9,28 +14,27 @@ using nlohmann::json;
 using namespace std::chrono_literals;
 
 constexpr auto kRollCall = 2000ms, kGrace = 200ms;
+constexpr auto kHelloWait = 60s;
 constexpr size_t kMostLines = 8;
+constexpr int kMostWarnings = 20;
 
 }  // namespace
 
-void send_message(const Socket& socket, const json& message) {
-  socket.send(message.dump(-1, ' ', false, json::error_handler_t::replace));
-}
-
 Hub::Hub(const World& world, const Timeouts& timeouts)
     : world_(world),
-      listener_(Socket::listen(world, 0)),
+      listener_(world.listener),
       join_by_(Clock::now() + std::chrono::duration_cast<Clock::duration>(
                                   std::chrono::duration<double>(timeouts.startup_seconds))) {}
 
 void Hub::serve(const std::stop_token& stop) {
   while (!stop.stop_requested() && left_ < world_.size &&
          !(verdict_is_due_ && Clock::now() > *verdict_is_due_)) {
-    std::vector<const Socket*> sockets{&listener_};
+    std::vector<const Socket*> sockets{&*listener_};
     for (const Line& line : lines_) sockets.push_back(&line.socket);
     wait_briefly_for(sockets);
-    while (auto socket = listener_.accept()) lines_.push_back({std::move(*socket)});
+    while (auto socket = listener_->accept()) lines_.push_back({std::move(*socket)});
     lines_.remove_if([&](Line& line) { return !read(line); });
+    if (!is_complete_ && verdict_.is_null() && std::ssize(members_) == world_.size) welcome_all();
     check_deadlines();
   }
   if (verdict_.is_null()) return;
@@ -43,43 +47,88 @@ void Hub::serve(const std::stop_token& stop) {
 
 bool Hub::read(Line& line) {
   const auto texts = line.socket.receive();
-  if (!texts && line.rank >= 0 && !members_[line.rank].has_left) {
+  if (!texts && line.rank >= 0 && !is_complete_) {
+    spdlog::info("{} left before the job was complete, so its place is free", name({line.rank}));
+    members_.erase(line.rank);
+  } else if (!texts && line.rank >= 0 && !members_[line.rank].has_left) {
     propose(Weight::kDeath, RT_FAILED,
             name({line.rank}) + " is gone: it was killed, or crashed, or its host was lost");
   }
   for (const std::string& text : texts.value_or(std::vector<std::string>())) {
     try {
-      if (line.rank >= 0) {
-        handle(line.rank, json::parse(text));
-      } else if (!greet(line, json::parse(text))) {
-        return false;
-      }
+      if (line.rank < 0 && !greet(line, json::parse(text))) return false;
+      if (is_complete_) handle(line.rank, json::parse(text));
     } catch (const json::exception&) {
-      if (line.rank < 0) return false;  // not one of ours
-      throw;
+      if (line.rank >= 0) throw;
+      turn_away(line, "this port belongs to a job of `runtime`, and what came is not from a rank");
+      return false;
     }
+  }
+  if (texts && line.rank < 0 && Clock::now() > line.opened + kHelloWait) {
+    turn_away(line, "this port belongs to a job of `runtime`, and no rank introduced itself");
+    return false;
   }
   return texts.has_value();
 }
 
 bool Hub::greet(Line& line, const json& hello) {
   const int rank = hello.at("rank"), size = hello.at("size");
-  const std::string host = hello.at("host");
-  if (size == world_.size && rank >= 0 && rank < size && !members_.contains(rank)) {
-    line.rank = rank;
-    members_[rank] = {host};
-    return true;
+  const Member member{hello.at("host"), hello.value("local_rank", 0), hello.value("host_size", 1)};
+  std::optional<std::string> problem = find_mismatch(hello, world_);
+  if (!problem && members_.contains(rank))
+    problem = "that rank is taken. Give every node its own --node-rank";
+  if (problem) {
+    turn_away(line,
+              fmt::format("{} came as rank {} of {}, but {}, and every job its own --master-port",
+                          member.host, rank, size, *problem));
+    return false;
   }
-  const std::string problem = fmt::format(
-      "{} joined as rank {} of {}, but {}. Give every host the same --nnodes and --nproc and its "
-      "own --node-rank, and every job its own --master-port",
-      host, rank, size,
-      size != world_.size ? fmt::format("rank 0 counts {} ranks", world_.size)
-                          : "that rank is taken");
-  send_message(line.socket, {{"kind", "verdict"}, {"status", RT_BAD_INPUT}, {"message", problem}});
-  // A stray must not end a job that is complete.
-  if (std::ssize(members_) < world_.size) propose(Weight::kDeath, RT_BAD_INPUT, problem);
-  return false;
+  line.rank = rank;
+  members_[rank] = member;
+  return true;
+}
+
+void Hub::turn_away(const Line& line, const std::string& reason) {
+  send_message(line.socket, {{"kind", "verdict"}, {"status", RT_BAD_INPUT}, {"message", reason}});
+  last_turned_away_ = reason;
+  if (++turned_away_ <= kMostWarnings) {
+    spdlog::warn("a connection from {} was turned away, and this job goes on: {}",
+                 line.socket.peer_address(), reason);
+  }
+}
+
+void Hub::welcome_all() {
+  is_complete_ = true;
+  // The ranks of a node follow each other, so its first rank tells it from the others.
+  std::map<int, int> counts;
+  for (const auto& [rank, member] : members_) ++counts[rank - member.local_rank];
+  int common_size = 0;
+  for (auto& [rank, member] : members_) {
+    if (member.host_size < 1) member.host_size = counts[rank - member.local_rank];
+    common_size = std::gcd(common_size, member.host_size);
+  }
+  // The address at which the other nodes have reached this one.
+  const auto remoteness = [](const Line& line) {
+    return std::pair(line.rank >= 0 && !is_loopback(line.socket.own_address()), line.rank);
+  };
+  const std::string address =
+      std::ranges::max_element(lines_, {}, remoteness)->socket.own_address();
+  if (listener_->listens_everywhere()) {
+    listener_.reset();
+    listener_.emplace(Socket::listen(address, world_.port));
+  }
+  Socket store = Socket::listen(address, 0);
+  json welcome{{"kind", "welcome"},
+               {"address", address},
+               {"port", store.own_port()},
+               {"common_host_size", common_size}};
+  const int store_listener = store.release();
+  for (const Line& line : lines_) {
+    if (line.rank < 0) continue;
+    welcome["host_size"] = members_[line.rank].host_size;
+    welcome["listener"] = line.rank == 0 ? store_listener : -1;  // rank 0 is this process
+    send_message(line.socket, welcome);
+  }
 }
 
 void Hub::handle(int rank, const json& message) {
@@ -98,7 +147,9 @@ void Hub::handle(int rank, const json& message) {
   } else if (kind == "hang" && !roll_call_ends_) {
     exceeded_ = message.at("message");
     roll_call_ends_ = Clock::now() + kRollCall;
-    for (const Line& line : lines_) send_message(line.socket, {{"kind", "roll_call"}});
+    for (const Line& line : lines_) {
+      if (line.rank >= 0) send_message(line.socket, {{"kind", "roll_call"}});
+    }
   }
 }
 
@@ -110,7 +161,7 @@ void Hub::propose(Weight weight, int status, const std::string& message) {
 }
 
 void Hub::check_deadlines() {
-  if (std::ssize(members_) < world_.size && (Clock::now() > join_by_ || roll_call_ends_)) {
+  if (std::ssize(members_) < world_.size && Clock::now() > join_by_) {
     std::vector<int> absent;
     for (int rank = 0; rank < world_.size; ++rank) {
       if (!members_.contains(rank)) absent.push_back(rank);
@@ -118,7 +169,9 @@ void Hub::check_deadlines() {
     propose(Weight::kError, RT_FAILED,
             name(absent) +
                 " did not join within run.startup_timeout_seconds; check that every host has "
-                "started, with the same --master-addr and --master-port");
+                "started, with the same --master-addr and --master-port" +
+                (turned_away_ > 0 ? ". The last to be turned away was told: " + last_turned_away_
+                                  : ""));
   }
   const auto has_answered = [](const auto& member) { return member.second.report.has_value(); };
   if (roll_call_ends_ &&

@@ -7,14 +7,11 @@
 #include <thread>
 
 #include "comm/journal.h"
-#include "comm/socket.h"
 
 namespace runtime {
 namespace {
 
 using std::chrono::milliseconds;
-
-constexpr const char* kMasterAddress = "the first host's address";
 
 milliseconds in_milliseconds(double seconds) {
   return milliseconds(static_cast<int64_t>(seconds * 1000) + 1);
@@ -40,39 +37,27 @@ c10::intrusive_ptr<c10d::Store> connect(const World& world, const std::string& h
   }
 }
 
-// torchrun's store keeps the keys of earlier attempts, so it only tells where ours is.
-uint16_t port_through_agent(const World& world, double seconds) {
-  constexpr const char* kKey = "runtime/store port";
-  constexpr milliseconds kPause(100);
-  const auto agent = connect(world, world.master, world.agent_port, -1, seconds);
-  if (world.rank == 0) {
-    agent->set(kKey, std::to_string(world.store_port));
-    return world.store_port;
-  }
-  for (milliseconds waited(0);; waited += kPause, std::this_thread::sleep_for(kPause)) {
-    const auto port = static_cast<uint16_t>(std::stoi(agent->get_to_str(kKey)));
-    try {
-      Socket::connect(world.first_host(), port);
-      return port;
-    } catch (const Error&) {
-      if (waited > in_milliseconds(seconds)) throw;
-    }
-  }
-}
-
-c10::intrusive_ptr<c10d::Store> open_store(const World& world, double seconds) {
-  if (world.size == 1) return c10::make_intrusive<c10d::HashStore>();
-  const uint16_t port =
-      world.agent_port != 0 ? port_through_agent(world, seconds) : world.store_port;
-  auto store = connect(world, world.first_host(), port, world.store_socket, seconds);
-  store->setTimeout(kLibraryTimeout);
-  return store;
-}
-
 }  // namespace
 
-Meeting::Meeting(const World& world, Timeouts timeouts)
-    : world_(world), timeouts_(timeouts), store_(open_store(world, timeouts.startup_seconds)) {}
+// torchrun's store keeps the keys of earlier attempts, so it only tells where rank 0 is.
+std::function<uint16_t()> port_finder(const World& world, double seconds) {
+  constexpr const char* kKey = "runtime/port";
+  if (world.agent_port == 0) return [port = world.port] { return port; };
+  const auto agent = connect(world, world.master, world.agent_port, -1, seconds);
+  if (world.rank == 0) agent->set(kKey, std::to_string(world.port));
+  return [agent] { return static_cast<uint16_t>(std::stoi(agent->get_to_str(kKey))); };
+}
+
+Meeting::Meeting(const World& world, Timeouts timeouts, const StorePlace& store,
+                 std::string own_address)
+    : world_(world), timeouts_(timeouts), own_address_(std::move(own_address)) {
+  if (world.size == 1) {
+    store_ = c10::make_intrusive<c10d::HashStore>();
+    return;
+  }
+  store_ = connect(world, store.address, store.port, store.listener, timeouts.startup_seconds);
+  store_->setTimeout(kLibraryTimeout);
+}
 
 Meeting::~Meeting() = default;
 
@@ -115,17 +100,6 @@ int64_t Meeting::next_number(const std::string& key) const {
 void Meeting::wait_for_all(const std::string& subject) const {
   if (next_number("arrivals at " + subject) + 1 == world_.size) post(subject, "");
   await_in_journal(subject);
-}
-
-void Meeting::note_route(std::string own_address, const std::string& master_address) {
-  routed_address_ = std::move(own_address);
-  if (world_.rank + 1 == world_.size) post(kMasterAddress, master_address);
-}
-
-std::string Meeting::own_address() const {
-  // On many systems a host's own name means loopback, so the first host must ask another.
-  const bool is_loopback = routed_address_.starts_with("127.") || routed_address_ == "::1";
-  return world_.is_public() && is_loopback ? await_in_journal(kMasterAddress) : routed_address_;
 }
 
 }  // namespace runtime

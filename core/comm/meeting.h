@@ -4,6 +4,7 @@
 #include <c10/util/intrusive_ptr.h>
 
 #include <chrono>
+#include <functional>
 #include <optional>
 #include <string>
 
@@ -23,9 +24,19 @@ struct Timeouts {
 // does not count the time for which a job was suspended.
 constexpr std::chrono::milliseconds kLibraryTimeout = std::chrono::days(20);
 
+// Gives the port that rank 0 listens on. Under torchrun it may at first give an earlier attempt's.
+std::function<uint16_t()> port_finder(const World& world, double seconds);
+
+struct StorePlace {
+  std::string address = kLoopback;
+  uint16_t port = 0;
+  int listener = -1;  // for rank 0, which serves the store on it
+};
+
 class Meeting {
  public:
-  Meeting(const World& world, Timeouts timeouts);
+  Meeting(const World& world, Timeouts timeouts, const StorePlace& store = {},
+          std::string own_address = kLoopback);
   ~Meeting();
 
   const Timeouts& timeouts() const { return timeouts_; }
@@ -38,16 +49,14 @@ class Meeting {
   // 0, 1, 2 and so on, each to one caller of any rank.
   int64_t next_number(const std::string& key) const;
 
-  // These three are for the training thread, whose waits the journal follows.
+  // These two are for the training thread, whose waits the journal follows.
   // Rank 0's `text`, on every rank. Each `subject` serves once.
   std::string from_first_rank(const std::string& subject, const std::string& text) const;
   // Returns once all ranks have called it.
   void wait_for_all(const std::string& subject) const;
-  // Where the other ranks can reach this one.
-  std::string own_address() const;
 
-  // Takes the two ends of this rank's connection to rank 0.
-  void note_route(std::string own_address, const std::string& master_address);
+  // Where the other ranks can reach this one.
+  const std::string& own_address() const { return own_address_; }
 
  private:
   std::string await_in_journal(const std::string& subject) const;
@@ -55,7 +64,7 @@ class Meeting {
   World world_;
   Timeouts timeouts_;
   c10::intrusive_ptr<c10d::Store> store_;
-  std::string routed_address_ = kLoopback;
+  std::string own_address_;
 };
 
 }  // namespace runtime

@@ -7,7 +7,6 @@
 #include <unistd.h>
 
 #include <array>
-
 #include <cstring>
 #include <memory>
 
@@ -44,36 +43,72 @@ int probed(int descriptor) {
   return descriptor;
 }
 
-// Gives {address, port}. `ask` is getsockname or getpeername.
-std::pair<std::string, uint16_t> end_of(int descriptor, decltype(getsockname) ask) {
-  sockaddr_storage storage{};
-  auto* address = reinterpret_cast<sockaddr*>(&storage);
-  socklen_t length = sizeof(storage);
+// Gives {address, port}.
+std::pair<std::string, uint16_t> describe(const sockaddr* address, socklen_t length) {
   std::array<char, NI_MAXHOST> host{};
   std::array<char, NI_MAXSERV> port{};
-  if (ask(descriptor, address, &length) != 0 ||
-      getnameinfo(address, length, host.data(), host.size(), port.data(), port.size(),
-                  NI_NUMERICHOST | NI_NUMERICSERV) != 0) {
-    fail("cannot read a socket's address: {}", std::strerror(errno));
+  if (const int problem = getnameinfo(address, length, host.data(), host.size(), port.data(),
+                                      port.size(), NI_NUMERICHOST | NI_NUMERICSERV)) {
+    fail("cannot read a socket's address: {}", gai_strerror(problem));
   }
   return {host.data(), std::stoi(port.data())};
 }
 
+// `ask` is getsockname or getpeername.
+std::pair<std::string, uint16_t> end_of(int descriptor, decltype(getsockname) ask) {
+  sockaddr_storage storage{};
+  auto* address = reinterpret_cast<sockaddr*>(&storage);
+  socklen_t length = sizeof(storage);
+  if (ask(descriptor, address, &length) != 0) return {"an unknown address", 0};  // it has left
+  return describe(address, length);
+}
+
+// Nothing if the address is not one of this node's.
+std::optional<Socket> listen_at(const addrinfo& address) {
+  Socket made(socket(address.ai_family, SOCK_STREAM | SOCK_CLOEXEC, 0));
+  if (made.descriptor() < 0 && errno == EAFNOSUPPORT) return std::nullopt;
+  set_option(made.descriptor(), SOL_SOCKET, SO_REUSEADDR, 1);
+  if (bind(made.descriptor(), address.ai_addr, address.ai_addrlen) == 0 &&
+      listen(made.descriptor(), SOMAXCONN) == 0)
+    return made;
+  const int problem = errno;
+  if (problem == EADDRNOTAVAIL) return std::nullopt;
+  fail("cannot listen on port {}: {}; choose another with --master-port",
+       describe(address.ai_addr, address.ai_addrlen).second, std::strerror(problem));
+}
+
+Socket listen_at_first(const Addresses& addresses) {
+  std::optional<Socket> made = listen_at(*addresses);
+  if (!made) {
+    fail("cannot listen on {}, which is not an address of this node; check --master-addr",
+         describe(addresses->ai_addr, addresses->ai_addrlen).first);
+  }
+  return std::move(*made);
+}
+
 }  // namespace
 
-Socket Socket::listen(const World& world, uint16_t port) {
-  const char* own = world.master == "::1" ? "::1" : kLoopback;
-  const Addresses address =
-      world.is_public() ? resolve(nullptr, port, resolve(world.master.c_str(), port)->ai_family)
-                        : resolve(own, port);
-  Socket made(socket(address->ai_family, SOCK_STREAM | SOCK_CLOEXEC, 0));
-  set_option(made.descriptor_, SOL_SOCKET, SO_REUSEADDR, 1);
-  if (bind(made.descriptor_, address->ai_addr, address->ai_addrlen) != 0 ||
-      ::listen(made.descriptor_, SOMAXCONN) != 0) {
-    fail("cannot listen on port {}: {}; choose another with --master-port", port,
-         std::strerror(errno));
+bool is_loopback(const std::string& address) {
+  return address.starts_with("127.") || address == "::1";
+}
+
+Socket Socket::listen(const std::string& address, uint16_t port) {
+  return listen_at_first(resolve(address.c_str(), port));
+}
+
+Socket Socket::listen_as(const std::string& name, uint16_t port) {
+  if (name == "localhost") return listen(kLoopback, port);
+  const Addresses addresses = resolve(name.c_str(), port);
+  int family = addresses->ai_family;
+  for (const addrinfo* address = addresses.get(); address != nullptr; address = address->ai_next) {
+    const std::string text = describe(address->ai_addr, address->ai_addrlen).first;
+    if (address->ai_family == AF_INET) family = AF_INET;
+    // Many systems give a node's own name a loopback address, Debian always 127.0.1.1. The other
+    // nodes know a different one.
+    if (is_loopback(text) && (text != name || text == "127.0.1.1")) continue;
+    if (std::optional<Socket> made = listen_at(*address)) return std::move(*made);
   }
-  return made;
+  return listen_at_first(resolve(nullptr, port, family));
 }
 
 Socket Socket::connect(const std::string& host, uint16_t port) {
@@ -81,12 +116,12 @@ Socket Socket::connect(const std::string& host, uint16_t port) {
   int problem = 0;
   for (const addrinfo* address = addresses.get(); address != nullptr; address = address->ai_next) {
     Socket made(probed(socket(address->ai_family, SOCK_STREAM | SOCK_CLOEXEC, 0)));
+    // A firewall may drop the attempt, which the system would repeat for minutes.
+    set_option(made.descriptor_, IPPROTO_TCP, TCP_SYNCNT, 3);
     if (::connect(made.descriptor_, address->ai_addr, address->ai_addrlen) == 0) return made;
     problem = errno;
   }
-  fail(
-      "cannot reach rank 0 at {}, port {}: {}; the hosts need to reach each other on all TCP ports",
-      host, port, std::strerror(problem));
+  fail("{}", std::strerror(problem));
 }
 
 Socket::~Socket() {
@@ -103,6 +138,10 @@ std::string Socket::own_address() const {
 
 std::string Socket::peer_address() const {
   return end_of(descriptor_, getpeername).first;
+}
+
+bool Socket::listens_everywhere() const {
+  return own_address() == "0.0.0.0" || own_address() == "::";
 }
 
 std::optional<Socket> Socket::accept() const {
@@ -124,16 +163,18 @@ void Socket::send(const std::string& line) const {
   }
 }
 
-std::optional<std::vector<std::string>> Socket::receive() {
+std::optional<std::vector<std::string>> Socket::receive(size_t most) {
   std::array<char, 1 << 14> buffer;
   const ssize_t count = recv(descriptor_, buffer.data(), buffer.size(), MSG_DONTWAIT);
-  if (count == 0 || (count < 0 && errno != EAGAIN && errno != EINTR)) return std::nullopt;
+  const bool has_gone = count == 0 || (count < 0 && errno != EAGAIN && errno != EINTR);
   unread_.append(buffer.data(), std::max<ssize_t>(count, 0));
   std::vector<std::string> lines;
-  for (size_t end = 0; (end = unread_.find('\n')) != std::string::npos; unread_.erase(0, end + 1)) {
+  for (size_t end = 0; lines.size() < most && (end = unread_.find('\n')) != std::string::npos;
+       unread_.erase(0, end + 1)) {
     lines.push_back(unread_.substr(0, end));
   }
-  return unread_.size() > kLongestLine ? std::nullopt : std::optional(lines);
+  return (has_gone && lines.empty()) || unread_.size() > kLongestLine ? std::nullopt
+                                                                      : std::optional(lines);
 }
 
 void wait_briefly_for(const std::vector<const Socket*>& sockets) {

@@ -4,7 +4,7 @@
 
 #include <thread>
 
-#include "base/text.h"
+#include "comm/admission.h"
 #include "comm/hub.h"
 #include "comm/journal.h"
 
@@ -14,27 +14,14 @@ namespace {
 using nlohmann::json;
 using Clock = std::chrono::steady_clock;
 
-constexpr const char* kHubPort = "the watch's port";
 constexpr auto kVerdictWait = std::chrono::seconds(6), kLongestTurn = std::chrono::seconds(1);
 // A rank that is merely slow passes through short waits of its own.
 constexpr double kShortWaitSeconds = 0.5;
 
-Socket connect_to_hub(const World& world) {
-  const Meeting& meeting = *world.meeting;
-  const auto port = meeting.await(kHubPort, meeting.timeouts().startup_seconds);
-  if (!port) fail("rank 0 did not join within run.startup_timeout_seconds; see its output");
-  return Socket::connect(world.first_host(), static_cast<uint16_t>(std::stoi(*port)));
-}
-
 // A rank's end of the watch. Its thread goes on while the training thread is stuck.
 class Lifeline {
  public:
-  explicit Lifeline(const World& world) : world_(world), socket_(connect_to_hub(world)) {
-    world.meeting->note_route(socket_.own_address(), socket_.peer_address());
-    send_message(
-        socket_,
-        {{"kind", "hello"}, {"rank", world.rank}, {"size", world.size}, {"host", host_name()}});
-  }
+  Lifeline(const World& world, Socket socket) : world_(world), socket_(std::move(socket)) {}
 
   void follow(const std::stop_token& stop) {
     const std::stop_callback on_stop(stop, [&] { send({{"kind", "bye"}}); });
@@ -135,27 +122,37 @@ std::jthread start_thread(const World& world, Body body) {
 }  // namespace
 
 void run_watched(World world, Timeouts timeouts, const std::function<void(const World&)>& work) {
-  Meeting meeting(world, timeouts);
-  world.meeting = &meeting;
   if (world.size == 1) {
+    Meeting meeting(world, timeouts);
+    world.meeting = &meeting;
     work(world);
     return;
   }
   std::optional<Hub> hub;
   std::jthread serving;
   if (world.rank == 0) {
-    meeting.post(kHubPort, std::to_string(hub.emplace(world, timeouts).port()));
+    hub.emplace(world, timeouts);
     serving = start_thread(world, [&](const std::stop_token& stop) { hub->serve(stop); });
   }
-  Lifeline lifeline(world);
+  // No rank starts before all are in. A node that came after a failure would find nobody to tell
+  // it.
+  Socket socket = knock(world, timeouts.startup_seconds);
+  const json welcome = await_welcome(socket, world, timeouts.startup_seconds);
+  world.host_size = welcome.at("host_size");
+  world.common_host_size = welcome.at("common_host_size");
+  if (world.is_host_uncounted) world.cores = std::max(1, world.cores / world.host_size);
+  const StorePlace store{welcome.at("address"), welcome.at("port"), welcome.at("listener")};
+  // The first node's ranks may have come through loopback, where the others cannot reach them.
+  Meeting meeting(world, timeouts, store,
+                  is_loopback(socket.own_address()) ? store.address : socket.own_address());
+  world.meeting = &meeting;
+  Lifeline lifeline(world, std::move(socket));
   std::jthread following =
       start_thread(world, [&](const std::stop_token& stop) { lifeline.follow(stop); });
   const std::jthread polling =
       start_thread(world, [](const std::stop_token& stop) { journal().follow_device(stop); });
   std::exception_ptr clean_stop;
   try {
-    // A host that came after a failure would find nobody to tell it, and wait out its timeout.
-    meeting.wait_for_all("the start");
     work(world);
   } catch (...) {
     const Error error = current_error();

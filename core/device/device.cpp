@@ -10,7 +10,9 @@
 #include <fstream>
 
 #include "base/cores.h"
-#include "comm/world.h"
+#include "base/text.h"
+#include "comm/meeting.h"
+#include "comm/socket.h"
 #include "config/section.h"
 #include "device/cpu_allocator.h"
 #include "device/cuda.h"
@@ -32,6 +34,18 @@ int64_t peak_resident_bytes() {
   return 0;
 }
 
+// Slurm's --gpus-per-task and --gpu-bind show each task only some of the node's GPUs, numbered from
+// 0. Several tasks may see the same ones, so each claims one by its place on the bus.
+std::optional<int> claim_gpu(const World& world, int gpus) {
+  for (int i = 0; i < gpus; ++i) {
+    const int gpu = (world.local_rank + i) % gpus;
+    const std::string key = fmt::format("the GPU {} of {} {}", cuda::pci_address(gpu), host_name(),
+                                        world.rank - world.local_rank);
+    if (world.meeting->next_number(key) == 0) return gpu;
+  }
+  return std::nullopt;
+}
+
 std::optional<int> choose_gpu(const Section& run, const World& world) {
   const auto& choice = run.get<std::string>("device");
   if (choice == "cpu") return std::nullopt;
@@ -45,16 +59,15 @@ std::optional<int> choose_gpu(const Section& run, const World& world) {
                    : "this runtime was built without CUDA");
   }
   if (gpus == 0) return std::nullopt;
-  // As under Slurm's --gpus-per-task, where each rank sees only its own.
-  if (gpus == 1 && !world.has_own_launcher && std::getenv("CUDA_VISIBLE_DEVICES") != nullptr)
-    return 0;
-  if (const int ranks = std::max(world.host_size, world.local_rank + 1); gpus < ranks) {
+  if (gpus >= world.host_size) return world.local_rank % gpus;
+  const std::optional<int> claimed = world.has_own_launcher ? std::nullopt : claim_gpu(world, gpus);
+  if (!claimed) {
     run.refuse("device",
                "the {} ranks of this host need a GPU each, but it has {}; start fewer, or use "
                "run.device=cpu",
-               ranks, gpus);
+               world.host_size, gpus);
   }
-  return world.local_rank;
+  return claimed;
 }
 
 void select_precision(const Section& precision, Device& chosen) {
@@ -129,7 +142,8 @@ void select_device(const Section& run, const Section& precision, const World& wo
   if (chosen.cudnn_attention && chosen.is_deterministic)
     run.refuse("cudnn_attention", "it adds in no fixed order; turn it or run.deterministic off");
   if (gpu) {
-    if (!world.is_public()) setenv("NCCL_SOCKET_IFNAME", "lo", /*replace=*/0);
+    if (is_loopback(world.meeting->own_address()))
+      setenv("NCCL_SOCKET_IFNAME", "lo", /*replace=*/0);
     chosen.place = {c10::kCUDA, static_cast<c10::DeviceIndex>(*gpu)};
     chosen.is_gpu = true;
     chosen.description = cuda::use_device(*gpu);

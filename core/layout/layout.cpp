@@ -36,7 +36,7 @@ Layout::Layout(const Experiment& experiment, const Model& model, const World& wo
   creating_.clear();
   std::ranges::stable_sort(strategies_, {},
                            [](const Strategy& s) { return std::countr_zero(s.axes); });
-  mesh_.emplace(claims_, world.rank, world.size, world.host_size);
+  mesh_.emplace(claims_, world.rank, world.size, world.mesh_host_size());
   quantiser_ = std::make_unique<Quantiser>(experiment, model, world.rank);
 }
 

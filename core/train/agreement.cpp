@@ -13,7 +13,21 @@ namespace {
 constexpr size_t kMaxPluginBytes = size_t{1} << 32;
 
 Settings facts_of(const Job& job) {
-  const Experiment& experiment = job.experiment;
+  Settings facts;
+  facts["the device"] = fmt::format("{} in {}", device().place.is_cuda() ? "cuda" : "cpu",
+                                    to_config(device().compute_type));
+  facts["the mesh"] = job.layout.mesh().describe();
+  for (const auto& [name, dataset] : job.open_datasets()) {
+    facts[fmt::format("the size of the {} data", name)] =
+        fmt::format("{} samples", dataset->size());
+    facts[fmt::format("the hash of the {} data", name)] = dataset->contents_hash().value_or("none");
+  }
+  return facts;
+}
+
+}  // namespace
+
+Settings identity_of(const Experiment& experiment) {
   Settings facts = experiment.settings();
   // These are each host's own affair, and a plugin is known by its contents.
   std::erase_if(facts, [](const auto& fact) {
@@ -24,21 +38,14 @@ Settings facts_of(const Job& job) {
   if (experiment.validation) sections.push_back(&*experiment.validation);
   for (const PluginSection& strategy : experiment.strategies) sections.push_back(&strategy);
   for (const PluginSection* section : sections) {
+    if (section->plugin == nullptr) continue;  // sampling needs no dataset
     facts[fmt::format("the plugin of [{}]", section->settings.name())] =
         fmt::format("{} with the checksum {}", section->plugin->name(),
                     checksum(read_file(section->plugin->path(), kMaxPluginBytes)));
   }
   facts["the runtime's version"] = RUNTIME_VERSION;
-  facts["the device"] = fmt::format("{} in {}", device().place.is_cuda() ? "cuda" : "cpu",
-                                    to_config(device().compute_type));
-  facts["the mesh"] = job.layout.mesh().describe();
-  for (const auto& [name, size] : job.dataset_sizes()) {
-    facts[fmt::format("the size of the {} data", name)] = fmt::format("{} samples", size);
-  }
   return facts;
 }
-
-}  // namespace
 
 void check_ranks_agree(const Job& job) {
   using nlohmann::json;

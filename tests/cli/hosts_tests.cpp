@@ -4,14 +4,19 @@
 
 #include <csignal>
 #include <fstream>
+#include <list>
 #include <thread>
 
 #include "resumable.h"
 
 namespace {
 
+sockaddr_in on_loopback(int port) {
+  return {.sin_family = AF_INET, .sin_port = htons(port), .sin_addr = {htonl(INADDR_LOOPBACK)}};
+}
+
 std::string free_port() {
-  sockaddr_in address{.sin_family = AF_INET, .sin_addr = {htonl(INADDR_LOOPBACK)}};
+  sockaddr_in address = on_loopback(0);
   auto* generic = reinterpret_cast<sockaddr*>(&address);
   socklen_t length = sizeof(address);
   const int descriptor = socket(AF_INET, SOCK_STREAM, 0);
@@ -19,6 +24,15 @@ std::string free_port() {
   REQUIRE(getsockname(descriptor, generic, &length) == 0);
   close(descriptor);
   return std::to_string(ntohs(address.sin_port));
+}
+
+// Connects to a port that a job of this test listens on, and sends `text`.
+int connect_and_send(const std::string& port, const std::string& text) {
+  const sockaddr_in address = on_loopback(std::stoi(port));
+  const int descriptor = socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0);
+  REQUIRE(connect(descriptor, reinterpret_cast<const sockaddr*>(&address), sizeof(address)) == 0);
+  REQUIRE(send(descriptor, text.data(), text.size(), 0) == std::ssize(text));
+  return descriptor;
 }
 
 // In hexadecimal, as the system lists them.
@@ -47,7 +61,7 @@ std::vector<std::string> listening_addresses(const std::vector<int>& processes) 
 class TwoHosts : public Resumable {
  public:
   Process host(int index, const std::string& arguments, const std::string& variables = "") const {
-    return start(arguments + " --nnodes 2 --master-addr 127.0.0.1 --master-port " + port_ +
+    return start(arguments + " --nnodes 2 --master-addr 127.0.0.1 --master-port " + port +
                      " --node-rank " + std::to_string(index),
                  variables, "-" + std::to_string(index));
   }
@@ -63,8 +77,7 @@ class TwoHosts : public Resumable {
     }
   }
 
- private:
-  std::string port_ = free_port();
+  const std::string port = free_port();
 };
 
 }  // namespace
@@ -92,7 +105,7 @@ TEST_CASE_FIXTURE(TwoHosts, "ranks take their places from Slurm's variables") {
     check_equals_unbroken(command + "--nproc " + ranks);
   }
   // A batch script has a rank and the job's size, but no step.
-  CHECK(start("eval exp.toml", "SLURM_PROCID=0 SLURM_NTASKS=8").finish().status == 0);
+  CHECK(start("run exp.toml run.dir=alone", "SLURM_PROCID=0 SLURM_NTASKS=8").finish().status == 0);
 
   for (const auto& [variables, flags, part] : std::vector<std::array<std::string, 3>>{
            {"RANK=2 WORLD_SIZE=2", "", "RANK is \"2\", expected an integer from 0 to 1"},
@@ -115,15 +128,107 @@ TEST_CASE_FIXTURE(TwoHosts, "a job on one host listens on loopback only") {
 }
 
 TEST_CASE_FIXTURE(TwoHosts, "hosts that differ are refused before they train") {
-  both_refuse("", "optimizer.lr=0.2",
-              {"rank 1 differs", "optimizer.lr is 0.2 there, and 0.1 on rank 0"});
-  both_refuse("data.plugin=synthetic", "data.plugin=synthetic data.samples=5",
-              {"the size of the training data is 5 samples there"});
-  write("other/esm2.so", read_text(BINARY_DIR "/lib/runtime/plugins/esm2.so") + '\0');
-  both_refuse("", "run.plugin_path=other", {"the plugin of [model] is esm2 with the checksum"});
+  // One path, behind which each node has its own file.
+  write_samples(*this / "fewer.safetensors", {{9, 1}, {8, 2}, {7, 3}, {6, 4}, {5, 5}});
+  both_refuse("data.path=/dev/fd/9 9<samples.safetensors",
+              "data.path=/dev/fd/9 9<fewer.safetensors",
+              {"rank 1 differs", "the size of the training data is 5 samples there"});
   both_refuse("", "run.dir=elsewhere", {"is not the folder that rank 0 sees", "checkpoint.dir"});
-  both_refuse("", "--nproc 2", {"of 4, but rank 0 counts 2 ranks"});
   CHECK(saved().empty());
+}
+
+TEST_CASE_FIXTURE(TwoHosts, "strays are turned away with the reason and the job goes on waiting") {
+  const std::string flags =
+      " --strategy fsdp --nnodes 3 --master-addr 127.0.0.1 --master-port " + port + " --node-rank ";
+  const std::string job = run_six + flags;
+  Process first = start(job + "0", "", "-0");
+  write("other/esm2.so", read_text(BINARY_DIR "/lib/runtime/plugins/esm2.so") + '\0');
+  for (const auto& [stray, reason] : std::vector<std::array<std::string, 2>>{
+           {job + "1 optimizer.lr=0.2", "optimizer.lr is 0.2 there, and 0.01 on rank 0"},
+           {job + "1 run.plugin_path=other", "the plugin of [model] is esm2 with the checksum"},
+           {job + "1 --nproc 2", "of 6, but rank 0 counts 3 ranks"},
+           {"eval" + job.substr(3) + "1", "the command is eval there, and run on rank 0"}}) {
+    const Outcome outcome = command(stray);
+    CHECK(outcome.status == 2);
+    CHECK_MESSAGE(outcome.mentions(reason) == 1, outcome.err);
+    first.wait_for_output(reason);
+  }
+  const int silent = connect_and_send(port, ""), junk = connect_and_send(port, "GET /\xff\n");
+  first.wait_for_output("what came is not from a rank");
+
+  // Of two nodes with one number, the later is turned away.
+  Process one = start(job + "1", "", "-1"), same = start(job + "1", "", "-same");
+  first.wait_for_output("that rank is taken");
+  CHECK(start(job + "2", "", "-2").finish().status == 0);
+  CHECK(std::set{one.finish().status, same.finish().status} == std::set{0, 2});
+  CHECK(first.finish().status == 0);
+  close(silent);
+  close(junk);
+  check_equals_unbroken(run_six + "--strategy fsdp --nproc 3");
+}
+
+TEST_CASE_FIXTURE(TwoHosts, "a job on two nodes listens only on the first node's address") {
+  const std::string job =
+      "run exp.toml --strategy fsdp train.steps=1000000 --nproc 2 --nnodes 2 --master-port " + port;
+  // 127.0.1.1 is what Debian gives a node's own name. The other node knows another address.
+  for (const char* own_name : {"127.0.0.2", "127.0.1.1"}) {
+    fs::remove_all(run);
+    Process first = start(job + " --node-rank 0 --master-addr " + own_name, "", "-0");
+    const Process second = start(job + " --node-rank 1 --master-addr 127.0.0.2", "", "-1");
+    first.wait_for_output("step 2/");
+    const std::vector<std::string> addresses = listening_addresses(first.children());
+    CHECK(addresses.size() >= 4);
+    for (const std::string& address : addresses) CHECK(address == "0200007F");
+    kill(first.id(), SIGTERM);
+    first.finish();
+  }
+}
+
+TEST_CASE_FIXTURE(TwoHosts,
+                  "ranks agree on the mesh when the launcher's node sizes are uneven or untold") {
+  const auto mesh_of = [&](const std::vector<std::string>& tasks) {
+    fs::remove_all(run);
+    std::list<Process> ranks;
+    for (const std::string& task : tasks) {
+      ranks.emplace_back(*this / "",
+                         task + " MASTER_ADDR=127.0.0.1 MASTER_PORT=" + port +
+                             " exec " BINARY_DIR "/bin/runtime run exp.toml --strategy hsdp",
+                         "-" + std::to_string(ranks.size()));
+    }
+    std::string log;
+    for (Process& rank : ranks) {
+      const Outcome outcome = rank.finish();
+      CHECK_MESSAGE(outcome.status == 0, outcome.err);
+      log += outcome.err;
+    }
+    return log;
+  };
+  CHECK(mesh_of({"WORLD_SIZE=2 RANK=0 LOCAL_RANK=0", "WORLD_SIZE=2 RANK=1 LOCAL_RANK=1"})
+            .find("2 ranks (shard 2)") != std::string::npos);
+  // This srun is inside an mpirun, whose variables every task inherits.
+  const std::string step =
+      "OMPI_COMM_WORLD_RANK=0 OMPI_COMM_WORLD_SIZE=1 SLURM_TASK_PID=$$ SLURM_STEP_NUM_TASKS=3 "
+      "SLURM_STEP_TASKS_PER_NODE=2,1 SLURM_PROCID=";
+  CHECK(
+      mesh_of({step + "0 SLURM_LOCALID=0", step + "1 SLURM_LOCALID=1", step + "2 SLURM_LOCALID=0"})
+          .find("3 ranks (replicate 3)") != std::string::npos);
+}
+
+TEST_CASE_FIXTURE(TwoHosts, "simulated GPUs: tasks that see one GPU each may not see the same") {
+  program = "runtime-sim";
+  if (!fs::exists(BINARY_DIR "/bin/" + program)) return;  // a CUDA build has none
+  const std::string job = "run exp.toml --strategy ddp run.device=cuda run.threads=1";
+  const std::string step =
+      "RUNTIME_SIM_GPUS=1 SLURM_STEP_NUM_TASKS=2 SLURM_STEP_TASKS_PER_NODE=2 MASTER_PORT=" + port;
+  for (const auto& [gpu, status] : {std::pair("4", 2), {"5", 0}}) {
+    Process other =
+        start(job, step + " SLURM_PROCID=1 SLURM_LOCALID=1 CUDA_VISIBLE_DEVICES=" + gpu, "-1");
+    const Outcome first =
+        start(job, step + " SLURM_PROCID=0 SLURM_LOCALID=0 CUDA_VISIBLE_DEVICES=4").finish();
+    CHECK_MESSAGE(first.status == status, first.err);
+    CHECK(first.mentions("need a GPU each") == status / 2);
+    CHECK(other.finish().status == status);
+  }
 }
 
 TEST_CASE_FIXTURE(TwoHosts, "a host that never comes is named at the start-up timeout") {

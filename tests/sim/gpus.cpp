@@ -123,7 +123,9 @@ std::string driver_problem() {
 }
 
 std::string pci_address(int index) {
-  return fmt::format("simulated-{}", index);
+  // Tasks with different lists stand for tasks that are bound to different GPUs.
+  const char* visible = std::getenv("CUDA_VISIBLE_DEVICES");
+  return fmt::format("simulated-{}-{}", visible != nullptr ? visible : "", index);
 }
 
 int device_count() {

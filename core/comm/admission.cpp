@@ -1,0 +1,102 @@
+#include "comm/admission.h"
+
+#include <algorithm>
+#include <thread>
+
+#include "base/text.h"
+#include "comm/meeting.h"
+#include "config/section.h"
+
+namespace runtime {
+namespace {
+
+using nlohmann::json;
+using Clock = std::chrono::steady_clock;
+using Seconds = std::chrono::duration<double>;
+
+constexpr size_t kMostDifferences = 12;
+constexpr Seconds kPause(0.05), kLongestTurn(1), kVerdictWait(3);
+
+std::string text_of(const json& message) {
+  return message.dump(-1, ' ', false, json::error_handler_t::replace);
+}
+
+}  // namespace
+
+void send_message(const Socket& socket, const json& message) {
+  socket.send(text_of(message));
+}
+
+json hello_of(const World& world) {
+  return {{"kind", "hello"},
+          {"rank", world.rank},
+          {"size", world.size},
+          {"host", host_name()},
+          {"local_rank", world.local_rank},
+          {"host_size", world.is_host_uncounted ? 0 : world.host_size},
+          {"job", world.job}};
+}
+
+std::optional<std::string> find_mismatch(const json& hello, const World& first) {
+  const int rank = hello.at("rank"), size = hello.at("size");
+  if (size != first.size || rank < 0 || rank >= size) {
+    return fmt::format("rank 0 counts {} ranks. Give every node the same --nnodes and --nproc",
+                       first.size);
+  }
+  // Rank 0's own values take the same way as the others', which replaces what is not UTF-8.
+  const auto own = json::parse(text_of(first.job)).get<Settings>();
+  std::string lines;
+  size_t count = 0;
+  for (const auto& [key, there, here] : differences(own, hello.value("job", Settings()))) {
+    if (++count <= kMostDifferences)
+      lines += fmt::format("  {} is {} there, and {} on rank 0\n", key, here, there);
+  }
+  if (count == 0) return std::nullopt;
+  if (count > kMostDifferences) lines += fmt::format("  and {} more\n", count - kMostDifferences);
+  return fmt::format(
+      "rank {} differs from rank 0:\n{}Give every node the same command, config and plugins", rank,
+      lines);
+}
+
+Socket knock(const World& world, double seconds) {
+  const std::function<uint16_t()> find_port = port_finder(world, seconds);
+  const Clock::time_point began = Clock::now();
+  for (;; std::this_thread::sleep_for(
+           std::clamp<Seconds>((Clock::now() - began) / 16, kPause, kLongestTurn))) {
+    const uint16_t port = find_port();
+    try {
+      Socket socket = Socket::connect(world.first_host(), port);
+      send_message(socket, hello_of(world));
+      return socket;
+    } catch (const Error& error) {
+      if (Clock::now() - began < Seconds(seconds)) continue;
+      fail(
+          "rank {} found no rank 0 at {}, port {}, within run.startup_timeout_seconds; check "
+          "--master-addr and --master-port, and that the first node has started. The cause: {}",
+          world.rank, world.first_host(), port, error.what());
+    }
+  }
+}
+
+json await_welcome(Socket& socket, const World& world, double seconds) {
+  // Rank 0 started its own timeout earlier, and can name the absent ranks.
+  for (Seconds waited(0); waited < Seconds(seconds) + kVerdictWait;) {
+    const Clock::time_point before = Clock::now();
+    wait_briefly_for({&socket});
+    waited += std::min<Seconds>(Clock::now() - before, kLongestTurn);  // it may be suspended
+    const auto lines = socket.receive(/*most=*/1);
+    if (!lines) break;
+    if (lines->empty()) continue;
+    json message = json::parse(lines->front(), nullptr, /*allow_exceptions=*/false);
+    if (!message.contains("kind")) break;
+    if (message["kind"] == "welcome") return message;
+    if (message["kind"] != "verdict") break;
+    world.abort(Error(message.at("status"), message.at("message")), /*is_echo=*/true);
+  }
+  fail(
+      "rank {} reached {}, but no rank 0 let it in: that has ended or is stopped, or another "
+      "program has the port. See the first node's output, or choose another --master-port",
+      world.rank, world.first_host());
+}
+
+}  // namespace runtime

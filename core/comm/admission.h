@@ -1,0 +1,25 @@
+// Who may join a job. A rank's first message is a hello, which says what job it was started for.
+// Once all ranks are in, each gets a welcome, and only that tells where the store is.
+#pragma once
+
+#include <nlohmann/json.hpp>
+#include <optional>
+#include <string>
+
+#include "comm/socket.h"
+
+namespace runtime {
+
+// Text that is not UTF-8, such as some file names, gets replacement characters.
+void send_message(const Socket& socket, const nlohmann::json& message);
+
+nlohmann::json hello_of(const World& world);
+// Why the sender is no rank of the job of `first`, which is rank 0. Throws if it is no hello.
+std::optional<std::string> find_mismatch(const nlohmann::json& hello, const World& first);
+
+// Connects to rank 0, and says hello. It tries for this long, since rank 0 may start later.
+Socket knock(const World& world, double seconds);
+// Waits until all ranks are in. If rank 0 turns this one away, or gives up, `world.abort` ends it.
+nlohmann::json await_welcome(Socket& socket, const World& world, double seconds);
+
+}  // namespace runtime
