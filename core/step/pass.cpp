@@ -108,10 +108,14 @@ void Pass::add_loss(int32_t term, const rt_stream* handle, const at::Tensor& val
     fail("the loss {} got the shape {}, expected [{}] of floats, one per row",
          blueprint_.terms[term].name, values.sizes().vec(), rows);
   }
+  if (batch_.probe != nullptr)
+    batch_.probe->note(fmt::format("the loss {}", blueprint_.terms[term].name), values,
+                       &stream(handle));
   record_.losses.push_back({term, values, handle == nullptr ? layout_.mesh().size(kRowAxes) : 1});
 }
 
 void Pass::split_rows(Stream& stream) const {
+  if (batch_.probe != nullptr) batch_.probe->split(stream);
   const Mesh& mesh = layout_.mesh();
   for (const uint32_t axis : {RT_AXIS_CONTEXT, RT_AXIS_TENSOR}) {
     for (const Strategy& strategy : layout_.strategies()) {
@@ -166,6 +170,8 @@ at::Tensor Pass::whole(const rt_stream* handle, const at::Tensor& rows) {
   const Rows& own = stream(handle).rows();
   if (rows.dim() == 0 || rows.size(0) != own.count())
     fail("got the shape {}, expected the stream's {} rows", rows.sizes().vec(), own.count());
+  if (handle != nullptr && batch_.probe != nullptr)
+    return batch_.probe->whole(*this, stream(handle), rows);
   if (handle == nullptr || layout_.mesh().size(kRowAxes) == 1) return rows;
 
   // A sum of rows that are zero on all ranks but one; its adjoint is the same sum.

@@ -13,6 +13,7 @@
 #include "layout/layout.h"
 #include "quantise/linear.h"
 #include "step/key_cache.h"
+#include "step/row_probe.h"
 #include "step/stream.h"
 
 namespace runtime {
@@ -31,6 +32,7 @@ struct PassInputs {
   std::map<std::string, Stream> streams;
   // For generation: by unit, and by the attention's place in it.
   std::optional<std::map<std::pair<int32_t, int32_t>, KeyCache>> key_caches;
+  RowProbe* probe = nullptr;  // takes the strategies' place in the check of a model's rows
 };
 
 struct LossValues {
@@ -64,6 +66,7 @@ class Pass : public rt_pass {
   template <typename Function, typename Layer>
   bool intercept(Function rt_strategy_api::* hook, const char* name, const Layer& layer,
                  rt_tensor** out) {
+    if (batch_.probe != nullptr) return batch_.probe->replace(*this, layer, out);
     const size_t outer = strategies_left_;
     const std::shared_ptr<void> restore(nullptr,
                                         [&](void* /*unused*/) { strategies_left_ = outer; });

@@ -140,6 +140,11 @@ def test_the_encoders_pass_verify(runtime, pipeline, layout):
     )
 
 
+def test_the_encoders_are_not_taken_to_mix_rows(runtime, pipeline):
+    write_pairs(runtime, CAPTIONS)
+    runtime.train(*FLUX, *PAIRS, "train.steps=0", "--nproc=2", "--strategy=cp")
+
+
 @pytest.mark.parametrize("dynamic", [True, False])
 def test_the_pipeline_draws_the_same_picture_from_the_export(
     runtime, pipeline, monkeypatch, dynamic

@@ -1,0 +1,170 @@
+#include "step/row_check.h"
+
+#include <ATen/Context.h>
+#include <ATen/ops/empty.h>
+#include <ATen/ops/zeros.h>
+#include <c10/core/GradMode.h>
+#include <c10/util/ScopeExit.h>
+
+#include <cmath>
+#include <list>
+#include <ranges>
+
+#include "step/pass.h"
+
+namespace runtime {
+namespace {
+
+using Share = RowProbe::Share;
+
+constexpr int kMostSamples = 4, kTrials = 3;
+constexpr int64_t kPeriod = 65521;  // of a random weight's elements; a prime
+constexpr double kFp32Tolerance = 1e-4, kNarrowTolerance = 3e-2;
+
+// The real weights would hide whatever lies behind one that starts at zero.
+at::Tensor random_weight(const Parameter& parameter, RandomKey key) {
+  const rt_parameter& declared = parameter.declaration;
+  const Shape& shape = parameter.local_shape;
+  // Only layers that the probe replaces take these, so they need no memory.
+  if (declared.segment_count > 0)
+    return at::zeros({1}, device().options(parameter.compute_type)).expand(shape);
+  const int64_t count = element_count(shape);
+  const bool is_given = declared.init == RT_INIT_VALUES;
+  at::Tensor values = at::empty({is_given ? count : std::min(count, kPeriod)}, at::kFloat);
+  if (is_given) {
+    std::copy_n(declared.values, count, values.data_ptr<float>());
+  } else {
+    // A vector is positive, since it may be a variance. A matrix keeps the scale of its input.
+    key.child(parameter.name).uniform(0, values.numel(), values.data_ptr<float>());
+    const double fan_in = static_cast<double>(count) / static_cast<double>(shape[0]);
+    values = shape.size() == 1 ? values.add(0.5) : values.sub(0.5).mul(std::sqrt(12 / fan_in));
+  }
+  return to_device(values)
+      .to(parameter.compute_type)
+      .repeat({(count + values.numel() - 1) / values.numel()})
+      .narrow(0, 0, count)
+      .view(shape);
+}
+
+MicroBatch first_samples(const Blueprint& model, Loader::Source& data) {
+  const auto micro_batches = data.planner.deal(data.planner.batch_at(0), 0, 1);
+  std::vector<Sample> samples;
+  std::vector<int64_t> positions;
+  for (const PlannedSamples& planned : micro_batches | std::views::take(1)) {
+    for (const PlannedSample& next : planned | std::views::take(kMostSamples)) {
+      std::optional<Sample> sample = data.dataset.read(next.index, data.key.child(next.position));
+      if (!sample) continue;
+      samples.push_back(std::move(*sample));
+      positions.push_back(next.position);
+    }
+  }
+  return pack(model, samples, std::move(positions));
+}
+
+struct RowCheck {
+  // The micro-batch on its way through the units, with one share of its rows.
+  struct Lane {
+    RowProbe probe;
+    PassInputs inputs;
+    Carry carry;
+  };
+
+  static void run_unit(Layout& layout, int32_t unit, Lane& lane) {
+    UnitRecord record;
+    for (const char* key : reads_of(layout.model().blueprint().units[unit]))
+      record.inputs[key] = lane.carry.at(key);
+    lane.probe.forget();
+    Pass::run(layout, unit, lane.inputs, record);
+    for (const auto& [key, tensor] : record.outputs) lane.carry[key] = tensor;
+  }
+
+  // The first difference of any share from the first one. Only one unit has weights at a time.
+  std::optional<std::string> compare(const std::vector<Share>& shares, RandomKey trial) const {
+    Layout layout(experiment, model, std::span<const int32_t>());
+    std::list<Lane> lanes;
+    for (const Share share : shares) {
+      Lane& lane = lanes.emplace_back(RowProbe(share, trial), PassInputs(batch, key, training));
+      lane.inputs.probe = &lane.probe;
+    }
+    const double tolerance =
+        device().compute_type == at::kFloat ? kFp32Tolerance : kNarrowTolerance;
+    for (int32_t unit = 0; unit < std::ssize(model.blueprint().units); ++unit) {
+      const rt_unit& declared = model.blueprint().units[unit];
+      for (const int32_t index : parameters_of(declared))
+        layout.parameter(index).value = random_weight(layout.parameter(index), trial);
+      for (Lane& lane : lanes) run_unit(layout, unit, lane);
+      for (const Lane& lane : lanes | std::views::drop(1)) {
+        if (const auto what = lane.probe.first_difference(lanes.front().probe, tolerance))
+          return fmt::format("in unit {}, {} depends on which rows a rank has", declared.name,
+                             *what);
+      }
+      for (const int32_t index : parameters_of(declared)) layout.parameter(index).value.reset();
+    }
+    return std::nullopt;
+  }
+
+  // How the model mixes rows, if it does. Throws if it cannot run in this type at all.
+  std::optional<std::string> find_mixing(c10::ScalarType type) const {
+    const auto restore = c10::make_scope_exit(
+        [own = std::exchange(device().compute_type, type)] { device().compute_type = own; });
+    std::optional<std::string> found;
+    try {
+      // Rounding can tip a choice such as a router's, but not in every trial.
+      for (int trial = 0; trial < kTrials; ++trial) {
+        found = compare({Share::kSome, Share::kFirstPart, Share::kSecondPart}, RandomKey(trial));
+        if (!found) break;
+      }
+    } catch (const Error& error) {
+      compare({Share::kAll}, RandomKey(0));
+      found = fmt::format("it runs on all rows, but not on some of them ({})", error.what());
+    }
+    return found;
+  }
+
+  // In fp32 if possible, where rounding hides the least. A plugin's kernel may lack that type.
+  std::optional<std::string> find_mixing() const {
+    const c10::NoGradGuard no_autograd;
+    const at::NoTF32Guard no_tf32;
+    try {
+      return find_mixing(at::kFloat);
+    } catch (const Error&) {
+      if (device().compute_type == at::kFloat) throw;
+      return find_mixing(device().compute_type);
+    }
+  }
+
+  const Experiment& experiment;
+  const Model& model;
+  MicroBatch batch;
+  RandomKey key;
+  bool training;
+};
+
+}  // namespace
+
+void check_rows_stay_apart(const Experiment& experiment, const Layout& layout, Loader::Source data,
+                           RandomKey key, bool training) {
+  const Mesh& mesh = layout.mesh();
+  if (mesh.size(kRowAxes) == 1 || mesh.rank() != 0 || !experiment.run.get<bool>("check_rows"))
+    return;
+  const Model& model = layout.model();
+  const RowCheck check{experiment, model, first_samples(model.blueprint(), data), key, training};
+  std::optional<std::string> found;
+  try {
+    found = check.find_mixing();
+  } catch (const Error& error) {
+    throw Error(error.exit_status(),
+                fmt::format("{}\nThis was in the start-up check of the model's rows, which uses "
+                            "random weights; run.check_rows=false skips it",
+                            error.what()));
+  }
+  if (!found) return;
+  refuse(
+      "strategy: {} ranks share each sample's rows, but the model {} mixes rows outside attention: "
+      "{}. The result would not be that of one rank. Choose strategies that do not split rows, or "
+      "in the plugin, gather them with stream_whole before that operator and use stream_take after "
+      "it",
+      mesh.size(kRowAxes), model.instance().plugin().name(), *found);
+}
+
+}  // namespace runtime

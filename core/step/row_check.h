@@ -1,0 +1,17 @@
+#pragma once
+
+#include "data/loader.h"
+#include "layout/layout.h"
+
+namespace runtime {
+
+// If the layout splits rows, refuses a model in which a row's values depend on the other rows that
+// its rank has. `key` is that of the steps' random numbers.
+//
+// Rank 0 runs the first samples of `data` through all units, with three different sets of rows; see
+// RowProbe. It leaves the layout, the strategies and the other ranks alone. Call it before the
+// layout's set-up, while the device's memory is free.
+void check_rows_stay_apart(const Experiment& experiment, const Layout& layout, Loader::Source data,
+                           RandomKey key, bool training);
+
+}  // namespace runtime

@@ -1,0 +1,58 @@
+// Stands in for the strategies during the check that a model keeps its rows apart. It gives the
+// model a few rows of each stream, as one rank would have, and notes what the model makes of them.
+//
+// Layers that need other ranks' rows or split weights do not run. Each gives random numbers that
+// depend only on the call and on the row, so no weights are loaded and no rank communicates.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "base/random.h"
+#include "step/stream.h"
+
+namespace runtime {
+
+class Pass;
+
+class RowProbe {
+ public:
+  // Which rows of a stream the model gets. The two parts share out those of kSome.
+  enum class Share : uint8_t { kAll, kSome, kFirstPart, kSecondPart };
+
+  RowProbe(Share share, RandomKey key) : share_(share), key_(key) {}
+
+  void split(Stream& stream) const;
+
+  // Each says whether it has taken the layer's place.
+  bool replace(Pass& pass, const rt_embedding& layer, rt_tensor** out);
+  bool replace(Pass& pass, const rt_linear& layer, rt_tensor** out);
+  bool replace(Pass& pass, const rt_attention& layer, rt_tensor** out);
+  bool replace(Pass& pass, const rt_linear_cross_entropy& layer, rt_tensor** out);
+  at::Tensor whole(Pass& pass, const Stream& stream, const at::Tensor& rows);
+
+  // `values` has one row for each of the model's rows of `stream`. Without a stream, they must be
+  // the same on every rank.
+  void note(std::string what, const at::Tensor& values, const Stream* stream = nullptr);
+  // The first thing noted here that differs from `larger`, which has all of this probe's rows.
+  std::optional<std::string> first_difference(const RowProbe& larger, double tolerance) const;
+  void forget() { notes_.clear(); }
+
+ private:
+  struct Note {
+    std::string what;
+    at::Tensor values;
+    const Rows* rows;
+  };
+
+  at::Tensor random_rows(const Pass& pass, const Stream& stream, const Rows& rows, int64_t width,
+                         c10::ScalarType type);
+
+  Share share_;
+  RandomKey key_;
+  int64_t calls_ = 0;
+  std::vector<Note> notes_;
+};
+
+}  // namespace runtime
