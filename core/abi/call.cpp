@@ -2,6 +2,7 @@
 
 #include <spdlog/spdlog.h>
 
+#include <atomic>
 #include <memory>
 
 #include "abi/boundary.h"
@@ -12,6 +13,8 @@ namespace {
 
 thread_local PluginCall* innermost = nullptr;
 thread_local const char* running_host_function = nullptr;
+// The first error on a thread that a plugin started. The next call of any plugin fails with it.
+std::atomic<Error*> error_on_own_thread = nullptr;
 
 }  // namespace
 
@@ -48,7 +51,9 @@ const char* PluginCall::exchange_host_function(const char* name) {
 
 void PluginCall::fail_later(const Error& error) {
   if (innermost == nullptr) {
-    spdlog::warn("on a plugin's own thread: {}", error.what());
+    auto kept = std::make_unique<Error>(error);
+    if (Error* none = nullptr; error_on_own_thread.compare_exchange_strong(none, kept.get()))
+      std::ignore = kept.release();
   } else if (!innermost->deferred_) {
     innermost->deferred_ = error;
   }
@@ -84,6 +89,8 @@ void PluginCall::finish(rt_error* error) const {
   }
   const std::unique_ptr<rt_error> owned(error);
   if (deferred_) fail_with(deferred_->what());  // it came first, and may have caused the other
+  if (const std::unique_ptr<Error> stray{error_on_own_thread.exchange(nullptr)})
+    fail_with(fmt::format("on a plugin's own thread: {}", stray->what()));
   if (!owned) return;
   if (owned->code == RT_BAD_INPUT) refuse("{}", owned->message);
   if (owned->code == RT_DAMAGED_SAMPLE) refuse_damaged("{}", owned->message);
