@@ -6,26 +6,47 @@
 #include <array>
 #include <cerrno>
 #include <cstring>
+#include <thread>
 
 #include "base/error.h"
+#include "base/storage_error.h"
 
 namespace runtime {
+namespace {
 
-std::string read_file(const fs::path& path, size_t limit) {
+[[noreturn]] void throw_for(int code, int exit_status, const fs::path& path, const char* action) {
+  const std::string message =
+      fmt::format("{}: cannot {} it: {}", path.string(), action, std::strerror(code));
+  if (is_transient(code)) throw TransientError(message);
+  throw Error(exit_status, message);
+}
+
+std::string read_once(const fs::path& path, size_t limit) {
   const std::unique_ptr<FILE, int (*)(FILE*)> file(std::fopen(path.c_str(), "rb"), std::fclose);
-  if (!file) refuse("{}: cannot read it: {}", path.string(), std::strerror(errno));
+  if (!file) throw_for(errno, RT_BAD_INPUT, path, "read");
   std::string contents;
   std::array<char, 1 << 16> buffer{};
   while (std::feof(file.get()) == 0) {
     contents.append(buffer.data(), std::fread(buffer.data(), 1, buffer.size(), file.get()));
-    if (std::ferror(file.get()) != 0) {
-      refuse("{}: cannot read it: {}", path.string(), std::strerror(errno));
-    }
+    if (std::ferror(file.get()) != 0) throw_for(errno, RT_BAD_INPUT, path, "read");
     if (contents.size() > limit) {
       refuse("{}: larger than the limit of {} bytes; is it the right file?", path.string(), limit);
     }
   }
   return contents;
+}
+
+}  // namespace
+
+std::string read_file(const fs::path& path, size_t limit) {
+  for (const auto pause : kRetryPauses) {
+    try {
+      return read_once(path, limit);
+    } catch (const TransientError&) {
+      std::this_thread::sleep_for(pause);
+    }
+  }
+  return read_once(path, limit);
 }
 
 OutputFile::OutputFile(fs::path path, bool append)
@@ -51,7 +72,7 @@ void OutputFile::sync() {
 }
 
 void OutputFile::check(bool succeeded) const {
-  if (!succeeded) fail("{}: cannot write it: {}", path_.string(), std::strerror(errno));
+  if (!succeeded) throw_for(errno, RT_FAILED, path_, "write");
 }
 
 void publish(const fs::path& finished, const fs::path& path) {
@@ -61,9 +82,7 @@ void publish(const fs::path& finished, const fs::path& path) {
   const int problem = descriptor >= 0 && fsync(descriptor) == 0 ? 0 : errno;
   if (descriptor >= 0) close(descriptor);
   // EINVAL: the file system has no way to sync a folder.
-  if (problem != 0 && problem != EINVAL) {
-    fail("{}: cannot write it: {}", folder.string(), std::strerror(problem));
-  }
+  if (problem != 0 && problem != EINVAL) throw_for(problem, RT_FAILED, folder, "write");
 }
 
 void write_file(const fs::path& path, std::string_view contents) {

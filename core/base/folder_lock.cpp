@@ -33,14 +33,12 @@ int take(int descriptor, std::chrono::seconds patience) {
 }  // namespace
 
 FolderLock::FolderLock(const fs::path& folder, const std::string& setting)
-    : file_(nullptr, std::fclose),
+    : folder_(folder),
+      setting_(setting),
+      file_(nullptr, std::fclose),
       holder_(
           fmt::format("process {} on {}, since {:%F %T} UTC", getpid(), host_name(),
                       std::chrono::floor<std::chrono::seconds>(std::chrono::system_clock::now()))) {
-  const auto cannot_write = [&](const std::string& cause) {
-    refuse("{}: cannot write in {}: {}; mend that, or choose another folder", setting,
-           folder.string(), cause);
-  };
   std::error_code problem;
   fs::create_directories(folder, problem);
   if (problem) cannot_write(problem.message());
@@ -60,13 +58,35 @@ FolderLock::FolderLock(const fs::path& folder, const std::string& setting)
            folder.string(), holder_of(folder));
   }
   if (refusal != 0) {
-    spdlog::warn("{}: {} cannot be locked ({}), so make sure that no other job writes to it",
+    spdlog::warn("{}: {} cannot be locked ({}), so a second job on it would make this one stop",
                  setting, folder.string(), std::strerror(refusal));
   }
+}
+
+void FolderLock::cannot_write(const std::string& cause) const {
+  refuse("{}: cannot write in {}: {}; mend that, or choose another folder", setting_,
+         folder_.string(), cause);
+}
+
+void FolderLock::claim() {
+  const int descriptor = fileno(file_.get());
   if (ftruncate(descriptor, 0) != 0 || dprintf(descriptor, "%s\n", holder_.c_str()) < 0 ||
       fsync(descriptor) != 0) {
     cannot_write(std::strerror(errno));
   }
+}
+
+bool FolderLock::is_lost() const {
+  // A lock file that cannot be read just now proves nothing.
+  std::error_code unreadable;
+  if (!fs::exists(folder_ / kLockFile, unreadable)) return !unreadable;
+  const std::string holder = holder_of(folder_);
+  return !holder.empty() && holder != holder_;
+}
+
+bool FolderLock::was_used(const fs::path& folder) {
+  std::error_code unreadable;
+  return fs::exists(folder / kLockFile, unreadable);
 }
 
 std::string FolderLock::holder_of(const fs::path& folder) {

@@ -27,6 +27,17 @@ void note_signal(int signal) {
 
 }  // namespace
 
+const std::vector<int>& stop_signals() {
+  static const std::vector<int> signals = [] {
+    std::vector<int> chosen{SIGINT, SIGTERM, SIGUSR1, SIGUSR2, SIGXCPU};
+    struct sigaction inherited{};
+    sigaction(SIGHUP, nullptr, &inherited);
+    if (inherited.sa_handler != SIG_IGN) chosen.push_back(SIGHUP);
+    return chosen;
+  }();
+  return signals;
+}
+
 bool InterruptCounter::is_repeat() {
   const int64_t now =
       std::chrono::steady_clock::now().time_since_epoch() / std::chrono::milliseconds(1);
@@ -41,11 +52,12 @@ void catch_stop_signals(bool announces, bool has_own_launcher) {
   struct sigaction action{};
   action.sa_handler = note_signal;
   action.sa_flags = SA_RESTART;
-  for (const int signal : kStopSignals) sigaction(signal, &action, nullptr);
+  for (const int signal : stop_signals()) sigaction(signal, &action, nullptr);
+  std::signal(SIGPIPE, SIG_IGN);
 }
 
 void restore_stop_signals() {
-  for (const int signal : kStopSignals) std::signal(signal, SIG_DFL);
+  for (const int signal : stop_signals()) std::signal(signal, SIG_DFL);
 }
 
 int caught_stop_signal() {

@@ -1,14 +1,15 @@
 // Requests to stop. A signal only sets a flag, which the ranks agree on between steps.
 #pragma once
 
-#include <array>
 #include <atomic>
 #include <csignal>
 #include <cstdint>
+#include <vector>
 
 namespace runtime {
 
-inline constexpr std::array kStopSignals{SIGINT, SIGUSR1, SIGTERM};
+// Those by which users, terminals and schedulers end a job. Under nohup, SIGHUP is not one.
+const std::vector<int>& stop_signals();
 
 // Tells a second Ctrl-C from one that arrives twice, as when `timeout` signals both the process
 // and its group. Safe in a signal handler.
@@ -21,7 +22,8 @@ class InterruptCounter {
 };
 
 // From here on, a stop signal is only noted. `announces` says so on the console. Unless a launcher
-// of our own sees to it, a second Ctrl-C ends the process at once.
+// of our own sees to it, a second Ctrl-C ends the process at once. A closed pipe no longer does,
+// since a signal to a pipeline also ends the reader of the log.
 void catch_stop_signals(bool announces, bool has_own_launcher);
 // 0 if there was none.
 int caught_stop_signal();

@@ -4,7 +4,10 @@
 
 #include <algorithm>
 #include <nlohmann/json.hpp>
+#include <ranges>
+#include <utility>
 
+#include "base/escape.h"
 #include "base/text.h"
 #include "checkpoint/manifest.h"
 
@@ -41,11 +44,12 @@ std::optional<double> validation_loss(const fs::path& checkpoint) {
   return noted["val_loss"].get<double>();
 }
 
-bool can_be_resumed(const fs::path& checkpoint) {
+// A damaged checkpoint counts as an ordinary one that cannot be resumed.
+Manifest manifest_or_blank(const fs::path& checkpoint) {
   try {
-    return !read_manifest(checkpoint).weights_only;
+    return read_manifest(checkpoint);
   } catch (const Damaged&) {
-    return false;
+    return {.weights_only = true};
   }
 }
 
@@ -83,19 +87,20 @@ fs::path default_parent(const fs::path& run_folder) {
 
 std::vector<fs::path> listed_parents(const fs::path& run_folder) {
   std::vector<fs::path> parents;
-  for (const std::string& name : read_parent_list(run_folder)) parents.push_back(run_folder / name);
+  for (const std::string& name : read_parent_list(run_folder))
+    parents.push_back(run_folder / from_utf8(name));
   return parents;
 }
 
 void list_parent(const fs::path& run_folder, const fs::path& parent) {
   std::vector<std::string> names = read_parent_list(run_folder);
   // Relative, so that the run's folder can move.
-  const std::string name = parent == default_parent(run_folder) ? kDefaultParent : parent.string();
+  const std::string name =
+      parent == default_parent(run_folder) ? kDefaultParent : to_utf8(parent.string());
   if (!names.empty() && names.back() == name) return;
   std::erase(names, name);
   names.push_back(name);
-  write_file(parent_list(run_folder),
-             json(names).dump(1, ' ', false, json::error_handler_t::replace) + '\n');
+  write_file(parent_list(run_folder), json(names).dump(1) + '\n');
 }
 
 bool is_same_folder(const fs::path& a, const fs::path& b) {
@@ -138,22 +143,25 @@ void note_validation_loss(const fs::path& checkpoint, double loss) {
   write_file(checkpoint / kLossFile, json{{"val_loss", loss}}.dump() + '\n');
 }
 
-void prune(const fs::path& parent, int64_t newest, int64_t best) {
-  std::vector<fs::path> all = find_checkpoints({parent});
+void prune(const fs::path& parent, const Retention& retention) {
+  std::vector<fs::path> unwanted;
   std::multimap<double, fs::path> by_loss;
-  for (const fs::path& checkpoint : all) {
-    const auto loss = best > 0 ? validation_loss(checkpoint) : std::nullopt;
-    if (loss) by_loss.emplace(*loss, checkpoint);
+  int64_t ordinary = 0, timed = 0;
+  bool has_resumable = false;
+  for (const fs::path& checkpoint : find_checkpoints({parent}) | std::views::reverse) {
+    const Manifest manifest = manifest_or_blank(checkpoint);
+    const bool is_too_old =
+        manifest.is_timed ? ++timed > retention.timed : ++ordinary > retention.newest;
+    const bool is_needed = !manifest.weights_only && !std::exchange(has_resumable, true);
+    if (is_too_old && !is_needed) unwanted.insert(unwanted.begin(), checkpoint);
+    // Of equal losses the older comes first.
+    if (const auto loss = retention.best > 0 ? validation_loss(checkpoint) : std::nullopt)
+      by_loss.emplace_hint(by_loss.begin(), *loss, checkpoint);
   }
-  const auto full = std::ranges::find_if(all.rbegin(), all.rend(), can_be_resumed);
-  const fs::path resumable = full != all.rend() ? *full : fs::path();
-  all.resize(std::max<int64_t>(0, std::ssize(all) - newest));
-  std::erase(all, resumable);
-  for (auto item = by_loss.begin(); item != by_loss.end() && best-- > 0; ++item) {
-    std::erase(all, item->second);
-  }
+  for (const auto& [loss, checkpoint] : by_loss | std::views::take(retention.best))
+    std::erase(unwanted, checkpoint);
   // Renamed first, so that a kill cannot leave half a checkpoint under a whole one's name.
-  for (const fs::path& checkpoint : all) delete_folder(set_aside(checkpoint, kPruned));
+  for (const fs::path& checkpoint : unwanted) delete_folder(set_aside(checkpoint, kPruned));
 }
 
 }  // namespace runtime

@@ -25,7 +25,6 @@ std::vector<fs::path> find_checkpoints(const std::vector<fs::path>& parents,
 fs::path default_parent(const fs::path& run_folder);
 // A run keeps a list of the parents that it has saved in, the latest last, since checkpoint.dir may
 // change, and so that it notices when they are gone.
-
 std::vector<fs::path> listed_parents(const fs::path& run_folder);
 void list_parent(const fs::path& run_folder, const fs::path& parent);
 bool is_same_folder(const fs::path& a, const fs::path& b);
@@ -45,7 +44,12 @@ void delete_folder(const fs::path& folder);
 
 void note_validation_loss(const fs::path& checkpoint, double loss);
 
-// Deletes all but the `newest`, the `best` by the loss noted, and the newest that can be resumed.
-void prune(const fs::path& parent, int64_t newest, int64_t best);
+struct Retention {
+  int64_t newest;  // of those that are not timed
+  int64_t timed;
+  int64_t best;  // by the loss noted
+};
+// Deletes all checkpoints but those, and the newest that can be resumed.
+void prune(const fs::path& parent, const Retention& retention);
 
 }  // namespace runtime

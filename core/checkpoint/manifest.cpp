@@ -3,6 +3,7 @@
 #include <nlohmann/json.hpp>
 
 #include "base/checksum.h"
+#include "base/escape.h"
 #include "checkpoint/bounds.h"
 
 namespace runtime {
@@ -12,6 +13,7 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(UpdateCounters, updates, skipped_in_a_row, lo
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(StoredParameter, name, shape, export_names, keeps_float32,
                                    source)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(StoredSource, key, path, hash, config_hash, is_exported)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(DataSplit, size, held_out)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Manifest, step, data_position, total_steps, dataset_size,
                                    counters, weights_only, run_dir, settings, rank_files,
                                    model_files, parameters, sources, weights_stem, skipped_samples)
@@ -72,6 +74,11 @@ void write_manifest(const fs::path& folder, const Manifest& manifest) {
   json contents = manifest;
   contents["checksum"] = kNoChecksum;  // the first of the sorted keys
   contents["format"] = kFormat;
+  contents["run_dir"] = to_utf8(manifest.run_dir);
+  contents["version"] = RUNTIME_VERSION;
+  contents["contents"] = manifest.contents;
+  contents["split"] = manifest.split;
+  contents["is_timed"] = manifest.is_timed;
 
   std::string text = contents.dump(1, ' ', false, json::error_handler_t::replace) + '\n';
   text.replace(kOpening.size(), kNoChecksum.size(), own_checksum(text));
@@ -96,6 +103,11 @@ Manifest read_manifest(const fs::path& folder) {
     }
     check_counts(path, contents, "");
     auto manifest = contents.get<Manifest>();
+    manifest.run_dir = from_utf8(manifest.run_dir);
+    manifest.version = contents.value("version", manifest.version);
+    manifest.contents = contents.value("contents", manifest.contents);
+    manifest.split = contents.value("split", manifest.split);
+    manifest.is_timed = contents.value("is_timed", manifest.is_timed);
     for (const StoredParameter& parameter : manifest.parameters) {
       check_tensor_name(parameter.name, path);
       check_tensor_shape(parameter.name, parameter.shape, path);

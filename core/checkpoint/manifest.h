@@ -36,6 +36,12 @@ struct StoredSource {
 
 using StoredSources = std::map<std::string, StoredSource>;
 
+// One of each stretch of a dataset's first `size` samples is held out for validation.
+struct DataSplit {
+  int64_t size = 0, held_out = 0;
+  bool operator==(const DataSplit&) const = default;
+};
+
 struct Manifest {
   static constexpr const char* kFileName = "manifest.json";
 
@@ -49,6 +55,12 @@ struct Manifest {
   std::vector<StoredParameter> parameters;
   StoredSources sources;
   std::string weights_stem;
+
+  // Release 0.1 wrote none of these.
+  std::string version;                          // of the runtime
+  std::map<std::string, std::string> contents;  // hashes of what the settings name
+  DataSplit split;
+  bool is_timed = false;  // checkpoint.keep_timed decides how long it stays
 };
 
 std::vector<StoredParameter> stored_parameters(const Blueprint& model);

@@ -1,5 +1,6 @@
 #include "checkpoint/saver.h"
 
+#include "base/storage_error.h"
 #include "checkpoint/folders.h"
 #include "checkpoint/safetensors.h"
 #include "comm/meeting.h"
@@ -10,6 +11,10 @@ namespace {
 
 std::string rank_file_name(int rank) {
   return fmt::format("rank-{:05}.safetensors", rank);
+}
+
+fs::path partial_folder(const fs::path& parent, int64_t step) {
+  return step_folder(parent, step).string() + kPartial;
 }
 
 // The pieces that this rank saves.
@@ -32,8 +37,16 @@ struct Pieces {
 
 }  // namespace
 
-Saver::Saver(fs::path parent, const Blueprint& model, const World& world, Options options)
-    : parent_(std::move(parent)), model_(model), world_(world), options_(std::move(options)) {}
+Saver::Report Saver::Report::of(const std::function<std::string()>& work) {
+  try {
+    return {kWritten, work()};
+  } catch (...) {
+    return {current_error_is_transient() ? kTransient : kFailed, current_error().what()};
+  }
+}
+
+Saver::Saver(const Blueprint& model, const World& world, double timeout_seconds)
+    : model_(model), world_(world), timeout_seconds_(timeout_seconds) {}
 
 Saver::~Saver() {
   if (writing_.valid()) writing_.wait();
@@ -43,7 +56,7 @@ void Saver::stage(const State& state, int64_t limit) {
   staging_.emplace(Pieces(state).views, limit);
 }
 
-void Saver::start(Manifest manifest, const State& state) {
+void Saver::start(Manifest manifest, const State& state, Destination destination) {
   wait();
   const int64_t step = manifest.step;
   const std::string key = fmt::format("save {}", ++saves_);
@@ -58,81 +71,97 @@ void Saver::start(Manifest manifest, const State& state) {
   const Moment copied;
   // Whatever has no room in the staging memory is written now.
   std::unique_ptr<SafetensorsWriter> file;
-  const auto open = [path = partial_folder(step) / rank_file_name(world_.rank),
+  const auto open = [path = partial_folder(destination.parent, step) / rank_file_name(world_.rank),
                      entries = pieces.entries] {
     fs::create_directories(path.parent_path());
     return std::make_unique<SafetensorsWriter>(path, entries, SafetensorsWriter::kWithChecksums);
   };
-  try {
+  Report own = Report::of([&] {
     if (staged.size() < pieces.views.size()) file = open();
     for (size_t i = 0; i + staged.size() < pieces.views.size(); ++i) file->write(pieces.views[i]);
-  } catch (...) {
-    abandon(step);
-  }
+    return "";
+  });
 
-  writing_ = std::async(std::launch::async,
-                        [=, this, manifest = std::move(manifest), file = std::move(file),
-                         staged = std::move(staged)]() mutable {
-                          try {
-                            copied.wait();
-                            if (!file) file = open();
-                            for (const at::Tensor& piece : staged) file->write(piece);
-                            file->finish();
-                            publish_with_the_others(std::move(manifest), key, file->header_hash());
-                          } catch (...) {
-                            file.reset();
-                            abandon(step);
-                          }
-                          if (world_.rank == 0 && options_.after_publishing)
-                            options_.after_publishing(step_folder(parent_, step));
-                        });
-}
-
-fs::path Saver::partial_folder(int64_t step) const {
-  return step_folder(parent_, step).string() + kPartial;
+  auto finish = [=, this, manifest = std::move(manifest), destination = std::move(destination),
+                 file = std::move(file), staged = std::move(staged)]() mutable {
+    copied.wait();
+    if (own.kind == Report::kWritten) {
+      own = Report::of([&] {
+        if (!file) file = open();
+        for (const at::Tensor& piece : staged) file->write(piece);
+        file->finish();
+        return file->header_hash();
+      });
+    }
+    file.reset();
+    const Report verdict = publish_with_the_others(std::move(manifest), destination, key, own);
+    if (verdict.kind != Report::kWritten) {
+      const std::string cause = fmt::format("cannot save step {}: {}", step, verdict.text);
+      if (verdict.kind == Report::kTransient) throw TransientError(cause);
+      fail(
+          "{}. The earlier checkpoints are whole. Mend that or set checkpoint.dir, and run the "
+          "same "
+          "command again",
+          cause);
+    }
+    if (world_.rank == 0 && destination.after_publishing)
+      destination.after_publishing(step_folder(destination.parent, step));
+  };
+  writing_ = std::async(std::launch::async, std::move(finish));
 }
 
 // The ranks wait here and not in a collective, where slow storage would look like a hang.
-void Saver::publish_with_the_others(Manifest manifest, const std::string& key,
-                                    const std::string& header_hash) const {
+Saver::Report Saver::publish_with_the_others(Manifest manifest, const Destination& destination,
+                                             const std::string& key, const Report& own) const {
   const Meeting& meeting = *world_.meeting;
   const auto file_key = [&](int rank) { return fmt::format("{} of rank {}", key, rank); };
-  meeting.post(file_key(world_.rank), header_hash);
-  if (world_.rank != 0) {
-    // Longer than rank 0, which can name the late rank.
-    if (meeting.await(key, 2 * options_.timeout_seconds)) return;
-    fail("rank 0 was still writing after checkpoint.timeout_seconds");
-  }
-  for (int rank = 0; rank < world_.size; ++rank) {
-    const std::optional<std::string> hash = meeting.await(file_key(rank), options_.timeout_seconds);
-    if (!hash) fail("rank {} was still writing after checkpoint.timeout_seconds", rank);
+  const auto await_report = [&](const std::string& name, int rank, double seconds) {
+    if (const auto posted = meeting.await(name, seconds)) return Report::parse(*posted);
+    return Report{Report::kFailed,
+                  fmt::format("rank {} was still writing after checkpoint.timeout_seconds", rank)};
+  };
+  meeting.post(file_key(world_.rank), own.to_post());
+  // The others wait longer than rank 0, which can name the late rank.
+  if (world_.rank != 0) return await_report(key, 0, 2 * timeout_seconds_);
+
+  Report verdict{Report::kWritten, ""};
+  for (int rank = 0; rank < world_.size && verdict.kind != Report::kFailed; ++rank) {
+    const Report report = await_report(file_key(rank), rank, timeout_seconds_);
     meeting.erase(file_key(rank));
-    manifest.rank_files[rank_file_name(rank)] = *hash;
+    manifest.rank_files[rank_file_name(rank)] = report.text;
+    if (report.kind != Report::kWritten) verdict = report;
   }
-  const fs::path partial = partial_folder(manifest.step),
-                 folder = step_folder(parent_, manifest.step);
+  if (destination.is_lost && destination.is_lost())
+    verdict = {Report::kTransient, destination.parent.string() + " was deleted or replaced"};
+  if (verdict.kind == Report::kWritten) {
+    verdict = Report::of([&] {
+      publish_folder(manifest, destination);
+      return "";
+    });
+  }
+  if (verdict.kind != Report::kWritten) {
+    std::error_code ignored;  // the next start removes it too
+    fs::remove_all(partial_folder(destination.parent, manifest.step), ignored);
+  }
+  meeting.post(key, verdict.to_post());
+  return verdict;
+}
+
+void Saver::publish_folder(Manifest& manifest, const Destination& destination) const {
+  const fs::path partial = partial_folder(destination.parent, manifest.step),
+                 folder = step_folder(destination.parent, manifest.step);
   for (const auto& [name, contents] : model_.files) {
     write_file(partial / name, contents);
     manifest.model_files[name] = checksum(contents);
   }
   manifest.weights_stem = model_.weights_stem();
-  if (options_.before_publishing) options_.before_publishing();
+  if (destination.before_publishing) destination.before_publishing();
   write_manifest(partial, manifest);
   // The step may have been saved before, with only its weights.
   const bool replaces = fs::exists(folder);
   const fs::path replaced = replaces ? set_aside(folder, kPruned) : fs::path();
   publish(partial, folder);
   if (replaces) delete_folder(replaced);
-  meeting.post(key, "published");
-}
-
-void Saver::abandon(int64_t step) const {
-  std::error_code ignored;  // the next start removes it too
-  fs::remove_all(partial_folder(step), ignored);
-  fail(
-      "cannot save step {}: {}. The earlier checkpoints are whole. Mend that or set "
-      "checkpoint.dir, and run the same command again",
-      step, current_error().what());
 }
 
 void Saver::then(std::function<void()> work) {
@@ -143,9 +172,9 @@ void Saver::then(std::function<void()> work) {
                         });
 }
 
-void Saver::check() {
-  if (writing_.valid() && writing_.wait_for(std::chrono::seconds(0)) == std::future_status::ready)
-    wait();
+bool Saver::is_writing() const {
+  return writing_.valid() &&
+         writing_.wait_for(std::chrono::seconds(0)) != std::future_status::ready;
 }
 
 void Saver::wait() {

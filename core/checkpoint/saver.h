@@ -10,17 +10,19 @@
 namespace runtime {
 
 // Writes checkpoints, one at a time, while training goes on. Every rank has one and makes the same
-// calls. A checkpoint appears whole or not at all.
+// calls. A checkpoint appears whole or not at all, and all ranks learn which.
 class Saver {
  public:
-  struct Options {
-    double timeout_seconds;  // for the other ranks' files
-    // These run on rank 0, on the writing thread.
+  struct Destination {
+    fs::path parent;
+    // These run on rank 0, on the writing thread. The last one must not throw.
+    std::function<bool()> is_lost;  // the save then counts as a transient failure
     std::function<void()> before_publishing;
     std::function<void(const fs::path&)> after_publishing;
   };
 
-  Saver(fs::path parent, const Blueprint& model, const World& world, Options options);
+  // The timeout is for the other ranks' files.
+  Saver(const Blueprint& model, const World& world, double timeout_seconds);
   Saver(const Saver&) = delete;
   Saver& operator=(const Saver&) = delete;
   // Lets a save that has begun finish.
@@ -31,26 +33,38 @@ class Saver {
 
   // Returns once `state` may change again. The manifest's lists are filled in here: a
   // parameter that has no state is taken to be in its source.
-  void start(Manifest manifest, const State& state);
-  // Runs `work` on the writing thread, once what has been started is done.
+  void start(Manifest manifest, const State& state, Destination destination);
+  // Runs `work` on the writing thread, if what has been started succeeds.
   void then(std::function<void()> work);
 
-  // Both throw what the writing threw. Waiting ends when the checkpoint has been published.
-  void check();
+  // Whether wait() would block.
+  bool is_writing() const;
+  // Returns once the checkpoint is published. Throws a TransientError if it is worth saving again.
   void wait();
 
  private:
-  // `key` names this save in the job's store.
-  void publish_with_the_others(Manifest manifest, const std::string& key,
-                               const std::string& header_hash) const;
-  fs::path partial_folder(int64_t step) const;
-  // Tidies up after the exception being handled, and throws it with advice.
-  [[noreturn]] void abandon(int64_t step) const;
+  // What a rank tells the others: a failure, or else the hash of its file's header.
+  struct Report {
+    enum Kind : char { kWritten = 'w', kFailed = 'f', kTransient = 't' };
 
-  fs::path parent_;
+    static Report of(const std::function<std::string()>& work);
+    static Report parse(const std::string& posted) {
+      return {Kind{posted.at(0)}, posted.substr(1)};
+    }
+    std::string to_post() const { return static_cast<char>(kind) + text; }
+
+    Kind kind;
+    std::string text;
+  };
+
+  // `key` names this save in the job's store. Gives rank 0's verdict.
+  Report publish_with_the_others(Manifest manifest, const Destination& destination,
+                                 const std::string& key, const Report& own) const;
+  void publish_folder(Manifest& manifest, const Destination& destination) const;
+
   const Blueprint& model_;
   World world_;
-  Options options_;
+  double timeout_seconds_;
   int64_t saves_ = 0;
   std::optional<Staging> staging_;
 

@@ -37,7 +37,7 @@ Supervisor::Supervisor() {
   std::signal(SIGCHLD, SIG_DFL);  // if inherited as ignored, ranks could not be waited for
   sigemptyset(&signals_);
   sigaddset(&signals_, SIGCHLD);
-  for (const int signal : kStopSignals) sigaddset(&signals_, signal);
+  for (const int signal : stop_signals()) sigaddset(&signals_, signal);
   sigprocmask(SIG_BLOCK, &signals_, &earlier_signals_);
 }
 
@@ -81,6 +81,7 @@ void Supervisor::end_rank(const Error& error) {
 }
 
 void Supervisor::wait() {
+  std::signal(SIGPIPE, SIG_IGN);  // the ranks die with this process, and may be saving
   while (!running_.empty() && failure_->exit_status == 0) {
     const int signal = sigwaitinfo(&signals_, nullptr);
     if (signal > 0 && signal != SIGCHLD) pass_on(signal);
@@ -110,7 +111,7 @@ void Supervisor::reap() {
     if (ended.empty()) continue;
     const int signal = WIFSIGNALED(status) ? WTERMSIG(status) : 0;
     // Outside the training loop there is nothing to save, and these end a rank at once.
-    if (std::ranges::count(kStopSignals, signal) > 0) {
+    if (std::ranges::count(stop_signals(), signal) > 0) {
       throw Error(128 + signal, fmt::format("stopped by a signal: {}", strsignal(signal)));
     }
     if (signal != 0) {

@@ -4,6 +4,7 @@
 #include <sstream>
 
 #include "base/error.h"
+#include "base/escape.h"
 #include "base/text.h"
 #include "config/extent.h"
 #include "config/toml.h"
@@ -29,7 +30,7 @@ std::string key_of(const std::string& prefix, const toml::key& key, const toml::
     throw PastLimit{node.source().begin.line,
                     fmt::format("past the limit of {} bytes in a key", kMaxKeyBytes)};
   }
-  return without_nul(prefix + std::string(key.str()), node);
+  return without_nul(prefix + from_utf8(key.str()), node);
 }
 
 // Nested tables are flattened, since the dots of an unquoted pattern make them.
@@ -39,7 +40,7 @@ Value convert(const toml::node& node) {
   if (const auto* flag = node.as_boolean()) return {flag->get()};
   if (const auto* integer = node.as_integer()) return {integer->get()};
   if (const auto* real = node.as_floating_point()) return {real->get()};
-  if (const auto* text = node.as_string()) return {without_nul(text->get(), node)};
+  if (const auto* text = node.as_string()) return {without_nul(from_utf8(text->get()), node)};
   if (const auto* array = node.as_array()) {
     Value::List list;
     for (const toml::node& item : *array) list.push_back(convert(item));

@@ -120,14 +120,20 @@ PluginSection validation_section(const Document& document, const PluginSection& 
   const Declarations& own = host_options("validation");
   declarations.insert(declarations.end(), own.begin(), own.end());
 
+  std::vector<std::string> inherited;
   for (const auto& [key, entry] : document.section("data").entries) {
     const bool taken = declares(data.settings.declarations(), key) && data.settings.has(key);
     if (!taken || key == "validation_fraction") continue;
     const auto [own_entry, is_inherited] = raw.entries.try_emplace(key, entry);
-    if (!is_inherited) own_entry->second.replaced = std::make_shared<Entry>(entry);
+    if (is_inherited) {
+      inherited.push_back(key);
+    } else {
+      own_entry->second.replaced = std::make_shared<Entry>(entry);
+    }
   }
   PluginSection validation =
       with_plugin("validation", raw, PluginKind::kDataset, declarations, search);
+  for (const std::string& key : inherited) validation.settings.mark_inherited(key);
 
   const auto same_source = [&](const rt_option& option) {
     const Value* held = data.settings.value(option.name);
@@ -163,6 +169,11 @@ Experiment::Experiment(const fs::path& file, const std::optional<std::string>& s
   for (const std::string& assignment : overrides) document.apply_override(assignment);
   if (!document.section("run").entries.contains("dir")) {
     document.apply_override("run.dir=runs/" + file.stem().string());
+  }
+  // The timed saves that nobody asked for must not fill the disk.
+  if (const auto given = document.section("checkpoint").entries;
+      !given.contains("every_seconds") && !given.contains("keep_timed")) {
+    document.apply_override("checkpoint.keep_timed=2");
   }
   check_section_names(document);
 
@@ -247,7 +258,10 @@ Settings Experiment::settings() const {
 
 std::string Experiment::to_toml() const {
   std::string text;
-  for (const Section* section : sections()) text += (text.empty() ? "" : "\n") + section->to_toml();
+  for (const Section* section : sections()) {
+    // What [validation] inherits must not look as if the user had asked for it.
+    text += (text.empty() ? "" : "\n") + section->to_toml(section->name() == "validation");
+  }
   return text;
 }
 

@@ -26,6 +26,8 @@ struct Experiment {
   // Every setting as resolved; running it repeats the run.
   std::string to_toml() const;
   Settings settings() const;
+  // Those that are in use.
+  std::vector<const Section*> sections() const;
 
   Section run, train, optimizer, schedule, ema, lora, precision, checkpoint, log, profile;
   PluginSection model, data;
@@ -35,7 +37,6 @@ struct Experiment {
 
  private:
   void read_tasks(const Document& document, std::string_view running);
-  std::vector<const Section*> sections() const;
 };
 
 }  // namespace runtime

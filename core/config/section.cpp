@@ -173,14 +173,18 @@ std::string Section::locate(const std::string& key) const {
   return fmt::format("{}: {}.{}", source != sources_.end() ? source->second : where_, name_, key);
 }
 
+bool Section::is_given(const std::string& key) const {
+  return has(key) && sources_.contains(key) && !inherited_.contains(key);
+}
+
 bool Section::is_from_command_line(const std::string& key) const {
   return has(key) && sources_.contains(key) && sources_.at(key) == kCommandLine;
 }
 
-std::string Section::to_toml() const {
+std::string Section::to_toml(bool only_given) const {
   std::string text = fmt::format("[{}]\n", name_);
   for (const rt_option& option : declarations_) {
-    if (has(option.name))
+    if (only_given ? is_given(option.name) : has(option.name))
       text += fmt::format("{} = {}\n", to_toml_key(option.name), written(option.name));
   }
   return text;

@@ -5,6 +5,7 @@
 
 #include <map>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -61,7 +62,10 @@ class Section : public rt_options {
 
   // "exp.toml:12: train.steps"
   std::string locate(const std::string& key) const;
+  // Whether the user set it in this section, as opposed to a default or an inherited value.
+  bool is_given(const std::string& key) const;
   bool is_from_command_line(const std::string& key) const;
+  void mark_inherited(const std::string& key) { inherited_.insert(key); }
 
   template <typename... Arguments>
   [[noreturn]] void refuse(const std::string& key, fmt::format_string<Arguments...> reason,
@@ -70,7 +74,7 @@ class Section : public rt_options {
                     fmt::format(reason, std::forward<Arguments>(arguments)...));
   }
 
-  std::string to_toml() const;
+  std::string to_toml(bool only_given = false) const;
   void add_to(Settings& settings) const;
   void replace(const std::string& key, Value value) {
     values_.at(key) = std::move(value);
@@ -94,6 +98,7 @@ class Section : public rt_options {
   std::map<std::string, Value> values_;
   std::map<std::string, std::string> sources_;
   std::map<std::string, HubValue> hub_values_;
+  std::set<std::string> inherited_;
 };
 
 // The places of the `names` that match `pattern`, a value of `key`. No match is an error.

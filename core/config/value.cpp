@@ -6,12 +6,14 @@
 #include <algorithm>
 #include <cctype>
 
+#include "base/escape.h"
+
 namespace runtime {
 namespace {
 
 std::string quoted(const std::string& text) {
   std::string out = "\"";
-  for (const char letter : text) {
+  for (const char letter : to_utf8(text)) {
     if (letter == '"' || letter == '\\') {
       out += {'\\', letter};
     } else if (std::iscntrl(static_cast<unsigned char>(letter)) != 0) {

@@ -1,6 +1,7 @@
 #include "data/dataset.h"
 
 #include "abi/boundary.h"
+#include "base/checksum.h"
 #include "report/log.h"
 
 namespace runtime {
@@ -17,10 +18,17 @@ rt_dataset_api checked_api(const Plugin& plugin) {
 
 }  // namespace
 
+rt_contents_extension contents_extension(const Plugin& plugin) {
+  const auto* offered =
+      static_cast<const rt_contents_extension*>(plugin.extension(RT_CONTENTS_EXTENSION));
+  return offered != nullptr ? widen(offered) : rt_contents_extension{};
+}
+
 Dataset::Dataset(const PluginSection& section, const Blueprint& model)
     : settings_(section.settings),
       model_(model),
       api_(checked_api(*section.plugin)),
+      contents_(contents_extension(*section.plugin)),
       instance_(*section.plugin,
                 [&](void** self) { return api_.create(&section.settings, &model, self); }) {
   instance_.call("size", nullptr, api_.size, &size_);
@@ -47,19 +55,54 @@ int64_t Dataset::length(int64_t index) const {
   return std::max<int64_t>(length, 1);  // so that a budget of tokens always fills up
 }
 
-std::optional<Sample> Dataset::read(int64_t index, RandomKey key) const {
+Sample Dataset::read_or_throw(int64_t index, RandomKey key) const {
   Sample sample(model_, index);
+  instance_.call("read", std::string(sample.name()).c_str(), api_.read, index, key.value(),
+                 &sample);
+  sample.finish();
+  return sample;
+}
+
+std::optional<Sample> Dataset::read(int64_t index, RandomKey key) const {
   try {
-    instance_.call("read", std::string(sample.name()).c_str(), api_.read, index, key.value(),
-                   &sample);
+    return read_or_throw(index, key);
   } catch (const Damaged& damage) {
     if (settings_.get<int64_t>("max_skipped") == 0)
       refuse("{}. To skip such samples, set data.max_skipped", damage.what());
     warn_from_any_rank(fmt::format("skipping a sample: {}", damage.what()));
     return std::nullopt;
   }
-  sample.finish();
-  return sample;
+}
+
+std::optional<std::string> Dataset::contents_hash() const {
+  if (contents_.hash == nullptr) return std::nullopt;
+  uint64_t hash = 0;
+  instance_.call("hash", nullptr, contents_.hash, &hash);
+  return fmt::format("{:016x}", hash);
+}
+
+std::set<fs::path> Dataset::files() const {
+  std::set<fs::path> files;
+  for (int64_t index = 0; contents_.file != nullptr; ++index) {
+    const char* path = nullptr;
+    instance_.call("file", nullptr, contents_.file, index, &path);
+    if (path == nullptr) break;
+    files.insert(fs::weakly_canonical(path));
+  }
+  return files;
+}
+
+std::string Dataset::hash_of(const std::vector<int64_t>& indices) const {
+  std::string hashes;
+  for (const int64_t index : indices) {
+    try {
+      hashes += read_or_throw(index, RandomKey(0).child(index)).hash();
+    } catch (const Error& error) {
+      // A bad sample is reported if the run comes to it.
+      if (error.exit_status() != RT_BAD_INPUT) throw;
+    }
+  }
+  return checksum(hashes);
 }
 
 std::optional<Sample> stand_in_sample(const PluginSection& section, const Blueprint& model) {

@@ -1,5 +1,8 @@
 #pragma once
 
+#include <runtime/extensions.h>
+
+#include <set>
 #include <vector>
 
 #include "abi/plugin.h"
@@ -8,6 +11,9 @@
 #include "data/sample.h"
 
 namespace runtime {
+
+// With null members if the plugin does not offer it.
+rt_contents_extension contents_extension(const Plugin& plugin);
 
 // A dataset plugin. Its const members may run on several threads at a time.
 class Dataset {
@@ -22,10 +28,21 @@ class Dataset {
   // Refuses more skipped samples than so many epochs allow.
   void check_skipped(int64_t skipped, int64_t epochs = 1) const;
 
+  // The plugin's hash of all samples, if it offers RT_CONTENTS_EXTENSION.
+  std::optional<std::string> contents_hash() const;
+  // The files that it reads samples from, with links resolved. Empty if it does not say.
+  std::set<fs::path> files() const;
+  // Of these samples as the model gets them, with fixed random numbers.
+  std::string hash_of(const std::vector<int64_t>& indices) const;
+  const Section& settings() const { return settings_; }
+
  private:
+  Sample read_or_throw(int64_t index, RandomKey key) const;
+
   const Section& settings_;
   const Blueprint& model_;
   rt_dataset_api api_;
+  rt_contents_extension contents_;
   PluginInstance instance_;
   int64_t size_ = 0;
 };

@@ -17,22 +17,28 @@ int64_t permute(int64_t index, int64_t size, RandomKey key);
 // enters, so runs with different seeds validate on the same samples.
 class Subset {
  public:
-  static Subset training(int64_t total, int64_t held_out) { return {total, held_out, false}; }
-  static Subset validation(int64_t total, int64_t held_out) { return {total, held_out, true}; }
+  // `appended` samples follow the `total` that were split, and all of them train.
+  static Subset training(int64_t total, int64_t held_out, int64_t appended = 0) {
+    return {total, held_out, total - held_out + appended, false};
+  }
+  static Subset validation(int64_t total, int64_t held_out) {
+    return {total, held_out, held_out, true};
+  }
 
-  int64_t size() const { return is_validation_ ? held_out_ : total_ - held_out_; }
+  int64_t size() const { return size_; }
   // The dataset's index of this subset's sample.
   int64_t operator[](int64_t index) const;
   // How many of this subset's samples come before the dataset's index.
   int64_t count_before(int64_t dataset_index) const;
 
  private:
-  Subset(int64_t total, int64_t held_out, bool is_validation)
-      : total_(total), held_out_(held_out), is_validation_(is_validation) {}
+  Subset(int64_t total, int64_t held_out, int64_t size, bool is_validation)
+      : total_(total), held_out_(held_out), size_(size), is_validation_(is_validation) {}
   int64_t held_out_sample(int64_t stretch) const;
 
   int64_t total_;
   int64_t held_out_;
+  int64_t size_;
   bool is_validation_;
 };
 

@@ -5,6 +5,7 @@
 
 #include "abi/boundary.h"
 #include "abi/tensor.h"
+#include "base/checksum.h"
 #include "device/dtype.h"
 
 namespace runtime {
@@ -72,6 +73,16 @@ void Sample::finish(bool needs_fields) {
     }
     fields_[i] = at::empty(Shape(field.ndim, 0), from_abi(field.dtype));
   }
+}
+
+std::string Sample::hash() const {
+  std::string hashes;
+  for (const at::Tensor& field : fields_) {
+    const at::Tensor values = field.contiguous();
+    if (values.numel() > 0)
+      hashes += checksum({static_cast<const char*>(values.const_data_ptr()), values.nbytes()});
+  }
+  return checksum(hashes);
 }
 
 MicroBatch pack(const Blueprint& model, const std::vector<Sample>& samples,

@@ -22,6 +22,8 @@ class Sample : public rt_sample {
   void finish(bool needs_fields = true);
 
   const at::Tensor& field(size_t index) const { return fields_.at(index); }
+  // Of a finished sample's fields.
+  std::string hash() const;
 
  private:
   void check_shape(const rt_field& field, at::IntArrayRef shape);

@@ -1,5 +1,7 @@
 #include "quantise/quantiser.h"
 
+#include "base/deferred_failure.h"
+
 namespace runtime {
 
 Quantiser::Quantiser(const Experiment& experiment, const Model& model, int rank)
@@ -61,7 +63,7 @@ void Quantiser::begin_step(int64_t step) {
 
 void Quantiser::end_step(Group& all, const at::Tensor& gradient_norm) {
   if (history_) history_->end_step(all, gradient_norm);
-  if (statistics_) statistics_->write(statistics_file_, step_);
+  if (statistics_) attempt_or_defer([&] { statistics_->write(statistics_file_, step_); });
   statistics_.reset();
   step_ = 0;
 }

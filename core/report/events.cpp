@@ -5,6 +5,8 @@
 #include <nlohmann/json.hpp>
 #include <optional>
 
+#include "base/deferred_failure.h"
+
 namespace runtime {
 namespace {
 
@@ -55,8 +57,10 @@ void log_event(const char* event, std::initializer_list<std::pair<const char*, V
   ordered_json line{{"seconds", elapsed.count()}, {"step", event_log->step}, {"event", event}};
   for (const auto& [name, value] : fields) line[name] = to_json(value);
   const std::string text = line.dump() + '\n';
-  event_log->file.write(text);
-  event_log->file.flush();  // the last lines matter most when a rank hangs
+  attempt_or_defer([&] {
+    event_log->file.write(text);
+    event_log->file.flush();  // the last lines matter most when a rank hangs
+  });
   event_log->own_bytes += std::ssize(text);
 }
 

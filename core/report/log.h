@@ -13,6 +13,7 @@ void log_as_rank(int rank);
 // For what only one rank sees.
 void warn_from_any_rank(const std::string& message);
 
+// The file also gets the lines that were logged so far.
 void log_to_file(const fs::path& file);
 
 // Whether standard error is a terminal that can redraw a line.

@@ -16,7 +16,7 @@ struct StepMetrics {
   double flops = 0;
   double seconds = 0;
   double save_seconds = 0;           // of them, spent on the checkpoint of the step before
-  double data_seconds = 0;           // and the longest that a rank waited for its batch
+  double data_seconds = 0;           // and the longest that a rank waited for data
   int64_t peak_memory_bytes = 0;     // of the largest rank
   int64_t peak_tensor_bytes = 0;     // the part of it that tensors take
   int64_t peak_reserved_bytes = 0;   // on a GPU, what the allocator holds for those

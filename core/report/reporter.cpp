@@ -4,6 +4,7 @@
 
 #include <nlohmann/json.hpp>
 
+#include "base/deferred_failure.h"
 #include "base/text.h"
 #include "report/log.h"
 
@@ -77,7 +78,7 @@ void Reporter::write_line(const nlohmann::ordered_json& line) {
 void Reporter::report(const StepMetrics& metrics) {
   if (progress_) progress_->show(metrics);
   if (metrics.step % every_steps_ != 0 && metrics.step != total_steps_) return;
-  write_line(line_of(metrics));
+  attempt_or_defer([&] { write_line(line_of(metrics)); });
   // Beside a bar, these lines go to the log file alone.
   spdlog::log(progress_ ? spdlog::level::debug : spdlog::level::info,
               "step {}/{}  loss {:.4f}  grad norm {:.3f}  lr {:.2e}  {:.0f} tokens/s{}  memory {}",
@@ -88,7 +89,7 @@ void Reporter::report(const StepMetrics& metrics) {
 }
 
 void Reporter::report(const ValidationMetrics& metrics) {
-  write_line(line_of(metrics));
+  attempt_or_defer([&] { write_line(line_of(metrics)); });
   log_validation(metrics);
 }
 

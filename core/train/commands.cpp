@@ -5,9 +5,12 @@
 #include <csignal>
 
 #include "base/signals.h"
-#include "checkpoint/export.h"
+#include "checkpoint/folders.h"
 #include "train/agreement.h"
+#include "train/frozen.h"
+#include "train/held_out.h"
 #include "train/opening.h"
+#include "train/run_exports.h"
 #include "train/trainer.h"
 
 namespace runtime {
@@ -26,6 +29,10 @@ fs::path train(const Experiment& experiment, const World& world) {
   int64_t step = 0;
   {  // an exception would leave the connections open, as after a failure
     Job job(experiment, world);
+    if (world.rank == 0) {
+      check_frozen_weights(experiment, job.model);
+      check_run_exports(experiment, job.model);
+    }
     Trainer trainer(job);
     signal = trainer.run();
     if (signal == 0) return world.rank == 0 ? trainer.last_checkpoint() : fs::path();
@@ -35,6 +42,17 @@ fs::path train(const Experiment& experiment, const World& world) {
       signal == SIGALRM ? "run.time_limit_seconds" : fmt::format("a signal: {}", strsignal(signal));
   throw Error(128 + signal, fmt::format("stopped after step {}, by {}; {}", step, cause,
                                         how_to_go_on(experiment.checkpoint)));
+}
+
+// What is known of the data that the weights to be scored were trained on. An export does not say,
+// so the run's own checkpoint speaks for it.
+std::optional<Manifest> record_of_training(const Job& job) {
+  const Experiment& experiment = job.experiment;
+  const std::optional<Manifest> start = starting_checkpoint(job.model);
+  if (start && names_trained_weights(job.model)) return start;
+  const std::optional<Manifest> own =
+      newest_manifest(checkpoints_of(experiment.run_folder(), experiment.checkpoint_parent()));
+  return own ? own : start;
 }
 
 }  // namespace
@@ -49,16 +67,15 @@ void run_training(const Experiment& experiment, const World& world) {
   const fs::path last = train(experiment, world);
   if (world.rank != 0 || !checkpoint.get<bool>("export")) return;
   restore_stop_signals();
-  const auto& dtype = checkpoint.get<std::string>("export_dtype");
-  export_weights(last, experiment.run_folder() / "export", {dtype});
-  if (experiment.ema.has("decay"))
-    export_weights(last, experiment.run_folder() / "export-ema", {dtype, /*averages=*/true});
+  write_run_exports(experiment, last);
 }
 
 void run_evaluation(const Experiment& experiment, const World& world, bool averages) {
   Job job(experiment, world);
+  if (const auto trained = record_of_training(job)) check_evaluation_is_apart(job, *trained);
   job.validation_data();
   check_ranks_agree(job);
+  job.check_rows(/*training=*/false);
   if (!experiment.validation) spdlog::info("there is no [validation], so this scores [data]");
   job.layout.set_up();
   job.log_summary();

@@ -5,10 +5,12 @@
 
 #include <cmath>
 
+#include "base/deferred_failure.h"
 #include "comm/journal.h"
 #include "device/readback.h"
 #include "doctor/self_test.h"
 #include "quantise/quantiser.h"
+#include "step/row_check.h"
 #include "step/step.h"
 #include "train/opening.h"
 
@@ -43,9 +45,21 @@ RandomKey Job::key(const char* purpose) const {
   return root_key(experiment, purpose);
 }
 
-int64_t Job::held_out_samples(const Dataset& dataset) const {
+const Dataset& Job::training_set() {
+  if (!training_set_) training_set_.emplace(experiment.data, model.blueprint());
+  return *training_set_;
+}
+
+const Dataset& Job::validation_set() {
+  if (!validation_set_) validation_set_.emplace(validation_section(), model.blueprint());
+  return *validation_set_;
+}
+
+DataSplit Job::split() {
+  if (split_) return *split_;
   const double fraction = experiment.data.settings.get<double>("validation_fraction");
-  if (fraction == 0) return 0;
+  if (fraction == 0) return {};
+  const Dataset& dataset = training_set();
   const int64_t count =
       std::max<int64_t>(1, std::llround(fraction * static_cast<double>(dataset.size())));
   if (count >= dataset.size()) {
@@ -53,7 +67,7 @@ int64_t Job::held_out_samples(const Dataset& dataset) const {
                                     "{} of {} samples leaves none to train on; lower it", fraction,
                                     dataset.size());
   }
-  return count;
+  return {dataset.size(), count};
 }
 
 Loader::Source Job::source(const Dataset& dataset, const Section& settings, SampleOrder order,
@@ -67,27 +81,39 @@ Loader::Source Job::source(const Dataset& dataset, const Section& settings, Samp
 
 Loader::Source Job::training_data() {
   const Section& settings = experiment.data.settings;
-  if (!training_set_) training_set_.emplace(experiment.data, model.blueprint());
-  const Dataset& dataset = *training_set_;
+  const Dataset& dataset = training_set();
+  const auto [size, held_out] = split();
   const SampleOrder order(
-      Subset::training(dataset.size(), held_out_samples(dataset)), dataset.block_ends(),
+      Subset::training(size, held_out, dataset.size() - size), dataset.block_ends(),
       settings.get<bool>("shuffle") ? std::optional(key("order")) : std::nullopt);
   return source(dataset, settings, order, std::nullopt, "training samples");
 }
 
 Loader::Source Job::validation_data() {
-  const PluginSection& section = experiment.validation ? *experiment.validation : experiment.data;
-  if (!validation_set_) validation_set_.emplace(section, model.blueprint());
-  const Dataset& dataset = *validation_set_;
-  const int64_t held_out = held_out_samples(dataset);
-  const Subset subset = held_out > 0 ? Subset::validation(dataset.size(), held_out)
-                                     : Subset::training(dataset.size(), 0);
+  const PluginSection& section = validation_section();
+  const Dataset& dataset = validation_set();
+  const auto [size, held_out] = split();
+  // The split goes by index, so both sections must list the same samples.
+  if (held_out > 0 && dataset.size() != training_set().size()) {
+    experiment.data.settings.refuse(
+        "validation_fraction",
+        "it holds samples out of the {} that [data] has, but the keys of [validation] give {}; "
+        "remove those keys, or set data.validation_fraction=0",
+        training_set().size(), dataset.size());
+  }
+  const Subset subset =
+      held_out > 0 ? Subset::validation(size, held_out) : Subset::training(dataset.size(), 0);
   int64_t end = subset.size();
   if (experiment.validation) {
     end = std::min(end, section.settings.find<int64_t>("max_samples").value_or(end));
   }
   // The same key each time, so that every validation sees the same masks and noise.
   return source(dataset, section.settings, {subset, {}, std::nullopt}, end, "validation samples");
+}
+
+void Job::check_rows(bool training) {
+  check_rows_stay_apart(experiment, layout, training ? training_data() : validation_data(),
+                        key(training ? "training draws" : "validation draws"), training);
 }
 
 double Job::loss(std::span<const double> sums, std::span<const double> counts) const {
@@ -98,11 +124,11 @@ double Job::loss(std::span<const double> sums, std::span<const double> counts) c
   return loss;
 }
 
-std::map<std::string, int64_t> Job::dataset_sizes() const {
-  std::map<std::string, int64_t> sizes;
-  if (training_set_) sizes["training"] = training_set_->size();
-  if (validation_set_) sizes["validation"] = validation_set_->size();
-  return sizes;
+std::map<std::string, const Dataset*> Job::open_datasets() const {
+  std::map<std::string, const Dataset*> datasets;
+  if (training_set_) datasets["training"] = &*training_set_;
+  if (validation_set_) datasets["validation"] = &*validation_set_;
+  return datasets;
 }
 
 std::optional<ValidationMetrics> Job::validate(int64_t step,
@@ -113,8 +139,11 @@ std::optional<ValidationMetrics> Job::validate(int64_t step,
   const at::Tensor counts = at::zeros({std::ssize(terms) + Step::kFirstTermCount}, sums.options());
   ValidationMetrics metrics{.step = step};
   Loader loader(validation_data(), model, layout.mesh());
-  for (Batch batch = loader.next(); batch.global_samples > 0; batch = loader.next()) {
-    if (should_stop()) return std::nullopt;
+  while (true) {
+    std::optional<Batch> next;
+    if (attempt_or_defer([&] { next = loader.next(); }) && next->global_samples == 0) break;
+    if (should_stop() || !next) return std::nullopt;
+    const Batch& batch = *next;
     Step pass(layout, batch, key("validation draws"), /*training=*/nullptr);
     pass.run();
     sums.add_(pass.loss_sums());
@@ -128,7 +157,7 @@ std::optional<ValidationMetrics> Job::validate(int64_t step,
   const std::span<const double> term_counts = count_numbers.wait().subspan(Step::kFirstTermCount);
   metrics.tokens = static_cast<int64_t>(count_numbers.wait()[Step::kTokens]);
   const auto skipped = static_cast<int64_t>(count_numbers.wait()[Step::kSkipped]);
-  validation_set_->check_skipped(skipped);
+  if (!attempt_or_defer([&] { validation_set().check_skipped(skipped); })) return std::nullopt;
   metrics.samples -= skipped;
   if (std::ranges::max(term_counts) == 0) {
     spdlog::warn(

@@ -3,6 +3,7 @@
 
 #include <optional>
 
+#include "checkpoint/manifest.h"
 #include "data/loader.h"
 #include "layout/layout.h"
 #include "report/metrics.h"
@@ -22,16 +23,28 @@ class Job {
   Job(const Experiment& experiment, const World& world);
 
   // Each opens its dataset on first use.
+  const Dataset& training_set();
+  const Dataset& validation_set();
   Loader::Source training_data();
   // Without a [validation] section or held-out samples, this is the training data.
   Loader::Source validation_data();
+  const PluginSection& validation_section() const {
+    return experiment.validation ? *experiment.validation : experiment.data;
+  }
 
-  // Of those opened so far, as "training" and "validation".
-  std::map<std::string, int64_t> dataset_sizes() const;
+  // By data.validation_fraction, unless an earlier run's has been set.
+  DataSplit split();
+  void set_split(DataSplit split) { split_ = split; }
+
+  // Those opened so far, as "training" and "validation".
+  std::map<std::string, const Dataset*> open_datasets() const;
 
   // The loss over the validation data, in which each sample counts once. All ranks get it, unless
-  // `should_stop` says so before a batch.
+  // `should_stop` says so before a batch. It must say so on all ranks once one has deferred a
+  // failure.
   std::optional<ValidationMetrics> validate(int64_t step, const std::function<bool()>& should_stop);
+  // See check_rows_stay_apart.
+  void check_rows(bool training);
   // The loss from each term's sum and count.
   double loss(std::span<const double> sums, std::span<const double> counts) const;
   // The root of one kind of randomness.
@@ -45,11 +58,11 @@ class Job {
   Layout layout;
 
  private:
-  int64_t held_out_samples(const Dataset& dataset) const;
   Loader::Source source(const Dataset& dataset, const Section& settings, SampleOrder order,
                         std::optional<int64_t> end, const char* purpose) const;
 
   std::optional<Dataset> training_set_, validation_set_;
+  std::optional<DataSplit> split_;
 };
 
 }  // namespace runtime

@@ -9,6 +9,8 @@
 #include "model/weights.h"
 #include "quantise/quantiser.h"
 #include "report/log.h"
+#include "train/changes.h"
+#include "train/frozen.h"
 #include "train/sources.h"
 #include "train/starting_files.h"
 
@@ -89,7 +91,11 @@ std::optional<int64_t> load_newest_weights(const Experiment& experiment, const M
     }
     newest = *from;
   }
+  const auto is_frozen = [&](int32_t index) {
+    return parameters[index].present && !model.trains(index);
+  };
   if (newest.empty()) {
+    check_none_is_random(experiment, model, is_frozen);
     spdlog::info("weights: {}", from.value_or("newly initialised"));
     load_starting_weights(model, parameters, root_key(experiment, "weights"));
     return std::nullopt;
@@ -97,8 +103,15 @@ std::optional<int64_t> load_newest_weights(const Experiment& experiment, const M
   spdlog::info("weights: {}{}", averages ? "the average in " : "", newest);
   Checkpoint checkpoint(newest);
   if (averages) checkpoint.use_averages();
-  load_saved_weights(checkpoint, model, hash_sources(model, world), parameters,
-                     root_key(experiment, "weights"));
+  // What the run has trained with is right for it, but a task may add a network, such as a decoder.
+  check_none_is_random(experiment, model, [&](int32_t index) {
+    return is_frozen(index) &&
+           std::ranges::count(checkpoint.manifest().parameters, parameters[index].name,
+                              &StoredParameter::name) == 0;
+  });
+  const StoredSources sources = hash_sources(model, world);
+  check_allowed(changed_frozen_configs(checkpoint.manifest(), sources), experiment, newest);
+  load_saved_weights(checkpoint, model, sources, parameters, root_key(experiment, "weights"));
   if (layout.quantiser() != nullptr) layout.quantiser()->load(checkpoint);
   return checkpoint.manifest().step;
 }

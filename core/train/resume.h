@@ -1,5 +1,7 @@
 #pragma once
 
+#include <set>
+
 #include "checkpoint/manifest.h"
 #include "train/run_folder.h"
 #include "train/updater.h"
@@ -9,10 +11,34 @@ namespace runtime {
 // The last of these that can be read.
 std::optional<Manifest> newest_manifest(const std::vector<fs::path>& checkpoints);
 
-// Loads the checkpoint that checkpoint.resume leads to, and returns its manifest; nothing if the
-// run starts afresh. `now` describes this run, so that changes can be reported. All ranks call this
+// Finds and loads the checkpoint that checkpoint.resume leads to. All ranks make each call
 // together.
-std::optional<Manifest> resume(Job& job, Updater& updater, const RunFolder& folder,
-                               const Manifest& now);
+class Resumption {
+ public:
+  Resumption(Job& job, const RunFolder& folder);
+
+  // Of the first checkpoint that load() will try; nothing if the run starts afresh.
+  std::optional<Manifest> newest() const { return newest_manifest(candidates_); }
+  // Loads the newest whole checkpoint, unless it is of another experiment than `now` describes. It
+  // changes no file. Gives nothing if the run starts afresh.
+  std::optional<Manifest> load(Updater& updater, const Manifest& now);
+  // Renames the run's checkpoints after the one loaded, so that they are not taken for its future.
+  void set_aside_later() const;
+
+ private:
+  std::vector<fs::path> choose();
+  void check_unused() const;
+  fs::path checked_name(const fs::path& named) const;
+  void check_parent_is_ours() const;
+  void check_nothing_is_lost() const;
+
+  Job& job_;
+  const Section& settings_;
+  const RunFolder& folder_;
+  std::vector<fs::path> own_;         // on rank 0
+  std::vector<fs::path> candidates_;  // oldest first
+  fs::path loaded_;
+  std::set<fs::path> damaged_;
+};
 
 }  // namespace runtime

@@ -5,6 +5,7 @@
 #include <fstream>
 #include <nlohmann/json.hpp>
 
+#include "base/checksum.h"
 #include "base/text.h"
 #include "checkpoint/folders.h"
 #include "comm/meeting.h"
@@ -13,38 +14,114 @@
 
 namespace runtime {
 
+namespace {
+
+constexpr size_t kMaxConfigBytes = 1 << 24;
+
+// By its first line we know a config.toml that is ours, and that nobody has edited.
+std::string with_heading(const std::string& toml) {
+  return fmt::format("# The settings of this run, as runtime resolved them. Checksum: {}\n{}",
+                     checksum(toml), toml);
+}
+
+}  // namespace
+
 RunFolder::RunFolder(const Experiment& experiment, const World& world)
-    : path_(experiment.run_folder()),
+    : experiment_(experiment),
+      world_(world),
+      path_(experiment.run_folder()),
       checkpoint_parent_(experiment.checkpoint_parent().value_or(default_parent(path_))) {
-  const bool saves = experiment.checkpoint.get<bool>("enabled");
-  const bool saves_apart = saves && experiment.checkpoint_parent();
-  const std::string setting =
-      saves_apart ? experiment.checkpoint.locate("dir") : experiment.run.locate("dir");
-  if (world.rank == 0) {
-    locks_.emplace_back(path_, experiment.run.locate("dir"));
-    if (saves_apart && !is_same_folder(path_, checkpoint_parent_)) {
-      locks_.emplace_back(checkpoint_parent_, setting);
-    }
-    for (const char* ending : {kPartial, kPruned}) {
-      if (saves)
-        std::ranges::for_each(find_checkpoints({checkpoint_parent_}, ending), delete_folder);
-    }
+  add_folder(path_, experiment.run.locate("dir"));
+  if (experiment.checkpoint.get<bool>("enabled") && experiment.checkpoint_parent() &&
+      fs::weakly_canonical(fs::absolute(checkpoint_parent_) / "") !=
+          fs::weakly_canonical(fs::absolute(path_) / "") &&
+      !is_same_folder(path_, checkpoint_parent_))
+    add_folder(checkpoint_parent_, experiment.checkpoint.locate("dir"));
+  if (world.rank != 0) return;
+  if (has_users_config() && !fs::exists(metrics_file()) &&
+      checkpoints_of(path_, checkpoint_parent_).empty()) {
+    experiment.run.refuse("dir",
+                          "{} was not written by a run, and this one would replace it; rename that "
+                          "file, or choose another folder",
+                          config_file().string());
   }
+  found_ = checkpoints_of(path_, checkpoint_parent_);
+}
+
+void RunFolder::add_folder(const fs::path& path, const std::string& setting) {
+  const fs::path whole = (fs::absolute(path) / "").lexically_normal().parent_path();
+  Folder& folder = folders_.emplace_back(
+      path, setting, fmt::format("{}.rescued-{}", whole.string(), getpid()), std::nullopt);
+  if (world_.rank == 0 && FolderLock::was_used(path)) folder.lock.emplace(path, setting);
+}
+
+void RunFolder::claim_folders() {
+  for (Folder& folder : folders_) {
+    if (!folder.lock) folder.lock.emplace(folder.path, folder.setting);
+  }
+  if (checkpoints_of(path_, checkpoint_parent_) != found_) {
+    refuse("{}: the checkpoints in {} changed while this job was starting; run it again",
+           folders_.back().setting, checkpoint_parent_.string());
+  }
+  for (Folder& folder : folders_) folder.lock->claim();
+  if (!experiment_.checkpoint.get<bool>("enabled")) return;
+  for (const char* ending : {kPartial, kPruned})
+    std::ranges::for_each(find_checkpoints({checkpoint_parent_}, ending), delete_folder);
+}
+
+void RunFolder::open() {
+  if (world_.rank == 0) claim_folders();
   // The others also wait here until the folder is ours.
+  const Folder& shared = folders_.back();
   const std::string holder =
-      world.meeting->from_first_rank("the lock", world.rank == 0 ? locks_.back().holder() : "");
-  const fs::path& shared = saves_apart ? checkpoint_parent_ : path_;
-  if (saves && world.rank != 0 && FolderLock::holder_of(shared) != holder) {
+      world_.meeting->from_first_rank("the lock", shared.lock ? shared.lock->holder() : "");
+  if (experiment_.checkpoint.get<bool>("enabled") && world_.rank != 0 &&
+      FolderLock::holder_of(shared.path) != holder) {
     refuse(
         "{}: {} on {} is not the folder that rank 0 sees; set checkpoint.dir to storage that all "
         "hosts share, under the same path",
-        setting, shared.string(), host_name());
+        shared.setting, shared.path.string(), host_name());
   }
 
   fs::create_directories(path_ / "logs");
-  log_to_file(path_ / "logs" / fmt::format("rank-{}.log", world.rank));
-  spdlog::debug("rank {} is process {} on {}", world.rank, getpid(), host_name());
-  if (experiment.log.get<bool>("events")) open_event_log(event_log_path(path_, world.rank));
+  log_to_file(path_ / "logs" / fmt::format("rank-{}.log", world_.rank));
+  spdlog::debug("rank {} is process {} on {}", world_.rank, getpid(), host_name());
+  if (experiment_.log.get<bool>("events")) open_event_log(event_log_path(path_, world_.rank));
+}
+
+void RunFolder::check_is_held() const {
+  for (const Folder& folder : folders_) {
+    if (!folder.lock || !folder.lock->is_lost()) continue;
+    fail("{} was deleted, moved or replaced while this job ran, so it has stopped.{}",
+         folder.path.string(),
+         experiment_.checkpoint.get<bool>("enabled")
+             ? fmt::format(" To go on, name the newest checkpoint of {} in checkpoint.resume",
+                           parent_to_save_in().string())
+             : "");
+  }
+}
+
+fs::path RunFolder::parent_to_save_in() const {
+  const Folder& folder = folders_.back();
+  return folder.lock && folder.lock->is_lost() ? folder.rescue : checkpoint_parent_;
+}
+
+bool RunFolder::has_users_config() const {
+  if (std::error_code unreachable; !fs::exists(config_file(), unreachable)) return false;
+  const std::string text = read_file(config_file(), kMaxConfigBytes);
+  return text != with_heading(text.substr(text.find('\n') + 1));
+}
+
+void RunFolder::record_config(const std::string& toml) const {
+  if (has_users_config()) {
+    const auto numbered = [&](int number) { return path_ / fmt::format("config-{}.toml", number); };
+    int number = 1;
+    while (fs::exists(numbered(number))) ++number;
+    publish(config_file(), numbered(number));
+    spdlog::info("{} may have been edited, so it is kept as {}", config_file().string(),
+                 numbered(number).filename().string());
+  }
+  write_file(config_file(), with_heading(toml));
 }
 
 bool RunFolder::cut_metrics_after(int64_t step) const {

@@ -15,11 +15,14 @@ Schedule::Schedule(const Section& schedule, double peak_rate, int64_t total_step
       first_rate_(schedule.find<double>("init_lr").value_or(
           peak_rate / (static_cast<double>(warmup_steps_) + 1))),
       end_rate_(schedule.get<double>("end_lr")) {
-  if (kind_ == "constant" && (schedule.has("end_step") || end_rate_ > 0)) {
-    spdlog::warn(
-        "{}: the rate stays constant, so end_lr and end_step have no effect; choose linear or "
-        "cosine",
-        schedule.locate("kind"));
+  if (!schedule.is_given("kind") && (schedule.has("end_step") || end_rate_ > 0)) {
+    schedule.refuse("kind",
+                    "missing, so the learning rate would stay constant in spite of end_lr and "
+                    "end_step; choose linear, cosine or constant");
+  }
+  if (total_steps > 0 && warmup_steps_ > total_steps) {
+    spdlog::warn("{}: the warm-up takes {} steps, so this run of {} ends below optimizer.lr",
+                 schedule.locate("warmup_steps"), warmup_steps_, total_steps);
   }
   if (schedule.has("end_step") && end_step_ < warmup_steps_) {
     schedule.refuse("end_step", "got {}, expected at least warmup_steps, which is {}", end_step_,

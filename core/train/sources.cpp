@@ -1,7 +1,5 @@
 #include "train/sources.h"
 
-#include <spdlog/spdlog.h>
-
 #include "comm/journal.h"
 #include "comm/meeting.h"
 #include "hub/hub.h"
@@ -42,20 +40,24 @@ void check_sources(const Checkpoint& checkpoint, const Model& model, const Store
     // A source that the model no longer declares is not needed.
     if (then.hash.empty() || !now.contains(name)) continue;
     const StoredSource& source = now.at(name);
-    if (source.hash == then.hash) {
-      if (source.config_hash != then.config_hash)
-        spdlog::warn("the config.json of the frozen {} in {} has changed since {} was saved", name,
-                     source.path, checkpoint.folder().string());
-      continue;
-    }
+    if (source.hash == then.hash) continue;
     model.settings().refuse(
         source.key,
         "{} was trained with the frozen {} in {} (hash {}), but {}; name those weights, or start "
-        "a new run",
+        "a new run in another run.dir",
         checkpoint.folder().string(), name, then.path, then.hash,
         source.hash.empty() ? "this run does not take it frozen from published files"
                             : fmt::format("{} has the hash {}", source.path, source.hash));
   }
+}
+
+// A frozen parameter that no unit uses is there for exports, and its source can always supply it.
+bool is_only_carried(const Blueprint& model, int32_t index) {
+  const auto uses_it = [&](const rt_unit& unit) {
+    return std::ranges::count(parameters_of(unit), index) > 0;
+  };
+  return (model.parameters[index].flags & RT_PARAMETER_FROZEN) != 0 &&
+         model.source_of(index).path && std::ranges::none_of(model.units, uses_it);
 }
 
 void check_shapes(const Checkpoint& checkpoint, const Model& model) {
@@ -64,7 +66,8 @@ void check_shapes(const Checkpoint& checkpoint, const Model& model) {
     shapes[name].first = fmt::format("{}", shape);
   const auto& declared = model.blueprint().parameters;
   for (size_t i = 0; i < declared.size(); ++i) {
-    if (!model.is_referenced(i) || shapes.contains(declared[i].name))
+    if (shapes.contains(declared[i].name) ||
+        !(model.is_referenced(i) || is_only_carried(model.blueprint(), static_cast<int32_t>(i))))
       shapes[declared[i].name].second = fmt::format("{}", shape_of(declared[i]));
   }
   for (const auto& [name, sides] : shapes) {

@@ -131,7 +131,11 @@ void replace_lost_source(const Experiment& experiment, Section& settings) {
     const auto* path = value != nullptr ? value->get_if<std::string>() : nullptr;
     if (path == nullptr || option.choices != nullptr || fs::exists(*path)) continue;
     const std::optional<fs::path> saved = stand_in_for(experiment, option.name);
-    if (!saved) continue;
+    // Under another name it is a mistake, and not the file that the run started from.
+    if (!saved ||
+        (fs::path(recorded_value(experiment, option.name)) / "").parent_path().filename() !=
+            (fs::path(*path) / "").parent_path().filename())
+      continue;
     spdlog::warn("{}: {} does not exist, so the model is that of {}", settings.locate(option.name),
                  *path, saved->string());
     settings.replace(option.name, {saved->string()});

@@ -1,5 +1,7 @@
 #include "train/tally.h"
 
+#include "base/deferred_failure.h"
+
 namespace runtime {
 namespace {
 
@@ -8,7 +10,7 @@ enum Maximum : uint8_t {
   kTensorMemory,
   kReserved,
   kRetries,
-  kStopSignal,
+  kStop,
   kSave,
   kSaveSeconds,
   kDataSeconds
@@ -21,7 +23,7 @@ void Tally::add(const StepMetrics& metrics, const StepNumbers& numbers, Requests
   const at::Tensor maxima = to_device(
       host_tensor(std::vector{static_cast<double>(peak.total), static_cast<double>(peak.tensors),
                               static_cast<double>(peak.reserved), static_cast<double>(peak.retries),
-                              static_cast<double>(own.stop_signal), own.save ? 1.0 : 0.0,
+                              static_cast<double>(own.stop), own.save ? 1.0 : 0.0,
                               metrics.save_seconds, metrics.data_seconds}));
   job_.layout.communicator().along(kAllAxes).all_reduce(maxima, RT_MAX).wait();
   const int64_t epochs = (run_.data_position + run_.dataset_size - 1) / run_.dataset_size;
@@ -45,8 +47,11 @@ void Tally::collect_oldest(Requests& heard) {
   StepMetrics metrics = step.metrics;
   metrics.skipped_samples = run_.skipped_samples;
   step.numbers.fill(job_, metrics);
-  if (std::exchange(run_.skipped_samples, metrics.skipped_samples) < metrics.skipped_samples)
-    job_.training_data().dataset.check_skipped(metrics.skipped_samples, step.epochs);
+  // All ranks have the same count, so they need not tell each other.
+  if (std::exchange(run_.skipped_samples, metrics.skipped_samples) < metrics.skipped_samples &&
+      !attempt_or_defer(
+          [&] { job_.training_set().check_skipped(metrics.skipped_samples, step.epochs); }))
+    heard.stop = kDeferredFailure;
   metrics.seconds = step.ended.seconds_since(step.began);
   if (const std::optional<double> peak = device().peak_flops)
     metrics.mfu = metrics.flops / metrics.seconds / (*peak * job_.world.size);
@@ -56,7 +61,7 @@ void Tally::collect_oldest(Requests& heard) {
   metrics.peak_tensor_bytes = static_cast<int64_t>(maxima[kTensorMemory]);
   metrics.peak_reserved_bytes = static_cast<int64_t>(maxima[kReserved]);
   metrics.allocator_retries = static_cast<int64_t>(maxima[kRetries]);
-  heard.stop_signal = std::max(heard.stop_signal, static_cast<int>(maxima[kStopSignal]));
+  heard.stop = std::max(heard.stop, static_cast<int>(maxima[kStop]));
   heard.save = heard.save || maxima[kSave] != 0;
   if (reporter_ != nullptr) reporter_->report(metrics);
   pending_.pop_front();

@@ -9,9 +9,12 @@
 
 namespace runtime {
 
+// It outranks every signal.
+constexpr int kDeferredFailure = 1000;
+
 // What a rank asks for. It travels with the step's numbers, so all ranks hear it at the same step.
 struct Requests {
-  int stop_signal = 0;
+  int stop = 0;  // a signal, or kDeferredFailure
   bool save = false;
 };
 

@@ -1,8 +1,9 @@
 #pragma once
 
-#include "checkpoint/saver.h"
+#include "data/read_ahead.h"
 #include "report/profile.h"
-#include "train/run_folder.h"
+#include "train/checkpointer.h"
+#include "train/resume.h"
 #include "train/schedule.h"
 #include "train/tally.h"
 
@@ -11,10 +12,12 @@ namespace runtime {
 // The training loop of one rank.
 class Trainer {
  public:
-  // Checks the settings and the data, takes the run's folder, and resumes or starts.
+  // Checks the settings and the data, and resumes or starts. Only then does it write into the run's
+  // folder.
   explicit Trainer(Job& job);
 
-  // Gives the signal that stopped the run short, or 0.
+  // Gives the signal that stopped the run short, or 0. After a deferred failure it saves, and then
+  // throws that.
   int run();
   int64_t step() const { return now_.step; }
   fs::path last_checkpoint() const;
@@ -22,33 +25,34 @@ class Trainer {
  private:
   using Clock = std::chrono::steady_clock;
 
-  void restore();
-  void train_step(Loader& loader);
+  // `saved_step` is that of the checkpoint that was loaded, or -1.
+  void open_folder(int64_t saved_step);
+  void train_step();
   // Saves and validates, if that is due.
   void after_step();
   bool is_due(const Section& section) const;
   bool validation_is_due() const;
-  int own_stop_signal() const;
-  // Unless a stop cuts it short.
+  // A signal, kDeferredFailure, or 0.
+  int own_reason_to_stop();
+  // Runs validation and reports it. A request to stop ends it early, with no report.
   void validate();
-  void start_saving();
 
   Job& job_;
   const Experiment& experiment_;
-  const bool saves_;
   Profile profile_;
   Updater updater_;
+  RunFolder folder_;
+  Resumption resumption_;
   Manifest now_;  // where the run stands
   Schedule schedule_;
-  RunFolder folder_;
-  Saver saver_;
+  std::optional<ReadAhead> batches_;
+  std::optional<Checkpointer> checkpointer_;
   std::optional<Reporter> reporter_;
   std::optional<Tally> tally_;
 
   Requests heard_;
-  int64_t saved_step_ = -1, validated_step_ = -1;
-  Clock::time_point saved_at_;
-  double save_seconds_ = 0;  // for the next step's metrics
+  int64_t validated_step_ = -1;
+  Clock::time_point folder_checked_at_;
 };
 
 }  // namespace runtime

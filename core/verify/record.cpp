@@ -43,8 +43,7 @@ void record_run(const Experiment& experiment, const World& world, int steps) {
   open_event_log(event_log_path(experiment.run_folder(), world.rank));
   job.layout.set_up();
   updater.start_afresh();
-  Saver saver(experiment.run_folder(), job.model.blueprint(), world,
-              {experiment.checkpoint.get<double>("timeout_seconds")});
+  Saver saver(job.model.blueprint(), world, experiment.checkpoint.get<double>("timeout_seconds"));
   job.log_summary();
   for (int64_t step = 0; step <= steps; ++step) {
     State state = weight_state(job.layout.parameters());
@@ -62,7 +61,7 @@ void record_run(const Experiment& experiment, const World& world, int steps) {
       updater.settle();
       log_event("result", {{"loss", {metrics.loss}}, {"grad_norm", {metrics.grad_norm}}});
     }
-    saver.start({.step = step}, state);
+    saver.start({.step = step}, state, {experiment.run_folder()});
     saver.wait();
   }
   job.layout.communicator().barrier();

@@ -12,7 +12,8 @@ endforeach()
 
 # The host's parsers alone, since all of it would take far longer to compile.
 set(host_parsers
-  base/checksum.cpp base/file.cpp base/paths.cpp base/text.cpp
+  base/checksum.cpp base/escape.cpp base/file.cpp base/paths.cpp base/storage_error.cpp
+  base/text.cpp
   checkpoint/bounds.cpp checkpoint/manifest.cpp checkpoint/pickle.cpp checkpoint/safetensors.cpp
   checkpoint/torch_file.cpp config/document.cpp config/extent.cpp config/value.cpp
   device/dtype.cpp hub/listing.cpp hub/name.cpp model/blueprint.cpp report/event_file.cpp)
@@ -22,7 +23,8 @@ set_target_properties(host_parsers PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
 target_include_directories(host_parsers PUBLIC ${core})
 target_include_directories(host_parsers SYSTEM PUBLIC ${BOOST_INCLUDE_DIR} ${XXHASH_INCLUDE_DIR}
   $<TARGET_PROPERTY:LibTorch::LibTorch,INTERFACE_INCLUDE_DIRECTORIES>)
-target_compile_definitions(host_parsers PRIVATE BOOST_DLL_USE_STD_FS XXH_INLINE_ALL)
+target_compile_definitions(host_parsers PRIVATE BOOST_DLL_USE_STD_FS XXH_INLINE_ALL
+  RUNTIME_VERSION="${PROJECT_VERSION}")
 target_link_libraries(host_parsers
   PUBLIC runtime::sdk fmt::fmt PRIVATE nlohmann_json::nlohmann_json tomlplusplus::tomlplusplus
   INTERFACE $<LINK_ONLY:LibTorch::LibTorch>)

@@ -15,9 +15,11 @@
 //
 //   static void stand_in(const rt::Options&, const rt::Blueprint& model, const rt::Sample& sample);
 //
-// and, so that a resumed run notices any change of the data (see RT_CONTENTS_EXTENSION):
+// and, so that a resumed run notices any change of the data (see RT_CONTENTS_EXTENSION), and
+// beside that, so that no file is both trained and validated on:
 //
 //   uint64_t contents_hash() const;
+//   const std::vector<std::filesystem::path>& sample_files() const;
 //
 // The const members run on several threads at a time.
 #pragma once
@@ -28,12 +30,7 @@
 #include <runtime/tensor.hpp>
 
 #include <string>
-#include <string_view>
 #include <vector>
-
-#if RT_ABI_MINOR >= 1
-#include <runtime/extensions.h>
-#endif
 
 namespace rt {
 
@@ -103,17 +100,7 @@ rt_plugin describe_dataset() {
   }();
   rt_plugin plugin = describe_plugin<T>();
   plugin.dataset = &api;
-#if RT_ABI_MINOR >= 1
-  if constexpr (requires { &T::contents_hash; }) {
-    plugin.extension = [](const char* name) -> const void* {
-      static const rt_contents_extension extension{
-          sizeof(rt_contents_extension), [](void* self, uint64_t* out) {
-            return guard([&] { *out = self_as<T>(self).contents_hash(); });
-          }};
-      return std::string_view(name) == RT_CONTENTS_EXTENSION ? &extension : nullptr;
-    };
-  }
-#endif
+  plugin.extension = contents_extension<T>;
   return plugin;
 }
 

@@ -271,7 +271,7 @@ const void* model_extension(const char* name) {
     if (std::string_view(name) == RT_PREPARE_EXTENSION)
       return task_extension<T, typename T::Preparer>();
   }
-  return nullptr;
+  return contents_extension<T>(name);
 }
 
 template <typename T>

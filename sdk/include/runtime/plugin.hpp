@@ -3,7 +3,12 @@
 
 #include <runtime/option.hpp>
 
+#include <string_view>
 #include <vector>
+
+#if RT_ABI_MINOR >= 1
+#include <runtime/extensions.h>
+#endif
 
 namespace rt::detail {
 
@@ -24,6 +29,32 @@ const rt_option* const* option_list() {
     return list;
   }();
   return pointers.data();
+}
+
+// RT_CONTENTS_EXTENSION, if that is the name and `T` has contents_hash(). Else null.
+template <typename T>
+const void* contents_extension([[maybe_unused]] const char* name) {
+#if RT_ABI_MINOR >= 1
+  if constexpr (requires { &T::contents_hash; }) {
+    static const rt_contents_extension extension = [] {
+      auto table = sized<rt_contents_extension>();
+      table.hash = [](void* self, uint64_t* out) {
+        return guard([&] { *out = self_as<T>(self).contents_hash(); });
+      };
+      if constexpr (requires { &T::sample_files; }) {
+        table.file = [](void* self, int64_t index, const char** out) {
+          return guard([&] {
+            const auto& files = self_as<T>(self).sample_files();
+            *out = index < std::ssize(files) ? files[index].c_str() : nullptr;
+          });
+        };
+      }
+      return table;
+    }();
+    if (std::string_view(name) == RT_CONTENTS_EXTENSION) return &extension;
+  }
+#endif
+  return nullptr;
 }
 
 // `T` has the static members `name`, `summary` and `options()`.

@@ -1,0 +1,144 @@
+#include "train/checkpointer.h"
+
+#include <spdlog/spdlog.h>
+
+#include <thread>
+
+#include "base/deferred_failure.h"
+#include "base/storage_error.h"
+#include "checkpoint/folders.h"
+#include "comm/journal.h"
+#include "comm/meeting.h"
+#include "device/moment.h"
+#include "report/dashboard.h"
+
+namespace runtime {
+
+Checkpointer::Checkpointer(Job& job, Updater& updater, const RunFolder& folder, const Manifest& now,
+                           bool is_resumed)
+    : job_(job),
+      updater_(updater),
+      folder_(folder),
+      now_(now),
+      settings_(job.experiment.checkpoint),
+      is_enabled_(settings_.get<bool>("enabled")),
+      interval_seconds_(settings_.get<double>("every_seconds")),
+      saver_(job.model.blueprint(), job.world, settings_.get<double>("timeout_seconds")) {
+  if (is_resumed) saved_ = {now.step, /*weights_only=*/false, /*is_timed=*/false};
+  // The last save has no training to overlap with, and the default timer must not cost memory.
+  const bool saves_on_the_way =
+      settings_.find<int64_t>("every_steps").value_or(INT64_MAX) < now.total_steps ||
+      (settings_.is_given("every_seconds") && interval_seconds_ > 0) || settings_.has("keep_best");
+  if (is_enabled_ && settings_.get<bool>("async") && now.step < now.total_steps &&
+      saves_on_the_way) {
+    saver_.stage(updater.state(settings_.get<bool>("weights_only")),
+                 settings_.get<int64_t>("staging_mib") << 20);
+  }
+}
+
+bool Checkpointer::wants_save() {
+  if (!is_enabled_ || saver_.is_writing()) return false;
+  wait();
+  if (to_repeat_) return Clock::now() >= repeat_at_;
+  return interval_seconds_ > 0 &&
+         Clock::now() - saved_at_ >= std::chrono::duration<double>(interval_seconds_);
+}
+
+void Checkpointer::start(Reason reason) {
+  if (!is_enabled_) return;
+  const Moment began;
+  wait();
+  const bool is_timed = reason == Reason::kRequested && settings_.has("keep_timed") &&
+                        (!to_repeat_ || to_repeat_->is_timed);
+  // The run must be able to go on after a stop, and after a crash.
+  const bool weights_only = settings_.get<bool>("weights_only") && !is_timed &&
+                            (reason != Reason::kStopping || now_.step == now_.total_steps);
+  if (saved_ && saved_->step == now_.step && (weights_only || !saved_->weights_only)) return;
+  write({now_.step, weights_only, is_timed});
+  pause_seconds_ += Moment().seconds_since(began);
+}
+
+void Checkpointer::write(Save save) {
+  journal().set_activity("the save");
+  Manifest manifest = now_;
+  manifest.counters = updater_.counters();
+  manifest.weights_only = save.weights_only;
+  manifest.is_timed = save.is_timed;
+  saver_.start(std::move(manifest), updater_.state(save.weights_only), destination());
+  writing_ = save;
+  to_repeat_.reset();
+  if (!save.weights_only || !settings_.has("keep_timed")) saved_at_ = Clock::now();
+}
+
+Saver::Destination Checkpointer::destination() {
+  const fs::path parent = job_.world.meeting->from_first_rank(
+      fmt::format("the folder of save {}", ++destinations_),
+      job_.world.rank == 0 ? folder_.parent_to_save_in().string() : "");
+  const auto is_lost = [this, parent] { return folder_.parent_to_save_in() != parent; };
+  const auto before_publishing = [this] {
+    attempt_or_defer([&] {
+      folder_.check_is_held();
+      OutputFile(folder_.metrics_file(), /*append=*/true).sync();
+      Dashboard(folder_.path()).sync();
+    });
+  };
+  const auto after_publishing = [this](const fs::path& saved) {
+    attempt_or_defer([&] {
+      folder_.check_is_held();
+      list_parent(folder_.path(), folder_.checkpoint_parent());
+    });
+    spdlog::info("saved {}", saved.string());
+    attempt_or_defer([&] { prune_as_asked(); });
+  };
+  return {parent, is_lost, before_publishing, after_publishing};
+}
+
+void Checkpointer::wait() {
+  const std::optional<Save> save = std::exchange(writing_, std::nullopt);
+  attempt_or_defer([&] {
+    try {
+      saver_.wait();
+    } catch (const TransientError& error) {
+      if (failures_in_a_row_ == kRetryPauses.size()) throw;
+      spdlog::warn("{}; it is tried again", error.what());
+      to_repeat_ = save;
+      repeat_at_ = Clock::now() + kRetryPauses.at(failures_in_a_row_++);
+      return;
+    }
+    if (!save) return;
+    saved_ = save;
+    failures_in_a_row_ = 0;
+  });
+}
+
+void Checkpointer::finish() {
+  journal().set_activity("the end of the last save");
+  for (wait(); to_repeat_; wait()) {
+    std::this_thread::sleep_until(repeat_at_);
+    write({now_.step, to_repeat_->weights_only, /*is_timed=*/false});
+  }
+}
+
+void Checkpointer::note_validation_loss(double loss) {
+  if (!is_enabled_) return;
+  saver_.then([this, checkpoint = step_folder(folder_.checkpoint_parent(), now_.step), loss] {
+    attempt_or_defer([&] {
+      folder_.check_is_held();
+      if (!fs::exists(checkpoint)) return;
+      runtime::note_validation_loss(checkpoint, loss);
+      prune_as_asked();
+    });
+  });
+}
+
+void Checkpointer::prune_as_asked() const {
+  if (!settings_.has("keep") && !settings_.has("keep_timed")) return;
+  folder_.check_is_held();
+  const int64_t newest = settings_.find<int64_t>("keep").value_or(INT64_MAX);
+  prune(folder_.checkpoint_parent(),
+        {.newest = newest,
+         .timed = std::min(newest, settings_.find<int64_t>("keep_timed").value_or(newest)),
+         .best = settings_.find<int64_t>("keep_best").value_or(0)});
+}
+
+}  // namespace runtime
