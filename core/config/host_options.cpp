@@ -34,6 +34,9 @@ Declarations run_options() {
       Option::boolean("shared_memory",
                       "CPU ranks of one host copy straight from each other; false uses sockets")
           .defaults_to("true"),
+      Option::boolean("check_rows",
+                      "If a strategy splits rows, refuse a model that mixes them outside attention")
+          .defaults_to("true"),
       Option::boolean(
           "check_buffers",
           "For testing strategies: delay collectives, and fill the memory that they own "
@@ -121,6 +124,9 @@ Declarations train_options() {
                       "row stop the run")
           .defaults_to("10")
           .at_least(0),
+      Option::boolean("allow_random_frozen",
+                      "Accept frozen weights that are random or untrained, as for a benchmark")
+          .defaults_to("false"),
       Option::string("recompute",
                      "What the backward pass computes again: selective keeps attention and matrix "
                      "products, full keeps only a unit's inputs")
@@ -279,7 +285,13 @@ Declarations checkpoint_options() {
   return {
       Option::boolean("enabled", "false saves nothing, not even the last step").defaults_to("true"),
       Option::integer("every_steps", "Save this often, besides after the last step").at_least(1),
-      Option::real("every_seconds", "Save when the last save is this old").above(0),
+      Option::real("every_seconds", "Save when the last save is this old; 0 turns that off")
+          .defaults_to("1800")
+          .at_least(0),
+      Option::integer("keep_timed",
+                      "Keep only the newest so many of those. Default: 2, unless every_seconds is "
+                      "set")
+          .at_least(1),
       Option::boolean("at_start", "Also save step 0").defaults_to("false"),
       Option::path(
           "dir",
@@ -293,6 +305,10 @@ Declarations checkpoint_options() {
                    "auto goes on from the newest whole checkpoint; never refuses an earlier run")
           .defaults_to("'auto'")
           .one_of("auto|never"),
+      Option::string("allow_changes",
+                     "Patterns of the settings that may differ from the checkpoint's on resuming")
+          .list()
+          .defaults_to("[]"),
       Option::boolean("weights_only",
                       "Leave out the optimizer's state, unless the run is being stopped. It cannot "
                       "resume from these")

@@ -14,12 +14,10 @@ void check_average(const fs::path& run, int first, int last, double decay) {
   }
   const Arrays stored = read_checkpoint(run, last, "ema");
   REQUIRE(stored.size() > 30);
-  double worst = 0;
   for (const auto& [name, average] : stored) {
-    for (size_t i = 0; i < average.values.size(); ++i)
-      worst = std::max(worst, std::abs(average.values[i] - expected[name].values[i]));
+    const auto is_close = [](double a, double b) { return std::abs(a - b) < 1e-6; };
+    CHECK_MESSAGE(std::ranges::equal(average.values, expected[name].values, is_close), name);
   }
-  CHECK(worst < 1e-6);
 }
 
 }  // namespace

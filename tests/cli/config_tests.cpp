@@ -90,7 +90,8 @@ TEST_CASE_FIXTURE(Workspace, "a path that starts with a tilde is in the home fol
 TEST_CASE_FIXTURE(Workspace, "the resolved config repeats the run") {
   const fs::path first = train(
       R"(--strategy fsdp=2 --nproc 2 'optimizer.lr_scale={"lm_head.*"=0.5}' model.freeze=[*.key.*,lm_head.bias] )"
-      "data.validation_fraction=0.3 train.batch_tokens=70 run.seed=5");
+      "data.validation_fraction=0.3 train.batch_tokens=70 run.seed=5 "
+      "train.allow_random_frozen=true");
   succeeds("run " + (first / "config.toml").string() + " --nproc 2 run.dir=again");
   CHECK(read_checkpoint(*this / "again", 3) == read_checkpoint(first, 3));
   CHECK(metrics(*this / "again", "val_loss") == metrics(first, "val_loss"));

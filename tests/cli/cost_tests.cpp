@@ -12,7 +12,7 @@ const std::string kMostlyState =
     "model.hidden_size=96 model.intermediate_size=384 model.num_hidden_layers=24 "
     "optimizer.name=adamw "
     "data.plugin=synthetic data.shape.length=2 train.batch_samples=8 train.steps=2 "
-    "checkpoint.enabled=false ";
+    "checkpoint.enabled=false train.allow_random_frozen=true ";
 constexpr double kStateParameters = 24 * (12 * 96 * 96 + 13 * 96) + 96 * 96 + 38 * 96 + 33;
 
 // 16 narrow blocks and 2,048 tokens: activations are.

@@ -37,6 +37,26 @@ TEST_CASE_FIXTURE(Workspace, "the comparison notices another seed and a rate tha
   CHECK(reference.difference("optimizer.lr_scale.lm_head.bias=1.01") == "step 1: lm_head.bias");
 }
 
+TEST_CASE_FIXTURE(Workspace, "the comparison notices NaN in a weight and in a loss") {
+  const Reference reference(*this, "");
+  const fs::path other = *this / "other";
+  fs::copy(reference.run(), other, fs::copy_options::recursive);
+  REQUIRE(reference.difference_of(other) == "");
+  const fs::path file = other / "checkpoints/step-3/rank-00000.safetensors";
+  Arrays pieces = read_safetensors(file);
+  pieces.at("weight/lm_head.bias@0").values[1] = NAN;
+  write_safetensors(file, pieces);
+  CHECK(reference.difference_of(other) == "step 3: lm_head.bias");
+
+  std::string lines;
+  for (json line : metrics(other)) {
+    line["loss"] = nullptr;
+    lines += line.dump() + "\n";
+  }
+  write(other / "metrics.jsonl", lines);
+  CHECK(reference.difference_of(other) == "step 1: loss");
+}
+
 TEST_CASE_FIXTURE(Workspace, "fsdp's options and the kernel choice change no result") {
   for (const char* model : {"", "model.plugin=toy"}) {
     const Reference reference(*this, model);

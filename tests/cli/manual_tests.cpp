@@ -84,3 +84,23 @@ TEST_CASE_FIXTURE(Workspace, "every shipped config passes runtime plan") {
   }
   CHECK(count >= 36);
 }
+
+TEST_CASE("no two shipped configs share a run folder") {
+  const auto value_of = [](const fs::path& file, const std::string& key) {
+    const std::string text = read_text(file), opening = "\n" + key + " = \"";
+    const size_t found = ("\n" + text).find(opening), begin = found + opening.size() - 1;
+    return found != std::string::npos ? text.substr(begin, text.find('"', begin) - begin) : "";
+  };
+  std::map<std::string, fs::path> owners;
+  for (const auto& entry : fs::recursive_directory_iterator(SOURCE_DIR "/configs")) {
+    if (entry.path().extension() != ".toml") continue;
+    fs::path file = entry.path();
+    while (value_of(file, "dir").empty() && !value_of(file, "extends").empty())
+      file.replace_filename(value_of(file, "extends"));
+    std::string folder = value_of(file, "dir");
+    if (folder.empty()) folder = "runs/" + entry.path().stem().string();
+    const auto [owner, is_new] = owners.try_emplace(folder, entry.path());
+    CHECK_MESSAGE(is_new, entry.path().string(), " and ", owner->second.string());
+  }
+  CHECK(owners.size() >= 36);
+}

@@ -54,7 +54,7 @@ TEST_CASE_FIXTURE(Planned, "planned memory is within 15% of a run's under every 
         "--nproc 2 --strategy ddp", "--nproc 4 --strategy fsdp", "--nproc 4 --strategy hsdp=2",
         "--nproc 2 --strategy megatron_fsdp train.micro_batch_samples=1", "--nproc 2 --strategy tp",
         "--nproc 2 --strategy cp", "--nproc 3 --strategy pp train.micro_batch_samples=1",
-        "--nproc 4 --strategy fsdp,tp=2 lora.targets=*.query"}) {
+        "--nproc 4 --strategy fsdp,tp=2 lora.targets=*.query train.allow_random_frozen=true"}) {
     check_memory(kProteins + layout);
   }
 }

@@ -108,7 +108,8 @@ TEST_CASE_FIXTURE(Workspace, "a skipped step leaves nothing in the history of de
 TEST_CASE_FIXTURE(Resumable, "a run in FP8 and FP4 resumes bit for bit") {
   const std::string alone =
       run_six + kEmulated +
-      "precision.fp8=delayed precision.fp4=nvfp4 precision.fp4_layers=2 validation.every_steps=3 ";
+      "precision.fp8=delayed precision.fp4=nvfp4 precision.fp4_layers=2 validation.every_steps=3" +
+      kValidation;
   const std::string command = alone + "--strategy fsdp --nproc 2 ";
   succeeds(command + "train.steps=3");
   succeeds(command);
@@ -168,7 +169,8 @@ TEST_CASE_FIXTURE(Workspace, "every model trains in FP8 but its adapters do not"
     CHECK(statistics(run).back()["layer"] >= 2);
     CHECK(metrics(run).back()["grad_norm"].is_number());
   }
-  const fs::path run = train("precision.fp8=delayed lora.targets=*.query" + kEmulated);
+  const fs::path run = train(
+      "precision.fp8=delayed lora.targets=*.query train.allow_random_frozen=true" + kEmulated);
   CHECK_FALSE(statistics(run).empty());
   for (const json& line : statistics(run))
     CHECK(line["weight"].get<std::string>().find("lora") == std::string::npos);

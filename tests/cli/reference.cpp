@@ -6,6 +6,18 @@ namespace {
 
 constexpr double kScalarTolerance = 1e-4, kTensorTolerance = 1e-3;
 
+// Written so that NaN on either side exceeds it, and so does any error beside an infinite limit.
+bool exceeds(double error, double limit) {
+  return !std::isfinite(error) || !std::isfinite(limit) || error > limit;
+}
+
+// metrics.jsonl has null for a number that is not finite.
+bool differ(const json& got, const json& expected) {
+  if (!got.is_number() || !expected.is_number()) return true;
+  const double wanted = expected;
+  return exceeds(std::abs(got.get<double>() - wanted), kScalarTolerance * wanted);
+}
+
 // The norm of a - b - (c - d).
 double distance(const Array& a, const Array& b, const Array& c, const Array& d) {
   double sum = 0;
@@ -32,17 +44,14 @@ std::string Reference::difference_of(const fs::path& other) const {
   REQUIRE(expected.size() >= 3);
   REQUIRE(got.size() == expected.size());
   const std::vector<json> validated = Workspace::metrics(run_, "val_loss");
-  if (!validated.empty()) {
-    const double wanted = validated.back()["val_loss"],
-                 value = Workspace::metrics(other, "val_loss").at(0)["val_loss"];
-    if (std::abs(value - wanted) > kScalarTolerance * wanted) return "val_loss";
-  }
+  if (!validated.empty() &&
+      differ(Workspace::metrics(other, "val_loss").at(0)["val_loss"], validated.back()["val_loss"]))
+    return "val_loss";
   Arrays expected_before = initial_, before = initial_;
   for (int i = 0; i < std::ssize(expected); ++i) {
     const std::string step = "step " + std::to_string(i + 1) + ": ";
     for (const char* key : {"samples", "tokens", "loss", "grad_norm"}) {
-      const double wanted = expected[i][key], value = got[i][key];
-      if (std::abs(value - wanted) > kScalarTolerance * wanted) return step + key;
+      if (differ(got[i][key], expected[i][key])) return step + key;
     }
     Arrays expected_after = read_checkpoint(run_, i + 1), after = read_checkpoint(other, i + 1);
     std::map<std::string, double> sizes;
@@ -54,7 +63,7 @@ std::string Reference::difference_of(const fs::path& other) const {
     for (const auto& [name, size] : sizes) {
       const double error =
           distance(expected_after[name], expected_before[name], after[name], before[name]);
-      if (error > kTensorTolerance * std::max(size, largest / 1000)) return step + name;
+      if (exceeds(error, kTensorTolerance * std::max(size, largest / 1000))) return step + name;
     }
     expected_before = std::move(expected_after);
     before = std::move(after);

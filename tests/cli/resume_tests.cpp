@@ -18,7 +18,6 @@ TEST_CASE_FIXTURE(Resumable, "six steps equal three and a restart and three unde
     const Outcome resumed = succeeds(run_six + settings);
     CHECK(resumed.mentions("resuming after step 3") == 1);
     CHECK(resumed.mentions("step 3/6") == 0);
-    CHECK(resumed.mentions("has changed") == 0);
     CHECK(read_text(run / "metrics.jsonl").starts_with(first_half));
     check_equals_unbroken(run_six + settings);
   }
@@ -41,11 +40,11 @@ TEST_CASE_FIXTURE(Resumable, "a run moves from layout to layout and matches the 
 }
 
 TEST_CASE_FIXTURE(Resumable, "a finished run says so and changes nothing") {
-  const std::string command = run_six + "validation.max_samples=4 ";
+  const std::string command = run_six + kValidation;
   succeeds(command);
   const std::string lines = read_text(run / "metrics.jsonl"),
                     config = read_text(run / "config.toml");
-  for (const char* more : {"", "--nproc 2 --strategy fsdp", "train.steps=2"}) {
+  for (const char* more : {"", "--nproc 2 --strategy fsdp"}) {
     CHECK(succeeds(command + more).mentions("has already finished, at step 6") == 1);
   }
   refuses(command + "checkpoint.resume=never", {"checkpoint.resume", "earlier run", "step-6"});
@@ -58,24 +57,17 @@ TEST_CASE_FIXTURE(Resumable, "a finished run says so and changes nothing") {
   refuses("run exp.toml run.dir=unsaved checkpoint.resume=never", {"metrics.jsonl"});
 }
 
-TEST_CASE_FIXTURE(Resumable, "changes are reported and those that do not fit are refused") {
-  succeeds("run exp.toml optimizer.name=adamw schedule.kind=linear");
-  const std::string go_on = "run exp.toml optimizer.name=adamw schedule.kind=linear train.steps=5 ";
+TEST_CASE_FIXTURE(Resumable, "changes that do not fit the state are refused even if allowed") {
+  const std::string allowing = "run exp.toml checkpoint.allow_changes=* ";
+  succeeds("run exp.toml optimizer.name=adamw");
+  const std::string go_on = allowing + "optimizer.name=adamw train.steps=5 ";
   refuses(go_on + "model.hidden_size=12", {"another model", "[33, 24] there", "[33, 12] here"});
   refuses(go_on + "optimizer.name=sgd", {"has a first_moment", "model.from"});
   refuses(go_on + "model.freeze=lm_head.bias --nproc 2 --strategy pp=2",
           {"first_moment of lm_head.bias"});
-  write_samples(*this / "samples.safetensors", {{9, 1}, {7, 1}});
-  const Outcome changed = succeeds(go_on + "optimizer.lr=0.2 run.seed=4 train.recompute=full");
-  for (const char* part : {"optimizer.lr has changed from 0.1 to 0.2", "run.seed has changed",
-                           "from 9 to 2 samples", "end from step 3 to 5"}) {
-    CHECK_MESSAGE(changed.mentions(part) == 1, changed.err);
-  }
-  CHECK(changed.mentions("warning") == 4);
 
   succeeds("run exp.toml run.dir=plain");
-  refuses("run exp.toml run.dir=plain train.steps=5 optimizer.momentum=0.9",
-          {"has no first_moment"});
+  refuses(allowing + "run.dir=plain train.steps=5 optimizer.momentum=0.9", {"has no first_moment"});
 }
 
 TEST_CASE_FIXTURE(Resumable, "a named checkpoint starts a branch or takes the run back") {
@@ -152,7 +144,7 @@ TEST_CASE_FIXTURE(Resumable, "checkpoints may live apart from the run and move")
   succeeds(run_six + "train.steps=4 checkpoint.dir=second");
   CHECK(saved(*this / "first") == Names{"step-3"});
   CHECK(succeeds("export runs/exp out").mentions("exported step 4") == 1);
-  CHECK(json::parse(succeeds("eval exp.toml").out)["step"] == 4);
+  CHECK(json::parse(succeeds("eval exp.toml" + kValidation).out)["step"] == 4);
   refuses(run_six + "checkpoint.dir=second run.dir=new",
           {"checkpoint.dir", "of the run in", "runs/exp;"});
   fs::rename(*this / "second", *this / "unmounted");
@@ -185,7 +177,6 @@ TEST_CASE_FIXTURE(Resumable, "a new run starts from the weights of a checkpoint"
   const Outcome orphan =
       succeeds("run exp.toml train.steps=4 run.dir=" + second.string() + " " + from);
   CHECK(orphan.mentions("resuming after step 3") == 1);
-  CHECK(orphan.mentions("has changed") == 0);
 }
 
 TEST_CASE_FIXTURE(Resumable, "checkpoints of weights alone never cost the last full one") {

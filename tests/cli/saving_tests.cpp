@@ -6,10 +6,6 @@ namespace {
 
 using Names = std::set<std::string>;
 
-std::string with_disk(const std::string& fault) {
-  return "LD_PRELOAD='" BINARY_DIR "/tests/libdisk_faults.so' DISK_FAULT='" + fault + "'";
-}
-
 }  // namespace
 
 TEST_CASE_FIXTURE(Resumable, "the newest and the best checkpoints are kept") {
@@ -20,7 +16,8 @@ TEST_CASE_FIXTURE(Resumable, "the newest and the best checkpoints are kept") {
 
   // The rate is so high that the loss goes up and down.
   const std::string command =
-      "run exp.toml run.dir=best optimizer.lr=4 optimizer.clip_norm=1 validation.every_steps=1 "
+      "run exp.toml run.dir=best optimizer.lr=4 optimizer.clip_norm=1 validation.every_steps=1" +
+      kValidation +
       "checkpoint.keep=1 "
       "checkpoint.keep_best=2 train.steps=";
   succeeds(command + "5");
@@ -83,7 +80,7 @@ TEST_CASE_FIXTURE(Resumable, "saving takes no more memory than its cap and does 
 
 TEST_CASE_FIXTURE(Resumable, "a kill at any point of a save costs no whole checkpoint") {
   const std::string command =
-      run_six + "checkpoint.every_steps=2 checkpoint.keep=1 validation.every_steps=2 ";
+      run_six + "checkpoint.every_steps=2 checkpoint.keep=1 validation.every_steps=2" + kValidation;
   succeeds(command + "train.steps=2 run.dir=begun");
   std::set<int> newest_steps;
   for (int call = 1; !newest_steps.contains(6); call += newest_steps.contains(4) ? 3 : 1) {
@@ -106,16 +103,17 @@ TEST_CASE_FIXTURE(Resumable, "a kill at any point of a save costs no whole check
 TEST_CASE_FIXTURE(Resumable, "a failed write stops the run and leaves the earlier checkpoints") {
   const std::string command =
       run_six + "checkpoint.every_steps=2 checkpoint.keep=1 --nproc 2 --strategy fsdp ";
+  succeeds(command + "train.steps=2");
   for (const auto& [fault, cause, more] : std::vector<std::array<std::string, 3>>{
-           {"full step-4.partial/rank-00001", "No space left on device", ""},
-           {"full step-4.partial/manifest", "No space left on device", ""},
-           {"locked step-4.partial/rank", "Read-only file system", "checkpoint.async=false"}}) {
+           {"full .partial/rank-00001", "No space left on device", ""},
+           {"full .partial/manifest", "No space left on device", ""},
+           {"locked .partial/rank", "Read-only file system", "checkpoint.async=false"}}) {
     const Outcome outcome = start(command + more, with_disk(fault)).finish();
     INFO(outcome.err);
     CHECK(outcome.status == 1);
     CHECK(outcome.mentions("cannot save step 4") == 1);
     CHECK(outcome.mentions(cause) == 1);
-    CHECK(newest_step() == 2);
+    CHECK(saved() == Names{"step-2"});
   }
   const Outcome read_only = start(command, with_disk("locked runs/exp")).finish();
   CHECK(read_only.status == 2);

@@ -64,7 +64,7 @@ std::string CpuRun::excess(const Format& format, const std::string& layout) {
   }
   const fs::path run = train_simulated(workspace_, settings + layout, format.gpus);
   for (const auto& [measure, error] : errors_of(run)) {
-    if (!(error <= 2 * plain[measure]))
+    if (!std::isfinite(error) || !std::isfinite(plain[measure]) || error > 2 * plain[measure])
       return std::format("{}: {:.2e}, but plain ATen has {:.2e}", measure, error, plain[measure]);
   }
   return "";
@@ -87,6 +87,7 @@ CpuRun::Errors CpuRun::errors_of(const fs::path& run) const {
     all_errors += squares.back().first;
     all_updates += squares.back().second;
   }
+  REQUIRE(std::isfinite(all_errors));  // std::max would pass over NaN
   // Some true gradients are zero, so no update counts as smaller than a hundredth of the whole.
   double worst = 0;
   for (const auto& [error, update] : squares)

@@ -12,7 +12,7 @@ namespace {
 
 const Format kBf16{"precision.compute=bf16", 0x1p-8};
 const Format kFp16{"precision.compute=fp16 precision.loss_scale=1024", 0x1p-11};
-const std::string kValidating = "validation.max_samples=7 ";
+const std::string kValidating = "validation.max_samples=7" + kValidation;
 const std::string kAccumulating = " train.micro_batch_samples=2";
 const std::string kOffloading = "--nproc 2 --strategy fsdp strategy.fsdp.offload=true";
 const std::string kManyRows =
@@ -146,7 +146,9 @@ TEST_CASE_FIXTURE(Vlm, "simulated GPUs: vlm matches the CPU") {
 }
 
 TEST_CASE_FIXTURE(Workspace, "simulated GPUs: LoRA matches the CPU") {
-  CpuRun cpu(*this, "lora.targets=[*.query,*.output.dense] lora.dropout=0.2");
+  CpuRun cpu(
+      *this,
+      "lora.targets=[*.query,*.output.dense] lora.dropout=0.2 train.allow_random_frozen=true");
   cpu.check_fp32("--nproc 4 --strategy fsdp,tp=2");
   cpu.check_narrow(kBf16, "--nproc 2 --strategy fsdp");
 }

@@ -10,7 +10,8 @@ namespace {
 void check_on_both_models(const Workspace& workspace, const std::string& settings,
                           const std::vector<std::string>& layouts) {
   for (const std::string model : {"model.plugin=esm2 ", "model.plugin=toy "}) {
-    const Reference reference(workspace, model + "validation.max_samples=7 " + settings);
+    const Reference reference(workspace,
+                              model + "validation.max_samples=7" + kValidation + settings);
     for (const std::string& layout : layouts) reference.check(layout);
   }
 }

@@ -28,7 +28,7 @@ class Busy : public Workspace {
 }  // namespace
 
 TEST_CASE_FIXTURE(Busy, "threads change no bit: tensors, on two ranks") {
-  check_equals_calm("exp.toml", "--nproc 2 --strategy fsdp validation.every_steps=1");
+  check_equals_calm("exp.toml", "--nproc 2 --strategy fsdp validation.every_steps=1" + kValidation);
 }
 
 TEST_CASE_FIXTURE(Busy, "threads change no bit: proteins") {

@@ -7,7 +7,8 @@ using doctest::Approx;
 TEST_CASE_FIXTURE(Workspace, "metrics.jsonl has the documented keys and follows log.every_steps") {
   const fs::path run = train(
       "train.steps=5 log.every_steps=2 data.shuffle=false validation.every_steps=3 "
-      "schedule.kind=linear schedule.warmup_steps=1");
+      "schedule.kind=linear schedule.warmup_steps=1" +
+      kValidation);
   std::vector<int> steps;
   for (const json& line : metrics(run)) {
     steps.push_back(line["step"]);
@@ -76,7 +77,7 @@ TEST_CASE_FIXTURE(Workspace, "a fully masked protein gives a finite loss and gra
 TEST_CASE_FIXTURE(Workspace, "frozen parameters keep their bits and unused ones only decay") {
   const Reference toy(*this,
                       "model.plugin=toy optimizer.weight_decay=0.5 optimizer.no_decay=head.idle "
-                      "model.freeze=style.up.*");
+                      "model.freeze=style.up.* train.allow_random_frozen=true");
   const Arrays &before = toy.initial_weights(), after = read_checkpoint(toy.run(), 3);
   for (const auto& [name, array] : after) {
     const bool still = name.starts_with("block.1") || name.starts_with("encoder") ||
@@ -109,8 +110,10 @@ TEST_CASE_FIXTURE(Workspace, "clipping scales the update and the longest rate pa
         Approx(0.1 * metrics(clipped)[0]["grad_norm"].get<double>()).epsilon(1e-4));
   CHECK(update_norm(read_checkpoint(clipped, 1), "") == Approx(0.1 * 0.5).epsilon(1e-4));
 
-  const Arrays scaled = read_checkpoint(
-      train("train.steps=1 optimizer.lr_scale.lm_head.bias=3 optimizer.lr_scale.lm*=0"), 1);
+  const Arrays scaled =
+      read_checkpoint(train("train.steps=1 optimizer.lr_scale.lm_head.bias=3 "
+                            "optimizer.lr_scale.lm*=0 train.allow_random_frozen=true"),
+                      1);
   CHECK(update_norm(scaled, "lm_head.bias") == Approx(3 * update_norm(unscaled, "lm_head.bias")));
   CHECK(update_norm(scaled, "lm_head.dense") == 0);
   CHECK(update_norm(scaled, "esm") == update_norm(unscaled, "esm"));

@@ -6,7 +6,7 @@ namespace {
 
 class Exported : public Workspace {
  public:
-  Exported() : run(train("--strategy fsdp --nproc 3 validation.max_samples=9")) {
+  Exported() : run(train("--strategy fsdp --nproc 3 validation.max_samples=9" + kValidation)) {
     succeeds("export " + run.string() + " out");
     weights = read_safetensors(*this / "out/model.safetensors");
     write("from.toml",

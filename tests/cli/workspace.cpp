@@ -41,6 +41,10 @@ std::vector<json> read_json_lines(const fs::path& path) {
   return lines;
 }
 
+std::string with_disk(const std::string& fault) {
+  return "LD_PRELOAD='" BINARY_DIR "/tests/libdisk_faults.so' DISK_FAULT='" + fault + "'";
+}
+
 Workspace::Workspace() {
   std::string name = BINARY_DIR "/tests/scratch-XXXXXX";
   REQUIRE(mkdtemp(name.data()) != nullptr);

@@ -9,6 +9,12 @@ using nlohmann::json;
 
 std::vector<json> read_json_lines(const fs::path& path);
 
+// The variables that make the disk misbehave; tests/disk_faults.c lists the faults.
+std::string with_disk(const std::string& fault);
+
+// Validation takes the training samples only if they are named.
+inline const std::string kValidation = " validation.path=samples.safetensors ";
+
 // The folder starts with exp.toml: a tiny ESM-2 under SGD on samples.safetensors, whose nine
 // samples differ in length. One has no label, and one is a single token.
 class Workspace {

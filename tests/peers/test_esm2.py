@@ -106,7 +106,12 @@ def test_transformers_loads_the_export(runtime, dtype, shard):
     samples = write_samples(runtime.folder)
     sizes = ["model.hidden_size=32", "model.num_hidden_layers=2", "model.num_attention_heads=2"]
     run, metrics = runtime.train(
-        *sizes, "train.steps=5", "validation.max_samples=7", "--strategy=fsdp", "--nproc=2"
+        *sizes,
+        "train.steps=5",
+        "validation.max_samples=7",
+        "validation.path=samples.safetensors",
+        "--strategy=fsdp",
+        "--nproc=2",
     )
     exported = runtime.export(run, f"--dtype={dtype}", f"--max-shard-size={shard}")
     assert (exported / "model.safetensors.index.json").exists() == (shard == "20KB")

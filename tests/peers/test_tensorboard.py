@@ -16,6 +16,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 RUN = ["run", "exp.toml", "run.dir=run", "checkpoint.every_steps=2", "validation.every_steps=2"]
 RUN += ["model.hidden_size=24", "model.num_hidden_layers=1", "model.num_attention_heads=2"]
+RUN += ["validation.path=samples.safetensors"]
 BACK = "checkpoint.resume=run/checkpoints/step-2"
 FASHION = [ROOT / "configs/fashion.toml", "run.dir=run", "model.n_layer=1", "model.dim=32"]
 FASHION += ["data.validation_fraction=0.002", "run.device=cpu"]

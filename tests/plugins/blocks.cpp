@@ -8,6 +8,12 @@ namespace {
 
 constexpr int64_t kBlockSize = 4, kBlocks = 32, kLength = 3;
 
+// Unlike an option, a variable is no setting of the run. It is -1 if unset.
+int64_t variable(const char* name) {
+  const char* text = std::getenv(name);
+  return text != nullptr ? std::stoll(text) : -1;
+}
+
 class Blocks {
  public:
   static constexpr const char* name = "blocks";
@@ -30,8 +36,9 @@ class Blocks {
 
   void read(int64_t index, const rt::RandomKey& /*key*/, const rt::Sample& sample) const {
     if (fault_ == "abort") std::abort();
-    const std::vector<int64_t> ids(kLength,
-                                   fault_ == "keeps_state" ? reads_++ % 31 : index / kBlockSize);
+    if (index == variable("BLOCKS_UNREADABLE")) rt::fail("the disk is gone");
+    std::vector<int64_t> ids(kLength, fault_ == "keeps_state" ? reads_++ % 31 : index / kBlockSize);
+    if (variable("BLOCKS_FIRST_TOKEN") >= 0) ids.front() = variable("BLOCKS_FIRST_TOKEN");
     sample.set("input_ids", ids);
     sample.set("labels", ids);
   }

@@ -1,5 +1,6 @@
 """How far a run is from the CPU's fp32 run, and how far it may be."""
 
+import math
 from dataclasses import dataclass
 
 from runs import Run
@@ -64,7 +65,10 @@ def judge(errors: Errors, plain: Errors | None = None) -> Verdict:
             for name, error in plain.tensors.items()
         }
     worst = max(limits, key=lambda name: errors.tensors[name] / limits[name])
-    passed = errors.scalars <= scalar_limit and errors.tensors[worst] <= limits[worst]
+    # max() passes over NaN, and an infinite limit would allow anything.
+    passed = errors.scalars <= scalar_limit < math.inf and all(
+        errors.tensors[name] <= limit < math.inf for name, limit in limits.items()
+    )
     detail = f"{worst} is off by {errors.tensors[worst]:.1e} (limit {limits[worst]:.1e})"
     if errors.scalars > 0:
         detail += f", losses and norms by {errors.scalars:.1e} (limit {scalar_limit:.1e})"
