@@ -52,7 +52,7 @@ Declarations read_options(const fs::path& path, const rt_option* const* list) {
     if (name.empty() || !std::ranges::all_of(name, is_bare))
       refuse("{}: got an option named \"{}\", expected only letters, digits, _ and -",
              path.string(), name);
-    check_flags(option.flags, RT_OPTION_HUB_TOKENIZER,
+    check_flags(option.flags, RT_OPTION_KEEPS_RESULTS,
                 fmt::format("{}: its option {}", path.string(), name));
     if (option.help == nullptr) option.help = "";
     options.push_back(option);

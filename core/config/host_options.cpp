@@ -66,6 +66,7 @@ Declarations model_options() {
           "Start from these weights: a folder, a safetensors or PyTorch file, or a checkpoint")
           .or_hub_name(),
       Option::boolean("strict", "false lists and accepts missing, extra and misshapen tensors")
+          .keeps_results()
           .defaults_to("true"),
       Option::string("freeze", "Patterns of parameters that do not train").list().defaults_to("[]"),
   };
@@ -80,9 +81,11 @@ Declarations data_options() {
           .at_least(0)
           .below(1),
       Option::integer("max_skipped", "Damaged samples that may be skipped, for each epoch")
+          .keeps_results()
           .defaults_to("0")
           .at_least(0),
       Option::integer("workers", "Threads per rank that prepare batches")
+          .keeps_results()
           .defaults_to("2")
           .at_least(1)
           .at_most(256),
@@ -114,28 +117,35 @@ Declarations train_options() {
           .at_most(1 << 30)
           .instead_of("batch_samples"),
       Option::integer("micro_batch_samples", "The most samples per rank and pass")
+          .keeps_results()
           .at_least(1)
           .instead_of("micro_batch_tokens"),
       Option::integer("micro_batch_tokens", "The most tokens per rank and pass")
+          .keeps_results()
           .at_least(1)
           .instead_of("micro_batch_samples"),
       Option::integer("max_skipped_steps",
                       "A step whose gradient is not finite is skipped; more than this many in a "
                       "row stop the run")
+          .keeps_results()
           .defaults_to("10")
           .at_least(0),
       Option::boolean("allow_random_frozen",
                       "Accept frozen weights that are random or untrained, as for a benchmark")
+          .keeps_results()
           .defaults_to("false"),
       Option::string("recompute",
                      "What the backward pass computes again: selective keeps attention and matrix "
                      "products, full keeps only a unit's inputs")
+          .keeps_results()
           .defaults_to("'none'")
           .one_of("none|selective|full"),
       Option::integer("recompute_every", "Recompute only every n-th of the chosen units")
+          .keeps_results()
           .defaults_to("1")
           .at_least(1),
       Option::string("recompute_units", "Patterns of the units to recompute")
+          .keeps_results()
           .list()
           .defaults_to("['*']"),
   };
@@ -165,6 +175,7 @@ Declarations optimizer_options() {
           .at_least(0),
       Option::boolean("in_backward",
                       "Update each unit right after its backward pass, and free its gradients")
+          .keeps_results()
           .defaults_to("false"),
   };
 }
@@ -254,6 +265,7 @@ Declarations precision_options() {
           .defaults_to("false"),
       Option::integer("statistics_every_steps",
                       "Write what FP8 and FP4 do to each matrix to logs/precision-RANK.jsonl")
+          .keeps_results()
           .at_least(1),
   };
 }

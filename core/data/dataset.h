@@ -1,7 +1,5 @@
 #pragma once
 
-#include <runtime/extensions.h>
-
 #include <set>
 #include <vector>
 

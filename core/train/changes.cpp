@@ -9,32 +9,9 @@
 namespace runtime {
 namespace {
 
-// They decide how a run is carried out. Like a change of layout, they affect at most its rounding.
-constexpr std::array kFreeSettings{"run.dir",
-                                   "run.device",
-                                   "run.threads",
-                                   "run.fused_kernels",
-                                   "run.cudnn_attention",
-                                   "run.deterministic",
-                                   "run.shared_memory",
-                                   "run.check_*",
-                                   "run.*_seconds",
-                                   "model.strict",
-                                   "data.workers",
-                                   "data.max_skipped",
-                                   "validation.*",
-                                   "train.micro_batch_*",
-                                   "train.max_skipped_steps",
-                                   "train.allow_random_frozen",
-                                   "train.recompute*",
-                                   "optimizer.in_backward",
-                                   "precision.statistics_every_steps",
-                                   "strategy.*",
-                                   "checkpoint.*",
-                                   "log.*",
-                                   "profile.*",
-                                   "sample.*",
-                                   "prepare.*"};
+// But for the seed, these decide how a run is carried out. They affect at most its rounding.
+constexpr std::array kFreeSections{"run.*", "validation.*", "strategy.*", "checkpoint.*",
+                                   "log.*", "profile.*",    "sample.*",   "prepare.*"};
 // These are compared by what follows from them.
 constexpr std::array kLengthSettings{"train.steps", "train.epochs", "schedule.end_step"};
 
@@ -46,6 +23,11 @@ struct Declared {
   const Section* section;
   const rt_option* option;
 };
+
+bool may_change(const std::string& key, const rt_option& option) {
+  return (option.flags & RT_OPTION_KEEPS_RESULTS) != 0 ||
+         (key != "run.seed" && matches_any(kFreeSections, key));
+}
 
 std::map<std::string, Declared> declared_settings(const Experiment& experiment) {
   std::vector<const Section*> sections = experiment.sections();
@@ -79,7 +61,7 @@ class Comparison {
     const bool has_same_model = !has_changed("model."), has_same_reading = !has_changed("data.");
     compare_paths();
     compare_starting_weights();
-    compare_model_files(has_same_model);
+    if (has_same_model) compare_model_files();
     compare_samples(has_same_model && has_same_reading);
     compare_length();
     std::ranges::move(changed_frozen_configs(stored_, now_.sources), std::back_inserter(changes_));
@@ -115,7 +97,7 @@ class Comparison {
     for (const auto& [key, difference] : differences_) {
       const auto& [name, before, after] = difference;
       if (!declared_.contains(key) || declared_.at(key).option->type == RT_OPTION_PATH ||
-          matches_any(kFreeSettings, key) || matches_any(kLengthSettings, key) ||
+          may_change(key, *declared_.at(key).option) || matches_any(kLengthSettings, key) ||
           is_new_default(difference, declared_.at(key)) ||
           (key.ends_with(".plugin") && plugin_name(before) == plugin_name(after)))
         continue;
@@ -181,11 +163,11 @@ class Comparison {
     return key;
   }
 
-  void compare_model_files(bool has_same_settings) {
+  void compare_model_files() {
     if (!are_equal(stored_.contents, now_.contents, kModelFiles).value_or(true))
       add_contents(path_key("model"), "a tokenizer or another of the model's files has changed");
     // Another release may write the same model's files differently.
-    if (!has_same_settings || stored_.version != RUNTIME_VERSION) return;
+    if (stored_.version != RUNTIME_VERSION) return;
     for (const auto& [name, contents] : job_.model.blueprint().files) {
       if (stored_.model_files.contains(name) && stored_.model_files.at(name) != checksum(contents))
         add_contents(path_key("model"), fmt::format("the model's {} has changed", name));

@@ -66,6 +66,7 @@ rt::Option probability(const char* name, const char* help) {
 rt::Option harmless_keys() {
   return rt::Option::string(kHarmlessKeys,
                             "Unknown keys in the model's JSON files that change no result")
+      .keeps_results()
       .list();
 }
 

@@ -115,7 +115,8 @@ void Store::Add::follow(const files::Path& path) const {
 
 Store::Store(const rt::Options& options, const std::string& kind, const std::string& settings,
              const std::vector<files::Path>& sources,
-             const std::function<void(const Add&)>& produce) {
+             const std::function<void(const Add&)>& produce)
+    : sources_(sources) {
   files::Hash hash = identity_of(settings, sources);
   const files::Path cache_folder = cache_folder_of(options);
   path_ = cache_folder / rt::text(kind, "-", std::hex, hash.value(), ".index");

@@ -45,6 +45,7 @@ class Store {
   int64_t size() const { return footer_.count; }
   // Of all records in their order.
   uint64_t contents_hash() const { return footer_.contents_hash; }
+  const std::vector<files::Path>& sources() const { return sources_; }
 
   // These fail on a damaged block, and delete the file so that the next start builds it again.
   int64_t length(int64_t index) const;
@@ -65,6 +66,7 @@ class Store {
   // A record's offset and length.
   std::pair<int64_t, int64_t> extent(int64_t index) const;
 
+  std::vector<files::Path> sources_;
   files::Path path_;
   std::unique_ptr<BlockReader> file_;
   Footer footer_;

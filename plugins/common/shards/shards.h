@@ -66,6 +66,7 @@ class Samples {
 
   int64_t size() const { return store_.size(); }
   uint64_t contents_hash() const { return store_.contents_hash(); }
+  const std::vector<files::Path>& sample_files() const { return store_.sources(); }
   Entry operator[](int64_t index) const;
 
  private:

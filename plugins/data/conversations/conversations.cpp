@@ -44,7 +44,8 @@ class Conversations {
         Option::boolean(
             "truncate",
             "Cut longer samples, even if no answer is left. Default: only at a max_length "
-            "other than 4096, and only if each keeps part of an answer"),
+            "other than 4096, and only if each keeps part of an answer")
+            .keeps_results(),
         Option::boolean("drop_reasoning", "Leave out reasoning_content and similar fields")
             .defaults_to("false"),
         pictures::limit_option(),
@@ -90,6 +91,7 @@ class Conversations {
 
   int64_t size() const { return index_.size(); }
   uint64_t contents_hash() const { return index_.contents_hash(); }
+  const std::vector<files::Path>& sample_files() const { return index_.sample_files(); }
   int64_t length(int64_t index) const { return index_.length(index); }
 
   void read(int64_t index, const rt::RandomKey& /*key*/, const rt::Sample& sample) const {

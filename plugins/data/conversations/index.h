@@ -31,6 +31,7 @@ class Index {
   Indexed operator[](int64_t index) const;
   Totals totals() const;
   uint64_t contents_hash() const { return store_.contents_hash(); }
+  const std::vector<files::Path>& sample_files() const { return store_.sources(); }
 
  private:
   records::Store store_;  // each sample's length as an int32 and its Indexed, and then the Totals

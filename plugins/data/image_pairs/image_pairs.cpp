@@ -125,6 +125,7 @@ class ImagePairs {
   int64_t size() const { return pairs_->size(); }
   int64_t length(int64_t /*index*/) const { return length_; }
   uint64_t contents_hash() const { return pairs_->contents_hash(); }
+  const std::vector<files::Path>& sample_files() const { return pairs_->sample_files(); }
 
   void read(int64_t index, const rt::RandomKey& /*key*/, const rt::Sample& sample) const {
     try {

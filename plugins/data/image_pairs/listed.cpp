@@ -28,6 +28,7 @@ class Listed : public Pairs {
                [&](const records::Store::Add& add) { index(add, records::SkipBudget(options)); }) {}
 
   int64_t size() const override { return store_.size(); }
+  const std::vector<files::Path>& sample_files() const override { return lists_; }
 
   // The index does not notice an image that is overwritten, so these are looked at afresh.
   uint64_t contents_hash() const override {

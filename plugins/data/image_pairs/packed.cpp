@@ -22,6 +22,7 @@ class Packed : public Pairs {
 
   int64_t size() const override { return samples_.size(); }
   uint64_t contents_hash() const override { return samples_.contents_hash(); }
+  const std::vector<files::Path>& sample_files() const override { return samples_.sample_files(); }
 
   Pair read(int64_t index) const override {
     const shards::Entry entry = samples_[index];

@@ -27,6 +27,7 @@ class Pairs {
   virtual ~Pairs() = default;
   virtual int64_t size() const = 0;
   virtual uint64_t contents_hash() const = 0;
+  virtual const std::vector<files::Path>& sample_files() const = 0;
   virtual Pair read(int64_t index) const = 0;
 };
 

@@ -103,6 +103,7 @@ class Proteins {
             .above(0)
             .at_most(1),
         Option::boolean("allow_nucleotides", "Take a file that looks like DNA or RNA as proteins")
+            .keeps_results()
             .defaults_to("false"),
         records::cache_option(),
     };
@@ -129,6 +130,7 @@ class Proteins {
 
   int64_t size() const { return store_.size(); }
   uint64_t contents_hash() const { return store_.contents_hash(); }
+  const std::vector<files::Path>& sample_files() const { return store_.sources(); }
   int64_t length(int64_t index) const {
     return std::min(store_.length(index), max_residues_) + kEndTokens;
   }

@@ -73,6 +73,7 @@ class Tensors {
 
   int64_t size() const { return std::ssize(samples_); }
   int64_t length(int64_t index) const { return samples_[index].length; }
+  const std::vector<files::Path>& sample_files() const { return paths_; }
 
   void read(int64_t index, const rt::RandomKey& /*key*/, const rt::Sample& sample) const {
     for (size_t i = samples_[index].begin; i < samples_[index].end; ++i) {

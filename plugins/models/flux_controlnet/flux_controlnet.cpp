@@ -2,6 +2,7 @@
 
 #include <numbers>
 
+#include "files/hash.h"
 #include "names.h"
 #include "tasks.h"
 
@@ -43,6 +44,17 @@ Flux::Flux(const rt::Options& options, rt_blueprint* handle)
   add_property(RT_PROPERTY_WEIGHTS_STEM, "diffusion_pytorch_model");
   for (const auto& [file, contents] : config.export_files())
     add_export_file(file.c_str(), contents);
+}
+
+uint64_t Flux::contents_hash() const {
+  files::Hash hash = files::Hash().add(rt::text(config.scheduler.training_shift()));
+  for (const files::Path folder : {config.t5_tokenizer, config.clip_tokenizer}) {
+    for (const char* file : {"tokenizer.json", "tokenizer_config.json", "special_tokens_map.json",
+                             "added_tokens.json", "spiece.model", "vocab.json", "merges.txt"}) {
+      if (!folder.empty()) hash.add_bytes_of(folder / file);
+    }
+  }
+  return hash.value();
 }
 
 // ---- Flow matching ----

@@ -26,6 +26,8 @@ class Flux : public rt::Model {
   rt::Counts count(const rt::SampleView& sample) const { return inputs.count(sample); }
   rt::Tensor import_parameter(const rt::Archive& archive, rt::Parameter parameter) const;
   static bool ignores_stored(std::string_view stored_name);
+  // Of what training takes from files that no export has: the scheduler and the tokenizers.
+  uint64_t contents_hash() const;
 
   // What the towers read besides the inputs. `sigma` is [samples, 1].
   static void write_conditions(const rt::Pass& pass, const rt::Tensor& noisy,

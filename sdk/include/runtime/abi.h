@@ -163,7 +163,9 @@ enum {
    * the path of a local copy. */
   RT_OPTION_HUB_NAME = 1 << 7,
   /* In addition to that: only a text tokenizer is read there, so the copy need have no weights. */
-  RT_OPTION_HUB_TOKENIZER = 1 << 8
+  RT_OPTION_HUB_TOKENIZER = 1 << 8,
+  /* Since 1.1. Its value changes no result, so it may differ when a run resumes. */
+  RT_OPTION_KEEPS_RESULTS = 1 << 9
 };
 
 typedef struct rt_option {
@@ -975,6 +977,21 @@ typedef struct rt_work_extension {
    * and n * n for a sample of n tokens. Changes those that differ, to numbers >= 0. */
   rt_error* (*count)(void* self, const rt_sample* sample, rt_unit_work* units);
 } rt_work_extension;
+
+/* Since 1.1. Lets a resumed run tell whether what a plugin reads has changed. Of a dataset without
+ * it, the host compares the files that its required options name, and a few samples. */
+#define RT_CONTENTS_EXTENSION "runtime.contents/1"
+typedef struct rt_contents_extension {
+  size_t struct_size;
+  /* [training thread] For a dataset, a hash of all samples as they are stored, in their order. For
+   * a model, of the files that it reads besides weights and those it exports, such as a tokenizer.
+   * Checkpoints keep it, so it must not depend on paths, file times, the machine or the build. */
+  rt_error* (*hash)(void* self, uint64_t* out);
+  /* [training thread] For a dataset: the path of the index-th file that holds its samples, or null
+   * past the last. It lives as long as `self`. The host refuses validation data that shares some of
+   * them with the training data. May be null. */
+  rt_error* (*file)(void* self, int64_t index, const char** out);
+} rt_contents_extension;
 
 /* What a model does for `runtime sample` and `runtime prepare`. The work comes in pieces, each of
  * which runs on some rank, and they meet only in the files of the task's folder. */

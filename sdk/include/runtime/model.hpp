@@ -11,6 +11,10 @@
 //   rt::Tensor import_parameter(const rt::Archive& archive, rt::Parameter parameter) const;
 //   bool ignores_stored(std::string_view name) const;
 //
+// and, if it reads files besides its weights and those it exports (see RT_CONTENTS_EXTENSION):
+//
+//   uint64_t contents_hash() const;
+//
 // and, for `runtime sample` and `runtime prepare`, classes as task.hpp describes them:
 //
 //   using Sampler = YourSampler;

@@ -6,10 +6,6 @@
 #include <string_view>
 #include <vector>
 
-#if RT_ABI_MINOR >= 1
-#include <runtime/extensions.h>
-#endif
-
 namespace rt::detail {
 
 template <typename T>
