@@ -6,7 +6,6 @@
 #include <array>
 #include <cerrno>
 #include <cstring>
-#include <thread>
 
 #include "base/error.h"
 #include "base/storage_error.h"
@@ -39,14 +38,9 @@ std::string read_once(const fs::path& path, size_t limit) {
 }  // namespace
 
 std::string read_file(const fs::path& path, size_t limit) {
-  for (const auto pause : kRetryPauses) {
-    try {
-      return read_once(path, limit);
-    } catch (const TransientError&) {
-      std::this_thread::sleep_for(pause);
-    }
-  }
-  return read_once(path, limit);
+  std::string contents;
+  with_retries([&] { contents = read_once(path, limit); });
+  return contents;
 }
 
 OutputFile::OutputFile(fs::path path, bool append)

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cerrno>
 #include <system_error>
+#include <thread>
 
 namespace runtime {
 
@@ -22,6 +23,19 @@ bool current_error_is_transient() {
   } catch (...) {
     return false;
   }
+}
+
+void with_retries(const std::function<void()>& work) {
+  for (const auto pause : kRetryPauses) {
+    try {
+      work();
+      return;
+    } catch (...) {
+      if (!current_error_is_transient()) throw;
+    }
+    std::this_thread::sleep_for(pause);
+  }
+  work();
 }
 
 }  // namespace runtime

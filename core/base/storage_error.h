@@ -3,6 +3,7 @@
 
 #include <array>
 #include <chrono>
+#include <functional>
 #include <string>
 
 #include "base/error.h"
@@ -25,5 +26,8 @@ bool is_transient(int code);
 
 // Whether the exception being handled is a TransientError, or a system error with such a code.
 bool current_error_is_transient();
+
+// Runs `work` again after each of those, until the pauses are used up. It must be safe to repeat.
+void with_retries(const std::function<void()>& work);
 
 }  // namespace runtime

@@ -108,6 +108,13 @@ void Saver::start(Manifest manifest, const State& state, Destination destination
       destination.after_publishing(step_folder(destination.parent, step));
   };
   writing_ = std::async(std::launch::async, std::move(finish));
+
+  // A rank with little to write must not go on to a collective, where its wait would count as a
+  // hang.
+  const Meeting& meeting = *world_.meeting;
+  if (meeting.next_number("arrivals at " + key) + 1 == world_.size)
+    meeting.post(key + " began", "");
+  meeting.await(key + " began", timeout_seconds_);
 }
 
 // The ranks wait here and not in a collective, where slow storage would look like a hang.

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <ctime>
+#include <utility>
 
 #include "base/error.h"
 #include "base/paths.h"
@@ -64,14 +65,18 @@ void Dashboard::go_back_to(int64_t step) {
 
 void Dashboard::add_metrics(int64_t step,
                             const std::vector<std::pair<std::string, double>>& values) {
-  if (!metrics_) {
+  // After a failed write, the next call starts a new file.
+  std::optional<EventFile> file = std::exchange(metrics_, std::nullopt);
+  if (!file) {
     fs::create_directories(folder_);
     const auto earlier = files_in(folder_);
     const int64_t next = earlier.empty() ? 0 : earlier.rbegin()->first + 1;
-    metrics_.emplace(numbered(folder_, std::max<int64_t>(next, std::time(nullptr))));
-    metrics_->restart_at(first_step_);
+    file.emplace(numbered(folder_, std::max<int64_t>(next, std::time(nullptr))));
+    file->restart_at(first_step_);
   }
-  metrics_->add_scalars(step, values);
+  file->add_scalars(step, values);
+  first_step_ = step + 1;
+  metrics_ = std::move(file);
 }
 
 void Dashboard::sync() const {

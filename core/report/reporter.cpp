@@ -3,8 +3,10 @@
 #include <spdlog/spdlog.h>
 
 #include <nlohmann/json.hpp>
+#include <utility>
 
 #include "base/deferred_failure.h"
+#include "base/storage_error.h"
 #include "base/text.h"
 #include "report/log.h"
 
@@ -57,22 +59,35 @@ void log_validation(const ValidationMetrics& metrics) {
 
 Reporter::Reporter(const fs::path& file, int64_t total_steps, int64_t every_steps,
                    std::optional<Dashboard> dashboard)
-    : file_(file, /*append=*/true),
+    : path_(file),
+      file_(std::in_place, file, /*append=*/true),
+      whole_bytes_(fs::file_size(file)),
       total_steps_(total_steps),
       every_steps_(every_steps),
       dashboard_(std::move(dashboard)) {
   if (console_is_terminal()) progress_.emplace(total_steps);
 }
 
+void Reporter::append(const std::string& text) {
+  std::optional<OutputFile> file = std::exchange(file_, std::nullopt);
+  if (!file) {
+    fs::resize_file(path_, whole_bytes_);  // a failed write may have left part of a line
+    file.emplace(path_, /*append=*/true);
+  }
+  file->write(text);
+  file->flush();
+  whole_bytes_ += text.size();
+  file_ = std::move(file);
+}
+
 void Reporter::write_line(const nlohmann::ordered_json& line) {
-  file_.write(line.dump() + '\n');  // which has null for a number that is not finite
-  file_.flush();
+  with_retries([&] { append(line.dump() + '\n'); });  // it has null for a number that is not finite
   if (!dashboard_) return;
   std::vector<std::pair<std::string, double>> values;
   for (const auto& [name, value] : line.items()) {
     if (name != "step") values.emplace_back(name, value.get<double>());
   }
-  dashboard_->add_metrics(line["step"].get<int64_t>(), values);
+  with_retries([&] { dashboard_->add_metrics(line["step"].get<int64_t>(), values); });
 }
 
 void Reporter::report(const StepMetrics& metrics) {

@@ -22,9 +22,12 @@ class Reporter {
   void report(const ValidationMetrics& metrics);
 
  private:
+  void append(const std::string& text);
   void write_line(const nlohmann::ordered_json& line);
 
-  OutputFile file_;
+  fs::path path_;
+  std::optional<OutputFile> file_;  // closed after a failed write
+  uintmax_t whole_bytes_ = 0;       // up to the end of its last line
   int64_t total_steps_;
   int64_t every_steps_;
   std::optional<Dashboard> dashboard_;

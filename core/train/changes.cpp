@@ -4,6 +4,7 @@
 
 #include "base/checksum.h"
 #include "base/text.h"
+#include "model/lora_files.h"
 #include "train/contents.h"
 
 namespace runtime {
@@ -116,8 +117,9 @@ class Comparison {
     const auto before = parse_value(differences_.at(key).first);
     const auto after = parse_value(differences_.at(key).second);
     if (!before || !after) return true;
-    const auto old_hash = hash_of_paths(key, *before);
-    return old_hash && old_hash != hash_of_paths(key, *after).value_or(*old_hash);
+    const auto old_hash = hash_of_paths(key, *before, /*with_data_folders=*/true);
+    return old_hash &&
+           old_hash != hash_of_paths(key, *after, /*with_data_folders=*/true).value_or(*old_hash);
   }
 
   void compare_paths() {
@@ -125,7 +127,8 @@ class Comparison {
       const bool is_input = key.starts_with("model.")
                                 ? is_other_model_path(job_.model, *declared.option)
                                 : key.starts_with("data.") && is_data_path(*declared.option);
-      if (is_input && names_other_files(key)) add_contents(key, "it names other contents");
+      if (is_input && !may_change(key, *declared.option) && names_other_files(key))
+        add_contents(key, "it names other contents");
     }
   }
 
@@ -169,7 +172,9 @@ class Comparison {
     // Another release may write the same model's files differently.
     if (stored_.version != RUNTIME_VERSION) return;
     for (const auto& [name, contents] : job_.model.blueprint().files) {
-      if (stored_.model_files.contains(name) && stored_.model_files.at(name) != checksum(contents))
+      // The adapters' config has the base's path, and else only what the settings say.
+      if (name != kAdapterConfig && stored_.model_files.contains(name) &&
+          stored_.model_files.at(name) != checksum(contents))
         add_contents(path_key("model"), fmt::format("the model's {} has changed", name));
     }
   }

@@ -76,19 +76,15 @@ Saver::Destination Checkpointer::destination() {
       job_.world.rank == 0 ? folder_.parent_to_save_in().string() : "");
   const auto is_lost = [this, parent] { return folder_.parent_to_save_in() != parent; };
   const auto before_publishing = [this] {
-    attempt_or_defer([&] {
-      folder_.check_is_held();
+    in_own_folder([&] {
       OutputFile(folder_.metrics_file(), /*append=*/true).sync();
       Dashboard(folder_.path()).sync();
     });
   };
   const auto after_publishing = [this](const fs::path& saved) {
-    attempt_or_defer([&] {
-      folder_.check_is_held();
-      list_parent(folder_.path(), folder_.checkpoint_parent());
-    });
+    in_own_folder([&] { list_parent(folder_.path(), folder_.checkpoint_parent()); });
     spdlog::info("saved {}", saved.string());
-    attempt_or_defer([&] { prune_as_asked(); });
+    in_own_folder([&] { prune_as_asked(); });
   };
   return {parent, is_lost, before_publishing, after_publishing};
 }
@@ -122,8 +118,7 @@ void Checkpointer::finish() {
 void Checkpointer::note_validation_loss(double loss) {
   if (!is_enabled_) return;
   saver_.then([this, checkpoint = step_folder(folder_.checkpoint_parent(), now_.step), loss] {
-    attempt_or_defer([&] {
-      folder_.check_is_held();
+    in_own_folder([&] {
       if (!fs::exists(checkpoint)) return;
       runtime::note_validation_loss(checkpoint, loss);
       prune_as_asked();
@@ -131,9 +126,15 @@ void Checkpointer::note_validation_loss(double loss) {
   });
 }
 
+void Checkpointer::in_own_folder(const std::function<void()>& work) const {
+  attempt_or_defer([&] {
+    folder_.check_is_held();
+    with_retries(work);
+  });
+}
+
 void Checkpointer::prune_as_asked() const {
   if (!settings_.has("keep") && !settings_.has("keep_timed")) return;
-  folder_.check_is_held();
   const int64_t newest = settings_.find<int64_t>("keep").value_or(INT64_MAX);
   prune(folder_.checkpoint_parent(),
         {.newest = newest,

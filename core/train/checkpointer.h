@@ -45,6 +45,8 @@ class Checkpointer {
 
   void write(Save save);
   Saver::Destination destination();
+  // Runs `work` unless the run's folder is lost. A failure is deferred.
+  void in_own_folder(const std::function<void()>& work) const;
   void prune_as_asked() const;
 
   Job& job_;

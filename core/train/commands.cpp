@@ -29,10 +29,7 @@ fs::path train(const Experiment& experiment, const World& world) {
   int64_t step = 0;
   {  // an exception would leave the connections open, as after a failure
     Job job(experiment, world);
-    if (world.rank == 0) {
-      check_frozen_weights(experiment, job.model);
-      check_run_exports(experiment, job.model);
-    }
+    if (world.rank == 0) check_frozen_weights(experiment, job.model);
     Trainer trainer(job);
     signal = trainer.run();
     if (signal == 0) return world.rank == 0 ? trainer.last_checkpoint() : fs::path();

@@ -10,7 +10,7 @@
 namespace runtime {
 namespace {
 
-constexpr int64_t kSamples = 64, kLengths = 4096;
+constexpr int64_t kSamples = 64, kFew = 8, kLengths = 4096;
 constexpr int64_t kBlocks = 64, kBlockBytes = 1 << 20, kTensorBytes = 4096;
 constexpr std::array kTokenizerEndings{".json", ".txt", ".model", ".jinja", ".tiktoken"};
 
@@ -45,6 +45,24 @@ std::string hash_of_tokenizer_folder(const fs::path& folder) {
       hashes[name] = hash_of_file(entry.path());
   }
   return checksum(fmt::format("{}", hashes));
+}
+
+std::string hash_of_data_folder(const fs::path& folder) {
+  std::vector<fs::path> files;
+  for (auto entry =
+           fs::recursive_directory_iterator(folder, fs::directory_options::skip_permission_denied);
+       entry != fs::recursive_directory_iterator(); ++entry) {
+    if (entry->path().filename().string().starts_with('.')) {
+      entry.disable_recursion_pending();
+    } else if (entry->is_regular_file()) {
+      files.push_back(entry->path());
+    }
+  }
+  std::ranges::sort(files);
+  std::string hashes;
+  for (const int64_t index : evenly_spread(std::ssize(files), kFew))
+    hashes += hash_of_file(files[index]);
+  return checksum(hashes);
 }
 
 void add_path(Contents& contents, const Section& section, const char* option) {
@@ -126,6 +144,10 @@ Contents hash_samples(const Dataset& dataset) {
   return {{kSomeSamples, checksum(fmt::format("{} {}", samples, lengths))}};
 }
 
+std::string hash_few(const Dataset& dataset, int64_t size) {
+  return dataset.hash_of(evenly_spread(size, kFew));
+}
+
 std::string hash_held_out(const Dataset& dataset, DataSplit split) {
   const Subset held_out = Subset::validation(split.size, split.held_out);
   std::vector<int64_t> indices = evenly_spread(held_out.size(), kSamples);
@@ -133,7 +155,8 @@ std::string hash_held_out(const Dataset& dataset, DataSplit split) {
   return dataset.hash_of(indices);
 }
 
-std::optional<std::string> hash_of_paths(const std::string& key, const Value& paths) {
+std::optional<std::string> hash_of_paths(const std::string& key, const Value& paths,
+                                         bool with_data_folders) {
   const auto* list = paths.get_if<Value::List>();
   std::string hashes;
   for (const Value& item : list != nullptr ? *list : Value::List{paths}) {
@@ -143,6 +166,8 @@ std::optional<std::string> hash_of_paths(const std::string& key, const Value& pa
       hashes += hash_of_file(*path);
     } else if (key.starts_with("model.") && fs::is_directory(*path)) {
       hashes += hash_of_tokenizer_folder(*path);
+    } else if (with_data_folders && fs::is_directory(*path)) {
+      hashes += hash_of_data_folder(*path);
     } else {
       return std::nullopt;
     }
@@ -158,6 +183,7 @@ Contents hash_contents(Job& job, const StoredSources& sources,
     if (contents.contains(kSomeSamples) && is_data_path(option))
       add_path(contents, dataset.settings(), option.name);
   }
+  contents[kFewSamples] = hash_few(dataset, dataset.size());
   if (job.split().held_out > 0) contents[kHeldOutSamples] = hash_held_out(dataset, job.split());
   if (job.experiment.checkpoint.has("keep_best"))
     contents[kValidationSamples] = hash_samples(job.validation_set()).begin()->second;

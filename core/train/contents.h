@@ -12,6 +12,7 @@ using Contents = std::map<std::string, std::string>;
 // Besides these, a path option has its hash under its own name, such as "model.tokenizer".
 constexpr const char* kAllSamples = "all_samples";    // by the dataset's plugin
 constexpr const char* kSomeSamples = "some_samples";  // by the host, in place of that
+constexpr const char* kFewSamples = "few_samples";    // to know the data again once it has grown
 constexpr const char* kHeldOutSamples = "held_out_samples";
 constexpr const char* kValidationSamples = "validation_samples";  // only under keep_best
 constexpr const char* kModelFiles = "model_files";                // by the model's plugin
@@ -26,9 +27,13 @@ Contents hash_contents(Job& job, const StoredSources& sources,
 
 // These are the parts of that which a comparison may need alone.
 Contents hash_samples(const Dataset& dataset);
+// Of a few of the first `size` samples.
+std::string hash_few(const Dataset& dataset, int64_t size);
 std::string hash_held_out(const Dataset& dataset, DataSplit split);
-// Of the files that a path option names. Nothing if one is missing, or is no file that we can hash.
-std::optional<std::string> hash_of_paths(const std::string& key, const Value& paths);
+// Of the files that a path option names. Nothing if one is missing, or is a pattern.
+// A folder of data is slow to list, and a plugin may write its index there.
+std::optional<std::string> hash_of_paths(const std::string& key, const Value& paths,
+                                         bool with_data_folders = false);
 // Nothing if they cannot be read.
 std::optional<std::string> hash_of_weights(const fs::path& path);
 

@@ -43,12 +43,27 @@ bool sets_plugin_keys(const PluginSection& validation) {
 bool was_trained_on(const Dataset& dataset, const PluginSection& section, const Manifest& trained) {
   if (have_equal_samples(trained.contents, hash_samples(dataset)).value_or(false)) return true;
   if (trained.contents.empty() && trained.dataset_size == dataset.size()) return true;
+  if (const int64_t size = trained.dataset_size + trained.split.held_out;
+      size < dataset.size() && trained.contents.contains(kFewSamples) &&
+      trained.contents.at(kFewSamples) == hash_few(dataset, size))
+    return true;
   if (section.settings.name() == "validation" && sets_plugin_keys(section)) return false;
   return has_stored_value(section.settings, trained, "plugin") &&
          std::ranges::all_of(section.plugin->options(), [&](const rt_option& option) {
            return (!is_data_path(option) && option.type != RT_OPTION_STRING) ||
                   has_stored_value(section.settings, trained, option.name);
          });
+}
+
+// For a dataset that has no hash of its own, or a checkpoint that has none.
+bool has_same_files(const Dataset& dataset, const Manifest& trained) {
+  const Section& data = dataset.settings();
+  return std::ranges::all_of(data.declarations(), [&](const rt_option& option) {
+    if (trained.contents.empty() || !is_data_path(option) || !data.has(option.name)) return true;
+    const std::string key = data.name() + "." + option.name;
+    return trained.contents.contains(key) &&
+           trained.contents.at(key) == hash_of_paths(key, *data.value(option.name));
+  });
 }
 
 [[noreturn]] void refuse_inherited(const Section& section, const char* remedy) {
@@ -109,9 +124,8 @@ void check_split(Job& job, const Manifest& trained) {
   const Dataset& dataset = job.training_set();
   const DataSplit split = job.split();
   const bool has_same_size = trained.dataset_size == dataset.size() - split.held_out;
-  // Without a hash of all samples, the size has to do.
-  if (are_equal(trained.contents, hash_samples(dataset), kAllSamples).value_or(has_same_size))
-    return;
+  const auto is_same = are_equal(trained.contents, hash_samples(dataset), kAllSamples);
+  if (is_same ? *is_same : has_same_size && has_same_files(dataset, trained)) return;
   if (split == trained.split &&
       are_equal(trained.contents, {{kHeldOutSamples, hash_held_out(dataset, split)}},
                 kHeldOutSamples)

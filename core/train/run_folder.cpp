@@ -92,12 +92,13 @@ void RunFolder::open() {
 void RunFolder::check_is_held() const {
   for (const Folder& folder : folders_) {
     if (!folder.lock || !folder.lock->is_lost()) continue;
-    fail("{} was deleted, moved or replaced while this job ran, so it has stopped.{}",
-         folder.path.string(),
-         experiment_.checkpoint.get<bool>("enabled")
-             ? fmt::format(" To go on, name the newest checkpoint of {} in checkpoint.resume",
-                           parent_to_save_in().string())
-             : "");
+    // Status 2, since a launcher must not start the job again in its place.
+    refuse("{} was deleted, moved or replaced while this job ran, so it has stopped.{}",
+           folder.path.string(),
+           experiment_.checkpoint.get<bool>("enabled")
+               ? fmt::format(" To go on, name the newest checkpoint of {} in checkpoint.resume",
+                             parent_to_save_in().string())
+               : "");
   }
 }
 

@@ -13,6 +13,7 @@
 #include "train/changes.h"
 #include "train/contents.h"
 #include "train/held_out.h"
+#include "train/run_exports.h"
 #include "train/sources.h"
 #include "train/starting_files.h"
 
@@ -101,6 +102,7 @@ Trainer::Trainer(Job& job)
   // On a GPU, the other ranks hear a request one step later.
   batches_.emplace(std::move(data), job.model, job.layout.mesh(), now_.total_steps - now_.step,
                    device().place.is_cpu() ? 1 : 2);
+  if (job.world.rank == 0) check_run_exports(experiment_, job.model);
   job.world.meeting->wait_for_all("the last checks");
   open_folder(stored ? stored->step : -1);
   checkpointer_.emplace(job, updater_, folder_, now_, stored.has_value());
@@ -239,6 +241,8 @@ void Trainer::validate() {
     return;
   }
   validated_step_ = now_.step;
+  // A save that failed must be repeated before the weights move on, since they may be the best.
+  if (experiment_.checkpoint.has("keep_best")) checkpointer_->finish();
   if (!reporter_) return;
   reporter_->report(*metrics);
   checkpointer_->note_validation_loss(metrics->loss);

@@ -54,6 +54,7 @@ TEST_CASE_FIXTURE(Proteins, "eval scores a run's training data only if that is n
   refuses("eval" + data + "data.path=copy.fasta", {"would score"});
   write("unseen.fasta", records(3, 6));
   succeeds("eval" + data + "data.path=unseen.fasta");
+  refuses("eval" + data + "data.path=[copy.fasta,unseen.fasta]", {"would score"});
   write("a.fasta", records(2, 11));
   refuses("eval" + data, {"would score"});
 }
@@ -64,6 +65,9 @@ TEST_CASE_FIXTURE(Proteins, "appended samples train, and the held-out ones stay 
   CHECK(std::popcount(held_out) == 2);
   CHECK((trained & held_out) == 0);
 
+  write("more.fasta", records(10, 12));
+  const Outcome grown = succeeds("eval" + split + "data.path=[a.fasta,more.fasta]");
+  CHECK(json::parse(grown.out)["val_tokens"] == held_out);
   write("a.fasta", records(2, 12));
   refuses("run" + split + "train.steps=2", {"had 6 samples, and now has 8"});
   CHECK(json::parse(succeeds("eval" + split).out)["val_tokens"] == held_out);

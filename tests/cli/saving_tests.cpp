@@ -132,6 +132,11 @@ TEST_CASE_FIXTURE(Resumable, "slow storage is no hang and has a timeout of its o
   // Five files, one after the other.
   CHECK(start(command, with_disk("slow step-3.partial")).finish().status == 0);
   CHECK(saved() == Names{"step-3"});
+  // Without staging memory rank 0 writes during the pause, while rank 1 has nothing to write.
+  const std::string paused =
+      "run exp.toml --nproc 2 --strategy ddp run.dir=paused run.timeout_seconds=0.8 "
+      "checkpoint.every_steps=2 checkpoint.staging_mib=0";
+  CHECK(start(paused, with_disk("slow step-2.partial/rank-00000")).finish().status == 0);
 }
 
 TEST_CASE_FIXTURE(Resumable, "two jobs cannot write to one folder") {

@@ -88,6 +88,8 @@ TEST_CASE_FIXTURE(Resumable, "a save that meets a brief storage error is repeate
   CHECK(last.mentions("Stale file handle; it is tried again") == 1);
   CHECK(saved() == std::set<std::string>{"step-6"});
 
+  CHECK(start(run_six + "run.dir=board", with_disk("stale tfevents")).finish().status == 0);
+
   Process job = start(kEndless + kTwo + "checkpoint.at_start=true run.dir=endless",
                       with_disk("stale manifest"));
   job.wait_for_output("saved ");
@@ -106,7 +108,7 @@ TEST_CASE_FIXTURE(Resumable, "a job whose folder is replaced stops and saves bes
   kill(-job.id(), SIGCONT);
   const Outcome outcome = job.finish();
   INFO(outcome.err);
-  CHECK(outcome.status == 1);
+  CHECK(outcome.status == 2);
   CHECK(outcome.mentions("runs/exp was deleted, moved or replaced") == 1);
   CHECK(saved() == std::set<std::string>{"step-3"});
   CHECK(read_text(run / "metrics.jsonl") == lines);

@@ -52,6 +52,7 @@ def loss_of(runtime, model):
         ("config", LLAVA | {"image_grid_pinpoints": [1]}, "image_grid_pinpoints"),
         ("config", LLAVA | {"vision_config": CLIP | {"layer_scale": 2}}, "layer_scale"),
         ("params", PARAMS | {"yarn": {"factor": 2}}, "yarn"),
+        ("params", PARAMS | {"vocab_size": -1}, "model.vocab_size"),
         ("params", PARAMS | {"dim": 2048, "use_scaled_rope": True}, "model.rope_factor"),
         ("preprocessor_config", {"crop_pct": 0.9}, "crop_pct"),
         ("preprocessor_config", {"do_center_crop": False}, "do_center_crop"),

@@ -101,3 +101,12 @@ def test_an_export_keeps_stop_tokens_and_named_templates(runtime):
     templates = AutoTokenizer.from_pretrained(export).chat_template
     assert templates["rag"] == "R"
     assert "<|im_end|>" in templates["default"]
+
+
+def test_keys_that_loading_left_behind_are_accepted_and_a_secret_is_not_exported(runtime):
+    save_model(runtime, learned("prepended"))
+    left = {"fix_mistral_regex": True, "use_auth_token": "hf_secret", "our_note": 1}
+    update(runtime, "tokenizer_config.json", **left)
+    assert "model.harmless_keys" in runtime.refusal("run", "exp.toml", *VLM, "train.steps=0")
+    run, _ = runtime.train(*VLM, "train.steps=0", "model.harmless_keys=our_note")
+    assert "hf_secret" not in (runtime.export(run) / "tokenizer_config.json").read_text()

@@ -15,7 +15,8 @@ constexpr std::string_view kBookkeeping =
 constexpr std::string_view kOtherHeads =
     "id2label label2id num_labels _num_labels problem_type finetuning_task task_specific_params "
     "classifier_dropout is_decoder is_encoder_decoder tie_encoder_decoder tie_word_embeddings "
-    "bos_token_id eos_token_id pad_token_id sep_token_id unk_token_id decoder_start_token_id";
+    "bos_token_id eos_token_id pad_token_id sep_token_id unk_token_id decoder_start_token_id "
+    "end_token_id";
 
 // Defaults for generate(), which transformers 4 kept in the model's config.
 constexpr std::string_view kGeneration =

@@ -31,10 +31,10 @@ const Names kHarmless{
     // These record how the tokenizer was loaded or saved.
     "name_or_path", "_name_or_path", "special_tokens_map_file", "tokenizer_file", "vocab_file",
     "merges_file", "full_tokenizer_file", "processor_class", "backend", "is_local",
-    "local_files_only", "from_slow", "use_fast", "trust_remote_code", "revision", "cache_dir",
-    "_commit_hash", "_from_auto", "transformers_version", "model_type", "vocab_size", "device_map",
-    "torch_dtype", "dtype", "use_auth_token", "unsloth_fixed", "bos_token_id", "eos_token_id",
-    "pad_token_id", "unk_token_id"};
+    "local_files_only", "from_slow", "use_fast", "fast_tokenizer", "trust_remote_code", "revision",
+    "cache_dir", "_commit_hash", "_from_auto", "transformers_version", "model_type", "vocab_size",
+    "device_map", "torch_dtype", "dtype", "use_auth_token", "unsloth_fixed", "bos_token_id",
+    "eos_token_id", "pad_token_id", "unk_token_id"};
 
 NamedTokens default_tokens(const std::string& class_name) {
   const std::string end = "<|endoftext|>";
@@ -164,17 +164,18 @@ void Config::read_legacy_files() {
   }
 }
 
-void Config::check(Names classes) const {
+void Config::check(Names classes, const std::optional<std::vector<std::string>>& accepted) const {
   if (!class_name_.empty() && !is_among(class_name_, classes)) {
     rt::refuse(path().string(), " has tokenizer_class = ", given("tokenizer_class"),
                ", expected one of ", Json(std::vector(classes)));
   }
   for (const auto& [key, value] : values_.items()) {
     if (value.is_null() || names_a_token(key, value) || is_among(key, kTokenGroups) ||
-        is_among(key, kRead) || is_among(key, kHarmless))
+        is_among(key, kRead) || is_among(key, kHarmless) ||
+        (accepted && std::ranges::count(*accepted, key) > 0))
       continue;
-    rt::refuse(path().string(), " has the unknown key ", Json(key),
-               "; remove it if it changes no ids");
+    rt::refuse(path().string(), " has the unknown key ", Json(key), "; if it changes no ids, ",
+               accepted ? "list it in model.harmless_keys" : "remove it");
   }
   expect("split_special_tokens", false);
   expect("sp_model_kwargs", Json::object());

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <map>
+#include <optional>
 
 #include "tokenizers/text.h"
 
@@ -20,7 +21,8 @@ class Config {
   explicit Config(files::Path folder, std::string default_class = "");
 
   // Refuses another class than these, and any key that may change ids and is not obeyed.
-  void check(Names classes) const;
+  // `accepted` is model.harmless_keys, where the model reads the tokenizer itself.
+  void check(Names classes, const std::optional<std::vector<std::string>>& accepted = {}) const;
   // Refuses a key that is set to something else.
   void expect(const char* key, const Json& wanted) const;
 

@@ -279,7 +279,11 @@ void Chat::check_shown(const std::vector<Turn>& turns, std::string_view marked) 
     for (size_t at = 0; (at = marked.find(mark, at)) != std::string_view::npos; ++at) --missing;
     if (missing > 0) {
       rt::refuse("the chat template drops ", mark == kSystemEnd ? "the system turn" : "a question",
-                 "; remove that turn, or set model.chat_format");
+                 "; remove that turn",
+                 mark == kSystemEnd && !settings_.system_prompt.empty()
+                     ? " and set model.system_prompt to \"\""
+                     : "",
+                 ", or set model.chat_format");
     }
   }
 }

@@ -144,6 +144,7 @@ std::vector<Option> Config::options() {
        Option::string("model_type", "Only c2i is supported").one_of("c2i"),
        Option::path("tokenizer", "For `sample` and `prepare`: VQ weights, or grey levels")
            .or_hub_name()
+           .keeps_results()
            .one_of("grey"),
        size("image_size", "A picture's side in pixels").instead_of("block_size"),
        size("downsample_size", "Pixels along a code's side. Default: 16, or 1 for grey levels"),

@@ -68,6 +68,12 @@ Json decoder_of(const keys::Stored& params, const rt::Options& options) {
                                      {"max_position_embeddings", "max_position_embeddings"}}) {
     if (const Json* value = params.find(theirs)) decoder[ours] = *value;
   }
+  // Llama 2 leaves the size to its tokenizer.
+  if (decoder.value("vocab_size", Json()) == -1) {
+    if (!options.has("vocab_size"))
+      params.refuse("has vocab_size = -1; set model.vocab_size, which is 32000 for Llama 2");
+    decoder.erase("vocab_size");
+  }
   if (!decoder["sliding_window"].is_null()) decoder["model_type"] = "mistral";
   return decoder;
 }

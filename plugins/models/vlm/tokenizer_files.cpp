@@ -44,6 +44,7 @@ void TokenizerFiles::follow_class() {
   const std::string type = model ? model->get<std::string>("model_type", "") : "";
   const std::string& name = settings_.class_name();
   const bool takes_file = tokenizers::is_among(type, {"mistral", "llava", "pixtral"});
+  may_be_mistral_ = takes_file || type.empty();
   if (name.ends_with("LlamaTokenizer")) {
     const bool is_legacy = name == "LlamaTokenizer" && settings_.flag("legacy", false);
     const char* scheme = is_legacy ? "always" : "first";
@@ -92,9 +93,12 @@ void TokenizerFiles::describe(vlm_inputs::Settings& settings) const {
   }
   try {
     settings_.check({"TokenizersBackend", "PreTrainedTokenizer", "LlamaTokenizer",
-                     "CodeLlamaTokenizer", "Qwen2Tokenizer", "GPT2Tokenizer", "GPTNeoXTokenizer"});
+                     "CodeLlamaTokenizer", "Qwen2Tokenizer", "GPT2Tokenizer", "GPTNeoXTokenizer"},
+                    config_.source.find<std::vector<std::string>>("harmless_keys")
+                        .value_or(std::vector<std::string>()));
     // The mended pattern tells capitals from small letters. A tokenizer saved with it has it.
-    if (tokens_.value("pre_tokenizer", Json()).dump().find("p{Lu}") == std::string::npos)
+    if (may_be_mistral_ &&
+        tokens_.value("pre_tokenizer", Json()).dump().find("p{Lu}") == std::string::npos)
       settings_.expect("fix_mistral_regex", false);
   } catch (const rt::Error& error) {
     settings.refusal = error.what();
@@ -104,6 +108,7 @@ void TokenizerFiles::describe(vlm_inputs::Settings& settings) const {
 // It lists every token itself, so that no other file can overrule it.
 Json TokenizerFiles::exported_config() const {
   Json settings = settings_.values();
+  settings.erase("use_auth_token");  // a secret, which old releases of transformers saved
   for (const char* elsewhere : {"chat_template", "tokenizer_file", "special_tokens_map_file"})
     settings.erase(elsewhere);
   for (const auto& [key, token] : settings_.named_tokens()) settings[key] = token;

@@ -35,8 +35,9 @@ class TokenizerFiles {
   keys::Stored main_;
   keys::Json tokens_;  // tokenizer.json, with what the other files add to it or overrule
   tokenizers::Config settings_;
-  bool class_changes_steps_ =
-      false;  // transformers would, if the class that the files name counted
+  // Whether transformers would change its steps, if the class that the files name counted.
+  bool class_changes_steps_ = false;
+  bool may_be_mistral_ = false;                   // transformers obeys fix_mistral_regex only then
   std::map<std::string, std::string> templates_;  // by name
   std::string template_origin_;
 };
