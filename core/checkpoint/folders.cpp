@@ -105,7 +105,11 @@ void list_parent(const fs::path& run_folder, const fs::path& parent) {
 
 bool is_same_folder(const fs::path& a, const fs::path& b) {
   std::error_code absent;
-  return a == b || fs::equivalent(a, b, absent);
+  const auto resolved = [&](const fs::path& path) {
+    return fs::weakly_canonical(fs::absolute(path, absent) / "", absent) / "";
+  };
+  // A run's folder is created only once its settings have been accepted.
+  return a == b || fs::equivalent(a, b, absent) || (resolved(a) == resolved(b) && !absent);
 }
 
 std::vector<fs::path> all_parents(const fs::path& run_folder,

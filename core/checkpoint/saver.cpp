@@ -122,21 +122,26 @@ Saver::Report Saver::publish_with_the_others(Manifest manifest, const Destinatio
                                              const std::string& key, const Report& own) const {
   const Meeting& meeting = *world_.meeting;
   const auto file_key = [&](int rank) { return fmt::format("{} of rank {}", key, rank); };
-  const auto await_report = [&](const std::string& name, int rank, double seconds) {
-    if (const auto posted = meeting.await(name, seconds)) return Report::parse(*posted);
+  const auto late = [](int rank) {
     return Report{Report::kFailed,
                   fmt::format("rank {} was still writing after checkpoint.timeout_seconds", rank)};
   };
   meeting.post(file_key(world_.rank), own.to_post());
-  // The others wait longer than rank 0, which can name the late rank.
-  if (world_.rank != 0) return await_report(key, 0, 2 * timeout_seconds_);
+  if (world_.rank != 0) {
+    // Longer than rank 0, which can name the late rank.
+    const std::optional<std::string> posted = meeting.await(key, 2 * timeout_seconds_);
+    return posted ? Report::parse(*posted) : late(0);
+  }
 
+  // Even after a failure, all must have stopped writing before their folder can be removed.
   Report verdict{Report::kWritten, ""};
-  for (int rank = 0; rank < world_.size && verdict.kind != Report::kFailed; ++rank) {
-    const Report report = await_report(file_key(rank), rank, timeout_seconds_);
+  for (int rank = 0; rank < world_.size; ++rank) {
+    const std::optional<std::string> posted = meeting.await(file_key(rank), timeout_seconds_);
+    const Report report = posted ? Report::parse(*posted) : late(rank);
+    if (report.kind != Report::kWritten && verdict.kind != Report::kFailed) verdict = report;
+    if (!posted) break;
     meeting.erase(file_key(rank));
     manifest.rank_files[rank_file_name(rank)] = report.text;
-    if (report.kind != Report::kWritten) verdict = report;
   }
   if (destination.is_lost && destination.is_lost())
     verdict = {Report::kTransient, destination.parent.string() + " was deleted or replaced"};

@@ -61,7 +61,7 @@ Reporter::Reporter(const fs::path& file, int64_t total_steps, int64_t every_step
                    std::optional<Dashboard> dashboard)
     : path_(file),
       file_(std::in_place, file, /*append=*/true),
-      whole_bytes_(fs::file_size(file)),
+      whole_bytes_(fs::exists(file) ? fs::file_size(file) : 0),
       total_steps_(total_steps),
       every_steps_(every_steps),
       dashboard_(std::move(dashboard)) {

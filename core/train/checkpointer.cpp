@@ -64,13 +64,13 @@ void Checkpointer::write(Save save) {
   manifest.counters = updater_.counters();
   manifest.weights_only = save.weights_only;
   manifest.is_timed = save.is_timed;
-  saver_.start(std::move(manifest), updater_.state(save.weights_only), destination());
+  saver_.start(std::move(manifest), updater_.state(save.weights_only), destination(save));
   writing_ = save;
   to_repeat_.reset();
   if (!save.weights_only || !settings_.has("keep_timed")) saved_at_ = Clock::now();
 }
 
-Saver::Destination Checkpointer::destination() {
+Saver::Destination Checkpointer::destination(Save save) {
   const fs::path parent = job_.world.meeting->from_first_rank(
       fmt::format("the folder of save {}", ++destinations_),
       job_.world.rank == 0 ? folder_.parent_to_save_in().string() : "");
@@ -81,10 +81,10 @@ Saver::Destination Checkpointer::destination() {
       Dashboard(folder_.path()).sync();
     });
   };
-  const auto after_publishing = [this](const fs::path& saved) {
+  const auto after_publishing = [this, save](const fs::path& saved) {
     in_own_folder([&] { list_parent(folder_.path(), folder_.checkpoint_parent()); });
     spdlog::info("saved {}", saved.string());
-    in_own_folder([&] { prune_as_asked(); });
+    if (save.is_timed || settings_.has("keep")) in_own_folder([&] { prune_as_asked(); });
   };
   return {parent, is_lost, before_publishing, after_publishing};
 }
@@ -121,7 +121,7 @@ void Checkpointer::note_validation_loss(double loss) {
     in_own_folder([&] {
       if (!fs::exists(checkpoint)) return;
       runtime::note_validation_loss(checkpoint, loss);
-      prune_as_asked();
+      if (settings_.has("keep")) prune_as_asked();
     });
   });
 }
@@ -134,7 +134,6 @@ void Checkpointer::in_own_folder(const std::function<void()>& work) const {
 }
 
 void Checkpointer::prune_as_asked() const {
-  if (!settings_.has("keep") && !settings_.has("keep_timed")) return;
   const int64_t newest = settings_.find<int64_t>("keep").value_or(INT64_MAX);
   prune(folder_.checkpoint_parent(),
         {.newest = newest,

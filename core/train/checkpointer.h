@@ -44,7 +44,7 @@ class Checkpointer {
   };
 
   void write(Save save);
-  Saver::Destination destination();
+  Saver::Destination destination(Save save);
   // Runs `work` unless the run's folder is lost. A failure is deferred.
   void in_own_folder(const std::function<void()>& work) const;
   void prune_as_asked() const;

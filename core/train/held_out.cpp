@@ -66,10 +66,15 @@ bool has_same_files(const Dataset& dataset, const Manifest& trained) {
   });
 }
 
-[[noreturn]] void refuse_inherited(const Section& section, const char* remedy) {
-  section.refuse("plugin",
-                 "validation has no data of its own, so it would score the training samples; {}",
-                 remedy);
+// The key by which [validation] would name data of its own.
+std::string source_key(const PluginSection& section) {
+  const Declarations& options = section.plugin->options();
+  const auto path = std::ranges::find_if(options, is_data_path);
+  return std::string("validation.") + (path != options.end() ? path->name : "plugin");
+}
+
+[[noreturn]] void refuse_inherited(const std::string& remedy) {
+  refuse("validation has no data of its own, so it would score the training samples; {}", remedy);
 }
 
 }  // namespace
@@ -88,9 +93,10 @@ void check_validation_is_apart(Job& job) {
   if (!names_own_data(section) &&
       (!sets_plugin_keys(section) || training.hash_of({0}) == validation.hash_of({0}) ||
        have_equal_samples(hash_samples(training), hash_samples(validation)).value_or(false))) {
-    refuse_inherited(section.settings,
-                     "set data.validation_fraction to hold some out, or name other samples with "
-                     "validation.path, or remove [validation]");
+    refuse_inherited(fmt::format(
+        "set data.validation_fraction to hold some out, or name other samples with {}, or remove "
+        "[validation]",
+        source_key(section)));
   }
   const std::set<fs::path> trained = training.files(), scored = validation.files();
   const auto shared =
@@ -98,10 +104,10 @@ void check_validation_is_apart(Job& job) {
   // The very same files are either asked for, or told apart by another key, such as a column's
   // name.
   if (shared == scored.end() || trained == scored) return;
-  section.settings.refuse("plugin",
-                          "{} is part of both the training and the validation data; narrow "
-                          "data.path, or move the file",
-                          shared->string());
+  refuse(
+      "{} is part of both the training and the validation data; narrow "
+      "data.path, or move the file",
+      shared->string());
 }
 
 void adopt_split(Job& job, const Manifest& trained) {
@@ -155,8 +161,8 @@ void check_evaluation_is_apart(Job& job, const Manifest& trained) {
   const PluginSection& section = job.validation_section();
   if (job.experiment.validation && names_own_data(section)) return;
   if (!was_trained_on(job.validation_set(), section, trained)) return;
-  refuse_inherited(section.settings,
-                   "name the data to score with validation.path, even if it is the training data");
+  refuse_inherited(fmt::format("name the data to score with {}, even if it is the training data",
+                               source_key(section)));
 }
 
 }  // namespace runtime

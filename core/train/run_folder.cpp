@@ -33,8 +33,6 @@ RunFolder::RunFolder(const Experiment& experiment, const World& world)
       checkpoint_parent_(experiment.checkpoint_parent().value_or(default_parent(path_))) {
   add_folder(path_, experiment.run.locate("dir"));
   if (experiment.checkpoint.get<bool>("enabled") && experiment.checkpoint_parent() &&
-      fs::weakly_canonical(fs::absolute(checkpoint_parent_) / "") !=
-          fs::weakly_canonical(fs::absolute(path_) / "") &&
       !is_same_folder(path_, checkpoint_parent_))
     add_folder(checkpoint_parent_, experiment.checkpoint.locate("dir"));
   if (world.rank != 0) return;

@@ -36,9 +36,9 @@ TEST_CASE_FIXTURE(Workspace, "the moving average follows the weights under any l
 
 TEST_CASE_FIXTURE(
     Resumable, "the moving average may start late, survives a new layout, and is never dropped") {
-  const std::string command = run_six + "checkpoint.every_steps=1 ";
+  const std::string command = run_six + "checkpoint.every_steps=1 checkpoint.allow_changes=ema.* ";
   succeeds(command + "train.steps=2");
-  refuses("eval exp.toml --ema", {"ema.decay"});
+  refuses("eval exp.toml --ema" + validation, {"ema.decay"});
   succeeds(command + "train.steps=4 ema.decay=0.7 --nproc 3 --strategy fsdp");
   refuses(command, {"ema.decay"});
   succeeds(command + "ema.decay=0.7 --nproc 2 --strategy tp");

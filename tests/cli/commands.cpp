@@ -14,5 +14,6 @@ void verify_everywhere(const Workspace& workspace, const std::string& settings) 
 
 double val_loss(const Workspace& workspace, const std::string& settings,
                 const std::string& config) {
-  return json::parse(workspace.succeeds("eval " + config + " " + settings).out)["val_loss"];
+  return json::parse(
+      workspace.succeeds("eval " + config + " " + settings + workspace.validation).out)["val_loss"];
 }

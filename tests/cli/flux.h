@@ -25,6 +25,7 @@ class Flux : public Workspace {
       controlnet_num_layers = 2
       controlnet_num_single_layers = 1
     )");
+    validation = " validation.plugin=synthetic ";
     export_base("base", "");
   }
 

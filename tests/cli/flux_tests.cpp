@@ -61,7 +61,7 @@ TEST_CASE_FIXTURE(Flux, "checkpoints name a published base, which may move but n
   export_base("other", "run.seed=1");
   refuses(run + "model.from=other",
           {"model.from", "frozen transformer in", "base (hash", "other has the hash"});
-  refuses("eval exp.toml run.dir=broken model.from=other", {"other has the hash"});
+  refuses("eval exp.toml run.dir=broken model.from=other" + validation, {"other has the hash"});
   refuses(run, {"model.from", "does not take it frozen from published files"});
   fs::rename(*this / "base", *this / "moved");
   refuses(run + "model.from=base", {"base does not exist"});

@@ -22,7 +22,7 @@ struct Cached : Workspace {
   }
 
   void check_refused(const std::string& from, const std::string& part) const {
-    const Outcome outcome = offline("eval exp.toml model.from=" + from);
+    const Outcome outcome = offline("eval exp.toml model.from=" + from + validation);
     CHECK(outcome.status == 2);
     CHECK_MESSAGE(outcome.mentions(part) == 1, outcome.err);
   }
@@ -54,7 +54,7 @@ TEST_CASE_FIXTURE(Cached, "a cached Hub index may name links in its own folder a
     write(snapshot / "model.safetensors.index.json", json{{"weight_map", {{"a", name}}}}.dump());
   };
   list_shard("shard.safetensors");
-  CHECK(offline("eval exp.toml model.from=lab/tiny").status == 0);
+  CHECK(offline("eval exp.toml model.from=lab/tiny" + validation).status == 0);
   for (const std::string& name : {(*this / "out/model.safetensors").string(), std::string(".."),
                                   std::string(), std::string("shard.safetensors\0", 18)}) {
     list_shard(name);

@@ -42,10 +42,13 @@ TEST_CASE_FIXTURE(Workspace, "the comparison notices NaN in a weight and in a lo
   const fs::path other = *this / "other";
   fs::copy(reference.run(), other, fs::copy_options::recursive);
   REQUIRE(reference.difference_of(other) == "");
-  const fs::path file = other / "checkpoints/step-3/rank-00000.safetensors";
-  Arrays pieces = read_safetensors(file);
-  pieces.at("weight/lm_head.bias@0").values[1] = NAN;
-  write_safetensors(file, pieces);
+  // Both runs get an infinite weight, so that their difference is NaN.
+  for (const fs::path& run : {reference.run(), other}) {
+    const fs::path file = run / "checkpoints/step-3/rank-00000.safetensors";
+    Arrays pieces = read_safetensors(file);
+    pieces.at("weight/lm_head.bias@0").values[1] = INFINITY;
+    write_safetensors(file, pieces);
+  }
   CHECK(reference.difference_of(other) == "step 3: lm_head.bias");
 
   std::string lines;

@@ -44,7 +44,7 @@ TEST_CASE_FIXTURE(Vlm,
   succeeds(run + "model.from=moved --nproc 2 --strategy fsdp");
   CHECK(metrics(*this / "broken")[2]["loss"].get<double>() ==
         doctest::Approx(metrics(unbroken)[2]["loss"]).epsilon(1e-5));
-  refuses(run + "model.from=moved lora.rank=3", {"another model"});
+  refuses(run + "model.from=moved lora.rank=3 checkpoint.allow_changes=lora.*", {"another model"});
 }
 
 TEST_CASE_FIXTURE(Vlm, "LoRA refuses what does not fit") {

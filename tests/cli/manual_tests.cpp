@@ -40,7 +40,11 @@ TEST_CASE("the tables for people who migrate name only keys that exist") {
   size_t count = 0;
   for (const auto& page : fs::directory_iterator(kDocs / "migrating")) {
     for (const std::string& key : keys_in_column(page, "| theirs | ours |", 2)) {
-      CHECK_MESSAGE(declared.contains(key), page.path().filename().string(), ": ", key);
+      // [validation] takes any key of [data].
+      const std::string of_data =
+          key.starts_with("validation.") ? "data" + key.substr(key.find('.')) : key;
+      CHECK_MESSAGE((declared.contains(key) || declared.contains(of_data)),
+                    page.path().filename().string(), ": ", key);
       ++count;
     }
   }

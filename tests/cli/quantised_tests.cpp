@@ -122,8 +122,9 @@ TEST_CASE_FIXTURE(Resumable, "a run in FP8 and FP4 resumes bit for bit") {
         .at("fp8_history/esm.encoder.layer.0.output.dense.weight@0,0");
   };
   const Array before = history(6);
-  succeeds(alone + "train.steps=7 precision.fp8_history=2 --strategy tp --nproc 3");
-  succeeds(alone + "train.steps=8 precision.fp8_history=4");
+  const std::string resized = alone + "checkpoint.allow_changes=precision.fp8_history ";
+  succeeds(resized + "train.steps=7 precision.fp8_history=2 --strategy tp --nproc 3");
+  succeeds(resized + "train.steps=8 precision.fp8_history=4");
   const Array after = history(8);
   CHECK(after.shape == std::vector<int64_t>{3, 4});
   CHECK(after.values[2] == before.values[0]);

@@ -43,6 +43,7 @@ TEST_CASE_FIXTURE(Resumable, "a stop saves although the reader of the log has go
       REQUIRE((poll(&reader, 1, 60'000) == 1 && read(reader.fd, &letter, 1) == 1));
     close(reader.fd);
     fs::remove(pipe);
+    write(pipe, "");
     kill(job.id(), SIGTERM);
     CHECK(job.finish().status == 128 + SIGTERM);
     CHECK(newest_step() == metrics(run).back()["step"]);

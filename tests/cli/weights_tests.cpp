@@ -34,7 +34,7 @@ TEST_CASE_FIXTURE(Exported, "an export holds the checkpoint's weights and loads 
   check_loss("from.toml", "model.from=out/model.safetensors");
   check_loss("exp.toml", "--strategy fsdp --nproc 2 run.dir=" + run.string());
   check_loss("exp.toml", "model.from=out run.dir=" + train("run.seed=1").string());
-  refuses("eval exp.toml model.intermediate_size=8 run.dir=" + run.string(),
+  refuses("eval exp.toml model.intermediate_size=8 run.dir=" + run.string() + validation,
           {"another model", "[35]", "[8]"});
 
   succeeds("export " + run.string() + "/checkpoints/step-3 half --dtype bf16");

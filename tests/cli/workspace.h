@@ -43,6 +43,8 @@ class Workspace {
   // What the probe model saw.
   std::vector<json> recorded(const std::string& arguments) const;
 
+  // Makes `runtime eval` score the data of exp.toml.
+  std::string validation = kValidation;
   // Of build/bin, for the commands that follow.
   std::string program = "runtime";
 
