@@ -8,6 +8,7 @@
 #include <cstring>
 #include <fstream>
 #include <regex>
+#include <set>
 #include <span>
 #include <sstream>
 
@@ -62,6 +63,24 @@ std::vector<std::string> choices_of(const std::smatch& braces, int64_t most) {
   for (std::string choice; std::getline(list, choice, ',');) choices.push_back(choice);
   if (choices.size() == 1) return {braces.str()};
   return std::ssize(choices) <= most ? choices : std::vector<std::string>();
+}
+
+using FolderIds = std::set<std::pair<dev_t, ino_t>>;
+
+// A file with one of `endings` at any depth, if `path` is a folder. `seen` ends loops of links.
+std::optional<Path> one_below(const Path& path, const std::vector<std::string>& endings,
+                              FolderIds& seen) {
+  // These come by the million, and a stat for each would take minutes on network storage.
+  static const std::vector<std::string> plain = {".jpg", ".jpeg", ".png", ".webp",
+                                                 ".npy", ".txt",  ".json"};
+  const auto status = has_ending(path, plain) ? std::nullopt : status_of(path);
+  if (!status || !S_ISDIR(status->st_mode) || !seen.emplace(status->st_dev, status->st_ino).second)
+    return std::nullopt;
+  for (const std::string& name : names_in(path)) {
+    if (has_ending(name, endings)) return path / name;
+    if (auto found = one_below(path / name, endings, seen)) return found;
+  }
+  return std::nullopt;
 }
 
 }  // namespace
@@ -128,13 +147,14 @@ std::vector<Path> all_in_folder(const Path& folder, const std::vector<std::strin
                               std::back_inserter(others),
                               [&](const Path& file) { return has_ending(file, endings); });
   if (files.empty() || others.empty()) return files;
+  FolderIds seen;
+  if (const auto own = status_of(folder)) seen.emplace(own->st_dev, own->st_ino);
   for (const Path& other : others) {
-    const bool is_inner = is_folder(other);
-    if (is_inner ? in_folder(other, endings).empty()
-                 : !(may_hold_samples ? may_hold_samples(other) : !is_companion(other)))
-      continue;
+    const std::optional<Path> inner = one_below(other, endings, seen);
+    const bool is_suspect = may_hold_samples ? may_hold_samples(other) : !is_companion(other);
+    if (!inner && (!is_suspect || is_folder(other))) continue;
     rt::refuse(other.string(), " may hold samples, but would be left out ",
-               is_inner ? "as a subfolder" : "for its ending",
+               inner ? "as a subfolder, with " + inner->string() : "for its ending",
                "; in place of its folder, name the files that are meant, with a list or a pattern "
                "such as ",
                (folder / "*").string(), files[0].extension().string());

@@ -24,8 +24,8 @@ std::vector<Path> in_folder(const Path& folder, const std::vector<std::string>& 
 // Whether a file without the right ending may still hold samples.
 using MayHoldSamples = std::function<bool(const Path& file)>;
 // The same files, for a folder that stands for all its samples. If there are any, it refuses a
-// subfolder with more of them, and another file that may hold samples: by default, any that is no
-// companion.
+// subfolder with more of them at any depth, and another file that may hold samples: by default, any
+// that is no companion.
 std::vector<Path> all_in_folder(const Path& folder, const std::vector<std::string>& endings,
                                 const MayHoldSamples& may_hold_samples = nullptr);
 // What the option names, with each folder replaced by all its files.

@@ -17,9 +17,11 @@ Hash& Hash::add(uint64_t number) {
   return add({reinterpret_cast<const char*>(&number), sizeof(number)});
 }
 
-Hash& Hash::add_size_of(const Path& path) {
-  const auto status = status_of(path);
-  return status && S_ISREG(status->st_mode) ? add(status->st_size) : add("missing");
+Hash& Hash::add_ends_of(const Input& file, int64_t offset, int64_t size) {
+  constexpr int64_t kEndBytes = 4 << 10;
+  add(size);
+  if (size <= 2 * kEndBytes) return add(file.read(offset, size));
+  return add(file.read(offset, kEndBytes)).add(file.read(offset + size - kEndBytes, kEndBytes));
 }
 
 Hash& Hash::add_bytes_of(const Path& path) {

@@ -14,8 +14,9 @@ class Hash {
  public:
   Hash& add(std::string_view bytes);
   Hash& add(uint64_t number);
-  // A file's size, or all its bytes. A file that is missing counts as such, and is not refused.
-  Hash& add_size_of(const Path& path);
+  // The size of a stretch of a file, and its first and last 4 KiB.
+  Hash& add_ends_of(const Input& file, int64_t offset, int64_t size);
+  // A file that is missing counts as such, and is not refused.
   Hash& add_bytes_of(const Path& path);
 
   uint64_t value() const { return value_; }

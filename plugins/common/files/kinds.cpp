@@ -8,12 +8,15 @@ namespace files {
 
 bool is_companion(const Path& path) {
   static const std::vector<std::string> endings = {
-      ".md",    ".rst", ".txt",    ".pdf",      ".html",   ".json", ".yaml", ".yml",
-      ".toml",  ".ini", ".xml",    ".csv",      ".tsv",    ".log",  ".py",   ".sh",
-      ".ipynb", ".fai", ".gzi",    ".idx",      ".md5",    ".crc",  ".lock", ".index",
-      ".sha1",  "sums", ".sha256", "thumbs.db", "_success"};
+      ".md",    ".rst", ".txt",    ".pdf",      ".html",    ".json",    ".yaml", ".yml",
+      ".toml",  ".ini", ".xml",    ".csv",      ".tsv",     ".log",     ".py",   ".sh",
+      ".ipynb", ".fai", ".gzi",    ".idx",      ".md5",     ".crc",     ".lock", ".index",
+      ".sha1",  "sums", ".sha256", "thumbs.db", "_success", ".markdown"};
   const std::string name = lower_case(path.filename().string());
-  return has_ending(path, endings) || name.starts_with("readme") || name.starts_with("licen");
+  // LICENSE-MIT is a note, but license_plate_01.bmp is not.
+  const bool is_bare = name.find_first_of(".0123456789") == std::string::npos;
+  return has_ending(path, endings) ||
+         (is_bare && (name.starts_with("readme") || name.starts_with("licen")));
 }
 
 std::optional<std::string> foreign_format(const Input& file) {

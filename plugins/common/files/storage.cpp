@@ -89,6 +89,7 @@ std::vector<std::string> names_in(const Path& folder, bool with_hidden) {
       const dirent* entry = readdir(listing.get());
       if (entry == nullptr) break;
       const std::string_view name = entry->d_name;
+      if (name == "lost+found") continue;
       if (with_hidden ? name != "." && name != ".." : !name.starts_with('.'))
         names.emplace_back(name);
     }

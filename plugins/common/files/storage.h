@@ -27,6 +27,7 @@ std::optional<struct stat> status_of(const Path& path);
 bool is_file(const Path& path);
 bool is_folder(const Path& path);
 // In no order, and without those that start with a dot unless asked. None if it is no folder.
+// It leaves out lost+found, which lies at the top of a volume and which only root may read.
 std::vector<std::string> names_in(const Path& folder, bool with_hidden = false);
 
 // An open regular file, which several threads may read at once.

@@ -1,5 +1,6 @@
 #include "records/json_records.h"
 
+#include <algorithm>
 #include <cctype>
 #include <istream>
 #include <vector>
@@ -113,6 +114,28 @@ void for_each_json(const files::Path& path, const VisitJson& visit) {
     throw rt::Error(error.code(), rt::text(path.string(), ":", line, ": ", error.what()));
   }
   if (count == 0) rt::refuse(path.string(), ": it is empty, with no record in it");
+}
+
+bool is_list_with(const files::Path& path, const std::vector<std::string>& fields) {
+  if (fields.empty() || !files::has_ending(path, {".json"})) return false;
+  bool has_field = false;
+  try {
+    for_each_json(path, [&](const json& record, int64_t /*line*/) {
+      // A vocabulary has every word for a field, with a number.
+      has_field = std::ranges::any_of(fields, [&](const std::string& field) {
+        return record.contains(field) && !record.at(field).is_number();
+      });
+      rt::refuse("one record is enough");
+    });
+  } catch (const rt::Error& error) {
+    if (error.code() != RT_BAD_INPUT) throw;
+  }
+  return has_field;
+}
+
+bool may_hold_records(const files::Path& path, const std::vector<std::string>& fields) {
+  return files::has_ending(path, {".parquet", ".arrow", ".json.gz", ".jsonl.gz", ".jsonl.zst"}) ||
+         is_list_with(path, fields);
 }
 
 }  // namespace records

@@ -21,4 +21,9 @@ using VisitJson = std::function<void(const nlohmann::json& record, int64_t line)
 // each starts. Only one is in memory at a time. What `visit` refuses is laid at that file and line.
 void for_each_json(const files::Path& path, const VisitJson& visit);
 
+// Whether it is a .json file whose first record has one of these fields, unlike a file of settings.
+bool is_list_with(const files::Path& path, const std::vector<std::string>& fields);
+// The same, or a table or a compressed list, which cannot be looked into.
+bool may_hold_records(const files::Path& path, const std::vector<std::string>& fields);
+
 }  // namespace records

@@ -1,6 +1,7 @@
 #include "records/store.h"
 
 #include <sys/file.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -9,6 +10,7 @@
 #include <cstdlib>
 #include <cstring>
 #include <map>
+#include <unordered_set>
 
 #include "files/hash.h"
 
@@ -17,7 +19,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr uint64_t kFormat = 2;
+constexpr uint64_t kFormat = 3;
 // An index up to this size is checked whole at each start. Any index is checked as it is read.
 constexpr int64_t kMaxCheckedBytes = 32 << 20;
 
@@ -44,14 +46,23 @@ bool scan(const BlockReader& file, const std::function<void(std::string_view)>& 
   return true;
 }
 
-// With the change time, since tools that copy files keep the modification time.
-uint64_t stamp_of(const files::Path& path) {
-  const auto status = files::status_of(path);
-  if (!status) return 0;
-  const std::array<int64_t, 5> facts{status->st_size, status->st_mtim.tv_sec,
-                                     status->st_mtim.tv_nsec, status->st_ctim.tv_sec,
-                                     status->st_ctim.tv_nsec};
-  return files::Hash().add(bytes_of(facts)).value();
+// Deletes the indexes of the same sources under other stamps, unless they are in use: on NFS that
+// would break a reader on another node, whose copy of the sources has other times.
+void remove_unused(const files::Path& folder, const std::string& prefix) {
+  const auto try_lock = [](const std::string& path) {
+    File file(std::fopen(path.c_str(), "r+"), std::fclose);
+    if (file && flock(fileno(file.get()), LOCK_EX | LOCK_NB) != 0) file.reset();
+    return file;
+  };
+  for (const std::string& name : files::names_in(folder)) {
+    if (!name.starts_with(prefix) || !name.ends_with(".lock")) continue;
+    const File building = try_lock(folder / name);
+    if (!building) continue;
+    const std::string index = (folder / name).replace_extension();
+    for (const char* ending : {"", ".partial", ".offsets", ".followed"}) {
+      if (const File unused = try_lock(index + ending)) unlink((index + ending).c_str());
+    }
+  }
 }
 
 // Records may name files beside a link to their source, so both of its paths count.
@@ -94,10 +105,10 @@ rt::Option cache_option() {
 }
 
 struct Store::Draft {
-  BlockWriter records, offsets;
+  BlockWriter records, offsets, followed;
   int64_t count = 0;
   files::Hash contents{};
-  std::map<std::string, uint64_t> stamps{};  // of the files that it follows
+  std::unordered_set<uint64_t> followed_hashes{};  // since records may share an image
 };
 
 void Store::Add::operator()(std::string_view record, std::string_view contents) const {
@@ -107,10 +118,10 @@ void Store::Add::operator()(std::string_view record, std::string_view contents) 
   ++draft_.count;
 }
 
-void Store::Add::follow(const files::Path& path) const {
-  // A name ends at a NUL byte for the system, and in the index.
-  const std::string name = fs::absolute(path.empty() ? "." : path);
-  draft_.stamps.emplace(name.substr(0, name.find('\0')), stamp_of(path));
+void Store::Add::follow(const files::Path& path, const Seen& seen) const {
+  const std::string item = followed_item(path, seen);
+  if (draft_.followed_hashes.insert(files::Hash().add(item).value()).second)
+    draft_.followed.write(item);
 }
 
 Store::Store(const rt::Options& options, const std::string& kind, const std::string& settings,
@@ -119,21 +130,37 @@ Store::Store(const rt::Options& options, const std::string& kind, const std::str
     : sources_(sources) {
   files::Hash hash = identity_of(settings, sources);
   const files::Path cache_folder = cache_folder_of(options);
-  path_ = cache_folder / rt::text(kind, "-", std::hex, hash.value(), ".index");
+  const std::string prefix = rt::text(kind, "-", std::hex, hash.value(), "-");
   for (const files::Path& source : sources) hash.add(stamp_of(source));
   const uint64_t signature = hash.value();
-  if (open(signature) && is_current()) return;
+  path_ = cache_folder / rt::text(prefix, std::hex, signature, ".index");
 
-  // One process builds it, while the other ranks wait here.
-  std::error_code reported_below;
-  fs::create_directories(cache_folder, reported_below);
-  const File lock(std::fopen((path_.string() + ".lock").c_str(), "a"), std::fclose);
-  check_cache(lock && flock(fileno(lock.get()), LOCK_EX) == 0, path_);
-  if (open(signature) && is_current()) return;
-  rt::log("indexing ", sources.front().string(),
-          sources.size() > 1 ? rt::text(" and ", sources.size() - 1, " more") : "");
-  build(produce, signature);
-  if (!open(signature)) rt::fail(path_.string(), ": cannot read the index that was just written");
+  for (;;) {
+    const uint64_t version = hold();
+    if (open(signature) && are_unchanged(*file_, footer_.followed_at, footer_.followed_bytes))
+      return;
+    // One process builds it. The other ranks wait here, and then all check it at once.
+    std::error_code reported_below;
+    fs::create_directories(cache_folder, reported_below);
+    const File lock(std::fopen((path_.string() + ".lock").c_str(), "a"), std::fclose);
+    check_cache(lock && flock(fileno(lock.get()), LOCK_EX) == 0, path_);
+    if (hold() != version) continue;
+    rt::log("indexing ", sources.front().string(),
+            sources.size() > 1 ? rt::text(" and ", sources.size() - 1, " more") : "");
+    remove_unused(cache_folder, prefix);
+    build(produce, signature);
+    hold();
+    if (open(signature)) return;
+    rt::fail(path_.string(), ": cannot read the index that was just written");
+  }
+}
+
+uint64_t Store::hold() {
+  held_.reset(std::fopen(path_.c_str(), "r"));
+  struct stat status{};
+  if (!held_ || fstat(fileno(held_.get()), &status) != 0) return 0;
+  flock(fileno(held_.get()), LOCK_SH);  // a cache that cannot be locked may still be read
+  return files::Hash().add(status.st_ino).add(bytes_of(status.st_mtim)).value();
 }
 
 bool Store::open(uint64_t signature) {
@@ -151,36 +178,26 @@ bool Store::open(uint64_t signature) {
          (file_->size() > kMaxCheckedBytes || scan(*file_, [](std::string_view /*piece*/) {}));
 }
 
-bool Store::is_current() const {
-  const auto followed = file_->read(footer_.followed_at, footer_.followed_bytes);
-  if (!followed) return false;
-  for (size_t at = 0; at < followed->size();) {
-    const std::string_view path = followed->c_str() + at + sizeof(uint64_t);
-    if (stamp_of(path) != from_bytes<uint64_t>(std::string_view(*followed).substr(at)))
-      return false;
-    at += sizeof(uint64_t) + path.size() + 1;
-  }
-  return true;
-}
-
 void Store::build(const std::function<void(const Add&)>& produce, uint64_t signature) const {
-  const files::Path offsets = path_.string() + ".offsets";
-  Draft draft{{path_.string() + ".partial", signature}, {offsets, signature}};
+  const files::Path offsets = path_.string() + ".offsets", followed = path_.string() + ".followed";
+  Draft draft{
+      {path_.string() + ".partial", signature}, {offsets, signature}, {followed, signature}};
   draft.offsets.write(bytes_of(int64_t{0}));
   produce(Add(draft));
-  draft.offsets.flush();
 
   BlockWriter& index = draft.records;
-  Footer footer{
-      .count = draft.count, .offsets_at = index.size(), .contents_hash = draft.contents.value()};
-  if (!scan({offsets, signature}, [&](std::string_view piece) { index.write(piece); }))
-    rt::fail(offsets.string(), " does not read back as written; check the disk of data.cache_dir");
-  footer.followed_at = index.size();
-  for (const auto& [path, stamp] : draft.stamps) {
-    index.write(bytes_of(stamp));
-    index.write(path + '\0');
-  }
-  footer.followed_bytes = index.size() - footer.followed_at;
+  const auto append = [&](BlockWriter& part, const files::Path& path) {
+    const int64_t start = index.size();
+    part.flush();
+    if (!scan({path, signature}, [&](std::string_view piece) { index.write(piece); }))
+      rt::fail(path.string(), " does not read back as written; check the disk of data.cache_dir");
+    return start;
+  };
+  Footer footer{.count = draft.count,
+                .followed_bytes = draft.followed.size(),
+                .contents_hash = draft.contents.value()};
+  footer.offsets_at = append(draft.offsets, offsets);
+  footer.followed_at = append(draft.followed, followed);
   index.flush();
   footer.own_offset = index.size();
   index.write(bytes_of(footer));

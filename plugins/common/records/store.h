@@ -1,11 +1,13 @@
 #pragma once
 
+#include <cstdio>
 #include <functional>
 #include <memory>
 #include <utility>
 
 #include "files/files.h"
 #include "records/blocks.h"
+#include "records/followed.h"
 
 namespace records {
 
@@ -16,7 +18,7 @@ rt::Option cache_option();
 // into that file, and again when they change. Memory does not grow with their size.
 //
 // The file's blocks hold all records end to end; the offset of each record's start and of the last
-// one's end, as int64; the stamps and paths of further files that it follows; and a Footer.
+// one's end, as int64; the list of further files that it follows; and a Footer.
 class Store {
   struct Draft;
 
@@ -29,9 +31,8 @@ class Store {
     void operator()(std::string_view record) const { (*this)(record, record); }
     // For a record with paths or offsets in it: `contents` takes its place in `contents_hash`.
     void operator()(std::string_view record, std::string_view contents) const;
-    // Has the index built again when this file appears, changes or goes. Each start looks at the
-    // size and times of every such file.
-    void follow(const files::Path& path) const;
+    // Has the index built again when this file is no longer as it was seen. Each start checks that.
+    void follow(const files::Path& path, const Seen& seen) const;
 
    private:
     Draft& draft_;
@@ -59,8 +60,9 @@ class Store {
     uint64_t contents_hash = 0;
   };
 
+  // Keeps other processes from deleting the file. Returns what tells it from one that replaces it.
+  uint64_t hold();
   bool open(uint64_t signature);
-  bool is_current() const;
   void build(const std::function<void(const Add&)>& produce, uint64_t signature) const;
   std::string read(int64_t offset, int64_t count) const;
   // A record's offset and length.
@@ -68,6 +70,7 @@ class Store {
 
   std::vector<files::Path> sources_;
   files::Path path_;
+  File held_{nullptr, std::fclose};
   std::unique_ptr<BlockReader> file_;
   Footer footer_;
 };

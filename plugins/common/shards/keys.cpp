@@ -40,8 +40,10 @@ class Keys {
         if (const auto stem = stem_of(name, required[i])) found[*stem].insert(i);
       }
     }
+    // KEY.meta.json stays a part of KEY. Only its contents can tell whether it is a sample too.
+    const bool has_sidecars = required.size() == 1 && required[0] == Parts{"json"};
     for (const auto& [stem, parts] : found) {
-      if (parts.size() < required.size()) continue;
+      if (parts.size() < required.size() || (has_sidecars && whole_key_of(stem))) continue;
       whole_.insert(stem);
       if (up_to_first_dot(stem) != stem) dotted_.insert(up_to_first_dot(stem));
     }
@@ -116,7 +118,7 @@ std::map<std::string, Entry> entries_of(const Shard& shard, const std::vector<Pa
   const auto is_notes = [&](const auto& item) {
     const Entry& entry = item.second;
     return !has_a_part(entry) && std::ranges::all_of(entry.parts, [&](const auto& part) {
-      return files::is_companion(entry.key + "." + part.first) ||
+      return files::is_companion(entry.key + (part.first.empty() ? "" : "." + part.first)) ||
              taken.contains(part.second.offset);
     });
   };

@@ -16,7 +16,7 @@ namespace {
 
 using nlohmann::json;
 
-constexpr int kIndexFormat = 2;
+constexpr int kIndexFormat = 3;
 
 std::string listed(const auto& parts) {
   std::string text;
@@ -62,7 +62,8 @@ rt::Option split_option() {
   return rt::Option::string("split", "Of an Energon folder: train, val or test. Default: train");
 }
 
-std::vector<Shard> find(const rt::Options& options, const files::Path& path) {
+std::vector<Shard> find(const rt::Options& options, const files::Path& path,
+                        const std::vector<std::string>& record_fields) {
   if (files::is_folder(path / ".nv-meta")) return energon_split(options, path);
   if (options.find<std::string>("split").value_or("train") != "train")
     options.refuse("split", path.string(), " is no Energon folder, since it has no .nv-meta");
@@ -72,7 +73,10 @@ std::vector<Shard> find(const rt::Options& options, const files::Path& path) {
   if (!files::is_folder(path))
     return std::vector<Shard>(files::has_ending(path, endings) ? 1 : 0, {path});
   std::vector<Shard> shards;
-  for (const files::Path& file : files::all_in_folder(path, endings, may_be_a_shard))
+  const auto may_hold_samples = [&](const files::Path& file) {
+    return may_be_a_shard(file) || records::is_list_with(file, record_fields);
+  };
+  for (const files::Path& file : files::all_in_folder(path, endings, may_hold_samples))
     shards.push_back({file});
   return shards;
 }
@@ -97,13 +101,11 @@ void for_each_entry(const rt::Options& options, const std::vector<Shard>& shards
 }
 
 uint64_t hash_of_member(const files::Input& shard, const std::string& part, Extent extent) {
-  constexpr int64_t kEndBytes = 4 << 10, kMaxWholeBytes = 1 << 20;
+  constexpr int64_t kMaxWholeBytes = 1 << 20;
   const bool is_image = files::has_ending("." + part, {".jpg", ".jpeg", ".png", ".webp"});
-  files::Hash hash = files::Hash().add(extent.size);
-  if (extent.size <= (is_image ? 2 * kEndBytes : kMaxWholeBytes))
-    return hash.add(shard.read(extent.offset, extent.size)).value();
-  hash.add(shard.read(extent.offset, kEndBytes));
-  return hash.add(shard.read(extent.offset + extent.size - kEndBytes, kEndBytes)).value();
+  if (is_image || extent.size > kMaxWholeBytes)
+    return files::Hash().add_ends_of(shard, extent.offset, extent.size).value();
+  return files::Hash().add(extent.size).add(shard.read(extent.offset, extent.size)).value();
 }
 
 std::string Entry::name() const {

@@ -26,8 +26,9 @@ std::map<std::string, Extent> list_members(const files::Path& tar);
 // `split`, for a dataset's options.
 rt::Option split_option();
 // The shards that `path` is or holds: a tar, a folder of them, or an Energon folder. None if it is
-// something else.
-std::vector<Shard> find(const rt::Options& options, const files::Path& path);
+// something else. A .json file beside them is refused if its records have one of `record_fields`.
+std::vector<Shard> find(const rt::Options& options, const files::Path& path,
+                        const std::vector<std::string>& record_fields = {});
 std::vector<Shard> energon_split(const rt::Options& options, const files::Path& folder);
 
 // Any of these parts will do, the first listed before the others.

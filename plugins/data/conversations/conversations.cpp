@@ -1,4 +1,5 @@
 #include "index.h"
+#include "records/damage.h"
 
 namespace conversations {
 namespace {
@@ -57,6 +58,7 @@ class Conversations {
       : processor_(model),
         max_length_(options.get<int64_t>("max_length")),
         max_pixels_(options.get<int64_t>("max_pixels")),
+        may_skip_(options.get<int64_t>("max_skipped") > 0),
         index_(options, model, processor_) {
     const Totals totals = index_.totals();
     if (size() == 0) options.refuse("path", "every record is marked as not to be trained on");
@@ -97,22 +99,30 @@ class Conversations {
   void read(int64_t index, const rt::RandomKey& /*key*/, const rt::Sample& sample) const {
     const Indexed indexed = index_[index];
     sample.set_name(indexed.name);
-    rt::as_damage([&] {
+    try {
       if (!indexed.damage.empty()) rt::refuse(indexed.damage);
       try {
-        std::vector<pictures::Picture> decoded;
-        for (const PictureFile& file : indexed.pictures)
-          decoded.push_back(pictures::decode(file.read(), file.name, max_pixels_));
-        processor_.fill(sample, indexed.encoded, decoded, max_length_);
+        processor_.fill(sample, indexed.encoded, images_of(indexed), max_length_);
       } catch (const rt::Error& error) {
         throw rt::Error(error.code(), rt::text(indexed.name, ": ", error.what()));
       }
-    });
+    } catch (const rt::Error& error) {
+      records::rethrow_read_error(error, may_skip_, size(),
+                                  [&](int64_t other) { return !images_of(index_[other]).empty(); });
+    }
   }
 
  private:
+  std::vector<pictures::Picture> images_of(const Indexed& indexed) const {
+    std::vector<pictures::Picture> decoded;
+    for (const PictureFile& file : indexed.pictures)
+      decoded.push_back(pictures::decode(file.read(), file.name, max_pixels_));
+    return decoded;
+  }
+
   vlm_inputs::Processor processor_;
   int64_t max_length_, max_pixels_;
+  bool may_skip_;
   Index index_;
 };
 

@@ -19,7 +19,7 @@ namespace {
 
 using nlohmann::json;
 
-constexpr int kIndexFormat = 2;
+constexpr int kIndexFormat = 3;
 constexpr size_t kChunkRecords = 256;
 
 // Of all in the model's files that turns records into ids, without their paths.
@@ -61,16 +61,17 @@ class Indexer {
     vlm_inputs::Sequence sequence{};
     int64_t whole_length = 0;
     files::Hash contents{};
+    std::vector<std::pair<std::string, records::Seen>> followed{};
   };
 
-  pictures::Size look_at(const PictureFile& file, files::Hash& contents) const {
+  pictures::Size look_at(const PictureFile& file, Looked& looked) const {
+    // A sample's length, its damage and its hash all depend on its images.
+    if (file.size < 0) looked.followed.emplace_back(file.path, records::Seen::ends_of(file.path));
     if (!files::is_file(file.path))
       rt::refuse("the picture ", file.path.substr(0, 1000),
                  " does not exist; check data.image_folder");
-    // Its size and both its ends, as for any image in a shard.
     const files::Input input(file.path);
-    contents.add(shards::hash_of_member(input, "png",
-                                        {file.offset, file.size < 0 ? input.size() : file.size}));
+    looked.contents.add_ends_of(input, file.offset, file.size < 0 ? input.size() : file.size);
     if (!vlm_inputs::sizes_vary(processor_.settings.images)) return {1, 1};
     return pictures::upright_size(file.read(), file.name, max_pixels_);
   }
@@ -85,8 +86,7 @@ class Indexer {
       indexed.encoded = processor_.encode(record.turns, std::ssize(indexed.pictures));
       looked.contents.add(records::packed({indexed.encoded.ids, indexed.encoded.is_answer}));
       std::vector<pictures::Size> sizes;
-      for (const PictureFile& file : indexed.pictures)
-        sizes.push_back(look_at(file, looked.contents));
+      for (const PictureFile& file : indexed.pictures) sizes.push_back(look_at(file, looked));
       looked.sequence = processor_.expand(indexed.encoded, sizes, max_length_);
       if (looked.sequence.is_cut)
         looked.whole_length = std::ssize(processor_.expand(indexed.encoded, sizes, INT64_MAX).ids);
@@ -119,10 +119,7 @@ class Indexer {
   void store(const Looked& looked) {
     count(looked);
     if (looked.is_left_out) return;
-    // A sample's length, its damage and its hash all depend on its images.
-    for (const PictureFile& file : looked.indexed.pictures) {
-      if (file.size < 0) add_.follow(file.path);
-    }
+    for (const auto& [path, seen] : looked.followed) add_.follow(path, seen);
     const auto length = static_cast<int32_t>(looked.sequence.ids.size());
     add_(std::string(reinterpret_cast<const char*>(&length), sizeof(length)) +
              records::packed(looked.indexed),

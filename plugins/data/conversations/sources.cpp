@@ -13,6 +13,37 @@ const std::vector<std::string> kOtherMedia{
     ".gif", ".bmp",  ".tif", ".tiff", ".avif", ".heic", ".jxl", ".ppm",  ".pgm", ".jp2",
     ".mp4", ".webm", ".mkv", ".mov",  ".avi",  ".wav",  ".mp3", ".flac", ".ogg"};
 
+const std::vector<std::string> kRecordFields{"conversations", "messages"};
+
+// A further JSON member holds metadata, unless it has turns of its own.
+void check_sidecar(const shards::Entry& entry, const std::string& part) {
+  const json stored =
+      json::parse(files::if_shallow(entry.read({part}, records::kMaxRecordBytes), "its ." + part),
+                  nullptr, /*allow_exceptions=*/false);
+  const bool has_turns =
+      stored.is_array()
+          ? !stored.empty() && (stored[0].contains("from") || stored[0].contains("role"))
+          : std::ranges::any_of(kRecordFields, [&](const std::string& field) {
+              return stored.contains(field) && stored.at(field).is_array();
+            });
+  if (has_turns) {
+    rt::refuse("its .", part,
+               " is a conversation too; rename it, so that no key is another key and a dot");
+  }
+}
+
+// The longest part that the name is, or ends in after a dot or a slash. Empty if there is none.
+std::string part_named(const std::string& name, const shards::Parts& parts) {
+  const std::string lower = "." + files::lower_case(name);
+  std::string longest;
+  for (const std::string& part : parts) {
+    if (part.size() > longest.size() &&
+        (lower.ends_with("." + part) || lower.ends_with("/" + part)))
+      longest = part;
+  }
+  return longest;
+}
+
 Record parse_member(const shards::Entry& entry, Reading reading, std::vector<PictureFile>& found) {
   const json stored =
       json::parse(files::if_shallow(entry.read({"json"}, records::kMaxRecordBytes), "it"));
@@ -20,6 +51,7 @@ Record parse_member(const shards::Entry& entry, Reading reading, std::vector<Pic
   shards::Parts parts;
   for (const auto& [part, extent] : entry.parts) {
     if (files::has_ending("." + part, pictures::kEndings)) parts.push_back(part);
+    if (part.ends_with(".json")) check_sidecar(entry, part);
     if (files::has_ending("." + part, kOtherMedia))
       rt::refuse("its .", part, " is not supported; convert it to JPEG, PNG or WebP, or remove it");
   }
@@ -30,11 +62,17 @@ Record parse_member(const shards::Entry& entry, Reading reading, std::vector<Pic
     rt::refuse("it names ", record.pictures.size(), " images, but the shard has ", parts.size(),
                " for it");
   shards::Parts named;
-  for (const std::string& name : record.pictures) {
-    const std::string lower = files::lower_case(name);
-    named.push_back(entry.parts.contains(lower) ? lower : lower.substr(lower.find('.') + 1));
+  for (const std::string& name : record.pictures) named.push_back(part_named(name, parts));
+  if (!std::ranges::all_of(named, &std::string::empty)) {
+    if (!std::ranges::is_permutation(named, parts)) {
+      const auto shown = [](const json& list) {
+        return list.dump(-1, ' ', false, json::error_handler_t::replace).substr(0, 1000);
+      };
+      rt::refuse("its images ", shown(record.pictures), " match only some of its members ",
+                 shown(parts), ", so their order is unknown; name each image as its member");
+    }
+    parts = named;
   }
-  if (!named.empty() && std::ranges::is_permutation(named, parts)) parts = named;
   for (const std::string& part : parts) {
     const auto [offset, size] = entry.parts.at(part);
     if (size > pictures::kMaxFileBytes)
@@ -46,7 +84,7 @@ Record parse_member(const shards::Entry& entry, Reading reading, std::vector<Pic
 
 // Images may lie beside the records.
 bool may_hold_records(const files::Path& file) {
-  return files::has_ending(file, {".parquet", ".arrow", ".json.gz", ".jsonl.gz", ".jsonl.zst"});
+  return records::may_hold_records(file, kRecordFields);
 }
 
 }  // namespace
@@ -57,7 +95,7 @@ std::string PictureFile::read() const {
 
 Sources::Sources(const rt::Options& given) : options(given) {
   for (const files::Path& path : files::named(options)) {
-    const std::vector<shards::Shard> found = shards::find(options, path);
+    const std::vector<shards::Shard> found = shards::find(options, path, kRecordFields);
     shards.insert(shards.end(), found.begin(), found.end());
     if (!found.empty()) continue;
     const std::vector<files::Path> here =

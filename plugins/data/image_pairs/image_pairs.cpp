@@ -3,9 +3,10 @@
 #include <algorithm>
 #include <cmath>
 
-#include "files/hash.h"
 #include "pairs.h"
 #include "pictures/pictures.h"
+#include "records/damage.h"
+#include "records/json_records.h"
 #include "tokenizers/captions.h"
 
 namespace image_pairs {
@@ -20,22 +21,28 @@ struct CaptionField {
   int64_t length;
 };
 
-files::Path list_in(const rt::Options& options, const files::Path& folder) {
-  std::vector<files::Path> lists = files::in_folder(folder, {".jsonl", ".ndjson"});
-  if (files::is_file(folder / "prompt.json")) lists.push_back(folder / "prompt.json");
-  if (lists.empty()) lists = files::in_folder(folder, {".json"});
+files::Path list_in(const rt::Options& options, const files::Path& folder,
+                    const std::vector<std::string>& fields) {
+  std::vector<std::string> endings{".jsonl", ".ndjson"};
+  if (files::in_folder(folder, endings).empty())
+    endings.emplace_back(files::is_file(folder / "prompt.json") ? "prompt.json" : ".json");
+  const std::vector<files::Path> lists = files::all_in_folder(
+      folder, endings,
+      [&](const files::Path& file) { return records::may_hold_records(file, fields); });
   if (lists.size() == 1) return lists[0];
   options.refuse("path", folder.string(), " has no .tar shards and ", lists.size(),
                  " JSON-lines files; name the shards or the file that is meant");
 }
 
 std::unique_ptr<Pairs> open_pairs(const rt::Options& options, Needs needs) {
+  const auto fields = options.get<std::vector<std::string>>("image_column");
   std::vector<shards::Shard> shards;
   std::vector<files::Path> lists;
   for (const files::Path& path : files::named(options)) {
-    const std::vector<shards::Shard> found = shards::find(options, path);
+    const std::vector<shards::Shard> found = shards::find(options, path, fields);
     shards.insert(shards.end(), found.begin(), found.end());
-    if (found.empty()) lists.push_back(files::is_folder(path) ? list_in(options, path) : path);
+    if (found.empty())
+      lists.push_back(files::is_folder(path) ? list_in(options, path, fields) : path);
   }
   if (lists.empty()) return open_shards(options, shards, needs);
   if (shards.empty()) return open_lists(options, lists, needs);
@@ -136,10 +143,8 @@ class ImagePairs {
       for (const auto& [field, tokenize, length] : captions_)
         sample.set(field, tokenize(loaded.caption, length));
     } catch (const rt::Error& error) {
-      if (error.code() != RT_BAD_INPUT) throw;
-      // The host answers a damaged sample with the advice to skip it.
-      if (may_skip_ || has_sound_sample()) throw rt::Error(RT_DAMAGED_SAMPLE, error.what());
-      rt::refuse(error.what(), size() > 1 ? ". Every other sample that was tried fails too" : "");
+      records::rethrow_read_error(error, may_skip_, size(),
+                                  [&](int64_t other) { return !load(other).images.empty(); });
     }
   }
 
@@ -160,19 +165,6 @@ class ImagePairs {
     const pictures::Size size = add("image", pair.image);
     if (takes_control_) check_same_shape(pair, size, add("control", pair.control));
     return loaded;
-  }
-
-  bool has_sound_sample() const {
-    constexpr int64_t kTriedSamples = 32;
-    return std::ranges::any_of(files::spread(size(), kTriedSamples), [&](int64_t index) {
-      try {
-        load(index);
-        return true;
-      } catch (const rt::Error& error) {
-        if (error.code() != RT_BAD_INPUT) throw;
-        return false;
-      }
-    });
   }
 
   // Height and width.

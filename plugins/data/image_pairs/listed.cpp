@@ -11,8 +11,8 @@ namespace {
 
 using nlohmann::json;
 
-constexpr int kIndexFormat = 2;
-constexpr int64_t kSizedSamples = 8192, kHashedSamples = 64;
+constexpr int kIndexFormat = 3;
+constexpr int64_t kHashedSamples = 64;
 
 class Listed : public Pairs {
  public:
@@ -30,12 +30,9 @@ class Listed : public Pairs {
   int64_t size() const override { return store_.size(); }
   const std::vector<files::Path>& sample_files() const override { return lists_; }
 
-  // The index does not notice an image that is overwritten, so these are looked at afresh.
+  // The index follows only the images' sizes, so the bytes of a few are read afresh.
   uint64_t contents_hash() const override {
     files::Hash hash = files::Hash().add(store_.contents_hash());
-    for (const int64_t index : files::spread(size(), kSizedSamples)) {
-      for (const files::Path& image : images_of(index)) hash.add_size_of(image);
-    }
     for (const int64_t index : files::spread(size(), kHashedSamples)) {
       for (const files::Path& image : images_of(index)) hash.add_bytes_of(image);
     }
@@ -94,17 +91,22 @@ class Listed : public Pairs {
   // A record is its list, its line, and then its three texts or what is wrong with it.
   void index(const records::Store::Add& add, records::SkipBudget skips) const {
     for (size_t list = 0; list < lists_.size(); ++list) {
+      files::Hash contents;
       const auto image = [&](const json& record, const Names& names, const char* key) {
-        const std::string listed = text_of(record, names, key);
+        const files::Path listed = text_of(record, names, key);
+        if (names.empty()) return listed.string();
         const files::Path path = lists_[list].parent_path() / listed;
-        if (!names.empty() && !files::is_file(path)) {
-          if (!listed.empty()) add.follow(path);
+        const auto seen = records::Seen::size_of(path);
+        add.follow(path, seen);
+        if (!seen.is_file())
           rt::refuse("the image ", path.string().substr(0, 1000), " does not exist");
-        }
-        return listed;
+        // An absolute path changes when the list moves with its images.
+        contents.add((listed.is_absolute() ? listed.filename() : listed).native()).add(seen.size);
+        return listed.string();
       };
       records::for_each_json(lists_[list], [&](const json& record, int64_t line) {
         Names texts;
+        contents = {};
         try {
           texts = {image(record, image_, "image_column"), image(record, control_, "control_column"),
                    text_of(record, caption_, "caption_column")};
@@ -115,10 +117,8 @@ class Listed : public Pairs {
           return;
         }
         skips.count_sound();
-        // A list that has moved with its images may name other folders.
-        const json contents{files::Path(texts[0]).filename().string(),
-                            files::Path(texts[1]).filename().string(), texts[2]};
-        add(records::packed({list, line, texts[0], texts[1], texts[2]}), records::packed(contents));
+        add(records::packed({list, line, texts[0], texts[1], texts[2]}),
+            std::to_string(contents.add(texts[2]).value()));
       });
       skips.end_file();
     }

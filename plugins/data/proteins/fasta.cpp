@@ -33,7 +33,7 @@ class Text {
       }
       if (is_between_members_ && stream_.avail_in == 0) {
         // bgzip closes with an empty block, which tells a whole file from one cut between blocks.
-        if (start_.find("BC", kBgzipMarkAt) == kBgzipMarkAt && stream_.total_out > 0) refuse();
+        if (is_bgzip() && stream_.total_out > 0) refuse();
         break;
       }
       if (is_between_members_) inflateReset(&stream_);
@@ -45,9 +45,14 @@ class Text {
   }
 
  private:
-  static constexpr size_t kBgzipMarkAt = 12;
-
   bool is_gzip() const { return start_.starts_with("\x1F\x8B"); }
+
+  // Without the flag FEXTRA, the mark's place holds the stored name.
+  bool is_bgzip() const {
+    constexpr size_t kFlagsAt = 3, kMarkAt = 12;
+    constexpr int kExtraFlag = 4;
+    return start_.find("BC", kMarkAt) == kMarkAt && (start_[kFlagsAt] & kExtraFlag) != 0;
+  }
 
   size_t read(std::vector<unsigned char>& out) {
     const int64_t count = file_.read_into(out.data(), offset_, std::ssize(out));

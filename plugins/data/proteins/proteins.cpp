@@ -45,7 +45,8 @@ struct Vocabulary {
 
 // FASTA is often saved as .txt. The indexes of BLAST and DIAMOND only repeat a file beside them.
 bool may_hold_proteins(const files::Path& file) {
-  if (files::has_ending(file, {".txt"})) return files::Input(file).read(0, 4).find('>') < 4;
+  if (files::has_ending(file, {".txt"}))
+    return files::is_file(file) && files::Input(file).read(0, 4).find('>') < 4;
   return !files::is_companion(file) &&
          !files::has_ending(file, {".phr", ".pin", ".psq", ".pdb", ".pot", ".ptf", ".pto", ".pjs",
                                    ".dmnd", ".ssi"});

@@ -89,8 +89,9 @@ class Tensors {
     files::Hash hash;
     for (const Stored& stored : tensors_)
       hash.add(stored.sample).add(stored.field).add(stored.layout);
-    const int64_t count =
-        std::clamp(kHashedBytes / (bytes_ / size() + 1), kMinSamples, kMaxSamples);
+    const int64_t count = bytes_ <= kHashedBytes ? size()
+                                                 : std::clamp(kHashedBytes / (bytes_ / size() + 1),
+                                                              kMinSamples, kMaxSamples);
     for (const int64_t index : files::spread(size(), count)) {
       for (size_t i = samples_[index].begin; i < samples_[index].end; ++i) {
         const rt::Tensor tensor = load(tensors_[i]);
