@@ -4,7 +4,6 @@ import json
 import os
 import pty
 import shutil
-import socket
 import ssl
 import subprocess
 import sys
@@ -16,8 +15,9 @@ import flux_reference
 import pytest
 import tomllib
 import vlm_reference
-from conftest import PROGRAM, ROOT
+from conftest import ROOT
 from esm2_reference import loss_of, random_model, write_samples
+from hub_clients import cache_of, files_of, finish, free_port, library, start
 from huggingface_hub.utils import WeakFileLock
 from inputs import downloaded
 from mock_hub import MockHub, Server, broken_after, entry_of, whole
@@ -27,49 +27,6 @@ FROM = f"model.from={NAME}"
 EVAL, RUN = ["eval", "exp.toml"], ["run", "exp.toml", "run.dir=run", FROM]
 UNUSED = ["README.md", "pytorch_model.bin", "pytorch_model.bin.index.json", "tf_model.h5"]
 UNUSED += ["model.fp16.safetensors", "onnx/model.onnx", "onnx/config.json"]
-
-
-def files_of(folder):
-    files = (path for path in folder.rglob("*") if path.is_file())
-    return {str(path.relative_to(folder)): path.read_bytes() for path in files}
-
-
-def cache_of(runtime):
-    return runtime.folder / "cache/huggingface/hub"
-
-
-def start(runtime, *arguments, stderr=subprocess.PIPE, **variables):
-    return subprocess.Popen(
-        [PROGRAM, *arguments],
-        cwd=runtime.folder,
-        env=os.environ | {"XDG_CACHE_HOME": str(runtime.folder / "cache")} | variables,
-        stdout=subprocess.PIPE,
-        stderr=stderr,
-        text=True,
-    )
-
-
-def finish(process):
-    out, err = process.communicate(timeout=120)
-    assert process.returncode == 0, err
-    return out
-
-
-def library(runtime, code):
-    """In a process of its own, since it reads the environment only once."""
-    return subprocess.run(
-        [sys.executable, "-c", f"from huggingface_hub import *\n{code}"],
-        env=os.environ | {"XDG_CACHE_HOME": str(runtime.folder / "cache")},
-        stdout=subprocess.PIPE,
-        text=True,
-        timeout=120,
-        check=True,
-    ).stdout.strip()
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as listening:
-        return listening.getsockname()[1]
 
 
 def recorded(runtime):
