@@ -78,14 +78,27 @@ struct RowCheck {
     for (const auto& [key, tensor] : record.outputs) lane.carry[key] = tensor;
   }
 
-  // The first difference of any share from the first one. Only one unit has weights at a time.
-  std::optional<std::string> compare(const std::vector<Share>& shares, RandomKey trial) const {
-    Layout layout(experiment, model, std::span<const int32_t>());
+  std::list<Lane> open_lanes(const std::vector<Share>& shares, RandomKey trial,
+                             const RowProbe::Deal& deal = {}) const {
     std::list<Lane> lanes;
     for (const Share share : shares) {
-      Lane& lane = lanes.emplace_back(RowProbe(share, trial), PassInputs(batch, key, training));
+      Lane& lane =
+          lanes.emplace_back(RowProbe(share, trial, deal), PassInputs(batch, key, training));
       lane.inputs.probe = &lane.probe;
     }
+    return lanes;
+  }
+
+  // Runs one share alone, which shows the selections that the model makes.
+  RowProbe::Deal survey(Share share, RandomKey trial) const {
+    std::list<Lane> lanes = open_lanes({share}, trial);
+    compare(lanes, trial);
+    return RowProbe::deal_selections(lanes.front().inputs.streams);
+  }
+
+  // The first difference of any lane from the first one. Only one unit has weights at a time.
+  std::optional<std::string> compare(std::list<Lane>& lanes, RandomKey trial) const {
+    Layout layout(experiment, model, std::span<const int32_t>());
     const double tolerance =
         device().compute_type == at::kFloat ? kFp32Tolerance : kNarrowTolerance;
     for (int32_t unit = 0; unit < std::ssize(model.blueprint().units); ++unit) {
@@ -111,11 +124,14 @@ struct RowCheck {
     try {
       // Rounding can tip a choice such as a router's, but not in every trial.
       for (int trial = 0; trial < kTrials; ++trial) {
-        found = compare({Share::kSome, Share::kFirstPart, Share::kSecondPart}, RandomKey(trial));
+        std::list<Lane> lanes =
+            open_lanes({Share::kSome, Share::kFirstPart, Share::kSecondPart}, RandomKey(trial),
+                       survey(Share::kSome, RandomKey(trial)));
+        found = compare(lanes, RandomKey(trial));
         if (!found) break;
       }
     } catch (const Error& error) {
-      compare({Share::kAll}, RandomKey(0));
+      survey(Share::kAll, RandomKey(0));
       found = fmt::format("it runs on all rows, but not on some of them ({})", error.what());
     }
     return found;

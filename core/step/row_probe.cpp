@@ -35,17 +35,58 @@ bool are_close(const at::Tensor& got, const at::Tensor& expected, double toleran
          tolerance * reference.norm().item<double>();
 }
 
+// Of each sample, the first two rows and the last.
+Rows outer_rows(const Stream& stream) {
+  std::vector<rt_span> spans;
+  for (int64_t sample = 0; sample < std::ssize(stream.lengths()); ++sample) {
+    const int64_t length = stream.lengths()[sample];
+    if (length > 0) spans.push_back({sample, 0, std::min<int64_t>(length, 2)});
+    if (length > 2) spans.push_back({sample, length - 1, 1});
+  }
+  return {std::move(spans), stream.starts()};
+}
+
 }  // namespace
+
+RowProbe::Deal RowProbe::deal_selections(const std::map<std::string, Stream>& streams) {
+  // The smallest go first, since they have the least choice.
+  std::multimap<int64_t, const Stream*> selections;
+  for (const auto& [name, stream] : streams) {
+    if (stream.parent() != nullptr) selections.emplace(stream.starts().back(), &stream);
+  }
+  Deal deal;
+  for (const auto& [size, selection] : selections) {
+    Rows rows = outer_rows(*selection);
+    const Stream* root = selection;
+    for (; root->parent() != nullptr; root = root->parent()) rows = root->in_parent(rows);
+    std::map<int64_t, Share>& parts = deal[root->lengths()];
+    int64_t lead = 0;  // of the first part over the second, in rows of this selection
+    const auto count = [&lead](Share part) { lead += part == Share::kFirstPart ? 1 : -1; };
+    for (const int64_t row : rows.whole_rows()) {
+      if (parts.contains(row)) count(parts.at(row));
+    }
+    for (const int64_t row : rows.whole_rows()) {
+      const Share part = lead > 0 ? Share::kSecondPart : Share::kFirstPart;
+      if (parts.try_emplace(row, part).second) count(part);
+    }
+  }
+  return deal;
+}
 
 void RowProbe::split(Stream& stream) const {
   if (share_ == Share::kAll) return;
   const int64_t total = stream.starts().back(), count = std::min(total, kMostRows);
-  std::vector<int32_t> owners(total, 1);
+  std::map<int64_t, Share> parts;
+  if (deal_.contains(stream.lengths())) parts = deal_.at(stream.lengths());
   for (int64_t i = 0; i < count; ++i) {
     // The parts differ in size, and both have gaps and neighbours.
     const bool is_in_first = i % 5 == 0 || i % 5 == 2 || i % 5 == 3;
-    if (share_ == Share::kSome || is_in_first == (share_ == Share::kFirstPart))
-      owners[i * (total - 1) / std::max<int64_t>(count - 1, 1)] = 0;
+    parts.try_emplace(i * (total - 1) / std::max<int64_t>(count - 1, 1),
+                      is_in_first ? Share::kFirstPart : Share::kSecondPart);
+  }
+  std::vector<int32_t> owners(total, 1);
+  for (const auto& [row, part] : parts) {
+    if (share_ == Share::kSome || share_ == part) owners[row] = 0;
   }
   stream.split(RT_AXIS_CONTEXT, 0, owners);
 }

@@ -5,6 +5,7 @@
 // depend only on the call and on the row, so no weights are loaded and no rank communicates.
 #pragma once
 
+#include <map>
 #include <optional>
 #include <string>
 #include <vector>
@@ -21,7 +22,15 @@ class RowProbe {
   // Which rows of a stream the model gets. The two parts share out those of kSome.
   enum class Share : uint8_t { kAll, kSome, kFirstPart, kSecondPart };
 
-  RowProbe(Share share, RandomKey key) : share_(share), key_(key) {}
+  // By a stream's lengths: some of its whole rows, and the part that gets each.
+  using Deal = std::map<std::vector<int64_t>, std::map<int64_t, Share>>;
+
+  // A selection inherits its parent's split, which may leave it too few rows to show any mixing.
+  // This gives both parts some rows of every selection among `streams`.
+  static Deal deal_selections(const std::map<std::string, Stream>& streams);
+
+  RowProbe(Share share, RandomKey key, Deal deal)
+      : share_(share), key_(key), deal_(std::move(deal)) {}
 
   void split(Stream& stream) const;
 
@@ -51,6 +60,7 @@ class RowProbe {
 
   Share share_;
   RandomKey key_;
+  Deal deal_;
   int64_t calls_ = 0;
   std::vector<Note> notes_;
 };

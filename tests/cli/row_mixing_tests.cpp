@@ -39,3 +39,13 @@ TEST_CASE_FIXTURE(Workspace, "row mixing is allowed on gathered rows and on unsp
   train(kMixer + "cumsum --nproc 2 --strategy ddp");
   train(kMixer + "cumsum --nproc 2 --strategy cp run.check_rows=false");
 }
+
+TEST_CASE_FIXTURE(Workspace, "row mixing is found in a sparse selection of long samples") {
+  const std::string job =
+      "--nproc 2 --strategy cp data.plugin=synthetic data.shape={length=512} "
+      "train.batch_samples=4 " +
+      kMixer;
+  refuses("run exp.toml " + job + "ends_mean",
+          {"in unit mix, the loss tokens depends on which rows"});
+  train(job + "ends_apart");
+}

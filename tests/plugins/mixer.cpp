@@ -44,6 +44,7 @@ class Mixer : public rt::Model {
     add_unit({"mix", {table, gate}, {}, {"x"}}, [=, this](const rt::Pass& pass) {
       const rt::Stream rows = pass.stream("tokens", pass[ids].sizes());
       const Tensor x = rt::embedding(rows, pass[ids].tensor(), table);
+      if (how_.starts_with("ends")) score_ends(pass, loss, pass[ids].sizes(), rows, x);
       pass.write("x", x + branch(pass, rows, x) * pass[gate]);
     });
     add_unit({"head", {table}, {"x"}}, [=, this](const rt::Pass& pass) {
@@ -61,6 +62,22 @@ class Mixer : public rt::Model {
   }
 
  private:
+  // A loss on each sample's last row, which is a selection from a selection.
+  void score_ends(const rt::Pass& pass, rt::Term loss, const std::vector<int64_t>& lengths,
+                  const rt::Stream& rows, const Tensor& x) const {
+    std::vector<uint8_t> is_later, is_end;
+    for (const int64_t length : lengths) {
+      for (int64_t position = 0; position < length; ++position) {
+        is_later.push_back(position > 0 ? 1 : 0);
+        if (position > 0) is_end.push_back(position == length - 1 ? 1 : 0);
+      }
+    }
+    const rt::Stream later = rows.select("later", is_later), ends = later.select("ends", is_end);
+    const Tensor y = ends.filter(later.filter(x));
+    const Tensor other = how_ == "ends_mean" ? rt::op<"mean.dim">()(y, Shape{0}) : y;
+    pass.add_loss(loss, ends, rt::sum(y * other, 1));
+  }
+
   Tensor branch(const rt::Pass& pass, const rt::Stream& rows, const Tensor& x) const {
     const Tensor columns = rt::permute(x, {1, 0});
     const int64_t count = x.size(0);
