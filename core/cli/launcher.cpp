@@ -48,7 +48,9 @@ World prepare_first_rank(const Placement& placement) {
 
 void run_here(const Placement& placement, const RankWork& work) {
   World world = prepare_first_rank(placement);
-  world.abort = [speaks = world.local_rank == 0](const Error& error, bool is_echo) {
+  // A script that sets LOCAL_RANK may give 0 to no task.
+  const bool speaks = world.local_rank == 0 || world.rank == 0 || world.host_size == 1;
+  world.abort = [speaks](const Error& error, bool is_echo) {
     if (speaks || !is_echo) spdlog::error("{}", error.what());
     std::this_thread::sleep_for(100ms);  // the first exit may make the launcher kill the speaker
     _exit(error.exit_status());

@@ -11,6 +11,7 @@
 
 #include "base/error.h"
 #include "base/text.h"
+#include "cli/placement.h"
 
 namespace runtime {
 namespace {
@@ -62,9 +63,11 @@ bool is_in_interactive_shell() {
   if (!launch_variable("SLURM_PTY_PORT") || launch_variable("SLURM_PROCID") != "0" ||
       launch_variable("SLURM_TASK_PID") == std::to_string(getpid()))
     return false;
+  if (!launch_variable("SLURM_TASK_PID")) return true;
+  // A container with its own process numbers hides the task, but passes its input on.
   std::error_code unknown;
   const std::string input = std::filesystem::read_symlink(slurm_task_file("fd/0"), unknown);
-  return unknown || input.starts_with("/dev/pts/");
+  return unknown ? isatty(STDIN_FILENO) != 0 : input.starts_with("/dev/pts/");
 }
 
 // Slurm lists each node's tasks, as in "8(x2),4".
@@ -150,8 +153,13 @@ std::optional<LauncherTask> find_task() {
       continue;
     if (launcher->kind == Kind::kSlurm && is_in_interactive_shell()) break;
     LauncherTask task = task_of(*launcher);
-    if (task.size > 1) return task;
-    break;
+    if (task.size == 1) break;
+    // A script that copies the numbers may choose each task's GPU through LOCAL_RANK.
+    const auto copy = std::find_if(present.begin(), launcher, [&](const Launcher& inner) {
+      return is_copy(inner, *launcher) && launch_variable(inner.local_rank);
+    });
+    if (copy != launcher) task.local_rank = launch_number(copy->local_rank, 0, kMaxLocalRanks - 1);
+    return task;
   }
   return std::nullopt;
 }

@@ -21,6 +21,30 @@ std::string text_of(const json& message) {
   return message.dump(-1, ' ', false, json::error_handler_t::replace);
 }
 
+// Nothing if the connection closes first. After a restart, it may have reached the old rank 0.
+std::optional<json> await_welcome(Socket& socket, const World& world, double seconds) {
+  // Rank 0 started its own timeout earlier, and can name the absent ranks.
+  for (Seconds waited(0); waited < Seconds(seconds) + kVerdictWait;) {
+    const Clock::time_point before = Clock::now();
+    wait_briefly_for({&socket});
+    waited += std::min<Seconds>(Clock::now() - before, kLongestTurn);  // it may be suspended
+    const auto lines = socket.receive(/*most=*/1);
+    if (!lines) return std::nullopt;
+    if (lines->empty()) continue;
+    json message = json::parse(lines->front(), nullptr, /*allow_exceptions=*/false);
+    if (!message.contains("kind")) break;
+    if (message["kind"] == "welcome") return std::make_optional(std::move(message));
+    if (message["kind"] != "verdict") break;
+    // A refusal goes to this rank alone, so no other rank prints it.
+    world.abort(Error(message.at("status"), message.at("message")),
+                /*is_echo=*/message.at("status") != RT_BAD_INPUT);
+  }
+  fail(
+      "rank {} reached {}, but no rank 0 let it in: that is stopped, or another program has the "
+      "port. See the first node's output, or choose another --master-port",
+      world.rank, world.first_host());
+}
+
 }  // namespace
 
 void send_message(const Socket& socket, const json& message) {
@@ -58,45 +82,30 @@ std::optional<std::string> find_mismatch(const json& hello, const World& first) 
       lines);
 }
 
-Socket knock(const World& world, double seconds) {
+Admission join_job(const World& world, double seconds) {
   const std::function<uint16_t()> find_port = port_finder(world, seconds);
   const Clock::time_point began = Clock::now();
   for (;; std::this_thread::sleep_for(
            std::clamp<Seconds>((Clock::now() - began) / 16, kPause, kLongestTurn))) {
     const uint16_t port = find_port();
+    std::string cause = "it closed the connection, so it has ended or another program has the port";
+    std::optional<Socket> socket;
     try {
-      Socket socket = Socket::connect(world.first_host(), port);
-      send_message(socket, hello_of(world));
-      return socket;
+      socket.emplace(Socket::connect(world.first_host(), port));
     } catch (const Error& error) {
-      if (Clock::now() - began < Seconds(seconds)) continue;
-      fail(
-          "rank {} found no rank 0 at {}, port {}, within run.startup_timeout_seconds; check "
-          "--master-addr and --master-port, and that the first node has started. The cause: {}",
-          world.rank, world.first_host(), port, error.what());
+      cause = error.what();
     }
+    if (socket) {
+      send_message(*socket, hello_of(world));
+      if (std::optional<json> welcome = await_welcome(*socket, world, seconds))
+        return {std::move(*socket), std::move(*welcome)};
+    }
+    if (Clock::now() - began < Seconds(seconds)) continue;
+    fail(
+        "rank {} found no rank 0 at {}, port {}, within run.startup_timeout_seconds; check "
+        "--master-addr and --master-port, and that the first node has started. The cause: {}",
+        world.rank, world.first_host(), port, cause);
   }
-}
-
-json await_welcome(Socket& socket, const World& world, double seconds) {
-  // Rank 0 started its own timeout earlier, and can name the absent ranks.
-  for (Seconds waited(0); waited < Seconds(seconds) + kVerdictWait;) {
-    const Clock::time_point before = Clock::now();
-    wait_briefly_for({&socket});
-    waited += std::min<Seconds>(Clock::now() - before, kLongestTurn);  // it may be suspended
-    const auto lines = socket.receive(/*most=*/1);
-    if (!lines) break;
-    if (lines->empty()) continue;
-    json message = json::parse(lines->front(), nullptr, /*allow_exceptions=*/false);
-    if (!message.contains("kind")) break;
-    if (message["kind"] == "welcome") return message;
-    if (message["kind"] != "verdict") break;
-    world.abort(Error(message.at("status"), message.at("message")), /*is_echo=*/true);
-  }
-  fail(
-      "rank {} reached {}, but no rank 0 let it in: that has ended or is stopped, or another "
-      "program has the port. See the first node's output, or choose another --master-port",
-      world.rank, world.first_host());
 }
 
 }  // namespace runtime

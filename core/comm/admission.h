@@ -17,9 +17,13 @@ nlohmann::json hello_of(const World& world);
 // Why the sender is no rank of the job of `first`, which is rank 0. Throws if it is no hello.
 std::optional<std::string> find_mismatch(const nlohmann::json& hello, const World& first);
 
-// Connects to rank 0, and says hello. It tries for this long, since rank 0 may start later.
-Socket knock(const World& world, double seconds);
-// Waits until all ranks are in. If rank 0 turns this one away, or gives up, `world.abort` ends it.
-nlohmann::json await_welcome(Socket& socket, const World& world, double seconds);
+struct Admission {
+  Socket socket;
+  nlohmann::json welcome;
+};
+
+// Says hello to rank 0, and waits until all ranks are in. It tries for this long, since rank 0 may
+// start later. If rank 0 turns this one away, or gives up, `world.abort` ends it.
+Admission join_job(const World& world, double seconds);
 
 }  // namespace runtime

@@ -8,6 +8,7 @@
 
 #include <array>
 #include <cstring>
+#include <map>
 #include <memory>
 
 namespace runtime {
@@ -86,6 +87,13 @@ Socket listen_at_first(const Addresses& addresses) {
   return std::move(*made);
 }
 
+// Many systems give a node's own name a loopback address, Debian always 127.0.1.1, and some add
+// link-local ones. The other nodes know a different one.
+bool is_known_only_here(const std::string& address, const std::string& name) {
+  if (address == name) return address == "127.0.1.1";
+  return is_loopback(address) || address.starts_with("169.254.") || address.starts_with("fe80:");
+}
+
 }  // namespace
 
 bool is_loopback(const std::string& address) {
@@ -100,14 +108,16 @@ Socket Socket::listen_as(const std::string& name, uint16_t port) {
   if (name == "localhost") return listen(kLoopback, port);
   const Addresses addresses = resolve(name.c_str(), port);
   int family = addresses->ai_family;
+  std::map<std::string, Socket> own;
   for (const addrinfo* address = addresses.get(); address != nullptr; address = address->ai_next) {
     const std::string text = describe(address->ai_addr, address->ai_addrlen).first;
     if (address->ai_family == AF_INET) family = AF_INET;
-    // Many systems give a node's own name a loopback address, Debian always 127.0.1.1. The other
-    // nodes know a different one.
-    if (is_loopback(text) && (text != name || text == "127.0.1.1")) continue;
-    if (std::optional<Socket> made = listen_at(*address)) return std::move(*made);
+    if (is_known_only_here(text, name) || own.contains(text)) continue;
+    if (std::optional<Socket> made = listen_at(*address)) own.emplace(text, std::move(*made));
   }
+  if (own.size() == 1) return std::move(own.begin()->second);
+  // With nss-myhostname the name stands for every interface here, and for one of them elsewhere.
+  own.clear();
   return listen_at_first(resolve(nullptr, port, family));
 }
 

@@ -21,7 +21,8 @@ constexpr double kShortWaitSeconds = 0.5;
 // A rank's end of the watch. Its thread goes on while the training thread is stuck.
 class Lifeline {
  public:
-  Lifeline(const World& world, Socket socket) : world_(world), socket_(std::move(socket)) {}
+  Lifeline(const World& world, Timeouts timeouts, Socket socket)
+      : world_(world), timeouts_(timeouts), socket_(std::move(socket)) {}
 
   void follow(const std::stop_token& stop) {
     const std::stop_callback on_stop(stop, [&] { send({{"kind", "bye"}}); });
@@ -85,8 +86,7 @@ class Lifeline {
                   fmt::format("in {}: {}", now.oldest_wait ? now.oldest_wait->what : now.place,
                               now.alarm)));
     }
-    const Timeouts& timeouts = world_.meeting->timeouts();
-    const double limit = now.is_starting ? timeouts.startup_seconds : timeouts.training_seconds;
+    const double limit = now.is_starting ? timeouts_.startup_seconds : timeouts_.training_seconds;
     if (now.oldest_wait && now.oldest_wait->seconds > limit) {
       raise("hang", Error(RT_FAILED,
                           fmt::format("rank {} has waited longer than run.{}timeout_seconds, {} s",
@@ -101,6 +101,7 @@ class Lifeline {
   }
 
   const World& world_;
+  Timeouts timeouts_;
   Socket socket_;
   Clock::time_point checked_at_ = Clock::now();
   std::mutex mutex_;
@@ -136,23 +137,25 @@ void run_watched(World world, Timeouts timeouts, const std::function<void(const 
   }
   // No rank starts before all are in. A node that came after a failure would find nobody to tell
   // it.
-  Socket socket = knock(world, timeouts.startup_seconds);
-  const json welcome = await_welcome(socket, world, timeouts.startup_seconds);
+  auto [socket, welcome] = join_job(world, timeouts.startup_seconds);
   world.host_size = welcome.at("host_size");
   world.common_host_size = welcome.at("common_host_size");
   if (world.is_host_uncounted) world.cores = std::max(1, world.cores / world.host_size);
   const StorePlace store{welcome.at("address"), welcome.at("port"), welcome.at("listener")};
-  // The first node's ranks may have come through loopback, where the others cannot reach them.
-  Meeting meeting(world, timeouts, store,
-                  is_loopback(socket.own_address()) ? store.address : socket.own_address());
-  world.meeting = &meeting;
-  Lifeline lifeline(world, std::move(socket));
+  // The first node's ranks may have come through an interface that the others cannot reach.
+  std::string address = socket.own_address();
+  if (is_loopback(address) || address == socket.peer_address()) address = store.address;
+  std::optional<Meeting> meeting;
+  Lifeline lifeline(world, timeouts, std::move(socket));
   std::jthread following =
       start_thread(world, [&](const std::stop_token& stop) { lifeline.follow(stop); });
   const std::jthread polling =
       start_thread(world, [](const std::stop_token& stop) { journal().follow_device(stop); });
   std::exception_ptr clean_stop;
   try {
+    // Connecting to the store blocks if rank 0 has ended, which only the lifeline notices.
+    world.meeting = &meeting.emplace(world, timeouts, store, address);
+    meeting->wait_for_all("the start");
     work(world);
   } catch (...) {
     const Error error = current_error();

@@ -37,10 +37,12 @@ int64_t peak_resident_bytes() {
 // Slurm's --gpus-per-task and --gpu-bind show each task only some of the node's GPUs, numbered from
 // 0. Several tasks may see the same ones, so each claims one by its place on the bus.
 std::optional<int> claim_gpu(const World& world, int gpus) {
+  std::string boot;  // containers on different nodes may have one name
+  std::ifstream("/proc/sys/kernel/random/boot_id") >> boot;
   for (int i = 0; i < gpus; ++i) {
     const int gpu = (world.local_rank + i) % gpus;
-    const std::string key = fmt::format("the GPU {} of {} {}", cuda::pci_address(gpu), host_name(),
-                                        world.rank - world.local_rank);
+    const std::string key =
+        fmt::format("the GPU {} of {} {}", cuda::pci_address(gpu), host_name(), boot);
     if (world.meeting->next_number(key) == 0) return gpu;
   }
   return std::nullopt;

@@ -1,8 +1,10 @@
 // Jobs of several launches, all on loopback. tests/peers has the real launchers and a real network.
 #include <netinet/in.h>
+#include <poll.h>
 #include <unistd.h>
 
 #include <csignal>
+#include <format>
 #include <fstream>
 #include <list>
 #include <thread>
@@ -33,6 +35,24 @@ int connect_and_send(const std::string& port, const std::string& text) {
   REQUIRE(connect(descriptor, reinterpret_cast<const sockaddr*>(&address), sizeof(address)) == 0);
   REQUIRE(send(descriptor, text.data(), text.size(), 0) == std::ssize(text));
   return descriptor;
+}
+
+// Plays rank 0: takes one connection for each answer, reads the hello, answers and hangs up.
+void answer_hellos(const std::string& port, const std::vector<std::string>& answers) {
+  const sockaddr_in address = on_loopback(std::stoi(port));
+  const int listener = socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0);
+  REQUIRE(bind(listener, reinterpret_cast<const sockaddr*>(&address), sizeof(address)) == 0);
+  REQUIRE(listen(listener, 1) == 0);
+  for (const std::string& answer : answers) {
+    pollfd waiting{listener, POLLIN};
+    REQUIRE(poll(&waiting, 1, 30'000) == 1);
+    const int line = accept(listener, nullptr, nullptr);
+    for (char letter = 0; letter != '\n' && read(line, &letter, 1) == 1;) {
+    }
+    send(line, answer.data(), answer.size(), MSG_NOSIGNAL);
+    close(line);
+  }
+  close(listener);
 }
 
 // In hexadecimal, as the system lists them.
@@ -167,6 +187,28 @@ TEST_CASE_FIXTURE(TwoHosts, "strays are turned away with the reason and the job 
   check_equals_unbroken(run_six + "--strategy fsdp --nproc 3");
 }
 
+TEST_CASE_FIXTURE(TwoHosts, "a joining rank knocks again, prints its refusal and sees rank 0 end") {
+  const auto outcome_of = [&](const std::vector<std::string>& answers) {
+    const std::string own_port = free_port();
+    Process rank =
+        start("run exp.toml --strategy ddp run.startup_timeout_seconds=20",
+              "RANK=1 WORLD_SIZE=2 LOCAL_RANK=1 LOCAL_WORLD_SIZE=2 MASTER_PORT=" + own_port);
+    answer_hellos(own_port, answers);
+    return rank.finish();
+  };
+  const json refusal{{"kind", "verdict"}, {"status", 2}, {"message", "a planted reason"}};
+  const Outcome refused = outcome_of({"", refusal.dump() + '\n'});
+  CHECK(refused.status == 2);
+  CHECK_MESSAGE(refused.mentions("a planted reason") == 1, refused.err);
+
+  // Nothing serves the store on this port, as when rank 0 dies right after its welcome.
+  const json welcome{{"kind", "welcome"}, {"address", "127.0.0.1"}, {"port", std::stoi(port)},
+                     {"listener", -1},    {"host_size", 2},         {"common_host_size", 2}};
+  const Outcome left = outcome_of({welcome.dump() + '\n'});
+  CHECK(left.status == 1);
+  CHECK_MESSAGE(left.mentions("rank 0 is gone") == 1, left.err);
+}
+
 TEST_CASE_FIXTURE(TwoHosts, "a job on two nodes listens only on the first node's address") {
   const std::string job =
       "run exp.toml --strategy fsdp train.steps=1000000 --nproc 2 --nnodes 2 --master-port " + port;
@@ -229,6 +271,20 @@ TEST_CASE_FIXTURE(TwoHosts, "simulated GPUs: tasks that see one GPU each may not
     CHECK(first.mentions("need a GPU each") == status / 2);
     CHECK(other.finish().status == status);
   }
+  // With -m cyclic, ranks 0 and 2 share a node.
+  const std::string cyclic =
+      step + " SLURM_STEP_NUM_TASKS=3 SLURM_STEP_TASKS_PER_NODE=2,1 MASTER_ADDR=127.0.0.1 ";
+  const auto task = [&](int rank, int gpu) {
+    return start(
+        job,
+        cyclic +
+            std::format("SLURM_PROCID={} SLURM_NODEID={} SLURM_LOCALID={} CUDA_VISIBLE_DEVICES={}",
+                        rank, rank % 2, rank / 2, gpu),
+        "-" + std::to_string(rank));
+  };
+  const Process second = task(1, 5), third = task(2, 4);
+  const Outcome first = task(0, 4).finish();
+  CHECK_MESSAGE(first.mentions("need a GPU each") == 1, first.err);
 }
 
 TEST_CASE_FIXTURE(TwoHosts, "a host that never comes is named at the start-up timeout") {

@@ -124,6 +124,18 @@ def test_two_network_namespaces(runtime, start, namespaces, own_name):
     check_equals_own_launcher(runtime, 4)
 
 
+def test_a_name_that_stands_for_every_interface_of_the_first_node(runtime, start, namespaces):
+    """As with nss-myhostname. The other node can reach only the last of the addresses."""
+    hidden = ["169.254.0.1", "10.76.0.1"]
+    for address in hidden:
+        finish(start(*namespaces[0], "ip", "address", "add", f"{address}/32", "dev", "lo"))
+    (runtime.folder / "hosts").write_text("".join(f"{a} first\n" for a in [*hidden, "10.77.0.1"]))
+    with_names = ["sh", "-c", 'mount --bind hosts /etc/hosts && exec "$@"', "sh"]
+    second = start(*namespaces[1], *RUN, *on_host(1))
+    finish(start(*namespaces[0], "unshare", "--mount", *with_names, *RUN, *on_host(0, "first")))
+    finish(second)
+
+
 def test_a_pulled_cable_ends_both_hosts(start, namespaces):
     endless = ["train.steps=1000000", "run.timeout_seconds=2"]
     hosts = [start(*namespaces[i], *RUN, *endless, *on_host(i)) for i in range(2)]

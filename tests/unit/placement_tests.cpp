@@ -2,6 +2,7 @@
 #include "cli/placement.h"
 
 #include <doctest/doctest.h>
+#include <fcntl.h>
 #include <unistd.h>
 
 #include <cstdlib>
@@ -70,6 +71,14 @@ TEST_CASE("placement: a copy of a launcher's numbers gives way to that launcher"
   CHECK_THROWS_WITH(placed(hook + "MASTER_ADDR=a", 2), doctest::Contains("LOCAL_WORLD_SIZE"));
 }
 
+TEST_CASE("placement: a script that copies a launcher's numbers may choose the local rank") {
+  CHECK(placed(step(1, 2, 1, "2") + "RANK=1 WORLD_SIZE=2 LOCAL_RANK=6") == "1/2 6/2 127.0.0.1");
+  CHECK(placed(step(1, 2, 1, "2") + "RANK=1 WORLD_SIZE=2") == "1/2 1/2 127.0.0.1");
+  // This copy is of Slurm's numbers, and not of those of the mpirun inside the step.
+  CHECK(placed(step(1, 2, 0, "1(x2)") + kOpenMpi + "RANK=1 WORLD_SIZE=2 LOCAL_RANK=0") ==
+        "5/6 1/2 n1");
+}
+
 TEST_CASE("placement: a launcher inside a Slurm step decides") {
   const std::string daemons = step(1, 2, 0, "1(x2)");
   CHECK(placed(daemons + "PMI_RANK=5 PMI_SIZE=6 MPI_LOCALRANKID=1 MPI_LOCALNRANKS=2") ==
@@ -88,6 +97,20 @@ TEST_CASE("placement: the shell of srun --pty is no task, but a step started fro
   CHECK(placed(shell) == "0/1 0/1 127.0.0.1");
   CHECK(placed(shell, 2) == "0/2 0/2 127.0.0.1");
   CHECK(placed(shell + fmt::format("SLURM_TASK_PID={}", getpid())) == "0/4 0/4 127.0.0.1");
+}
+
+TEST_CASE("placement: where a container hides Slurm's task, a terminal marks the shell") {
+  const std::string hidden = step(0, 4, 0, "4") + "SLURM_PTY_PORT=9 SLURM_TASK_PID=2147483647";
+  const int own_input = dup(STDIN_FILENO);
+  for (const auto& [path, expected] :
+       {std::pair("/dev/null", "0/4 0/4 127.0.0.1"), {"/dev/ptmx", "0/1 0/1 127.0.0.1"}}) {
+    const int input = open(path, O_RDWR | O_NOCTTY);
+    CHECK(dup2(input, STDIN_FILENO) == STDIN_FILENO);
+    CHECK(placed(hidden) == expected);
+    close(input);
+  }
+  dup2(own_input, STDIN_FILENO);
+  close(own_input);
 }
 
 }  // namespace
