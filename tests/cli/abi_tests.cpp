@@ -71,6 +71,7 @@ TEST_CASE_FIXTURE(Workspace, "a bad handle or an exception names the plugin and 
            {"null",
             forward +
                 "tensor_describe got a bad handle: expected a live rt_tensor, but it is null"},
+           {"null_on_thread", "on a plugin's own thread: tensor_describe got a bad handle"},
            {"garbage", forward + "pass_read got a bad handle: expected a live rt_pass"},
            {"other_kind", forward + "stream_take got a bad handle: expected a live rt_stream"},
            {"own_error", forward + "it gave a bad handle: expected a live rt_error"},

@@ -11,7 +11,7 @@ namespace {
 using rt::host;
 using rt::Tensor;
 
-constexpr uint32_t kUnknownFlag = 1 << 9;
+constexpr uint32_t kUnknownFlag = 1 << 10;
 constexpr int32_t kUnknownKind = 4;
 
 // A sanitizer would end the process before the host saw the fault.
@@ -131,6 +131,8 @@ class Unruly : public rt::Model {
     if (fault == "released_twice") host().tensor_release(released);
     if (fault == "released_in_struct") rt::check(host().norm(rows.pass(), &layer, &out, nullptr));
     if (fault == "null") host().tensor_describe(nullptr, &array);
+    if (fault == "null_on_thread")
+      std::jthread([&] { host().tensor_describe(nullptr, &array); }).join();
     if (fault == "garbage")
       rt::check(host().pass_read(reinterpret_cast<rt_pass*>(garbage), "x", &out));
     if (fault == "other_kind")
