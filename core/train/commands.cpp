@@ -45,7 +45,7 @@ fs::path train(const Experiment& experiment, const World& world) {
 // so the run's own checkpoint speaks for it.
 std::optional<Manifest> record_of_training(const Job& job) {
   const Experiment& experiment = job.experiment;
-  const std::optional<Manifest> start = starting_checkpoint(job.model);
+  std::optional<Manifest> start = starting_checkpoint(job.model);
   if (start && names_trained_weights(job.model)) return start;
   const std::optional<Manifest> own =
       newest_manifest(checkpoints_of(experiment.run_folder(), experiment.checkpoint_parent()));

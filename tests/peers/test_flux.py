@@ -230,6 +230,7 @@ def test_noise_levels_are_drawn_as_in_diffusers(runtime, scheme, shift):
             "optimizer.lr=0",
             "train.batch_samples=1",
             "train.steps=1000",
+            "run.threads=1",  # on a busy machine, two threads would wait for each other at each step
         ],
         *[f"model.weighting_scheme={scheme}", "model.logit_mean=0.5", "model.logit_std=1.5"],
         *["model.use_dynamic_shifting=false", f"model.shift={shift}"],

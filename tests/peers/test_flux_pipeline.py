@@ -347,9 +347,9 @@ def test_what_would_change_a_result_unseen_is_reported(runtime, pipeline):
     change("tokenizer_2/tokenizer_config.json", model_max_length=300)
     assert "a tokenizer or another" in runtime.refusal("run", run / "config.toml")
     change("vae/config.json", scaling_factor=1e39)
-    prepare = ["prepare", run / "config.toml", "--out=p"]
-    assert "config.json of the frozen vae" in runtime.refusal(*prepare)
-    allowed = runtime.attempt(*prepare, "checkpoint.allow_changes=model.*")
-    assert "of sample 0 are not finite" in allowed.stderr
+    evaluate = ["eval", run / "config.toml", "validation.path=pairs"]
+    assert "config.json of the frozen vae" in runtime.refusal(*evaluate)
+    prepared = runtime.attempt("prepare", run / "config.toml", "--out=p")
+    assert "of sample 0 are not finite" in prepared.stderr
     change("scheduler/scheduler_config.json", use_karras_sigmas=True)
     assert "use_karras_sigmas" in runtime.refusal("eval", run / "config.toml")

@@ -450,7 +450,9 @@ def test_adapters_name_their_base_and_merge_into_it(runtime, hub):
     config = json.loads(config.read_text())
     assert (config["base_model_name_or_path"], config["revision"]) == (NAME, hub.commit)
     runtime("export", "run", "merged", "--merge")
-    expected = json.loads(runtime("eval", "run/config.toml"))["val_loss"]
+    expected = json.loads(
+        runtime("eval", "run/config.toml", "validation.path=samples.safetensors")
+    )["val_loss"]
     assert runtime.evaluate("model.from=merged") == pytest.approx(expected, rel=1e-5)
 
 

@@ -16,7 +16,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 RUN = ["run", "exp.toml", "run.dir=run", "checkpoint.every_steps=2", "validation.every_steps=2"]
 RUN += ["model.hidden_size=24", "model.num_hidden_layers=1", "model.num_attention_heads=2"]
-RUN += ["validation.path=samples.safetensors"]
+RUN += ["validation.path=samples.safetensors", "checkpoint.allow_changes=*"]
 BACK = "checkpoint.resume=run/checkpoints/step-2"
 FASHION = [ROOT / "configs/fashion.toml", "run.dir=run", "model.n_layer=1", "model.dim=32"]
 FASHION += ["data.validation_fraction=0.002", "run.device=cpu"]
@@ -139,7 +139,7 @@ def test_sampled_pictures_are_at_their_checkpoints_step(runtime):
     (runtime.folder / "drawn/mine.png").write_bytes(sample())
     first = sample("--nproc=2")
     assert len(read(folder / "samples").Tags()["images"]) == 11
-    runtime("run", *FASHION, "train.steps=3")
+    runtime("run", *FASHION, "train.steps=3", "checkpoint.allow_changes=train.steps")
     second = sample("sample.per_class=7")
     assert grids() == [(2, first), (3, second)]
     events = read(max((folder / "samples").iterdir()))

@@ -13,7 +13,7 @@ using UseFile = std::function<void(Json file)>;
 void read_vocabulary(const files::Path& folder, const UseFile& use) {
   if (exists(folder / "tokenizer.json")) {
     return with_json(folder / "tokenizer.json", [&](const Json& file) {
-      check_bpe_keys(checked_file(file).at("model"));
+      check_bpe_keys(model_of(file));
       check_step_types(file, {"NFC", "Replace", "Lowercase", "Split", "ByteLevel"});
       if (const Json suffix = file.at("model").value("end_of_word_suffix", Json("</w>"));
           suffix != "</w>")

@@ -164,11 +164,11 @@ Splitter one_splitter(const Json& step) {
 }  // namespace
 
 // transformers sets truncation and padding anew for each call, and the decoder gives no ids.
-const Json& checked_file(const Json& file) {
+const Json& model_of(const Json& file) {
   check_keys(file, "it",
              {"version", "added_tokens", "normalizer", "pre_tokenizer", "model", "post_processor",
               "truncation", "padding", "decoder"});
-  return file;
+  return file.at("model");
 }
 
 bool is_byte_level(const Json& file) {

@@ -5,8 +5,8 @@
 
 namespace tokenizers {
 
-// Gives the contents of tokenizer.json back, or refuses an unknown key at their top level.
-const Json& checked_file(const Json& file);
+// Gives the "model" of tokenizer.json, or refuses an unknown key at the top level of that file.
+const Json& model_of(const Json& file);
 bool is_byte_level(const Json& file);
 // Refuses a normalizer or a pre-tokenizer of the file that has none of these types.
 void check_step_types(const Json& file, Names types);

@@ -46,8 +46,7 @@ std::string character_map(const Json& normalizer) {
 // Newer transformers save only tokenizer.json, which has all that the model is made of.
 std::string model_from(const Json& file) {
   enum Kind : uint8_t { kNormal = 1, kUnknown = 2, kControl = 3 };
-  check_keys(checked_file(file).at("model"), "its model",
-             {"type", "vocab", "unk_id", "byte_fallback"});
+  check_keys(model_of(file), "its model", {"type", "vocab", "unk_id", "byte_fallback"});
   if (file.at("model").value("byte_fallback", false)) rt::refuse("byte_fallback is not supported");
   check_step_types(file, {"Precompiled", "Strip", "Replace", "WhitespaceSplit", "Metaspace"});
   std::set<int64_t> special;

@@ -12,7 +12,7 @@ std::string byte_token(unsigned char byte) {
 }
 
 const Json& checked_model(const Json& file) {
-  const Json& model = checked_file(file).at("model");
+  const Json& model = model_of(file);
   if (model.value("type", "BPE") != "BPE")
     rt::refuse("its model is ", model.at("type"), ", expected BPE");
   check_bpe_keys(model);

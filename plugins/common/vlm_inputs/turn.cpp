@@ -27,7 +27,9 @@ int64_t Turn::picture_count() const {
 const char* Turn::reasoning_key() const {
   for (const char* key : kReasoningKeys) {
     const auto text = fields.find(key);
-    if (role == "assistant" && text != fields.end() && text->is_string() && *text != "") return key;
+    if (role == "assistant" && text != fields.end() && text->is_string() &&
+        !text->get<std::string_view>().empty())
+      return key;
   }
   return nullptr;
 }

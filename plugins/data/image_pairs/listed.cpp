@@ -77,7 +77,8 @@ class Listed : public Pairs {
     for (const std::string& name : names) {
       const auto field = record.find(name);
       if (field == record.end()) continue;
-      if (chosen == record.end() || chosen->is_null() || (*chosen == "" && field->is_string()))
+      if (chosen == record.end() || chosen->is_null() ||
+          (*chosen == json("") && field->is_string()))
         chosen = field;
     }
     if (names.empty()) return "";

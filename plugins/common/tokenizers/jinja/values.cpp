@@ -75,7 +75,7 @@ std::string stripped(std::string_view text, const Value& arguments, bool at_star
       arguments.empty() ? "\x1C\x1D\x1E\x1F"
                         : arguments[0].get<std::string>());  // Python's further spaces
   const std::set<std::string> unwanted(listed.begin(), listed.end());
-  const auto strip = [&](auto one, auto end) {
+  const auto strip = [&](auto one, const auto& end) {
     for (; one != end; ++one) {
       if (find_mark(*one) == 0) continue;
       if (!unwanted.contains(*one) && !(arguments.empty() && tokenizers::trim(*one).empty())) break;
