@@ -188,11 +188,11 @@ std::function<at::Tensor(int32_t)> published_reader(const Model& model) {
   };
 }
 
-std::vector<int32_t> starting_at_random(const Model& model, const std::set<int32_t>& parameters) {
+std::vector<int32_t> starting_untrained(const Model& model, const std::set<int32_t>& parameters) {
   const Blueprint& declared = model.blueprint();
   std::map<const WeightSource*, std::vector<int32_t>> by_source;
   for (const int32_t index : parameters) {
-    if (has_random_initialiser(declared, index))
+    if (starts_untrained(declared, index))
       by_source[&declared.source_of(origin_of(declared, index))].push_back(index);
   }
   std::vector<int32_t> random;

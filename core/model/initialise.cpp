@@ -51,9 +51,13 @@ const rt_parameter& first_original(const Blueprint& model, int32_t parameter) {
 
 }  // namespace
 
-bool has_random_initialiser(const Blueprint& model, int32_t parameter) {
+bool starts_untrained(const Blueprint& model, int32_t parameter) {
   const rt_parameter& origin = first_original(model, parameter);
-  return (origin.init == RT_INIT_NORMAL || origin.init == RT_INIT_UNIFORM) && origin.scale != 0;
+  const bool is_random = origin.init == RT_INIT_NORMAL || origin.init == RT_INIT_UNIFORM;
+  if (origin.scale != 0) return is_random;
+  // A matrix of zeros that is meant to train, such as a ControlNet's output, lets nothing through.
+  return (is_random || origin.init == RT_INIT_CONSTANT) && origin.ndim > 1 &&
+         (model.parameters[parameter].flags & RT_PARAMETER_FROZEN) == 0;
 }
 
 void initialise(const Blueprint& model, Parameter& parameter, RandomKey key) {

@@ -42,7 +42,7 @@ void check_none_is_random(const Experiment& experiment, const Model& model,
   std::set<int32_t> frozen;
   for (const rt_unit& unit : declared.units)
     std::ranges::copy_if(parameters_of(unit), std::inserter(frozen, frozen.end()), is_frozen);
-  const std::vector<int32_t> random = starting_at_random(model, frozen);
+  const std::vector<int32_t> random = starting_untrained(model, frozen);
   if (random.empty()) return;
 
   const WeightSource& source = declared.source_of(random.front());
@@ -52,7 +52,7 @@ void check_none_is_random(const Experiment& experiment, const Model& model,
   if (std::string way = way_to_train(experiment, model, random.front()); !way.empty())
     ways.push_back(std::move(way));
   ways.push_back(fmt::format("set train.{}=true if this is meant", kAllowed));
-  refuse("{}{} would start from random values and never train, since {}; {}",
+  refuse("{}{} would start from random values or zeros and never train, since {}; {}",
          declared.parameters[random.front()].name,
          random.size() > 1 ? fmt::format(" and {} more tensors", random.size() - 1) : "",
          source.path ? fmt::format("{} lacks it in that shape", *source.path)

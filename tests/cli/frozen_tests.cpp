@@ -31,3 +31,8 @@ TEST_CASE_FIXTURE(Flux, "frozen weights: a forgotten base is refused, but a save
   succeeds("run exp.toml train.steps=1 train.allow_random_frozen=true");
   CHECK(succeeds("run exp.toml train.steps=2").mentions("resuming after step 1") == 1);
 }
+
+TEST_CASE_FIXTURE(Flux, "frozen weights: LoRA on a new ControlNet must train its zero outputs") {
+  refuses("run exp.toml model.from=base lora.targets=[controlnet.*.to_q]",
+          {"zeros", "lora.also_train"});
+}
