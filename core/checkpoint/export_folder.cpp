@@ -13,6 +13,7 @@
 #include "base/checksum.h"
 #include "base/error.h"
 #include "base/text.h"
+#include "model/lora_files.h"
 
 namespace runtime {
 namespace {
@@ -48,7 +49,7 @@ bool is_weights(const std::string& name) {
 // Whether a loader could take the file `name` for a part of the export of `files`.
 bool is_rival(const std::string& name, const ExportListing& files) {
   // transformers applies the adapters that it finds beside a model.
-  if (name == "adapter_config.json" || name == "adapter_model.safetensors") return true;
+  if (name == kAdapterConfig || name == std::string(kAdapterStem) + ".safetensors") return true;
   return std::ranges::any_of(std::views::keys(files), [&](const std::string& own) {
     if (!is_weights(own)) return false;
     const std::string stem = own.substr(0, own.find_first_of("-."));

@@ -100,8 +100,7 @@ void Saver::start(Manifest manifest, const State& state, Destination destination
       if (verdict.kind == Report::kTransient) throw TransientError(cause);
       fail(
           "{}. The earlier checkpoints are whole. Mend that or set checkpoint.dir, and run the "
-          "same "
-          "command again",
+          "same command again",
           cause);
     }
     if (world_.rank == 0 && destination.after_publishing)

@@ -75,10 +75,12 @@ std::optional<Sample> Dataset::read(int64_t index, RandomKey key) const {
 }
 
 std::optional<std::string> Dataset::contents_hash() const {
-  if (contents_.hash == nullptr) return std::nullopt;
-  uint64_t hash = 0;
-  instance_.call("hash", nullptr, contents_.hash, &hash);
-  return fmt::format("{:016x}", hash);
+  if (contents_.hash != nullptr && !contents_hash_) {
+    uint64_t hash = 0;
+    instance_.call("hash", nullptr, contents_.hash, &hash);
+    contents_hash_ = fmt::format("{:016x}", hash);
+  }
+  return contents_hash_;
 }
 
 std::set<fs::path> Dataset::files() const {

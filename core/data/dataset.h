@@ -26,7 +26,8 @@ class Dataset {
   // Refuses more skipped samples than so many epochs allow.
   void check_skipped(int64_t skipped, int64_t epochs = 1) const;
 
-  // The plugin's hash of all samples, if it offers RT_CONTENTS_EXTENSION.
+  // The plugin's hash of all samples, if it offers RT_CONTENTS_EXTENSION. It may read many files,
+  // so it is asked once. Only for the training thread.
   std::optional<std::string> contents_hash() const;
   // The files that it reads samples from, with links resolved. Empty if it does not say.
   std::set<fs::path> files() const;
@@ -43,6 +44,7 @@ class Dataset {
   rt_contents_extension contents_;
   PluginInstance instance_;
   int64_t size_ = 0;
+  mutable std::optional<std::string> contents_hash_;
 };
 
 // For a dry run: the plugin's stand-in for its largest sample, if it offers one.

@@ -71,7 +71,7 @@ class Comparison {
 
  private:
   void add(const std::string& key, const std::string& before, const std::string& after) {
-    changes_.push_back({key, fmt::format("{} was {}, and is now {}", key, before, after)});
+    changes_.push_back(changed_value(key, before, after));
   }
 
   void add_contents(const std::string& key, const std::string& what) {
@@ -229,6 +229,10 @@ class Comparison {
 
 }  // namespace
 
+Change changed_value(const std::string& key, const std::string& before, const std::string& after) {
+  return {key, fmt::format("{} was {}, and is now {}", key, before, after)};
+}
+
 std::vector<Change> find_changes(const Manifest& stored, const Manifest& now, const Job& job) {
   return Comparison(stored, now, job).changes();
 }
@@ -258,8 +262,7 @@ void check_allowed(const std::vector<Change>& changes, const Experiment& experim
   if (!lines.empty()) {
     refuse(
         "{} is of another experiment:\n  {}\nTo start a new run, set another run.dir. To go on "
-        "with "
-        "this one all the same, set checkpoint.allow_changes=[{}]",
+        "with this one all the same, set checkpoint.allow_changes=[{}]",
         checkpoint.string(), fmt::join(lines, "\n  "), fmt::join(patterns, ","));
   }
   for (const Change& change : changes)

@@ -11,6 +11,8 @@ struct Change {
   std::string description;
 };
 
+Change changed_value(const std::string& key, const std::string& before, const std::string& after);
+
 // All that would make the run that `now` describes compute other results than `stored` did.
 std::vector<Change> find_changes(const Manifest& stored, const Manifest& now, const Job& job);
 // The part of that which also matters to commands that only use the weights.

@@ -26,8 +26,7 @@ void export_merged(const fs::path& source, const std::vector<std::string>& overr
   // An edited config.toml or an override must not change what the adapters add.
   std::vector<Change> changes = changed_frozen_configs(manifest, sources);
   for (const auto& [key, before, after] : differences(manifest.settings, experiment.settings())) {
-    if (key == "lora.alpha")
-      changes.push_back({key, fmt::format("{} was {}, and is now {}", key, before, after)});
+    if (key == "lora.alpha") changes.push_back(changed_value(key, before, after));
   }
   check_allowed(changes, experiment, checkpoint.folder());
 

@@ -1,5 +1,2 @@
-find_path(XXHASH_INCLUDE_DIR xxhash.h REQUIRED)
 runtime_add_shared_code(results results.cpp)
-target_include_directories(results SYSTEM PRIVATE ${XXHASH_INCLUDE_DIR})
-target_compile_definitions(results PRIVATE XXH_INLINE_ALL)
 target_link_libraries(results PUBLIC data_files)

@@ -1,10 +1,10 @@
 #include "results/results.h"
 
-#include <xxhash.h>
-
 #include <fstream>
 #include <map>
 #include <set>
+
+#include "files/hash.h"
 
 namespace results {
 namespace {
@@ -18,8 +18,7 @@ using Entries = std::map<std::string, std::string>;
 constexpr const char* kUnfinished = "unfinished";
 
 std::string checksum_of(const fs::path& path) {
-  const std::string bytes = files::read(path, UINTMAX_MAX);
-  return std::to_string(XXH3_64bits(bytes.data(), bytes.size()));
+  return std::to_string(files::Hash().add(files::read(path, UINTMAX_MAX)).value());
 }
 
 Entries read_entries(const fs::path& path) {
