@@ -12,7 +12,8 @@ file=$root/tools/environments/$name.yml
 [[ $name == wheel ]] && prefix+=${TORCH:+-$TORCH}
 
 # An environment holds absolute paths, so a checkout that moved needs a new one.
-wanted=$(echo "# $prefix" && sed "${TORCH:+s/- torch==.*/- torch==$TORCH/}" "$file")
+# Checkouts may share one .env/ through a link.
+wanted=$(echo "# $(realpath -m "$prefix")" && sed "${TORCH:+s/- torch==.*/- torch==$TORCH/}" "$file")
 if [[ $(cat "$prefix/installed.yml" 2>/dev/null) != "$wanted" ]]; then
   tool=$(command -v micromamba || command -v mamba || command -v conda) || {
     echo "The dependencies come from conda-forge, but no micromamba, mamba or conda is on PATH." >&2
