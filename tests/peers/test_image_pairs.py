@@ -204,7 +204,7 @@ def test_damage_stops_the_run_or_is_counted_alike_on_every_layout(runtime):
         *SETTINGS,
     ]
     message = runtime.refusal("run", "exp.toml", "run.dir=r1", *run)
-    assert "a.tar: sample b: its image is a damaged picture" in message
+    assert "a.tar: sample b: its image is a damaged image" in message
 
     del members["e.png"]
     write_tar(runtime.folder / "a.tar", members)

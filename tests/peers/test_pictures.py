@@ -75,7 +75,7 @@ def test_a_truncated_picture_stops_the_work_or_is_skipped(runtime, folder, endin
         noise(99, 99).save(folder / f"{name}.{ending}")
     path = folder / f"cut.{ending}"
     path.write_bytes(path.read_bytes()[:-900])
-    assert f"cut.{ending} is a damaged picture" in runtime.refusal(*PREPARE)
+    assert f"cut.{ending} is a damaged image" in runtime.refusal(*PREPARE)
     codes = runtime.folder / f"made/imagenet{SIDE}_codes"
     assert not codes.exists()
     runtime(*PREPARE, "prepare.skip_damaged=true")

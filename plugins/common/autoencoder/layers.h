@@ -1,5 +1,5 @@
 // The layers of the convolutional autoencoders that descend from VQGAN (Esser et al., 2021), under
-// its tensor names. Activations are [pictures, channels, height, width].
+// its tensor names. Activations are [images, channels, height, width].
 #pragma once
 
 #include <runtime/tensor.hpp>

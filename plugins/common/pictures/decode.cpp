@@ -46,14 +46,14 @@ Decoded decode_any(const Source& source) {
   if (bytes.starts_with("\x89PNG")) return decode_png(source);
   if (bytes.starts_with("RIFF") && bytes.find("WEBP") == 8) return decode_webp(source);
   if (bytes.empty()) source.refuse_damaged("it is empty");
-  rt::refuse(source.name, " is no JPEG, PNG or WebP picture; convert or remove it");
+  rt::refuse(source.name, " is no JPEG, PNG or WebP image; convert or remove it");
 }
 
 }  // namespace
 
 rt::Option limit_option() {
   static const std::string limit = std::to_string(kMaxPixels);
-  return rt::Option::integer("max_pixels", "A larger picture is refused before it is decoded")
+  return rt::Option::integer("max_pixels", "A larger image is refused before it is decoded")
       .defaults_to(limit.c_str())
       .at_least(1)
       .at_most(1 << 30);
@@ -70,7 +70,7 @@ Picture Source::blank(int64_t width, int64_t height) const {
 }
 
 void Source::refuse_damaged(std::string_view reason) const {
-  rt::refuse(name, " is a damaged picture (", reason, "); replace or remove it");
+  rt::refuse(name, " is a damaged image (", reason, "); replace or remove it");
 }
 
 Picture decode(std::string_view bytes, const std::string& name, int64_t max_pixels) {

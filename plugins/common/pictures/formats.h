@@ -7,14 +7,14 @@ namespace pictures {
 
 struct Source {
   const uint8_t* data() const { return reinterpret_cast<const uint8_t*>(bytes.data()); }
-  // The picture to decode into. A size past the limit is refused.
+  // The image to decode into. A size past the limit is refused.
   Picture blank(int64_t width, int64_t height) const;
   [[noreturn]] void refuse_damaged(std::string_view reason) const;
 
   std::string_view bytes;
   const std::string& name;
   int64_t max_pixels;
-  bool header_only = false;  // the picture then has a size, but no pixels
+  bool header_only = false;  // the image then has a size, but no pixels
 };
 
 struct Decoded {

@@ -15,7 +15,7 @@ void check_scaled_size(const Picture& picture, Size scaled, const std::string& n
 
 Picture crop(const Picture& picture, int64_t left, int64_t top, int64_t width, int64_t height) {
   if (left < 0 || top < 0 || left + width > picture.width || top + height > picture.height)
-    rt::fail("a crop reaches outside its picture");
+    rt::fail("a crop reaches outside its image");
   Picture part(width, height);
   for (int64_t y = 0; y < height; ++y)
     std::copy_n(&picture.at(left, top + y), width, &part.at(0, y));

@@ -1,4 +1,4 @@
-// Reading, cutting and writing pictures, with Pillow's results.
+// Reading, cutting and writing images, with Pillow's results.
 #pragma once
 
 #include <runtime/tensor.hpp>
@@ -42,16 +42,16 @@ void write_png(const files::Path& path, const Picture& picture);
 
 enum class Filter : uint8_t { kBox, kBilinear, kBicubic, kLanczos };
 Picture resize(const Picture& picture, int64_t width, int64_t height, Filter filter);
-// Refuses a picture so long and thin that it would grow past kMaxPixels on the way to its crop.
+// Refuses an image so long and thin that it would grow past kMaxPixels on the way to its crop.
 void check_scaled_size(const Picture& picture, Size scaled, const std::string& name);
 Picture crop(const Picture& picture, int64_t left, int64_t top, int64_t width, int64_t height);
 Picture mirror(const Picture& picture);
-// Pictures of one size, row by row.
+// Images of one size, row by row.
 Picture grid(const std::vector<Picture>& tiles, int64_t columns, int64_t gap);
 
 // [3, height, width] from -1 to 1, in main memory.
 std::vector<float> to_planes(const Picture& picture);
-// Between pictures of one size and fp32 [pictures, 3, height, width] from -1 to 1, on the device.
+// Between images of one size and fp32 [images, 3, height, width] from -1 to 1, on the device.
 rt::Tensor to_tensor(const std::vector<Picture>& pictures);
 std::vector<Picture> from_tensor(const rt::Tensor& values);
 

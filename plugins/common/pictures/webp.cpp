@@ -15,7 +15,7 @@ Decoded decode_webp(const Source& source) {
   if (!chunks || WebPGetFeatures(data.bytes, data.size, &features) != VP8_STATUS_OK)
     source.refuse_damaged("its WebP chunks are broken or truncated");
   if (features.has_animation != 0)
-    rt::refuse(source.name, " is an animation, expected a still picture; save one frame of it");
+    rt::refuse(source.name, " is an animation, expected a still image; save one frame of it");
   Decoded decoded{source.blank(features.width, features.height)};
   if (!source.header_only) {
     std::vector<Pixel>& pixels = decoded.picture.pixels;

@@ -1,4 +1,4 @@
-// The tokenizers of the text encoders that condition picture models. Text that spells a special
+// The tokenizers of the text encoders that condition image models. Text that spells a special
 // token stays text.
 #pragma once
 

@@ -164,7 +164,7 @@ void Chat::probe() {
   });
   if (!fits) roles_with_parts_.clear();  // so that the usual way gives the reason
   const Encoded encoded = tokenize(find_answers(turns, false));
-  if (!fits) rt::refuse("it drops a question or its picture");
+  if (!fits) rt::refuse("it drops a question or its image");
   probe_forms(turns);
 
   const auto last = std::find(encoded.is_answer.rbegin(), encoded.is_answer.rend(), true);
@@ -209,7 +209,7 @@ Json Chat::guarded_values(Json value) const {
 
 Json Chat::content_of(const Turn& turn) const {
   const bool is_answer = turn.role == "assistant", has_images = turn.picture_count() > 0;
-  if (is_answer && has_images) rt::refuse("an answer has a picture; only a question may");
+  if (is_answer && has_images) rt::refuse("an answer has an image; only a question may");
   const bool is_list = roles_with_both_.contains(turn.role) && !has_images
                            ? turn.is_list
                            : roles_with_parts_.contains(turn.role);

@@ -14,7 +14,7 @@ namespace vlm_inputs {
 
 using tokenizers::Ids;
 
-// A picture is one image token here.
+// An image is one image token here.
 struct Encoded {
   Ids ids;
   std::vector<bool> is_answer;

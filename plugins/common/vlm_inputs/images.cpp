@@ -12,7 +12,7 @@ double ratio(int64_t a, int64_t b) {
   return static_cast<double>(a) / static_cast<double>(b);
 }
 
-// The nearest in shape. Of two alike, the larger wins if the picture covers over half of it.
+// The nearest in shape. Of two alike, the larger wins if the image covers over half of it.
 Size grid_for(const ImageSettings& settings, Size size) {
   Size best{1, 1};
   double least = INFINITY;
@@ -41,7 +41,7 @@ Size in_whole_patches(const ImageSettings& settings, Size size) {
 
 Picture on_square(const ImageSettings& settings, const Picture& picture) {
   const int64_t side = std::max(picture.width, picture.height);
-  check_scaled_size(picture, {side, side}, "a picture");
+  check_scaled_size(picture, {side, side}, "an image");
   pictures::Pixel ground{};
   std::ranges::transform(settings.mean, ground.begin(),
                          [](double mean) { return static_cast<uint8_t>(mean * 255); });
@@ -70,7 +70,7 @@ std::vector<Size> tile_sizes(const ImageSettings& settings, Size size) {
 
 std::vector<Picture> tiles_of(const ImageSettings& settings, const Picture& picture) {
   const auto resized = [&](const Picture& from, int64_t width, int64_t height) {
-    check_scaled_size(from, {width, height}, "a picture");
+    check_scaled_size(from, {width, height}, "an image");
     return resize(from, width, height,
                   settings.is_bilinear ? pictures::Filter::kBilinear : pictures::Filter::kBicubic);
   };

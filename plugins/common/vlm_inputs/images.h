@@ -1,4 +1,4 @@
-// Pictures as transformers' image processors prepare them, with tiling after InternVL.
+// Images as transformers' image processors prepare them, with tiling after InternVL.
 #pragma once
 
 #include "pictures/pictures.h"
@@ -8,7 +8,7 @@ namespace vlm_inputs {
 
 // Whether `tile_sizes` looks at its argument.
 bool sizes_vary(const ImageSettings& settings);
-// Of what the encoder gets for a picture: one tile, or several, row by row, and then the thumbnail.
+// Of what the encoder gets for an image: one tile, or several, row by row, and then the thumbnail.
 std::vector<pictures::Size> tile_sizes(const ImageSettings& settings, pictures::Size size);
 std::vector<pictures::Picture> tiles_of(const ImageSettings& settings,
                                         const pictures::Picture& picture);

@@ -41,15 +41,15 @@ Processor::Processor(const rt::Blueprint& model)
 
 Encoded Processor::encode(const std::vector<Turn>& turns, int64_t pictures, bool asks) const {
   if (pictures > 0 && !takes_pictures())
-    rt::refuse("it has pictures, but the model has no encoder; name one in model.encoder_from");
+    rt::refuse("it has images, but the model has no encoder; name one in model.encoder_from");
   int64_t marks = 0;
   for (const Turn& turn : turns) marks += turn.picture_count();
   if (marks != pictures)
     rt::refuse("it has ", marks, " ", kImageMark, " marks and ", pictures,
-               " pictures; they must be as many");
+               " images; they must be as many");
   Encoded encoded = chat.encode(turns, asks);
   if (std::ranges::count(encoded.ids, settings.images.token_id) != pictures)
-    rt::refuse("the chat template drops or repeats a picture; move it to a user's turn");
+    rt::refuse("the chat template drops or repeats an image; move it to a user's turn");
   return encoded;
 }
 
@@ -66,7 +66,7 @@ Ids Processor::tokens_of(Size size) const {
   Ids ids;
   if (images.adds_image_tags) add_tag("<img>", ids);
   for (size_t i = 0; i < tiles.size(); ++i) {
-    // A lone tile shows the whole picture too.
+    // A lone tile shows the whole image too.
     const bool is_whole = i + 1 == tiles.size() && (images.adds_thumbnail || i == 0);
     if (images.adds_tile_tags)
       add_tag(is_whole ? "<tile_global_thumbnail>" : rt::text("<tile_", i + 1, ">"), ids);

@@ -1,4 +1,4 @@
-// From a conversation and its pictures to the fields of a sample.
+// From a conversation and its images to the fields of a sample.
 #pragma once
 
 #include <runtime/dataset.hpp>
@@ -8,7 +8,7 @@
 
 namespace vlm_inputs {
 
-// A conversation with each picture's tokens in place.
+// A conversation with each image's tokens in place.
 struct Sequence {
   Ids ids, labels;
   size_t pictures = 0;  // the first so many are in it
@@ -22,9 +22,9 @@ class Processor {
   Processor& operator=(const Processor&) = delete;
 
   bool takes_pictures() const { return settings.images.fit != "none"; }
-  // Refuses a conversation whose marks are not as many as its pictures.
+  // Refuses a conversation whose marks are not as many as its images.
   Encoded encode(const std::vector<Turn>& turns, int64_t pictures, bool asks = false) const;
-  // It ends before the first token or picture that does not fit `max_length`.
+  // It ends before the first token or image that does not fit `max_length`.
   Sequence expand(const Encoded& encoded, const std::vector<pictures::Size>& sizes,
                   int64_t max_length) const;
   void fill(const rt::Sample& sample, const Encoded& encoded,

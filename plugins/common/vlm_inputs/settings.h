@@ -1,4 +1,4 @@
-// How a model wants its conversations and pictures. It hands this to its dataset as properties.
+// How a model wants its conversations and images. It hands this to its dataset as properties.
 #pragma once
 
 #include <array>

@@ -30,15 +30,15 @@ class Conversations {
  public:
   static constexpr const char* name = "conversations";
   static constexpr const char* summary =
-      "Conversations with pictures, from LLaVA JSON, JSON lines or tar shards";
+      "Conversations with images, from LLaVA JSON, JSON lines or tar shards";
 
   static std::vector<Option> options() {
     return {
         files::path_option(),
         shards::split_option(),
         Option::path("image_folder",
-                     "What the records' pictures are relative to. Default: their file's folder"),
-        Option::integer("max_length", "The most tokens in a sample, those of pictures included")
+                     "What the records' images are relative to. Default: their file's folder"),
+        Option::integer("max_length", "The most tokens in a sample, those of images included")
             .defaults_to(kDefaultMaxLength)
             .at_least(2)
             .at_most(1 << 24),
@@ -67,7 +67,7 @@ class Conversations {
     check_cuts(options, totals, size());
   }
 
-  // One square picture, of at most half the sample if its size is free, and then answers.
+  // One square image, of at most half the sample if its size is free, and then answers.
   static void stand_in(const rt::Options& options, const rt::Blueprint& model,
                        const rt::Sample& sample) {
     std::vector<int64_t> ids(options.get<int64_t>("max_length")), labels = ids;
@@ -85,7 +85,7 @@ class Conversations {
       sample.set_zeros("pixel_values", {1, 3, side, side});
       sample.set("image_sizes", rt::as_array(std::vector{side, side}, {1, 2}));
     } else if (!settings && model.field("pixel_values") != nullptr) {
-      rt::warn("the model has no tokenizer.json, so the plan has no picture; set model.tokenizer");
+      rt::warn("the model has no tokenizer.json, so the plan has no image; set model.tokenizer");
     }
     sample.set("input_ids", ids);
     sample.set("labels", labels);

@@ -68,7 +68,7 @@ class Indexer {
     // A sample's length, its damage and its hash all depend on its images.
     if (file.size < 0) looked.followed.emplace_back(file.path, records::Seen::ends_of(file.path));
     if (!files::is_file(file.path))
-      rt::refuse("the picture ", file.path.substr(0, 1000),
+      rt::refuse("the image ", file.path.substr(0, 1000),
                  " does not exist; check data.image_folder");
     const files::Input input(file.path);
     looked.contents.add_ends_of(input, file.offset, file.size < 0 ? input.size() : file.size);
@@ -164,7 +164,7 @@ records::Store open_store(const rt::Options& options, const rt::Blueprint& model
     paths.push_back(shard.path);
     settings.push_back(shard.excluded_keys);
   }
-  // The index has the paths of pictures as they were reached from these.
+  // The index has the paths of images as they were reached from these.
   for (const files::Path& path : paths) settings.push_back(path.string());
   return {options, "conversations", records::packed(settings), paths,
           [&](const records::Store::Add& add) {

@@ -26,7 +26,7 @@ class Index {
         const vlm_inputs::Processor& processor);
 
   int64_t size() const { return store_.size() - 1; }
-  // In tokens, those of pictures included.
+  // In tokens, those of images included.
   int64_t length(int64_t index) const;
   Indexed operator[](int64_t index) const;
   Totals totals() const;

@@ -101,7 +101,7 @@ std::string role_of(const json& turn) {
   return found->second;
 }
 
-// LLaVA moves a question's one picture to its front.
+// LLaVA moves a question's one image to its front.
 std::string with_mark_in_front(const std::string& text) {
   const size_t at = text.find(kImageMark);
   if (at == std::string::npos || at != text.rfind(kImageMark)) return text;
@@ -124,7 +124,7 @@ void add_part(const json& part, Turn& turn, std::vector<std::string>& images) {
   const json* named = filled(part, {"image", "path", "url", "image_url"});
   if (named != nullptr && named->is_object())
     named = named->contains("url") ? &named->at("url") : named;
-  images.push_back(named != nullptr ? text_in(named, "a part's picture") : "");
+  images.push_back(named != nullptr ? text_in(named, "a part's image") : "");
 }
 
 // The keys that the chat template gets beside the role and the content.
@@ -171,8 +171,8 @@ Turn parse_turn(const json& stored, Reading reading, std::vector<std::string>& i
 std::vector<std::string> listed_images(const json& record) {
   std::vector<std::string> names;
   if (const json* named = filled(record, {"image", "images"})) {
-    if (named->is_object()) text_in(named, "its picture");
-    for (const json& one : *named) names.push_back(text_in(&one, "its picture"));
+    if (named->is_object()) text_in(named, "its image");
+    for (const json& one : *named) names.push_back(text_in(&one, "its image"));
   }
   std::erase(names, "");
   return names;

@@ -67,14 +67,14 @@ void expect_files(const fs::path& folder, const std::vector<Number>& found, cons
 class ImageCodes {
  public:
   static constexpr const char* name = "image_codes";
-  static constexpr const char* summary = "LlamaGen's folders of picture codes and class labels";
+  static constexpr const char* summary = "LlamaGen's folders of image codes and class labels";
 
   static std::vector<Option> options() {
     return {
         Option::path("path", "The folder that holds imagenet<S>_codes and imagenet<S>_labels")
             .required(),
         Option::path("second_path",
-                     "Other crops of the same pictures, for half of the reads. auto: a "
+                     "Other crops of the same images, for half of the reads. auto: a "
                      "ten_crop_105 beside ten_crop")
             .one_of("auto|none")
             .defaults_to("'auto'"),

@@ -63,7 +63,7 @@ class ImagePairs {
  public:
   static constexpr const char* name = "image_pairs";
   static constexpr const char* summary =
-      "Pictures with control pictures and captions, from tar shards or a JSON-lines file";
+      "Images with control images and captions, from tar shards or a JSON-lines file";
 
   static std::vector<Option> options() {
     const auto names = [](const char* key, const char* help, const char* defaults) {
@@ -72,7 +72,7 @@ class ImagePairs {
     return {
         files::path_option(),
         shards::split_option(),
-        Option::integer("resolution", "Pictures are cut to this side, or to [height, width]")
+        Option::integer("resolution", "Images are cut to this side, or to [height, width]")
             .list()
             .defaults_to("[512]")
             .at_least(1)
@@ -97,7 +97,7 @@ class ImagePairs {
     const rt_field* image = model.field("image");
     if (image == nullptr) {
       options.refuse("plugin",
-                     "image_pairs needs a model that takes pictures; name a whole pipeline in "
+                     "image_pairs needs a model that takes images; name a whole pipeline in "
                      "model.from, or its VAE in model.vae_from, and leave model.encoders on");
     }
     std::tie(height_, width_) = resolution_of(options, model);

@@ -33,7 +33,7 @@ class Pairs {
 
 std::unique_ptr<Pairs> open_shards(const rt::Options& options, std::vector<shards::Shard> shards,
                                    Needs needs);
-// JSON-lines files, whose records name the pictures.
+// JSON-lines files, whose records name the images.
 std::unique_ptr<Pairs> open_lists(const rt::Options& options, std::vector<files::Path> lists,
                                   Needs needs);
 

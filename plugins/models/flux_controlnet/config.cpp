@@ -33,13 +33,13 @@ const keys::Table<Dimensions> kDimensions{{
 
 const keys::Table<Scheduler> kScheduler{{
     {Option::boolean("use_dynamic_shifting",
-                     "Shift noise levels by picture size, and only in sampling"),
+                     "Shift noise levels by image size, and only in sampling"),
      &Scheduler::use_dynamic_shifting},
     {Option::real("shift", "Otherwise: the shift of all noise levels").above(0), &Scheduler::shift},
     {Option::real("base_shift", "The shift's log at base_image_seq_len"), &Scheduler::base_shift},
     {Option::real("max_shift", "The shift's log at max_image_seq_len"), &Scheduler::max_shift},
-    {keys::size("base_image_seq_len", "Tokens of a small picture"), &Scheduler::base_image_seq_len},
-    {keys::size("max_image_seq_len", "Tokens of a large picture"), &Scheduler::max_image_seq_len},
+    {keys::size("base_image_seq_len", "Tokens of a small image"), &Scheduler::base_image_seq_len},
+    {keys::size("max_image_seq_len", "Tokens of a large image"), &Scheduler::max_image_seq_len},
 }};
 
 // The original's and NeMo's files come without a config, and their tensors tell all but the axes.

@@ -23,7 +23,7 @@ struct Dimensions {
 
 // How noise levels are bent, under the names of diffusers' scheduler. The defaults are dev's.
 struct Scheduler {
-  // What sampling uses for a picture of so many tokens.
+  // What sampling uses for an image of so many tokens.
   double sampling_shift(int64_t tokens) const;
   double training_shift() const { return use_dynamic_shifting ? 1 : shift; }
 

@@ -1,4 +1,4 @@
-// The frozen networks that turn pictures and captions into what the transformer reads.
+// The frozen networks that turn images and captions into what the transformer reads.
 #pragma once
 
 #include "components/component.h"

@@ -22,11 +22,11 @@ class Inputs {
   rt::Tensor noise(const rt::Pass& pass, const Tokens& tokens) const;
   rt::Tensor with_given_sigmas(const rt::Pass& pass, const rt::Tensor& drawn) const;
 
-  // Null if the model takes no pictures.
+  // Null if the model takes no images.
   const Autoencoder* autoencoder() const { return autoencoder_.get(); }
 
  private:
-  // A picture comes in either form.
+  // An image comes in either form.
   struct Picture {
     const char* name;
     rt::Field latents, pixels;

@@ -24,9 +24,9 @@ std::vector<Option> Sampler::options() {
         .at_most(kMaxSide);
   };
   return {
-      Option::path("control", "Control pictures: files, folders or patterns").list(),
+      Option::path("control", "Control images: files, folders or patterns").list(),
       Option::string("prompt", "One prompt for all controls, or one for each").list(),
-      Option::integer("repeats", "Pictures for each control and prompt")
+      Option::integer("repeats", "Images for each control and prompt")
           .defaults_to("1")
           .at_least(1)
           .at_most(1 << 20),
@@ -127,7 +127,7 @@ void Sampler::fill(const rt::Sample& sample, int64_t request, const Picture& con
   const int64_t reduction = token_side_ / 2;
   const rt::Shape shape{model_.config.base.in_channels / 4, control.height / reduction,
                         control.width / reduction};
-  sample.set_name("sample.noise and the picture's size");
+  sample.set_name("sample.noise and the image's size");
   sample.set("latents", rt::as_array(std::vector<float>(rt::element_count(shape)), shape));
   sample.set("sigma", std::vector{1.0F});
   if (noise_) sample.set("noise", noise_.array());
@@ -183,7 +183,7 @@ void Sampler::run(int64_t piece) const {
             [&](const Pass& pass) { pixels = model_.inputs.autoencoder()->decode(pass, latents); });
   if (!rt::is_finite(pixels))
     rt::fail(
-        "the picture is not finite; check the weights, or set precision.compute to bf16 or fp32");
+        "the image is not finite; check the weights, or set precision.compute to bf16 or fp32");
   const Picture result = pictures::from_tensor(rt::op<"unsqueeze">()(pixels, 0))[0];
   pictures::write_png(path_of(piece),
                       controls_.empty() ? result : pictures::grid({control, result}, 2, 0));
@@ -203,7 +203,7 @@ void Sampler::finish() const {
   pictures::write_png(path,
                       pictures::grid(tiles, std::lround(std::ceil(std::sqrt(tiles.size()))), 4));
   results::Record(task_.folder(), Flux::name).finish();
-  rt::log("drew ", piece_count(), piece_count() > 1 ? " pictures; see " : " picture; see ",
+  rt::log("drew ", piece_count(), piece_count() > 1 ? " images; see " : " image; see ",
           (piece_count() > 1 ? path : path_of(0)).string());
 }
 

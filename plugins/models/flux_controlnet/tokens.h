@@ -4,7 +4,7 @@
 
 namespace flux {
 
-// The rows of a micro-batch: each sample has its text's, and then its picture's, row by row.
+// The rows of a micro-batch: each sample has its text's, and then its image's, row by row.
 struct Tokens {
   struct Grid {
     int64_t height, width;  // in tokens of 2 x 2 latents

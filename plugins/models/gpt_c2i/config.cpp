@@ -51,7 +51,7 @@ const keys::Table<Config>& key_table() {
        &Config::class_dropout_prob},
       {size("vocab_size", "Default: 16384").at_least(2), &Config::vocab_size},
       {size("cls_token_num", "Only 1 is supported").at_most(1), &Config::cls_token_num},
-      {size("block_size", "Codes in a picture, a square. Default: 256")
+      {size("block_size", "Codes in an image, a square. Default: 256")
            .at_most(1 << 16)
            .instead_of("image_size"),
        &Config::block_size},
@@ -146,7 +146,7 @@ std::vector<Option> Config::options() {
            .or_hub_name()
            .keeps_results()
            .one_of("grey"),
-       size("image_size", "A picture's side in pixels").instead_of("block_size"),
+       size("image_size", "An image's side in pixels").instead_of("block_size"),
        size("downsample_size", "Pixels along a code's side. Default: 16, or 1 for grey levels"),
        keys::harmless_keys()});
 }

@@ -1,4 +1,4 @@
-// LlamaGen's class-conditional GPT (Sun et al., 2024): a Llama that predicts a picture's codes, row
+// LlamaGen's class-conditional GPT (Sun et al., 2024): a Llama that predicts an image's codes, row
 // by row, from one class token. Parameters carry LlamaGen's names.
 #include <runtime/model.hpp>
 

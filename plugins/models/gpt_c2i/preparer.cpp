@@ -125,7 +125,7 @@ std::vector<int64_t> labels_of(const rt::Options& options, const fs::path& root,
 
 std::vector<Option> Preparer::options() {
   return {
-      Option::path("path", "A folder with one folder of pictures for each class").required(),
+      Option::path("path", "A folder with one folder of images for each class").required(),
       Option::string("labels",
                      "A class's label is its folder's place in the order of names, or its name as "
                      "a number. auto: its place, unless the names contradict that")
@@ -139,7 +139,7 @@ std::vector<Option> Preparer::options() {
           .defaults_to("1.1")
           .at_least(1)
           .at_most(4),
-      Option::boolean("skip_damaged", "Warn of a picture that cannot be read, and go on")
+      Option::boolean("skip_damaged", "Warn of an image that cannot be read, and go on")
           .defaults_to("false"),
   };
 }

@@ -23,11 +23,11 @@ std::vector<Option> Sampler::options() {
   return choice::Chooser::after(
       {
           Option::integer("classes", "The classes to draw. Default: all").list().at_least(0),
-          Option::integer("per_class", "Pictures of each class")
+          Option::integer("per_class", "Images of each class")
               .defaults_to("1")
               .at_least(1)
               .at_most(1 << 24),
-          Option::integer("batch_samples", "Pictures that a rank draws at once")
+          Option::integer("batch_samples", "Images that a rank draws at once")
               .defaults_to("32")
               .at_least(1)
               .at_most(1 << 20),
@@ -141,7 +141,7 @@ void Sampler::finish() const {
   const std::filesystem::path path = task_.folder() / "grid.png";
   pictures::write_png(path, pictures::grid(tiles, columns, 2));
   results::Record(task_.folder(), "gpt_c2i").finish();
-  rt::log("drew ", picture_count(), " pictures; see ", path.string());
+  rt::log("drew ", picture_count(), " images; see ", path.string());
 }
 
 }  // namespace gpt_c2i

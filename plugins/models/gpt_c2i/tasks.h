@@ -33,8 +33,8 @@ class Sampler {
 
  private:
   struct Drawing {
-    rt::Tensor codes;   // [pictures, block size]
-    rt::Tensor logits;  // [pictures, block size, vocabulary], if they are saved
+    rt::Tensor codes;   // [images, block size]
+    rt::Tensor logits;  // [images, block size, vocabulary], if they are saved
   };
 
   int64_t picture_count() const { return std::ssize(classes_) * per_class_; }

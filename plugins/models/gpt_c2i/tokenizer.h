@@ -8,7 +8,7 @@
 
 namespace gpt_c2i {
 
-// Between fp32 pixels [pictures, 3, side, side], from -1 to 1, and codes [pictures, block size].
+// Between fp32 pixels [images, 3, side, side], from -1 to 1, and codes [images, block size].
 class Tokenizer {
  public:
   // The one that `model.tokenizer` names.

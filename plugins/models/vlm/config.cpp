@@ -25,16 +25,15 @@ const keys::Table<Config> kJoint{{
      &Config::projector_hidden_act},
     {Option::boolean("multimodal_projector_bias", "The projector has biases"),
      &Config::multimodal_projector_bias},
-    {size("image_token_index", "The id that a picture's rows replace").at_least(0),
+    {size("image_token_index", "The id that an image's rows replace").at_least(0),
      &Config::image_token_index},
-    {size("num_tiles", "Cut a picture into up to this many tiles. Default: 1").at_most(256),
+    {size("num_tiles", "Cut an image into up to this many tiles. Default: 1").at_most(256),
      &Config::num_tiles},
-    {Option::boolean("add_thumbnail",
-                     "After several tiles, the whole picture as one. Default: true"),
+    {Option::boolean("add_thumbnail", "After several tiles, the whole image as one. Default: true"),
      &Config::add_thumbnail},
     {Option::boolean("add_tile_tag", "Put <tile_N> or <tile_global_thumbnail> before each tile"),
      &Config::add_tile_tag},
-    {Option::boolean("add_image_start_end_tag", "Put <img> and </img> around each picture"),
+    {Option::boolean("add_image_start_end_tag", "Put <img> and </img> around each image"),
      &Config::add_image_start_end_tag},
 }};
 
@@ -80,7 +79,7 @@ std::vector<Option> Config::options() {
           .one_of("chatml|llama3|mistral|vicuna|plain"),
       Option::string("system_prompt", "For conversations that have none"),
       Option::boolean("pad_to_square",
-                      "Pad a picture, where CLIP would crop it. Default: the processor's do_pad"),
+                      "Pad an image, where CLIP would crop it. Default: the processor's do_pad"),
       keys::harmless_keys(),
   })));
 }

@@ -61,7 +61,7 @@ struct Config {
   static std::vector<rt::Option> options();
   explicit Config(const rt::Options& options);
 
-  // The patches and class tokens that the decoder gets of a picture.
+  // The patches and class tokens that the decoder gets of an image.
   int64_t tokens_of(int64_t height, int64_t width) const;
   std::string to_json() const;
 

@@ -1,16 +1,16 @@
-// The vision encoder and the projector. Each picture attends only to itself.
+// The vision encoder and the projector. Each image attends only to itself.
 #pragma once
 
 #include "config.h"
 
 namespace vlm {
 
-// Its units leave "features" in the carry: [all rows that stand for pictures, the decoder's width].
+// Its units leave "features" in the carry: [all rows that stand for images, the decoder's width].
 class Encoder {
  public:
   Encoder(rt::Model& model, const Config& config);
 
-  // The rows that a sample's pictures give.
+  // The rows that a sample's images give.
   int64_t checked_rows(const rt::SampleView& sample) const;
   // `units` are the encoder's, and end with the projector.
   void count_work(const rt::SampleView& sample, std::span<rt_unit_work> units) const;

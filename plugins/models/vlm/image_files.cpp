@@ -199,8 +199,7 @@ ImageSettings image_settings(const Config& config) {
   }
   images.pads_to_square = config.source.find<bool>("pad_to_square").value_or(images.pads_to_square);
   if (images.pads_to_square && (images.fit != "crop" || images.max_tiles > 1))
-    config.source.refuse("pad_to_square",
-                         "it is for CLIP's pictures without tiles; set it to false");
+    config.source.refuse("pad_to_square", "it is for CLIP's images without tiles; set it to false");
   return images;
 }
 

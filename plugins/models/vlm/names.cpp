@@ -79,7 +79,7 @@ Tensor with_new_tokens(const Tensor& stored, int64_t count) {
   return rt::cat({table, rt::op<"expand">()(mean, rt::Shape{count, -1})}, 0);
 }
 
-// For another picture size, as transformers interpolates them. The class token's comes first.
+// For another image size, as transformers interpolates them. The class token's comes first.
 Tensor resized_positions(const Tensor& stored, const rt::Shape& shape) {
   const int64_t width = shape.back(), patches = stored.numel() / width - 1;
   const int64_t old_side = std::lround(std::sqrt(patches)),

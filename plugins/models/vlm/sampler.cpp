@@ -22,11 +22,11 @@ std::vector<Option> Sampler::options() {
   return choice::Chooser::after(
       {
           Option::string("prompt",
-                         "Questions. <image> marks a picture's place; without it, one comes first")
+                         "Questions. <image> marks an image's place; without it, one comes first")
               .list()
               .required(),
           Option::path("image",
-                       "Pictures: files, folders or patterns. A lone prompt is asked of each")
+                       "Images: files, folders or patterns. A lone prompt is asked of each")
               .list(),
           keys::size("max_new_tokens", "The longest answer").defaults_to("256").at_most(1 << 20),
           Option::boolean("save_logits", "Also write each answer's logits").defaults_to("false"),
@@ -45,7 +45,7 @@ Sampler::Sampler(const Vlm& model, const rt::Options& options, const rt::Task& t
   task.load(0, model.unit_count());
 }
 
-// Prompts take the pictures in turn.
+// Prompts take the images in turn.
 void Sampler::read_requests(const rt::Options& options) {
   const auto prompts = options.get<std::vector<std::string>>("prompt");
   if (prompts.empty()) options.refuse("prompt", "got an empty list, expected at least one prompt");
@@ -67,7 +67,7 @@ void Sampler::read_requests(const rt::Options& options) {
                          processor_.encode({turn}, count, /*asks=*/true)});
   }
   if (taken != std::ssize(all))
-    options.refuse("image", "got ", all.size(), " pictures, but the prompts take ",
+    options.refuse("image", "got ", all.size(), " images, but the prompts take ",
                    taken > std::ssize(all) ? "more" : rt::text(taken));
 }
 

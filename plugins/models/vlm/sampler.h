@@ -1,4 +1,4 @@
-// `runtime sample`: answers to prompts about pictures.
+// `runtime sample`: answers to prompts about images.
 #pragma once
 
 #include "choice/choice.h"

@@ -24,7 +24,7 @@ const keys::Table<VisionConfig> kVision{
         {size("vision_num_attention_heads", "Its query heads"), &VisionConfig::num_attention_heads},
         {size("vision_num_key_value_heads", "Its key and value heads"),
          &VisionConfig::num_key_value_heads},
-        {size("vision_image_size", "A picture's side; for Pixtral, the longest").at_most(1 << 13),
+        {size("vision_image_size", "An image's side; for Pixtral, the longest").at_most(1 << 13),
          &VisionConfig::image_size},
         {size("vision_patch_size", "A patch's side").at_most(1 << 10), &VisionConfig::patch_size},
         {Option::string("vision_hidden_act", "Its activation").one_of(kActivations),

@@ -40,7 +40,7 @@ rt::Counts Vlm::count(const rt::SampleView& sample) const {
                   rows = encoder_->checked_rows(sample);
     if (slots != rows) {
       rt::refuse("it has ", slots, " image tokens (of the id ", config_.image_token_index,
-                 "), but its pictures give ", rows, " rows; they must be as many");
+                 "), but its images give ", rows, " rows; they must be as many");
     }
   }
   const int64_t answers = count_answers(rt::elements<int64_t>(sample[labels_]));

@@ -729,7 +729,7 @@ typedef struct rt_host {
   /* [pass] Sample i has lengths[i] rows. */
   rt_error* (*stream_open)(rt_pass* pass, const char* name, const int64_t* lengths,
                            const rt_stream** out);
-  /* [pass] A stream of `count` parts of samples, such as pictures. Part i has lengths[i] rows and
+  /* [pass] A stream of `count` parts of samples, such as images. Part i has lengths[i] rows and
    * is of samples[i]. In attention and in `rt_span`, each part counts as a sample of its own. Fails
    * unless `samples` ascend. */
   rt_error* (*stream_open_parts)(rt_pass* pass, const char* name, const int64_t* lengths,

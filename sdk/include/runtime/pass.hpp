@@ -168,7 +168,7 @@ class Pass {
     check(host().stream_open(handle_, name, lengths.data(), &stream));
     return {handle_, stream};
   }
-  // A stream in which part i, such as a picture, has lengths[i] rows and is of samples[i].
+  // A stream in which part i, such as an image, has lengths[i] rows and is of samples[i].
   Stream parts(const char* name, const std::vector<int64_t>& lengths,
                const std::vector<int64_t>& samples) const {
     if (lengths.size() != samples.size())
