@@ -13,7 +13,7 @@ inline std::string npy(const std::string& shape, const std::vector<int64_t>& val
          std::string(reinterpret_cast<const char*>(values.data()), 8 * values.size());
 }
 
-// A tiny GPT with every dropout on and a head that is not zero, on eleven pictures of two views.
+// A tiny GPT with every dropout on and a head that is not zero, on eleven images of two views.
 class Gpt : public Workspace {
  public:
   Gpt() {

@@ -6,7 +6,7 @@
 #include "tensor_files.h"
 #include "vlm.h"
 
-TEST_CASE_FIXTURE(Vlm, "vlm passes verify under every strategy, with pictures on some ranks only") {
+TEST_CASE_FIXTURE(Vlm, "vlm passes verify under every strategy, with images on some ranks only") {
   verify_everywhere(*this, "");
   write_talks({{6, 6, 6, 6}, {}, {}, {}, {}, {}, {6, 6}});
   for (const std::string kind :
@@ -22,7 +22,7 @@ TEST_CASE_FIXTURE(Vlm, "vlm refuses what does not fit") {
   const std::string run = "run exp.toml ";
   refuses(run + "model.model_type=llama", {"model.sliding_window"});
   refuses(run + "model.vision_feature_layer=3", {"model.vision_feature_layer", "-3 to 2"});
-  refuses(run + "model.vision_image_size=4", {"talks.safetensors: sample 0", "picture 0 is 6 x 2"});
+  refuses(run + "model.vision_image_size=4", {"talks.safetensors: sample 0", "image 0 is 6 x 2"});
   refuses(run + "data.plugin=conversations", {"tokenizer.json", "model.tokenizer"});
   write_talks({{2, 2}}, 1);
   refuses(run, {"talks.safetensors: sample 0", "2 image tokens", "give 1 rows"});
@@ -55,7 +55,7 @@ TEST_CASE_FIXTURE(Vlm, "new layers that add to the residual shrink with depth") 
   CHECK(deviation("1.mlp.down") / 0.2 == doctest::Approx(0.5).epsilon(0.01));
 }
 
-TEST_CASE_FIXTURE(Workspace, "the recipes for pictures and text run, one after the other") {
+TEST_CASE_FIXTURE(Workspace, "the recipes for images and text run, one after the other") {
   const std::string configs = SOURCE_DIR "/configs/vlm/", garments = SOURCE_DIR "/data/garments";
   const std::string brief =
       " train.steps=2 train.batch_samples=2 schedule.warmup_steps=0 precision.compute=fp32 --nproc "
@@ -68,7 +68,7 @@ TEST_CASE_FIXTURE(Workspace, "the recipes for pictures and text run, one after t
   CHECK(read_json_lines(*this / "said/answers.jsonl").size() == 8);
   CHECK(succeeds(sample + "--nproc 2").out == answers);
   CHECK(succeeds(sample + "run.seed=1").out != answers);
-  refuses(sample + "'sample.prompt=<image><image><image>'", {"sample.image", "got 8 pictures"});
+  refuses(sample + "'sample.prompt=<image><image><image>'", {"sample.image", "got 8 images"});
   succeeds("run " + configs + "pixtral-12b.toml model.from=tiny/export" + brief);
 
   const std::string sizes =
