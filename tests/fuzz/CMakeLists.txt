@@ -12,15 +12,17 @@ endforeach()
 
 # The host's parsers alone, since all of it would take far longer to compile.
 set(host_parsers
-  base/checksum.cpp base/escape.cpp base/file.cpp base/paths.cpp base/storage_error.cpp
-  base/text.cpp
-  checkpoint/bounds.cpp checkpoint/manifest.cpp checkpoint/pickle.cpp checkpoint/safetensors.cpp
-  checkpoint/torch_file.cpp config/document.cpp config/extent.cpp config/value.cpp
-  device/dtype.cpp hub/listing.cpp hub/name.cpp model/blueprint.cpp report/event_file.cpp)
+  support/base/checksum.cpp support/base/escape.cpp support/base/file.cpp support/base/paths.cpp
+  support/base/storage_error.cpp support/base/text.cpp
+  support/config/document.cpp support/config/hub_name.cpp support/config/toml_limits.cpp
+  support/config/value.cpp support/device/dtype.cpp
+  support/formats/bounds.cpp support/formats/pickle.cpp support/formats/safetensors.cpp
+  support/formats/torch_file.cpp support/hf/listing.cpp support/telemetry/tensorboard_file.cpp
+  host/checkpoint/manifest.cpp host/model/blueprint.cpp)
 list(TRANSFORM host_parsers PREPEND ${core}/)
 add_library(host_parsers STATIC ${host_parsers})
 set_target_properties(host_parsers PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
-target_include_directories(host_parsers PUBLIC ${core})
+target_include_directories(host_parsers PUBLIC ${core}/support ${core}/host)
 target_include_directories(host_parsers SYSTEM PUBLIC ${BOOST_INCLUDE_DIR} ${XXHASH_INCLUDE_DIR}
   $<TARGET_PROPERTY:LibTorch::LibTorch,INTERFACE_INCLUDE_DIRECTORIES>)
 target_compile_definitions(host_parsers PRIVATE BOOST_DLL_USE_STD_FS XXH_INLINE_ALL

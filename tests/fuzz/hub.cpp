@@ -1,8 +1,8 @@
 // Each input is read as a name, as a page of the Hub's list of files, and as a list in the cache.
 #include "base/error.h"
+#include "config/hub_name.h"
 #include "harness.h"
-#include "hub/listing.h"
-#include "hub/name.h"
+#include "hf/listing.h"
 
 namespace {
 

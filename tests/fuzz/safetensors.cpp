@@ -1,5 +1,5 @@
 // An input that starts with { is a header, which gets its length and some data. Others are files.
-#include "checkpoint/safetensors.h"
+#include "formats/safetensors.h"
 
 #include "stored_tensors.h"
 

@@ -3,8 +3,8 @@
 #include <algorithm>
 
 #include "base/error.h"
-#include "checkpoint/file_index.h"
 #include "device/dtype.h"
+#include "formats/file_index.h"
 #include "harness.h"
 
 namespace fuzz {

@@ -1,5 +1,5 @@
 // An input that starts with PK is a file. Others are pickles, which get a zip with right checksums.
-#include "checkpoint/torch_file.h"
+#include "formats/torch_file.h"
 
 #include <caffe2/serialize/inline_container.h>
 

@@ -1,9 +1,9 @@
 // The host's calls of LibTorch's GPU operators, as operators that Python can call and watch.
 #include <torch/library.h>
 
-#include "doctor/format_checks.h"
-#include "layers/flash_attention.h"
-#include "layers/fusing.h"
+#include "ops/flash_attention.h"
+#include "ops/fusing.h"
+#include "preflight/format_checks.h"
 #include "quantise/linear.h"
 
 namespace runtime {

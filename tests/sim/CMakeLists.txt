@@ -2,10 +2,6 @@
 file(GLOB sources CONFIGURE_DEPENDS *.cpp)
 add_library(simulator OBJECT ${sources})
 target_link_libraries(simulator PUBLIC runtime_core)
-target_precompile_headers(simulator REUSE_FROM runtime_core)
-# These see nothing of ATen.
-set_source_files_properties(history.cpp kernels.cpp memory.cpp page_faults.cpp pinned.cpp rules.cpp
-  steps.cpp streams.cpp warp.cpp PROPERTIES SKIP_PRECOMPILE_HEADERS ON)
 
 # The host's spans tell the simulator where a step begins, and which waits are planned.
 set(span_constructor _ZN7runtime4SpanC1ESt17basic_string_viewIcSt11char_traitsIcEES4_S4_)

@@ -1,8 +1,8 @@
-// Stands in for core/comm/nccl.cpp. As in ProcessGroupNCCL, a group has one communicator for its
-// collectives, and one for each pair of ranks that send to each other.
+// Stands in for core/support/comm/backends/nccl.cpp. As in ProcessGroupNCCL, a group has one
+// communicator for its collectives, and one for each pair of ranks that send to each other.
 #include <ATen/ops/empty.h>
 
-#include "comm/backends.h"
+#include "comm/backends/backends.h"
 #include "communicator.h"
 #include "device/device.h"
 #include "gpus.h"

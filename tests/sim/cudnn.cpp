@@ -1,12 +1,12 @@
-// Stands in for core/device/cudnn.cpp. The real kernels trust their arguments, and read or write
-// past the end where these rules are broken.
+// Stands in for core/support/device/cudnn.cpp. The real kernels trust their arguments, and read or
+// write past the end where these rules are broken.
 #include "device/cudnn.h"
 
 #include <c10/core/GradMode.h>
 
 #include "gpus.h"
-#include "layers/attention_self_test.h"
-#include "layers/differentiable.h"
+#include "ops/attention_self_test.h"
+#include "ops/differentiable.h"
 #include "rules.h"
 #include "steps.h"
 #include "tensors.h"

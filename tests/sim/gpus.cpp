@@ -1,5 +1,5 @@
-// Stands in for core/device/cuda.cpp. The linker takes no_cuda.cpp only for a function that the
-// simulator lacks, and then reports all the others as defined twice.
+// Stands in for core/support/device/cuda.cpp. The linker takes no_cuda.cpp only for a function that
+// the simulator lacks, and then reports all the others as defined twice.
 #include "gpus.h"
 
 #include <ATen/CPUGeneratorImpl.h>

@@ -1,4 +1,5 @@
-// Launches of our own kernels, which core/kernels/cuda/launch.cpp has compiled for the host.
+// Launches of our own kernels, which core/support/kernels/cuda/launch.cpp has compiled for the
+// host.
 #include <c10/util/Type.h>
 #include <sys/mman.h>
 #include <unistd.h>

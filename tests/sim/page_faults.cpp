@@ -2,9 +2,9 @@
 
 #include <csignal>
 
-#include "abi/call.h"
 #include "memory.h"
 #include "pinned.h"
+#include "plugin/call.h"
 #include "rules.h"
 
 namespace runtime::sim {

@@ -5,8 +5,8 @@
 #include <vector>
 
 #include "base/file.h"
+#include "device/span.h"
 #include "gpus.h"
-#include "report/profile.h"
 #include "rules.h"
 
 namespace runtime::sim {

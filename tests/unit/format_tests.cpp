@@ -5,8 +5,8 @@
 
 #include <bit>
 
-#include "doctor/format_checks.h"
-#include "quantise/product.h"
+#include "preflight/format_checks.h"
+#include "quantise/matmul.h"
 
 // After LibTorch, which has a CHECK of its own.
 #undef CHECK
@@ -45,11 +45,10 @@ double nearest(Element element, double x) {
 // Both the kernel and its twin must restore to `expected`.
 void check_restores(const at::Tensor& x, const Cast& cast, const at::Tensor& expected) {
   for (const bool by_kernel : {false, true}) {
-    device().cuda_kernels_on_cpu = by_kernel;
+    const DeviceOverride kernels([&](Device& d) { d.cuda_kernels_on_cpu = by_kernel; });
     const at::Tensor got = restore(quantise(x, cast)).narrow(1, 0, expected.size(1));
     CHECK_MESSAGE(got.to(at::kDouble).allclose(expected, 1e-6, 0), by_kernel);
   }
-  device().cuda_kernels_on_cpu = false;
 }
 
 at::Tensor by_definition(const at::Tensor& x, const Cast& cast, int64_t height, int64_t width) {
@@ -156,17 +155,16 @@ TEST_CASE("stochastic rounding gives one of the two neighbours without bias") {
 }
 
 TEST_CASE("the cast kernel gives its twin's bits in each type when compiled for the host") {
-  device().cuda_kernels_on_cpu = true;
+  const DeviceOverride kernels([](Device& d) { d.cuda_kernels_on_cpu = true; });
   for (const auto& [name, recipe] : checked_recipes()) {
     for (const c10::ScalarType type : {at::kFloat, at::kBFloat16, at::kHalf})
       CHECK_MESSAGE(differing_codes(recipe, type) == 0, name);
   }
-  device().cuda_kernels_on_cpu = false;
 }
 
 TEST_CASE("zeros stay zeros in every format, and what is not finite stays so") {
   for (const bool by_kernel : {true, false}) {
-    device().cuda_kernels_on_cpu = by_kernel;
+    const DeviceOverride kernels([&](Device& d) { d.cuda_kernels_on_cpu = by_kernel; });
     for (const auto& [name, recipe] : checked_recipes()) {
       for (const float special : {0.0F, NAN, -INFINITY}) {
         const at::Tensor x = at::full({3, 40}, special == 0 ? 0 : 1, at::kFloat);

@@ -6,9 +6,9 @@
 
 #include <hwy/targets.h>
 
-#include "doctor/kernel_checks.h"
-#include "layers/differentiable.h"
-#include "layers/layers.h"
+#include "ops/differentiable.h"
+#include "ops/layers.h"
+#include "preflight/kernel_checks.h"
 
 // After LibTorch, which has a CHECK of its own.
 #undef CHECK
@@ -43,12 +43,11 @@ TEST_CASE("the SIMD kernels match their twins on each instruction set") {
 }
 
 TEST_CASE("the CUDA kernels match their twins in each type when compiled for the host") {
-  device().cuda_kernels_on_cpu = true;
+  const DeviceOverride kernels([](Device& d) { d.cuda_kernels_on_cpu = true; });
   for (const c10::ScalarType type : {at::kFloat, at::kBFloat16, at::kHalf}) {
     INFO(std::string(c10::toString(type)));
     check_all_kernels(type);
   }
-  device().cuda_kernels_on_cpu = false;
 }
 
 TEST_CASE("a kernel check notices a wrong element and a NaN") {
@@ -74,7 +73,7 @@ TEST_CASE("rotating bf16 at long positions is exact to the output's precision") 
 }
 
 TEST_CASE("the twins sum the gradients of bf16 parameters over many rows in fp32") {
-  device().fused_kernels = false;
+  const DeviceOverride kernels([](Device& d) { d.fused_kernels = false; });
   const auto ones = [](at::IntArrayRef shape) { return at::ones(shape, at::kBFloat16); };
   const at::Tensor bias = ones({4}).requires_grad_(), table = ones({2, 4}).requires_grad_();
   const at::Tensor rows = embedding(at::ones({4096}, at::kLong), {table}, -1);
@@ -82,7 +81,6 @@ TEST_CASE("the twins sum the gradients of bf16 parameters over many rows in fp32
                {ones({4096, 4}), ones({4096, 4})});
   CHECK(bias.grad()[0].item<float>() == 4096);
   CHECK(table.grad()[1][0].item<float>() == 4096);
-  device().fused_kernels = true;
 }
 
 TEST_CASE("an attention bias is added to the scores by position") {

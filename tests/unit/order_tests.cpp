@@ -7,8 +7,8 @@
 #include <random>
 #include <set>
 
-#include "config/host_options.h"
 #include "data/planner.h"
+#include "settings/options.h"
 
 namespace runtime {
 
@@ -60,8 +60,7 @@ TEST_CASE("a permutation sends an element everywhere alike") {
 }
 
 TEST_CASE("a batch is dealt out whole and by cost in equally many micro-batches") {
-  const Section train(
-      "train", host_options("train"),
+  const TrainSettings train(
       {{}, {{"batch_samples", {{int64_t{40}}}}, {"micro_batch_tokens", {{int64_t{120}}}}}});
   BatchPlanner planner(
       train, {Subset::training(100, 0), {100}, RandomKey(0)},

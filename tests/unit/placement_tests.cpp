@@ -1,5 +1,5 @@
 // Ranks from the variables of launchers, alone and inside each other.
-#include "cli/placement.h"
+#include "launch/rank_assignment.h"
 
 #include <doctest/doctest.h>
 #include <fcntl.h>
@@ -38,8 +38,8 @@ World first_rank(const std::string& words, int nproc = 1) {
 
 std::string placed(const std::string& words, int nproc = 1) {
   const World world = first_rank(words, nproc);
-  return fmt::format("{}/{} {}/{} {}", world.rank, world.size, world.local_rank, world.host_size,
-                     world.first_host());
+  return fmt::format("{}/{} {}/{} {}", world.rank, world.size, world.local_rank, world.node_size,
+                     world.first_node());
 }
 
 std::string step(int rank, int size, int local_rank, const char* counts) {

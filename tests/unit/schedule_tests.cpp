@@ -1,8 +1,6 @@
-#include "train/schedule.h"
+#include "engine/schedule.h"
 
 #include <doctest/doctest.h>
-
-#include "config/host_options.h"
 
 namespace runtime {
 namespace {
@@ -12,8 +10,8 @@ void check_rates(const std::map<std::string, std::string>& settings,
   RawSection raw;
   for (const auto& [key, text] : settings)
     raw.entries[key] = {parse_value(text).value_or(Value{text})};
-  const Schedule schedule(Section("schedule", host_options("schedule"), raw), 1, 20);
-  for (const auto& [update, rate] : rates) CHECK(schedule.rate(update) == doctest::Approx(rate));
+  const Schedule schedule(ScheduleSettings(raw), 1, 20);
+  for (const auto& [update, rate] : rates) CHECK(schedule.lr(update) == doctest::Approx(rate));
 }
 
 }  // namespace

@@ -2,23 +2,24 @@
  * built against it runs on every later host of major version 1. It exports one symbol,
  * `runtime_plugin`, and reaches the host only through `rt_host`.
  *
- * Words. A tensor has *dimensions*, and `ndim` counts them. The mesh has *axes*, and a *rank* is
- * one of its processes. A *stream* is a set of packed rows. Flags are 0 or 1.
+ * Terms (docs/glossary.md has more). A tensor has *dimensions*, and `ndim` counts them. The mesh
+ * has *axes*, and a *rank* is one of its processes. A *stream* is a set of packed rows. Flags are 0
+ * or 1.
  *
  * Growth. A struct that opens with `struct_size` grows only past its old sizeof, and a new field
  * that is zero means what its absence meant. Zero such a struct and set `struct_size` to its
  * sizeof, also where the host fills it. The other structs never change.
  *
  * Ownership. Arguments are borrowed for the call, and the host copies what it keeps. A result that
- * is called "owned" must be given back once, in the way stated; for a tensor that is
+ * is called "owned" must be released once, in the way stated; for a tensor that is
  * `tensor_release`. Any other result lives as long as the handle that it came from.
  *
- * Threads. Each function opens with when it may be called. [any thread] is always, and several at a
- * time. All other marks mean the training thread, which is the one that calls `create`:
- * [training thread] at any time, and [NAME] only during that function of the plugin's.
+ * Threads. Each function's comment starts with when it may be called. [any thread] means at any
+ * time, and concurrently. All other marks mean the training thread, which is the one that calls
+ * `create`: [training thread] at any time, and [NAME] only during that function of the plugin's.
  *
- * Errors. A function that returns `rt_error*` gives null on success, and else an owned error, to be
- * returned to the host or destroyed. It has then written no result. Besides the causes that it
+ * Errors. A function that returns `rt_error*` returns null on success, and else an owned error, to
+ * be returned to the host or destroyed. It has then written no result. Besides the causes that it
  * lists, each fails on a number or a name that was never declared, on a constant or a flag that
  * this header lacks, on tensors that do not have the shapes and types stated, and when memory runs
  * out. The other functions cannot fail.
@@ -162,7 +163,8 @@ enum {
   /* For a model's single path: it may also name a model on the Hugging Face Hub. The plugin reads
    * the path of a local copy. */
   RT_OPTION_HUB_NAME = 1 << 7,
-  /* In addition to that: only a text tokenizer is read there, so the copy need have no weights. */
+  /* With RT_OPTION_HUB_NAME: only a text tokenizer is read there, so the copy need have no weights.
+   */
   RT_OPTION_HUB_TOKENIZER = 1 << 8,
   /* Since 1.1. Its value changes no result, so it may differ when a run resumes. */
   RT_OPTION_KEEPS_RESULTS = 1 << 9
@@ -198,7 +200,7 @@ enum {
   RT_PARAMETER_PRIVATE = 1 << 3   /* left out of exports */
 };
 
-/* A stretch of a dimension that a strategy may split. A dimension's segments cover it, in order. */
+/* A range of a dimension that a strategy may split. A dimension's segments cover it, in order. */
 typedef struct rt_segment {
   int32_t dimension;
   const char* name; /* "heads", "mlp" or "vocab" */
@@ -268,8 +270,9 @@ typedef struct rt_dimension {
 
 enum {
   RT_FIELD_OPTIONAL = 1 << 0,
-  RT_FIELD_LABELS = 1 << 1,     /* may also hold RT_IGNORED_LABEL */
-  RT_FIELD_ALTERNATIVE = 1 << 2 /* it replaces another field or a draw; made-up data lacks it */
+  RT_FIELD_LABELS = 1 << 1, /* may also hold RT_IGNORED_LABEL */
+  RT_FIELD_ALTERNATIVE =
+      1 << 2 /* it replaces a field or a random number; synthetic data lacks it */
 };
 
 typedef struct rt_field {
@@ -280,7 +283,7 @@ typedef struct rt_field {
   const rt_dimension* dimensions;
   int32_t ndim;
   int64_t limit; /* integers lie in [0, limit); 0 sets no limit */
-  /* Gives a sample's length. 0 adds no tokens; if all fields have 0, the first has 1. */
+  /* Returns a sample's length. 0 adds no tokens; if all fields have 0, the first has 1. */
   int64_t elements_per_token;
 } rt_field;
 
@@ -294,7 +297,7 @@ typedef struct rt_term {
   uint32_t flags;
 } rt_term;
 
-/* Properties are text, for datasets. These are the host's, as are names that open "runtime.". */
+/* Properties are text, for datasets. These are the host's, as is the prefix "runtime.". */
 #define RT_PROPERTY_TASK "task" /* "sample" or "prepare", if the model is created for one */
 #define RT_PROPERTY_EXTRA_TOKENS "extra_tokens" /* of each sample, besides those of its fields */
 #define RT_PROPERTY_WEIGHTS_STEM "weights_stem" /* of STEM.safetensors; "model" if unset */
@@ -375,12 +378,12 @@ typedef struct rt_attention {
   int64_t window;  /* with `causal`: the latest keys that a query sees, itself included; 0: all */
   rt_tensor* bias; /* [heads, n, n], by position, added to the scores; or null */
 
-  /* If only some rows ask: the stream of the keys and values, of which `stream` is a selection.
-   * Positions and `table_rows` are then this stream's. Else null. */
+  /* If only some rows have queries: the stream of the keys and values, of which `stream` is a
+   * selection. Positions and `table_rows` are then this stream's. Else null. */
   const rt_stream* key_stream;
 } rt_attention;
 
-/* Gives each row's loss in fp32, 0 where the label is RT_IGNORED_LABEL. */
+/* Returns each row's loss in fp32, 0 where the label is RT_IGNORED_LABEL. */
 typedef struct rt_linear_cross_entropy {
   size_t struct_size;
   const rt_stream* stream;
@@ -388,7 +391,7 @@ typedef struct rt_linear_cross_entropy {
   rt_tensor* weight; /* [vocabulary, width] */
   rt_tensor* bias;   /* [vocabulary] or null */
   rt_tensor* labels; /* [whole rows] */
-  /* Gives [rows, 2] instead: the log-sum-exp and the label's logit, or zeros with no label. */
+  /* Returns [rows, 2] instead: the log-sum-exp and the label's logit, or zeros with no label. */
   int32_t in_parts;
   /* [strategy] With `in_parts`: the weight holds only the ids from this one on. The label's logit
    * is then 0 unless it is among them. */
@@ -412,7 +415,7 @@ typedef struct rt_norm {
   int32_t kind;
 } rt_norm;
 
-/* Gives input + gate * branch. */
+/* Returns input + gate * branch. */
 typedef struct rt_add_gated {
   size_t struct_size;
   const rt_stream* stream;
@@ -432,8 +435,8 @@ typedef struct rt_activation {
 
 enum { RT_UNIFORM = 0 /* in (0, 1) */, RT_NORMAL = 1 };
 
-/* Gives fp32 [rows, width]. The values depend on the seed, the unit, `site`, the sample's place in
- * the run and the element's place in the sample, and on nothing else. */
+/* Returns fp32 [rows, width]. The values depend on the seed, the unit, `site`, the sample's place
+ * in the run and the element's place in the sample, and on nothing else. */
 typedef struct rt_random {
   size_t struct_size;
   const rt_stream* stream;
@@ -457,13 +460,13 @@ typedef struct rt_dropout {
 enum {
   RT_AXIS_PIPELINE = 1 << 0,
   RT_AXIS_REPLICATE = 1 << 1, /* ranks along it get different samples */
-  RT_AXIS_SHARD = 1 << 2,     /* so do these */
+  RT_AXIS_SHARD = 1 << 2,     /* ranks along it get different samples too */
   RT_AXIS_CONTEXT = 1 << 3,
   RT_AXIS_TENSOR = 1 << 4
 };
 
 #define RT_REMAINING_RANKS 0 /* as an axis size: whatever the other axes leave */
-#define RT_HOST_RANKS (-1)   /* as an axis size: what the other axes leave of one host */
+#define RT_HOST_RANKS (-1)   /* as an axis size: what the other axes leave of one node */
 
 enum { RT_SUM = 0, RT_MAX = 1 };
 
@@ -524,7 +527,7 @@ enum {
   RT_WEIGHTS_UPDATED = 6, /* the trainable masters have changed */
   /* When updating in the backward pass, for the parameters that no earlier unit uses: */
   RT_FINISH_UNIT = 7,   /* their master gradients are needed now */
-  RT_UNIT_UPDATED = 8,  /* and can now be freed */
+  RT_UNIT_UPDATED = 8,  /* their gradients can now be freed */
   RT_WEIGHTS_LOADED = 9 /* all masters were initialised or loaded, the frozen ones too */
 };
 
@@ -567,13 +570,13 @@ typedef struct rt_host {
 
   /* -- Errors and messages -- */
 
-  /* [any thread] Gives an owned error. An unknown code counts as RT_FAILED. */
+  /* [any thread] Returns an owned error. An unknown code counts as RT_FAILED. */
   rt_error* (*error_create)(int32_t code, const char* message);
   /* [any thread] */
   int32_t (*error_code)(const rt_error* error);
   /* [any thread] */
   const char* (*error_message)(const rt_error* error);
-  /* [any thread] Gives back an owned error, or does nothing with null. */
+  /* [any thread] Releases an owned error, or does nothing with null. */
   void (*error_destroy)(rt_error* error);
   /* [any thread] One line for the console and the rank's log. */
   void (*log)(int32_t level, const char* message);
@@ -595,7 +598,7 @@ typedef struct rt_host {
 
   /* [any thread] The caller then owns the handle once more. */
   void (*tensor_retain)(rt_tensor* tensor);
-  /* [any thread] Gives back an owned handle, or does nothing with null. */
+  /* [any thread] Releases an owned handle, or does nothing with null. */
   void (*tensor_release)(rt_tensor* tensor);
   /* [any thread] `data` is null unless the tensor is dense and in main memory. `dtype` is 0 for a
    * type that has no name here. */
@@ -606,9 +609,10 @@ typedef struct rt_host {
   rt_error* (*tensor_to_main_memory)(rt_tensor* tensor, rt_tensor** out);
   /* [any thread] The parameter's number, for a handle that `pass_parameter` gave; else -1. */
   int32_t (*tensor_parameter_index)(const rt_tensor* tensor);
-  /* [training thread] For a kernel. Fails on a tensor whose storage is freed. */
+  /* [training thread] Returns the raw memory, for a custom kernel. Fails on a tensor whose storage
+   * is freed. */
   rt_error* (*tensor_memory)(rt_tensor* tensor, rt_memory* out);
-  /* [training thread] The same for a library that takes DLPack. Owned: run its deleter. */
+  /* [training thread] Returns the memory as a DLPack tensor. Owned: run its deleter. */
   rt_error* (*tensor_to_dlpack)(rt_tensor* tensor, struct DLManagedTensorVersioned** out);
   /* [training thread] The cudaStream_t to launch kernels on; null on the CPU. */
   void* (*cuda_stream)(void);
@@ -640,7 +644,7 @@ typedef struct rt_host {
    * and on one that draws random numbers: use `random` and `dropout`. */
   rt_error* (*operator_find)(const char* name, const rt_operator** out);
   /* [training thread] Omitted arguments take their defaults, and new tensors go to the run's
-   * device. Lists among the results are spread out, and their tensors are owned. `result_count`
+   * device. Lists among the results are flattened, and their tensors are owned. `result_count`
    * gives the room in `results` and receives the number used. Fails if the operator does, on
    * arguments that do not fit its schema, on a parameter with segments, and if there is too little
    * room. */
@@ -655,7 +659,7 @@ typedef struct rt_host {
 
   /* [any thread] A file, or a folder in Hugging Face's layout. Owned: `archive_close` it. */
   rt_error* (*archive_open)(const char* path, rt_archive** out);
-  /* [any thread] Gives back an owned archive, or does nothing with null. */
+  /* [any thread] Releases an owned archive, or does nothing with null. */
   void (*archive_close)(rt_archive* archive);
   /* [any thread] The names in bytewise order, and null past the end. `layout`, unless null,
    * receives the type and the shape. */
@@ -744,7 +748,8 @@ typedef struct rt_host {
    * is no selection. */
   rt_error* (*stream_filter)(rt_pass* pass, const rt_stream* selection, rt_tensor* rows,
                              rt_tensor** out);
-  /* [pass] The inverse, owned. Fails unless each of one parent's rows is in one selection. */
+  /* [pass] The inverse of `stream_filter`; owned. Fails unless each of one parent's rows is in one
+   * selection. */
   rt_error* (*stream_join)(rt_pass* pass, const rt_stream* const* selections,
                            rt_tensor* const* rows, int32_t count, rt_tensor** out);
   /* [pass] [rows, ...] to an owned [whole rows, ...]. Ranks that share the samples communicate. */
@@ -770,7 +775,7 @@ typedef struct rt_host {
 
   /* [pass] Fails on an id outside the table. */
   rt_error* (*embedding)(rt_pass* pass, const rt_embedding* layer, rt_tensor** out);
-  /* [pass] Gives one output for each weight. */
+  /* [pass] Returns one output for each weight. */
   rt_error* (*linear)(rt_pass* pass, const rt_linear* layer, rt_tensor** outputs);
   /* [pass] Fails unless the widths make whole heads, and on a row outside the rotary tables. */
   rt_error* (*attention)(rt_pass* pass, const rt_attention* layer, rt_tensor** out);
@@ -811,7 +816,7 @@ typedef struct rt_host {
   rt_error* (*layout_parameter)(rt_layout* layout, int32_t parameter, rt_local_parameter* out);
   /* [setup] Fails on a parameter that is already placed, or not present. */
   rt_error* (*layout_place)(rt_layout* layout, int32_t parameter, const rt_placement* placement);
-  /* [training thread] In place of zeroing a placed `gradient`: the next backward pass of a unit
+  /* [training thread] Replaces zeroing a placed `gradient`: the next backward pass of a unit
    * that uses the parameter overwrites all of it. Fails if it has none. */
   rt_error* (*layout_reset_gradient)(rt_layout* layout, int32_t parameter);
 
@@ -827,17 +832,18 @@ typedef struct rt_host {
   rt_error* (*group_allocate)(rt_group* group, int64_t count, rt_dtype dtype, rt_tensor** out);
   /* [training thread] Fails on RT_INT16, RT_UINT16, RT_UINT32 and RT_UINT64, which NCCL lacks. */
   rt_error* (*all_reduce)(rt_group* group, rt_tensor* tensor, int32_t reduction, rt_work** out);
-  /* [training thread] `whole` holds the ranks' parts in order. `part` may be this rank's stretch of
+  /* [training thread] `whole` holds the ranks' parts in order. `part` may be this rank's slice of
    * it, or pinned. */
   rt_error* (*all_gather)(rt_group* group, rt_tensor* whole, rt_tensor* part, rt_work** out);
-  /* [training thread] Sums, and fails likewise. `part` may be this rank's stretch of `whole`. */
+  /* [training thread] Sums, and fails as `all_reduce` does. `part` may be this rank's slice of
+   * `whole`. */
   rt_error* (*reduce_scatter)(rt_group* group, rt_tensor* part, rt_tensor* whole, rt_work** out);
   /* [training thread] Transfers between two ranks arrive in order. Fails unless `peer` is the place
    * of another rank of the group. */
   rt_error* (*send)(rt_group* group, rt_tensor* tensor, int32_t peer, rt_work** out);
   /* [training thread] Fails as `send` does. */
   rt_error* (*receive)(rt_group* group, rt_tensor* tensor, int32_t peer, rt_work** out);
-  /* [training thread] Fails if the transfer did. It gives back the work either way. */
+  /* [training thread] Fails if the transfer did. It releases the work either way. */
   rt_error* (*work_wait)(rt_work* work);
 
   /* -- Scheduling a step. `next_unit` is as in rt_event. -- */
@@ -846,7 +852,7 @@ typedef struct rt_host {
   void (*step_describe)(const rt_step* step, rt_step_info* out);
   /* [run_step] Fails if the unit does, is of another stage, or reads a key that the carry lacks. */
   rt_error* (*step_forward)(rt_step* step, int32_t micro_batch, int32_t unit, int32_t next_unit);
-  /* [run_step] Fails if the unit does, or has no forward pass to go back through. */
+  /* [run_step] Fails if the unit does, or has not had its forward pass. */
   rt_error* (*step_backward)(rt_step* step, int32_t micro_batch, int32_t unit, int32_t next_unit);
   /* [run_step] Takes a value or a gradient out of the carry: owned, or null if there is none.
    * `differentiable` receives whether a value expects a gradient. */
@@ -869,27 +875,48 @@ typedef struct rt_host {
   /* [training thread] The number of samples in [data], which is opened on first use. Fails if the
    * dataset does. */
   rt_error* (*task_data_size)(rt_task* task, int64_t* out);
-  /* [training thread] Owned: `batch_close` it. For random draws, the samples have the places in the
-   * run from `first` on. `fill` sets the fields of the sample at a place; if it is null, they have
-   * none. Fails if `fill` does. */
+  /* [training thread] Owned: `batch_close` it. For random numbers, the samples have the
+   * positions in the run from `first` on. `fill` sets the fields of the sample at a position; if it
+   * is null, they have none. Fails if `fill` does. */
   rt_error* (*batch_open)(rt_task* task, int64_t first, int64_t count, uint32_t flags,
                           rt_error* (*fill)(void* context, int64_t place, rt_sample* sample),
                           void* context, rt_batch** out);
-  /* [training thread] Owned too: those samples of [data], less the damaged ones that may be
-   * skipped. Fails if the dataset does, and past its end. */
+  /* [training thread] Returns an owned batch of those samples of [data], without the damaged ones
+   * that may be skipped. Fails if the dataset does, and past its end. */
   rt_error* (*batch_read)(rt_task* task, int64_t first, int64_t count, rt_batch** out);
   /* [training thread] Runs the unit's forward pass, or `body` in its place. The carry and the
    * streams last as long as the batch, and `body` need not write to the carry. Fails if that pass
    * does, or if the unit is not loaded. */
   rt_error* (*batch_run)(rt_batch* batch, int32_t unit,
                          rt_error* (*body)(void* context, rt_pass* pass), void* context);
-  /* [training thread] Gives back an owned batch, or does nothing with null. */
+  /* [training thread] Releases an owned batch, or does nothing with null. */
   void (*batch_close)(rt_batch* batch);
+
+  /* -- Extensions -- */
+
+  /* [any thread] Since 1.1. Returns one of the host's extensions below, which lives forever, or
+   * null if this host has none of that name. */
+  const void* (*extension)(const char* name);
 } rt_host;
+
+/* ---- The host's extensions ---- */
+
+/* An extension is a table of optional functions, which `rt_host.extension` finds by its name. The
+ * number after the slash is its revision. Within a revision the table only grows; an incompatible
+ * change gets a new revision, and the host keeps offering the old one. */
+
+/* Since 1.1. Tells more about an error than its code and message do. */
+#define RT_ERRORS_EXTENSION "runtime.errors/1"
+typedef struct rt_errors_extension {
+  size_t struct_size;
+  /* [any thread] Returns the errno that caused the error, or 0 if no system call did. With it, a
+   * plugin can retry `archive_open` or `archive_read` after a fault of a network file system. */
+  int32_t (*system_code)(const rt_error* error);
+} rt_errors_extension;
 
 /* ---- The plugin's functions ---- */
 
-/* Each gives null, or an error from `error_create` that the host then owns and ends the run with.
+/* Each returns null, or an error from `error_create` that the host then owns and ends the run with.
  * It lets no exception escape. The host owns the tensors that it is given as results, and lends all
  * arguments. `self` is the plugin's own, from `create` until `destroy`. */
 
@@ -910,7 +937,7 @@ typedef struct rt_dataset_api {
   rt_error* (*create)(const rt_options* options, const rt_blueprint* model, void** self);
   /* [training thread] The number of samples. */
   rt_error* (*size)(void* self, int64_t* out);
-  /* [training thread] The end of the stretch of samples that is cheap to read along with `index`.
+  /* [training thread] The end of the range of samples that is cheap to read along with `index`.
    * If this is null, all are. */
   rt_error* (*block_end)(void* self, int64_t index, int64_t* out);
   /* [any thread] The sample's tokens, without reading it. It sizes batches and balances ranks. */
@@ -929,7 +956,7 @@ typedef struct rt_strategy_api {
   /* [training thread] Claims axes. */
   rt_error* (*create)(const rt_options* options, const rt_blueprint* model, rt_layout* layout,
                       void** self);
-  /* [training thread] Once the mesh stands: splits parameters, and assigns units to stages. */
+  /* [training thread] Once the mesh is complete: splits parameters, and assigns units to stages. */
   rt_error* (*partition)(void* self, rt_layout* layout);
   /* [training thread] After every `partition`, outermost strategy first: places parameters. */
   rt_error* (*setup)(void* self, rt_layout* layout);

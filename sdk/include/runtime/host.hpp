@@ -1,4 +1,4 @@
-// The host's function table, and errors as exceptions on this side of it.
+// Access to the host's functions and extensions. Errors become exceptions on the plugin's side.
 #pragma once
 
 #include <runtime/abi.h>
@@ -18,13 +18,28 @@ inline const rt_host& host() {
   return *detail::host_table;
 }
 
+// Returns the host's extension of that name, or null if the host has none or an older, shorter one.
+template <typename Extension>
+const Extension* host_extension([[maybe_unused]] const char* name) {
+#if RT_ABI_MINOR >= 1
+  if (host().struct_size <= offsetof(rt_host, extension) || host().extension == nullptr)
+    return nullptr;
+  const auto* table = static_cast<const Extension*>(host().extension(name));
+  if (table != nullptr && table->struct_size >= sizeof(Extension)) return table;
+#endif
+  return nullptr;
+}
+
 class Error : public std::runtime_error {
  public:
-  Error(int32_t code, const std::string& message) : std::runtime_error(message), code_(code) {}
+  Error(int32_t code, const std::string& message, int32_t system_code = 0)
+      : std::runtime_error(message), code_(code), system_code_(system_code) {}
   int32_t code() const { return code_; }
+  // Returns the errno behind an error of the host, or 0.
+  int32_t system_code() const { return system_code_; }
 
  private:
-  int32_t code_;
+  int32_t code_, system_code_;
 };
 
 // Joins anything that can be streamed.
@@ -60,8 +75,13 @@ void warn(const Parts&... parts) {
 [[noreturn]] inline void raise(rt_error* error) {
   const int32_t code = host().error_code(error);
   const std::string message = host().error_message(error);
+  int32_t system_code = 0;
+#if RT_ABI_MINOR >= 1
+  if (const auto* errors = host_extension<rt_errors_extension>(RT_ERRORS_EXTENSION))
+    system_code = errors->system_code(error);
+#endif
   host().error_destroy(error);
-  throw Error(code, message);
+  throw Error(code, message, system_code);
 }
 
 inline void check(rt_error* error) {

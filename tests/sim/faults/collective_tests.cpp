@@ -1,7 +1,7 @@
 // NCCL's rules.
 #include "base/error.h"
+#include "device/span.h"
 #include "device/storage.h"
-#include "report/profile.h"
 #include "trial.h"
 
 namespace runtime::sim {

@@ -2,13 +2,13 @@
 #include <ATen/ops/empty.h>
 #include <ATen/ops/zeros.h>
 
-#include "comm/transfer.h"
-#include "doctor/format_checks.h"
-#include "doctor/kernel_checks.h"
+#include "device/side_stream.h"
 #include "kernels/cuda/activation.h"
 #include "kernels/cuda/grid.h"
-#include "layers/cuda_kernels.h"
-#include "quantise/product.h"
+#include "ops/cuda_kernels.h"
+#include "preflight/format_checks.h"
+#include "preflight/kernel_checks.h"
+#include "quantise/matmul.h"
 #include "trial.h"
 
 namespace runtime::sim {
@@ -28,7 +28,7 @@ void launch_warps(const std::function<void(int64_t item, int lane)>& run) {
 TEST_CASE(
     "simulator: the fused kernels and flash attention match their reference implementations") {
   check_passes([](const Trial& /*trial*/) {
-    device().cudnn_attention = true;
+    const DeviceOverride cudnn([](Device& d) { d.cudnn_attention = true; });
     for (const c10::ScalarType type : {at::kFloat, at::kBFloat16, at::kHalf}) {
       for (const KernelCheck& check : kernel_checks()) {
         if (const double error = kernel_error(check, type); !(error <= allowed_kernel_error(type)))

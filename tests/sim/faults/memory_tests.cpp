@@ -4,10 +4,10 @@
 #include <c10/core/StreamGuard.h>
 
 #include "base/error.h"
-#include "comm/transfer.h"
 #include "device/readback.h"
+#include "device/side_stream.h"
+#include "device/span.h"
 #include "device/storage.h"
-#include "report/profile.h"
 #include "trial.h"
 
 namespace runtime::sim {
@@ -71,7 +71,7 @@ TEST_CASE("simulator: two streams need an event between their uses of a buffer")
     if (!t.is_planted) allocate();
     const c10::impl::VirtualGuardImpl gpu(c10::kCUDA);
     const c10::Stream compute = gpu.getStream(device().place);
-    start_aside(Lane::kToDevice, [&] {
+    start_on_side_stream(Lane::kToDevice, [&] {
       if (const c10::StreamGuard back(compute); t.is_planted) allocate();
       x.zero_();
       return Work();
@@ -90,7 +90,7 @@ TEST_CASE("simulator: a buffer must outlast its uses on other streams") {
   check_caught({"[early free]", "allocated on side stream 1", "`sum.dim_IntList` on the default"},
                [](const Trial& t) {
                  at::Tensor batch;
-                 start_aside(Lane::kBatches, [&] {
+                 start_on_side_stream(Lane::kBatches, [&] {
                    batch = ones({4});
                    return Work();
                  }).wait();
@@ -111,13 +111,13 @@ TEST_CASE("simulator: the host must wait for a copy before it uses the pinned me
                [](const Trial& t) {
                  const at::Tensor x = ones({4}), pinned = pinned_zeros(4, at::kFloat);
                  start_copy(pinned, x).wait();
-                 t.is_planted ? void(Moment().has_passed()) : Moment().wait();
+                 t.is_planted ? void(DeviceEvent().has_passed()) : DeviceEvent().wait();
                  expect_one(pinned.const_data_ptr<float>()[1]);
                });
   check_caught({"[unfinished copy]", "the host writes", "reads bytes 0 to 16"}, [](const Trial& t) {
     const at::Tensor pinned = ones({4}).cpu().pin_memory(), x = to_device(pinned);
     expect_one(pinned.const_data_ptr<float>()[1]);
-    if (!t.is_planted) Moment().wait();
+    if (!t.is_planted) DeviceEvent().wait();
     pinned.zero_();
   });
 }
@@ -130,7 +130,7 @@ TEST_CASE("simulator: a steady step must not wait for the device unless that is 
       {"a blocking copy of Float[3] on cuda:0", [] { std::ignore = ones({3}).cpu(); }},
       {"a copy without pinned memory",
        [] { std::ignore = at::zeros({3}).to(device().place, /*non_blocking=*/true); }},
-      {"a wait for an event", [] { Moment().wait(); }}};
+      {"a wait for an event", [] { DeviceEvent().wait(); }}};
   for (const auto& [cause, wait] : waits) {
     check_caught({"step 2: [unplanned wait] " + cause}, [&](const Trial& t) {
       in_each_step([&] {

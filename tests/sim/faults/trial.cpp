@@ -16,7 +16,7 @@
 #include "base/error.h"
 #include "base/file.h"
 #include "base/scratch_folder.h"
-#include "comm/backends.h"
+#include "comm/backends/backends.h"
 #include "device/cuda.h"
 #include "device/device.h"
 
@@ -35,18 +35,19 @@ void run_rank(const Body& body, bool is_planted, int rank, Setting setting,
   setenv("RUNTIME_SIM_GPUS", fmt::format("8:{}", setting.capability).c_str(), /*replace=*/1);
   at::set_num_threads(1);
   c10::AutogradState::get_tls_state().set_multithreading_enabled(false);
-  device().place = {c10::kCUDA, static_cast<c10::DeviceIndex>(rank)};
-  device().is_gpu = true;
+  set_device({.place = {c10::kCUDA, static_cast<c10::DeviceIndex>(rank)}, .is_gpu = true});
   cuda::use_device(rank);
   // The count of one more rank keeps any of them from deleting the file.
   const auto store = c10::make_intrusive<c10d::FileStore>(folder / "store", setting.ranks + 1);
   std::vector<int> ranks(setting.ranks);
   std::iota(ranks.begin(), ranks.end(), 0);
+  FlightRecorder recorder;
   std::map<std::string, Group> groups;
   body({is_planted, rank, [&](const std::string& name) -> Group& {
           if (groups.contains(name)) return groups.at(name);
           const auto backend = make_nccl({store, name, rank, setting.ranks, ranks});
-          return groups.try_emplace(name, backend, /*is_gloo=*/false, ranks, rank, name)
+          return groups
+              .try_emplace(name, backend, /*is_gloo=*/false, ranks, rank, name, device(), recorder)
               .first->second;
         }});
 }

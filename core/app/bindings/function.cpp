@@ -1,0 +1,76 @@
+// Differentiable functions whose forward and backward are a plugin's own.
+#include "bindings/probes.h"
+#include "bindings/tables.h"
+#include "ops/differentiable.h"
+#include "plugin/call.h"
+#include "plugin/tensor_handle.h"
+
+namespace runtime {
+namespace {
+
+// Calls one direction of a plugin's function, on detached tensors.
+Tensors call(const CallSite& site, rt_error* (*direction)(void*, rt_tensor* const*, rt_tensor**),
+             void* state, const Tensors& arguments, int32_t result_count) {
+  std::vector<rt_tensor*> given, results(result_count);
+  for (const at::Tensor& argument : arguments) {
+    given.push_back(argument.defined() ? wrap(argument.detach()) : nullptr);
+  }
+  Tensors tensors;
+  PluginCall::run(site, [&] {
+    rt_error* error = direction(state, given.data(), results.data());
+    rt_error* bad_handle = guard([&] {
+      // Detached, or a result that the state keeps would own the graph that owns the state.
+      for (size_t i = 0; error == nullptr && i < results.size(); ++i)
+        tensors.push_back(results[i] != nullptr ? take(results[i]).detach() : at::Tensor());
+      std::ranges::for_each(given, take);
+    });
+    if (bad_handle == nullptr) return error;
+    delete error;
+    return bad_handle;
+  });
+  return tensors;
+}
+
+void apply_function(const rt_function& function, rt_tensor* const* handles, rt_tensor** out) {
+  const CallSite caller = PluginCall::current().value_or(CallSite{"unknown"});
+  const CallSite backward{caller.plugin, "a function's backward pass", caller.subject};
+  const std::shared_ptr<void> state(function.state, [=](void* pointer) {
+    PluginCall::destroy({caller.plugin, "a function's destroy", caller.subject}, function.destroy,
+                        pointer);
+  });
+  if (function.forward == nullptr || function.backward == nullptr) {
+    fail("a function needs forward and backward");
+  }
+  Tensors inputs;
+  for (const rt_tensor* handle : span_of(handles, function.input_count)) {
+    inputs.push_back(for_any_operator(handle));
+  }
+  const auto record = function.collective != 0 ? differentiable_collective : differentiable;
+  const auto apply = [&](const Tensors& given) {
+    return record(
+        given,
+        [&] {
+          Tensors results = call({caller.plugin, "a function's forward pass"}, function.forward,
+                                 state.get(), given, function.output_count);
+          if (!std::ranges::all_of(results, &at::Tensor::defined))
+            fail("a function left an output null");
+          return ForwardResult{std::move(results)};
+        },
+        [function, state, backward](const Tensors& /*saved*/, const Tensors& gradients) {
+          return call(backward, function.backward, state.get(), gradients, function.input_count);
+        });
+  };
+  const Tensors outputs =
+      probes.around_function ? probes.around_function(inputs, apply) : apply(inputs);
+  std::ranges::transform(outputs, out, [](const at::Tensor& output) { return wrap(output); });
+}
+
+}  // namespace
+
+void add_function_apply(rt_host& host) {
+  host.function_apply = [](const rt_function* function, rt_tensor* const* inputs, rt_tensor** out) {
+    return guard([&] { apply_function(widen(function), inputs, out); });
+  };
+}
+
+}  // namespace runtime

@@ -1,0 +1,25 @@
+// Each source file of this folder fills its part of the host's table.
+#pragma once
+
+#include "plugin/boundary.h"
+#include "plugin/tensor_handle.h"
+
+namespace runtime {
+
+void add_tensor_functions(rt_host& host);
+void add_operator_functions(rt_host& host);
+void add_function_apply(rt_host& host);
+void add_data_functions(rt_host& host);
+void add_pass_functions(rt_host& host);
+void add_layer_functions(rt_host& host);
+void add_layout_functions(rt_host& host);
+void add_step_functions(rt_host& host);
+void add_task_functions(rt_host& host);
+void add_extension_lookup(rt_host& host);
+// Call this one last, once the table is full.
+void add_handle_checks(rt_host& host);
+
+// Like `optional`, but refuses a parameter that only the layers may take.
+at::Tensor for_any_operator(const rt_tensor* handle);
+
+}  // namespace runtime

@@ -1,0 +1,36 @@
+// The conformance tests. Each throws what is wrong, or says what it covered.
+#pragma once
+
+#include "launch/variants.h"
+
+namespace runtime {
+
+// The plugin under test, in a config that uses it on one rank.
+struct Subject {
+  const Plugin& plugin;
+  Invocation config;
+  std::string section;  // that has its options
+};
+
+// Of what it declares.
+std::string check_descriptor(const fs::path& path);
+std::string check_options(const Plugin& plugin);
+
+// Of what it does on one rank.
+std::string check_step(const Subject& subject, const World& world);
+std::string check_ranges(const Subject& subject, const World& world);
+std::string check_handles(const Subject& subject, const World& world);
+std::string check_errors(const Subject& subject, const World& world);
+std::string check_repeatability(const Subject& subject, const World& world);
+std::string check_empty_batches(const Subject& subject, const World& world);
+std::string check_samples_apart(const Subject& subject, const World& world);
+std::string check_reading(const Subject& subject, const World& world);
+std::string check_kernels(const Subject& subject, const World& world);
+
+// Of two ranks against one. These start the ranks themselves.
+std::string check_layouts(const Subject& subject);
+std::string check_two_ranks(const Subject& subject);
+std::string check_one_sample(const Subject& subject);
+std::string check_bfloat16(const Subject& subject);
+
+}  // namespace runtime

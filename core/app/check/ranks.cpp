@@ -1,0 +1,74 @@
+// Whether two ranks give the result of one.
+#include <algorithm>
+
+#include "base/paths.h"
+#include "base/text.h"
+#include "check/checks.h"
+#include "verify/verify.h"
+
+namespace runtime {
+namespace {
+
+constexpr int kSteps = 2;
+constexpr size_t kMaxListBytes = 1 << 10;
+
+Invocation on_two_ranks(const Subject& subject, const Overrides& overrides = {}) {
+  Invocation config = with(subject.config, overrides);
+  config.launch.ranks = 2;
+  if (subject.plugin.kind() == PluginKind::kStrategy && declares(subject.plugin.options(), "size"))
+    config.overrides.push_back(subject.section + ".size=2");
+  return config;
+}
+
+void verify_silently(const Invocation& config) {
+  verify(config, kSteps, [](const std::string& /*line*/) {});
+}
+
+// To refuse a variant is no fault, since the user is then told.
+std::string try_each(const std::vector<std::string>& variants,
+                     const std::function<void(const std::string&)>& compare) {
+  std::vector<std::string> matching;
+  std::string refusals;
+  for (const std::string& variant : variants) {
+    try {
+      compare(variant);
+      matching.push_back(variant);
+    } catch (const Error& error) {
+      if (error.is_clean_stop()) throw;
+      if (error.exit_status() != RT_BAD_INPUT) fail("with {}: {}", variant, error.what());
+      refusals += fmt::format("\n{:21}{} is refused: {}", "", variant, error.what());
+    }
+  }
+  if (matching.empty()) return "nothing was compared" + refusals;
+  return fmt::format("two ranks match one with {}{}", fmt::join(matching, ", "), refusals);
+}
+
+}  // namespace
+
+std::string check_layouts(const Subject& subject) {
+  const std::string list = read_file(templates_folder() / "check/layouts.txt", kMaxListBytes);
+  return try_each(split(list, '\n'), [&](const std::string& strategies) {
+    Invocation config = on_two_ranks(subject);
+    config.strategies = strategies;
+    verify_silently(config);
+  });
+}
+
+std::string check_two_ranks(const Subject& subject) {
+  verify_silently(on_two_ranks(subject));
+  return "they match one rank";
+}
+
+std::string check_one_sample(const Subject& subject) {
+  verify_silently(on_two_ranks(subject, {"train.batch_samples=1"}));
+  return "so do two ranks with one sample";
+}
+
+std::string check_bfloat16(const Subject& subject) {
+  return try_each({"precision.compute=bf16", "precision.reduce=bf16"},
+                  [&](const std::string& precision) {
+                    verify_roughly(on_two_ranks(subject), precision, kSteps);
+                  });
+}
+
+}  // namespace runtime

@@ -1,0 +1,106 @@
+// Whether a plugin's results depend on anything that they must not.
+#include <future>
+
+#include "check/trial.h"
+#include "verify/tensor_errors.h"
+
+namespace runtime {
+namespace {
+
+constexpr int64_t kSamplesRead = 64;
+
+using Gradients = std::map<std::string, at::Tensor>;
+
+void expect_close(const Gradients& got, const Gradients& expected, const char* when) {
+  TensorErrors errors;
+  for (const auto& [name, gradient] : expected) errors.add(name, got.at(name), gradient);
+  if (!errors.first().empty()) fail("{}, the gradient of {}", when, errors.first());
+}
+
+void expect_equal(const Gradients& got, const Gradients& expected, const char* when) {
+  for (const auto& [name, gradient] : expected) {
+    if (!got.at(name).equal(gradient))
+      fail(
+          "{}, the gradient of {} differs; keep nothing between calls, and draw only through the "
+          "host",
+          when, name);
+  }
+}
+
+void expect_equal(const Blueprint& model, const Sample& got, const Sample& expected,
+                  const char* when) {
+  for (size_t i = 0; i < model.fields.size(); ++i) {
+    if (!got.field(i).equal(expected.field(i)))
+      fail("{}: {} differs {}; it may depend only on the index and the key", expected.name(),
+           model.fields[i].name, when);
+  }
+}
+
+}  // namespace
+
+std::string check_step(const Subject& subject, const World& world) {
+  const Gradients gradients = Trial(subject.config, world).step();
+  std::vector<std::string> untouched;
+  for (const auto& [name, gradient] : gradients) {
+    if (!gradient.any().item<bool>()) untouched.push_back(name);
+  }
+  if (untouched.empty())
+    return fmt::format("all {} trainable parameters get a gradient", gradients.size());
+  if (untouched.size() == gradients.size() && subject.plugin.kind() == PluginKind::kModel)
+    fail("every gradient is zero; call add_loss with values that depend on the parameters");
+  // That is no fault behind a weight that starts at zero.
+  return fmt::format("the gradient is zero for {} of {} trainable parameters, such as {}",
+                     untouched.size(), gradients.size(), untouched.front());
+}
+
+std::string check_repeatability(const Subject& subject, const World& world) {
+  Trial trial(subject.config, world);
+  const Gradients first = trial.step();
+  trial.step({{3, 4}});
+  expect_equal(trial.step(), first, "when a step is repeated");
+  expect_equal(Trial(subject.config, world).step(), first, "in a second instance");
+  return "a step gives the same bits again, and in a second instance";
+}
+
+std::string check_empty_batches(const Subject& subject, const World& world) {
+  Trial trial(subject.config, world);
+  expect_close(trial.step({{}, {0, 1, 2}, {}}), trial.step(),
+               "beside micro-batches with no sample");
+  return "micro-batches with no sample change nothing";
+}
+
+std::string check_samples_apart(const Subject& subject, const World& world) {
+  Trial trial(subject.config, world);
+  expect_close(trial.step({{2}, {0}, {1}}), trial.step(), "with one sample at a time");
+  return "one at a time, samples give the gradients that they give together";
+}
+
+std::string check_reading(const Subject& subject, const World& world) {
+  const Trial trial(subject.config, world);
+  const Blueprint& model = trial.model().blueprint();
+  dummy_sample(experiment_of(subject.config).data, model);
+  const int64_t size = trial.dataset().size(), count = std::min(size, kSamplesRead);
+  const auto index_of = [&](int64_t i) { return count > 1 ? (size - 1) / (count - 1) * i : 0; };
+  std::vector<Sample> samples;
+  for (int64_t i = 0; i < count; ++i) {
+    Counts counts(model);
+    trial.model().count(samples.emplace_back(trial.read(index_of(i))), counts);
+    if (const int64_t length = trial.dataset().length(index_of(i));
+        counts.tokens > static_cast<double>(length))
+      fail("{} has {} tokens, but its length is given as {}", samples.back().name(), counts.tokens,
+           length);
+  }
+  const auto read_backwards = [&](const char* when) {
+    for (int64_t i = count - 1; i >= 0; --i)
+      expect_equal(model, trial.read(index_of(i)), samples[i], when);
+  };
+  read_backwards("when it is read again");
+  std::array<std::future<void>, 4> threads;
+  for (auto& thread : threads)
+    thread = std::async(std::launch::async, read_backwards, "when several threads read");
+  for (auto& thread : threads) thread.get();
+  return fmt::format("{} samples fit their lengths, in any order and on {} threads", count,
+                     threads.size());
+}
+
+}  // namespace runtime

@@ -1,0 +1,51 @@
+#include "check/trial.h"
+#include "startup/startup.h"
+
+namespace runtime {
+namespace {
+
+constexpr int64_t kMaxParameters = 50'000'000;  // the tests take a few hundred steps
+
+}  // namespace
+
+Trial::Trial(const Invocation& config, const World& world)
+    : experiment_(experiment_of(config)),
+      job_(start_job(experiment_, world)),
+      train_step_(experiment_, job_->layout, job_->quantiser),
+      dataset_(job_->training_data().dataset) {
+  if (const int64_t count = count_parameters(job_->model).all; count > kMaxParameters)
+    refuse("the model has {} parameters, expected at most {}", fmt::group_digits(count),
+           fmt::group_digits(kMaxParameters));
+  job_->layout.set_up();
+  train_step_.start_afresh();
+}
+
+Sample Trial::read(int64_t number) const {
+  std::optional<Sample> sample =
+      dataset_.read(number % dataset_.size(), job_->key("samples").child(number));
+  if (!sample) refuse("sample {} is damaged", number % dataset_.size());
+  return std::move(*sample);
+}
+
+std::map<std::string, at::Tensor> Trial::step(const Grouping& micro_batches) {
+  Batch batch{.counts = Counts(model().blueprint())};
+  for (const std::vector<int64_t>& numbers : micro_batches) {
+    std::vector<Sample> samples;
+    for (const int64_t number : numbers)
+      model().count(samples.emplace_back(read(number)), batch.counts);
+    batch.micro_batches.push_back(pack(model().blueprint(), samples, numbers));
+  }
+  std::map<std::string, at::Tensor> gradients;
+  const StepNumbers numbers = train_step_.step(batch, /*lr=*/0, [&](const Parameter& parameter) {
+    gradients[parameter.name] = parameter.master_gradient.clone();
+  });
+  train_step_.settle();
+  const auto& terms = model().blueprint().terms;
+  for (int64_t i = 0; i < std::ssize(terms); ++i) {
+    if (const auto sum = numbers.sums[1 + i].item<double>(); sum != 0 && batch.counts.terms[i] == 0)
+      fail("the loss term {} adds up to {}, but `count` gives 0 for it", terms[i].name, sum);
+  }
+  return gradients;
+}
+
+}  // namespace runtime

@@ -1,0 +1,54 @@
+#include "cli/arguments.h"
+
+#include <climits>
+
+namespace runtime {
+
+void add_nproc(CLI::App& parser, LaunchFlags& flags) {
+  parser.add_option("--nproc", flags.ranks, "Start this many local ranks")
+      ->check(CLI::Range(1, kMaxLocalRanks));
+}
+
+void add_node_flags(CLI::App& parser, LaunchFlags& flags) {
+  constexpr int kMaxNodes = 1 << 20;
+  parser.add_option("--nnodes", flags.hosts, "The job's hosts")->check(CLI::Range(1, kMaxNodes));
+  parser.add_option("--node-rank", flags.node_rank, "This host's number, from 0")
+      ->check(CLI::Range(0, kMaxNodes));
+  parser.add_option("--master-addr", flags.master, "The name or address of host 0");
+  parser.add_option("--master-port", flags.port, "The port that it listens on")
+      ->check(CLI::Range(1, UINT16_MAX));
+  parser
+      .add_option("--max-restarts", flags.max_restarts,
+                  "After a failure, start again from the last checkpoint so many times")
+      ->check(CLI::Range(0, INT_MAX));
+}
+
+void add_overrides(CLI::App& parser, Invocation& given) {
+  parser.add_option("OVERRIDES", given.overrides, "KEY=VALUE, such as train.steps=10");
+}
+
+void add_config(CLI::App& parser, Invocation& given) {
+  parser.add_option("EXP.toml", given.file, "The experiment's config")->required();
+  add_overrides(parser, given);
+  parser.add_option("--strategy", given.strategies,
+                    "Replace the file's strategies: NAME[=SIZE],... or none");
+}
+
+void add_ema_flag(CLI::App& parser, bool& averages) {
+  parser.add_flag("--ema", averages, "Use the moving average of the weights; see ema.decay");
+}
+
+CLI::App* add_experiment_command(CLI::App& app, const char* name, const char* summary,
+                                 bool spans_nodes,
+                                 const std::function<void(const Invocation&)>& command) {
+  const auto given = std::make_shared<Invocation>();
+  given->command = name;
+  CLI::App* parser = app.add_subcommand(name, summary);
+  add_config(*parser, *given);
+  add_nproc(*parser, given->launch);
+  if (spans_nodes) add_node_flags(*parser, given->launch);
+  parser->callback([given, command] { command(*given); });
+  return parser;
+}
+
+}  // namespace runtime

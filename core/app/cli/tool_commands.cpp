@@ -1,0 +1,160 @@
+#include <fmt/format.h>
+
+#include <climits>
+#include <iostream>
+
+#include "check/check.h"
+#include "cli/arguments.h"
+#include "cli/commands.h"
+#include "cli/listing.h"
+#include "cli/reference.h"
+#include "cli/scaffold.h"
+#include "comm/watchdog/watchdog.h"
+#include "doctor/doctor.h"
+#include "export/export.h"
+#include "export/merge.h"
+#include "plan/plan.h"
+#include "verify/verify.h"
+
+namespace runtime {
+namespace {
+
+constexpr Timeouts kDoctorTimeouts{300, 300};
+
+void add_verify_command(CLI::App& app) {
+  const auto steps = std::make_shared<int>(3);
+  add_experiment_command(
+      app, "verify", "Compare this layout with one rank; exit 1 if they differ",
+      /*spans_nodes=*/false,
+      [steps](const Invocation& given) {
+        verify(given, *steps, [](const std::string& lines) { std::cout << lines << std::flush; });
+      })
+      ->add_option("--steps", *steps, "The steps to compare")
+      ->check(CLI::Range(1, INT_MAX))
+      ->capture_default_str();
+}
+
+void add_plan_command(CLI::App& app) {
+  const auto given = std::make_shared<Invocation>();
+  const auto request = std::make_shared<PlanRequest>();
+  CLI::App* parser =
+      app.add_subcommand("plan", "Print the layout, memory and traffic per rank, without training");
+  add_config(*parser, *given);
+  parser
+      ->add_option("--nproc", request->ranks,
+                   "The ranks on each of --nnodes hosts, or without that in all")
+      ->check(CLI::Range(1, INT_MAX));
+  parser
+      ->add_option("--nnodes", request->hosts,
+                   "The job's hosts. Default: as many as take 8 GPUs each")
+      ->check(CLI::Range(1, INT_MAX));
+  parser
+      ->add_option("--shape", request->shape,
+                   "A sample's sizes in place of the dataset's: NAME=SIZE,...")
+      ->delimiter(',')
+      ->allow_extra_args(false);
+  parser
+      ->add_option("--memory", request->device_bytes,
+                   "Of one device, such as 80GiB: list the layouts that fit")
+      ->check(CLI::Range(1e6, 1e15))
+      ->transform(CLI::AsNumberWithUnit(
+          std::map<std::string, double>{
+              {"MB", 1e6}, {"MiB", 1 << 20}, {"GB", 1e9}, {"GiB", 1 << 30}},
+          CLI::AsNumberWithUnit::UNIT_REQUIRED));
+  parser->callback([given, request] { print_plan(*given, *request); });
+}
+
+void add_check_command(CLI::App& app) {
+  const auto given = std::make_shared<Invocation>();
+  const auto plugin = std::make_shared<std::string>();
+  CLI::App* parser = app.add_subcommand("check", "Run the conformance tests on a plugin");
+  parser->add_option("PLUGIN.so", *plugin, "Its path, or an installed plugin's name")->required();
+  add_overrides(*parser, *given);
+  parser->add_option("--config", given->file,
+                     "A small config to test it in, in place of the SDK's");
+  parser->callback([given, plugin] { check_plugin(*plugin, *given); });
+}
+
+void add_export_command(CLI::App& app) {
+  struct Arguments {
+    std::string run, out;
+    ExportOptions options;
+    bool merges = false;
+    std::vector<std::string> overrides;
+  };
+  const auto given = std::make_shared<Arguments>();
+  CLI::App* parser = app.add_subcommand("export", "Write weights in the model's published format");
+  parser->add_option("RUN_DIR", given->run, "A run's folder, or one checkpoint")->required();
+  parser->add_option("OUT_DIR", given->out, "The folder to write")->required();
+  parser->add_option("--dtype", given->options.dtype, "The weights' type")
+      ->check(CLI::IsMember({"fp32", "bf16", "fp16"}))
+      ->capture_default_str();
+  parser
+      ->add_option("--max-shard-size", given->options.max_shard_bytes,
+                   "Larger models go into shards with an index. Default: 5GB")
+      ->transform(CLI::AsSizeValue(/*kb_is_1000=*/true));
+  add_ema_flag(*parser, given->options.averages);
+  parser->add_flag("--overwrite", given->options.overwrites,
+                   "Also replace a model's files that no export wrote, or that have changed since");
+  CLI::Option* merge = parser->add_flag(
+      "--merge", given->merges, "Of a LoRA run: the whole model, with the adapters added in");
+  parser
+      ->add_option("OVERRIDES", given->overrides,
+                   "With --merge: KEY=VALUE, such as a moved model.from")
+      ->needs(merge);
+  parser->callback([given] {
+    given->merges ? export_merged(given->run, given->overrides, given->out, given->options)
+                  : export_weights(given->run, given->out, given->options);
+  });
+}
+
+void add_doctor_command(CLI::App& app) {
+  const auto given = std::make_shared<std::pair<DoctorOptions, LaunchFlags>>();
+  CLI::App* parser = app.add_subcommand("doctor", "Check devices, kernels and collectives");
+  parser->add_option("--device", given->first.device, "As run.device")
+      ->check(CLI::IsMember({"auto", "cpu", "cuda"}))
+      ->capture_default_str();
+  parser->add_flag("--large", given->first.large,
+                   "Check the GPU's kernels past 2^31 elements instead; it needs 48 GiB");
+  add_nproc(*parser, given->second);
+  add_node_flags(*parser, given->second);
+  parser->callback([given] {
+    launch(given->second, [&](const World& world) {
+      run_with_watchdog(world, kDoctorTimeouts, std::bind_front(run_doctor, given->first));
+    });
+  });
+}
+
+void add_plugins_command(CLI::App& app) {
+  const auto name = std::make_shared<std::optional<std::string>>();
+  CLI::App* parser = app.add_subcommand("plugins", "List the plugins, or one plugin's options");
+  CLI::Option* one = parser->add_option("NAME", *name, "A plugin's name, or the path of its .so");
+  const CLI::Option* all =
+      parser->add_flag("--reference", "Print every config key, in Markdown")->excludes(one);
+  parser->callback(
+      [name, all] { *all ? fmt::print("{}", config_reference()) : print_plugins(*name); });
+}
+
+void add_new_command(CLI::App& app) {
+  const auto given = std::make_shared<std::pair<std::string, std::string>>();
+  CLI::App* parser = app.add_subcommand("new", "Write a working plugin project into ./NAME");
+  parser->add_option("KIND", given->first, "The kind of plugin")
+      ->required()
+      ->check(CLI::IsMember({"model", "strategy", "data"}));
+  parser->add_option("NAME", given->second, "The name of the plugin and its folder")->required();
+  parser->callback([given] { write_plugin_project(given->first, given->second); });
+}
+
+}  // namespace
+
+void add_tool_commands(CLI::App& app) {
+  add_export_command(app);
+  add_verify_command(app);
+  add_plan_command(app);
+  add_doctor_command(app);
+  add_plugins_command(app);
+  add_new_command(app);
+  add_check_command(app);
+}
+
+}  // namespace runtime

@@ -1,0 +1,117 @@
+#include "launch/launcher.h"
+
+#include <spdlog/spdlog.h>
+#include <sys/prctl.h>
+#include <sys/resource.h>
+#include <unistd.h>
+
+#include <thread>
+
+#include "base/cores.h"
+#include "comm/socket.h"
+#include "launch/supervisor.h"
+
+namespace runtime {
+namespace {
+
+using namespace std::chrono_literals;
+
+int share_of_cores(const RankAssignment& placement) {
+  const auto allowed = static_cast<int>(allowed_cores().size());
+  const auto online = static_cast<int>(std::thread::hardware_concurrency());
+  const int node_size = placement.first.node_size;
+  // Slurm and mpirun may already have bound the rank to its share.
+  return std::max(1, placement.count > 1 || placement.shares_cores
+                         ? allowed / node_size
+                         : std::min(allowed, online / node_size));
+}
+
+// Every rank keeps connections to many others.
+void allow_many_files() {
+  rlimit limit{};
+  if (getrlimit(RLIMIT_NOFILE, &limit) != 0) return;
+  limit.rlim_cur = limit.rlim_max;
+  setrlimit(RLIMIT_NOFILE, &limit);
+}
+
+World prepare_first_rank(const RankAssignment& placement) {
+  allow_many_files();
+  World world = placement.first;
+  world.cores = share_of_cores(placement);
+  if (world.rank == 0 && world.size > 1) {
+    Socket listening = Socket::listen_as(world.first_node(), world.port);
+    world.port = listening.own_port();
+    world.listener = listening.release();
+  }
+  return world;
+}
+
+void run_here(const RankAssignment& placement, const RankWork& work) {
+  World world = prepare_first_rank(placement);
+  // A script that sets LOCAL_RANK may give 0 to no task.
+  const bool speaks = world.local_rank == 0 || world.rank == 0 || world.node_size == 1;
+  world.abort = [speaks](const Error& error, bool is_echo) {
+    if (speaks || !is_echo) spdlog::error("{}", error.what());
+    std::this_thread::sleep_for(100ms);  // the first exit may make the launcher kill the speaker
+    _exit(error.exit_status());
+  };
+  work(world);
+}
+
+void run_forked(const RankAssignment& placement, Supervisor& supervisor, const RankWork& work) {
+  const World first = prepare_first_rank(placement);
+  for (int index = 0; index < placement.count; ++index) {
+    World world = first;
+    world.rank += index;
+    world.local_rank += index;
+    world.has_own_launcher = true;
+    world.abort = [&supervisor](const Error& error, bool /*is_echo*/) {
+      supervisor.end_rank(error);
+    };
+    supervisor.start(world.rank, [&] {
+      if (index > 0 && world.listener >= 0) close(std::exchange(world.listener, -1));
+      world.launcher_cores = allowed_cores();
+      const Cores share = share_of(world.launcher_cores, index, placement.count);
+      if (!share.empty()) bind_to(share);
+      work(world);
+    });
+  }
+  if (first.listener >= 0) close(first.listener);
+  supervisor.wait();
+}
+
+}  // namespace
+
+void launch(const LaunchFlags& flags, const RankWork& work) {
+  RankAssignment placement = place(flags);
+  if (placement.has_launcher) prctl(PR_SET_PDEATHSIG, SIGKILL);
+  if (placement.count == 1 && flags.max_restarts == 0) {
+    run_here(placement, work);
+    return;
+  }
+  for (int restarts = 0;; ++restarts, ++placement.first.restarts) {
+    {
+      Supervisor supervisor;
+      try {
+        run_forked(placement, supervisor, work);
+        return;
+      } catch (const Error& error) {
+        if (error.exit_status() != RT_FAILED || restarts == flags.max_restarts ||
+            supervisor.was_asked_to_stop()) {
+          throw;
+        }
+        spdlog::warn("{}\nRestart {} of {} follows", error.what(), restarts + 1,
+                     flags.max_restarts);
+      }
+    }
+    // Until then the other hosts' old ranks, and their store, may still be there.
+    if (placement.first.spans_nodes()) std::this_thread::sleep_for(3s);
+  }
+}
+
+void launch_apart(int ranks, const RankWork& work) {
+  Supervisor supervisor;
+  run_forked({{.size = ranks, .node_size = ranks}, ranks}, supervisor, work);
+}
+
+}  // namespace runtime

@@ -1,0 +1,30 @@
+// Which ranks of which job this process has to run, from its flags and its launcher's variables.
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "comm/world.h"
+
+namespace runtime {
+
+constexpr int kMaxLocalRanks = 1024;
+
+struct LaunchFlags {
+  int ranks = 1;  // on this host
+  std::optional<int> hosts, node_rank;
+  std::optional<std::string> master;
+  std::optional<uint16_t> port;
+  int max_restarts = 0;
+};
+
+struct RankAssignment {
+  World first;  // of this process's ranks, which follow each other
+  int count = 1;
+  bool shares_cores = false;  // with the host's other ranks, which another launcher started
+  bool has_launcher = false;
+};
+
+RankAssignment place(const LaunchFlags& flags);
+
+}  // namespace runtime

@@ -1,0 +1,47 @@
+// A dry run of one layout: the real model and strategies take steps on tensors with no memory.
+#pragma once
+
+#include "comm/world.h"
+#include "plan/dummy_batch.h"
+
+namespace runtime {
+
+// Of one rank, in bytes, at the moment when its device holds the most.
+struct PlannedMemory {
+  int64_t weights = 0, gradients = 0, optimizer = 0, buffers = 0, activations = 0;
+  int64_t batches = 0;    // that are read ahead, if the device is the CPU
+  int64_t offloaded = 0;  // in main memory
+
+  int64_t total() const {
+    return weights + gradients + optimizer + buffers + activations + batches;
+  }
+};
+
+// What one rank sends in a step, by one operation in one group.
+struct PlannedTraffic {
+  std::string operation, axes;
+  int ranks;
+  bool crosses_nodes;
+  double bytes;
+};
+
+// The first rank of a pipeline stage.
+struct PlannedStage {
+  PlannedMemory memory;
+  std::vector<PlannedTraffic> traffic;
+};
+
+struct DryRun {
+  Mesh mesh;
+  std::vector<int64_t> micro_batches;  // the samples in each, on the busiest rank
+  std::vector<PlannedStage> stages;
+
+  int64_t peak_bytes() const;
+};
+
+Mesh mesh_for(const Experiment& experiment, const Model& model, const World& world);
+// Of `world`, only the sizes count. It stops short once a rank needs more than `limit` bytes.
+DryRun run_dry(const Experiment& experiment, const Model& model, const DummyBatch& data,
+               World world, int64_t limit = INT64_MAX);
+
+}  // namespace runtime

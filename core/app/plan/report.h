@@ -1,0 +1,14 @@
+// What `runtime plan` prints.
+#pragma once
+
+#include "plan/search.h"
+
+namespace runtime {
+
+void print_job(const Model& model, const DummyBatch& data, const World& world,
+               const DryRun& dry_run);
+void print_memory(const DryRun& dry_run);
+void print_traffic(const DryRun& dry_run);
+void print_layouts(const std::vector<FittingLayout>& layouts);
+
+}  // namespace runtime

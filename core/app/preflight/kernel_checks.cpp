@@ -1,0 +1,273 @@
+#include "preflight/kernel_checks.h"
+
+#include <ATen/Context.h>
+#include <ATen/ops/randint.h>
+#include <ATen/ops/randn.h>
+#include <ATen/ops/zeros.h>
+#include <ATen/ops/zeros_like.h>
+
+#include "ops/differentiable.h"
+#include "ops/fused_update.h"
+#include "ops/layers.h"
+
+namespace runtime {
+namespace {
+
+using Size = std::pair<int64_t, int64_t>;
+
+Tensors check_norms(const CheckInputs& given) {
+  Tensors results;
+  for (const bool centred : {true, false}) {
+    for (const auto& [rows, width] :
+         given.cases<Size>({{3, 77}, {5, 520}}, {{0, 8}, {1, 3}, {700, 77}, {131, 520}})) {
+      both_passes(
+          given,
+          {given.normal({rows, width}, 1, 3), given.normal({rows, width}), given.normal({width}),
+           given.normal({width})},
+          [&](const Tensors& x) { return norm(x[0], x[1], x[2], x[3], {centred, 1e-5}); }, results);
+      both_passes(
+          given, {given.normal({width, rows, 2})},
+          [&](const Tensors& x) {
+            return Tensors{norm(x[0].transpose(0, 2), {}, {}, {}, {centred, 1e-3})[0]};
+          },
+          results);
+    }
+  }
+  return results;
+}
+
+Tensors check_modulation(const CheckInputs& given) {
+  const Stretches stretches{{0, 0, 3}, {2, 3, 70}, {3, 73, 1}};
+  Tensors results;
+  for (const int64_t width : {5, 48}) {
+    both_passes(
+        given,
+        {given.normal({74, width}), given.normal({74, width}), given.normal({4, width}),
+         given.normal({4, width})},
+        [&](const Tensors& x) {
+          Tensors outputs = norm_by_sample(x[0], x[1], x[2], x[3], stretches, {});
+          outputs.push_back(add_gated(x[0], x[2], x[1], stretches));
+          return outputs;
+        },
+        results);
+  }
+  return results;
+}
+
+Tensors check_activations(const CheckInputs& given) {
+  Tensors results;
+  for (const int32_t kind : {RT_GELU, RT_GELU_TANH, RT_SILU, RT_QUICK_GELU}) {
+    for (const int64_t rows : given.cases<int64_t>({1, 8}, {0, 1001, 64})) {
+      for (const double spread : given.cases<double>({1}, {60})) {
+        both_passes(
+            given, {given.normal({rows, 37}, spread), given.normal({rows, 37})},
+            [&](const Tensors& x) {
+              return Tensors{activation(kind, x[0], {}), activation(kind, x[1], x[0])};
+            },
+            results);
+      }
+    }
+  }
+  // A multiple of 16 bytes long, but not aligned to them.
+  results.push_back(activation(RT_GELU, given.normal({65}).narrow(0, 1, 64), {}));
+  return results;
+}
+
+Tensors check_rotation(const CheckInputs& given) {
+  Tensors results;
+  for (const bool adjacent : {false, true}) {
+    for (const auto& [rows, size] :
+         given.cases<Size>({{9, 2}, {77, 64}}, {{0, 4}, {400, 24}, {5, 100}})) {
+      const Rotary rotary{to_device(at::randn({7, size / 2})), to_device(at::randn({7, size / 2})),
+                          to_device(at::randint(7, {rows}, at::kLong)), adjacent};
+      both_passes(
+          given, {given.normal({rows, 3 * size})},
+          [&](const Tensors& x) { return Tensors{rotate(x[0], rotary)}; }, results);
+    }
+  }
+  return results;
+}
+
+struct Heads {
+  int64_t count, kv_count, size;
+  bool causal;
+  int64_t window;
+};
+struct Samples {
+  int64_t queries, keys;
+  std::vector<kernels::AttentionSegment> segments;
+};
+
+void attend(const CheckInputs& given, const Heads& heads, const Samples& samples,
+            Tensors& results) {
+  const AttentionOptions options{heads.size, 2 / std::sqrt(heads.size), heads.causal, heads.window,
+                                 {},         samples.segments};
+  both_passes(
+      given,
+      {given.normal({samples.queries, heads.count * heads.size}),
+       given.normal({samples.keys, heads.kv_count * heads.size}),
+       given.normal({samples.keys, heads.kv_count * heads.size})},
+      [&](const Tensors& x) { return Tensors{attention(x[0], x[1], x[2], options)}; }, results);
+}
+
+Tensors check_attending(const CheckInputs& given) {
+  const Samples none{0, 0};
+  const Samples whole{264, 264, {{0, 1, 0, 0, 1}, {1, 33, 0, 1, 33}, {34, 230, 0, 34, 230}}};
+  // A sample that has no query, and two stretches of queries from one of 150 rows.
+  const Samples split{61, 159, {{0, 20, 3, 9, 150}, {20, 41, 109, 9, 150}}};
+  const Samples last_rows{2, 12, {{0, 1, 4, 0, 5}, {1, 1, 6, 5, 7}}};
+  Tensors results;
+  for (const Heads& heads : {Heads{2, 2, 16, false, 0},
+                             {4, 2, 24, true, 0},
+                             {3, 1, 5, true, 7},
+                             {1, 1, 100, true, 120},
+                             {2, 1, 64, false, 0},
+                             {3, 3, 64, false, 0},
+                             {2, 2, 128, true, 0}}) {
+    for (const Samples& samples : {none, whole, split, last_rows})
+      attend(given, heads, samples, results);
+  }
+  return results;
+}
+
+// These are enough rows for cuDNN's kernels, where those are on. Each sample's first keys have no
+// query.
+Tensors check_long_attending(const CheckInputs& given) {
+  Samples samples{0, 0};
+  for (const int64_t count : {1, 700, 33, 1024, 129, 300}) {
+    samples.segments.push_back(
+        {samples.queries, count, count / 3, samples.keys, count + count / 3});
+    samples.queries += count;
+    samples.keys += count + count / 3;
+  }
+  Tensors results;
+  for (const Heads& heads : {Heads{2, 2, 64, false, 0}, {4, 2, 128, true, 50}})
+    attend(given, heads, samples, results);
+  return results;
+}
+
+Tensors check_linear(const CheckInputs& given) {
+  Tensors results;
+  for (const auto& [rows, width] : given.cases<Size>({{200, 64}}, {{0, 7}, {19, 7}})) {
+    // The first weight has an fp32 buffer, which a kernel may add to in autograd's place.
+    const at::Tensor buffer = given.normal({5, width}).to(at::kFloat);
+    both_passes(
+        given,
+        {given.normal({rows, width}), given.normal({5}), given.normal({3, width}),
+         given.normal({5, width})},
+        [&](const Tensors& x) { return linear(x[0], {{{x[3], buffer}, {x[1]}}, {{x[2]}, {}}}); },
+        results);
+    results.back() = buffer.add(results.back());
+  }
+  return results;
+}
+
+Tensors check_loss(const CheckInputs& given) {
+  Tensors results;
+  for (const auto& [rows, vocabulary] :
+       given.cases<Size>({{50, 33}, {9, 4104}}, {{0, 33}, {1, 33}, {700, 50001}})) {
+    const at::Tensor labels = at::randint(vocabulary, {rows}, at::kLong);
+    labels.slice(0, 0, rows, 3).fill_(RT_IGNORED_LABEL);
+    const int64_t first_id = rows == 50 ? 9 : 0;
+    both_passes(
+        given, {given.normal({rows, 4}), given.normal({vocabulary, 4}), given.normal({vocabulary})},
+        [&](const Tensors& x) {
+          return Tensors{cross_entropy_parts(x[0], {{x[1]}, {x[2]}}, labels, first_id)};
+        },
+        results);
+  }
+  return results;
+}
+
+Tensors check_draws(const CheckInputs& given) {
+  const Rows rows({{0, 0, 5}, {2, 3, 40}, {2, 50, 1}}, {0, 5, 9, 69});
+  const RandomRows random{rows, {RandomKey(1), RandomKey(2), RandomKey(~uint64_t{0})}};
+  Tensors results;
+  for (const int64_t width : {1, 7, 48}) {
+    results.insert(results.end(),
+                   {draw(random, RT_UNIFORM, width), draw(random, RT_NORMAL, width)});
+    both_passes(
+        given, {given.normal({rows.count(), width})},
+        [&](const Tensors& x) { return Tensors{dropout(x[0], random, 0.3)}; }, results);
+  }
+  return results;
+}
+
+Tensors check_update(const CheckInputs& given) {
+  // Only bf16 can be the state's type too.
+  const auto state = [&](int64_t count) {
+    return given.normal({count}).to(given.type == at::kBFloat16 && count < 100 ? given.type
+                                                                               : at::kFloat);
+  };
+  const c10::ScalarType working_type = given.rounded_to == at::kHalf ? at::kHalf : at::kBFloat16;
+  std::vector<TensorUpdate> updates;
+  Tensors results, gradients;
+  for (const bool adam : {true, false}) {
+    for (const int64_t count : given.cases<int64_t>({67, 8192 + 8}, {40003, 64, 1})) {
+      updates.push_back({{adam, 0, 0.1F, 0.9F, 0.3F, 0.8F, 0.2F, 0.95F, 0.05F, 1.5F, 1e-3F, 0.25F},
+                         state(count),
+                         gradients.emplace_back(state(count)),
+                         state(count),
+                         adam ? state(count).abs() : at::Tensor(),
+                         at::zeros({count}, device().options(working_type)),
+                         count > 1 ? state(count).to(at::kFloat) : at::Tensor()});
+    }
+  }
+  for (const double factor : {0.7, double{NAN}}) {
+    apply_updates(updates, at::zeros({}, device().options(at::kFloat)).add(factor));
+  }
+  for (const TensorUpdate& update : updates) {
+    results.insert(results.end(), {update.weight, update.first_moment,
+                                   update.working.eq(update.weight.to(working_type))});
+    if (update.numbers.adam) results.push_back(update.second_moment);
+    if (update.average.defined()) results.push_back(update.average);
+  }
+  for (const at::Tensor& sum : sums_of_squares(gradients).unbind()) results.push_back(sum);
+  return results;
+}
+
+}  // namespace
+
+void both_passes(const CheckInputs& given, const Tensors& inputs,
+                 const std::function<Tensors(const Tensors&)>& layer, Tensors& results) {
+  for (const at::Tensor& input : inputs) input.requires_grad_();
+  const Tensors outputs = layer(inputs);
+  Tensors upstream;
+  for (const at::Tensor& output : outputs) {
+    upstream.push_back(given.normal(output.sizes()).to(output.dtype()));
+    results.push_back(output.detach());
+  }
+  run_backward(outputs, upstream);
+  for (const at::Tensor& input : inputs) {
+    results.push_back(input.grad().defined() ? input.grad() : at::zeros_like(input));
+  }
+}
+
+at::Tensor CheckInputs::normal(at::IntArrayRef shape, double spread, double mean) const {
+  return to_device(at::randn(shape).mul(spread).add(mean).to(rounded_to).to(type));
+}
+
+std::vector<KernelCheck> kernel_checks() {
+  return {{"norm", check_norms},
+          {"modulation, gates", check_modulation},
+          {"activation", check_activations},
+          {"rotation", check_rotation},
+          {"attention", check_attending},
+          {"attention over many rows", check_long_attending},
+          {"linear", check_linear},
+          {"cross-entropy", check_loss},
+          {"draws, dropout", check_draws},
+          {"update", check_update}};
+}
+
+double kernel_error(const KernelCheck& check, c10::ScalarType type, bool is_quick) {
+  const Tensors expected = [&] {
+    const DeviceOverride plain_cpu([](Device& d) { d = {.fused_kernels = false}; });
+    at::manual_seed(2);
+    return check.compute({type, at::kFloat, is_quick});
+  }();
+  at::manual_seed(2);
+  return worst_difference(check.compute({type, type, is_quick}), expected);
+}
+
+}  // namespace runtime

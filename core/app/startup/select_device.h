@@ -1,0 +1,14 @@
+// Turns [run] and [precision] into this process's device.
+#pragma once
+
+#include "comm/world.h"
+#include "settings/settings.h"
+
+namespace runtime {
+
+// Also sets up the compute threads and the CPU allocator.
+void select_device(const RunSettings& run, const PrecisionSettings& precision, const World& world);
+// Selects meta tensors for a dry run. They model a GPU, unless `run` asks for the CPU.
+void select_dry_device(const RunSettings& run, const PrecisionSettings& precision);
+
+}  // namespace runtime

@@ -1,0 +1,71 @@
+// `runtime sample` and `runtime prepare`: the model does the work, and the host lends it weights,
+// passes and ranks. Each rank holds all that it computes with.
+#pragma once
+
+#include "base/handle.h"
+#include "data/dataset.h"
+#include "engine/pass.h"
+
+namespace runtime {
+
+struct TaskRequest {
+  std::string name;  // the command's
+  std::string folder;
+  bool averages = false;
+};
+
+void run_task(const TaskRequest& request, const Experiment& experiment, const World& world);
+
+class Task : public rt_task {
+ public:
+  Task(const TaskRequest& request, const Experiment& experiment, const World& world);
+
+  const Model& model() const { return model_; }
+  const std::string& folder() const { return request_.folder; }
+  RandomKey key() const;
+
+  void load(std::span<const int32_t> units);
+  // That of the weights, if they are of one of the run's own checkpoints.
+  std::optional<int64_t> step() const { return step_; }
+  // Fails unless the unit is loaded.
+  void check_loaded(int32_t unit) const;
+  // It has no units until load(), which replaces it in place.
+  Layout& layout() { return *layout_; }
+  StrategyChain& parallelism() { return parallelism_; }
+  FlightRecorder& recorder() const { return *world_.recorder; }
+
+  const Dataset& data();
+  // Samples for the places in the run from `first` on: those of [data], or those that `fill` makes.
+  MicroBatch read(int64_t first, int64_t count);
+  MicroBatch make(int64_t first, int64_t count,
+                  const std::function<void(int64_t, Sample&)>& fill) const;
+
+ private:
+  const TaskRequest& request_;
+  const Experiment& experiment_;
+  const World& world_;
+  const PluginSection model_section_;
+  const Model model_;
+  std::optional<Layout> layout_;
+  StrategyChain parallelism_;
+  bool is_loaded_ = false;
+  std::optional<Dataset> data_;
+  std::optional<int64_t> step_;
+};
+
+class TaskBatch : public rt_batch {
+ public:
+  TaskBatch(Task& task, MicroBatch batch, uint32_t flags);
+
+  // Without `body`, the unit's own forward pass.
+  void run(int32_t unit, const std::function<void(Pass&)>& body);
+
+ private:
+  Task& task_;
+  MicroBatch batch_;
+  KvCaches kv_caches_;
+  PassInputs inputs_;
+  Carry carry_;
+};
+
+}  // namespace runtime

@@ -1,0 +1,1 @@
+runtime_add_layer(DEPENDS comm formats model)

@@ -1,0 +1,54 @@
+#pragma once
+
+#include "checkpoint/manifest.h"
+#include "checkpoint/state.h"
+#include "formats/archive.h"
+#include "formats/safetensors.h"
+
+namespace runtime {
+
+// Reads a checkpoint, whatever layout wrote it. Throws Damaged for what does not match its
+// checksum.
+class Checkpoint {
+ public:
+  explicit Checkpoint(const fs::path& folder);
+
+  const fs::path& folder() const { return folder_; }
+  const Manifest& manifest() const { return manifest_; }
+  // What the model wants beside exported weights, by file name.
+  const std::map<std::string, std::string>& model_files() const { return model_files_; }
+
+  bool has(const std::string& role, const std::string& name) const {
+    return pieces_.contains(state_name(role, name));
+  }
+  bool has_ema() const;
+  // From now on a weight reads as its average, if it trained. Refuses a checkpoint without any.
+  void use_ema();
+  at::Tensor read_whole(const std::string& role, const StoredParameter& parameter,
+                        c10::ScalarType type);
+  // Fills this rank's pieces in place, from one stored piece at a time.
+  void load(const StateTensor& tensor) { load(tensor, tensor.parameter->name); }
+  void load(const StateTensor& tensor, const std::string& stored_name);
+  // Of the weights that it holds itself.
+  std::map<std::string, Shape> weight_shapes() const;
+
+ private:
+  struct StoredPiece {
+    Archive* file;
+    std::string key;
+    Box box;
+    bool is_checked = false;
+  };
+
+  void add_rank_file(const std::string& name, const std::string& header_hash);
+  // Fills `target`, which holds the box `wanted`.
+  void read(const std::string& name, const Box& wanted, const at::Tensor& target);
+
+  fs::path folder_;
+  Manifest manifest_;
+  std::map<std::string, std::string> model_files_;
+  std::deque<Archive> files_;
+  std::multimap<std::string, StoredPiece> pieces_;  // by state_name
+};
+
+}  // namespace runtime

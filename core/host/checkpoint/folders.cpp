@@ -1,0 +1,167 @@
+#include "checkpoint/folders.h"
+
+#include <spdlog/spdlog.h>
+
+#include <algorithm>
+#include <nlohmann/json.hpp>
+#include <ranges>
+#include <utility>
+
+#include "base/escape.h"
+#include "base/text.h"
+#include "checkpoint/manifest.h"
+
+namespace runtime {
+namespace {
+
+using nlohmann::json;
+
+constexpr std::string_view kPrefix = "step-";
+constexpr const char* kDefaultParent = "checkpoints";
+constexpr const char* kLossFile = "validation.json";
+constexpr size_t kMaxListBytes = 1 << 20;
+
+fs::path parent_list(const fs::path& run_folder) {
+  return run_folder / "checkpoint-dirs.json";
+}
+
+std::vector<std::string> read_parent_list(const fs::path& run_folder) {
+  const fs::path path = parent_list(run_folder);
+  if (!fs::exists(path)) return {};
+  try {
+    return json::parse(read_file(path, kMaxListBytes)).get<std::vector<std::string>>();
+  } catch (const json::exception& error) {
+    refuse("{}: expected a JSON list of the folders that hold the run's checkpoints: {}",
+           path.string(), error.what());
+  }
+}
+
+std::optional<double> validation_loss(const fs::path& checkpoint) {
+  if (!fs::exists(checkpoint / kLossFile)) return std::nullopt;
+  const json noted = json::parse(read_file(checkpoint / kLossFile, kMaxListBytes), nullptr,
+                                 /*allow_exceptions=*/false);
+  if (!noted.contains("val_loss") || !noted["val_loss"].is_number()) return std::nullopt;
+  return noted["val_loss"].get<double>();
+}
+
+// A damaged checkpoint counts as an ordinary one that cannot be resumed.
+Manifest manifest_or_blank(const fs::path& checkpoint) {
+  try {
+    return read_manifest(checkpoint);
+  } catch (const Damaged&) {
+    return {.weights_only = true};
+  }
+}
+
+}  // namespace
+
+fs::path step_folder(const fs::path& parent, int64_t step) {
+  return parent / fmt::format("{}{}", kPrefix, step);
+}
+
+std::vector<fs::path> find_checkpoints(const std::vector<fs::path>& parents,
+                                       std::string_view ending) {
+  std::multimap<int64_t, fs::path> by_step;
+  for (const fs::path& parent : parents) {
+    if (!fs::is_directory(parent)) continue;
+    for (const auto& entry : fs::directory_iterator(parent)) {
+      const std::string name = entry.path().filename();
+      if (!name.starts_with(kPrefix) || !name.ends_with(ending)) continue;
+      const auto step =
+          parse_integer(name.substr(kPrefix.size(), name.size() - kPrefix.size() - ending.size()));
+      if (step) by_step.emplace(*step, entry.path());
+    }
+  }
+  std::vector<fs::path> folders;
+  for (const auto& [step, folder] : by_step) folders.push_back(folder);
+  return folders;
+}
+
+fs::path default_parent(const fs::path& run_folder) {
+  return run_folder / kDefaultParent;
+}
+
+std::vector<fs::path> listed_parents(const fs::path& run_folder) {
+  std::vector<fs::path> parents;
+  for (const std::string& name : read_parent_list(run_folder))
+    parents.push_back(run_folder / from_utf8(name));
+  return parents;
+}
+
+void list_parent(const fs::path& run_folder, const fs::path& parent) {
+  std::vector<std::string> names = read_parent_list(run_folder);
+  // Relative, so that the run's folder can move.
+  const std::string name =
+      parent == default_parent(run_folder) ? kDefaultParent : to_utf8(parent.string());
+  if (!names.empty() && names.back() == name) return;
+  std::erase(names, name);
+  names.push_back(name);
+  write_file(parent_list(run_folder), json(names).dump(1) + '\n');
+}
+
+bool is_same_folder(const fs::path& a, const fs::path& b) {
+  std::error_code absent;
+  const auto resolved = [&](const fs::path& path) {
+    return fs::weakly_canonical(fs::absolute(path, absent) / "", absent) / "";
+  };
+  // A run's folder is created only once its settings have been accepted.
+  return a == b || fs::equivalent(a, b, absent) || (resolved(a) == resolved(b) && !absent);
+}
+
+std::vector<fs::path> all_parents(const fs::path& run_folder,
+                                  const std::optional<fs::path>& current) {
+  std::vector<fs::path> named = listed_parents(run_folder), parents{default_parent(run_folder)};
+  if (current) named.push_back(*current);
+  for (const fs::path& parent : named) {
+    if (std::ranges::none_of(parents, std::bind_front(is_same_folder, parent)))
+      parents.push_back(parent);
+  }
+  return parents;
+}
+
+std::vector<fs::path> checkpoints_of(const fs::path& run_folder,
+                                     const std::optional<fs::path>& current) {
+  return find_checkpoints(all_parents(run_folder, current));
+}
+
+fs::path set_aside(const fs::path& checkpoint, const char* ending) {
+  fs::path aside = checkpoint.string() + ending;
+  for (int number = 2; fs::exists(aside); ++number) {
+    aside = fmt::format("{}{}-{}", checkpoint.string(), ending, number);
+  }
+  publish(checkpoint, aside);
+  return aside;
+}
+
+void delete_folder(const fs::path& folder) {
+  std::error_code problem;
+  fs::remove_all(folder, problem);
+  if (problem) spdlog::warn("cannot delete {}: {}", folder.string(), problem.message());
+}
+
+void note_validation_loss(const fs::path& checkpoint, double loss) {
+  write_file(checkpoint / kLossFile, json{{"val_loss", loss}}.dump() + '\n');
+}
+
+void prune(const fs::path& parent, const Retention& retention) {
+  std::vector<fs::path> unwanted;
+  std::multimap<double, fs::path> by_loss;
+  int64_t ordinary = 0, timed = 0;
+  bool has_resumable = false;
+  for (const fs::path& checkpoint : find_checkpoints({parent}) | std::views::reverse) {
+    const Manifest manifest = manifest_or_blank(checkpoint);
+    const bool is_too_old =
+        manifest.is_timed ? ++timed > retention.timed : ++ordinary > retention.newest;
+    const bool is_needed = !manifest.weights_only && !std::exchange(has_resumable, true);
+    if (is_too_old && !is_needed) unwanted.insert(unwanted.begin(), checkpoint);
+    // Of equal losses the older comes first.
+    if (const auto loss = retention.best > 0 ? validation_loss(checkpoint) : std::nullopt)
+      by_loss.emplace_hint(by_loss.begin(), *loss, checkpoint);
+  }
+  for (const auto& [loss, checkpoint] : by_loss | std::views::take(retention.best))
+    std::erase(unwanted, checkpoint);
+  // Renamed first, so that a kill cannot leave half a checkpoint under a whole one's name.
+  for (const fs::path& checkpoint : unwanted) delete_folder(set_aside(checkpoint, kPruned));
+}
+
+}  // namespace runtime

@@ -1,0 +1,231 @@
+#include <spdlog/spdlog.h>
+
+#include <ranges>
+
+#include "checkpoint/checkpoint.h"
+#include "checkpoint/folders.h"
+#include "checkpoint/weights.h"
+#include "plugin/boundary.h"
+#include "plugin/tensor_handle.h"
+
+namespace runtime {
+namespace {
+
+constexpr size_t kListedPerKind = 40;
+
+// What is stored for a parameter.
+struct Fit {
+  bool is_stored = false;
+  std::string wrong{};  // what it is, if that is not the parameter's shape in floats
+};
+
+// The published weights, as the model's import extension presents them if it has one.
+class PublishedWeights {
+ public:
+  PublishedWeights(const Model& model, const fs::path& path) : model_(model), archive_(path) {
+    const void* extension = model.instance().plugin().extension(RT_IMPORT_EXTENSION);
+    if (extension != nullptr) import_ = widen(static_cast<const rt_import_extension*>(extension));
+  }
+
+  // Fills `target`, unless it is null, with what is stored for `parameter`, if that fits.
+  Fit load(int32_t parameter, const Parameter* target) {
+    const Shape shape = shape_of(model_.blueprint().parameters[parameter]);
+    const at::Tensor stored = read(parameter);
+    if (!stored.defined()) return {};
+    if (stored.sizes() != shape || !stored.is_floating_point()) {
+      return {true, fmt::format("{}{}", stored.is_floating_point() ? "" : "integers of ",
+                                stored.sizes().vec())};
+    }
+    if (target == nullptr) return {true};
+    for (const Piece& piece : target->pieces)
+      target->view(target->master, piece).copy_(slice(stored, Box::whole(shape), piece.box));
+    return {true};
+  }
+
+  std::vector<std::string> unread() const {
+    std::vector<std::string> names = archive_.unread();
+    std::erase_if(names, [&](const std::string& name) {
+      int32_t is_ignored = 0;
+      if (import_.ignores != nullptr)
+        model_.instance().call("the import", name.c_str(), import_.ignores, name.c_str(),
+                               &is_ignored);
+      return is_ignored != 0;
+    });
+    return names;
+  }
+
+  at::Tensor read(int32_t parameter) {
+    const char* name = model_.blueprint().parameters[parameter].name;
+    if (import_.read == nullptr) return archive_.read(name);
+    rt_tensor* handle = nullptr;
+    model_.instance().call("the import", name, import_.read, &archive_, parameter, &handle);
+    return take(handle);
+  }
+
+ private:
+  const Model& model_;
+  Archive archive_;
+  rt_import_extension import_{};
+};
+
+// The same for one of our own checkpoints, which carries the parameters' own names.
+class SavedWeights {
+ public:
+  SavedWeights(const Model& model, const fs::path& path)
+      : model_(model.blueprint()), checkpoint_(path), stored_(checkpoint_.weight_shapes()) {}
+
+  Fit load(int32_t parameter, const Parameter* target) {
+    const auto stored = stored_.find(model_.parameters[parameter].name);
+    if (stored == stored_.end()) return {};
+    if (stored->second != shape_of(model_.parameters[parameter]))
+      return {true, fmt::format("{}", stored->second)};
+    if (target != nullptr) checkpoint_.load({kWeightRole, target, target->master}, stored->first);
+    return {true};
+  }
+
+  // A checkpoint is of a whole model, so it may also have what another source supplies.
+  std::vector<std::string> unread() const {
+    std::map<std::string, Shape> rest = stored_;
+    for (const rt_parameter& parameter : model_.parameters) rest.erase(parameter.name);
+    const auto names = std::views::keys(rest);
+    return {names.begin(), names.end()};
+  }
+
+ private:
+  const Blueprint& model_;
+  Checkpoint checkpoint_;
+  std::map<std::string, Shape> stored_;
+};
+
+std::string listing(const char* kind, const std::vector<std::string>& items) {
+  if (items.empty()) return "";
+  const size_t shown = std::min(items.size(), kListedPerKind);
+  return fmt::format(
+      "\n  {} {}:\n    {}{}", items.size(), kind,
+      fmt::join(std::span(items).first(shown), "\n    "),
+      shown < items.size() ? fmt::format("\n    and {} more", items.size() - shown) : "");
+}
+
+// The parameter whose source gives this one its value: itself, or what it starts as a copy of.
+int32_t origin_of(const Blueprint& model, int32_t parameter) {
+  while (!model.source_of(parameter).path && model.parameters[parameter].init == RT_INIT_COPY)
+    parameter = model.parameters[parameter].original;
+  return parameter;
+}
+
+// Files that lack a copy may have its original.
+template <typename Weights>
+Fit load_or_copy(Weights& weights, const Blueprint& model, int32_t parameter,
+                 const Parameter* target) {
+  int32_t origin = origin_of(model, parameter);
+  Fit fit = weights.load(origin, target);
+  while (!fit.is_stored && model.parameters[origin].init == RT_INIT_COPY)
+    fit = weights.load(origin = model.parameters[origin].original, target);
+  return fit;
+}
+
+template <typename Weights>
+void drop_fitting(Weights weights, const Blueprint& model, std::vector<int32_t>& parameters) {
+  std::erase_if(parameters, [&](int32_t parameter) {
+    const Fit fit = load_or_copy(weights, model, parameter, nullptr);
+    return fit.is_stored && fit.wrong.empty();
+  });
+}
+
+// Initialises what does not fit, unless that is an error anyway, and lists it.
+template <typename Weights>
+std::string load_and_list_misfits(Weights weights, const Model& model,
+                                  const std::vector<Parameter*>& targets, RandomKey key) {
+  const Blueprint& declared = model.blueprint();
+  std::vector<std::string> missing, misshapen;
+  for (Parameter* target : targets) {
+    const bool is_listed = origin_of(declared, target->index) == target->index;
+    const Fit fit = load_or_copy(weights, declared, target->index, target);
+    if (fit.is_stored && fit.wrong.empty()) continue;
+    if (is_listed && fit.is_stored) {
+      misshapen.push_back(fmt::format("{}: got {}, expected {}", target->name, fit.wrong,
+                                      shape_of(target->declaration)));
+    } else if (is_listed) {
+      missing.push_back(target->name);
+    }
+    if (!model.host_settings().strict) initialise(declared, *target, key);
+  }
+  return listing("missing", missing) + listing("extra", weights.unread()) +
+         listing("misshapen", misshapen);
+}
+
+void load_source(const Model& model, const WeightSource& source,
+                 const std::vector<Parameter*>& targets, RandomKey key) {
+  const std::string& path = *source.path;
+  const std::string problems =
+      is_checkpoint(path)
+          ? load_and_list_misfits(SavedWeights(model, path), model, targets, key)
+          : load_and_list_misfits(PublishedWeights(model, path), model, targets, key);
+  if (problems.empty()) return;
+  if (model.host_settings().strict) {
+    model.settings().refuse(source.key,
+                            "the tensors in {} do not fit the model.{}\nFix the model's keys, or "
+                            "set model.strict=false to initialise what is missing or misshapen "
+                            "and skip what is extra.",
+                            path, problems);
+  }
+  spdlog::warn("{}: initialising what is missing or misshapen, and skipping what is extra:{}", path,
+               problems);
+}
+
+}  // namespace
+
+std::function<at::Tensor(int32_t)> published_reader(const Model& model) {
+  const auto opened = std::make_shared<std::map<std::string, PublishedWeights>>();
+  return [&model, opened](int32_t parameter) {
+    const WeightSource& source = model.blueprint().source_of(parameter);
+    const rt_parameter& declared = model.blueprint().parameters[parameter];
+    at::Tensor stored =
+        opened->try_emplace(source.name, model, source.path.value()).first->second.read(parameter);
+    if (!stored.defined() || stored.sizes() != shape_of(declared))
+      model.settings().refuse(source.key, "{} lacks {} of the shape {}", *source.path,
+                              declared.name, shape_of(declared));
+    return stored;
+  };
+}
+
+std::vector<int32_t> starting_untrained(const Model& model, const std::set<int32_t>& parameters) {
+  const Blueprint& declared = model.blueprint();
+  std::map<const WeightSource*, std::vector<int32_t>> by_source;
+  for (const int32_t index : parameters) {
+    if (starts_untrained(declared, index))
+      by_source[&declared.source_of(origin_of(declared, index))].push_back(index);
+  }
+  std::vector<int32_t> random;
+  for (auto& [source, chosen] : by_source) {
+    if (const std::optional<std::string>& path = source->path) {
+      // Under model.strict, loading refuses what the files lack.
+      if (model.host_settings().strict) continue;
+      is_checkpoint(*path) ? drop_fitting(SavedWeights(model, *path), declared, chosen)
+                           : drop_fitting(PublishedWeights(model, *path), declared, chosen);
+    }
+    random.insert(random.end(), chosen.begin(), chosen.end());
+  }
+  std::ranges::sort(random);
+  return random;
+}
+
+void load_starting_weights(const Model& model, Parameters& parameters, RandomKey key,
+                           const std::function<bool(const WeightSource&)>& is_wanted) {
+  const Blueprint& declared = model.blueprint();
+  std::map<const WeightSource*, std::vector<Parameter*>> targets;
+  for (Parameter& parameter : parameters) {
+    if (!is_wanted || is_wanted(declared.source_of(parameter.index)))
+      targets[&declared.source_of(origin_of(declared, parameter.index))].push_back(&parameter);
+  }
+  for (const WeightSource& source : declared.sources) {
+    if (!targets.contains(&source)) continue;
+    if (source.path) {
+      load_source(model, source, targets[&source], key);
+      continue;
+    }
+    for (Parameter* target : targets[&source]) initialise(declared, *target, key);
+  }
+}
+
+}  // namespace runtime

@@ -1,0 +1,124 @@
+#include "checkpoint/manifest.h"
+
+#include <nlohmann/json.hpp>
+
+#include "base/checksum.h"
+#include "base/escape.h"
+#include "formats/bounds.h"
+
+namespace runtime {
+
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(UpdateCounters, updates, skipped_in_a_row, loss_scale,
+                                   steps_at_loss_scale)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(StoredParameter, name, shape, export_names, keeps_float32,
+                                   source)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(StoredSource, key, path, hash, config_hash, is_exported)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(DataSplit, size, held_out)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Manifest, step, data_position, total_steps, dataset_size,
+                                   counters, weights_only, run_dir, settings, rank_files,
+                                   model_files, parameters, sources, weights_stem, skipped_samples)
+
+namespace {
+
+using nlohmann::json;
+
+constexpr int kFormat = 1;
+constexpr size_t kMaxBytes = 1 << 28;
+constexpr uint64_t kMaxCount = uint64_t{1} << 60;
+
+// The checksum is of the file's own bytes, with zeros in its place. It comes first in the file.
+constexpr std::string_view kOpening = "{\n \"checksum\": \"", kNoChecksum = "0000000000000000";
+
+std::string own_checksum(std::string text) {
+  return checksum(text.replace(kOpening.size(), kNoChecksum.size(), kNoChecksum));
+}
+
+// A manifest may come from anywhere, and its names are used to read and to write files.
+void check_names(const fs::path& path, const std::map<std::string, std::string>& files) {
+  for (const auto& [name, hash] : files) {
+    if (fs::path(name).has_parent_path() || name.starts_with('.') ||
+        name.find('\0') != std::string::npos) {
+      refuse("{}: the file \"{}\" is not in its folder", path.string(), name);
+    }
+  }
+}
+
+// All of a manifest's numbers are counts, but for one.
+void check_counts(const fs::path& path, const json& value, const std::string& key) {
+  if (value.is_number() && key != "loss_scale" &&
+      (!value.is_number_unsigned() || value.get<uint64_t>() > kMaxCount)) {
+    refuse_damaged("{}: damaged: its {} has {}, expected a count", path.string(), key,
+                   value.dump());
+  }
+  if (!value.is_structured()) return;
+  for (auto item = value.begin(); item != value.end(); ++item)
+    check_counts(path, *item, value.is_object() ? item.key() : key);
+}
+
+}  // namespace
+
+std::vector<StoredParameter> stored_parameters(const Blueprint& model) {
+  std::vector<StoredParameter> stored;
+  for (const rt_parameter& parameter : model.parameters) {
+    std::vector<std::string> names(parameter.export_names,
+                                   parameter.export_names + parameter.export_name_count);
+    if (names.empty()) names.emplace_back(parameter.name);
+    if ((parameter.flags & RT_PARAMETER_PRIVATE) != 0) names.clear();
+    stored.push_back({parameter.name, shape_of(parameter), names,
+                      (parameter.flags & RT_PARAMETER_FLOAT32) != 0});
+  }
+  return stored;
+}
+
+void write_manifest(const fs::path& folder, const Manifest& manifest) {
+  json contents = manifest;
+  contents["checksum"] = kNoChecksum;  // the first of the sorted keys
+  contents["format"] = kFormat;
+  contents["run_dir"] = to_utf8(manifest.run_dir);
+  contents["version"] = RUNTIME_VERSION;
+  contents["contents"] = manifest.contents;
+  contents["split"] = manifest.split;
+  contents["is_timed"] = manifest.is_timed;
+
+  std::string text = contents.dump(1, ' ', false, json::error_handler_t::replace) + '\n';
+  text.replace(kOpening.size(), kNoChecksum.size(), own_checksum(text));
+  write_file(folder / kManifestFile, text);
+}
+
+Manifest read_manifest(const fs::path& folder) {
+  const fs::path path = folder / kManifestFile;
+  if (!fs::exists(path)) refuse_damaged("{}: damaged: it is missing", path.string());
+  const std::string text = read_file(path, kMaxBytes);
+  check_nesting(text, path);
+  try {
+    const json contents = json::parse(text);
+    // Before the checksum, which a later format may take differently.
+    check_counts(path, contents.at("format"), "format");
+    if (const int64_t format = contents.at("format"); format > kFormat) {
+      refuse("{}: got format {}, but this runtime reads format {}; use a newer runtime",
+             path.string(), format, kFormat);
+    }
+    if (!text.starts_with(kOpening) || contents.at("checksum") != own_checksum(text)) {
+      refuse_damaged("{}: damaged or edited: it does not match its checksum", path.string());
+    }
+    check_counts(path, contents, "");
+    auto manifest = contents.get<Manifest>();
+    manifest.run_dir = from_utf8(manifest.run_dir);
+    manifest.version = contents.value("version", manifest.version);
+    manifest.contents = contents.value("contents", manifest.contents);
+    manifest.split = contents.value("split", manifest.split);
+    manifest.is_timed = contents.value("is_timed", manifest.is_timed);
+    for (const StoredParameter& parameter : manifest.parameters) {
+      check_tensor_name(parameter.name, path);
+      check_tensor_shape(parameter.name, parameter.shape, path);
+    }
+    check_names(path, manifest.rank_files);
+    check_names(path, manifest.model_files);
+    check_names(path, {{manifest.weights_stem, ""}});
+    return manifest;
+  } catch (const json::exception& error) {
+    refuse_damaged("{}: damaged: {:.300}", path.string(), error.what());
+  }
+}
+
+}  // namespace runtime

@@ -1,0 +1,70 @@
+// manifest.json, which makes a folder a checkpoint. docs/checkpoints.md gives the format.
+#pragma once
+
+#include <map>
+
+#include <string>
+#include <vector>
+
+#include "base/error.h"
+#include "base/file.h"
+#include "formats/weight_files.h"
+#include "model/blueprint.h"
+
+namespace runtime {
+
+struct UpdateCounters {
+  int64_t updates = 0;  // the steps that were not skipped
+  int64_t skipped_in_a_row = 0;
+  double loss_scale = 0;  // 0 except under fp16
+  int64_t steps_at_loss_scale = 0;
+};
+
+struct StoredParameter {
+  std::string name;
+  Shape shape;
+  std::vector<std::string> export_names;
+  bool keeps_float32 = false;
+  std::string source{};  // if it is not in the checkpoint, but in the source of this name
+};
+
+struct StoredSource {
+  std::string key, path;
+  // Of its tensors, and of the config.json beside them; empty if no parameter refers to it.
+  std::string hash, config_hash;
+  bool is_exported = false;
+};
+
+using StoredSources = std::map<std::string, StoredSource>;
+
+// One of each stretch of a dataset's first `size` samples is held out for validation.
+struct DataSplit {
+  int64_t size = 0, held_out = 0;
+  bool operator==(const DataSplit&) const = default;
+};
+
+struct Manifest {
+  int64_t step = 0, data_position = 0;
+  int64_t total_steps = 0, dataset_size = 0, skipped_samples = 0;
+  UpdateCounters counters;
+  bool weights_only = false;
+  std::string run_dir;                                         // absolute
+  std::map<std::string, std::string> settings;                 // "optimizer.lr" to its TOML text
+  std::map<std::string, std::string> rank_files, model_files;  // name to checksum
+  std::vector<StoredParameter> parameters;
+  StoredSources sources;
+  std::string weights_stem;
+
+  // Release 0.1 wrote none of these.
+  std::string version;                          // of the runtime
+  std::map<std::string, std::string> contents;  // hashes of what the settings name
+  DataSplit split;
+  bool is_timed = false;  // checkpoint.keep_timed decides how long it stays
+};
+
+std::vector<StoredParameter> stored_parameters(const Blueprint& model);
+
+void write_manifest(const fs::path& folder, const Manifest& manifest);
+Manifest read_manifest(const fs::path& folder);
+
+}  // namespace runtime

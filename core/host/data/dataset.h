@@ -1,0 +1,55 @@
+#pragma once
+
+#include <set>
+#include <vector>
+
+#include "base/random.h"
+#include "model/sample.h"
+#include "plugin/experiment.h"
+#include "plugin/plugin.h"
+
+namespace runtime {
+
+// With null members if the plugin does not offer it.
+rt_contents_extension contents_extension(const Plugin& plugin);
+
+// A dataset plugin. Its const members may run on several threads at a time.
+class Dataset {
+ public:
+  Dataset(const PluginSection& section, const Blueprint& model);
+
+  int64_t size() const { return size_; }
+  std::vector<int64_t> block_ends() const;
+  int64_t length(int64_t index) const;
+  // Nothing if the sample is damaged and data.max_skipped allows some.
+  std::optional<Sample> read(int64_t index, RandomKey key) const;
+  // Refuses more skipped samples than so many epochs allow.
+  void check_skipped(int64_t skipped, int64_t epochs = 1) const;
+
+  // The plugin's hash of all samples, if it offers RT_CONTENTS_EXTENSION. It may read many files,
+  // so it is asked once. Only for the training thread.
+  std::optional<std::string> contents_hash() const;
+  // The files that it reads samples from, with links resolved. Empty if it does not say.
+  std::set<fs::path> files() const;
+  // Of these samples as the model gets them, with fixed random numbers.
+  std::string hash_of(const std::vector<int64_t>& indices) const;
+  const Section& settings() const { return settings_; }
+  const DataSettings& host_settings() const { return host_settings_; }
+
+ private:
+  Sample read_or_throw(int64_t index, RandomKey key) const;
+
+  const Section& settings_;
+  DataSettings host_settings_;
+  const Blueprint& model_;
+  rt_dataset_api api_;
+  rt_contents_extension contents_;
+  PluginInstance instance_;
+  int64_t size_ = 0;
+  mutable std::optional<std::string> contents_hash_;
+};
+
+// For a dry run: the plugin's stand-in for its largest sample, if it offers one.
+std::optional<Sample> dummy_sample(const PluginSection& section, const Blueprint& model);
+
+}  // namespace runtime

@@ -1,0 +1,58 @@
+#pragma once
+
+#include <condition_variable>
+#include <deque>
+#include <future>
+#include <mutex>
+#include <thread>
+
+#include "comm/mesh.h"
+#include "data/dataset.h"
+#include "data/planner.h"
+#include "model/model.h"
+#include "model/sample.h"
+
+namespace runtime {
+
+// This rank's share of one global batch.
+struct Batch {
+  std::vector<MicroBatch> micro_batches;
+  int64_t global_samples = 0;  // 0 past the end of the data
+  int64_t end_position = 0;
+  Counts counts;  // of this share
+};
+
+// Prepares batches ahead of the step loop, on threads of its own.
+class Loader {
+ public:
+  struct Source {
+    const Dataset& dataset;
+    BatchPlanner planner;
+    RandomKey key;  // its child at a sample's position decides that sample's randomness
+    int64_t workers;
+    int64_t start = 0;  // the first position
+  };
+
+  Loader(Source source, const Model& model, const Mesh& mesh);
+  ~Loader();
+
+  // Throws what reading this batch threw.
+  Batch next();
+
+ private:
+  void work();
+  Batch build(const PlannedSamples& global_batch, int64_t position) const;
+
+  Source source_;
+  const Model& model_;
+  int share_, shares_;
+
+  std::mutex mutex_;
+  std::condition_variable changed_;
+  std::deque<std::future<Batch>> queue_;
+  int64_t position_ = source_.start;
+  bool stopping_ = false;
+  std::vector<std::jthread> workers_;
+};
+
+}  // namespace runtime

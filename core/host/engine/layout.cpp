@@ -1,0 +1,163 @@
+#include "engine/layout.h"
+
+#include <c10/core/GradMode.h>
+
+#include <bit>
+
+#include "device/cpu_allocator.h"
+#include "plugin/boundary.h"
+#include "telemetry/event_log.h"
+
+namespace runtime {
+
+Layout::Layout(const Model& model, const std::vector<PluginSection>& strategies, const World& world,
+               const Device& device, bool updates_in_backward)
+    : model_(model),
+      device_(device),
+      updates_in_backward_(updates_in_backward),
+      world_(world),
+      stages_(model.blueprint().units.size()) {
+  for (const rt_parameter& declared : model.blueprint().parameters) {
+    const auto index = static_cast<int32_t>(parameters_.size());
+    parameters_.emplace_back(index, declared, model.trains(index), device);
+  }
+  for (const PluginSection& section : strategies) {
+    Strategy strategy{widen(section.plugin->descriptor().strategy)};
+    if (strategy.api.create == nullptr)
+      refuse("{}: a strategy needs create", section.plugin->path().string());
+    creating_ = section.settings.name().substr(std::strlen("strategy."));
+    strategy.instance = std::make_unique<PluginInstance>(*section.plugin, [&](void** self) {
+      return strategy.api.create(&section.settings, &model.blueprint(), this, self);
+    });
+    for (const AxisClaim& claim : claims_)
+      strategy.axes |= claim.strategy == creating_ ? claim.axis : 0;
+    strategies_.push_back(std::move(strategy));
+  }
+  creating_.clear();
+  std::ranges::stable_sort(strategies_, {},
+                           [](const Strategy& s) { return std::countr_zero(s.axes); });
+  mesh_.emplace(claims_, world.rank, world.size, world.mesh_node_size());
+}
+
+Layout::Layout(const Model& model, std::span<const int32_t> units, const Device& device)
+    : model_(model), device_(device), stages_(model.blueprint().units.size(), kNowhere) {
+  mesh_.emplace(claims_, world_.rank, world_.size, world_.node_size);
+  for (const rt_parameter& declared : model.blueprint().parameters)
+    parameters_.emplace_back(static_cast<int32_t>(parameters_.size()), declared,
+                             /*trainable=*/false, device);
+  for (const int32_t unit : units) {
+    if (!has_unit(unit)) stages_[unit] = 0;
+  }
+  find_holders();
+  for (Parameter& parameter : parameters_) {
+    parameter.present = parameter.present && parameter.first_unit >= 0;  // no task saves the unused
+    if (parameter.present) parameter.place_whole(device_);
+  }
+}
+
+void Layout::claim(uint32_t axis, int64_t size) {
+  if (creating_.empty()) fail("axes can only be claimed during create");
+  if (!std::has_single_bit(axis) || axis > kAllAxes || size < RT_HOST_RANKS) {
+    fail("got axis {} and size {}, expected one RT_AXIS value and a size", axis, size);
+  }
+  claims_.push_back({creating_, axis, size});
+}
+
+void Layout::split(int32_t index, uint32_t axis, Split split) {
+  if (!partitioning_) fail("parameters can only be split during partition");
+  parameter(index).apply_split(axis, std::move(split));
+}
+
+void Layout::assign(int32_t unit, int32_t stage) {
+  if (!partitioning_) fail("units can only be assigned during partition");
+  if (stage < 0 || stage >= mesh().size(RT_AXIS_PIPELINE)) fail("there is no stage {}", stage);
+  stages_.at(unit) = stage;
+}
+
+const Mesh& Layout::mesh() const {
+  if (!mesh_) fail("the mesh does not stand during create");
+  return *mesh_;
+}
+
+Communicator& Layout::communicator() {
+  if (!communicator_) fail("groups do not exist during create");
+  return *communicator_;
+}
+
+Parameter& Layout::parameter(int32_t index) {
+  if (index < 0 || index >= std::ssize(parameters_)) fail("there is no parameter {}", index);
+  return parameters_[index];
+}
+
+bool Layout::has_unit(int32_t unit) const {
+  if (unit < 0 || unit >= std::ssize(stages_)) fail("there is no unit {}", unit);
+  return stages_[unit] == mesh().index(RT_AXIS_PIPELINE);
+}
+
+void Layout::find_holders() {
+  for (auto unit = static_cast<int32_t>(stages_.size()) - 1; unit >= 0; --unit) {
+    for (const int32_t index : parameters_of(model_.blueprint().units[unit])) {
+      parameters_[index].stages.insert(stages_[unit]);
+      parameters_[index].first_unit = unit;
+    }
+  }
+  for (Parameter& parameter : parameters_) {
+    if (parameter.stages.empty()) parameter.stages.insert(0);
+    parameter.present = parameter.stages.contains(mesh().index(RT_AXIS_PIPELINE));
+  }
+}
+
+void Layout::set_up() {
+  communicator_.emplace(world_, mesh(), device_);
+  // Every group of a step is connected here, while the device's memory is still free.
+  for (const uint32_t axes : {kAllAxes, kSampleAxes, kRowAxes}) communicator_->along(axes);
+  partitioning_ = true;
+  for (const Strategy& strategy : strategies_)
+    strategy.call(&rt_strategy_api::partition, "partition", this);
+  partitioning_ = false;
+  find_holders();
+  for (const Strategy& strategy : strategies_)
+    strategy.call(&rt_strategy_api::setup, "setup", this);
+
+  for (Parameter& parameter : parameters_) {
+    if (!parameter.present) continue;
+
+    if (!parameter.is_placed()) parameter.place_whole(device_);
+    parameter.is_first_copy = mesh().index(~(parameter.split_axes | RT_AXIS_PIPELINE)) == 0 &&
+                              mesh().index(RT_AXIS_PIPELINE) == *parameter.stages.begin();
+  }
+  find_update_groups();
+}
+
+void Layout::find_update_groups() {
+  std::map<int32_t, std::vector<Parameter*>> by_unit{{kAfterBackward, {}}};
+  for (int32_t unit = 0; updates_in_backward_ && unit < std::ssize(stages_); ++unit) by_unit[unit];
+  for (Parameter& parameter : parameters_) {
+    if (!parameter.trainable || !parameter.present) continue;
+    by_unit[updates_in_backward_ ? parameter.first_unit : kAfterBackward].push_back(&parameter);
+  }
+  for (const auto& [unit, parameters] : by_unit)
+    update_groups_.try_emplace(unit, parameters, GradientSums(*communicator_, parameters));
+}
+
+void Layout::notify(rt_event event) const {
+  event.struct_size = sizeof(event);
+  const c10::NoGradGuard no_autograd;
+  const int64_t before = bytes_allocated_by_this_thread();
+  const char* unit = event.unit >= 0 ? model_.blueprint().units[event.unit].name : nullptr;
+  for (const auto& [api, instance, axes] : strategies_) {
+    if (api.on_event != nullptr) instance->call("on_event", unit, api.on_event, &event);
+  }
+  if (const int64_t bytes = bytes_allocated_by_this_thread() - before; bytes > 0) {
+    log_event("allocate", {{"bytes", {bytes}}});
+  }
+}
+
+void Layout::refresh_working_copies() {
+  for (const Parameter& parameter : parameters_) {
+    if (parameter.working.defined()) parameter.working.copy_(parameter.master);
+  }
+  notify(RT_WEIGHTS_LOADED);
+}
+
+}  // namespace runtime

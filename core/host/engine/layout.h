@@ -1,0 +1,86 @@
+// The strategies of a run, the mesh that they make, and where they put the parameters.
+#pragma once
+
+#include <optional>
+
+#include "base/handle.h"
+#include "comm/communicator.h"
+#include "engine/gradient_sums.h"
+#include "engine/strategy.h"
+#include "model/model.h"
+#include "model/parameter.h"
+
+namespace runtime {
+
+// This rank's trainable parameters that the optimizer updates at the same point of a step.
+struct UpdateGroup {
+  std::vector<Parameter*> parameters;
+  GradientSums sums;
+};
+
+class Layout : public rt_layout {
+ public:
+  static constexpr int32_t kAfterBackward = -1;  // in place of a unit
+
+  // Creates the strategies and checks the mesh. Nothing is allocated and no rank is contacted.
+  Layout(const Model& model, const std::vector<PluginSection>& strategies, const World& world,
+         const Device& device, bool updates_in_backward);
+  // For inference on this rank alone: no strategies, and nothing trains. It allocates the
+  // parameters of `units` only, and needs no set-up.
+  Layout(const Model& model, std::span<const int32_t> units, const Device& device);
+
+  // Connects the ranks, and has the strategies divide and place the parameters.
+  void set_up();
+
+  const Model& model() const { return model_; }
+  const Device& device() const { return device_; }
+  FlightRecorder& recorder() const { return *world_.recorder; }
+  const Mesh& mesh() const;
+  Communicator& communicator();
+  // Outermost first.
+  const std::vector<Strategy>& strategies() const { return strategies_; }
+  Parameters& parameters() { return parameters_; }
+  Parameter& parameter(int32_t index);
+  bool has_unit(int32_t unit) const;
+
+  bool updates_in_backward() const { return updates_in_backward_; }
+
+  // With optimizer.in_backward, a parameter is updated after the backward pass of its first unit.
+  // Otherwise, or if no unit uses it, it is in the group kAfterBackward.
+  const UpdateGroup& update_group(int32_t unit) const { return update_groups_.at(unit); }
+
+  void notify(rt_event event) const;
+  void notify(int32_t kind, int32_t unit = -1) const {
+    notify({.kind = kind, .unit = unit, .next_unit = -1});
+  }
+  // Call after writing to the masters by other means than the optimizer.
+  void refresh_working_copies();
+
+  // For strategies, through the ABI.
+  void claim(uint32_t axis, int64_t size);
+  void split(int32_t parameter, uint32_t axis, Split split);
+  void assign(int32_t unit, int32_t stage);
+
+ private:
+  static constexpr int32_t kNowhere = -1;  // as a stage
+
+  void find_holders();
+  void find_update_groups();
+
+  const Model& model_;
+  const Device& device_;
+  bool updates_in_backward_ = false;
+  World world_;
+  std::string creating_;  // the strategy that may claim axes now
+  bool partitioning_ = false;
+  std::vector<AxisClaim> claims_;
+  std::optional<Mesh> mesh_;
+  std::optional<Communicator> communicator_;
+  std::vector<Strategy> strategies_;
+  Parameters parameters_;
+  std::map<int32_t, UpdateGroup> update_groups_;
+
+  std::vector<int32_t> stages_;  // by unit
+};
+
+}  // namespace runtime

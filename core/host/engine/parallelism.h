@@ -1,0 +1,52 @@
+// Where a forward pass meets the strategies.
+#pragma once
+
+#include "engine/layout.h"
+#include "ops/stream.h"
+
+namespace runtime {
+
+class Parallelism {
+ public:
+  virtual ~Parallelism() = default;
+
+  // Divides a new stream's rows among the ranks.
+  virtual void split_rows(Stream& stream) const = 0;
+  // Gathers this rank's `rows` of the stream into its whole rows.
+  virtual at::Tensor gather_rows(rt_pass& pass, const Stream& stream, const at::Tensor& rows) = 0;
+  // Each returns true if it has computed the layer, and false if the host's kernel should.
+  virtual bool intercept(rt_pass& pass, const rt_embedding& layer, rt_tensor** out) = 0;
+  virtual bool intercept(rt_pass& pass, const rt_linear& layer, rt_tensor** out) = 0;
+  virtual bool intercept(rt_pass& pass, const rt_attention& layer, rt_tensor** out) = 0;
+  virtual bool intercept(rt_pass& pass, const rt_linear_cross_entropy& layer, rt_tensor** out) = 0;
+  // Tells a layer call by a strategy from one by the model.
+  virtual bool is_intercepting() const { return false; }
+  virtual void on_loss(const rt_term& /*term*/, const Stream& /*stream*/,
+                       const at::Tensor& /*values*/) {}
+};
+
+// Passes each layer call through the layout's strategies, innermost first. A strategy's own call
+// of a layer continues with the next strategy.
+class StrategyChain final : public Parallelism {
+ public:
+  explicit StrategyChain(Layout& layout)
+      : layout_(layout), remaining_(layout.strategies().size()) {}
+
+  void split_rows(Stream& stream) const override;
+  at::Tensor gather_rows(rt_pass& pass, const Stream& stream, const at::Tensor& rows) override;
+  bool intercept(rt_pass& pass, const rt_embedding& layer, rt_tensor** out) override;
+  bool intercept(rt_pass& pass, const rt_linear& layer, rt_tensor** out) override;
+  bool intercept(rt_pass& pass, const rt_attention& layer, rt_tensor** out) override;
+  bool intercept(rt_pass& pass, const rt_linear_cross_entropy& layer, rt_tensor** out) override;
+  bool is_intercepting() const override { return remaining_ < layout_.strategies().size(); }
+
+ private:
+  template <typename Hook, typename Layer>
+  bool call_next(Hook rt_strategy_api::* hook, const char* name, rt_pass& pass, const Layer& layer,
+                 rt_tensor** out);
+
+  Layout& layout_;
+  size_t remaining_;  // strategies that the current call has yet to pass
+};
+
+}  // namespace runtime

@@ -1,0 +1,132 @@
+#include "engine/pass.h"
+
+#include "device/side_stream.h"
+
+namespace runtime {
+
+PassInputs::PassInputs(const MicroBatch& batch, RandomKey key, bool training,
+                       const PassContext& context)
+    : batch(batch),
+      key(key),
+      training(training),
+      context(context),
+      streams(std::ssize(batch.positions), context.parallelism) {
+  for (const PackedField& field : batch.fields) fields.push_back(to_device_ahead(field.values));
+}
+
+void UnitRecord::drop_graph() {
+  outputs.clear();
+  losses.clear();
+  tape.collectives.clear();
+  if (tape.mode == Tape::kKeep) tape.mode = Tape::kReplay;
+  has_graph = false;
+}
+
+Pass::Pass(int32_t unit, PassInputs& inputs, UnitRecord& record)
+    : layout_(inputs.context.layout),
+      blueprint_(layout_.model().blueprint()),
+      unit_index_(unit),
+      unit_(blueprint_.units[unit]),
+      inputs_(inputs),
+      record_(record) {}
+
+void Pass::run(int32_t unit, PassInputs& inputs, UnitRecord& record) {
+  const Model& model = inputs.context.layout.model();
+  run(unit, inputs, record, [&](Pass& pass) {
+    model.forward(unit, pass);
+    pass.lora_.check_all_ran(model, unit);
+  });
+  const rt_unit& declared = model.blueprint().units[unit];
+  for (const char* key : writes_of(declared)) {
+    if (record.outputs.contains(key)) continue;
+    fail("plugin {}: unit {} did not write {}", model.instance().plugin().name(), declared.name,
+         key);
+  }
+  record.has_graph = true;
+}
+
+void Pass::run(int32_t unit, PassInputs& inputs, UnitRecord& record,
+               const std::function<void(Pass&)>& body) {
+  Pass pass(unit, inputs, record);
+  const auto taping = record.tape.activate();
+  const int64_t versions = pass.input_versions();
+  body(pass);
+  if (pass.input_versions() != versions) {
+    fail(
+        "plugin {}: unit {} changed a parameter, a field or a carry input in place; clone it first",
+        pass.layout_.model().instance().plugin().name(), pass.unit_.name);
+  }
+}
+
+int64_t Pass::input_versions() const {
+  int64_t sum = versions_of(inputs_.fields);
+  for (const auto& [key, tensor] : record_.inputs) sum += tensor._version();
+
+  for (const int32_t index : parameters_of(unit_)) sum += layout_.parameter(index).value._version();
+  return sum;
+}
+
+const Parameter& Pass::parameter(int32_t index) const {
+  const Parameter& parameter = layout_.parameter(index);
+  if (std::ranges::count(parameters_of(unit_), index) == 0) {
+    fail("{} is not among the unit's declared parameters", parameter.name);
+  }
+  return parameter;
+}
+
+const rt_field& Pass::declared_field(int32_t index) const {
+  if (index < 0 || index >= std::ssize(blueprint_.fields)) fail("there is no field {}", index);
+  return blueprint_.fields[index];
+}
+
+const at::Tensor& Pass::read(const std::string& key) const {
+  const auto found = record_.inputs.find(key);
+  if (found == record_.inputs.end()) fail("{} is not among the unit's declared reads", key);
+  return found->second;
+}
+
+void Pass::write(const std::string& key, const at::Tensor& tensor) {
+  if (std::ranges::count(writes_of(unit_), key) == 0) {
+    fail("{} is not among the unit's declared writes", key);
+  }
+  // A strategy may free a parameter's storage as soon as the unit ends.
+  const bool borrowed = std::ranges::any_of(parameters_of(unit_), [&](int32_t index) {
+    return tensor.is_alias_of(layout_.parameter(index).value);
+  });
+  record_.outputs[key] = borrowed ? tensor.clone() : tensor;
+}
+
+void Pass::add_loss(int32_t term, const rt_stream* handle, const at::Tensor& values) {
+  if (term < 0 || term >= std::ssize(blueprint_.terms)) fail("there is no loss term {}", term);
+  const int64_t rows = stream(handle).rows().count();
+  if (values.dim() != 1 || values.size(0) != rows || !values.is_floating_point()) {
+    fail("the loss {} got the shape {}, expected [{}] of floats, one per row",
+         blueprint_.terms[term].name, values.sizes().vec(), rows);
+  }
+  context().parallelism.on_loss(blueprint_.terms[term], stream(handle), values);
+  record_.losses.push_back({term, values, handle == nullptr ? layout_.mesh().size(kRowAxes) : 1});
+}
+
+at::Tensor Pass::whole(const rt_stream* handle, const at::Tensor& rows) {
+  const Rows& own = stream(handle).rows();
+  if (rows.dim() == 0 || rows.size(0) != own.count())
+    fail("got the shape {}, expected the stream's {} rows", rows.sizes().vec(), own.count());
+  return handle == nullptr ? rows : context().parallelism.gather_rows(*this, stream(handle), rows);
+}
+
+RandomRows Pass::random_rows(const Stream& stream, const Rows& rows,
+                             const std::string& site) const {
+  const RandomKey site_key = inputs_.key.child(unit_.name).child(site);
+  const std::vector<int64_t>& positions = inputs_.batch.positions;
+  RandomRows random{rows};
+  if (!stream.owners()) {
+    for (const int64_t position : positions) random.keys.push_back(site_key.child(position));
+    return random;
+  }
+  std::map<int64_t, int64_t> parts_seen;
+  for (const int64_t sample : *stream.owners())
+    random.keys.push_back(site_key.child(positions[sample]).child(parts_seen[sample]++));
+  return random;
+}
+
+}  // namespace runtime

@@ -1,0 +1,73 @@
+// One global batch through the model, unit by unit.
+#pragma once
+
+#include "base/handle.h"
+#include "data/loader.h"
+#include "engine/pass.h"
+#include "engine/recompute.h"
+
+namespace runtime {
+
+// What a step needs beyond the forward pass.
+struct Training {
+  const std::vector<Recompute>& recompute;
+  double loss_scale = 1;
+  // Called around each unit's backward pass, outside the strategies' events.
+  std::function<void(int32_t unit)> before_backward, after_backward;
+};
+
+class Step : public rt_step {
+ public:
+  // Places in counts().
+  static constexpr int64_t kTokens = 0, kFlops = 1, kSkipped = 2, kFirstTermCount = 3;
+
+  // Without `training`, there is only the forward pass.
+  Step(Layout& layout, Quantiser& quantiser, const Batch& batch, RandomKey key,
+       const Training* training);
+
+  // In the order that a strategy chooses, or else one micro-batch after the other.
+  void run();
+
+  // On the device, in fp64. Over the global batch.
+  const at::Tensor& counts();
+  // Each term's sum over this rank's share of the work.
+  const at::Tensor& loss_sums() const { return loss_sums_; }
+
+  // What a schedule is made of.
+  int32_t micro_batch_count() const { return static_cast<int32_t>(batch_.micro_batches.size()); }
+  bool is_training() const { return training_ != nullptr; }
+  void forward(int32_t micro_batch, int32_t unit, int32_t next_unit);
+  void backward(int32_t micro_batch, int32_t unit, int32_t next_unit);
+  Carry& carry(int32_t micro_batch, int32_t side);
+  void finish(int32_t micro_batch) { in_flight_.erase(micro_batch); }
+
+ private:
+  // A micro-batch between its first forward pass and its last backward pass.
+  struct InFlight {
+    InFlight(const MicroBatch& batch, RandomKey key, bool training, const PassContext& context)
+        : inputs(batch, key, training, context) {}
+
+    PassInputs inputs;
+    Carry values, gradients;
+    std::map<int32_t, UnitRecord> records;
+  };
+
+  void run_in_order();
+  InFlight& state_of(int32_t micro_batch);
+  void differentiate(const UnitRecord& record, Carry& gradients);
+  at::Tensor loss_gradient(const LossValues& loss);
+  void notify(int32_t kind, int32_t micro_batch, int32_t unit, int32_t next_unit) const;
+
+  const Model& model_;
+  Layout& layout_;
+  StrategyChain strategies_;
+  PassContext context_;
+  const Batch& batch_;
+  RandomKey key_;
+  const Training* training_;
+  at::Tensor counts_, loss_sums_;
+  Work counting_;
+  std::map<int32_t, InFlight> in_flight_;
+};
+
+}  // namespace runtime

@@ -1,0 +1,198 @@
+#include "model/blueprint.h"
+
+#include <numeric>
+
+#include "base/constants.h"
+#include "base/file.h"
+#include "plugin/boundary.h"
+
+namespace runtime {
+namespace {
+
+constexpr std::array kSegmentNames{"heads", "mlp", "vocab"};
+
+void check_segments(const rt_parameter& parameter) {
+  std::map<int32_t, int64_t> covered;
+  for (const rt_segment& segment : span_of(parameter.segments, parameter.segment_count)) {
+    if (segment.dimension < 0 || segment.dimension >= parameter.ndim || segment.name == nullptr ||
+        segment.granule < 1 || segment.size < 1 || segment.size % segment.granule != 0) {
+      fail(
+          "parameter {}: a segment needs a dimension below {}, a name, and a size that is a "
+          "multiple of its granule",
+          parameter.name, parameter.ndim);
+    }
+    if (std::ranges::count(kSegmentNames, std::string_view(segment.name)) == 0)
+      fail("parameter {}: got a segment named \"{}\", expected one of {}", parameter.name,
+           segment.name, fmt::join(kSegmentNames, ", "));
+    covered[segment.dimension] += segment.size;
+  }
+  for (const auto& [dimension, size] : covered) {
+    if (size != parameter.shape[dimension]) {
+      fail("parameter {}: the segments of dimension {} add up to {}, expected {}", parameter.name,
+           dimension, size, parameter.shape[dimension]);
+    }
+  }
+}
+
+void check_file_name(const std::string& name) {
+  if (name.empty() || name.starts_with('.') || fs::path(name).has_parent_path()) {
+    fail("export file \"{}\": expected a plain file name", name);
+  }
+}
+
+}  // namespace
+
+template <typename T>
+T* Blueprint::keep(const T* items, int64_t count) {
+  const std::span<const T> given = span_of(items, count);
+  const auto copy = std::make_shared<std::vector<T>>(given.begin(), given.end());
+  storage_.push_back(copy);
+  return copy->data();
+}
+
+const char* Blueprint::keep(const char* text) {
+  return text != nullptr ? keep(text, static_cast<int64_t>(std::strlen(text)) + 1) : nullptr;
+}
+
+const char* const* Blueprint::keep_all(const char* const* texts, int32_t count) {
+  const char** copies = keep(texts, count);
+  for (const char*& text : span_of(copies, count))
+    text = keep(required_text(text, "a name").c_str());
+  return copies;
+}
+
+const char* Blueprint::keep_name(const char* name, const char* kind) {
+  if (!names_[kind].insert(required_text(name, "a name")).second) {
+    fail("{} {} is declared twice", kind, name);
+  }
+  return keep(name);
+}
+
+void Blueprint::add(rt_parameter parameter) {
+  parameter.name = keep_name(parameter.name, "parameter");
+  check_flags(parameter.flags, RT_PARAMETER_PRIVATE, fmt::format("parameter {}", parameter.name));
+  parameter.shape = keep(parameter.shape, parameter.ndim);
+  const Shape shape = shape_of(parameter);
+  if (shape.empty() || std::ranges::min(shape) < 1) {
+    fail("parameter {}: got the shape {}, expected one or more positive sizes", parameter.name,
+         shape);
+  }
+  if (parameter.init < RT_INIT_CONSTANT || parameter.init > RT_INIT_COPY) {
+    fail("parameter {}: unknown initialiser {}", parameter.name, parameter.init);
+  }
+  if (parameter.init == RT_INIT_COPY &&
+      (parameter.original < 0 || parameter.original >= std::ssize(parameters) ||
+       shape_of(parameters[parameter.original]) != shape)) {
+    fail("parameter {}: it must copy an earlier parameter of the shape {}", parameter.name, shape);
+  }
+  check_segments(parameter);
+  parameter.values =
+      parameter.init == RT_INIT_VALUES ? keep(parameter.values, element_count(shape)) : nullptr;
+  rt_segment* segments = keep(parameter.segments, parameter.segment_count);
+  for (rt_segment& segment : span_of(segments, parameter.segment_count)) {
+    segment.name = keep(segment.name);
+  }
+  parameter.segments = segments;
+  parameter.export_names = keep_all(parameter.export_names, parameter.export_name_count);
+  parameter.loaded_name = keep(parameter.loaded_name);
+  parameters.push_back(parameter);
+}
+
+void Blueprint::add(rt_source source) {
+  const char* name = keep_name(source.name, "source");
+  for (const int32_t index : span_of(source.parameters, source.parameter_count)) {
+    if (index < 0 || index >= std::ssize(parameters) ||
+        !source_numbers_.emplace(index, sources.size()).second) {
+      fail("source {}: parameter {} is undeclared, or has two sources", name, index);
+    }
+  }
+  sources.push_back({name, required_text(source.key, "a key")});
+  if (source.path != nullptr) sources.back().path = source.path;
+}
+
+void Blueprint::add(rt_unit unit) {
+  unit.name = keep_name(unit.name, "unit");
+  check_flags(unit.flags, RT_UNIT_BLOCK, fmt::format("unit {}", unit.name));
+  unit.parameters = keep(unit.parameters, unit.parameter_count);
+  unit.reads = keep_all(unit.reads, unit.read_count);
+  unit.writes = keep_all(unit.writes, unit.write_count);
+  std::set<int32_t> seen;
+  for (const int32_t index : parameters_of(unit)) {
+    if (index < 0 || index >= std::ssize(parameters) || !seen.insert(index).second) {
+      fail("unit {}: parameter {} is undeclared, or listed twice", unit.name, index);
+    }
+  }
+  std::set<std::string>& written = names_["carry key"];
+  for (const char* key : reads_of(unit)) {
+    if (!written.contains(key))
+      fail("unit {} reads {}, which no earlier unit writes", unit.name, key);
+  }
+  written.insert(writes_of(unit).begin(), writes_of(unit).end());
+  units.push_back(unit);
+}
+
+void Blueprint::add(rt_field field) {
+  field.name = keep_name(field.name, "field");
+  check_flags(field.flags, RT_FIELD_ALTERNATIVE, fmt::format("field {}", field.name));
+  if ((field.dtype != RT_INT64 && field.dtype != RT_FLOAT32) || field.ndim < 1) {
+    fail("field {}: expected RT_INT64 or RT_FLOAT32, and at least one dimension", field.name);
+  }
+  rt_dimension* dimensions = keep(field.dimensions, field.ndim);
+  for (rt_dimension& dimension : span_of(dimensions, field.ndim)) {
+    dimension.name = keep(dimension.name);
+  }
+  field.dimensions = dimensions;
+  fields.push_back(field);
+}
+
+void Blueprint::add(rt_term term) {
+  term.name = keep_name(term.name, "loss term");
+  check_flags(term.flags, RT_TERM_CROSS_ENTROPY, fmt::format("loss term {}", term.name));
+  terms.push_back(term);
+}
+
+void Blueprint::add_file(const std::string& name, std::string contents) {
+  check_file_name(name);
+  files[name] = std::move(contents);
+}
+
+void Blueprint::finish(const std::optional<std::string>& from) {
+  std::vector<int32_t> rest;
+  for (int32_t index = 0; index < std::ssize(parameters); ++index) {
+    if (!source_numbers_.contains(index)) rest.push_back(index);
+  }
+  if (!rest.empty()) {
+    add(rt_source{sizeof(rt_source), "model", "from", from ? from->c_str() : nullptr, rest.data(),
+                  static_cast<int32_t>(rest.size())});
+  }
+  if (!fields.empty() &&
+      std::ranges::count(fields, 0, &rt_field::elements_per_token) == std::ssize(fields))
+    fields[0].elements_per_token = 1;
+  check_file_name(weights_stem());
+}
+
+void Blueprint::add_beside(int32_t parameter, int32_t added) {
+  for (rt_unit& unit : units) {
+    std::vector<int32_t> all(parameters_of(unit).begin(), parameters_of(unit).end());
+    if (std::ranges::count(all, parameter) == 0) continue;
+    all.push_back(added);
+    unit.parameters = keep(all.data(), ++unit.parameter_count);
+  }
+}
+
+void Blueprint::export_as(int32_t index, const std::optional<std::string>& name) {
+  rt_parameter& parameter = parameters.at(index);
+  if (!name) {
+    parameter.flags |= RT_PARAMETER_PRIVATE;
+    return;
+  }
+  const char* text = name->c_str();
+  parameter.export_names = keep_all(&text, parameter.export_name_count = 1);
+}
+
+std::string Blueprint::weights_stem() const {
+  const auto stem = properties.find(RT_PROPERTY_WEIGHTS_STEM);
+  return stem != properties.end() ? stem->second : "model";
+}
+
+}  // namespace runtime

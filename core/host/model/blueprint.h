@@ -1,0 +1,81 @@
+// What a model declares: the host's own copies of the ABI's structs.
+#pragma once
+
+#include <runtime/abi.h>
+
+#include <deque>
+#include <map>
+#include <memory>
+#include <optional>
+#include <set>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "base/handle.h"
+#include "base/shape.h"
+
+namespace runtime {
+
+inline Shape shape_of(const rt_parameter& parameter) {
+  return {parameter.shape, parameter.shape + parameter.ndim};
+}
+inline std::span<const int32_t> parameters_of(const rt_unit& unit) {
+  return {unit.parameters, static_cast<size_t>(unit.parameter_count)};
+}
+inline std::span<const char* const> reads_of(const rt_unit& unit) {
+  return {unit.reads, static_cast<size_t>(unit.read_count)};
+}
+inline std::span<const char* const> writes_of(const rt_unit& unit) {
+  return {unit.writes, static_cast<size_t>(unit.write_count)};
+}
+
+// Where some parameters start from; see rt_source.
+struct WeightSource {
+  std::string name, key;
+  std::optional<std::string> path;
+};
+
+class Blueprint : public rt_blueprint {
+ public:
+  // Each checks the declaration, and copies what it points to.
+  void add(rt_parameter parameter);
+  void add(rt_source source);
+  void add(rt_unit unit);
+  void add(rt_field field);
+  void add(rt_term term);
+  void add_file(const std::string& name, std::string contents);
+  // Fills in the defaults, once the model has declared everything.
+  void finish(const std::optional<std::string>& from);
+
+  const WeightSource& source_of(int32_t parameter) const {
+    return sources[source_numbers_.at(parameter)];
+  }
+  std::string weights_stem() const;
+
+  // For the host's own changes. The first puts `added` in every unit that has `parameter`.
+  void add_beside(int32_t parameter, int32_t added);
+  // With no name, exports leave it out.
+  void export_as(int32_t parameter, const std::optional<std::string>& name);
+
+  std::deque<rt_parameter> parameters;
+  std::deque<WeightSource> sources;
+  std::deque<rt_unit> units;
+  std::deque<rt_field> fields;
+  std::deque<rt_term> terms;
+  std::map<std::string, std::string> properties;
+  std::map<std::string, std::string> files;
+
+ private:
+  template <typename T>
+  T* keep(const T* items, int64_t count);
+  const char* keep(const char* text);
+  const char* const* keep_all(const char* const* texts, int32_t count);
+  const char* keep_name(const char* name, const char* kind);
+
+  std::map<int32_t, size_t> source_numbers_;  // by parameter
+  std::vector<std::shared_ptr<void>> storage_;
+  std::map<std::string, std::set<std::string>> names_;  // by kind
+};
+
+}  // namespace runtime

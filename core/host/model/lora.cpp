@@ -1,0 +1,153 @@
+#include "model/lora.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "base/text.h"
+#include "model/lora_files.h"
+
+namespace runtime {
+namespace {
+
+constexpr std::string_view kWeight = ".weight";
+
+std::string module_of(std::string_view parameter_name) {
+  return std::string(parameter_name.substr(0, parameter_name.rfind('.')));
+}
+
+std::string loaded_name_of(const rt_parameter& parameter) {
+  return parameter.loaded_name != nullptr  ? parameter.loaded_name
+         : parameter.export_name_count > 0 ? parameter.export_names[0]
+                                           : parameter.name;
+}
+
+// A pattern may name a parameter or its layer.
+bool names(const std::string& pattern, const std::string& parameter) {
+  return matches(pattern, parameter) || matches(pattern, module_of(parameter));
+}
+
+std::set<int32_t> chosen_by(const LoraSettings& lora, const char* key, const Patterns& patterns,
+                            const Blueprint& model, const std::set<int32_t>& candidates,
+                            const char* kind) {
+  std::set<int32_t> chosen;
+  for (const std::string& pattern : patterns) {
+    bool has_match = false;
+    for (const int32_t index : candidates) {
+      const std::optional<TiedWeight> tied = tied_to(model, index);
+      if (!names(pattern, model.parameters[index].name) && !(tied && names(pattern, tied->name)))
+        continue;
+      chosen.insert(index);
+      has_match = true;
+    }
+    if (has_match) continue;
+    lora.refuse(
+        key,
+        "\"{}\" matches no {} that would train; a pattern must match a whole name, as in \"*.{}\"",
+        pattern, kind, pattern.substr(pattern.rfind('.') + 1));
+  }
+  return chosen;
+}
+
+// The outermost of the layers that holds the parameter, since PEFT saves that one whole.
+std::optional<std::string> holder_of(std::string_view name, const std::set<std::string>& layers) {
+  const auto found = std::ranges::find_if(
+      layers, [&](const std::string& layer) { return name.starts_with(layer + "."); });
+  return found != layers.end() ? std::optional(*found) : std::nullopt;
+}
+
+void check_sharing_is_declared(const LoraSettings& lora, const Blueprint& model, int32_t index) {
+  const auto uses = [&](const rt_unit& unit) {
+    return std::ranges::count(parameters_of(unit), index) > 0;
+  };
+  if (std::ranges::count_if(model.units, uses) < 2 || tied_to(model, index)) return;
+  lora.refuse(
+      "also_train",
+      "it matches {}, which two layers share, and PEFT would load it into only one; leave it out",
+      model.parameters[index].name);
+}
+
+// It keeps the weight's `axis`, and so that axis's segments.
+int32_t add_factor(Blueprint& model, int32_t index, int32_t axis, int64_t rank) {
+  const rt_parameter weight = model.parameters[index];
+  const char* suffix = axis == 1 ? ".lora_A.weight" : ".lora_B.weight";
+  const std::string name = module_of(weight.name) + suffix;
+  Shape shape{rank, rank};
+  shape[axis] = weight.shape[axis];
+  std::vector<rt_segment> segments;
+  std::ranges::copy_if(std::span(weight.segments, weight.segment_count),
+                       std::back_inserter(segments),
+                       [&](const rt_segment& segment) { return segment.dimension == axis; });
+  model.add(rt_parameter{.struct_size = sizeof(rt_parameter),
+                         .name = name.c_str(),
+                         .shape = shape.data(),
+                         .ndim = 2,
+                         .flags = weight.flags & RT_PARAMETER_FLOAT32,
+                         .init = axis == 1 ? RT_INIT_UNIFORM : RT_INIT_CONSTANT,
+                         .scale = axis == 1 ? 1 / std::sqrt(weight.shape[1]) : 0,
+                         .segments = segments.data(),
+                         .segment_count = static_cast<int32_t>(segments.size())});
+  const auto added = static_cast<int32_t>(model.parameters.size() - 1);
+  model.add_beside(index, added);
+  model.export_as(added, kPeftPrefix + module_of(loaded_name_of(weight)) + suffix);
+  return added;
+}
+
+}  // namespace
+
+Adapters add_adapters(const LoraSettings& lora, const Section& settings, Blueprint& model,
+                      std::vector<bool>& trains) {
+  const auto count = static_cast<int32_t>(model.parameters.size());
+  std::set<int32_t> trainable, matrices;
+  for (const rt_unit& unit : model.units)
+    std::ranges::copy_if(parameters_of(unit), std::inserter(trainable, trainable.end()),
+                         [&](int32_t index) { return trains[index]; });
+  // PEFT saves whole layers.
+  std::set<std::string> whole_layers;
+  for (const int32_t index :
+       chosen_by(lora, "also_train", lora.also_train, model, trainable, "parameter")) {
+    check_sharing_is_declared(lora, model, index);
+    whole_layers.insert(module_of(model.parameters[index].name));
+  }
+  for (const int32_t index : trainable) {
+    const rt_parameter& parameter = model.parameters[index];
+    if (parameter.ndim == 2 && std::string_view(parameter.name).ends_with(kWeight) &&
+        !holder_of(parameter.name, whole_layers))
+      matrices.insert(index);
+  }
+  const std::set<int32_t> targets =
+      chosen_by(lora, "targets", lora.targets, model, matrices, "matrix");
+  if (targets.empty())
+    lora.refuse("targets", "got an empty list, expected patterns such as \"*.q_proj\"");
+
+  AdaptedModules modules;
+  Adapters adapters;
+  std::vector<int32_t> factors;
+  for (const int32_t index : targets) {
+    modules.targets.insert(module_of(loaded_name_of(model.parameters[index])));
+    adapters[index] = {add_factor(model, index, 1, lora.rank),
+                       add_factor(model, index, 0, lora.rank),
+                       lora.alpha / static_cast<double>(lora.rank), lora.dropout};
+    factors.insert(factors.end(), {adapters[index].down, adapters[index].up});
+  }
+  model.add(rt_source{sizeof(rt_source), "lora", "", nullptr, factors.data(),
+                      static_cast<int32_t>(factors.size())});
+
+  for (int32_t index = 0; index < count; ++index) {
+    const std::string loaded = loaded_name_of(model.parameters[index]);
+    const std::optional<std::string> holder = holder_of(model.parameters[index].name, whole_layers);
+    const bool is_saved = holder.has_value();
+    if (holder == module_of(model.parameters[index].name)) modules.saved.insert(module_of(loaded));
+    // PEFT gives each saved layer a copy of its own, so both layers of a tie are saved.
+    if (const std::optional<TiedWeight> tied = tied_to(model, index); tied && is_saved) {
+      modules.saved.insert(module_of(tied->loaded_name));
+      modules.tied[model.parameters[index].name] = kPeftPrefix + tied->loaded_name;
+    }
+    trains[index] = trains[index] && is_saved;
+    model.export_as(index, is_saved ? std::optional(kPeftPrefix + loaded) : std::nullopt);
+  }
+  trains.resize(model.parameters.size(), true);
+  declare_adapter_files(lora, settings, modules, model);
+  return adapters;
+}
+
+}  // namespace runtime

@@ -1,0 +1,80 @@
+#include "model/lora_files.h"
+
+#include <algorithm>
+#include <nlohmann/json.hpp>
+
+#include "base/error.h"
+#include "base/text.h"
+#include "config/hub_name.h"
+
+namespace runtime {
+namespace {
+
+using nlohmann::json;
+
+constexpr const char* kModelConfig = "config.json";
+
+json property(const Blueprint& model, const std::string& name) {
+  const auto found = model.properties.find(name);
+  return found != model.properties.end() ? json(found->second) : json();
+}
+
+// Where there is no task type, AutoPeftModel needs the class of the base.
+json auto_mapping(const Blueprint& model) {
+  if (!model.files.contains(kModelConfig)) return {};
+  const json config = json::parse(model.files.at(kModelConfig), nullptr, false);
+  const json::json_pointer first("/architectures/0");
+  if (!config.contains(first)) return {};
+  return {{"base_model_class", config.at(first)}, {"parent_library", "transformers"}};
+}
+
+std::string text_of(const json& value) {
+  return value.dump(2, ' ', false, json::error_handler_t::replace) + '\n';
+}
+
+}  // namespace
+
+std::optional<TiedWeight> tied_to(const Blueprint& model, int32_t parameter) {
+  const std::string key = fmt::format("lora.tied.{}", model.parameters[parameter].name);
+  const auto found = model.properties.find(key);
+  if (found == model.properties.end()) return std::nullopt;
+  const std::vector<std::string> names = split(found->second, ' ');
+  if (names.size() != 2)
+    fail("property {}: got \"{}\", expected a name and a loaded name", key, found->second);
+  return TiedWeight{names[0], names[1]};
+}
+
+void declare_adapter_files(const LoraSettings& lora, const Section& settings,
+                           const AdaptedModules& modules, Blueprint& model) {
+  const auto from = std::ranges::find(model.sources, "from", &WeightSource::key);
+  const std::string base = from != model.sources.end() ? from->path.value_or("") : "";
+  json config{{"peft_type", "LORA"},
+              {"task_type", property(model, "lora.task_type")},
+              {"base_model_name_or_path", base},
+              {"r", lora.rank},
+              {"lora_alpha", lora.alpha},
+              {"lora_dropout", lora.dropout},
+              {"bias", "none"},
+              {"target_modules", modules.targets}};
+  if (const auto name = hub::parse_name(settings.portable_path(base)); name && name->path.empty()) {
+    config["base_model_name_or_path"] = name->repository;
+    config["revision"] = name->revision;
+  }
+  if (config["task_type"].is_null()) config["auto_mapping"] = auto_mapping(model);
+  if (!modules.saved.empty()) config["modules_to_save"] = modules.saved;
+
+  json notes;
+  if (!modules.tied.empty()) notes["tied"] = modules.tied;
+  // A pipeline would load the adapters and drop the layers that trained in full.
+  if (const json component = property(model, "lora.component");
+      !component.is_null() && modules.saved.empty())
+    notes["component"] = component;
+
+  // With a config.json, loaders would take the folder for a whole model.
+  model.files.erase(kModelConfig);
+  model.files[kAdapterConfig] = text_of(config);
+  if (!notes.is_null()) model.files[kAdapterNotes] = text_of(notes);
+  model.properties[RT_PROPERTY_WEIGHTS_STEM] = kAdapterStem;
+}
+
+}  // namespace runtime

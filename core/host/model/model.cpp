@@ -1,0 +1,138 @@
+#include "model/model.h"
+
+#include "formats/weight_files.h"
+#include "model/sample.h"
+#include "plugin/boundary.h"
+
+namespace runtime {
+namespace {
+
+rt_model_api checked_api(const Plugin& plugin) {
+  const rt_model_api api = widen(plugin.descriptor().model);
+  if (api.create == nullptr || api.count == nullptr || api.forward == nullptr) {
+    refuse("{}: a model needs create, count and forward", plugin.path().string());
+  }
+  return api;
+}
+
+}  // namespace
+
+Model::Model(const PluginSection& section, const LoraSettings* lora, const std::string& task)
+    : settings_(section.settings),
+      host_settings_(settings_),
+      api_(checked_api(*section.plugin)),
+      instance_(*section.plugin, [&](void** self) {
+        if (!task.empty()) blueprint_.properties[RT_PROPERTY_TASK] = task;
+        return api_.create(&settings_, &blueprint_, self);
+      }) {
+  if (blueprint_.parameters.empty() || blueprint_.units.empty() || blueprint_.terms.empty()) {
+    fail("plugin {}: a model needs at least one parameter, unit and loss term",
+         section.plugin->name());
+  }
+  if (const void* work = section.plugin->extension(RT_WORK_EXTENSION))
+    work_ = widen(static_cast<const rt_work_extension*>(work));
+  blueprint_.finish(host_settings_.from);
+  choose_trainable();
+  if (lora != nullptr && lora->is_enabled)
+    adapters_ = add_adapters(*lora, settings_, blueprint_, trains_);
+  find_referenced();
+  find_backward_units();
+}
+
+std::vector<size_t> Model::matching(const Section& section, const std::string& key,
+                                    const std::string& pattern) const {
+  std::vector<std::string> names;
+  for (const rt_parameter& parameter : blueprint_.parameters) names.emplace_back(parameter.name);
+  return runtime::matching(section, key, pattern, names, "parameter");
+}
+
+void Model::choose_trainable() {
+  for (const rt_parameter& parameter : blueprint_.parameters) {
+    trains_.push_back((parameter.flags & RT_PARAMETER_FROZEN) == 0);
+  }
+  for (const std::string& pattern : host_settings_.freeze) {
+    for (const size_t index : matching(settings_, "freeze", pattern)) trains_[index] = false;
+  }
+}
+
+void Model::find_referenced() {
+  std::map<std::string, bool> is_published;
+  for (const auto& [name, key, path] : blueprint_.sources)
+    is_published[name] = path && !is_checkpoint(*path);
+  for (int32_t index = 0; index < std::ssize(trains_); ++index) {
+    is_referenced_.push_back(!trains(index) && is_published[blueprint_.source_of(index).name] &&
+                             (blueprint_.parameters[index].flags & RT_PARAMETER_PRIVATE) != 0);
+  }
+}
+
+void Model::find_backward_units() {
+  std::map<std::string, bool> carries_gradient;
+  for (const rt_unit& unit : blueprint_.units) {
+    const bool learns =
+        std::ranges::any_of(parameters_of(unit), [&](int32_t p) { return trains(p); });
+    const bool backward = learns || std::ranges::any_of(reads_of(unit), [&](const char* key) {
+                            return carries_gradient[key];
+                          });
+    for (const char* key : writes_of(unit)) carries_gradient[key] = backward;
+    has_backward_.push_back(backward);
+    // Each gradient, of the inputs and of the weights, costs about as much as the forward pass.
+    // An adapter's costs next to nothing.
+    const double passes = learns && adapters_.empty() ? 3 : backward ? 2 : 1;
+    flops_per_token_ += flops_per_row_.emplace_back(passes * unit.flops_per_token);
+    flops_per_token_pair_ +=
+        flops_per_pair_.emplace_back((backward ? 3 : 1) * unit.flops_per_token_pair);
+  }
+}
+
+double Model::flops(int64_t tokens) const {
+  const auto n = static_cast<double>(tokens);
+  return n * (flops_per_token_ + n * flops_per_token_pair_);
+}
+
+double Model::flops(const Sample& sample, int64_t tokens) const {
+  if (work_.count == nullptr) return flops(tokens);
+  const auto n = static_cast<double>(tokens);
+  std::vector<rt_unit_work> units(blueprint_.units.size(), {n, n * n});
+  instance_.call("count_work", sample.name().c_str(), work_.count, &sample, units.data());
+  double sum = 0;
+  for (size_t i = 0; i < units.size(); ++i) {
+    const auto [rows, pairs] = units[i];
+    if (!(rows >= 0 && pairs >= 0)) {
+      fail("plugin {}, in count_work of {}: got {} rows and {} pairs for {}, expected none below 0",
+           instance_.plugin().name(), sample.name(), rows, pairs, blueprint_.units[i].name);
+    }
+    sum += rows * flops_per_row_[i] + pairs * flops_per_pair_[i];
+  }
+  return sum;
+}
+
+void Model::count(const Sample& sample, Counts& counts) const {
+  int64_t tokens = 0;
+  std::vector<int64_t> terms(blueprint_.terms.size());
+  try {
+    instance_.call("count", sample.name().c_str(), api_.count, &sample, &tokens, terms.data());
+  } catch (const Error& error) {
+    if (error.exit_status() == RT_FAILED) throw;
+    refuse("{}: {}", sample.name(), error.what());
+  }
+  if (tokens < 0 || std::ranges::min(terms) < 0)
+    fail("plugin {}, in count of {}: got {} tokens and the term counts {}, expected none below 0",
+         instance_.plugin().name(), sample.name(), tokens, terms);
+  counts.tokens += static_cast<double>(tokens);
+  counts.flops += flops(sample, tokens);
+  for (size_t i = 0; i < terms.size(); ++i) counts.terms[i] += static_cast<double>(terms[i]);
+}
+
+double Model::loss(std::span<const double> sums, std::span<const double> counts) const {
+  double loss = 0;
+  for (size_t term = 0; term < sums.size(); ++term) {
+    loss += blueprint_.terms[term].weight * sums[term] / std::max(counts[term], 1.0);
+  }
+  return loss;
+}
+
+void Model::forward(int32_t unit, rt_pass& pass) const {
+  instance_.call("the forward pass", blueprint_.units[unit].name, api_.forward, unit, &pass);
+}
+
+}  // namespace runtime

@@ -1,0 +1,45 @@
+#pragma once
+
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "plugin/plugin.h"
+#include "settings/settings.h"
+
+namespace runtime {
+
+struct PluginSection {
+  const Plugin* plugin = nullptr;
+  Section settings;
+};
+
+// Reads a config file and applies the command line to it. `strategy_list` is --strategy.
+Document read_config(const fs::path& file, const std::optional<std::string>& strategy_list,
+                     const std::vector<std::string>& overrides);
+
+// A whole config, checked, with its plugins loaded.
+struct Experiment : HostConfig {
+  // The plugins get `host`. For a `task`, [data] may be absent.
+  Experiment(const Document& document, const rt_host& host, std::string_view task = "");
+
+  // Returns a copy in which each Hugging Face name has the commit that `fetched` resolved it to.
+  // config.toml and checkpoints record this form.
+  Experiment pinned_to(const Section& fetched) const;
+  // Writes every setting as resolved. Running the result repeats the run.
+  std::string to_toml() const;
+  Settings settings() const;
+  // Returns the sections that are in use.
+  std::vector<const Section*> sections() const;
+
+  PluginSection model, data;
+  std::optional<PluginSection> validation;  // [data] with the overrides of [validation]
+  std::vector<PluginSection> strategies;
+  std::map<std::string, Section> tasks;  // "sample" and "prepare", if the model offers them
+
+ private:
+  void read_tasks(const Document& document, std::string_view running);
+};
+
+}  // namespace runtime

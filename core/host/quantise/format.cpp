@@ -1,0 +1,204 @@
+#include "quantise/format.h"
+
+#include <ATen/ceil_div.h>
+#include <ATen/ops/constant_pad_nd.h>
+#include <ATen/ops/linalg_vector_norm.h>
+#include <ATen/ops/stack.h>
+
+#include "ops/cuda_kernels.h"
+
+namespace runtime {
+namespace {
+
+using cuda::kRun;
+
+int64_t block_of(Scaling scaling) {
+  return scaling == Scaling::kBlock128 ? 128 : scaling == Scaling::kMx ? 32 : kRun;
+}
+
+c10::ScalarType type_of(Element element) {
+  return element == Element::kE4M3   ? at::kFloat8_e4m3fn
+         : element == Element::kE5M2 ? at::kFloat8_e5m2
+                                     : at::kFloat4_e2m1fn_x2;
+}
+
+// _scaled_mm wants multiples of 16 bytes. It takes scales of one block a row for another kind.
+cuda::Runs padded_runs(const at::Tensor& matrix, const Cast& cast) {
+  const int64_t rows = matrix.size(cast.transposed ? 1 : 0);
+  const int64_t columns = matrix.size(cast.transposed ? 0 : 1), block = block_of(cast.scaling);
+  const int64_t padded_columns = cast.scaling == Scaling::kBlock128
+                                     ? std::max(2 * block, at::round_up(columns, block))
+                                     : at::round_up(columns, int64_t{32});
+  return {address(matrix),      matrix.size(0), matrix.size(1),
+          cast.transposed,      cast.rotated,   at::round_up(rows, cast.in_tiles ? block : 16),
+          padded_columns / kRun};
+}
+
+// The twin of Runs::read: fp32 [rows, runs, kRun]. It adds in the same order, for the same bits.
+at::Tensor read_runs(const at::Tensor& matrix, const cuda::Runs& runs) {
+  at::Tensor x = (runs.transposed ? matrix.t() : matrix).to(at::kFloat);
+  x = at::constant_pad_nd(x, {0, runs.runs * kRun - x.size(1), 0, runs.rows - x.size(0)})
+          .contiguous();
+  if (runs.rotated) {
+    std::vector<double> signs(kRun);
+    for (int i = 0; i < kRun; ++i) signs[i] = (cuda::kHadamardSigns >> i & 1) != 0 ? -0.25 : 0.25;
+    x = x.view({-1, kRun}).mul(to_device(host_tensor(signs).to(at::kFloat))).t().contiguous();
+    for (int64_t groups = kRun / 2; groups > 0; groups /= 2) {
+      const Tensors pair = x.view({groups, 2, -1}).unbind(1);
+      x = at::stack({pair[0].add(pair[1]), pair[0].sub(pair[1])}, 1);
+    }
+    x = x.view({kRun, -1}).t().contiguous();
+  }
+  return x.view({runs.rows, runs.runs, kRun});
+}
+
+// From [rows, runs] to [rows, blocks]. The rows of a tile repeat its value.
+at::Tensor block_maxima(const at::Tensor& run_maxima, const Cast& cast) {
+  const int64_t rows = run_maxima.size(0), block = block_of(cast.scaling);
+  const int64_t height = cast.in_tiles ? block : 1;
+  if (height == 1 && block == kRun) return run_maxima;
+  return run_maxima.view({rows / height, height, -1, block / kRun})
+      .amax({1, 3}, /*keepdim=*/true)
+      .expand({-1, height, -1, 1})
+      .reshape({rows, -1})
+      .contiguous();
+}
+
+// Rounding up keeps a block's largest element in range.
+at::Tensor next_power_of_two(const at::Tensor& x) {
+  constexpr int32_t kMantissa = (1 << 23) - 1;
+  const at::Tensor bits = x.clamp_min(FLT_MIN).view(at::kInt).add(kMantissa);
+  return bits.bitwise_and_(~kMantissa).view(at::kFloat).add_(x.mul(0));
+}
+
+void set_block_scales(const at::Tensor& maxima, Quantised& result) {
+  const at::Tensor exact = maxima.div(cuda::largest_of(result.element));
+  if (result.scaling != Scaling::kNv) {
+    result.block_scales = next_power_of_two(exact);
+    return;
+  }
+  constexpr float kLargestScale = cuda::largest_of(Element::kE4M3);
+  result.tensor_scale = exact.amax({0, 1}).div_(kLargestScale).clamp_min_(FLT_MIN);
+  result.block_scales = exact.div(result.tensor_scale)
+                            .clamp_max_(kLargestScale)
+                            .to(at::kFloat8_e4m3fn)
+                            .to(at::kFloat);
+}
+
+// To broadcast over [rows, blocks, elements].
+at::Tensor whole_scales(const Quantised& matrix) {
+  if (!matrix.block_scales.defined()) return matrix.tensor_scale;
+  const at::Tensor blocks = matrix.block_scales.unsqueeze(2);
+  return matrix.tensor_scale.defined() ? blocks.mul(matrix.tensor_scale) : blocks;
+}
+
+at::Tensor by_block(const at::Tensor& values, const Quantised& matrix) {
+  return values.view({values.size(0), -1, block_of(matrix.scaling)});
+}
+
+// The twin of cuda::to_e2m1, with two codes to a byte.
+at::Tensor to_nibbles(const at::Tensor& x, const std::optional<RandomKey>& dither) {
+  const at::Tensor size = x.abs(), range = size.mul(0.5).floor_().clamp_max_(2);
+  const at::Tensor steps = size.mul(2).div_(range.mul(2).clamp_min_(1));  // of 0.5, 1 or 2
+  at::Tensor rounded = dither ? steps.floor() : steps.round();
+  if (dither) {
+    const at::Tensor draws = at::empty(x.sizes(), at::kFloat);
+    dither->uniform(0, draws.numel(), floats(draws));
+    rounded.add_(steps.sub(rounded).gt_(to_device(draws)));
+  }
+  const Tensors pair = rounded.add_(range, 2).add_(x.lt(0), 8).view({-1, 2}).unbind(1);
+  return pair[0].add(pair[1], 16).nan_to_num_().to(at::kByte);
+}
+
+at::Tensor encode_twin(const at::Tensor& runs, const Cast& cast, const Quantised& result) {
+  const float limit = cuda::largest_of(cast.element);
+  const at::Tensor x = by_block(runs, result)
+                           .mul(whole_scales(result).clamp_min(FLT_MIN).reciprocal_())
+                           .clamp_(-limit, limit);
+  return (cast.element == Element::kE2M1 ? to_nibbles(x, cast.dither)
+                                         : x.to(type_of(cast.element)).view(at::kByte))
+      .view({runs.size(0), -1});
+}
+
+at::Tensor encode_fused(const at::Tensor& matrix, const cuda::Runs& runs, const Cast& cast,
+                        const Quantised& result) {
+  const int64_t run_bytes = cast.element == Element::kE2M1 ? kRun / 2 : kRun;
+  at::Tensor codes = at::empty({runs.rows, runs.runs * run_bytes}, device().options(at::kByte));
+  launch_on(
+      cuda::Quantise{runs, cast.element, floats(result.block_scales), block_of(cast.scaling) / kRun,
+                     floats(result.tensor_scale), cast.dither.has_value(),
+                     cast.dither ? cast.dither->value() : 0, codes.data_ptr<uint8_t>()},
+      matrix.size(1), {matrix});
+  return codes;
+}
+
+at::Tensor run_maxima_fused(const at::Tensor& matrix, const cuda::Runs& runs) {
+  at::Tensor maxima = at::empty({runs.rows, runs.runs}, device().options(at::kFloat));
+  launch_on(cuda::RunMaxima{runs, floats(maxima)}, matrix.size(1), {matrix});
+  return maxima;
+}
+
+// The value of each byte: [256, 1], or for E2M1 [256, 2].
+at::Tensor code_table(Element element) {
+  constexpr std::array kE2m1{0.0, 0.5, 1.0, 1.5, 2.0, 3.0, 4.0, 6.0};
+  std::vector<double> values;
+  for (int byte = 0; byte < 256; ++byte) {
+    const auto code = static_cast<uint8_t>(byte);
+    if (element == Element::kE4M3) {
+      values.push_back(c10::Float8_e4m3fn(code, c10::Float8_e4m3fn::from_bits()));
+    } else if (element == Element::kE5M2) {
+      values.push_back(c10::Float8_e5m2(code, c10::Float8_e5m2::from_bits()));
+    } else {
+      for (const int half : {byte % 16, byte / 16})
+        values.push_back(half < 8 ? kE2m1[half] : -kE2m1[half - 8]);
+    }
+  }
+  return to_device(host_tensor(values).to(at::kFloat).view({256, -1}));
+}
+
+}  // namespace
+
+at::Tensor largest_magnitude(const at::Tensor& matrix) {
+  // The norm is one pass on a GPU, but is not vectorised on the CPU.
+  return matrix.is_cuda()
+             ? at::linalg_vector_norm(matrix, INFINITY, std::nullopt, false, at::kFloat)
+             : matrix.abs().max().to(at::kFloat);
+}
+
+Quantised quantise(const at::Tensor& matrix, const Cast& cast) {
+  const at::Tensor x = dense(matrix);
+  const cuda::Runs runs = padded_runs(x, cast);
+  const at::Tensor twin = fusable_in_cuda({x}) ? at::Tensor() : read_runs(x, runs);
+  Quantised result{cast.element, cast.scaling, x.size(cast.transposed ? 1 : 0),
+                   x.size(cast.transposed ? 0 : 1)};
+  if (cast.scaling == Scaling::kTensor) {
+    result.tensor_scale = cast.scale;
+  } else {
+    set_block_scales(
+        block_maxima(twin.defined() ? twin.abs().amax(2) : run_maxima_fused(x, runs), cast),
+        result);
+  }
+  result.codes =
+      twin.defined() ? encode_twin(twin, cast, result) : encode_fused(x, runs, cast, result);
+  return result;
+}
+
+at::Tensor restore(const Quantised& matrix) {
+  const int64_t rows = matrix.codes.size(0);
+  const at::Tensor table = code_table(matrix.element);
+  // As one number for each byte, which LibTorch looks up far faster than a row.
+  const at::Tensor values = table.view(table.size(1) == 1 ? at::kInt : at::kLong)
+                                .view(-1)
+                                .index_select(0, matrix.codes.view(-1).to(at::kInt))
+                                .view(at::kFloat);
+  return by_block(values.view({rows, -1}), matrix)
+      .mul_(whole_scales(matrix))
+      .view({rows, -1})
+      .narrow(0, 0, matrix.rows);
+}
+
+at::Tensor typed_codes(const Quantised& matrix) {
+  return matrix.codes.view(type_of(matrix.element));
+}
+
+}  // namespace runtime

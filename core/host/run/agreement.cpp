@@ -1,0 +1,69 @@
+#include "run/agreement.h"
+
+#include <nlohmann/json.hpp>
+
+#include "base/checksum.h"
+#include "base/text.h"
+#include "comm/store.h"
+#include "device/dtype.h"
+
+namespace runtime {
+namespace {
+
+constexpr size_t kMaxPluginBytes = size_t{1} << 32;
+
+Settings facts_of(const Job& job) {
+  Settings facts;
+  facts["the device"] = fmt::format("{} in {}", job.device.place.is_cuda() ? "cuda" : "cpu",
+                                    to_config(job.device.compute_type));
+  facts["the mesh"] = job.layout.mesh().describe();
+  for (const auto& [name, dataset] : job.open_datasets()) {
+    facts[fmt::format("the size of the {} data", name)] =
+        fmt::format("{} samples", dataset->size());
+    facts[fmt::format("the hash of the {} data", name)] = dataset->contents_hash().value_or("none");
+  }
+  return facts;
+}
+
+}  // namespace
+
+Settings identity_of(const Experiment& experiment) {
+  Settings facts = experiment.settings();
+  // These are each host's own affair, and a plugin is known by its contents.
+  std::erase_if(facts, [](const auto& fact) {
+    return fact.first == "run.dir" || fact.first == "run.threads" ||
+           fact.first == "run.plugin_path" || fact.first.ends_with(".plugin");
+  });
+  std::vector<const PluginSection*> sections{&experiment.model, &experiment.data};
+  if (experiment.validation) sections.push_back(&*experiment.validation);
+  for (const PluginSection& strategy : experiment.strategies) sections.push_back(&strategy);
+  for (const PluginSection* section : sections) {
+    if (section->plugin == nullptr) continue;  // sampling needs no dataset
+    facts[fmt::format("the plugin of [{}]", section->settings.name())] =
+        fmt::format("{} with the checksum {}", section->plugin->name(),
+                    checksum(read_file(section->plugin->path(), kMaxPluginBytes)));
+  }
+  facts["the runtime's version"] = RUNTIME_VERSION;
+  return facts;
+}
+
+void check_ranks_agree(const Job& job) {
+  using nlohmann::json;
+  const World& world = job.world;
+  if (world.size == 1) return;
+  // CBOR, since a path need not be UTF-8.
+  const Settings own = facts_of(job);
+  std::string packed;
+  json::to_cbor(own, packed);
+  const auto first =
+      json::from_cbor(world.store->broadcast("the settings", packed)).get<Settings>();
+  std::vector<std::string> lines;
+  for (const auto& [key, there, here] : differences(first, own)) {
+    lines.push_back(fmt::format("{} is {} there, and {} on rank 0", key, here, there));
+  }
+  if (lines.empty()) return;
+  refuse("rank {} differs from rank 0:\n  {}\nGive every host the same config, plugins and data.",
+         world.rank, fmt::join(lines, "\n  "));
+}
+
+}  // namespace runtime

@@ -1,0 +1,17 @@
+// What a training run works out before its first step.
+#pragma once
+
+#include "run/job.h"
+#include "telemetry/profile.h"
+
+namespace runtime {
+
+// Returns nothing if this rank records no profile.
+std::optional<Profile> profile_of(const Job& job);
+// Checks the settings that only training needs, and opens and checks the data. `resumed` describes
+// the checkpoint that the run will continue from.
+void open_data(Job& job, const std::optional<Manifest>& resumed);
+// Describes the run at step 0, with the hashes of its inputs. All ranks call it together.
+Manifest describe_run(Job& job, const std::optional<Manifest>& resumed);
+
+}  // namespace runtime

@@ -1,0 +1,202 @@
+#include "run/trainer.h"
+
+#include <spdlog/spdlog.h>
+
+#include <csignal>
+
+#include "base/deferred_failure.h"
+#include "base/signals.h"
+#include "checkpoint/folders.h"
+#include "comm/store.h"
+#include "device/span.h"
+#include "run/setup.h"
+
+namespace runtime {
+namespace {
+
+constexpr double kFolderCheckSeconds = 1;
+constexpr const char* kWaitingForData = "the wait for data";
+
+double seconds_since(std::chrono::steady_clock::time_point then) {
+  return std::chrono::duration<double>(std::chrono::steady_clock::now() - then).count();
+}
+
+}  // namespace
+
+Trainer::Trainer(Job& job)
+    : job_(job),
+      config_(job.experiment),
+      profile_(profile_of(job)),
+      train_step_(config_, job.layout, job.quantiser),
+      folder_(config_, job.world),
+      resumption_(job, folder_),
+      resumed_(resumption_.newest()) {
+  open_data(job, resumed_);
+}
+
+void Trainer::start() {
+  job_.layout.set_up();
+  now_ = describe_run(job_, std::exchange(resumed_, std::nullopt));
+  schedule_.emplace(config_.schedule, config_.optimizer.lr, now_.total_steps);
+  job_.log_summary();
+  const std::optional<Manifest> stored = resumption_.load(train_step_, now_);
+  if (stored) {
+    now_.step = stored->step;
+    now_.data_position = stored->data_position;
+    now_.skipped_samples = stored->skipped_samples;
+    train_step_.restore(stored->step, stored->counters);
+  } else {
+    train_step_.start_afresh();
+  }
+
+  Loader::Source data = job_.training_data();
+  data.start = now_.data_position;
+  job_.world.recorder->set_activity(kWaitingForData);
+  // On a GPU the other ranks see a request to stop one step later, so read one batch further.
+  batches_.emplace(std::move(data), job_.model, job_.layout.mesh(), now_.total_steps - now_.step,
+                   job_.device.place.is_cpu() ? 1 : 2);
+  job_.world.store->barrier("the last checks");
+  open_folder(stored ? stored->step : -1);
+  checkpointer_.emplace(job_, train_step_, folder_, now_, stored.has_value());
+}
+
+void Trainer::open_folder(int64_t resumed_step) {
+  folder_.open();
+  resumption_.set_aside_later();
+  const bool is_first = job_.world.rank == 0;
+  const bool is_validated = is_first && folder_.cut_metrics_after(resumed_step);
+  if (job_.world.store->broadcast("the validation", is_validated ? "done" : "due") == "done")
+    validated_step_ = now_.step;
+  const bool is_finished = resumed_step >= now_.total_steps;
+  if (is_finished) {
+    spdlog::info("the run in {} has already finished, at step {}; raise train.steps to go on",
+                 folder_.path().string(), now_.step);
+  } else {
+    spdlog::info("{} steps over {} samples, into {}", now_.total_steps,
+                 fmt::group_digits(now_.dataset_size), folder_.path().string());
+  }
+  if (!is_first) return;
+  if (!is_finished || !fs::exists(folder_.config_file()))
+    folder_.record_config(job_.experiment.pinned_to(job_.model.settings()).to_toml());
+  reporter_.emplace(Reporter::Options{folder_.path(), resumed_step, now_.total_steps,
+                                      config_.log.every_steps, config_.log.tensorboard});
+}
+
+int Trainer::run() {
+  catch_stop_signals(/*announces=*/job_.world.rank == 0, job_.world.has_own_launcher);
+  start_deferring_failures();
+  metrics_.emplace(job_, train_step_, now_, reporter_ ? &*reporter_ : nullptr);
+  const auto is_done = [&] { return now_.step >= now_.total_steps || requests_.stop != 0; };
+  save_and_validate_if_due();
+  while (!is_done()) {
+    if (profile_) profile_->before_step(now_.step + 1);
+    train_one_step();
+    save_and_validate_if_due();
+    if (profile_) attempt_or_defer([&] { profile_->after_step(now_.step, is_done()); });
+  }
+  checkpointer_->finish();
+  // A rank that has failed throws only once the checkpoint is safe. The second barrier keeps the
+  // other ranks alive until they receive its error.
+  job_.layout.communicator().barrier();
+  if (const std::optional<Error> failure = deferred_failure()) throw Error(*failure);
+  job_.layout.communicator().barrier();
+  return now_.step < now_.total_steps || validation_is_due() ? requests_.stop : 0;
+}
+
+fs::path Trainer::last_checkpoint() const {
+  const auto own = checkpoints_of(folder_.path(), folder_.checkpoint_parent());
+  // A finished run that was resumed by path has saved no checkpoint itself.
+  return own.empty() ? fs::path(config_.checkpoint.resume) : own.back();
+}
+
+void Trainer::train_one_step() {
+  const Span span("step", std::to_string(now_.step + 1));
+  job_.world.recorder->set_step(now_.step + 1);
+  StepMetrics metrics{.step = now_.step + 1,
+                      .lr = schedule_->lr(now_.step),
+                      .save_seconds = checkpointer_->take_pause_seconds()};
+  const StepNumbers numbers = [&] {
+    const Batch batch = batches_->take();
+    metrics.samples = batch.global_samples;
+    now_.data_position = batch.end_position;
+    return train_step_.step(batch, metrics.lr);
+  }();
+  ++now_.step;
+
+  const Clock::time_point asked = Clock::now();
+  job_.world.recorder->set_activity(kWaitingForData);
+  batches_->refill();
+  metrics.data_seconds = seconds_since(asked);
+  const bool wants_save = checkpointer_->wants_save();
+  metrics_->add(metrics, numbers, {local_reason_to_stop(), wants_save});
+  metrics_->collect_arrived(requests_);
+}
+
+void Trainer::save_and_validate_if_due() {
+  using Reason = Checkpointer::Reason;
+  const CheckpointSettings& checkpoint = config_.checkpoint;
+  const bool is_scheduled = is_due(checkpoint.every_steps) ||
+                            (now_.step == 0 && checkpoint.at_start) ||
+                            (validation_is_due() && checkpoint.keep_best);
+  if (!is_scheduled && !requests_.save && !validation_is_due() && requests_.stop == 0) return;
+  metrics_->collect_all(requests_);
+
+  // The checkpoint comes first, so that a crash in validation cannot lose it.
+  if (requests_.stop != 0) {
+    checkpointer_->start(Reason::kStopping);
+  } else if (is_scheduled || requests_.save) {
+    checkpointer_->start(is_scheduled ? Reason::kScheduled : Reason::kRequested);
+  }
+  requests_.save = false;
+  if (now_.step == now_.total_steps) {
+    checkpointer_->finish();
+  } else if (!checkpoint.async) {
+    checkpointer_->wait();
+  }
+
+  if (!validation_is_due() || requests_.stop != 0) return;
+  validate();
+  if (requests_.stop != 0) checkpointer_->start(Reason::kStopping);
+}
+
+bool Trainer::is_due(std::optional<int64_t> every_steps) const {
+  return now_.step == now_.total_steps ||
+         (every_steps && now_.step > 0 && now_.step % *every_steps == 0);
+}
+
+bool Trainer::validation_is_due() const {
+  return job_.experiment.validation && validated_step_ != now_.step &&
+         is_due(job_.validation_set().host_settings().every_steps);
+}
+
+int Trainer::local_reason_to_stop() {
+  if (seconds_since(folder_checked_at_) >= kFolderCheckSeconds) {
+    folder_checked_at_ = Clock::now();
+    attempt_or_defer([&] { folder_.check_is_held(); });
+  }
+  if (deferred_failure()) return kDeferredFailure;
+  if (caught_stop_signal() != 0) return caught_stop_signal();
+  const std::optional<double> limit = config_.run.time_limit_seconds;
+  return limit && seconds_since(job_.world.launched) >= *limit ? SIGALRM : 0;
+}
+
+void Trainer::validate() {
+  const auto metrics = job_.validate(now_.step, [&] {
+    const at::Tensor reason = to_device(host_tensor(std::vector<int64_t>{local_reason_to_stop()}));
+    job_.layout.communicator().along(kAllAxes).all_reduce(reason, RT_MAX).wait();
+    requests_.stop = reason.item<int>();
+    return requests_.stop != 0;
+  });
+  if (!metrics) {
+    requests_.stop = requests_.stop != 0 ? requests_.stop : kDeferredFailure;
+    return;
+  }
+  validated_step_ = now_.step;
+  // A failed save must be retried before the weights change, since they may be the best ones.
+  if (config_.checkpoint.keep_best) checkpointer_->finish();
+  if (!reporter_) return;
+  reporter_->report(*metrics);
+  checkpointer_->note_validation_loss(metrics->loss);
+}
+
+}  // namespace runtime

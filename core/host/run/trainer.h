@@ -1,0 +1,59 @@
+#pragma once
+
+#include "data/read_ahead.h"
+#include "engine/schedule.h"
+#include "run/checkpointer.h"
+#include "run/metrics_queue.h"
+#include "run/resume.h"
+#include "telemetry/profile.h"
+
+namespace runtime {
+
+// The training loop of one rank.
+class Trainer {
+ public:
+  // Checks the settings and opens the data. It allocates no parameter and writes no file.
+  explicit Trainer(Job& job);
+  // Places the parameters, and then resumes from a checkpoint or starts afresh. The run's folder is
+  // written only after every check has passed.
+  void start();
+  // Trains to the last step. Returns the signal that stopped the run early, or 0. After a deferred
+  // failure it saves a checkpoint, and then throws that failure.
+  int run();
+
+  int64_t step() const { return now_.step; }
+  fs::path last_checkpoint() const;
+
+ private:
+  using Clock = std::chrono::steady_clock;
+
+  // `resumed_step` is -1 if no checkpoint was loaded.
+  void open_folder(int64_t resumed_step);
+  void train_one_step();
+  void save_and_validate_if_due();
+  bool is_due(std::optional<int64_t> every_steps) const;
+  bool validation_is_due() const;
+  // Returns a signal, kDeferredFailure, or 0.
+  int local_reason_to_stop();
+  // Runs validation and reports it. A request to stop ends it early, with no report.
+  void validate();
+
+  Job& job_;
+  const HostConfig& config_;
+  std::optional<Profile> profile_;
+  TrainStep train_step_;
+  RunFolder folder_;
+  Resumption resumption_;
+  std::optional<Manifest> resumed_;  // the newest checkpoint's, read before it is loaded
+  Manifest now_;                     // the run's current position
+  std::optional<Schedule> schedule_;
+  std::optional<ReadAhead> batches_;
+  std::optional<Checkpointer> checkpointer_;
+  std::optional<Reporter> reporter_;
+  std::optional<MetricsQueue> metrics_;
+  Requests requests_;  // of any rank
+  int64_t validated_step_ = -1;
+  Clock::time_point folder_checked_at_;
+};
+
+}  // namespace runtime

@@ -1,0 +1,74 @@
+#include "settings/settings.h"
+
+#include <fmt/ranges.h>
+
+#include <algorithm>
+
+#include "base/text.h"
+#include "settings/options.h"
+
+namespace runtime {
+
+HostSettings::HostSettings(const char* name, const RawSection& raw)
+    : Section(name, host_options(name), raw) {}
+
+size_t HostSettings::index_of_choice(const std::string& key) const {
+  const auto option = std::ranges::find(declarations(), key, &rt_option::name);
+  const std::vector<std::string> choices = split(option->choices, '|');
+  return std::ranges::find(choices, get<std::string>(key)) - choices.begin();
+}
+
+OptimizerSettings::OptimizerSettings(const RawSection& raw) : HostSettings("optimizer", raw) {
+  const auto& table = get<Value::Table>("lr_scale");
+  for (size_t i = 0; i < table.names.size(); ++i)
+    lr_scale[table.names[i]] = table.values[i].get<double>();
+  if (betas.size() != 2)
+    refuse("betas", "got {}, expected two numbers, such as [0.9, 0.98]", betas);
+  if (momentum != 0 && algorithm != kSgd)
+    refuse("momentum", "it is for sgd; {} takes betas instead", get<std::string>("name"));
+}
+
+PrecisionSettings::Format PrecisionSettings::format(const std::string& key) const {
+  Format format{key, get<std::string>(key)};
+  if (has(key + "_layers")) format.layers = list<int64_t>(key + "_layers");
+  return format;
+}
+
+ModelSettings::ModelSettings(const Section& model)
+    : from(model.find<std::string>("from")),
+      strict(model.get<bool>("strict")),
+      freeze(model.list<std::string>("freeze")) {}
+
+DataSettings::DataSettings(const Section& data)
+    : shuffle(data.get<bool>("shuffle")),
+      max_skipped(data.get<int64_t>("max_skipped")),
+      workers(data.get<int64_t>("workers")) {
+  if (data.name() == "data") {
+    validation_fraction = data.get<double>("validation_fraction");
+  } else {
+    every_steps = data.find<int64_t>("every_steps");
+    max_samples = data.find<int64_t>("max_samples");
+  }
+}
+
+HostConfig::HostConfig(const Document& document)
+    : run(document.section("run")),
+      train(document.section("train")),
+      optimizer(document.section("optimizer")),
+      schedule(document.section("schedule")),
+      ema(document.section("ema")),
+      lora(document.section("lora")),
+      precision(document.section("precision")),
+      checkpoint(document.section("checkpoint")),
+      log(document.section("log")),
+      profile(document.section("profile")) {
+  if (document.sections().contains("ema") && !ema.decay)
+    ema.refuse("decay", "missing; set it, or remove [ema]");
+  if (document.sections().contains("lora") && !lora.is_enabled)
+    lora.refuse("targets", "missing; set it to patterns such as \"*.q_proj\", or remove [lora]");
+  if (document.sections().contains("profile") && !profile.first_step)
+    profile.refuse("first_step", "missing; set it, or remove [profile]");
+  if (run.dir.empty()) run.refuse("dir", "got \"\", expected the path of a folder");
+}
+
+}  // namespace runtime

@@ -1,0 +1,253 @@
+#include "comm/group.h"
+
+#include <ATen/ops/add.h>
+#include <ATen/ops/empty.h>
+#include <ATen/ops/zeros.h>
+
+#include "base/constants.h"
+#include "base/error.h"
+#include "base/text.h"
+#include "comm/backends/backends.h"
+#include "comm/dry_transfers.h"
+#include "comm/watchdog/flight_recorder.h"
+#include "device/side_stream.h"
+
+#include "device/device.h"
+#include "device/dtype.h"
+#include "device/span.h"
+#include "telemetry/event_log.h"
+
+namespace runtime {
+namespace {
+
+using Pending = c10::intrusive_ptr<c10d::Work>;
+
+Work waiting_for(std::vector<Pending> pending) {
+  return {[pending = std::move(pending)] {
+    for (const Pending& work : pending) work->wait();
+  }};
+}
+
+// The same on every backend, or a strategy would work on the CPU alone.
+bool nccl_lacks(c10::ScalarType type) {
+  return type == at::kShort || type == at::kUInt16 || type == at::kUInt32 || type == at::kUInt64;
+}
+
+void check_reducible(const char* collective, const at::Tensor& tensor) {
+  if (nccl_lacks(tensor.scalar_type()))
+    fail("{}: NCCL has no type {}; convert the tensor to int32 or int64", collective,
+         c10::toString(tensor.scalar_type()));
+}
+
+at::Tensor transferable(const at::Tensor& tensor) {
+  const at::Tensor flat = tensor.detach().view(-1);
+  return nccl_lacks(flat.scalar_type()) ? flat.view(at::kByte) : flat;
+}
+
+Value list_of(const std::vector<int>& ranks) {
+  Value value;
+  Value::List& list = value.held.emplace<Value::List>(ranks.size());
+  for (size_t i = 0; i < ranks.size(); ++i) list[i].held = int64_t{ranks[i]};
+  return value;
+}
+
+at::Tensor part_of(const at::Tensor& whole, int index, int parts) {
+  const int64_t size = whole.numel() / parts;
+  return whole.view(-1).narrow(0, index * size, size);
+}
+
+}  // namespace
+
+Group::Group(c10::intrusive_ptr<c10d::Backend> backend, bool is_gloo, std::vector<int> ranks,
+             int own_rank, std::string channel, const Device& device, FlightRecorder& recorder)
+    : device_(device),
+      recorder_(recorder),
+      backend_(std::move(backend)),
+      has_own_gathers_(backend_ && !is_gloo),
+      ranks_(std::move(ranks)),
+      channel_(std::move(channel)),
+      description_(describe_ranks(ranks_)),
+      rank_(own_rank),
+      size_(static_cast<int>(ranks_.size())) {}
+
+Group::~Group() {
+  if (backend_) backend_->shutdown();
+}
+
+void Group::check_dense(const char* collective, const at::Tensor& tensor) const {
+  if (!tensor.is_contiguous() || tensor.device() != device_.place) {
+    fail("{}: expected dense tensors on the run's device", collective);
+  }
+}
+
+void Group::check_parts(const char* collective, const at::Tensor& whole,
+                        const at::Tensor& part) const {
+  check_dense(collective, whole);
+  if (!part.is_contiguous()) check_dense(collective, part);
+  if (whole.numel() != part.numel() * size_ || whole.scalar_type() != part.scalar_type()) {
+    fail("{}: the whole has {} elements, expected {} parts of {}, of one type", collective,
+         whole.numel(), size_, part.numel());
+  }
+}
+
+// Gloo's own gather and scatter pass through staging copies; direct transfers do not.
+Work Group::exchange(const PeerTensor& outgoing, const PeerTensor& incoming) {
+  const int tag = exchanges_ = exchanges_ % (1 << 30) + 1;
+  std::vector<Pending> pending;
+  for (int distance = 1; distance < size_; ++distance) {
+    const int source = (rank_ + size_ - distance) % size_, target = (rank_ + distance) % size_;
+    Tensors received{incoming(source)}, sent{outgoing(target)};
+    pending.push_back(backend_->recv(received, source, tag));
+    pending.push_back(backend_->send(sent, target, tag));
+  }
+  return waiting_for(std::move(pending));
+}
+
+Work Group::logged(const char* operation, const at::Tensor& output, const at::Tensor& input,
+                   int peer, const Starter& start) const {
+  if (size_ == 1) return start_checked(operation, output, input, start);
+  const bool input_is_larger =
+      !output.defined() || (input.defined() && input.numel() > output.numel());
+  const at::Tensor& tensor = input_is_larger ? input : output;
+  if (device_.is_dry()) {
+    dry::transfer(operation, ranks_, rank_, peer, channel_, tensor);
+    return {};
+  }
+  static int64_t started = 0;
+  const int64_t id = ++started;
+  if (logs_events()) {
+    log_event("start", {{"id", {id}},
+                        {"operation", {operation}},
+                        {"group", list_of(ranks_)},
+                        {"channel", {channel_}},
+                        {"peer", {int64_t{peer < 0 ? -1 : ranks_[peer]}}},
+                        {"type", {to_config(tensor.scalar_type())}},
+                        {"bytes", {static_cast<int64_t>(tensor.nbytes())}}});
+  }
+  const std::string line =
+      recorder_.begin(peer < 0 ? fmt::format("{} among {}", operation, description_)
+                               : fmt::format("{} with rank {}", operation, ranks_[peer]));
+  Work work;
+  const Span span(operation, "among", description_);
+  // NCCL connects at first use, and blocks.
+  recorder_.wait(line, [&] { work = start_checked(operation, output, input, start); });
+  return {[work, line, id, operation, &recorder = recorder_]() mutable {
+    const Span waiting("wait for", operation);
+    recorder.wait(line, [&] { work.wait(); });
+    log_event("wait", {{"id", {id}}});
+  }};
+}
+
+Work Group::all_reduce(const at::Tensor& tensor, int32_t reduction) {
+  check_dense("all_reduce", tensor);
+  check_reducible("all_reduce", tensor);
+  check_constant(reduction, RT_MAX, "all_reduce: the reduction");
+  return logged("all_reduce", tensor, tensor, -1, [&](const at::Tensor& sum, const auto& /*same*/) {
+    if (!backend_ || sum.numel() == 0) return Work();
+    c10d::AllreduceOptions options;
+    options.reduceOp = reduction == RT_MAX ? c10d::ReduceOp::MAX : c10d::ReduceOp::SUM;
+    Tensors tensors{sum.detach()};
+    return waiting_for({backend_->allreduce(tensors, options)});
+  });
+}
+
+Work Group::all_gather(const at::Tensor& whole, const at::Tensor& part) {
+  check_parts("all_gather", whole, part);
+  return logged("all_gather", whole, part, -1, [&](const at::Tensor& to, const at::Tensor& from) {
+    const auto start = [&] { return start_all_gather(transferable(to), transferable(from)); };
+    if (from.numel() == 0) return Work();
+    // NCCL waits for the stream that is current, so compute waits for neither it nor the copy.
+    return from.device() != to.device() ? start_on_side_stream(SideStream::kToDevice, start)
+                                        : start();
+  });
+}
+
+Work Group::start_all_gather(at::Tensor whole, const at::Tensor& part) {
+  at::Tensor own =
+      has_own_gathers_ && part.device() == whole.device() ? part : part_of(whole, rank_, size_);
+  if (own.data_ptr() != part.data_ptr()) own.copy_(part, /*non_blocking=*/true);
+  if (has_own_gathers_) return waiting_for({backend_->_allgather_base(whole, own)});
+  return exchange([&](int /*peer*/) { return part; },
+                  [&](int peer) { return part_of(whole, peer, size_); });
+}
+
+Work Group::reduce_scatter(const at::Tensor& part, const at::Tensor& whole) {
+  check_parts("reduce_scatter", whole, part);
+  check_dense("reduce_scatter", part);
+  check_reducible("reduce_scatter", part);
+  return logged(
+      "reduce_scatter", part, whole, -1, [&](const at::Tensor& to, const at::Tensor& from) {
+        return to.numel() > 0 ? start_reduce_scatter(to.detach().view(-1), from.detach().view(-1))
+                              : Work();
+      });
+}
+
+at::Tensor Group::allocate(int64_t count, c10::ScalarType type) {
+  const at::TensorOptions options = device_.options(type);
+  if (!backend_ || device_.place.is_cpu() || count == 0) return at::zeros({count}, options);
+  if (!backend_->supportsTensorAlloc(device_.place.index())) {
+    refuse(
+        "a strategy wants to register its buffers with NCCL, but LibTorch does that only on GPUs "
+        "with NVLink multicast; turn that option off");
+  }
+  all_reduce(at::zeros({1}, options)).wait();  // registering needs the connection
+  return backend_->allocateTensor(count, options).zero_();
+}
+
+at::Tensor Group::take_scratch(int64_t bytes) {
+  std::ranges::sort(scratch_, {}, &at::Tensor::numel);
+  const auto fitting = std::ranges::lower_bound(scratch_, bytes, {}, &at::Tensor::numel);
+  if (fitting == scratch_.end()) {
+    if (!scratch_.empty()) scratch_.pop_back();  // outgrown
+    return at::empty({bytes}, at::kByte);
+  }
+  at::Tensor taken = std::move(*fitting);
+  scratch_.erase(fitting);
+  return taken;
+}
+
+Work Group::start_reduce_scatter(at::Tensor part, at::Tensor whole) {
+  if (has_own_gathers_) return waiting_for({backend_->_reduce_scatter_base(part, whole)});
+  const at::Tensor own = part_of(whole, rank_, size_);
+  if (size_ == 1) {
+    if (own.data_ptr() != part.data_ptr()) part.copy_(own);
+    return {};
+  }
+  const auto bytes = static_cast<int64_t>(part.nbytes()) * (size_ - 1);
+  const at::Tensor scratch = take_scratch(bytes);
+  const Tensors received = scratch.narrow(0, 0, bytes).view(part.scalar_type()).chunk(size_ - 1);
+  Work transfers = exchange([&](int peer) { return part_of(whole, peer, size_); },
+                            [&](int peer) { return received[peer - (peer > rank_ ? 1 : 0)]; });
+  return {[this, transfers, scratch, received, part, own]() mutable {
+    transfers.wait();
+    at::add_out(part, own, received.front());
+    for (size_t i = 1; i < received.size(); ++i) part.add_(received[i]);
+    scratch_.push_back(scratch);
+  }};
+}
+
+void Group::check_peer(const char* operation, const at::Tensor& tensor, int peer) const {
+  check_dense(operation, tensor);
+  if (peer < 0 || peer >= size_ || peer == rank_) {
+    fail("{}: got the peer {}, expected another of the group's {} ranks", operation, peer, size_);
+  }
+}
+
+// Transfers between two ranks arrive in order, so they all share the tag 0.
+Work Group::send(const at::Tensor& tensor, int peer) {
+  check_peer("send", tensor, peer);
+  return logged("send", {}, tensor, peer, [&](const auto& /*none*/, const at::Tensor& sent) {
+    Tensors tensors{transferable(sent)};
+    return sent.numel() > 0 ? waiting_for({backend_->send(tensors, peer, 0)}) : Work();
+  });
+}
+
+Work Group::receive(const at::Tensor& tensor, int peer) {
+  check_peer("receive", tensor, peer);
+  return logged("receive", tensor, {}, peer, [&](const at::Tensor& filled, const auto& /*none*/) {
+    Tensors tensors{transferable(filled)};
+    return filled.numel() > 0 ? waiting_for({backend_->recv(tensors, peer, 0)}) : Work();
+  });
+}
+
+}  // namespace runtime

@@ -1,0 +1,71 @@
+// Collectives over c10d::Backend.
+#pragma once
+
+#include <ATen/core/Tensor.h>
+#include <runtime/abi.h>
+
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "base/handle.h"
+#include "comm/watchdog/flight_recorder.h"
+#include "device/buffer_checks.h"
+#include "device/device.h"
+
+namespace c10d {
+class Backend;
+}  // namespace c10d
+
+namespace runtime {
+
+class Group : public rt_group {
+ public:
+  // A group of one needs no backend.
+  Group(c10::intrusive_ptr<c10d::Backend> backend, bool is_gloo, std::vector<int> ranks,
+        int own_rank, std::string channel, const Device& device, FlightRecorder& recorder);
+  ~Group();
+
+  int rank() const { return rank_; }
+  int size() const { return size_; }
+
+  [[nodiscard]] Work all_reduce(const at::Tensor& tensor, int32_t reduction = RT_SUM);
+  // `part` may be in pinned memory.
+  [[nodiscard]] Work all_gather(const at::Tensor& whole, const at::Tensor& part);
+  [[nodiscard]] Work reduce_scatter(const at::Tensor& part, const at::Tensor& whole);
+
+  [[nodiscard]] Work send(const at::Tensor& tensor, int peer);
+  [[nodiscard]] Work receive(const at::Tensor& tensor, int peer);
+
+  // Zeros on the device, registered with NCCL. All ranks of the group call it together.
+  at::Tensor allocate(int64_t count, c10::ScalarType type);
+
+ private:
+  using PeerTensor = std::function<at::Tensor(int peer)>;
+
+  void check_dense(const char* collective, const at::Tensor& tensor) const;
+  void check_parts(const char* collective, const at::Tensor& whole, const at::Tensor& part) const;
+  Work exchange(const PeerTensor& outgoing, const PeerTensor& incoming);
+
+  Work start_all_gather(at::Tensor whole, const at::Tensor& part);
+  Work start_reduce_scatter(at::Tensor part, at::Tensor whole);
+  at::Tensor take_scratch(int64_t bytes);
+  void check_peer(const char* operation, const at::Tensor& tensor, int peer) const;
+  // Starts the operation, and notes its start and its end in the journal, the event log and the
+  // profile.
+  Work logged(const char* operation, const at::Tensor& output, const at::Tensor& input, int peer,
+              const Starter& start) const;
+
+  const Device& device_;
+  FlightRecorder& recorder_;
+  c10::intrusive_ptr<c10d::Backend> backend_;
+  bool has_own_gathers_;  // the backend gathers and scatters without copies
+  std::vector<int> ranks_;
+  std::string channel_, description_;
+  std::vector<at::Tensor> scratch_;  // kept, so that a steady step allocates nothing here
+  int rank_;
+  int size_;
+  int exchanges_ = 0;
+};
+
+}  // namespace runtime

@@ -1,0 +1,156 @@
+#include "formats/safetensors.h"
+
+#include <bit>
+#include <fstream>
+#include <nlohmann/json.hpp>
+
+#include "base/error.h"
+#include "device/dtype.h"
+#include "formats/bounds.h"
+
+namespace runtime {
+namespace {
+
+[[noreturn]] void refuse_unreadable(const fs::path& path, int code) {
+  throw Error(RT_BAD_INPUT,
+              fmt::format("{}: cannot read it: {}", path.string(), std::strerror(code)), code);
+}
+
+static_assert(std::endian::native == std::endian::little, "safetensors files are little-endian");
+
+using nlohmann::json;
+
+constexpr uint64_t kMaxHeaderBytes = 100'000'000;  // the format's own limit
+
+std::string_view bytes_of(const at::Tensor& dense) {
+  return {static_cast<const char*>(dense.const_data_ptr()), dense.nbytes()};
+}
+
+std::string read_header(const fs::path& path) {
+  std::ifstream file(path, std::ios::binary);
+  if (!file) refuse_unreadable(path, errno);
+  const auto read = [&](char* bytes, uint64_t count) {
+    if (file.read(bytes, static_cast<std::streamsize>(count)).bad()) refuse_unreadable(path, errno);
+  };
+  if (!fs::is_regular_file(path)) refuse("{}: cannot read it: it is no plain file", path.string());
+  uint64_t length = 0;
+  read(reinterpret_cast<char*>(&length), sizeof(length));
+  if (!file || length > kMaxHeaderBytes || length + sizeof(length) > fs::file_size(path)) {
+    refuse_damaged(
+        "{}: not a whole safetensors file ({} bytes); it may be empty, cut short, a Git LFS "
+        "pointer or in another format",
+        path.string(), fs::file_size(path));
+  }
+  std::string header(length, '\0');
+  read(header.data(), length);
+  return header;
+}
+
+// The library's own conversion would cut a fraction off, or wrap a number that is too large.
+Shape counts_in(const json& item, const char* key, const std::string& name, const fs::path& path) {
+  Shape counts;
+  for (const json& count : item.at(key).get_ref<const json::array_t&>()) {
+    if (!count.is_number_unsigned() || count.get<uint64_t>() > INT64_MAX) {
+      refuse_damaged("{}: damaged: the tensor {} has {:.40} in its {}, expected a count",
+                     path.string(), name, count.dump(), key);
+    }
+    counts.push_back(count);
+  }
+  return counts;
+}
+
+bool size_fits(const StoredTensor& entry) {
+  const std::optional<c10::ScalarType> type = from_safetensors(entry.dtype);
+  return !type || std::cmp_equal(element_count(entry.shape) * c10::elementSize(*type),
+                                 entry.end - entry.begin);
+}
+
+}  // namespace
+
+FileIndex index_safetensors(const fs::path& path) {
+  const std::string header = read_header(path);
+  FileIndex index{.header_hash = checksum(header)};
+  const int64_t start = std::ssize(header) + 8;
+  const int64_t data_bytes = static_cast<int64_t>(fs::file_size(path)) - start;
+  check_nesting(header, path);
+  try {
+    const json contents = json::parse(header);
+    for (const auto& [name, item] : contents.get_ref<const json::object_t&>()) {
+      if (name == "__metadata__") {
+        if (!item.is_null()) index.metadata = item.get<Metadata>();
+        continue;
+      }
+      const Shape shape = counts_in(item, "shape", name, path),
+                  offsets = counts_in(item, "data_offsets", name, path);
+      check_tensor_name(name, path);
+      check_tensor_shape(name, shape, path);
+      if (offsets.size() != 2)
+        refuse_damaged("{}: damaged: the tensor {} needs two data_offsets", path.string(), name);
+      const int64_t begin = offsets[0], end = offsets[1];
+      if (begin > end || end > data_bytes) {
+        refuse_damaged("{}: cut short or damaged: the tensor {} takes bytes {} to {} of {}",
+                       path.string(), name, begin, end, data_bytes);
+      }
+      index.tensors.push_back({name, item.at("dtype"), shape, start + begin, start + end});
+      if (!size_fits(index.tensors.back())) {
+        refuse_damaged("{}: damaged: the tensor {} has {} bytes, which is not its shape {}",
+                       path.string(), name, end - begin, shape);
+      }
+    }
+  } catch (const json::exception& error) {
+    refuse_damaged("{}: its safetensors header is damaged: {:.300}", path.string(), error.what());
+  }
+  return index;
+}
+
+SafetensorsWriter::SafetensorsWriter(const fs::path& path, std::vector<Entry> entries,
+                                     std::optional<Metadata> metadata)
+    : file_(path),
+      entries_(std::move(entries)),
+      with_checksums_(!metadata),
+      metadata_(std::move(metadata).value_or(Metadata())) {
+  // All checksums have one length, so the real header fits over this one.
+  for (const Entry& entry : entries_) {
+    if (with_checksums_) metadata_[entry.name] = checksum(std::string_view());
+  }
+  write_header();
+}
+
+void SafetensorsWriter::write_header() {
+  json contents{{"__metadata__", metadata_}};
+  size_t end = 0;
+  for (const Entry& entry : entries_) {
+    const size_t begin = end;
+    end += element_count(entry.shape) * c10::elementSize(entry.type);
+    contents[entry.name] = {{"dtype", to_safetensors(entry.type)},
+                            {"shape", entry.shape},
+                            {"data_offsets", {begin, end}}};
+  }
+  std::string header = contents.dump();
+  header.resize((header.size() + 7) / 8 * 8, ' ');
+  header_hash_ = checksum(header);
+  const uint64_t length = header.size();
+  file_.write({reinterpret_cast<const char*>(&length), sizeof(length)});
+  file_.write(header);
+}
+
+void SafetensorsWriter::write(const at::Tensor& tensor) {
+  const at::Tensor dense = tensor.cpu().contiguous();
+  const Entry& entry = entries_.at(written_++);
+  if (with_checksums_) metadata_[entry.name] = checksum(dense);
+  file_.write(bytes_of(dense));
+}
+
+void SafetensorsWriter::finish() {
+  if (with_checksums_) {
+    file_.seek(0);
+    write_header();
+  }
+  file_.sync();
+}
+
+std::string checksum(const at::Tensor& tensor) {
+  return checksum(bytes_of(tensor.cpu().contiguous()));
+}
+
+}  // namespace runtime

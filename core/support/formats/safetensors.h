@@ -1,0 +1,45 @@
+#pragma once
+
+#include "base/checksum.h"
+#include "device/device.h"
+#include "formats/file_index.h"
+
+namespace runtime {
+
+FileIndex index_safetensors(const fs::path& path);
+
+// Writes one tensor at a time, in the order listed.
+class SafetensorsWriter {
+ public:
+  struct Entry {
+    std::string name;
+    c10::ScalarType type;
+    Shape shape;
+  };
+
+  // In place of metadata: each tensor's checksum, under its name.
+  static constexpr std::nullopt_t kWithChecksums = std::nullopt;
+
+  SafetensorsWriter(const fs::path& path, std::vector<Entry> entries,
+                    std::optional<Metadata> metadata);
+
+  void write(const at::Tensor& tensor);
+  // Returns once the file is on the disk.
+  void finish();
+  // Of the finished file.
+  const std::string& header_hash() const { return header_hash_; }
+
+ private:
+  void write_header();
+
+  OutputFile file_;
+  std::vector<Entry> entries_;
+  bool with_checksums_;
+  Metadata metadata_;
+  size_t written_ = 0;
+  std::string header_hash_;
+};
+
+std::string checksum(const at::Tensor& tensor);
+
+}  // namespace runtime

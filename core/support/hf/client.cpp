@@ -1,0 +1,220 @@
+#include "hf/client.h"
+
+#include <fcntl.h>
+#include <spdlog/spdlog.h>
+#include <unistd.h>
+
+#include <cstring>
+#include <map>
+#include <nlohmann/json.hpp>
+#include <thread>
+
+#include "base/text.h"
+#include "config/hub_name.h"
+#include "hf/environment.h"
+
+namespace runtime::hub {
+namespace {
+
+// A host that has never answered is more likely out of reach than busy.
+constexpr int kTries = 8, kTriesForFirstAnswer = 4;
+constexpr double kFirstPauseSeconds = 0.5, kLongestPauseSeconds = 3600;
+constexpr int kMaxPages = 1000;
+constexpr int kUnauthorised = 401, kForbidden = 403, kTimedOut = 408, kTooManyRequests = 429;
+
+bool may_pass(const Response& response) {
+  const int status = response.status;
+  if (status >= 400) return status == kTimedOut || status == kTooManyRequests || status >= 500;
+  return !response.problem.empty() && !response.is_lasting;
+}
+
+std::string describe(const Request& request, const Response& response) {
+  if (response.status < 400 && !response.problem.empty())
+    return fmt::format("{}: {}", request.address, response.problem);
+  return fmt::format(
+      "{} answers with status {}{}", request.address, response.status,
+      response.explanation.empty() ? "" : fmt::format(", {:?}", response.explanation));
+}
+
+[[noreturn]] void give_up(const Request& request, const Response& response) {
+  const std::string cause = describe(request, response);
+  if (may_pass(response) || response.status < 400) {
+    throw Unavailable(RT_FAILED,
+                      cause + "; check the network, HF_ENDPOINT, HTTPS_PROXY and SSL_CERT_FILE");
+  }
+  // Without a token, the Hub does not tell a private repository from one that does not exist.
+  const bool is_denied = response.status == kUnauthorised || response.status == kForbidden;
+  const char* advice = !is_denied ? ""
+                       : request.token.empty()
+                           ? ", and set HF_TOKEN if it is private or gated"
+                           : ", and that the token is valid and its user has accepted any terms";
+  throw Unavailable(RT_BAD_INPUT, fmt::format("{}; check the name{}", cause, advice));
+}
+
+// The wait that the server asks for. RateLimit lists quotas such as "api";r=0;t=55, each with the
+// requests that remain and the seconds, rounded, until it is reset.
+double announced_seconds(const Response& response) {
+  auto seconds = static_cast<double>(response.retry_after_seconds);
+  if (response.status != kTooManyRequests) return seconds;
+  for (const std::string& quota : split(response.rate_limit, ',')) {
+    std::map<std::string, int64_t> values;
+    for (const std::string& parameter : split(quota, ';')) {
+      const std::vector<std::string> sides = split(parameter, '=');
+      if (sides.size() == 2) values[sides[0]] = parse_integer(sides[1]).value_or(0);
+    }
+    if (values["r"] == 0 && values.contains("t"))
+      seconds = std::max(seconds, static_cast<double>(values["t"]) + 1);
+  }
+  return seconds;
+}
+
+// Of a header such as: <ADDRESS>; rel="next"
+std::string next_page(const std::string& links) {
+  const size_t close = links.find(">; rel=\"next\""), open = links.rfind('<', close);
+  if (close == std::string::npos || open == std::string::npos) return "";
+  return links.substr(open + 1, close - open - 1);
+}
+
+// Bytes go to their own place and are never appended, so two writers that no lock keeps apart
+// cannot spoil the file.
+class PartialFile {
+ public:
+  explicit PartialFile(fs::path path)
+      : path_(std::move(path)),
+        descriptor_(open(path_.c_str(), O_WRONLY | O_CREAT | O_CLOEXEC, 0666)) {
+    check(descriptor_ >= 0);
+  }
+  PartialFile(const PartialFile&) = delete;
+  PartialFile& operator=(const PartialFile&) = delete;
+  ~PartialFile() { close(descriptor_); }
+
+  int64_t size() const { return lseek(descriptor_, 0, SEEK_END); }
+  void clear() const { check(ftruncate(descriptor_, 0) == 0); }
+  void sync() const { check(fsync(descriptor_) == 0); }
+  void write(int64_t offset, std::string_view bytes) const {
+    while (!bytes.empty()) {
+      const ssize_t count = pwrite(descriptor_, bytes.data(), bytes.size(), offset);
+      check(count > 0);
+      bytes.remove_prefix(count);
+      offset += count;
+    }
+  }
+
+ private:
+  void check(bool succeeded) const {
+    if (succeeded) return;
+    fail("cannot write {}: {}; mend that, or set HF_HUB_CACHE to another folder", path_.string(),
+         std::strerror(errno));
+  }
+
+  fs::path path_;
+  int descriptor_;
+};
+
+}  // namespace
+
+void Client::check_allowed() {
+  if (is_offline())
+    throw Unavailable(RT_BAD_INPUT,
+                      "HF_HUB_OFFLINE or TRANSFORMERS_OFFLINE forbids a download; unset it");
+  if (missing_network() != nullptr) throw Unavailable(RT_BAD_INPUT, missing_network());
+}
+
+Response Client::insist(Request request, bool retries, const std::function<int64_t()>& resume_at) {
+  check_allowed();
+  if (request.address.starts_with(endpoint() + '/')) request.token = token();
+  for (int failures = 0;;) {
+    request.first_byte = resume_at();
+    const Response response = get(request);
+    was_reached_ = was_reached_ || response.status != 0;
+    if (response.status / 100 == 2 && response.problem.empty()) return response;
+    failures = resume_at() > request.first_byte ? 1 : failures + 1;
+    if (!retries || !may_pass(response) ||
+        failures >= (was_reached_ ? kTries : kTriesForFirstAnswer))
+      give_up(request, response);
+    const double pause =
+        std::clamp(announced_seconds(response), kFirstPauseSeconds * (1 << (failures - 1)),
+                   kLongestPauseSeconds);
+    spdlog::warn("{}; trying again in {} s", describe(request, response), pause);
+    std::this_thread::sleep_for(std::chrono::duration<double>(pause));
+  }
+}
+
+std::pair<std::string, std::string> Client::ask(const std::string& address, bool retries) {
+  std::string body;
+  const auto receive = [&](int64_t offset, std::string_view bytes) {
+    body.resize(offset);
+    body += bytes;
+    if (body.size() > kMaxListingBytes)
+      refuse("{} answers with more than the limit of {} bytes", address, kMaxListingBytes);
+  };
+  const Response response = insist(
+      {.address = address, .timeout_seconds = question_timeout_seconds(), .receive = receive},
+      retries, [] { return 0; });
+  return {body, response.links};
+}
+
+std::string Client::commit_of(const std::string& revision, bool retries) {
+  std::string word = escaped(revision);  // such as refs/pr/1
+  for (size_t at = 0; (at = word.find('/')) != std::string::npos;) word.replace(at, 1, "%2F");
+  const std::string address =
+      fmt::format("{}/api/models/{}/revision/{}", endpoint(), repository_, word);
+  const auto answer =
+      nlohmann::json::parse(ask(address, retries).first, nullptr, /*allow_exceptions=*/false);
+  const auto* commit =
+      answer.contains("sha") ? answer["sha"].get_ptr<const std::string*>() : nullptr;
+  if (commit == nullptr || !is_commit(*commit))
+    throw Unavailable(RT_BAD_INPUT, address + " answers with no commit; check HF_ENDPOINT");
+  return *commit;
+}
+
+Listing Client::listing(const std::string& commit) {
+  Listing listing;
+  std::string address =
+      fmt::format("{}/api/models/{}/tree/{}?recursive=true", endpoint(), repository_, commit);
+  for (int page = 0; !address.empty(); ++page) {
+    if (page == kMaxPages) refuse("its list of files has more than {} pages", kMaxPages);
+    const auto [body, links] = ask(address, /*retries=*/true);
+    add_page(body, listing);
+    address = next_page(links);
+  }
+  return listing;
+}
+
+void Client::download(const std::string& commit, const std::string& path, const ListedFile& file,
+                      const fs::path& partial, const std::function<void(int64_t)>& advance) {
+  const PartialFile output(partial);
+  const Request request{
+      .address = fmt::format("{}/{}/resolve/{}/{}", endpoint(), repository_, commit, escaped(path)),
+      .timeout_seconds = download_timeout_seconds(),
+      .receive = [&](int64_t offset, std::string_view bytes) {
+        if (offset + std::ssize(bytes) > file.size)
+          fail("{} is longer than the {} bytes that were listed", path, file.size);
+        output.write(offset, bytes);
+        advance(offset + std::ssize(bytes));
+      }};
+  // What an earlier process left may be damaged, so a wrong hash earns one fresh start.
+  for (const bool is_last : {false, true}) {
+    const int64_t missing = file.size - output.size();
+    if (const uintmax_t room = fs::space(partial).available; std::cmp_greater(missing, room)) {
+      refuse(
+          "{} needs {} more, but {} has {} free; make room, or set HF_HUB_CACHE to another folder",
+          path, format_bytes(missing), cache_folder().string(),
+          format_bytes(static_cast<int64_t>(room)));
+    }
+    // A range from the very end would be refused.
+    const auto resume_at = [&] { return std::min(output.size(), file.size - 1); };
+    if (missing > 0) insist(request, /*retries=*/true, resume_at);
+    const std::string hash = file.sha256.empty() ? git_hash_of(partial) : sha256_of(partial);
+    if (hash == file.hash()) break;
+    const std::string problem =
+        fmt::format("{} came with {} bytes and the hash {}, expected {} and {}", path,
+                    output.size(), hash, file.size, file.hash());
+    output.clear();
+    if (is_last) fail("{}; check HF_ENDPOINT and any proxy", problem);
+    spdlog::warn("{}; starting it again", problem);
+  }
+  output.sync();
+}
+
+}  // namespace runtime::hub

@@ -1,0 +1,63 @@
+#include "hf/resolve.h"
+
+#include "hf/snapshot.h"
+
+namespace runtime {
+namespace {
+
+hub::Name name_of(const Section& settings, const std::string& key) {
+  return hub::parse_name(settings.hub_values().at(key).name).value();
+}
+
+// The user may have meant either a path or a name, so an error speaks of both.
+template <typename Body>
+auto explained(const Section& settings, const std::string& key, const Body& body) {
+  try {
+    return body();
+  } catch (const Error& error) {
+    const HubValue& value = settings.hub_values().at(key);
+    throw Error(
+        error.exit_status(),
+        fmt::format("{}: {} does not exist, so {} was taken as a name on Hugging Face, but "
+                    "{}",
+                    settings.locate(key), value.as_path.string(), value.name, error.what()));
+  }
+}
+
+}  // namespace
+
+void resolve_hub_names(Section& settings, HubFiles files) {
+  for (const auto& [key, value] : settings.hub_values())
+    fetch_copy(settings, key, choose_commit(settings, key), files);
+}
+
+HubCommit choose_commit(const Section& settings, const std::string& key,
+                        const std::string& earlier) {
+  const hub::Name name = name_of(settings, key);
+  return explained(settings, key, [&] {
+    const std::optional<hub::Name> before = hub::parse_name(earlier);
+    const bool stays = before && before->repository == name.repository &&
+                       hub::is_commit(before->revision) &&
+                       (name.revision.empty() || hub::was_at(name, before->revision));
+    return HubCommit{stays ? before->revision : hub::current_commit(name), stays};
+  });
+}
+
+void fetch_copy(Section& settings, const std::string& key, const HubCommit& commit,
+                HubFiles files) {
+  const bool needs_weights = files == HubFiles::kAll && !settings.hub_values().at(key).is_tokenizer;
+  const auto weights = needs_weights ? hub::Weights::kNeeded : hub::Weights::kLeftOut;
+  // The cache must not come to take a kept commit for the branch's.
+  const hub::Name name = name_of(settings, key), pinned = name.at(commit.hash);
+  const fs::path copy = explained(settings, key, [&] {
+    return hub::fetch(commit.is_kept ? pinned : name, commit.hash, weights);
+  });
+  settings.use_copy(key, pinned.text(), copy);
+}
+
+std::string pinned_name(const Section& settings, const std::string& key,
+                        const std::string& commit) {
+  return name_of(settings, key).at(commit).text();
+}
+
+}  // namespace runtime

@@ -1,0 +1,45 @@
+// From tensors to the CUDA kernels.
+#pragma once
+
+#include "kernels/cuda/launch.h"
+#include "ops/fusing.h"
+
+namespace runtime {
+
+// Whether a CUDA kernel can take these tensors, which it needs in one type. Undefined ones do not
+// count, and the first must be defined.
+inline bool fusable_in_cuda(const Tensors& tensors) {
+  const c10::ScalarType type = tensors[0].scalar_type();
+  return device().uses_cuda_kernels() &&
+         (type == at::kFloat || type == at::kBFloat16 || type == at::kHalf) &&
+         std::ranges::all_of(tensors, [&](const at::Tensor& tensor) {
+           return !tensor.defined() ||
+                  (tensor.device() == device().place && tensor.scalar_type() == type);
+         });
+}
+
+// Null for an undefined tensor.
+inline void* address(const at::Tensor& tensor) {
+  return tensor.defined() ? tensor.data_ptr() : nullptr;
+}
+
+inline cuda::Mixed mixed(const at::Tensor& tensor) {
+  return {address(tensor), tensor.defined() ? tensor.scalar_type() : at::kFloat};
+}
+
+// Whether these dense tensors, in stretches of `width`, can be read 16 bytes at a time.
+inline bool allow_wide_access(int64_t width, const Tensors& tensors) {
+  return width % cuda::kWide == 0 && std::ranges::all_of(tensors, [](const at::Tensor& tensor) {
+           return reinterpret_cast<uintptr_t>(address(tensor)) % cuda::kAccessBytes == 0;
+         });
+}
+
+// `tensors` are those that the kernel did not get freshly allocated. The first gives the type.
+template <typename Kernel>
+void launch_on(const Kernel& kernel, int64_t width, const Tensors& tensors) {
+  if (device().is_dry()) return;
+  cuda::launch(kernel,
+               {tensors[0].is_cuda(), tensors[0].scalar_type(), allow_wide_access(width, tensors)});
+}
+
+}  // namespace runtime

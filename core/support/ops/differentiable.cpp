@@ -1,0 +1,111 @@
+#include "ops/differentiable.h"
+
+#include <ATen/ops/empty.h>
+#include <torch/csrc/autograd/autograd.h>
+#include <torch/csrc/autograd/custom_function.h>
+
+#include "base/error.h"
+
+namespace runtime {
+namespace {
+
+using torch::autograd::AutogradContext;
+
+thread_local Tape* active_tape = nullptr;
+
+struct Closure : torch::CustomClassHolder {
+  const std::function<ForwardResult()>* forward = nullptr;
+  BackwardFunction backward;
+  std::vector<size_t> defined_inputs;
+};
+
+struct Differentiable : torch::autograd::Function<Differentiable> {
+  static Tensors forward(AutogradContext* context, at::TensorList /*inputs*/,
+                         const c10::intrusive_ptr<Closure>& closure) {
+    ForwardResult result = (*closure->forward)();
+    context->save_for_backward(std::move(result.saved));
+    context->saved_data["closure"] = c10::IValue::make_capsule(closure);
+    return std::move(result.outputs);
+  }
+
+  static Tensors backward(AutogradContext* context, const Tensors& gradients) {
+    auto& closure = static_cast<Closure&>(*context->saved_data["closure"].toCapsule());
+    // Run once, and let go of what it holds.
+    const Tensors all =
+        std::exchange(closure.backward, nullptr)(context->get_saved_variables(), gradients);
+    Tensors defined;
+    for (const size_t input : closure.defined_inputs) defined.push_back(all.at(input));
+    defined.emplace_back();  // for the closure
+    return defined;
+  }
+};
+
+}  // namespace
+
+Tensors differentiable(const Tensors& inputs, const std::function<ForwardResult()>& forward,
+                       BackwardFunction backward) {
+  if (!at::GradMode::is_enabled()) return forward().outputs;
+  const auto closure = c10::make_intrusive<Closure>();
+  closure->forward = &forward;
+  closure->backward = std::move(backward);
+  Tensors defined;
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    if (!inputs[i].defined()) continue;
+    defined.push_back(inputs[i]);
+    closure->defined_inputs.push_back(i);
+  }
+  return Differentiable::apply(at::TensorList(defined), closure);
+}
+
+Tensors differentiable_collective(const Tensors& inputs,
+                                  const std::function<ForwardResult()>& forward,
+                                  BackwardFunction backward) {
+  // The root is an extra output with no elements, so that it keeps no memory alive.
+  Tensors outputs = differentiable(
+      inputs,
+      [&] {
+        ForwardResult result = forward();
+        result.outputs.push_back(at::empty({0}, device().options(at::kFloat)));
+        return result;
+      },
+      [backward = std::move(backward)](const Tensors& saved, const Tensors& gradients) {
+        return backward(saved, {gradients.begin(), gradients.end() - 1});
+      });
+  if (active_tape != nullptr && outputs.back().requires_grad())
+    active_tape->collectives.push_back(outputs.back());
+  outputs.pop_back();
+  return outputs;
+}
+
+std::shared_ptr<void> Tape::activate() {
+  return {this,
+          [outer = std::exchange(active_tape, this)](void* /*tape*/) { active_tape = outer; }};
+}
+
+Tensors costly(const std::function<Tensors()>& compute) {
+  if (active_tape == nullptr || active_tape->mode == Tape::kCompute) return compute();
+  std::deque<Tape::Kept>& kept = active_tape->kept;
+  if (active_tape->mode == Tape::kKeep) {
+    Tensors results = compute();
+    kept.push_back({{}, versions_of(results)});
+    for (const at::Tensor& result : results) kept.back().tensors.push_back(result.detach());
+    return results;
+  }
+  if (kept.empty()) fail("the unit called other layers when it was recomputed");
+  Tape::Kept next = std::move(kept.front());
+  kept.pop_front();
+  // If the model changed one in place, it is no longer the layer's result.
+  return versions_of(next.tensors) == next.versions ? std::move(next.tensors) : compute();
+}
+
+void run_backward(const Tensors& roots, const Tensors& gradients) {
+  if (!roots.empty()) torch::autograd::backward(roots, gradients);
+}
+
+int64_t versions_of(const Tensors& tensors) {
+  int64_t sum = 0;
+  for (const at::Tensor& tensor : tensors) sum += tensor._version();
+  return sum;
+}
+
+}  // namespace runtime

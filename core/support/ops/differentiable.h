@@ -1,0 +1,54 @@
+// Operations with a hand-written backward pass. Only this file's source includes autograd's heavy
+// headers.
+#pragma once
+
+#include <deque>
+#include <functional>
+
+#include "device/device.h"
+
+namespace runtime {
+
+struct ForwardResult {
+  Tensors outputs;
+  Tensors saved;  // autograd checks that these are not changed before the backward pass
+};
+
+// Gives one gradient per input; an undefined one is zero.
+using BackwardFunction = std::function<Tensors(const Tensors& saved, const Tensors& gradients)>;
+
+// Both functions run without autograd. Undefined inputs are allowed.
+Tensors differentiable(const Tensors& inputs, const std::function<ForwardResult()>& forward,
+                       BackwardFunction backward);
+
+// The same for an operation whose backward pass communicates. Autograd skips what it cannot reach,
+// so this leaves a root on the tape: then every rank runs the same collectives.
+Tensors differentiable_collective(const Tensors& inputs,
+                                  const std::function<ForwardResult()>& forward,
+                                  BackwardFunction backward);
+
+// What one unit's forward pass notes down, beside autograd's graph.
+struct Tape {
+  enum Mode : uint8_t { kCompute, kKeep, kReplay };
+  struct Kept {
+    Tensors tensors;
+    int64_t versions;
+  };
+
+  // Layers use this tape until the result goes out of scope.
+  [[nodiscard]] std::shared_ptr<void> activate();
+
+  Mode mode = kCompute;
+  std::deque<Kept> kept;
+  Tensors collectives;
+};
+
+// For results that selective recomputation keeps: computes them, or takes them from the tape.
+Tensors costly(const std::function<Tensors()>& compute);
+
+void run_backward(const Tensors& roots, const Tensors& gradients);
+
+// Returns the sum of the version counters, which grows if any tensor is changed in place.
+int64_t versions_of(const Tensors& tensors);
+
+}  // namespace runtime

@@ -1,0 +1,27 @@
+// Attention on a GPU: all of a micro-batch's samples in one call of a kernel for packed rows. That
+// is LibTorch's FlashAttention-2, or cuDNN's with run.cudnn_attention.
+#pragma once
+
+#include "device/cudnn.h"
+#include "ops/layers.h"
+
+namespace runtime {
+
+// It takes bf16 and fp16 from Ampere on, heads of up to 256, no bias, and at least one query.
+bool fits_flash_attention(const at::Tensor& query, const AttentionOptions& options);
+
+// What decides which code runs. For FlashAttention-2, the bounds on segments and rows are 0.
+using AttentionKernel = cudnn::AttentionShape;
+inline bool is_cudnn(const AttentionKernel& kernel) {
+  return kernel.rows > 0;
+}
+AttentionKernel choose_attention_kernel(const at::Tensor& query, const at::Tensor& key,
+                                        const AttentionOptions& options);
+
+at::Tensor flash_attention(const at::Tensor& query, const at::Tensor& key, const at::Tensor& value,
+                           const AttentionOptions& options, const AttentionKernel& kernel);
+
+// For dry runs: the fp32 copies of the query's gradient that the backward pass adds into.
+int64_t flash_attention_workspace_bytes(const at::Tensor& query, const AttentionOptions& options);
+
+}  // namespace runtime

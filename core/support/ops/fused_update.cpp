@@ -1,0 +1,135 @@
+#include "ops/fused_update.h"
+
+#include <ATen/ops/from_blob.h>
+
+#include "device/span.h"
+#include "kernels/cuda/update.h"
+#include "ops/cuda_kernels.h"
+
+namespace runtime {
+namespace {
+
+void update_twin(const TensorUpdate& t, float gradient_factor) {
+  const kernels::Update& u = t.numbers;
+  const at::Tensor weight = t.weight.to(at::kFloat);
+  const at::Tensor gradient =
+      t.gradient.to(at::kFloat).mul(gradient_factor).add_(weight, u.coupled_decay);
+  at::Tensor direction = gradient;
+  // In fp32, and rounded once, should the state be bf16.
+  if (t.first_moment.defined()) {
+    direction = t.first_moment.to(at::kFloat).mul_(u.first_decay).add_(gradient, u.first_gain);
+    t.first_moment.copy_(direction);
+  }
+  if (u.adam) {
+    const at::Tensor second = t.second_moment.to(at::kFloat)
+                                  .mul_(u.second_decay)
+                                  .addcmul_(gradient, gradient, u.second_gain);
+    t.second_moment.copy_(second);
+    direction = direction.div(second.sqrt().mul_(u.second_correction).add_(u.eps));
+  }
+  t.weight.copy_(weight.mul_(u.weight_scale).sub_(direction, u.step_size));
+  if (t.working.defined()) t.working.copy_(t.weight);
+  if (t.average.defined()) t.average.lerp_(t.weight.to(at::kFloat), u.average_gain);
+}
+
+void update_fused(const TensorUpdate& t, float gradient_factor) {
+  kernels::Update numbers = t.numbers;
+  numbers.gradient_scale = gradient_factor;
+  const bool fused_copy = t.working.defined() && t.working.scalar_type() == at::kBFloat16;
+  auto* copy = fused_copy ? static_cast<uint16_t*>(t.working.data_ptr()) : nullptr;
+  in_parallel(t.weight.numel(), 1, [&](int64_t begin, int64_t end) {
+    kernels::update(numbers, end - begin, floats(t.gradient, begin), floats(t.weight, begin),
+                    floats(t.first_moment, begin), floats(t.second_moment, begin),
+                    floats(t.average, begin), fused_copy ? copy + begin : nullptr);
+  });
+  if (t.working.defined() && !fused_copy) t.working.copy_(t.weight);
+}
+
+double sum_of_squares_fused(const at::Tensor& flat) {
+  return at::parallel_reduce(
+      0, flat.numel(), 1 << 16, 0.0,
+      [&](int64_t begin, int64_t end, double /*zero*/) {
+        return kernels::sum_of_squares(floats(flat, begin), end - begin);
+      },
+      std::plus<>());
+}
+
+// A cuda::FlatTable, and the memory that it points into.
+struct DeviceTable {
+  explicit DeviceTable(const std::vector<TensorUpdate>& updates) {
+    std::vector<cuda::Flat> flats;
+    for (const auto& [numbers, weight, gradient, first, second, working, average] : updates) {
+      const int64_t count = gradient.numel();
+      flats.push_back(
+          {count, table.chunks,
+           allow_wide_access(count, {weight, gradient, first, second, working, average}),
+           gradient.scalar_type() == at::kBFloat16, address(gradient), address(weight),
+           address(first), address(second), address(average), mixed(working), numbers});
+      table.chunks += (count + cuda::kChunk - 1) / cuda::kChunk;
+    }
+    const auto bytes = static_cast<int64_t>(flats.size() * sizeof(cuda::Flat));
+    memory = to_device(at::from_blob(flats.data(), {bytes}, at::kByte).clone());
+    table.flats = static_cast<const cuda::Flat*>(address(memory));
+    table.size = std::ssize(flats);
+  }
+
+  at::Tensor memory;
+  cuda::FlatTable table{};
+};
+
+// Offloaded state takes the CPU's kernels.
+bool takes_cuda_kernel(const at::Tensor& flat) {
+  return device().uses_cuda_kernels() && flat.device() == device().place;
+}
+
+at::Tensor sums_of_squares_in_one_launch(const Tensors& flats) {
+  at::Tensor sums = at::empty({std::ssize(flats)}, device().options(at::kDouble));
+  std::vector<TensorUpdate> gradients;
+  for (const at::Tensor& flat : flats) gradients.push_back({.gradient = flat});
+  const DeviceTable uploaded(gradients);
+  const at::Tensor by_chunk = at::empty({uploaded.table.chunks}, sums.options());
+  cuda::launch(cuda::SquaresByChunk{uploaded.table, by_chunk.data_ptr<double>()}, {sums.is_cuda()});
+  cuda::launch(
+      cuda::SquaresByTensor{uploaded.table, by_chunk.data_ptr<double>(), sums.data_ptr<double>()},
+      {sums.is_cuda()});
+  return sums;
+}
+
+}  // namespace
+
+void apply_updates(const std::vector<TensorUpdate>& updates, const at::Tensor& gradient_factor) {
+  if (device().is_dry()) return;
+  std::vector<TensorUpdate> together, apart;
+  for (const TensorUpdate& update : updates)
+    (takes_cuda_kernel(update.weight) ? together : apart).push_back(update);
+  if (!together.empty()) {
+    cuda::launch(cuda::UpdateAll{DeviceTable(together).table, floats(gradient_factor)},
+                 {gradient_factor.is_cuda()});
+  }
+  if (apart.empty()) return;
+  const float factor = [&] {
+    const Span waiting("planned wait for", "the gradient norm");
+    return gradient_factor.item<float>();
+  }();
+  if (std::isnan(factor)) return;
+  for (const TensorUpdate& update : apart) {
+    fusable({update.weight, update.gradient}) ? update_fused(update, factor)
+                                              : update_twin(update, factor);
+  }
+}
+
+at::Tensor sums_of_squares(const Tensors& flats) {
+  if (device().is_dry()) return at::empty({std::ssize(flats)}, device().options(at::kDouble));
+  if (!flats.empty() && std::ranges::all_of(flats, takes_cuda_kernel))
+    return sums_of_squares_in_one_launch(flats);
+  std::vector<double> of_fused;
+  for (const at::Tensor& flat : flats)
+    of_fused.push_back(fusable({flat}) ? sum_of_squares_fused(flat) : 0);
+  at::Tensor sums = to_device(host_tensor(of_fused));
+  for (int64_t i = 0; i < sums.numel(); ++i) {
+    if (!fusable({flats[i]})) sums[i].copy_(flats[i].to(at::kFloat).square().sum(at::kDouble));
+  }
+  return sums;
+}
+
+}  // namespace runtime

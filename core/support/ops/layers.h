@@ -1,0 +1,91 @@
+// The host's layers. Each runs its fused kernel where there is one (on a GPU, and for fp32 on the
+// CPU) and its twin elsewhere. A twin is the same layer in plain ATen operators, and the kernel's
+// test oracle.
+#pragma once
+
+#include <runtime/abi.h>
+
+#include <vector>
+
+#include "base/random.h"
+#include "device/device.h"
+#include "kernels/kernels.h"
+#include "ops/stream.h"
+
+namespace runtime {
+
+// A tensor that a layer computes with. If `gradient` is defined, the layer's backward pass may add
+// straight into it and give autograd nothing.
+struct Weight {
+  at::Tensor value;
+  at::Tensor gradient;
+  bool* is_blank = nullptr;  // see Parameter::gradient_is_blank
+};
+
+struct Projection {
+  Weight weight;
+  Weight bias;
+};
+
+at::Tensor embedding(const at::Tensor& ids, const Weight& table, int64_t padding_index);
+
+Tensors linear(const at::Tensor& input, const std::vector<Projection>& projections);
+
+struct NormOptions {
+  bool centred = true;
+  double eps = 1e-5;
+};
+// Gives {normalised, input + residual}. All but `input` may be undefined.
+Tensors norm(const at::Tensor& input, const at::Tensor& residual, const at::Tensor& weight,
+             const at::Tensor& bias, NormOptions options);
+
+// The same with a weight and a bias for each sample, both [samples, width].
+Tensors norm_by_sample(const at::Tensor& input, const at::Tensor& residual,
+                       const at::Tensor& weights, const at::Tensor& biases,
+                       const Stretches& stretches, NormOptions options);
+
+// input + gate * branch, with a gate for each sample.
+at::Tensor add_gated(const at::Tensor& input, const at::Tensor& gates, const at::Tensor& branch,
+                     const Stretches& stretches);
+
+at::Tensor activation(int32_t kind, const at::Tensor& input, const at::Tensor& multiplier);
+
+// Element i of a row is element position * width + i of its sample's sequence.
+struct RandomRows {
+  const Rows& rows;
+  std::vector<RandomKey> keys;  // by sample
+};
+// fp32 [rows, width]; see rt_random.
+at::Tensor draw(const RandomRows& rows, int32_t distribution, int64_t width);
+at::Tensor dropout(const at::Tensor& input, const RandomRows& rows, double probability);
+
+struct Rotary {
+  at::Tensor cos, sin;    // fp32 [table rows, head_size / 2]
+  at::Tensor table_rows;  // [rows]
+  bool adjacent = false;
+};
+at::Tensor rotate(const at::Tensor& input, const Rotary& rotary);
+
+struct AttentionOptions {
+  int64_t head_size = 0;
+  double scale = 1;
+  bool causal = false;
+  int64_t window = 0;
+  at::Tensor bias;
+  // They cover the query rows in order, and those of one sample are neighbours.
+  std::vector<kernels::AttentionSegment> segments;
+};
+void check_attention(const at::Tensor& query, const at::Tensor& key, const at::Tensor& value,
+                     const AttentionOptions& options);
+// The arguments must have passed check_attention.
+at::Tensor attention(const at::Tensor& query, const at::Tensor& key, const at::Tensor& value,
+                     const AttentionOptions& options);
+
+// The makings of a cross-entropy, fp32 [rows, 2]: the log-sum-exp of the head's logits, and the
+// label's logit. The head covers the ids from `first_id` on; a label outside them gives 0, and a
+// row with no label gives zeros. `labels` is in main memory, so that finding those rows waits for
+// nothing.
+at::Tensor cross_entropy_parts(const at::Tensor& input, const Projection& head,
+                               const at::Tensor& labels, int64_t first_id);
+
+}  // namespace runtime

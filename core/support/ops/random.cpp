@@ -1,0 +1,69 @@
+#include "kernels/cuda/random.h"
+
+#include "ops/cuda_kernels.h"
+
+namespace runtime {
+namespace {
+
+// The tensors that cuda::RandomRows points into.
+struct DeviceRows {
+  explicit DeviceRows(const RandomRows& rows)
+      : samples(rows.rows.samples()), positions(rows.rows.positions()) {
+    std::vector<int64_t> values;
+    for (const RandomKey key : rows.keys) values.push_back(static_cast<int64_t>(key.value()));
+    keys = to_device(host_tensor(values));
+  }
+
+  cuda::RandomRows of_width(int64_t width) const {
+    return {samples.numel(), width, keys.const_data_ptr<int64_t>(),
+            samples.const_data_ptr<int64_t>(), positions.const_data_ptr<int64_t>()};
+  }
+
+  at::Tensor keys, samples, positions;
+};
+
+at::Tensor drop_fused(const at::Tensor& input, const DeviceRows& rows, double probability) {
+  const at::Tensor x = dense(input), output = empty_as(x);
+  launch_on(cuda::Drop{rows.of_width(x.size(1)), static_cast<float>(probability),
+                       static_cast<float>(1 / (1 - probability)), address(x), address(output)},
+            x.size(1), {x});
+  return output;
+}
+
+}  // namespace
+
+at::Tensor draw(const RandomRows& rows, int32_t distribution, int64_t width) {
+  if (device().uses_cuda_kernels()) {
+    const at::Tensor values = at::empty({rows.rows.count(), width}, device().options(at::kFloat));
+    launch_on(
+        cuda::Draw{DeviceRows(rows).of_width(width), distribution == RT_NORMAL, address(values)},
+        width, {values});
+    return values;
+  }
+  const auto generate = distribution == RT_NORMAL ? &RandomKey::normal : &RandomKey::uniform;
+  const at::Tensor values = at::empty({rows.rows.count(), width}, at::kFloat);
+  float* out = values.data_ptr<float>();
+  for (const rt_span& span : rows.rows.spans()) {
+    const RandomKey key = rows.keys[span.sample];
+    in_parallel(span.count * width, 1, [&](int64_t begin, int64_t end) {
+      (key.*generate)(span.position * width + begin, end - begin, out + begin);
+    });
+    out += span.count * width;
+  }
+  return to_device(values);
+}
+
+at::Tensor dropout(const at::Tensor& input, const RandomRows& rows, double probability) {
+  if (!fusable_in_cuda({input})) {
+    const at::Tensor dropped = draw(rows, RT_UNIFORM, input.size(1)).lt(probability);
+    return input.masked_fill(dropped, 0).mul(1 / (1 - probability));
+  }
+  const DeviceRows on_device(rows);
+  return differentiable(
+      {input}, [&] { return ForwardResult{{drop_fused(input, on_device, probability)}}; },
+      [=](const Tensors& /*saved*/, const Tensors& gradients) {
+        return Tensors{drop_fused(gradients[0], on_device, probability)};
+      })[0];
+}
+
+}  // namespace runtime

@@ -1,0 +1,110 @@
+// Which sample and position each packed row belongs to, and which rank has it.
+#pragma once
+
+#include <runtime/abi.h>
+
+#include <map>
+#include <memory>
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "base/handle.h"
+#include "device/device.h"
+
+namespace runtime {
+
+// Some rows of a stream, in the order of the whole rows.
+class Rows {
+ public:
+  Rows(std::vector<rt_span> spans, const std::vector<int64_t>& sample_starts);
+
+  const std::vector<rt_span>& spans() const { return spans_; }
+  int64_t count() const { return std::ssize(whole_rows_); }
+  // Each row's place among the whole rows.
+  const std::vector<int64_t>& whole_rows() const { return whole_rows_; }
+
+  // Per row, on the device.
+  const at::Tensor& samples() const;
+  const at::Tensor& positions() const;
+
+  // These rows of a tensor that has the whole rows, on the device or in main memory.
+  at::Tensor take(const at::Tensor& whole) const;
+
+ private:
+  std::vector<rt_span> spans_;
+  std::vector<int64_t> whole_rows_;
+  int64_t whole_count_;
+  mutable at::Tensor samples_, positions_;  // made on first use
+};
+
+// Consecutive rows of a tensor that are of one sample of the batch.
+struct Stretch {
+  int64_t sample, first, count;
+
+  at::Tensor of(const at::Tensor& rows) const {
+    return rows.defined() ? rows.narrow(0, first, count) : rows;
+  }
+};
+using Stretches = std::vector<Stretch>;
+
+class Stream : public rt_stream {
+ public:
+  // With `owners`, what it calls samples are parts of those samples of the batch.
+  explicit Stream(std::span<const int64_t> lengths,
+                  std::optional<std::vector<int64_t>> owners = {});
+  // The whole rows of `parent` that `keep` marks, renumbered within their samples.
+  Stream(const Stream& parent, std::span<const uint8_t> keep);
+
+  // Deals this rank's rows out along a further axis: owners[i] gets row i, and this is rank `own`.
+  void split(uint32_t axis, int32_t own, const std::vector<int32_t>& owners);
+
+  const std::vector<int64_t>& lengths() const { return lengths_; }
+  const std::optional<std::vector<int64_t>>& owners() const { return owners_; }
+  // Each sample's first whole row, and then the number of whole rows.
+  const std::vector<int64_t>& starts() const { return starts_; }
+
+  // This rank's rows.
+  const Rows& rows() const {
+    return rows_at(splits_.size(), splits_.empty() ? 0 : splits_.back().own);
+  }
+  // This rank's rows, or those gathered along its innermost axes, whichever `tensor` has.
+  const Rows& rows_of(const at::Tensor& tensor, const char* what) const;
+  const Rows& part(uint32_t axis, int32_t peer) const;
+  const Stream& gathered(uint32_t axis) const;
+
+  // [samples, ...] to [rows, ...]
+  at::Tensor broadcast(const at::Tensor& per_sample) const;
+  // Of this rank's rows.
+  Stretches stretches() const;
+  const Stream* parent() const { return parent_; }
+  bool selects(const Stream& parent, std::span<const uint8_t> keep) const;
+  // For a selection: the same rows, as its parent numbers them.
+  Rows in_parent(const Rows& rows) const;
+  // For a selection: [the parent's rows, ...] to [rows, ...]
+  at::Tensor filter(const at::Tensor& parent_rows) const;
+  // The inverse, for selections that share out one parent.
+  static at::Tensor join(const std::vector<const Stream*>& selections, const Tensors& rows);
+
+ private:
+  struct RowSplit {
+    uint32_t axis;
+    int32_t own;
+    std::vector<int32_t> owners;  // by whole row; -1 where an outer axis gave the row away
+  };
+
+  // As `rows_of`; null if no rows are that many.
+  const Rows* rows_counting(int64_t count) const;
+  // The rows that `peer` gets from the split number `depth`, counted from 1; at 0, the whole rows.
+  const Rows& rows_at(size_t depth, int32_t peer) const;
+
+  std::vector<int64_t> lengths_, starts_;
+  std::optional<std::vector<int64_t>> owners_;
+  std::vector<RowSplit> splits_;  // outermost first
+  const Stream* parent_ = nullptr;
+  std::vector<uint8_t> keep_;
+  mutable std::map<std::pair<size_t, int32_t>, Rows> rows_;
+  mutable std::unique_ptr<Stream> gathered_;
+};
+
+}  // namespace runtime

@@ -1,0 +1,77 @@
+#include "telemetry/log.h"
+
+#include <spdlog/pattern_formatter.h>
+#include <spdlog/sinks/basic_file_sink.h>
+#include <spdlog/sinks/dist_sink.h>
+#include <spdlog/sinks/ringbuffer_sink.h>
+#include <spdlog/sinks/stdout_color_sinks.h>
+#include <spdlog/spdlog.h>
+#include <unistd.h>
+
+#include "base/escape.h"
+
+namespace runtime {
+namespace {
+
+constexpr size_t kMaxEarlyLines = 1000;
+
+// Messages quote users' names and data.
+class PrintableMessage : public spdlog::custom_flag_formatter {
+ public:
+  void format(const spdlog::details::log_msg& message, const std::tm& /*time*/,
+              spdlog::memory_buf_t& line) override {
+    line.append(printable({message.payload.data(), message.payload.size()}));
+  }
+  std::unique_ptr<custom_flag_formatter> clone() const override {
+    return std::make_unique<PrintableMessage>();
+  }
+};
+
+void set_line_start(spdlog::sinks::sink& sink, const std::string& pattern) {
+  auto formatter = std::make_unique<spdlog::pattern_formatter>();
+  formatter->add_flag<PrintableMessage>('*').set_pattern(pattern + "%*");
+  sink.set_formatter(std::move(formatter));
+}
+
+// The lines from before the run has a folder.
+const auto early_lines = std::make_shared<spdlog::sinks::ringbuffer_sink_mt>(kMaxEarlyLines);
+// It leads to those, and then to the file. Other threads may be logging when that changes.
+const auto later_sink = std::make_shared<spdlog::sinks::dist_sink_mt>();
+
+}  // namespace
+
+void log_to_console() {
+  const auto console = std::make_shared<spdlog::sinks::stderr_color_sink_mt>();
+  // On a terminal, a line first wipes the progress bar.
+  set_line_start(*console, std::string(console_is_terminal() ? "\r\033[K" : "") + "%T %^%l%$: ");
+  console->set_level(spdlog::level::info);
+  later_sink->add_sink(early_lines);
+  spdlog::set_default_logger(
+      std::make_shared<spdlog::logger>("runtime", spdlog::sinks_init_list{console, later_sink}));
+  spdlog::set_level(spdlog::level::debug);
+  spdlog::flush_on(spdlog::level::debug);
+}
+
+void log_as_rank(int rank) {
+  if (rank != 0) spdlog::default_logger()->sinks().front()->set_level(spdlog::level::err);
+}
+
+void warn_from_any_rank(const std::string& message) {
+  spdlog::warn("{}", message);
+  const spdlog::sink_ptr& console = spdlog::default_logger()->sinks().front();
+  if (!console->should_log(spdlog::level::warn)) console->log({"", spdlog::level::warn, message});
+}
+
+void log_to_file(const fs::path& file) {
+  const auto sink = std::make_shared<spdlog::sinks::basic_file_sink_mt>(file.string());
+  set_line_start(*sink, "%Y-%m-%d %T.%e %l: ");
+  for (const auto& line : early_lines->last_raw()) sink->log(line);
+  later_sink->set_sinks({sink});
+}
+
+bool console_is_terminal() {
+  const char* terminal = std::getenv("TERM");
+  return isatty(STDERR_FILENO) != 0 && (terminal == nullptr || std::string(terminal) != "dumb");
+}
+
+}  // namespace runtime
