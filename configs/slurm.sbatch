@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
-# Usage: sbatch configs/slurm.sbatch EXP.toml [KEY=VALUE ...]
-# Set the hosts, the GPUs and the time for your cluster. docs/clusters.md explains the rest.
+# Usage: RUNTIME=runtime sbatch configs/slurm.sbatch EXP.toml [KEY=VALUE ...]
+# RUNTIME names the program. Without it, the script runs a checkout's build/bin/runtime.
+# Set the nodes, the GPUs and the time limit for your cluster. See docs/clusters.md.
 #SBATCH --nodes=2
 #SBATCH --ntasks-per-node=8
 #SBATCH --gpus-per-node=8
@@ -13,6 +14,6 @@
 srun --kill-on-bad-exit=1 "${RUNTIME:-build/bin/runtime}" run "$@"
 status=$?
 
-# 128 + SIGUSR1: the time is nearly up, and the run has saved. It resumes when the job starts again.
+# Status 138 is 128 + SIGUSR1: the time limit is near, and the run has saved. Requeue to resume it.
 if ((status == 138)); then scontrol requeue "$SLURM_JOB_ID"; fi
 exit "$status"
