@@ -52,7 +52,7 @@ requirements:
     - libcurl >=7.85
     - openssl
   run:
-    - libtorch * cpu_mkl* # without this, a host with a GPU would get a CUDA build that goes unused
+    - libtorch * cpu_mkl* # without this, a machine with a GPU would get a CUDA build that goes unused
   ignore_run_exports:
     from_package: [tomlplusplus, xxhash] # used as headers
 

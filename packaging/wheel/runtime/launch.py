@@ -31,7 +31,8 @@ def check_torch(folders: list[Path]) -> None:
     print(
         f"error: this runtime needs PyTorch {needed['version']} built for CUDA {needed['cuda']}, "
         f"but {sys.prefix} has {found}. Run `pip install --force-reinstall "
-        f"torch=={needed['version']}`, or build a wheel with `make wheel TORCH=VERSION`",
+        f"torch=={needed['version']}`, or build a wheel for your PyTorch by running "
+        "`make wheel TORCH=VERSION` in a checkout",
         file=sys.stderr,
     )
     sys.exit(2)
