@@ -1,5 +1,5 @@
-// A function that plugins call first checks the handles among its arguments. Handles inside structs
-// and arrays are checked where they are read.
+// Every function that plugins call first checks the handles among its arguments. Handles inside
+// structs and arrays are checked where they are read.
 #pragma once
 
 #include <type_traits>
@@ -15,13 +15,13 @@ namespace runtime {
 template <typename Argument>
 void check_argument(Argument argument, bool may_be_null) {
   if constexpr (requires { check_handle(argument); }) {
-    // A null stream stands for one row per sample.
+    // A null stream means one row per sample.
     const bool is_optional = may_be_null || std::is_same_v<Argument, const rt_stream*>;
     if (argument != nullptr || !is_optional) check_handle(argument);
   }
 }
 
-// So that the plugin does not go on with garbage until its call fails.
+// Zeroes an output, so that the plugin does not continue with garbage until its call fails.
 template <typename Argument>
 void clear_result(Argument argument) {
   if constexpr (std::is_same_v<Argument, rt_array*>) {
@@ -49,7 +49,7 @@ struct Checked<Member, Result (*Table::*)(Arguments...)> {
     } const leave{exchange_host_function(name)};
     try {
       (check_argument(arguments, may_be_null), ...);
-      if (can_be_left_out() && probes.before_host_call) probes.before_host_call(name);
+      if (can_inject_failure() && probes.before_host_call) probes.before_host_call(name);
       return unchecked(arguments...);
     } catch (...) {
       if constexpr (std::is_same_v<Result, rt_error*>) {
@@ -62,8 +62,8 @@ struct Checked<Member, Result (*Table::*)(Arguments...)> {
     }
   }
 
-  // The others cannot fail, or take over an argument even when they do.
-  static constexpr bool can_be_left_out() {
+  // Excludes functions that cannot fail, or that take ownership of an argument even on failure.
+  static constexpr bool can_inject_failure() {
     return std::is_same_v<Result, rt_error*> &&
            !std::is_same_v<Checked, Checked<&rt_host::error_create>> &&
            !std::is_same_v<Checked, Checked<&rt_host::work_wait>> &&

@@ -1,4 +1,4 @@
-// Archives and samples.
+// Implements the ABI's functions for archives and samples.
 #include "bindings/tables.h"
 #include "device/dtype.h"
 #include "formats/archive.h"

@@ -1,5 +1,5 @@
-// The host's extensions: tables of functions that plugins look up by name. A new feature adds one
-// here, and leaves rt_host as it is.
+// An extension is a table of functions that plugins look up by name. A new feature adds one here,
+// and leaves rt_host unchanged.
 #include <map>
 #include <string_view>
 

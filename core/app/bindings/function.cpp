@@ -1,4 +1,4 @@
-// Differentiable functions whose forward and backward are a plugin's own.
+// Implements custom autograd functions, whose forward and backward come from a plugin.
 #include "bindings/probes.h"
 #include "bindings/tables.h"
 #include "ops/differentiable.h"
@@ -19,7 +19,8 @@ Tensors call(const CallSite& site, rt_error* (*direction)(void*, rt_tensor* cons
   PluginCall::run(site, [&] {
     rt_error* error = direction(state, given.data(), results.data());
     rt_error* bad_handle = guard([&] {
-      // Detached, or a result that the state keeps would own the graph that owns the state.
+      // Detach the results, or one that the state keeps would form a reference cycle with the
+      // graph.
       for (size_t i = 0; error == nullptr && i < results.size(); ++i)
         tensors.push_back(results[i] != nullptr ? take(results[i]).detach() : at::Tensor());
       std::ranges::for_each(given, take);

@@ -12,7 +12,7 @@
 namespace runtime {
 namespace {
 
-// Strings point into the section. Lists are few and small, and are kept for good.
+// Strings point into the section. Lists are few and small, so they are never freed.
 rt_value to_abi(const Value& value);
 
 rt_value list_of(std::vector<rt_value> items) {
@@ -98,7 +98,7 @@ void add_blueprint_functions(rt_host& host) {
     return guard([&] {
       const std::string key = required_text(name, "a name");
       if (key.starts_with("runtime."))
-        fail("property {}: names that open with \"runtime.\" are the host's; rename it", key);
+        fail("property {}: names that start with \"runtime.\" are the host's; rename it", key);
       static_cast<Blueprint*>(blueprint)->properties[key] = required_text(text, "a text");
     });
   };

@@ -1,4 +1,4 @@
-// The layers as plugins call them: streams and handles in, plain tensors to the operators.
+// Implements the ABI's layers, by turning streams and handles into tensors for the operators.
 #include <ATen/ops/cat.h>
 
 #include "base/constants.h"
@@ -12,7 +12,7 @@
 namespace runtime {
 namespace {
 
-// The tensor, which must be [rows, width].
+// Returns the handle's tensor, after checking that it is [rows, width].
 const at::Tensor& rows_of(const rt_tensor* handle, const Rows& rows, const char* what) {
   const at::Tensor& tensor = required(handle, what);
   if (tensor.dim() == 2 && tensor.size(0) > rows.count())
@@ -45,7 +45,7 @@ void run_adapted_linear(Pass& pass, const rt_linear& layer, rt_tensor** out) {
   if (!pass.context().parallelism.is_intercepting()) pass.lora().add_to(pass, layer, out);
 }
 
-// Rotation comes before the strategies, so that what they gather and keep is final.
+// RoPE runs before the strategies, so that the keys that they gather and keep are final.
 OwnedTensor rotated(const Rows& rows, const rt_attention& layer, const rt_tensor* input,
                     const KvCache* cache) {
   if (layer.head_size % 2 != 0)
@@ -62,8 +62,7 @@ OwnedTensor rotated(const Rows& rows, const rt_attention& layer, const rt_tensor
   return {wrap(rotate(input->value, rotary)), release};
 }
 
-// Unless their positions matter, all of a sample's queries make one segment, whatever gaps they
-// have.
+// If positions do not matter, all of a sample's queries form one segment, despite any gaps.
 std::vector<kernels::AttentionSegment> segments_of(const Rows& queries, const Stream& keys,
                                                    bool positions_matter) {
   std::vector<kernels::AttentionSegment> segments;
@@ -80,7 +79,7 @@ std::vector<kernels::AttentionSegment> segments_of(const Rows& queries, const St
   return segments;
 }
 
-// The query-key pairs that the segments score, for the event log.
+// Counts the query-key pairs that the segments score, for the event log.
 int64_t count_pairs(const AttentionOptions& options) {
   int64_t pairs = 0;
   for (const auto& [row, count, position, key_row, key_count] : options.segments) {
@@ -105,7 +104,8 @@ void run_attention(Pass& pass, rt_attention layer, rt_tensor** out) {
                   required(layer.value, "the value"), options);
   KvCaches* caches = options.causal ? pass.context().kv_caches : nullptr;
   KvCache* cache = caches != nullptr ? &caches->next() : nullptr;
-  if (cache != nullptr && &keys != &stream) fail("attention: with cached keys, every row must ask");
+  if (cache != nullptr && &keys != &stream)
+    fail("attention: with cached keys, every row must have a query");
   OwnedTensor query(nullptr, release), key(nullptr, release);
   if (layer.cos != nullptr) {
     layer.query =
@@ -157,7 +157,7 @@ void run_linear_cross_entropy(Pass& pass, const rt_linear_cross_entropy& layer, 
   *out = wrap(layer.in_parts != 0 ? parts : parts.select(1, 0).sub(parts.select(1, 1)));
 }
 
-// A tensor of [samples, width], for those rows.
+// Returns the handle's tensor, after checking that it is [samples, width of `rows`].
 const at::Tensor& per_sample(const Pass& pass, const rt_tensor* handle, const at::Tensor& rows,
                              const char* what) {
   expect_shape(required(handle, what), {pass.sample_count(), rows.size(1)}, what);

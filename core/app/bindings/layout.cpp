@@ -1,4 +1,4 @@
-// What strategies may ask of the layout and of groups.
+// Implements the ABI's functions for layouts and groups, which strategies call.
 #include "engine/layout.h"
 
 #include "base/constants.h"
@@ -116,7 +116,7 @@ void add_layout_functions(rt_host& host) {
     return guard([&] {
       const Parameter& parameter = layout_of(layout).parameter(index);
       if (!parameter.gradient.defined()) fail("{} has no placed gradient to reset", parameter.name);
-      parameter.gradient_is_blank = true;
+      parameter.gradient_is_unwritten = true;
       poison(parameter.gradient);
     });
   };

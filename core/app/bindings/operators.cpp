@@ -1,4 +1,4 @@
-// The generic call into ATen: tagged values in, converted by the operator's schema.
+// Calls any ATen operator by name, converting tagged values according to its schema.
 #include <ATen/core/dispatch/Dispatcher.h>
 
 #include <mutex>
@@ -38,8 +38,8 @@ const Operator& find_operator(const std::string& name) {
   }
   if (handle->hasTag(at::Tag::nondeterministic_seeded)) {
     fail(
-        "the operator {} may draw random numbers that depend on the layout; use the layers "
-        "random, dropout or attention",
+        "the operator {} may use random numbers that depend on the layout; use the layers random, "
+        "dropout or attention",
         name);
   }
   return found.emplace(name, Operator{{}, *handle, name}).first->second;
@@ -59,7 +59,7 @@ std::optional<IValue> to_list(const rt_value& value, const c10::TypePtr& item_ty
   return list;
 }
 
-// Nothing if the value does not fit the type.
+// Returns nullopt if the value does not fit the type.
 std::optional<IValue> to_ivalue(const rt_value& value, const c10::Type& type) {
   const TypeKind kind = type.kind();
   if (kind == TypeKind::OptionalType) {
@@ -107,7 +107,7 @@ torch::jit::Stack build_stack(const Operator& op, std::span<const rt_value> give
   stack.reserve(arguments.size());
   for (size_t i = 0; i < arguments.size(); ++i) {
     const bool omitted = i >= given.size() || given[i].kind == RT_VALUE_DEFAULT;
-    // An operator that starts from no tensor has no other way to know the device.
+    // A factory operator has no input tensor to take the device from.
     const bool creates = omitted && arguments[i].name() == "device" &&
                          std::ranges::none_of(stack, &IValue::isTensor);
     std::optional<IValue> value = creates   ? std::optional(IValue(device().place))
@@ -129,7 +129,7 @@ void flatten(const IValue& value, std::vector<IValue>& out) {
              value.isNone()) {
     out.push_back(value);
   } else {
-    fail("the operator gave a {}, which cannot cross to a plugin", value.tagKind());
+    fail("the operator gave a {}, which cannot be passed to a plugin", value.tagKind());
   }
 }
 

@@ -1,4 +1,4 @@
-// What a unit may ask of its pass and of streams.
+// Implements the ABI's functions for passes and streams, which units call.
 #include "engine/pass.h"
 
 #include "bindings/tables.h"

@@ -1,5 +1,4 @@
-// Where `runtime check` steps in between a plugin and the host. Both are empty in any other
-// command.
+// `runtime check` uses these hooks to intercept a plugin's calls. Other commands leave them empty.
 #pragma once
 
 #include <functional>
@@ -15,9 +14,9 @@ struct Probes {
   using Tensors = std::vector<at::Tensor>;
   using Apply = std::function<Tensors(const Tensors& inputs)>;
 
-  // Before a host function that returns an error, and takes over nothing. If this throws, it fails.
+  // Runs before a host function that can fail safely. If the hook throws, that function fails.
   std::function<void(const char* name)> before_host_call;
-  // In place of a plugin's differentiable function. It calls `apply` once.
+  // Runs in place of a plugin's differentiable function, and must call `apply` once.
   std::function<Tensors(const Tensors& inputs, const Apply& apply)> around_function;
 };
 

@@ -1,4 +1,4 @@
-// What a strategy that schedules the step may ask of it.
+// Implements the ABI's functions with which a strategy schedules a step.
 #include "engine/step.h"
 
 #include "base/constants.h"

@@ -19,7 +19,7 @@ void add_extension_lookup(rt_host& host);
 // Call this one last, once the table is full.
 void add_handle_checks(rt_host& host);
 
-// Like `optional`, but refuses a parameter that only the layers may take.
+// Works like `optional`, but rejects a parameter that only the layers may take.
 at::Tensor for_any_operator(const rt_tensor* handle);
 
 }  // namespace runtime

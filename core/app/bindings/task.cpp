@@ -1,4 +1,4 @@
-// What a model may ask for while it samples or prepares data.
+// Implements the ABI's functions that a model calls while it samples or prepares data.
 #include "tasks/task.h"
 
 #include "base/constants.h"
@@ -7,7 +7,7 @@
 namespace runtime {
 namespace {
 
-// A callback's error goes back to the plugin as it is.
+// Rethrows a callback's error, so that it returns to the plugin unchanged.
 void pass_on(rt_error* error) {
   if (error == nullptr) return;
   check_handle(error);
@@ -34,8 +34,8 @@ void add_task_functions(rt_host& host) {
     return guard([&] {
       check_flags(flags, RT_BATCH_CACHES_KEYS, "batch_open");
       Task& task = *static_cast<Task*>(handle);
-      const auto call = [&](int64_t place, Sample& sample) {
-        if (fill != nullptr) pass_on(fill(context, place, &sample));
+      const auto call = [&](int64_t position, Sample& sample) {
+        if (fill != nullptr) pass_on(fill(context, position, &sample));
       };
       *out = new TaskBatch(task, task.make(first, count, call), flags);
     });

@@ -27,7 +27,7 @@ const at::Tensor& with_memory(rt_tensor& handle) {
   if (handle.value.numel() > 0 && handle.value.storage().nbytes() == 0)
     fail("the tensor's storage is freed");
   if (!handle.value.is_meta()) return handle.value;
-  // A kernel cannot be left out of a dry run, so it runs on zeros.
+  // A dry run cannot skip a plugin's kernel, so the kernel runs on zeros.
   if (!handle.origin.defined()) handle.origin = to_main_memory(handle.value);
   return handle.origin;
 }
@@ -36,7 +36,7 @@ const at::Tensor& with_memory(rt_tensor& handle) {
 
 at::Tensor for_any_operator(const rt_tensor* handle) {
   at::Tensor value = optional(handle);
-  // Refused under every layout, so that a model that runs on one rank also runs split.
+  // Reject this under every layout, so that a model that runs on one rank also runs when split.
   if (handle != nullptr && handle->parameter != nullptr &&
       handle->parameter->declaration.segment_count > 0) {
     fail(

@@ -17,8 +17,8 @@ constexpr unsigned kSecondsPerTest = 600;
 
 using Test = std::function<std::string(const World&)>;
 
-void run_apart(const std::function<void(const World&)>& work) {
-  launch_apart(1, [&](const World& world) {
+void run_isolated(const std::function<void(const World&)>& work) {
+  launch_isolated(1, [&](const World& world) {
     spdlog::set_level(spdlog::level::err);
     static const World& own = world;
     static const Error too_long(RT_FAILED,
@@ -33,7 +33,7 @@ class Results {
  public:
   bool passes(const char* name, const Test& test) {
     try {
-      run_apart([&](const World& world) { fmt::print("ok    {:<15}{}\n", name, test(world)); });
+      run_isolated([&](const World& world) { fmt::print("ok    {:<15}{}\n", name, test(world)); });
       return true;
     } catch (const Error& error) {
       if (error.is_clean_stop()) throw;
@@ -59,7 +59,7 @@ Test on_one_rank(const Subject& subject, std::string (*check)(const Subject&, co
   return [&subject, check](const World& world) {
     std::string covered;
     run_with_watchdog(world, {kSecondsPerTest, kSecondsPerTest},
-                      [&](const World& met) { covered = check(subject, met); });
+                      [&](const World& joined) { covered = check(subject, joined); });
     return covered;
   };
 }
@@ -78,10 +78,10 @@ Subject subject_of(const Plugin& plugin, Invocation given, const fs::path& scrat
       section};
 }
 
-// What the user must set is no fault of the plugin's. Other failures show in the tests.
+// A missing or invalid setting is not the plugin's fault. The tests report all other failures.
 void refuse_unfit_settings(const Subject& subject) {
   try {
-    run_apart(on_one_rank(subject, [](const Subject& own, const World& world) {
+    run_isolated(on_one_rank(subject, [](const Subject& own, const World& world) {
       Trial(own.config, world).read(0);
       return std::string();
     }));
@@ -112,7 +112,7 @@ void check_running(const Subject& subject, Results& results) {
   };
   if (subject.plugin.kind() == PluginKind::kModel) {
     results.passes("kernels", on_one_rank(subject, check_kernels));
-    // An earlier fault would only show again here.
+    // After an earlier failure, this test would only repeat it.
     if (results.all_passed()) passes_on_two_ranks("layouts", check_layouts);
     return;
   }
@@ -128,7 +128,7 @@ void check_plugin(const std::string& path, Invocation given) {
   const std::optional<fs::path> file = search.locate(path);
   if (!file) refuse("there is no plugin \"{}\"; expected the path of a .so", path);
   Results results;
-  // Only a plugin that has survived being loaded comes into this process.
+  // Load the plugin into this process only after it has loaded safely in a child.
   if (results.passes("versions", [&](const World& /*world*/) { return check_descriptor(*file); })) {
     const Plugin& plugin = search.load(*file);
     const ScratchFolder scratch;

@@ -1,12 +1,12 @@
-// `runtime check`: conformance tests for one plugin, each in a process of its own.
+// `runtime check` runs the conformance tests on one plugin, each in a separate process.
 #pragma once
 
 #include "launch/launcher.h"
 
 namespace runtime {
 
-// `given.file` supplies the other plugins; if it is empty, a small config that comes with the SDK
-// does. Fails if any test does.
+// The config `given.file`, or by default a small one from the SDK, supplies the other plugins.
+// Throws if any test fails.
 void check_plugin(const std::string& path, Invocation given);
 
 }  // namespace runtime

@@ -1,22 +1,22 @@
-// The conformance tests. Each throws what is wrong, or says what it covered.
+// Each conformance test throws on failure, or returns a summary of what it covered.
 #pragma once
 
 #include "launch/variants.h"
 
 namespace runtime {
 
-// The plugin under test, in a config that uses it on one rank.
+// Holds the plugin under test, and a config that uses it on one rank.
 struct Subject {
   const Plugin& plugin;
   Invocation config;
-  std::string section;  // that has its options
+  std::string section;  // the section with its options
 };
 
-// Of what it declares.
+// These test the plugin's declarations.
 std::string check_descriptor(const fs::path& path);
 std::string check_options(const Plugin& plugin);
 
-// Of what it does on one rank.
+// These test the plugin on one rank.
 std::string check_step(const Subject& subject, const World& world);
 std::string check_ranges(const Subject& subject, const World& world);
 std::string check_handles(const Subject& subject, const World& world);
@@ -27,7 +27,7 @@ std::string check_samples_apart(const Subject& subject, const World& world);
 std::string check_reading(const Subject& subject, const World& world);
 std::string check_kernels(const Subject& subject, const World& world);
 
-// Of two ranks against one. These start the ranks themselves.
+// These compare two ranks with one, and launch the ranks themselves.
 std::string check_layouts(const Subject& subject);
 std::string check_two_ranks(const Subject& subject);
 std::string check_one_sample(const Subject& subject);

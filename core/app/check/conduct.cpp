@@ -1,4 +1,4 @@
-// How a plugin treats handles, failures and odd settings.
+// Tests how a plugin treats handles, failures and extreme settings.
 #include <cmath>
 
 #include "bindings/probes.h"
@@ -7,7 +7,7 @@
 namespace runtime {
 namespace {
 
-constexpr int64_t kPlantedFailures = 40;
+constexpr int64_t kInjectedFailures = 40;
 
 using HandleCounts = std::map<HandleKind, int64_t>;
 
@@ -25,7 +25,7 @@ void expect_no_more_than(const HandleCounts& before, const std::string& when) {
   }
 }
 
-// The lowest values that the declaration lets through, or where it has no bound, two low ones.
+// Returns the lowest value that the option allows, or two low values if it has no minimum.
 std::vector<double> lowest_values(const rt_option& option) {
   if (option.type != RT_OPTION_INT && option.type != RT_OPTION_FLOAT) return {};
   if ((option.flags & (RT_OPTION_TABLE | RT_OPTION_ABOVE)) != 0) return {};
@@ -73,19 +73,19 @@ std::string check_errors(const Subject& subject, const World& world) {
     const std::optional<CallSite> caller = PluginCall::current();
     if (!caller || caller->plugin != subject.plugin.name() || calls++ != failing) return;
     failed = name;
-    fail("a planted failure");
+    fail("an injected failure");
   };
-  // The first run also looks operators up, which later ones need not.
+  // Count the calls on a second run, since the first also looks operators up.
   for (int run = 0; run < 2; ++run) {
     calls = 0;
     Trial(subject.config, world).step();
   }
-  const int64_t total = calls, planted = std::min(total, kPlantedFailures);
-  for (int64_t i = 0; i < planted; ++i) {
+  const int64_t total = calls, injected = std::min(total, kInjectedFailures);
+  for (int64_t i = 0; i < injected; ++i) {
     HandleCounts before = count_handles();
-    before.erase(HandleKind::kWork);  // after a failure, waiting for one could hang
+    before.erase(HandleKind::kWork);  // After a failure, waiting for a collective could hang.
     calls = 0;
-    failing = i * total / planted;
+    failing = i * total / injected;
     failed = nullptr;
     try {
       Trial(subject.config, world).step();
@@ -94,10 +94,9 @@ std::string check_errors(const Subject& subject, const World& world) {
       expect_no_more_than(before, fmt::format("when {} failed ({})", failed, error.what()));
       continue;
     }
-    if (failed != nullptr)
-      fail("it went on as if nothing had happened when {} failed; return the error", failed);
+    if (failed != nullptr) fail("it ignored the error when {} failed; return the error", failed);
   }
-  return fmt::format("{} of its {} calls of the host were made to fail", planted, total);
+  return fmt::format("{} of its {} calls to the host were made to fail", injected, total);
 }
 
 }  // namespace runtime

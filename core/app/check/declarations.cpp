@@ -29,7 +29,8 @@ void check_declarations(const std::string& section, Declarations options) {
     if (option.alternative != nullptr && !names.contains(option.alternative))
       fail("the option {} replaces {}, which is not declared", option.name, option.alternative);
   }
-  const Section defaults(section, options, {{"its defaults"}});  // checks them as it would a user's
+  // Constructing the section validates the defaults like a user's values.
+  const Section defaults(section, options, {{"its defaults"}});
 }
 
 }  // namespace
@@ -42,8 +43,8 @@ std::string check_descriptor(const fs::path& path) {
   check_size(descriptor.strategy, "rt_strategy_api");
   if (*descriptor.summary == '\0') fail("it has no summary for `runtime plugins`");
   if (plugin.extension("runtime.of-a-later-version/1") != nullptr)
-    fail("it offers an extension that it cannot know; give null for unknown names");
-  // A search from its handle covers the libraries that it needs, and not the host's.
+    fail("it offers an extension that it cannot know; return null for unknown names");
+  // dlsym on the plugin's handle searches its dependencies, and not the host's.
   const std::unique_ptr<void, int (*)(void*)> library(
       dlopen(plugin.path().c_str(), RTLD_NOW | RTLD_NOLOAD), dlclose);
   if (dlsym(library.get(), "_ZN3c1015GetCPUAllocatorEv") != nullptr)

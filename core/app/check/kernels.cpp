@@ -1,5 +1,5 @@
-// The backward pass of each function that a model brings, against finite differences. A function
-// runs only once, so each evaluation is a step of its own, in which its inputs are replaced.
+// Tests the backward pass of a model's custom functions against finite differences. A function runs
+// only once, so each evaluation is a separate step in which its inputs are replaced.
 #include <ATen/ops/empty.h>
 #include <c10/core/GradMode.h>
 
@@ -17,12 +17,12 @@ constexpr int64_t kMaxCalls = 32, kDirections = 4;
 constexpr double kStep = 2e-3, kLimit = 1e-2;
 
 at::Tensor random_signs(const at::Tensor& like, RandomKey key) {
-  const at::Tensor draws = at::empty(like.sizes(), at::kFloat);
-  key.normal(0, draws.numel(), draws.data_ptr<float>());
-  return to_device(draws.sign()).to(like.dtype());
+  const at::Tensor normals = at::empty(like.sizes(), at::kFloat);
+  key.normal(0, normals.numel(), normals.data_ptr<float>());
+  return to_device(normals.sign()).to(like.dtype());
 }
 
-// The outputs, summed with fixed signs.
+// Returns the sum of the outputs, with fixed random signs.
 at::Tensor projection(const Tensors& outputs) {
   at::Tensor sum = to_device(host_tensor(std::vector{0.0}));
   for (size_t i = 0; i < outputs.size(); ++i) {
@@ -33,7 +33,7 @@ at::Tensor projection(const Tensors& outputs) {
   return sum;
 }
 
-// Takes a step in which `probe` gets the call of that number. Gives the number of calls.
+// Takes a step in which `probe` replaces call `number`. Returns the number of calls.
 int64_t step_probing(Trial& trial, int64_t number, const decltype(Probes::around_function)& probe) {
   int64_t calls = 0;
   probes.around_function = [&](const Tensors& inputs, const Probes::Apply& apply) {
@@ -98,8 +98,7 @@ void check_call(Trial& trial, int64_t number) {
 std::string check_kernels(const Subject& subject, const World& world) {
   Trial trial(subject.config, world);
   const int64_t calls = step_probing(trial, -1, {}), checked = std::min(calls, kMaxCalls);
-  // The first and the last ones. Any stride could fall in step with the blocks, and miss a
-  // function.
+  // Check the first and last calls. A fixed stride could align with the blocks and miss a function.
   for (int64_t i = 0; i < checked; ++i)
     check_call(trial, i < checked / 2 ? i : calls - checked + i);
   return calls == 0 ? "it has none"

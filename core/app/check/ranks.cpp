@@ -1,4 +1,4 @@
-// Whether two ranks give the result of one.
+// Tests that two ranks give the same result as one.
 #include <algorithm>
 
 #include "base/paths.h"
@@ -24,7 +24,7 @@ void verify_silently(const Invocation& config) {
   verify(config, kSteps, [](const std::string& /*line*/) {});
 }
 
-// To refuse a variant is no fault, since the user is then told.
+// A plugin may reject a variant without failing the test, since the user then gets an error.
 std::string try_each(const std::vector<std::string>& variants,
                      const std::function<void(const std::string&)>& compare) {
   std::vector<std::string> matching;
@@ -61,7 +61,7 @@ std::string check_two_ranks(const Subject& subject) {
 
 std::string check_one_sample(const Subject& subject) {
   verify_silently(on_two_ranks(subject, {"train.batch_samples=1"}));
-  return "so do two ranks with one sample";
+  return "two ranks with one sample match one rank";
 }
 
 std::string check_bfloat16(const Subject& subject) {

@@ -1,4 +1,4 @@
-// Whether a plugin's results depend on anything that they must not.
+// Tests that a plugin's results do not depend on call history, batching or threads.
 #include <future>
 
 #include "check/trial.h"
@@ -21,8 +21,8 @@ void expect_equal(const Gradients& got, const Gradients& expected, const char* w
   for (const auto& [name, gradient] : expected) {
     if (!got.at(name).equal(gradient))
       fail(
-          "{}, the gradient of {} differs; keep nothing between calls, and draw only through the "
-          "host",
+          "{}, the gradient of {} differs; keep no state between calls, and get random numbers "
+          "only from the host",
           when, name);
   }
 }
@@ -48,7 +48,7 @@ std::string check_step(const Subject& subject, const World& world) {
     return fmt::format("all {} trainable parameters get a gradient", gradients.size());
   if (untouched.size() == gradients.size() && subject.plugin.kind() == PluginKind::kModel)
     fail("every gradient is zero; call add_loss with values that depend on the parameters");
-  // That is no fault behind a weight that starts at zero.
+  // A zero gradient is expected upstream of a zero-initialised weight.
   return fmt::format("the gradient is zero for {} of {} trainable parameters, such as {}",
                      untouched.size(), gradients.size(), untouched.front());
 }
@@ -59,7 +59,7 @@ std::string check_repeatability(const Subject& subject, const World& world) {
   trial.step({{3, 4}});
   expect_equal(trial.step(), first, "when a step is repeated");
   expect_equal(Trial(subject.config, world).step(), first, "in a second instance");
-  return "a step gives the same bits again, and in a second instance";
+  return "a step is bitwise identical when repeated, and in a second instance";
 }
 
 std::string check_empty_batches(const Subject& subject, const World& world) {
@@ -72,7 +72,7 @@ std::string check_empty_batches(const Subject& subject, const World& world) {
 std::string check_samples_apart(const Subject& subject, const World& world) {
   Trial trial(subject.config, world);
   expect_close(trial.step({{2}, {0}, {1}}), trial.step(), "with one sample at a time");
-  return "one at a time, samples give the gradients that they give together";
+  return "samples give the same gradients one at a time as in a batch";
 }
 
 std::string check_reading(const Subject& subject, const World& world) {

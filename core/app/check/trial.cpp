@@ -4,7 +4,7 @@
 namespace runtime {
 namespace {
 
-constexpr int64_t kMaxParameters = 50'000'000;  // the tests take a few hundred steps
+constexpr int64_t kMaxParameters = 50'000'000;  // The tests take a few hundred steps.
 
 }  // namespace
 
@@ -17,7 +17,7 @@ Trial::Trial(const Invocation& config, const World& world)
     refuse("the model has {} parameters, expected at most {}", fmt::group_digits(count),
            fmt::group_digits(kMaxParameters));
   job_->layout.set_up();
-  train_step_.start_afresh();
+  train_step_.start_from_scratch();
 }
 
 Sample Trial::read(int64_t number) const {

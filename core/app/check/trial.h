@@ -1,4 +1,4 @@
-// A short run of the plugin under test, all on the calling thread.
+// A Trial is a short run of the plugin under test, entirely on the calling thread.
 #pragma once
 
 #include "check/checks.h"
@@ -9,16 +9,16 @@ namespace runtime {
 
 class Trial {
  public:
-  // The numbers of the samples in each micro-batch.
+  // Lists the sample numbers in each micro-batch.
   using Grouping = std::vector<std::vector<int64_t>>;
 
   Trial(const Invocation& config, const World& world);
 
   const Model& model() const { return job_->model; }
   const Dataset& dataset() const { return dataset_; }
-  // Numbers past the dataset's end start again.
+  // Numbers past the end of the dataset wrap around.
   Sample read(int64_t number) const;
-  // Gives each trainable parameter's gradient, by name. The weights stay as they are.
+  // Returns each trainable parameter's gradient, by name. The weights do not change.
   std::map<std::string, at::Tensor> step(const Grouping& micro_batches = {{0, 1, 2}});
 
  private:

@@ -5,37 +5,41 @@
 namespace runtime {
 
 void add_nproc(CLI::App& parser, LaunchFlags& flags) {
-  parser.add_option("--nproc", flags.ranks, "Start this many local ranks")
+  parser
+      .add_option("--nproc", flags.ranks, "The number of ranks (processes) to start on this node")
       ->check(CLI::Range(1, kMaxLocalRanks));
 }
 
 void add_node_flags(CLI::App& parser, LaunchFlags& flags) {
   constexpr int kMaxNodes = 1 << 20;
-  parser.add_option("--nnodes", flags.hosts, "The job's hosts")->check(CLI::Range(1, kMaxNodes));
-  parser.add_option("--node-rank", flags.node_rank, "This host's number, from 0")
+  parser.add_option("--nnodes", flags.nodes, "The number of nodes in the job")
+      ->check(CLI::Range(1, kMaxNodes));
+  parser.add_option("--node-rank", flags.node_rank, "This node's index, from 0")
       ->check(CLI::Range(0, kMaxNodes));
-  parser.add_option("--master-addr", flags.master, "The name or address of host 0");
-  parser.add_option("--master-port", flags.port, "The port that it listens on")
+  parser.add_option("--master-addr", flags.master, "The hostname or IP address of node 0");
+  parser.add_option("--master-port", flags.port, "The port that node 0 listens on")
       ->check(CLI::Range(1, UINT16_MAX));
   parser
       .add_option("--max-restarts", flags.max_restarts,
-                  "After a failure, start again from the last checkpoint so many times")
+                  "After a failure, restart from the last checkpoint up to this many times")
       ->check(CLI::Range(0, INT_MAX));
 }
 
 void add_overrides(CLI::App& parser, Invocation& given) {
-  parser.add_option("OVERRIDES", given.overrides, "KEY=VALUE, such as train.steps=10");
+  parser.add_option("OVERRIDES", given.overrides,
+                    "Config overrides as KEY=VALUE, such as train.steps=10");
 }
 
 void add_config(CLI::App& parser, Invocation& given) {
-  parser.add_option("EXP.toml", given.file, "The experiment's config")->required();
+  parser.add_option("EXP.toml", given.file, "The experiment's config file")->required();
   add_overrides(parser, given);
-  parser.add_option("--strategy", given.strategies,
-                    "Replace the file's strategies: NAME[=SIZE],... or none");
+  parser.add_option(
+      "--strategy", given.strategies,
+      "Replace the config's parallelism strategies: NAME[=SIZE],... (such as fsdp,tp=2) or none");
 }
 
-void add_ema_flag(CLI::App& parser, bool& averages) {
-  parser.add_flag("--ema", averages, "Use the moving average of the weights; see ema.decay");
+void add_ema_flag(CLI::App& parser, bool& ema) {
+  parser.add_flag("--ema", ema, "Use the EMA weights of a run that set ema.decay");
 }
 
 CLI::App* add_experiment_command(CLI::App& app, const char* name, const char* summary,

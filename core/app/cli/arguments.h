@@ -1,4 +1,4 @@
-// The arguments that several commands share.
+// Adds the arguments that several commands share.
 #pragma once
 
 #include <CLI/CLI.hpp>
@@ -11,7 +11,7 @@ void add_nproc(CLI::App& parser, LaunchFlags& flags);
 void add_node_flags(CLI::App& parser, LaunchFlags& flags);
 void add_overrides(CLI::App& parser, Invocation& given);
 void add_config(CLI::App& parser, Invocation& given);
-void add_ema_flag(CLI::App& parser, bool& averages);
+void add_ema_flag(CLI::App& parser, bool& ema);
 // Adds a subcommand that takes a config and starts ranks.
 CLI::App* add_experiment_command(CLI::App& app, const char* name, const char* summary,
                                  bool spans_nodes,

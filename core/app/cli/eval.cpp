@@ -13,9 +13,9 @@
 namespace runtime {
 namespace {
 
-// What is known of the data that the weights to be scored were trained on. An export does not say,
-// so the run's own checkpoint speaks for it.
-std::optional<Manifest> record_of_training(const Job& job) {
+// Returns the manifest that describes the training data of the weights to be scored. An export has
+// none, so the run's newest checkpoint is used for it.
+std::optional<Manifest> training_manifest(const Job& job) {
   const Experiment& experiment = job.experiment;
   std::optional<Manifest> start = starting_checkpoint(job.model);
   if (start && names_trained_weights(job.model)) return start;
@@ -25,10 +25,10 @@ std::optional<Manifest> record_of_training(const Job& job) {
 
 }  // namespace
 
-void run_evaluation(const Experiment& experiment, const World& world, bool averages) {
+void run_evaluation(const Experiment& experiment, const World& world, bool ema) {
   const std::unique_ptr<Job> started = start_job(experiment, world);
   Job& job = *started;
-  if (const auto trained = record_of_training(job)) check_evaluation_is_apart(job, *trained);
+  if (const auto trained = training_manifest(job)) check_evaluation_is_apart(job, *trained);
   job.validation_data();
   check_ranks_agree(job);
   check_rows_stay_apart(job, /*training=*/false);
@@ -37,7 +37,7 @@ void run_evaluation(const Experiment& experiment, const World& world, bool avera
   job.log_summary();
 
   const int64_t step = load_newest_weights(experiment, job.model, world, job.layout.parameters(),
-                                           &job.quantiser, averages)
+                                           &job.quantiser, ema)
                            .value_or(0);
   job.layout.refresh_working_copies();
 

@@ -5,7 +5,7 @@
 
 namespace runtime {
 
-// One rank's part of `runtime eval`. It scores the weights that load_newest_weights chooses.
-void run_evaluation(const Experiment& experiment, const World& world, bool averages);
+// Runs `runtime eval` on one rank. It scores the weights that load_newest_weights chooses.
+void run_evaluation(const Experiment& experiment, const World& world, bool ema);
 
 }  // namespace runtime

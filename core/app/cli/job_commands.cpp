@@ -17,7 +17,7 @@ void on_all_ranks(const Invocation& given,
                   std::string_view task = "") {
   const Experiment experiment = experiment_of(given, task);
   launch(given.launch, [&](World world) {
-    // Ranks that this process forks share its config anyway.
+    // Ranks forked by this process share its config, so only the others need comparing.
     if (!world.has_own_launcher || world.spans_nodes()) {
       world.job.merge(identity_of(experiment));
       world.job["the command"] = given.command;
@@ -28,15 +28,15 @@ void on_all_ranks(const Invocation& given,
 }
 
 void add_eval_command(CLI::App& app) {
-  const auto averages = std::make_shared<bool>();
-  const auto command = [averages](const Invocation& given) {
+  const auto ema = std::make_shared<bool>();
+  const auto command = [ema](const Invocation& given) {
     on_all_ranks(given, [&](const Experiment& experiment, const World& world) {
-      run_evaluation(experiment, world, *averages);
+      run_evaluation(experiment, world, *ema);
     });
   };
   add_ema_flag(*add_experiment_command(app, "eval", "Print the loss on the validation data",
                                        /*spans_nodes=*/true, command),
-               *averages);
+               *ema);
 }
 
 void add_task_command(CLI::App& app, const char* name, const char* summary) {
@@ -45,8 +45,8 @@ void add_task_command(CLI::App& app, const char* name, const char* summary) {
     on_all_ranks(given, std::bind_front(run_task, *request), request->name);
   };
   CLI::App* parser = add_experiment_command(app, name, summary, /*spans_nodes=*/true, command);
-  parser->add_option("--out", request->folder, "The folder to write")->required();
-  add_ema_flag(*parser, request->averages);
+  parser->add_option("--out", request->folder, "The output folder")->required();
+  add_ema_flag(*parser, request->ema);
   parser->footer(fmt::format("`runtime plugins MODEL` lists the keys of [{}].", name));
 }
 
@@ -59,7 +59,8 @@ void add_job_commands(CLI::App& app) {
       ->footer(describe_host_options);
   add_eval_command(app);
   add_task_command(app, "sample", "Generate images or text from the run's newest checkpoint");
-  add_task_command(app, "prepare", "Run the model's frozen encoders over the data, once");
+  add_task_command(app, "prepare",
+                   "Precompute the outputs of the model's frozen encoders for the data");
 }
 
 }  // namespace runtime

@@ -33,7 +33,7 @@ void print_plugins(const std::optional<std::string>& name) {
 }
 
 std::string describe_host_options() {
-  std::string text = "Config keys (`runtime plugins NAME` lists a plugin's own):\n";
+  std::string text = "Config keys (`runtime plugins NAME` lists a plugin's keys):\n";
   for (const auto& [section, options] : host_options()) {
     text += fmt::format("\n[{}{}]\n{}", section, section == "strategy" ? ".NAME" : "",
                         describe_options(options));

@@ -15,7 +15,7 @@ std::string as_cell(std::string text) {
 }
 
 std::string table_of(const std::string& section, const Declarations& options) {
-  if (options.empty()) return "\nIt has no keys of its own.\n";
+  if (options.empty()) return "\nIt has no keys.\n";
   std::string text = "\n| key | takes | default | |\n|---|---|---|---|\n";
   for (const rt_option& option : options) {
     const std::string unless_set = (option.flags & RT_OPTION_REQUIRED) != 0 ? "required"

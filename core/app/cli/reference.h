@@ -4,7 +4,7 @@
 
 namespace runtime {
 
-// Every key of the host and of the installed plugins, in Markdown: docs/reference.md.
+// Returns docs/reference.md, which lists every key of the host and of the installed plugins.
 std::string config_reference();
 
 }  // namespace runtime

@@ -31,7 +31,7 @@ void check_name(const std::string& name) {
   for (const char* reserved : {"all", "clean", "depend", "edit_cache", "help", "install", "none",
                                "preinstall", "rebuild_cache"}) {
     if (name == reserved)
-      refuse("\"{}\" is a word of CMake's or of --strategy; choose another name", name);
+      refuse("\"{}\" is reserved by CMake or by --strategy; choose another name", name);
   }
   if (const std::optional<fs::path> taken = PluginSearch(host_table()).locate(name))
     refuse("there already is a plugin \"{}\", {}; choose another name", name, taken->string());
@@ -48,7 +48,7 @@ void make_empty_folder(const fs::path& folder) {
   if (error) refuse("{}: cannot make this folder: {}", folder.string(), error.message());
 }
 
-// How to call this program from any folder. In the wheel, it starts only through its launcher.
+// Returns a command that runs this program from any folder. The wheel must use its launcher.
 std::string shell_command() {
   const char* launcher = std::getenv("RUNTIME_LAUNCHER");
   const fs::path program = launcher != nullptr ? launcher : program_path();

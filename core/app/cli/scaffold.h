@@ -1,4 +1,4 @@
-// `runtime new`: a working plugin project, from the SDK's templates.
+// `runtime new` writes a working plugin project from the SDK's templates.
 #pragma once
 
 #include <string>

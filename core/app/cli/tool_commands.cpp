@@ -24,12 +24,12 @@ constexpr Timeouts kDoctorTimeouts{300, 300};
 void add_verify_command(CLI::App& app) {
   const auto steps = std::make_shared<int>(3);
   add_experiment_command(
-      app, "verify", "Compare this layout with one rank; exit 1 if they differ",
+      app, "verify", "Check that this parallel layout matches one rank; exit with 1 if it does not",
       /*spans_nodes=*/false,
       [steps](const Invocation& given) {
         verify(given, *steps, [](const std::string& lines) { std::cout << lines << std::flush; });
       })
-      ->add_option("--steps", *steps, "The steps to compare")
+      ->add_option("--steps", *steps, "The number of steps to compare")
       ->check(CLI::Range(1, INT_MAX))
       ->capture_default_str();
 }
@@ -37,25 +37,23 @@ void add_verify_command(CLI::App& app) {
 void add_plan_command(CLI::App& app) {
   const auto given = std::make_shared<Invocation>();
   const auto request = std::make_shared<PlanRequest>();
-  CLI::App* parser =
-      app.add_subcommand("plan", "Print the layout, memory and traffic per rank, without training");
+  CLI::App* parser = app.add_subcommand(
+      "plan", "Estimate the memory and communication per rank, without training");
   add_config(*parser, *given);
   parser
       ->add_option("--nproc", request->ranks,
-                   "The ranks on each of --nnodes hosts, or without that in all")
+                   "The total number of ranks, or the ranks per node if --nnodes is given")
       ->check(CLI::Range(1, INT_MAX));
   parser
-      ->add_option("--nnodes", request->hosts,
-                   "The job's hosts. Default: as many as take 8 GPUs each")
+      ->add_option("--nnodes", request->nodes,
+                   "The number of nodes. Default: enough nodes of 8 GPUs each")
       ->check(CLI::Range(1, INT_MAX));
-  parser
-      ->add_option("--shape", request->shape,
-                   "A sample's sizes in place of the dataset's: NAME=SIZE,...")
+  parser->add_option("--shape", request->shape, "Override the sizes of a sample: NAME=SIZE,...")
       ->delimiter(',')
       ->allow_extra_args(false);
   parser
       ->add_option("--memory", request->device_bytes,
-                   "Of one device, such as 80GiB: list the layouts that fit")
+                   "The memory of one device, such as 80GiB. Also lists the layouts that fit")
       ->check(CLI::Range(1e6, 1e15))
       ->transform(CLI::AsNumberWithUnit(
           std::map<std::string, double>{
@@ -68,10 +66,11 @@ void add_check_command(CLI::App& app) {
   const auto given = std::make_shared<Invocation>();
   const auto plugin = std::make_shared<std::string>();
   CLI::App* parser = app.add_subcommand("check", "Run the conformance tests on a plugin");
-  parser->add_option("PLUGIN.so", *plugin, "Its path, or an installed plugin's name")->required();
+  parser->add_option("PLUGIN.so", *plugin, "The plugin's path, or an installed plugin's name")
+      ->required();
   add_overrides(*parser, *given);
   parser->add_option("--config", given->file,
-                     "A small config to test it in, in place of the SDK's");
+                     "A small config to test the plugin with, instead of the SDK's default");
   parser->callback([given, plugin] { check_plugin(*plugin, *given); });
 }
 
@@ -85,22 +84,24 @@ void add_export_command(CLI::App& app) {
   const auto given = std::make_shared<Arguments>();
   CLI::App* parser = app.add_subcommand("export", "Write weights in the model's published format");
   parser->add_option("RUN_DIR", given->run, "A run's folder, or one checkpoint")->required();
-  parser->add_option("OUT_DIR", given->out, "The folder to write")->required();
-  parser->add_option("--dtype", given->options.dtype, "The weights' type")
+  parser->add_option("OUT_DIR", given->out, "The output folder")->required();
+  parser->add_option("--dtype", given->options.dtype, "The dtype of the exported weights")
       ->check(CLI::IsMember({"fp32", "bf16", "fp16"}))
       ->capture_default_str();
   parser
       ->add_option("--max-shard-size", given->options.max_shard_bytes,
-                   "Larger models go into shards with an index. Default: 5GB")
+                   "Split larger models into shards of this size, with an index. Default: 5GB")
       ->transform(CLI::AsSizeValue(/*kb_is_1000=*/true));
-  add_ema_flag(*parser, given->options.averages);
-  parser->add_flag("--overwrite", given->options.overwrites,
-                   "Also replace a model's files that no export wrote, or that have changed since");
+  add_ema_flag(*parser, given->options.ema);
+  parser->add_flag(
+      "--overwrite", given->options.overwrites,
+      "Replace model files in OUT_DIR even if they were edited or did not come from an export");
   CLI::Option* merge = parser->add_flag(
-      "--merge", given->merges, "Of a LoRA run: the whole model, with the adapters added in");
+      "--merge", given->merges,
+      "Merge a LoRA run's adapters into the base weights, and export the full model");
   parser
       ->add_option("OVERRIDES", given->overrides,
-                   "With --merge: KEY=VALUE, such as a moved model.from")
+                   "Config overrides for --merge as KEY=VALUE, such as a new path for model.from")
       ->needs(merge);
   parser->callback([given] {
     given->merges ? export_merged(given->run, given->overrides, given->out, given->options)
@@ -111,11 +112,11 @@ void add_export_command(CLI::App& app) {
 void add_doctor_command(CLI::App& app) {
   const auto given = std::make_shared<std::pair<DoctorOptions, LaunchFlags>>();
   CLI::App* parser = app.add_subcommand("doctor", "Check devices, kernels and collectives");
-  parser->add_option("--device", given->first.device, "As run.device")
+  parser->add_option("--device", given->first.device, "The device to check, as in run.device")
       ->check(CLI::IsMember({"auto", "cpu", "cuda"}))
       ->capture_default_str();
   parser->add_flag("--large", given->first.large,
-                   "Check the GPU's kernels past 2^31 elements instead; it needs 48 GiB");
+                   "Check the GPU kernels on tensors of over 2^31 elements instead. Needs 48 GiB");
   add_nproc(*parser, given->second);
   add_node_flags(*parser, given->second);
   parser->callback([given] {

@@ -16,15 +16,15 @@ namespace {
 
 const char* how_to_resume(const CheckpointSettings& checkpoint) {
   if (!checkpoint.enabled) return "checkpoint.enabled is false, so nothing is saved";
-  return checkpoint.resume == "never" ? "run it again with checkpoint.resume=auto to go on"
-                                      : "run it again to go on";
+  return checkpoint.resume == "never" ? "run it again with checkpoint.resume=auto to resume"
+                                      : "run it again to resume";
 }
 
-// Gives rank 0 the last checkpoint, with the ranks' memory and connections released.
+// Trains, and releases the rank's memory and connections. Returns the last checkpoint on rank 0.
 fs::path train(const Experiment& experiment, const World& world) {
   int signal = 0;
   int64_t step = 0;
-  {  // an exception would leave the connections open, as after a failure
+  {  // End the job before throwing below, since an exception would leave its connections open.
     const std::unique_ptr<Job> job = start_job(experiment, world);
     if (world.rank == 0) check_frozen_weights(experiment, job->model);
     Trainer trainer(*job);

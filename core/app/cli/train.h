@@ -5,7 +5,7 @@
 
 namespace runtime {
 
-// One rank's part of `runtime run`.
+// Runs `runtime run` on one rank. The training loop is in host/run/trainer.cpp.
 void run_training(const Experiment& experiment, const World& world);
 
 }  // namespace runtime

@@ -43,7 +43,7 @@ void check_kernels(Findings& findings) {
   std::vector types{at::kFloat};
   if (device().place.is_cuda()) types.push_back(at::kHalf);
   if (device().place.is_cuda() && cuda::has_bfloat16()) types.push_back(at::kBFloat16);
-  findings.note("Fused kernels, against their twins in fp32 on the CPU:");
+  findings.note("Fused kernels, against their reference implementations in fp32 on the CPU:");
   for (const c10::ScalarType type : types) {
     for (const KernelCheck& check : kernel_checks()) {
       const double error = kernel_error(check, type), limit = allowed_kernel_error(type);
@@ -69,16 +69,17 @@ void check_formats(Findings& findings) {
   for (const auto& [name, recipe] : checked_recipes()) {
     if (device().uses_cuda_kernels()) {
       const int64_t count = differing_codes(recipe, at::kBFloat16);
-      findings.check(count == 0,
-                     fmt::format("{}: the cast differs from its twin in {} elements", name, count));
+      findings.check(
+          count == 0,
+          fmt::format("{}: the cast differs from its reference in {} elements", name, count));
     }
     if (const std::string missing = missing_hardware(recipe.scaling); !missing.empty()) {
-      findings.note(fmt::format("  none  {}: only emulated, without {}", name, missing));
+      findings.note(fmt::format("  none  {}: only emulated, since it needs {}", name, missing));
       continue;
     }
     const double error = product_error(recipe);
     findings.check(error <= kAllowedProductError,
-                   fmt::format("{}: the products are off the emulation by {:.1e}, limit {:.1e}",
+                   fmt::format("{}: the matmuls differ from the emulation by {:.1e}, limit {:.1e}",
                                name, error, kAllowedProductError));
   }
 }
@@ -97,7 +98,7 @@ void check_collectives(Group& group, Findings& findings) {
   whole = counting.add(rank);
   group.all_reduce(whole, RT_MAX).wait();
   findings.check(whole.equal(counting.add(size - 1)), "all_reduce, maximum");
-  // In place, as the strategies use them.
+  // Run the collectives in place, as the strategies do.
   const at::Tensor part = whole.fill_(-1).narrow(0, rank * kCount, kCount).copy_(part_of(rank));
   group.all_gather(whole, part).wait();
   findings.check(whole.equal(counting), "all_gather");
@@ -108,7 +109,7 @@ void check_collectives(Group& group, Findings& findings) {
   group.reduce_scatter(part, whole.copy_(counting.mul(rank + 1))).wait();
   findings.check(part.allclose(part_of(rank).mul(sum_of_factors)), "reduce_scatter");
   if (size == 1) return;
-  // Along a chain and not a ring, since NCCL's first transfer waits for the peer.
+  // Send along a chain and not a ring, since NCCL's first transfer waits for the peer.
   if (rank > 0) group.receive(part, group.rank() - 1).wait();
   if (rank + 1 < size) group.send(part_of(rank), group.rank() + 1).wait();
   const at::Tensor wrong = part.ne(part_of(std::max<int64_t>(rank - 1, 0))).sum().mul(rank).view(1);
@@ -116,7 +117,7 @@ void check_collectives(Group& group, Findings& findings) {
   findings.check(wrong.item<int64_t>() == 0, "send and receive");
 }
 
-// The best of a few runs, after one to warm up. `result` is read to wait for the device.
+// Returns the best time of a few runs after a warm-up. Reading `result` waits for the device.
 double seconds_of(const std::function<void()>& work, const at::Tensor& result) {
   const int repeats = result.is_cuda() ? 10 : 1;
   double best = INFINITY;
@@ -134,12 +135,12 @@ void measure(Group& group, const Findings& findings) {
   const bool on_gpu = device().place.is_cuda();
   const int64_t size = on_gpu ? 8192 : 1024;
   const at::Tensor matrix = at::randn({size, size}, device().options(device().compute_type));
-  at::Tensor product = at::empty_like(matrix);
+  at::Tensor output = at::empty_like(matrix);
   const double flops = 2.0 * static_cast<double>(size * size * size);
-  findings.note("Rates of the first rank:");
-  findings.note(fmt::format(
-      "  matrix product in {}: {:.3g} TFLOP/s", to_config(device().compute_type),
-      flops / seconds_of([&] { at::mm_out(product, matrix, matrix); }, product) / 1e12));
+  findings.note("Throughput of rank 0:");
+  findings.note(
+      fmt::format("  matmul in {}: {:.3g} TFLOP/s", to_config(device().compute_type),
+                  flops / seconds_of([&] { at::mm_out(output, matrix, matrix); }, output) / 1e12));
   const at::Tensor source = at::randn({on_gpu ? 1 << 27 : 1 << 24}, device().options(at::kFloat));
   const at::Tensor target = at::empty_like(source);
   const double gigabytes = static_cast<double>(source.nbytes()) / 1e9;

@@ -1,4 +1,4 @@
-// The kernels on tensors of more than 2^31 elements, where a 32-bit index would overflow.
+// Checks the kernels on tensors of more than 2^31 elements, where a 32-bit index would overflow.
 #pragma once
 
 #include <functional>

@@ -16,10 +16,10 @@ void apply_adapter_notes(ExportContents& contents) try {
   }
   if (!notes.contains("component")) return;
 
-  // diffusers takes the rank and alpha from the file's metadata, and without it a scale of 1.
+  // diffusers reads the rank and alpha from the file's metadata, and otherwise uses a scale of 1.
   const std::string prefix = notes.at("component").get<std::string>() + ".";
   const json config = json::parse(contents.files[kAdapterConfig]);
-  json metadata{{prefix + "rank_pattern", json::object()}};  // which it requires
+  json metadata{{prefix + "rank_pattern", json::object()}};  // diffusers requires this key.
   for (const char* key : {"r", "lora_alpha", "lora_dropout", "target_modules"})
     metadata[prefix + key] = config.at(key);
   contents.copy =

@@ -1,12 +1,12 @@
-// What a LoRA run's export has besides PEFT's own names for its tensors.
+// Adds to a LoRA export what PEFT's tensor names alone do not cover.
 #pragma once
 
 #include "export/files.h"
 
 namespace runtime {
 
-// Takes the notes of model/lora_files.h out of the files, and follows them: tied tensors get their
-// second names, and diffusers its own copy.
+// Removes kAdapterNotes from the files and applies it: tied tensors get their second names, and
+// diffusers gets a copy in its format.
 void apply_adapter_notes(ExportContents& contents);
 
 }  // namespace runtime

@@ -14,7 +14,7 @@
 namespace runtime {
 namespace {
 
-constexpr const char *kEnding = ".safetensors", *kIndexEnding = ".safetensors.index.json";
+constexpr const char *kSuffix = ".safetensors", *kIndexSuffix = ".safetensors.index.json";
 constexpr size_t kMaxConfigBytes = 1 << 28;
 
 struct Shard {
@@ -25,7 +25,7 @@ struct Shard {
   Metadata metadata{{"format", "pt"}};
 };
 
-// With transformers' file names. A tensor larger than the limit gets a shard of its own.
+// Shards are named as in transformers. A tensor larger than the limit gets a shard to itself.
 std::vector<Shard> plan_shards(const ExportContents& contents, const ExportOptions& options) {
   // PEFT and diffusers read adapters from one file only.
   const uint64_t limit =
@@ -43,7 +43,7 @@ std::vector<Shard> plan_shards(const ExportContents& contents, const ExportOptio
   }
   for (size_t i = 0; i < shards.size(); ++i) {
     const std::string number = fmt::format("-{:05}-of-{:05}", i + 1, shards.size());
-    shards[i].name = contents.weights_stem + (shards.size() == 1 ? "" : number) + kEnding;
+    shards[i].name = contents.weights_stem + (shards.size() == 1 ? "" : number) + kSuffix;
   }
   return shards;
 }
@@ -78,7 +78,7 @@ std::string index_of(const std::vector<Shard>& shards) {
   return index.dump(2) + '\n';
 }
 
-// A base that has left its recorded path is known by its config.
+// A base model that has moved from its recorded path is recognised by its config.json.
 bool may_have_moved_to(const fs::path& folder, const StoredSource& source) {
   const fs::path path = source.path, config = folder / "config.json";
   return path.is_absolute() && !fs::exists(path) && fs::exists(config) &&
@@ -141,12 +141,12 @@ void write_export(const Checkpoint& origin, const StoredSources& sources,
   check_destination(origin, sources, folder, options);
   std::vector<Shard> shards = plan_shards(contents, options);
   std::map<std::string, std::string> texts = contents.files;
-  if (shards.size() > 1) texts[contents.weights_stem + kIndexEnding] = index_of(shards);
+  if (shards.size() > 1) texts[contents.weights_stem + kIndexSuffix] = index_of(shards);
   if (contents.copy) shards.push_back(renamed(shards.front(), *contents.copy));
 
   const ExportFolder out(folder);
   for (const auto& [name, text] : texts) write_file(out.staging() / name, text);
-  // Most clashes show before the weights are written, which takes long.
+  // Detect most conflicts now, before the slow writing of the weights.
   ExportListing files = out.staged();
   for (const Shard& shard : shards) files[shard.name];
   check_nothing_is_lost(folder, files, options);
@@ -154,13 +154,13 @@ void write_export(const Checkpoint& origin, const StoredSources& sources,
   files = out.staged();
   check_nothing_is_lost(folder, files, options);
   out.commit(files);
-  spdlog::info("exported {}step {} to {} in {}", options.averages ? "the average at " : "",
+  spdlog::info("exported {}step {} to {} in {}", options.ema ? "the EMA at " : "",
                origin.manifest().step, folder.string(), options.dtype);
 }
 
 void export_weights(const fs::path& source, const fs::path& folder, const ExportOptions& options) {
   Checkpoint checkpoint(choose_checkpoint(source));
-  if (options.averages) checkpoint.use_ema();
+  if (options.ema) checkpoint.use_ema();
   const Manifest& manifest = checkpoint.manifest();
   ExportContents contents{manifest.parameters, manifest.weights_stem, checkpoint.model_files(),
                           std::bind_front(&Checkpoint::read_whole, &checkpoint, kWeightRole)};

@@ -8,22 +8,22 @@ namespace runtime {
 
 struct ExportOptions {
   std::string dtype = "fp32";
-  bool averages = false;  // in place of the weights
+  bool ema = false;  // Exports the EMA instead of the weights.
   uint64_t max_shard_bytes = 5'000'000'000;
-  bool overwrites = false;  // also files that no export wrote
+  bool overwrites = false;  // Also replaces files that no export wrote.
 };
 
-// The name under which diffusers' pipelines look for adapters.
+// diffusers pipelines look for adapters under this name.
 constexpr const char* kPipelineAdapters = "pytorch_lora_weights.safetensors";
 
-// Whether `weights`, a folder or a file, is `folder` or lies directly in it.
+// Returns true if `weights`, a folder or a file, is `folder` or lies directly in it.
 bool holds_weights(const fs::path& folder, const fs::path& weights);
 
-// The checkpoint itself, or the newest of a run.
+// Returns `source` if it is a checkpoint, and otherwise the newest checkpoint of that run.
 fs::path choose_checkpoint(const fs::path& source);
 
-// Writes a run's newest checkpoint, or the one named, as the model publishes its weights. It needs
-// no plugin, and holds one tensor at a time.
+// Exports a checkpoint, or a run's newest one, in the model's published format. It needs no plugin,
+// and holds one tensor in memory at a time.
 void export_weights(const fs::path& source, const fs::path& folder, const ExportOptions& options);
 
 }  // namespace runtime

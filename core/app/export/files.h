@@ -5,13 +5,13 @@
 
 namespace runtime {
 
-// A further file of all the export's tensors, in which `to` opens their names in place of `from`.
+// Describes a second file of all exported tensors, with the name prefix `from` replaced by `to`.
 struct RenamedCopy {
   std::string file, from, to;
   Metadata metadata;
 };
 
-// What an export holds.
+// Describes the tensors and files of an export.
 struct ExportContents {
   std::vector<StoredParameter> parameters;
   std::string weights_stem;
@@ -20,7 +20,7 @@ struct ExportContents {
   std::optional<RenamedCopy> copy{};
 };
 
-// `sources` are the checkpoint's, at the paths where they now are.
+// `sources` are the checkpoint's sources, at their current paths.
 void write_export(const Checkpoint& origin, const StoredSources& sources,
                   const ExportContents& contents, const fs::path& folder,
                   const ExportOptions& options);

@@ -1,7 +1,7 @@
-// No call renames several files at once, and the folder itself cannot be swapped if it is a mount
-// point, on NFS, or somebody's current folder. So each name first becomes a link to
-// WORK/current/NAME, where `current` is a link to the old files. One rename turns `current` to the
-// new files, which then take the places of the links.
+// No system call renames several files at once, and the folder itself cannot be swapped if it is a
+// mount point, on NFS, or a process's working directory. So each name first becomes a symlink to
+// WORK/current/NAME, where `current` links to the old files. One rename points `current` at the new
+// files, which then replace the symlinks.
 #include "export/folder.h"
 
 #include <algorithm>
@@ -24,7 +24,7 @@ constexpr const char *kRecord = ".export.json", *kWork = ".export.partial";
 constexpr const char *kOld = "old", *kNew = "new", *kCurrent = "current", *kLinks = "links";
 constexpr size_t kChunkBytes = 1 << 24, kMaxRecordBytes = 1 << 26;
 
-// The checksum of the checksums of its chunks, so that a large file is never held whole.
+// Hashes the file in chunks, so that a large file is never held in memory.
 std::string checksum_of_file(const fs::path& path) {
   std::ifstream file(path, std::ios::binary);
   std::string chunk(std::min<uintmax_t>(kChunkBytes, fs::file_size(path) + 1), '\0'), sums;
@@ -34,7 +34,7 @@ std::string checksum_of_file(const fs::path& path) {
   return checksum(sums);
 }
 
-// A damaged record vouches for no file.
+// A damaged record counts as empty.
 json read_record(const fs::path& folder) {
   if (!fs::exists(folder / kRecord)) return json::object();
   const json record = json::parse(read_file(folder / kRecord, kMaxRecordBytes), nullptr,
@@ -46,8 +46,8 @@ bool is_weights(const std::string& name) {
   return name.ends_with(".safetensors") || name.ends_with(".safetensors.index.json");
 }
 
-// Whether a loader could take the file `name` for a part of the export of `files`.
-bool is_rival(const std::string& name, const ExportListing& files) {
+// Returns true if a loader could mistake the file `name` for part of the export of `files`.
+bool conflicts_with_export(const std::string& name, const ExportListing& files) {
   // transformers applies the adapters that it finds beside a model.
   if (name == kAdapterConfig || name == std::string(kAdapterStem) + ".safetensors") return true;
   return std::ranges::any_of(std::views::keys(files), [&](const std::string& own) {
@@ -58,7 +58,7 @@ bool is_rival(const std::string& name, const ExportListing& files) {
   });
 }
 
-// The names in the folder that the export of `files` replaces or removes.
+// Returns the names in the folder that the export of `files` replaces or removes.
 std::set<std::string> displaced(const fs::path& folder, const ExportListing& files) {
   std::set<std::string> names;
   if (!fs::is_directory(folder)) return names;
@@ -68,7 +68,7 @@ std::set<std::string> displaced(const fs::path& folder, const ExportListing& fil
     if (files.contains(name) && entry.is_directory())
       refuse("{} is a folder, where the export has a file; move it away", entry.path().string());
     if (entry.is_regular_file() &&
-        (files.contains(name) || record.contains(name) || is_rival(name, files)))
+        (files.contains(name) || record.contains(name) || conflicts_with_export(name, files)))
       names.insert(name);
   }
   return names;
@@ -83,7 +83,7 @@ fs::path link_target(const std::string& name) {
 std::vector<std::string> foreign_files(const fs::path& folder, const ExportListing& files,
                                        bool counts_unknown) {
   std::set<std::string> names = displaced(folder, files);
-  // Adapters beside another model would change what it loads as.
+  // Adapters written beside another model would change how that model loads.
   if (fs::exists(folder / "config.json")) names.insert("config.json");
   const json record = read_record(folder);
   std::vector<std::string> foreign;
@@ -111,7 +111,7 @@ ExportFolder::~ExportFolder() {
   try {
     settle();
   } catch (const std::exception&) {
-    return;  // The links still lead to a whole export, and the next one tidies up.
+    return;  // The links still lead to a complete export, and the next export cleans up.
   }
   // NFS cannot remove a folder while one of its files is open.
   lock_.reset();
@@ -143,7 +143,7 @@ void ExportFolder::commit(const ExportListing& files) const {
   settle();
 }
 
-// False on a file system that has no links. It changes nothing outside the work folder.
+// Returns false if the file system has no links. It changes nothing outside the work folder.
 bool ExportFolder::link_both_sides(const std::set<std::string>& names) const {
   try {
     for (const char* part : {kOld, kLinks}) fs::create_directory(work_ / part);
@@ -159,13 +159,13 @@ bool ExportFolder::link_both_sides(const std::set<std::string>& names) const {
   } catch (const fs::filesystem_error&) {
     return false;
   }
-  write_file(work_ / kOld / ".synced", "");  // This also puts the folder's links on the disk.
+  write_file(work_ / kOld / ".synced", "");  // This also flushes the folder's links to disk.
   publish(work_ / "first", work_ / kCurrent);
   return true;
 }
 
-// The weights go first and come last, so that a mix of two exports never loads. The record goes
-// last and comes first, so that it lists every file that is there.
+// The weights are removed first and added last, so that a mix of two exports never loads. The
+// record is removed last and added first, so that it lists every file present.
 void ExportFolder::move_one_by_one(const std::set<std::string>& names) const {
   std::vector<std::string> order(names.begin(), names.end());
   std::ranges::stable_sort(order, {}, [](const std::string& name) {
@@ -177,7 +177,7 @@ void ExportFolder::move_one_by_one(const std::set<std::string>& names) const {
   }
 }
 
-// Puts in the place of each of our links the file that it leads to, and drops the other side.
+// Replaces each of the export's symlinks with its target, and deletes the work files.
 void ExportFolder::settle() const {
   const std::vector<fs::path> paths(fs::directory_iterator(folder_), {});
   for (const fs::path& path : paths) {

@@ -1,4 +1,4 @@
-// The folder of an export: which of its files are ours, and how they are all replaced at once.
+// Tracks which files in a folder an export wrote, and replaces them atomically.
 #pragma once
 
 #include <map>
@@ -12,28 +12,28 @@
 
 namespace runtime {
 
-// File names, each with the checksum of its contents, or with nothing while that is not known.
+// Maps file names to their checksums, or to nullopt while the contents are unknown.
 using ExportListing = std::map<std::string, std::optional<std::string>>;
 
-// The files in `folder` that an export of `files` would replace or be confused with, and that no
-// export wrote as they now are. A file that already has the new contents is not among them. Nor is
-// one whose new contents are unknown, unless `counts_unknown`.
+// Returns the files in `folder` that an export of `files` would replace or be confused with, and
+// that no export wrote in their current form. It omits files that already have the new contents
+// and, unless `counts_unknown`, files whose new contents are unknown.
 std::vector<std::string> foreign_files(const fs::path& folder, const ExportListing& files,
                                        bool counts_unknown);
 
-// Holds a folder for one export. Files that are no part of an export stay as they are.
+// Locks a folder for one export. Files that are not part of an export are left untouched.
 class ExportFolder {
  public:
-  // Creates the folder, and tidies up after an export that was killed.
+  // Creates the folder, and cleans up after an export that was killed.
   explicit ExportFolder(fs::path folder);
   ExportFolder(const ExportFolder&) = delete;
   ExportFolder& operator=(const ExportFolder&) = delete;
   ~ExportFolder();
 
-  // Where the new files are to be written.
+  // Returns the folder to write the new files in.
   fs::path staging() const;
   ExportListing staged() const;
-  // Puts the staged `files` in the place of the folder's export.
+  // Replaces the folder's export with the staged `files`.
   void commit(const ExportListing& files) const;
 
  private:

@@ -13,12 +13,12 @@ namespace runtime {
 void export_merged(const fs::path& source, const std::vector<std::string>& overrides,
                    const fs::path& folder, const ExportOptions& options) {
   Checkpoint checkpoint(choose_checkpoint(source));
-  if (options.averages) checkpoint.use_ema();
+  if (options.ema) checkpoint.use_ema();
   const Manifest& manifest = checkpoint.manifest();
   const fs::path run = fs::exists(source / "config.toml") ? source : fs::path(manifest.run_dir);
   Experiment experiment(read_config(run / "config.toml", "none", overrides), host_table());
   if (!experiment.lora.is_enabled)
-    refuse("{}: it has no adapters; leave out --merge", source.string());
+    refuse("{}: it has no adapters; remove --merge", source.string());
   resolve_hub_names(experiment.model.settings, HubFiles::kAll);
   check_source(experiment.model.settings);
   const Model adapted(experiment.model, &experiment.lora), plain(experiment.model, nullptr);

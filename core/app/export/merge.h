@@ -6,8 +6,8 @@
 
 namespace runtime {
 
-// Exports the whole model, with a LoRA run's adapters added to its weights. It needs the run's
-// config.toml, to which `overrides` apply, its plugin and its base, and holds one tensor at a time.
+// Exports the full model with a LoRA run's adapters merged in, one tensor at a time. It needs the
+// run's plugin, its base weights and its config.toml, to which `overrides` apply.
 void export_merged(const fs::path& source, const std::vector<std::string>& overrides,
                    const fs::path& folder, const ExportOptions& options);
 

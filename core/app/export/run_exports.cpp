@@ -13,7 +13,7 @@ std::map<fs::path, ExportOptions> exports_of(const Experiment& experiment) {
   if (!experiment.checkpoint.exports) return {};
   const auto& dtype = experiment.checkpoint.export_dtype;
   std::map<fs::path, ExportOptions> exports{{experiment.run.dir / "export", {dtype}}};
-  if (experiment.ema.decay) exports[experiment.run.dir / "export-ema"] = {dtype, /*averages=*/true};
+  if (experiment.ema.decay) exports[experiment.run.dir / "export-ema"] = {dtype, /*ema=*/true};
   return exports;
 }
 
@@ -28,7 +28,7 @@ void check_holds_no_base(const Experiment& experiment, const Model& model, const
   }
 }
 
-// Files that have no record are still ours if the run's newest checkpoint gives the same bytes.
+// Unrecorded files still count as an export if the run's newest checkpoint gives the same bytes.
 bool exports_again(const Experiment& experiment, const fs::path& folder,
                    const ExportOptions& options) {
   const auto saved = checkpoints_of(experiment);

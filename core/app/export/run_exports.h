@@ -1,4 +1,4 @@
-// checkpoint.export: the exports that a run leaves in its own folder.
+// Implements checkpoint.export, which writes exports into the run's folder.
 #pragma once
 
 #include "base/file.h"
@@ -6,7 +6,7 @@
 
 namespace runtime {
 
-// Before training, on one rank: refuses a run whose exports would be refused after it.
+// Throws before training if the exports would fail after it. One rank calls it.
 void check_run_exports(const Experiment& experiment, const Model& model);
 
 void write_run_exports(const Experiment& experiment, const fs::path& checkpoint);

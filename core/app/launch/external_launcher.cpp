@@ -18,7 +18,7 @@ namespace {
 
 using Kind = LauncherTask::Kind;
 
-// The names of a launcher's variables.
+// Holds the names of a launcher's environment variables.
 struct Launcher {
   Kind kind;
   const char* name;
@@ -26,8 +26,8 @@ struct Launcher {
   const char *rank, *size, *local_rank, *node_size, *job;
 };
 
-// In the order in which they usually nest, innermost first. Slurm's size is the step's, which a
-// batch script itself lacks.
+// Launchers are listed in their usual nesting order, innermost first. Slurm's size is the job
+// step's, which a batch script does not have.
 constexpr std::array<Launcher, 6> kLaunchers{
     {{Kind::kTorchrun, "torchrun", "TORCHELASTIC_RUN_ID", "RANK", "WORLD_SIZE", "LOCAL_RANK",
       "LOCAL_WORLD_SIZE", ""},
@@ -41,12 +41,12 @@ constexpr std::array<Launcher, 6> kLaunchers{
       "SLURM_LOCALID", "SLURM_STEP_TASKS_PER_NODE", "SLURM_JOB_ID"},
      {Kind::kMpi, "mpirun", "PMI_RANK", "PMI_RANK", "PMI_SIZE", "MPI_LOCALRANKID", "", ""}}};
 
-// Of the process that Slurm started, which is this one or an ancestor.
+// Returns a /proc file of the process that Slurm started, which is this one or an ancestor.
 std::filesystem::path slurm_task_file(const char* name) {
   return fmt::format("/proc/{}/{}", launch_variable("SLURM_TASK_PID").value_or("none"), name);
 }
 
-// Whether Slurm's task was started with this variable, which is then that of a launcher around
+// Returns true if Slurm's task inherited this variable, which then comes from a launcher outside
 // srun.
 bool came_through_slurm(const char* name) {
   std::ifstream file(slurm_task_file("environ"));
@@ -64,7 +64,7 @@ bool is_in_interactive_shell() {
       launch_variable("SLURM_TASK_PID") == std::to_string(getpid()))
     return false;
   if (!launch_variable("SLURM_TASK_PID")) return true;
-  // A container with its own process numbers hides the task, but passes its input on.
+  // A container's PID namespace hides the task, but the container inherits its standard input.
   std::error_code unknown;
   const std::string input = std::filesystem::read_symlink(slurm_task_file("fd/0"), unknown);
   return unknown ? isatty(STDIN_FILENO) != 0 : input.starts_with("/dev/pts/");
@@ -145,7 +145,7 @@ std::optional<LauncherTask> find_task() {
   for (auto launcher = present.begin(); launcher != present.end(); ++launcher) {
     const bool starts_processes = launcher->kind == Kind::kTorchrun || launcher->kind == Kind::kMpi;
     if (starts_processes && came_through_slurm(launcher->mark)) {
-      if (launcher->kind == Kind::kTorchrun) ++launcher;  // the next has the same variables
+      if (launcher->kind == Kind::kTorchrun) ++launcher;  // The next entry has the same variables.
       continue;
     }
     if (std::any_of(launcher + 1, present.end(),
@@ -164,14 +164,14 @@ std::optional<LauncherTask> find_task() {
   return std::nullopt;
 }
 
-// "gpu[03-05,09],big1" starts with gpu03.
+// For example, the first node of "gpu[03-05,09],big1" is gpu03.
 std::optional<std::string> first_slurm_node(const std::optional<LauncherTask>& task) {
   // mpirun's step holds only the daemons on the nodes other than its own.
   const bool is_mpi = task && task->kind == Kind::kMpi;
   const auto list = launch_variable(is_mpi ? "SLURM_JOB_NODELIST" : "SLURM_STEP_NODELIST");
   if (!list) return std::nullopt;
-  const std::string hosts = std::regex_replace(*list, std::regex(R"(\[(\d+)[^\]]*\])"), "$1");
-  return hosts.substr(0, hosts.find(','));
+  const std::string nodes = std::regex_replace(*list, std::regex(R"(\[(\d+)[^\]]*\])"), "$1");
+  return nodes.substr(0, nodes.find(','));
 }
 
 }  // namespace runtime

@@ -1,4 +1,4 @@
-// What another launcher's variables say about this process.
+// Reads the environment variables of an external launcher: torchrun, mpirun or Slurm.
 #pragma once
 
 #include <cstdint>
@@ -18,12 +18,12 @@ struct LauncherTask {
   std::string job;       // the same in all tasks, and in no other job; may be empty
 };
 
-// By the innermost launcher. Nothing in a job of one task, or in an interactive shell.
+// Describes the innermost launcher's task. Returns nullopt for one task or an interactive shell.
 std::optional<LauncherTask> find_task();
-// The node of rank 0, if Slurm's variables tell.
+// Returns the node of rank 0, if Slurm's variables name it.
 std::optional<std::string> first_slurm_node(const std::optional<LauncherTask>& task);
 
-// Nothing if it is unset or empty.
+// Both return nullopt if the variable is unset or empty.
 std::optional<std::string> launch_variable(const char* name);
 std::optional<int> launch_number(const char* name, int least, int most);
 

@@ -16,12 +16,12 @@ namespace {
 
 using namespace std::chrono_literals;
 
-int share_of_cores(const RankAssignment& placement) {
+int share_of_cores(const RankAssignment& assignment) {
   const auto allowed = static_cast<int>(allowed_cores().size());
   const auto online = static_cast<int>(std::thread::hardware_concurrency());
-  const int node_size = placement.first.node_size;
+  const int node_size = assignment.first.node_size;
   // Slurm and mpirun may already have bound the rank to its share.
-  return std::max(1, placement.count > 1 || placement.shares_cores
+  return std::max(1, assignment.count > 1 || assignment.shares_cores
                          ? allowed / node_size
                          : std::min(allowed, online / node_size));
 }
@@ -34,10 +34,10 @@ void allow_many_files() {
   setrlimit(RLIMIT_NOFILE, &limit);
 }
 
-World prepare_first_rank(const RankAssignment& placement) {
+World prepare_first_rank(const RankAssignment& assignment) {
   allow_many_files();
-  World world = placement.first;
-  world.cores = share_of_cores(placement);
+  World world = assignment.first;
+  world.cores = share_of_cores(assignment);
   if (world.rank == 0 && world.size > 1) {
     Socket listening = Socket::listen_as(world.first_node(), world.port);
     world.port = listening.own_port();
@@ -46,21 +46,22 @@ World prepare_first_rank(const RankAssignment& placement) {
   return world;
 }
 
-void run_here(const RankAssignment& placement, const RankWork& work) {
-  World world = prepare_first_rank(placement);
+void run_here(const RankAssignment& assignment, const RankWork& work) {
+  World world = prepare_first_rank(assignment);
   // A script that sets LOCAL_RANK may give 0 to no task.
-  const bool speaks = world.local_rank == 0 || world.rank == 0 || world.node_size == 1;
-  world.abort = [speaks](const Error& error, bool is_echo) {
-    if (speaks || !is_echo) spdlog::error("{}", error.what());
-    std::this_thread::sleep_for(100ms);  // the first exit may make the launcher kill the speaker
+  const bool prints_errors = world.local_rank == 0 || world.rank == 0 || world.node_size == 1;
+  world.abort = [prints_errors](const Error& error, bool is_echo) {
+    if (prints_errors || !is_echo) spdlog::error("{}", error.what());
+    // The first exit may make the launcher kill the rank that prints the error.
+    std::this_thread::sleep_for(100ms);
     _exit(error.exit_status());
   };
   work(world);
 }
 
-void run_forked(const RankAssignment& placement, Supervisor& supervisor, const RankWork& work) {
-  const World first = prepare_first_rank(placement);
-  for (int index = 0; index < placement.count; ++index) {
+void run_forked(const RankAssignment& assignment, Supervisor& supervisor, const RankWork& work) {
+  const World first = prepare_first_rank(assignment);
+  for (int index = 0; index < assignment.count; ++index) {
     World world = first;
     world.rank += index;
     world.local_rank += index;
@@ -71,7 +72,7 @@ void run_forked(const RankAssignment& placement, Supervisor& supervisor, const R
     supervisor.start(world.rank, [&] {
       if (index > 0 && world.listener >= 0) close(std::exchange(world.listener, -1));
       world.launcher_cores = allowed_cores();
-      const Cores share = share_of(world.launcher_cores, index, placement.count);
+      const Cores share = share_of(world.launcher_cores, index, assignment.count);
       if (!share.empty()) bind_to(share);
       work(world);
     });
@@ -83,17 +84,17 @@ void run_forked(const RankAssignment& placement, Supervisor& supervisor, const R
 }  // namespace
 
 void launch(const LaunchFlags& flags, const RankWork& work) {
-  RankAssignment placement = place(flags);
-  if (placement.has_launcher) prctl(PR_SET_PDEATHSIG, SIGKILL);
-  if (placement.count == 1 && flags.max_restarts == 0) {
-    run_here(placement, work);
+  RankAssignment assignment = place(flags);
+  if (assignment.has_launcher) prctl(PR_SET_PDEATHSIG, SIGKILL);
+  if (assignment.count == 1 && flags.max_restarts == 0) {
+    run_here(assignment, work);
     return;
   }
-  for (int restarts = 0;; ++restarts, ++placement.first.restarts) {
+  for (int restarts = 0;; ++restarts, ++assignment.first.restarts) {
     {
       Supervisor supervisor;
       try {
-        run_forked(placement, supervisor, work);
+        run_forked(assignment, supervisor, work);
         return;
       } catch (const Error& error) {
         if (error.exit_status() != RT_FAILED || restarts == flags.max_restarts ||
@@ -104,12 +105,12 @@ void launch(const LaunchFlags& flags, const RankWork& work) {
                      flags.max_restarts);
       }
     }
-    // Until then the other hosts' old ranks, and their store, may still be there.
-    if (placement.first.spans_nodes()) std::this_thread::sleep_for(3s);
+    // Wait for the other nodes' old ranks, and their store, to go away.
+    if (assignment.first.spans_nodes()) std::this_thread::sleep_for(3s);
   }
 }
 
-void launch_apart(int ranks, const RankWork& work) {
+void launch_isolated(int ranks, const RankWork& work) {
   Supervisor supervisor;
   run_forked({{.size = ranks, .node_size = ranks}, ranks}, supervisor, work);
 }

@@ -9,7 +9,7 @@
 
 namespace runtime {
 
-// The arguments of every command that takes a config.
+// Holds the arguments of every command that takes a config.
 struct Invocation {
   std::string file;
   std::vector<std::string> overrides;
@@ -20,12 +20,12 @@ struct Invocation {
 
 using RankWork = std::function<void(const World&)>;
 
-// Runs `work` on the ranks that fall to this process, each with its share of the cores. If one
-// fails, all are ended, and its error is thrown here. Call it before any thread starts or a GPU is
-// touched: ranks are forked, which saves each from loading LibTorch again.
+// Runs `work` on the ranks assigned to this process, each with its share of the cores. If one
+// fails, all are ended, and its error is thrown here. Call it before starting a thread or using a
+// GPU: ranks are forked, which saves each from loading LibTorch again.
 void launch(const LaunchFlags& flags, const RankWork& work);
 
-// A job on this host alone. A single rank also gets a process, so that this can be called again.
-void launch_apart(int ranks, const RankWork& work);
+// Runs a job on this node alone. Even a single rank is forked, so this can be called again.
+void launch_isolated(int ranks, const RankWork& work);
 
 }  // namespace runtime

@@ -13,40 +13,40 @@ constexpr uint16_t kDefaultPort = 29500;
 uint16_t port_for(const std::optional<LauncherTask>& task) {
   if (const auto given = launch_number("MASTER_PORT", 1, UINT16_MAX)) return *given;
   if (!task || task->job.empty()) return kDefaultPort;
-  // Below the range from which the system picks ports of its own.
+  // Stay below the range of the system's ephemeral ports.
   return 20000 + RandomKey(0).child(task->job).value() % 9000;
 }
 
-RankAssignment of_host(int ranks, int hosts, int index) {
-  if (index >= hosts) refuse("--node-rank: got {}, expected less than --nnodes, {}", index, hosts);
-  RankAssignment placement{{.rank = index * ranks, .size = hosts * ranks, .node_size = ranks},
-                           ranks};
-  if (ranks > 1) placement.first.job["--nproc"] = std::to_string(ranks);
-  return placement;
+RankAssignment for_node(int ranks, int nodes, int index) {
+  if (index >= nodes) refuse("--node-rank: got {}, expected less than --nnodes, {}", index, nodes);
+  RankAssignment assignment{{.rank = index * ranks, .size = nodes * ranks, .node_size = ranks},
+                            ranks};
+  if (ranks > 1) assignment.first.job["--nproc"] = std::to_string(ranks);
+  return assignment;
 }
 
 RankAssignment find_ranks(const LaunchFlags& flags, const std::optional<LauncherTask>& task) {
   if (!task) {
-    if (flags.hosts > 1 && !flags.node_rank) {
-      refuse("--node-rank: missing; give each of the {} hosts its own, from 0",
-             flags.hosts.value_or(1));
+    if (flags.nodes > 1 && !flags.node_rank) {
+      refuse("--node-rank: missing; give each of the {} nodes a different one, from 0",
+             flags.nodes.value_or(1));
     }
-    return of_host(flags.ranks, flags.hosts.value_or(1), flags.node_rank.value_or(0));
+    return for_node(flags.ranks, flags.nodes.value_or(1), flags.node_rank.value_or(0));
   }
-  const bool names_hosts = flags.hosts || flags.node_rank;
+  const bool names_nodes = flags.nodes || flags.node_rank;
   const bool is_uncounted = task->local_rank && !task->node_size;
-  if (is_uncounted && (flags.ranks > 1 || names_hosts)) {
+  if (is_uncounted && (flags.ranks > 1 || names_nodes)) {
     refuse(
         "--nproc, --nnodes and --node-rank need one task per node, but the launcher gives a local "
         "rank and no count of the node's tasks; leave them out, or if there is one task per node, "
         "set LOCAL_WORLD_SIZE=1");
   }
-  if (task->largest_node == 1 && (flags.ranks > 1 || names_hosts)) {
-    return of_host(flags.ranks, flags.hosts.value_or(task->size),
-                   flags.node_rank.value_or(task->rank));
+  if (task->largest_node == 1 && (flags.ranks > 1 || names_nodes)) {
+    return for_node(flags.ranks, flags.nodes.value_or(task->size),
+                    flags.node_rank.value_or(task->rank));
   }
   if (task->largest_node > 1 && ((flags.ranks > 1 && flags.ranks != task->largest_node) ||
-                                 names_hosts || flags.max_restarts > 0)) {
+                                 names_nodes || flags.max_restarts > 0)) {
     refuse(
         "{} has started {} ranks on one node, so --nproc, --nnodes, --node-rank and "
         "--max-restarts cannot apply; leave them out, or start one task per node",
@@ -64,30 +64,31 @@ RankAssignment find_ranks(const LaunchFlags& flags, const std::optional<Launcher
 
 RankAssignment place(const LaunchFlags& flags) {
   const std::optional<LauncherTask> task = find_task();
-  RankAssignment placement = find_ranks(flags, task);
+  RankAssignment assignment = find_ranks(flags, task);
   // RANK alone may come from a shell that has since ended.
-  placement.has_launcher = task && task->kind != Kind::kByHand;
-  World& world = placement.first;
+  assignment.has_launcher = task && task->kind != Kind::kByHand;
+  World& world = assignment.first;
   world.restarts = launch_number("TORCHELASTIC_RESTART_COUNT", 0, INT16_MAX).value_or(0) +
                    launch_number("SLURM_RESTART_COUNT", 0, INT16_MAX).value_or(0);
-  if (placement.count == world.size) {
+  if (assignment.count == world.size) {
     world.port = flags.port.value_or(0);
-    return placement;
+    return assignment;
   }
   // With --node-rank, the nodes may belong to different jobs of the launcher.
   if (task && !task->job.empty() && !flags.node_rank) world.job["the launcher's job"] = task->job;
   const bool has_agent = task && task->kind == Kind::kTorchrun && !flags.port &&
                          launch_variable("TORCHELASTIC_USE_AGENT_STORE") == "True";
   (has_agent ? world.agent_port : world.port) = flags.port ? *flags.port : port_for(task);
-  if (!world.spans_nodes() && !has_agent) return placement;
+  if (!world.spans_nodes() && !has_agent) return assignment;
   std::optional<std::string> master = flags.master;
   if (!master) master = launch_variable("MASTER_ADDR");
   if (!master) master = first_slurm_node(task);
   if (!master) {
-    refuse("--master-addr: missing; the job spans hosts, so give the name or address of the first");
+    refuse(
+        "--master-addr: missing; the job spans nodes, so give the hostname or address of node 0");
   }
   world.master = *master;
-  return placement;
+  return assignment;
 }
 
 }  // namespace runtime

@@ -1,4 +1,4 @@
-// Which ranks of which job this process has to run, from its flags and its launcher's variables.
+// Works out which ranks this process runs, from its flags and its launcher's variables.
 #pragma once
 
 #include <optional>
@@ -11,17 +11,17 @@ namespace runtime {
 constexpr int kMaxLocalRanks = 1024;
 
 struct LaunchFlags {
-  int ranks = 1;  // on this host
-  std::optional<int> hosts, node_rank;
+  int ranks = 1;  // on this node
+  std::optional<int> nodes, node_rank;
   std::optional<std::string> master;
   std::optional<uint16_t> port;
   int max_restarts = 0;
 };
 
 struct RankAssignment {
-  World first;  // of this process's ranks, which follow each other
+  World first;  // the first of this process's consecutive ranks
   int count = 1;
-  bool shares_cores = false;  // with the host's other ranks, which another launcher started
+  bool shares_cores = false;  // with the node's other ranks, which another launcher started
   bool has_launcher = false;
 };
 

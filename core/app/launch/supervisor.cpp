@@ -13,7 +13,7 @@
 namespace runtime {
 namespace {
 
-// A rank that exits with this has left its error in the shared memory.
+// A rank that exits with this status has left its error in the shared memory.
 constexpr int kExplained = 111;
 constexpr auto kGrace = std::chrono::seconds(2);
 
@@ -34,7 +34,7 @@ Supervisor::Supervisor() {
                       MAP_SHARED | MAP_ANONYMOUS, -1, 0);
   check_call(memory != MAP_FAILED, "share memory with the ranks");
   failure_ = new (memory) FirstFailure;
-  std::signal(SIGCHLD, SIG_DFL);  // if inherited as ignored, ranks could not be waited for
+  std::signal(SIGCHLD, SIG_DFL);  // waitpid() would not work if SIGCHLD were inherited as ignored.
   sigemptyset(&signals_);
   sigaddset(&signals_, SIGCHLD);
   for (const int signal : stop_signals()) sigaddset(&signals_, signal);
@@ -58,7 +58,7 @@ void Supervisor::start(int rank, const std::function<void()>& body) {
   }
   prctl(PR_SET_PDEATHSIG, SIGKILL);
   if (getppid() != parent) _exit(RT_FAILED);
-  std::signal(SIGINT, SIG_DFL);  // a shell's background job starts with it ignored
+  std::signal(SIGINT, SIG_DFL);  // A shell's background job starts with SIGINT ignored.
   sigprocmask(SIG_SETMASK, &earlier_signals_, nullptr);
   try {
     body();
@@ -81,7 +81,7 @@ void Supervisor::end_rank(const Error& error) {
 }
 
 void Supervisor::wait() {
-  std::signal(SIGPIPE, SIG_IGN);  // the ranks die with this process, and may be saving
+  std::signal(SIGPIPE, SIG_IGN);  // The ranks die with this process, and may be saving.
   while (!running_.empty() && failure_->exit_status == 0) {
     const int signal = sigwaitinfo(&signals_, nullptr);
     if (signal > 0 && signal != SIGCHLD) pass_on(signal);

@@ -1,4 +1,4 @@
-// The parent of a host's ranks. They die with it, and it kills those that are left when it ends.
+// The Supervisor is the parent process of a node's ranks. They never outlive it.
 #pragma once
 
 #include <sys/types.h>
@@ -19,12 +19,12 @@ class Supervisor {
   Supervisor& operator=(const Supervisor&) = delete;
   ~Supervisor();
 
-  // Forks.
+  // Forks a process that runs `body` as this rank.
   void start(int rank, const std::function<void()>& body);
-  // In a rank, on any thread: exits, and leaves `error` for the parent to throw.
+  // Exits the calling rank, and leaves `error` for the parent to throw. Any thread may call it.
   [[noreturn]] void end_rank(const Error& error);
 
-  // Passes stop signals on to the ranks until all have ended. Throws the first failure.
+  // Forwards stop signals to the ranks until all have ended. Throws the first failure.
   void wait();
   bool was_asked_to_stop() const { return stop_signal_ != 0; }
 
@@ -32,7 +32,7 @@ class Supervisor {
   struct FirstFailure;
 
   void pass_on(int signal);
-  // Throws if a rank ended without saying why.
+  // Collects the ranks that have exited. Throws if one failed without leaving an error.
   void reap();
 
   FirstFailure* failure_;  // shared with the ranks

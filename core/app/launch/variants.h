@@ -1,4 +1,4 @@
-// For commands that run a config with some of its settings changed.
+// Helpers for commands that run a config with some of its settings changed.
 #pragma once
 
 #include "bindings/host_table.h"
@@ -23,8 +23,9 @@ inline Invocation without_quantising(const Invocation& given) {
                       "precision.fp4_layers=[]"});
 }
 
-// Plain SGD in fp32, since Adam hides a wrong scale and magnifies rounding noise, and so does
-// clipping. The rate is high enough for an update to stand well above the rounding of the weights.
+// Selects plain SGD in fp32, since Adam and clipping hide a wrong gradient scale and magnify
+// rounding noise. The learning rate is high enough for an update to far exceed the weights'
+// rounding error.
 inline Invocation for_comparing(const Invocation& given, const fs::path& run_folder) {
   return with(
       without_quantising(given),

@@ -23,7 +23,8 @@ class MemoryKinds {
         add(&PlannedMemory::optimizer, {tensor});
       }
     }
-    buffers_ = now().activations;  // no step has begun, so the strategies hold the rest
+    // No step has begun, so the remaining memory is the strategies' buffers.
+    buffers_ = now().activations;
   }
 
   PlannedMemory now() const {
@@ -51,7 +52,7 @@ class MemoryKinds {
   int64_t buffers_ = 0;
 };
 
-// The memory at the peak of `work`.
+// Returns the peak memory while `work` runs.
 PlannedMemory peak_of(const MemoryKinds& kinds, const std::function<void()>& work) {
   PlannedMemory peak = kinds.now();
   const std::shared_ptr<void> watching(nullptr, [](void* /*unused*/) { dry::watch_peaks({}); });
@@ -82,7 +83,7 @@ PlannedStage run_rank_dry(const Experiment& experiment, const Model& model, cons
   const size_t all = micro_batches.size();
   const size_t some = std::min<size_t>(all, layout.mesh().size(RT_AXIS_PIPELINE) + 1);
   const bool has_frozen = !std::ranges::all_of(layout.parameters(), &Parameter::trainable);
-  if (has_frozen) step(1);  // some strategies gather those only once
+  if (has_frozen) step(1);  // Some strategies all-gather frozen weights only once.
   dry::Traffic sent;
   stage.memory = peak_of(kinds, [&] { sent = step(some); });
   if (!device().is_gpu)
@@ -120,7 +121,7 @@ DryRun run_dry(const Experiment& experiment, const Model& model, const DummyBatc
   DryRun dry_run{mesh_for(experiment, model, world)};
   dry_run.micro_batches = data.micro_batch_sizes(dry_run.mesh.size(kSampleAxes));
   dry::forget_messages();
-  // In order, since a stage learns its shapes from the one before.
+  // Run the stages in order, since each gets its input shapes from the previous one.
   for (world.rank = 0; world.rank < world.size && dry_run.peak_bytes() <= limit;
        world.rank += dry_run.mesh.size(kAllAxes & ~RT_AXIS_PIPELINE)) {
     dry_run.stages.push_back(

@@ -1,4 +1,4 @@
-// A dry run of one layout: the real model and strategies take steps on tensors with no memory.
+// In a dry run, the real model and strategies take steps on meta tensors, which have no memory.
 #pragma once
 
 #include "comm/world.h"
@@ -6,10 +6,10 @@
 
 namespace runtime {
 
-// Of one rank, in bytes, at the moment when its device holds the most.
+// Breaks one rank's peak memory down, in bytes.
 struct PlannedMemory {
   int64_t weights = 0, gradients = 0, optimizer = 0, buffers = 0, activations = 0;
-  int64_t batches = 0;    // that are read ahead, if the device is the CPU
+  int64_t batches = 0;    // prefetched, if the device is the CPU
   int64_t offloaded = 0;  // in main memory
 
   int64_t total() const {
@@ -17,7 +17,7 @@ struct PlannedMemory {
   }
 };
 
-// What one rank sends in a step, by one operation in one group.
+// Counts the bytes that one rank sends per step with one collective in one group.
 struct PlannedTraffic {
   std::string operation, axes;
   int ranks;
@@ -25,7 +25,7 @@ struct PlannedTraffic {
   double bytes;
 };
 
-// The first rank of a pipeline stage.
+// Describes the first rank of a pipeline stage.
 struct PlannedStage {
   PlannedMemory memory;
   std::vector<PlannedTraffic> traffic;
@@ -40,7 +40,7 @@ struct DryRun {
 };
 
 Mesh mesh_for(const Experiment& experiment, const Model& model, const World& world);
-// Of `world`, only the sizes count. It stops short once a rank needs more than `limit` bytes.
+// Uses only the sizes in `world`. It stops early once a rank needs more than `limit` bytes.
 DryRun run_dry(const Experiment& experiment, const Model& model, const DummyBatch& data,
                World world, int64_t limit = INT64_MAX);
 

@@ -78,12 +78,13 @@ int64_t DummyBatch::global_samples() const {
 int64_t DummyBatch::bytes_read_ahead(int64_t samples) const {
   size_t bytes = 0;
   for (size_t i = 0; i < model_.fields.size(); ++i) bytes += sample_.field(i).nbytes();
-  return (workers_ + 2) * samples * static_cast<int64_t>(bytes);  // the queue, and the step's own
+  // Count the queued batches and the current step's batch.
+  return (workers_ + 2) * samples * static_cast<int64_t>(bytes);
 }
 
 std::vector<int64_t> DummyBatch::micro_batch_sizes(int shares) const {
   std::vector<int64_t> sizes;
-  for (const PlannedSamples& samples : planner().deal(planner().batch_at(0), 0, shares))
+  for (const PlannedSamples& samples : planner().distribute(planner().batch_at(0), 0, shares))
     sizes.push_back(std::ssize(samples));
   return sizes;
 }

@@ -1,4 +1,4 @@
-// The batches of a dry run: one sample of the largest shape, over and over.
+// A dry run's batches repeat one sample of the largest shape.
 #pragma once
 
 #include "data/loader.h"
@@ -7,19 +7,18 @@ namespace runtime {
 
 class DummyBatch {
  public:
-  // `sizes` are those of the model's named dimensions. Without any, the dataset may supply the
-  // sample.
+  // `sizes` gives the model's named dimensions. If it is empty, the dataset may supply the sample.
   DummyBatch(const Experiment& experiment, const Model& model,
              const std::map<std::string, int64_t>& sizes);
 
   int64_t tokens() const { return static_cast<int64_t>(counts_.tokens); }
-  // "input_ids [1024], labels [1024]"
+  // Returns text such as "input_ids [1024], labels [1024]".
   std::string describe() const;
 
   int64_t global_samples() const;
-  // What the data workers hold for a rank that gets so many samples a step.
+  // Returns the bytes that the data workers hold for a rank with `samples` samples per step.
   int64_t bytes_read_ahead(int64_t samples) const;
-  // The samples in each micro-batch of the busiest of so many shares.
+  // Returns the micro-batch sizes of the busiest of `shares` data-parallel ranks.
   std::vector<int64_t> micro_batch_sizes(int shares) const;
   Batch batch(std::span<const int64_t> sizes) const;
 

@@ -15,18 +15,18 @@
 namespace runtime {
 namespace {
 
-constexpr int kGpusPerHost = 8;
+constexpr int kGpusPerNode = 8;
 constexpr int64_t kMaxRanks = 1 << 16, kMaxDimension = 1 << 24;
 // The rest is for CUDA's and NCCL's own memory, and for gaps between tensors.
 constexpr double kUsableShare = 0.9;
 
 World world_of(const PlanRequest& request) {
-  const int64_t size = int64_t{request.ranks} * request.hosts.value_or(1);
+  const int64_t size = int64_t{request.ranks} * request.nodes.value_or(1);
   if (size > kMaxRanks)
     refuse("--nproc and --nnodes: got {} ranks, expected at most {}", size, kMaxRanks);
-  const bool fills_hosts = !request.hosts && device().is_gpu;
+  const bool fills_nodes = !request.nodes && device().is_gpu;
   return {.size = static_cast<int>(size),
-          .node_size = fills_hosts ? std::min(request.ranks, kGpusPerHost) : request.ranks};
+          .node_size = fills_nodes ? std::min(request.ranks, kGpusPerNode) : request.ranks};
 }
 
 std::map<std::string, int64_t> parse_shape(const std::vector<std::string>& items) {
@@ -70,7 +70,8 @@ void print_plan(const Invocation& given, const PlanRequest& request) {
   const World world = world_of(request);
   const Model model(model_section, &asked.lora);
   const DummyBatch data(asked, model, parse_shape(request.shape));
-  spdlog::set_level(spdlog::level::err);  // or each stage and layout would repeat what a run says
+  // Otherwise each stage and layout would repeat a run's log messages.
+  spdlog::set_level(spdlog::level::err);
   const auto formats = plan_precision(asked.precision, model.blueprint());
   const auto limit = static_cast<int64_t>(kUsableShare * request.device_bytes.value_or(0));
   bool fits = false;
@@ -81,11 +82,11 @@ void print_plan(const Invocation& given, const PlanRequest& request) {
     print_job(model, data, world, dry_run);
     print_memory(dry_run);
     if (std::ranges::any_of(formats, [](const auto& format) { return format.has_value(); }))
-      fmt::print("  FP8 and FP4 layers are counted as if they were in the compute type.\n");
+      fmt::print("  FP8 and FP4 layers are counted as if they were in the compute dtype.\n");
     print_traffic(dry_run);
     if (!request.device_bytes) return;
     fits = dry_run.peak_bytes() <= limit;
-    fmt::print("\nThis layout {} in {}, of which tensors may take {}.\n",
+    fmt::print("\nThis layout {} in {}, of which tensors may use {}.\n",
                fits ? "fits" : "does not fit", format_bytes(std::llround(*request.device_bytes)),
                format_bytes(limit));
   }
@@ -96,9 +97,9 @@ void print_plan(const Invocation& given, const PlanRequest& request) {
     fmt::print("No other layout that was tried fits.\n");
   } else {
     fmt::print(
-        "None of the layouts tried fits, even with train.recompute=full. Use smaller "
-        "micro-batches or samples, add ranks, or offload. With --strategy, the plan shows what "
-        "takes the memory.\n");
+        "None of the layouts tried fits, even with train.recompute=full. Use smaller micro-batches "
+        "or samples, add ranks, or offload. With --strategy, the plan shows what uses the "
+        "memory.\n");
   }
 }
 

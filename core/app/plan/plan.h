@@ -1,5 +1,5 @@
-// `runtime plan`: a job's layout, memory and traffic, with no device, no other rank, no weights and
-// no data.
+// `runtime plan` estimates a job's memory and traffic. It needs no GPU, other ranks, weights or
+// data.
 #pragma once
 
 #include "launch/launcher.h"
@@ -7,8 +7,8 @@
 namespace runtime {
 
 struct PlanRequest {
-  int ranks = 1;  // on each of `hosts`, or without those in all
-  std::optional<int> hosts;
+  int ranks = 1;  // per node if `nodes` is set, and in total otherwise
+  std::optional<int> nodes;
   std::vector<std::string> shape;  // NAME=SIZE
   std::optional<double> device_bytes;
 };

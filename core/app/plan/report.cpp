@@ -15,7 +15,7 @@ std::string counted(int64_t count, const char* one, const char* several) {
 void print_job(const Model& model, const DummyBatch& data, const World& world,
                const DryRun& dry_run) {
   fmt::print("model    {}\n", describe_parameters(model));
-  fmt::print("mesh     {}, {} to a host; {}\n", dry_run.mesh.describe(), world.node_size,
+  fmt::print("mesh     {}, {} per node; {}\n", dry_run.mesh.describe(), world.node_size,
              device().description);
   fmt::print("sample   {}: {}\n", counted(data.tokens(), "token", "tokens"), data.describe());
   fmt::print("batch    {}; on a rank, {} of up to {}\n",
@@ -23,7 +23,7 @@ void print_job(const Model& model, const DummyBatch& data, const World& world,
              counted(std::ssize(dry_run.micro_batches), "micro-batch", "micro-batches"),
              dry_run.micro_batches.front());
   if (const int64_t idle = idle_ranks(dry_run.mesh, data); idle > 0)
-    fmt::print("         {} ranks get no sample; raise the batch, or split the model\n", idle);
+    fmt::print("         {} ranks get no sample; raise the batch size, or split the model\n", idle);
 }
 
 void print_memory(const DryRun& dry_run) {
@@ -46,11 +46,11 @@ void print_memory(const DryRun& dry_run) {
   row("activations", &PlannedMemory::activations);
   row("batches", &PlannedMemory::batches);
   row("total", &PlannedMemory::total);
-  row("besides, in main memory", &PlannedMemory::offloaded);
+  row("offloaded to CPU memory", &PlannedMemory::offloaded);
 }
 
 void print_traffic(const DryRun& dry_run) {
-  constexpr double kSmallestListed = 1024;  // below it, a step's own few numbers
+  constexpr double kSmallestListed = 1024;  // Smaller transfers are only a step's metrics.
   fmt::print("\nTraffic that a rank sends per step\n");
   for (size_t index = 0; index < dry_run.stages.size(); ++index) {
     if (dry_run.stages.size() > 1) fmt::print("  stage {}\n", index);
@@ -61,7 +61,7 @@ void print_traffic(const DryRun& dry_run) {
       if (bytes < kSmallestListed) continue;
       fmt::print("  {:<24}{:>12}  among {} ranks ({}), {}\n", operation,
                  format_bytes(std::llround(bytes)), ranks, axes,
-                 crosses_nodes ? "between hosts" : "within a host");
+                 crosses_nodes ? "between nodes" : "within a node");
     }
     fmt::print("  {:<24}{:>12}\n", "in all", format_bytes(std::llround(total)));
   }
@@ -76,7 +76,7 @@ void print_layouts(const std::vector<FittingLayout>& layouts) {
                layouts.front().seconds > 0 ? seconds / layouts.front().seconds : 1, arguments);
   }
   if (layouts.front().idle_ranks > 0)
-    fmt::print("Idle ranks get no sample; raise the batch, or use fewer ranks.\n");
+    fmt::print("Idle ranks get no sample; raise the batch size, or use fewer ranks.\n");
 }
 
 }  // namespace runtime

@@ -1,4 +1,4 @@
-// What `runtime plan` prints.
+// Prints the sections of `runtime plan`'s report.
 #pragma once
 
 #include "plan/search.h"

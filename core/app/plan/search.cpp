@@ -6,9 +6,9 @@
 namespace runtime {
 namespace {
 
-// About those of a host of H100s.
-constexpr double kFlopsPerSecond = 4e14, kBytesPerSecondWithinHost = 3e11,
-                 kBytesPerSecondBetweenHosts = 4e10;
+// These approximate a node of H100s.
+constexpr double kFlopsPerSecond = 4e14, kBytesPerSecondWithinNode = 3e11,
+                 kBytesPerSecondBetweenNodes = 4e10;
 constexpr std::array kSplitSizes{2, 4, 8};
 
 class Search {
@@ -28,7 +28,7 @@ class Search {
   }
 
  private:
-  // By what each does with the ranks when it is alone.
+  // Classifies each strategy by whether it splits the batch or the model when used alone.
   void sort_installed_strategies() {
     std::vector<std::string> problems;
     const PluginSearch search(host_table(), variant_("none", {}).run.plugin_path);
@@ -42,7 +42,7 @@ class Search {
     }
   }
 
-  // Nothing if the config or the number of ranks does not allow these strategies.
+  // Returns nullopt if the config or the number of ranks does not allow these strategies.
   std::optional<Mesh> mesh_of(const std::string& strategies, const World& world) const {
     try {
       return mesh_for(variant_(strategies, {}), model_, world);
@@ -58,7 +58,7 @@ class Search {
       return;
     }
     for (const std::string& outer : sharing_samples_) {
-      // Splitting the model costs traffic, so it is tried where memory or samples run short.
+      // Splitting the model costs traffic, so try it only when memory or samples run short.
       if (fits(outer, overrides) && data_.global_samples() >= world_.size) continue;
       for (const std::string& inner : splitting_) {
         for (const int size : sizes_for_splitting()) {
@@ -68,7 +68,7 @@ class Search {
     }
   }
 
-  // From the smallest that gives every rank work.
+  // Returns the sizes to try, starting with the smallest that gives every rank work.
   std::vector<int> sizes_for_splitting() const {
     std::vector<int> sizes;
     for (const int size : kSplitSizes) {
@@ -91,7 +91,7 @@ class Search {
       return true;
     } catch (const Error& error) {
       if (error.exit_status() != RT_BAD_INPUT) throw;
-      return false;  // such as heads that do not divide
+      return false;  // For example, the size does not divide the number of heads.
     }
   }
 
@@ -107,8 +107,8 @@ class Search {
       double bytes = 0, seconds = compute;
       for (const PlannedTraffic& traffic : stage.traffic) {
         bytes += traffic.bytes;
-        seconds += traffic.bytes / (traffic.crosses_nodes ? kBytesPerSecondBetweenHosts
-                                                          : kBytesPerSecondWithinHost);
+        seconds += traffic.bytes / (traffic.crosses_nodes ? kBytesPerSecondBetweenNodes
+                                                          : kBytesPerSecondWithinNode);
       }
       layout.sent_bytes = std::max(layout.sent_bytes, bytes);
       layout.seconds = std::max(layout.seconds, seconds);

@@ -1,4 +1,4 @@
-// Which layouts of the installed strategies fit a device's memory.
+// Finds the layouts of the installed strategies that fit in a device's memory.
 #pragma once
 
 #include "plan/dry_run.h"
@@ -10,17 +10,17 @@ struct FittingLayout {
   int64_t peak_bytes;
   int64_t idle_ranks;
   double sent_bytes;  // per rank and step
-  double seconds;     // of a step at assumed rates: it only serves to order layouts
+  double seconds;     // per step at assumed throughputs; used only to rank layouts
 };
 
-// The config with other strategies, as --strategy lists them, and further overrides.
+// Builds the config with other strategies, in --strategy's syntax, and further overrides.
 using Variant = std::function<Experiment(const std::string& strategies,
                                          const std::vector<std::string>& overrides)>;
 
-// Those that get no sample in a step.
+// Counts the ranks that get no sample in a step.
 int64_t idle_ranks(const Mesh& mesh, const DummyBatch& data);
 
-// Best first. docs/planning.md says which it tries.
+// Returns the layouts that fit, best first. docs/planning.md lists the layouts that it tries.
 std::vector<FittingLayout> find_layouts(const Variant& variant, const Model& model,
                                         const DummyBatch& data, const World& world, int64_t limit);
 

@@ -28,7 +28,7 @@ at::Tensor same_shape(const at::Tensor& tensor) {
   return at::empty(tensor.sizes(), device().options(tensor.scalar_type()));
 }
 
-// Right for any operator whose shapes do not depend on values, but slow for large tensors.
+// This rule suits any operator whose shapes do not depend on values, but is slow for large tensors.
 Values run_on_zeros(const c10::OperatorHandle& op, const Values& arguments) {
   Values stack;
   for (const IValue& argument : arguments)
@@ -52,7 +52,7 @@ Values written_arguments(const c10::OperatorHandle& op, const Values& arguments)
   Values results;
   for (size_t i = 0; i < arguments.size(); ++i) {
     if (!op.schema().is_mutable({c10::SchemaArgType::input, i})) continue;
-    // An empty `out` is there to be resized.
+    // The operator would resize an empty `out`.
     if (op.schema().arguments()[i].is_out() && arguments[i].isTensor() &&
         arguments[i].toTensor().numel() == 0) {
       arguments[i].toTensor().resize_(
@@ -66,7 +66,7 @@ Values written_arguments(const c10::OperatorHandle& op, const Values& arguments)
   return results;
 }
 
-// The type comes from one element of each tensor.
+// The result's dtype comes from running the operator on one element of each tensor.
 Values pointwise(const c10::OperatorHandle& op, const Values& arguments) {
   const std::vector<int64_t> shape = broadcast_shape(op, arguments);
   Values corners;
@@ -136,7 +136,7 @@ struct NoWarnings : c10::WarningHandler {
 }  // namespace
 
 void register_shape_rules() {
-  NoWarnings silence;  // about replacing a kernel
+  NoWarnings silence;  // LibTorch warns when a kernel is replaced.
   const c10::WarningUtils::WarningHandlerGuard silenced(&silence);
   c10::Dispatcher& dispatcher = c10::Dispatcher::singleton();
   for (const c10::OperatorName& name : dispatcher.getAllOpNames()) {

@@ -1,4 +1,4 @@
-// Many ATen operators have a kernel for meta tensors only in Python. These take their place.
+// Many ATen operators have a meta kernel only in Python. This registers C++ replacements.
 #pragma once
 
 namespace runtime {

@@ -14,8 +14,8 @@ namespace runtime {
 namespace {
 
 constexpr std::string_view kEndToken = "output.end_token.";
-// Of the mean distance from one row to the others. The row nearest to <|im_end|> is at 0.016 in
-// SmolLM2-135M, and at 0.15 in its Instruct version.
+// This is a fraction of the mean distance from one row to the others. The row nearest to <|im_end|>
+// is at 0.016 in SmolLM2-135M, and at 0.15 in its Instruct version.
 constexpr double kAlike = 0.05;
 constexpr int64_t kRowsAtOnce = 4096, kSamplesRead = 64;
 
@@ -69,7 +69,7 @@ std::optional<UntrainedToken> untrained_end_token(const Experiment& experiment, 
   for (const auto& [key, text] : declared.properties) {
     if (!key.starts_with(kEndToken)) continue;
     const int64_t id = parse_integer(key.substr(kEndToken.size())).value_or(-1);
-    if (id < 0 || id >= declared.parameters[head].shape[0]) continue;  // no label can have it
+    if (id < 0 || id >= declared.parameters[head].shape[0]) continue;  // No label can have this id.
     if (!table.defined()) table = starting_value(model, head, *path);
     const int64_t lookalikes = count_lookalikes(table, id);
     if (lookalikes > 0 && is_a_label(Dataset(experiment.data, declared), declared, id))

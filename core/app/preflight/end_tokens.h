@@ -1,5 +1,5 @@
-// A base model's head has rows for tokens that it never saw, and these rows are all alike. While
-// the head is frozen, none of those tokens can become likelier than the others.
+// In a base model's head, the rows of tokens that it never saw are nearly identical. While the head
+// is frozen, none of those tokens can become likelier than the others.
 #pragma once
 
 #include <optional>
@@ -9,7 +9,7 @@
 
 namespace runtime {
 
-// The parameter that the model's property "output.head" names.
+// Returns the parameter that the model's property "output.head" names.
 std::optional<int32_t> output_head(const Blueprint& model);
 
 struct UntrainedToken {
@@ -17,7 +17,7 @@ struct UntrainedToken {
   int64_t lookalikes;
 };
 
-// One of the model's end tokens that the data teaches, and that has such a row in `head`.
+// Returns an end token that is a label in the data and has an untrained row in `head`.
 std::optional<UntrainedToken> untrained_end_token(const Experiment& experiment, const Model& model,
                                                   int32_t head);
 

@@ -9,7 +9,7 @@
 namespace runtime {
 namespace {
 
-// Blocks then differ in their scales.
+// Returns a random matrix whose blocks need different scales.
 at::Tensor uneven(int64_t rows, int64_t columns, c10::ScalarType type) {
   return to_device(at::randn({rows, columns})
                        .mul(at::randn({rows, 1}).exp())
@@ -53,7 +53,7 @@ int64_t differing_codes(const Recipe& recipe, c10::ScalarType type, bool is_quic
       for (const bool transposed : {false, true}) {
         Cast cast = recipe.cast(operand, transposed, RandomKey(1));
         cast.scale = largest_magnitude(matrix).div(
-            2 * cuda::largest_of(cast.element));  // so that some saturate
+            2 * cuda::largest_of(cast.element));  // This makes some elements saturate.
         const Quantised fused = quantise(matrix, cast);
         const Quantised reference = [&] {
           const DeviceOverride unfused([](Device& d) { d.fused_kernels = false; });

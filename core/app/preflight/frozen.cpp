@@ -17,14 +17,14 @@ bool resumes(const Experiment& experiment) {
   return experiment.checkpoint.resumes_by_path() || !checkpoints_of(experiment).empty();
 }
 
-// How the parameter could come to train. Empty if the model itself freezes it.
+// Returns advice on how to unfreeze the parameter, or "" if the model itself freezes it.
 std::string way_to_train(const Experiment& experiment, const Model& model, int32_t index) {
   if ((model.blueprint().parameters[index].flags & RT_PARAMETER_FROZEN) != 0) return "";
   if (model.trains(index))
     return lr_scales(experiment.optimizer, model)[index] == 0 ? "raise its optimizer.lr_scale" : "";
   for (const std::string& pattern : model.host_settings().freeze) {
     if (std::ranges::count(model.matching(model.settings(), "freeze", pattern), index) > 0)
-      return "take it out of model.freeze";
+      return "remove it from model.freeze";
   }
   return "add it to lora.also_train";
 }
@@ -48,7 +48,7 @@ void check_none_is_random(const Experiment& experiment, const Model& model,
     ways.push_back(fmt::format("name weights that have it in model.{}", source.key));
   if (std::string way = way_to_train(experiment, model, random.front()); !way.empty())
     ways.push_back(std::move(way));
-  ways.push_back(fmt::format("set train.{}=true if this is meant", kAllowed));
+  ways.push_back(fmt::format("set train.{}=true if this is intended", kAllowed));
   refuse("{}{} would start from random values or zeros and never train, since {}; {}",
          declared.parameters[random.front()].name,
          random.size() > 1 ? fmt::format(" and {} more tensors", random.size() - 1) : "",
@@ -69,7 +69,7 @@ void check_frozen_weights(const Experiment& experiment, const Model& model) {
     refuse(
         "the model cannot learn to stop: answers end with {}, whose row in the frozen {} is "
         "untrained, and nearly equals the rows of {} other tokens; {}, or choose a chat format "
-        "that the model knows, or set train.{}=true if this is meant",
+        "that the model knows, or set train.{}=true if this is intended",
         token->text, model.blueprint().parameters[*head].name, token->lookalikes,
         way_to_train(experiment, model, *head), kAllowed);
   }

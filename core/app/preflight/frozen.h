@@ -1,5 +1,4 @@
-// Weights that are of no use as they start, and that nothing would train.
-// train.allow_random_frozen turns these checks off.
+// Detects frozen weights that are random or untrained. train.allow_random_frozen disables this.
 #pragma once
 
 #include <functional>
@@ -10,11 +9,11 @@ namespace runtime {
 
 using ParameterChoice = std::function<bool(int32_t parameter)>;
 
-// Refuses if one of the chosen parameters would start from random values and not train.
+// Throws if a parameter for which `is_frozen` is true would start from random values.
 void check_none_is_random(const Experiment& experiment, const Model& model,
                           const ParameterChoice& is_frozen);
 
-// Before training, on one rank. It passes a run that goes on from a checkpoint.
+// Checks a new run's frozen weights, on one rank. It skips a run that resumes.
 void check_frozen_weights(const Experiment& experiment, const Model& model);
 
 }  // namespace runtime

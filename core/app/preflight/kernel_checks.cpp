@@ -68,7 +68,7 @@ Tensors check_activations(const CheckInputs& given) {
       }
     }
   }
-  // A multiple of 16 bytes long, but not aligned to them.
+  // This tensor's size is a multiple of 16 bytes, but its address is not.
   results.push_back(activation(RT_GELU, given.normal({65}).narrow(0, 1, 64), {}));
   return results;
 }
@@ -110,10 +110,10 @@ void attend(const CheckInputs& given, const Heads& heads, const Samples& samples
       [&](const Tensors& x) { return Tensors{attention(x[0], x[1], x[2], options)}; }, results);
 }
 
-Tensors check_attending(const CheckInputs& given) {
+Tensors check_packed_attention(const CheckInputs& given) {
   const Samples none{0, 0};
   const Samples whole{264, 264, {{0, 1, 0, 0, 1}, {1, 33, 0, 1, 33}, {34, 230, 0, 34, 230}}};
-  // A sample that has no query, and two stretches of queries from one of 150 rows.
+  // One sample has no query, and the other has two ranges of queries among its 150 rows.
   const Samples split{61, 159, {{0, 20, 3, 9, 150}, {20, 41, 109, 9, 150}}};
   const Samples last_rows{2, 12, {{0, 1, 4, 0, 5}, {1, 1, 6, 5, 7}}};
   Tensors results;
@@ -130,9 +130,8 @@ Tensors check_attending(const CheckInputs& given) {
   return results;
 }
 
-// These are enough rows for cuDNN's kernels, where those are on. Each sample's first keys have no
-// query.
-Tensors check_long_attending(const CheckInputs& given) {
+// These samples have enough rows for cuDNN's kernels. Each sample's first keys have no query.
+Tensors check_long_attention(const CheckInputs& given) {
   Samples samples{0, 0};
   for (const int64_t count : {1, 700, 33, 1024, 129, 300}) {
     samples.segments.push_back(
@@ -149,7 +148,7 @@ Tensors check_long_attending(const CheckInputs& given) {
 Tensors check_linear(const CheckInputs& given) {
   Tensors results;
   for (const auto& [rows, width] : given.cases<Size>({{200, 64}}, {{0, 7}, {19, 7}})) {
-    // The first weight has an fp32 buffer, which a kernel may add to in autograd's place.
+    // The first weight has an fp32 gradient buffer, which a kernel may accumulate into directly.
     const at::Tensor buffer = given.normal({5, width}).to(at::kFloat);
     both_passes(
         given,
@@ -179,7 +178,7 @@ Tensors check_loss(const CheckInputs& given) {
   return results;
 }
 
-Tensors check_draws(const CheckInputs& given) {
+Tensors check_random(const CheckInputs& given) {
   const Rows rows({{0, 0, 5}, {2, 3, 40}, {2, 50, 1}}, {0, 5, 9, 69});
   const RandomRows random{rows, {RandomKey(1), RandomKey(2), RandomKey(~uint64_t{0})}};
   Tensors results;
@@ -194,7 +193,7 @@ Tensors check_draws(const CheckInputs& given) {
 }
 
 Tensors check_update(const CheckInputs& given) {
-  // Only bf16 can be the state's type too.
+  // The optimizer state can be bf16, but not fp16.
   const auto state = [&](int64_t count) {
     return given.normal({count}).to(given.type == at::kBFloat16 && count < 100 ? given.type
                                                                                : at::kFloat);
@@ -252,11 +251,11 @@ std::vector<KernelCheck> kernel_checks() {
           {"modulation, gates", check_modulation},
           {"activation", check_activations},
           {"rotation", check_rotation},
-          {"attention", check_attending},
-          {"attention over many rows", check_long_attending},
+          {"attention", check_packed_attention},
+          {"attention over many rows", check_long_attention},
           {"linear", check_linear},
           {"cross-entropy", check_loss},
-          {"draws, dropout", check_draws},
+          {"random numbers, dropout", check_random},
           {"update", check_update}};
 }
 

@@ -1,5 +1,5 @@
-// Every fused kernel against its ATen twin, forward and backward. `runtime doctor` runs these on
-// the user's device, and the tests run them on each build of the kernels.
+// Compares every fused kernel with its reference implementation, forward and backward. `runtime
+// doctor` runs these checks on the user's device, and the tests run them on each build.
 #pragma once
 
 #include <functional>
@@ -9,12 +9,12 @@
 
 namespace runtime {
 
-// The same random values on both sides of a comparison.
+// Generates the same random inputs for both sides of a comparison.
 struct CheckInputs {
   c10::ScalarType rounded_to, type;
   bool is_quick = false;  // for the self-test at the start of a run
 
-  // The first cases, and unless the check is to be quick, the others too.
+  // Returns `first`, followed by `others` unless the check is quick.
   template <typename Case>
   std::vector<Case> cases(std::vector<Case> first, const std::vector<Case>& others) const {
     if (!is_quick) first.insert(first.end(), others.begin(), others.end());
@@ -34,8 +34,8 @@ struct KernelCheck {
 
 std::vector<KernelCheck> kernel_checks();
 
-// The worst difference between the check as device() says and in `type`, and the twin in fp32 on
-// the CPU.
+// Returns the worst difference between the check on device() in `type` and the reference
+// implementation in fp32 on the CPU.
 double kernel_error(const KernelCheck& check, c10::ScalarType type, bool is_quick = false);
 
 }  // namespace runtime

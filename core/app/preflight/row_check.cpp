@@ -20,11 +20,11 @@ constexpr int kMostSamples = 4, kTrials = 3;
 constexpr int64_t kPeriod = 65521;  // of a random weight's elements; a prime
 constexpr double kFp32Tolerance = 1e-4, kNarrowTolerance = 3e-2;
 
-// The real weights would hide whatever lies behind one that starts at zero.
+// Random weights expose the operators that a zero-initialised weight would hide.
 at::Tensor random_weight(const Parameter& parameter, RandomKey key) {
   const rt_parameter& declared = parameter.declaration;
   const Shape& shape = parameter.local_shape;
-  // Only layers that the probe replaces take these, so they need no memory.
+  // Only layers that the probe replaces use such weights, so they need no memory.
   if (declared.segment_count > 0)
     return at::zeros({1}, device().options(parameter.compute_type)).expand(shape);
   const int64_t count = element_count(shape);
@@ -46,7 +46,7 @@ at::Tensor random_weight(const Parameter& parameter, RandomKey key) {
 }
 
 MicroBatch first_samples(const Blueprint& model, Loader::Source& data) {
-  const auto micro_batches = data.planner.deal(data.planner.batch_at(0), 0, 1);
+  const auto micro_batches = data.planner.distribute(data.planner.batch_at(0), 0, 1);
   std::vector<Sample> samples;
   std::vector<int64_t> positions;
   for (const PlannedSamples& planned : micro_batches | std::views::take(1)) {
@@ -61,7 +61,7 @@ MicroBatch first_samples(const Blueprint& model, Loader::Source& data) {
 }
 
 struct RowCheck {
-  // The micro-batch on its way through the units, with one share of its rows.
+  // Holds the micro-batch between units, with one share of its rows.
   struct Variant {
     Variant(RowProbe given, const RowCheck& check)
         : probe(std::move(given)),
@@ -82,22 +82,22 @@ struct RowCheck {
   }
 
   std::list<Variant> open_variants(const std::vector<Share>& shares, RandomKey trial,
-                                   const RowProbe::Deal& deal = {}) const {
+                                   const RowProbe::Assignment& assignment = {}) const {
     std::list<Variant> variants;
     for (const Share share : shares) {
-      variants.emplace_back(RowProbe(share, trial, deal), *this);
+      variants.emplace_back(RowProbe(share, trial, assignment), *this);
     }
     return variants;
   }
 
-  // Runs one share alone, which shows the selections that the model makes.
-  RowProbe::Deal survey(Share share, RandomKey trial) const {
+  // Runs one share alone to discover the model's selections, and assigns their rows.
+  RowProbe::Assignment survey(Share share, RandomKey trial) const {
     std::list<Variant> variants = open_variants({share}, trial);
     compare(variants, trial);
-    return RowProbe::deal_selections(variants.front().inputs.streams.by_name());
+    return RowProbe::assign_selections(variants.front().inputs.streams.by_name());
   }
 
-  // The first difference of any variant from the first one. Only one unit has weights at a time.
+  // Returns the first difference from the first variant. Only one unit has weights at a time.
   std::optional<std::string> compare(std::list<Variant>& variants, RandomKey trial) const {
     const double tolerance =
         device().compute_type == at::kFloat ? kFp32Tolerance : kNarrowTolerance;
@@ -116,13 +116,13 @@ struct RowCheck {
     return std::nullopt;
   }
 
-  // How the model mixes rows, if it does. Throws if it cannot run in this type at all.
+  // Describes how the model mixes rows, if it does. Throws if it cannot run in this dtype.
   std::optional<std::string> find_mixing(c10::ScalarType type) {
     const DeviceOverride in_type([type](Device& d) { d.compute_type = type; });
     layout.emplace(model, std::span<const int32_t>(), device());
     std::optional<std::string> found;
     try {
-      // Rounding can tip a choice such as a router's, but not in every trial.
+      // Rounding can flip a discrete choice such as a router's, but not in every trial.
       for (int trial = 0; trial < kTrials; ++trial) {
         std::list<Variant> variants =
             open_variants({Share::kSome, Share::kFirstPart, Share::kSecondPart}, RandomKey(trial),
@@ -137,7 +137,7 @@ struct RowCheck {
     return found;
   }
 
-  // In fp32 if possible, where rounding hides the least. A plugin's kernel may lack that type.
+  // Tries fp32 first, where rounding hides the least. A plugin's kernel may not support it.
   std::optional<std::string> find_mixing() {
     const c10::NoGradGuard no_autograd;
     const at::NoTF32Guard no_tf32;
@@ -153,7 +153,7 @@ struct RowCheck {
   MicroBatch batch;
   RandomKey key;
   bool training;
-  mutable std::optional<Layout> layout{};  // has no weights, except for the unit that runs
+  mutable std::optional<Layout> layout{};  // Only the running unit has weights.
 };
 
 }  // namespace

@@ -4,8 +4,8 @@
 
 namespace runtime {
 
-// If the layout splits rows, refuses a model in which a row's values depend on the other rows that
-// its rank has.
+// If the layout splits rows, throws for a model in which a row's values depend on the other rows
+// that its rank has.
 //
 // Rank 0 runs the first samples of the data through all units, with three different sets of rows;
 // see RowProbe. It leaves the layout, the strategies and the other ranks alone. Call it before the

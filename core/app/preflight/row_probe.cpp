@@ -15,7 +15,7 @@ bool may_be_split(const rt_tensor* weight) {
   return weight->parameter != nullptr && weight->parameter->declaration.segment_count > 0;
 }
 
-// The rows of `values`, which has those of `all`, that `part` has.
+// Selects the rows in `part` from `values`, which has the rows in `all`.
 at::Tensor restrict_to(const at::Tensor& values, const Rows& all, const Rows& part) {
   const std::vector<int64_t>& rows = all.whole_rows();
   std::vector<int64_t> places;
@@ -27,14 +27,14 @@ at::Tensor restrict_to(const at::Tensor& values, const Rows& all, const Rows& pa
 bool are_close(const at::Tensor& got, const at::Tensor& expected, double tolerance) {
   if (got.sizes() != expected.sizes()) return false;
   if (got.numel() == 0) return true;
-  // Random weights may give values that are not finite. Those must lie in the same places.
+  // Random weights may give non-finite values, which must be at the same indices.
   const auto finite = [](const at::Tensor& x) { return x.to(at::kFloat).nan_to_num(-1, 2, -2); };
   const at::Tensor reference = finite(expected);
   return finite(got).sub(reference).norm().item<double>() <=
          tolerance * reference.norm().item<double>();
 }
 
-// Of each sample, the first two rows and the last.
+// Returns the first two rows and the last row of each sample.
 Rows outer_rows(const Stream& stream) {
   std::vector<rt_span> spans;
   for (int64_t sample = 0; sample < std::ssize(stream.lengths()); ++sample) {
@@ -47,19 +47,19 @@ Rows outer_rows(const Stream& stream) {
 
 }  // namespace
 
-RowProbe::Deal RowProbe::deal_selections(const std::map<std::string, Stream>& streams) {
-  // The smallest go first, since they have the least choice.
+RowProbe::Assignment RowProbe::assign_selections(const std::map<std::string, Stream>& streams) {
+  // Assign the smallest selections first, since they have the fewest rows to choose from.
   std::multimap<int64_t, const Stream*> selections;
   for (const auto& [name, stream] : streams) {
     if (stream.parent() != nullptr) selections.emplace(stream.starts().back(), &stream);
   }
-  Deal deal;
+  Assignment assignment;
   for (const auto& [size, selection] : selections) {
     Rows rows = outer_rows(*selection);
     const Stream* root = selection;
     for (; root->parent() != nullptr; root = root->parent()) rows = root->in_parent(rows);
-    std::map<int64_t, Share>& parts = deal[root->lengths()];
-    int64_t lead = 0;  // of the first part over the second, in rows of this selection
+    std::map<int64_t, Share>& parts = assignment[root->lengths()];
+    int64_t lead = 0;  // the first part's rows minus the second's, in this selection
     const auto count = [&lead](Share part) { lead += part == Share::kFirstPart ? 1 : -1; };
     for (const int64_t row : rows.whole_rows()) {
       if (parts.contains(row)) count(parts.at(row));
@@ -69,14 +69,14 @@ RowProbe::Deal RowProbe::deal_selections(const std::map<std::string, Stream>& st
       if (parts.try_emplace(row, part).second) count(part);
     }
   }
-  return deal;
+  return assignment;
 }
 
 void RowProbe::split_rows(Stream& stream) const {
   if (share_ == Share::kAll) return;
   const int64_t total = stream.starts().back(), count = std::min(total, kMostRows);
   std::map<int64_t, Share> parts;
-  if (deal_.contains(stream.lengths())) parts = deal_.at(stream.lengths());
+  if (assignment_.contains(stream.lengths())) parts = assignment_.at(stream.lengths());
   for (int64_t i = 0; i < count; ++i) {
     // The parts differ in size, and both have gaps and neighbours.
     const bool is_in_first = i % 5 == 0 || i % 5 == 2 || i % 5 == 3;
@@ -166,7 +166,7 @@ void RowProbe::note(std::string what, const at::Tensor& values, const Stream* st
     fail("{} has {} rows, expected the stream's {}", what, values.size(0), stream->rows().count());
   }
   if (share_ == Share::kAll) return;
-  // The model may go on to change its rows in place.
+  // The model may later change its rows in place.
   notes_.push_back({std::move(what), stream != nullptr ? values.clone() : values,
                     stream != nullptr ? &stream->rows() : nullptr});
 }

@@ -1,7 +1,7 @@
-// Stands in for the strategies during the check that a model keeps its rows apart. It gives the
-// model a few rows of each stream, as one rank would have, and notes what the model makes of them.
+// Replaces the strategies during the check that a model does not mix rows. It gives the model a few
+// rows of each stream, as one rank would have, and records the model's results for them.
 //
-// Layers that need other ranks' rows or split weights do not run. Each gives random numbers that
+// Layers that need other ranks' rows or split weights do not run. Each returns random numbers that
 // depend only on the call and on the row, so no weights are loaded and no rank communicates.
 #pragma once
 
@@ -17,18 +17,18 @@ namespace runtime {
 
 class RowProbe final : public Parallelism {
  public:
-  // Which rows of a stream the model gets. The two parts share out those of kSome.
+  // Selects the rows of a stream that the model gets. The two parts partition the rows of kSome.
   enum class Share : uint8_t { kAll, kSome, kFirstPart, kSecondPart };
 
-  // By a stream's lengths: some of its whole rows, and the part that gets each.
-  using Deal = std::map<std::vector<int64_t>, std::map<int64_t, Share>>;
+  // Maps a stream's lengths to some of its whole rows, and each of those rows to a part.
+  using Assignment = std::map<std::vector<int64_t>, std::map<int64_t, Share>>;
 
   // A selection inherits its parent's split, which may leave it too few rows to show any mixing.
   // This gives both parts some rows of every selection among `streams`.
-  static Deal deal_selections(const std::map<std::string, Stream>& streams);
+  static Assignment assign_selections(const std::map<std::string, Stream>& streams);
 
-  RowProbe(Share share, RandomKey key, Deal deal)
-      : share_(share), key_(key), deal_(std::move(deal)) {}
+  RowProbe(Share share, RandomKey key, Assignment assignment)
+      : share_(share), key_(key), assignment_(std::move(assignment)) {}
 
   void split_rows(Stream& stream) const override;
 
@@ -42,7 +42,7 @@ class RowProbe final : public Parallelism {
   // `values` has one row for each of the model's rows of `stream`. Without a stream, they must be
   // the same on every rank.
   void note(std::string what, const at::Tensor& values, const Stream* stream = nullptr);
-  // The first thing noted here that differs from `larger`, which has all of this probe's rows.
+  // Returns the first record that differs from `larger`, which has all of this probe's rows.
   std::optional<std::string> first_difference(const RowProbe& larger, double tolerance) const;
   void forget() { notes_.clear(); }
 
@@ -58,7 +58,7 @@ class RowProbe final : public Parallelism {
 
   Share share_;
   RandomKey key_;
-  Deal deal_;
+  Assignment assignment_;
   int64_t calls_ = 0;
   std::vector<Note> notes_;
 };

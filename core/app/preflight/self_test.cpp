@@ -14,7 +14,7 @@ void self_test_kernels() {
   const spdlog::stopwatch time;
   const c10::ScalarType type = device().compute_type;
   const double limit = allowed_kernel_error(type);
-  at::globalContext().setAllowTF32CuBLAS(false);  // its rounding would hide a kernel's errors
+  at::globalContext().setAllowTF32CuBLAS(false);  // TF32's rounding would hide a kernel's errors.
   for (const KernelCheck& check : kernel_checks()) {
     if (check.name.starts_with("attention")) continue;
     expect_close(fmt::format("the kernel for \"{}\"", check.name),

@@ -20,9 +20,9 @@ namespace runtime {
 namespace {
 
 // Slurm's --gpus-per-task and --gpu-bind show each task only some of the node's GPUs, numbered from
-// 0. Several tasks may see the same ones, so each claims one by its place on the bus.
+// 0. Several tasks may see the same ones, so each claims one by its PCI address.
 std::optional<int> claim_gpu(const World& world, int gpus) {
-  std::string boot;  // containers on different nodes may have one name
+  std::string boot;  // Containers on different nodes may share a hostname.
   std::ifstream("/proc/sys/kernel/random/boot_id") >> boot;
   for (int i = 0; i < gpus; ++i) {
     const int gpu = (world.local_rank + i) % gpus;
@@ -50,7 +50,7 @@ std::optional<int> choose_gpu(const RunSettings& run, const World& world) {
   const std::optional<int> claimed = world.has_own_launcher ? std::nullopt : claim_gpu(world, gpus);
   if (!claimed) {
     run.refuse("device",
-               "the {} ranks of this host need a GPU each, but it has {}; start fewer, or use "
+               "the {} ranks of this node need a GPU each, but it has {}; start fewer, or use "
                "run.device=cpu",
                world.node_size, gpus);
   }
@@ -61,16 +61,17 @@ void select_precision(const PrecisionSettings& precision, Device& chosen) {
   const bool on_gpu = chosen.place.is_cuda();
   const bool from_ampere_on = on_gpu ? cuda::has_bfloat16() : chosen.is_gpu;
   std::string compute = precision.compute;
-  // Without bf16 instructions a CPU's bf16 products are ten times slower, so auto avoids them.
+  // CPU matmuls in bf16 are ten times slower without bf16 instructions, so auto avoids them.
   if (compute == "auto") compute = from_ampere_on ? "bf16" : "fp32";
   if (compute == "tf32" && !from_ampere_on) {
-    precision.refuse("compute", "tf32 needs an NVIDIA GPU from Ampere on; use fp32");
+    precision.refuse("compute",
+                     "tf32 needs an NVIDIA GPU of the Ampere generation or newer; use fp32");
   }
   chosen.uses_tf32 = compute == "tf32";
   if (on_gpu) {
     at::globalContext().setAllowTF32CuBLAS(chosen.uses_tf32);
     at::globalContext().setAllowTF32CuDNN(chosen.uses_tf32);
-    // The twin calls attention sample by sample, and cuDNN would compile a plan for each length.
+    // The reference attention runs per sample, and cuDNN would compile a plan for each length.
     at::globalContext().setSDPUseCuDNN(false);
   }
   chosen.compute_type = from_config(compute == "tf32" ? "fp32" : compute);
@@ -87,7 +88,7 @@ void select_precision(const PrecisionSettings& precision, Device& chosen) {
   chosen.description += ", " + compute;
 }
 
-// Gives the number of cores that the rank then has.
+// Binds the rank to cores near its GPU, and returns the number of cores that it has.
 int bind_near_gpu(const World& world) {
   if (world.launcher_cores.empty()) return world.cores;
   std::vector<std::string> gpus(world.node_size);
@@ -112,7 +113,8 @@ void select_device(const RunSettings& run, const PrecisionSettings& precision, c
   Device chosen;
   chosen.is_deterministic = run.deterministic;
   if (chosen.is_deterministic) {
-    setenv("CUBLAS_WORKSPACE_CONFIG", ":4096:8", /*replace=*/0);  // cuBLAS's condition for it
+    // cuBLAS is deterministic only with this setting.
+    setenv("CUBLAS_WORKSPACE_CONFIG", ":4096:8", /*replace=*/0);
     at::globalContext().setDeterministicAlgorithms(true, /*warn_only=*/false);
     at::globalContext().setDeterministicFillUninitializedMemory(false);
   }
@@ -122,14 +124,14 @@ void select_device(const RunSettings& run, const PrecisionSettings& precision, c
   chosen.shares_memory = run.shared_memory;
   chosen.cudnn_attention = run.cudnn_attention;
   if (chosen.cudnn_attention && chosen.is_deterministic)
-    run.refuse("cudnn_attention", "it adds in no fixed order; turn it or run.deterministic off");
+    run.refuse("cudnn_attention", "it is not deterministic; turn it or run.deterministic off");
   if (gpu) {
     if (is_loopback(world.store->own_address())) setenv("NCCL_SOCKET_IFNAME", "lo", /*replace=*/0);
     chosen.place = {c10::kCUDA, static_cast<c10::DeviceIndex>(*gpu)};
     chosen.is_gpu = true;
     chosen.description = cuda::use_device(*gpu);
   } else {
-    chosen.description = fmt::format("CPU, {} thread{} a rank", threads, threads == 1 ? "" : "s");
+    chosen.description = fmt::format("CPU, {} thread{} per rank", threads, threads == 1 ? "" : "s");
   }
   select_precision(precision, chosen);
   set_device(std::move(chosen));

@@ -15,8 +15,8 @@ namespace {
 
 using nlohmann::json;
 
-// The run's newest checkpoint, if it can take the place of the files of `key`.
-std::optional<fs::path> stand_in_for(const Experiment& experiment, const std::string& key) {
+// Returns the run's newest checkpoint, if it can replace the files of `key`.
+std::optional<fs::path> substitute_for(const Experiment& experiment, const std::string& key) {
   const std::vector<fs::path> saved = checkpoints_of(experiment);
   if (saved.empty()) return std::nullopt;
   std::vector<std::string> keys;
@@ -26,7 +26,7 @@ std::optional<fs::path> stand_in_for(const Experiment& experiment, const std::st
   return keys == std::vector{key} ? std::optional(saved.back()) : std::nullopt;
 }
 
-// What the checkpoint that the run would go on from has for the key, or nothing.
+// Returns the key's value in the checkpoint that the run would resume from, or "".
 std::string recorded_value(const Experiment& experiment, const std::string& key) {
   std::vector<fs::path> saved = checkpoints_of(experiment);
   if (const fs::path named = experiment.checkpoint.resume;
@@ -40,15 +40,15 @@ std::string recorded_value(const Experiment& experiment, const std::string& key)
 
 struct Choice {
   std::string name;
-  std::string commit;  // empty if the run knows the value as a path, which has gone since
+  std::string commit;  // It is empty if the run recorded a local path that no longer exists.
   bool is_kept = false;
-  bool is_the_runs = false;  // in its path, too
+  bool is_recorded = false;  // The run recorded the same name, path and commit.
 };
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Choice, name, commit, is_kept, is_the_runs)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Choice, name, commit, is_kept, is_recorded)
 
 using Choices = std::map<std::string, Choice>;
 
-// Rank 0 chooses, since a branch may move at any time. CBOR, since a path need not be UTF-8.
+// Rank 0 chooses, since a branch may move at any time. CBOR allows paths that are not UTF-8.
 Choices agree_on_commits(const Experiment& experiment, const World& world) {
   const Section& settings = experiment.model.settings;
   Choices choices;
@@ -72,9 +72,9 @@ Choices agree_on_commits(const Experiment& experiment, const World& world) {
   for (const auto& [key, value] : settings.hub_values()) own[key] = value.name;
   for (const auto& [key, there, here] : differences(first, own)) {
     const auto described = [](const std::string& name) {
-      return name == "unset" ? "a local path or unset" : name + ", which is no local path,";
+      return name == "unset" ? "a local path or unset" : name + ", which is not a local path,";
     };
-    refuse("model.{} is {} on rank {}, but {} on rank 0; give every host the same config and files",
+    refuse("model.{} is {} on rank {}, but {} on rank 0; give every node the same config and files",
            key, described(here), world.rank, described(there));
   }
   return choices;
@@ -89,16 +89,16 @@ void fetch_all(const Experiment& experiment, const Choices& choices, Section& se
     try {
       fetch_copy(settings, key, {choice.commit, choice.is_kept}, HubFiles::kAll);
     } catch (const Error& error) {
-      const auto saved = choice.is_the_runs ? stand_in_for(experiment, key) : std::nullopt;
+      const auto saved = choice.is_recorded ? substitute_for(experiment, key) : std::nullopt;
       if (!saved) throw;
-      spdlog::warn("{}. So the model is that of {}", error.what(), saved->string());
+      spdlog::warn("{}. Loading the model from {} instead", error.what(), saved->string());
       settings.use_copy(key, pinned_name(settings, key, choice.commit), *saved);
     }
   }
 }
 
-// A download may take hours, so the journal, which would call that a hang, is not told of this
-// wait. A download that stalls fails by itself, and the watch then ends all ranks.
+// A download may take hours, so this wait bypasses the flight recorder and its timeout. A stalled
+// download fails by itself, and the watchdog then ends all ranks.
 void wait_for_downloads(const World& world) {
   constexpr const char* kDone = "the downloads";
   const Store& store = *world.store;
@@ -125,14 +125,14 @@ void replace_lost_source(const Experiment& experiment, Section& settings) {
     const Value* value = option.type == RT_OPTION_PATH ? settings.value(option.name) : nullptr;
     const auto* path = value != nullptr ? value->get_if<std::string>() : nullptr;
     if (path == nullptr || option.choices != nullptr || fs::exists(*path)) continue;
-    const std::optional<fs::path> saved = stand_in_for(experiment, option.name);
-    // Under another name it is a mistake, and not the file that the run started from.
+    const std::optional<fs::path> saved = substitute_for(experiment, option.name);
+    // A different file name is a user error, and not the file that the run started from.
     if (!saved ||
         (fs::path(recorded_value(experiment, option.name)) / "").parent_path().filename() !=
             (fs::path(*path) / "").parent_path().filename())
       continue;
-    spdlog::warn("{}: {} does not exist, so the model is that of {}", settings.locate(option.name),
-                 *path, saved->string());
+    spdlog::warn("{}: {} does not exist, so the model is loaded from {}",
+                 settings.locate(option.name), *path, saved->string());
     settings.replace(option.name, {saved->string()});
   }
 }

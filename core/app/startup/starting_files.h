@@ -1,4 +1,4 @@
-// The files that a model's settings name, as each rank finds them.
+// Locates or downloads the files that a model's settings name.
 #pragma once
 
 #include "comm/world.h"
@@ -6,14 +6,14 @@
 
 namespace runtime {
 
-// Gives [model] with a local copy for each name on the Hub. All ranks call it together.
+// Returns [model] with a local path for each Hugging Face name. All ranks call it together.
 Section fetch_starting_files(const Experiment& experiment, const World& world);
 
-// A run outlives the weights that it started from, which may be a checkpoint that another run
-// prunes. If they were the source of all that it exports, its own checkpoint has their files too.
+// A run's initial weights may be deleted, for example when another run prunes them. If they were
+// the source of everything that the run exports, this substitutes the run's newest checkpoint.
 void replace_lost_source(const Experiment& experiment, Section& settings);
 
-// Refuses a model.from that does not exist, or is a run's folder.
+// Throws if model.from does not exist, or is a run's folder.
 void check_source(const Section& settings);
 
 }  // namespace runtime

@@ -16,7 +16,7 @@
 namespace runtime {
 namespace {
 
-// The sources of what trains, or the first one if nothing does.
+// Returns the sources of the trainable parameters, or the first source if nothing trains.
 std::vector<const WeightSource*> trained_sources(const Model& model) {
   const Blueprint& declared = model.blueprint();
   std::vector<const WeightSource*> sources;
@@ -27,8 +27,8 @@ std::vector<const WeightSource*> trained_sources(const Model& model) {
   return sources;
 }
 
-// A checkpoint may stand in for a download so that a run goes on, but not where the user asks about
-// the named weights themselves.
+// A checkpoint may replace a failed download when a run resumes, but not when the user names those
+// weights on the command line.
 void check_named_are_fetched(const Experiment& experiment, const Model& model) {
   const Section& settings = model.settings();
   for (const auto& [key, value] : settings.hub_values()) {
@@ -37,8 +37,8 @@ void check_named_are_fetched(const Experiment& experiment, const Model& model) {
         std::ranges::count(saved, fs::path(settings.get<std::string>(key))) == 0)
       continue;
     settings.refuse(key,
-                    "{} cannot be fetched; mend that, or to use the run's checkpoint, give its "
-                    "config.toml without this key",
+                    "{} cannot be fetched; fix that, or pass the run's config.toml without this "
+                    "key to use its checkpoint",
                     value.name);
   }
 }
@@ -55,7 +55,7 @@ bool names_trained_weights(const Model& model) {
 }
 
 PluginSection prepare_rank(const Experiment& experiment, const World& world) {
-  // First, so that each host's console shows its download.
+  // Download first, so that each node's console shows its progress.
   PluginSection model{experiment.model.plugin, fetch_starting_files(experiment, world)};
   log_as_rank(world.rank);
   select_device(experiment.run, experiment.precision, world);
@@ -77,7 +77,7 @@ Timeouts timeouts_of(const RunSettings& run) {
 
 std::optional<int64_t> load_newest_weights(const Experiment& experiment, const Model& model,
                                            const World& world, Parameters& parameters,
-                                           Quantiser* quantiser, bool averages) {
+                                           Quantiser* quantiser, bool ema) {
   check_named_are_fetched(experiment, model);
   // Rank 0 chooses, since a job that is still training may publish another at any time.
   std::vector<fs::path> saved;
@@ -87,11 +87,11 @@ std::optional<int64_t> load_newest_weights(const Experiment& experiment, const M
   std::string newest =
       world.store->broadcast("the checkpoint", saved.empty() ? "" : saved.back().string());
   const std::optional<std::string>& from = trained_sources(model).front()->path;
-  if (newest.empty() && averages) {
+  if (newest.empty() && ema) {
     if (!from || !is_checkpoint(*from)) {
       refuse(
-          "--ema needs a checkpoint, and {} is or has none; train first, or name one as the "
-          "weights",
+          "--ema needs a checkpoint, but {} is not one and holds none; train first, or name one as "
+          "the weights",
           from.value_or(experiment.run.dir.string()));
     }
     newest = *from;
@@ -105,10 +105,10 @@ std::optional<int64_t> load_newest_weights(const Experiment& experiment, const M
     load_starting_weights(model, parameters, experiment.run.key("weights"));
     return std::nullopt;
   }
-  spdlog::info("weights: {}{}", averages ? "the average in " : "", newest);
+  spdlog::info("weights: {}{}", ema ? "the EMA in " : "", newest);
   Checkpoint checkpoint(newest);
-  if (averages) checkpoint.use_ema();
-  // What the run has trained with is right for it, but a task may add a network, such as a decoder.
+  if (ema) checkpoint.use_ema();
+  // The weights that the run trained with are fine, but a task may add a network such as a decoder.
   check_none_is_random(experiment, model, [&](int32_t index) {
     return is_frozen(index) &&
            std::ranges::count(checkpoint.manifest().parameters, parameters[index].name,

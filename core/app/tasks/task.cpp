@@ -17,7 +17,7 @@ using Clock = std::chrono::steady_clock;
 
 constexpr auto kReportInterval = std::chrono::seconds(10);
 
-// Ranks take pieces as they come free, so that all end at about the same time.
+// Each rank takes the next piece when it is free, so that all finish at about the same time.
 void run_pieces(const Store& store, int64_t count, const std::function<void(int64_t)>& run) {
   const Clock::time_point began = Clock::now();
   Clock::time_point reported = began;
@@ -57,7 +57,7 @@ void Task::load(std::span<const int32_t> units) {
     sources.insert(declared.source_of(parameter.index).name);
     needs_checkpoint = needs_checkpoint || !model_.is_referenced(parameter.index);
   }
-  // A task trains nothing, so all that it computes with is frozen.
+  // A task trains nothing, so every parameter that it uses counts as frozen.
   const auto is_used = [&](int32_t index) { return parameters[index].present; };
   if (!needs_checkpoint) {
     check_none_is_random(experiment_, model_, is_used);
@@ -67,7 +67,7 @@ void Task::load(std::span<const int32_t> units) {
     return;
   }
   if (const auto step = load_newest_weights(experiment_, model_, world_, parameters,
-                                            /*quantiser=*/nullptr, request_.averages)) {
+                                            /*quantiser=*/nullptr, request_.ema)) {
     if (!names_trained_weights(model_) && !checkpoints_of(experiment_).empty()) step_ = step;
     return;
   }
@@ -97,7 +97,8 @@ MicroBatch Task::read(int64_t first, int64_t count) {
   Counts counts(model_.blueprint());
   for (int64_t index = first; index < first + count; ++index) {
     if (std::optional<Sample> sample = data().read(index, key().child("samples").child(index))) {
-      model_.count(samples.emplace_back(std::move(*sample)), counts);  // which checks it
+      // Counting the sample also validates it.
+      model_.count(samples.emplace_back(std::move(*sample)), counts);
       positions.push_back(index);
     } else {
       data().check_skipped(world_.store->next_number("the skipped samples") + 1);
@@ -111,10 +112,10 @@ MicroBatch Task::make(int64_t first, int64_t count,
   if (first < 0 || count < 0) fail("a batch got {} samples from {} on", count, first);
   std::vector<Sample> samples;
   std::vector<int64_t> positions;
-  for (int64_t place = first; place < first + count; ++place) {
-    fill(place, samples.emplace_back(model_.blueprint(), place));
+  for (int64_t position = first; position < first + count; ++position) {
+    fill(position, samples.emplace_back(model_.blueprint(), position));
     samples.back().finish(/*needs_fields=*/false);
-    positions.push_back(place);
+    positions.push_back(position);
   }
   return pack(model_.blueprint(), samples, std::move(positions));
 }
@@ -172,7 +173,7 @@ void run_task(const TaskRequest& request, const Experiment& experiment, const Wo
   world.store->barrier("the task's end");
   if (world.rank == 0) call(api.finish, self);
   if (const std::optional<int64_t> step = task.step(); step && images)
-    TensorBoard(experiment.run.dir).set_images(*step, request.averages, images->written());
+    TensorBoard(experiment.run.dir).set_images(*step, request.ema, images->written());
 }
 
 }  // namespace runtime

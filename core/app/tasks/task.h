@@ -1,5 +1,5 @@
-// `runtime sample` and `runtime prepare`: the model does the work, and the host lends it weights,
-// passes and ranks. Each rank holds all that it computes with.
+// In `runtime sample` and `runtime prepare` the model drives the work, and the host provides
+// weights, passes and ranks. Each rank holds a full copy of the weights that it uses.
 #pragma once
 
 #include "base/handle.h"
@@ -9,9 +9,9 @@
 namespace runtime {
 
 struct TaskRequest {
-  std::string name;  // the command's
+  std::string name;  // the command's name
   std::string folder;
-  bool averages = false;
+  bool ema = false;
 };
 
 void run_task(const TaskRequest& request, const Experiment& experiment, const World& world);
@@ -25,17 +25,17 @@ class Task : public rt_task {
   RandomKey key() const;
 
   void load(std::span<const int32_t> units);
-  // That of the weights, if they are of one of the run's own checkpoints.
+  // Returns the step of the weights, if they come from one of the run's checkpoints.
   std::optional<int64_t> step() const { return step_; }
   // Fails unless the unit is loaded.
   void check_loaded(int32_t unit) const;
-  // It has no units until load(), which replaces it in place.
+  // The layout has no units until load() replaces it in place.
   Layout& layout() { return *layout_; }
   StrategyChain& parallelism() { return parallelism_; }
   FlightRecorder& recorder() const { return *world_.recorder; }
 
   const Dataset& data();
-  // Samples for the places in the run from `first` on: those of [data], or those that `fill` makes.
+  // Both build the samples from position `first`: read() from [data], and make() with `fill`.
   MicroBatch read(int64_t first, int64_t count);
   MicroBatch make(int64_t first, int64_t count,
                   const std::function<void(int64_t, Sample&)>& fill) const;
@@ -57,7 +57,7 @@ class TaskBatch : public rt_batch {
  public:
   TaskBatch(Task& task, MicroBatch batch, uint32_t flags);
 
-  // Without `body`, the unit's own forward pass.
+  // Runs `body` as a pass of the unit, or the unit's forward pass if `body` is empty.
   void run(int32_t unit, const std::function<void(Pass&)>& body);
 
  private:

@@ -12,7 +12,7 @@ namespace {
 
 using nlohmann::json;
 
-// For each group, or pair of ranks with a direction: what each member issued, in order.
+// Maps each group, or sender and receiver pair, to the collectives that each member issued.
 using Sequences = std::map<std::string, std::map<int, std::vector<std::string>>>;
 
 void add_collective(const json& event, int rank, Sequences& sequences) {

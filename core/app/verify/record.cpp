@@ -24,7 +24,7 @@ void log_samples(const Blueprint& model, const MicroBatch& batch) {
   }
 }
 
-// Checkpoints hold only the first copy of each element, so the others show here.
+// Checkpoints hold only the first replica of each element, so log the checksums of all replicas.
 void log_copies(const Parameters& parameters) {
   for (const Parameter& parameter : parameters) {
     for (const Piece& piece : parameter.pieces) {
@@ -44,7 +44,7 @@ void record_run(const Experiment& experiment, const World& world, int steps) {
   Loader loader(job.training_data(), job.model, job.layout.mesh());
   open_event_log(event_log_path(experiment.run.dir, world.rank));
   job.layout.set_up();
-  train_step.start_afresh();
+  train_step.start_from_scratch();
   Saver saver(job.model.blueprint(), world, experiment.checkpoint.timeout_seconds);
   job.log_summary();
   for (int64_t step = 0; step <= steps; ++step) {

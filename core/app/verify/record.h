@@ -7,9 +7,8 @@ namespace runtime {
 
 constexpr const char* kGradientRole = "gradient";
 
-// One rank's part in a run that is to be compared. It leaves a checkpoint of every step, with the
-// gradients, and an event log that also has each step's loss, and checksums of the samples and the
-// weights.
+// Runs one rank of a run for comparison. It saves a checkpoint with gradients at every step, and
+// logs each step's loss and the checksums of its samples and weights.
 void record_run(const Experiment& experiment, const World& world, int steps);
 
 }  // namespace runtime

@@ -1,4 +1,4 @@
-// Tensors against their references, by the rule that docs/architecture.md gives for a match.
+// Compares tensors with their references, by the definition of a match in docs/architecture.md.
 #pragma once
 
 #include <ATen/core/Tensor.h>
@@ -15,7 +15,7 @@ class TensorErrors {
   void add(const std::string& name, const at::Tensor& got, const at::Tensor& expected);
 
   double worst() const;
-  // "NAME differs by 1.2e-02" for the first that is past the limit, or else empty.
+  // Returns "NAME differs by 1.2e-02" for the first tensor over the limit, or "" if there is none.
   std::string first() const;
 
  private:

@@ -18,13 +18,13 @@ namespace runtime {
 namespace {
 
 constexpr double kScalarLimit = 1e-4;
-// Ranks round their sums in another order than one does, and bf16 has 8 bits.
+// Several ranks sum in a different order than one does, and bf16 has only 8 significant bits.
 constexpr double kRoundedLimit = 0.02;
 
 void record(const Experiment& experiment, int ranks, int steps) {
-  launch_apart(ranks, [&](const World& world) {
+  launch_isolated(ranks, [&](const World& world) {
     run_with_watchdog(world, timeouts_of(experiment.run),
-                      [&](const World& met) { record_run(experiment, met, steps); });
+                      [&](const World& joined) { record_run(experiment, joined, steps); });
   });
 }
 
@@ -79,7 +79,7 @@ std::string compare_step(int step, const std::array<fs::path, 2>& runs,
   return compare_results(got, expected, kScalarLimit);
 }
 
-// Gives the folders of the run on the layout and of the run on one rank.
+// Returns the folders of the run on the layout and of the run on one rank.
 std::array<fs::path, 2> record_both(const Invocation& given, const Overrides& precision, int steps,
                                     const fs::path& scratch) {
   std::array<fs::path, 2> runs{scratch / "layout", scratch / "reference"};
@@ -98,7 +98,7 @@ std::array<fs::path, 2> record_both(const Invocation& given, const Overrides& pr
   }
   std::vector<std::string> plain = {"train.recompute=none", "optimizer.in_backward=false"};
   if (!layout.train.accumulates()) {
-    // One rank cannot be expected to hold what all of them held together.
+    // One rank may not have the memory for the whole global batch.
     const int64_t share = layout.train.batch_samples.value_or(0) / given.launch.ranks;
     plain.push_back(fmt::format("train.micro_batch_samples={}", std::max<int64_t>(share, 1)));
   }

@@ -10,8 +10,8 @@ using Printer = std::function<void(const std::string& lines)>;
 // Throws if they differ.
 void verify(const Invocation& given, int steps, const Printer& print);
 
-// The same in silence and with one override of [precision], so only for the ranks' copies, the loss
-// and the gradient's norm.
+// Works like verify() with one override of [precision], but prints nothing, and compares only the
+// replicas, the loss and the gradient norm.
 void verify_roughly(const Invocation& given, const std::string& precision, int steps);
 
 }  // namespace runtime

@@ -51,7 +51,7 @@ bool Checkpoint::has_ema() const {
 
 void Checkpoint::use_ema() {
   if (!has_ema()) {
-    refuse("{}: it has no average of the weights; leave out --ema, or train with ema.decay set",
+    refuse("{}: it has no EMA of the weights; remove --ema, or train with ema.decay set",
            folder_.string());
   }
   for (const StoredParameter& parameter : manifest_.parameters) {

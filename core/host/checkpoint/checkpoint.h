@@ -7,29 +7,28 @@
 
 namespace runtime {
 
-// Reads a checkpoint, whatever layout wrote it. Throws Damaged for what does not match its
-// checksum.
+// Reads a checkpoint that any layout wrote. Throws Damaged if data does not match its checksum.
 class Checkpoint {
  public:
   explicit Checkpoint(const fs::path& folder);
 
   const fs::path& folder() const { return folder_; }
   const Manifest& manifest() const { return manifest_; }
-  // What the model wants beside exported weights, by file name.
+  // Returns the files that the model exports beside its weights, by name.
   const std::map<std::string, std::string>& model_files() const { return model_files_; }
 
   bool has(const std::string& role, const std::string& name) const {
     return pieces_.contains(state_name(role, name));
   }
   bool has_ema() const;
-  // From now on a weight reads as its average, if it trained. Refuses a checkpoint without any.
+  // Makes reads of trained weights return their EMA. Throws if the checkpoint has no EMA.
   void use_ema();
   at::Tensor read_whole(const std::string& role, const StoredParameter& parameter,
                         c10::ScalarType type);
   // Fills this rank's pieces in place, from one stored piece at a time.
   void load(const StateTensor& tensor) { load(tensor, tensor.parameter->name); }
   void load(const StateTensor& tensor, const std::string& stored_name);
-  // Of the weights that it holds itself.
+  // Returns the shapes of the stored weights, without those that are only referenced.
   std::map<std::string, Shape> weight_shapes() const;
 
  private:

@@ -45,7 +45,7 @@ std::optional<double> validation_loss(const fs::path& checkpoint) {
 }
 
 // A damaged checkpoint counts as an ordinary one that cannot be resumed.
-Manifest manifest_or_blank(const fs::path& checkpoint) {
+Manifest manifest_or_default(const fs::path& checkpoint) {
   try {
     return read_manifest(checkpoint);
   } catch (const Damaged&) {
@@ -60,15 +60,15 @@ fs::path step_folder(const fs::path& parent, int64_t step) {
 }
 
 std::vector<fs::path> find_checkpoints(const std::vector<fs::path>& parents,
-                                       std::string_view ending) {
+                                       std::string_view suffix) {
   std::multimap<int64_t, fs::path> by_step;
   for (const fs::path& parent : parents) {
     if (!fs::is_directory(parent)) continue;
     for (const auto& entry : fs::directory_iterator(parent)) {
       const std::string name = entry.path().filename();
-      if (!name.starts_with(kPrefix) || !name.ends_with(ending)) continue;
+      if (!name.starts_with(kPrefix) || !name.ends_with(suffix)) continue;
       const auto step =
-          parse_integer(name.substr(kPrefix.size(), name.size() - kPrefix.size() - ending.size()));
+          parse_integer(name.substr(kPrefix.size(), name.size() - kPrefix.size() - suffix.size()));
       if (step) by_step.emplace(*step, entry.path());
     }
   }
@@ -90,7 +90,7 @@ std::vector<fs::path> listed_parents(const fs::path& run_folder) {
 
 void list_parent(const fs::path& run_folder, const fs::path& parent) {
   std::vector<std::string> names = read_parent_list(run_folder);
-  // Relative, so that the run's folder can move.
+  // The default is stored as a relative path, so that the run's folder can move.
   const std::string name =
       parent == default_parent(run_folder) ? kDefaultParent : to_utf8(parent.string());
   if (!names.empty() && names.back() == name) return;
@@ -124,13 +124,13 @@ std::vector<fs::path> checkpoints_of(const fs::path& run_folder,
   return find_checkpoints(all_parents(run_folder, current));
 }
 
-fs::path set_aside(const fs::path& checkpoint, const char* ending) {
-  fs::path aside = checkpoint.string() + ending;
-  for (int number = 2; fs::exists(aside); ++number) {
-    aside = fmt::format("{}{}-{}", checkpoint.string(), ending, number);
+fs::path rename_with_suffix(const fs::path& checkpoint, const char* suffix) {
+  fs::path renamed = checkpoint.string() + suffix;
+  for (int number = 2; fs::exists(renamed); ++number) {
+    renamed = fmt::format("{}{}-{}", checkpoint.string(), suffix, number);
   }
-  publish(checkpoint, aside);
-  return aside;
+  publish(checkpoint, renamed);
+  return renamed;
 }
 
 void delete_folder(const fs::path& folder) {
@@ -139,7 +139,7 @@ void delete_folder(const fs::path& folder) {
   if (problem) spdlog::warn("cannot delete {}: {}", folder.string(), problem.message());
 }
 
-void note_validation_loss(const fs::path& checkpoint, double loss) {
+void record_validation_loss(const fs::path& checkpoint, double loss) {
   write_file(checkpoint / kLossFile, json{{"val_loss", loss}}.dump() + '\n');
 }
 
@@ -149,19 +149,20 @@ void prune(const fs::path& parent, const Retention& retention) {
   int64_t ordinary = 0, timed = 0;
   bool has_resumable = false;
   for (const fs::path& checkpoint : find_checkpoints({parent}) | std::views::reverse) {
-    const Manifest manifest = manifest_or_blank(checkpoint);
+    const Manifest manifest = manifest_or_default(checkpoint);
     const bool is_too_old =
         manifest.is_timed ? ++timed > retention.timed : ++ordinary > retention.newest;
     const bool is_needed = !manifest.weights_only && !std::exchange(has_resumable, true);
     if (is_too_old && !is_needed) unwanted.insert(unwanted.begin(), checkpoint);
-    // Of equal losses the older comes first.
+    // Among equal losses, the older checkpoint comes first.
     if (const auto loss = retention.best > 0 ? validation_loss(checkpoint) : std::nullopt)
       by_loss.emplace_hint(by_loss.begin(), *loss, checkpoint);
   }
   for (const auto& [loss, checkpoint] : by_loss | std::views::take(retention.best))
     std::erase(unwanted, checkpoint);
-  // Renamed first, so that a kill cannot leave half a checkpoint under a whole one's name.
-  for (const fs::path& checkpoint : unwanted) delete_folder(set_aside(checkpoint, kPruned));
+  // Rename first, so that a kill cannot leave a half-deleted checkpoint under a valid name.
+  for (const fs::path& checkpoint : unwanted)
+    delete_folder(rename_with_suffix(checkpoint, kPruned));
 }
 
 }  // namespace runtime

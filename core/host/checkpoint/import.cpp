@@ -13,13 +13,13 @@ namespace {
 
 constexpr size_t kListedPerKind = 40;
 
-// What is stored for a parameter.
+// Says whether the files have a tensor for a parameter, and whether it fits.
 struct Fit {
   bool is_stored = false;
-  std::string wrong{};  // what it is, if that is not the parameter's shape in floats
+  std::string wrong{};  // Describes the tensor if its shape or dtype is wrong.
 };
 
-// The published weights, as the model's import extension presents them if it has one.
+// Reads published weights, through the model's import extension if it has one.
 class PublishedWeights {
  public:
   PublishedWeights(const Model& model, const fs::path& path) : model_(model), archive_(path) {
@@ -27,7 +27,7 @@ class PublishedWeights {
     if (extension != nullptr) import_ = widen(static_cast<const rt_import_extension*>(extension));
   }
 
-  // Fills `target`, unless it is null, with what is stored for `parameter`, if that fits.
+  // Copies the tensor stored for `parameter` into `target`, if it fits and `target` is not null.
   Fit load(int32_t parameter, const Parameter* target) {
     const Shape shape = shape_of(model_.blueprint().parameters[parameter]);
     const at::Tensor stored = read(parameter);
@@ -68,7 +68,7 @@ class PublishedWeights {
   rt_import_extension import_{};
 };
 
-// The same for one of our own checkpoints, which carries the parameters' own names.
+// Reads weights from a checkpoint, which stores them under the parameters' names.
 class SavedWeights {
  public:
   SavedWeights(const Model& model, const fs::path& path)
@@ -83,7 +83,7 @@ class SavedWeights {
     return {true};
   }
 
-  // A checkpoint is of a whole model, so it may also have what another source supplies.
+  // A checkpoint covers the whole model, so tensors that another source supplies are not extra.
   std::vector<std::string> unread() const {
     std::map<std::string, Shape> rest = stored_;
     for (const rt_parameter& parameter : model_.parameters) rest.erase(parameter.name);
@@ -106,14 +106,15 @@ std::string listing(const char* kind, const std::vector<std::string>& items) {
       shown < items.size() ? fmt::format("\n    and {} more", items.size() - shown) : "");
 }
 
-// The parameter whose source gives this one its value: itself, or what it starts as a copy of.
+// Returns the parameter that this one is loaded from: itself, or the one that it starts as a copy
+// of.
 int32_t origin_of(const Blueprint& model, int32_t parameter) {
   while (!model.source_of(parameter).path && model.parameters[parameter].init == RT_INIT_COPY)
     parameter = model.parameters[parameter].original;
   return parameter;
 }
 
-// Files that lack a copy may have its original.
+// If the files lack a parameter that starts as a copy, this loads its original.
 template <typename Weights>
 Fit load_or_copy(Weights& weights, const Blueprint& model, int32_t parameter,
                  const Parameter* target) {
@@ -132,10 +133,10 @@ void drop_fitting(Weights weights, const Blueprint& model, std::vector<int32_t>&
   });
 }
 
-// Initialises what does not fit, unless that is an error anyway, and lists it.
+// Loads the targets, and lists the mismatches. Without model.strict, it initialises those.
 template <typename Weights>
-std::string load_and_list_misfits(Weights weights, const Model& model,
-                                  const std::vector<Parameter*>& targets, RandomKey key) {
+std::string load_and_list_mismatches(Weights weights, const Model& model,
+                                     const std::vector<Parameter*>& targets, RandomKey key) {
   const Blueprint& declared = model.blueprint();
   std::vector<std::string> missing, misshapen;
   for (Parameter* target : targets) {
@@ -159,8 +160,8 @@ void load_source(const Model& model, const WeightSource& source,
   const std::string& path = *source.path;
   const std::string problems =
       is_checkpoint(path)
-          ? load_and_list_misfits(SavedWeights(model, path), model, targets, key)
-          : load_and_list_misfits(PublishedWeights(model, path), model, targets, key);
+          ? load_and_list_mismatches(SavedWeights(model, path), model, targets, key)
+          : load_and_list_mismatches(PublishedWeights(model, path), model, targets, key);
   if (problems.empty()) return;
   if (model.host_settings().strict) {
     model.settings().refuse(source.key,
@@ -199,7 +200,7 @@ std::vector<int32_t> starting_untrained(const Model& model, const std::set<int32
   std::vector<int32_t> random;
   for (auto& [source, chosen] : by_source) {
     if (const std::optional<std::string>& path = source->path) {
-      // Under model.strict, loading refuses what the files lack.
+      // Under model.strict, a missing tensor is an error during loading.
       if (model.host_settings().strict) continue;
       is_checkpoint(*path) ? drop_fitting(SavedWeights(model, *path), declared, chosen)
                            : drop_fitting(PublishedWeights(model, *path), declared, chosen);

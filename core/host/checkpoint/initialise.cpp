@@ -55,7 +55,7 @@ bool starts_untrained(const Blueprint& model, int32_t parameter) {
   const rt_parameter& origin = first_original(model, parameter);
   const bool is_random = origin.init == RT_INIT_NORMAL || origin.init == RT_INIT_UNIFORM;
   if (origin.scale != 0) return is_random;
-  // A matrix of zeros that is meant to train, such as a ControlNet's output, lets nothing through.
+  // A zero matrix that is meant to train, such as a ControlNet's output, blocks its whole branch.
   return (is_random || origin.init == RT_INIT_CONSTANT) && origin.ndim > 1 &&
          (model.parameters[parameter].flags & RT_PARAMETER_FROZEN) == 0;
 }

@@ -26,14 +26,14 @@ constexpr int kFormat = 1;
 constexpr size_t kMaxBytes = 1 << 28;
 constexpr uint64_t kMaxCount = uint64_t{1} << 60;
 
-// The checksum is of the file's own bytes, with zeros in its place. It comes first in the file.
+// The checksum comes first in the file, and covers the file's bytes with zeros in its place.
 constexpr std::string_view kOpening = "{\n \"checksum\": \"", kNoChecksum = "0000000000000000";
 
 std::string own_checksum(std::string text) {
   return checksum(text.replace(kOpening.size(), kNoChecksum.size(), kNoChecksum));
 }
 
-// A manifest may come from anywhere, and its names are used to read and to write files.
+// A manifest is untrusted input, and its names are used to read and write files.
 void check_names(const fs::path& path, const std::map<std::string, std::string>& files) {
   for (const auto& [name, hash] : files) {
     if (fs::path(name).has_parent_path() || name.starts_with('.') ||
@@ -43,7 +43,7 @@ void check_names(const fs::path& path, const std::map<std::string, std::string>&
   }
 }
 
-// All of a manifest's numbers are counts, but for one.
+// Every number in a manifest is a count, except for the loss scale.
 void check_counts(const fs::path& path, const json& value, const std::string& key) {
   if (value.is_number() && key != "loss_scale" &&
       (!value.is_number_unsigned() || value.get<uint64_t>() > kMaxCount)) {
@@ -72,7 +72,7 @@ std::vector<StoredParameter> stored_parameters(const Blueprint& model) {
 
 void write_manifest(const fs::path& folder, const Manifest& manifest) {
   json contents = manifest;
-  contents["checksum"] = kNoChecksum;  // the first of the sorted keys
+  contents["checksum"] = kNoChecksum;  // This key sorts first.
   contents["format"] = kFormat;
   contents["run_dir"] = to_utf8(manifest.run_dir);
   contents["version"] = RUNTIME_VERSION;
@@ -92,7 +92,7 @@ Manifest read_manifest(const fs::path& folder) {
   check_nesting(text, path);
   try {
     const json contents = json::parse(text);
-    // Before the checksum, which a later format may take differently.
+    // Check the format first, since a later one may compute the checksum differently.
     check_counts(path, contents.at("format"), "format");
     if (const int64_t format = contents.at("format"); format > kFormat) {
       refuse("{}: got format {}, but this runtime reads format {}; use a newer runtime",

@@ -1,4 +1,4 @@
-// manifest.json, which makes a folder a checkpoint. docs/checkpoints.md gives the format.
+// Reads and writes manifest.json, which makes a folder a checkpoint; see docs/checkpoints.md.
 #pragma once
 
 #include <map>
@@ -25,19 +25,19 @@ struct StoredParameter {
   Shape shape;
   std::vector<std::string> export_names;
   bool keeps_float32 = false;
-  std::string source{};  // if it is not in the checkpoint, but in the source of this name
+  std::string source{};  // Names the source to load it from, if the checkpoint does not store it.
 };
 
 struct StoredSource {
   std::string key, path;
-  // Of its tensors, and of the config.json beside them; empty if no parameter refers to it.
+  // These hash the tensors and their config.json. They are empty if no parameter refers to them.
   std::string hash, config_hash;
   bool is_exported = false;
 };
 
 using StoredSources = std::map<std::string, StoredSource>;
 
-// One of each stretch of a dataset's first `size` samples is held out for validation.
+// Validation holds out `held_out` of a dataset's first `size` samples; see Subset.
 struct DataSplit {
   int64_t size = 0, held_out = 0;
   bool operator==(const DataSplit&) const = default;
@@ -59,7 +59,7 @@ struct Manifest {
   std::string version;                          // of the runtime
   std::map<std::string, std::string> contents;  // hashes of what the settings name
   DataSplit split;
-  bool is_timed = false;  // checkpoint.keep_timed decides how long it stays
+  bool is_timed = false;  // checkpoint.keep_timed applies to it.
 };
 
 std::vector<StoredParameter> stored_parameters(const Blueprint& model);

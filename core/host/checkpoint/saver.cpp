@@ -17,7 +17,7 @@ fs::path partial_folder(const fs::path& parent, int64_t step) {
   return step_folder(parent, step).string() + kPartial;
 }
 
-// The pieces that this rank saves.
+// Lists the pieces that this rank saves.
 struct Pieces {
   explicit Pieces(const State& state) {
     for (const auto& [role, parameter, flat] : state) {
@@ -69,7 +69,7 @@ void Saver::start(Manifest manifest, const State& state, Destination destination
   }
   Tensors staged = staging_ ? staging_->copy_last(pieces.views) : Tensors();
   const DeviceEvent copied;
-  // Whatever has no room in the staging memory is written now.
+  // Tensors that do not fit in the staging memory are written now.
   std::unique_ptr<SafetensorsWriter> file;
   const auto open = [path = partial_folder(destination.parent, step) / rank_file_name(world_.rank),
                      entries = pieces.entries] {
@@ -99,8 +99,8 @@ void Saver::start(Manifest manifest, const State& state, Destination destination
       const std::string cause = fmt::format("cannot save step {}: {}", step, verdict.text);
       if (verdict.kind == Report::kTransient) throw TransientError(cause);
       fail(
-          "{}. The earlier checkpoints are whole. Mend that or set checkpoint.dir, and run the "
-          "same command again",
+          "{}. The earlier checkpoints are intact. Fix the cause or set checkpoint.dir, and run "
+          "the same command again",
           cause);
     }
     if (world_.rank == 0 && destination.after_publishing)
@@ -108,8 +108,7 @@ void Saver::start(Manifest manifest, const State& state, Destination destination
   };
   writing_ = std::async(std::launch::async, std::move(finish));
 
-  // A rank with little to write must not go on to a collective, where its wait would count as a
-  // hang.
+  // A rank with little to write must not move on to a collective, where its wait would time out.
   const Store& store = *world_.store;
   if (store.next_number("arrivals at " + key) + 1 == world_.size) store.post(key + " began", "");
   store.await(key + " began", timeout_seconds_);
@@ -126,7 +125,7 @@ Saver::Report Saver::publish_with_the_others(Manifest manifest, const Destinatio
   };
   store.post(file_key(world_.rank), own.to_post());
   if (world_.rank != 0) {
-    // Longer than rank 0, which can name the late rank.
+    // Wait longer than rank 0 does, since rank 0 can name the late rank.
     const std::optional<std::string> posted = store.await(key, 2 * timeout_seconds_);
     return posted ? Report::parse(*posted) : late(0);
   }
@@ -150,7 +149,7 @@ Saver::Report Saver::publish_with_the_others(Manifest manifest, const Destinatio
     });
   }
   if (verdict.kind != Report::kWritten) {
-    std::error_code ignored;  // the next start removes it too
+    std::error_code ignored;  // The next launch also removes the folder.
     fs::remove_all(partial_folder(destination.parent, manifest.step), ignored);
   }
   store.post(key, verdict.to_post());
@@ -169,7 +168,7 @@ void Saver::publish_folder(Manifest& manifest, const Destination& destination) c
   write_manifest(partial, manifest);
   // The step may have been saved before, with only its weights.
   const bool replaces = fs::exists(folder);
-  const fs::path replaced = replaces ? set_aside(folder, kPruned) : fs::path();
+  const fs::path replaced = replaces ? rename_with_suffix(folder, kPruned) : fs::path();
   publish(partial, folder);
   if (replaces) delete_folder(replaced);
 }

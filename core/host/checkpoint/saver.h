@@ -9,41 +9,42 @@
 
 namespace runtime {
 
-// Writes checkpoints, one at a time, while training goes on. Every rank has one and makes the same
-// calls. A checkpoint appears whole or not at all, and all ranks learn which.
+// Writes checkpoints in the background, one at a time. Every rank has a Saver and makes the same
+// calls. A checkpoint appears atomically, and all ranks learn whether it succeeded.
 class Saver {
  public:
   struct Destination {
     fs::path parent;
     // These run on rank 0, on the writing thread. The last one must not throw.
-    std::function<bool()> is_lost;  // the save then counts as a transient failure
+    std::function<bool()> is_lost;  // If it returns true, the save is a transient failure.
     std::function<void()> before_publishing;
     std::function<void(const fs::path&)> after_publishing;
   };
 
-  // The timeout is for the other ranks' files.
+  // The timeout limits the wait for the other ranks' files.
   Saver(const Blueprint& model, const World& world, double timeout_seconds);
   Saver(const Saver&) = delete;
   Saver& operator=(const Saver&) = delete;
-  // Lets a save that has begun finish.
+  // Waits for a save in progress.
   ~Saver();
 
-  // From here on, up to `limit` bytes of a state like this one are copied and written later.
+  // Allocates up to `limit` bytes, in which later saves stage such a state to write it
+  // asynchronously.
   void stage(const State& state, int64_t limit);
 
-  // Returns once `state` may change again. The manifest's lists are filled in here: a
-  // parameter that has no state is taken to be in its source.
+  // Starts a save, and returns once `state` may change again. It fills in the manifest's lists,
+  // where a parameter without state refers to its source.
   void start(Manifest manifest, const State& state, Destination destination);
-  // Runs `work` on the writing thread, if what has been started succeeds.
+  // Runs `work` on the writing thread after the current save, if that succeeds.
   void then(std::function<void()> work);
 
-  // Whether wait() would block.
+  // Returns true if wait() would block.
   bool is_writing() const;
   // Returns once the checkpoint is published. Throws a TransientError if it is worth saving again.
   void wait();
 
  private:
-  // What a rank tells the others: a failure, or else the hash of its file's header.
+  // Each rank reports either a failure or the hash of its file's header.
   struct Report {
     enum Kind : char { kWritten = 'w', kFailed = 'f', kTransient = 't' };
 
@@ -57,7 +58,7 @@ class Saver {
     std::string text;
   };
 
-  // `key` names this save in the job's store. Gives rank 0's verdict.
+  // Returns rank 0's verdict. `key` names this save in the job's store.
   Report publish_with_the_others(Manifest manifest, const Destination& destination,
                                  const std::string& key, const Report& own) const;
   void publish_folder(Manifest& manifest, const Destination& destination) const;

@@ -15,7 +15,7 @@ int64_t room_for(const at::Tensor& tensor) {
   return (static_cast<int64_t>(tensor.nbytes()) + kAlignment - 1) / kAlignment * kAlignment;
 }
 
-// Gives {how many, their bytes}.
+// Returns the count and the total bytes of the last tensors that fit.
 std::pair<size_t, int64_t> last_that_fit(const Tensors& tensors, int64_t limit) {
   size_t count = 0;
   int64_t bytes = 0;
@@ -38,7 +38,7 @@ Staging::Staging(const Tensors& tensors, int64_t limit)
     is_pinned_ = problem.empty();
     if (is_pinned_) return;
     spdlog::warn(
-        "cannot pin {} of main memory ({}), so saves hold training up for longer; lower "
+        "cannot pin {} of main memory ({}), so saves pause training for longer; lower "
         "checkpoint.staging_mib",
         format_bytes(memory_.numel()), problem);
   });

@@ -1,5 +1,5 @@
-// Main memory that holds a copy of the state while a thread writes it. It is kept between saves,
-// since fresh pages would cost more than the copy, and pinned on a GPU's host.
+// Holds a copy of the state in CPU memory while a thread writes it. The memory is reused, since
+// page faults would cost more than the copy. It is pinned when training on a GPU.
 #pragma once
 
 #include <future>
@@ -11,15 +11,15 @@ namespace runtime {
 
 class Staging {
  public:
-  // For as many of the last `tensors` as fit in `limit` bytes. The pages are touched, or pinned, on
-  // another thread.
+  // Allocates room for as many of the last `tensors` as fit in `limit` bytes. Another thread
+  // touches or pins the pages.
   Staging(const Tensors& tensors, int64_t limit);
   Staging(const Staging&) = delete;
   Staging& operator=(const Staging&) = delete;
   ~Staging();
 
-  // Starts to copy as many of the last `tensors` as fit, and returns those copies. They are whole
-  // once the device has got through its queue.
+  // Starts to copy as many of the last `tensors` as fit, and returns the copies. They are complete
+  // once the device has finished its queued work.
   Tensors copy_last(const Tensors& tensors);
 
  private:

@@ -7,7 +7,7 @@ namespace runtime {
 constexpr const char* kWeightRole = "weight";
 constexpr const char* kEmaRole = "ema";
 
-// A flat tensor laid out like a parameter's master: the weight itself, its average, or a moment.
+// A StateTensor is a weight, its EMA or a moment, flat and laid out like the parameter's master.
 struct StateTensor {
   std::string role;
   const Parameter* parameter;
@@ -24,7 +24,7 @@ inline State weight_state(const Parameters& parameters) {
   return state;
 }
 
-// A piece's key in a rank's file is this, then "@" and its offset.
+// A piece's key in a rank's file is this name, then "@" and the piece's offset.
 inline std::string state_name(const std::string& role, const std::string& parameter) {
   return role + "/" + parameter;
 }

@@ -53,7 +53,7 @@ std::vector<int64_t> Dataset::block_ends() const {
 int64_t Dataset::length(int64_t index) const {
   int64_t length = 0;
   instance_.call("length", nullptr, api_.length, index, &length);
-  return std::max<int64_t>(length, 1);  // so that a budget of tokens always fills up
+  return std::max<int64_t>(length, 1);  // A length of 0 would never fill a token budget.
 }
 
 Sample Dataset::read_or_throw(int64_t index, RandomKey key) const {
@@ -101,7 +101,7 @@ std::string Dataset::hash_of(const std::vector<int64_t>& indices) const {
     try {
       hashes += read_or_throw(index, RandomKey(0).child(index)).hash();
     } catch (const Error& error) {
-      // A bad sample is reported if the run comes to it.
+      // A bad sample is reported when the run reaches it.
       if (error.exit_status() != RT_BAD_INPUT) throw;
     }
   }
@@ -126,8 +126,8 @@ void Dataset::check_skipped(int64_t skipped, int64_t epochs) const {
   const auto limit = host_settings_.max_skipped;
   if ((skipped + epochs - 1) / epochs <= limit) return;
   settings_.refuse("max_skipped",
-                   "got {}, but {} damaged samples were met in {} epoch{}; mend those that the "
-                   "warnings name, or raise it",
+                   "got {}, but {} damaged samples were met in {} epoch{}; fix the samples that "
+                   "the warnings name, or raise the limit",
                    limit, skipped, epochs, epochs > 1 ? "s" : "");
 }
 

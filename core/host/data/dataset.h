@@ -10,10 +10,10 @@
 
 namespace runtime {
 
-// With null members if the plugin does not offer it.
+// The result has null members if the plugin does not offer the extension.
 rt_contents_extension contents_extension(const Plugin& plugin);
 
-// A dataset plugin. Its const members may run on several threads at a time.
+// Wraps a dataset plugin. Its const members may run on several threads at a time.
 class Dataset {
  public:
   Dataset(const PluginSection& section, const Blueprint& model);
@@ -21,17 +21,17 @@ class Dataset {
   int64_t size() const { return size_; }
   std::vector<int64_t> block_ends() const;
   int64_t length(int64_t index) const;
-  // Nothing if the sample is damaged and data.max_skipped allows some.
+  // Returns nullopt if the sample is damaged and data.max_skipped allows skipping.
   std::optional<Sample> read(int64_t index, RandomKey key) const;
-  // Refuses more skipped samples than so many epochs allow.
+  // Throws if `skipped` exceeds what data.max_skipped allows in `epochs` epochs.
   void check_skipped(int64_t skipped, int64_t epochs = 1) const;
 
-  // The plugin's hash of all samples, if it offers RT_CONTENTS_EXTENSION. It may read many files,
-  // so it is asked once. Only for the training thread.
+  // Returns the plugin's hash of all samples, if it offers RT_CONTENTS_EXTENSION. The hash is
+  // cached, since it may read many files. Call it only on the training thread.
   std::optional<std::string> contents_hash() const;
-  // The files that it reads samples from, with links resolved. Empty if it does not say.
+  // Returns the files that the plugin says it reads samples from, with symlinks resolved.
   std::set<fs::path> files() const;
-  // Of these samples as the model gets them, with fixed random numbers.
+  // Hashes these samples as the model gets them, with fixed random numbers.
   std::string hash_of(const std::vector<int64_t>& indices) const;
   const Section& settings() const { return settings_; }
   const DataSettings& host_settings() const { return host_settings_; }
@@ -49,7 +49,7 @@ class Dataset {
   mutable std::optional<std::string> contents_hash_;
 };
 
-// For a dry run: the plugin's stand-in for its largest sample, if it offers one.
+// Returns a dummy of the dataset's largest sample for a dry run, if the plugin offers one.
 std::optional<Sample> dummy_sample(const PluginSection& section, const Blueprint& model);
 
 }  // namespace runtime

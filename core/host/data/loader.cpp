@@ -36,10 +36,11 @@ Batch Loader::next() {
 
 void Loader::work() {
   at::init_num_threads();
-  // Where it shares a core with the step, being woken for the next batch must not interrupt that.
+  // A worker that shares a core with the training thread must not preempt it on waking.
   const sched_param no_priority{};
   sched_setscheduler(0, SCHED_BATCH, &no_priority);
-  const c10::DeviceGuard guard(device().place);  // or pinning would start up GPU 0
+  // Without the guard, pinning memory would initialise GPU 0.
+  const c10::DeviceGuard guard(device().place);
   while (true) {
     std::unique_lock lock(mutex_);
     changed_.wait(lock, [&] { return stopping_ || std::ssize(queue_) <= source_.workers; });
@@ -48,7 +49,7 @@ void Loader::work() {
     queue_.push_back(promise.get_future());
     changed_.notify_all();
     try {
-      // Where a batch starts depends on the one before, so planning takes turns.
+      // A batch starts where the previous one ends, so planning holds the lock.
       const int64_t position = position_;
       const PlannedSamples global_batch = source_.planner.batch_at(position);
       position_ += std::ssize(global_batch);
@@ -64,7 +65,7 @@ Batch Loader::build(const PlannedSamples& global_batch, int64_t position) const 
   Batch batch{.global_samples = std::ssize(global_batch),
               .end_position = position + std::ssize(global_batch),
               .counts = Counts(model_.blueprint())};
-  for (const PlannedSamples& planned : source_.planner.deal(global_batch, share_, shares_)) {
+  for (const PlannedSamples& planned : source_.planner.distribute(global_batch, share_, shares_)) {
     std::vector<Sample> samples;
     std::vector<int64_t> positions;
     for (const PlannedSample& next : planned) {

@@ -14,7 +14,7 @@
 
 namespace runtime {
 
-// This rank's share of one global batch.
+// A Batch is this rank's share of one global batch.
 struct Batch {
   std::vector<MicroBatch> micro_batches;
   int64_t global_samples = 0;  // 0 past the end of the data
@@ -22,13 +22,13 @@ struct Batch {
   Counts counts;  // of this share
 };
 
-// Prepares batches ahead of the step loop, on threads of its own.
+// Prepares batches ahead of the training loop, on worker threads.
 class Loader {
  public:
   struct Source {
     const Dataset& dataset;
     BatchPlanner planner;
-    RandomKey key;  // its child at a sample's position decides that sample's randomness
+    RandomKey key;  // A sample's random numbers come from the child key at its position.
     int64_t workers;
     int64_t start = 0;  // the first position
   };
@@ -36,7 +36,7 @@ class Loader {
   Loader(Source source, const Model& model, const Mesh& mesh);
   ~Loader();
 
-  // Throws what reading this batch threw.
+  // Returns the next batch, or throws the error that reading it raised.
   Batch next();
 
  private:

@@ -6,7 +6,7 @@
 namespace runtime {
 namespace {
 
-// The first value in [0, end) for which `holds` is false.
+// Returns the first value in [0, end) for which `holds` is false.
 template <typename Predicate>
 int64_t partition_point(int64_t end, Predicate holds) {
   int64_t begin = 0;
@@ -23,7 +23,7 @@ int64_t partition_point(int64_t end, Predicate holds) {
 
 }  // namespace
 
-// A Feistel network permutes the next even power of two; values past `size` go round again.
+// A Feistel network permutes the next even power of two, and is repeated on values past `size`.
 int64_t permute(int64_t index, int64_t size, RandomKey key) {
   // Halves of fewer than 3 bits mix poorly.
   const int bits = 64 - std::countl_zero(static_cast<uint64_t>(size)),

@@ -1,4 +1,4 @@
-// Which sample stands at each position of the run. Nothing here grows with the number of samples.
+// Maps each position in the run to a sample. Memory use does not grow with the number of samples.
 #pragma once
 
 #include <cstdint>
@@ -9,15 +9,15 @@
 
 namespace runtime {
 
-// A pseudo-random permutation of [0, size).
+// Returns element `index` of a pseudo-random permutation of [0, size).
 int64_t permute(int64_t index, int64_t size, RandomKey key);
 
-// The training or the held-out samples of a dataset, renumbered from 0 in their own order. The
-// dataset is cut into `held_out` equal stretches, and one sample of each is held out. No seed
-// enters, so runs with different seeds validate on the same samples.
+// A Subset is a dataset's training or held-out samples, renumbered from 0. The dataset is cut into
+// `held_out` equal ranges, and one sample of each is held out. The choice uses no seed, so runs
+// with different seeds validate on the same samples.
 class Subset {
  public:
-  // `appended` samples follow the `total` that were split, and all of them train.
+  // `appended` samples follow the `total` that were split, and are all training samples.
   static Subset training(int64_t total, int64_t held_out, int64_t appended = 0) {
     return {total, held_out, total - held_out + appended, false};
   }
@@ -26,9 +26,9 @@ class Subset {
   }
 
   int64_t size() const { return size_; }
-  // The dataset's index of this subset's sample.
+  // Returns the dataset's index of this subset's sample.
   int64_t operator[](int64_t index) const;
-  // How many of this subset's samples come before the dataset's index.
+  // Returns how many of this subset's samples come before the dataset's index.
   int64_t count_before(int64_t dataset_index) const;
 
  private:
@@ -48,11 +48,11 @@ class SampleOrder {
  public:
   static constexpr size_t kWindowBlocks = 16;
 
-  // `block_ends` are in the dataset's indices. Without a key, samples come in their own order.
+  // `block_ends` are dataset indices. Without a key, the samples are not shuffled.
   SampleOrder(Subset subset, const std::vector<int64_t>& block_ends, std::optional<RandomKey> key);
 
   int64_t epoch_size() const { return subset_.size(); }
-  // The dataset's index of the sample at `position`.
+  // Returns the dataset's index of the sample at `position`.
   int64_t at(int64_t position);
 
  private:
@@ -60,10 +60,10 @@ class SampleOrder {
 
   Subset subset_;
   std::optional<RandomKey> key_;
-  std::vector<int64_t> block_starts_;  // in the subset's indices, with the end
+  std::vector<int64_t> block_starts_;  // subset indices, followed by the end
   int64_t epoch_ = -1;
   std::vector<int64_t> shuffled_blocks_;
-  std::vector<int64_t> shuffled_starts_;  // with the end
+  std::vector<int64_t> shuffled_starts_;  // followed by the end
 };
 
 }  // namespace runtime

@@ -22,7 +22,8 @@ BatchPlanner::BatchPlanner(const TrainSettings& train, SampleOrder order, Length
 void BatchPlanner::check_fits(const PlannedSample& sample, const char* key,
                               std::optional<int64_t> max_tokens) const {
   if (max_tokens && sample.length > *max_tokens) {
-    train_.refuse(key, "got {}, but sample {} alone has {} tokens; raise it, or cut the samples",
+    train_.refuse(key,
+                  "got {}, but sample {} alone has {} tokens; raise it, or truncate the samples",
                   *max_tokens, sample.index, sample.length);
   }
 }
@@ -43,7 +44,7 @@ PlannedSamples BatchPlanner::batch_at(int64_t position) {
 }
 
 void BatchPlanner::check_budgets() {
-  constexpr int64_t kChecked = 100'000;  // a fraction of a second
+  constexpr int64_t kChecked = 100'000;  // Checking this many takes under a second.
   if (!train_.batch_tokens && !train_.micro_batch_tokens) return;
   PlannedSample longest{};
   for (int64_t position = 0; position < std::min({kChecked, epoch_size(), end_}); ++position) {
@@ -79,25 +80,26 @@ std::vector<PlannedSamples> BatchPlanner::cut_micro_batches(const PlannedSamples
   return micro_batches;
 }
 
-std::vector<PlannedSamples> BatchPlanner::deal(PlannedSamples batch, int share, int shares) const {
+std::vector<PlannedSamples> BatchPlanner::distribute(PlannedSamples batch, int share,
+                                                     int shares) const {
   // The costliest sample left goes to the share with the least work so far.
   std::ranges::stable_sort(batch, std::greater(), &PlannedSample::length);
   using Load = std::pair<double, int>;
   std::priority_queue<Load, std::vector<Load>, std::greater<>> loads;
   for (int i = 0; i < shares; ++i) loads.emplace(0, i);
-  std::vector<PlannedSamples> dealt(shares);
+  std::vector<PlannedSamples> assigned(shares);
   for (const PlannedSample& sample : batch) {
     const auto [work, lightest] = loads.top();
     loads.pop();
     loads.emplace(work + cost_(sample.length), lightest);
-    dealt[lightest].push_back(sample);
+    assigned[lightest].push_back(sample);
   }
 
   size_t count = 0;
-  for (const PlannedSamples& samples : dealt) {
+  for (const PlannedSamples& samples : assigned) {
     count = std::max(count, cut_micro_batches(samples).size());
   }
-  std::vector<PlannedSamples> micro_batches = cut_micro_batches(dealt[share]);
+  std::vector<PlannedSamples> micro_batches = cut_micro_batches(assigned[share]);
   micro_batches.resize(count);
   return micro_batches;
 }

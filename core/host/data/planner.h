@@ -1,4 +1,4 @@
-// Cuts the run's samples into global batches, and deals each out to ranks and micro-batches.
+// Cuts the run's samples into global batches, and distributes each over ranks and micro-batches.
 #pragma once
 
 #include <functional>
@@ -23,20 +23,19 @@ class BatchPlanner {
   using Length = std::function<int64_t(int64_t index)>;
   using Cost = std::function<double(int64_t length)>;
 
-  // `train` gives the batch sizes. Batches go on for ever, unless there is an `end` position.
+  // `train` gives the batch sizes. Without an `end` position, the batches never end.
   BatchPlanner(const TrainSettings& train, SampleOrder order, Length length, Cost cost,
                std::optional<int64_t> end = std::nullopt);
 
   int64_t epoch_size() const { return order_.epoch_size(); }
-  // The global batch that starts at `position`; empty at the end.
+  // Returns the global batch that starts at `position`, which is empty at the end.
   PlannedSamples batch_at(int64_t position);
-  // Refuses a token budget that one of the first samples exceeds, so that a run does not fail
-  // midway.
+  // Throws if one of the first samples exceeds a token budget, so that a run fails early.
   void check_budgets();
-  // The steps needed to get through `samples` samples.
+  // Returns the number of steps that consume `samples` samples.
   int64_t steps_for(int64_t samples);
-  // One share's micro-batches. Every share has the same number of them, empty ones if need be.
-  std::vector<PlannedSamples> deal(PlannedSamples batch, int share, int shares) const;
+  // Returns one share's micro-batches. Empty ones are added so that all shares have equally many.
+  std::vector<PlannedSamples> distribute(PlannedSamples batch, int share, int shares) const;
 
  private:
   std::vector<PlannedSamples> cut_micro_batches(const PlannedSamples& samples) const;

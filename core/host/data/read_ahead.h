@@ -15,7 +15,7 @@ class ReadAhead {
             size_t depth);
 
   Batch take();
-  // Replaces what was taken. A failure is deferred, and no later batch is read.
+  // Replaces the batches taken. A failure is deferred, and no later batch is read.
   void refill();
 
  private:

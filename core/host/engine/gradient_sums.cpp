@@ -26,7 +26,7 @@ void GradientSums::all_reduce_bucket(Group& group, const Tensors& gradients) con
 GradientSums::GradientSums(Communicator& communicator, const std::vector<Parameter*>& parameters)
     : device_(communicator.device()) {
   const Mesh& mesh = communicator.mesh();
-  // Every rank goes through the keys that it has in the same order, so none waits in a circle.
+  // Every rank visits its keys in the same order, which prevents a deadlock.
   std::map<std::tuple<uint32_t, std::set<int32_t>, bool>, Tensors> unsummed;
   for (const Parameter* parameter : parameters) {
     const uint32_t axes = kAllAxes & ~(parameter->split_axes | parameter->summed_axes);
@@ -45,7 +45,7 @@ GradientSums::GradientSums(Communicator& communicator, const std::vector<Paramet
 
 void GradientSums::all_reduce() const {
   for (const auto& [group, gradients] : groups_) {
-    std::optional<Span> waiting;  // the sums come back to main memory
+    std::optional<Span> waiting;  // The results are copied back to the CPU.
     if (gradients.front().device() != device_.place)
       waiting.emplace("planned wait for", "offloaded gradients");
     Tensors joined;

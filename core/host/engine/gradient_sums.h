@@ -12,7 +12,7 @@ namespace runtime {
 // reduces them over.
 class GradientSums {
  public:
-  // Connects the groups. All ranks call it together, each with the parameters that it has.
+  // Creates the groups. All ranks call it together, each with the parameters that it has.
   GradientSums(Communicator& communicator, const std::vector<Parameter*>& parameters);
   void all_reduce() const;
 

@@ -48,9 +48,10 @@ Layout::Layout(const Model& model, std::span<const int32_t> units, const Device&
   for (const int32_t unit : units) {
     if (!has_unit(unit)) stages_[unit] = 0;
   }
-  find_holders();
+  find_parameter_stages();
   for (Parameter& parameter : parameters_) {
-    parameter.present = parameter.present && parameter.first_unit >= 0;  // no task saves the unused
+    // Parameters that no unit uses exist only to be saved, and tasks save none.
+    parameter.present = parameter.present && parameter.first_unit >= 0;
     if (parameter.present) parameter.place_whole(device_);
   }
 }
@@ -75,7 +76,7 @@ void Layout::assign(int32_t unit, int32_t stage) {
 }
 
 const Mesh& Layout::mesh() const {
-  if (!mesh_) fail("the mesh does not stand during create");
+  if (!mesh_) fail("the mesh does not exist during create");
   return *mesh_;
 }
 
@@ -94,7 +95,7 @@ bool Layout::has_unit(int32_t unit) const {
   return stages_[unit] == mesh().index(RT_AXIS_PIPELINE);
 }
 
-void Layout::find_holders() {
+void Layout::find_parameter_stages() {
   for (auto unit = static_cast<int32_t>(stages_.size()) - 1; unit >= 0; --unit) {
     for (const int32_t index : parameters_of(model_.blueprint().units[unit])) {
       parameters_[index].stages.insert(stages_[unit]);
@@ -109,13 +110,13 @@ void Layout::find_holders() {
 
 void Layout::set_up() {
   communicator_.emplace(world_, mesh(), device_);
-  // Every group of a step is connected here, while the device's memory is still free.
+  // Create every group that a step needs now, while the device's memory is still free.
   for (const uint32_t axes : {kAllAxes, kSampleAxes, kRowAxes}) communicator_->along(axes);
   partitioning_ = true;
   for (const Strategy& strategy : strategies_)
     strategy.call(&rt_strategy_api::partition, "partition", this);
   partitioning_ = false;
-  find_holders();
+  find_parameter_stages();
   for (const Strategy& strategy : strategies_)
     strategy.call(&rt_strategy_api::setup, "setup", this);
 

@@ -1,4 +1,4 @@
-// The strategies of a run, the mesh that they make, and where they put the parameters.
+// A Layout holds a run's strategies, their device mesh, and the placement of each parameter.
 #pragma once
 
 #include <optional>
@@ -12,7 +12,7 @@
 
 namespace runtime {
 
-// This rank's trainable parameters that the optimizer updates at the same point of a step.
+// Lists this rank's trainable parameters that the optimizer updates at the same point of a step.
 struct UpdateGroup {
   std::vector<Parameter*> parameters;
   GradientSums sums;
@@ -25,11 +25,11 @@ class Layout : public rt_layout {
   // Creates the strategies and checks the mesh. Nothing is allocated and no rank is contacted.
   Layout(const Model& model, const std::vector<PluginSection>& strategies, const World& world,
          const Device& device, bool updates_in_backward);
-  // For inference on this rank alone: no strategies, and nothing trains. It allocates the
-  // parameters of `units` only, and needs no set-up.
+  // Creates a layout for inference on this rank alone, with no strategies. It allocates only the
+  // parameters of `units`, and needs no set_up().
   Layout(const Model& model, std::span<const int32_t> units, const Device& device);
 
-  // Connects the ranks, and has the strategies divide and place the parameters.
+  // Connects the ranks, and lets the strategies shard and place the parameters.
   void set_up();
 
   const Model& model() const { return model_; }
@@ -37,7 +37,7 @@ class Layout : public rt_layout {
   FlightRecorder& recorder() const { return *world_.recorder; }
   const Mesh& mesh() const;
   Communicator& communicator();
-  // Outermost first.
+  // Returns the strategies, outermost first.
   const std::vector<Strategy>& strategies() const { return strategies_; }
   Parameters& parameters() { return parameters_; }
   Parameter& parameter(int32_t index);
@@ -53,10 +53,10 @@ class Layout : public rt_layout {
   void notify(int32_t kind, int32_t unit = -1) const {
     notify({.kind = kind, .unit = unit, .next_unit = -1});
   }
-  // Call after writing to the masters by other means than the optimizer.
+  // Call this after anything but the optimizer has written to the master weights.
   void refresh_working_copies();
 
-  // For strategies, through the ABI.
+  // Strategies call these through the ABI.
   void claim(uint32_t axis, int64_t size);
   void split(int32_t parameter, uint32_t axis, Split split);
   void assign(int32_t unit, int32_t stage);
@@ -64,7 +64,7 @@ class Layout : public rt_layout {
  private:
   static constexpr int32_t kNowhere = -1;  // as a stage
 
-  void find_holders();
+  void find_parameter_stages();
   void find_update_groups();
 
   const Model& model_;

@@ -19,7 +19,7 @@ std::optional<LinearFormat> format_of(const Pass& pass, const std::vector<int32_
 Weight weight_of(const rt_tensor* handle) {
   at::Tensor value = optional(handle);
   if (handle == nullptr || handle->parameter == nullptr) return {value};
-  return {value, handle->parameter->gradient, &handle->parameter->gradient_is_blank};
+  return {value, handle->parameter->gradient, &handle->parameter->gradient_is_unwritten};
 }
 
 Projection projection_of(const rt_tensor* weight, const rt_tensor* bias) {
@@ -38,7 +38,7 @@ void run_linear(Pass& pass, const rt_linear& layer, rt_tensor** out) {
         projection_of(weight, layer.biases != nullptr ? layer.biases[index] : nullptr));
     parameters.push_back(weight->parameter != nullptr ? weight->parameter->index : -1);
   }
-  // Per-sample values are too few rows to gain from a narrower format.
+  // Per-sample inputs have too few rows to gain from FP8 or FP4.
   const auto format = layer.stream != nullptr ? format_of(pass, parameters) : std::nullopt;
   const at::Tensor& input = layer.input->value;
   for (const at::Tensor& output :

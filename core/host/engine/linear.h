@@ -4,11 +4,11 @@
 
 namespace runtime {
 
-// A parameter's handle also leads to its gradient buffer, into which the layer then accumulates.
+// For a parameter's handle, the result includes the gradient buffer that the layer accumulates in.
 Weight weight_of(const rt_tensor* handle);
 Projection projection_of(const rt_tensor* weight, const rt_tensor* bias);
 
-// Runs linear layers through the strategies, and then in the compute type, FP8 or FP4.
+// Passes a linear layer through the strategies, and runs it in the compute dtype, FP8 or FP4.
 void run_linear(Pass& pass, const rt_linear& layer, rt_tensor** out);
 
 }  // namespace runtime

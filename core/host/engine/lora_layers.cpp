@@ -8,7 +8,7 @@
 namespace runtime {
 namespace {
 
-// The input may have only this rank's columns, and then the rows of several ranks.
+// Under tensor parallelism, the input may have only this rank's columns, and several ranks' rows.
 at::Tensor lora_dropout(const Pass& pass, const rt_linear& layer, const Parameter& down,
                         double probability) {
   const at::Tensor& input = layer.input->value;

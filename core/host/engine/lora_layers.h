@@ -1,4 +1,4 @@
-// LoRA's forward pass. An adapter is two more linear layers, which strategies split like any other.
+// Runs LoRA's forward pass. An adapter is two more linear layers, which strategies split as usual.
 #pragma once
 
 #include <set>
@@ -11,9 +11,9 @@ class Pass;
 
 class LoraLayers {
  public:
-  // Adds the adapters of the layer's weights, where they have one, to its outputs.
+  // Adds the output of each weight's adapter, if it has one, to the layer's outputs.
   void add_to(Pass& pass, const rt_linear& layer, rt_tensor** outputs);
-  // Refuses an adapter on a weight that the unit used in no linear layer.
+  // Throws if the unit has an adapter on a weight that no linear layer used.
   void check_all_ran(const Model& model, int32_t unit) const;
 
  private:

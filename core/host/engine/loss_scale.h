@@ -4,7 +4,7 @@
 
 namespace runtime {
 
-// The factor on the loss that keeps fp16 gradients from rounding to zero.
+// Dynamic loss scaling keeps fp16 gradients from underflowing to zero.
 class LossScale {
  public:
   explicit LossScale(const PrecisionSettings& precision)
@@ -20,7 +20,7 @@ class LossScale {
   void after_good_step() {
     if (++good_steps_ % growth_steps_ == 0) value_ *= 2;
   }
-  // Says whether there was any scaling left to blame.
+  // Halves the scale. Returns false if it was already at most 1, and so did not cause the overflow.
   bool after_overflow() {
     good_steps_ = 0;
     if (value_ <= 1) return false;

@@ -24,7 +24,7 @@ Optimizer::Optimizer(const OptimizerSettings& settings, const EmaSettings& ema, 
 
 std::vector<double> lr_scales(const OptimizerSettings& settings, const Model& model) {
   std::vector<double> by_parameter(model.blueprint().parameters.size(), 1);
-  // Shortest first, so that the longest wins; among equals, the last in bytewise order.
+  // Apply the shortest pattern first, so that the longest wins. Ties go to the last in byte order.
 
   std::map<std::pair<size_t, std::string>, double> factors;
   for (const auto& [pattern, factor] : settings.lr_scale)
@@ -75,7 +75,7 @@ kernels::Update Optimizer::numbers(const Slot& slot, int64_t update, double lr) 
 
 at::Tensor Optimizer::clip_factor(const at::Tensor& gradient_norm) const {
   if (settings_.clip_norm == 0) return at::ones({}, device_.options(at::kFloat));
-  // The 1e-6 is torch.nn.utils.clip_grad_norm_'s.
+  // The 1e-6 matches torch.nn.utils.clip_grad_norm_.
   return gradient_norm.add(1e-6).reciprocal().mul(settings_.clip_norm).clamp_max(1).to(at::kFloat);
 }
 
@@ -105,7 +105,7 @@ State Optimizer::state() {
 void Optimizer::start_ema() {
   for (Slot& slot : slots_) {
     if (!has_ema() || !slot.parameter->trainable || !slot.parameter->present) continue;
-    // In bf16, a step of 1e-4 of the way would round to nothing.
+    // The EMA is fp32, since in bf16 a relative change of 1e-4 would round to zero.
     slot.ema = slot.parameter->master.to(at::kFloat, /*non_blocking=*/false, /*copy=*/true);
   }
 }

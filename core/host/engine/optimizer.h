@@ -1,5 +1,5 @@
-// AdamW, Adam and SGD on the pieces that this rank stores, with the moving average of the weights
-// in the same pass. It knows nothing of strategies.
+// Runs AdamW, Adam or SGD on this rank's shards, and updates the EMA in the same kernel. It is
+// independent of the strategies.
 #pragma once
 
 #include "checkpoint/state.h"
@@ -8,7 +8,7 @@
 
 namespace runtime {
 
-// Each parameter's factor on the learning rate, by optimizer.lr_scale.
+// Returns each parameter's learning rate multiplier, from optimizer.lr_scale.
 std::vector<double> lr_scales(const OptimizerSettings& settings, const Model& model);
 
 class Optimizer {
@@ -17,20 +17,21 @@ class Optimizer {
   Optimizer(const OptimizerSettings& settings, const EmaSettings& ema, const Model& model,
             const Parameters& parameters, const Device& device);
 
-  // An fp32 scalar. `gradient_norm` is over all ranks, on the device, and only read when clipping.
+  // Returns the clipping factor as an fp32 scalar. `gradient_norm` is the global norm, on the
+  // device.
   at::Tensor clip_factor(const at::Tensor& gradient_norm) const;
-  // `update` counts from 0. See apply_updates for `gradient_factor`.
+  // Applies update number `update`, counted from 0. See apply_updates for `gradient_factor`.
   void update(const std::vector<Parameter*>& parameters, int64_t update, double lr,
               const at::Tensor& gradient_factor);
 
   static constexpr std::array kRoles{"first_moment", "second_moment"};
-  // Whether some rank has that state for the parameter.
+  // Returns true if some rank keeps that moment for the parameter.
   bool keeps(std::string_view role, const Parameter& parameter) const;
-  // This rank's.
+  // Returns this rank's moments.
   State state();
 
   bool has_ema() const { return ema_decay_.has_value(); }
-  // Starts each trainable parameter's average at its weight.
+  // Initialises each trainable parameter's EMA from its weight.
   void start_ema();
   State ema_state() const;
 

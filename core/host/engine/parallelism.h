@@ -1,4 +1,4 @@
-// Where a forward pass meets the strategies.
+// A forward pass calls the strategies through this interface.
 #pragma once
 
 #include "engine/layout.h"
@@ -19,7 +19,7 @@ class Parallelism {
   virtual bool intercept(rt_pass& pass, const rt_linear& layer, rt_tensor** out) = 0;
   virtual bool intercept(rt_pass& pass, const rt_attention& layer, rt_tensor** out) = 0;
   virtual bool intercept(rt_pass& pass, const rt_linear_cross_entropy& layer, rt_tensor** out) = 0;
-  // Tells a layer call by a strategy from one by the model.
+  // Returns true while a strategy, rather than the model, is calling a layer.
   virtual bool is_intercepting() const { return false; }
   virtual void on_loss(const rt_term& /*term*/, const Stream& /*stream*/,
                        const at::Tensor& /*values*/) {}

@@ -1,5 +1,5 @@
-// One unit's forward pass over one micro-batch: the parameters, the carry and the losses that the
-// model can reach through its rt_pass.
+// A Pass is one unit's forward call on one micro-batch. It gives the model access to the
+// parameters, the carry and the losses.
 #pragma once
 
 #include <map>
@@ -18,15 +18,15 @@ namespace runtime {
 
 using Carry = std::map<std::string, at::Tensor>;
 
-// What the layers of a pass compute with.
+// Holds what the layers of a pass need beyond their arguments.
 struct PassContext {
   Layout& layout;
   Parallelism& parallelism;
-  Quantiser* quantiser = nullptr;  // without one, no layer computes in FP8 or FP4
+  Quantiser* quantiser = nullptr;  // If it is null, no layer computes in FP8 or FP4.
   KvCaches* kv_caches = nullptr;   // for generation
 };
 
-// A micro-batch on the device. The passes of all units share it.
+// Holds a micro-batch on the device. The passes of all units share it.
 struct PassInputs {
   PassInputs(const MicroBatch& batch, RandomKey key, bool training, const PassContext& context);
 
@@ -41,10 +41,10 @@ struct PassInputs {
 struct LossValues {
   int32_t term;
   at::Tensor values;
-  int holders;  // the number of ranks that computed these same values
+  int replicas;  // the number of ranks that computed these same values
 };
 
-// What a forward pass leaves for its backward pass.
+// Holds what a forward pass saves for its backward pass.
 struct UnitRecord {
   // Keeps only what recomputing the unit needs.
   void drop_graph();

@@ -7,7 +7,7 @@
 
 namespace runtime {
 
-// For each unit, what its backward pass computes again.
+// Returns each unit's activation checkpointing mode.
 std::vector<Recompute> plan_recomputation(const TrainSettings& train, const Blueprint& model);
 
 }  // namespace runtime

@@ -6,7 +6,7 @@
 
 namespace runtime {
 
-// The learning rate of each update.
+// Computes the learning rate of each update.
 class Schedule {
  public:
   Schedule(const ScheduleSettings& schedule, double peak_lr, int64_t total_steps);

@@ -9,7 +9,7 @@
 namespace runtime {
 namespace {
 
-// The same values, as the start of a new graph.
+// Returns the same values as a leaf of a new autograd graph.
 at::Tensor as_leaf(const at::Tensor& tensor) {
   return tensor.detach().requires_grad_(tensor.requires_grad());
 }
@@ -47,7 +47,7 @@ void Step::run() {
 }
 
 void Step::run_in_order() {
-  // Forward through all units, then back through those that have a backward pass.
+  // Run forward through all units, then backward through those that have a backward pass.
   const auto units = static_cast<int32_t>(model_.blueprint().units.size());
   std::vector<int32_t> order(units);
   std::iota(order.begin(), order.end(), 0);
@@ -110,8 +110,8 @@ void Step::forward(int32_t micro_batch, int32_t unit, int32_t next_unit) {
     const c10::AutoGradMode autograd(recording);
     Pass::run(unit, state.inputs, record);
   }
-  for (const auto& [term, values, holders] : record.losses) {
-    loss_sums_[term].add_(values.detach().sum(at::kDouble), 1.0 / holders);
+  for (const auto& [term, values, replicas] : record.losses) {
+    loss_sums_[term].add_(values.detach().sum(at::kDouble), 1.0 / replicas);
   }
   for (const auto& [key, tensor] : record.outputs) state.values[key] = as_leaf(tensor);
   if (recompute != Recompute::kNone) record.drop_graph();
@@ -131,7 +131,7 @@ void Step::backward(int32_t micro_batch, int32_t unit, int32_t next_unit) {
     if (!record.has_graph) Pass::run(unit, state.inputs, record);
     differentiate(record, state.gradients);
   }
-  // Fused layers wrote straight into the buffers; this is what other operators left.
+  // Fused layers wrote directly into the gradient buffers. Add the other operators' gradients.
   for (const int32_t index : parameters_of(model_.blueprint().units[unit]))
     layout_.parameter(index).collect_gradient();
   notify(RT_AFTER_BACKWARD, micro_batch, unit, next_unit);
@@ -141,7 +141,7 @@ void Step::backward(int32_t micro_batch, int32_t unit, int32_t next_unit) {
 // Takes the gradients of the unit's outputs from the carry, and adds those of its inputs.
 void Step::differentiate(const UnitRecord& record, Carry& gradients) {
   Tensors roots = record.tape.collectives, seeds;
-  for (const at::Tensor& root : roots) seeds.push_back(root.detach());  // it has no elements
+  for (const at::Tensor& root : roots) seeds.push_back(root.detach());  // A root has no elements.
   for (const auto& [key, output] : record.outputs) {
     const auto gradient = gradients.extract(key);
     if (gradient.empty() || !output.requires_grad()) continue;
@@ -161,10 +161,10 @@ void Step::differentiate(const UnitRecord& record, Carry& gradients) {
   }
 }
 
-// The loss is the sum of all ranks' shares, so their gradients only ever need summing.
+// The loss is the sum of all ranks' shares, so gradients are summed and never averaged.
 at::Tensor Step::loss_gradient(const LossValues& loss) {
   const double weight =
-      model_.blueprint().terms[loss.term].weight * training_->loss_scale / loss.holders;
+      model_.blueprint().terms[loss.term].weight * training_->loss_scale / loss.replicas;
   const at::Tensor count = counts()[kFirstTermCount + loss.term].clamp_min(1);
   return count.reciprocal().mul(weight).to(loss.values.dtype()).expand(loss.values.sizes());
 }

@@ -1,4 +1,4 @@
-// One global batch through the model, unit by unit.
+// A Step runs one global batch through the model, unit by unit.
 #pragma once
 
 #include "base/handle.h"
@@ -8,32 +8,32 @@
 
 namespace runtime {
 
-// What a step needs beyond the forward pass.
+// Holds what a step needs for the backward pass.
 struct Training {
   const std::vector<Recompute>& recompute;
   double loss_scale = 1;
-  // Called around each unit's backward pass, outside the strategies' events.
+  // These run before and after each unit's backward pass, outside the strategies' events.
   std::function<void(int32_t unit)> before_backward, after_backward;
 };
 
 class Step : public rt_step {
  public:
-  // Places in counts().
+  // These are indices into counts().
   static constexpr int64_t kTokens = 0, kFlops = 1, kSkipped = 2, kFirstTermCount = 3;
 
-  // Without `training`, there is only the forward pass.
+  // If `training` is null, only the forward pass runs.
   Step(Layout& layout, Quantiser& quantiser, const Batch& batch, RandomKey key,
        const Training* training);
 
-  // In the order that a strategy chooses, or else one micro-batch after the other.
+  // Runs the micro-batches one after the other, unless a strategy schedules them.
   void run();
 
-  // On the device, in fp64. Over the global batch.
+  // Returns the counts over the global batch, in fp64 on the device.
   const at::Tensor& counts();
-  // Each term's sum over this rank's share of the work.
+  // Returns each loss term's sum over this rank's share of the batch.
   const at::Tensor& loss_sums() const { return loss_sums_; }
 
-  // What a schedule is made of.
+  // A strategy builds its schedule, such as a pipeline's, from these calls.
   int32_t micro_batch_count() const { return static_cast<int32_t>(batch_.micro_batches.size()); }
   bool is_training() const { return training_ != nullptr; }
   void forward(int32_t micro_batch, int32_t unit, int32_t next_unit);
@@ -42,7 +42,7 @@ class Step : public rt_step {
   void finish(int32_t micro_batch) { in_flight_.erase(micro_batch); }
 
  private:
-  // A micro-batch between its first forward pass and its last backward pass.
+  // Holds a micro-batch from its first forward pass to its last backward pass.
   struct InFlight {
     InFlight(const MicroBatch& batch, RandomKey key, bool training, const PassContext& context)
         : inputs(batch, key, training, context) {}

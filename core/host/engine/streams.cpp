@@ -14,7 +14,8 @@ const Stream& Streams::open(const std::string& name, std::span<const int64_t> le
   Stream& stream = entry->second;
   if (is_new) parallelism_.split_rows(stream);
   if (!std::ranges::equal(stream.lengths(), lengths) || stream.owners() != owners) {
-    fail("the stream {} was opened before with other lengths; give this one its own name", name);
+    fail("the stream {} was opened before with other lengths; give this one a different name",
+         name);
   }
   return stream;
 }
@@ -25,7 +26,7 @@ const Stream& Streams::select(const std::string& name, const rt_stream* parent,
   const std::span marks = span_of(keep, at(parent).starts().back());
   const Stream& selection = named_.try_emplace(name, at(parent), marks).first->second;
   if (!selection.selects(at(parent), marks)) {
-    fail("the stream {} was opened before with other rows; give this one its own name", name);
+    fail("the stream {} was opened before with other rows; give this one a different name", name);
   }
   return selection;
 }

@@ -8,8 +8,8 @@
 
 namespace runtime {
 
-// The streams that a model has opened on one micro-batch. Opening a name again returns the same
-// stream.
+// Holds the streams that a model has opened on one micro-batch. Opening a name again returns the
+// same stream.
 class Streams {
  public:
   Streams(int64_t sample_count, const Parallelism& parallelism)

@@ -41,10 +41,10 @@ void TrainStep::check_update_in_backward() const {
   const OptimizerSettings& optimizer = config_.optimizer;
   const auto forbid = [&](bool present, const char* what, const char* remedy) {
     if (!present) return;
-    optimizer.refuse(
-        "in_backward",
-        "it updates a unit before the step's other gradients exist, so it cannot go with {}; {}",
-        what, remedy);
+    optimizer.refuse("in_backward",
+                     "it updates a unit before the step's other gradients exist, so it cannot be "
+                     "combined with {}; {}",
+                     what, remedy);
   };
   forbid(optimizer.clip_norm > 0, "clipping", "set optimizer.clip_norm=0");
   forbid(config_.train.accumulates(), "accumulation", "remove the micro-batch size");
@@ -52,7 +52,7 @@ void TrainStep::check_update_in_backward() const {
   forbid(loss_scale_.has_value(), "fp16's loss scaling", "use precision.compute=bf16");
 }
 
-void TrainStep::start_afresh() {
+void TrainStep::start_from_scratch() {
   load_starting_weights(model_, layout_.parameters(), config_.run.key("weights"));
   optimizer_.start_ema();
   layout_.refresh_working_copies();
@@ -74,7 +74,7 @@ UpdateCounters TrainStep::counters() const {
 }
 
 StepNumbers TrainStep::step(const Batch& batch, double lr, const Observer& observer) {
-  if (loss_scale_) {  // the scale depends on the step before
+  if (loss_scale_) {  // The loss scale depends on whether the previous step overflowed.
     const Span waiting("planned wait for", "the loss scale");
     settle();
   }
@@ -105,7 +105,7 @@ StepNumbers TrainStep::step(const Batch& batch, double lr, const Observer& obser
   unsettled_ = std::move(current_);
   unsettled_.sums.emplace(sums);
   unsettled_.step = steps_;
-  // Every rank has the same norm, so all skip alike: zero times a norm that is not finite is NaN.
+  // Adding 0 * norm makes the factor NaN if the norm is not finite, so every rank skips the update.
   const at::Tensor norm = sums[0].sqrt();
   quantiser_.end_step(layout_.communicator().along(kAllAxes), norm);
   optimizer_.update(rest.parameters, updates_++, lr,
@@ -136,7 +136,7 @@ void TrainStep::count_skipped_step() {
     return;
   }
   const std::string problem = fmt::format("step {}: the gradient of {} is not finite",
-                                          unsettled_.step, find_culprit().name);
+                                          unsettled_.step, find_non_finite_parameter().name);
   if (layout_.updates_in_backward()) {
     fail("{}, and optimizer.in_backward has already applied it; turn that off to skip such steps",
          problem);
@@ -144,14 +144,13 @@ void TrainStep::count_skipped_step() {
   if (const auto limit = config_.train.max_skipped_steps; ++skipped_in_a_row_ > limit) {
     fail(
         "{}, and train.max_skipped_steps allows only {} such steps in a row; lower the learning "
-        "rate, or "
-        "check the data",
+        "rate, or check the data",
         problem, limit);
   }
   spdlog::warn("{}, so the update is skipped", problem);
 }
 
-const Parameter& TrainStep::find_culprit() {
+const Parameter& TrainStep::find_non_finite_parameter() {
   const Span waiting("planned wait for", "the gradient that is not finite");
   const Readback squares(at::cat(unsettled_.squares));
   int64_t last = 0;
@@ -173,7 +172,7 @@ void TrainStep::finish_gradients(const UpdateGroup& group, const Observer& obser
   const std::vector<Parameter*>& parameters = group.parameters;
   for (Parameter* parameter : parameters) {
     parameter->open_own_gradient();
-    parameter->collect_gradient();  // zeros, if unused
+    parameter->collect_gradient();  // An unused parameter gets a zero gradient.
   }
   if (std::ranges::any_of(parameters, &Parameter::is_offloaded)) {
     const Span waiting("planned wait for", "offloaded gradients");

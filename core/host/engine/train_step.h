@@ -14,7 +14,7 @@
 
 namespace runtime {
 
-// Over the global batch and all ranks; the tensors are fp64, on the device.
+// Holds a step's totals over the global batch, as fp64 tensors on the device.
 struct StepNumbers {
   at::Tensor counts;  // see Step::counts
   at::Tensor sums;    // the squared gradient norm, then each term's sum
@@ -22,13 +22,13 @@ struct StepNumbers {
   std::optional<double> loss_scale;
 };
 
-// The same, on their way to the host.
+// Copies StepNumbers to the CPU asynchronously.
 class StepReadback {
  public:
   explicit StepReadback(const StepNumbers& numbers)
       : counts_(numbers.counts), sums_(numbers.sums_readback), loss_scale_(numbers.loss_scale) {}
 
-  // Waits for them.
+  // Waits for the copy, and fills in the metrics.
   void fill(const Model& model, StepMetrics& metrics) const;
 
  private:
@@ -36,36 +36,35 @@ class StepReadback {
   std::optional<double> loss_scale_;
 };
 
-// From a batch to new weights.
+// Runs the forward and backward passes on a batch, reduces the gradients and updates the weights.
 class TrainStep {
  public:
-  // Sees each of this rank's parameters with its finished gradient, just before its update.
+  // An observer sees each of this rank's parameters with its final gradient, before the update.
   using Observer = std::function<void(const Parameter&)>;
 
   // Checks the settings, and allocates nothing.
   TrainStep(const HostConfig& config, Layout& layout, Quantiser& quantiser);
 
-  // One of these follows the layout's set-up. The first loads model.from, or initialises; the
-  // second is for when the state has been loaded.
-  void start_afresh();
+  // Call one of these after Layout::set_up(). start_from_scratch() loads model.from or initialises
+  // the weights. restore() follows the loading of a checkpoint.
+  void start_from_scratch();
   void restore(int64_t steps, const UpdateCounters& counters);
 
   StepNumbers step(const Batch& batch, double lr, const Observer& observer = {});
-  // The device skips a step whose gradient is not finite by itself. This waits to hear whether it
-  // did, and then counts and reports that. All ranks call it together; the next step does if need
-  // be.
+  // The device skips an update whose gradient is not finite. This waits to learn whether it did,
+  // and then counts and reports the skip. All ranks call it together, or else the next step does.
   void settle();
 
-  // These two are for a settled step.
+  // Call these two only after settle().
   State state(bool weights_only);
   UpdateCounters counters() const;
   Optimizer& optimizer() { return optimizer_; }
 
  private:
-  // One step's gradient norms, on the device.
+  // Holds one step's gradient norms, on the device.
   struct Norms {
-    std::vector<int32_t> parameters;  // of which this rank has the first copy
-    Tensors squares;                  // theirs, in order
+    std::vector<int32_t> parameters;  // those of which this rank has the first copy
+    Tensors squares;                  // their squared norms, in order
     std::optional<Readback> sums;     // see StepNumbers
     int64_t step = 0;
   };
@@ -73,12 +72,12 @@ class TrainStep {
   void check_update_in_backward() const;
 
   void open_gradients(int32_t unit);
-  // Completes their sums, and notes this rank's share of their squared norms.
+  // Finishes reducing the group's gradients, and records this rank's share of their squared norms.
   void finish_gradients(const UpdateGroup& group, const Observer& observer);
   void update_unit(int32_t unit, double lr, const Observer& observer);
   void count_skipped_step();
-  // Of the parameters whose gradient was not finite, the nearest to the loss.
-  const Parameter& find_culprit();
+  // Returns the parameter nearest to the loss whose gradient was not finite.
+  const Parameter& find_non_finite_parameter();
 
   const HostConfig& config_;
   const Model& model_;

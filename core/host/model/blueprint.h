@@ -1,4 +1,4 @@
-// What a model declares: the host's own copies of the ABI's structs.
+// A Blueprint holds the host's copies of everything that a model declares.
 #pragma once
 
 #include <runtime/abi.h>
@@ -30,7 +30,7 @@ inline std::span<const char* const> writes_of(const rt_unit& unit) {
   return {unit.writes, static_cast<size_t>(unit.write_count)};
 }
 
-// Where some parameters start from; see rt_source.
+// Names the files that a group of parameters is loaded from; see rt_source.
 struct WeightSource {
   std::string name, key;
   std::optional<std::string> path;
@@ -38,7 +38,7 @@ struct WeightSource {
 
 class Blueprint : public rt_blueprint {
  public:
-  // Each checks the declaration, and copies what it points to.
+  // Each overload checks the declaration, and copies what it points to.
   void add(rt_parameter parameter);
   void add(rt_source source);
   void add(rt_unit unit);
@@ -53,9 +53,9 @@ class Blueprint : public rt_blueprint {
   }
   std::string weights_stem() const;
 
-  // For the host's own changes. The first puts `added` in every unit that has `parameter`.
+  // Adds the parameter `added` to every unit that has `parameter`.
   void add_beside(int32_t parameter, int32_t added);
-  // With no name, exports leave it out.
+  // Sets the parameter's export name. Without a name, exports omit the parameter.
   void export_as(int32_t parameter, const std::optional<std::string>& name);
 
   std::deque<rt_parameter> parameters;

@@ -20,7 +20,7 @@ std::vector<Box> boxes_of_range(const Shape& shape, int64_t begin, int64_t end) 
   const Shape strides = strides_of(shape);
   std::vector<Box> boxes;
   while (begin < end) {
-    // Take whole slices of the outermost axis that has one starting here and fitting.
+    // Take whole slices of the outermost axis whose slice starts here and fits.
     size_t cut = 0;
     while (begin % strides[cut] != 0 || strides[cut] > end - begin) ++cut;
     Box box = Box::whole(shape);

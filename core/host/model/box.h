@@ -1,4 +1,4 @@
-// Rectangular parts of a tensor. They are how ranks, checkpoints and layouts agree on who has what.
+// A Box is a rectangular slice of a tensor. Layouts and checkpoints describe shards with boxes.
 #pragma once
 
 #include <optional>
@@ -17,7 +17,7 @@ struct Box {
 
 std::optional<Box> intersect(const Box& a, const Box& b);
 
-// The elements [begin, end) of a tensor, counted row by row, as the fewest boxes, in order.
+// Covers the row-major elements [begin, end) of a tensor with the fewest boxes, in order.
 std::vector<Box> boxes_of_range(const Shape& shape, int64_t begin, int64_t end);
 
 Shape strides_of(const Shape& shape);

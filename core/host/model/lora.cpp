@@ -48,8 +48,9 @@ std::set<int32_t> chosen_by(const LoraSettings& lora, const char* key, const Pat
   return chosen;
 }
 
-// The outermost of the layers that holds the parameter, since PEFT saves that one whole.
-std::optional<std::string> holder_of(std::string_view name, const std::set<std::string>& layers) {
+// Returns the outermost of `layers` that contains the parameter, since PEFT saves that one whole.
+std::optional<std::string> enclosing_layer(std::string_view name,
+                                           const std::set<std::string>& layers) {
   const auto found = std::ranges::find_if(
       layers, [&](const std::string& layer) { return name.starts_with(layer + "."); });
   return found != layers.end() ? std::optional(*found) : std::nullopt;
@@ -60,13 +61,13 @@ void check_sharing_is_declared(const LoraSettings& lora, const Blueprint& model,
     return std::ranges::count(parameters_of(unit), index) > 0;
   };
   if (std::ranges::count_if(model.units, uses) < 2 || tied_to(model, index)) return;
-  lora.refuse(
-      "also_train",
-      "it matches {}, which two layers share, and PEFT would load it into only one; leave it out",
-      model.parameters[index].name);
+  lora.refuse("also_train",
+              "it matches {}, which two layers share, and PEFT would load it into only one; remove "
+              "that pattern",
+              model.parameters[index].name);
 }
 
-// It keeps the weight's `axis`, and so that axis's segments.
+// Adds lora_A or lora_B. The factor keeps the weight's `axis`, and so that axis's segments.
 int32_t add_factor(Blueprint& model, int32_t index, int32_t axis, int64_t rank) {
   const rt_parameter weight = model.parameters[index];
   const char* suffix = axis == 1 ? ".lora_A.weight" : ".lora_B.weight";
@@ -111,7 +112,7 @@ Adapters add_adapters(const LoraSettings& lora, const Section& settings, Bluepri
   for (const int32_t index : trainable) {
     const rt_parameter& parameter = model.parameters[index];
     if (parameter.ndim == 2 && std::string_view(parameter.name).ends_with(kWeight) &&
-        !holder_of(parameter.name, whole_layers))
+        !enclosing_layer(parameter.name, whole_layers))
       matrices.insert(index);
   }
   const std::set<int32_t> targets =
@@ -134,10 +135,11 @@ Adapters add_adapters(const LoraSettings& lora, const Section& settings, Bluepri
 
   for (int32_t index = 0; index < count; ++index) {
     const std::string loaded = loaded_name_of(model.parameters[index]);
-    const std::optional<std::string> holder = holder_of(model.parameters[index].name, whole_layers);
-    const bool is_saved = holder.has_value();
-    if (holder == module_of(model.parameters[index].name)) modules.saved.insert(module_of(loaded));
-    // PEFT gives each saved layer a copy of its own, so both layers of a tie are saved.
+    const std::optional<std::string> layer =
+        enclosing_layer(model.parameters[index].name, whole_layers);
+    const bool is_saved = layer.has_value();
+    if (layer == module_of(model.parameters[index].name)) modules.saved.insert(module_of(loaded));
+    // PEFT copies each saved layer, so both of two tied layers must be saved.
     if (const std::optional<TiedWeight> tied = tied_to(model, index); tied && is_saved) {
       modules.saved.insert(module_of(tied->loaded_name));
       modules.tied[model.parameters[index].name] = kPeftPrefix + tied->loaded_name;

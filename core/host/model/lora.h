@@ -1,4 +1,4 @@
-// Low-rank adapters (Hu et al., 2021) for the linear layers of any model.
+// Adds LoRA adapters (Hu et al., 2021) to the linear layers of any model.
 #pragma once
 
 #include "model/blueprint.h"
@@ -6,7 +6,7 @@
 
 namespace runtime {
 
-// The layer's output gains scale * up(down(dropout(input))).
+// An adapter adds scale * up(down(dropout(input))) to its layer's output.
 struct Adapter {
   int32_t down, up;  // parameters: [rank, in] and [out, rank]
   double scale, dropout;
@@ -14,8 +14,8 @@ struct Adapter {
 
 using Adapters = std::map<int32_t, Adapter>;  // by the weight that each adapts
 
-// Adds them to the model and to `trains`, in which only they and lora.also_train stay set. The
-// model's export becomes PEFT's. `settings` is [model].
+// Adds the adapters to the model, and clears `trains` for everything but them and lora.also_train.
+// The model then exports in PEFT's format. `settings` is [model].
 Adapters add_adapters(const LoraSettings& lora, const Section& settings, Blueprint& model,
                       std::vector<bool>& trains);
 

@@ -19,7 +19,7 @@ json property(const Blueprint& model, const std::string& name) {
   return found != model.properties.end() ? json(found->second) : json();
 }
 
-// Where there is no task type, AutoPeftModel needs the class of the base.
+// Without a task type, AutoPeftModel needs the base model's class.
 json auto_mapping(const Blueprint& model) {
   if (!model.files.contains(kModelConfig)) return {};
   const json config = json::parse(model.files.at(kModelConfig), nullptr, false);
@@ -65,12 +65,12 @@ void declare_adapter_files(const LoraSettings& lora, const Section& settings,
 
   json notes;
   if (!modules.tied.empty()) notes["tied"] = modules.tied;
-  // A pipeline would load the adapters and drop the layers that trained in full.
+  // A diffusers pipeline would load the adapters and drop the layers that trained in full.
   if (const json component = property(model, "lora.component");
       !component.is_null() && modules.saved.empty())
     notes["component"] = component;
 
-  // With a config.json, loaders would take the folder for a whole model.
+  // With a config.json, loaders would mistake the folder for a full model.
   model.files.erase(kModelConfig);
   model.files[kAdapterConfig] = text_of(config);
   if (!notes.is_null()) model.files[kAdapterNotes] = text_of(notes);

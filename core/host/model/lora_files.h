@@ -1,4 +1,4 @@
-// The files that go with exported adapters, and the properties by which a model shapes them.
+// Builds the files that accompany exported adapters, from the properties that the model declares.
 #pragma once
 
 #include <map>
@@ -13,22 +13,22 @@ namespace runtime {
 
 constexpr const char *kPeftPrefix = "base_model.model.", *kAdapterStem = "adapter_model";
 constexpr const char* kAdapterConfig = "adapter_config.json";
-// Checkpoints have this file, and an export follows it instead of copying it.
+// Checkpoints contain this file. An export applies its instructions instead of copying it.
 constexpr const char* kAdapterNotes = "adapter_notes.json";
 
-// The weight of a second layer that shares a parameter, as a tied head shares the embedding.
+// Names a second layer's weight that shares a parameter, as a tied head shares the embedding.
 struct TiedWeight {
   std::string name, loaded_name;
 };
 std::optional<TiedWeight> tied_to(const Blueprint& model, int32_t parameter);
 
-// What trains, under the names of the reference's network.
+// Lists the modules that train, under their names in the published model.
 struct AdaptedModules {
   std::set<std::string> targets, saved;
   std::map<std::string, std::string> tied;  // from a parameter's name to its second export name
 };
 
-// Makes the model's files those of its adapters. `settings` is [model].
+// Replaces the model's export files with those of its adapters. `settings` is [model].
 void declare_adapter_files(const LoraSettings& lora, const Section& settings,
                            const AdaptedModules& modules, Blueprint& model);
 

@@ -75,8 +75,8 @@ void Model::find_backward_units() {
                           });
     for (const char* key : writes_of(unit)) carries_gradient[key] = backward;
     has_backward_.push_back(backward);
-    // Each gradient, of the inputs and of the weights, costs about as much as the forward pass.
-    // An adapter's costs next to nothing.
+    // The input gradient and the weight gradient each cost about one forward pass. An adapter's
+    // weight gradient is negligible.
     const double passes = learns && adapters_.empty() ? 3 : backward ? 2 : 1;
     flops_per_token_ += flops_per_row_.emplace_back(passes * unit.flops_per_token);
     flops_per_token_pair_ +=

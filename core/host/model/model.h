@@ -11,7 +11,7 @@ namespace runtime {
 
 class Sample;
 
-// What some samples add up to.
+// Holds the totals over a set of samples.
 struct Counts {
   explicit Counts(const Blueprint& model) : terms(model.terms.size()) {}
 
@@ -21,10 +21,10 @@ struct Counts {
   std::vector<double> terms;
 };
 
-// A model plugin, with its declarations and the user's choice of what trains.
+// A Model is a model plugin with its declarations and the user's choice of trainable parameters.
 class Model {
  public:
-  // With a null or disabled `lora`, it has no adapters. `task` is "sample" or "prepare", or empty.
+  // A null or disabled `lora` adds no adapters. `task` is "sample", "prepare" or empty.
   Model(const PluginSection& section, const LoraSettings* lora, const std::string& task = "");
 
   const Section& settings() const { return settings_; }
@@ -33,23 +33,23 @@ class Model {
   const PluginInstance& instance() const { return instance_; }
 
   bool trains(size_t parameter) const { return trains_[parameter]; }
-  // Whether checkpoints only name the parameter's source: it is frozen, no export needs it, and it
-  // comes from published files, which unlike checkpoints are not pruned.
+  // Returns true if checkpoints store only a reference to the parameter's source. The parameter is
+  // then frozen, in no export, and loaded from published files, which are never pruned.
   bool is_referenced(size_t parameter) const { return is_referenced_[parameter]; }
-  // Null for a parameter that has none.
+  // Returns null if the parameter has no adapter.
   const Adapter* adapter_of(int32_t parameter) const {
     const auto found = adapters_.find(parameter);
     return found != adapters_.end() ? &found->second : nullptr;
   }
-  // False for a unit with nothing trainable in or before it.
+  // Returns false for a unit with nothing trainable in or before it.
   bool has_backward(size_t unit) const { return has_backward_[unit]; }
-  // The parameters whose names match `pattern`, the value of `key`. No match is an error.
+  // Returns the parameters that match `pattern`, the value of `key`. Throws if none does.
   std::vector<size_t> matching(const Section& section, const std::string& key,
                                const std::string& pattern) const;
 
-  // The operations that training needs for one sample, if each unit saw all its tokens.
+  // Returns the training FLOPs of one sample, assuming that each unit sees all its tokens.
   double flops(int64_t tokens) const;
-  // Adds the sample to `counts`. May run on any thread.
+  // Adds the sample to `counts`. It may run on any thread.
   void count(const Sample& sample, Counts& counts) const;
   // Combines each loss term's sum and count into the loss.
   double loss(std::span<const double> sums, std::span<const double> counts) const;
@@ -70,7 +70,7 @@ class Model {
   Adapters adapters_;
   rt_work_extension work_{};
   double flops_per_token_ = 0, flops_per_token_pair_ = 0;
-  // The same for each unit.
+  // These break the two totals above down by unit.
   std::vector<double> flops_per_row_, flops_per_pair_;
 };
 

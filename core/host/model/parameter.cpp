@@ -73,13 +73,13 @@ void Parameter::place_whole(const Device& device) {
 void Parameter::open_own_gradient() {
   if (!owns_gradient_ || std::exchange(gradient_open_, true)) return;
   set_allocated(gradient, true);
-  gradient_is_blank = true;
+  gradient_is_unwritten = true;
   poison(gradient);
 }
 
 void Parameter::collect_gradient() const {
   const at::Tensor left = std::exchange(value.mutable_grad(), at::Tensor());
-  if (std::exchange(gradient_is_blank, false)) {
+  if (std::exchange(gradient_is_unwritten, false)) {
     left.defined() ? gradient.copy_(left) : gradient.zero_();
   } else if (left.defined()) {
     gradient.add_(left);

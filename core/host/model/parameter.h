@@ -7,10 +7,10 @@
 
 namespace runtime {
 
-// A box of a parameter that this rank stores.
+// A Piece is a box of a parameter that this rank stores.
 struct Piece {
   Box box;        // in the whole parameter
-  int64_t start;  // of its first element, in the rank's flat tensors
+  int64_t start;  // of its first element in the rank's flat tensors
 };
 
 // Along `dimension`, this rank computes with only these ranges of a parameter, joined in order.
@@ -19,28 +19,28 @@ struct Split {
   std::vector<rt_range> ranges;
 };
 
-// A parameter on this rank. The tensors are those of rt_placement.
+// Holds this rank's state of one parameter. rt_placement describes the tensors.
 struct Parameter {
   Parameter(int32_t index, const rt_parameter& declaration, bool trainable, const Device& device);
 
   void apply_split(uint32_t axis, Split ranges);
-  // This rank's share of a declared segment.
+  // Returns the size of this rank's share of a declared segment.
   int64_t local_size(int32_t segment) const;
 
-  // For a parameter that no strategy places: the host keeps all of it.
+  // Allocates the whole parameter, for when no strategy places it.
   void place_whole(const Device& device);
-  // These act only on a gradient that the host keeps. Opening gives a blank one, unless it is open.
+  // These act only on a gradient that the host allocated. Opening a closed one resets it to zero.
   void open_own_gradient();
   void close_own_gradient(bool free);
-  // Adds what autograd left on `value` to the gradient, which is then no longer blank.
+  // Adds the gradient that autograd left on `value` to the gradient buffer.
   void collect_gradient() const;
 
-  // Checks the tensors once they are set, and works out the pieces.
+  // Checks the tensors once they are set, and computes the pieces.
   void finish_placing();
   bool is_split() const { return local_shape != shape_of(declaration); }
   bool is_placed() const { return value.defined(); }
   bool is_offloaded() const { return master.device() != value.device(); }
-  // A piece's elements in `flat`, which is `master` or a tensor like it.
+  // Returns a piece's elements in `flat`, which is `master` or has the same layout.
   at::Tensor view(const at::Tensor& flat, const Piece& piece) const;
 
   int32_t index;
@@ -49,22 +49,22 @@ struct Parameter {
   bool trainable;
   Split split;
   Shape local_shape;
-  std::set<int32_t> stages;  // of the pipeline, that have it
+  std::set<int32_t> stages;  // the pipeline stages that have it
   bool present = true;       // on this rank's stage
-  int32_t first_unit = -1;   // the last to add to its gradient
+  int32_t first_unit = -1;   // Its backward pass is the last to add to the gradient.
   c10::ScalarType compute_type;
-  c10::ScalarType master_type;  // also that of the gradients
+  c10::ScalarType master_type;  // also the gradients' dtype
 
   at::Tensor value, gradient;
-  // It stands for zeros, whatever it holds, so the first product overwrites it and saves two
-  // passes.
-  mutable bool gradient_is_blank = false;
+  // If set, the gradient counts as zero whatever it holds. The first matmul then overwrites it,
+  // which saves zeroing and reading it.
+  mutable bool gradient_is_unwritten = false;
   int64_t offset = 0;
   at::Tensor master, master_gradient, working;
   uint32_t split_axes = 0, summed_axes = 0;
 
   std::vector<Piece> pieces;
-  // Of the ranks that store the same elements, this one counts them and saves them.
+  // Among the ranks that store the same elements, only the first counts and saves them.
   bool is_first_copy = false;
 
  private:
@@ -75,7 +75,7 @@ struct Parameter {
 
 using Parameters = std::vector<Parameter>;
 
-// The part of `tensor`, which holds the box `held`, that lies in the smaller box `wanted`.
+// Returns the part of `tensor`, which holds the box `held`, that lies in the smaller box `wanted`.
 at::Tensor slice(at::Tensor tensor, const Box& held, const Box& wanted);
 
 }  // namespace runtime

@@ -96,7 +96,7 @@ MicroBatch pack(const Blueprint& model, const std::vector<Sample>& samples,
       parts.push_back(values.view(-1));
       shapes.insert(shapes.end(), values.sizes().begin(), values.sizes().end());
     }
-    // Pinned here, on a worker's thread, so that the step need not copy it first.
+    // Pin the memory on this worker thread, so that the step need not copy it first.
     const at::Tensor values = at::cat(parts);
     batch.fields.push_back(
         {device().place.is_cuda() ? values.pin_memory() : values, std::move(shapes)});

@@ -1,4 +1,4 @@
-// Samples, checked against the model's fields, and micro-batches packed from them.
+// Samples are checked against the model's fields, and then packed into micro-batches.
 #pragma once
 
 #include <map>
@@ -18,11 +18,11 @@ class Sample : public rt_sample {
   const std::string& name() const { return name_; }
   void set_name(std::string name) { name_ = std::move(name); }
   void set(const std::string& field, const rt_array& array);
-  // Missing fields become empty, or are refused if the model needs them.
+  // Makes missing fields empty. With `needs_fields`, a missing required field is an error.
   void finish(bool needs_fields = true);
 
   const at::Tensor& field(size_t index) const { return fields_.at(index); }
-  // Of a finished sample's fields.
+  // Returns a hash of the fields. Call it after finish().
   std::string hash() const;
 
  private:
@@ -38,11 +38,11 @@ class Sample : public rt_sample {
 
 struct PackedField {
   at::Tensor values;            // flat, in main memory
-  std::vector<int64_t> shapes;  // [samples, rank]
+  std::vector<int64_t> shapes;  // [samples, ndim]
 };
 
 struct MicroBatch {
-  std::vector<int64_t> positions;  // each sample's place in the run
+  std::vector<int64_t> positions;  // each sample's position in the run
   std::vector<PackedField> fields;
 };
 

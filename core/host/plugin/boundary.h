@@ -1,4 +1,4 @@
-// What every crossing of the plugin boundary needs.
+// Helpers for passing errors, structs and arrays across the plugin ABI.
 #pragma once
 
 #include <runtime/abi.h>
@@ -48,7 +48,7 @@ rt_error* guard(Body&& body) noexcept {
   }
 }
 
-// A plugin's struct at today's size: fields that the plugin does not know of are zero.
+// Copies a plugin's struct into the current version of it. Fields that the plugin lacks are zero.
 template <typename Struct>
 Struct widen(const Struct* given) {
   if (given == nullptr) fail("got a null pointer, expected a struct");
@@ -58,7 +58,7 @@ Struct widen(const Struct* given) {
   return full;
 }
 
-// Fills as much of a plugin's struct as the plugin knows of.
+// Writes only the fields that the plugin's version of the struct has.
 template <typename Struct>
 void fill(Struct* out, Struct value) {
   value.struct_size = out->struct_size;

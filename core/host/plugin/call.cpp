@@ -13,7 +13,7 @@ namespace {
 
 thread_local PluginCall* innermost = nullptr;
 
-// The first error on a thread that a plugin started. The next call of any plugin fails with it.
+// Holds the first error on a thread that a plugin started. The next plugin call fails with it.
 std::atomic<Error*> error_on_own_thread = nullptr;
 
 }  // namespace
@@ -80,7 +80,8 @@ void PluginCall::finish(rt_error* error) const {
     fail_with(bad.what());
   }
   const std::unique_ptr<rt_error> owned(error);
-  if (deferred_) fail_with(deferred_->what());  // it came first, and may have caused the other
+  // The deferred error came first, and may have caused the returned one.
+  if (deferred_) fail_with(deferred_->what());
   if (const std::unique_ptr<Error> stray{error_on_own_thread.exchange(nullptr)})
     fail_with(fmt::format("on a plugin's own thread: {}", stray->what()));
   if (!owned) return;

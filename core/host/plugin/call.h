@@ -1,4 +1,4 @@
-// A call from the host into a plugin. Whatever goes wrong in it is put down to that plugin.
+// A PluginCall wraps a call from the host into a plugin, and attributes any failure to that plugin.
 #pragma once
 
 #include <runtime/abi.h>
@@ -10,7 +10,7 @@
 
 namespace runtime {
 
-// All three outlive the call. `subject`, such as a unit's name, may be null.
+// All three strings outlive the call. `subject`, such as a unit's name, may be null.
 struct CallSite {
   const char* plugin;
   const char* function;
@@ -19,7 +19,7 @@ struct CallSite {
 
 class PluginCall {
  public:
-  // Runs `body`, which calls the plugin and gives its error or null, and throws any error.
+  // Runs `body`, which calls the plugin and returns its error or null. Throws that error.
   template <typename Body>
   static void run(const CallSite& site, const Body& body) {
     PluginCall call(site);
@@ -31,12 +31,12 @@ class PluginCall {
     }
     call.finish(error);
   }
-  // For destructors: it only warns.
+  // Calls a plugin's destructor. A failure is only a warning.
   static void destroy(const CallSite& site, void (*function)(void*), void* self) noexcept;
 
-  // The innermost call on this thread, with the nearest subject. Safe in a signal handler.
+  // Returns this thread's innermost call, with the nearest subject. It is async-signal-safe.
   static std::optional<CallSite> current();
-  // For a host function that cannot return an error: the call fails with it when it ends.
+  // Fails the current call when it ends. Host functions that cannot return an error use this.
   static void fail_later(const Error& error);
 
  private:

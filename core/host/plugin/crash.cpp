@@ -46,7 +46,7 @@ CallSite running_site() {
   return {on_training_thread[0], on_training_thread[1], on_training_thread[2]};
 }
 
-// Or exit(0) would pass for a finished run.
+// Without this handler, a plugin's exit(0) would look like a finished run.
 void on_exit_call() {
   const CallSite site = running_site();
   if (site.plugin == nullptr) return;
@@ -62,7 +62,7 @@ void on_crash(int signal, siginfo_t* info, void* /*context*/) {
     if (site.plugin != nullptr && !is_from_outside) write_report(site, kCrashes[i].second);
     sigaction(signal, &earlier_actions[i], nullptr);
   }
-  // A fault happens again by itself, which leaves a core dump or a sanitizer with the true place.
+  // A fault recurs on return, so a core dump or a sanitizer shows where it really happened.
   if (info->si_code <= 0) raise(signal);
 }
 

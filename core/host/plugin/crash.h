@@ -1,13 +1,14 @@
-// A crash inside a plugin names it before the process ends.
+// A crash inside a plugin prints the plugin's name before the process ends.
 #pragma once
 
 #include "plugin/call.h"
 
 namespace runtime {
 
-// Gives the thread a stack for the report, since the crash may be that its own ran out.
+// Installs the handlers on an alternate stack, since the crash may be a stack overflow.
 void report_crashes_on_this_thread();
-// What the training thread is in. A crash on a thread that a kernel started is put down to that.
+// Records the training thread's plugin call. A crash on a kernel's worker thread is attributed to
+// it.
 void note_running_plugin(const std::optional<CallSite>& site);
 
 }  // namespace runtime

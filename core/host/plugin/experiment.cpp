@@ -26,7 +26,7 @@ void check_section_names(const Document& document) {
   }
 }
 
-// The options of the plugins that `choice` took the place of.
+// Returns the options of the plugins that `choice` overrides.
 Declarations replaced_options(const Entry& choice, const PluginSearch& search) {
   Declarations options;
   for (const Entry* entry = choice.replaced.get(); entry != nullptr;
@@ -40,7 +40,7 @@ Declarations replaced_options(const Entry& choice, const PluginSearch& search) {
   return options;
 }
 
-// With no config.json beside it, only the file itself could tell a model its sizes.
+// Returns true for a weight file with no config.json beside it to give the model's sizes.
 bool is_bare_weights(const Entry& entry) {
   const auto* text = entry.value.get_if<std::string>();
   if (text == nullptr) return false;
@@ -53,9 +53,9 @@ bool is_bare_weights(const Entry& entry) {
                      absent);
 }
 
-// A plan opens no data and no weights.
-void spare_files(const std::string& section, PluginKind kind, Declarations& declarations,
-                 RawSection& raw) {
+// Relaxes the options for `runtime plan`, which opens no data and no weights.
+void relax_for_plan(const std::string& section, PluginKind kind, Declarations& declarations,
+                    RawSection& raw) {
   for (rt_option& option : declarations) {
     if (kind == PluginKind::kDataset) option.flags &= ~RT_OPTION_REQUIRED;
     const auto entry = raw.entries.find(option.name);
@@ -63,7 +63,7 @@ void spare_files(const std::string& section, PluginKind kind, Declarations& decl
         entry == raw.entries.end() || !is_bare_weights(entry->second))
       continue;
     spdlog::warn(
-        "{}: {}.{} is left out, since a plan opens no weights; give the sizes with a preset, other "
+        "{}: {}.{} is ignored, since a plan opens no weights; give the sizes with a preset, other "
         "keys, or a folder with a config.json",
         entry->second.origin.where, section, option.name);
     raw.entries.erase(entry);
@@ -92,13 +92,13 @@ PluginSection with_plugin(const std::string& name, RawSection raw, PluginKind ki
   const Plugin& plugin = *search.find(wanted, kind, where);
 
   std::ranges::copy(plugin.options(), std::back_inserter(declarations));
-  if (is_planned) spare_files(name, kind, declarations, raw);
+  if (is_planned) relax_for_plan(name, kind, declarations, raw);
   const Declarations earlier = replaced_options(choice, search);
   std::erase_if(raw.entries, [&](const auto& item) {
     const auto& [key, entry] = item;
     const bool stale = declares(earlier, key) && !declares(declarations, key);
     if (stale) {
-      spdlog::warn("{}: {}.{} is left out, since {} has no such key", entry.origin.where, name, key,
+      spdlog::warn("{}: {}.{} is ignored, since {} has no such key", entry.origin.where, name, key,
                    plugin.name());
     }
     return stale;
@@ -143,8 +143,8 @@ PluginSection validation_section(const Document& document, const PluginSection& 
   if (holds_samples_out(data) && (validation.plugin != data.plugin ||
                                   !std::ranges::all_of(data.plugin->options(), same_source))) {
     data.settings.refuse("validation_fraction",
-                         "it holds samples out, but [validation] names data of its own; set "
-                         "data.validation_fraction=0, or leave the choice of data to [data]");
+                         "it holds samples out, but [validation] names separate data; set "
+                         "data.validation_fraction=0, or remove that data from [validation]");
   }
   for (const auto& [key, entry] : document.section("validation").entries) {
     if (declares(validation.settings.declarations(), key) || holds_samples_out(data) ||
@@ -169,7 +169,7 @@ Document read_config(const fs::path& file, const std::optional<std::string>& str
   if (!document.section("run").entries.contains("dir")) {
     document.apply_override("run.dir=runs/" + file.stem().string());
   }
-  // The timed saves that nobody asked for must not fill the disk.
+  // The default timed saves must not fill the disk.
   if (const auto given = document.section("checkpoint").entries;
       !given.contains("every_seconds") && !given.contains("keep_timed")) {
     document.apply_override("checkpoint.keep_timed=2");
@@ -240,7 +240,7 @@ Settings Experiment::settings() const {
 std::string Experiment::to_toml() const {
   std::string text;
   for (const Section* section : sections()) {
-    // What [validation] inherits must not look as if the user had asked for it.
+    // Keys that [validation] inherits must not look as if the user had set them.
     text += (text.empty() ? "" : "\n") + section->to_toml(section->name() == "validation");
   }
   return text;

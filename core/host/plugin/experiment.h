@@ -19,9 +19,9 @@ struct PluginSection {
 Document read_config(const fs::path& file, const std::optional<std::string>& strategy_list,
                      const std::vector<std::string>& overrides);
 
-// A whole config, checked, with its plugins loaded.
+// An Experiment is a validated config with its plugins loaded.
 struct Experiment : HostConfig {
-  // The plugins get `host`. For a `task`, [data] may be absent.
+  // Passes `host` to the plugins. If there is a `task`, [data] may be absent.
   Experiment(const Document& document, const rt_host& host, std::string_view task = "");
 
   // Returns a copy in which each Hugging Face name has the commit that `fetched` resolved it to.

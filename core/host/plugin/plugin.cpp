@@ -23,7 +23,7 @@ const rt_plugin* open_descriptor(const fs::path& path, const rt_host& host) {
     return new rt_error(RT_BAD_INPUT,
                         fmt::format("{}: not a plugin, since {}", path.string(), reason));
   };
-  // Loading runs its static constructors.
+  // Loading runs the plugin's static constructors, which may crash.
   PluginCall::run({path.c_str(), kEntrySymbol}, [&]() -> rt_error* {
     try {
       libraries.emplace_back(path, dll::load_mode::rtld_now | dll::load_mode::rtld_local);
@@ -84,7 +84,7 @@ const Plugin& Plugin::load(const fs::path& path, const rt_host& host) {
 
 Plugin::Plugin(fs::path path, const rt_host& host) : path_(std::move(path)) {
   const rt_plugin* given = open_descriptor(path_, host);
-  if (given == nullptr) refuse("{}: its {} gave no descriptor", path_.string(), kEntrySymbol);
+  if (given == nullptr) refuse("{}: its {} returned no descriptor", path_.string(), kEntrySymbol);
   if (given->abi_major != RT_ABI_MAJOR || given->abi_minor > RT_ABI_MINOR) {
     refuse("{}: built for plugin ABI {}.{}, but this runtime has {}.{}; rebuild it with this SDK",
            path_.string(), given->abi_major, given->abi_minor, RT_ABI_MAJOR, RT_ABI_MINOR);

@@ -1,4 +1,4 @@
-// Finding, loading and instantiating plugins.
+// Finds, loads and instantiates plugins.
 #pragma once
 
 #include <runtime/abi.h>
@@ -22,7 +22,7 @@ enum class PluginKind : uint8_t { kModel, kDataset, kStrategy };
 
 const char* to_string(PluginKind kind);
 
-// The commands that a model carries out itself. Each has a config section of its name.
+// A model implements these commands itself. Each has a config section of the same name.
 constexpr std::array<std::pair<const char*, const char*>, 2> kTaskExtensions{
     {{"prepare", RT_PREPARE_EXTENSION}, {"sample", RT_SAMPLE_EXTENSION}}};
 
@@ -44,7 +44,7 @@ class Plugin {
   const std::map<std::string, TaskOffer>& tasks() const { return tasks_; }
   const void* extension(const char* name) const;
 
-  // See PluginCall::run.
+  // Calls into the plugin through PluginCall::run.
   template <typename Body>
   void call(const char* function, const char* subject, const Body& body) const {
     PluginCall::run({descriptor_.name, function, subject}, body);
@@ -59,7 +59,7 @@ class Plugin {
   std::map<std::string, TaskOffer> tasks_;
 };
 
-// The state behind a plugin's `self` pointer.
+// Owns the state behind a plugin's `self` pointer.
 class PluginInstance {
  public:
   PluginInstance(const Plugin& plugin, const std::function<rt_error*(void**)>& create);
@@ -91,12 +91,12 @@ class PluginSearch {
   static bool is_path(const std::string& wanted);
 
   std::optional<fs::path> locate(const std::string& wanted) const;
-  // By name or path; never null. `where` opens the message if there is none.
+  // Finds a plugin by name or path, or throws an error whose message starts with `where`.
   const Plugin* find(const std::string& wanted, std::optional<PluginKind> kind,
                      const std::string& where) const;
-  // Files that cannot be loaded are reported in `problems`.
+  // Loads every plugin in the search path. Files that fail to load are reported in `problems`.
   std::vector<const Plugin*> installed(std::vector<std::string>& problems) const;
-  // Those found, and where they were looked for.
+  // Lists the plugins found and the folders searched, for an error message.
   std::string describe(std::optional<PluginKind> kind) const;
 
  private:

@@ -7,7 +7,7 @@
 #include "device/dtype.h"
 #include "plugin/boundary.h"
 
-// Not inlined, or GCC takes the pair for a mismatch.
+// If this is inlined, GCC warns of a mismatched new and delete.
 [[gnu::noinline]] void* rt_tensor::operator new(size_t bytes) {
   return ::operator new(bytes);
 }

@@ -1,4 +1,4 @@
-// Tensor handles.
+// Plugins refer to tensors through these reference-counted handles.
 #pragma once
 
 #include <runtime/abi.h>
@@ -16,14 +16,14 @@ struct rt_tensor : runtime::Handle<runtime::HandleKind::kTensor> {
   explicit rt_tensor(at::Tensor value, const runtime::Parameter* parameter = nullptr)
       : value(std::move(value)), parameter(parameter) {}
 
-  // Addresses are reused late, so that a released handle does not at once become another tensor's.
+  // Address reuse is delayed, so that a released handle does not immediately name another tensor.
   static void* operator new(size_t bytes);
   static void operator delete(void* memory);
 
   at::Tensor value;
-  // Set for a parameter's own handle, so that layers can find its gradient buffer.
+  // A parameter's handle sets this, so that layers can find its gradient buffer.
   const runtime::Parameter* parameter;
-  // The same values in main memory, if they came from there and have not changed since.
+  // Keeps the CPU tensor that `value` was copied from. It is valid until `value` changes.
   at::Tensor origin;
   int64_t origin_version = 0;
   std::atomic<int32_t> references = 1;
@@ -31,7 +31,7 @@ struct rt_tensor : runtime::Handle<runtime::HandleKind::kTensor> {
 
 namespace runtime {
 
-// An owned handle; null for an undefined tensor.
+// Returns an owned handle, or null for an undefined tensor.
 rt_tensor* wrap(at::Tensor tensor);
 rt_tensor* wrap(at::Tensor on_device, at::Tensor origin);
 void release(rt_tensor* handle);
@@ -42,7 +42,7 @@ at::Tensor take(rt_tensor* handle);
 // These check that the handle is alive.
 const at::Tensor& required(const rt_tensor* handle, const char* what);
 at::Tensor optional(const rt_tensor* handle);
-// Waits for the device only if the handle has no origin.
+// Returns the values on the CPU. It waits for the device only if the handle has no valid origin.
 at::Tensor in_main_memory(const rt_tensor* handle, const char* what);
 
 at::IntArrayRef sizes_of(const rt_array& array);

@@ -22,7 +22,7 @@ c10::ScalarType type_of(Element element) {
                                      : at::kFloat4_e2m1fn_x2;
 }
 
-// _scaled_mm wants multiples of 16 bytes. It takes scales of one block a row for another kind.
+// _scaled_mm needs multiples of 16 bytes, and mistakes one block per row for row-wise scaling.
 cuda::Runs padded_runs(const at::Tensor& matrix, const Cast& cast) {
   const int64_t rows = matrix.size(cast.transposed ? 1 : 0);
   const int64_t columns = matrix.size(cast.transposed ? 0 : 1), block = block_of(cast.scaling);
@@ -34,7 +34,8 @@ cuda::Runs padded_runs(const at::Tensor& matrix, const Cast& cast) {
           padded_columns / kRun};
 }
 
-// The twin of Runs::read: fp32 [rows, runs, kRun]. It adds in the same order, for the same bits.
+// This reference implementation of Runs::read returns fp32 [rows, runs, kRun]. It adds in the same
+// order as the kernel, so the results are bitwise equal.
 at::Tensor read_runs(const at::Tensor& matrix, const cuda::Runs& runs) {
   at::Tensor x = (runs.transposed ? matrix.t() : matrix).to(at::kFloat);
   x = at::constant_pad_nd(x, {0, runs.runs * kRun - x.size(1), 0, runs.rows - x.size(0)})
@@ -52,7 +53,7 @@ at::Tensor read_runs(const at::Tensor& matrix, const cuda::Runs& runs) {
   return x.view({runs.rows, runs.runs, kRun});
 }
 
-// From [rows, runs] to [rows, blocks]. The rows of a tile repeat its value.
+// Reduces [rows, runs] to [rows, blocks]. All rows of a tile get the tile's maximum.
 at::Tensor block_maxima(const at::Tensor& run_maxima, const Cast& cast) {
   const int64_t rows = run_maxima.size(0), block = block_of(cast.scaling);
   const int64_t height = cast.in_tiles ? block : 1;
@@ -85,7 +86,7 @@ void set_block_scales(const at::Tensor& maxima, Quantised& result) {
                             .to(at::kFloat);
 }
 
-// To broadcast over [rows, blocks, elements].
+// Returns the scales in a shape that broadcasts over [rows, blocks, elements].
 at::Tensor whole_scales(const Quantised& matrix) {
   if (!matrix.block_scales.defined()) return matrix.tensor_scale;
   const at::Tensor blocks = matrix.block_scales.unsqueeze(2);
@@ -96,21 +97,21 @@ at::Tensor by_block(const at::Tensor& values, const Quantised& matrix) {
   return values.view({values.size(0), -1, block_of(matrix.scaling)});
 }
 
-// The twin of cuda::to_e2m1, with two codes to a byte.
+// This reference implementation of cuda::to_e2m1 packs two codes into a byte.
 at::Tensor to_nibbles(const at::Tensor& x, const std::optional<RandomKey>& dither) {
   const at::Tensor size = x.abs(), range = size.mul(0.5).floor_().clamp_max_(2);
   const at::Tensor steps = size.mul(2).div_(range.mul(2).clamp_min_(1));  // of 0.5, 1 or 2
   at::Tensor rounded = dither ? steps.floor() : steps.round();
   if (dither) {
-    const at::Tensor draws = at::empty(x.sizes(), at::kFloat);
-    dither->uniform(0, draws.numel(), floats(draws));
-    rounded.add_(steps.sub(rounded).gt_(to_device(draws)));
+    const at::Tensor uniforms = at::empty(x.sizes(), at::kFloat);
+    dither->uniform(0, uniforms.numel(), floats(uniforms));
+    rounded.add_(steps.sub(rounded).gt_(to_device(uniforms)));
   }
   const Tensors pair = rounded.add_(range, 2).add_(x.lt(0), 8).view({-1, 2}).unbind(1);
   return pair[0].add(pair[1], 16).nan_to_num_().to(at::kByte);
 }
 
-at::Tensor encode_twin(const at::Tensor& runs, const Cast& cast, const Quantised& result) {
+at::Tensor encode_reference(const at::Tensor& runs, const Cast& cast, const Quantised& result) {
   const float limit = cuda::largest_of(cast.element);
   const at::Tensor x = by_block(runs, result)
                            .mul(whole_scales(result).clamp_min(FLT_MIN).reciprocal_())
@@ -138,7 +139,7 @@ at::Tensor run_maxima_fused(const at::Tensor& matrix, const cuda::Runs& runs) {
   return maxima;
 }
 
-// The value of each byte: [256, 1], or for E2M1 [256, 2].
+// Returns the value of each byte as [256, 1], or as [256, 2] for E2M1.
 at::Tensor code_table(Element element) {
   constexpr std::array kE2m1{0.0, 0.5, 1.0, 1.5, 2.0, 3.0, 4.0, 6.0};
   std::vector<double> values;
@@ -168,25 +169,26 @@ at::Tensor largest_magnitude(const at::Tensor& matrix) {
 Quantised quantise(const at::Tensor& matrix, const Cast& cast) {
   const at::Tensor x = dense(matrix);
   const cuda::Runs runs = padded_runs(x, cast);
-  const at::Tensor twin = fusable_in_cuda({x}) ? at::Tensor() : read_runs(x, runs);
+  const at::Tensor reference = fusable_in_cuda({x}) ? at::Tensor() : read_runs(x, runs);
   Quantised result{cast.element, cast.scaling, x.size(cast.transposed ? 1 : 0),
                    x.size(cast.transposed ? 0 : 1)};
   if (cast.scaling == Scaling::kTensor) {
     result.tensor_scale = cast.scale;
   } else {
     set_block_scales(
-        block_maxima(twin.defined() ? twin.abs().amax(2) : run_maxima_fused(x, runs), cast),
+        block_maxima(reference.defined() ? reference.abs().amax(2) : run_maxima_fused(x, runs),
+                     cast),
         result);
   }
-  result.codes =
-      twin.defined() ? encode_twin(twin, cast, result) : encode_fused(x, runs, cast, result);
+  result.codes = reference.defined() ? encode_reference(reference, cast, result)
+                                     : encode_fused(x, runs, cast, result);
   return result;
 }
 
 at::Tensor restore(const Quantised& matrix) {
   const int64_t rows = matrix.codes.size(0);
   const at::Tensor table = code_table(matrix.element);
-  // As one number for each byte, which LibTorch looks up far faster than a row.
+  // View each row as one integer, since LibTorch looks up scalars far faster than rows.
   const at::Tensor values = table.view(table.size(1) == 1 ? at::kInt : at::kLong)
                                 .view(-1)
                                 .index_select(0, matrix.codes.view(-1).to(at::kInt))

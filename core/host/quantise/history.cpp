@@ -43,12 +43,12 @@ at::Tensor History::largest(int32_t weight, Operand operand, const at::Tensor& o
                             bool records) const {
   const int64_t slot = slots_.at(weight);
   if (records) recorded_[slot][operand].clamp_min_(own);
-  // Times zero, a magnitude that is not finite still gives NaN.
+  // A non-finite amax gives NaN even when its factor is zero.
   return derived_[slot][operand].addcmul(own, own_factors_[slot][operand]);
 }
 
 void History::end_step(Group& all, const at::Tensor& gradient_norm) {
-  // What broke a step would otherwise set the scales for as long as the history lasts.
+  // The values that broke a step must not set the scales for the length of the history.
   recorded_.mul_(gradient_norm.isfinite()).nan_to_num_(0, 0, 0);
   all.all_reduce(recorded_, RT_MAX).wait();
   steps_.copy_(steps_.roll(1, 2)).select(2, 0).copy_(recorded_);
@@ -77,7 +77,7 @@ void History::load(Checkpoint& checkpoint) {
   }
   derive();
   if (absent.empty()) return;
-  spdlog::warn("{} has no FP8 history of {} weights, such as {}, so theirs starts here",
+  spdlog::warn("{} has no FP8 history of {} weights, such as {}, so their history starts here",
                checkpoint.folder().string(), absent.size(), absent.front());
 }
 

@@ -1,4 +1,4 @@
-// Delayed scaling: a matrix's scale comes from its largest magnitudes in the steps before.
+// In delayed scaling, a matrix's scale comes from its amax (largest magnitude) in earlier steps.
 #pragma once
 
 #include <deque>
@@ -9,20 +9,20 @@
 
 namespace runtime {
 
-// Every rank has the same, for all weights of the model.
+// Every rank keeps the same amax history, for all quantised weights of the model.
 class History {
  public:
   History(const PrecisionSettings& precision, const Blueprint& model,
           const std::vector<int32_t>& weights, const Device& device, bool is_first_rank);
 
-  // What to scale by, given the matrix's own largest magnitude. That one serves where the history
-  // has only zeros, as in the first step.
+  // Returns the amax to scale by. If the history is all zeros, as in the first step, it falls back
+  // on `own`, the matrix's current amax.
   at::Tensor largest(int32_t weight, Operand operand, const at::Tensor& own, bool records) const;
-  // Adds what the ranks have recorded as the newest step, or zeros if that is being skipped.
+  // Adds the maximum over the ranks to the history, or zeros if the step is skipped.
   void end_step(Group& all, const at::Tensor& gradient_norm);
 
   State state() const;
-  // A history of another length is cut, or filled with zeros.
+  // A stored history of another length is truncated or padded with zeros.
   void load(Checkpoint& checkpoint);
 
  private:

@@ -8,7 +8,7 @@
 namespace runtime {
 namespace {
 
-// One matrix, for products along either of its axes.
+// Quantises one matrix for matmuls along either of its axes.
 class Operands {
  public:
   Operands(const LinearFormat& format, size_t projection, Operand operand, const at::Tensor& matrix)
@@ -62,7 +62,7 @@ Tensors quantised_linear(const at::Tensor& input, const std::vector<Projection>&
       Tensors outputs;
       for (const auto& [weight, bias] : projections) {
         const Quantised columns = Operands(format, outputs.size(), kWeight, weight.value).plain();
-        outputs.push_back(product(rows, columns, bias.value, type, emulated));
+        outputs.push_back(quantised_matmul(rows, columns, bias.value, type, emulated));
       }
       return outputs;
     })};
@@ -70,26 +70,26 @@ Tensors quantised_linear(const at::Tensor& input, const std::vector<Projection>&
       result.saved.push_back(projection.weight.value);
     return result;
   };
-  const auto backward =
-      [=, input_trains = input.requires_grad(),
-       targets = std::vector<ProjectionGradients>(projections.begin(), projections.end())](
-          const Tensors& weights, const Tensors& gradients) mutable {
-        Tensors results(1);
-        for (size_t i = 0; i < targets.size(); ++i) {
-          const Operands gradient(format, i, kGradient, gradients[i]);
-          if (input_trains) {
-            const at::Tensor part =
-                product(gradient.plain(), Operands(format, i, kWeight, weights[i]).transposed(), {},
-                        type, emulated);
-            results[0] = i == 0 ? part : results[0].add_(part);
-          }
-          targets[i].add_product(
-              [&] { return product(gradient.transposed(), *kept, {}, at::kFloat, emulated); },
-              gradients[i]);
-          results.insert(results.end(), {targets[i].weight(), targets[i].bias()});
-        }
-        return results;
-      };
+  const auto backward = [=, input_trains = input.requires_grad(),
+                         targets = std::vector<ProjectionGradients>(projections.begin(),
+                                                                    projections.end())](
+                            const Tensors& weights, const Tensors& gradients) mutable {
+    Tensors results(1);
+    for (size_t i = 0; i < targets.size(); ++i) {
+      const Operands gradient(format, i, kGradient, gradients[i]);
+      if (input_trains) {
+        const at::Tensor part = quantised_matmul(
+            gradient.plain(), Operands(format, i, kWeight, weights[i]).transposed(), {}, type,
+            emulated);
+        results[0] = i == 0 ? part : results[0].add_(part);
+      }
+      targets[i].add_product(
+          [&] { return quantised_matmul(gradient.transposed(), *kept, {}, at::kFloat, emulated); },
+          gradients[i]);
+      results.insert(results.end(), {targets[i].weight(), targets[i].bias()});
+    }
+    return results;
+  };
   return differentiable(inputs, forward, backward);
 }
 

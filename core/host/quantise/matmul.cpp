@@ -19,8 +19,8 @@ at::Tensor in_scale_tiles(const at::Tensor& bytes) {
       .view(-1);
 }
 
-// As the left operand's. Tiles of 128 x 128 go as rows of 128, whose layout is the same in every
-// LibTorch version.
+// Returns the scales in the left operand's layout. Tiles of 128 x 128 are passed as 1 x 128 blocks,
+// whose layout is the same in every LibTorch version.
 at::Tensor hardware_scales(const Quantised& matrix) {
   const at::Tensor& scales = matrix.block_scales;
   switch (matrix.scaling) {
@@ -28,7 +28,7 @@ at::Tensor hardware_scales(const Quantised& matrix) {
       return matrix.tensor_scale;
     case Scaling::kBlock128:
       return scales.t().contiguous().t();
-    case Scaling::kMx:  // the exponent's byte, which is 255 for NaN in both types
+    case Scaling::kMx:  // Take the exponent byte, which is 255 for NaN in both dtypes.
       return in_scale_tiles(scales.view(at::kInt).bitwise_right_shift(23).to(at::kByte))
           .view(at::kFloat8_e8m0fnu);
     default:
@@ -38,13 +38,13 @@ at::Tensor hardware_scales(const Quantised& matrix) {
 
 }  // namespace
 
-at::Tensor product(const Quantised& a, const Quantised& b, const at::Tensor& bias,
-                   c10::ScalarType type, bool emulated) {
+at::Tensor quantised_matmul(const Quantised& a, const Quantised& b, const at::Tensor& bias,
+                            c10::ScalarType type, bool emulated) {
   if (emulated) {
     const at::Tensor exact = restore(a).mm(restore(b).t());
     return (bias.defined() ? exact.add_(bias) : exact).to(type);
   }
-  constexpr int64_t kBiasAlignment = 16;  // cuBLASLt's
+  constexpr int64_t kBiasAlignment = 16;  // required by cuBLASLt
   const bool fuses_bias = bias.defined() && a.scaling == Scaling::kTensor &&
                           b.rows == b.codes.size(0) && type == at::kBFloat16 &&
                           bias.scalar_type() == type && bias.is_contiguous() &&
@@ -54,7 +54,7 @@ at::Tensor product(const Quantised& a, const Quantised& b, const at::Tensor& bia
       at::_scaled_mm(typed_codes(a), typed_codes(b).t(), hardware_scales(a),
                      b.scaling == Scaling::kBlock128 ? right_scales.t() : right_scales,
                      fuses_bias ? std::optional(bias) : std::nullopt, std::nullopt, type);
-  // Detached, since autograd restricts a function's outputs that are views.
+  // Detach the result, since autograd restricts a function's outputs that are views.
   result = result.narrow(0, 0, a.rows).narrow(1, 0, b.rows).contiguous().variable_data();
   if (a.scaling == Scaling::kNv) result.mul_(a.tensor_scale.mul(b.tensor_scale).view(1));
   if (bias.defined() && !fuses_bias) result.add_(bias);

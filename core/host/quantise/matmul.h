@@ -4,12 +4,12 @@
 
 namespace runtime {
 
-// a b' + bias, in `type`. The bias may be undefined. Emulated, it multiplies the restored values in
-// fp32, on any device.
-at::Tensor product(const Quantised& a, const Quantised& b, const at::Tensor& bias,
-                   c10::ScalarType type, bool emulated);
+// Returns a @ b.T + bias in `type`. The bias may be undefined. Emulation multiplies the dequantised
+// values in fp32, on any device.
+at::Tensor quantised_matmul(const Quantised& a, const Quantised& b, const at::Tensor& bias,
+                            c10::ScalarType type, bool emulated);
 
-// What the run's device lacks for products of that kind; empty if it has them.
+// Returns the hardware that matmuls with this scaling need, or "" if the run's device has it.
 std::string missing_hardware(Scaling scaling);
 
 }  // namespace runtime

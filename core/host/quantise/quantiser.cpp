@@ -41,15 +41,16 @@ std::optional<LinearFormat> Quantiser::format(int32_t unit, const std::vector<in
   LinearFormat format{layer->recipe, key.child(model_.parameters[weights[0]].name).child(rank_)};
   if (history_ && layer->recipe.is_delayed) {
     format.largest = [&history = *history_, weights, records = step_ > 0](
-                         size_t place, Operand operand, const at::Tensor& own) {
-      return history.largest(weights[place], operand, own, records);
+                         size_t projection, Operand operand, const at::Tensor& own) {
+      return history.largest(weights[projection], operand, own, records);
     };
   }
   if (statistics_) {
     format.observe = [this, &statistics = *statistics_, weights, number = layer->number](
-                         size_t place, Operand operand, const at::Tensor& matrix,
+                         size_t projection, Operand operand, const at::Tensor& matrix,
                          const Quantised& quantised) {
-      statistics.add({number, model_.parameters[weights[place]].name, operand}, matrix, quantised);
+      statistics.add({number, model_.parameters[weights[projection]].name, operand}, matrix,
+                     quantised);
     };
   }
   return format;

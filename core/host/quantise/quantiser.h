@@ -7,16 +7,16 @@
 
 namespace runtime {
 
-// A rank's FP8 and FP4 layers over a run.
+// Holds the state of a rank's FP8 and FP4 layers over a run.
 class Quantiser {
  public:
   Quantiser(const HostConfig& config, const Model& model, const Device& device, int rank);
 
-  // For a call of `linear` with these parameters; nothing if it keeps the compute type.
+  // Returns the format for `linear` with these weights, or nullopt to keep the compute dtype.
   std::optional<LinearFormat> format(int32_t unit, const std::vector<int32_t>& weights,
                                      RandomKey key);
 
-  // Outside these two, as in validation, nothing is recorded. `step` counts from 1.
+  // Amax values and statistics are recorded only between these two calls. `step` counts from 1.
   void begin_step(int64_t step);
   void end_step(Group& all, const at::Tensor& gradient_norm);
 
@@ -30,7 +30,7 @@ class Quantiser {
   const Blueprint& model_;
   int rank_;
   std::vector<std::optional<QuantisedLayer>> layers_;  // by unit
-  std::set<int32_t> weights_;                          // that are quantised
+  std::set<int32_t> weights_;                          // the quantised weights
   std::optional<History> history_;
   std::optional<int64_t> statistics_interval_;
   fs::path statistics_file_;

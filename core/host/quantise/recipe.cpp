@@ -9,7 +9,7 @@ namespace {
 
 using Layers = std::set<int64_t>;
 
-// The settings of one of "fp8" and "fp4".
+// Holds the settings of either "fp8" or "fp4".
 struct Choice {
   Choice(const PrecisionSettings& precision, const PrecisionSettings::Format& format,
          int64_t layer_count)
@@ -84,8 +84,8 @@ std::vector<std::optional<QuantisedLayer>> plan_precision(const PrecisionSetting
       fp4(precision, precision.fp4, std::ssize(blocks));
   if (fp8.is_on() && fp4.is_on() && !fp8.listed && !fp4.listed) {
     precision.refuse("fp4",
-                     "precision.fp8 is on too; share the layers out with precision.fp8_layers or "
-                     "precision.fp4_layers");
+                     "precision.fp8 is on too; divide the layers between them with "
+                     "precision.fp8_layers or precision.fp4_layers");
   }
   std::vector<std::optional<QuantisedLayer>> plan(model.units.size());
   for (const auto& [choice, other] : {std::pair(&fp8, &fp4), {&fp4, &fp8}}) {

@@ -1,4 +1,4 @@
-// Which layers compute in FP8 or FP4, and how.
+// Decides which layers compute in FP8 or FP4, and with which recipe.
 #pragma once
 
 #include <optional>
@@ -9,7 +9,7 @@
 
 namespace runtime {
 
-// The three matrices of a linear layer.
+// A linear layer quantises three matrices.
 enum Operand : uint8_t { kInput, kWeight, kGradient, kOperands };
 
 struct Recipe {
@@ -19,7 +19,7 @@ struct Recipe {
   bool is_delayed = false;
 
   Element element_of(Operand operand) const { return operand == kGradient ? gradients : values; }
-  // As NVIDIA's Transformer Engine has it. `key` is for stochastic rounding.
+  // Returns the cast that NVIDIA's Transformer Engine uses. `key` seeds stochastic rounding.
   Cast cast(Operand operand, bool transposed, RandomKey key) const;
 };
 
@@ -28,7 +28,7 @@ struct QuantisedLayer {
   Recipe recipe;
 };
 
-// By unit. Refuses what the device lacks.
+// Returns each unit's recipe. Throws if the device does not support it.
 std::vector<std::optional<QuantisedLayer>> plan_precision(const PrecisionSettings& precision,
                                                           const Blueprint& model);
 

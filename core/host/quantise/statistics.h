@@ -1,4 +1,4 @@
-// What quantising does to this rank's matrices in one step. docs/precision.md lists the keys.
+// Measures the quantisation error of this rank's matrices in a step; see docs/precision.md.
 #pragma once
 
 #include <map>

@@ -29,7 +29,7 @@ Settings facts_of(const Job& job) {
 
 Settings identity_of(const Experiment& experiment) {
   Settings facts = experiment.settings();
-  // These are each host's own affair, and a plugin is known by its contents.
+  // These may differ between nodes, and plugins are compared by checksum instead of by path.
   std::erase_if(facts, [](const auto& fact) {
     return fact.first == "run.dir" || fact.first == "run.threads" ||
            fact.first == "run.plugin_path" || fact.first.ends_with(".plugin");
@@ -38,7 +38,7 @@ Settings identity_of(const Experiment& experiment) {
   if (experiment.validation) sections.push_back(&*experiment.validation);
   for (const PluginSection& strategy : experiment.strategies) sections.push_back(&strategy);
   for (const PluginSection* section : sections) {
-    if (section->plugin == nullptr) continue;  // sampling needs no dataset
+    if (section->plugin == nullptr) continue;  // Sampling needs no dataset.
     facts[fmt::format("the plugin of [{}]", section->settings.name())] =
         fmt::format("{} with the checksum {}", section->plugin->name(),
                     checksum(read_file(section->plugin->path(), kMaxPluginBytes)));
@@ -51,7 +51,7 @@ void check_ranks_agree(const Job& job) {
   using nlohmann::json;
   const World& world = job.world;
   if (world.size == 1) return;
-  // CBOR, since a path need not be UTF-8.
+  // Use CBOR, since JSON needs UTF-8 and a path may not be.
   const Settings own = facts_of(job);
   std::string packed;
   json::to_cbor(own, packed);
@@ -62,7 +62,7 @@ void check_ranks_agree(const Job& job) {
     lines.push_back(fmt::format("{} is {} there, and {} on rank 0", key, here, there));
   }
   if (lines.empty()) return;
-  refuse("rank {} differs from rank 0:\n  {}\nGive every host the same config, plugins and data.",
+  refuse("rank {} differs from rank 0:\n  {}\nGive every node the same config, plugins and data.",
          world.rank, fmt::join(lines, "\n  "));
 }
 

@@ -4,11 +4,11 @@
 
 namespace runtime {
 
-// What a rank must share with rank 0 to join its job: the settings, the plugins and the version.
+// Returns what must match rank 0 for a rank to join the job: the settings, plugins and version.
 Settings identity_of(const Experiment& experiment);
 
-// Refuses ranks that differ from rank 0 in the device, the mesh or
-// the data opened so far. It uses no collective, since those could hang on such ranks.
+// Throws if a rank differs from rank 0 in its device, its mesh or the data opened so far. It uses
+// no collective, since one could hang on such a rank.
 void check_ranks_agree(const Job& job);
 
 }  // namespace runtime

@@ -10,10 +10,10 @@
 namespace runtime {
 namespace {
 
-// But for the seed, these decide how a run is carried out. They affect at most its rounding.
+// Except for run.seed, these sections affect at most a run's rounding.
 constexpr std::array kFreeSections{"run.*", "validation.*", "strategy.*", "checkpoint.*",
                                    "log.*", "profile.*",    "sample.*",   "prepare.*"};
-// These are compared by what follows from them.
+// These keys are compared by their effect on the schedule.
 constexpr std::array kLengthSettings{"train.steps", "train.epochs", "schedule.end_step"};
 
 bool matches_any(const auto& patterns, const std::string& key) {
@@ -57,8 +57,8 @@ class Comparison {
 
   std::vector<Change> changes() && {
     compare_settings();
-    // A changed setting also changes the files that a model exports, and the samples as they are
-    // read. It is then the one difference to report.
+    // A changed setting also changes the exported files and the samples, so report only the
+    // setting.
     const bool has_same_model = !has_changed("model."), has_same_reading = !has_changed("data.");
     compare_paths();
     compare_starting_weights();
@@ -102,7 +102,7 @@ class Comparison {
           is_new_default(difference, declared_.at(key)) ||
           (key.ends_with(".plugin") && plugin_name(before) == plugin_name(after)))
         continue;
-      // auto may mean the type that is now named, but both fp32 and tf32 compute in fp32.
+      // "auto" may resolve to the dtype now named. fp32 and tf32 share a dtype, but still differ.
       if (key == "precision.compute" && same_type &&
           (!*same_type || (before != "\"tf32\"" && after != "\"tf32\"")))
         continue;
@@ -110,7 +110,7 @@ class Comparison {
     }
   }
 
-  // Without a stored hash, the files that the checkpoint names can still tell, if they are there.
+  // If the checkpoint has no hash, this hashes the files that it names, provided that they exist.
   bool names_other_files(const std::string& key) const {
     if (const auto equal = are_equal(stored_.contents, now_.contents, key)) return !*equal;
     if (!stored_.contents.empty() || !differences_.contains(key)) return false;
@@ -152,7 +152,7 @@ class Comparison {
     }
   }
 
-  // The path that has changed, or else the one that the section reads by default.
+  // Returns the path key that has changed, or else the section's main one.
   std::string path_key(const std::string& section) const {
     std::string key = section + ".plugin";
     for (const auto& [name, declared] : declared_) {
@@ -172,7 +172,7 @@ class Comparison {
     // Another release may write the same model's files differently.
     if (stored_.version != RUNTIME_VERSION) return;
     for (const auto& [name, contents] : job_.model.blueprint().files) {
-      // The adapters' config has the base's path, and else only what the settings say.
+      // The adapter config holds only the base model's path and settings that are compared above.
       if (name != kAdapterConfig && stored_.model_files.contains(name) &&
           stored_.model_files.at(name) != checksum(contents))
         add_contents(path_key("model"), fmt::format("the model's {} has changed", name));
@@ -260,8 +260,8 @@ void check_allowed(const std::vector<Change>& changes, const Patterns& allowed,
   }
   if (!lines.empty()) {
     refuse(
-        "{} is of another experiment:\n  {}\nTo start a new run, set another run.dir. To go on "
-        "with this one all the same, set checkpoint.allow_changes=[{}]",
+        "{} belongs to another experiment:\n  {}\nTo start a new run, set another run.dir. To "
+        "resume this one anyway, set checkpoint.allow_changes=[{}]",
         checkpoint.string(), fmt::join(lines, "\n  "), fmt::join(patterns, ","));
   }
   for (const Change& change : changes)

@@ -23,11 +23,11 @@ Checkpointer::Checkpointer(Job& job, TrainStep& train_step, const RunFolder& fol
 
       saver_(job.model.blueprint(), job.world, settings_.timeout_seconds) {
   if (is_resumed) saved_ = {now.step, /*weights_only=*/false, /*is_timed=*/false};
-  // The last save has no training to overlap with, and the default timer must not cost memory.
-  const bool saves_on_the_way =
+  // Skip staging for the last save, which overlaps no training, and for the default timed saves.
+  const bool saves_during_training =
       settings_.every_steps.value_or(INT64_MAX) < now.total_steps ||
       (settings_.is_given("every_seconds") && settings_.every_seconds > 0) || settings_.keep_best;
-  if (settings_.enabled && settings_.async && now.step < now.total_steps && saves_on_the_way) {
+  if (settings_.enabled && settings_.async && now.step < now.total_steps && saves_during_training) {
     saver_.stage(train_step.state(settings_.weights_only), settings_.staging_mib << 20);
   }
 }
@@ -46,7 +46,7 @@ void Checkpointer::start(Reason reason) {
   wait();
   const bool is_timed =
       reason == Reason::kRequested && settings_.keep_timed && (!to_repeat_ || to_repeat_->is_timed);
-  // The run must be able to go on after a stop, and after a crash.
+  // The run must be able to resume after a stop or a crash.
   const bool weights_only = settings_.weights_only && !is_timed &&
                             (reason != Reason::kStopping || now_.step == now_.total_steps);
   if (saved_ && saved_->step == now_.step && (weights_only || !saved_->weights_only)) return;
@@ -106,12 +106,12 @@ void Checkpointer::finish() {
   }
 }
 
-void Checkpointer::note_validation_loss(double loss) {
+void Checkpointer::record_validation_loss(double loss) {
   if (!settings_.enabled) return;
   saver_.then([this, checkpoint = step_folder(folder_.checkpoint_parent(), now_.step), loss] {
     in_own_folder([&] {
       if (!fs::exists(checkpoint)) return;
-      runtime::note_validation_loss(checkpoint, loss);
+      runtime::record_validation_loss(checkpoint, loss);
       if (settings_.keep) prune_as_asked();
     });
   });

@@ -9,8 +9,8 @@
 
 namespace runtime {
 
-// A run's checkpoints by the keys of [checkpoint]: what they hold, where they go, how long they
-// stay, and what happens when a save fails. All ranks make the same calls.
+// Applies [checkpoint]: what a checkpoint holds, where it goes, how long it is kept, and how a
+// failed save is retried. All ranks make the same calls.
 class Checkpointer {
  public:
   enum class Reason : uint8_t {
@@ -19,21 +19,21 @@ class Checkpointer {
     kStopping
   };
 
-  // `now` is where the run stands, at any time.
+  // `now` must always describe the run's current position.
   Checkpointer(Job& job, TrainStep& train_step, const RunFolder& folder, const Manifest& now,
                bool is_resumed);
 
-  // Whether the timer has run out, or a failed save should be repeated. It does not block, so ranks
-  // may differ. A failure that is not worth repeating is deferred.
+  // Returns true if a timed save or a retry is due. It does not block, so ranks may disagree. A
+  // permanent failure is deferred.
   bool wants_save();
   void start(Reason reason);
   void wait();
-  // Waits for the last save, and repeats it after a transient error.
+  // Waits for the last save, and retries it after a transient error.
   void finish();
 
-  // On rank 0, for checkpoint.keep_best.
-  void note_validation_loss(double loss);
-  // For how long saves have held training up since the last call.
+  // Records the loss for checkpoint.keep_best. Only rank 0 calls it.
+  void record_validation_loss(double loss);
+  // Returns how long saves have paused training since the last call.
   double take_pause_seconds() { return std::exchange(pause_seconds_, 0); }
 
  private:
@@ -61,7 +61,7 @@ class Checkpointer {
   int64_t destinations_ = 0;
   Clock::time_point saved_at_ = Clock::now(), repeat_at_;
   double pause_seconds_ = 0;
-  Saver saver_;  // last, since its thread uses the rest
+  Saver saver_;  // It comes last, since its thread uses the other members.
 };
 
 }  // namespace runtime

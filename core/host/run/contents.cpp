@@ -12,9 +12,9 @@ namespace {
 
 constexpr int64_t kSamples = 64, kFew = 8, kLengths = 4096;
 constexpr int64_t kBlocks = 64, kBlockBytes = 1 << 20, kTensorBytes = 4096;
-constexpr std::array kTokenizerEndings{".json", ".txt", ".model", ".jinja", ".tiktoken"};
+constexpr std::array kTokenizerExtensions{".json", ".txt", ".model", ".jinja", ".tiktoken"};
 
-// Up to `count` numbers below `end`, with the first and the last.
+// Returns up to `count` evenly spaced numbers below `end`, including the first and the last.
 std::vector<int64_t> evenly_spread(int64_t end, int64_t count) {
   std::vector<int64_t> numbers(std::min(end, count));
   for (int64_t i = 1; i < std::ssize(numbers); ++i)
@@ -22,7 +22,7 @@ std::vector<int64_t> evenly_spread(int64_t end, int64_t count) {
   return numbers;
 }
 
-// It covers all of a file of up to 64 MiB, and so much of a larger one.
+// Hashes a whole file of up to 64 MiB, or 64 MiB spread over a larger one.
 std::string hash_of_file(const fs::path& path) {
   const auto size = static_cast<int64_t>(fs::file_size(path));
   std::ifstream file(path, std::ios::binary);
@@ -41,7 +41,7 @@ std::string hash_of_tokenizer_folder(const fs::path& folder) {
   for (const auto& entry : fs::directory_iterator(folder)) {
     const std::string name = entry.path().filename();
     if (entry.is_regular_file() && !name.starts_with('.') && !name.ends_with(".index.json") &&
-        std::ranges::count(kTokenizerEndings, entry.path().extension()) > 0)
+        std::ranges::count(kTokenizerExtensions, entry.path().extension()) > 0)
       hashes[name] = hash_of_file(entry.path());
   }
   return checksum(fmt::format("{}", hashes));
@@ -80,8 +80,8 @@ void add_sources(Contents& contents, const Job& job, const StoredSources& stored
     const std::string name = source_entry(source.name);
     std::optional<std::string> hash = "none";
     if (source.path) {
-      const bool stands_in = !own.empty() && is_same_folder(*source.path, own.back());
-      hash = stands_in ? std::nullopt : hash_of_weights(*source.path);
+      const bool is_substitute = !own.empty() && is_same_folder(*source.path, own.back());
+      hash = is_substitute ? std::nullopt : hash_of_weights(*source.path);
     }
     if (hash) {
       contents[name] = *hash;
@@ -115,7 +115,7 @@ bool is_other_model_path(const Model& model, const rt_option& option) {
          std::ranges::count(model.blueprint().sources, option.name, &WeightSource::key) == 0;
 }
 
-// The start of each tensor tells two trainings apart, and reading no more keeps a resume quick.
+// The start of each tensor is enough to tell two sets of weights apart, and keeps resuming fast.
 std::optional<std::string> hash_of_weights(const fs::path& path) try {
   if (is_checkpoint(path)) return checksum(fmt::format("{}", read_manifest(path).rank_files));
   Archive archive(path);
@@ -129,7 +129,7 @@ std::optional<std::string> hash_of_weights(const fs::path& path) try {
   }
   return checksum(hashes);
 } catch (const Error& error) {
-  // A resumed run can do without them, and a new one refuses them when it loads them.
+  // A resumed run does not need these files, and a new run reports the error when it loads them.
   if (error.exit_status() != RT_BAD_INPUT) throw;
   return std::nullopt;
 }

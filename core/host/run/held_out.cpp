@@ -22,7 +22,7 @@ bool has_stored_value(const Section& section, const Manifest& trained, const std
   return stored_setting(trained, option) == (value != nullptr ? to_toml(*value) : "unset");
 }
 
-// Whether [validation] itself says where its samples are.
+// Returns true if [validation] itself says where its samples are.
 bool names_own_data(const PluginSection& validation) {
   const Declarations& options = validation.plugin->options();
   if (std::ranges::none_of(options, is_data_path)) return validation.settings.is_given("plugin");
@@ -31,7 +31,7 @@ bool names_own_data(const PluginSection& validation) {
   });
 }
 
-// Such a key may choose other samples, as the name of a split does.
+// A plugin's key, such as the name of a split, may select other samples.
 bool sets_plugin_keys(const PluginSection& validation) {
   return validation.settings.is_given("plugin") ||
          std::ranges::any_of(validation.plugin->options(), [&](const rt_option& option) {
@@ -39,7 +39,7 @@ bool sets_plugin_keys(const PluginSection& validation) {
          });
 }
 
-// Data under the same name is taken to hold the trained samples still, even if it has changed.
+// Data at the same path is assumed to still contain the training samples, even if it has changed.
 bool was_trained_on(const Dataset& dataset, const PluginSection& section, const Manifest& trained) {
   if (have_equal_samples(trained.contents, hash_samples(dataset)).value_or(false)) return true;
   if (trained.contents.empty() && trained.dataset_size == dataset.size()) return true;
@@ -55,7 +55,7 @@ bool was_trained_on(const Dataset& dataset, const PluginSection& section, const 
          });
 }
 
-// For a dataset that has no hash of its own, or a checkpoint that has none.
+// Compares the files, for when the dataset or the checkpoint has no hash of the samples.
 bool has_same_files(const Dataset& dataset, const Manifest& trained) {
   const Section& data = dataset.settings();
   return std::ranges::all_of(data.declarations(), [&](const rt_option& option) {
@@ -66,7 +66,7 @@ bool has_same_files(const Dataset& dataset, const Manifest& trained) {
   });
 }
 
-// The key by which [validation] would name data of its own.
+// Returns the key with which [validation] would name separate data.
 std::string source_key(const PluginSection& section) {
   const Declarations& options = section.plugin->options();
   const auto path = std::ranges::find_if(options, is_data_path);
@@ -74,7 +74,7 @@ std::string source_key(const PluginSection& section) {
 }
 
 [[noreturn]] void refuse_inherited(const std::string& remedy) {
-  refuse("validation has no data of its own, so it would score the training samples; {}", remedy);
+  refuse("validation has no separate data, so it would score the training samples; {}", remedy);
 }
 
 }  // namespace
@@ -101,8 +101,7 @@ void check_validation_is_apart(Job& job) {
   const std::set<fs::path> trained = training.files(), scored = validation.files();
   const auto shared =
       std::ranges::find_if(scored, [&](const fs::path& file) { return trained.contains(file); });
-  // The very same files are either asked for, or told apart by another key, such as a column's
-  // name.
+  // Identical file sets are either intended, or separated by another key such as a column name.
   if (shared == scored.end() || trained == scored) return;
   refuse(
       "{} is part of both the training and the validation data; narrow "

@@ -6,20 +6,21 @@
 
 namespace runtime {
 
-// Of the checkpoint that the model's weights start from, if they come from one.
+// Returns the manifest of the checkpoint that the initial weights come from, if there is one.
 std::optional<Manifest> starting_checkpoint(const Model& model);
 
-// Refuses a [validation] that inherits the training samples, or shares some files with them.
+// Throws if [validation] inherits the training samples, or shares some files with them.
 void check_validation_is_apart(Job& job);
 
-// Makes the job hold out the places that `trained` held out, so that appended samples all train.
+// Makes the job hold out the same indices as `trained`, so that appended samples are all trained
+// on.
 void adopt_split(Job& job, const Manifest& trained);
-// After that, refuses unless the held-out samples are still those that `trained` never saw.
+// Throws unless the held-out samples are still those of `trained`. Call it after adopt_split().
 void check_split(Job& job, const Manifest& trained);
-// Does both, unless `trained` is of other data.
+// Calls adopt_split() and check_split(), unless `trained` used other data.
 void keep_split_if_same_data(Job& job, const Manifest& trained);
 
-// For `runtime eval` of weights that `trained` describes.
+// Throws if `runtime eval` would score the samples that `trained` was trained on.
 void check_evaluation_is_apart(Job& job, const Manifest& trained);
 
 }  // namespace runtime

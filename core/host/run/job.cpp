@@ -64,7 +64,7 @@ DataSplit Job::split() {
 
 Loader::Source Job::source(const Dataset& dataset, SampleOrder order, std::optional<int64_t> end,
                            const char* purpose) const {
-  // The length is added for a model that declares no costs.
+  // Adding the length balances the ranks even if the model declares no FLOPs.
   BatchPlanner planner(
       experiment.train, std::move(order), [&](int64_t index) { return dataset.length(index); },
       [this](int64_t length) { return model.flops(length) + static_cast<double>(length); }, end);
@@ -84,7 +84,7 @@ const Loader::Source& Job::training_data() {
 Loader::Source Job::validation_data() {
   const Dataset& dataset = validation_set();
   const auto [size, held_out] = split();
-  // The split goes by index, so both sections must list the same samples.
+  // The split is by index, so both sections must list the same samples.
   if (held_out > 0 && dataset.size() != training_set().size()) {
     experiment.data.settings.refuse(
         "validation_fraction",
@@ -96,7 +96,7 @@ Loader::Source Job::validation_data() {
       held_out > 0 ? Subset::validation(size, held_out) : Subset::training(dataset.size(), 0);
   const int64_t end =
       std::min(subset.size(), dataset.host_settings().max_samples.value_or(INT64_MAX));
-  // The same key each time, so that every validation sees the same masks and noise.
+  // The key is fixed, so that every validation sees the same masks and noise.
   return source(dataset, {subset, {}, std::nullopt}, end, "validation samples");
 }
 

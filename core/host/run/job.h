@@ -1,4 +1,4 @@
-// What every command needs on a rank: the model, its layout and its data.
+// A Job holds what every command needs on a rank: the model, its layout and its data.
 #pragma once
 
 #include <optional>
@@ -15,17 +15,17 @@ struct ParameterCounts {
   int64_t all = 0, trainable = 0;
 };
 ParameterCounts count_parameters(const Model& model);
-// "esm2: 7,512,353 trainable and 0 frozen parameters"
+// Returns a line such as "esm2: 7,512,353 trainable and 0 frozen parameters".
 std::string describe_parameters(const Model& model);
 
 class Job {
  public:
-  // Checks the model and the layout, and allocates nothing. `local_model` is [model], with the path
-  // of a local copy in place of each name to download.
+  // Checks the model and the layout, and allocates nothing. `local_model` is [model], with each
+  // Hugging Face name replaced by the path of its download.
   Job(const Experiment& experiment, const World& world, PluginSection local_model,
       const Device& device);
 
-  // Each opens its dataset on first use.
+  // Each of these opens its dataset on first use.
   const Dataset& training_set();
   const Dataset& validation_set();
   const Loader::Source& training_data();
@@ -35,19 +35,18 @@ class Job {
     return experiment.validation ? *experiment.validation : experiment.data;
   }
 
-  // By data.validation_fraction, unless an earlier run's has been set.
+  // Returns the split that data.validation_fraction gives, unless set_split() has replaced it.
   DataSplit split();
   void set_split(DataSplit split) {
     split_ = split;
     training_data_.reset();
   }
 
-  // Those opened so far, as "training" and "validation".
+  // Returns the datasets opened so far, as "training" and "validation".
   std::map<std::string, const Dataset*> open_datasets() const;
 
-  // The loss over the validation data, in which each sample counts once. All ranks get it, unless
-  // `should_stop` says so before a batch. It must say so on all ranks once one has deferred a
-  // failure.
+  // Returns the validation loss on all ranks, or nullopt if `should_stop` returns true before a
+  // batch. Once a rank has deferred a failure, `should_stop` must return true on all ranks.
   std::optional<ValidationMetrics> validate(int64_t step, const std::function<bool()>& should_stop);
 
   RandomKey key(const char* purpose) const { return experiment.run.key(purpose); }

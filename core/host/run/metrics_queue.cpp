@@ -47,7 +47,7 @@ void MetricsQueue::collect_oldest(Requests& requests) {
   StepMetrics metrics = step.metrics;
   metrics.skipped_samples = run_.skipped_samples;
   step.numbers.fill(job_.model, metrics);
-  // All ranks have the same count, so they need not tell each other.
+  // All ranks have the same count, so they all stop without communicating.
   if (std::exchange(run_.skipped_samples, metrics.skipped_samples) < metrics.skipped_samples &&
       !attempt_or_defer(
           [&] { job_.training_set().check_skipped(metrics.skipped_samples, step.epochs); }))

@@ -1,5 +1,5 @@
-// Each step's numbers, from the device to the reporter. On a GPU they are read one step late, so
-// that its queue never runs dry.
+// Passes each step's metrics from the device to the reporter. On a GPU they are read one step late,
+// so that the GPU never waits for the CPU.
 #pragma once
 
 #include <deque>
@@ -10,10 +10,10 @@
 
 namespace runtime {
 
-// It outranks every signal.
+// This reason to stop takes priority over every signal number.
 constexpr int kDeferredFailure = 1000;
 
-// What a rank asks for. It travels with the step's numbers, so all ranks hear it at the same step.
+// Requests are all-reduced with the step's metrics, so all ranks act on them at the same step.
 struct Requests {
   int stop = 0;  // a signal, or kDeferredFailure
   bool save = false;
@@ -21,20 +21,20 @@ struct Requests {
 
 class MetricsQueue {
  public:
-  // Only rank 0 has a reporter. The samples that steps skip are added to `run`.
+  // Only rank 0 has a reporter. Skipped samples are counted in `run`.
   MetricsQueue(Job& job, TrainStep& train_step, Manifest& run, Reporter* reporter)
       : job_(job), train_step_(train_step), run_(run), reporter_(reporter) {}
 
-  // `metrics` has what the host knows of the step.
+  // `metrics` has the values that are already known on the CPU.
   void add(const StepMetrics& metrics, const StepNumbers& numbers, Requests own);
-  // Both report steps, and add those steps' requests to `requests`.
+  // Both report queued steps, and merge those steps' requests into `requests`.
   void collect_arrived(Requests& requests);
   void collect_all(Requests& requests);
 
  private:
   struct Pending {
     StepMetrics metrics;
-    int64_t epochs;  // begun
+    int64_t epochs;  // including the current one
     StepReadback numbers;
     Readback maxima;
     DeviceEvent began, ended;

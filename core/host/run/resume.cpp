@@ -33,20 +33,19 @@ void load_optimizer_state(Checkpoint& checkpoint, Job& job, TrainStep& train_ste
 void load_ema(Checkpoint& checkpoint, Job& job, Optimizer& optimizer) {
   if (checkpoint.has_ema() && !optimizer.has_ema()) {
     job.experiment.ema.refuse("decay",
-                              "missing, but {} has an average of the weights, which would be lost; "
-                              "set it again, or start a new run with model.from",
+                              "missing, but {} has an EMA of the weights, which would be lost; set "
+                              "it again, or start a new run with model.from",
                               checkpoint.folder().string());
   }
   optimizer.start_ema();
   if (checkpoint.has_ema()) {
     for (const StateTensor& tensor : optimizer.ema_state()) checkpoint.load(tensor);
   } else if (optimizer.has_ema()) {
-    spdlog::info("{} has no average of the weights, so one starts here",
-                 checkpoint.folder().string());
+    spdlog::info("{} has no EMA of the weights, so one starts here", checkpoint.folder().string());
   }
 }
 
-// Nothing if the run cannot go on from it, since it has only weights.
+// Returns nullopt if the run cannot resume from the checkpoint because it has only weights.
 std::optional<Manifest> load_state(const fs::path& path, Job& job, TrainStep& train_step,
                                    const Manifest& now) {
   job.world.recorder->set_activity("the loading of " + path.string());
@@ -68,7 +67,7 @@ std::optional<Manifest> newest_manifest(const std::vector<fs::path>& checkpoints
     try {
       return read_manifest(checkpoint);
     } catch (const Damaged&) {
-      continue;  // loading reports it
+      continue;  // Loading reports the damage.
     }
   }
   return std::nullopt;
@@ -76,7 +75,7 @@ std::optional<Manifest> newest_manifest(const std::vector<fs::path>& checkpoints
 
 Resumption::Resumption(Job& job, const RunFolder& folder)
     : job_(job), settings_(job.experiment.checkpoint), folder_(folder) {
-  // Rank 0 decides, so that all see the same.
+  // Rank 0 chooses, so that all ranks try the same checkpoints.
   std::string list;
   if (job.world.rank == 0) {
     for (const fs::path& path : choose()) list += path.string() + '\0';
@@ -89,15 +88,16 @@ std::vector<fs::path> Resumption::choose() {
   own_ = checkpoints_of(folder_.path(), folder_.checkpoint_parent());
   const std::optional<Manifest> newest = newest_manifest(own_);
   const auto& requested = settings_.resume;
-  // The requested has then been met by an earlier launch, whose work must not be thrown away.
+  // If an earlier launch already followed this setting, its progress must not be thrown away.
   const bool was_met = newest && newest->settings.contains("checkpoint.resume") &&
                        newest->settings.at("checkpoint.resume") == to_toml({requested});
   if (requested == "never" && !(job_.world.restarts > 0 && (was_met || own_.empty())))
     check_unused();
   if (settings_.resumes_by_path()) {
     if (!was_met) return {checked_name(requested)};
-    spdlog::info("this run has already come from {}, and goes on from its own newest checkpoint",
-                 requested);
+    spdlog::info(
+        "this run has already resumed from {}, so it now resumes from its newest checkpoint",
+        requested);
   }
   check_parent_is_ours();
   check_nothing_is_lost();
@@ -110,7 +110,7 @@ void Resumption::check_unused() const {
   if (own_.empty() && !has_metrics) return;
   settings_.refuse("resume",
                    "got \"never\", but there is an earlier run: {}; choose another run.dir or "
-                   "checkpoint.dir, or set it to \"auto\" to go on with that run",
+                   "checkpoint.dir, or set it to \"auto\" to resume that run",
                    (own_.empty() ? folder_.metrics_file() : own_.back()).string());
 }
 
@@ -118,20 +118,20 @@ fs::path Resumption::checked_name(const fs::path& named) const {
   if (!fs::exists(named / kManifestFile)) {
     const std::vector<fs::path> inside = checkpoints_of(named, named);
     settings_.refuse(
-        "resume", "{} is no checkpoint; expected \"auto\", \"never\" or a folder such as {}",
+        "resume", "{} is not a checkpoint; expected \"auto\", \"never\" or a folder such as {}",
         named.string(), inside.empty() ? "checkpoints/step-1000" : inside.back().string());
   }
   const auto is_it = [&](const fs::path& own) { return fs::equivalent(own, named); };
   if (!own_.empty() && std::ranges::none_of(own_, is_it)) {
     settings_.refuse("resume",
-                     "{} is not of this run, which has saved {}; set it to \"auto\" to go on from "
-                     "there, or choose another run.dir",
+                     "{} does not belong to this run, which has saved {}; set it to \"auto\" to "
+                     "resume from there, or choose another run.dir",
                      named.string(), own_.back().string());
   }
   return named;
 }
 
-// Going on would mix two runs, and prune the other's checkpoints.
+// Saving in another run's folder would mix the two runs, and prune the other's checkpoints.
 void Resumption::check_parent_is_ours() const {
   const fs::path& parent = folder_.checkpoint_parent();
   if (std::ranges::any_of(all_parents(folder_.path()), std::bind_front(is_same_folder, parent)))
@@ -145,23 +145,22 @@ void Resumption::check_parent_is_ours() const {
                    parent.string(), newest->run_dir, there.back().string());
 }
 
-// As when the shared storage is not mounted.
+// Throws if the run's checkpoints have vanished, as when shared storage is not mounted.
 void Resumption::check_nothing_is_lost() const {
   const std::vector<fs::path> listed = listed_parents(folder_.path());
   if (listed.empty()) return;
-  // They may have been moved to a new checkpoint.dir.
+  // The checkpoints may have been moved to a new checkpoint.dir.
   std::vector<fs::path> latest{listed.back()};
   if (std::ranges::count(listed, folder_.checkpoint_parent()) == 0)
     latest.push_back(folder_.checkpoint_parent());
   const bool went_back = !own_.empty() && (!find_checkpoints(latest, kDamaged).empty() ||
                                            !find_checkpoints(latest, kAbandoned).empty());
   if (went_back || !find_checkpoints(latest).empty()) return;
-  job_.experiment.run.refuse(
-      "dir",
-      "this run has saved in {}, but no checkpoint is there now. Bring them back, or name one in "
-      "checkpoint.resume, or to start again from step 0, choose another run.dir or delete this "
-      "one",
-      listed.back().string());
+  job_.experiment.run.refuse("dir",
+                             "this run has saved in {}, but no checkpoint is there now. Restore "
+                             "the checkpoints, or name one in checkpoint.resume. To start again "
+                             "from step 0, choose another run.dir or delete this one",
+                             listed.back().string());
 }
 
 std::optional<Manifest> Resumption::load(TrainStep& train_step, const Manifest& now) {
@@ -180,14 +179,15 @@ std::optional<Manifest> Resumption::load(TrainStep& train_step, const Manifest& 
     } catch (const Damaged& error) {
       damage = error.what();
     }
-    // Each rank reads only the pieces that it needs.
+    // Each rank reads only its own pieces, so the ranks must share any damage that they find.
     damage = std::ranges::max(job_.layout.communicator().share(damage));
     if (!damage.empty()) damaged_.insert(path);
     if (!damage.empty() || !stored) {
       problems.push_back(damage.empty() ? path.string() + ": it holds only weights" : damage);
       continue;
     }
-    for (const std::string& problem : problems) spdlog::warn("{}; it is passed over", problem);
+    for (const std::string& problem : problems)
+      spdlog::warn("{}; skipping this checkpoint", problem);
     loaded_ = path;
     if (stored->step < now.total_steps)
       spdlog::info("resuming after step {}, from {}", stored->step, path.string());
@@ -195,16 +195,17 @@ std::optional<Manifest> Resumption::load(TrainStep& train_step, const Manifest& 
   }
   if (problems.empty()) return std::nullopt;
   refuse(
-      "there is no whole checkpoint to resume from:\n  {}\nRestore one from a copy, or start a new "
-      "run in another run.dir; model.from can give it a checkpoint's weights.",
+      "there is no intact checkpoint to resume from:\n  {}\nRestore one from a copy, or start a "
+      "new run in another run.dir; model.from can give it a checkpoint's weights.",
       fmt::join(problems, "\n  "));
 }
 
-void Resumption::set_aside_later() const {
+void Resumption::rename_newer_checkpoints() const {
   for (auto later = own_.rbegin(); later != own_.rend() && !is_same_folder(*later, loaded_);
        ++later) {
-    const fs::path aside = set_aside(*later, damaged_.contains(*later) ? kDamaged : kAbandoned);
-    spdlog::warn("{} is now {}", later->string(), aside.filename().string());
+    const fs::path renamed =
+        rename_with_suffix(*later, damaged_.contains(*later) ? kDamaged : kAbandoned);
+    spdlog::warn("{} is now {}", later->string(), renamed.filename().string());
   }
 }
 

@@ -9,22 +9,21 @@
 
 namespace runtime {
 
-// The last of these that can be read.
+// Returns the manifest of the last of these checkpoints that can be read.
 std::optional<Manifest> newest_manifest(const std::vector<fs::path>& checkpoints);
 
-// Finds and loads the checkpoint that checkpoint.resume leads to. All ranks make each call
-// together.
+// Finds and loads the checkpoint that checkpoint.resume selects. All ranks make each call together.
 class Resumption {
  public:
   Resumption(Job& job, const RunFolder& folder);
 
-  // Of the first checkpoint that load() will try; nothing if the run starts afresh.
+  // Returns the manifest that load() will try first, or nullopt if the run starts from scratch.
   std::optional<Manifest> newest() const { return newest_manifest(candidates_); }
-  // Loads the newest whole checkpoint, unless it is of another experiment than `now` describes. It
-  // changes no file. Gives nothing if the run starts afresh.
+  // Loads the newest intact checkpoint, and throws if it is from another experiment than `now`. It
+  // changes no file. Returns nullopt if the run starts from scratch.
   std::optional<Manifest> load(TrainStep& train_step, const Manifest& now);
-  // Renames the run's checkpoints after the one loaded, so that they are not taken for its future.
-  void set_aside_later() const;
+  // Renames the checkpoints newer than the loaded one, so that no later launch resumes from them.
+  void rename_newer_checkpoints() const;
 
  private:
   std::vector<fs::path> choose();

@@ -18,7 +18,7 @@ namespace {
 
 constexpr size_t kMaxConfigBytes = 1 << 24;
 
-// By its first line we know a config.toml that is ours, and that nobody has edited.
+// The checksum in the first line identifies a config.toml that a run wrote and nobody edited.
 std::string with_heading(const std::string& toml) {
   return fmt::format("# The settings of this run, as runtime resolved them. Checksum: {}\n{}",
                      checksum(toml), toml);
@@ -68,7 +68,7 @@ void RunFolder::claim_folders() {
 
 void RunFolder::open() {
   if (world_.rank == 0) claim_folders();
-  // The others also wait here until the folder is ours.
+  // The other ranks also wait here until rank 0 has claimed the folders.
   const Folder& shared = folders_.back();
   const std::string holder =
       world_.store->broadcast("the lock", shared.lock ? shared.lock->holder() : "");
@@ -76,7 +76,7 @@ void RunFolder::open() {
       FolderLock::holder_of(shared.path) != holder) {
     refuse(
         "{}: {} on {} is not the folder that rank 0 sees; set checkpoint.dir to storage that all "
-        "hosts share, under the same path",
+        "nodes share, under the same path",
         shared.setting, shared.path.string(), host_name());
   }
 
@@ -89,11 +89,11 @@ void RunFolder::open() {
 void RunFolder::check_is_held() const {
   for (const Folder& folder : folders_) {
     if (!folder.lock || !folder.lock->is_lost()) continue;
-    // Status 2, since a launcher must not start the job again in its place.
+    // Exit with status 2, so that a launcher does not restart the job.
     refuse("{} was deleted, moved or replaced while this job ran, so it has stopped.{}",
            folder.path.string(),
            config_.checkpoint.enabled
-               ? fmt::format(" To go on, name the newest checkpoint of {} in checkpoint.resume",
+               ? fmt::format(" To resume, name the newest checkpoint of {} in checkpoint.resume",
                              parent_to_save_in().string())
                : "");
   }

@@ -7,30 +7,30 @@
 
 namespace runtime {
 
-// run.dir and checkpoint.dir, held for this job alone. Rank 0 holds the locks.
+// Reserves run.dir and checkpoint.dir for this job. Rank 0 holds the locks.
 class RunFolder {
  public:
   // Locks the folders that a job has used before, and changes nothing in them.
   RunFolder(const HostConfig& config, const World& world);
-  // Creates and claims them, and opens the logs. All ranks call it together, after the last check
-  // that could refuse the config.
+  // Creates and claims the folders, and opens the logs. All ranks call it together, after the last
+  // check that could reject the config.
   void open();
 
   const fs::path& path() const { return path_; }
   fs::path config_file() const { return path_ / "config.toml"; }
   fs::path metrics_file() const { return runtime::metrics_file(path_); }
-  // Where new checkpoints go.
+  // Returns the folder for new checkpoints.
   const fs::path& checkpoint_parent() const { return checkpoint_parent_; }
 
   // Fails on rank 0 if a folder has been deleted, moved or replaced since open().
   void check_is_held() const;
-  // The checkpoints' parent, or a new folder beside it if it is no longer ours.
+  // Returns checkpoint_parent(), or a rescue folder beside it if the job has lost that folder.
   fs::path parent_to_save_in() const;
 
-  // For rank 0: writes config.toml. One that the user has edited is renamed first.
+  // Writes config.toml on rank 0. A file that the user has edited is renamed first.
   void record_config(const std::string& toml) const;
-  // For rank 0: moves the metrics of later steps, which are about to be repeated, to
-  // logs/discarded-metrics.jsonl. Says whether `step` has its validation line.
+  // Moves the metrics after `step`, which will be repeated, to logs/discarded-metrics.jsonl.
+  // Returns true if `step` has a validation line. Only rank 0 calls it.
   bool cut_metrics_after(int64_t step) const;
 
  private:
@@ -48,7 +48,7 @@ class RunFolder {
   const HostConfig& config_;
   const World& world_;
   fs::path path_, checkpoint_parent_;
-  std::vector<Folder> folders_;  // the last one holds the checkpoints
+  std::vector<Folder> folders_;  // The last one holds the checkpoints.
   std::vector<fs::path> found_;  // the checkpoints that were there at the start
 };
 

@@ -16,7 +16,7 @@ void check_settings(const Experiment& experiment) {
   if (!experiment.train.steps && !experiment.train.epochs)
     experiment.train.refuse("steps", "missing; set it, or train.epochs");
   if (checkpoint.keep_best && !experiment.validation)
-    checkpoint.refuse("keep_best", "it goes by the validation loss; add [validation]");
+    checkpoint.refuse("keep_best", "it needs the validation loss; add [validation]");
   if (checkpoint.exports && !checkpoint.enabled)
     checkpoint.refuse("export", "it reads the last checkpoint; set checkpoint.enabled=true");
   check_allowed_patterns(experiment);

@@ -1,4 +1,4 @@
-// What a training run works out before its first step.
+// Checks the settings and the data of a training run before its first step.
 #pragma once
 
 #include "run/job.h"
@@ -6,7 +6,7 @@
 
 namespace runtime {
 
-// Returns nothing if this rank records no profile.
+// Returns nullopt if this rank records no profile.
 std::optional<Profile> profile_of(const Job& job);
 // Checks the settings that only training needs, and opens and checks the data. `resumed` describes
 // the checkpoint that the run will continue from.

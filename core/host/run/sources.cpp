@@ -12,7 +12,7 @@ uint64_t as_number(const std::string& hash) {
   return std::stoull(hash, nullptr, 16);
 }
 
-// A sum over the tensors, so that neither the ranks nor the cut into files changes it.
+// The hash is a sum over tensors, so it does not depend on the ranks or on the file sharding.
 std::string hash_of(const WeightSource& source, const World& world) {
   world.recorder->set_activity("the hashing of " + *source.path);
   Archive archive(*source.path);
@@ -44,12 +44,12 @@ void check_sources(const Checkpoint& checkpoint, const Model& model, const Store
         "{} was trained with the frozen {} in {} (hash {}), but {}; name those weights, or start "
         "a new run in another run.dir",
         checkpoint.folder().string(), name, then.path, then.hash,
-        source.hash.empty() ? "this run does not take it frozen from published files"
+        source.hash.empty() ? "this run does not load it frozen from published files"
                             : fmt::format("{} has the hash {}", source.path, source.hash));
   }
 }
 
-// A frozen parameter that no unit uses is there for exports, and its source can always supply it.
+// A frozen parameter that no unit uses exists only for exports, and its source can supply it.
 bool is_only_carried(const Blueprint& model, int32_t index) {
   const auto uses_it = [&](const rt_unit& unit) {
     return std::ranges::count(parameters_of(unit), index) > 0;
@@ -71,8 +71,8 @@ void check_shapes(const Checkpoint& checkpoint, const Model& model) {
   for (const auto& [name, sides] : shapes) {
     if (sides.first == sides.second) continue;
     refuse(
-        "{}: it is of another model: {} is {} there, and {} here; use the run's own config.toml, "
-        "or another run.dir",
+        "{}: it belongs to another model: {} is {} there, and {} here; use the run's own "
+        "config.toml, or another run.dir",
         checkpoint.folder().string(), name, sides.first.empty() ? "absent" : sides.first,
         sides.second.empty() ? "absent" : sides.second);
   }

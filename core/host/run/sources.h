@@ -1,4 +1,4 @@
-// Weights that a checkpoint does not hold, but names by their source and its hash.
+// A checkpoint refers to frozen weights by their source and its hash, instead of storing them.
 #pragma once
 
 #include "base/random.h"
@@ -8,12 +8,12 @@
 
 namespace runtime {
 
-// Reads all that checkpoints refer to, each rank its share. All ranks call this together, once.
+// Hashes the referenced sources, with the work split over the ranks. All ranks call it once.
 StoredSources hash_sources(const Model& model, const World& world);
 
-// Refuses a checkpoint of another model, or whose sources differ from those that are there `now`.
+// Throws if the checkpoint is from another model, or if its sources differ from those in `now`.
 void check_fits(const Checkpoint& checkpoint, const Model& model, const StoredSources& now);
-// After that check, loads what the checkpoint holds, and the rest from the model's sources.
+// Calls check_fits(), and loads the stored weights from the checkpoint and the rest from sources.
 void load_saved_weights(Checkpoint& checkpoint, const Model& model, const StoredSources& now,
                         Parameters& parameters, RandomKey key);
 

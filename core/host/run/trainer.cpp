@@ -46,7 +46,7 @@ void Trainer::start() {
     now_.skipped_samples = stored->skipped_samples;
     train_step_.restore(stored->step, stored->counters);
   } else {
-    train_step_.start_afresh();
+    train_step_.start_from_scratch();
   }
 
   Loader::Source data = job_.training_data();
@@ -62,14 +62,14 @@ void Trainer::start() {
 
 void Trainer::open_folder(int64_t resumed_step) {
   folder_.open();
-  resumption_.set_aside_later();
+  resumption_.rename_newer_checkpoints();
   const bool is_first = job_.world.rank == 0;
   const bool is_validated = is_first && folder_.cut_metrics_after(resumed_step);
   if (job_.world.store->broadcast("the validation", is_validated ? "done" : "due") == "done")
     validated_step_ = now_.step;
   const bool is_finished = resumed_step >= now_.total_steps;
   if (is_finished) {
-    spdlog::info("the run in {} has already finished, at step {}; raise train.steps to go on",
+    spdlog::info("the run in {} has already finished, at step {}; raise train.steps to continue",
                  folder_.path().string(), now_.step);
   } else {
     spdlog::info("{} steps over {} samples, into {}", now_.total_steps,
@@ -196,7 +196,7 @@ void Trainer::validate() {
   if (config_.checkpoint.keep_best) checkpointer_->finish();
   if (!reporter_) return;
   reporter_->report(*metrics);
-  checkpointer_->note_validation_loss(metrics->loss);
+  checkpointer_->record_validation_loss(metrics->loss);
 }
 
 }  // namespace runtime

@@ -9,13 +9,13 @@
 
 namespace runtime {
 
-// The training loop of one rank.
+// Runs the training loop on one rank. Each step is a call of TrainStep (engine/train_step.h).
 class Trainer {
  public:
   // Checks the settings and opens the data. It allocates no parameter and writes no file.
   explicit Trainer(Job& job);
-  // Places the parameters, and then resumes from a checkpoint or starts afresh. The run's folder is
-  // written only after every check has passed.
+  // Places the parameters, and then resumes from a checkpoint or starts from scratch. The run's
+  // folder is written only after every check has passed.
   void start();
   // Trains to the last step. Returns the signal that stopped the run early, or 0. After a deferred
   // failure it saves a checkpoint, and then throws that failure.

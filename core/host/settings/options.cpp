@@ -14,43 +14,49 @@ constexpr double kMaxBatchSamples = 1 << 24;
 Declarations run_options() {
   return {
       Option::string("dir",
-                     "The run's folder, relative to the current one. Default: runs/ and "
-                     "the config file's name"),
-      Option::integer("seed", "Decides the initial weights, the data order and every random draw")
+                     "The run's output folder, relative to the current folder. Default: runs/NAME "
+                     "for the config NAME.toml"),
+      Option::integer(
+          "seed", "The seed for the initial weights, the data order and all other random numbers")
           .defaults_to("0"),
-      Option::string("device", "auto takes the local rank's GPU if there is one")
+      Option::string("device",
+                     "auto uses the local rank's GPU if there is one, and the CPU otherwise")
           .defaults_to("'auto'")
           .one_of("auto|cpu|cuda"),
       Option::integer("threads", "Compute threads per rank. Default: the rank's share of the cores")
           .at_least(1)
           .at_most(4096),
-      Option::boolean("fused_kernels", "false runs every layer as plain ATen operators")
+      Option::boolean("fused_kernels",
+                      "If false, every layer runs its reference implementation in ATen operators")
           .defaults_to("true"),
       Option::boolean("cudnn_attention",
                       "Use cuDNN's attention for large batches on Hopper and Blackwell GPUs")
           .defaults_to("false"),
-      Option::boolean("deterministic", "Allow only algorithms that give the same bits on every run")
+      Option::boolean("deterministic",
+                      "Use only algorithms whose results are bitwise identical on every run")
           .defaults_to("false"),
       Option::boolean("shared_memory",
-                      "CPU ranks of one host copy straight from each other; false uses sockets")
+                      "CPU ranks on one node copy directly from each other's memory. If false, "
+                      "they use sockets")
           .defaults_to("true"),
       Option::boolean("check_rows",
-                      "If a strategy splits rows, refuse a model that mixes them outside attention")
+                      "If a strategy splits a sample's rows (tokens) across ranks, check at "
+                      "start-up that the model combines rows only in attention")
           .defaults_to("true"),
       Option::boolean(
           "check_buffers",
-          "For testing strategies: delay collectives, and fill the memory that they own "
-          "or that was freed with NaN")
+          "Debug a strategy: delay collectives, and fill their buffers and freed memory with NaN")
           .defaults_to("false"),
       Option::real("time_limit_seconds",
-                   "Save and stop this long after the launch, with status 142")
+                   "Save a checkpoint and exit with status 142 this many seconds after the launch")
           .above(0),
       Option::real("startup_timeout_seconds",
                    "How long a rank waits for the others before the first step")
           .defaults_to("1800")
           .above(0)
           .at_most(1e6),
-      Option::real("timeout_seconds", "How long a rank waits for the others from then on")
+      Option::real("timeout_seconds",
+                   "How long a rank waits for the others once training has started")
           .defaults_to("600")
           .above(0)
           .at_most(1e6),
@@ -61,14 +67,17 @@ Declarations run_options() {
 Declarations model_options() {
   return {
       Option::string("plugin", "A model plugin's name, or the path of its .so").required(),
-      Option::path(
-          "from",
-          "Start from these weights: a folder, a safetensors or PyTorch file, or a checkpoint")
+      Option::path("from",
+                   "The initial weights: a folder, a safetensors or PyTorch file, or a checkpoint")
           .or_hub_name(),
-      Option::boolean("strict", "false lists and accepts missing, extra and misshapen tensors")
+      Option::boolean(
+          "strict",
+          "If false, missing, extra and misshapen tensors cause a warning instead of an error")
           .keeps_results()
           .defaults_to("true"),
-      Option::string("freeze", "Patterns of parameters that do not train").list().defaults_to("[]"),
+      Option::string("freeze", "Name patterns of the parameters to freeze")
+          .list()
+          .defaults_to("[]"),
   };
 }
 
@@ -76,15 +85,15 @@ Declarations data_options() {
   return {
       Option::string("plugin", "A dataset plugin's name, or the path of its .so").required(),
       Option::boolean("shuffle", "Reshuffle the training data each epoch").defaults_to("true"),
-      Option::real("validation_fraction", "The share of the samples held out for validation")
+      Option::real("validation_fraction", "The fraction of the samples held out for validation")
           .defaults_to("0")
           .at_least(0)
           .below(1),
-      Option::integer("max_skipped", "Damaged samples that may be skipped, for each epoch")
+      Option::integer("max_skipped", "The number of damaged samples that may be skipped per epoch")
           .keeps_results()
           .defaults_to("0")
           .at_least(0),
-      Option::integer("workers", "Threads per rank that prepare batches")
+      Option::integer("workers", "Data loader threads per rank")
           .keeps_results()
           .defaults_to("2")
           .at_least(1)
@@ -94,57 +103,62 @@ Declarations data_options() {
 
 Declarations validation_options() {
   return {
-      Option::integer("every_steps", "Validate this often, besides after the last step")
+      Option::integer("every_steps", "Validate every N steps, as well as after the last step")
           .at_least(1),
-      Option::integer("max_samples", "Use only the first so many samples").at_least(1),
+      Option::integer("max_samples", "Validate on only the first N samples").at_least(1),
   };
 }
 
 Declarations train_options() {
   return {
-      Option::integer("steps", "The number of updates").at_least(0).instead_of("epochs"),
+      Option::integer("steps", "The number of optimizer steps").at_least(0).instead_of("epochs"),
       Option::real("epochs", "Passes over the data, rounded up to whole steps")
           .above(0)
           .at_most(1e6)
           .instead_of("steps"),
-      Option::integer("batch_samples", "Samples per step, over all ranks")
+      Option::integer("batch_samples", "The global batch size: samples per step, over all ranks")
           .defaults_to("8")
           .at_least(1)
           .at_most(kMaxBatchSamples)
           .instead_of("batch_tokens"),
-      Option::integer("batch_tokens", "Each step takes the longest run of whole samples that fits")
+      Option::integer(
+          "batch_tokens",
+          "The global batch size in tokens. Each step takes as many whole samples as fit")
           .at_least(1)
           .at_most(1 << 30)
           .instead_of("batch_samples"),
-      Option::integer("micro_batch_samples", "The most samples per rank and pass")
+      Option::integer("micro_batch_samples",
+                      "Accumulate gradients over micro-batches of at most N samples per rank")
           .keeps_results()
           .at_least(1)
           .instead_of("micro_batch_tokens"),
-      Option::integer("micro_batch_tokens", "The most tokens per rank and pass")
+      Option::integer("micro_batch_tokens",
+                      "Accumulate gradients over micro-batches of at most N tokens per rank")
           .keeps_results()
           .at_least(1)
           .instead_of("micro_batch_samples"),
       Option::integer("max_skipped_steps",
-                      "A step whose gradient is not finite is skipped; more than this many in a "
-                      "row stop the run")
+                      "A step with a NaN or infinite gradient is skipped. The run fails after more "
+                      "than N such steps in a row")
           .keeps_results()
           .defaults_to("10")
           .at_least(0),
-      Option::boolean("allow_random_frozen",
-                      "Accept frozen weights that are random or untrained, as for a benchmark")
+      Option::boolean(
+          "allow_random_frozen",
+          "Allow frozen weights that are random or untrained, for example in a benchmark")
           .keeps_results()
           .defaults_to("false"),
       Option::string("recompute",
-                     "What the backward pass computes again: selective keeps attention and matrix "
-                     "products, full keeps only a unit's inputs")
+                     "Activation checkpointing. selective keeps the outputs of attention and "
+                     "matmuls, and full keeps only each unit's inputs")
           .keeps_results()
           .defaults_to("'none'")
           .one_of("none|selective|full"),
-      Option::integer("recompute_every", "Recompute only every n-th of the chosen units")
+      Option::integer("recompute_every", "Recompute only every Nth unit among recompute_units")
           .keeps_results()
           .defaults_to("1")
           .at_least(1),
-      Option::string("recompute_units", "Patterns of the units to recompute")
+      Option::string("recompute_units", "Name patterns of the units to recompute")
           .keeps_results()
           .list()
           .defaults_to("['*']"),
@@ -153,24 +167,31 @@ Declarations train_options() {
 
 Declarations optimizer_options() {
   return {
-      Option::string("name", "adam and sgd add the decay to the gradient; adamw decouples it")
+      Option::string("name",
+                     "adam and sgd add weight decay to the gradient, and adamw decouples it")
           .defaults_to("'adamw'")
           .one_of("adamw|adam|sgd"),
       Option::real("lr", "The peak learning rate").defaults_to("1e-3").at_least(0),
-      Option::real("betas", "Adam's two averaging rates")
+      Option::real("betas", "Adam's beta1 and beta2")
           .list()
           .defaults_to("[0.9, 0.999]")
           .at_least(0)
           .below(1),
       Option::real("eps", "Added to Adam's denominator").defaults_to("1e-8").above(0),
-      Option::real("momentum", "For sgd").defaults_to("0").at_least(0).below(1),
-      Option::real("weight_decay", "As in torch.optim").defaults_to("0").at_least(0),
-      Option::string("no_decay", "Patterns of parameters without decay").list().defaults_to("[]"),
-      Option::real("lr_scale", "pattern = factor on the rate; the longest matching pattern wins")
+      Option::real("momentum", "The momentum of sgd").defaults_to("0").at_least(0).below(1),
+      Option::real("weight_decay", "The weight decay, as in torch.optim")
+          .defaults_to("0")
+          .at_least(0),
+      Option::string("no_decay", "Name patterns of the parameters that get no weight decay")
+          .list()
+          .defaults_to("[]"),
+      Option::real(
+          "lr_scale",
+          "Learning rate multipliers, as PATTERN = FACTOR. The longest matching pattern wins")
           .table()
           .defaults_to("{}")
           .at_least(0),
-      Option::real("clip_norm", "The most that the global gradient norm may be; 0 turns it off")
+      Option::real("clip_norm", "Clip the global gradient norm to this value. 0 disables clipping")
           .defaults_to("0")
           .at_least(0),
       Option::boolean("in_backward",
@@ -182,8 +203,8 @@ Declarations optimizer_options() {
 
 Declarations ema_options() {
   return {Option::real("decay",
-                       "Keep a moving average of the weights, of which each update retains this "
-                       "share; --ema then uses it")
+                       "Keep an exponential moving average (EMA) of the weights with this decay. "
+                       "The --ema flag selects those weights")
               .above(0)
               .below(1)};
 }
@@ -191,12 +212,20 @@ Declarations ema_options() {
 Declarations lora_options() {
   return {
       Option::string("targets",
-                     "Patterns of the linear layers that get adapters; all else is frozen")
+                     "Name patterns of the linear layers that get LoRA adapters. All other "
+                     "parameters are frozen")
           .list(),
-      Option::integer("rank", "Of each adapter").defaults_to("8").at_least(1).at_most(1 << 16),
-      Option::real("alpha", "An adapter's output is scaled by this / rank. Default: rank").above(0),
-      Option::real("dropout", "On an adapter's input").defaults_to("0").at_least(0).below(1),
-      Option::string("also_train", "Patterns of layers that train in full beside them")
+      Option::integer("rank", "The rank of each adapter")
+          .defaults_to("8")
+          .at_least(1)
+          .at_most(1 << 16),
+      Option::real("alpha", "The LoRA scale is alpha / rank. Default: rank").above(0),
+      Option::real("dropout", "The dropout probability on each adapter's input")
+          .defaults_to("0")
+          .at_least(0)
+          .below(1),
+      Option::string("also_train",
+                     "Name patterns of layers to train in full, like PEFT's modules_to_save")
           .list()
           .defaults_to("[]"),
   };
@@ -204,67 +233,85 @@ Declarations lora_options() {
 
 Declarations schedule_options() {
   return {
-      Option::string("kind", "How the rate falls after the warm-up")
+      Option::string("kind", "How the learning rate decays after the warm-up")
           .defaults_to("'constant'")
           .one_of("constant|linear|cosine"),
-      Option::integer("warmup_steps", "The rate rises in a line over this many updates")
+      Option::integer("warmup_steps", "The number of steps of linear warm-up")
           .defaults_to("0")
           .at_least(0),
-      Option::real("init_lr", "The first rate. Default: lr / (warmup_steps + 1)").at_least(0),
-      Option::real("end_lr", "The rate from end_step on").defaults_to("0").at_least(0),
-      Option::integer("end_step", "Where the fall ends. Default: the last step").at_least(1),
+      Option::real("init_lr",
+                   "The learning rate of the first warm-up step. Default: lr / (warmup_steps + 1)")
+          .at_least(0),
+      Option::real("end_lr", "The final learning rate, reached at end_step")
+          .defaults_to("0")
+          .at_least(0),
+      Option::integer("end_step", "The step at which the decay ends. Default: the last step")
+          .at_least(1),
   };
 }
 
 Declarations precision_options() {
   return {
-      Option::string("compute", "auto is bf16 on a GPU that has it, and fp32 elsewhere")
+      Option::string(
+          "compute",
+          "The compute dtype. auto is bf16 on a GPU that supports it, and fp32 otherwise")
           .defaults_to("'auto'")
           .one_of("auto|fp32|tf32|bf16|fp16"),
-      Option::string("reduce", "The type in which gradients travel between ranks")
+      Option::string("reduce", "The dtype in which gradients are reduced across ranks")
           .defaults_to("'fp32'")
           .one_of("fp32|bf16|fp16"),
       Option::string("master",
-                     "The type of the weights that are updated, of their gradients and of the "
-                     "optimizer's state; bf16 needs bf16 compute")
+                     "The dtype of the master weights, their gradients and the optimizer state. "
+                     "bf16 needs compute = bf16")
           .defaults_to("'fp32'")
           .one_of("fp32|bf16"),
-      Option::real("loss_scale", "With fp16: the first factor on the loss. It halves on overflow")
+      Option::real("loss_scale", "The initial loss scale for fp16. It halves on overflow")
           .defaults_to("65536")
           .at_least(1),
       Option::integer("loss_scale_steps",
-                      "With fp16: the factor doubles after so many steps without overflow")
+                      "The fp16 loss scale doubles after N steps without overflow")
           .defaults_to("2000")
           .at_least(1),
-      Option::string("fp8", "How the blocks' linear layers are scaled into FP8")
+      Option::string("fp8", "The FP8 scaling recipe for the linear layers in the model's blocks")
           .defaults_to("'off'")
           .one_of("off|delayed|current|block|mxfp8"),
       Option::string("fp8_format",
-                     "hybrid has E5M2 gradients; auto is that for delayed and current, else e4m3")
+                     "hybrid uses E5M2 for gradients and E4M3 for the rest. auto is hybrid for "
+                     "delayed and current scaling, and e4m3 otherwise")
           .defaults_to("'auto'")
           .one_of("auto|hybrid|e4m3"),
-      Option::integer("fp8_history", "With delayed: the steps whose largest magnitudes are kept")
+      Option::integer("fp8_history", "The length of the amax history for delayed scaling, in steps")
           .defaults_to("1024")
           .at_least(1)
           .at_most(1 << 16),
-      Option::string("fp8_algorithm", "With delayed: which of those gives the scale")
+      Option::string("fp8_algorithm",
+                     "Which amax in the history sets the scale, for delayed scaling")
           .defaults_to("'max'")
           .one_of("max|most_recent"),
-      Option::integer("fp8_margin", "With delayed: leave room for values 2^margin times as large")
+      Option::integer("fp8_margin",
+                      "Delayed scaling leaves headroom for values up to 2^margin times the amax")
           .defaults_to("0")
           .at_least(0)
           .at_most(16),
-      Option::integer("fp8_layers", "Counted from 1. Default: all that fp4_layers does not list")
+      Option::integer(
+          "fp8_layers",
+          "The blocks that use FP8, numbered from 1. Default: all that fp4_layers does not list")
           .list()
           .at_least(1),
-      Option::string("fp4", "The same in FP4").defaults_to("'off'").one_of("off|nvfp4"),
-      Option::integer("fp4_layers", "Counted from 1. Default: all that fp8_layers does not list")
+      Option::string("fp4", "The FP4 recipe for the linear layers in the model's blocks")
+          .defaults_to("'off'")
+          .one_of("off|nvfp4"),
+      Option::integer(
+          "fp4_layers",
+          "The blocks that use FP4, numbered from 1. Default: all that fp8_layers does not list")
           .list()
           .at_least(1),
-      Option::boolean("emulate", "Round to FP8 and FP4, but multiply in fp32, on any device")
+      Option::boolean("emulate",
+                      "Round to FP8 or FP4, but run the matmuls in fp32. This works on any device")
           .defaults_to("false"),
       Option::integer("statistics_every_steps",
-                      "Write what FP8 and FP4 do to each matrix to logs/precision-RANK.jsonl")
+                      "Every N steps, write each matrix's FP8 or FP4 quantisation error to "
+                      "logs/precision-RANK.jsonl")
           .keeps_results()
           .at_least(1),
   };
@@ -272,7 +319,7 @@ Declarations precision_options() {
 
 Declarations log_options() {
   return {
-      Option::integer("every_steps", "Log this often, besides the last step")
+      Option::integer("every_steps", "Log every N steps, as well as the last step")
           .defaults_to("1")
           .at_least(1),
       Option::boolean("tensorboard", "Also write the metrics and sampled images to tensorboard/")
@@ -284,10 +331,14 @@ Declarations log_options() {
 
 Declarations profile_options() {
   return {
-      Option::integer("first_step", "Record from this step on, counted from 1").at_least(1),
-      Option::integer("steps", "How many to record").defaults_to("3").at_least(1).at_most(1000),
-      Option::integer("ranks", "Those that record").list().defaults_to("[0]").at_least(0),
-      Option::string("output", "chrome writes logs/trace-RANK.json; nvtx marks ranges for Nsight")
+      Option::integer("first_step", "The first step to profile, numbered from 1").at_least(1),
+      Option::integer("steps", "The number of steps to profile")
+          .defaults_to("3")
+          .at_least(1)
+          .at_most(1000),
+      Option::integer("ranks", "The ranks to profile").list().defaults_to("[0]").at_least(0),
+      Option::string("output",
+                     "chrome writes logs/trace-RANK.json, and nvtx marks ranges for Nsight")
           .defaults_to("'chrome'")
           .one_of("chrome|nvtx"),
   };
@@ -295,40 +346,47 @@ Declarations profile_options() {
 
 Declarations checkpoint_options() {
   return {
-      Option::boolean("enabled", "false saves nothing, not even the last step").defaults_to("true"),
-      Option::integer("every_steps", "Save this often, besides after the last step").at_least(1),
-      Option::real("every_seconds", "Save when the last save is this old; 0 turns that off")
+      Option::boolean("enabled", "If false, no checkpoint is saved, not even after the last step")
+          .defaults_to("true"),
+      Option::integer("every_steps", "Save every N steps, as well as after the last step")
+          .at_least(1),
+      Option::real(
+          "every_seconds",
+          "Save when this many seconds have passed since the last save. 0 disables timed saves")
           .defaults_to("1800")
           .at_least(0),
-      Option::integer("keep_timed",
-                      "Keep only the newest so many of those. Default: 2, unless every_seconds is "
-                      "set")
+      Option::integer(
+          "keep_timed",
+          "Keep only the newest N timed checkpoints. Default: 2, or all if you set every_seconds")
           .at_least(1),
       Option::boolean("at_start", "Also save step 0").defaults_to("false"),
-      Option::path(
-          "dir",
-          "Where the step-N folders go; all hosts must share it. Default: checkpoints/ in run.dir"),
-      Option::integer("keep", "Keep only the newest so many. Default: all").at_least(1),
-      Option::integer(
-          "keep_best",
-          "Save at each validation, and keep so many with the lowest loss besides the newest")
+      Option::path("dir",
+                   "The folder for the step-N checkpoints. All nodes must share it. Default: "
+                   "checkpoints/ in run.dir"),
+      Option::integer("keep", "Keep only the newest N checkpoints. Default: all").at_least(1),
+      Option::integer("keep_best",
+                      "Save at each validation, and keep the N checkpoints with the lowest "
+                      "validation loss in addition to the newest")
           .at_least(1),
       Option::path("resume",
-                   "auto goes on from the newest whole checkpoint; never refuses an earlier run")
+                   "auto: resume from the newest intact checkpoint. never: stop with an error if "
+                   "run.dir already holds a run. A path: resume from that checkpoint")
           .defaults_to("'auto'")
           .one_of("auto|never"),
-      Option::string("allow_changes",
-                     "Patterns of the settings that may differ from the checkpoint's on resuming")
+      Option::string(
+          "allow_changes",
+          "Patterns of the config keys that may differ from the checkpoint's when resuming")
           .list()
           .defaults_to("[]"),
       Option::boolean("weights_only",
-                      "Leave out the optimizer's state, unless the run is being stopped. It cannot "
-                      "resume from these")
+                      "Save no optimizer state, except when the run is stopped early. A run cannot "
+                      "resume from a weights-only checkpoint")
           .defaults_to("false"),
-      Option::boolean("async", "Write while training goes on").defaults_to("true"),
-      Option::integer(
-          "staging_mib",
-          "The most main memory per rank for that; training waits for the rest to be written")
+      Option::boolean("async", "Write checkpoints in the background while training continues")
+          .defaults_to("true"),
+      Option::integer("staging_mib",
+                      "The CPU memory per rank for staging an async save. Training waits while any "
+                      "state beyond this is written")
           .defaults_to("8192")
           .at_least(0)
           .at_most(1 << 30),
@@ -337,9 +395,10 @@ Declarations checkpoint_options() {
           .above(0)
           .at_most(1e6),
       Option::boolean("export",
-                      "After the last step, write the published format to export/ in run.dir")
+                      "After the last step, export the weights in the model's published format to "
+                      "export/ in run.dir")
           .defaults_to("false"),
-      Option::string("export_dtype", "That export's type")
+      Option::string("export_dtype", "The dtype of the exported weights")
           .defaults_to("'fp32'")
           .one_of("fp32|bf16|fp16"),
   };
@@ -359,7 +418,8 @@ const std::vector<std::pair<std::string, Declarations>>& host_options() {
       {"ema", ema_options()},
       {"lora", lora_options()},
       {"precision", precision_options()},
-      {"strategy", {Option::string("plugin", "The path of its .so. Default: the table's name")}},
+      {"strategy",
+       {Option::string("plugin", "The path of the strategy's .so. Default: the table's name")}},
       {"checkpoint", checkpoint_options()},
       {"log", log_options()},
       {"profile", profile_options()},

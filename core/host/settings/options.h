@@ -8,7 +8,8 @@
 
 namespace runtime {
 
-// The host's own options, by section. Plugins add theirs to model, data, validation and strategy.
+// Returns the host's options by section. Plugins add theirs to [model], [data], [validation] and
+// [strategy.NAME].
 const std::vector<std::pair<std::string, Declarations>>& host_options();
 const Declarations& host_options(std::string_view section);
 

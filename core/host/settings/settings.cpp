@@ -25,7 +25,7 @@ OptimizerSettings::OptimizerSettings(const RawSection& raw) : HostSettings("opti
   if (betas.size() != 2)
     refuse("betas", "got {}, expected two numbers, such as [0.9, 0.98]", betas);
   if (momentum != 0 && algorithm != kSgd)
-    refuse("momentum", "it is for sgd; {} takes betas instead", get<std::string>("name"));
+    refuse("momentum", "it applies only to sgd; {} takes betas instead", get<std::string>("name"));
 }
 
 PrecisionSettings::Format PrecisionSettings::format(const std::string& key) const {

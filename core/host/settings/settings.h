@@ -119,7 +119,7 @@ struct LoraSettings : HostSettings {
 };
 
 struct PrecisionSettings : HostSettings {
-  // The keys fp8 and fp8_layers, or fp4 and fp4_layers.
+  // Holds the keys fp8 and fp8_layers, or fp4 and fp4_layers.
   struct Format {
     std::string key, recipe;
     std::optional<std::vector<int64_t>> layers;
@@ -182,7 +182,7 @@ struct ProfileSettings : HostSettings {
   bool uses_nvtx = get<std::string>("output") == "nvtx";
 };
 
-// The host's keys in [model]. The rest of that section belongs to the plugin.
+// Holds the host's keys in [model]. The rest of that section belongs to the plugin.
 struct ModelSettings {
   explicit ModelSettings(const Section& model);
 
@@ -191,7 +191,7 @@ struct ModelSettings {
   Patterns freeze;
 };
 
-// The host's keys in [data] or [validation].
+// Holds the host's keys in [data] or [validation].
 struct DataSettings {
   explicit DataSettings(const Section& data);
 
@@ -201,7 +201,7 @@ struct DataSettings {
   std::optional<int64_t> every_steps, max_samples;  // only in [validation]
 };
 
-// All sections that belong to the host alone.
+// Holds the sections that no plugin adds keys to.
 struct HostConfig {
   explicit HostConfig(const Document& document);
 
