@@ -1,4 +1,4 @@
-"""Draws each side's share of the ceiling, as a group of bars for each workload."""
+"""Plots each side's throughput as a fraction of the matmul ceiling, grouped by workload."""
 
 from pathlib import Path
 
@@ -6,9 +6,9 @@ import matplotlib
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 from report import side_label
-from sides import PRODUCT, STOCK, TUNED
+from sides import RUNTIME, STOCK, TUNED
 
-COLORS = {PRODUCT: "#1f6fb2", STOCK: "#c4c4c4", TUNED: "#808080"}
+COLORS = {RUNTIME: "#1f6fb2", STOCK: "#c4c4c4", TUNED: "#808080"}
 BAR_WIDTH = 0.27
 
 
@@ -29,6 +29,6 @@ def draw_chart(shares: dict[str, dict[str, float]], path: Path) -> None:
     axes.yaxis.set_major_formatter(PercentFormatter(1))
     axes.spines[["top", "right"]].set_visible(False)
     figure.legend(loc="outside upper center", ncols=len(sides), frameon=False)
-    # Text stays text, which keeps the file small. With the salt, equal shares give equal bytes.
+    # Keeping text as text makes the file small. The salt makes equal results give equal bytes.
     with matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": "chart"}):
         figure.savefig(path, metadata={"Date": None})

@@ -1,4 +1,4 @@
-"""Measures scaling, the host's cost for an operator, waiting for data, and growth, on the CPU."""
+"""Measures scaling, per-operator overhead, data loading waits and growth, on the CPU."""
 
 import argparse
 import sys

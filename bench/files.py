@@ -13,7 +13,7 @@ from workloads import ROOT
 
 GARMENTS = ROOT / "data/garments"
 PHOTO_SIZE, PHOTO_NOISE = (640, 480), 12
-SHARD_PICTURES = 32
+SHARD_IMAGES = 32
 
 
 def write_fasta(path: Path, count: int, length: int) -> Path:
@@ -25,7 +25,7 @@ def write_fasta(path: Path, count: int, length: int) -> Path:
 
 
 def write_codes(folder: Path, count: int) -> Path:
-    """As LlamaGen extracts them: ten crops of 256 codes for each picture."""
+    """Writes ten crops of 256 codes per image, as LlamaGen extracts them."""
     random = np.random.default_rng(0)
     for kind, limit, shape in [("codes", VOCABULARY, (1, 10, 256)), ("labels", CLASSES, (1,))]:
         (part := folder / f"imagenet256_{kind}").mkdir(parents=True)
@@ -34,9 +34,9 @@ def write_codes(folder: Path, count: int) -> Path:
     return folder
 
 
-def as_photo(picture: bytes, random: np.random.Generator) -> bytes:
-    """Without noise, an enlarged picture would decode much faster than a photograph."""
-    pixels = np.asarray(Image.open(io.BytesIO(picture)).convert("RGB").resize(PHOTO_SIZE))
+def as_photo(image: bytes, random: np.random.Generator) -> bytes:
+    """Without noise, an enlarged image would decode much faster than a photograph."""
+    pixels = np.asarray(Image.open(io.BytesIO(image)).convert("RGB").resize(PHOTO_SIZE))
     noisy = (pixels + random.normal(0, PHOTO_NOISE, pixels.shape)).clip(0, 255).astype(np.uint8)
     jpeg = io.BytesIO()
     Image.fromarray(noisy).save(jpeg, "JPEG", quality=95)
@@ -44,14 +44,14 @@ def as_photo(picture: bytes, random: np.random.Generator) -> bytes:
 
 
 def write_shards(folder: Path, shards: int) -> Path:
-    """The shipped conversations about garments, with their pictures as JPEG photographs."""
+    """Writes the shipped conversations about garments, with photo-sized JPEG images."""
     random = np.random.default_rng(0)
     folder.mkdir()
     with tarfile.open(GARMENTS / "train.tar") as source:
         members = iter(source)
         for index in range(shards):
             with tarfile.open(folder / f"{index}.tar", "w") as shard:
-                for member in islice(members, 2 * SHARD_PICTURES):  # a picture, then its record
+                for member in islice(members, 2 * SHARD_IMAGES):  # an image, then its record
                     file = source.extractfile(member)
                     assert file is not None
                     name, content = member.name, file.read()

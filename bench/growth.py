@@ -1,4 +1,4 @@
-"""How time and memory grow with ten times the samples, the layers or the batch."""
+"""Measures how time and memory grow with ten times the samples, the layers or the batch size."""
 
 from argparse import Namespace
 from collections.abc import Callable

@@ -1,4 +1,4 @@
-"""PyTorch's counterparts of the product's strategies. All but Plain and Fsdp are for ESM-2 alone.
+"""PyTorch's counterparts of the runtime's strategies. All but Plain and Fsdp are for ESM-2 alone.
 
 Context parallelism is absent: PyTorch's splits the work only of CUDA's attention kernels.
 """
@@ -72,7 +72,7 @@ class Tp(Plain):
         for block in peer.blocks:
             parallelize_module(block, mesh, plan)
         super().__init__(peer, device)
-        # Operators on lists refuse a mixture of DTensors and plain tensors.
+        # The foreach operators reject a mixture of DTensors and plain tensors.
         self.groups = [
             [p for p in peer.trainable() if isinstance(p, DTensor) == split]
             for split in (True, False)
@@ -85,7 +85,7 @@ class Tp(Plain):
 
 
 class EsmHalf(torch.nn.Module):
-    """Cut by hand, as torchtitan cuts its models."""
+    """The model is split by hand, as in torchtitan."""
 
     def __init__(self, model: Any, first: bool) -> None:
         super().__init__()
@@ -106,7 +106,7 @@ class EsmHalf(torch.nn.Module):
 
 
 class Pp(Plain):
-    """Two stages, one forward and one backward."""
+    """Runs two pipeline stages with the 1F1B schedule."""
 
     splits_samples = False
 

@@ -1,4 +1,4 @@
-"""What the host spends on an operator, on a model so small that arithmetic is negligible."""
+"""Measures the host's overhead per operator, on a model whose arithmetic is negligible."""
 
 import json
 from argparse import Namespace
@@ -7,16 +7,16 @@ from pathlib import Path
 
 from models.esm2 import Esm2
 from report import check_same_work, print_table, typical
-from sides import PRODUCT, STOCK
+from sides import RUNTIME, STOCK
 from turns import Case, in_turns, run_case
 from workloads import TRACE, Workload
 
 TINY = Workload("operators", "cpu", Esm2("tiny", 32), 2, 20, 100, strategy="none")
-SIDES = {PRODUCT: "runtime", STOCK: "eager PyTorch"}
+SIDES = {RUNTIME: "runtime", STOCK: "eager PyTorch"}
 
 
 def count_operators(trace: Path) -> int:
-    """The ATen operators that no other one called."""
+    """Counts the top-level ATen operators, which no other operator called."""
     events = json.loads(trace.read_text())["traceEvents"]
     operators = [event for event in events if event["name"].startswith("aten::")]
     busy_until: dict[int, float] = {}  # by thread
@@ -31,7 +31,7 @@ def count_operators(trace: Path) -> int:
 def measure(arguments: Namespace, folder: Path) -> None:
     timed = in_turns([Case(TINY, side) for side in SIDES], arguments, folder)
     runs = {case.side: rounds for case, rounds in timed.items()}
-    check_same_work(runs, [int(step["tokens"]) for step in runs[PRODUCT][0].steps])
+    check_same_work(runs, [int(step["tokens"]) for step in runs[RUNTIME][0].steps])
     micros = {side: 1e6 * typical(TINY, runs[side], "step_seconds") for side in SIDES}
     traced = replace(TINY, traced=True, timed_steps=1)  # apart, since tracing slows a step
     counts = {
@@ -49,6 +49,6 @@ def measure(arguments: Namespace, folder: Path) -> None:
             side: f"{t / counts[side]:.2f}" for side, t in micros.items()
         },
     }
-    first = runs[PRODUCT][0]
+    first = runs[RUNTIME][0]
     title = f"operators: ESM-2 with {first.trainable:,} parameters, {first.steps[0]['tokens']} tokens a step"
     print_table(title, columns, SIDES)

@@ -1,4 +1,4 @@
-"""What the benchmarks' command lines have in common."""
+"""Defines the options that the benchmarks' command lines share."""
 
 import argparse
 from collections.abc import Callable, Collection

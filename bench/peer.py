@@ -1,4 +1,4 @@
-"""One rank of the peer: a model of transformers or diffusers in a layout. It logs as the product."""
+"""Runs one rank of the PyTorch baseline, and logs the same metrics as the runtime."""
 
 import argparse
 import json
@@ -33,7 +33,7 @@ def tracing(path: Path) -> Iterator[None]:
 
 
 def peak_bytes(device: str) -> int:
-    """Allocated on the one GPU, or resident on the largest rank."""
+    """Returns the peak memory allocated on the GPU, or resident in the largest rank."""
     if device == "cuda":
         return torch.cuda.max_memory_allocated()
     kibibytes = int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0])
@@ -44,7 +44,7 @@ def peak_bytes(device: str) -> int:
 
 
 class Moment:
-    """When the device gets here. Marking it does not make the host wait."""
+    """Marks the time at which the device reaches this point, without making the CPU wait."""
 
     def __init__(self, device: str) -> None:
         self.seconds = time.perf_counter()

@@ -5,7 +5,7 @@ from statistics import mean, median
 import torch
 from models import Sample
 from models.esm2 import END_TOKENS
-from sides import PRODUCT, STOCK, Run
+from sides import RUNTIME, STOCK, Run
 from workloads import Workload
 
 PARAMETER_TOLERANCE = 0.02
@@ -22,7 +22,7 @@ def check_same_work(runs: dict[str, list[Run]], tokens: list[int]) -> None:
 
 
 def typical(workload: Workload, rounds: list[Run], key: str) -> float:
-    """Each step's median over the rounds; then their median, or their mean if sizes differ."""
+    """Takes each step's median over rounds, then their median, or their mean if sizes differ."""
     by_step = zip(*(run.steps for run in rounds), strict=True)
     values: list[float] = [median(step[key] for step in repeats) for repeats in by_step]
     return median(values) if workload.proteins is None else mean(values)
@@ -45,7 +45,7 @@ def print_table(title: str, columns: dict[str, dict[str, str]], rows: dict[str, 
 
 
 def side_label(side: str) -> str:
-    return side if side == PRODUCT else f"{side} peer"
+    return side if side == RUNTIME else f"{side} peer"
 
 
 def report(
@@ -62,7 +62,7 @@ def report(
     seconds = {side: typical(workload, rounds, "step_seconds") for side, rounds in runs.items()}
     memory = {side: final(rounds, "peak_memory_bytes") for side, rounds in runs.items()}
     shares = {side: flops / s / ceiling for side, s in seconds.items()}
-    peer_seconds = [seconds[side] for side in runs if side != PRODUCT]
+    peer_seconds = [seconds[side] for side in runs if side != RUNTIME]
 
     columns = {
         "s a step": {side: f"{s:.3g}" for side, s in seconds.items()},
@@ -70,11 +70,11 @@ def report(
     }
     if STOCK in runs:
         columns["speed"] = {side: f"{seconds[STOCK] / s:.2f}" for side, s in seconds.items()}
-    if PRODUCT in runs and peer_seconds:
-        columns["over the faster peer"] = {PRODUCT: f"{min(peer_seconds) / seconds[PRODUCT]:.2f}"}
+    if RUNTIME in runs and peer_seconds:
+        columns["over the faster peer"] = {RUNTIME: f"{min(peer_seconds) / seconds[RUNTIME]:.2f}"}
     columns["of ceiling"] = {side: f"{share:.0%}" for side, share in shares.items()}
-    if workload.device == "cuda" and PRODUCT in runs and runs[PRODUCT][0].steps[0].get("mfu"):
-        columns["MFU"] = {PRODUCT: f"{typical(workload, runs[PRODUCT], 'mfu'):.1%}"}
+    if workload.device == "cuda" and RUNTIME in runs and runs[RUNTIME][0].steps[0].get("mfu"):
+        columns["MFU"] = {RUNTIME: f"{typical(workload, runs[RUNTIME], 'mfu'):.1%}"}
     columns["MiB a rank"] = {side: f"{size / 2**20:.0f}" for side, size in memory.items()}
     if STOCK in runs:
         columns["memory"] = {side: f"{size / memory[STOCK]:.2f}" for side, size in memory.items()}

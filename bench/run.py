@@ -1,4 +1,4 @@
-"""Times the product beside PyTorch FSDP2, in turns. docs/performance.md gives the method."""
+"""Times the runtime and PyTorch FSDP2 alternately. docs/performance.md gives the method."""
 
 import argparse
 import shlex
@@ -13,14 +13,14 @@ from statistics import median
 import torch
 from options import add_common_options, at_least, check_names, with_steps
 from report import report
-from sides import PRODUCT, STOCK, TUNED, Run, SideFailed, run_once, use_cores, workload_command
+from sides import RUNTIME, STOCK, TUNED, Run, SideFailed, run_once, use_cores, workload_command
 from workloads import RANKS, REAL_PROTEINS, Workload, workloads, write_samples
 
-SIDES = [PRODUCT, STOCK, TUNED]
+SIDES = [RUNTIME, STOCK, TUNED]
 
 
 def ceiling_flops(workload: Workload) -> float:
-    """The rate of a large plain matrix product on the ranks' cores, or in bf16 on the GPU."""
+    """Measures the throughput of a large matmul on the ranks' cores, or in bf16 on the GPU."""
     torch.set_num_threads(workload.ranks)
     on_gpu = workload.device == "cuda"
     size, repeats, dtype = (8192, 10, torch.bfloat16) if on_gpu else (4096, 1, torch.float32)
@@ -36,22 +36,22 @@ def ceiling_flops(workload: Workload) -> float:
 
 
 def obstacle(workload: Workload, sides: list[str]) -> str | None:
-    """Why the workload cannot run on this machine, if it cannot."""
+    """Returns the reason why the workload cannot run on this machine, if there is one."""
     if workload.name == REAL_PROTEINS and workload.proteins is None:
         return "--proteins names no file"
     if workload.proteins is not None and not workload.proteins.exists():
         return f"{workload.proteins} is absent; see --proteins"
     if workload.proteins is not None and find_spec("pyarrow") is None:
         return "pyarrow is not installed"
-    if sides != [PRODUCT] and find_spec(workload.model.library) is None:
-        return f"{workload.model.library} is not installed; --sides={PRODUCT} does without it"
+    if sides != [RUNTIME] and find_spec(workload.model.library) is None:
+        return f"{workload.model.library} is not installed; --sides={RUNTIME} does without it"
     return None
 
 
 def compare(
     workload: Workload, sides: list[str], rounds: int, folder: Path, kept: bool
 ) -> dict[str, float]:
-    """Each side's share of the ceiling. One that fails, as for lack of memory, is left out."""
+    """Returns each side's share of the ceiling, omitting a side that fails."""
     path = folder / f"{workload.name}.safetensors"
     samples = write_samples(workload, path)
     if kept:
@@ -86,13 +86,13 @@ def parse_arguments() -> argparse.Namespace:
     )
     add_common_options(parser)
     parser.add_argument(
-        "--set", action="append", default=[], metavar="KEY=VALUE", help="a setting for the product"
+        "--set", action="append", default=[], metavar="KEY=VALUE", help="a setting for the runtime"
     )
     parser.add_argument(
         "--keep",
         type=Path,
         metavar="FOLDER",
-        help="leave the samples and logs there, and print the product's command",
+        help="leave the samples and logs there, and print the runtime's command",
     )
     parser.add_argument(
         "--chart", type=Path, metavar="FILE", help="draw the shares of the ceiling, as .svg or .png"

@@ -1,4 +1,4 @@
-"""How long a background save of ESM-2 150M holds training up, beside PyTorch's async_save."""
+"""Measures how long an async save of ESM-2 150M pauses training, against PyTorch's async_save."""
 
 import argparse
 import json
@@ -16,7 +16,7 @@ from layouts import Fsdp
 from models.esm2 import Esm2
 from peer import build_peer
 from report import print_table
-from sides import product_command
+from sides import runtime_command
 from torch.distributed.checkpoint.filesystem import FileSystemWriter
 from torch.distributed.checkpoint.state_dict import get_state_dict
 from torch.distributed.checkpoint.state_dict_saver import async_save
@@ -31,9 +31,9 @@ def now(device: str) -> float:
     return time.perf_counter()
 
 
-def product_stalls(device: str, folder: Path, every_steps: int) -> list[float]:
+def runtime_stalls(device: str, folder: Path, every_steps: int) -> list[float]:
     """The steps between saves must outlast the writing, or a save waits for the one before."""
-    command = product_command(Esm2(PRESET), device, folder)
+    command = runtime_command(Esm2(PRESET), device, folder)
     command += ["data.plugin=synthetic", f"train.batch_samples={1 if device == 'cpu' else 32}"]
     command += [f"data.shape={{length={64 if device == 'cpu' else 1024}}}", "run.threads=1"]
     command += ["checkpoint.enabled=true", "checkpoint.keep=1"]
@@ -45,7 +45,7 @@ def product_stalls(device: str, folder: Path, every_steps: int) -> list[float]:
 
 
 def copy_seconds(device: str, count: int) -> list[float]:
-    """One copy of so many floats into main memory whose pages are ready."""
+    """Times copies of `count` floats into CPU memory whose pages are already mapped."""
     source = torch.rand(count, device=device)
     target = torch.ones(count, pin_memory=device == "cuda")
     times = []
@@ -78,7 +78,7 @@ def main() -> None:
     every_steps = arguments.every_steps or (12 if device == "cpu" else 40)
     torch.set_num_threads(1)
     with tempfile.TemporaryDirectory(dir=ROOT / "build") as scratch:
-        stalls = {"runtime": product_stalls(device, Path(scratch, "run"), every_steps)}
+        stalls = {"runtime": runtime_stalls(device, Path(scratch, "run"), every_steps)}
         backend = "gloo" if device == "cpu" else "cpu:gloo,cuda:nccl"
         dist.init_process_group(backend, f"file://{scratch}/store", rank=0, world_size=1)
         (model,) = Fsdp(build_peer(Esm2(PRESET), device), device).peer.roots

@@ -1,4 +1,4 @@
-"""Two ranks under each strategy against one rank, beside PyTorch's counterparts."""
+"""Compares two ranks with one under each strategy, for the runtime and for PyTorch."""
 
 from argparse import Namespace
 from dataclasses import replace
@@ -6,12 +6,12 @@ from pathlib import Path
 
 from layouts import LAYOUTS
 from report import check_same_work, print_table, typical
-from sides import PRODUCT, STOCK
+from sides import RUNTIME, STOCK
 from turns import Case, in_turns
 from workloads import workloads
 
 STRATEGIES = ["ddp", "fsdp", "megatron_fsdp", "tp", "cp", "pp"]
-SIDES = {PRODUCT: "runtime", STOCK: "PyTorch"}
+SIDES = {RUNTIME: "runtime", STOCK: "PyTorch"}
 
 
 def measure(arguments: Namespace, folder: Path) -> None:
@@ -21,7 +21,7 @@ def measure(arguments: Namespace, folder: Path) -> None:
         Case(workload, side)
         for workload in [alone, *(replace(pair, strategy=name) for name in STRATEGIES)]
         for side in SIDES
-        if side == PRODUCT or workload.strategy in LAYOUTS
+        if side == RUNTIME or workload.strategy in LAYOUTS
     ]
     runs = in_turns(cases, arguments, folder)
     on_two = {f"{c.side} {c.workload.strategy}": runs[c] for c in cases if c.workload != alone}

@@ -1,4 +1,4 @@
-"""Starts the product or a peer on a workload, and collects what it logged."""
+"""Starts the runtime or a peer on a workload, and collects what it logged."""
 
 import json
 import os
@@ -16,7 +16,7 @@ from pathlib import Path
 from models import Model
 from workloads import EXPERIMENT, PIPELINE_MICRO_BATCH, ROOT, Workload
 
-PRODUCT, STOCK, TUNED = "runtime", "stock", "tuned"
+RUNTIME, STOCK, TUNED = "runtime", "stock", "tuned"
 BUILD = Path(os.environ.get("CPU_BUILD", ROOT / "build"))
 PROGRAM = os.environ.get("RUNTIME_PROGRAM", str(BUILD / "bin/runtime"))
 KEEP_MEMORY = {"MALLOC_TRIM_THRESHOLD_": "8000000000", "MALLOC_MMAP_THRESHOLD_": "4000000000"}
@@ -33,7 +33,7 @@ class Run:
 
 
 class SideFailed(Exception):
-    """Holds the end of its output."""
+    """Carries the end of the failed side's output."""
 
 
 def use_cores(count: int) -> None:
@@ -42,7 +42,7 @@ def use_cores(count: int) -> None:
 
 @contextmanager
 def on_cores(count: int) -> Iterator[None]:
-    """Processes started meanwhile stay on them."""
+    """Pins processes that start inside this context to `count` cores."""
     allowed = os.sched_getaffinity(0)
     use_cores(count)
     try:
@@ -51,8 +51,8 @@ def on_cores(count: int) -> Iterator[None]:
         os.sched_setaffinity(0, allowed)
 
 
-def product_command(model: Model, device: str, folder: Path) -> list[str]:
-    """Still without data, a batch and a length."""
+def runtime_command(model: Model, device: str, folder: Path) -> list[str]:
+    """Returns the runtime's command, without the data, the batch size and the run length."""
     command = [PROGRAM, "run", str(EXPERIMENT)]
     command += [f"run.dir={folder}", f"run.device={device}"] + ["run.threads=1"] * (device == "cpu")
     for key, value in model.options().items():
@@ -61,7 +61,7 @@ def product_command(model: Model, device: str, folder: Path) -> list[str]:
 
 
 def workload_command(workload: Workload, samples: Path, folder: Path) -> list[str]:
-    command = product_command(workload.model, workload.device, folder)
+    command = runtime_command(workload.model, workload.device, folder)
     command += [f"data.plugin={workload.dataset}", f"data.path={samples}"]
     command += [f"train.steps={workload.steps}", f"train.batch_samples={workload.batch_samples}"]
     if workload.dataset in INDEXED_DATASETS:  # so that every run starts cold
@@ -75,7 +75,7 @@ def workload_command(workload: Workload, samples: Path, folder: Path) -> list[st
 
 
 def commands(side: str, workload: Workload, samples: Path, folder: Path) -> list[list[str]]:
-    if side == PRODUCT:
+    if side == RUNTIME:
         return [workload_command(workload, samples, folder)]
     described = folder / "workload.pickle"
     described.write_bytes(pickle.dumps(workload))

@@ -1,18 +1,18 @@
-"""Runs the cases of one table in turns, so that a slow spell of the machine meets them all."""
+"""Interleaves the cases of one table, so that a slow period on the machine affects them equally."""
 
 from argparse import Namespace
 from dataclasses import dataclass
 from pathlib import Path
 
 from options import with_steps
-from sides import PRODUCT, Run, run_once
+from sides import RUNTIME, Run, run_once
 from workloads import Workload, write_samples
 
 
 @dataclass(frozen=True)
 class Case:
     workload: Workload
-    side: str = PRODUCT
+    side: str = RUNTIME
     data: Path | None = None  # the model's random samples if absent
 
 

@@ -1,4 +1,4 @@
-"""The share of a step that two ranks spend waiting for data from real files."""
+"""Measures the fraction of a step that two ranks spend waiting for data from real files."""
 
 from argparse import Namespace
 from dataclasses import replace
@@ -32,7 +32,7 @@ def measure(arguments: Namespace, folder: Path) -> None:
         cases["`esm2`, Parquet"] = reading(known["esm2"], "proteins", arguments.proteins)
     else:
         print(f"\nParquet: skipped, since {arguments.proteins} is absent; see --proteins")
-    # Fewer layers save time, and leave the loader less of it.
+    # Fewer layers make the benchmark shorter, and give the loader less time per step.
     cases["`gpt_c2i`, `.npy` folders"] = reading(
         known["gpt_c2i"], "image_codes", write_codes(folder / "codes", 1000), "model.n_layer=1"
     )

@@ -1,4 +1,4 @@
-"""What the benchmarks train on. The product and its peers get the same samples in the same order."""
+"""Defines the workloads. The runtime and the baselines get the same samples in the same order."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -67,7 +67,7 @@ class Workload:
     timed_steps: int
     strategy: str = "fsdp"  # "none" takes one rank
     dataset: str = "tensors"  # the peers read no other
-    settings: tuple[str, ...] = ()  # further keys for the product
+    settings: tuple[str, ...] = ()  # further keys for the runtime
     traced: bool = False  # the last step, into TRACE
 
     @property
@@ -106,7 +106,7 @@ def workloads(device: str, proteins: Path | None = None) -> dict[str, Workload]:
 
 
 def write_samples(workload: Workload, path: Path) -> list[Sample]:
-    """Draws those of all steps, and writes them in the format of the `tensors` dataset."""
+    """Generates the samples of all steps, and writes them for the `tensors` dataset."""
     torch.manual_seed(0)
     samples = workload.model.samples(workload.steps * workload.batch_samples)
     save_file({f"{i:06}.{f}": t for i, s in enumerate(samples) for f, t in s.items()}, path)

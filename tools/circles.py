@@ -1,6 +1,6 @@
 """Makes shards of circles with their outlines, and scores what a ControlNet draws from outlines.
 
-A picture is a light circle on a dark ground. FOLDER is `runtime sample`'s --out.
+An image is a light circle on a dark ground. FOLDER is `runtime sample`'s --out.
 """
 
 import argparse
@@ -21,10 +21,10 @@ def draw_pair(generator: np.random.Generator) -> tuple[Image.Image, Image.Image]
     ground, colour = (
         tuple(generator.integers(*span, 3).tolist()) for span in [(0, 80), (176, 256)]
     )
-    picture, outline = Image.new("RGB", (SIDE, SIDE), ground), Image.new("1", (SIDE, SIDE))
-    ImageDraw.Draw(picture).circle(centre, radius, fill=colour)
+    image, outline = Image.new("RGB", (SIDE, SIDE), ground), Image.new("1", (SIDE, SIDE))
+    ImageDraw.Draw(image).circle(centre, radius, fill=colour)
     ImageDraw.Draw(outline).circle(centre, radius, outline=1)
-    return picture, outline
+    return image, outline
 
 
 def write_shards(folder: Path) -> None:
@@ -32,10 +32,10 @@ def write_shards(folder: Path) -> None:
     for shard in range(SHARDS):
         with tarfile.open(folder / f"circles-{shard}.tar", "w", format=tarfile.USTAR_FORMAT) as tar:
             for key in range(SHARD_SAMPLES):
-                picture, outline = draw_pair(generator)
-                for ending, image, kind in [("jpg", picture, "jpeg"), ("png", outline, "png")]:
-                    image.save(stream := io.BytesIO(), kind, quality=90, optimize=True)
-                    member = tarfile.TarInfo(f"{key:03}.{ending}")
+                image, outline = draw_pair(generator)
+                for suffix, content, kind in [("jpg", image, "jpeg"), ("png", outline, "png")]:
+                    content.save(stream := io.BytesIO(), kind, quality=90, optimize=True)
+                    member = tarfile.TarInfo(f"{key:03}.{suffix}")
                     member.size = stream.tell()
                     tar.addfile(member, io.BytesIO(stream.getvalue()))
 
@@ -47,7 +47,7 @@ def write_controls(folder: Path, count: int) -> None:
 
 
 def score(folder: Path) -> None:
-    """Shuffled: each drawn circle against the control of the next one."""
+    """If shuffled, each generated circle is scored against the next one's control."""
     asked, drawn = [], []
     for path in sorted(folder.glob("sample-*.png")):
         both = np.asarray(Image.open(path).convert("L")) > 127

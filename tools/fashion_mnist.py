@@ -16,8 +16,8 @@ from torch import Tensor, nn
 SIDE, LEVELS, CLASSES, SHIPPED_PER_CLASS = 16, 8, 10, 240
 
 
-def read_pictures(data: Path, split: str) -> tuple[np.ndarray, np.ndarray]:
-    """Pictures [count, 28, 28] and their labels."""
+def read_images(data: Path, split: str) -> tuple[np.ndarray, np.ndarray]:
+    """Returns images [count, 28, 28] and their labels."""
 
     def read(name: str, header_size: int) -> np.ndarray:
         contents = gzip.decompress((data / f"{split}-{name}-ubyte.gz").read_bytes())
@@ -27,18 +27,18 @@ def read_pictures(data: Path, split: str) -> tuple[np.ndarray, np.ndarray]:
 
 
 def read_split(data: Path, split: str) -> tuple[Tensor, Tensor]:
-    """Codes [pictures, SIDE * SIDE] and labels [pictures]."""
-    pictures, labels = read_pictures(data, split)
+    """Returns codes [images, SIDE * SIDE] and labels [images]."""
+    images, labels = read_images(data, split)
     small = [
-        np.asarray(Image.fromarray(picture).resize((SIDE, SIDE), Image.Resampling.BICUBIC))
-        for picture in pictures
+        np.asarray(Image.fromarray(image).resize((SIDE, SIDE), Image.Resampling.BICUBIC))
+        for image in images
     ]
     codes = (torch.tensor(np.stack(small)).flatten(1) / 255 * (LEVELS - 1)).round()
     return codes.byte(), torch.tensor(labels).long()
 
 
 def shipped(labels: Tensor) -> Tensor:
-    """Marks the first pictures of each class."""
+    """Marks the first images of each class."""
     places = nn.functional.one_hot(labels).cumsum(0).gather(1, labels[:, None])
     return places[:, 0] <= SHIPPED_PER_CLASS
 
@@ -70,22 +70,22 @@ def train_classifier(codes: Tensor, labels: Tensor) -> nn.Module:
 
 
 def judge(data: Path, folder: Path) -> None:
-    """The classifier sees none of the pictures that the model was trained on."""
+    """The classifier sees none of the images that the model was trained on."""
     codes, labels = read_split(data, "train")
     is_shipped = shipped(labels)
     classifier = train_classifier(codes[~is_shipped], labels[~is_shipped])
     paths = sorted(folder.glob("*-class?.npy"))
     drawn = torch.tensor(np.stack([np.load(path) for path in paths]))
     asked = torch.tensor([int(path.stem[-1]) for path in paths])
-    for name, (pictures, wanted) in {
+    for name, (images, wanted) in {
         "test set": read_split(data, "t10k"),
         "drawn": (drawn, asked),
     }.items():
-        share = (classifier(pictures.float()).argmax(1) == wanted).float().mean()
-        nearest = torch.cdist(pictures.float(), codes[is_shipped].float(), p=0).amin(1)
+        share = (classifier(images.float()).argmax(1) == wanted).float().mean()
+        nearest = torch.cdist(images.float(), codes[is_shipped].float(), p=0).amin(1)
         print(
             f"{name}: {share:.1%} of {len(wanted)} in their class; pixels that differ from the "
-            f"nearest training picture: median {nearest.median():.0f}, least {nearest.min():.0f}"
+            f"nearest training image: median {nearest.median():.0f}, least {nearest.min():.0f}"
         )
 
 

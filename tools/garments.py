@@ -9,7 +9,7 @@ import json
 import tarfile
 from pathlib import Path
 
-from fashion_mnist import read_pictures
+from fashion_mnist import read_images
 from PIL import Image
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
 
@@ -30,10 +30,10 @@ HELD_OUT = 200
 
 
 def write_shard(data: Path, path: Path, count: int) -> None:
-    pictures, labels = read_pictures(data, "train")
+    images, labels = read_images(data, "train")
     with tarfile.open(path, "w", format=tarfile.USTAR_FORMAT) as tar:
         for key in range(count):
-            Image.fromarray(pictures[key]).save(stream := io.BytesIO(), "png", optimize=True)
+            Image.fromarray(images[key]).save(stream := io.BytesIO(), "png", optimize=True)
             turns = [("human", f"<image>\n{QUESTION}"), ("gpt", NAMES[labels[key]])]
             record = json.dumps([{"from": role, "value": text} for role, text in turns])
             for ending, contents in [("png", stream.getvalue()), ("json", record.encode())]:
@@ -43,7 +43,7 @@ def write_shard(data: Path, path: Path, count: int) -> None:
 
 
 def write_tokenizer(path: Path) -> None:
-    """Bytes, and the words of these conversations, for a model that starts from nothing."""
+    """Builds a tokenizer of bytes and these conversations' words, for training from scratch."""
     tokenizer = Tokenizer(models.BPE())
     tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
     tokenizer.decoder = decoders.ByteLevel()
@@ -60,10 +60,10 @@ def write(data: Path, folder: Path, count: int, held_out: int) -> None:
     (folder / "held-out").mkdir(parents=True, exist_ok=True)
     write_shard(data, folder / "train.tar", count)
     write_tokenizer(folder / "tokenizer.json")
-    pictures, labels = read_pictures(data, "t10k")
+    images, labels = read_images(data, "t10k")
     for number in range(held_out):
         name = NAMES[labels[number]].replace(" ", "_")
-        Image.fromarray(pictures[number]).save(folder / f"held-out/{number:03}-{name}.png")
+        Image.fromarray(images[number]).save(folder / f"held-out/{number:03}-{name}.png")
 
 
 def score(path: Path) -> None:

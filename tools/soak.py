@@ -1,4 +1,4 @@
-"""Kills random ranks of a small run, and checks that it still ends with the unbroken run's bits."""
+"""Kills random ranks of a small run, and checks that it ends bitwise equal to an unbroken run."""
 
 import argparse
 import json
@@ -69,7 +69,7 @@ def ranks_of(launcher: subprocess.Popen[bytes]) -> list[int]:
 
 
 def kill_once(run: Run, chance: random.Random) -> tuple[bool, int]:
-    """Gives whether the kill left a save unfinished, and the steps that will be repeated."""
+    """Returns whether the kill left a save unfinished, and the steps that will be repeated."""
     saved = run.newest_checkpoint()
     moment, steps = chance.choice(["start", "step", "save", "save"]), chance.randint(1, 5)
     launcher = run.start()
@@ -95,7 +95,7 @@ def kill_once(run: Run, chance: random.Random) -> tuple[bool, int]:
     text, printed = run.output.read_text(), run.printed_steps()
     require(status == 1 and f"rank {rank} was ended by a signal" in text, text)
     require("damaged" not in text, text)
-    require(printed[:1] in ([], [saved + 1]), f"it did not go on from step {saved}:\n{text}")
+    require(printed[:1] in ([], [saved + 1]), f"it did not resume from step {saved}:\n{text}")
     require(run.newest_checkpoint() >= saved, f"the checkpoint of step {saved} is lost")
     return run.is_saving() and bool(printed), max(
         0, max(printed, default=0) - run.newest_checkpoint()
@@ -116,13 +116,13 @@ def main() -> None:
         kills = [kill_once(broken, chance) for _ in range(arguments.kills)]
         saved = broken.newest_checkpoint()
         broken.finish()
-        require(broken.printed_steps()[0] == saved + 1, f"it did not go on from step {saved}")
+        require(broken.printed_steps()[0] == saved + 1, f"it did not resume from step {saved}")
         (lines, files), (expected_lines, expected_files) = broken.results(), unbroken.results()
     require(lines == expected_lines, "metrics.jsonl differs from the unbroken run's")
     require(len(files) == RANKS and files == expected_files, "the final state differs")
     print(
         f"{len(kills)} kills, {sum(in_save for in_save, _ in kills)} of them during a save. Each "
-        f"restart went on from the newest checkpoint, and repeated at most "
+        f"restart resumed from the newest checkpoint, and repeated at most "
         f"{max(repeated for _, repeated in kills)} steps. After {steps} steps, the weights, the "
         "moments and the metrics equal the unbroken run's."
     )

@@ -1,4 +1,4 @@
-"""What the benchmarks need to know of a model. Each module here describes one."""
+"""Defines what the benchmarks need to know about a model. Each module here describes one."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
@@ -25,28 +25,28 @@ class Peer:
 
 
 class Model(ABC):
-    # Only `peer` imports it, so that all else works where it is not installed.
+    # Only `peer` imports the library, so everything else works without it.
     library: ClassVar[str] = "transformers"
 
     @abstractmethod
     def options(self) -> dict[str, object]:
-        """The product's [model] table."""
+        """Returns the runtime's [model] table."""
 
     @abstractmethod
     def samples(self, count: int) -> list[Sample]:
-        """With the fields of the `tensors` dataset, drawn from torch's global generator."""
+        """Returns samples for the `tensors` dataset, from torch's global random generator."""
 
     @abstractmethod
     def tokens(self, sample: Sample) -> int:
-        """Rows through the main blocks."""
+        """Returns the number of rows that pass through the main blocks."""
 
     @abstractmethod
     def flops(self, sample: Sample) -> int:
-        """The operations in the matrix products, forward and backward, that the sample needs."""
+        """Returns the sample's matmul FLOPs, forward and backward."""
 
     @abstractmethod
     def peer(self, compute_type: torch.dtype) -> Peer:
-        """On the default device, with trainable weights in fp32."""
+        """Builds the model on the default device, with trainable weights in fp32."""
 
     def collate(self, samples: list[Sample]) -> Sample:
         return {field: torch.stack([s[field] for s in samples]) for field in samples[0]}

@@ -1,4 +1,4 @@
-"""ESM-2, beside transformers' EsmForMaskedLM."""
+"""Describes ESM-2, which is compared with transformers' EsmForMaskedLM."""
 
 from dataclasses import dataclass
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""A ControlNet on a frozen Flux, beside diffusers' FluxControlNetModel and its transformer."""
+"""Describes a ControlNet on a frozen Flux, compared with diffusers' FluxControlNetModel."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -19,7 +19,7 @@ def packed(latents: torch.Tensor) -> torch.Tensor:
 
 @dataclass(frozen=True)
 class FluxControlNet(Model):
-    """Samples are cached latents and prompts. Each side draws its own noise, as in training."""
+    """Samples are cached latents and prompts. Each side generates its noise, as in training."""
 
     library = "diffusers"
 

@@ -1,4 +1,4 @@
-"""LlamaGen's image GPT without dropout, beside transformers' LlamaForCausalLM of the same size."""
+"""Describes LlamaGen's image GPT without dropout, compared with a LlamaForCausalLM of its size."""
 
 from dataclasses import dataclass
 

@@ -1,4 +1,4 @@
-"""Llama's stack of blocks, which the image GPT, the VLM's decoder and Pixtral's encoder share."""
+"""Describes the Llama blocks that the image GPT, the VLM's decoder and Pixtral's encoder share."""
 
 from dataclasses import dataclass
 
@@ -12,7 +12,7 @@ class Stack:
     mlp_width: int
 
     def config(self) -> dict[str, object]:
-        """Under the names of transformers' configs."""
+        """Returns the sizes under the names that transformers' configs use."""
         return {
             "num_hidden_layers": self.layers,
             "hidden_size": self.width,

@@ -1,4 +1,4 @@
-"""A Pixtral encoder on a Llama, all trained, beside transformers' LlavaForConditionalGeneration."""
+"""Describes a Pixtral encoder on a Llama, all trained, compared with transformers' LLaVA."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,22 +18,22 @@ JOINT = {
 
 @dataclass(frozen=True)
 class Vlm(Model):
-    """A sample is one square picture, and then text that all counts in the loss."""
+    """A sample is one square image, and then text that all counts in the loss."""
 
     encoder: Stack
     decoder: Stack
     vocabulary: int
     side: int
     text: int
-    tokenizer: Path | None = None  # for the product alone, to read conversations
+    tokenizer: Path | None = None  # for the runtime alone, to read conversations
 
     @property
     def patches(self) -> int:
         return (self.side // PATCH) ** 2
 
     def encoder_config(self) -> dict[str, object]:
-        picture = {"image_size": self.side, "patch_size": PATCH}
-        return {"model_type": "pixtral", "hidden_act": "silu", **picture, **self.encoder.config()}
+        image = {"image_size": self.side, "patch_size": PATCH}
+        return {"model_type": "pixtral", "hidden_act": "silu", **image, **self.encoder.config()}
 
     def decoder_config(self) -> dict[str, object]:
         sizes = {"vocab_size": self.vocabulary, "max_position_embeddings": self.patches + self.text}
@@ -75,7 +75,7 @@ class Vlm(Model):
         decoder = self.decoder_config() | {"use_cache": False}
         config = LlavaConfig(vision_config=self.encoder_config(), text_config=decoder, **JOINT)
         model = LlavaForConditionalGeneration(config)
-        scored = self.text + 1  # the picture's last row predicts the first word
+        scored = self.text + 1  # the image's last row predicts the first word
 
         def loss(batch: Sample) -> torch.Tensor:
             value: torch.Tensor = model(

@@ -16,7 +16,7 @@ from torch import cuda
 from training import changes_nothing, matches_cpu, matches_emulation, resumes, skips
 
 HALVES = "train.micro_batch_samples=3"
-# The check, the model, the number of ranks, the precision and further settings.
+# A case lists the check, the model, the number of ranks, the precision and further settings.
 Case = tuple[Callable[..., Verdict], str, int, str, list[str]]
 
 

@@ -1,4 +1,4 @@
-"""How far a run is from the CPU's fp32 run, and how far it may be."""
+"""Measures how far a run is from the CPU's fp32 run, and sets the tolerances."""
 
 import math
 from dataclasses import dataclass
@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from runs import Run
 from torch import Tensor
 
-# In fp32, of a loss or a gradient norm, and of a tensor. docs/architecture.md defines a match so.
+# These fp32 tolerances, for a loss or gradient norm and for a tensor, are in docs/architecture.md.
 SCALAR_LIMIT, TENSOR_LIMIT = 1e-4, 1e-3
-# With fewer bits, two right implementations round differently, but by about as much.
+# With fewer bits, two correct implementations round differently, but by similar amounts.
 MARGIN = 2
 
 Verdict = tuple[bool, str]
@@ -16,7 +16,7 @@ Verdict = tuple[bool, str]
 
 @dataclass(frozen=True)
 class Errors:
-    """All are relative."""
+    """All errors are relative."""
 
     scalars: float  # the worst of a loss or a gradient norm
     tensors: dict[str, float]
@@ -65,7 +65,7 @@ def judge(errors: Errors, plain: Errors | None = None) -> Verdict:
             for name, error in plain.tensors.items()
         }
     worst = max(limits, key=lambda name: errors.tensors[name] / limits[name])
-    # max() passes over NaN, and an infinite limit would allow anything.
+    # max() ignores NaN, and an infinite limit would allow anything.
     passed = errors.scalars <= scalar_limit < math.inf and all(
         errors.tensors[name] <= limit < math.inf for name, limit in limits.items()
     )

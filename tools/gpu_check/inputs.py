@@ -26,7 +26,7 @@ def write_latents() -> None:
 
 
 def write_images() -> None:
-    """As pairs with captions, and as a folder of classes."""
+    """Writes images as pairs with captions, and as a folder of classes."""
     images = sorted((ROOT / "data/circles/controls").iterdir())
     shutil.copytree(images[0].parent, "pairs")
     with open("pairs/train.jsonl", "w") as records:
@@ -38,7 +38,7 @@ def write_images() -> None:
 
 
 def write_vae(width: int = 32, latent_channels: int = 16) -> None:
-    """Two levels of one block, under the names of Flux's ae.safetensors."""
+    """Writes a VAE of two one-block levels, with the tensor names of Flux's ae.safetensors."""
     tensors = {}
 
     def convolution(name: str, inputs: int = width, outputs: int = width, side: int = 3) -> None:

@@ -16,14 +16,14 @@ from torch import Tensor, cuda
 ROOT = Path(__file__).resolve().parents[2]
 PROGRAM = os.environ.get("RUNTIME_PROGRAM", str(ROOT / "build/bin/runtime"))
 IS_SIMULATED = PROGRAM.endswith("-sim")
-# Ranks that share a GPU take turns on it, so a case may be slow without being stuck.
+# Ranks that share a GPU are time-sliced, so a case may be slow without being stuck.
 DEADLINE_SECONDS = 300
 COMMON = ["optimizer.name=sgd", "optimizer.lr=0.05", "optimizer.clip_norm=0", "train.steps=4"]
 COMMON += ["optimizer.weight_decay=0", "schedule.warmup_steps=0", "schedule.end_step=4"]
 COMMON += ["validation.max_samples=16", "checkpoint.export=true", "log.every_steps=1"]
 COMMON += ["data.validation_fraction=0.25", "run.threads=2", "precision.compute=fp32"]
 
-# Each model's file in configs/, and its settings. They run in the folder that inputs.py fills.
+# These are each model's file in configs/ and its settings. They run in the folder of inputs.py.
 ESM2 = ["demo.toml", "model.num_hidden_layers=3", "model.hidden_dropout_prob=0.1"]
 ESM2 += ["model.hidden_size=64", "model.num_attention_heads=4", "model.intermediate_size=192"]
 # Flux's projections start at zero, so the blocks before them need a high learning rate. In bf16
@@ -68,10 +68,10 @@ def gpu_count() -> int:
 
 
 def launches(ranks: int, device: str) -> list[tuple[list[str], dict[str, str]]]:
-    """Each process's flags and variables."""
+    """Returns each process's flags and environment variables."""
     if ranks == 1 or device == "cpu" or gpu_count() >= ranks:
         return [([f"--nproc={ranks}"], {})]
-    # NCCL lets ranks share a GPU only if it takes them for different hosts.
+    # NCCL lets ranks share a GPU only if they appear to be on different nodes.
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
     job = [f"--nnodes={ranks}", "--master-addr=127.0.0.1", f"--master-port={port}"]
@@ -79,7 +79,7 @@ def launches(ranks: int, device: str) -> list[tuple[list[str], dict[str, str]]]:
 
 
 def run_program(verb: str, model: str, device: str, ranks: int, settings: list[str]) -> Path:
-    """Gives the run's folder, which is a new one in the current folder."""
+    """Runs the command in a new subfolder of the current folder, and returns that subfolder."""
     folder = Path(tempfile.mkdtemp(prefix=f"{model}-", dir=".")).resolve()
     config, *own = MODELS[model]
     command = [PROGRAM, verb, str(ROOT / "configs" / config), f"run.dir={folder}"]

@@ -1,4 +1,4 @@
-"""Checks of `runtime sample` and `runtime prepare` on the device, against the CPU in fp32."""
+"""Checks `runtime sample` and `runtime prepare` on the device, against the CPU in fp32."""
 
 from pathlib import Path
 
@@ -54,7 +54,7 @@ def compare(verb: str, model: str, device: str, ranks: int, *settings: str) -> V
 
 
 def samples(model: str, device: str, ranks: int, precision: str, *settings: str) -> Verdict:
-    """From the weights of a short run on the CPU."""
+    """Samples from the weights of a short run on the CPU."""
     trained = run_program("run", model, "cpu", 1, [])
     return compare("sample", model, device, ranks, precision, f"run.dir={trained}", *settings)
 

@@ -18,7 +18,7 @@ def _on_cpu(model: str, *settings: str) -> Run:
 
 
 def on_cpu(model: str, *settings: str) -> Run:
-    """Cases run side by side, and share these runs."""
+    """Cases run concurrently, and share these runs."""
     with _locks[model, *settings]:
         return _on_cpu(model, *settings)
 
@@ -51,7 +51,7 @@ def matches_emulation(
 
 
 def resumes(model: str, device: str, ranks: int, precision: str, *settings: str) -> Verdict:
-    """From a checkpoint that was written while training went on."""
+    """Resumes from a checkpoint that was written asynchronously during training."""
     exact = [*in_precision(precision), "run.deterministic=true", *settings]
     exact += ["optimizer.name=adamw", "optimizer.lr=1e-3", "checkpoint.every_steps=2"]
     with tempfile.TemporaryDirectory() as saved:
@@ -72,7 +72,7 @@ def skips(model: str, device: str, ranks: int, precision: str, *settings: str) -
 
 
 def changes_nothing(model: str, device: str, ranks: int, precision: str, *settings: str) -> Verdict:
-    """The last setting, that is."""
+    """Checks that the last setting does not change the result."""
     exact = [*in_precision(precision), "run.deterministic=true", *settings]
     runs = [train(model, device, ranks, chosen) for chosen in (exact, exact[:-1])]
     equal = all(t.equal(runs[1].weights[name]) for name, t in runs[0].weights.items())
