@@ -12,6 +12,7 @@
 namespace runtime {
 namespace {
 
+// Reads the config, launches this node's ranks, and runs `command` on each under the watchdog.
 void on_all_ranks(const Invocation& given,
                   const std::function<void(const Experiment&, const World&)>& command,
                   std::string_view task = "") {

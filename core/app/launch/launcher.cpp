@@ -84,7 +84,7 @@ void run_forked(const RankAssignment& assignment, Supervisor& supervisor, const 
 }  // namespace
 
 void launch(const LaunchFlags& flags, const RankWork& work) {
-  RankAssignment assignment = place(flags);
+  RankAssignment assignment = assign_ranks(flags);
   if (assignment.has_launcher) prctl(PR_SET_PDEATHSIG, SIGKILL);
   if (assignment.count == 1 && flags.max_restarts == 0) {
     run_here(assignment, work);

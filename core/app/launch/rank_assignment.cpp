@@ -62,7 +62,7 @@ RankAssignment find_ranks(const LaunchFlags& flags, const std::optional<Launcher
 
 }  // namespace
 
-RankAssignment place(const LaunchFlags& flags) {
+RankAssignment assign_ranks(const LaunchFlags& flags) {
   const std::optional<LauncherTask> task = find_task();
   RankAssignment assignment = find_ranks(flags, task);
   // RANK alone may come from a shell that has since ended.

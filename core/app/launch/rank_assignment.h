@@ -25,6 +25,6 @@ struct RankAssignment {
   bool has_launcher = false;
 };
 
-RankAssignment place(const LaunchFlags& flags);
+RankAssignment assign_ranks(const LaunchFlags& flags);
 
 }  // namespace runtime

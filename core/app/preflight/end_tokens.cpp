@@ -6,9 +6,9 @@
 
 #include "base/text.h"
 #include "checkpoint/checkpoint.h"
-#include "checkpoint/folders.h"
 #include "checkpoint/weights.h"
 #include "data/dataset.h"
+#include "formats/weight_files.h"
 
 namespace runtime {
 namespace {

@@ -3,8 +3,8 @@
 #include <ranges>
 
 #include "checkpoint/checkpoint.h"
-#include "checkpoint/folders.h"
 #include "checkpoint/weights.h"
+#include "formats/weight_files.h"
 #include "plugin/boundary.h"
 #include "plugin/tensor_handle.h"
 

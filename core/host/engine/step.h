@@ -4,7 +4,7 @@
 #include "base/handle.h"
 #include "data/loader.h"
 #include "engine/pass.h"
-#include "engine/recompute.h"
+#include "settings/settings.h"
 
 namespace runtime {
 

@@ -8,6 +8,7 @@
 
 #include "checkpoint/weights.h"
 #include "device/span.h"
+#include "engine/recompute.h"
 #include "engine/step.h"
 #include "telemetry/event_log.h"
 

@@ -8,8 +8,8 @@
 #include "engine/layout.h"
 #include "engine/loss_scale.h"
 #include "engine/optimizer.h"
-#include "engine/recompute.h"
 #include "quantise/quantiser.h"
+#include "settings/settings.h"
 #include "telemetry/metrics.h"
 
 namespace runtime {
@@ -50,6 +50,7 @@ class TrainStep {
   void start_from_scratch();
   void restore(int64_t steps, const UpdateCounters& counters);
 
+  // Step (step.h) runs the passes, and Optimizer (optimizer.h) applies the update.
   StepNumbers step(const Batch& batch, double lr, const Observer& observer = {});
   // The device skips an update whose gradient is not finite. This waits to learn whether it did,
   // and then counts and reports the skip. All ranks call it together, or else the next step does.

@@ -1,6 +1,6 @@
 #include "run/held_out.h"
 
-#include "checkpoint/folders.h"
+#include "formats/weight_files.h"
 #include "run/contents.h"
 
 namespace runtime {
