@@ -4,8 +4,9 @@ else()
   set(unused backends/nccl.cpp)
 endif()
 # The simulated GPUs replace no_nccl.cpp at link time, so it stays apart.
+# socket.cpp stays apart so that editing another file does not compile Asio again.
 runtime_add_layer(DEPENDS base config device telemetry
-  APART backends/gloo.cpp backends/nccl.cpp backends/no_nccl.cpp WITHOUT ${unused})
+  APART socket.cpp backends/gloo.cpp backends/nccl.cpp backends/no_nccl.cpp WITHOUT ${unused})
 
 # These replace the Gloo headers that LibTorch does not ship; see backends/gloo_declarations.h.
 foreach(header algorithm.h common/error.h context.h rendezvous/store.h transport/device.h)

@@ -1,95 +1,76 @@
+// Asio resolves, listens and connects. No io_context outlives its call, so none crosses a fork.
 #include "comm/socket.h"
 
-#include <netdb.h>
-#include <netinet/tcp.h>
+#include <fcntl.h>
 #include <poll.h>
-#include <sys/socket.h>
-#include <unistd.h>
 
-#include <array>
-#include <cstring>
+#include <boost/asio/ip/tcp.hpp>
+
 #include <map>
-#include <memory>
 
 namespace runtime {
 namespace {
 
-constexpr size_t kLongestLine = 1 << 22;
-constexpr int kMomentMilliseconds = 50;
+namespace asio = boost::asio;
+using asio::ip::tcp;
 
-using Addresses = std::unique_ptr<addrinfo, void (*)(addrinfo*)>;
+constexpr size_t kMaxLineBytes = 1 << 22;
 
-// A null `host` stands for every interface.
-Addresses resolve(const char* host, uint16_t port, int family = AF_UNSPEC) {
-  const addrinfo hints{.ai_flags = AI_PASSIVE, .ai_family = family, .ai_socktype = SOCK_STREAM};
-  addrinfo* found = nullptr;
-  if (const int problem = getaddrinfo(host, std::to_string(port).c_str(), &hints, &found)) {
-    refuse("cannot find the host \"{}\": {}; set --master-addr to the first host's name or address",
-           host != nullptr ? host : "", gai_strerror(problem));
-  }
-  return {found, freeaddrinfo};
+tcp::resolver::results_type resolve(const std::string& name, uint16_t port) {
+  asio::io_context context;
+  boost::system::error_code error;
+  auto found = tcp::resolver(context).resolve(name, std::to_string(port), error);
+  if (!error && !name.empty()) return found;  // Asio reads an empty name as this node.
+  refuse("cannot find the node \"{}\": {}; set --master-addr to the first node's name or address",
+         name, error ? error.message() : "the name is empty");
 }
 
-void set_option(int descriptor, int level, int option, int value) {
-  setsockopt(descriptor, level, option, &value, sizeof(value));
-}
-
-// Keeps firewalls from forgetting a quiet connection. An outage of ten minutes breaks it.
-int probed(int descriptor) {
-  set_option(descriptor, SOL_SOCKET, SO_KEEPALIVE, 1);
-  set_option(descriptor, IPPROTO_TCP, TCP_KEEPIDLE, 30);
-  set_option(descriptor, IPPROTO_TCP, TCP_KEEPINTVL, 30);
-  set_option(descriptor, IPPROTO_TCP, TCP_KEEPCNT, 20);
-  set_option(descriptor, IPPROTO_TCP, TCP_NODELAY, 1);
+int configure_connection(int descriptor) {
+  const auto set = [&](int level, int option, int value) {
+    setsockopt(descriptor, level, option, &value, sizeof(value));
+  };
+  set(IPPROTO_TCP, TCP_NODELAY, 1);
+  // A firewall may drop the attempt to connect, which the system would retry for minutes.
+  set(IPPROTO_TCP, TCP_SYNCNT, 3);
+  // Probes keep firewalls from dropping an idle connection. An outage of ten minutes breaks it.
+  set(SOL_SOCKET, SO_KEEPALIVE, 1);
+  set(IPPROTO_TCP, TCP_KEEPIDLE, 30);
+  set(IPPROTO_TCP, TCP_KEEPINTVL, 30);
+  set(IPPROTO_TCP, TCP_KEEPCNT, 20);
   return descriptor;
 }
 
-// Gives {address, port}.
-std::pair<std::string, uint16_t> describe(const sockaddr* address, socklen_t length) {
-  std::array<char, NI_MAXHOST> host{};
-  std::array<char, NI_MAXSERV> port{};
-  if (const int problem = getnameinfo(address, length, host.data(), host.size(), port.data(),
-                                      port.size(), NI_NUMERICHOST | NI_NUMERICSERV)) {
-    fail("cannot read a socket's address: {}", gai_strerror(problem));
-  }
-  return {host.data(), std::stoi(port.data())};
+Socket close_on_exec(int descriptor) {
+  fcntl(descriptor, F_SETFD, FD_CLOEXEC);
+  return Socket(descriptor);
 }
 
-// `ask` is getsockname or getpeername.
-std::pair<std::string, uint16_t> end_of(int descriptor, decltype(getsockname) ask) {
-  sockaddr_storage storage{};
-  auto* address = reinterpret_cast<sockaddr*>(&storage);
-  socklen_t length = sizeof(storage);
-  if (ask(descriptor, address, &length) != 0) return {"an unknown address", 0};  // it has left
-  return describe(address, length);
+// `query` is getsockname or getpeername. It fails if the peer has left.
+std::optional<tcp::endpoint> endpoint_of(int descriptor, decltype(getsockname) query) {
+  tcp::endpoint endpoint;
+  auto length = static_cast<socklen_t>(endpoint.capacity());
+  return query(descriptor, endpoint.data(), &length) == 0 ? std::optional(endpoint) : std::nullopt;
 }
 
-// Nothing if the address is not one of this node's.
-std::optional<Socket> listen_at(const addrinfo& address) {
-  Socket made(socket(address.ai_family, SOCK_STREAM | SOCK_CLOEXEC, 0));
-  if (made.descriptor() < 0 && errno == EAFNOSUPPORT) return std::nullopt;
-  set_option(made.descriptor(), SOL_SOCKET, SO_REUSEADDR, 1);
-  if (bind(made.descriptor(), address.ai_addr, address.ai_addrlen) == 0 &&
-      listen(made.descriptor(), SOMAXCONN) == 0)
-    return made;
-  const int problem = errno;
-  if (problem == EADDRNOTAVAIL) return std::nullopt;
-  fail("cannot listen on port {}: {}; choose another with --master-port",
-       describe(address.ai_addr, address.ai_addrlen).second, std::strerror(problem));
+// Returns nothing if the address does not belong to this node.
+std::optional<Socket> try_listen(const tcp::endpoint& endpoint) try {
+  asio::io_context context;
+  return close_on_exec(tcp::acceptor(context, endpoint, /*reuse_addr=*/true).release());
+} catch (const boost::system::system_error& error) {
+  if (error.code().value() == EADDRNOTAVAIL || error.code().value() == EAFNOSUPPORT) return {};
+  fail("cannot listen on port {}: {}; choose another with --master-port", endpoint.port(),
+       error.code().message());
 }
 
-Socket listen_at_first(const Addresses& addresses) {
-  std::optional<Socket> made = listen_at(*addresses);
-  if (!made) {
-    fail("cannot listen on {}, which is not an address of this node; check --master-addr",
-         describe(addresses->ai_addr, addresses->ai_addrlen).first);
-  }
-  return std::move(*made);
+Socket listen_on(const tcp::endpoint& endpoint) {
+  if (std::optional<Socket> listener = try_listen(endpoint)) return std::move(*listener);
+  fail("cannot listen on {}, which is not an address of this node; check --master-addr",
+       endpoint.address().to_string());
 }
 
-// Many systems give a node's own name a loopback address, Debian always 127.0.1.1, and some add
-// link-local ones. The other nodes know a different one.
-bool is_known_only_here(const std::string& address, const std::string& name) {
+// Many systems resolve a node's own name to a loopback address (Debian to 127.0.1.1), and some add
+// link-local addresses. The other nodes resolve that name differently.
+bool is_local_alias(const std::string& address, const std::string& name) {
   if (address == name) return address == "127.0.1.1";
   return is_loopback(address) || address.starts_with("169.254.") || address.starts_with("fe80:");
 }
@@ -101,37 +82,41 @@ bool is_loopback(const std::string& address) {
 }
 
 Socket Socket::listen(const std::string& address, uint16_t port) {
-  return listen_at_first(resolve(address.c_str(), port));
+  return listen_on(*resolve(address, port).begin());
 }
 
 Socket Socket::listen_as(const std::string& name, uint16_t port) {
   if (name == "localhost") return listen(kLoopback, port);
-  const Addresses addresses = resolve(name.c_str(), port);
-  int family = addresses->ai_family;
+  tcp protocol = tcp::v6();
   std::map<std::string, Socket> own;
-  for (const addrinfo* address = addresses.get(); address != nullptr; address = address->ai_next) {
-    const std::string text = describe(address->ai_addr, address->ai_addrlen).first;
-    if (address->ai_family == AF_INET) family = AF_INET;
-    if (is_known_only_here(text, name) || own.contains(text)) continue;
-    if (std::optional<Socket> made = listen_at(*address)) own.emplace(text, std::move(*made));
+  for (const tcp::endpoint endpoint : resolve(name, port)) {
+    const std::string address = endpoint.address().to_string();
+    if (endpoint.address().is_v4()) protocol = tcp::v4();
+    if (is_local_alias(address, name) || own.contains(address)) continue;
+    if (auto listener = try_listen(endpoint)) own.emplace(address, std::move(*listener));
   }
   if (own.size() == 1) return std::move(own.begin()->second);
-  // With nss-myhostname the name stands for every interface here, and for one of them elsewhere.
+  // With nss-myhostname, the name resolves to every interface here and to one of them elsewhere.
   own.clear();
-  return listen_at_first(resolve(nullptr, port, family));
+  return listen_on({protocol, port});
 }
 
-Socket Socket::connect(const std::string& host, uint16_t port) {
-  const Addresses addresses = resolve(host.c_str(), port);
-  int problem = 0;
-  for (const addrinfo* address = addresses.get(); address != nullptr; address = address->ai_next) {
-    Socket made(probed(socket(address->ai_family, SOCK_STREAM | SOCK_CLOEXEC, 0)));
-    // A firewall may drop the attempt, which the system would repeat for minutes.
-    set_option(made.descriptor_, IPPROTO_TCP, TCP_SYNCNT, 3);
-    if (::connect(made.descriptor_, address->ai_addr, address->ai_addrlen) == 0) return made;
-    problem = errno;
+Socket Socket::connect(const std::string& name, uint16_t port) {
+  asio::io_context context;
+  boost::system::error_code error;
+  for (const tcp::endpoint endpoint : resolve(name, port)) {
+    tcp::socket socket(context);
+    if (socket.open(endpoint.protocol(), error)) continue;
+    configure_connection(socket.native_handle());
+    if (!socket.connect(endpoint, error)) return close_on_exec(socket.release());
   }
-  fail("{}", std::strerror(problem));
+  fail("{}", error.message());
+}
+
+void Socket::wait_briefly(const std::vector<const Socket*>& sockets) {
+  std::vector<pollfd> waiting;
+  for (const Socket* socket : sockets) waiting.push_back({socket->descriptor_, POLLIN});
+  poll(waiting.data(), waiting.size(), /*timeout=*/50);
 }
 
 Socket::~Socket() {
@@ -139,29 +124,25 @@ Socket::~Socket() {
 }
 
 uint16_t Socket::own_port() const {
-  return end_of(descriptor_, getsockname).second;
+  return endpoint_of(descriptor_, getsockname).value().port();
 }
 
 std::string Socket::own_address() const {
-  return end_of(descriptor_, getsockname).first;
+  return endpoint_of(descriptor_, getsockname).value().address().to_string();
 }
 
 std::string Socket::peer_address() const {
-  return end_of(descriptor_, getpeername).first;
-}
-
-bool Socket::listens_everywhere() const {
-  return own_address() == "0.0.0.0" || own_address() == "::";
+  const std::optional<tcp::endpoint> peer = endpoint_of(descriptor_, getpeername);
+  return peer ? peer->address().to_string() : "an unknown address";
 }
 
 std::optional<Socket> Socket::accept() const {
   pollfd waiting{descriptor_, POLLIN};
   if (poll(&waiting, 1, 0) <= 0) return std::nullopt;
   const int accepted = accept4(descriptor_, nullptr, nullptr, SOCK_CLOEXEC);
-  if (accepted < 0 && (errno == EMFILE || errno == ENFILE)) {
-    fail("cannot accept a rank: {}; raise `ulimit -n` on the first host", std::strerror(errno));
-  }
-  return accepted < 0 ? std::nullopt : std::optional(Socket(probed(accepted)));
+  if (accepted < 0 && (errno == EMFILE || errno == ENFILE))
+    fail("cannot accept a rank: {}; raise `ulimit -n` on the first node", std::strerror(errno));
+  return accepted < 0 ? std::nullopt : std::optional(Socket(configure_connection(accepted)));
 }
 
 void Socket::send(const std::string& line) const {
@@ -173,24 +154,22 @@ void Socket::send(const std::string& line) const {
   }
 }
 
-std::optional<std::vector<std::string>> Socket::receive(size_t most) {
+std::optional<std::vector<std::string>> Socket::receive(size_t max_lines) {
   std::array<char, 1 << 14> buffer;
   const ssize_t count = recv(descriptor_, buffer.data(), buffer.size(), MSG_DONTWAIT);
-  const bool has_gone = count == 0 || (count < 0 && errno != EAGAIN && errno != EINTR);
+  const bool is_gone = count == 0 || (count < 0 && errno != EAGAIN && errno != EINTR);
   unread_.append(buffer.data(), std::max<ssize_t>(count, 0));
   std::vector<std::string> lines;
-  for (size_t end = 0; lines.size() < most && (end = unread_.find('\n')) != std::string::npos;
+  for (size_t end = 0; lines.size() < max_lines && (end = unread_.find('\n')) != std::string::npos;
        unread_.erase(0, end + 1)) {
     lines.push_back(unread_.substr(0, end));
   }
-  return (has_gone && lines.empty()) || unread_.size() > kLongestLine ? std::nullopt
-                                                                      : std::optional(lines);
+  if ((is_gone && lines.empty()) || unread_.size() > kMaxLineBytes) return std::nullopt;
+  return lines;
 }
 
-void wait_briefly_for(const std::vector<const Socket*>& sockets) {
-  std::vector<pollfd> waiting;
-  for (const Socket* socket : sockets) waiting.push_back({socket->descriptor(), POLLIN});
-  poll(waiting.data(), waiting.size(), kMomentMilliseconds);
+void Socket::stop_receiving() const {
+  shutdown(descriptor_, SHUT_RD);
 }
 
 }  // namespace runtime

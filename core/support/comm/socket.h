@@ -10,34 +10,35 @@
 
 namespace runtime {
 
-// A TCP socket that carries lines of text.
+// A TCP socket that carries lines of text. It holds only a descriptor, so it survives a fork.
 class Socket {
  public:
-  // On one of this node's own addresses. Port 0 takes a free one.
+  // Listens on one of this node's addresses. Port 0 picks a free port.
   static Socket listen(const std::string& address, uint16_t port);
-  // On the address at which other nodes reach this one as `name`. If that cannot be told from
-  // here, on every interface.
+  // Listens on the address at which other nodes reach this one as `name`, or on every interface if
+  // that address cannot be determined here.
   static Socket listen_as(const std::string& name, uint16_t port);
-  static Socket connect(const std::string& host, uint16_t port);
+  static Socket connect(const std::string& name, uint16_t port);
+  // Returns when one of the sockets has something to read, or after 50 ms.
+  static void wait_briefly(const std::vector<const Socket*>& sockets);
 
   explicit Socket(int descriptor) : descriptor_(descriptor) {}
   Socket(Socket&& other) noexcept
-      : descriptor_(std::exchange(other.descriptor_, -1)), unread_(std::move(other.unread_)) {}
-  Socket& operator=(Socket&&) = delete;
+      : descriptor_(other.release()), unread_(std::move(other.unread_)) {}
   ~Socket();
 
-  int descriptor() const { return descriptor_; }
   int release() { return std::exchange(descriptor_, -1); }
   uint16_t own_port() const;
   std::string own_address() const;
   std::string peer_address() const;
-  bool listens_everywhere() const;
 
   std::optional<Socket> accept() const;
-  // A peer that has gone shows in `receive`, not here.
+  // Ignores errors, since `receive` reports a lost peer.
   void send(const std::string& line) const;
-  // The whole lines that have arrived, without waiting. Nothing once the peer has gone.
-  std::optional<std::vector<std::string>> receive(size_t most = SIZE_MAX);
+  // Returns the complete lines that have arrived, without blocking, or nothing if the peer is gone.
+  std::optional<std::vector<std::string>> receive(size_t max_lines = SIZE_MAX);
+  // Wakes a thread in `wait_briefly`. From then on, `receive` acts as if the peer were gone.
+  void stop_receiving() const;
 
  private:
   int descriptor_;
@@ -45,8 +46,5 @@ class Socket {
 };
 
 bool is_loopback(const std::string& address);
-
-// Returns when one has something to read, or after a moment.
-void wait_briefly_for(const std::vector<const Socket*>& sockets);
 
 }  // namespace runtime

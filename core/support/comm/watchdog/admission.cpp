@@ -26,9 +26,9 @@ std::optional<json> await_welcome(Socket& socket, const World& world, double sec
   // Rank 0 started its own timeout earlier, and can name the absent ranks.
   for (Seconds waited(0); waited < Seconds(seconds) + kReplyWait;) {
     const Clock::time_point before = Clock::now();
-    wait_briefly_for({&socket});
+    Socket::wait_briefly({&socket});
     waited += std::min<Seconds>(Clock::now() - before, kLongestPause);  // it may be suspended
-    const auto lines = socket.receive(/*most=*/1);
+    const auto lines = socket.receive(/*max_lines=*/1);
     if (!lines) return std::nullopt;
     if (lines->empty()) continue;
     json message = json::parse(lines->front(), nullptr, /*allow_exceptions=*/false);

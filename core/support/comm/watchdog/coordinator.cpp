@@ -31,7 +31,7 @@ void WatchdogCoordinator::serve(const std::stop_token& stop) {
          !(verdict_is_due_ && Clock::now() > *verdict_is_due_)) {
     std::vector<const Socket*> sockets{&*listener_};
     for (const Line& line : lines_) sockets.push_back(&line.socket);
-    wait_briefly_for(sockets);
+    Socket::wait_briefly(sockets);
     while (auto socket = listener_->accept()) lines_.push_back({std::move(*socket)});
     lines_.remove_if([&](Line& line) { return !read(line); });
     if (!is_complete_ && verdict_.is_null() && std::ssize(members_) == world_.size) welcome_all();
@@ -113,7 +113,7 @@ void WatchdogCoordinator::welcome_all() {
   };
   const std::string address =
       std::ranges::max_element(lines_, {}, remoteness)->socket.own_address();
-  if (listener_->listens_everywhere()) {
+  if (listener_->own_address() == "0.0.0.0" || listener_->own_address() == "::") {
     listener_.reset();
     listener_.emplace(Socket::listen(address, world_.port));
   }

@@ -25,9 +25,12 @@ class Lifeline {
       : world_(world), timeouts_(timeouts), socket_(std::move(socket)) {}
 
   void follow(const std::stop_token& stop) {
-    const std::stop_callback on_stop(stop, [&] { send({{"kind", "bye"}}); });
+    const std::stop_callback on_stop(stop, [&] {
+      send({{"kind", "bye"}});
+      socket_.stop_receiving();
+    });
     while (!stop.stop_requested()) {
-      wait_briefly_for({&socket_});
+      Socket::wait_briefly({&socket_});
       const auto lines = socket_.receive();
       if (!lines && stop.stop_requested()) return;
       if (!lines) give_up("rank 0 is gone: it was killed, or crashed, or its host was lost");
