@@ -129,9 +129,9 @@ Work Group::logged(const char* operation, const at::Tensor& output, const at::Te
                                : fmt::format("{} with rank {}", operation, ranks_[peer]));
   Work work;
   const Span span(operation, "among", description_);
-  // NCCL connects at first use, and blocks.
-  recorder_.wait(line, [&] { work = start_checked(operation, output, input, start); });
-  return {[work, line, id, operation, &recorder = recorder_]() mutable {
+  // Starting can block the thread, since NCCL connects at first use. It never blocks the stream.
+  recorder_.wait(line, [&] { work = start_checked(operation, output, input, start); }, /*includes_device=*/false);
+ return {[work, line, id, operation, &recorder = recorder_]() mutable {
     const Span waiting("wait for", operation);
     recorder.wait(line, [&] { work.wait(); });
     log_event("wait", {{"id", {id}}});

@@ -68,7 +68,7 @@ void BlockPool::add_segment(size_t bytes) {
   }
   madvise(memory, size, MADV_HUGEPAGE);  // only advice: fewer faults and TLB misses
   segments_.emplace(memory, size);
-  blocks_.emplace(static_cast<char*>(memory), Block{size, true, true});
+  blocks_.emplace(static_cast<char*>(memory), Block{size, true});
   free_blocks_.emplace(size, static_cast<char*>(memory));
   usage_.reserved += static_cast<int64_t>(size);
 }
@@ -83,7 +83,7 @@ void* BlockPool::allocate(size_t bytes) {
   block.size = size;
   block.is_free = false;
   if (room > size) {
-    blocks_.emplace(start + size, Block{room - size, true, false});
+    blocks_.emplace(start + size, Block{room - size, true});
     free_blocks_.emplace(room - size, start + size);
   }
   allocated_by_this_thread += static_cast<int64_t>(size);
@@ -94,7 +94,7 @@ void* BlockPool::allocate(size_t bytes) {
 
 void BlockPool::merge_with_next(Blocks::iterator block) {
   const auto next = std::next(block);
-  if (next == blocks_.end() || next->second.starts_segment) return;
+  if (next == blocks_.end() || segments_.contains(next->first)) return;
   if (!block->second.is_free || !next->second.is_free) return;
   free_blocks_.erase({block->second.size, block->first});
   free_blocks_.erase({next->second.size, next->first});
@@ -111,7 +111,7 @@ void BlockPool::release(void* pointer) {
   block->second.is_free = true;
   free_blocks_.emplace(block->second.size, block->first);
   merge_with_next(block);
-  if (!block->second.starts_segment) merge_with_next(std::prev(block));
+  if (!segments_.contains(block->first)) merge_with_next(std::prev(block));
 }
 
 BlockPool::Usage BlockPool::usage() const {

@@ -33,7 +33,6 @@ class BlockPool {
   struct Block {
     size_t size;
     bool is_free;
-    bool starts_segment;
   };
   using Blocks = std::map<char*, Block>;
 

@@ -27,7 +27,8 @@ WatchdogCoordinator::WatchdogCoordinator(const World& world, const Timeouts& tim
                                   std::chrono::duration<double>(timeouts.startup_seconds))) {}
 
 void WatchdogCoordinator::serve(const std::stop_token& stop) {
-  while (!stop.stop_requested() && left_ < world_.size &&
+  const auto has_left = [](const auto& member) { return member.second.has_left; };
+ while (!stop.stop_requested() && std::ranges::count_if(members_, has_left) < world_.size &&
          !(verdict_is_due_ && Clock::now() > *verdict_is_due_)) {
     std::vector<const Socket*> sockets{&*listener_};
     for (const Line& line : lines_) sockets.push_back(&line.socket);
@@ -135,7 +136,6 @@ void WatchdogCoordinator::handle(int rank, const json& message) {
   const std::string kind = message.at("kind");
   if (kind == "bye") {
     members_[rank].has_left = true;
-    ++left_;
   } else if (kind == "report") {
     members_[rank].report = message;
   } else if (kind == "error") {

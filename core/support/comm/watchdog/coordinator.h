@@ -60,7 +60,7 @@ class WatchdogCoordinator {
   std::list<Line> lines_;
   std::map<int, Member> members_;
   bool is_complete_ = false;  // all ranks have been welcomed
-  int left_ = 0, turned_away_ = 0;
+  int turned_away_ = 0;
   std::string last_turned_away_;
 
   std::optional<Clock::time_point> roll_call_ends_, verdict_is_due_;

@@ -38,24 +38,24 @@ std::string FlightRecorder::begin(const std::string& operation) {
   return recent_.emplace_back(fmt::format("{}, begun in {}", operation, place()));
 }
 
-void FlightRecorder::wait(const std::string& line, const std::function<void()>& blocking) {
+void FlightRecorder::wait(const std::string& line, const std::function<void()>& blocking, bool includes_device) {
   std::unique_lock lock(mutex_);
   OpenWait& open = waits_.emplace_back(OpenWait{line, std::chrono::steady_clock::now()});
   std::optional<DeviceEvent> end;
-  if (!spare_events_.empty()) {
+  if (includes_device && !spare_events_.empty()) {
     end = std::move(spare_events_.back());
     spare_events_.pop_back();
   }
   lock.unlock();
   blocking();
-  end ? end->renew() : static_cast<void>(end.emplace());
+  if (includes_device) end ? end->renew() : static_cast<void>(end.emplace());
   lock.lock();
-  if (follows_device_ && end->is_on_device()) {
+  if (follows_device_ && end && end->is_on_device()) {
     open.end = std::move(end);
     return;
   }
-  spare_events_.push_back(std::move(*end));
-  open.has_ended = true;
+ if (end) spare_events_.push_back(std::move(*end));
+ open.has_ended = true;
   forget_ended_waits();
 }
 

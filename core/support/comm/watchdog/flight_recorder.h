@@ -35,8 +35,9 @@ class FlightRecorder {
 
   // Notes that an operation starts here, and returns its line of the journal.
   std::string begin(const std::string& operation);
-  // Runs `blocking`. On a GPU the wait lasts until the device has got past it, too.
-  void wait(const std::string& line, const std::function<void()>& blocking);
+  // Records a wait while `blocking` runs. On a GPU, with `includes_device`, the wait lasts until
+  // the current stream has reached this point too.
+  void wait(const std::string& line, const std::function<void()>& blocking, bool includes_device = true);
 
   // For failures that no call reports. Snapshots call it, and it gives the cause or null.
   void add_alarm(std::function<const char*()> alarm);
