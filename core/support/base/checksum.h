@@ -5,7 +5,7 @@
 
 namespace runtime {
 
-// XXH3, 64 bits, as 16 hexadecimal digits.
+// Returns the 64-bit XXH3 hash as 16 hexadecimal digits.
 std::string checksum(std::string_view bytes);
 
 }  // namespace runtime

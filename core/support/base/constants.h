@@ -1,5 +1,5 @@
-// A value that this ABI has no name for is refused, so that a later one is free to give it a
-// meaning.
+// Rejects a value that this ABI version does not define, so that a later version can give it a
+// meaning. `last` is the highest constant of its kind in abi.h, and `what` starts the message.
 #pragma once
 
 #include <cstdint>

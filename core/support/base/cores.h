@@ -1,4 +1,4 @@
-// Which CPU cores a rank runs on.
+// Chooses which CPU cores a rank runs on.
 #pragma once
 
 #include <filesystem>
@@ -10,16 +10,16 @@ namespace runtime {
 using Cores = std::vector<int>;
 
 Cores allowed_cores();
-// Applies to all threads of this process.
+// Sets the CPU affinity of all threads of this process.
 void bind_to(const Cores& cores);
 
-// Part `index` of `count` equal ones. It is empty with more parts than cores, where the scheduler
-// places the ranks better than a fixed choice would.
+// Returns part `index` of `count` equal parts. With more parts than cores the result is empty,
+// since the scheduler then places the ranks better than a fixed choice would.
 Cores share_of(const Cores& cores, int index, int count);
 
-// The share of rank `index` in the allowed cores on its GPU's socket, with the hyperthreads of a
-// core together. `gpus` has each rank's PCI address. Empty if the system does not say, or if some
-// rank would get none.
+// Returns rank `index`'s share of the allowed cores on its GPU's socket, keeping a core's
+// hyperthreads together. `gpus` holds each rank's PCI address. The result is empty if the topology
+// is unknown, or if some rank would get no core.
 Cores share_near_gpus(const Cores& allowed, const std::vector<std::string>& gpus, int index,
                       const std::filesystem::path& sysfs = "/sys");
 

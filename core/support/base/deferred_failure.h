@@ -1,5 +1,6 @@
-// A failure that leaves the training state sound, such as unreadable data or a full disk under a
-// log, need not end the process at once. It waits until all ranks have finished the step and saved.
+// A failure that leaves the training state intact, such as unreadable data or a failed write to a
+// log, need not end the process at once. It is deferred until all ranks have finished the step and
+// saved a checkpoint.
 #pragma once
 
 #include <functional>
@@ -9,14 +10,14 @@
 
 namespace runtime {
 
-// The step loop calls this once it will look at deferred_failure().
+// The step loop calls this when it starts to check deferred_failure().
 void start_deferring_failures();
 
-// Runs `work`, on any thread, and says whether it succeeded. What it throws is kept for
-// deferred_failure(), or passed on if deferring has not started.
+// Runs `work` and returns whether it succeeded. An exception is stored for deferred_failure(), or
+// rethrown if deferring has not started. Any thread may call this.
 bool attempt_or_defer(const std::function<void()>& work);
 
-// The first one that was kept.
+// Returns the first deferred failure.
 std::optional<Error> deferred_failure();
 
 }  // namespace runtime

@@ -20,16 +20,16 @@ class Error : public std::runtime_error {
   Error(int exit_status, const std::string& message, int system_code = 0)
       : std::runtime_error(message), exit_status_(exit_status), system_code_(system_code) {}
   int exit_status() const { return exit_status_; }
-  // Returns the errno that caused it, or 0.
+  // Returns the errno that caused this error, or 0.
   int system_code() const { return system_code_; }
-  // On a signal, whose number the status has on top of 128.
+  // Returns whether a stop signal ended the run. The status is then 128 plus the signal's number.
   bool is_clean_stop() const { return exit_status_ > 128; }
 
  private:
   int exit_status_, system_code_;
 };
 
-// A file was read, and is not as it was written. For a checkpoint, an earlier one may then serve.
+// Reports a corrupt file. If the file belongs to a checkpoint, an earlier checkpoint may be used.
 class Damaged : public Error {
  public:
   explicit Damaged(const std::string& message) : Error(RT_BAD_INPUT, message) {}
@@ -41,19 +41,19 @@ template <typename... Arguments>
   throw Damaged(fmt::format(format, std::forward<Arguments>(arguments)...));
 }
 
-// The user's config or data is at fault: exit status 2.
+// Throws an error with exit status 2, for a mistake in the user's config or data.
 template <typename... Arguments>
 [[noreturn]] void refuse(fmt::format_string<Arguments...> format, Arguments&&... arguments) {
   throw Error(RT_BAD_INPUT, fmt::format(format, std::forward<Arguments>(arguments)...));
 }
 
-// Anything else: exit status 1.
+// Throws an error with exit status 1, for any other failure.
 template <typename... Arguments>
 [[noreturn]] void fail(fmt::format_string<Arguments...> format, Arguments&&... arguments) {
   throw Error(RT_FAILED, fmt::format(format, std::forward<Arguments>(arguments)...));
 }
 
-// The exception being handled, whatever its type.
+// Converts the exception being handled, whatever its type, to an Error.
 Error current_error();
 
 }  // namespace runtime

@@ -27,7 +27,7 @@ Character take_character(std::string_view& text) {
   return {bytes, is_valid ? code : utf::illegal};
 }
 
-// These move the cursor, end a line or change the direction of what follows.
+// Matches the characters that move the cursor, end a line or change the text's direction.
 bool is_control(utf::code_point code) {
   return code < 0x20 || (code >= 0x7F && code < 0xA0) || (code >= 0x2028 && code <= 0x202E) ||
          (code >= 0x2066 && code <= 0x2069);
@@ -56,7 +56,7 @@ std::string to_utf8(std::string_view bytes) {
   std::string text;
   while (!bytes.empty()) {
     const Character next = take_character(bytes);
-    // The private code points themselves are spelled out too, so that nothing is ambiguous.
+    // The private code points themselves are escaped too, so that nothing is ambiguous.
     if (next.code < kFirstStrayByte) {
       text += next.bytes;
       continue;

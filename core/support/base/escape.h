@@ -1,4 +1,5 @@
-// Users' text may hold any bytes. These make it fit a log, or a format that must be UTF-8.
+// Users' text may hold any bytes. These functions make it safe for a log, or for a format that must
+// be UTF-8.
 #pragma once
 
 #include <string>
@@ -7,12 +8,12 @@
 namespace runtime {
 
 // Shows control characters and bytes that are not UTF-8 as escapes. Lines after the first are
-// indented, so that none can pass for a message of its own.
+// indented, so that none can be mistaken for a separate message.
 std::string printable(std::string_view text);
 
 // A byte that is not UTF-8 becomes the private code point U+10FF00 plus its value.
 std::string to_utf8(std::string_view bytes);
-// The inverse of to_utf8.
+// Reverses to_utf8.
 std::string from_utf8(std::string_view text);
 
 }  // namespace runtime

@@ -19,7 +19,7 @@ class OutputFile {
   explicit OutputFile(fs::path path, bool append = false);
 
   void write(std::string_view bytes);
-  // Later writes go over what is there from `offset` on.
+  // Makes later writes overwrite the file from `offset` on.
   void seek(int64_t offset);
   void flush();
   // Returns once the contents are on the disk.
@@ -32,10 +32,10 @@ class OutputFile {
   std::unique_ptr<FILE, int (*)(FILE*)> file_;
 };
 
-// Renames, and returns once the new name is on the disk.
+// Renames the file, and returns once the new name is on the disk.
 void publish(const fs::path& finished, const fs::path& path);
 
-// Readers see the old file or the whole new one.
+// Writes atomically, so readers see either the old file or the complete new one.
 void write_file(const fs::path& path, std::string_view contents);
 
 }  // namespace runtime

@@ -17,12 +17,12 @@ namespace {
 
 constexpr const char* kLockFile = ".lock";
 // The ranks of a job that has just been killed take a moment to end. NFS keeps the lock of a lost
-// host for 90 s.
-constexpr std::chrono::seconds kPatience(2), kPatienceWithOtherHosts(120);
+// node for 90 s.
+constexpr std::chrono::seconds kTimeout(2), kOtherNodeTimeout(120);
 
-// Gives 0, or errno.
-int take(int descriptor, std::chrono::seconds patience) {
-  const auto deadline = std::chrono::steady_clock::now() + patience;
+// Returns 0 on success, and errno otherwise.
+int try_lock(int descriptor, std::chrono::seconds timeout) {
+  const auto deadline = std::chrono::steady_clock::now() + timeout;
   while (flock(descriptor, LOCK_EX | LOCK_NB) != 0) {
     if (errno != EWOULDBLOCK || std::chrono::steady_clock::now() > deadline) return errno;
     std::this_thread::sleep_for(std::chrono::milliseconds(20));
@@ -46,12 +46,12 @@ FolderLock::FolderLock(const fs::path& folder, const std::string& setting)
   if (!file_) cannot_write(std::strerror(errno));
 
   const int descriptor = fileno(file_.get());
-  int refusal = take(descriptor, kPatience);
+  int refusal = try_lock(descriptor, kTimeout);
   if (refusal == EWOULDBLOCK &&
       holder_of(folder).find(" on " + host_name() + ",") == std::string::npos) {
-    spdlog::info("{} is held by {}; waiting up to {}, in case that host is lost", folder.string(),
-                 holder_of(folder), kPatienceWithOtherHosts);
-    refusal = take(descriptor, kPatienceWithOtherHosts);
+    spdlog::info("{} is held by {}; waiting up to {}, in case that node is lost", folder.string(),
+                 holder_of(folder), kOtherNodeTimeout);
+    refusal = try_lock(descriptor, kOtherNodeTimeout);
   }
   if (refusal == EWOULDBLOCK) {
     refuse("{}: another job is writing to {}: {}; stop it, or choose another folder", setting,
@@ -64,7 +64,7 @@ FolderLock::FolderLock(const fs::path& folder, const std::string& setting)
 }
 
 void FolderLock::cannot_write(const std::string& cause) const {
-  refuse("{}: cannot write in {}: {}; mend that, or choose another folder", setting_,
+  refuse("{}: cannot write in {}: {}; fix that, or choose another folder", setting_,
          folder_.string(), cause);
 }
 

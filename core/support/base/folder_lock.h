@@ -6,24 +6,24 @@
 
 namespace runtime {
 
-// Keeps other processes, on any host, from locking the same folder. The system lets go of it when
-// this process ends, however that happens.
+// Keeps other processes, on any node, from locking the same folder. The system releases the lock
+// when this process ends, however that happens.
 class FolderLock {
  public:
-  // Creates the folder. Refuses one that cannot be written or that another process holds; `setting`
-  // opens that message.
+  // Creates the folder. Refuses one that cannot be written or that another process holds; the
+  // message starts with `setting`.
   FolderLock(const fs::path& folder, const std::string& setting);
 
   // Writes the holder into the lock file. Until then, nothing that was in the folder has changed.
   void claim();
-  // After that: whether the folder has since been deleted, moved or replaced.
+  // Returns whether the folder has been deleted, moved or replaced since `claim`.
   bool is_lost() const;
-  // Whether a job has ever locked the folder.
+  // Returns whether a job has ever locked the folder.
   static bool was_used(const fs::path& folder);
 
-  // Which process this is, and since when.
+  // Describes this process, and when it took the lock.
   const std::string& holder() const { return holder_; }
-  // The same as the folder's lock file has it; empty if there is none.
+  // Returns the holder that the folder's lock file names, or an empty string.
   static std::string holder_of(const fs::path& folder);
 
  private:

@@ -1,5 +1,5 @@
-// The host knows every live handle, so one that is stale, of another kind or made up is an error,
-// and not a crash or a wrong result.
+// The host tracks every live handle, so a stale, mistyped or invented handle causes an error
+// instead of a crash or a wrong result.
 #pragma once
 
 #include <runtime/abi.h>
@@ -9,7 +9,7 @@
 
 namespace runtime {
 
-// Those that a plugin can own come first.
+// The kinds that a plugin can own come first.
 enum class HandleKind : uint8_t {
   kTensor,
   kError,
@@ -30,12 +30,12 @@ enum class HandleKind : uint8_t {
 inline constexpr std::array kOwnedKinds{HandleKind::kTensor, HandleKind::kError, HandleKind::kWork,
                                         HandleKind::kArchive, HandleKind::kBatch};
 
-// Its name in abi.h.
+// Returns the type's name in abi.h.
 const char* to_string(HandleKind kind);
 
 void add_handle(HandleKind kind, const void* address);
 void remove_handle(HandleKind kind, const void* address);
-// Fails unless it is alive.
+// Throws unless `address` is a live handle of that kind.
 void check_handle(HandleKind kind, const void* address);
 int64_t live_handles(HandleKind kind);
 

@@ -23,7 +23,7 @@ bool stays_inside(std::string_view path) {
   }
 }
 
-fs::path own_name_in(const fs::path& folder) {
+fs::path temporary_path_in(const fs::path& folder) {
   return folder / fmt::format(".{}-{}.partial", host_name(), getpid());
 }
 

@@ -4,11 +4,11 @@
 
 namespace runtime {
 
-// Whether `path` is relative, and each of its parts leads one level down.
+// Returns whether `path` is relative, and each of its parts leads one level down.
 bool stays_inside(std::string_view path);
 
-// A name in `folder` that no other process uses, on any host that shares it.
-fs::path own_name_in(const fs::path& folder);
+// Returns a path in `folder` that no other process uses, on any node that shares the folder.
+fs::path temporary_path_in(const fs::path& folder);
 
 // An installed tree and a build folder have the same layout, and either may have been moved.
 fs::path program_path();

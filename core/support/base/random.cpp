@@ -19,7 +19,7 @@ void generate(uint64_t key, uint64_t first, int64_t count, T* out, Convert conve
 }  // namespace
 
 RandomKey RandomKey::child(uint64_t index) const {
-  const PhiloxWords words = philox(value_, index, 1);  // apart from the sequence's own counters
+  const PhiloxWords words = philox(value_, index, 1);  // 1 avoids the sequence's counters
   return RandomKey(uint64_t{words[1]} << 32 | words[0]);
 }
 

@@ -1,5 +1,5 @@
-// Counter-based randomness: a value is a function of a key and an index, so there is no state to
-// save and any rank can compute any part.
+// Counter-based random numbers. Each value is a function of a key and an index, so there is no
+// state to save and any rank can compute any part.
 #pragma once
 
 #include <c10/macros/Macros.h>
@@ -14,7 +14,7 @@ namespace runtime {
 
 using PhiloxWords = std::array<uint32_t, 4>;
 
-// Philox4x32-10 (Salmon et al., 2011).
+// Implements Philox4x32-10 (Salmon et al., 2011).
 constexpr PhiloxWords philox(uint64_t key, uint64_t counter_low, uint64_t counter_high = 0) {
   const auto low = [](uint64_t x) { return static_cast<uint32_t>(x); };
   const auto high = [](uint64_t x) { return static_cast<uint32_t>(x >> 32); };
@@ -27,14 +27,14 @@ constexpr PhiloxWords philox(uint64_t key, uint64_t counter_low, uint64_t counte
   return x;
 }
 
-// In (0, 1): 23 bits and a half, so that the sum is exact.
+// Returns values in (0, 1). Each takes 23 random bits and adds a half, which is exact in fp32.
 constexpr std::array<float, 4> to_uniforms(const PhiloxWords& words) {
   std::array<float, 4> values{};
   for (size_t i = 0; i < 4; ++i) values[i] = (static_cast<float>(words[i] >> 9) + 0.5F) * 0x1p-23F;
   return values;
 }
 
-// Box and Muller's transform.
+// Applies the Box-Muller transform.
 C10_HOST_DEVICE inline std::array<float, 4> to_normals(const PhiloxWords& words) {
   std::array<float, 4> values = to_uniforms(words);
   for (size_t i = 0; i < 4; i += 2) {
@@ -46,7 +46,7 @@ C10_HOST_DEVICE inline std::array<float, 4> to_normals(const PhiloxWords& words)
   return values;
 }
 
-// Names an endless sequence of random values, and the keys derived from it.
+// Identifies an infinite sequence of random numbers. Independent keys can be derived from it.
 class RandomKey {
  public:
   explicit RandomKey(uint64_t value) : value_(value) {}
@@ -55,7 +55,7 @@ class RandomKey {
   RandomKey child(std::string_view name) const;
   uint64_t value() const { return value_; }
 
-  // Each gives the elements [first, first + count) of its sequence.
+  // Each writes the elements [first, first + count) of its sequence.
   void words(uint64_t first, int64_t count, uint32_t* out) const;
   void uniform(uint64_t first, int64_t count, float* out) const;  // in (0, 1)
   void normal(uint64_t first, int64_t count, float* out) const;

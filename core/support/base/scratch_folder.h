@@ -8,7 +8,7 @@
 
 namespace runtime {
 
-// A new folder in TMPDIR, which goes with all that is in it.
+// A new folder in TMPDIR. The destructor deletes it with all its contents.
 class ScratchFolder {
  public:
   ScratchFolder() : path_((fs::temp_directory_path() / "runtime-XXXXXX").string()) {

@@ -36,7 +36,8 @@ size_t edit_distance(std::string_view a, std::string_view b) {
 }  // namespace
 
 const std::string& nearest(std::string_view name, const std::vector<std::string>& candidates) {
-  // Relative to the lengths, or the shortest candidate would win whenever none is close.
+  // The distance is relative to the lengths, or the shortest candidate would win whenever none is
+  // close.
   return *std::ranges::min_element(candidates, {}, [&](const std::string& candidate) {
     return static_cast<double>(edit_distance(name, candidate)) /
            static_cast<double>(name.size() + candidate.size() + 1);
@@ -78,11 +79,10 @@ std::optional<int64_t> parse_integer(std::string_view text) {
 }
 
 std::string describe_ranks(const std::vector<int>& ranks) {
-  constexpr size_t kMostStretches = 8;
+  constexpr size_t kMaxRanges = 8;
   std::string text = ranks.size() == 1 ? "rank " : "ranks ";
-  for (size_t first = 0, last = 0, stretches = 0; first < ranks.size(); first = ++last) {
-    if (++stretches > kMostStretches)
-      return fmt::format("{} and {} more", text, ranks.size() - first);
+  for (size_t first = 0, last = 0, ranges = 0; first < ranks.size(); first = ++last) {
+    if (++ranges > kMaxRanges) return fmt::format("{} and {} more", text, ranks.size() - first);
     while (last + 1 < ranks.size() && ranks[last + 1] == ranks[last] + 1) ++last;
     text += fmt::format("{}{}", first > 0 ? ", " : "", ranks[first]);
     if (last > first) text += fmt::format("-{}", ranks[last]);

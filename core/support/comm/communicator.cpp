@@ -19,8 +19,8 @@ namespace runtime {
 
 namespace {
 
-// The same for ranks that were launched as one host's, and that see each other's process numbers.
-int64_t host_identity(const World& world) {
+// Returns a value that is equal for ranks that were launched on one node and share a PID namespace.
+int64_t node_identity(const World& world) {
   std::error_code absent;
   const std::string processes = std::filesystem::read_symlink("/proc/self/ns/pid", absent);
   const int first_rank = world.spans_nodes() ? world.rank - world.local_rank : 0;
@@ -44,7 +44,7 @@ void connect_algorithms(Group& group, const Device& device) {
 
 Communicator::~Communicator() {
   if (std::uncaught_exceptions() == 0) {
-    // Closing an NCCL group waits for its other ranks, so all go in one order.
+    // Closing an NCCL group waits for its other ranks, so every rank closes them in the same order.
     while (!groups_.empty()) groups_.erase(groups_.begin());
     return;
   }
@@ -56,7 +56,7 @@ Communicator::~Communicator() {
 Group& Communicator::along(uint32_t axes, const std::string& channel) {
   std::vector<int>& ranks = ranks_along_[axes];
   if (ranks.empty()) ranks = mesh_.ranks_along(axes);
-  // Pipelines only send and receive, which has connections of its own, between pairs of ranks.
+  // Pipelines only send and receive, for which NCCL connects each pair of ranks separately.
   return make_group(ranks, channel,
                     axes == RT_AXIS_PIPELINE && !channel.empty() ? kTransfers : kCollectives);
 }
@@ -93,7 +93,7 @@ Group& Communicator::make_group(const std::vector<int>& ranks, const std::string
         world_.recorder->begin("the connection of " + describe_ranks(ranks)), [&] {
           backend = device_.place.is_cuda() ? make_nccl(rendezvous) : make_gloo(rendezvous);
           if (device_.place.is_cpu() && device_.shares_memory && size > 1)
-            shared = make_shared_memory(backend, host_identity(world_));
+            shared = make_shared_memory(backend, node_identity(world_));
         });
   }
   group = std::make_unique<Group>(shared ? shared : backend,

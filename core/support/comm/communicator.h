@@ -9,7 +9,7 @@
 
 namespace runtime {
 
-// Makes groups on demand. Their members must ask for them in the same order.
+// Creates process groups on demand. Their members must request them in the same order.
 class Communicator {
  public:
   Communicator(World world, const Mesh& mesh, const Device& device)
@@ -18,15 +18,15 @@ class Communicator {
 
   const Mesh& mesh() const { return mesh_; }
   const Device& device() const { return device_; }
-  // The ranks that differ from this one only along `axes`.
+  // Returns the group of the ranks that differ from this one only along `axes`.
   Group& along(uint32_t axes, const std::string& channel = "");
-  // `ranks` ascend, and include this one.
+  // `ranks` must be in ascending order, and include this rank.
   Group& of(const std::vector<int>& ranks, const std::string& channel = "");
 
-  // All ranks, through the backend even if there is only one.
+  // Returns a group of all ranks that uses the backend even if there is only one rank.
   Group& connected();
 
-  // Every rank's `text`, once all ranks have given theirs.
+  // All-gathers one string from each rank.
   std::vector<std::string> share(const std::string& text);
   void barrier() { share(""); }
 

@@ -16,7 +16,7 @@ void transfer(const std::string& operation, const std::vector<int>& ranks, int o
               const std::string& channel, const at::Tensor& tensor) {
   const auto bytes = static_cast<double>(tensor.nbytes()), size = static_cast<double>(ranks.size());
   if (peer < 0) {
-    // As in a ring, where an all-reduce is a reduce-scatter and an all-gather.
+    // This assumes the ring algorithm, where an all-reduce is a reduce-scatter and an all-gather.
     sent[{operation, ranks}] += (operation == "all_reduce" ? 2 : 1) * bytes * (size - 1) / size;
   } else if (operation == "send") {
     sent[{operation, ranks}] += bytes;

@@ -1,4 +1,4 @@
-// What stands for the other ranks in a dry run. It adds up what this one would send.
+// Replaces communication in a dry run, and adds up the bytes that this rank would send.
 #pragma once
 
 #include <ATen/core/Tensor.h>
@@ -9,17 +9,18 @@
 
 namespace runtime::dry {
 
-// Bytes, by operation and by the ranks of its group.
+// Maps an operation and the ranks of its group to the bytes sent.
 using Traffic = std::map<std::pair<std::string, std::vector<int>>, double>;
 
-// `own` and `peer` are places in `ranks`, and `peer` is -1 for a collective. `tensor` is the larger
-// one. Known values that were sent arrive when the peer has its own dry run, later.
+// Records one operation. `own` and `peer` are indices into `ranks`, and `peer` is -1 for a
+// collective. `tensor` is the larger of the input and the output. Known values that are sent arrive
+// later, during the peer's dry run.
 void transfer(const std::string& operation, const std::vector<int>& ranks, int own, int peer,
               const std::string& channel, const at::Tensor& tensor);
 
-// Since the last call.
+// Returns the traffic since the last call.
 Traffic take_traffic();
-// Before another layout's dry runs.
+// Drops undelivered messages. Call it before the dry runs of another layout.
 void forget_messages();
 
 }  // namespace runtime::dry

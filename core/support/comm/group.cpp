@@ -28,7 +28,7 @@ Work waiting_for(std::vector<Pending> pending) {
   }};
 }
 
-// The same on every backend, or a strategy would work on the CPU alone.
+// Every backend has NCCL's limits, or a strategy might work on the CPU and fail on GPUs.
 bool nccl_lacks(c10::ScalarType type) {
   return type == at::kShort || type == at::kUInt16 || type == at::kUInt32 || type == at::kUInt64;
 }
@@ -63,7 +63,7 @@ Group::Group(c10::intrusive_ptr<c10d::Backend> backend, bool is_gloo, std::vecto
     : device_(device),
       recorder_(recorder),
       backend_(std::move(backend)),
-      has_own_gathers_(backend_ && !is_gloo),
+      has_native_gathers_(backend_ && !is_gloo),
       ranks_(std::move(ranks)),
       channel_(std::move(channel)),
       description_(describe_ranks(ranks_)),
@@ -76,7 +76,7 @@ Group::~Group() {
 
 void Group::check_dense(const char* collective, const at::Tensor& tensor) const {
   if (!tensor.is_contiguous() || tensor.device() != device_.place) {
-    fail("{}: expected dense tensors on the run's device", collective);
+    fail("{}: expected contiguous tensors on the run's device", collective);
   }
 }
 
@@ -85,12 +85,14 @@ void Group::check_parts(const char* collective, const at::Tensor& whole,
   check_dense(collective, whole);
   if (!part.is_contiguous()) check_dense(collective, part);
   if (whole.numel() != part.numel() * size_ || whole.scalar_type() != part.scalar_type()) {
-    fail("{}: the whole has {} elements, expected {} parts of {}, of one type", collective,
-         whole.numel(), size_, part.numel());
+    fail(
+        "{}: the full tensor has {} elements, expected {} shards of {} elements with the same "
+        "dtype",
+        collective, whole.numel(), size_, part.numel());
   }
 }
 
-// Gloo's own gather and scatter pass through staging copies; direct transfers do not.
+// Gloo's all-gather and reduce-scatter make staging copies, which point-to-point transfers avoid.
 Work Group::exchange(const PeerTensor& outgoing, const PeerTensor& incoming) {
   const int tag = exchanges_ = exchanges_ % (1 << 30) + 1;
   std::vector<Pending> pending;
@@ -130,8 +132,10 @@ Work Group::logged(const char* operation, const at::Tensor& output, const at::Te
   Work work;
   const Span span(operation, "among", description_);
   // Starting can block the thread, since NCCL connects at first use. It never blocks the stream.
-  recorder_.wait(line, [&] { work = start_checked(operation, output, input, start); }, /*includes_device=*/false);
- return {[work, line, id, operation, &recorder = recorder_]() mutable {
+  recorder_.wait(
+      line, [&] { work = start_checked(operation, output, input, start); },
+      /*includes_device=*/false);
+  return {[work, line, id, operation, &recorder = recorder_]() mutable {
     const Span waiting("wait for", operation);
     recorder.wait(line, [&] { work.wait(); });
     log_event("wait", {{"id", {id}}});
@@ -156,7 +160,8 @@ Work Group::all_gather(const at::Tensor& whole, const at::Tensor& part) {
   return logged("all_gather", whole, part, -1, [&](const at::Tensor& to, const at::Tensor& from) {
     const auto start = [&] { return start_all_gather(transferable(to), transferable(from)); };
     if (from.numel() == 0) return Work();
-    // NCCL waits for the stream that is current, so compute waits for neither it nor the copy.
+    // NCCL synchronises with the current stream. On the side stream, neither the copy nor the
+    // all-gather blocks compute.
     return from.device() != to.device() ? start_on_side_stream(SideStream::kToDevice, start)
                                         : start();
   });
@@ -164,9 +169,9 @@ Work Group::all_gather(const at::Tensor& whole, const at::Tensor& part) {
 
 Work Group::start_all_gather(at::Tensor whole, const at::Tensor& part) {
   at::Tensor own =
-      has_own_gathers_ && part.device() == whole.device() ? part : part_of(whole, rank_, size_);
+      has_native_gathers_ && part.device() == whole.device() ? part : part_of(whole, rank_, size_);
   if (own.data_ptr() != part.data_ptr()) own.copy_(part, /*non_blocking=*/true);
-  if (has_own_gathers_) return waiting_for({backend_->_allgather_base(whole, own)});
+  if (has_native_gathers_) return waiting_for({backend_->_allgather_base(whole, own)});
   return exchange([&](int /*peer*/) { return part; },
                   [&](int peer) { return part_of(whole, peer, size_); });
 }
@@ -198,7 +203,7 @@ at::Tensor Group::take_scratch(int64_t bytes) {
   std::ranges::sort(scratch_, {}, &at::Tensor::numel);
   const auto fitting = std::ranges::lower_bound(scratch_, bytes, {}, &at::Tensor::numel);
   if (fitting == scratch_.end()) {
-    if (!scratch_.empty()) scratch_.pop_back();  // outgrown
+    if (!scratch_.empty()) scratch_.pop_back();  // the largest one is too small
     return at::empty({bytes}, at::kByte);
   }
   at::Tensor taken = std::move(*fitting);
@@ -207,7 +212,7 @@ at::Tensor Group::take_scratch(int64_t bytes) {
 }
 
 Work Group::start_reduce_scatter(at::Tensor part, at::Tensor whole) {
-  if (has_own_gathers_) return waiting_for({backend_->_reduce_scatter_base(part, whole)});
+  if (has_native_gathers_) return waiting_for({backend_->_reduce_scatter_base(part, whole)});
   const at::Tensor own = part_of(whole, rank_, size_);
   if (size_ == 1) {
     if (own.data_ptr() != part.data_ptr()) part.copy_(own);
@@ -229,7 +234,8 @@ Work Group::start_reduce_scatter(at::Tensor part, at::Tensor whole) {
 void Group::check_peer(const char* operation, const at::Tensor& tensor, int peer) const {
   check_dense(operation, tensor);
   if (peer < 0 || peer >= size_ || peer == rank_) {
-    fail("{}: got the peer {}, expected another of the group's {} ranks", operation, peer, size_);
+    fail("{}: got peer {}, expected one of the group's {} ranks other than this one", operation,
+         peer, size_);
   }
 }
 

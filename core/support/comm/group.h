@@ -37,7 +37,8 @@ class Group : public rt_group {
   [[nodiscard]] Work send(const at::Tensor& tensor, int peer);
   [[nodiscard]] Work receive(const at::Tensor& tensor, int peer);
 
-  // Zeros on the device, registered with NCCL. All ranks of the group call it together.
+  // Allocates zeros on the device and registers them with NCCL. All ranks of the group must call
+  // it.
   at::Tensor allocate(int64_t count, c10::ScalarType type);
 
  private:
@@ -51,18 +52,18 @@ class Group : public rt_group {
   Work start_reduce_scatter(at::Tensor part, at::Tensor whole);
   at::Tensor take_scratch(int64_t bytes);
   void check_peer(const char* operation, const at::Tensor& tensor, int peer) const;
-  // Starts the operation, and notes its start and its end in the journal, the event log and the
-  // profile.
+  // Starts the operation, and records its start and its end in the flight recorder, the event log
+  // and the profile.
   Work logged(const char* operation, const at::Tensor& output, const at::Tensor& input, int peer,
               const Starter& start) const;
 
   const Device& device_;
   FlightRecorder& recorder_;
   c10::intrusive_ptr<c10d::Backend> backend_;
-  bool has_own_gathers_;  // the backend gathers and scatters without copies
+  bool has_native_gathers_;  // all-gather and reduce-scatter need no staging copies
   std::vector<int> ranks_;
   std::string channel_, description_;
-  std::vector<at::Tensor> scratch_;  // kept, so that a steady step allocates nothing here
+  std::vector<at::Tensor> scratch_;  // reused, so that steps after the first allocate nothing
   int rank_;
   int size_;
   int exchanges_ = 0;

@@ -1,4 +1,4 @@
-// The arrangement of ranks along the five axes. Pure arithmetic: it communicates nothing.
+// The arrangement of ranks along the five axes. This is only arithmetic, with no communication.
 #pragma once
 
 #include <runtime/abi.h>
@@ -27,15 +27,16 @@ class Mesh {
   Mesh(const std::vector<AxisClaim>& claims, int rank, int world_size, int node_size);
 
   int rank() const { return rank_; }
-  // The number of ranks that differ from this one only along `axes`, and its place among them.
+  // These return the number of ranks that differ from this one only along `axes`, and this rank's
+  // index among them.
   int size(uint32_t axes = kAllAxes) const;
   int index(uint32_t axes) const { return index_of(rank_, axes); }
   int index_of(int rank, uint32_t axes) const;
   std::vector<int> ranks_along(uint32_t axes) const;
 
-  // "shard 2 x tensor 2"
+  // Returns a text such as "4 ranks (shard 2 x tensor 2)".
   std::string describe() const;
-  // Those along which `ranks` differ, as "shard x context".
+  // Names the axes along which `ranks` differ, as in "shard x context".
   std::string describe_axes(const std::vector<int>& ranks) const;
 
  private:

@@ -17,8 +17,8 @@ milliseconds in_milliseconds(double seconds) {
   return milliseconds(static_cast<int64_t>(seconds * 1000) + 1);
 }
 
-// Serves it too, if `socket` is one.
-c10::intrusive_ptr<c10d::Store> connect(const World& world, const std::string& host, uint16_t port,
+// Connects to the store. If `socket` is a listening descriptor, this process also serves the store.
+c10::intrusive_ptr<c10d::Store> connect(const World& world, const std::string& node, uint16_t port,
                                         int socket, double seconds) {
   c10d::TCPStoreOptions options;
   options.port = port;
@@ -28,12 +28,12 @@ c10::intrusive_ptr<c10d::Store> connect(const World& world, const std::string& h
   options.useLibUV = false;  // not every LibTorch is built with it
   if (options.isServer) options.masterListenFd = socket;
   try {
-    return c10::make_intrusive<c10d::TCPStore>(host, options);
+    return c10::make_intrusive<c10d::TCPStore>(node, options);
   } catch (const c10::Error& error) {
     fail(
         "rank {} found no rank 0 at {}, port {}, within run.startup_timeout_seconds; check "
-        "--master-addr and --master-port, and that the first host has started. The cause: {}",
-        world.rank, host, port, error.what_without_backtrace());
+        "--master-addr and --master-port, and that the first node has started. The cause: {}",
+        world.rank, node, port, error.what_without_backtrace());
   }
 }
 
@@ -48,7 +48,7 @@ std::function<uint16_t()> port_finder(const World& world, double seconds) {
   return [agent] { return static_cast<uint16_t>(std::stoi(agent->get_to_str(kKey))); };
 }
 
-Store::Store(const World& world, Timeouts timeouts, const StorePlace& store,
+Store::Store(const World& world, Timeouts timeouts, const StoreAddress& store,
              std::string own_address)
     : world_(world), timeouts_(timeouts), own_address_(std::move(own_address)) {
   if (world.size == 1) {
@@ -66,7 +66,7 @@ void Store::post(const std::string& key, const std::string& text) const {
   store_->set(key, text + '.');
 }
 
-// It polls, since a blocking read would hold the connection against the other threads.
+// This polls, since a blocking read would keep the other threads from using the connection.
 std::optional<std::string> Store::await(const std::string& key, double seconds) const {
   for (milliseconds waited(0); !store_->check({key});) {
     if (waited > in_milliseconds(seconds)) return std::nullopt;

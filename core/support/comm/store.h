@@ -20,14 +20,15 @@ struct Timeouts {
   double startup_seconds, training_seconds;
 };
 
-// For libraries: never, in effect. The watch keeps the real timeouts, since it can say more, and
-// does not count the time for which a job was suspended.
+// c10d, Gloo and NCCL get a timeout that in effect never expires. The watchdog enforces the real
+// timeouts, since it can explain a hang and does not count time spent suspended.
 constexpr std::chrono::milliseconds kLibraryTimeout = std::chrono::days(20);
 
-// Gives the port that rank 0 listens on. Under torchrun it may at first give an earlier attempt's.
+// Returns a function that looks up the port of rank 0. Under torchrun, that may at first be an
+// earlier attempt's port.
 std::function<uint16_t()> port_finder(const World& world, double seconds);
 
-struct StorePlace {
+struct StoreAddress {
   std::string address = kLoopback;
   uint16_t port = 0;
   int listener = -1;  // for rank 0, which serves the store on it
@@ -35,7 +36,7 @@ struct StorePlace {
 
 class Store {
  public:
-  Store(const World& world, Timeouts timeouts, const StorePlace& store = {},
+  Store(const World& world, Timeouts timeouts, const StoreAddress& store = {},
         std::string own_address = kLoopback);
   ~Store();
 
@@ -43,19 +44,19 @@ class Store {
   const c10::intrusive_ptr<c10d::Store>& store() const { return store_; }
 
   void post(const std::string& key, const std::string& text) const;
-  // Nothing if the time runs out, which it does not while the process is suspended.
+  // Waits for the key, and returns nothing on a timeout. Time spent suspended does not count.
   std::optional<std::string> await(const std::string& key, double seconds) const;
   void erase(const std::string& key) const;
-  // 0, 1, 2 and so on, each to one caller of any rank.
+  // Increments a counter that all ranks share, and returns its previous value.
   int64_t next_number(const std::string& key) const;
 
-  // These two are for the training thread, whose waits the journal follows.
-  // Rank 0's `text`, on every rank. Each `subject` serves once.
+  // Returns rank 0's `text` on every rank. Each `subject` may be used once. Only the training
+  // thread may call this or `barrier`, since the flight recorder tracks their waits.
   std::string broadcast(const std::string& subject, const std::string& text) const;
   // Returns once all ranks have called it.
   void barrier(const std::string& subject) const;
 
-  // Where the other ranks can reach this one.
+  // Returns the address at which the other ranks can reach this one.
   const std::string& own_address() const { return own_address_; }
 
  private:

@@ -22,18 +22,18 @@ toml::table parse_toml(const std::string& text) {
 // Plugins get keys and strings as C strings.
 std::string without_nul(std::string text, const toml::node& node) {
   if (text.find('\0') == std::string::npos) return text;
-  throw PastLimit{node.source().begin.line, "a key or a string holds \\u0000; remove it"};
+  throw LimitExceeded{node.source().begin.line, "a key or a string holds \\u0000; remove it"};
 }
 
 std::string key_of(const std::string& prefix, const toml::key& key, const toml::node& node) {
   if (prefix.size() + key.length() > kMaxKeyBytes) {
-    throw PastLimit{node.source().begin.line,
-                    fmt::format("past the limit of {} bytes in a key", kMaxKeyBytes)};
+    throw LimitExceeded{node.source().begin.line,
+                        fmt::format("past the limit of {} bytes in a key", kMaxKeyBytes)};
   }
   return without_nul(prefix + from_utf8(key.str()), node);
 }
 
-// Nested tables are flattened, since the dots of an unquoted pattern make them.
+// Flattens nested tables, since TOML reads the dots of an unquoted pattern as nesting.
 void add_entries(const toml::table& table, const std::string& prefix, Value::Table& out);
 
 Value convert(const toml::node& node) {
@@ -67,7 +67,7 @@ void add_entries(const toml::table& table, const std::string& prefix, Value::Tab
   }
 }
 
-// The parts of a dotted key, in which quotes protect dots.
+// Splits a dotted key into its parts. Dots inside quotes do not split it.
 std::vector<std::string> key_parts(std::string_view key) {
   std::vector<std::string> parts(1);
   bool in_quotes = false;
@@ -92,7 +92,7 @@ class FileReader {
   void read(const fs::path& file) {
     const std::string text = read_file(file, kMaxFileBytes);
     if (text.find('\0') != std::string::npos) {
-      refuse("{}: it holds NUL bytes, as UTF-16 text does; save it as UTF-8", file.string());
+      refuse("{}: it contains NUL bytes, as UTF-16 text does; save it as UTF-8", file.string());
     }
     chain_.push_back(fs::weakly_canonical(file));
     try {
@@ -100,7 +100,7 @@ class FileReader {
     } catch (const toml::parse_error& error) {
       refuse("{}:{}: not valid TOML: {}", file.string(), error.source().begin.line,
              error.description());
-    } catch (const PastLimit& error) {
+    } catch (const LimitExceeded& error) {
       refuse("{}:{}: {}", file.string(), error.line, error.what);
     }
   }
@@ -137,7 +137,8 @@ class FileReader {
     if (std::error_code unreachable; !fs::exists(path, unreachable))
       refuse("{}: extends: {} does not exist", where, path.string());
     if (std::ranges::count(chain_, fs::weakly_canonical(path)) > 0) {
-      refuse("{}: extends: {} ends up extending itself; remove one link", where, path.string());
+      refuse("{}: extends: {} ends up extending itself; remove one \"extends\"", where,
+             path.string());
     }
     read(path);
   }
@@ -147,7 +148,7 @@ class FileReader {
     if (!node.is_table()) {
       refuse(
           "{}: {}: got {}, expected a section such as [train] or [strategy.NAME]; only "
-          "\"extends\" stands outside one",
+          "\"extends\" may appear outside a section",
           origin.where, name, to_toml(convert(node)));
     }
     document_.open_section(name, origin);
@@ -237,7 +238,7 @@ std::optional<Value> parse_value(const std::string& text) {
     const toml::table table = parse_toml("value = " + text);
     if (table.size() != 1) return std::nullopt;
     return convert(*table.get("value"));
-  } catch (const PastLimit&) {
+  } catch (const LimitExceeded&) {
     return std::nullopt;
   } catch (const toml::parse_error&) {
     return std::nullopt;

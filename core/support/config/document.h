@@ -23,9 +23,9 @@ struct Origin {
 struct Entry {
   Value value;
   Origin origin;
-  // As typed on the command line, where strings need no quotes.
+  // This is the text as typed on the command line, where strings need no quotes.
   std::optional<std::string> typed;
-  // What an earlier file or override had set.
+  // This is the entry of an earlier file or override that this one replaced.
   std::shared_ptr<const Entry> replaced;
 };
 
@@ -41,12 +41,12 @@ class Document {
 
   // Takes the value of --strategy: NAME[=SIZE],... or "none".
   void replace_strategies(const std::string& list);
-  // "KEY=VALUE".
+  // Applies an override of the form SECTION.KEY=VALUE.
   void apply_override(const std::string& assignment);
 
-  // Their names are of the form "train" or "strategy.NAME".
+  // Section names have the form "train" or "strategy.NAME".
   const std::map<std::string, RawSection>& sections() const { return sections_; }
-  // An empty one if the config has none.
+  // Returns an empty section if the config lacks it.
   RawSection section(const std::string& name) const;
 
  private:
@@ -61,10 +61,10 @@ class Document {
   int layers_ = 0;
 };
 
-// `text` below `folder`, unless it is absolute or starts with ~/.
+// Resolves `text` relative to `folder`, unless it is absolute or starts with ~/.
 fs::path resolve_path(const fs::path& folder, const std::string& text);
 
-// Nothing if `text` is no TOML value.
+// Returns nothing if `text` is not a TOML value.
 std::optional<Value> parse_value(const std::string& text);
 
 }  // namespace runtime

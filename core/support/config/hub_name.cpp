@@ -11,7 +11,8 @@ namespace {
 
 constexpr size_t kMaxWordBytes = 96;
 
-// The Hub's rule for ORG and for NAME. The cache relies on it, since it joins the two with --.
+// Checks the Hub's rule for ORG and for NAME. The cache relies on it, since it joins the two with
+// --.
 bool is_word(std::string_view word) {
   const auto is_inner = [](char c) { return c == '-' || c == '.'; };
   const auto is_allowed = [&](char c) {
@@ -45,14 +46,14 @@ std::optional<Name> parse_name(std::string_view text) {
   return name;
 }
 
-bool means_name(const std::string& text, const fs::path& folder) {
+bool is_hub_name(const std::string& text, const fs::path& folder) {
   const std::optional<Name> name = parse_name(text);
-  // A dangling link, or a path that cannot be examined, is a local matter too.
+  // A dangling link, or a path that cannot be examined, also counts as a local path.
   std::error_code problem;
   if (!name || fs::symlink_status(folder / text, problem).type() != fs::file_type::not_found)
     return false;
   if (!name->revision.empty()) return true;
-  // Slips such as runs/old/export and folder/model.safetensors need not reach the network.
+  // Mistyped paths such as runs/old/export and folder/model.safetensors need not reach the network.
   if (!name->path.empty()) return !fs::exists(folder / text.substr(0, text.find('/')), problem);
   constexpr std::array kFileEndings{".safetensors", ".bin", ".pt", ".pth", ".json"};
   return std::ranges::none_of(kFileEndings,

@@ -11,7 +11,7 @@ namespace runtime::hub {
 
 struct Name {
   std::string repository;  // ORG/NAME
-  std::string path;        // of a folder or file in it; empty for all of it
+  std::string path;        // a folder or file in the repository; empty for all files
   std::string revision;    // a branch, tag or commit; empty for main
 
   std::string text() const;
@@ -20,8 +20,8 @@ struct Name {
 
 std::optional<Name> parse_name(std::string_view text);
 
-// Whether `text`, as a setting whose paths start at `folder`, is to be looked for on the Hub.
-bool means_name(const std::string& text, const fs::path& folder);
+// Returns whether to look `text` up on the Hub. As a path, it would be relative to `folder`.
+bool is_hub_name(const std::string& text, const fs::path& folder);
 
 bool is_hex(std::string_view text, size_t digits);
 inline bool is_commit(std::string_view text) {

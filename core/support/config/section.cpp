@@ -53,14 +53,14 @@ Section::Section(std::string name, Declarations declarations, const RawSection& 
              fmt::join(names, ", "));
     }
   }
-  settle_alternatives(entries);
+  resolve_alternatives(entries);
 
   for (const rt_option& option : declarations_) {
     const bool replaced = option.alternative != nullptr && entries.contains(option.alternative);
     if (has_flag(option, RT_OPTION_HUB_NAME) &&
         (name_ != "model" || option.type != RT_OPTION_PATH ||
          has_flag(option, RT_OPTION_LIST | RT_OPTION_TABLE))) {
-      fail("{}.{}: it is declared to take a name on the Hub, as only a model's single paths can",
+      fail("{}.{}: RT_OPTION_HUB_NAME is allowed only on a model's option that takes one path",
            name_, option.name);
     }
     if (const auto entry = entries.find(option.name); entry != entries.end()) {
@@ -69,7 +69,7 @@ Section::Section(std::string name, Declarations declarations, const RawSection& 
     } else if (option.default_value != nullptr && !replaced) {
       const std::optional<Value> fallback = parse_value(option.default_value);
       if (!fallback) {
-        fail("{}.{}: its declared default, {}, is no TOML value", name_, option.name,
+        fail("{}.{}: its declared default, {}, is not a TOML value", name_, option.name,
              option.default_value);
       }
       const Entry declared{*fallback, {"", fs::current_path()}};
@@ -81,7 +81,7 @@ Section::Section(std::string name, Declarations declarations, const RawSection& 
   }
 }
 
-void Section::settle_alternatives(std::map<std::string, Entry>& entries) const {
+void Section::resolve_alternatives(std::map<std::string, Entry>& entries) const {
   for (const rt_option& option : declarations_) {
     if (option.alternative == nullptr) continue;
     const auto own = entries.find(option.name), other = entries.find(option.alternative);
@@ -98,7 +98,7 @@ void Section::settle_alternatives(std::map<std::string, Entry>& entries) const {
 void Section::keep_hub_name(const rt_option& option, const Entry& entry) {
   if (!has_flag(option, RT_OPTION_HUB_NAME)) return;
   const auto text = as_typed(option, entry).get<std::string>();
-  if (!hub::means_name(text, entry.origin.folder)) return;
+  if (!hub::is_hub_name(text, entry.origin.folder)) return;
   hub_values_[option.name] = {text, get<std::string>(option.name),
                               has_flag(option, RT_OPTION_HUB_TOKENIZER)};
   values_.at(option.name) = {text};
@@ -146,7 +146,7 @@ Value Section::checked_item(const rt_option& option, const Value& value,
     const double number = real != nullptr ? *real : static_cast<double>(*integer);
     if (in_range(option, number)) return {number};
   } else if (option.type == RT_OPTION_PATH && text != nullptr && !text->empty()) {
-    // A path's choices are words that it may be instead.
+    // For a path option, the choices are keywords that may replace a path.
     const bool is_word =
         option.choices != nullptr && std::ranges::count(split(option.choices, '|'), *text) > 0;
     return is_word ? value : Value{resolve_path(folder, *text).string()};

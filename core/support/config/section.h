@@ -18,7 +18,7 @@ namespace runtime {
 using Declarations = std::vector<rt_option>;
 bool declares(const Declarations& declarations, std::string_view key);
 
-// "optimizer.lr" to its value as TOML text.
+// Maps a key such as "optimizer.lr" to its value as TOML text.
 using Settings = std::map<std::string, std::string>;
 
 struct Difference {
@@ -26,10 +26,10 @@ struct Difference {
 };
 std::vector<Difference> differences(const Settings& first, const Settings& second);
 
-// The value of an option with RT_OPTION_HUB_NAME that is no local path, and may be a name.
+// The value of an option with RT_OPTION_HUB_NAME that is not a local path, and may be a Hub name.
 struct HubValue {
   std::string name;
-  fs::path as_path;  // the other reading, which does not exist
+  fs::path as_path;  // the value read as a path, which does not exist
   bool is_tokenizer;
 };
 
@@ -41,7 +41,7 @@ class Section : public rt_options {
   const std::string& name() const { return name_; }
   const Declarations& declarations() const { return declarations_; }
 
-  // Null if the option is unset and has no default.
+  // Returns null if the option is unset and has no default.
   const Value* value(const std::string& key) const;
   bool has(const std::string& key) const { return value(key) != nullptr; }
 
@@ -61,9 +61,9 @@ class Section : public rt_options {
     return items;
   }
 
-  // "exp.toml:12: train.steps"
+  // Returns where the key was set, as in "exp.toml:12: train.steps".
   std::string locate(const std::string& key) const;
-  // Whether the user set it in this section, as opposed to a default or an inherited value.
+  // Returns whether the user set it in this section, as opposed to a default or an inherited value.
   bool is_given(const std::string& key) const;
   bool is_from_command_line(const std::string& key) const;
   void mark_inherited(const std::string& key) { inherited_.insert(key); }
@@ -83,13 +83,13 @@ class Section : public rt_options {
   }
 
   const std::map<std::string, HubValue>& hub_values() const { return hub_values_; }
-  // From here on the value is read as `copy`, and written as `name`.
+  // Makes the key's value the path `copy`, while saved configs record `name`.
   void use_copy(const std::string& key, std::string name, const fs::path& copy);
   // Maps a path inside one of those copies to its pinned name. Any other path stays as it is.
   std::string portable_path(const std::string& path) const;
 
  private:
-  void settle_alternatives(std::map<std::string, Entry>& entries) const;
+  void resolve_alternatives(std::map<std::string, Entry>& entries) const;
   void keep_hub_name(const rt_option& option, const Entry& entry);
   std::string written(const std::string& key) const;
   Value checked(const rt_option& option, const Entry& entry) const;
@@ -104,15 +104,16 @@ class Section : public rt_options {
   std::set<std::string> inherited_;
 };
 
-// The places of the `names` that match `pattern`, a value of `key`. No match is an error.
+// Returns the indices of the `names` that match `pattern`, which is a value of `key`. It is an
+// error if none matches.
 std::vector<size_t> matching(const Section& section, const std::string& key,
                              const std::string& pattern, const std::vector<std::string>& names,
                              const char* kind);
 
-// "a list of numbers, at least 0"
+// Returns a text such as "a list of numbers, at least 0".
 std::string describe_expected(const rt_option& option);
 
-// Name, type, default and help, one option to a paragraph.
+// Lists each option's name, type, default and help text.
 std::string describe_options(const Declarations& declarations);
 
 }  // namespace runtime

@@ -1,14 +1,14 @@
-// toml++, less two promises that its version 3.3 makes to the compiler and that some text breaks.
+// Includes toml++ without two compiler assumptions of version 3.3 that some input violates.
 #pragma once
 
 #if __has_include(<toml++/impl/preprocessor.h>)
 #include <toml++/impl/preprocessor.h>
 
-// It assumes that a key follows "[", and then checks that anyway.
+// toml++ assumes that a key follows "[", and then checks that anyway.
 #undef TOML_ASSERT_ASSUME
 #define TOML_ASSERT_ASSUME(condition) static_assert(true)
 
-// Its test for white space has no answer for letters such as é.
+// toml++'s test for white space reaches an "unreachable" branch for letters such as é.
 #pragma push_macro("TOML_UNREACHABLE")
 #undef TOML_UNREACHABLE
 #define TOML_UNREACHABLE return false

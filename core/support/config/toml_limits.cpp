@@ -9,7 +9,7 @@ namespace {
 
 constexpr int kMaxDepth = 16, kMaxKeyParts = 64, kMaxKeys = 4096;
 
-// Of the string that `text` starts with, quotes included.
+// Returns the length of the string that `text` starts with, quotes included.
 size_t string_length(std::string_view text) {
   const char quote = text[0];
   const std::string triple(3, quote);
@@ -17,7 +17,7 @@ size_t string_length(std::string_view text) {
   size_t end = mark.size();
   while (end < text.size() && !text.substr(end).starts_with(mark))
     end += quote == '"' && text[end] == '\\' ? 2 : 1;
-  // A long string may end in quotes of its own.
+  // A multi-line string may end in extra quotes that belong to its contents.
   return mark.size() == 1 ? end + 1 : std::min(text.find_first_not_of(quote, end), end + 5);
 }
 
@@ -28,8 +28,8 @@ void check_toml_limits(std::string_view toml) {
   for (size_t at = 0; at < toml.size(); ++at) {
     const auto check = [&](int count, int limit, const char* what) {
       if (count <= limit) return;
-      throw PastLimit{1 + static_cast<size_t>(std::ranges::count(toml.substr(0, at), '\n')),
-                      fmt::format("past the limit of {} {}", limit, what)};
+      throw LimitExceeded{1 + static_cast<size_t>(std::ranges::count(toml.substr(0, at), '\n')),
+                          fmt::format("past the limit of {} {}", limit, what)};
     };
     const char byte = toml[at];
     if (byte == '"' || byte == '\'') at += string_length(toml.substr(at)) - 1;

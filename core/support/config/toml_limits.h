@@ -8,12 +8,12 @@
 
 namespace runtime {
 
-struct PastLimit {
+struct LimitExceeded {
   size_t line;
   std::string what;
 };
 
-// Throws PastLimit. The text need not be valid.
+// Throws LimitExceeded. The text need not be valid.
 void check_toml_limits(std::string_view toml);
 
 }  // namespace runtime

@@ -34,7 +34,7 @@ struct Value {
 
 std::string to_toml(const Value& value);
 
-// A key, quoted if TOML needs that.
+// Returns the key, quoted if TOML requires it.
 std::string to_toml_key(const std::string& name);
 
 }  // namespace runtime

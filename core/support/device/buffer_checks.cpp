@@ -11,15 +11,15 @@
 namespace runtime {
 namespace {
 
-constexpr int kLongestDelayMicroseconds = 2000;
+constexpr int kMaxDelayMicroseconds = 2000;
 
-// With a version counter of their own, so that autograd notices nothing.
+// Returns a byte view with a separate version counter, so that autograd does not notice writes.
 at::Tensor bytes_of(const at::Tensor& tensor) {
   return tensor.variable_data().as_strided({tensor.numel()}, {1}).view(at::kByte);
 }
 
-struct Watched {
-  explicit Watched(const at::Tensor& tensor) : tensor(tensor) {
+struct TensorSnapshot {
+  explicit TensorSnapshot(const at::Tensor& tensor) : tensor(tensor) {
     if (!tensor.defined() || tensor.numel() == 0) return;
     memory = tensor.storage().data();
     bytes = bytes_of(tensor).clone();
@@ -49,14 +49,14 @@ Work start_checked(const char* operation, const at::Tensor& output, const at::Te
   if (!device().checks_buffers) return start(output, input);
   const Span starting("planned wait for", "run.check_buffers");  // its copies are not pinned
   static std::minstd_rand random(std::random_device{}());
-  std::this_thread::sleep_for(std::chrono::microseconds(random() % kLongestDelayMicroseconds));
+  std::this_thread::sleep_for(std::chrono::microseconds(random() % kMaxDelayMicroseconds));
 
   const at::Tensor source = copy_if_any(input);
   const at::Tensor result = output.is_same(input) ? source : copy_if_any(output);
   Work work = start(result, source);
   poison(output);
-  return {[operation, work, source, result, written = Watched(output),
-           read = Watched(input)]() mutable {
+  return {[operation, work, source, result, written = TensorSnapshot(output),
+           read = TensorSnapshot(input)]() mutable {
     work.wait();
     const Span waiting("planned wait for", "run.check_buffers");
     if (!written.is_intact() || !read.is_intact()) {

@@ -17,7 +17,7 @@ constexpr size_t kAlignment = 64;
 constexpr size_t kSegmentBytes = size_t{1} << 30;
 
 // The pool would hide overruns and use after release from AddressSanitizer, and its lock would hide
-// races from ThreadSanitizer. Such builds go round it, and so report no tensor memory.
+// races from ThreadSanitizer. Such builds bypass it, and so report no tensor memory.
 #if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
 constexpr bool kIsSanitized = true;
 #else

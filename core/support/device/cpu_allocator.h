@@ -9,9 +9,9 @@
 
 namespace runtime {
 
-// Memory that is taken from the system once and then reused, since fresh pages cost a fault each.
-// Blocks are split to size and merged when freed, so batches of ever-changing length still settle
-// on a fixed amount.
+// A caching allocator for main memory, since each fresh page costs a page fault. Blocks are split
+// to size and merged when freed, so memory use levels off even if every batch has a different
+// length.
 class BlockPool {
  public:
   struct Usage {
@@ -46,7 +46,7 @@ class BlockPool {
   Usage usage_;
 };
 
-// All the bytes that the calling thread has ever asked a pool for.
+// Returns all the bytes that the calling thread has ever asked a pool for.
 int64_t bytes_allocated_by_this_thread();
 
 // Makes LibTorch take its CPU tensors from a pool, and returns that pool.

@@ -79,7 +79,8 @@ class Plan {
   }
   Node offsets(Member member) { return vector(member, shape_.segments + 1, DataType_t::INT64); }
 
-  // To cuDNN each segment may have all the rows. The offsets take the place of the first stride.
+  // cuDNN is told that each segment may have all the rows. The ragged offsets replace the first
+  // stride.
   Node bind(const Node& node, Member member, const Rows& rows) {
     const int64_t width = rows.heads * rows.size;
     node->set_dim({shape_.segments, rows.heads, shape_.rows, rows.size})

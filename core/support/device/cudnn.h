@@ -7,12 +7,13 @@
 
 namespace runtime::cudnn {
 
-// cuDNN compiles kernels for each of these, so the last two are upper bounds, and rounded.
+// cuDNN compiles kernels for each distinct shape, so `segments` and `rows` are rounded upper
+// bounds.
 struct AttentionShape {
   c10::ScalarType type;
   int64_t heads, kv_heads, head_size;
   double scale;
-  bool causal;  // a segment's last query is then level with its last key
+  bool causal;  // a segment's last query is then aligned with its last key
   int64_t window;
   int64_t segments, rows;
 
@@ -20,12 +21,13 @@ struct AttentionShape {
 };
 
 struct AttentionTensors {
-  // Where each segment starts, in elements: int64 [segments + 1]. Unused segments are empty.
+  // These hold each segment's offset in elements, as int64 [segments + 1]. Unused segments are
+  // empty.
   at::Tensor query_offsets, key_offsets, log_sum_offsets;
   at::Tensor query_counts, key_counts;   // int32 [segments]
-  at::Tensor query, key, value, output;  // dense [rows, heads, head size]
+  at::Tensor query, key, value, output;  // contiguous [rows, heads, head size]
   at::Tensor log_sums;                   // fp32 [rows, heads]
-  // For the backward pass only.
+  // Only the backward pass uses these.
   at::Tensor output_gradient, query_gradient, key_gradient, value_gradient;
 };
 

@@ -1,5 +1,5 @@
-// Where and in what precision this process computes. There is one per process, since plugins make
-// tensors without saying where.
+// The device and the dtypes with which this process computes. There is one per process, since
+// plugins make tensors without naming a device.
 #pragma once
 
 #include <ATen/core/Tensor.h>
@@ -14,7 +14,7 @@ using Tensors = std::vector<at::Tensor>;
 
 struct Device {
   c10::Device place = c10::kCPU;
-  bool is_gpu = false;  // or, in a dry run, stands for one
+  bool is_gpu = false;  // also true in a dry run that plans for a GPU
   c10::ScalarType compute_type = c10::kFloat;
   c10::ScalarType reduce_type = c10::kFloat;
   c10::ScalarType master_type = c10::kFloat;
@@ -29,7 +29,7 @@ struct Device {
   std::string description;
 
   at::TensorOptions options(c10::ScalarType type) const { return at::device(place).dtype(type); }
-  // Tensors then have shapes but no memory, and no kernel runs; see device/dry.h.
+  // In a dry run, tensors have shapes but no memory, and no kernel runs; see device/dry.h.
   bool is_dry() const { return place.is_meta(); }
   bool uses_cuda_kernels() const { return fused_kernels && (is_gpu || cuda_kernels_on_cpu); }
   bool cpu_computes(const at::Tensor& tensor) const { return tensor.is_cpu() || !is_gpu; }
@@ -37,7 +37,7 @@ struct Device {
 
 // Tensors are made on this device, and the layers choose their kernels by it.
 const Device& device();
-// Call it once, before any other thread uses tensors.
+// Call this once, before any other thread uses tensors.
 void set_device(Device chosen);
 
 // Changes the device's settings until the end of the scope, for a self-test.
@@ -60,13 +60,13 @@ class DeviceOverride {
 // Makes CPU tensors come from the caching allocator, whose peak peak_memory() then reports.
 void use_cpu_pool();
 
-// A copy of `values` in main memory.
+// Returns a CPU tensor with a copy of `values`.
 at::Tensor host_tensor(const std::vector<int64_t>& values);
 at::Tensor host_tensor(const std::vector<double>& values);
 
 // Moves a tensor from main memory without waiting for the device.
 at::Tensor to_device(const at::Tensor& tensor);
-// The other way, which waits.
+// Moves a tensor to main memory, which waits for the device.
 at::Tensor to_main_memory(const at::Tensor& tensor);
 
 struct PeakMemory {

@@ -11,18 +11,18 @@ struct Block {
   at::Tensor values;
 };
 
-struct Ledger {
+struct MemoryCounter {
   int64_t on_device = 0, in_main_memory = 0, peak = 0;
   std::function<void()> observer;
 };
 
-Ledger& ledger() {
-  static auto& only = *new Ledger;  // tensors may outlive static destructors
+MemoryCounter& counter() {
+  static auto& only = *new MemoryCounter;  // tensors may outlive static destructors
   return only;
 }
 
 void free_block(void* context) {
-  Ledger& all = ledger();
+  MemoryCounter& all = counter();
   if (all.on_device > all.peak && all.observer) {
     all.peak = all.on_device;
     all.observer();
@@ -35,8 +35,8 @@ class CountingAllocator final : public c10::Allocator {
  public:
   c10::DataPtr allocate(size_t bytes) override {
     auto* block = new Block{static_cast<int64_t>(bytes)};
-    ledger().on_device += block->bytes;
-    // LibTorch wants an address, which nothing ever follows.
+    counter().on_device += block->bytes;
+    // LibTorch wants an address, which is never dereferenced.
     return {block, block, free_block, c10::kMeta};
   }
   void copy_data(void* /*target*/, const void* /*source*/, size_t /*bytes*/) const override {}
@@ -54,11 +54,11 @@ void count_memory() {
 }
 
 int64_t bytes_in_use() {
-  return ledger().on_device;
+  return counter().on_device;
 }
 
 int64_t bytes_in_main_memory() {
-  return ledger().in_main_memory;
+  return counter().in_main_memory;
 }
 
 int64_t bytes_owned(const at::Tensor& tensor) {
@@ -67,14 +67,14 @@ int64_t bytes_owned(const at::Tensor& tensor) {
 }
 
 void watch_peaks(std::function<void()> observer) {
-  ledger().peak = 0;
-  ledger().observer = std::move(observer);
+  counter().peak = 0;
+  counter().observer = std::move(observer);
 }
 
 at::Tensor move_to_main_memory(const at::Tensor& tensor) {
   const int64_t bytes = bytes_owned(tensor);
-  ledger().on_device -= bytes;
-  ledger().in_main_memory += bytes;
+  counter().on_device -= bytes;
+  counter().in_main_memory += bytes;
   if (bytes > 0) block_of(tensor)->in_main_memory = true;
   return tensor;
 }

@@ -1,4 +1,4 @@
-// Element types, as LibTorch, the ABI, safetensors and the config name them.
+// Converts between the names of dtypes in LibTorch, the ABI, safetensors and the config.
 #pragma once
 
 #include <c10/core/ScalarType.h>

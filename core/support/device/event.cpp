@@ -12,7 +12,7 @@ DeviceEvent::DeviceEvent() {
 }
 
 void DeviceEvent::renew() {
-  on_host_ = std::chrono::steady_clock::now();
+  cpu_time_ = std::chrono::steady_clock::now();
   const c10::Device place = device().place;
   if (!place.is_cuda()) return;
   if (!event_)
@@ -22,7 +22,7 @@ void DeviceEvent::renew() {
 
 bool DeviceEvent::has_passed() const {
   if (!event_) return true;
-  const c10::DeviceGuard guard(event_->device());  // or another thread would start up GPU 0
+  const c10::DeviceGuard guard(event_->device());  // keeps other threads from initialising GPU 0
   return event_->query();
 }
 
@@ -33,7 +33,7 @@ void DeviceEvent::wait() const {
 }
 
 double DeviceEvent::seconds_since(const DeviceEvent& earlier) const {
-  if (!event_) return std::chrono::duration<double>(on_host_ - earlier.on_host_).count();
+  if (!event_) return std::chrono::duration<double>(cpu_time_ - earlier.cpu_time_).count();
   wait();
   return earlier.event_->elapsedTime(*event_) / 1000;
 }

@@ -8,7 +8,7 @@
 namespace runtime {
 
 std::optional<double> peak_flops(const std::string& gpu, const std::string& compute) {
-  // TFLOP/s in 16 bits. The first match counts.
+  // The values are TFLOP/s for 16-bit dtypes. The first match counts.
   constexpr std::array<std::pair<const char*, double>, 14> kKnown{{{"* MIG *", 0},
                                                                    {"* GB200 *", 2500},
                                                                    {"* B200 *", 2250},

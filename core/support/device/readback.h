@@ -10,7 +10,7 @@
 
 namespace runtime {
 
-// fp64 numbers on their way from the device, so that reading them need not stall it.
+// Copies fp64 values from the device asynchronously, so that reading them does not stall it.
 class Readback {
  public:
   explicit Readback(const at::Tensor& numbers)
@@ -26,7 +26,7 @@ class Readback {
 
  private:
   at::Tensor numbers_;
-  DeviceEvent copied_;  // after the copy has been queued
+  DeviceEvent copied_;  // recorded after the copy is queued
 };
 
 }  // namespace runtime

@@ -21,17 +21,17 @@ c10::Stream current_stream() {
 }
 
 // NCCL's streams come from the pool of high priority, so they are never one of these.
-c10::Stream stream_of(SideStream lane) {
+c10::Stream stream_of(SideStream stream) {
   const auto take = [] {
     return c10::impl::VirtualGuardImpl(device().place.type())
         .getStreamFromGlobalPool(device().place, /*isHighPriority=*/false);
   };
   static const std::array streams{take(), take(), take()};
-  return streams[static_cast<size_t>(lane)];
+  return streams[static_cast<size_t>(stream)];
 }
 
-// The end of the work queued on the current stream so far.
-std::shared_ptr<c10::Event> mark() {
+// Returns an event that marks the end of the work queued on the current stream so far.
+std::shared_ptr<c10::Event> record_event() {
   auto event = std::make_shared<c10::Event>(device().place.type());
   event->record(current_stream());
   return event;
@@ -39,12 +39,12 @@ std::shared_ptr<c10::Event> mark() {
 
 }  // namespace
 
-Work start_on_side_stream(SideStream lane, const std::function<Work()>& start) {
+Work start_on_side_stream(SideStream stream, const std::function<Work()>& start) {
   if (!device().place.is_cuda()) return start();
-  mark()->block(stream_of(lane));
-  const c10::StreamGuard aside(stream_of(lane));
+  record_event()->block(stream_of(stream));
+  const c10::StreamGuard guard(stream_of(stream));
   Work work = start();
-  return {[work, end = mark()]() mutable {
+  return {[work, end = record_event()]() mutable {
     work.wait();
     end->block(current_stream());
   }};
@@ -53,8 +53,10 @@ Work start_on_side_stream(SideStream lane, const std::function<Work()>& start) {
 Work start_copy(const at::Tensor& target, const at::Tensor& source) {
   if (!target.is_contiguous() || !source.is_contiguous() || target.numel() != source.numel() ||
       target.dtype() != source.dtype()) {
-    fail("tensor_copy: got {} and {} elements, expected dense tensors of one size and type",
-         target.numel(), source.numel());
+    fail(
+        "tensor_copy: got {} and {} elements, expected contiguous tensors of the same size and "
+        "dtype",
+        target.numel(), source.numel());
   }
   const Span span("copy");
   return start_checked("a copy", target, source, [](const at::Tensor& to, const at::Tensor& from) {
@@ -68,10 +70,11 @@ Work start_copy(const at::Tensor& target, const at::Tensor& source) {
 at::Tensor to_device_ahead(const at::Tensor& tensor) {
   if (!device().place.is_cuda()) return to_device(tensor);
   const c10::Stream compute = current_stream();
-  // Allocated for this stream, the memory is none that queued compute may still use.
-  const c10::StreamGuard aside(stream_of(SideStream::kBatches));
+  // The copy is allocated on the side stream, so it cannot reuse memory that queued kernels still
+  // need.
+  const c10::StreamGuard guard(stream_of(SideStream::kBatches));
   at::Tensor copy = to_device(tensor);
-  mark()->block(compute);
+  record_event()->block(compute);
   copy.record_stream(compute);
   return copy;
 }
@@ -81,7 +84,7 @@ at::Tensor pinned_zeros(int64_t count, c10::ScalarType type) {
   const at::Tensor pages = own_pages(count * static_cast<int64_t>(c10::elementSize(type))).zero_();
   const std::string problem = cuda::pin(device().place.index(), pages.data_ptr(), pages.nbytes());
   if (!problem.empty()) {
-    fail("cannot pin a further {} of main memory: {}. Shard over more hosts, or do not offload",
+    fail("cannot pin another {} of main memory: {}. Shard over more nodes, or do not offload",
          format_bytes(pages.numel()), problem);
   }
   return at::from_blob(

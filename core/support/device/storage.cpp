@@ -11,10 +11,10 @@ namespace runtime {
 at::Tensor alias(const at::Tensor& base, int64_t offset, at::IntArrayRef shape) {
   const int64_t count = c10::multiply_integers(shape);
   if (!base.is_contiguous() || offset < 0 || count < 0 || offset + count > base.numel()) {
-    fail("an alias of elements {} to {} does not fit a dense base of {}", offset, offset + count,
-         base.numel());
+    fail("an alias of elements {} to {} does not fit a contiguous base of {}", offset,
+         offset + count, base.numel());
   }
-  // Built by hand, since set_ would re-allocate a storage that has been freed.
+  // The alias is built by hand, since set_ would re-allocate a storage that has been freed.
   at::Tensor result = at::empty({0}, base.options());
   c10::TensorImpl& implementation = *result.unsafeGetTensorImpl();
   implementation.set_storage_keep_dtype(base.storage());
@@ -40,8 +40,9 @@ void borrow_memory(const at::Tensor& base, const at::Tensor& lender) {
   const c10::Storage& storage = base.storage();
   if (storage.nbytes() != 0 || base.storage_offset() != 0 || !lender.is_contiguous() ||
       lender.nbytes() < base.nbytes() || lender.device() != base.device()) {
-    fail("tensor_borrow_memory: expected a freed base, and a dense lender of at least {} bytes",
-         base.nbytes());
+    fail(
+        "tensor_borrow_memory: expected a freed base, and a contiguous lender of at least {} bytes",
+        base.nbytes());
   }
   storage.set_data_ptr_noswap({lender.data_ptr(), lender.device()});
   storage.set_nbytes(base.nbytes());

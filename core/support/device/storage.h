@@ -1,4 +1,5 @@
-// Tensors whose memory comes and goes while autograd and other tensors keep referring to them.
+// These functions free and restore a tensor's memory while autograd and other tensors keep
+// referring to them.
 #pragma once
 
 #include <ATen/core/Tensor.h>
@@ -10,7 +11,8 @@ at::Tensor alias(const at::Tensor& base, int64_t offset, at::IntArrayRef shape);
 void set_allocated(const at::Tensor& base, bool allocated);
 void borrow_memory(const at::Tensor& base, const at::Tensor& lender);
 
-// Bytes of main memory to pin. That takes whole pages, which no other tensor may share.
+// Allocates main memory that can be pinned. Pinning covers whole pages, so no other tensor shares
+// them.
 at::Tensor own_pages(int64_t bytes);
 
 }  // namespace runtime

@@ -5,8 +5,7 @@
 
 namespace runtime {
 
-// A collective or a copy in flight. On a GPU, waiting holds back the current stream and not the
-// thread.
+// A collective or a copy in flight. On a GPU, waiting blocks the current stream and not the thread.
 struct Work {
   std::function<void()> finish;
 

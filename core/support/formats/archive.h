@@ -16,17 +16,18 @@ class Archive : public rt_archive {
     size_t file;
   };
 
-  // One file, or a folder with one file or with an index of shards.
+  // `path` is one file, or a folder that holds one file or an index of shards.
   explicit Archive(const fs::path& path);
 
-  // In the bytewise order of their names.
+  // Returns the tensors, sorted bytewise by name.
   const std::vector<Entry>& entries() const { return entries_; }
   const Metadata& metadata() const { return metadata_; }
-  // For an archive of one file.
+  // Returns the header's hash. It is meaningful only for an archive of one file.
   const std::string& header_hash() const { return header_hash_; }
   const fs::path& first_file() const { return files_.front(); }
 
-  // Maps the tensor's bytes, so that only the parts used are read. Undefined if there is none.
+  // Maps the tensor's bytes, so that only the parts used are read. Returns an undefined tensor if
+  // the name is unknown.
   at::Tensor read(const std::string& name);
   std::vector<std::string> unread() const;
 

@@ -11,15 +11,16 @@ namespace runtime {
 
 constexpr size_t kMaxStoredRank = 64;
 
-// These throw Damaged, with a message that opens with `path`.
+// These throw Damaged, with a message that starts with `path`.
 
-// Before JSON is parsed, since each level costs far more memory than its one byte.
+// Call this before parsing JSON, since each level of nesting costs far more memory than its one
+// byte.
 void check_nesting(std::string_view json, const fs::path& path);
 
-// Afterwards the name can be a C string.
+// Checks that the name can be passed as a C string.
 void check_tensor_name(const std::string& name, const fs::path& path);
 
-// Afterwards no product of the sizes and a type's can overflow.
+// Checks that the tensor's size in bytes cannot overflow.
 void check_tensor_shape(const std::string& name, const Shape& shape, const fs::path& path);
 
 }  // namespace runtime

@@ -1,4 +1,4 @@
-// Where a file keeps its tensors.
+// Describes where a file keeps its tensors.
 #pragma once
 
 #include <map>
@@ -23,7 +23,7 @@ struct StoredTensor {
 struct FileIndex {
   std::vector<StoredTensor> tensors;
   Metadata metadata;
-  std::string header_hash;  // of the bytes that describe the tensors
+  std::string header_hash;  // covers the bytes that describe the tensors
 };
 
 }  // namespace runtime

@@ -12,16 +12,16 @@ namespace {
 constexpr size_t kMaxObjects = 1 << 23;
 
 // The opcodes' names are those of Python's pickletools.
-class Machine {
+class Unpickler {
  public:
-  Machine(std::string_view bytes, const std::string& name, std::deque<Pickled>* objects)
+  Unpickler(std::string_view bytes, const std::string& name, std::deque<Pickled>* objects)
       : rest_(bytes), name_(name), objects_(*objects) {}
 
   const Pickled* run() {
     for (;;) {
       const auto code = static_cast<uint8_t>(number(1));
       if (code == '.') return pop();
-      if (!push_value(code) && !build_collection(code) && !note_call(code) && !arrange(code))
+      if (!push_value(code) && !build_collection(code) && !record_call(code) && !arrange(code))
         damaged(fmt::format("it has the unknown opcode 0x{:02x}", code));
       if (std::max({objects_.size(), stack_.size(), marks_.size(), memo_.size()}) > kMaxObjects)
         refuse("{}: it holds more than {} objects; save the weights alone", name_, kMaxObjects);
@@ -66,13 +66,14 @@ class Machine {
     return true;
   }
 
-  bool note_call(uint8_t code) {
+  bool record_call(uint8_t code) {
     if (code == 'c') {  // GLOBAL
       const std::string module(line());
       push(Pickled::kName).text = module + "." + std::string(line());
     } else if (code == 0x93) {  // STACK_GLOBAL
       const std::vector<const Pickled*> parts = pop(2);
-      // Both may come from the memo, so that long ones would multiply the file's size.
+      // Both strings are truncated. They may come from the memo, so long ones could take many times
+      // the file's size.
       push(Pickled::kName).text = fmt::format("{:.100}.{:.100}", parts[0]->text, parts[1]->text);
     } else if (code == 'R' || code == 0x81 || code == 0x92) {  // REDUCE, NEWOBJ, NEWOBJ_EX
       const std::vector<const Pickled*> parts = pop(code == 0x92 ? 3 : 2);
@@ -178,7 +179,7 @@ class Machine {
 
   void remember(uint64_t index) { memo_[index] = top(); }
   void recall(uint64_t index) {
-    if (!memo_.contains(index)) damaged("it refers to an object that it has not made");
+    if (!memo_.contains(index)) damaged("it refers to an object that it never defined");
     stack_.push_back(memo_[index]);
   }
 
@@ -193,6 +194,6 @@ class Machine {
 }  // namespace
 
 Pickle::Pickle(std::string_view bytes, const std::string& name)
-    : root_(Machine(bytes, name, &objects_).run()) {}
+    : root_(Unpickler(bytes, name, &objects_).run()) {}
 
 }  // namespace runtime

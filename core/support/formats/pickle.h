@@ -1,6 +1,6 @@
-// Reads a Python pickle as plain data. What the pickle would import or call is only written down,
-// so nothing in it can run. LibTorch's own unpickler stops at the first class that it does not
-// know, and training scripts save such things, like their arguments, beside the weights.
+// Reads a Python pickle as plain data. What the pickle would import or call is only recorded, so
+// nothing in it can run. LibTorch's own unpickler stops at the first class that it does not know,
+// and training scripts save such objects, for example their arguments, beside the weights.
 #pragma once
 
 #include <cstdint>
@@ -27,14 +27,14 @@ struct Pickled {
   int64_t integer = 0;
   std::string text;
   const Pickled *callee = nullptr, *argument = nullptr;
-  // A sequence's, or keys and values in turn. A call has those set on its result. Any may lead
-  // back to this object.
+  // These are a sequence's items, or alternating keys and values. For a call, they are the items
+  // set on its result. They may form a cycle.
   std::vector<const Pickled*> items;
 };
 
 class Pickle {
  public:
-  // Protocols 2 to 5. Throws Damaged, with a message that opens with `name`.
+  // Parses protocols 2 to 5. Throws Damaged, with a message that starts with `name`.
   Pickle(std::string_view bytes, const std::string& name);
 
   const Pickled& root() const { return *root_; }

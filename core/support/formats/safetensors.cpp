@@ -37,7 +37,7 @@ std::string read_header(const fs::path& path) {
   read(reinterpret_cast<char*>(&length), sizeof(length));
   if (!file || length > kMaxHeaderBytes || length + sizeof(length) > fs::file_size(path)) {
     refuse_damaged(
-        "{}: not a whole safetensors file ({} bytes); it may be empty, cut short, a Git LFS "
+        "{}: not a complete safetensors file ({} bytes); it may be empty, cut short, a Git LFS "
         "pointer or in another format",
         path.string(), fs::file_size(path));
   }
@@ -46,13 +46,14 @@ std::string read_header(const fs::path& path) {
   return header;
 }
 
-// The library's own conversion would cut a fraction off, or wrap a number that is too large.
+// The JSON library's conversion would truncate a fraction, or wrap a number that is too large.
 Shape counts_in(const json& item, const char* key, const std::string& name, const fs::path& path) {
   Shape counts;
   for (const json& count : item.at(key).get_ref<const json::array_t&>()) {
     if (!count.is_number_unsigned() || count.get<uint64_t>() > INT64_MAX) {
-      refuse_damaged("{}: damaged: the tensor {} has {:.40} in its {}, expected a count",
-                     path.string(), name, count.dump(), key);
+      refuse_damaged(
+          "{}: damaged: the tensor {} has {:.40} in its {}, expected a non-negative integer",
+          path.string(), name, count.dump(), key);
     }
     counts.push_back(count);
   }
@@ -93,7 +94,7 @@ FileIndex index_safetensors(const fs::path& path) {
       }
       index.tensors.push_back({name, item.at("dtype"), shape, start + begin, start + end});
       if (!size_fits(index.tensors.back())) {
-        refuse_damaged("{}: damaged: the tensor {} has {} bytes, which is not its shape {}",
+        refuse_damaged("{}: damaged: the tensor {} has {} bytes, which does not match its shape {}",
                        path.string(), name, end - begin, shape);
       }
     }

@@ -17,7 +17,7 @@ class SafetensorsWriter {
     Shape shape;
   };
 
-  // In place of metadata: each tensor's checksum, under its name.
+  // Pass this as the metadata to store each tensor's checksum under its name.
   static constexpr std::nullopt_t kWithChecksums = std::nullopt;
 
   SafetensorsWriter(const fs::path& path, std::vector<Entry> entries,
@@ -26,7 +26,7 @@ class SafetensorsWriter {
   void write(const at::Tensor& tensor);
   // Returns once the file is on the disk.
   void finish();
-  // Of the finished file.
+  // Returns the hash of the finished file's header.
   const std::string& header_hash() const { return header_hash_; }
 
  private:

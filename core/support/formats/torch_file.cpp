@@ -34,7 +34,8 @@ bool is_tensor(const Pickled& object) {
   return calls(object, "torch._utils._rebuild_");
 }
 
-// The entries that have a text for a key. Of a key past the limit, one byte too many is kept.
+// Returns the entries with string keys. An overlong key is truncated to one byte over the limit, so
+// that it is still rejected.
 std::map<std::string, const Pickled*> entries_of(const Pickled& object) {
   std::map<std::string, const Pickled*> entries;
   if (object.kind == Pickled::kSequence) return entries;
@@ -143,7 +144,8 @@ class TorchFile {
     const std::optional<c10::ScalarType> type = from_safetensors(tensor.dtype);
     if (!type || std::ranges::count(tensor.shape, 0) > 0) return tensor;
 
-    // In doubles, which cannot overflow, and are exact for whatever passes the checks.
+    // This uses doubles, which cannot overflow and are exact for every value that passes the
+    // checks.
     const auto size = static_cast<double>(c10::elementSize(*type));
     const double begin = size * static_cast<double>(sizes(name, {arguments[1]})[0]);
     double end = begin + size, bytes = size;
@@ -154,7 +156,7 @@ class TorchFile {
     }
     const auto [start, room] = place_of("data/" + storage[2]->text.substr(0, kMaxNameBytes));
     if (end > static_cast<double>(room)) damaged(name, "lies outside its storage");
-    // Strides can repeat elements, which reading then spells out.
+    // Strides can repeat elements, which reading then materialises.
     if (bytes > std::max(end - begin, kMaxExpandedBytes)) {
       refuse("{}: the tensor {} repeats its elements to more than {} bytes; save it contiguous",
              path_.string(), name, kMaxExpandedBytes);
@@ -174,7 +176,7 @@ class TorchFile {
     return values;
   }
 
-  // The record's first byte in the file, and its size.
+  // Returns the record's first byte in the file, and its size.
   std::pair<int64_t, int64_t> place_of(const std::string& name) {
     constexpr size_t kMethodOffset = 8;  // in a zip member's header; 0 means stored as it is
     if (!zip_.hasRecord(name)) damaged(name, "is missing");
@@ -212,7 +214,7 @@ FileIndex index_torch_file(const fs::path& path) {
     return TorchFile(path).index();
   } catch (const c10::Error& error) {
     refuse_damaged(
-        "{}: not a whole PyTorch file ({} bytes); it may be cut short. The cause: {:.120}",
+        "{}: not a complete PyTorch file ({} bytes); it may be cut short. The cause: {:.120}",
         path.string(), fs::file_size(path), error.what_without_backtrace());
   }
 }

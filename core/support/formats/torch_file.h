@@ -1,14 +1,16 @@
-// The files of torch.save: a zip archive with a pickle, and a record for each storage.
+// Reads the files of torch.save. Each is a zip archive with a pickle, and a record for each
+// storage.
 #pragma once
 
 #include "formats/file_index.h"
 
 namespace runtime {
 
-// By its first bytes, whatever its ending.
+// Decides by the file's first bytes, and ignores its extension.
 bool is_torch_file(const fs::path& path);
 
-// The tensors of its dictionary, or of the one under "model", "module" or "state_dict".
+// Indexes the tensors of the top-level dictionary, or of the one under "model", "module" or
+// "state_dict".
 FileIndex index_torch_file(const fs::path& path);
 
 }  // namespace runtime

@@ -56,14 +56,14 @@ std::vector<fs::path> weight_files(const fs::path& path) {
   if (!fs::is_directory(path)) return {path};
   std::vector<std::string> names;
   for (const auto& entry : fs::directory_iterator(path)) {
-    // An export that was killed may leave links that lead nowhere.
+    // An export that was killed may leave dangling symlinks.
     names.push_back(entry.path().filename().string() + (entry.exists() ? "" : " (a broken link)"));
   }
   std::ranges::sort(names);
   if (const auto chosen = choose_weights(names)) return weight_files(path / *chosen);
   refuse(
-      "{}: expected one .safetensors or PyTorch file, or shards with one index; name the file that "
-      "is meant. It holds: {}",
+      "{}: expected one .safetensors or PyTorch file, or shards with one index; give the path of "
+      "the file to load. It holds: {}",
       path.string(), fmt::join(names, ", "));
 }
 

@@ -19,16 +19,17 @@
 namespace runtime::hub {
 namespace {
 
-// With a listing in trees/, huggingface_hub would refuse the snapshot offline for lack of the
-// README and the other formats. So ours go elsewhere, and both are read.
+// If our listing were in trees/, huggingface_hub would reject the snapshot offline, because the
+// README and the other weight formats are missing. So ours go in a separate folder, and both are
+// read.
 constexpr const char* kOwnListings = ".runtime-trees";
 
-// As huggingface_hub's: flock on a file that the group may write.
+// Locks a blob as huggingface_hub does, with flock on a group-writable file.
 class BlobLock {
  public:
   BlobLock(const fs::path& path, const std::string& subject) {
     fs::create_directories(path.parent_path());
-    // Its holder may delete the file, and a lock on that one keeps nobody out.
+    // The lock's holder may delete the file, and a lock on a deleted file excludes nobody.
     for (struct stat status{}; status.st_nlink == 0;) {
       if (descriptor_ >= 0) close(descriptor_);
       descriptor_ = open(path.c_str(), O_RDWR | O_CREAT | O_CLOEXEC, kMode);
@@ -67,21 +68,21 @@ bool has_size(const fs::path& path, int64_t size) {
   return std::cmp_equal(fs::file_size(path, absent), size);
 }
 
-void note(const fs::path& path, const std::string& contents) {
+void try_write(const fs::path& path, const std::string& contents) {
   try {
     fs::create_directories(path.parent_path());
-    OutputFile file(own_name_in(path.parent_path()));
+    OutputFile file(temporary_path_in(path.parent_path()));
     file.write(contents);
     file.sync();
-    fs::rename(own_name_in(path.parent_path()), path);
+    fs::rename(temporary_path_in(path.parent_path()), path);
   } catch (const std::exception& error) {
-    spdlog::warn("the cache is not brought up to date: {}", error.what());
+    spdlog::warn("cannot update the cache: {}", error.what());
   }
 }
 
 void link_to(const fs::path& blob, const fs::path& link) {
   fs::create_directories(link.parent_path());
-  const fs::path made = own_name_in(link.parent_path());
+  const fs::path made = temporary_path_in(link.parent_path());
   fs::remove(made);
   std::error_code unsupported;
   fs::create_symlink(blob.lexically_relative(link.parent_path()), made, unsupported);
@@ -110,18 +111,18 @@ std::optional<Listing> Cache::listing(const std::string& commit) const {
     try {
       return from_stored(read_file(path, kMaxListingBytes));
     } catch (const Error& error) {
-      spdlog::warn("{} is passed over: {}", path.string(), error.what());
+      spdlog::warn("ignoring {}: {}", path.string(), error.what());
     }
   }
   return std::nullopt;
 }
 
-void Cache::note_commit(const std::string& revision, const std::string& commit) const {
-  if (commit_of(revision) != commit) note(folder_ / "refs" / revision, commit);
+void Cache::save_commit(const std::string& revision, const std::string& commit) const {
+  if (commit_of(revision) != commit) try_write(folder_ / "refs" / revision, commit);
 }
 
-void Cache::note_listing(const std::string& commit, const Listing& listing) const {
-  note(folder_ / kOwnListings / (commit + ".json"), to_stored(listing));
+void Cache::save_listing(const std::string& commit, const Listing& listing) const {
+  try_write(folder_ / kOwnListings / (commit + ".json"), to_stored(listing));
 }
 
 Listing Cache::present(const std::string& commit) const {
@@ -152,7 +153,7 @@ void Cache::add(const std::string& commit, const std::string& path, const Listed
     }
     link_to(blob, snapshot(commit) / path);
   } catch (const fs::filesystem_error& error) {
-    refuse("cannot write {}: {}; mend that, or set HF_HUB_CACHE to another folder",
+    refuse("cannot write {}: {}; fix that, or set HF_HUB_CACHE to another folder",
            error.path1().string(), error.code().message());
   }
 }

@@ -18,16 +18,16 @@ class Cache {
 
   std::optional<std::string> commit_of(const std::string& revision) const;
   std::optional<Listing> listing(const std::string& commit) const;
-  // These two only warn of a failure, so that a cache that is read-only still serves.
-  void note_commit(const std::string& revision, const std::string& commit) const;
-  void note_listing(const std::string& commit, const Listing& listing) const;
+  // These two only warn of a failure, so that a cache that is read-only still works.
+  void save_commit(const std::string& revision, const std::string& commit) const;
+  void save_listing(const std::string& commit, const Listing& listing) const;
 
-  // What the snapshot holds now, without hashes.
+  // Lists the files that the snapshot holds now, without hashes.
   Listing present(const std::string& commit) const;
   bool has(const std::string& commit, const std::string& path, const ListedFile& file) const;
 
-  // Puts the file into the snapshot. Unless its contents are there already, or another process
-  // brings them meanwhile, `complete` must finish the file that it is given, which may be begun.
+  // Adds the file to the snapshot. If its blob is still missing once the lock is held, `complete`
+  // must finish downloading it to the given path, which may hold a partial download.
   void add(const std::string& commit, const std::string& path, const ListedFile& file,
            const std::function<void(const fs::path&)>& complete) const;
 

@@ -16,29 +16,29 @@
 namespace runtime::hub {
 namespace {
 
-// A host that has never answered is more likely out of reach than busy.
+// A server that has never answered is more likely unreachable than busy.
 constexpr int kTries = 8, kTriesForFirstAnswer = 4;
-constexpr double kFirstPauseSeconds = 0.5, kLongestPauseSeconds = 3600;
+constexpr double kFirstPauseSeconds = 0.5, kMaxPauseSeconds = 3600;
 constexpr int kMaxPages = 1000;
 constexpr int kUnauthorised = 401, kForbidden = 403, kTimedOut = 408, kTooManyRequests = 429;
 
-bool may_pass(const Response& response) {
+bool is_retryable(const Response& response) {
   const int status = response.status;
   if (status >= 400) return status == kTimedOut || status == kTooManyRequests || status >= 500;
-  return !response.problem.empty() && !response.is_lasting;
+  return !response.problem.empty() && !response.is_permanent;
 }
 
 std::string describe(const Request& request, const Response& response) {
   if (response.status < 400 && !response.problem.empty())
     return fmt::format("{}: {}", request.address, response.problem);
   return fmt::format(
-      "{} answers with status {}{}", request.address, response.status,
+      "{} returned HTTP status {}{}", request.address, response.status,
       response.explanation.empty() ? "" : fmt::format(", {:?}", response.explanation));
 }
 
-[[noreturn]] void give_up(const Request& request, const Response& response) {
+[[noreturn]] void throw_unavailable(const Request& request, const Response& response) {
   const std::string cause = describe(request, response);
-  if (may_pass(response) || response.status < 400) {
+  if (is_retryable(response) || response.status < 400) {
     throw Unavailable(RT_FAILED,
                       cause + "; check the network, HF_ENDPOINT, HTTPS_PROXY and SSL_CERT_FILE");
   }
@@ -51,8 +51,8 @@ std::string describe(const Request& request, const Response& response) {
   throw Unavailable(RT_BAD_INPUT, fmt::format("{}; check the name{}", cause, advice));
 }
 
-// The wait that the server asks for. RateLimit lists quotas such as "api";r=0;t=55, each with the
-// requests that remain and the seconds, rounded, until it is reset.
+// Returns the wait that the server asks for. RateLimit lists quotas such as "api";r=0;t=55, each
+// with the requests that remain and the seconds, rounded, until it is reset.
 double announced_seconds(const Response& response) {
   auto seconds = static_cast<double>(response.retry_after_seconds);
   if (response.status != kTooManyRequests) return seconds;
@@ -68,15 +68,15 @@ double announced_seconds(const Response& response) {
   return seconds;
 }
 
-// Of a header such as: <ADDRESS>; rel="next"
+// Returns the address in a Link header such as <ADDRESS>; rel="next".
 std::string next_page(const std::string& links) {
   const size_t close = links.find(">; rel=\"next\""), open = links.rfind('<', close);
   if (close == std::string::npos || open == std::string::npos) return "";
   return links.substr(open + 1, close - open - 1);
 }
 
-// Bytes go to their own place and are never appended, so two writers that no lock keeps apart
-// cannot spoil the file.
+// Writes at explicit offsets and never appends, so two writers cannot corrupt the file even if
+// locking fails.
 class PartialFile {
  public:
   explicit PartialFile(fs::path path)
@@ -103,7 +103,7 @@ class PartialFile {
  private:
   void check(bool succeeded) const {
     if (succeeded) return;
-    fail("cannot write {}: {}; mend that, or set HF_HUB_CACHE to another folder", path_.string(),
+    fail("cannot write {}: {}; fix that, or set HF_HUB_CACHE to another folder", path_.string(),
          std::strerror(errno));
   }
 
@@ -117,10 +117,12 @@ void Client::check_allowed() {
   if (is_offline())
     throw Unavailable(RT_BAD_INPUT,
                       "HF_HUB_OFFLINE or TRANSFORMERS_OFFLINE forbids a download; unset it");
-  if (missing_network() != nullptr) throw Unavailable(RT_BAD_INPUT, missing_network());
+  if (why_downloads_are_disabled() != nullptr)
+    throw Unavailable(RT_BAD_INPUT, why_downloads_are_disabled());
 }
 
-Response Client::insist(Request request, bool retries, const std::function<int64_t()>& resume_at) {
+Response Client::request_with_retries(Request request, bool retries,
+                                      const std::function<int64_t()>& resume_at) {
   check_allowed();
   if (request.address.starts_with(endpoint() + '/')) request.token = token();
   for (int failures = 0;;) {
@@ -129,27 +131,26 @@ Response Client::insist(Request request, bool retries, const std::function<int64
     was_reached_ = was_reached_ || response.status != 0;
     if (response.status / 100 == 2 && response.problem.empty()) return response;
     failures = resume_at() > request.first_byte ? 1 : failures + 1;
-    if (!retries || !may_pass(response) ||
+    if (!retries || !is_retryable(response) ||
         failures >= (was_reached_ ? kTries : kTriesForFirstAnswer))
-      give_up(request, response);
-    const double pause =
-        std::clamp(announced_seconds(response), kFirstPauseSeconds * (1 << (failures - 1)),
-                   kLongestPauseSeconds);
+      throw_unavailable(request, response);
+    const double pause = std::clamp(announced_seconds(response),
+                                    kFirstPauseSeconds * (1 << (failures - 1)), kMaxPauseSeconds);
     spdlog::warn("{}; trying again in {} s", describe(request, response), pause);
     std::this_thread::sleep_for(std::chrono::duration<double>(pause));
   }
 }
 
-std::pair<std::string, std::string> Client::ask(const std::string& address, bool retries) {
+std::pair<std::string, std::string> Client::query(const std::string& address, bool retries) {
   std::string body;
   const auto receive = [&](int64_t offset, std::string_view bytes) {
     body.resize(offset);
     body += bytes;
     if (body.size() > kMaxListingBytes)
-      refuse("{} answers with more than the limit of {} bytes", address, kMaxListingBytes);
+      refuse("{} returned more than the limit of {} bytes", address, kMaxListingBytes);
   };
-  const Response response = insist(
-      {.address = address, .timeout_seconds = question_timeout_seconds(), .receive = receive},
+  const Response response = request_with_retries(
+      {.address = address, .timeout_seconds = metadata_timeout_seconds(), .receive = receive},
       retries, [] { return 0; });
   return {body, response.links};
 }
@@ -160,11 +161,11 @@ std::string Client::commit_of(const std::string& revision, bool retries) {
   const std::string address =
       fmt::format("{}/api/models/{}/revision/{}", endpoint(), repository_, word);
   const auto answer =
-      nlohmann::json::parse(ask(address, retries).first, nullptr, /*allow_exceptions=*/false);
+      nlohmann::json::parse(query(address, retries).first, nullptr, /*allow_exceptions=*/false);
   const auto* commit =
       answer.contains("sha") ? answer["sha"].get_ptr<const std::string*>() : nullptr;
   if (commit == nullptr || !is_commit(*commit))
-    throw Unavailable(RT_BAD_INPUT, address + " answers with no commit; check HF_ENDPOINT");
+    throw Unavailable(RT_BAD_INPUT, address + " returned no commit; check HF_ENDPOINT");
   return *commit;
 }
 
@@ -174,7 +175,7 @@ Listing Client::listing(const std::string& commit) {
       fmt::format("{}/api/models/{}/tree/{}?recursive=true", endpoint(), repository_, commit);
   for (int page = 0; !address.empty(); ++page) {
     if (page == kMaxPages) refuse("its list of files has more than {} pages", kMaxPages);
-    const auto [body, links] = ask(address, /*retries=*/true);
+    const auto [body, links] = query(address, /*retries=*/true);
     add_page(body, listing);
     address = next_page(links);
   }
@@ -193,7 +194,7 @@ void Client::download(const std::string& commit, const std::string& path, const 
         output.write(offset, bytes);
         advance(offset + std::ssize(bytes));
       }};
-  // What an earlier process left may be damaged, so a wrong hash earns one fresh start.
+  // What an earlier process left may be damaged, so a wrong hash restarts the download once.
   for (const bool is_last : {false, true}) {
     const int64_t missing = file.size - output.size();
     if (const uintmax_t room = fs::space(partial).available; std::cmp_greater(missing, room)) {
@@ -204,15 +205,15 @@ void Client::download(const std::string& commit, const std::string& path, const 
     }
     // A range from the very end would be refused.
     const auto resume_at = [&] { return std::min(output.size(), file.size - 1); };
-    if (missing > 0) insist(request, /*retries=*/true, resume_at);
+    if (missing > 0) request_with_retries(request, /*retries=*/true, resume_at);
     const std::string hash = file.sha256.empty() ? git_hash_of(partial) : sha256_of(partial);
     if (hash == file.hash()) break;
     const std::string problem =
-        fmt::format("{} came with {} bytes and the hash {}, expected {} and {}", path,
+        fmt::format("{} was downloaded with {} bytes and the hash {}, expected {} and {}", path,
                     output.size(), hash, file.size, file.hash());
     output.clear();
     if (is_last) fail("{}; check HF_ENDPOINT and any proxy", problem);
-    spdlog::warn("{}; starting it again", problem);
+    spdlog::warn("{}; downloading it again", problem);
   }
   output.sync();
 }

@@ -1,4 +1,4 @@
-// Questions to the Hub about one repository, and its downloads, with retries.
+// Queries the Hub about one repository and downloads its files, with retries.
 #pragma once
 
 #include "base/error.h"
@@ -7,7 +7,7 @@
 
 namespace runtime::hub {
 
-// The Hub may not be asked, cannot be reached, or has turned the request down.
+// Reports that offline mode is on, or that the Hub is unreachable or has rejected the request.
 class Unavailable : public Error {
  public:
   using Error::Error;
@@ -19,20 +19,23 @@ class Client {
 
   // Throws Unavailable in offline mode, and in a build that cannot download.
   static void check_allowed();
-  // Whether the Hub has answered any request.
+  // Returns whether the Hub has answered any request.
   bool was_reached() const { return was_reached_; }
 
   std::string commit_of(const std::string& revision, bool retries);
   Listing listing(const std::string& commit);
-  // Completes `partial`, and checks its hash. `advance` gets the bytes that it has so far.
+  // Completes `partial`, and checks its hash. `advance` receives the number of bytes downloaded so
+  // far.
   void download(const std::string& commit, const std::string& path, const ListedFile& file,
                 const fs::path& partial, const std::function<void(int64_t)>& advance);
 
  private:
-  // The body, and the response's links.
-  std::pair<std::string, std::string> ask(const std::string& address, bool retries);
-  // Until it succeeds. Each try starts from `resume_at`, and any gain there renews the tries.
-  Response insist(Request request, bool retries, const std::function<int64_t()>& resume_at);
+  // Returns the response's body and its Link header.
+  std::pair<std::string, std::string> query(const std::string& address, bool retries);
+  // Retries the request. Each attempt starts at the byte `resume_at()`, and any progress resets the
+  // retry count.
+  Response request_with_retries(Request request, bool retries,
+                                const std::function<int64_t()>& resume_at);
 
   std::string repository_;
   bool was_reached_ = false;

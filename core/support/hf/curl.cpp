@@ -23,7 +23,8 @@ class Transfer {
     set(CURLOPT_FOLLOWLOCATION, 1L);
     set(CURLOPT_MAXREDIRS, kMaxRedirects);
     if (!request.token.empty()) {
-      // libcurl withholds it from any other host, port or protocol that a redirect leads to.
+      // libcurl withholds the token from any other server, port or protocol that a redirect leads
+      // to.
       set(CURLOPT_HTTPAUTH, CURLAUTH_BEARER);
       set(CURLOPT_XOAUTH2_BEARER, request.token.c_str());
     }
@@ -45,9 +46,9 @@ class Transfer {
     Response response{.status = static_cast<int>(status())};
     if (code != CURLE_OK)
       response.problem = problem_[0] != '\0' ? problem_.data() : curl_easy_strerror(code);
-    response.is_lasting = code == CURLE_PEER_FAILED_VERIFICATION ||
-                          code == CURLE_SSL_CACERT_BADFILE || code == CURLE_URL_MALFORMAT ||
-                          code == CURLE_UNSUPPORTED_PROTOCOL || code == CURLE_TOO_MANY_REDIRECTS;
+    response.is_permanent = code == CURLE_PEER_FAILED_VERIFICATION ||
+                            code == CURLE_SSL_CACERT_BADFILE || code == CURLE_URL_MALFORMAT ||
+                            code == CURLE_UNSUPPORTED_PROTOCOL || code == CURLE_TOO_MANY_REDIRECTS;
     curl_off_t seconds = 0;
     curl_easy_getinfo(curl_.get(), CURLINFO_RETRY_AFTER, &seconds);
     response.retry_after_seconds = seconds;
@@ -64,7 +65,7 @@ class Transfer {
       fail("libcurl refuses its option {}: {}", static_cast<int>(option), curl_easy_strerror(code));
   }
 
-  // What Python's clients read, and libcurl does not by itself.
+  // Applies the variables that Python's HTTP clients read and libcurl does not.
   void follow_environment() {
     if (const auto file = variable({"SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE"}))
       set(CURLOPT_CAINFO, file->c_str());
@@ -110,7 +111,7 @@ class Transfer {
 
 }  // namespace
 
-const char* missing_network() {
+const char* why_downloads_are_disabled() {
   return nullptr;
 }
 

@@ -23,7 +23,7 @@ bool is_on(std::initializer_list<const char*> names) {
                              [&](const char* yes) { return strcasecmp(value.c_str(), yes) == 0; });
 }
 
-// ~ or ~USER at the start, as Python's expanduser. An unknown user stays.
+// Expands a leading ~ or ~USER like Python's expanduser. An unknown user is left unchanged.
 std::string expand_user(const std::string& text) {
   if (!text.starts_with('~')) return text;
   const size_t end = std::min(text.find('/'), text.size());
@@ -33,7 +33,7 @@ std::string expand_user(const std::string& text) {
   return entry != nullptr ? entry->pw_dir + text.substr(end) : text;
 }
 
-// $NAME and ${NAME}, as Python's expandvars. One that is not set stays.
+// Expands $NAME and ${NAME} like Python's expandvars. An unset variable is left unchanged.
 std::string expand_variables(std::string text) {
   const std::regex form(R"(\$(?:(\w+)|\{([^}]*)\}))");
   std::string expanded;
@@ -107,7 +107,7 @@ bool hides_progress() {
   return is_on({"HF_HUB_DISABLE_PROGRESS_BARS"});
 }
 
-int64_t question_timeout_seconds() {
+int64_t metadata_timeout_seconds() {
   return timeout_in("HF_HUB_ETAG_TIMEOUT");
 }
 

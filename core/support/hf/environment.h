@@ -8,18 +8,18 @@
 
 namespace runtime::hub {
 
-// The first of these variables that is set and not empty.
+// Returns the first of these variables that is set and not empty.
 std::optional<std::string> variable(std::initializer_list<const char*> names);
 
 fs::path cache_folder();
-// Without a slash at its end.
+// Returns the Hub's URL, without a trailing slash.
 std::string endpoint();
-// Empty if there is none.
+// Returns the access token, or an empty string if there is none.
 std::string token();
 bool is_offline();
 bool hides_progress();
-// How long a server may stay silent: when asked about a repository, and when sending a file.
-int64_t question_timeout_seconds();
+// These return how long a server may stay silent during a metadata request and during a download.
+int64_t metadata_timeout_seconds();
 int64_t download_timeout_seconds();
 
 }  // namespace runtime::hub

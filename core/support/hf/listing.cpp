@@ -14,7 +14,8 @@ using nlohmann::json;
 constexpr int kStoredVersion = 1;
 constexpr int64_t kMaxFileBytes = int64_t{1} << 42;
 
-// Negative unless it is a count. The library would cast any number.
+// Returns a negative value unless the size is a non-negative integer. The JSON library would cast
+// any number.
 int64_t size_of(const json& file) {
   return file.at("size").is_number_unsigned() ? file.at("size").get<int64_t>() : -1;
 }
@@ -49,7 +50,7 @@ void add_page(const std::string& page, Listing& listing) {
           listing);
     }
   } catch (const json::exception& error) {
-    refuse("the answer is no list of files ({:.200}); check HF_ENDPOINT", error.what());
+    refuse("the response is not a list of files ({:.200}); check HF_ENDPOINT", error.what());
   }
 }
 

@@ -12,19 +12,19 @@ constexpr size_t kMaxListingBytes = 1 << 26, kMaxListedFiles = 100'000;
 struct ListedFile {
   int64_t size = 0;
   std::string git_hash;
-  std::string sha256;  // of a file in large-file storage, whose `git_hash` is only its pointer's
+  std::string sha256;  // set for a Git LFS file, whose `git_hash` covers only its pointer
 
-  // Its name among the cache's blobs.
+  // Returns the file's name among the cache's blobs.
   const std::string& hash() const { return sha256.empty() ? git_hash : sha256; }
 };
 
-// By their paths.
+// Maps each file's path to its size and hashes.
 using Listing = std::map<std::string, ListedFile>;
 
-// These two refuse a path or a hash that could lead out of the cache.
-// Adds one page of the Hub's answer.
+// Adds one page of the Hub's response. This and from_stored reject a path or a hash that could lead
+// out of the cache.
 void add_page(const std::string& page, Listing& listing);
-// In the format of huggingface_hub's trees/COMMIT.json.
+// These use the format of huggingface_hub's trees/COMMIT.json.
 Listing from_stored(const std::string& text);
 std::string to_stored(const Listing& listing);
 

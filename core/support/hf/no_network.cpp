@@ -3,13 +3,13 @@
 
 namespace runtime::hub {
 
-const char* missing_network() {
+const char* why_downloads_are_disabled() {
   return "this program was built without libcurl and OpenSSL, and cannot download; fill the cache "
          "with `hf download`, or build it again with those";
 }
 
 Response get(const Request& /*request*/) {
-  fail("{}", missing_network());
+  fail("{}", why_downloads_are_disabled());
 }
 
 std::string escaped(const std::string& path) {
@@ -17,11 +17,11 @@ std::string escaped(const std::string& path) {
 }
 
 std::string sha256_of(const fs::path& /*file*/) {
-  fail("{}", missing_network());
+  fail("{}", why_downloads_are_disabled());
 }
 
 std::string git_hash_of(const fs::path& /*file*/) {
-  fail("{}", missing_network());
+  fail("{}", why_downloads_are_disabled());
 }
 
 }  // namespace runtime::hub

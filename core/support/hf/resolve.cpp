@@ -9,7 +9,7 @@ hub::Name name_of(const Section& settings, const std::string& key) {
   return hub::parse_name(settings.hub_values().at(key).name).value();
 }
 
-// The user may have meant either a path or a name, so an error speaks of both.
+// The user may have meant either a path or a name, so an error mentions both.
 template <typename Body>
 auto explained(const Section& settings, const std::string& key, const Body& body) {
   try {
@@ -47,7 +47,7 @@ void fetch_copy(Section& settings, const std::string& key, const HubCommit& comm
                 HubFiles files) {
   const bool needs_weights = files == HubFiles::kAll && !settings.hub_values().at(key).is_tokenizer;
   const auto weights = needs_weights ? hub::Weights::kNeeded : hub::Weights::kLeftOut;
-  // The cache must not come to take a kept commit for the branch's.
+  // A commit kept from an earlier run must not be cached as the branch's current commit.
   const hub::Name name = name_of(settings, key), pinned = name.at(commit.hash);
   const fs::path copy = explained(settings, key, [&] {
     return hub::fetch(commit.is_kept ? pinned : name, commit.hash, weights);

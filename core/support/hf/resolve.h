@@ -7,8 +7,9 @@ namespace runtime {
 
 enum class HubFiles { kAll, kWithoutWeights };
 
-// Replaces each such value by a local copy, which it downloads if need be. Without weights, a value
-// that names a file of weights becomes a path that may not exist, beside its config.
+// Replaces each Hub name with the path of a local copy, and downloads it if needed. With
+// kWithoutWeights, the name of a weights file becomes a path beside its config, where the file may
+// not exist.
 void resolve_hub_names(Section& settings, HubFiles files);
 
 struct HubCommit {
@@ -16,12 +17,13 @@ struct HubCommit {
   bool is_kept = false;  // from `earlier`, so the branch may have moved on
 };
 
-// The two halves of resolve_hub_names, for one of `settings.hub_values()`. `earlier` is what a run
-// has recorded for the key; its commit stays, unless the name now asks for something else.
+// These are the two steps of resolve_hub_names, for one of `settings.hub_values()`. `earlier` is
+// the name that a run recorded for the key. Its commit is kept unless the setting now names another
+// repository or revision.
 HubCommit choose_commit(const Section& settings, const std::string& key,
                         const std::string& earlier = "");
 void fetch_copy(Section& settings, const std::string& key, const HubCommit& commit, HubFiles files);
-// The key's name, with that commit as its revision.
+// Returns the key's name, with that commit as its revision.
 std::string pinned_name(const Section& settings, const std::string& key, const std::string& commit);
 
 }  // namespace runtime

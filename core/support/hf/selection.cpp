@@ -17,7 +17,8 @@ constexpr size_t kMaxPipelineIndexBytes = 1 << 20, kMaxNamesShown = 40;
 constexpr std::array kSmallFiles{"*.json", "*.txt",  "*.model", "*.jinja",
                                  "*.yaml", "*.toml", "*.yml",   "*.tiktoken"};
 
-// An index comes only with its shards, since it would else be taken for the weights.
+// A shard index is downloaded only with its shards, since it would otherwise be mistaken for the
+// weights.
 bool is_small(const std::string& name) {
   const auto fits = [&](const char* pattern) { return matches(pattern, name); };
   return std::ranges::any_of(kSmallFiles, fits) && !matches("*.index.*json", name);
@@ -30,7 +31,7 @@ std::string shown(const std::vector<std::string>& names) {
                      count < std::ssize(names) ? ", ..." : "");
 }
 
-// Folders here are empty, or end with a slash.
+// In this class, a folder's path is empty or ends with a slash.
 class Selection {
  public:
   Selection(const Listing& listing, Weights weights,
@@ -55,7 +56,7 @@ class Selection {
   }
 
  private:
-  // Their paths from there.
+  // Returns the paths of all files under `folder`, relative to it.
   std::vector<std::string> files_under(const std::string& folder) const {
     std::vector<std::string> names;
     for (auto file = listing_.lower_bound(folder);
@@ -94,20 +95,21 @@ class Selection {
     const std::optional<std::string> chosen = choose_weights(names);
     if (!chosen) {
       refuse(
-          "{} lacks one .safetensors or PyTorch file, or shards with one index, to take as the "
-          "weights. ORG/NAME/PATH names a folder or file in it. It holds: {}",
+          "{} has no unique weights: expected one .safetensors or PyTorch file, or shards with one "
+          "index. Choose a folder or file with ORG/NAME/PATH. It holds: {}",
           folder.empty() ? "it" : "its " + folder, shown(files_under(folder)));
     }
     add_weights(folder, *chosen);
   }
 
-  // Its parts are the keys that give a library and a class. Weights beside them are duplicates.
+  // A pipeline's components are the keys that name a library and a class. Weights in the top folder
+  // are duplicates.
   void add_pipeline(const std::string& folder) {
     add_small_files(folder);
     const auto index =
         nlohmann::json::parse(read_file(local_(folder + kPipelineIndex), kMaxPipelineIndexBytes),
                               nullptr, /*allow_exceptions=*/false);
-    if (!index.is_object()) refuse("its {} is no JSON object", folder + kPipelineIndex);
+    if (!index.is_object()) refuse("its {} is not a JSON object", folder + kPipelineIndex);
     for (const auto& [name, value] : index.items()) {
       if (!value.is_array() || value.size() != 2 || !value[1].is_string()) continue;
       const std::string part = folder + name + '/';

@@ -1,4 +1,4 @@
-// Which of a repository's files a name stands for.
+// Chooses which of a repository's files to download for a name.
 #pragma once
 
 #include <functional>
@@ -11,9 +11,10 @@ namespace runtime::hub {
 
 enum class Weights { kNeeded, kLeftOut };
 
-// The configs and tokenizer files of the folder `path`, then the weights that an Archive would
-// read there; for a diffusers pipeline, those of each part. A `path` that is a file takes the place
-// of its folder's weights. `local` gives a copy of a file that must be read for this.
+// Returns the configs and tokenizer files of the folder `path`, then the weights that an Archive
+// would read there. For a diffusers pipeline, it returns those of each component. If `path` is a
+// file, it replaces its folder's weights. `local` returns a local copy of a file that must be read
+// to decide.
 std::vector<std::string> select_files(const Listing& listing, const std::string& path,
                                       Weights weights,
                                       const std::function<fs::path(const std::string&)>& local);

@@ -25,10 +25,10 @@ class Snapshot {
         client_(name.repository),
         listing_(cache_.listing(commit)) {}
 
-  // With the listing and the files in the cache, this asks the Hub nothing.
+  // With the listing and the files in the cache, this sends no request.
   void complete() {
     try {
-      if (!listing_) cache_.note_listing(commit_, listing_.emplace(client_.listing(commit_)));
+      if (!listing_) cache_.save_listing(commit_, listing_.emplace(client_.listing(commit_)));
       wanted_ = select_files(*listing_, name_.path, weights_, [&](const std::string& path) {
         download(wanted_ = {path}, /*is_shown=*/false);
         return cache_.snapshot(commit_) / path;
@@ -36,19 +36,19 @@ class Snapshot {
       download(wanted_, !hides_progress());
     } catch (const Unavailable& cause) {
       if (listing_ && client_.was_reached()) throw;
-      make_do(cause);
+      use_cached_copy(cause);
     }
   }
 
  private:
-  std::vector<std::string> lacking(std::vector<std::string> paths) const {
+  std::vector<std::string> missing_from_cache(std::vector<std::string> paths) const {
     std::erase_if(paths,
                   [&](const auto& path) { return cache_.has(commit_, path, listing_->at(path)); });
     return paths;
   }
 
   void download(const std::vector<std::string>& wanted, bool is_shown) {
-    const std::vector<std::string> paths = lacking(wanted);
+    const std::vector<std::string> paths = missing_from_cache(wanted);
     if (paths.empty()) return;
     Client::check_allowed();
     int64_t total = 0, done = 0;
@@ -72,26 +72,30 @@ class Snapshot {
     advance(0);
   }
 
-  // Other programs fill the cache with their own choice of files, and may leave no listing. With
-  // one, a file is known to be missing, and it could be a tokenizer's settings or a chat template.
-  void make_do(const Unavailable& cause) const {
+  // Other programs fill the cache with their own choice of files, and may leave no listing. If
+  // there is a listing, a file is known to be missing. That is an error, since it could be a
+  // tokenizer's settings or a chat template.
+  void use_cached_copy(const Unavailable& cause) const {
     const fs::path folder = cache_.snapshot(commit_);
     try {
       const auto local = [&](const std::string& path) { return folder / path; };
       for (const std::string& path :
            select_files(cache_.present(commit_), name_.path, weights_, local)) {
-        if (listing_ && listing_->contains(path) && !lacking({path}).empty())
+        if (listing_ && listing_->contains(path) && !missing_from_cache({path}).empty())
           refuse("its {} has the wrong size", path);
       }
       if (listing_) {
-        refuse("it lacks {}. Download the rest, or to do without, give the folder as the path",
-               fmt::join(lacking(wanted_), ", "));
+        refuse(
+            "it lacks {}. Download those files, or give the folder as the path to run without them",
+            fmt::join(missing_from_cache(wanted_), ", "));
       }
     } catch (const Error& error) {
       throw Error(cause.exit_status(), fmt::format("{}. The copy in {} will not do: {}",
                                                    cause.what(), folder.string(), error.what()));
     }
-    if (!is_offline()) spdlog::warn("{} is used as it is: {}", folder.string(), cause.what());
+    if (!is_offline())
+      spdlog::warn("using the cached {} without checking that it is complete: {}", folder.string(),
+                   cause.what());
   }
 
   const Name& name_;
@@ -125,10 +129,11 @@ bool was_at(const Name& name, const std::string& commit) {
 fs::path fetch(const Name& name, const std::string& commit, Weights weights) {
   Snapshot(name, commit, weights).complete();
   const Cache cache(name.repository);
-  // Only now, and only with the weights, does it move: until then the old commit serves offline.
+  // The cached revision moves only after the weights have arrived. Until then, the old commit still
+  // works offline.
   if (!is_commit(name.revision) &&
       (weights != Weights::kLeftOut || !cache.commit_of(revision_of(name))))
-    cache.note_commit(revision_of(name), commit);
+    cache.save_commit(revision_of(name), commit);
   return name.path.empty() ? cache.snapshot(commit) : cache.snapshot(commit) / name.path;
 }
 

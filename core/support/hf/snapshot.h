@@ -1,4 +1,4 @@
-// From a name to a local copy, by way of the cache.
+// Resolves a Hub name to a local copy in the cache.
 #pragma once
 
 #include "config/hub_name.h"
@@ -6,13 +6,14 @@
 
 namespace runtime::hub {
 
-// What the name's revision stands for now, or when the Hub was last asked if it cannot be.
+// Returns the commit that the name's revision points to. If the Hub is unavailable, it returns the
+// cached commit.
 std::string current_commit(const Name& name);
-// Whether that was `commit` then.
+// Returns whether the cache maps the name's revision to `commit`.
 bool was_at(const Name& name, const std::string& commit);
 
-// Downloads what the cache lacks of the name at `commit`, and gives its path there. The name's
-// revision then stands for that commit in the cache.
+// Downloads the files of `name` at `commit` that the cache lacks, and returns their path in the
+// cache. The cache then maps the name's revision to that commit.
 fs::path fetch(const Name& name, const std::string& commit, Weights weights);
 
 }  // namespace runtime::hub

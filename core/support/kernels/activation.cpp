@@ -13,18 +13,18 @@ namespace runtime::kernels::HWY_NAMESPACE {
 
 // Every activation here is x * gate(x).
 struct Gate {
-  Vector value, slope;
+  Vector value, derivative;
 };
 
-// sigmoid(u), and its slope in x.
-HWY_INLINE Gate sigmoid_gate(Vector u, Vector u_slope) {
+// Returns sigmoid(u) and its derivative with respect to x.
+HWY_INLINE Gate sigmoid_gate(Vector u, Vector u_derivative) {
   const Vector small = exp2_negative(hn::Mul(hn::Abs(u), splat(-kLog2E)));
   const Vector upper = hn::Div(splat(1), hn::Add(small, splat(1))), lower = hn::Mul(small, upper);
   return {hn::IfThenElse(hn::Lt(u, splat(0)), lower, upper),
-          hn::Mul(hn::Mul(lower, upper), u_slope)};
+          hn::Mul(hn::Mul(lower, upper), u_derivative)};
 }
 
-// The normal distribution function, by Abramowitz and Stegun's formula 26.2.17 (error 7.5e-8).
+// Computes the normal CDF with Abramowitz and Stegun's formula 26.2.17 (error 7.5e-8).
 HWY_INLINE Gate normal_gate(Vector x) {
   const Vector density =
       hn::Mul(exp2_negative(hn::Mul(hn::Mul(x, x), splat(-kLog2E / 2))),
@@ -57,12 +57,12 @@ void activate(int64_t count, const float* input, const float* multiplier, const 
               float* result, float* multiplier_gradient) {
   for_each_vector(count, [&](auto lanes) HWY_ATTR {
     const Vector x = lanes.load(input);
-    const auto [value, slope] = gate<Kind>(x);
+    const auto [value, derivative] = gate<Kind>(x);
     Vector y = hn::Mul(x, value);
     if (gradient != nullptr) {
       const Vector g = lanes.load(gradient);
       if (multiplier != nullptr) lanes.store(hn::Mul(g, y), multiplier_gradient);
-      y = hn::Mul(g, hn::MulAdd(x, slope, value));
+      y = hn::Mul(g, hn::MulAdd(x, derivative, value));
     }
     lanes.store(multiplier != nullptr ? hn::Mul(y, lanes.load(multiplier)) : y, result);
   });

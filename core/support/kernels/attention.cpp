@@ -1,4 +1,4 @@
-// Flash attention with queries along the vector lanes. The softmax then needs no step across
+// Flash attention with queries along the vector lanes. The softmax then needs no reduction across
 // lanes, and heads of any size, however small, keep the multipliers busy.
 #include <hwy/aligned_allocator.h>
 #include <hwy/cache_control.h>
@@ -20,19 +20,20 @@ HWY_BEFORE_NAMESPACE();
 namespace runtime::kernels::HWY_NAMESPACE {
 
 constexpr int64_t kTile = 2 * kLanes;  // queries at a time
-constexpr int64_t kBlock = 96;         // keys at a time; their scores stay in the first cache
+constexpr int64_t kBlock = 96;         // keys at a time; their scores stay in the L1 cache
 
 constexpr int64_t kCacheLine = 16;  // floats
 
-// A matrix whose elements are broadcast, so that it may lie either way round.
-struct Factor {
+// A matrix whose elements are broadcast, so it may be row-major or column-major.
+struct StridedMatrix {
   const float* data;
   int64_t row_stride, column_stride;
 };
 
-// c[Rows, Vectors * kLanes] (+)= a[Rows, depth] b[depth, Vectors * kLanes], in registers.
+// Computes c[Rows, Vectors * kLanes] (+)= a[Rows, depth] b[depth, Vectors * kLanes], in registers.
 template <int Rows, int Vectors, bool Add>
-HWY_INLINE void multiply_block(Factor a, const float* b, int64_t depth, float* c, int64_t stride) {
+HWY_INLINE void multiply_block(StridedMatrix a, const float* b, int64_t depth, float* c,
+                               int64_t stride) {
   Vector sums[Rows][Vectors];
   HWY_UNROLL(6)
   for (int i = 0; i < Rows; ++i) {
@@ -58,12 +59,12 @@ HWY_INLINE void multiply_block(Factor a, const float* b, int64_t depth, float* c
   }
 }
 
-// The same for any number of rows. `stride` separates the rows of both b and c.
+// Does the same for any number of rows. `stride` separates the rows of both b and c.
 template <bool Add, int Vectors = 2>
-HWY_INLINE void multiply(int64_t rows, Factor a, const float* b, int64_t depth, float* c,
+HWY_INLINE void multiply(int64_t rows, StridedMatrix a, const float* b, int64_t depth, float* c,
                          int64_t stride = kTile) {
   while (rows > 0) {
-    // 8 is better cut as 4 + 4 than as 6 + 1 + 1.
+    // Eight rows are better split as 4 + 4 than as 6 + 1 + 1.
     const int64_t taken = rows >= 6 && rows != 8 ? 6 : rows >= 4 ? 4 : 1;
     if (taken == 6) multiply_block<6, Vectors, Add>(a, b, depth, c, stride);
     if (taken == 4) multiply_block<4, Vectors, Add>(a, b, depth, c, stride);
@@ -74,10 +75,10 @@ HWY_INLINE void multiply(int64_t rows, Factor a, const float* b, int64_t depth, 
   }
 }
 
-// sums[keys, width] += weights[keys, kTile] rows[kTile, width]
+// Computes sums[keys, width] += weights[keys, kTile] rows[kTile, width]
 void add_to_keys(int64_t keys, const float* weights, const float* rows, float* sums,
                  int64_t width) {
-  const Factor a{weights, kTile, 1};
+  const StridedMatrix a{weights, kTile, 1};
   int64_t column = 0;
   for (; column + kTile <= width; column += kTile) {
     multiply<true>(keys, a, rows + column, kTile, sums + column, width);
@@ -105,20 +106,20 @@ class Head {
   void forward() {
     const Buffer outputs = buffer(size_ * kTile);  // [size, kTile]
     while (next_tile()) {
-      list_upcoming({problem_.query, problem_.output}, {});
+      list_prefetches({problem_.query, problem_.output}, {});
       std::fill_n(outputs.get(), size_ * kTile, 0.0F);
-      HWY_ALIGN std::array<float, kTile> highest{}, sums{};
-      highest.fill(-1e30F);  // finite, so that a block of masked keys gives zeros
+      HWY_ALIGN std::array<float, kTile> maxima{}, sums{};
+      maxima.fill(-1e30F);  // finite, so that a block of masked keys gives zeros
       for (int64_t first = keys_begin(); first < keys_end(); first += kBlock) {
         const int64_t count = score(first);
         for (int64_t lane = 0; lane < kTile; lane += kLanes) {
-          fold_block(count, &scores_[lane], &highest[lane], &sums[lane], &outputs[lane]);
+          fold_block(count, &scores_[lane], &maxima[lane], &sums[lane], &outputs[lane]);
         }
         multiply<true>(size_, {&values_[first * width_], 1, width_}, scores_.get(), count,
                        outputs.get());
       }
       for (int64_t i = 0; i < tile_count_; ++i) {
-        problem_.log_sums[query_index(i)] = highest[i] + std::log2(sums[i]);
+        problem_.log_sums[query_index(i)] = maxima[i] + std::log2(sums[i]);
         store_column(outputs.get(), i, 1 / sums[i], problem_.output);
       }
     }
@@ -129,10 +130,10 @@ class Head {
     const Buffer value_sums = zeros(segment_.key_count * width_);
     const Buffer query_sums = buffer(size_ * kTile), upstream = buffer(size_ * kTile);
     const Buffer query_rows = buffer(kTile * width_), upstream_rows = buffer(kTile * width_);
-    const Buffer slopes = buffer(kBlock * kTile);
+    const Buffer score_gradients = buffer(kBlock * kTile);
     while (next_tile()) {
-      list_upcoming({problem_.query, problem_.output, gradients.output, gradients.query},
-                    {gradients.key, gradients.value});
+      list_prefetches({problem_.query, problem_.output, gradients.output, gradients.query},
+                      {gradients.key, gradients.value});
       std::fill_n(query_sums.get(), size_ * kTile, 0.0F);
       load_columns(gradients.output, 1, upstream.get());
       load_rows(gradients.output, upstream_rows.get());
@@ -144,13 +145,16 @@ class Head {
       }
       for (int64_t first = keys_begin(); first < keys_end(); first += kBlock) {
         const int64_t count = score(first), at = first * width_;
-        multiply<false>(count, {&values_[at], width_, 1}, upstream.get(), size_, slopes.get());
+        multiply<false>(count, {&values_[at], width_, 1}, upstream.get(), size_,
+                        score_gradients.get());
         for (int64_t lane = 0; lane < kTile; lane += kLanes) {
-          differentiate_block(count, &scores_[lane], &slopes[lane], &log_sums[lane], &dots[lane]);
+          differentiate_block(count, &scores_[lane], &score_gradients[lane], &log_sums[lane],
+                              &dots[lane]);
         }
-        multiply<true>(size_, {&keys_[at], 1, width_}, slopes.get(), count, query_sums.get());
+        multiply<true>(size_, {&keys_[at], 1, width_}, score_gradients.get(), count,
+                       query_sums.get());
         add_to_keys(count, scores_.get(), upstream_rows.get(), &value_sums[at], width_);
-        add_to_keys(count, slopes.get(), query_rows.get(), &key_sums[at], width_);
+        add_to_keys(count, score_gradients.get(), query_rows.get(), &key_sums[at], width_);
       }
       for (int64_t i = 0; i < tile_count_; ++i) {
         store_column(query_sums.get(), i, problem_.scale, gradients.query);
@@ -202,14 +206,14 @@ class Head {
     return true;
   }
 
-  // A head is a short stretch of every row, a pattern that the processor does not fetch ahead by
-  // itself. So list what comes next: the next tile's rows, and a tile's worth of the key rows of
-  // this head's sums and of the next head. The softmax loops fetch them, a line at a time.
-  void list_upcoming(std::initializer_list<const float*> by_query,
-                     std::initializer_list<const float*> key_sums) {
-    upcoming_.clear();
+  // A head is a short slice of every row, a pattern that the hardware prefetcher misses. This lists
+  // the addresses needed next: the next tile's query rows, and one tile of key rows for this head's
+  // gradients and for the next head. The softmax loops prefetch them, one cache line at a time.
+  void list_prefetches(std::initializer_list<const float*> by_query,
+                       std::initializer_list<const float*> key_sums) {
+    prefetches_.clear();
     const auto add = [&](const float* row) {
-      for (int64_t c = 0; c < size_; c += kCacheLine) upcoming_.push_back(row + c);
+      for (int64_t c = 0; c < size_; c += kCacheLine) prefetches_.push_back(row + c);
     };
     for (int64_t j = tile_start_; j < std::min(tile_start_ + kTile, segment_.key_count); ++j) {
       for (const float* sums : key_sums) add(sums + key_offset(j));
@@ -220,10 +224,10 @@ class Head {
       for (const float* array : by_query) add(array + query_index(i) * size_);
     }
   }
-  HWY_INLINE void fetch_one() {
-    if (upcoming_.empty()) return;
-    hwy::Prefetch(upcoming_.back());
-    upcoming_.pop_back();
+  HWY_INLINE void prefetch_one() {
+    if (prefetches_.empty()) return;
+    hwy::Prefetch(prefetches_.back());
+    prefetches_.pop_back();
   }
 
   // Fills scores_ [keys, kTile], in base 2, for the block of keys from `first`.
@@ -243,19 +247,20 @@ class Head {
     return count;
   }
 
-  // The online softmax: turns scores into weights, and rescales what earlier blocks gave.
-  void fold_block(int64_t count, float* scores, float* highest, float* sums, float* outputs) {
-    const Vector before = hn::Load(kFloats, highest);
+  // Runs one step of the online softmax, which turns scores into weights, and rescales the results
+  // of earlier blocks.
+  void fold_block(int64_t count, float* scores, float* maxima, float* sums, float* outputs) {
+    const Vector before = hn::Load(kFloats, maxima);
     Vector high = before, sum = splat(0);
     for (int64_t j = 0; j < count; ++j) high = hn::Max(high, hn::Load(kFloats, scores + j * kTile));
     for (float* row = scores; row < scores + count * kTile; row += kTile) {
       const Vector weight = exp2_negative(hn::Sub(hn::Load(kFloats, row), high));
       hn::Store(weight, kFloats, row);
       sum = hn::Add(sum, weight);
-      fetch_one();
+      prefetch_one();
     }
     const Vector shrink = exp2_negative(hn::Sub(before, high));
-    hn::Store(high, kFloats, highest);
+    hn::Store(high, kFloats, maxima);
     hn::Store(hn::MulAdd(hn::Load(kFloats, sums), shrink, sum), kFloats, sums);
     for (float* row = outputs; row < outputs + size_ * kTile; row += kTile) {
       hn::Store(hn::Mul(hn::Load(kFloats, row), shrink), kFloats, row);
@@ -263,15 +268,15 @@ class Head {
   }
 
   // Turns scores into weights, and the weights' gradients into the scores' gradients.
-  void differentiate_block(int64_t count, float* scores, float* slopes, const float* log_sums,
-                           const float* dots) {
+  void differentiate_block(int64_t count, float* scores, float* score_gradients,
+                           const float* log_sums, const float* dots) {
     const Vector log_sum = hn::Load(kFloats, log_sums), dot = hn::Load(kFloats, dots);
     for (int64_t at = 0; at < count * kTile; at += kTile) {
       const Vector weight = exp2_negative(hn::Sub(hn::Load(kFloats, scores + at), log_sum));
       hn::Store(weight, kFloats, scores + at);
-      hn::Store(hn::Mul(weight, hn::Sub(hn::Load(kFloats, slopes + at), dot)), kFloats,
-                slopes + at);
-      fetch_one();
+      hn::Store(hn::Mul(weight, hn::Sub(hn::Load(kFloats, score_gradients + at), dot)), kFloats,
+                score_gradients + at);
+      prefetch_one();
     }
   }
 
@@ -292,7 +297,7 @@ class Head {
     return total(sum);
   }
 
-  // The tile's part of a [rows, heads, size] array. Lanes past the last query are zero.
+  // Loads the tile's part of a [rows, heads, size] array. Lanes past the last query are zero.
   void load_rows(const float* array, float* rows) const {
     for (int64_t i = 0; i < tile_count_; ++i)
       copy_head(array + query_index(i) * size_, rows + i * width_);
@@ -316,7 +321,7 @@ class Head {
   const Buffer keys_, values_;                    // [keys, width]
   const Buffer queries_ = buffer(size_ * kTile);  // [size, kTile], scaled
   const Buffer scores_ = buffer(kBlock * kTile);
-  std::vector<const float*> upcoming_;
+  std::vector<const float*> prefetches_;
   int64_t group_member_ = 0, tile_start_ = 0, tile_count_ = 0;
 };
 

@@ -1,5 +1,6 @@
-// The fused SIMD kernels: fp32, dense, one thread each, vectorised for the processor found at run
-// time. They see no LibTorch; core/layers shares the work out and holds their ATen twins.
+// The fused CPU kernels. Each takes contiguous fp32 arrays, runs on one thread, and uses the SIMD
+// instructions detected at run time. They do not use LibTorch: ops/ distributes the work over
+// threads, and holds the reference implementations.
 #pragma once
 
 #include <cstdint>
@@ -12,7 +13,8 @@ struct NormRows {
   const float* weight;  // [width] or null
 };
 
-// `residual` and `sum` are both null or both set. `statistics` is [count, 2]: mean, 1 / deviation.
+// `residual` and `sum` are both null or both set. `statistics` is [count, 2]: mean, 1 / standard
+// deviation.
 void norm_forward(const NormRows& rows, float eps, const float* input, const float* residual,
                   const float* bias, float* sum, float* output, float* statistics);
 // `sum_gradient` may be null. Adds to `parameter_gradients`, [2, width]: weight, bias.
@@ -20,7 +22,7 @@ void norm_backward(const NormRows& rows, const float* sum, const float* statisti
                    const float* output_gradient, const float* sum_gradient, float* input_gradient,
                    float* parameter_gradients);
 
-// `kind` is RT_GELU or its like. The multiplier's pointers may be null.
+// `kind` is RT_GELU or another activation constant. The multiplier's pointers may be null.
 void activation_forward(int32_t kind, int64_t count, const float* input, const float* multiplier,
                         float* output);
 void activation_backward(int32_t kind, int64_t count, const float* input, const float* multiplier,
@@ -56,7 +58,7 @@ struct AttentionProblem {
 struct AttentionGradients {
   const float* output;
   float* query;
-  float *key, *value;  // added to
+  float *key, *value;  // accumulated into
 };
 
 // Each covers the query heads that share `kv_head`.
@@ -66,10 +68,11 @@ void attention_backward(const AttentionProblem& problem, const AttentionSegment&
                         int64_t kv_head, const AttentionGradients& gradients);
 
 float log_sum_exp(const float* logits, int64_t count);
-// logits = exp(logits - log_sum) * factor
+// Computes logits = exp(logits - log_sum) * factor
 void scaled_softmax(float* logits, int64_t count, float log_sum, float factor);
 
-// The numbers of one parameter's update, with everything that depends on the step worked out.
+// The coefficients of one parameter's optimizer update, with the step's schedule and bias
+// correction applied.
 struct Update {
   bool adam;
   float gradient_scale;  // for clipping
@@ -80,12 +83,12 @@ struct Update {
   float second_decay, second_gain;  // likewise, with the gradient's square
   float second_correction;          // times the root of the second moment
   float eps;
-  float average_gain;  // average += (weight - average) * gain
+  float average_gain;  // ema += (weight - ema) * gain
 };
 
-// The moments, `average` and `bfloat16_copy` may be null.
+// The moments, `ema` and `bfloat16_copy` may be null.
 void update(const Update& update, int64_t count, const float* gradient, float* weight,
-            float* first_moment, float* second_moment, float* average, uint16_t* bfloat16_copy);
+            float* first_moment, float* second_moment, float* ema, uint16_t* bfloat16_copy);
 double sum_of_squares(const float* values, int64_t count);
 
 }  // namespace runtime::kernels

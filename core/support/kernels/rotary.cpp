@@ -14,7 +14,7 @@ namespace runtime::kernels::HWY_NAMESPACE {
 void rotate(const Rotation& rotation, int64_t rows, const int64_t* table_rows, const float* input,
             float* output) {
   const int64_t size = rotation.head_size, half = size / 2;
-  // One row's factors for each channel and for its partner, which all heads share.
+  // This holds one row's factors for each channel and for its partner. All heads share them.
   std::vector<float> factors(2 * size);
   float *own = factors.data(), *partner = own + size;
   const int64_t pair_stride = rotation.adjacent ? 2 : 1, distance = rotation.adjacent ? 1 : half;

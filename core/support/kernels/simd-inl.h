@@ -1,4 +1,5 @@
-// Shared by the kernels. Highway compiles this once per instruction set, hence the toggled guard.
+// Helpers that the SIMD kernels share. Highway compiles this once per instruction set, hence the
+// toggled guard.
 #if defined(RUNTIME_SIMD_INL_H) == defined(HWY_TARGET_TOGGLE)
 #ifdef RUNTIME_SIMD_INL_H
 #undef RUNTIME_SIMD_INL_H
@@ -48,7 +49,7 @@ struct Lanes {
     }
   }
   HWY_INLINE void store(Vector x, float* array) const { store_as(kFloats, x, array); }
-  // `x` within the array, and `outside` past its end.
+  // Returns `x` within the array, and `outside` past its end.
   HWY_INLINE Vector or_else(Vector x, float outside) const {
     return IsWhole ? x : hn::IfThenElse(hn::FirstN(kFloats, count), x, splat(outside));
   }
@@ -61,7 +62,8 @@ HWY_INLINE void for_each_vector(int64_t count, Body body) {
   if (i < count) body(Lanes<false>{i, static_cast<size_t>(count - i)});
 }
 
-// The sum of term(lanes, start) over `count` elements, in blocks that are short enough for fp32.
+// Returns the sum of term(lanes, start) over `count` elements, in blocks that are short enough for
+// fp32.
 template <typename Term>
 HWY_INLINE double long_sum(int64_t count, Term term) {
   constexpr int64_t kBlock = 1024;
@@ -84,8 +86,8 @@ HWY_INLINE Vector polynomial(Vector x, float constant, Rest... higher) {
   }
 }
 
-// 2^x for x up to about 0, to 2e-7. Below 2^-100 it gives 0, which keeps denormals away. Half the
-// work of Highway's own, which must also handle large arguments.
+// Computes 2^x for x up to about 0, to within 2e-7. Results below 2^-100 become 0, which avoids
+// denormals. This takes half the work of Highway's version, which must also handle large arguments.
 HWY_INLINE Vector exp2_negative(Vector x) {
   // Adding this rounds to a whole number, and leaves it, biased, in the lowest bits.
   const Vector magic = splat(0x1.8p23F + 127);

@@ -12,7 +12,7 @@ HWY_BEFORE_NAMESPACE();
 namespace runtime::kernels::HWY_NAMESPACE {
 
 void update(const Update& given, int64_t count, const float* gradient, float* weight,
-            float* first_moment, float* second_moment, float* average, uint16_t* bfloat16_copy) {
+            float* first_moment, float* second_moment, float* ema, uint16_t* bfloat16_copy) {
   const Update u = given;  // a copy, which the stores cannot alias
   for_each_vector(count, [&](auto lanes) HWY_ATTR {
     Vector w = lanes.load(weight);
@@ -33,9 +33,9 @@ void update(const Update& given, int64_t count, const float* gradient, float* we
     }
     w = hn::NegMulAdd(direction, splat(u.step_size), hn::Mul(w, splat(u.weight_scale)));
     lanes.store(w, weight);
-    if (average != nullptr) {
-      const Vector before = lanes.load(average);
-      lanes.store(hn::MulAdd(hn::Sub(w, before), splat(u.average_gain), before), average);
+    if (ema != nullptr) {
+      const Vector before = lanes.load(ema);
+      lanes.store(hn::MulAdd(hn::Sub(w, before), splat(u.average_gain), before), ema);
     }
     if (bfloat16_copy != nullptr) {
       const hn::Rebind<uint16_t, Floats> bits;
@@ -61,9 +61,9 @@ HWY_EXPORT(update);
 HWY_EXPORT(sum_of_squares);
 
 void update(const Update& update, int64_t count, const float* gradient, float* weight,
-            float* first_moment, float* second_moment, float* average, uint16_t* bfloat16_copy) {
-  HWY_DYNAMIC_DISPATCH(update)(update, count, gradient, weight, first_moment, second_moment,
-                               average, bfloat16_copy);
+            float* first_moment, float* second_moment, float* ema, uint16_t* bfloat16_copy) {
+  HWY_DYNAMIC_DISPATCH(update)(update, count, gradient, weight, first_moment, second_moment, ema,
+                               bfloat16_copy);
 }
 
 double sum_of_squares(const float* values, int64_t count) {

@@ -7,7 +7,7 @@
 namespace runtime {
 namespace {
 
-at::Tensor activation_twin(int32_t kind, const at::Tensor& x) {
+at::Tensor reference_activation(int32_t kind, const at::Tensor& x) {
   if (kind == RT_SILU) return at::silu(x);
   if (kind == RT_QUICK_GELU) return x.mul(x.mul(1.702).sigmoid());
   return at::gelu(x, kind == RT_GELU_TANH ? "tanh" : "none");
@@ -51,7 +51,7 @@ at::Tensor activation(int32_t kind, const at::Tensor& input, const at::Tensor& m
   if (kind < RT_GELU || kind > RT_QUICK_GELU) fail("activation: unknown kind {}", kind);
   expect_shape(multiplier, input.sizes(), "activation: the multiplier");
   if (!fusable({input, multiplier}) && !fusable_in_cuda({input, multiplier})) {
-    const at::Tensor activated = activation_twin(kind, input);
+    const at::Tensor activated = reference_activation(kind, input);
     return multiplier.defined() ? activated.mul(multiplier) : activated;
   }
   const auto forward = [&] {

@@ -17,16 +17,17 @@ namespace {
 
 using kernels::AttentionSegment;
 
-// [rows, heads * size] to [1, heads, rows, size]
+// Reshapes [rows, heads * size] to [1, heads, rows, size].
 at::Tensor by_head(const at::Tensor& rows, int64_t head_size) {
   return rows.unflatten(1, {-1, head_size}).transpose(0, 1).unsqueeze(0);
 }
 
-// The segments' rows, by head, under their first row. They come from one split, since the backward
-// pass of each narrow() would fill a whole tensor.
-std::map<int64_t, at::Tensor> stretches(const at::Tensor& rows, const AttentionOptions& options,
-                                        int64_t AttentionSegment::* first,
-                                        int64_t AttentionSegment::* count) {
+// Maps each segment's first row to its rows, arranged by head. One split produces them all, since
+// the backward pass of each narrow() would fill a whole tensor.
+std::map<int64_t, at::Tensor> split_segments(const at::Tensor& rows,
+                                             const AttentionOptions& options,
+                                             int64_t AttentionSegment::* first,
+                                             int64_t AttentionSegment::* count) {
   std::set<int64_t> cuts{0, rows.size(0)};
   for (const AttentionSegment& segment : options.segments)
     cuts.insert({segment.*first, segment.*first + segment.*count});
@@ -40,7 +41,7 @@ std::map<int64_t, at::Tensor> stretches(const at::Tensor& rows, const AttentionO
   return parts;
 }
 
-// On meta tensors, LibTorch would keep all the scores. Its real kernels keep only this.
+// On meta tensors, LibTorch would save all the scores. This saves only what its real kernels save.
 at::Tensor dry_segment(const at::Tensor& query, const at::Tensor& key, const at::Tensor& value,
                        const at::Tensor& mask) {
   const auto forward = [&] {
@@ -54,8 +55,8 @@ at::Tensor dry_segment(const at::Tensor& query, const at::Tensor& key, const at:
       })[0];
 }
 
-at::Tensor segment_twin(const at::Tensor& query, at::Tensor key, at::Tensor value,
-                        const AttentionOptions& options, const AttentionSegment& segment) {
+at::Tensor reference_segment(const at::Tensor& query, at::Tensor key, at::Tensor value,
+                             const AttentionOptions& options, const AttentionSegment& segment) {
   // In fp32 or with a mask, no fused GPU kernel takes grouped keys, and LibTorch would keep all the
   // scores.
   if (const int64_t group = query.size(1) / key.size(1);
@@ -99,8 +100,8 @@ kernels::AttentionProblem problem_of(const Tensors& tensors, const AttentionOpti
           floats(tensors[4])};
 }
 
-// One task per sample and key head, since those add to the same key gradients. Samples differ in
-// length, so threads take tasks as they come free.
+// There is one task per sample and key head, since those add to the same key gradients. Samples
+// differ in length, so threads take tasks dynamically.
 template <typename Body>
 void for_each_head(const std::vector<AttentionSegment>& segments, int64_t kv_heads,
                    const Body& body) {
@@ -140,18 +141,19 @@ Tensors attention_backward(const AttentionOptions& options, const Tensors& saved
 
 at::Tensor reference_attention(const at::Tensor& query, const at::Tensor& key,
                                const at::Tensor& value, const AttentionOptions& options) {
-  // With no rows, still depend on all three, so that every rank has the same backward pass.
+  // The output depends on all three inputs even with no rows, so that every rank has the same
+  // backward pass.
   Tensors outputs{query.narrow(0, 0, 0).add(key.narrow(0, 0, 0).add(value.narrow(0, 0, 0)).sum())};
   const auto queries =
-      stretches(query, options, &AttentionSegment::query_row, &AttentionSegment::query_count);
+      split_segments(query, options, &AttentionSegment::query_row, &AttentionSegment::query_count);
   const auto keys =
-      stretches(key, options, &AttentionSegment::key_row, &AttentionSegment::key_count);
+      split_segments(key, options, &AttentionSegment::key_row, &AttentionSegment::key_count);
   const auto values =
-      stretches(value, options, &AttentionSegment::key_row, &AttentionSegment::key_count);
+      split_segments(value, options, &AttentionSegment::key_row, &AttentionSegment::key_count);
   for (const AttentionSegment& segment : options.segments) {
     if (segment.query_count == 0) continue;
-    outputs.push_back(segment_twin(queries.at(segment.query_row), keys.at(segment.key_row),
-                                   values.at(segment.key_row), options, segment)
+    outputs.push_back(reference_segment(queries.at(segment.query_row), keys.at(segment.key_row),
+                                        values.at(segment.key_row), options, segment)
                           .squeeze(0)
                           .transpose(0, 1)
                           .flatten(1));
@@ -184,10 +186,11 @@ at::Tensor attention(const at::Tensor& query, const at::Tensor& key, const at::T
     self_test_once(kernel);
     return flash_attention(query, key, value, options, kernel);
   }
-  // The flash kernel keeps what the CPU's does, which therefore stands for it in a dry run.
-  const bool stands_for_flash =
+  // The flash kernel saves the same tensors as the CPU kernel, so a dry run uses the latter as its
+  // model.
+  const bool models_flash =
       device().is_dry() && device().uses_cuda_kernels() && query.element_size() == 2;
-  if (!(fusable({query, key, value}) || stands_for_flash) || options.bias.defined())
+  if (!(fusable({query, key, value}) || models_flash) || options.bias.defined())
     return reference_attention(query, key, value, options);
   const auto forward = [&] {
     Tensors saved{dense(query), dense(key), dense(value)};

@@ -26,7 +26,8 @@ Tensors attend_and_differentiate(const Tensors& given, const Attend& attend) {
 }
 
 double error_of(const AttentionKernel& kernel) {
-  // One row, a sample that spans two blocks of rows, and the last queries of another.
+  // The segments are a single row, a sample that spans two blocks of rows, and the last queries of
+  // another sample.
   constexpr int64_t kQueries = 158, kKeys = 201;
   const AttentionOptions options{kernel.head_size,
                                  kernel.scale,
@@ -35,7 +36,7 @@ double error_of(const AttentionKernel& kernel) {
                                  {},
                                  {{0, 1, 0, 0, 1}, {1, 137, 0, 1, 137}, {138, 20, 43, 138, 63}}};
   const at::Generator generator = at::detail::createCPUGenerator(1);
-  // The scores then have a deviation of 1, whatever the scale.
+  // The scores then have a standard deviation of 1, whatever the scale.
   const double query_spread =
       1 / std::max(std::abs(kernel.scale) * std::sqrt(kernel.head_size), 1.0);
   Tensors exact, on_device;

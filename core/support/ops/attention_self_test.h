@@ -8,7 +8,7 @@ namespace runtime {
 // differ. It runs when the kernel is first used, since only then are its heads and its mask known.
 void self_test_once(const AttentionKernel& kernel);
 
-// Attention in plain ATen operators.
+// Computes attention in plain ATen operators.
 at::Tensor reference_attention(const at::Tensor& query, const at::Tensor& key,
                                const at::Tensor& value, const AttentionOptions& options);
 

@@ -11,15 +11,15 @@
 namespace runtime {
 namespace {
 
-// Logits exist for only so many elements at a time, and all but the last are computed again in
-// the backward pass.
+// Logits are computed in chunks of this many elements. The backward pass recomputes all but the
+// last chunk.
 int64_t logits_per_chunk() {
   return device().is_gpu ? 1 << 27 : 1 << 24;  // a GPU needs many rows for its speed
 }
 
 struct Chunk {
   at::Tensor rows;
-  at::Tensor columns, in_head;  // [rows, 1]: the label's logit, and whether it really is
+  at::Tensor columns, in_head;  // [rows, 1]: the label's column, and whether this head has it
 };
 
 Chunk chunk_of(const at::Tensor& rows, const at::Tensor& ids, int64_t vocabulary) {
@@ -49,25 +49,26 @@ at::Tensor log_sum_exp(const at::Tensor& logits) {
   return sums;
 }
 
-// The gradient of the logits, which it may overwrite. `upstream` is [rows, 2], like the parts.
-at::Tensor slopes_of(const at::Tensor& logits, const Chunk& chunk, const at::Tensor& log_sums,
-                     const at::Tensor& upstream) {
+// Returns the gradient of the logits, and may overwrite them. `upstream` is [rows, 2], like the
+// result of cross_entropy_parts.
+at::Tensor logit_gradients_of(const at::Tensor& logits, const Chunk& chunk,
+                              const at::Tensor& log_sums, const at::Tensor& upstream) {
   const int64_t rows = logits.size(0), width = logits.size(1);
-  const at::Tensor of_label = upstream.narrow(1, 1, 1).mul_(chunk.in_head);
+  const at::Tensor label_gradient = upstream.narrow(1, 1, 1).mul_(chunk.in_head);
   if (fusable_in_cuda({logits})) {
-    launch_on(cuda::LogitSlopes{rows, width, floats(log_sums), floats(upstream),
-                                chunk.columns.const_data_ptr<int64_t>(), address(logits)},
+    launch_on(cuda::LogitGradients{rows, width, floats(log_sums), floats(upstream),
+                                   chunk.columns.const_data_ptr<int64_t>(), address(logits)},
               width, {logits});
     return logits;
   }
-  const at::Tensor slopes = logits.to(at::kFloat);
+  const at::Tensor logit_gradients = logits.to(at::kFloat);
   in_parallel(rows, width, [&](int64_t begin, int64_t end) {
     for (int64_t row = begin; row < end; ++row) {
-      kernels::scaled_softmax(floats(slopes, row * width), width, *floats(log_sums, row),
+      kernels::scaled_softmax(floats(logit_gradients, row * width), width, *floats(log_sums, row),
                               *floats(upstream, 2 * row));
     }
   });
-  return slopes.scatter_add_(1, chunk.columns, of_label).to(logits.dtype());
+  return logit_gradients.scatter_add_(1, chunk.columns, label_gradient).to(logits.dtype());
 }
 
 }  // namespace
@@ -109,12 +110,12 @@ at::Tensor cross_entropy_parts(const at::Tensor& input, const Projection& head,
     const at::Tensor result = empty_as(saved[0]).zero_();
     for (const Chunk& chunk : std::views::reverse(chunks)) {
       const at::Tensor x = saved[0].index_select(0, chunk.rows);
-      const at::Tensor slopes =
-          slopes_of(kept->defined() ? std::exchange(*kept, {}) : at::linear(x, saved[1], saved[2]),
-                    chunk, saved[3].select(1, 0).index_select(0, chunk.rows),
-                    gradients[0].index_select(0, chunk.rows));
-      result.index_copy_(0, chunk.rows, slopes.mm(saved[1]));
-      target.add(x, slopes);
+      const at::Tensor logit_gradients = logit_gradients_of(
+          kept->defined() ? std::exchange(*kept, {}) : at::linear(x, saved[1], saved[2]), chunk,
+          saved[3].select(1, 0).index_select(0, chunk.rows),
+          gradients[0].index_select(0, chunk.rows));
+      result.index_copy_(0, chunk.rows, logit_gradients.mm(saved[1]));
+      target.add(x, logit_gradients);
     }
     return Tensors{result, target.weight(), target.bias()};
   };

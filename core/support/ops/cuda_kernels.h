@@ -1,4 +1,4 @@
-// From tensors to the CUDA kernels.
+// Helpers that pass tensors to the CUDA kernels.
 #pragma once
 
 #include "kernels/cuda/launch.h"
@@ -6,8 +6,8 @@
 
 namespace runtime {
 
-// Whether a CUDA kernel can take these tensors, which it needs in one type. Undefined ones do not
-// count, and the first must be defined.
+// Returns whether a CUDA kernel can take these tensors, which must share one dtype. Undefined ones
+// do not count, and the first must be defined.
 inline bool fusable_in_cuda(const Tensors& tensors) {
   const c10::ScalarType type = tensors[0].scalar_type();
   return device().uses_cuda_kernels() &&
@@ -18,23 +18,24 @@ inline bool fusable_in_cuda(const Tensors& tensors) {
          });
 }
 
-// Null for an undefined tensor.
+// Returns null for an undefined tensor.
 inline void* address(const at::Tensor& tensor) {
   return tensor.defined() ? tensor.data_ptr() : nullptr;
 }
 
-inline cuda::Mixed mixed(const at::Tensor& tensor) {
+inline cuda::TypedArray typed_array(const at::Tensor& tensor) {
   return {address(tensor), tensor.defined() ? tensor.scalar_type() : at::kFloat};
 }
 
-// Whether these dense tensors, in stretches of `width`, can be read 16 bytes at a time.
+// Returns whether these contiguous tensors, in rows of `width`, can be read 16 bytes at a time.
 inline bool allow_wide_access(int64_t width, const Tensors& tensors) {
   return width % cuda::kWide == 0 && std::ranges::all_of(tensors, [](const at::Tensor& tensor) {
            return reinterpret_cast<uintptr_t>(address(tensor)) % cuda::kAccessBytes == 0;
          });
 }
 
-// `tensors` are those that the kernel did not get freshly allocated. The first gives the type.
+// `tensors` lists the kernel's arrays that are not freshly allocated, and so may be unaligned. The
+// first one sets the dtype.
 template <typename Kernel>
 void launch_on(const Kernel& kernel, int64_t width, const Tensors& tensors) {
   if (device().is_dry()) return;

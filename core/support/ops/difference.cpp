@@ -20,7 +20,7 @@ double worst_difference(const Tensors& got, const Tensors& expected) {
   return worst;
 }
 
-// The 16-bit limits are four units of the last place.
+// The 16-bit limits are 4 ULP.
 double allowed_kernel_error(c10::ScalarType type) {
   return type == at::kFloat ? 2e-5 : type == at::kHalf ? 0x1p-8 : 0x1p-5;
 }

@@ -1,15 +1,17 @@
-// How far a kernel's results may be from those of its reference implementation.
+// Defines how far a kernel's results may be from those of its reference implementation.
 #pragma once
 
 #include "device/device.h"
 
 namespace runtime {
 
-// Of an element, as a share of its tensor's largest; infinite if one is not finite.
+// Returns the largest error of an element, relative to its tensor's largest magnitude. The result
+// is infinite if an element is not finite.
 double worst_difference(const Tensors& got, const Tensors& expected);
 double allowed_kernel_error(c10::ScalarType type);
 
-// Stops the run if a self-test's error is over the limit. `setting` trains without the kernel.
+// Stops the run if a self-test's error is over the limit. `setting` names the override that
+// disables the kernel.
 void expect_close(const std::string& kernel, double error, double limit, const char* setting);
 
 }  // namespace runtime

@@ -30,7 +30,7 @@ struct Differentiable : torch::autograd::Function<Differentiable> {
 
   static Tensors backward(AutogradContext* context, const Tensors& gradients) {
     auto& closure = static_cast<Closure&>(*context->saved_data["closure"].toCapsule());
-    // Run once, and let go of what it holds.
+    // The closure runs once, and then releases what it captured.
     const Tensors all =
         std::exchange(closure.backward, nullptr)(context->get_saved_variables(), gradients);
     Tensors defined;
@@ -91,10 +91,11 @@ Tensors costly(const std::function<Tensors()>& compute) {
     for (const at::Tensor& result : results) kept.back().tensors.push_back(result.detach());
     return results;
   }
-  if (kept.empty()) fail("the unit called other layers when it was recomputed");
+  if (kept.empty())
+    fail("the unit called different layers during recomputation than in its forward pass");
   Tape::Kept next = std::move(kept.front());
   kept.pop_front();
-  // If the model changed one in place, it is no longer the layer's result.
+  // If the model changed a saved result in place, it is no longer the layer's result.
   return versions_of(next.tensors) == next.versions ? std::move(next.tensors) : compute();
 }
 

@@ -14,20 +14,20 @@ struct ForwardResult {
   Tensors saved;  // autograd checks that these are not changed before the backward pass
 };
 
-// Gives one gradient per input; an undefined one is zero.
+// Returns one gradient per input; an undefined one is zero.
 using BackwardFunction = std::function<Tensors(const Tensors& saved, const Tensors& gradients)>;
 
 // Both functions run without autograd. Undefined inputs are allowed.
 Tensors differentiable(const Tensors& inputs, const std::function<ForwardResult()>& forward,
                        BackwardFunction backward);
 
-// The same for an operation whose backward pass communicates. Autograd skips what it cannot reach,
-// so this leaves a root on the tape: then every rank runs the same collectives.
+// Does the same for an operation whose backward pass communicates. Autograd skips what it cannot
+// reach, so this leaves a root on the tape: then every rank runs the same collectives.
 Tensors differentiable_collective(const Tensors& inputs,
                                   const std::function<ForwardResult()>& forward,
                                   BackwardFunction backward);
 
-// What one unit's forward pass notes down, beside autograd's graph.
+// Holds what one unit's forward pass records in addition to autograd's graph.
 struct Tape {
   enum Mode : uint8_t { kCompute, kKeep, kReplay };
   struct Kept {
@@ -43,7 +43,8 @@ struct Tape {
   Tensors collectives;
 };
 
-// For results that selective recomputation keeps: computes them, or takes them from the tape.
+// Computes results that selective recomputation saves, or takes them from the tape during
+// recomputation.
 Tensors costly(const std::function<Tensors()>& compute);
 
 void run_backward(const Tensors& roots, const Tensors& gradients);

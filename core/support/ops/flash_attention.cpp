@@ -12,19 +12,19 @@
 namespace runtime {
 namespace {
 
-constexpr int64_t kLargestHead = 256, kHeadMultiple = 8;
-constexpr size_t kMostSegments = 65535;  // they are the second dimension of its grid
+constexpr int64_t kMaxHeadSize = 256, kHeadMultiple = 8;
+constexpr size_t kMaxSegments = 65535;  // they are the second dimension of its grid
 
 // cuDNN compiles kernels for each shape, which is not worth it for little work.
-constexpr int64_t kFewestRowsForCudnn = 2048, kSmallestHeadForCudnn = 64;
-constexpr int64_t kLargestHeadForCudnn = 128;  // of its backward pass on Blackwell
+constexpr int64_t kMinRowsForCudnn = 2048, kMinHeadSizeForCudnn = 64;
+constexpr int64_t kMaxHeadSizeForCudnn = 128;  // the backward pass's limit on Blackwell
 
 int64_t seen_keys(const AttentionOptions& options, const kernels::AttentionSegment& segment) {
   return options.causal ? segment.query_position + segment.query_count : segment.key_count;
 }
 
-// The kernels give each segment keys of its own, and line a causal segment's last query up with
-// its last key.
+// The kernels give each segment separate keys, and line a causal segment's last query up with its
+// last key.
 struct Packing {
   Packing(const AttentionOptions& options, int64_t key_count, const AttentionKernel& kernel) {
     std::vector<int64_t> query_ends{0}, key_ends{0};
@@ -77,12 +77,12 @@ struct Packing {
   }
 
   at::Tensor query_starts, key_starts;  // int32 [segments + 1]
-  cudnn::AttentionTensors for_cudnn;    // in place of those
-  at::Tensor key_rows;                  // undefined if the keys serve as they are
+  cudnn::AttentionTensors for_cudnn;    // replaces those two for cuDNN
+  at::Tensor key_rows;                  // undefined if the keys need no gather
   int64_t longest_query = 0, longest_key = 0;
 };
 
-// [rows, heads * size] to [rows, heads, padded size]. Zeros change no score.
+// Reshapes [rows, heads * size] to [rows, heads, padded size]. The zeros change no score.
 at::Tensor by_padded_head(const at::Tensor& rows, int64_t head_size) {
   const at::Tensor heads = dense(rows).unflatten(1, {-1, head_size});
   const int64_t padding = -head_size & (kHeadMultiple - 1);
@@ -93,7 +93,7 @@ at::Tensor without_padding(const at::Tensor& heads, int64_t head_size) {
   return (heads.size(2) == head_size ? heads : heads.narrow(2, 0, head_size)).flatten(1);
 }
 
-// Both passes make these copies afresh: were they kept, a strategy could not free gathered keys.
+// Both passes redo these copies. If they were saved, a strategy could not free all-gathered keys.
 Tensors kernel_inputs(const Tensors& rows, const Packing& packing, int64_t head_size) {
   Tensors inputs{by_padded_head(rows[0], head_size)};
   for (const at::Tensor& keys : {rows[1], rows[2]}) {
@@ -108,7 +108,7 @@ std::array<std::optional<int64_t>, 2> window_sides(const AttentionKernel& kernel
   return {kernel.window - 1, 0};
 }
 
-// Both kernels give the output first, and then what their backward pass needs.
+// Both kernels return the output first, and then what their backward pass needs.
 Tensors kernel_forward(const Tensors& inputs, const Packing& packing,
                        const AttentionKernel& kernel) {
   if (is_cudnn(kernel)) {
@@ -142,14 +142,15 @@ Tensors kernel_backward(const Tensors& inputs, std::span<const at::Tensor> resul
     return gradients;
   }
   const auto [left, right] = window_sides(kernel);
-  const auto [of_query, of_key, of_value] = at::_flash_attention_backward(
+  const auto [query_gradient, key_gradient, value_gradient] = at::_flash_attention_backward(
       upstream, inputs[0], inputs[1], inputs[2], results[0], results[1], packing.query_starts,
       packing.key_starts, packing.longest_query, packing.longest_key, /*dropout_p=*/0,
       kernel.causal, results[2], results[3], kernel.scale, left, right);
-  return {of_query, of_key, of_value};
+  return {query_gradient, key_gradient, value_gradient};
 }
 
-// Powers of two, so that few shapes are compiled. Large bounds grow in steps, to waste less memory.
+// Rounds up to a power of two, so that few shapes are compiled. Large bounds grow in steps, to
+// waste less memory.
 int64_t rounded_bound(int64_t count, int64_t least) {
   constexpr int64_t kStep = 1 << 15;
   if (count > kStep) return (count + kStep - 1) / kStep * kStep;
@@ -161,8 +162,8 @@ int64_t rounded_bound(int64_t count, int64_t least) {
 bool fits_flash_attention(const at::Tensor& query, const AttentionOptions& options) {
   return device().fused_kernels && query.is_cuda() && cuda::has_bfloat16() &&
          (query.scalar_type() == at::kBFloat16 || query.scalar_type() == at::kHalf) &&
-         options.head_size <= kLargestHead && !options.bias.defined() && query.size(0) > 0 &&
-         options.segments.size() <= kMostSegments;
+         options.head_size <= kMaxHeadSize && !options.bias.defined() && query.size(0) > 0 &&
+         options.segments.size() <= kMaxSegments;
 }
 
 AttentionKernel choose_attention_kernel(const at::Tensor& query, const at::Tensor& key,
@@ -177,8 +178,8 @@ AttentionKernel choose_attention_kernel(const at::Tensor& query, const at::Tenso
   if (!device().cudnn_attention) return flash;
   const int generation = cuda::compute_capability() / 10;
   // Unless the head size is a multiple of 16, cuDNN's workspace would be that of padded segments.
-  if ((generation != 9 && generation != 10) || query.size(0) < kFewestRowsForCudnn ||
-      options.head_size < kSmallestHeadForCudnn || options.head_size > kLargestHeadForCudnn ||
+  if ((generation != 9 && generation != 10) || query.size(0) < kMinRowsForCudnn ||
+      options.head_size < kMinHeadSizeForCudnn || options.head_size > kMaxHeadSizeForCudnn ||
       options.head_size % 16 != 0)
     return flash;
   int64_t keys = 0;
@@ -188,7 +189,7 @@ AttentionKernel choose_attention_kernel(const at::Tensor& query, const at::Tenso
   }
   AttentionKernel kernel = flash;
   kernel.segments = rounded_bound(std::ssize(options.segments), 32);
-  kernel.rows = rounded_bound(std::max(query.size(0), keys), kFewestRowsForCudnn);
+  kernel.rows = rounded_bound(std::max(query.size(0), keys), kMinRowsForCudnn);
   return kernel;
 }
 

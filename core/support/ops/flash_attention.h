@@ -7,10 +7,11 @@
 
 namespace runtime {
 
-// It takes bf16 and fp16 from Ampere on, heads of up to 256, no bias, and at least one query.
+// The kernel needs bf16 or fp16, Ampere or later, a head size of at most 256, no bias, and at least
+// one query.
 bool fits_flash_attention(const at::Tensor& query, const AttentionOptions& options);
 
-// What decides which code runs. For FlashAttention-2, the bounds on segments and rows are 0.
+// Identifies the kernel that runs. For FlashAttention-2, the bounds on segments and rows are 0.
 using AttentionKernel = cudnn::AttentionShape;
 inline bool is_cudnn(const AttentionKernel& kernel) {
   return kernel.rows > 0;
@@ -21,7 +22,8 @@ AttentionKernel choose_attention_kernel(const at::Tensor& query, const at::Tenso
 at::Tensor flash_attention(const at::Tensor& query, const at::Tensor& key, const at::Tensor& value,
                            const AttentionOptions& options, const AttentionKernel& kernel);
 
-// For dry runs: the fp32 copies of the query's gradient that the backward pass adds into.
+// Returns the size of the fp32 copies of the query's gradient that the backward pass accumulates
+// into. Dry runs use it.
 int64_t flash_attention_workspace_bytes(const at::Tensor& query, const AttentionOptions& options);
 
 }  // namespace runtime

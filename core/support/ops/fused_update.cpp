@@ -9,13 +9,13 @@
 namespace runtime {
 namespace {
 
-void update_twin(const TensorUpdate& t, float gradient_factor) {
+void reference_update(const TensorUpdate& t, float gradient_factor) {
   const kernels::Update& u = t.numbers;
   const at::Tensor weight = t.weight.to(at::kFloat);
   const at::Tensor gradient =
       t.gradient.to(at::kFloat).mul(gradient_factor).add_(weight, u.coupled_decay);
   at::Tensor direction = gradient;
-  // In fp32, and rounded once, should the state be bf16.
+  // The arithmetic is in fp32, so bf16 state is rounded only once.
   if (t.first_moment.defined()) {
     direction = t.first_moment.to(at::kFloat).mul_(u.first_decay).add_(gradient, u.first_gain);
     t.first_moment.copy_(direction);
@@ -57,19 +57,19 @@ double sum_of_squares_fused(const at::Tensor& flat) {
 // A cuda::FlatTable, and the memory that it points into.
 struct DeviceTable {
   explicit DeviceTable(const std::vector<TensorUpdate>& updates) {
-    std::vector<cuda::Flat> flats;
+    std::vector<cuda::FlatTensor> flats;
     for (const auto& [numbers, weight, gradient, first, second, working, average] : updates) {
       const int64_t count = gradient.numel();
       flats.push_back(
           {count, table.chunks,
            allow_wide_access(count, {weight, gradient, first, second, working, average}),
            gradient.scalar_type() == at::kBFloat16, address(gradient), address(weight),
-           address(first), address(second), address(average), mixed(working), numbers});
+           address(first), address(second), address(average), typed_array(working), numbers});
       table.chunks += (count + cuda::kChunk - 1) / cuda::kChunk;
     }
-    const auto bytes = static_cast<int64_t>(flats.size() * sizeof(cuda::Flat));
+    const auto bytes = static_cast<int64_t>(flats.size() * sizeof(cuda::FlatTensor));
     memory = to_device(at::from_blob(flats.data(), {bytes}, at::kByte).clone());
-    table.flats = static_cast<const cuda::Flat*>(address(memory));
+    table.flats = static_cast<const cuda::FlatTensor*>(address(memory));
     table.size = std::ssize(flats);
   }
 
@@ -99,22 +99,22 @@ at::Tensor sums_of_squares_in_one_launch(const Tensors& flats) {
 
 void apply_updates(const std::vector<TensorUpdate>& updates, const at::Tensor& gradient_factor) {
   if (device().is_dry()) return;
-  std::vector<TensorUpdate> together, apart;
+  std::vector<TensorUpdate> on_gpu, on_cpu;
   for (const TensorUpdate& update : updates)
-    (takes_cuda_kernel(update.weight) ? together : apart).push_back(update);
-  if (!together.empty()) {
-    cuda::launch(cuda::UpdateAll{DeviceTable(together).table, floats(gradient_factor)},
+    (takes_cuda_kernel(update.weight) ? on_gpu : on_cpu).push_back(update);
+  if (!on_gpu.empty()) {
+    cuda::launch(cuda::UpdateAll{DeviceTable(on_gpu).table, floats(gradient_factor)},
                  {gradient_factor.is_cuda()});
   }
-  if (apart.empty()) return;
+  if (on_cpu.empty()) return;
   const float factor = [&] {
     const Span waiting("planned wait for", "the gradient norm");
     return gradient_factor.item<float>();
   }();
   if (std::isnan(factor)) return;
-  for (const TensorUpdate& update : apart) {
+  for (const TensorUpdate& update : on_cpu) {
     fusable({update.weight, update.gradient}) ? update_fused(update, factor)
-                                              : update_twin(update, factor);
+                                              : reference_update(update, factor);
   }
 }
 
@@ -122,10 +122,10 @@ at::Tensor sums_of_squares(const Tensors& flats) {
   if (device().is_dry()) return at::empty({std::ssize(flats)}, device().options(at::kDouble));
   if (!flats.empty() && std::ranges::all_of(flats, takes_cuda_kernel))
     return sums_of_squares_in_one_launch(flats);
-  std::vector<double> of_fused;
+  std::vector<double> fused_sums;
   for (const at::Tensor& flat : flats)
-    of_fused.push_back(fusable({flat}) ? sum_of_squares_fused(flat) : 0);
-  at::Tensor sums = to_device(host_tensor(of_fused));
+    fused_sums.push_back(fusable({flat}) ? sum_of_squares_fused(flat) : 0);
+  at::Tensor sums = to_device(host_tensor(fused_sums));
   for (int64_t i = 0; i < sums.numel(); ++i) {
     if (!fusable({flats[i]})) sums[i].copy_(flats[i].to(at::kFloat).square().sum(at::kDouble));
   }

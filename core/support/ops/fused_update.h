@@ -1,4 +1,4 @@
-// The optimizer's arithmetic on flat tensors: fused kernels, and their ATen twins.
+// The optimizer's arithmetic on flat tensors: fused kernels, and their reference implementations.
 #pragma once
 
 #include "device/device.h"
@@ -14,10 +14,11 @@ struct TensorUpdate {
 };
 
 // `gradient_factor` is an fp32 scalar on the device, and takes the place of gradient_scale. If it
-// is NaN, nothing changes: so the device can skip a step without the host waiting to hear of it.
+// is NaN, nothing changes, so the device can skip a step without synchronising with the CPU.
 void apply_updates(const std::vector<TensorUpdate>& updates, const at::Tensor& gradient_factor);
 
-// fp64 [flats], on the device. Each is fp32 or bf16.
+// Returns each tensor's sum of squares, as fp64 [flats] on the device. The tensors are fp32 or
+// bf16.
 at::Tensor sums_of_squares(const Tensors& flats);
 
 }  // namespace runtime

@@ -1,4 +1,4 @@
-// What the layers share.
+// Helpers that the layers share.
 #pragma once
 
 #include <ATen/Parallel.h>
@@ -12,7 +12,7 @@
 
 namespace runtime {
 
-// Whether a SIMD kernel can take these tensors. Undefined ones do not count.
+// Returns whether a SIMD kernel can take these tensors. Undefined ones do not count.
 inline bool fusable(const Tensors& tensors) {
   return device().fused_kernels && std::ranges::all_of(tensors, [](const at::Tensor& tensor) {
            return !tensor.defined() ||
@@ -28,7 +28,7 @@ inline at::Tensor empty_as(const at::Tensor& tensor) {
   return tensor.defined() ? at::empty(tensor.sizes(), tensor.options()) : tensor;
 }
 
-// Null for an undefined tensor.
+// Returns null for an undefined tensor.
 inline float* floats(const at::Tensor& tensor, int64_t offset = 0) {
   return tensor.defined() ? tensor.data_ptr<float>() + offset : nullptr;
 }
@@ -37,7 +37,7 @@ inline bool needs_gradient(const at::Tensor& tensor) {
   return tensor.defined() && tensor.requires_grad();
 }
 
-// Runs body(begin, end) on stretches of [0, count), on as many threads as the work is worth.
+// Runs body(begin, end) on subranges of [0, count), on as many threads as the work is worth.
 template <typename Body>
 void in_parallel(int64_t count, int64_t elements_each, const Body& body) {
   constexpr int64_t kElementsPerThread = 1 << 14;
@@ -45,7 +45,7 @@ void in_parallel(int64_t count, int64_t elements_each, const Body& body) {
   at::parallel_for(0, count, kElementsPerThread / std::max<int64_t>(elements_each, 1) + 1, body);
 }
 
-// A size of -1 stands for any. An undefined tensor passes.
+// A size of -1 matches any size. An undefined tensor passes.
 inline void expect_shape(const at::Tensor& tensor, at::IntArrayRef shape, const char* what) {
   const auto fits = [](int64_t size, int64_t wanted) { return wanted == -1 || size == wanted; };
   if (tensor.defined() && !std::ranges::equal(tensor.sizes(), shape, fits)) {
@@ -53,21 +53,24 @@ inline void expect_shape(const at::Tensor& tensor, at::IntArrayRef shape, const 
   }
 }
 
-// For twins: [samples, width] to [rows, width].
-at::Tensor spread(const at::Tensor& per_sample, const Stretches& stretches);
+// Expands [samples, width] to [rows, width], for the reference implementations.
+at::Tensor spread(const at::Tensor& per_sample, const Stretches& row_ranges);
 
-// Checks the shapes, and gives the input, then each weight and its bias.
+// Checks the shapes, and returns the input, then each weight and its bias.
 Tensors linear_inputs(const at::Tensor& input, const std::vector<Projection>& projections);
 
-// The gradients of y = x W' + b with respect to W and b, over one or more stretches of rows.
+// The gradients of y = x W' + b with respect to W and b, over one or more ranges of rows.
 class ProjectionGradients {
  public:
   explicit ProjectionGradients(const Projection& projection);
 
   void add(const at::Tensor& input, const at::Tensor& output_gradient);
-  // The same where the caller works out the weight's part, should that be needed.
-  void add_product(const std::function<at::Tensor()>& of_weight, const at::Tensor& output_gradient);
-  // For autograd: undefined where none is needed, or where it went straight into the buffer.
+  // Does the same, but the caller supplies the matmul for the weight's gradient, which runs only if
+  // it is needed.
+  void add_product(const std::function<at::Tensor()>& weight_gradient,
+                   const at::Tensor& output_gradient);
+  // These return the gradients for autograd. One is undefined if it is not needed, or was added
+  // straight into the buffer.
   at::Tensor weight() const { return weight_.result(); }
   at::Tensor bias() const { return bias_.result(); }
 
@@ -77,7 +80,7 @@ class ProjectionGradients {
     void add(const at::Tensor& gradient);
     void add_rows(const at::Tensor& rows);
     at::Tensor result() const;
-    // The factor on the sum so far, for an addition that follows.
+    // Returns the beta for the next addmm: 0 if the buffer is uninitialised, and 1 otherwise.
     int take_beta() const;
 
     bool* is_blank;

@@ -14,7 +14,7 @@ at::Tensor KvCache::positions(const Rows& rows) const {
   return to_device(host_tensor(positions));
 }
 
-void KvCache::make_room(int64_t length, const at::Tensor& like) {
+void KvCache::reserve(int64_t length, const at::Tensor& like) {
   if (keys_.defined() && keys_.size(1) >= length) return;
   const auto room = static_cast<int64_t>(std::bit_ceil(static_cast<uint64_t>(length)));
   for (at::Tensor* stored : {&keys_, &values_}) {
@@ -30,7 +30,7 @@ at::Tensor KvCache::attend(const Stream& stream, const at::Tensor& query, const 
   if (query.size(0) == 0) return query;
   lengths_.resize(added.size());
   std::ranges::transform(lengths_, added, lengths_.begin(), std::plus<>());
-  make_room(std::ranges::max(lengths_), key);
+  reserve(std::ranges::max(lengths_), key);
 
   std::vector<int64_t> places;
   for (const auto& [sample, position, count] : stream.rows().spans()) {
@@ -42,14 +42,16 @@ at::Tensor KvCache::attend(const Stream& stream, const at::Tensor& query, const 
   const at::Tensor keys = keys_.flatten(0, 1).index_copy_(0, index, key);
   const at::Tensor values = values_.flatten(0, 1).index_copy_(0, index, value);
 
-  const bool in_step = std::ranges::count(added, 1) == std::ssize(added) &&
-                       std::ranges::count(lengths_, lengths_[0]) == std::ssize(added);
-  return in_step && !options.bias.defined() ? attend_in_step(query, options)
-                                            : attention(query, keys, values, options);
+  const bool is_one_token = std::ranges::count(added, 1) == std::ssize(added) &&
+                            std::ranges::count(lengths_, lengths_[0]) == std::ssize(added);
+  return is_one_token && !options.bias.defined() ? attend_one_token(query, options)
+                                                 : attention(query, keys, values, options);
 }
 
-// One new row for each sample, all at one position: a single product, with no mask and no copy.
-at::Tensor KvCache::attend_in_step(const at::Tensor& query, const AttentionOptions& options) const {
+// Handles one new row for each sample, all at the same position, in a single call with no mask and
+// no copy.
+at::Tensor KvCache::attend_one_token(const at::Tensor& query,
+                                     const AttentionOptions& options) const {
   const int64_t length = lengths_[0];
   const int64_t visible = options.window > 0 ? std::min(options.window, length) : length;
   const auto by_head = [&](const at::Tensor& stored) {  // [samples, key heads, visible, size]

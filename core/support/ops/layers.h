@@ -1,6 +1,6 @@
 // The host's layers. Each runs its fused kernel where there is one (on a GPU, and for fp32 on the
-// CPU) and its twin elsewhere. A twin is the same layer in plain ATen operators, and the kernel's
-// test oracle.
+// CPU) and its reference implementation elsewhere. That is the same layer in plain ATen operators,
+// against which the kernel is tested.
 #pragma once
 
 #include <runtime/abi.h>
@@ -35,18 +35,18 @@ struct NormOptions {
   bool centred = true;
   double eps = 1e-5;
 };
-// Gives {normalised, input + residual}. All but `input` may be undefined.
+// Returns {normalised, input + residual}. All but `input` may be undefined.
 Tensors norm(const at::Tensor& input, const at::Tensor& residual, const at::Tensor& weight,
              const at::Tensor& bias, NormOptions options);
 
-// The same with a weight and a bias for each sample, both [samples, width].
+// Does the same with a weight and a bias for each sample, both [samples, width].
 Tensors norm_by_sample(const at::Tensor& input, const at::Tensor& residual,
                        const at::Tensor& weights, const at::Tensor& biases,
-                       const Stretches& stretches, NormOptions options);
+                       const Stretches& row_ranges, NormOptions options);
 
-// input + gate * branch, with a gate for each sample.
+// Returns input + gate * branch, with a gate for each sample.
 at::Tensor add_gated(const at::Tensor& input, const at::Tensor& gates, const at::Tensor& branch,
-                     const Stretches& stretches);
+                     const Stretches& row_ranges);
 
 at::Tensor activation(int32_t kind, const at::Tensor& input, const at::Tensor& multiplier);
 
@@ -55,7 +55,7 @@ struct RandomRows {
   const Rows& rows;
   std::vector<RandomKey> keys;  // by sample
 };
-// fp32 [rows, width]; see rt_random.
+// Returns random numbers as fp32 [rows, width]; see rt_random.
 at::Tensor draw(const RandomRows& rows, int32_t distribution, int64_t width);
 at::Tensor dropout(const at::Tensor& input, const RandomRows& rows, double probability);
 
@@ -72,7 +72,7 @@ struct AttentionOptions {
   bool causal = false;
   int64_t window = 0;
   at::Tensor bias;
-  // They cover the query rows in order, and those of one sample are neighbours.
+  // The segments cover the query rows in order, and those of one sample are adjacent.
   std::vector<kernels::AttentionSegment> segments;
 };
 void check_attention(const at::Tensor& query, const at::Tensor& key, const at::Tensor& value,
@@ -81,10 +81,10 @@ void check_attention(const at::Tensor& query, const at::Tensor& key, const at::T
 at::Tensor attention(const at::Tensor& query, const at::Tensor& key, const at::Tensor& value,
                      const AttentionOptions& options);
 
-// The makings of a cross-entropy, fp32 [rows, 2]: the log-sum-exp of the head's logits, and the
-// label's logit. The head covers the ids from `first_id` on; a label outside them gives 0, and a
-// row with no label gives zeros. `labels` is in main memory, so that finding those rows waits for
-// nothing.
+// Returns the two terms of a cross-entropy as fp32 [rows, 2]: the log-sum-exp of the head's logits,
+// and the label's logit. The head covers the ids from `first_id` on. A label outside them gives a
+// logit of 0, and a row with no label gives zeros. `labels` is in main memory, so finding those
+// rows needs no synchronisation.
 at::Tensor cross_entropy_parts(const at::Tensor& input, const Projection& head,
                                const at::Tensor& labels, int64_t first_id);
 

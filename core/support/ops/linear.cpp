@@ -49,9 +49,9 @@ void ProjectionGradients::add(const at::Tensor& input, const at::Tensor& output_
   bias_.add_rows(output_gradient);
 }
 
-void ProjectionGradients::add_product(const std::function<at::Tensor()>& of_weight,
+void ProjectionGradients::add_product(const std::function<at::Tensor()>& weight_gradient,
                                       const at::Tensor& output_gradient) {
-  if (weight_.wanted) weight_.add(of_weight());
+  if (weight_.wanted) weight_.add(weight_gradient());
   bias_.add_rows(output_gradient);
 }
 

@@ -6,11 +6,11 @@
 namespace runtime {
 namespace {
 
-// Fixed, so that the parameters' gradients do not depend on the number of threads.
+// This is fixed, so that the parameters' gradients do not depend on the number of threads.
 constexpr int64_t kRowsPerPartialSum = 64;
 
-at::Tensor norm_twin(const at::Tensor& x, const at::Tensor& weight, const at::Tensor& bias,
-                     NormOptions options) {
+at::Tensor reference_norm(const at::Tensor& x, const at::Tensor& weight, const at::Tensor& bias,
+                          NormOptions options) {
   const at::Tensor exact = x.to(at::kFloat);
   if (options.centred) {
     // In 16 bits, the CPU's kernel would also sum the parameters' gradients in that type.
@@ -23,7 +23,7 @@ at::Tensor norm_twin(const at::Tensor& x, const at::Tensor& weight, const at::Te
   return bias.defined() ? y.add(bias) : y;
 }
 
-// The kernels' tensors, all dense. `sum` is the input where there is no residual.
+// The kernels' tensors, all contiguous. `sum` is the input where there is no residual.
 struct NormTensors {
   at::Tensor sum, statistics, weight;
 
@@ -38,8 +38,8 @@ void normalise(const NormTensors& t, const at::Tensor& input, const at::Tensor& 
   const at::Tensor sum = residual.defined() ? t.sum : at::Tensor();
   if (device().uses_cuda_kernels()) {
     launch_on(cuda::NormForward{t.rows(), width, options.centred, eps, address(input),
-                                address(residual), mixed(t.weight), mixed(bias), address(sum),
-                                address(output), floats(t.statistics)},
+                                address(residual), typed_array(t.weight), typed_array(bias),
+                                address(sum), address(output), floats(t.statistics)},
               width, {input, residual, t.weight, bias});
     return;
   }
@@ -51,7 +51,7 @@ void normalise(const NormTensors& t, const at::Tensor& input, const at::Tensor& 
   });
 }
 
-// Fills `result` with the input's gradient, and gives the weight's and the bias's as [2, width].
+// Fills `result` with the input's gradient, and returns the weight's and the bias's as [2, width].
 at::Tensor differentiate(const NormTensors& t, const at::Tensor& upstream, const at::Tensor& bypass,
                          const at::Tensor& result, bool centred) {
   const int64_t width = t.width(), rows = t.rows();
@@ -60,7 +60,7 @@ at::Tensor differentiate(const NormTensors& t, const at::Tensor& upstream, const
   if (device().uses_cuda_kernels()) {
     launch_on(
         cuda::NormBackward{rows, width, centred, address(t.sum), address(upstream), address(bypass),
-                           mixed(t.weight), floats(t.statistics), address(result)},
+                           typed_array(t.weight), floats(t.statistics), address(result)},
         width, {t.sum, upstream, bypass, t.weight});
     launch_on(cuda::NormParameters{rows, width, kRowsPerPartialSum, address(t.sum),
                                    address(upstream), floats(t.statistics), floats(partial)},
@@ -80,12 +80,12 @@ at::Tensor differentiate(const NormTensors& t, const at::Tensor& upstream, const
   return partial.sum(0);
 }
 
-// Without `stretches`, all rows have the one weight and bias.
+// Without `row_ranges`, all rows share one weight and bias.
 Tensors norm_fused(const at::Tensor& input, const at::Tensor& residual, const at::Tensor& weight,
-                   const at::Tensor& bias, const std::optional<Stretches>& stretches,
+                   const at::Tensor& bias, const std::optional<Stretches>& row_ranges,
                    NormOptions options) {
-  const auto part = [](const NormTensors& all, const Stretch& stretch) {
-    return NormTensors{stretch.of(all.sum), stretch.of(all.statistics), all.weight[stretch.sample]};
+  const auto part = [](const NormTensors& all, const RowRange& range) {
+    return NormTensors{range.of(all.sum), range.of(all.statistics), all.weight[range.sample]};
   };
   const auto forward = [&] {
     const at::Tensor x = dense(input), added = dense(residual), offset = dense(bias),
@@ -93,8 +93,8 @@ Tensors norm_fused(const at::Tensor& input, const at::Tensor& residual, const at
     const NormTensors all{added.defined() ? empty_as(x) : x,
                           at::empty({x.numel() / x.size(-1), 2}, x.options().dtype(at::kFloat)),
                           dense(weight)};
-    if (!stretches) normalise(all, x, added, offset, y, options);
-    for (const Stretch& s : stretches.value_or(Stretches()))
+    if (!row_ranges) normalise(all, x, added, offset, y, options);
+    for (const RowRange& s : row_ranges.value_or(Stretches()))
       normalise(part(all, s), s.of(x), s.of(added), offset[s.sample], s.of(y), options);
     return ForwardResult{added.defined() ? Tensors{y, all.sum} : Tensors{y},
                          {all.sum, all.statistics, all.weight}};
@@ -104,9 +104,9 @@ Tensors norm_fused(const at::Tensor& input, const at::Tensor& residual, const at
     const at::Tensor upstream = dense(gradients[0]), result = empty_as(all.sum);
     const at::Tensor bypass = gradients.size() > 1 ? dense(gradients[1]) : at::Tensor();
     const at::Tensor parameters =
-        stretches ? all.statistics.new_zeros({all.weight.size(0), 2, all.width()})
-                  : differentiate(all, upstream, bypass, result, options.centred);
-    for (const Stretch& s : stretches.value_or(Stretches())) {
+        row_ranges ? all.statistics.new_zeros({all.weight.size(0), 2, all.width()})
+                   : differentiate(all, upstream, bypass, result, options.centred);
+    for (const RowRange& s : row_ranges.value_or(Stretches())) {
       parameters[s.sample].add_(
           differentiate(part(all, s), s.of(upstream), s.of(bypass), s.of(result), options.centred));
     }
@@ -133,7 +133,7 @@ Tensors norm(const at::Tensor& input, const at::Tensor& residual, const at::Tens
   expect_shape(bias, {width}, "norm: the bias");
   if (!has_kernel(input, residual, weight, bias) || width == 0) {
     const at::Tensor sum = residual.defined() ? input.add(residual) : input;
-    return {norm_twin(sum, weight, bias, options), sum};
+    return {reference_norm(sum, weight, bias, options), sum};
   }
 
   return norm_fused(input, residual, weight, bias, std::nullopt, options);
@@ -141,12 +141,12 @@ Tensors norm(const at::Tensor& input, const at::Tensor& residual, const at::Tens
 
 Tensors norm_by_sample(const at::Tensor& input, const at::Tensor& residual,
                        const at::Tensor& weights, const at::Tensor& biases,
-                       const Stretches& stretches, NormOptions options) {
+                       const Stretches& row_ranges, NormOptions options) {
   expect_shape(residual, input.sizes(), "norm: the residual");
   if (has_kernel(input, residual, weights, biases) && input.size(1) > 0)
-    return norm_fused(input, residual, weights, biases, stretches, options);
+    return norm_fused(input, residual, weights, biases, row_ranges, options);
   Tensors results = norm(input, residual, {}, {}, options);
-  results[0] = results[0].mul(spread(weights, stretches)).add(spread(biases, stretches));
+  results[0] = results[0].mul(spread(weights, row_ranges)).add(spread(biases, row_ranges));
   return results;
 }
 

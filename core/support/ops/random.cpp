@@ -22,10 +22,10 @@ struct DeviceRows {
   at::Tensor keys, samples, positions;
 };
 
-at::Tensor drop_fused(const at::Tensor& input, const DeviceRows& rows, double probability) {
+at::Tensor dropout_fused(const at::Tensor& input, const DeviceRows& rows, double probability) {
   const at::Tensor x = dense(input), output = empty_as(x);
-  launch_on(cuda::Drop{rows.of_width(x.size(1)), static_cast<float>(probability),
-                       static_cast<float>(1 / (1 - probability)), address(x), address(output)},
+  launch_on(cuda::Dropout{rows.of_width(x.size(1)), static_cast<float>(probability),
+                          static_cast<float>(1 / (1 - probability)), address(x), address(output)},
             x.size(1), {x});
   return output;
 }
@@ -35,9 +35,9 @@ at::Tensor drop_fused(const at::Tensor& input, const DeviceRows& rows, double pr
 at::Tensor draw(const RandomRows& rows, int32_t distribution, int64_t width) {
   if (device().uses_cuda_kernels()) {
     const at::Tensor values = at::empty({rows.rows.count(), width}, device().options(at::kFloat));
-    launch_on(
-        cuda::Draw{DeviceRows(rows).of_width(width), distribution == RT_NORMAL, address(values)},
-        width, {values});
+    launch_on(cuda::GenerateRandom{DeviceRows(rows).of_width(width), distribution == RT_NORMAL,
+                                   address(values)},
+              width, {values});
     return values;
   }
   const auto generate = distribution == RT_NORMAL ? &RandomKey::normal : &RandomKey::uniform;
@@ -60,9 +60,9 @@ at::Tensor dropout(const at::Tensor& input, const RandomRows& rows, double proba
   }
   const DeviceRows on_device(rows);
   return differentiable(
-      {input}, [&] { return ForwardResult{{drop_fused(input, on_device, probability)}}; },
+      {input}, [&] { return ForwardResult{{dropout_fused(input, on_device, probability)}}; },
       [=](const Tensors& /*saved*/, const Tensors& gradients) {
-        return Tensors{drop_fused(gradients[0], on_device, probability)};
+        return Tensors{dropout_fused(gradients[0], on_device, probability)};
       })[0];
 }
 

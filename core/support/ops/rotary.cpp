@@ -6,7 +6,7 @@
 namespace runtime {
 namespace {
 
-at::Tensor rotate_twin(const at::Tensor& input, const Rotary& rotary) {
+at::Tensor reference_rotate(const at::Tensor& input, const Rotary& rotary) {
   const int64_t rows = input.size(0), half = rotary.cos.size(1), heads = input.size(1) / (2 * half);
   const at::Tensor cos = rotary.cos.index_select(0, rotary.table_rows).unsqueeze(1);
   const at::Tensor sin = rotary.sin.index_select(0, rotary.table_rows).unsqueeze(1);
@@ -56,7 +56,7 @@ at::Tensor rotate(const at::Tensor& input, const Rotary& rotary) {
   expect_shape(rotary.table_rows, {input.size(0)}, "attention: table_rows");
   if (!(fusable({input}) || fusable_in_cuda({input})) || rotary.cos.requires_grad() ||
       rotary.sin.requires_grad()) {
-    return rotate_twin(input, rotary);
+    return reference_rotate(input, rotary);
   }
   const Rotary tables{dense(rotary.cos), dense(rotary.sin), dense(rotary.table_rows.to(at::kLong)),
                       rotary.adjacent};

@@ -170,7 +170,7 @@ Rows Stream::in_parent(const Rows& rows) const {
   for (const auto& [sample, position, count] : rows.spans()) {
     for (int64_t i = 0; i < count; ++i) {
       const int64_t place = kept[starts_[sample] + position + i] - parent_->starts_[sample];
-      // Neighbours share a span, since on a GPU each causal one gets its own copy of the keys.
+      // Neighbours share a span, since on a GPU each causal one gets a separate copy of the keys.
       if (i == 0 || spans.back().position + spans.back().count != place)
         spans.push_back({sample, place, 0});
       ++spans.back().count;

@@ -1,4 +1,4 @@
-// Which sample and position each packed row belongs to, and which rank has it.
+// Tracks which sample and position each packed row belongs to, and which rank has it.
 #pragma once
 
 #include <runtime/abi.h>
@@ -21,14 +21,14 @@ class Rows {
 
   const std::vector<rt_span>& spans() const { return spans_; }
   int64_t count() const { return std::ssize(whole_rows_); }
-  // Each row's place among the whole rows.
+  // Returns each row's place among the whole rows.
   const std::vector<int64_t>& whole_rows() const { return whole_rows_; }
 
-  // Per row, on the device.
+  // These return one value per row, on the device.
   const at::Tensor& samples() const;
   const at::Tensor& positions() const;
 
-  // These rows of a tensor that has the whole rows, on the device or in main memory.
+  // Selects these rows from a tensor that has the whole rows, on the device or in main memory.
   at::Tensor take(const at::Tensor& whole) const;
 
  private:
@@ -38,52 +38,53 @@ class Rows {
   mutable at::Tensor samples_, positions_;  // made on first use
 };
 
-// Consecutive rows of a tensor that are of one sample of the batch.
-struct Stretch {
+// Consecutive rows of a tensor that belong to one sample of the batch.
+struct RowRange {
   int64_t sample, first, count;
 
   at::Tensor of(const at::Tensor& rows) const {
     return rows.defined() ? rows.narrow(0, first, count) : rows;
   }
 };
-using Stretches = std::vector<Stretch>;
+using Stretches = std::vector<RowRange>;
 
 class Stream : public rt_stream {
  public:
-  // With `owners`, what it calls samples are parts of those samples of the batch.
+  // With `owners`, sample i of this stream is a part of sample owners[i] of the batch.
   explicit Stream(std::span<const int64_t> lengths,
                   std::optional<std::vector<int64_t>> owners = {});
-  // The whole rows of `parent` that `keep` marks, renumbered within their samples.
+  // Selects the whole rows of `parent` that `keep` marks, renumbered within their samples.
   Stream(const Stream& parent, std::span<const uint8_t> keep);
 
-  // Deals this rank's rows out along a further axis: owners[i] gets row i, and this is rank `own`.
+  // Distributes this rank's rows along another axis. Rank owners[i] gets row i, and this is rank
+  // `own`.
   void split(uint32_t axis, int32_t own, const std::vector<int32_t>& owners);
 
   const std::vector<int64_t>& lengths() const { return lengths_; }
   const std::optional<std::vector<int64_t>>& owners() const { return owners_; }
-  // Each sample's first whole row, and then the number of whole rows.
+  // Returns each sample's first whole row, and then the number of whole rows.
   const std::vector<int64_t>& starts() const { return starts_; }
 
-  // This rank's rows.
+  // Returns this rank's rows.
   const Rows& rows() const {
     return rows_at(splits_.size(), splits_.empty() ? 0 : splits_.back().own);
   }
-  // This rank's rows, or those gathered along its innermost axes, whichever `tensor` has.
+  // Returns this rank's rows, or those gathered along its innermost axes, whichever `tensor` has.
   const Rows& rows_of(const at::Tensor& tensor, const char* what) const;
   const Rows& part(uint32_t axis, int32_t peer) const;
   const Stream& gathered(uint32_t axis) const;
 
-  // [samples, ...] to [rows, ...]
+  // Expands [samples, ...] to [rows, ...].
   at::Tensor broadcast(const at::Tensor& per_sample) const;
-  // Of this rank's rows.
+  // Groups this rank's rows into ranges by sample.
   Stretches stretches() const;
   const Stream* parent() const { return parent_; }
   bool selects(const Stream& parent, std::span<const uint8_t> keep) const;
-  // For a selection: the same rows, as its parent numbers them.
+  // Returns the same rows as the parent numbers them. This stream must be a selection.
   Rows in_parent(const Rows& rows) const;
-  // For a selection: [the parent's rows, ...] to [rows, ...]
+  // Filters [the parent's rows, ...] to [rows, ...]. This stream must be a selection.
   at::Tensor filter(const at::Tensor& parent_rows) const;
-  // The inverse, for selections that share out one parent.
+  // Reverses `filter`, for selections that partition one parent.
   static at::Tensor join(const std::vector<const Stream*>& selections, const Tensors& rows);
 
  private:
@@ -93,9 +94,10 @@ class Stream : public rt_stream {
     std::vector<int32_t> owners;  // by whole row; -1 where an outer axis gave the row away
   };
 
-  // As `rows_of`; null if no rows are that many.
+  // Works like `rows_of`, but takes a row count and returns null if nothing matches.
   const Rows* rows_counting(int64_t count) const;
-  // The rows that `peer` gets from the split number `depth`, counted from 1; at 0, the whole rows.
+  // Returns the rows that `peer` gets from split number `depth`, counted from 1. Depth 0 gives the
+  // whole rows.
   const Rows& rows_at(size_t depth, int32_t peer) const;
 
   std::vector<int64_t> lengths_, starts_;

@@ -19,7 +19,7 @@ void set_event_step(int64_t step);
 // Does nothing unless the log is open.
 void log_event(const char* event, std::initializer_list<std::pair<const char*, Value>> fields);
 
-// What the system says that this process has written to files and sockets, less the log itself.
+// Returns the bytes that this process has written to files and sockets, excluding the event log.
 int64_t bytes_written();
 
 }  // namespace runtime

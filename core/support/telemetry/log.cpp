@@ -15,7 +15,7 @@ namespace {
 
 constexpr size_t kMaxEarlyLines = 1000;
 
-// Messages quote users' names and data.
+// Escapes control characters, since messages quote users' names and data.
 class PrintableMessage : public spdlog::custom_flag_formatter {
  public:
   void format(const spdlog::details::log_msg& message, const std::tm& /*time*/,
@@ -33,10 +33,11 @@ void set_line_start(spdlog::sinks::sink& sink, const std::string& pattern) {
   sink.set_formatter(std::move(formatter));
 }
 
-// The lines from before the run has a folder.
+// This buffers the lines that are logged before the run has a folder.
 const auto early_lines = std::make_shared<spdlog::sinks::ringbuffer_sink_mt>(kMaxEarlyLines);
-// It leads to those, and then to the file. Other threads may be logging when that changes.
-const auto later_sink = std::make_shared<spdlog::sinks::dist_sink_mt>();
+// This forwards to `early_lines` at first, and later to the file. Other threads may be logging when
+// it switches.
+const auto file_sink = std::make_shared<spdlog::sinks::dist_sink_mt>();
 
 }  // namespace
 
@@ -45,9 +46,9 @@ void log_to_console() {
   // On a terminal, a line first wipes the progress bar.
   set_line_start(*console, std::string(console_is_terminal() ? "\r\033[K" : "") + "%T %^%l%$: ");
   console->set_level(spdlog::level::info);
-  later_sink->add_sink(early_lines);
+  file_sink->add_sink(early_lines);
   spdlog::set_default_logger(
-      std::make_shared<spdlog::logger>("runtime", spdlog::sinks_init_list{console, later_sink}));
+      std::make_shared<spdlog::logger>("runtime", spdlog::sinks_init_list{console, file_sink}));
   spdlog::set_level(spdlog::level::debug);
   spdlog::flush_on(spdlog::level::debug);
 }
@@ -66,7 +67,7 @@ void log_to_file(const fs::path& file) {
   const auto sink = std::make_shared<spdlog::sinks::basic_file_sink_mt>(file.string());
   set_line_start(*sink, "%Y-%m-%d %T.%e %l: ");
   for (const auto& line : early_lines->last_raw()) sink->log(line);
-  later_sink->set_sinks({sink});
+  file_sink->set_sinks({sink});
 }
 
 bool console_is_terminal() {

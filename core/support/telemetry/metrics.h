@@ -11,18 +11,18 @@ struct StepMetrics {
   double grad_norm = 0;
   double lr = 0;
   int64_t samples = 0;
-  int64_t skipped_samples = 0;  // damaged ones, in the whole run so far
+  int64_t skipped_samples = 0;  // damaged samples, in the whole run so far
   int64_t tokens = 0;
   double flops = 0;
   double seconds = 0;
-  double save_seconds = 0;           // of them, spent on the checkpoint of the step before
-  double data_seconds = 0;           // and the longest that a rank waited for data
-  int64_t peak_memory_bytes = 0;     // of the largest rank
+  double save_seconds = 0;           // the part spent saving the previous step's checkpoint
+  double data_seconds = 0;           // the longest time that a rank waited for data
+  int64_t peak_memory_bytes = 0;     // the maximum over all ranks
   int64_t peak_tensor_bytes = 0;     // the part of it that tensors take
   int64_t peak_reserved_bytes = 0;   // on a GPU, what the allocator holds for those
   int64_t allocator_retries = 0;     // on a GPU, in the whole run so far
   std::optional<double> loss_scale;  // under fp16
-  std::optional<double> mfu;         // the share of the GPUs' peak rate, if that is known
+  std::optional<double> mfu;         // the fraction of the GPUs' peak FLOP/s, if known
 
   double tokens_per_second() const { return static_cast<double>(tokens) / seconds; }
 };

@@ -38,7 +38,8 @@ void Profile::before_step(int64_t step) {
 
 void Profile::after_step(int64_t step, bool is_last) {
   if (is_last && !has_begun_)
-    spdlog::warn("there is no profile, since none of the steps {} to {} ran here", first_, last_);
+    spdlog::warn("there is no profile, since none of the steps {} to {} ran in this launch", first_,
+                 last_);
   if (!is_recording_ || (step < last_ && !is_last)) return;
   is_recording_ = false;
   set_spans_enabled(false);

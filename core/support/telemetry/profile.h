@@ -1,4 +1,4 @@
-// A window of steps under LibTorch's profiler, with spans of our own among its operators.
+// A window of steps under LibTorch's profiler, with our spans among its operators.
 #pragma once
 
 #include <memory>

@@ -14,7 +14,7 @@ namespace {
 
 using Clock = std::chrono::steady_clock;
 
-constexpr double kFade = 0.95;
+constexpr double kDecay = 0.95;
 constexpr auto kRedrawInterval = std::chrono::milliseconds(100);
 constexpr auto kLogInterval = std::chrono::seconds(10);
 
@@ -55,9 +55,9 @@ void Bar::draw(int64_t done, const std::string& text) {
 }
 
 void Progress::show(const StepMetrics& metrics) {
-  steps_ = steps_ * kFade + 1;
-  seconds_ = seconds_ * kFade + metrics.seconds;
-  tokens_ = tokens_ * kFade + static_cast<double>(metrics.tokens);
+  steps_ = steps_ * kDecay + 1;
+  seconds_ = seconds_ * kDecay + metrics.seconds;
+  tokens_ = tokens_ * kDecay + static_cast<double>(metrics.tokens);
   if (!bar_.is_due(metrics.step)) return;
   const auto steps_left = static_cast<double>(total_steps_ - metrics.step);
   bar_.draw(metrics.step, fmt::format("{}/{}  loss {:.4f}  {:.0f} tokens/s  {} left", metrics.step,

@@ -1,4 +1,4 @@
-// Bars on the terminal.
+// Progress bars on the terminal.
 #pragma once
 
 #include <chrono>
@@ -19,7 +19,7 @@ class Bar {
   explicit Bar(int64_t total);
   ~Bar();
 
-  // False while the last drawing is recent.
+  // Returns false if the bar was redrawn recently.
   bool is_due(int64_t done) const;
   void draw(int64_t done, const std::string& text);
 
@@ -29,7 +29,7 @@ class Bar {
   std::chrono::steady_clock::time_point drawn_;
 };
 
-// Of training, with the loss, the speed and the time left.
+// Shows the progress of training, with the loss, the throughput and the time left.
 class Progress {
  public:
   explicit Progress(int64_t total_steps) : total_steps_(total_steps), bar_(total_steps) {}
@@ -39,11 +39,11 @@ class Progress {
  private:
   int64_t total_steps_;
   Bar bar_;
-  // Sums in which older steps fade.
+  // These sums decay exponentially, so recent steps count most.
   double steps_ = 0, seconds_ = 0, tokens_ = 0;
 };
 
-// Of a download. Without a terminal, it logs a line now and then.
+// Shows the progress of a download. Without a terminal, it logs a line periodically.
 class DownloadProgress {
  public:
   explicit DownloadProgress(int64_t total_bytes);
@@ -52,7 +52,7 @@ class DownloadProgress {
 
  private:
   int64_t total_bytes_, shown_bytes_ = -1;
-  std::optional<int64_t> first_bytes_;  // which an earlier process may have brought
+  std::optional<int64_t> first_bytes_;  // may include an earlier process's download
   std::optional<Bar> bar_;
   std::chrono::steady_clock::time_point began_, logged_;
 };

@@ -67,7 +67,7 @@ Reporter::Reporter(const Options& options)
       total_steps_(options.total_steps),
       every_steps_(options.every_steps),
       tensorboard_(std::in_place, options.run_folder) {
-  tensorboard_->go_back_to(options.resumed_step);
+  tensorboard_->truncate_after(options.resumed_step);
   if (!options.with_tensorboard) tensorboard_.reset();
   file_.emplace(path_, /*append=*/true);
   whole_bytes_ = fs::exists(path_) ? fs::file_size(path_) : 0;
@@ -87,7 +87,7 @@ void Reporter::append(const std::string& text) {
 }
 
 void Reporter::write_line(const nlohmann::ordered_json& line) {
-  with_retries([&] { append(line.dump() + '\n'); });  // it has null for a number that is not finite
+  with_retries([&] { append(line.dump() + '\n'); });  // NaN and infinity are written as null
   if (!tensorboard_) return;
   std::vector<std::pair<std::string, double>> values;
   for (const auto& [name, value] : line.items()) {
@@ -100,7 +100,7 @@ void Reporter::report(const StepMetrics& metrics) {
   if (progress_) progress_->show(metrics);
   if (metrics.step % every_steps_ != 0 && metrics.step != total_steps_) return;
   attempt_or_defer([&] { write_line(line_of(metrics)); });
-  // Beside a bar, these lines go to the log file alone.
+  // While a progress bar is shown, these lines go only to the log file.
   spdlog::log(progress_ ? spdlog::level::debug : spdlog::level::info,
               "step {}/{}  loss {:.4f}  grad norm {:.3f}  lr {:.2e}  {:.0f} tokens/s{}  memory {}",
               metrics.step, total_steps_, metrics.loss, metrics.grad_norm, metrics.lr,

@@ -21,7 +21,7 @@ class Reporter {
     bool with_tensorboard;
   };
 
-  // Appends to metrics.jsonl. TensorBoard loses the steps after the one that was resumed.
+  // Appends to metrics.jsonl. TensorBoard drops the steps after `resumed_step`.
   explicit Reporter(const Options& options);
 
   void report(const StepMetrics& metrics);
@@ -33,7 +33,7 @@ class Reporter {
 
   fs::path path_;
   std::optional<OutputFile> file_;  // closed after a failed write
-  uintmax_t whole_bytes_ = 0;       // up to the end of its last line
+  uintmax_t whole_bytes_ = 0;       // the size up to the last complete line
   int64_t total_steps_;
   int64_t every_steps_;
   std::optional<TensorBoard> tensorboard_;

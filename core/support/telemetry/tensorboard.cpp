@@ -16,14 +16,14 @@ namespace {
 constexpr size_t kMaxImages = 64, kMaxImageBytes = 1 << 25;
 constexpr std::string_view kPrefix = "events.out.tfevents.", kSuffix = ".runtime";
 // TensorBoard follows only the last file of a folder, so sampling must not write beside training.
-constexpr const char *kSamples = "samples", *kSamplesOfAverages = "samples-ema";
+constexpr const char *kSamples = "samples", *kEmaSamples = "samples-ema";
 
 // TensorBoard reads a folder's files in the order of their names.
 fs::path numbered(const fs::path& folder, int64_t number) {
   return folder / fmt::format("{}{:010}{}", kPrefix, number, kSuffix);
 }
 
-// Only our own files.
+// Lists the event files that this program wrote, by number.
 std::map<int64_t, fs::path> files_in(const fs::path& folder) {
   std::map<int64_t, fs::path> files;
   std::error_code absent;
@@ -35,7 +35,7 @@ std::map<int64_t, fs::path> files_in(const fs::path& folder) {
   return files;
 }
 
-void write_pictures(const fs::path& path, int64_t step, const std::vector<fs::path>& images) {
+void write_images(const fs::path& path, int64_t step, const std::vector<fs::path>& images) {
   TensorBoardFile file(path);
   for (const fs::path& image : images) {
     const std::string png =
@@ -43,7 +43,7 @@ void write_pictures(const fs::path& path, int64_t step, const std::vector<fs::pa
     if (is_png(png)) {
       file.add_image(step, "samples/" + image.stem().string(), png);
     } else {
-      spdlog::warn("TensorBoard does not get {}, which is no PNG of at most {}", image.string(),
+      spdlog::warn("{} is not logged to TensorBoard: expected a PNG of at most {}", image.string(),
                    format_bytes(kMaxImageBytes));
     }
   }
@@ -51,12 +51,12 @@ void write_pictures(const fs::path& path, int64_t step, const std::vector<fs::pa
 
 }  // namespace
 
-void TensorBoard::go_back_to(int64_t step) {
+void TensorBoard::truncate_after(int64_t step) {
   first_step_ = step + 1;
   for (const auto& [time, path] : files_in(folder_)) {
     if (!TensorBoardFile::cut_after(path, step)) fs::remove(path);
   }
-  for (const char* samples : {kSamples, kSamplesOfAverages}) {
+  for (const char* samples : {kSamples, kEmaSamples}) {
     for (const auto& [own_step, path] : files_in(folder_ / samples)) {
       if (own_step > step) fs::remove(path);
     }
@@ -86,34 +86,35 @@ void TensorBoard::sync() const {
 
 void TensorBoard::set_images(int64_t step, bool is_ema, std::vector<fs::path> images) const {
   if (images.empty()) return;
-  // An overview, such as a grid, has no number.
+  // An overview such as a grid has no number in its name, and goes first.
   std::ranges::stable_partition(images, [](const fs::path& image) {
     return image.stem().string().find_first_of("0123456789") == std::string::npos;
   });
   if (images.size() > kMaxImages) {
-    spdlog::info("TensorBoard gets the first {} of {} images", kMaxImages, images.size());
+    spdlog::info("logging only the first {} of {} images to TensorBoard", kMaxImages,
+                 images.size());
     images.resize(kMaxImages);
   }
-  const fs::path folder = folder_ / (is_ema ? kSamplesOfAverages : kSamples);
+  const fs::path folder = folder_ / (is_ema ? kEmaSamples : kSamples);
   try {
     fs::create_directories(folder);
-    const fs::path partial = own_name_in(folder);
-    write_pictures(partial, step, images);
+    const fs::path partial = temporary_path_in(folder);
+    write_images(partial, step, images);
     fs::rename(partial, numbered(folder, step));
   } catch (const std::exception& error) {
-    spdlog::warn("TensorBoard gets no images: {}", error.what());
+    spdlog::warn("cannot log the images to TensorBoard: {}", error.what());
   }
 }
 
 std::vector<fs::path> NewImages::written() const {
   std::vector<fs::path> images;
-  for (const auto& [path, time] : look()) {
+  for (const auto& [path, time] : scan()) {
     if (!before_.contains(path) || before_.at(path) != time) images.push_back(path);
   }
   return images;
 }
 
-std::map<fs::path, fs::file_time_type> NewImages::look() const {
+std::map<fs::path, fs::file_time_type> NewImages::scan() const {
   std::map<fs::path, fs::file_time_type> times;
   std::error_code absent;
   for (const auto& entry : fs::directory_iterator(folder_, absent)) {

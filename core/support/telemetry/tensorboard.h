@@ -13,13 +13,13 @@ class TensorBoard {
  public:
   explicit TensorBoard(const fs::path& run_folder) : folder_(run_folder / "tensorboard") {}
 
-  // Removes what is of later steps, which are about to be repeated.
-  void go_back_to(int64_t step);
+  // Removes the data of later steps, which are about to be repeated.
+  void truncate_after(int64_t step);
   void add_metrics(int64_t step, const std::vector<std::pair<std::string, double>>& values);
   // Returns once the metrics so far are on the disk. Any thread may call it.
   void sync() const;
 
-  // They replace those of that step. A failure is only a warning, since `pictures` stay.
+  // Replaces the images of that step. A failure is only a warning, since the image files remain.
   void set_images(int64_t step, bool is_ema, std::vector<fs::path> images) const;
 
  private:
@@ -28,15 +28,15 @@ class TensorBoard {
   std::optional<TensorBoardFile> metrics_;
 };
 
-// Tells the PNG files that are written into a folder from those that were there.
+// Finds the PNG files that were written to a folder after this object was created.
 class NewImages {
  public:
-  explicit NewImages(fs::path folder) : folder_(std::move(folder)), before_(look()) {}
+  explicit NewImages(fs::path folder) : folder_(std::move(folder)), before_(scan()) {}
 
   std::vector<fs::path> written() const;
 
  private:
-  std::map<fs::path, fs::file_time_type> look() const;
+  std::map<fs::path, fs::file_time_type> scan() const;
 
   fs::path folder_;
   std::map<fs::path, fs::file_time_type> before_;

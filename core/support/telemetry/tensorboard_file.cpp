@@ -53,14 +53,14 @@ std::string bytes_field(int field, const std::string& bytes) {
   return key(field, kBytes) + varint(bytes.size()) + bytes;
 }
 
-// The bytes, and their CRC-32C under the format's mask.
+// Returns the bytes, and their CRC-32C under the format's mask.
 std::string checked(const std::string& bytes) {
   boost::crc_optimal<32, 0x1EDC6F41, 0xFFFFFFFF, 0xFFFFFFFF, true, true> crc;
   crc.process_bytes(bytes.data(), bytes.size());
   return bytes + little_endian(std::rotr(static_cast<uint32_t>(crc.checksum()), 15) + 0xA282EAD8U);
 }
 
-// The next `count` bytes, if they and the checksum after them are whole.
+// Returns the next `count` bytes if they are complete and match the checksum that follows them.
 std::optional<std::string> read_checked(std::ifstream& file, size_t count) {
   std::string stored(count + kRecordFooterBytes, '\0');
   if (!file.read(stored.data(), std::ssize(stored))) return std::nullopt;
@@ -125,7 +125,7 @@ bool TensorBoardFile::cut_after(const fs::path& path, int64_t step) {
       if (byte < 0x80) break;
     }
     if (at >= length) break;
-    // A restart's mark has the next step, and may come before a validation that was still due.
+    // A restart marker carries the next step, and may come before a validation that was still due.
     const bool is_summary = (*event)[at] == key(kSummary, kBytes).front();
     if (is_summary && std::cmp_greater(own_step, step)) break;
     has_values = has_values || is_summary;

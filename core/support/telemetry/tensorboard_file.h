@@ -12,13 +12,13 @@ class TensorBoardFile {
  public:
   explicit TensorBoardFile(const fs::path& path);
 
-  // A TensorBoard that is running forgets what it has read from `step` on.
+  // Tells a running TensorBoard to discard what it has read from `step` on.
   void restart_at(int64_t step);
   void add_scalars(int64_t step, const std::vector<std::pair<std::string, double>>& values);
   void add_image(int64_t step, const std::string& tag, const std::string& png);
 
-  // Cuts a file of ours at its first event that is of a later step, or that a kill cut short.
-  // Says whether any values remain.
+  // Truncates the file at the first event that is incomplete or belongs to a later step. Returns
+  // whether any values remain.
   static bool cut_after(const fs::path& path, int64_t step);
 
  private:
@@ -27,7 +27,7 @@ class TensorBoardFile {
   OutputFile file_;
 };
 
-// Whether it starts as a PNG does.
+// Returns whether the contents start with a PNG header.
 bool is_png(std::string_view contents);
 
 }  // namespace runtime

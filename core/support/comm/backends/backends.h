@@ -24,11 +24,11 @@ struct Rendezvous {
 
 c10::intrusive_ptr<c10d::Backend> make_gloo(const Rendezvous& rendezvous);
 c10::intrusive_ptr<c10d::Backend> make_nccl(const Rendezvous& rendezvous);
-// Collectives of these sizes in bytes take each of NCCL's algorithms.
+// Returns sizes in bytes that together trigger each of NCCL's algorithms.
 std::vector<int64_t> nccl_algorithm_sizes();
-// In front of `gloo`, if all its ranks give the same `host` and may read each other's memory.
-// Otherwise null. They all call it together.
+// Wraps `gloo` in the shared-memory backend if all its ranks pass the same `node` and may read each
+// other's memory, and returns null otherwise. All ranks of the group must call it.
 c10::intrusive_ptr<c10d::Backend> make_shared_memory(const c10::intrusive_ptr<c10d::Backend>& gloo,
-                                                     int64_t host);
+                                                     int64_t node);
 
 }  // namespace runtime

@@ -29,7 +29,7 @@ std::vector<int64_t> nccl_algorithm_sizes() {
 
 c10::intrusive_ptr<c10d::Backend> make_nccl(const Rendezvous& rendezvous) {
   check_header_version();
-  // At the usual priority, a collective would start only when a running kernel leaves it room.
+  // At normal priority, a collective would start only when a running kernel leaves it room.
   const auto options = c10d::ProcessGroupNCCL::Options::create(/*is_high_priority_stream=*/true);
   options->timeout = rendezvous.timeout;
   options->group_name = rendezvous.name;

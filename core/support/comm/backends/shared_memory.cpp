@@ -1,4 +1,4 @@
-// Collectives among the CPU ranks of one host. They read and write each other's tensors directly,
+// Collectives among the CPU ranks of one node. They read and write each other's tensors directly,
 // so a byte is copied once, and by a rank that would otherwise wait.
 #include <ATen/ops/add.h>
 #include <ATen/ops/empty.h>
@@ -20,15 +20,15 @@
 namespace runtime {
 namespace {
 
-// Of a task. Two of them, and the sum, stay in the second cache.
-constexpr int64_t kPieceBytes = 256 << 10;
+// One task covers this many bytes, so that two inputs and their sum fit in the L2 cache.
+constexpr int64_t kChunkBytes = 256 << 10;
 
-enum Kind : uint8_t { kGather, kScatterSum, kSum, kMaximum };
+enum Kind : uint8_t { kAllGather, kReduceScatter, kAllReduceSum, kAllReduceMax };
 
-// Two pieces for all groups, since only the training thread waits.
+// All groups share two scratch chunks, since only the training thread waits for collectives.
 char* scratch(int which) {
-  static const at::Tensor memory = at::empty({2 * kPieceBytes}, at::kByte);
-  return static_cast<char*>(memory.data_ptr()) + which * kPieceBytes;
+  static const at::Tensor memory = at::empty({2 * kChunkBytes}, at::kByte);
+  return static_cast<char*>(memory.data_ptr()) + which * kChunkBytes;
 }
 
 bool copy_between(decltype(process_vm_readv)* call, pid_t process, void* own, void* other,
@@ -39,27 +39,27 @@ bool copy_between(decltype(process_vm_readv)* call, pid_t process, void* own, vo
 
 class SharedMemory : public c10d::Backend {
  public:
-  SharedMemory(c10::intrusive_ptr<Backend> gloo, std::unique_ptr<SharedQueue> board,
+  SharedMemory(c10::intrusive_ptr<Backend> gloo, std::unique_ptr<SharedQueue> queue,
                std::vector<pid_t> processes)
       : Backend(gloo->getRank(), gloo->getSize()),
         gloo_(std::move(gloo)),
-        board_(std::move(board)),
+        queue_(std::move(queue)),
         processes_(std::move(processes)) {}
 
   using Pending = c10::intrusive_ptr<c10d::Work>;
 
   Pending allreduce(Tensors& tensors, const c10d::AllreduceOptions& options) override {
     const at::Tensor& all = tensors.at(0);
-    return start(options.reduceOp == c10d::ReduceOp::MAX ? kMaximum : kSum, all, all,
+    return start(options.reduceOp == c10d::ReduceOp::MAX ? kAllReduceMax : kAllReduceSum, all, all,
                  (all.numel() + size_ - 1) / size_);
   }
   Pending _allgather_base(at::Tensor& whole, at::Tensor& part,
                           const c10d::AllgatherOptions& /*options*/) override {
-    return start(kGather, whole, part, part.numel());
+    return start(kAllGather, whole, part, part.numel());
   }
   Pending _reduce_scatter_base(at::Tensor& part, at::Tensor& whole,
                                const c10d::ReduceScatterOptions& /*options*/) override {
-    return start(kScatterSum, part, whole, part.numel());
+    return start(kReduceScatter, part, whole, part.numel());
   }
   Pending send(Tensors& tensors, int peer, int tag) override {
     return gloo_->send(tensors, peer, tag);
@@ -70,12 +70,12 @@ class SharedMemory : public c10d::Backend {
   void shutdown() override { gloo_->shutdown(); }
 
  private:
-  // The ranks' stretches are `stretch` bytes each, but the last of an all-reduce may be cut short.
+  // Each rank's shard has `shard_bytes`, except that the last one of an all-reduce may be shorter.
   struct Collective {
     uint64_t number;
     Kind kind;
     c10::ScalarType type;
-    int64_t stretch, input_bytes;
+    int64_t shard_bytes, input_bytes;
   };
 
   struct Waiter : c10d::Work {
@@ -103,28 +103,28 @@ class SharedMemory : public c10d::Backend {
     if (slot.number > 0) complete(slot);
     slot = {started_, kind, input.scalar_type(), count * input.element_size(),
             static_cast<int64_t>(input.nbytes())};
-    board_->post(started_, rank_,
-                 {kind + 256 * static_cast<int64_t>(slot.type), slot.input_bytes,
-                  static_cast<char*>(input.data_ptr()), static_cast<char*>(output.data_ptr())});
+    queue_->submit(started_, rank_,
+                   {kind + 256 * static_cast<int64_t>(slot.type), slot.input_bytes,
+                    static_cast<char*>(input.data_ptr()), static_cast<char*>(output.data_ptr())});
     return c10::make_intrusive<Waiter>(*this, slot, Tensors{output, input});
   }
 
   void complete(const Collective& collective) {
-    const int64_t pieces = (collective.stretch + kPieceBytes - 1) / kPieceBytes;
-    board_->complete(collective.number, pieces, rank_, [&](SharedQueue::Task task) {
+    const int64_t chunks = (collective.shard_bytes + kChunkBytes - 1) / kChunkBytes;
+    queue_->complete(collective.number, chunks, rank_, [&](SharedQueue::Task task) {
       check_agreement(collective.number);
-      const int64_t begin = static_cast<int64_t>(task.piece) * kPieceBytes;
-      const int64_t bytes = std::min(kPieceBytes, collective.stretch - begin);
-      (this->*(collective.kind == kGather ? &SharedMemory::gather : &SharedMemory::reduce))(
+      const int64_t begin = static_cast<int64_t>(task.chunk) * kChunkBytes;
+      const int64_t bytes = std::min(kChunkBytes, collective.shard_bytes - begin);
+      (this->*(collective.kind == kAllGather ? &SharedMemory::gather : &SharedMemory::reduce))(
           collective, task.rank, begin, bytes);
     });
   }
 
-  // Or a rank would write past the end of another's tensor.
+  // Without this check, a rank could write past the end of another rank's tensor.
   void check_agreement(uint64_t number) const {
-    const SharedQueue::Post& own = board_->post_of(number, rank_);
+    const SharedQueue::Request& own = queue_->request_of(number, rank_);
     for (int rank = 0; rank < size_; ++rank) {
-      const SharedQueue::Post& other = board_->post_of(number, rank);
+      const SharedQueue::Request& other = queue_->request_of(number, rank);
       if (other.kind == own.kind && other.bytes == own.bytes) continue;
       fail(
           "the ranks disagree on a collective, of {} bytes here and {} on the group's rank {}; run "
@@ -133,11 +133,11 @@ class SharedMemory : public c10d::Backend {
     }
   }
 
-  // Gives where those bytes of a rank can be read: in place if they are ours, or else in `room`.
-  char* fetch(int rank, char* address, int64_t bytes, char* room) const {
+  // Returns a pointer to a rank's bytes. Those of another rank are first copied into `buffer`.
+  char* fetch(int rank, char* address, int64_t bytes, char* buffer) const {
     if (rank == rank_) return address;
-    if (!copy_between(process_vm_readv, processes_[rank], room, address, bytes)) lost(rank);
-    return room;
+    if (!copy_between(process_vm_readv, processes_[rank], buffer, address, bytes)) lost(rank);
+    return buffer;
   }
   void deliver(int rank, char* address, int64_t bytes, char* source) const {
     if (rank != rank_) {
@@ -153,50 +153,51 @@ class SharedMemory : public c10d::Backend {
 
   void gather(const Collective& collective, int target, int64_t begin, int64_t bytes) const {
     for (int source = 0; source < size_; ++source) {
-      char* from = board_->post_of(collective.number, source).input + begin;
-      char* to =
-          board_->post_of(collective.number, target).output + source * collective.stretch + begin;
+      char* from = queue_->request_of(collective.number, source).input + begin;
+      char* to = queue_->request_of(collective.number, target).output +
+                 source * collective.shard_bytes + begin;
       if (source == target && from == to) continue;
       deliver(target, to, bytes, fetch(source, from, bytes, target == rank_ ? to : scratch(0)));
     }
   }
 
-  // The target's own values come first, whichever rank does the work, so the bits are always the
-  // same.
+  // The target's values come first whichever rank does the work, so the result is bitwise
+  // reproducible.
   void reduce(const Collective& collective, int target, int64_t begin, int64_t bytes) const {
-    const int64_t at = target * collective.stretch + begin;
+    const int64_t at = target * collective.shard_bytes + begin;
     bytes = std::min(bytes, collective.input_bytes - at);
     if (bytes <= 0) return;
-    const auto post = [&](int rank) { return board_->post_of(collective.number, rank); };
+    const auto request = [&](int rank) { return queue_->request_of(collective.number, rank); };
     const auto as_tensor = [&](char* memory) {
       const auto count = bytes / static_cast<int64_t>(c10::elementSize(collective.type));
       return at::from_blob(memory, {count}, collective.type);
     };
-    const int64_t output_at = collective.kind == kScatterSum ? begin : at;
-    char* room = target == rank_ ? post(target).output + output_at : scratch(0);
-    at::Tensor sum = as_tensor(room);
-    at::Tensor so_far = as_tensor(fetch(target, post(target).input + at, bytes, room));
+    const int64_t output_at = collective.kind == kReduceScatter ? begin : at;
+    char* buffer = target == rank_ ? request(target).output + output_at : scratch(0);
+    at::Tensor sum = as_tensor(buffer);
+    at::Tensor so_far = as_tensor(fetch(target, request(target).input + at, bytes, buffer));
     for (int source = 0; source < size_; ++source) {
       if (source == target) continue;
-      const at::Tensor next = as_tensor(fetch(source, post(source).input + at, bytes, scratch(1)));
-      so_far = collective.kind == kMaximum ? at::maximum_out(sum, so_far, next)
-                                           : at::add_out(sum, so_far, next);
+      const at::Tensor next =
+          as_tensor(fetch(source, request(source).input + at, bytes, scratch(1)));
+      so_far = collective.kind == kAllReduceMax ? at::maximum_out(sum, so_far, next)
+                                                : at::add_out(sum, so_far, next);
     }
     for (int rank = 0; rank < size_; ++rank) {
-      if (rank == target || collective.kind != kScatterSum)
-        deliver(rank, post(rank).output + output_at, bytes, room);
+      if (rank == target || collective.kind != kReduceScatter)
+        deliver(rank, request(rank).output + output_at, bytes, buffer);
     }
   }
 
   c10::intrusive_ptr<Backend> gloo_;
-  std::unique_ptr<SharedQueue> board_;
+  std::unique_ptr<SharedQueue> queue_;
   std::vector<pid_t> processes_;
 
   std::array<Collective, SharedQueue::kSlots> in_flight_{};
   uint64_t started_ = 0;
 };
 
-// [ranks, numbers]
+// All-gathers `own` into a [ranks, numbers] tensor.
 at::Tensor share(c10d::Backend& gloo, const std::vector<int64_t>& own) {
   Tensors table{at::zeros({gloo.getSize(), std::ssize(own)}, at::kLong)};
   table[0][gloo.getRank()].copy_(host_tensor(own));
@@ -207,12 +208,12 @@ at::Tensor share(c10d::Backend& gloo, const std::vector<int64_t>& own) {
 }  // namespace
 
 c10::intrusive_ptr<c10d::Backend> make_shared_memory(const c10::intrusive_ptr<c10d::Backend>& gloo,
-                                                     int64_t host) {
-  if (share(*gloo, {host}).ne(host).any().item<bool>()) return nullptr;
+                                                     int64_t node) {
+  if (share(*gloo, {node}).ne(node).any().item<bool>()) return nullptr;
   enum Column : uint8_t { kProcess, kToken, kTokenAddress, kFile };
 
   static int64_t token = std::random_device()();
-  std::unique_ptr<SharedQueue> board;
+  std::unique_ptr<SharedQueue> queue;
   std::string problem;
   const auto attempt = [&](const auto& step) {
     try {
@@ -222,10 +223,10 @@ c10::intrusive_ptr<c10d::Backend> make_shared_memory(const c10::intrusive_ptr<c1
     }
   };
   if (gloo->getRank() == 0)
-    attempt([&] { board = std::make_unique<SharedQueue>(gloo->getSize()); });
+    attempt([&] { queue = std::make_unique<SharedQueue>(gloo->getSize()); });
   prctl(PR_SET_PTRACER, getppid());  // under Yama, this lets the launcher's descendants in
   const at::Tensor table = share(
-      *gloo, {getpid(), token, reinterpret_cast<intptr_t>(&token), board ? board->file() : -1});
+      *gloo, {getpid(), token, reinterpret_cast<intptr_t>(&token), queue ? queue->file() : -1});
 
   const auto ranks = table.accessor<int64_t, 2>();
   std::vector<pid_t> processes;
@@ -239,16 +240,16 @@ c10::intrusive_ptr<c10d::Backend> make_shared_memory(const c10::intrusive_ptr<c1
       if (seen != ranks[rank][kToken]) fail("process {} is not that rank", processes.back());
     }
     if (gloo->getRank() > 0)
-      board = std::make_unique<SharedQueue>(gloo->getSize(), processes[0], ranks[0][kFile]);
+      queue = std::make_unique<SharedQueue>(gloo->getSize(), processes[0], ranks[0][kFile]);
   });
   if (share(*gloo, {problem.empty() ? 0 : 1}).any().item<bool>()) {
     spdlog::warn(
         "the ranks cannot reach each other's memory ({}), so they use sockets, which is slower; "
-        "run.shared_memory=false chooses that",
+        "set run.shared_memory=false to silence this warning",
         problem.empty() ? "see the other ranks' logs" : problem);
     return nullptr;
   }
-  return c10::make_intrusive<SharedMemory>(gloo, std::move(board), std::move(processes));
+  return c10::make_intrusive<SharedMemory>(gloo, std::move(queue), std::move(processes));
 }
 
 }  // namespace runtime

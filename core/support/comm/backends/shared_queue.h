@@ -1,5 +1,5 @@
-// Where the ranks of one host post their collectives, and share out the work on them. It lies in
-// memory that they all map.
+// A queue in shared memory. The ranks of one node submit their collectives to it, and divide the
+// work on them.
 #pragma once
 
 #include <sys/types.h>
@@ -13,21 +13,21 @@ namespace runtime {
 
 class SharedQueue {
  public:
-  // The collectives that can be in flight. A further one first completes the oldest.
+  // At most this many collectives are in flight. Starting another one first completes the oldest.
   static constexpr uint64_t kSlots = 64;
 
-  // One rank's side of a collective. The addresses are its own.
-  struct Post {
+  // One rank's side of a collective. The pointers are in that rank's address space.
+  struct Request {
     int64_t kind, bytes;
     char *input, *output;
   };
-  // A piece of the work for that rank's result.
+  // The work of computing one chunk of one rank's result.
   struct Task {
     int rank;
-    uint64_t piece;
+    uint64_t chunk;
   };
 
-  // The first rank makes the board, and the others open its file. Each throws if it cannot.
+  // The first rank creates the queue, and the others open its file. Both throw on failure.
   explicit SharedQueue(int ranks);
   SharedQueue(int ranks, pid_t owner, int file);
   SharedQueue(const SharedQueue&) = delete;
@@ -36,34 +36,34 @@ class SharedQueue {
 
   int file() const { return file_; }
 
-  // Collectives are numbered from 1, and each has `pieces` tasks for every rank.
-  void post(uint64_t number, int rank, const Post& post);
-  // Stands while a task of the collective is unfinished.
-  const Post& post_of(uint64_t number, int rank) const { return entry(number, rank).post; }
-  // Runs the tasks that nobody has taken, those of `rank` first, until all are done. So a
-  // collective needs every rank's post, but only one rank's wait.
-  void complete(uint64_t number, uint64_t pieces, int rank, const std::function<void(Task)>& run);
+  // Collectives are numbered from 1, and each has `chunks` tasks for every rank.
+  void submit(uint64_t number, int rank, const Request& request);
+  // The request stays valid while any task of the collective is unfinished.
+  const Request& request_of(uint64_t number, int rank) const { return entry(number, rank).request; }
+  // Runs the unclaimed tasks, starting with those of `rank`, and returns when all are done. Every
+  // rank must submit a collective, but one waiting rank is enough to finish it.
+  void complete(uint64_t number, uint64_t chunks, int rank, const std::function<void(Task)>& run);
 
  private:
   struct alignas(64) Entry {
-    Post post;
-    // The collective's number in the high bits, so both only ever rise.
+    Request request;
+    // The high bits hold the collective's number, so both counters only increase.
     std::atomic<uint64_t> taken, done;
   };
-  struct alignas(64) Bell {
-    std::atomic<uint32_t> rings, sleepers;
+  struct alignas(64) Futex {
+    std::atomic<uint32_t> sequence, sleepers;
   };
 
-  size_t bytes() const { return sizeof(Bell) + kSlots * ranks_ * sizeof(Entry); }
+  size_t bytes() const { return sizeof(Futex) + kSlots * ranks_ * sizeof(Entry); }
   void map();
   Entry& entry(uint64_t number, int rank) const;
-  void ring() const;
-  // Until that counter of every rank has reached `least`.
+  void wake_all() const;
+  // Blocks until `counter` has reached `least` for every rank.
   void await(uint64_t number, std::atomic<uint64_t> Entry::* counter, uint64_t least) const;
 
   int ranks_;
   int file_;
-  Bell* bell_ = nullptr;  // the entries follow it
+  Futex* futex_ = nullptr;  // the entries follow it
 };
 
 }  // namespace runtime

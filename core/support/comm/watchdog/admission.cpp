@@ -14,34 +14,35 @@ using nlohmann::json;
 using Clock = std::chrono::steady_clock;
 using Seconds = std::chrono::duration<double>;
 
-constexpr size_t kMostDifferences = 12;
-constexpr Seconds kPause(0.05), kLongestPause(1), kReplyWait(3);
+constexpr size_t kMaxDifferences = 12;
+constexpr Seconds kPause(0.05), kMaxPause(1), kReplyTimeout(3);
 
 std::string text_of(const json& message) {
   return message.dump(-1, ' ', false, json::error_handler_t::replace);
 }
 
-// Nothing if the connection closes first. After a restart, it may have reached the old rank 0.
+// Returns nothing if the connection closes first. After a restart, it may have reached the previous
+// attempt's rank 0.
 std::optional<json> await_welcome(Socket& socket, const World& world, double seconds) {
   // Rank 0 started its own timeout earlier, and can name the absent ranks.
-  for (Seconds waited(0); waited < Seconds(seconds) + kReplyWait;) {
+  for (Seconds waited(0); waited < Seconds(seconds) + kReplyTimeout;) {
     const Clock::time_point before = Clock::now();
     Socket::wait_briefly({&socket});
-    waited += std::min<Seconds>(Clock::now() - before, kLongestPause);  // it may be suspended
+    waited += std::min<Seconds>(Clock::now() - before, kMaxPause);  // skips time spent suspended
     const auto lines = socket.receive(/*max_lines=*/1);
     if (!lines) return std::nullopt;
     if (lines->empty()) continue;
     json message = json::parse(lines->front(), nullptr, /*allow_exceptions=*/false);
     if (!message.contains("kind")) break;
     if (message["kind"] == "welcome") return std::make_optional(std::move(message));
-    if (message["kind"] != "verdict") break;
+    if (message["kind"] != "abort") break;
     // A refusal goes to this rank alone, so no other rank prints it.
     world.abort(Error(message.at("status"), message.at("message")),
                 /*is_echo=*/message.at("status") != RT_BAD_INPUT);
   }
   fail(
-      "rank {} reached {}, but no rank 0 let it in: that is stopped, or another program has the "
-      "port. See the first node's output, or choose another --master-port",
+      "rank {} connected to {}, but got no reply from rank 0. Either rank 0 is stopped, or another "
+      "program has the port. See the first node's output, or choose another --master-port",
       world.rank, world.first_node());
 }
 
@@ -51,13 +52,13 @@ void send_message(const Socket& socket, const json& message) {
   socket.send(text_of(message));
 }
 
-json hello_of(const World& world) {
+json make_hello(const World& world) {
   return {{"kind", "hello"},
           {"rank", world.rank},
           {"size", world.size},
-          {"host", host_name()},
+          {"hostname", host_name()},
           {"local_rank", world.local_rank},
-          {"host_size", world.is_node_size_unknown ? 0 : world.node_size},
+          {"node_size", world.is_node_size_unknown ? 0 : world.node_size},
           {"job", world.job}};
 }
 
@@ -67,16 +68,16 @@ std::optional<std::string> find_mismatch(const json& hello, const World& first) 
     return fmt::format("rank 0 counts {} ranks. Give every node the same --nnodes and --nproc",
                        first.size);
   }
-  // Rank 0's own values take the same way as the others', which replaces what is not UTF-8.
+  // Rank 0's values are serialised like the others', which replaces bytes that are not UTF-8.
   const auto own = json::parse(text_of(first.job)).get<Settings>();
   std::string lines;
   size_t count = 0;
   for (const auto& [key, there, here] : differences(own, hello.value("job", Settings()))) {
-    if (++count <= kMostDifferences)
+    if (++count <= kMaxDifferences)
       lines += fmt::format("  {} is {} there, and {} on rank 0\n", key, here, there);
   }
   if (count == 0) return std::nullopt;
-  if (count > kMostDifferences) lines += fmt::format("  and {} more\n", count - kMostDifferences);
+  if (count > kMaxDifferences) lines += fmt::format("  and {} more\n", count - kMaxDifferences);
   return fmt::format(
       "rank {} differs from rank 0:\n{}Give every node the same command, config and plugins", rank,
       lines);
@@ -86,7 +87,7 @@ Admission join_job(const World& world, double seconds) {
   const std::function<uint16_t()> find_port = port_finder(world, seconds);
   const Clock::time_point began = Clock::now();
   for (;; std::this_thread::sleep_for(
-           std::clamp<Seconds>((Clock::now() - began) / 16, kPause, kLongestPause))) {
+           std::clamp<Seconds>((Clock::now() - began) / 16, kPause, kMaxPause))) {
     const uint16_t port = find_port();
     std::string cause = "it closed the connection, so it has ended or another program has the port";
     std::optional<Socket> socket;
@@ -96,7 +97,7 @@ Admission join_job(const World& world, double seconds) {
       cause = error.what();
     }
     if (socket) {
-      send_message(*socket, hello_of(world));
+      send_message(*socket, make_hello(world));
       if (std::optional<json> welcome = await_welcome(*socket, world, seconds))
         return {std::move(*socket), std::move(*welcome)};
     }

@@ -1,5 +1,6 @@
-// Who may join a job. A rank's first message is a hello, which says what job it was started for.
-// Once all ranks are in, each gets a welcome, and only that tells where the store is.
+// Decides who may join a job. A rank's first message is a hello, which describes the job that it
+// was started for. Once all ranks have joined, each gets a welcome. Only the welcome reveals the
+// store's address.
 #pragma once
 
 #include <nlohmann/json.hpp>
@@ -13,8 +14,9 @@ namespace runtime {
 // Text that is not UTF-8, such as some file names, gets replacement characters.
 void send_message(const Socket& socket, const nlohmann::json& message);
 
-nlohmann::json hello_of(const World& world);
-// Why the sender is no rank of the job of `first`, which is rank 0. Throws if it is no hello.
+nlohmann::json make_hello(const World& world);
+// Returns why the sender does not belong to the job of rank 0, whose world is `first`. Throws if
+// the message is not a hello.
 std::optional<std::string> find_mismatch(const nlohmann::json& hello, const World& first);
 
 struct Admission {
@@ -22,8 +24,8 @@ struct Admission {
   nlohmann::json welcome;
 };
 
-// Says hello to rank 0, and waits until all ranks are in. It tries for this long, since rank 0 may
-// start later. If rank 0 turns this one away, or gives up, `world.abort` ends it.
+// Sends a hello to rank 0, and waits until all ranks have joined. It retries for `seconds`, since
+// rank 0 may start later. If rank 0 rejects this rank or times out, it calls `world.abort`.
 Admission join_job(const World& world, double seconds);
 
 }  // namespace runtime

@@ -1,10 +1,9 @@
-// Rank 0's end of the watch. Every rank keeps a connection to it, so it learns at once when one
-// dies. It turns the first sign of trouble into one verdict, and sends that to all.
+// The watchdog's coordinator, which runs in rank 0. Every rank keeps a connection to it, so it
+// learns at once when a rank dies. After the first failure, it sends all ranks one abort message
+// that names the cause. It also admits the ranks; see admission.h.
 //
-// It also admits the ranks; see admission.h.
-//
-// Each message is a line of JSON with a "kind". From a rank: hello, error, hang, report, bye. To a
-// rank: welcome, roll_call, verdict.
+// Each message is a line of JSON with a "kind". A rank sends hello, error, hang, report and bye.
+// The coordinator sends welcome, report_request and abort.
 #pragma once
 
 #include <chrono>
@@ -23,50 +22,50 @@ class WatchdogCoordinator {
  public:
   WatchdogCoordinator(const World& world, const Timeouts& timeouts);
 
-  // Returns after a verdict, or when every rank has said goodbye.
+  // Returns after it has sent the abort message, or when every rank has finished.
   void serve(const std::stop_token& stop);
 
  private:
   using Clock = std::chrono::steady_clock;
 
-  struct Line {
+  struct Connection {
     Socket socket;
-    int rank = -1;  // until its hello
+    int rank = -1;  // -1 until its hello arrives
     Clock::time_point opened = Clock::now();
   };
   struct Member {
-    std::string host;
+    std::string hostname;
     int local_rank = 0, node_size = 0;  // the size is 0 if its launcher gave none
     bool has_left = false;
     std::optional<nlohmann::json> report;
   };
-  // Of two verdicts the more telling wins, since a death also makes the peers fail.
-  enum class Weight : uint8_t { kError, kDeath };
+  // A rank's death outranks an error as the cause, since a death also makes the other ranks fail.
+  enum class Priority : uint8_t { kError, kDeath };
 
-  // Says whether the line stays open.
-  bool read(Line& line);
-  bool greet(Line& line, const nlohmann::json& hello);
-  void turn_away(const Line& line, const std::string& reason);
+  // Returns whether the connection stays open.
+  bool read(Connection& connection);
+  bool admit(Connection& connection, const nlohmann::json& hello);
+  void reject(const Connection& connection, const std::string& reason);
   void welcome_all();
   void handle(int rank, const nlohmann::json& message);
-  void propose(Weight weight, int status, const std::string& message);
+  void schedule_abort(Priority priority, int status, const std::string& message);
   void check_deadlines();
   std::string name(const std::vector<int>& ranks) const;
   std::string explain_hang() const;
 
   World world_;
   std::optional<Socket> listener_;
-  Clock::time_point join_by_;
-  std::list<Line> lines_;
+  Clock::time_point join_deadline_;
+  std::list<Connection> connections_;
   std::map<int, Member> members_;
   bool is_complete_ = false;  // all ranks have been welcomed
-  int turned_away_ = 0;
-  std::string last_turned_away_;
+  int rejected_ = 0;
+  std::string last_rejection_;
 
-  std::optional<Clock::time_point> roll_call_ends_, verdict_is_due_;
-  std::string exceeded_;  // the timeout that started the roll call
-  Weight weight_ = Weight::kError;
-  nlohmann::json verdict_;
+  std::optional<Clock::time_point> reports_due_, abort_at_;
+  std::string expired_timeout_;  // describes the timeout that triggered the reports
+  Priority priority_ = Priority::kError;
+  nlohmann::json abort_message_;
 };
 
 }  // namespace runtime

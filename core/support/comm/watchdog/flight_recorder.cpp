@@ -38,7 +38,8 @@ std::string FlightRecorder::begin(const std::string& operation) {
   return recent_.emplace_back(fmt::format("{}, begun in {}", operation, place()));
 }
 
-void FlightRecorder::wait(const std::string& line, const std::function<void()>& blocking, bool includes_device) {
+void FlightRecorder::wait(const std::string& line, const std::function<void()>& blocking,
+                          bool includes_device) {
   std::unique_lock lock(mutex_);
   OpenWait& open = waits_.emplace_back(OpenWait{line, std::chrono::steady_clock::now()});
   std::optional<DeviceEvent> end;
@@ -50,12 +51,12 @@ void FlightRecorder::wait(const std::string& line, const std::function<void()>& 
   blocking();
   if (includes_device) end ? end->renew() : static_cast<void>(end.emplace());
   lock.lock();
-  if (follows_device_ && end && end->is_on_device()) {
+  if (polls_device_ && end && end->is_on_device()) {
     open.end = std::move(end);
     return;
   }
- if (end) spare_events_.push_back(std::move(*end));
- open.has_ended = true;
+  if (end) spare_events_.push_back(std::move(*end));
+  open.has_ended = true;
   forget_ended_waits();
 }
 
@@ -63,9 +64,9 @@ void FlightRecorder::forget_ended_waits() {
   while (!waits_.empty() && waits_.front().has_ended) waits_.pop_front();
 }
 
-void FlightRecorder::follow_device(const std::stop_token& stop) {
+void FlightRecorder::poll_device(const std::stop_token& stop) {
   std::unique_lock lock(mutex_);
-  follows_device_ = true;
+  polls_device_ = true;
   while (!stop.stop_requested()) {
     std::optional<DeviceEvent> end = waits_.empty() ? std::nullopt : waits_.front().end;
     lock.unlock();
@@ -77,7 +78,7 @@ void FlightRecorder::follow_device(const std::stop_token& stop) {
     waits_.pop_front();
     forget_ended_waits();
   }
-  follows_device_ = false;
+  polls_device_ = false;
 }
 
 void FlightRecorder::add_alarm(std::function<const char*()> alarm) {
@@ -85,7 +86,7 @@ void FlightRecorder::add_alarm(std::function<const char*()> alarm) {
   alarms_.push_back(std::move(alarm));
 }
 
-void FlightRecorder::excuse(std::chrono::steady_clock::duration time) {
+void FlightRecorder::extend_open_waits(std::chrono::steady_clock::duration time) {
   const std::scoped_lock lock(mutex_);
   const auto now = std::chrono::steady_clock::now();
   for (OpenWait& open : waits_) open.began = std::min(open.began + time, now);

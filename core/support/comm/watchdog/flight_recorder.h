@@ -1,5 +1,5 @@
-// What this rank is doing and waiting for, and its latest collectives. The training thread writes
-// it, and the watch reads it to explain a hang.
+// Records what this rank is doing and waiting for, and its latest collectives. The training thread
+// writes it, and the watchdog reads it to explain a hang.
 #pragma once
 
 #include <chrono>
@@ -24,7 +24,7 @@ class FlightRecorder {
   struct Snapshot {
     bool is_starting;
     std::string place;                // "step 7, the forward pass of X"
-    std::optional<Wait> oldest_wait;  // that has not ended
+    std::optional<Wait> oldest_wait;  // the oldest one still open
     const char* alarm = nullptr;
   };
 
@@ -33,30 +33,32 @@ class FlightRecorder {
   void enter_unit(const char* pass, const char* unit);
   void set_activity(std::string activity);
 
-  // Notes that an operation starts here, and returns its line of the journal.
+  // Records the start of an operation, and returns the line that describes it.
   std::string begin(const std::string& operation);
   // Records a wait while `blocking` runs. On a GPU, with `includes_device`, the wait lasts until
   // the current stream has reached this point too.
-  void wait(const std::string& line, const std::function<void()>& blocking, bool includes_device = true);
+  void wait(const std::string& line, const std::function<void()>& blocking,
+            bool includes_device = true);
 
-  // For failures that no call reports. Snapshots call it, and it gives the cause or null.
+  // Adds a check for failures that no call reports. Each snapshot calls `alarm`, which returns the
+  // cause or null.
   void add_alarm(std::function<const char*()> alarm);
 
-  // Ends each wait once the device has got past it, until asked to stop. This needs a thread of its
-  // own: a call of CUDA can hang, and snapshots must go on meanwhile.
-  void follow_device(const std::stop_token& stop);
+  // Ends each wait once the device has passed it, until a stop is requested. This needs a separate
+  // thread, since a CUDA call can hang and snapshots must keep working.
+  void poll_device(const std::stop_token& stop);
 
-  // This much time does not count towards the open waits.
-  void excuse(std::chrono::steady_clock::duration time);
+  // Excludes `time` from the duration of every open wait.
+  void extend_open_waits(std::chrono::steady_clock::duration time);
   Snapshot snapshot();
-  // Oldest first.
+  // Returns the latest operations, oldest first.
   std::vector<std::string> recent();
 
  private:
   struct OpenWait {
     std::string line;
     std::chrono::steady_clock::time_point began;
-    std::optional<DeviceEvent> end;  // set once the thread has gone on, until the device has
+    std::optional<DeviceEvent> end;  // set while only the device is still waiting
     bool has_ended = false;
   };
 
@@ -69,7 +71,7 @@ class FlightRecorder {
   std::string activity_ = "start-up";
   std::deque<std::string> recent_;
   std::deque<OpenWait> waits_;
-  bool follows_device_ = false;
+  bool polls_device_ = false;
   std::vector<DeviceEvent> spare_events_;  // destroying a CUDA event can hang too
   std::vector<std::function<const char*()>> alarms_;
 };

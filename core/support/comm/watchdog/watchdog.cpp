@@ -14,17 +14,18 @@ namespace {
 using nlohmann::json;
 using Clock = std::chrono::steady_clock;
 
-constexpr auto kVerdictWait = std::chrono::seconds(6), kLongestTurn = std::chrono::seconds(1);
-// A rank that is merely slow passes through short waits of its own.
+constexpr auto kAbortTimeout = std::chrono::seconds(6), kMaxCheckInterval = std::chrono::seconds(1);
+// A slow rank also has brief waits, so only a longer wait marks a rank as waiting.
 constexpr double kShortWaitSeconds = 0.5;
 
-// A rank's end of the watch. Its thread goes on while the training thread is stuck.
-class Lifeline {
+// One rank's connection to the coordinator. Its thread keeps running while the training thread is
+// stuck.
+class WatchdogClient {
  public:
-  Lifeline(const World& world, Timeouts timeouts, Socket socket)
+  WatchdogClient(const World& world, Timeouts timeouts, Socket socket)
       : world_(world), timeouts_(timeouts), socket_(std::move(socket)) {}
 
-  void follow(const std::stop_token& stop) {
+  void run(const std::stop_token& stop) {
     const std::stop_callback on_stop(stop, [&] {
       send({{"kind", "bye"}});
       socket_.stop_receiving();
@@ -33,18 +34,18 @@ class Lifeline {
       Socket::wait_briefly({&socket_});
       const auto lines = socket_.receive();
       if (!lines && stop.stop_requested()) return;
-      if (!lines) give_up("rank 0 is gone: it was killed, or crashed, or its host was lost");
+      if (!lines) abort_locally("rank 0 is gone: it was killed, it crashed, or its node was lost");
       for (const std::string& line : lines.value_or(std::vector<std::string>()))
         handle(json::parse(line));
       check_progress();
     }
   }
 
-  // The hub answers with a verdict.
-  void raise(const char* kind, const Error& error) {
+  // The coordinator answers with an abort message.
+  void report_failure(const char* kind, const Error& error) {
     std::unique_lock lock(mutex_);
-    if (raised_) return;
-    raised_.emplace(error.what(), Clock::now());
+    if (reported_) return;
+    reported_.emplace(error.what(), Clock::now());
     lock.unlock();
     send({{"kind", kind}, {"status", error.exit_status()}, {"message", error.what()}});
   }
@@ -55,12 +56,12 @@ class Lifeline {
     send_message(socket_, message);
   }
 
-  void give_up(const std::string& message) const {
+  void abort_locally(const std::string& message) const {
     world_.abort(Error(RT_FAILED, message), /*is_echo=*/false);
   }
 
   void handle(const json& message) {
-    if (message.at("kind") == "verdict") {
+    if (message.at("kind") == "abort") {
       spdlog::debug("the job ends: {}", message.at("message").get<std::string>());
       world_.abort(Error(message.at("status"), message.at("message")), /*is_echo=*/true);
     }
@@ -78,28 +79,30 @@ class Lifeline {
   }
 
   void check_progress() {
-    // This thread misses its turns while the process is suspended. Each turn still counts, so that
-    // a node that is merely overloaded reaches its timeout.
-    const Clock::time_point due = std::exchange(checked_at_, Clock::now()) + kLongestTurn;
-    if (due < checked_at_) world_.recorder->excuse(checked_at_ - due);
+    // Time spent suspended does not count towards a timeout. Up to kMaxCheckInterval of each gap
+    // still counts, so that a node that is only overloaded reaches its timeout.
+    const Clock::time_point due = std::exchange(checked_at_, Clock::now()) + kMaxCheckInterval;
+    if (due < checked_at_) world_.recorder->extend_open_waits(checked_at_ - due);
     const FlightRecorder::Snapshot now = world_.recorder->snapshot();
     if (now.alarm != nullptr) {
-      raise("error",
-            Error(RT_FAILED,
-                  fmt::format("in {}: {}", now.oldest_wait ? now.oldest_wait->what : now.place,
-                              now.alarm)));
+      report_failure(
+          "error", Error(RT_FAILED, fmt::format("in {}: {}",
+                                                now.oldest_wait ? now.oldest_wait->what : now.place,
+                                                now.alarm)));
     }
     const double limit = now.is_starting ? timeouts_.startup_seconds : timeouts_.training_seconds;
     if (now.oldest_wait && now.oldest_wait->seconds > limit) {
-      raise("hang", Error(RT_FAILED,
-                          fmt::format("rank {} has waited longer than run.{}timeout_seconds, {} s",
-                                      world_.rank, now.is_starting ? "startup_" : "", limit)));
+      report_failure(
+          "hang",
+          Error(RT_FAILED, fmt::format("rank {} has waited longer than run.{}timeout_seconds, {} s",
+                                       world_.rank, now.is_starting ? "startup_" : "", limit)));
     }
     const std::scoped_lock lock(mutex_);
-    if (raised_ && Clock::now() > raised_->second + kVerdictWait) {
-      give_up(fmt::format(
-          "rank 0 does not answer, so its process is stopped or its host is lost. Here: {}{}",
-          raised_->first, now.oldest_wait ? ", in " + now.oldest_wait->what : ""));
+    if (reported_ && Clock::now() > reported_->second + kAbortTimeout) {
+      abort_locally(
+          fmt::format("rank 0 does not answer, so its process is stopped or its node is lost. This "
+                      "rank's error: {}{}",
+                      reported_->first, now.oldest_wait ? ", in " + now.oldest_wait->what : ""));
     }
   }
 
@@ -108,10 +111,10 @@ class Lifeline {
   Socket socket_;
   Clock::time_point checked_at_ = Clock::now();
   std::mutex mutex_;
-  std::optional<std::pair<std::string, Clock::time_point>> raised_;
+  std::optional<std::pair<std::string, Clock::time_point>> reported_;
 };
 
-// Nothing else could hear of an error on these threads.
+// An exception on one of these threads aborts the process, since no caller could catch it.
 template <typename Body>
 std::jthread start_thread(const World& world, Body body) {
   return std::jthread([&world, body](const std::stop_token& stop) {
@@ -133,45 +136,46 @@ void run_with_watchdog(World world, Timeouts timeouts,
     work(world);
     return;
   }
-  std::optional<WatchdogCoordinator> hub;
-  std::jthread serving;
+  std::optional<WatchdogCoordinator> coordinator;
+  std::jthread coordinator_thread;
   if (world.rank == 0) {
-    hub.emplace(world, timeouts);
-    serving = start_thread(world, [&](const std::stop_token& stop) { hub->serve(stop); });
+    coordinator.emplace(world, timeouts);
+    coordinator_thread =
+        start_thread(world, [&](const std::stop_token& stop) { coordinator->serve(stop); });
   }
-  // No rank starts before all are in. A node that came after a failure would find nobody to tell
-  // it.
+  // No rank starts before all have joined. Otherwise a node that arrived after a failure would
+  // never learn of it.
   auto [socket, welcome] = join_job(world, timeouts.startup_seconds);
-  world.node_size = welcome.at("host_size");
-  world.common_node_size = welcome.at("common_host_size");
+  world.node_size = welcome.at("node_size");
+  world.common_node_size = welcome.at("common_node_size");
   if (world.is_node_size_unknown) world.cores = std::max(1, world.cores / world.node_size);
-  const StorePlace place{welcome.at("address"), welcome.at("port"), welcome.at("listener")};
+  const StoreAddress place{welcome.at("address"), welcome.at("port"), welcome.at("listener")};
   // The first node's ranks may have come through an interface that the others cannot reach.
   std::string address = socket.own_address();
   if (is_loopback(address) || address == socket.peer_address()) address = place.address;
   std::optional<Store> store;
-  Lifeline lifeline(world, timeouts, std::move(socket));
-  std::jthread following =
-      start_thread(world, [&](const std::stop_token& stop) { lifeline.follow(stop); });
-  const std::jthread polling = start_thread(
-      world, [&](const std::stop_token& stop) { world.recorder->follow_device(stop); });
+  WatchdogClient client(world, timeouts, std::move(socket));
+  std::jthread client_thread =
+      start_thread(world, [&](const std::stop_token& stop) { client.run(stop); });
+  const std::jthread device_thread =
+      start_thread(world, [&](const std::stop_token& stop) { world.recorder->poll_device(stop); });
   std::exception_ptr clean_stop;
   try {
-    // Connecting to the store blocks if rank 0 has ended, which only the lifeline notices.
+    // Connecting to the store blocks if rank 0 has ended, which only the watchdog client notices.
     world.store = &store.emplace(world, timeouts, place, address);
     store->barrier("the start");
     work(world);
   } catch (...) {
     const Error error = current_error();
     if (!error.is_clean_stop()) {
-      lifeline.raise("error", error);
-      following.join();  // it ends the process
+      client.report_failure("error", error);
+      client_thread.join();  // it ends the process
     }
     clean_stop = std::current_exception();
   }
-  following.request_stop();
+  client_thread.request_stop();
   // The others may still need the store, which lives in this process.
-  if (serving.joinable()) serving.join();
+  if (coordinator_thread.joinable()) coordinator_thread.join();
   if (clean_stop) std::rethrow_exception(clean_stop);
 }
 

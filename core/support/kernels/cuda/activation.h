@@ -8,20 +8,20 @@ namespace runtime::cuda {
 
 // Every activation here is x * gate(x).
 struct Gate {
-  float value, slope;
+  float value, derivative;
 };
 
-// sigmoid(u), and its slope in x.
-C10_HOST_DEVICE inline Gate sigmoid_gate(float u, float u_slope) {
-  const float small = quick_exp(-fabsf(u));
-  const float upper = quick_reciprocal(1 + small), lower = small * upper;
-  return {u < 0 ? lower : upper, lower * upper * u_slope};
+// Returns sigmoid(u) and its derivative with respect to x.
+C10_HOST_DEVICE inline Gate sigmoid_gate(float u, float u_derivative) {
+  const float small = fast_exp(-fabsf(u));
+  const float upper = fast_reciprocal(1 + small), lower = small * upper;
+  return {u < 0 ? lower : upper, lower * upper * u_derivative};
 }
 
-// The normal distribution function, by Abramowitz and Stegun's formula 26.2.17 (error 7.5e-8).
+// Computes the normal CDF with Abramowitz and Stegun's formula 26.2.17 (error 7.5e-8).
 C10_HOST_DEVICE inline Gate normal_gate(float x) {
-  const float density = quick_exp(-0.5F * x * x) * 0.3989422804F;
-  const float t = quick_reciprocal(1 + 0.2316419F * fabsf(x));
+  const float density = fast_exp(-0.5F * x * x) * 0.3989422804F;
+  const float t = fast_reciprocal(1 + 0.2316419F * fabsf(x));
   const float tail =
       density * t *
       (0.319381530F +
@@ -29,7 +29,7 @@ C10_HOST_DEVICE inline Gate normal_gate(float x) {
   return {x < 0 ? tail : 1 - tail, density};
 }
 
-// The forward pass if there is no `gradient`. The multiplier's pointers may be null.
+// Runs the forward pass if there is no `gradient`. The multiplier's pointers may be null.
 struct Activate {
   int32_t kind;
   int64_t count;
@@ -44,7 +44,7 @@ struct Activate {
       apply<T, N>(thread * N, [](float x) { return normal_gate(x); });
       return;
     }
-    // (1 + tanh(z)) / 2 is sigmoid(2z)
+    // The tanh form uses the identity (1 + tanh(z)) / 2 = sigmoid(2z).
     const float linear = kind == RT_GELU_TANH ? 1.5957691216F : kind == RT_SILU ? 1 : 1.702F;
     const float cubic = kind == RT_GELU_TANH ? linear * 0.044715F : 0;
     apply<T, N>(thread * N, [=](float x) {
@@ -62,7 +62,7 @@ struct Activate {
       Pack<N> g = load<T, N>(gradient, at);
       for (int i = 0; i < N; ++i) {
         const Gate gate = gate_of(x[i]);
-        y[i] = g[i] * (gate.value + x[i] * gate.slope);
+        y[i] = g[i] * (gate.value + x[i] * gate.derivative);
         g[i] *= x[i] * gate.value;
       }
       if (multiplier != nullptr) store<T, N>(multiplier_gradient, at, g);

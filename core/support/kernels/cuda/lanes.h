@@ -1,5 +1,5 @@
-// What the CUDA kernels are written in. All of it also compiles for the host, so that tests without
-// a GPU run the same arithmetic and indexing.
+// Building blocks of the CUDA kernels. They also compile for the CPU, so that tests without a GPU
+// run the same arithmetic and indexing.
 #pragma once
 
 #include <c10/core/ScalarType.h>
@@ -11,8 +11,8 @@
 
 namespace runtime::cuda {
 
-// The elements that a thread takes at a time: 16 bytes of bf16, or twice that of fp32. Where sizes
-// or addresses do not allow it, kernels take one.
+// A thread takes this many elements at a time, which is 16 bytes of bf16, or twice that of fp32.
+// Where sizes or addresses do not allow it, kernels take one.
 constexpr int kWide = 8;
 constexpr int kAccessBytes = 16;
 
@@ -40,7 +40,7 @@ C10_HOST_DEVICE inline void store(void* array, int64_t at, const Pack<N>& pack) 
 }
 
 // An array whose type may differ from the kernel's, such as a norm's weight. It may be absent.
-struct Mixed {
+struct TypedArray {
   void* data;
   c10::ScalarType type;
 
@@ -56,7 +56,7 @@ struct Mixed {
     return load<float, N>(data, at);
   }
 
-  // For 16-bit types.
+  // Stores the pack in an array of a 16-bit dtype.
   template <int N>
   C10_HOST_DEVICE void store_rounded(int64_t at, const Pack<N>& pack) const {
     if (type == c10::ScalarType::BFloat16) {
@@ -67,10 +67,10 @@ struct Mixed {
   }
 };
 
-// Set while the host runs a whole warp. Otherwise a warp on the host has one lane.
+// This is set while the CPU emulates a whole warp. Otherwise a warp on the CPU has one lane.
 inline thread_local double (*shuffle_on_host)(double value, int distance) = nullptr;
 
-// The value of the lane `own ^ distance`, or `alone` in a warp of one lane.
+// Returns the value of the lane `own ^ distance`, or `alone` in a warp of one lane.
 template <typename Number>
 C10_HOST_DEVICE inline Number shuffle(Number value, int distance, [[maybe_unused]] Number alone) {
 #ifdef __CUDA_ARCH__
@@ -101,8 +101,8 @@ struct Warp {
   }
 };
 
-// The GPU's own instructions for these are within 2 units of the last place.
-C10_HOST_DEVICE inline float quick_exp(float x) {
+// The GPU's intrinsics for these two functions are accurate to 2 ULP.
+C10_HOST_DEVICE inline float fast_exp(float x) {
 #ifdef __CUDA_ARCH__
   return __expf(x);
 #else
@@ -110,7 +110,7 @@ C10_HOST_DEVICE inline float quick_exp(float x) {
 #endif
 }
 
-C10_HOST_DEVICE inline float quick_reciprocal(float x) {
+C10_HOST_DEVICE inline float fast_reciprocal(float x) {
 #ifdef __CUDA_ARCH__
   return __fdividef(1, x);
 #else

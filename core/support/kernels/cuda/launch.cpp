@@ -1,4 +1,4 @@
-// The one source that nvcc compiles. A build without CUDA compiles it as C++.
+// This is the only source that nvcc compiles. A build without CUDA compiles it as C++.
 #include "kernels/cuda/launch.h"
 
 #include <stdexcept>
@@ -112,10 +112,10 @@ template void launch(const NormForward&, Launch);
 template void launch(const NormBackward&, Launch);
 template void launch(const NormParameters&, Launch);
 template void launch(const Rotate&, Launch);
-template void launch(const Draw&, Launch);
-template void launch(const Drop&, Launch);
+template void launch(const GenerateRandom&, Launch);
+template void launch(const Dropout&, Launch);
 template void launch(const LogSumExp&, Launch);
-template void launch(const LogitSlopes&, Launch);
+template void launch(const LogitGradients&, Launch);
 template void launch(const RunMaxima&, Launch);
 template void launch(const Quantise&, Launch);
 template void launch(const UpdateAll&, Launch);

@@ -8,7 +8,7 @@ namespace runtime::cuda {
 
 struct Launch {
   bool on_gpu;  // on the current stream; otherwise in a loop on this thread, for tests
-  // For a kernel whose `run` is a template.
+  // These two select the instantiation if the kernel's `run` is a template.
   c10::ScalarType type = c10::ScalarType::Float;
   bool wide = false;
 };

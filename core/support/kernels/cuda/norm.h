@@ -5,13 +5,14 @@
 
 namespace runtime::cuda {
 
-// `residual` and `sum` are both null or both set. `statistics` is [rows, 2]: mean, 1 / deviation.
+// `residual` and `sum` are both null or both set. `statistics` is [rows, 2]: mean, 1 / standard
+// deviation.
 struct NormForward {
   int64_t rows, width;
   bool centred;
   float eps;
   const void *input, *residual;
-  Mixed weight, bias;
+  TypedArray weight, bias;
   void *sum, *output;
   float* statistics;
 
@@ -19,7 +20,8 @@ struct NormForward {
 
   template <typename T, int N>
   C10_HOST_DEVICE void run(int64_t row, Warp warp) const {
-    // Chan's update, since a plain sum of squares loses the variance of a row far from zero.
+    // This uses Chan's update, since a plain sum of squares loses the variance of a row far from
+    // zero.
     float count = 0, own_mean = 0, own_squares = 0;
     for (int64_t column = warp.lane * N; column < width; column += warp.lanes * N) {
       Pack<N> x = load<T, N>(input, row * width + column);
@@ -31,7 +33,7 @@ struct NormForward {
       float pack_mean = 0;
       for (int i = 0; i < N; ++i) pack_mean += x[i] * (1.0F / N);
       for (int i = 0; i < N; ++i) own_squares += (x[i] - pack_mean) * (x[i] - pack_mean);
-      const float gap = pack_mean - own_mean, share = N * quick_reciprocal(count + N);
+      const float gap = pack_mean - own_mean, share = N * fast_reciprocal(count + N);
       own_squares += gap * gap * count * share;
       own_mean += gap * share;
       count += N;
@@ -54,12 +56,12 @@ struct NormForward {
   }
 };
 
-// The gradient of the input. `bypass`, the gradient of the sum, may be null.
+// Computes the gradient of the input. `bypass`, the gradient of the sum, may be null.
 struct NormBackward {
   int64_t rows, width;
   bool centred;
   const void *sum, *gradient, *bypass;
-  Mixed weight;
+  TypedArray weight;
   const float* statistics;
   void* result;
 
@@ -68,31 +70,32 @@ struct NormBackward {
   template <typename T, int N>
   C10_HOST_DEVICE void run(int64_t row, Warp warp) const {
     const float mean = statistics[2 * row], scale = statistics[2 * row + 1];
-    float level = 0, tilt = 0;  // the gradient's parts along 1 and along the normalised row
+    float offset = 0, projection = 0;  // the gradient's parts along 1 and along the normalised row
     for (int64_t column = warp.lane * N; column < width; column += warp.lanes * N) {
       const Pack<N> x = load<T, N>(sum, row * width + column);
       const Pack<N> g = load<T, N>(gradient, row * width + column);
       const Pack<N> gain = weight.load_or<N>(column, 1);
       for (int i = 0; i < N; ++i) {
-        level += g[i] * gain[i];
-        tilt += g[i] * gain[i] * (x[i] - mean);
+        offset += g[i] * gain[i];
+        projection += g[i] * gain[i] * (x[i] - mean);
       }
     }
-    level = centred ? Warp::sum(level) / static_cast<float>(width) : 0;
-    tilt = Warp::sum(tilt) * scale * scale / static_cast<float>(width);
+    offset = centred ? Warp::sum(offset) / static_cast<float>(width) : 0;
+    projection = Warp::sum(projection) * scale * scale / static_cast<float>(width);
 
     for (int64_t column = warp.lane * N; column < width; column += warp.lanes * N) {
       const Pack<N> x = load<T, N>(sum, row * width + column);
       const Pack<N> g = load<T, N>(gradient, row * width + column);
       Pack<N> y = bypass != nullptr ? load<T, N>(bypass, row * width + column) : Pack<N>{};
       const Pack<N> gain = weight.load_or<N>(column, 1);
-      for (int i = 0; i < N; ++i) y[i] += scale * (g[i] * gain[i] - level - (x[i] - mean) * tilt);
+      for (int i = 0; i < N; ++i)
+        y[i] += scale * (g[i] * gain[i] - offset - (x[i] - mean) * projection);
       store<T, N>(result, row * width + column, y);
     }
   }
 };
 
-// The gradients of a norm's weight and bias, as fp32 [parts, 2, width] that are yet to be summed.
+// Computes partial sums of the gradients of a norm's weight and bias, as fp32 [parts, 2, width].
 struct NormParameters {
   int64_t rows, width, rows_per_part;
   const void *sum, *gradient;

@@ -1,4 +1,4 @@
-// Casts to FP8 and FP4. A thread takes a run of 16 elements along the axis that a product sums
+// Casts to FP8 and FP4. A thread takes a run of 16 elements along the axis that a matmul reduces
 // over.
 #pragma once
 
@@ -19,10 +19,11 @@ constexpr float largest_of(Element element) {
 }
 
 constexpr int kRun = 16;
-// A set bit flips that element of a run before the Hadamard transform. Drawn once.
+// A set bit flips that element of a run before the Hadamard transform. The bits were chosen at
+// random.
 constexpr uint32_t kHadamardSigns = 0xB1A6;
 
-// A dense matrix or its transpose, padded with zeros to [rows, runs * kRun].
+// A contiguous matrix or its transpose, padded with zeros to [rows, runs * kRun].
 struct Runs {
   const void* data;
   int64_t stored_rows, stored_columns;
@@ -69,7 +70,7 @@ struct Runs {
   }
 };
 
-// Each run's largest magnitude, or NaN if it has one.
+// Finds each run's largest magnitude, or NaN if it has one.
 struct RunMaxima {
   Runs input;
   float* maxima;  // [rows, runs]
@@ -101,12 +102,12 @@ C10_HOST_DEVICE void store_fp8(uint8_t* codes, int64_t at, const Pack<kRun>& x) 
 #endif
 }
 
-// E2M1 counts in halves up to 2, in ones up to 4, and then in twos. A `draw` from (0, 1) rounds
-// stochastically, and 0 to the nearest.
-C10_HOST_DEVICE inline uint8_t to_e2m1(float x, float draw) {
+// E2M1 counts in halves up to 2, in ones up to 4, and then in twos. A random number `uniform` in
+// (0, 1) rounds stochastically, and 0 rounds to the nearest value.
+C10_HOST_DEVICE inline uint8_t to_e2m1(float x, float uniform) {
   const float size = fabsf(x), steps = size * (size < 2 ? 2 : size < 4 ? 1 : 0.5F);
   const float rounded =
-      draw > 0 ? floorf(steps) + (steps - floorf(steps) > draw ? 1.0F : 0.0F) : rintf(steps);
+      uniform > 0 ? floorf(steps) + (steps - floorf(steps) > uniform ? 1.0F : 0.0F) : rintf(steps);
   return static_cast<uint8_t>(static_cast<int>(rounded) +
                               (size < 2   ? 0
                                : size < 4 ? 2
@@ -147,9 +148,10 @@ struct Quantise {
   C10_HOST_DEVICE uint64_t to_nibbles(const Pack<kRun>& x, int64_t place) const {
     uint64_t nibbles = 0;
     for (int i = 0; i < kRun; i += 4) {
-      const Pack<4> draws =
+      const Pack<4> uniforms =
           is_stochastic ? to_uniforms(philox(key, (place * kRun + i) / 4)) : Pack<4>{};
-      for (int j = 0; j < 4; ++j) nibbles |= uint64_t{to_e2m1(x[i + j], draws[j])} << 4 * (i + j);
+      for (int j = 0; j < 4; ++j)
+        nibbles |= uint64_t{to_e2m1(x[i + j], uniforms[j])} << 4 * (i + j);
     }
     return nibbles;
   }

@@ -5,7 +5,7 @@
 
 namespace runtime::cuda {
 
-// The values that RandomKey gives for packed rows, [rows, width].
+// Generates the values that RandomKey gives for packed rows, [rows, width].
 struct RandomRows {
   int64_t rows, width;
   const int64_t* keys;                 // by sample
@@ -26,7 +26,7 @@ struct RandomRows {
   }
 };
 
-struct Draw {
+struct GenerateRandom {
   RandomRows random;
   bool normal;
   void* output;
@@ -39,8 +39,9 @@ struct Draw {
   }
 };
 
-// Its own backward pass, which draws again where a mask would have to be kept.
-struct Drop {
+// This kernel is also the backward pass, which regenerates the random numbers instead of saving a
+// mask.
+struct Dropout {
   RandomRows random;
   float probability, gain;
   const void* input;
@@ -51,8 +52,8 @@ struct Drop {
   template <typename T, int N>
   C10_HOST_DEVICE void run(int64_t thread) const {
     Pack<N> x = load<T, N>(input, thread * N);
-    const Pack<N> draws = random.at<N>(thread * N, /*normal=*/false);
-    for (int i = 0; i < N; ++i) x[i] = draws[i] < probability ? 0 : x[i] * gain;
+    const Pack<N> uniforms = random.at<N>(thread * N, /*normal=*/false);
+    for (int i = 0; i < N; ++i) x[i] = uniforms[i] < probability ? 0 : x[i] * gain;
     store<T, N>(output, thread * N, x);
   }
 };

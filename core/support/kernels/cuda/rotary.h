@@ -5,7 +5,7 @@
 
 namespace runtime::cuda {
 
-// A thread turns N pairs.
+// A thread rotates N pairs.
 struct Rotate {
   kernels::Rotation rotation;
   int64_t rows, table_size;

@@ -1,4 +1,5 @@
-// The cross-entropy's two passes over logits, [rows, width], in the type of their product.
+// The cross-entropy's two passes over logits, [rows, width], in the dtype of the matmul that
+// produced them.
 #pragma once
 
 #include "kernels/cuda/lanes.h"
@@ -29,7 +30,7 @@ struct LogSumExp {
     float sum = 0;
     for (int64_t at = begin + warp.lane * N; at < end; at += warp.lanes * N) {
       const Pack<N> x = load<T, N>(logits, at);
-      for (int i = 0; i < N; ++i) sum += quick_exp(x[i] - top);
+      for (int i = 0; i < N; ++i) sum += fast_exp(x[i] - top);
     }
     sum = Warp::sum(sum);
     if (warp.lane == 0) sums[item] = top + logf(sum);
@@ -37,7 +38,7 @@ struct LogSumExp {
 };
 
 // Turns the logits into their gradient, in place.
-struct LogitSlopes {
+struct LogitGradients {
   int64_t rows, width;
   const float* log_sums;
   const float* upstream;  // [rows, 2]: of the log-sum-exp, and of the label's logit
@@ -51,8 +52,7 @@ struct LogitSlopes {
     const int64_t row = thread * N / width, label = columns[row] - thread * N % width;
     const float log_sum = log_sums[row], factor = upstream[2 * row], added = upstream[2 * row + 1];
     Pack<N> x = load<T, N>(logits, thread * N);
-    for (int i = 0; i < N; ++i)
-      x[i] = quick_exp(x[i] - log_sum) * factor + (i == label ? added : 0);
+    for (int i = 0; i < N; ++i) x[i] = fast_exp(x[i] - log_sum) * factor + (i == label ? added : 0);
     store<T, N>(logits, thread * N, x);
   }
 };

@@ -8,18 +8,18 @@ namespace runtime::cuda {
 
 constexpr int64_t kChunk = 4096;  // the elements of one tensor that a warp takes
 
-// One tensor. The moments, `average` and `working` may be null.
-struct Flat {
+// One tensor. The moments, `ema` and `working` may be null.
+struct FlatTensor {
   int64_t count, first_chunk;
   bool wide, is_bfloat16;
   void *gradient, *weight, *first_moment, *second_moment;
-  void* average;  // always fp32
-  Mixed working;
+  void* ema;  // always fp32
+  TypedArray working;
   kernels::Update numbers;
 };
 
 struct FlatTable {
-  const Flat* flats;
+  const FlatTensor* flats;
   int64_t size, chunks;
 
   // Calls pass.over<T, N>(flat, begin, end, stride) on this lane's share of the chunk.
@@ -30,7 +30,7 @@ struct FlatTable {
       const int64_t middle = (low + high) / 2;
       (flats[middle].first_chunk <= chunk ? low : high) = middle;
     }
-    const Flat flat = flats[low];
+    const FlatTensor flat = flats[low];
     const int64_t begin = (chunk - flat.first_chunk) * kChunk;
     const int64_t end = begin + kChunk < flat.count ? begin + kChunk : flat.count;
     const int pack = flat.wide ? kWide : 1;
@@ -55,7 +55,8 @@ struct UpdateAll {
   }
 
   template <typename T, int N>
-  C10_HOST_DEVICE float over(const Flat& flat, int64_t begin, int64_t end, int64_t stride) const {
+  C10_HOST_DEVICE float over(const FlatTensor& flat, int64_t begin, int64_t end,
+                             int64_t stride) const {
     const kernels::Update& u = flat.numbers;
     const float factor = *gradient_factor;
     for (int64_t at = begin; at < end; at += stride) {
@@ -76,19 +77,20 @@ struct UpdateAll {
       if (flat.first_moment != nullptr) store<T, N>(flat.first_moment, at, first);
       if (u.adam) store<T, N>(flat.second_moment, at, second);
       if (flat.working.data != nullptr) flat.working.store_rounded<N>(at, weight);
-      if (flat.average == nullptr) continue;
-      Pack<N> average = load<float, N>(flat.average, at);
+      if (flat.ema == nullptr) continue;
+      Pack<N> ema = load<float, N>(flat.ema, at);
       for (int i = 0; i < N; ++i) {
         const auto stored = static_cast<float>(static_cast<T>(weight[i]));
-        average[i] += (stored - average[i]) * u.average_gain;
+        ema[i] += (stored - ema[i]) * u.average_gain;
       }
-      store<float, N>(flat.average, at, average);
+      store<float, N>(flat.ema, at, ema);
     }
     return 0;
   }
 };
 
-// Of the gradients. Two launches and no atomic additions, so the sums have the same bits each time.
+// Sums the squares of the gradients. Two launches replace atomic additions, so the sums are bitwise
+// reproducible.
 struct SquaresByChunk {
   FlatTable table;
   double* sums;
@@ -101,7 +103,8 @@ struct SquaresByChunk {
   }
 
   template <typename T, int N>
-  C10_HOST_DEVICE float over(const Flat& flat, int64_t begin, int64_t end, int64_t stride) const {
+  C10_HOST_DEVICE float over(const FlatTensor& flat, int64_t begin, int64_t end,
+                             int64_t stride) const {
     float sum = 0;
     for (int64_t at = begin; at < end; at += stride) {
       const Pack<N> gradient = load<T, N>(flat.gradient, at);
@@ -119,7 +122,7 @@ struct SquaresByTensor {
   int64_t warps() const { return table.size; }
 
   C10_HOST_DEVICE void run(int64_t tensor, Warp warp) const {
-    const Flat& flat = table.flats[tensor];
+    const FlatTensor& flat = table.flats[tensor];
     double sum = 0;
     for (int64_t chunk = warp.lane; chunk * kChunk < flat.count; chunk += warp.lanes) {
       sum += by_chunk[flat.first_chunk + chunk];
