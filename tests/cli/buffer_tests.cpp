@@ -62,7 +62,7 @@ TEST_CASE_FIXTURE(Resumable, "a run may start and stop offloading when it resume
 
 TEST_CASE_FIXTURE(Workspace,
                   "ranks that share memory get what sockets give and write little to those") {
-  // Stretches of several pieces, and more collectives behind the step's first than there are slots.
+  // RowRanges of several pieces, and more collectives behind the step's first than there are slots.
   for (const std::string model : {"model.intermediate_size=9001", "model.num_hidden_layers=70"}) {
     const Reference reference(*this, model + " log.events=true");
     reference.check("--strategy ddp --nproc 3");

@@ -20,11 +20,11 @@ std::string with_checksum(const std::string& bytes) {
 
 void cut(std::string_view bytes) {
   const auto path = fuzz::file_with("events", bytes);
-  const bool has_values = runtime::TensorBoardFile::cut_after(path, 200);
+  const bool has_values = runtime::TensorBoardFile::truncate_after(path, 200);
   const uintmax_t kept = file_size(path);
   fuzz::require(kept <= bytes.size(), "a cut adds nothing");
   fuzz::require(
-      runtime::TensorBoardFile::cut_after(path, 200) == has_values && file_size(path) == kept,
+      runtime::TensorBoardFile::truncate_after(path, 200) == has_values && file_size(path) == kept,
       "a second cut changes nothing");
 }
 

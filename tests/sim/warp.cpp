@@ -94,14 +94,14 @@ void run_warp(std::string_view kernel, const std::function<void(int lane)>& body
     for (int lane = 0; lane < kLanes; ++lane) start_lane(lane);
   }
   fibers->body = &body;
-  cuda::shuffle_on_host = shuffle;
+  cuda::shuffle_on_cpu = shuffle;
   while (!run_round(kernel)) {
     for (int lane = 0; lane < kLanes; ++lane) {
       Lane& own = fibers->lanes[lane];
       own.received = fibers->lanes.at(lane ^ own.distance).offered;
     }
   }
-  cuda::shuffle_on_host = nullptr;
+  cuda::shuffle_on_cpu = nullptr;
 }
 
 }  // namespace runtime::sim

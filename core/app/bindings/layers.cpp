@@ -175,7 +175,7 @@ Tensors modulated_norm(const Pass& pass, const rt_norm& layer, NormOptions optio
   at::Tensor biases = or_zeros(layer.shift, "norm: the shift");
   if (layer.bias != nullptr) biases = biases.addcmul(weights, for_any_operator(layer.bias));
   if (layer.weight != nullptr) weights = weights.mul(for_any_operator(layer.weight));
-  return norm_by_sample(input, optional(layer.residual), weights, biases, stream.stretches(),
+  return norm_by_sample(input, optional(layer.residual), weights, biases, stream.row_ranges(),
                         options);
 }
 
@@ -195,7 +195,7 @@ void run_add_gated(Pass& pass, const rt_add_gated& layer, rt_tensor** out) {
   const Stream& stream = pass.stream(layer.stream);
   const at::Tensor& input = rows_of(layer.input, stream.rows(), "add_gated: the input");
   *out = wrap(add_gated(input, per_sample(pass, layer.gate, input, "add_gated: the gate"),
-                        required(layer.branch, "the branch"), stream.stretches()));
+                        required(layer.branch, "the branch"), stream.row_ranges()));
 }
 
 void run_activation(Pass& /*pass*/, const rt_activation& layer, rt_tensor** out) {
@@ -207,8 +207,9 @@ void run_activation(Pass& /*pass*/, const rt_activation& layer, rt_tensor** out)
 void run_random(Pass& pass, const rt_random& layer, rt_tensor** out) {
   check_constant(layer.distribution, RT_NORMAL, "random: the distribution");
   const Stream& stream = pass.stream(layer.stream);
-  *out = wrap(draw(pass.random_rows(stream, stream.rows(), required_text(layer.site, "a site")),
-                   layer.distribution, layer.width));
+  *out = wrap(
+      random_numbers(pass.random_rows(stream, stream.rows(), required_text(layer.site, "a site")),
+                     layer.distribution, layer.width));
 }
 
 void run_dropout(Pass& pass, const rt_dropout& layer, rt_tensor** out) {

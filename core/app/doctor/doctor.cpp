@@ -77,10 +77,10 @@ void check_formats(Findings& findings) {
       findings.note(fmt::format("  none  {}: only emulated, since it needs {}", name, missing));
       continue;
     }
-    const double error = product_error(recipe);
-    findings.check(error <= kAllowedProductError,
+    const double error = matmul_error(recipe);
+    findings.check(error <= kAllowedMatmulError,
                    fmt::format("{}: the matmuls differ from the emulation by {:.1e}, limit {:.1e}",
-                               name, error, kAllowedProductError));
+                               name, error, kAllowedMatmulError));
   }
 }
 

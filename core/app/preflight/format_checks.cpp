@@ -66,7 +66,7 @@ int64_t differing_codes(const Recipe& recipe, c10::ScalarType type, bool is_quic
   return count;
 }
 
-double product_error(Recipe recipe, bool is_quick) {
+double matmul_error(Recipe recipe, bool is_quick) {
   const Tensors got = run_layer(recipe, is_quick);
   recipe.emulated = true;
   return worst_difference(got, run_layer(recipe, is_quick));

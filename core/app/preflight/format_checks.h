@@ -12,7 +12,7 @@ std::vector<std::pair<std::string, Recipe>> checked_recipes();
 int64_t differing_codes(const Recipe& recipe, c10::ScalarType type, bool is_quick = false);
 
 // Returns the worst error in a bf16 layer's output and gradients, relative to each one's amax.
-double product_error(Recipe recipe, bool is_quick = false);
-constexpr double kAllowedProductError = 0x1p-5;
+double matmul_error(Recipe recipe, bool is_quick = false);
+constexpr double kAllowedMatmulError = 0x1p-5;
 
 }  // namespace runtime

@@ -37,7 +37,7 @@ Tensors check_norms(const CheckInputs& given) {
 }
 
 Tensors check_modulation(const CheckInputs& given) {
-  const Stretches stretches{{0, 0, 3}, {2, 3, 70}, {3, 73, 1}};
+  const RowRanges stretches{{0, 0, 3}, {2, 3, 70}, {3, 73, 1}};
   Tensors results;
   for (const int64_t width : {5, 48}) {
     both_passes(
@@ -183,8 +183,8 @@ Tensors check_random(const CheckInputs& given) {
   const RandomRows random{rows, {RandomKey(1), RandomKey(2), RandomKey(~uint64_t{0})}};
   Tensors results;
   for (const int64_t width : {1, 7, 48}) {
-    results.insert(results.end(),
-                   {draw(random, RT_UNIFORM, width), draw(random, RT_NORMAL, width)});
+    results.insert(results.end(), {random_numbers(random, RT_UNIFORM, width),
+                                   random_numbers(random, RT_NORMAL, width)});
     both_passes(
         given, {given.normal({rows.count(), width})},
         [&](const Tensors& x) { return Tensors{dropout(x[0], random, 0.3)}; }, results);
@@ -219,7 +219,7 @@ Tensors check_update(const CheckInputs& given) {
     results.insert(results.end(), {update.weight, update.first_moment,
                                    update.working.eq(update.weight.to(working_type))});
     if (update.numbers.adam) results.push_back(update.second_moment);
-    if (update.average.defined()) results.push_back(update.average);
+    if (update.ema.defined()) results.push_back(update.ema);
   }
   for (const at::Tensor& sum : sums_of_squares(gradients).unbind()) results.push_back(sum);
   return results;

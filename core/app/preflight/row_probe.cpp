@@ -93,7 +93,7 @@ void RowProbe::split_rows(Stream& stream) const {
 at::Tensor RowProbe::random_rows(const Pass& pass, const Stream& stream, const Rows& rows,
                                  int64_t width, c10::ScalarType type) {
   const std::string site = fmt::format("row probe {} {}", key_.value(), calls_++);
-  return draw(pass.random_rows(stream, rows, site), RT_NORMAL, width).to(type);
+  return random_numbers(pass.random_rows(stream, rows, site), RT_NORMAL, width).to(type);
 }
 
 bool RowProbe::intercept(rt_pass& handle, const rt_embedding& layer, rt_tensor** out) {

@@ -39,8 +39,8 @@ void self_test_formats(const std::vector<std::optional<QuantisedLayer>>& layers)
           format, count);
     }
     if (recipe.emulated) continue;
-    expect_close(fmt::format("the matmul in {}", format), product_error(recipe, /*is_quick=*/true),
-                 kAllowedProductError, "precision.emulate=true");
+    expect_close(fmt::format("the matmul in {}", format), matmul_error(recipe, /*is_quick=*/true),
+                 kAllowedMatmulError, "precision.emulate=true");
   }
 }
 

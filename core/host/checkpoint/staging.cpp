@@ -29,7 +29,7 @@ std::pair<size_t, int64_t> last_that_fit(const Tensors& tensors, int64_t limit) 
 }  // namespace
 
 Staging::Staging(const Tensors& tensors, int64_t limit)
-    : memory_(own_pages(last_that_fit(tensors, limit).second)) {
+    : memory_(allocate_whole_pages(last_that_fit(tensors, limit).second)) {
   prepared_ = std::async(std::launch::async, [this, place = device().place] {
     if (memory_.numel() == 0) return;
     std::memset(memory_.data_ptr(), 0, memory_.nbytes());

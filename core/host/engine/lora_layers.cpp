@@ -18,7 +18,7 @@ at::Tensor lora_dropout(const Pass& pass, const rt_linear& layer, const Paramete
       pass.random_rows(stream, stream.rows_of(input, "linear: the input"), down.name);
   const int64_t width = down.declaration.shape[1];
   if (input.size(1) == width) return dropout(input, rows, probability);
-  const at::Tensor uniforms = draw(rows, RT_UNIFORM, width);
+  const at::Tensor uniforms = random_numbers(rows, RT_UNIFORM, width);
   Tensors own;
   for (const auto& [start, size] : down.split.ranges)
     own.push_back(uniforms.narrow(1, start, size));

@@ -59,7 +59,7 @@ kernels::Update Optimizer::numbers(const Slot& slot, int64_t update, double lr) 
                           .step_size = single(lr),
                           .first_decay = single(settings_.momentum),
                           .first_gain = 1,
-                          .average_gain = single(1 - ema_decay_.value_or(1))};
+                          .ema_gain = single(1 - ema_decay_.value_or(1))};
   if (numbers.adam) {
     const auto count = static_cast<double>(update + 1);
     numbers.step_size = single(lr / (1 - std::pow(settings_.betas[0], count)));

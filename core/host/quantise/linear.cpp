@@ -57,7 +57,7 @@ Tensors quantised_linear(const at::Tensor& input, const std::vector<Projection>&
   const auto forward = [&] {
     const Operands x(format, 0, kInput, input);
     if (weights_train) *kept = x.transposed();
-    ForwardResult result{costly([&] {
+    ForwardResult result{compute_or_replay([&] {
       const Quantised rows = x.plain();
       Tensors outputs;
       for (const auto& [weight, bias] : projections) {
@@ -83,7 +83,7 @@ Tensors quantised_linear(const at::Tensor& input, const std::vector<Projection>&
             emulated);
         results[0] = i == 0 ? part : results[0].add_(part);
       }
-      targets[i].add_product(
+      targets[i].add_matmul(
           [&] { return quantised_matmul(gradient.transposed(), *kept, {}, at::kFloat, emulated); },
           gradients[i]);
       results.insert(results.end(), {targets[i].weight(), targets[i].bias()});

@@ -81,7 +81,8 @@ at::Tensor to_device_ahead(const at::Tensor& tensor) {
 
 at::Tensor pinned_zeros(int64_t count, c10::ScalarType type) {
   if (device().place.is_cpu() || count == 0) return at::zeros({count}, type);
-  const at::Tensor pages = own_pages(count * static_cast<int64_t>(c10::elementSize(type))).zero_();
+  const at::Tensor pages =
+      allocate_whole_pages(count * static_cast<int64_t>(c10::elementSize(type))).zero_();
   const std::string problem = cuda::pin(device().place.index(), pages.data_ptr(), pages.nbytes());
   if (!problem.empty()) {
     fail("cannot pin another {} of main memory: {}. Shard over more nodes, or do not offload",

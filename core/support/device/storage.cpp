@@ -48,7 +48,7 @@ void borrow_memory(const at::Tensor& base, const at::Tensor& lender) {
   storage.set_nbytes(base.nbytes());
 }
 
-at::Tensor own_pages(int64_t bytes) {
+at::Tensor allocate_whole_pages(int64_t bytes) {
   const int64_t page = sysconf(_SC_PAGESIZE);
   const at::Tensor block = at::empty({bytes + 2 * page}, at::kByte);
   return block.narrow(0, page - reinterpret_cast<intptr_t>(block.data_ptr()) % page, bytes);

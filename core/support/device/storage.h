@@ -13,6 +13,6 @@ void borrow_memory(const at::Tensor& base, const at::Tensor& lender);
 
 // Allocates main memory that can be pinned. Pinning covers whole pages, so no other tensor shares
 // them.
-at::Tensor own_pages(int64_t bytes);
+at::Tensor allocate_whole_pages(int64_t bytes);
 
 }  // namespace runtime

@@ -83,7 +83,7 @@ struct Update {
   float second_decay, second_gain;  // likewise, with the gradient's square
   float second_correction;          // times the root of the second moment
   float eps;
-  float average_gain;  // ema += (weight - ema) * gain
+  float ema_gain;  // ema += (weight - ema) * gain
 };
 
 // The moments, `ema` and `bfloat16_copy` may be null.

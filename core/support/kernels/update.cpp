@@ -35,7 +35,7 @@ void update(const Update& given, int64_t count, const float* gradient, float* we
     lanes.store(w, weight);
     if (ema != nullptr) {
       const Vector before = lanes.load(ema);
-      lanes.store(hn::MulAdd(hn::Sub(w, before), splat(u.average_gain), before), ema);
+      lanes.store(hn::MulAdd(hn::Sub(w, before), splat(u.ema_gain), before), ema);
     }
     if (bfloat16_copy != nullptr) {
       const hn::Rebind<uint16_t, Floats> bits;

@@ -194,7 +194,7 @@ at::Tensor attention(const at::Tensor& query, const at::Tensor& key, const at::T
     return reference_attention(query, key, value, options);
   const auto forward = [&] {
     Tensors saved{dense(query), dense(key), dense(value)};
-    const Tensors results = costly([&] {
+    const Tensors results = compute_or_replay([&] {
       const Tensors all{
           saved[0], saved[1], saved[2], empty_as(query),
           at::empty({query.size(0), query.size(1) / options.head_size}, query.options())};

@@ -82,7 +82,7 @@ std::shared_ptr<void> Tape::activate() {
           [outer = std::exchange(active_tape, this)](void* /*tape*/) { active_tape = outer; }};
 }
 
-Tensors costly(const std::function<Tensors()>& compute) {
+Tensors compute_or_replay(const std::function<Tensors()>& compute) {
   if (active_tape == nullptr || active_tape->mode == Tape::kCompute) return compute();
   std::deque<Tape::Kept>& kept = active_tape->kept;
   if (active_tape->mode == Tape::kKeep) {

@@ -45,7 +45,7 @@ struct Tape {
 
 // Computes results that selective recomputation saves, or takes them from the tape during
 // recomputation.
-Tensors costly(const std::function<Tensors()>& compute);
+Tensors compute_or_replay(const std::function<Tensors()>& compute);
 
 void run_backward(const Tensors& roots, const Tensors& gradients);
 

@@ -200,7 +200,7 @@ at::Tensor flash_attention(const at::Tensor& query, const at::Tensor& key, const
 
   const auto forward = [&] {
     Tensors saved{query, key, value};
-    const Tensors results = costly(
+    const Tensors results = compute_or_replay(
         [&] { return kernel_forward(kernel_inputs(saved, packing, head_size), packing, kernel); });
     saved.insert(saved.end(), results.begin(), results.end());
     return ForwardResult{{results[0]}, saved};

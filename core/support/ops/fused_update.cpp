@@ -29,7 +29,7 @@ void reference_update(const TensorUpdate& t, float gradient_factor) {
   }
   t.weight.copy_(weight.mul_(u.weight_scale).sub_(direction, u.step_size));
   if (t.working.defined()) t.working.copy_(t.weight);
-  if (t.average.defined()) t.average.lerp_(t.weight.to(at::kFloat), u.average_gain);
+  if (t.ema.defined()) t.ema.lerp_(t.weight.to(at::kFloat), u.ema_gain);
 }
 
 void update_fused(const TensorUpdate& t, float gradient_factor) {
@@ -40,7 +40,7 @@ void update_fused(const TensorUpdate& t, float gradient_factor) {
   in_parallel(t.weight.numel(), 1, [&](int64_t begin, int64_t end) {
     kernels::update(numbers, end - begin, floats(t.gradient, begin), floats(t.weight, begin),
                     floats(t.first_moment, begin), floats(t.second_moment, begin),
-                    floats(t.average, begin), fused_copy ? copy + begin : nullptr);
+                    floats(t.ema, begin), fused_copy ? copy + begin : nullptr);
   });
   if (t.working.defined() && !fused_copy) t.working.copy_(t.weight);
 }
@@ -58,13 +58,13 @@ double sum_of_squares_fused(const at::Tensor& flat) {
 struct DeviceTable {
   explicit DeviceTable(const std::vector<TensorUpdate>& updates) {
     std::vector<cuda::FlatTensor> flats;
-    for (const auto& [numbers, weight, gradient, first, second, working, average] : updates) {
+    for (const auto& [numbers, weight, gradient, first, second, working, ema] : updates) {
       const int64_t count = gradient.numel();
-      flats.push_back(
-          {count, table.chunks,
-           allow_wide_access(count, {weight, gradient, first, second, working, average}),
-           gradient.scalar_type() == at::kBFloat16, address(gradient), address(weight),
-           address(first), address(second), address(average), typed_array(working), numbers});
+      flats.push_back({count, table.chunks,
+                       allow_wide_access(count, {weight, gradient, first, second, working, ema}),
+                       gradient.scalar_type() == at::kBFloat16, address(gradient), address(weight),
+                       address(first), address(second), address(ema), typed_array(working),
+                       numbers});
       table.chunks += (count + cuda::kChunk - 1) / cuda::kChunk;
     }
     const auto bytes = static_cast<int64_t>(flats.size() * sizeof(cuda::FlatTensor));

@@ -10,7 +10,7 @@ struct TensorUpdate {
   kernels::Update numbers;
   at::Tensor weight, gradient;
   at::Tensor first_moment, second_moment, working;  // each may be undefined
-  at::Tensor average;                               // fp32, or undefined
+  at::Tensor ema;                                   // fp32, or undefined
 };
 
 // `gradient_factor` is an fp32 scalar on the device, and takes the place of gradient_scale. If it

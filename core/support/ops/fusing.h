@@ -54,7 +54,7 @@ inline void expect_shape(const at::Tensor& tensor, at::IntArrayRef shape, const 
 }
 
 // Expands [samples, width] to [rows, width], for the reference implementations.
-at::Tensor spread(const at::Tensor& per_sample, const Stretches& row_ranges);
+at::Tensor spread(const at::Tensor& per_sample, const RowRanges& row_ranges);
 
 // Checks the shapes, and returns the input, then each weight and its bias.
 Tensors linear_inputs(const at::Tensor& input, const std::vector<Projection>& projections);
@@ -67,8 +67,8 @@ class ProjectionGradients {
   void add(const at::Tensor& input, const at::Tensor& output_gradient);
   // Does the same, but the caller supplies the matmul for the weight's gradient, which runs only if
   // it is needed.
-  void add_product(const std::function<at::Tensor()>& weight_gradient,
-                   const at::Tensor& output_gradient);
+  void add_matmul(const std::function<at::Tensor()>& weight_gradient,
+                  const at::Tensor& output_gradient);
   // These return the gradients for autograd. One is undefined if it is not needed, or was added
   // straight into the buffer.
   at::Tensor weight() const { return weight_.result(); }

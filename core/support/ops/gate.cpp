@@ -6,14 +6,14 @@
 
 namespace runtime {
 
-at::Tensor spread(const at::Tensor& per_sample, const Stretches& row_ranges) {
+at::Tensor spread(const at::Tensor& per_sample, const RowRanges& row_ranges) {
   std::vector<int64_t> samples;
   for (const RowRange& range : row_ranges) samples.insert(samples.end(), range.count, range.sample);
   return per_sample.index_select(0, to_device(host_tensor(samples)));
 }
 
 at::Tensor add_gated(const at::Tensor& input, const at::Tensor& gates, const at::Tensor& branch,
-                     const Stretches& row_ranges) {
+                     const RowRanges& row_ranges) {
   expect_shape(branch, input.sizes(), "add_gated: the branch");
   if (!device().fused_kernels || gates.dtype() != input.dtype() || branch.dtype() != input.dtype())
     return input.addcmul(spread(gates, row_ranges), branch);

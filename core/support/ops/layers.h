@@ -19,7 +19,7 @@ namespace runtime {
 struct Weight {
   at::Tensor value;
   at::Tensor gradient;
-  bool* is_blank = nullptr;  // see Parameter::gradient_is_blank
+  bool* is_blank = nullptr;  // see Parameter::gradient_is_unwritten
 };
 
 struct Projection {
@@ -42,11 +42,11 @@ Tensors norm(const at::Tensor& input, const at::Tensor& residual, const at::Tens
 // Does the same with a weight and a bias for each sample, both [samples, width].
 Tensors norm_by_sample(const at::Tensor& input, const at::Tensor& residual,
                        const at::Tensor& weights, const at::Tensor& biases,
-                       const Stretches& row_ranges, NormOptions options);
+                       const RowRanges& row_ranges, NormOptions options);
 
 // Returns input + gate * branch, with a gate for each sample.
 at::Tensor add_gated(const at::Tensor& input, const at::Tensor& gates, const at::Tensor& branch,
-                     const Stretches& row_ranges);
+                     const RowRanges& row_ranges);
 
 at::Tensor activation(int32_t kind, const at::Tensor& input, const at::Tensor& multiplier);
 
@@ -56,7 +56,7 @@ struct RandomRows {
   std::vector<RandomKey> keys;  // by sample
 };
 // Returns random numbers as fp32 [rows, width]; see rt_random.
-at::Tensor draw(const RandomRows& rows, int32_t distribution, int64_t width);
+at::Tensor random_numbers(const RandomRows& rows, int32_t distribution, int64_t width);
 at::Tensor dropout(const at::Tensor& input, const RandomRows& rows, double probability);
 
 struct Rotary {

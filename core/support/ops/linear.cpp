@@ -49,8 +49,8 @@ void ProjectionGradients::add(const at::Tensor& input, const at::Tensor& output_
   bias_.add_rows(output_gradient);
 }
 
-void ProjectionGradients::add_product(const std::function<at::Tensor()>& weight_gradient,
-                                      const at::Tensor& output_gradient) {
+void ProjectionGradients::add_matmul(const std::function<at::Tensor()>& weight_gradient,
+                                     const at::Tensor& output_gradient) {
   if (weight_.wanted) weight_.add(weight_gradient());
   bias_.add_rows(output_gradient);
 }
@@ -99,7 +99,7 @@ Tensors linear(const at::Tensor& input, const std::vector<Projection>& projectio
     const auto trains = [](const Projection& p) { return needs_gradient(p.weight.value); };
     Tensors saved{std::ranges::any_of(projections, trains) ? input : at::Tensor()};
     for (const Projection& projection : projections) saved.push_back(projection.weight.value);
-    return ForwardResult{costly(project), saved};
+    return ForwardResult{compute_or_replay(project), saved};
   };
   const auto backward = [targets, input_trains = input.requires_grad()](
                             const Tensors& saved, const Tensors& gradients) mutable {

@@ -82,7 +82,7 @@ at::Tensor differentiate(const NormTensors& t, const at::Tensor& upstream, const
 
 // Without `row_ranges`, all rows share one weight and bias.
 Tensors norm_fused(const at::Tensor& input, const at::Tensor& residual, const at::Tensor& weight,
-                   const at::Tensor& bias, const std::optional<Stretches>& row_ranges,
+                   const at::Tensor& bias, const std::optional<RowRanges>& row_ranges,
                    NormOptions options) {
   const auto part = [](const NormTensors& all, const RowRange& range) {
     return NormTensors{range.of(all.sum), range.of(all.statistics), all.weight[range.sample]};
@@ -94,7 +94,7 @@ Tensors norm_fused(const at::Tensor& input, const at::Tensor& residual, const at
                           at::empty({x.numel() / x.size(-1), 2}, x.options().dtype(at::kFloat)),
                           dense(weight)};
     if (!row_ranges) normalise(all, x, added, offset, y, options);
-    for (const RowRange& s : row_ranges.value_or(Stretches()))
+    for (const RowRange& s : row_ranges.value_or(RowRanges()))
       normalise(part(all, s), s.of(x), s.of(added), offset[s.sample], s.of(y), options);
     return ForwardResult{added.defined() ? Tensors{y, all.sum} : Tensors{y},
                          {all.sum, all.statistics, all.weight}};
@@ -106,7 +106,7 @@ Tensors norm_fused(const at::Tensor& input, const at::Tensor& residual, const at
     const at::Tensor parameters =
         row_ranges ? all.statistics.new_zeros({all.weight.size(0), 2, all.width()})
                    : differentiate(all, upstream, bypass, result, options.centred);
-    for (const RowRange& s : row_ranges.value_or(Stretches())) {
+    for (const RowRange& s : row_ranges.value_or(RowRanges())) {
       parameters[s.sample].add_(
           differentiate(part(all, s), s.of(upstream), s.of(bypass), s.of(result), options.centred));
     }
@@ -141,7 +141,7 @@ Tensors norm(const at::Tensor& input, const at::Tensor& residual, const at::Tens
 
 Tensors norm_by_sample(const at::Tensor& input, const at::Tensor& residual,
                        const at::Tensor& weights, const at::Tensor& biases,
-                       const Stretches& row_ranges, NormOptions options) {
+                       const RowRanges& row_ranges, NormOptions options) {
   expect_shape(residual, input.sizes(), "norm: the residual");
   if (has_kernel(input, residual, weights, biases) && input.size(1) > 0)
     return norm_fused(input, residual, weights, biases, row_ranges, options);

@@ -32,7 +32,7 @@ at::Tensor dropout_fused(const at::Tensor& input, const DeviceRows& rows, double
 
 }  // namespace
 
-at::Tensor draw(const RandomRows& rows, int32_t distribution, int64_t width) {
+at::Tensor random_numbers(const RandomRows& rows, int32_t distribution, int64_t width) {
   if (device().uses_cuda_kernels()) {
     const at::Tensor values = at::empty({rows.rows.count(), width}, device().options(at::kFloat));
     launch_on(cuda::GenerateRandom{DeviceRows(rows).of_width(width), distribution == RT_NORMAL,
@@ -55,7 +55,7 @@ at::Tensor draw(const RandomRows& rows, int32_t distribution, int64_t width) {
 
 at::Tensor dropout(const at::Tensor& input, const RandomRows& rows, double probability) {
   if (!fusable_in_cuda({input})) {
-    const at::Tensor dropped = draw(rows, RT_UNIFORM, input.size(1)).lt(probability);
+    const at::Tensor dropped = random_numbers(rows, RT_UNIFORM, input.size(1)).lt(probability);
     return input.masked_fill(dropped, 0).mul(1 / (1 - probability));
   }
   const DeviceRows on_device(rows);

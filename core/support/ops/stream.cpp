@@ -144,8 +144,8 @@ at::Tensor Stream::broadcast(const at::Tensor& per_sample) const {
   return per_sample.index_select(0, rows().samples());
 }
 
-Stretches Stream::stretches() const {
-  Stretches stretches;
+RowRanges Stream::row_ranges() const {
+  RowRanges stretches;
   int64_t row = 0;
   for (const rt_span& span : rows().spans()) {
     const int64_t sample = owners_ ? (*owners_)[span.sample] : span.sample;

@@ -46,7 +46,7 @@ struct RowRange {
     return rows.defined() ? rows.narrow(0, first, count) : rows;
   }
 };
-using Stretches = std::vector<RowRange>;
+using RowRanges = std::vector<RowRange>;
 
 class Stream : public rt_stream {
  public:
@@ -77,7 +77,7 @@ class Stream : public rt_stream {
   // Expands [samples, ...] to [rows, ...].
   at::Tensor broadcast(const at::Tensor& per_sample) const;
   // Groups this rank's rows into ranges by sample.
-  Stretches stretches() const;
+  RowRanges row_ranges() const;
   const Stream* parent() const { return parent_; }
   bool selects(const Stream& parent, std::span<const uint8_t> keep) const;
   // Returns the same rows as the parent numbers them. This stream must be a selection.

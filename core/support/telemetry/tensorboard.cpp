@@ -54,7 +54,7 @@ void write_images(const fs::path& path, int64_t step, const std::vector<fs::path
 void TensorBoard::truncate_after(int64_t step) {
   first_step_ = step + 1;
   for (const auto& [time, path] : files_in(folder_)) {
-    if (!TensorBoardFile::cut_after(path, step)) fs::remove(path);
+    if (!TensorBoardFile::truncate_after(path, step)) fs::remove(path);
   }
   for (const char* samples : {kSamples, kEmaSamples}) {
     for (const auto& [own_step, path] : files_in(folder_ / samples)) {

@@ -107,7 +107,7 @@ void TensorBoardFile::add(int64_t step, const std::string& contents) {
   file_.flush();
 }
 
-bool TensorBoardFile::cut_after(const fs::path& path, int64_t step) {
+bool TensorBoardFile::truncate_after(const fs::path& path, int64_t step) {
   const uintmax_t size = fs::file_size(path);
   std::ifstream file(path, std::ios::binary);
   if (!file) throw fs::filesystem_error("cannot read", path, {errno, std::generic_category()});

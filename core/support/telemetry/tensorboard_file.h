@@ -19,7 +19,7 @@ class TensorBoardFile {
 
   // Truncates the file at the first event that is incomplete or belongs to a later step. Returns
   // whether any values remain.
-  static bool cut_after(const fs::path& path, int64_t step);
+  static bool truncate_after(const fs::path& path, int64_t step);
 
  private:
   void add(int64_t step, const std::string& contents);

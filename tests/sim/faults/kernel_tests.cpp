@@ -45,7 +45,7 @@ TEST_CASE("simulator: the FP8 and FP4 matmuls match their emulation on each GPU 
       for (const auto& [name, recipe] : checked_recipes()) {
         if (!missing_hardware(recipe.scaling).empty()) continue;
         ++compared;
-        if (const double error = product_error(recipe); !(error <= kAllowedProductError))
+        if (const double error = matmul_error(recipe); !(error <= kAllowedMatmulError))
           fail("{} is off by {} at compute capability {}", name, error, capability);
       }
       if (compared != expected) fail("{} recipes ran, expected {}", compared, expected);

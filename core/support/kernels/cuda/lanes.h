@@ -68,7 +68,7 @@ struct TypedArray {
 };
 
 // This is set while the CPU emulates a whole warp. Otherwise a warp on the CPU has one lane.
-inline thread_local double (*shuffle_on_host)(double value, int distance) = nullptr;
+inline thread_local double (*shuffle_on_cpu)(double value, int distance) = nullptr;
 
 // Returns the value of the lane `own ^ distance`, or `alone` in a warp of one lane.
 template <typename Number>
@@ -76,7 +76,7 @@ C10_HOST_DEVICE inline Number shuffle(Number value, int distance, [[maybe_unused
 #ifdef __CUDA_ARCH__
   return __shfl_xor_sync(~0U, value, distance);
 #else
-  return shuffle_on_host != nullptr ? static_cast<Number>(shuffle_on_host(value, distance)) : alone;
+  return shuffle_on_cpu != nullptr ? static_cast<Number>(shuffle_on_cpu(value, distance)) : alone;
 #endif
 }
 

@@ -81,7 +81,7 @@ struct UpdateAll {
       Pack<N> ema = load<float, N>(flat.ema, at);
       for (int i = 0; i < N; ++i) {
         const auto stored = static_cast<float>(static_cast<T>(weight[i]));
-        ema[i] += (stored - ema[i]) * u.average_gain;
+        ema[i] += (stored - ema[i]) * u.ema_gain;
       }
       store<float, N>(flat.ema, at, ema);
     }
