@@ -37,7 +37,7 @@ Tensors check_norms(const CheckInputs& given) {
 }
 
 Tensors check_modulation(const CheckInputs& given) {
-  const RowRanges stretches{{0, 0, 3}, {2, 3, 70}, {3, 73, 1}};
+  const RowRanges ranges{{0, 0, 3}, {2, 3, 70}, {3, 73, 1}};
   Tensors results;
   for (const int64_t width : {5, 48}) {
     both_passes(
@@ -45,8 +45,8 @@ Tensors check_modulation(const CheckInputs& given) {
         {given.normal({74, width}), given.normal({74, width}), given.normal({4, width}),
          given.normal({4, width})},
         [&](const Tensors& x) {
-          Tensors outputs = norm_by_sample(x[0], x[1], x[2], x[3], stretches, {});
-          outputs.push_back(add_gated(x[0], x[2], x[1], stretches));
+          Tensors outputs = norm_by_sample(x[0], x[1], x[2], x[3], ranges, {});
+          outputs.push_back(add_gated(x[0], x[2], x[1], ranges));
           return outputs;
         },
         results);

@@ -41,11 +41,11 @@ int64_t permute(int64_t index, int64_t size, RandomKey key) {
   return static_cast<int64_t>(value);
 }
 
-int64_t Subset::held_out_sample(int64_t stretch) const {
+int64_t Subset::held_out_sample(int64_t interval) const {
   const auto start = [&](int64_t i) {
     return static_cast<int64_t>(static_cast<__int128_t>(i) * total_ / held_out_);
   };
-  return start(stretch) + philox(0, stretch)[0] % (start(stretch + 1) - start(stretch));
+  return start(interval) + philox(0, interval)[0] % (start(interval + 1) - start(interval));
 }
 
 int64_t Subset::operator[](int64_t index) const {

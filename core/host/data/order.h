@@ -34,7 +34,7 @@ class Subset {
  private:
   Subset(int64_t total, int64_t held_out, int64_t size, bool is_validation)
       : total_(total), held_out_(held_out), size_(size), is_validation_(is_validation) {}
-  int64_t held_out_sample(int64_t stretch) const;
+  int64_t held_out_sample(int64_t interval) const;
 
   int64_t total_;
   int64_t held_out_;

@@ -145,16 +145,16 @@ at::Tensor Stream::broadcast(const at::Tensor& per_sample) const {
 }
 
 RowRanges Stream::row_ranges() const {
-  RowRanges stretches;
+  RowRanges ranges;
   int64_t row = 0;
   for (const rt_span& span : rows().spans()) {
     const int64_t sample = owners_ ? (*owners_)[span.sample] : span.sample;
-    if (stretches.empty() || stretches.back().sample != sample)
-      stretches.push_back({sample, row, 0});
-    stretches.back().count += span.count;
+    if (ranges.empty() || ranges.back().sample != sample)
+      ranges.push_back({sample, row, 0});
+    ranges.back().count += span.count;
     row += span.count;
   }
-  return stretches;
+  return ranges;
 }
 
 bool Stream::selects(const Stream& parent, std::span<const uint8_t> keep) const {
