@@ -1,5 +1,5 @@
-# Defines Parquet::parquet_shared. A pyarrow wheel in CMAKE_PREFIX_PATH comes first, since our wheel
-# must use that one. It has the libraries and their headers, but not Arrow's CMake package.
+# Defines Parquet::parquet_shared. A pyarrow wheel in CMAKE_PREFIX_PATH is preferred, since our wheel
+# must link against it. pyarrow ships the libraries and their headers, but not Arrow's CMake package.
 find_path(PYARROW_DIR include/parquet/file_reader.h HINTS ${CMAKE_PREFIX_PATH} PATH_SUFFIXES pyarrow
   NO_DEFAULT_PATH)
 if(NOT PYARROW_DIR MATCHES "/pyarrow$")

@@ -1,8 +1,8 @@
-# The installed tree. The program finds its plugins and templates relative to itself, and the configs
-# find their data relative to themselves, so the tree can be moved. sdk/ has rules of its own.
+# Defines the installed tree, apart from the SDK, whose rules are in sdk/. The tree can be moved, since
+# the program finds its plugins and templates by relative paths, as the configs do their data.
 
-# Copies as they were linked, so that they find LibTorch and the other libraries where the build did.
-# install(TARGETS) would drop those paths, and pad the build's with an entry for the current folder.
+# Binaries are copied unchanged, so that their RPATH still finds LibTorch and the other libraries.
+# install(TARGETS) would strip the RPATH, and would add the current folder to that of the build.
 install(PROGRAMS $<TARGET_FILE:runtime> DESTINATION bin)
 get_target_property(parts plugins MANUALLY_ADDED_DEPENDENCIES)
 foreach(part ${parts})
@@ -14,9 +14,15 @@ foreach(part ${parts})
   endif()
 endforeach()
 
-install(DIRECTORY configs data docs examples DESTINATION share/runtime
+set(shared_folders configs data docs examples)
+install(DIRECTORY ${shared_folders} DESTINATION share/runtime
   REGEX "/examples/[^/]+/(build|runs)$" EXCLUDE)
 install(FILES README.md CHANGELOG.md DESTINATION share/runtime)
+
+# These links give the build folder the same share/runtime/ as an installed tree.
+foreach(name ${shared_folders} README.md CHANGELOG.md)
+  file(CREATE_LINK ${PROJECT_SOURCE_DIR}/${name} ${PROJECT_BINARY_DIR}/share/runtime/${name} SYMBOLIC)
+endforeach()
 
 # The wheel's launcher compares this with the PyTorch that it finds.
 if(SKBUILD)

@@ -1,6 +1,41 @@
-# Every plugin's folder stands alone: delete one, and the rest still builds. common/ comes first.
+# Each plugin's folder is independent: delete one, and the others still build.
 
-# A static library that plugins include as "FOLDER/file.h".
+option(RUNTIME_IMAGES "Build the plugins that read or write images" ON)
+option(RUNTIME_TOKENIZERS "Build the plugins that tokenize text" ON)
+option(RUNTIME_SHARDS "Build the plugins that read tar shards" ON)
+option(RUNTIME_PARQUET "Let the proteins plugin read Parquet files" ON)
+
+# Adds components of the SDK's kit, as find_package(runtime COMPONENTS ...) does for other projects.
+function(require_kit)
+  cmake_parse_arguments(PARSE_ARGV 0 arg "" "OPTION" "")
+  foreach(component ${arg_UNPARSED_ARGUMENTS})
+    _runtime_add_component(${component} problem)
+    if(problem AND arg_OPTION)
+      string(APPEND problem "To leave out the plugins that need it, set -D${arg_OPTION}=OFF.")
+    endif()
+    if(problem)
+      message(FATAL_ERROR "${problem}")
+    endif()
+  endforeach()
+endfunction()
+
+require_kit(files records)
+if(RUNTIME_IMAGES)
+  require_kit(images OPTION RUNTIME_IMAGES)
+endif()
+if(RUNTIME_TOKENIZERS)
+  require_kit(tokenizers captions OPTION RUNTIME_TOKENIZERS)
+endif()
+if(RUNTIME_SHARDS)
+  require_kit(shards OPTION RUNTIME_SHARDS)
+endif()
+if(RUNTIME_IMAGES AND RUNTIME_TOKENIZERS)
+  require_kit(chat)
+endif()
+find_package(nlohmann_json REQUIRED GLOBAL)
+find_package(Threads REQUIRED)
+
+# Adds a static library whose headers plugins include as "FOLDER/file.h".
 function(runtime_add_shared_code name)
   add_library(${name} STATIC ${ARGN})
   target_include_directories(${name} PUBLIC ..)
@@ -8,32 +43,9 @@ function(runtime_add_shared_code name)
   set_target_properties(${name} PROPERTIES CXX_VISIBILITY_PRESET hidden)
 endfunction()
 
-# The same for code that needs LIBRARIES, each given as name:header. If one is missing, there is no
-# target, and the plugins that need it are left out.
-function(runtime_add_optional_code name)
-  cmake_parse_arguments(PARSE_ARGV 1 the "" "NEEDED_TO" "SOURCES;LIBRARIES")
-  foreach(pair ${the_LIBRARIES})
-    string(REPLACE ":" ";" pair ${pair})
-    list(POP_FRONT pair library header)
-    find_library(${library}_LIBRARY ${library})
-    find_path(${library}_HEADERS ${header})
-    if(NOT ${library}_LIBRARY OR NOT ${library}_HEADERS)
-      list(APPEND missing lib${library})
-    endif()
-    list(APPEND libraries ${${library}_LIBRARY})
-    list(APPEND headers ${${library}_HEADERS})
-  endforeach()
-  if(missing)
-    message(WARNING "Not found: ${missing}. The plugins that ${the_NEEDED_TO} are left out.")
-    return()
-  endif()
-  runtime_add_shared_code(${name} ${the_SOURCES})
-  target_include_directories(${name} SYSTEM PRIVATE ${headers})
-  target_link_libraries(${name} PUBLIC data_files PRIVATE ${libraries})
-endfunction()
-
-find_package(nlohmann_json REQUIRED GLOBAL)
-find_package(Threads REQUIRED)
+# These set the default of every target below this folder.
+set(CMAKE_UNITY_BUILD ${RUNTIME_UNITY})
+set(CMAKE_UNITY_BUILD_BATCH_SIZE 0)
 
 file(GLOB lists CONFIGURE_DEPENDS */*/CMakeLists.txt)
 add_custom_target(plugins)

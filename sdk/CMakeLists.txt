@@ -1,10 +1,11 @@
-# The SDK as a CMake package. This folder also configures and installs by itself.
+# Defines the SDK as a CMake package. This folder can also be configured and installed alone.
 if(CMAKE_SOURCE_DIR STREQUAL CMAKE_CURRENT_SOURCE_DIR)
   cmake_minimum_required(VERSION 3.24)
   project(runtime_sdk LANGUAGES NONE)
 endif()
 include(CMakePackageConfigHelpers)
 include(cmake/add-plugin.cmake)
+include(cmake/kit.cmake)
 
 add_library(runtime_sdk INTERFACE)
 add_library(runtime::sdk ALIAS runtime_sdk)
@@ -19,12 +20,13 @@ file(STRINGS include/runtime/abi.h abi REGEX "^#define RT_ABI_M(AJ|IN)OR ")
 list(TRANSFORM abi REPLACE "^[^0-9]+([0-9]+).*" "\\1")
 list(JOIN abi . abi)
 
-# The build folder gets the layout of an installed tree, so that both serve alike.
+# The build folder gets the layout of an installed tree, so that find_package accepts either.
 set(share ${PROJECT_BINARY_DIR}/share/runtime)
 write_basic_package_version_file(${share}/cmake/runtime-config-version.cmake
   VERSION ${abi} COMPATIBILITY SameMajorVersion ARCH_INDEPENDENT)
 export(TARGETS runtime_sdk NAMESPACE runtime:: FILE ${share}/cmake/runtime-targets.cmake)
-foreach(file cmake/add-plugin.cmake cmake/runtime-config.cmake plugin.version templates)
+foreach(file cmake/add-plugin.cmake cmake/kit.cmake cmake/runtime-config.cmake kit plugin.version
+    templates)
   file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/${file} ${share}/${file} SYMBOLIC)
 endforeach()
 
@@ -32,5 +34,5 @@ install(TARGETS runtime_sdk EXPORT runtime-targets)
 install(EXPORT runtime-targets NAMESPACE runtime:: DESTINATION share/runtime/cmake)
 install(FILES ${share}/cmake/runtime-config-version.cmake DESTINATION share/runtime/cmake)
 install(FILES plugin.version DESTINATION share/runtime)
-install(DIRECTORY cmake templates DESTINATION share/runtime)
+install(DIRECTORY cmake kit templates DESTINATION share/runtime)
 install(DIRECTORY include/ DESTINATION include)

@@ -1,5 +1,5 @@
 // An input with a NUL byte is a tar. Others are Energon's split.yaml, with its ranges of names.
-#include "shards/shards.h"
+#include <runtime/kit/shards.hpp>
 
 #include "plugin_host.h"
 
@@ -19,7 +19,7 @@ std::string with_checksums(std::string tar) {
 }
 
 void read_tar(std::string_view input) {
-  const auto visit = [&](size_t /*shard*/, const shards::Entry& entry) {
+  const auto visit = [&](size_t /*shard*/, const rt::shards::Entry& entry) {
     for (const auto& [part, extent] : entry.parts) {
       fuzz::require(extent.offset >= 0 && extent.size >= 0 &&
                         extent.offset + extent.size <= std::ssize(input),
@@ -28,14 +28,14 @@ void read_tar(std::string_view input) {
   };
   fuzz::file_with("a.tar", with_checksums(std::string(input)));
   fuzz::accepts<rt::Error>("a.tar", [&] {
-    shards::for_each_entry(fuzz::kOptions, {{"a.tar"}}, {{"json"}, {"png", "jpg"}}, visit);
+    rt::shards::for_each_entry(fuzz::kOptions, {{"a.tar"}}, {{"json"}, {"png", "jpg"}}, visit);
   });
 }
 
 void read_split(std::string_view input) {
   for (const char* shard : {"set/s-08.tar", "set/s-09.tar"}) fuzz::file_with(shard, "");
   fuzz::file_with("set/.nv-meta/split.yaml", input);
-  fuzz::accepts<rt::Error>("split.yaml", [] { shards::find(fuzz::kOptions, "set"); });
+  fuzz::accepts<rt::Error>("split.yaml", [] { rt::shards::find(fuzz::kOptions, "set"); });
 }
 
 }  // namespace

@@ -1,40 +1,40 @@
 // tokenizer.json, as a language model's, CLIP's and T5's.
-#include "tokenizers/tokenizer.h"
+#include <runtime/kit/captions.hpp>
+#include <runtime/kit/tokenizers.hpp>
 
 #include "harness.h"
-#include "tokenizers/captions.h"
 
 namespace {
 
 constexpr std::string_view kText = "ab  a's <s> 12 é猫\n\uFB01 <t> abab</s>";
 
-void check_ids(const tokenizers::Ids& ids) {
+void check_ids(const rt::tokenizers::Ids& ids) {
   for (const int64_t id : ids) fuzz::require(0 <= id && id <= INT32_MAX, "ids are in range");
 }
 
-void use(const tokenizers::Json& file) {
-  const tokenizers::Tokenizer tokenizer(file);
-  tokenizers::Ids ids = tokenizer.opening();
+void use(const rt::tokenizers::Json& file) {
+  const rt::tokenizers::Tokenizer tokenizer(file);
+  rt::tokenizers::Ids ids = tokenizer.opening();
   for (const auto& [text, id] : tokenizer.added().split_at_special(kText)) {
-    std::ranges::copy(id ? tokenizers::Ids{*id} : tokenizer.encode(text, ids.empty()),
+    std::ranges::copy(id ? rt::tokenizers::Ids{*id} : tokenizer.encode(text, ids.empty()),
                       std::back_inserter(ids));
   }
   check_ids(ids);
-  fuzz::require(tokenizers::is_utf8(tokenizer.decode(ids)), "decoded text is UTF-8");
+  fuzz::require(rt::tokenizers::is_utf8(tokenizer.decode(ids)), "decoded text is UTF-8");
 }
 
 }  // namespace
 
 void fuzz::try_input(std::string_view input) {
-  const files::Path path = file_with("model/tokenizer.json", input);
+  const rt::files::Path path = file_with("model/tokenizer.json", input);
   // Parsing is most of the time, so an input goes to only one of the three.
   accepts<rt::Error>("model", [&] {
     if (input.find("unk_id") != std::string_view::npos) {
-      check_ids(tokenizers::open_t5("model")(kText, 16));
+      check_ids(rt::tokenizers::open_t5("model")(kText, 16));
     } else if (input.find("<|startoftext|>") != std::string_view::npos) {
-      check_ids(tokenizers::open_clip("model")(kText, 16));
+      check_ids(rt::tokenizers::open_clip("model")(kText, 16));
     } else {
-      tokenizers::with_json(path, use);
+      rt::tokenizers::with_json(path, use);
     }
   });
 }

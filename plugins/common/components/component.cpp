@@ -4,20 +4,20 @@
 
 namespace components {
 
-Side Side::heads(int64_t count, int64_t head_size) {
-  Side side(count * head_size);
-  side.segments = {{0, "heads", side.size, head_size}};
-  return side;
+Features Features::heads(int64_t count, int64_t head_size) {
+  Features features(count * head_size);
+  features.segments = {{0, "heads", features.size, head_size}};
+  return features;
 }
 
-Side Side::mlp(int64_t size) {
-  Side side(size);
-  side.segments = {{0, "mlp", size, 1}};
-  return side;
+Features Features::mlp(int64_t size) {
+  Features features(size);
+  features.segments = {{0, "mlp", size, 1}};
+  return features;
 }
 
-Side Side::operator+(const Side& other) const {
-  Side both(size + other.size);
+Features Features::operator+(const Features& other) const {
+  Features both(size + other.size);
   both.segments = segments;
   both.segments.insert(both.segments.end(), other.segments.begin(), other.segments.end());
   return both;
@@ -36,19 +36,17 @@ rt::Parameter Component::add(const std::string& name, const rt::Shape& shape, co
   return parameters_[name] = added_.emplace_back(model_.add_parameter(spec));
 }
 
-rt::Linear Component::linear(const std::string& name, const Side& in, const Side& out,
-                             bool has_bias, std::optional<double> deviation) {
+rt::Linear Component::linear(const std::string& name, const Features& in, const Features& out,
+                             bool has_bias, std::optional<double> stddev) {
   const rt::Init uniform = rt::Init::uniform(1 / std::sqrt(in.size)), zero = rt::Init::constant(0);
-  const rt::Init start = !deviation       ? uniform
-                         : *deviation > 0 ? rt::Init::normal(*deviation)
-                                          : zero;
+  const rt::Init start = !stddev ? uniform : *stddev > 0 ? rt::Init::normal(*stddev) : zero;
   std::vector<rt_segment> segments = out.segments;
   for (rt_segment segment : in.segments) {
     segment.dimension = 1;
     segments.push_back(segment);
   }
   return {add(name + ".weight", {out.size, in.size}, start, segments),
-          has_bias ? add(name + ".bias", {out.size}, deviation ? zero : uniform, out.segments)
+          has_bias ? add(name + ".bias", {out.size}, stddev ? zero : uniform, out.segments)
                    : rt::Parameter()};
 }
 

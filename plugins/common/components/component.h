@@ -11,12 +11,12 @@ namespace components {
 constexpr uint32_t kFrozen = RT_PARAMETER_FROZEN | RT_PARAMETER_PRIVATE;
 
 // One side of a linear layer, and how a strategy may split it.
-struct Side {
-  Side(int64_t size) : size(size) {}
-  static Side heads(int64_t count, int64_t head_size);
-  static Side mlp(int64_t size);
+struct Features {
+  Features(int64_t size) : size(size) {}
+  static Features heads(int64_t count, int64_t head_size);
+  static Features mlp(int64_t size);
   // The two end to end.
-  Side operator+(const Side& other) const;
+  Features operator+(const Features& other) const;
 
   int64_t size;
   std::vector<rt_segment> segments;
@@ -34,8 +34,8 @@ class Component {
   rt::Parameter add(const std::string& name, const rt::Shape& shape, const rt::Init& init,
                     const std::vector<rt_segment>& segments = {});
   // With a deviation the weight is normal and the bias zero. Without, they start as PyTorch's do.
-  rt::Linear linear(const std::string& name, const Side& in, const Side& out, bool has_bias = true,
-                    std::optional<double> deviation = {});
+  rt::Linear linear(const std::string& name, const Features& in, const Features& out,
+                    bool has_bias = true, std::optional<double> stddev = {});
   rt::Norm norm(const std::string& name, int32_t kind, int64_t width, double eps);
 
   // Those added since the last call, for a unit.

@@ -8,27 +8,27 @@ Layer::Layer(Component& part, const std::string& name, const LayerNames& names,
   const auto norm = [&](const char* module) {
     return part.norm(name + "." + module, spec.norm_kind, spec.width, spec.eps);
   };
-  const auto linear = [&](const char* module, const Side& in, const Side& out, bool has_bias,
-                          std::optional<double> deviation) {
-    return part.linear(name + "." + module, in, out, has_bias, deviation);
+  const auto linear = [&](const char* module, const Features& in, const Features& out,
+                          bool has_bias, std::optional<double> stddev) {
+    return part.linear(name + "." + module, in, out, has_bias, stddev);
   };
-  const Side heads = Side::heads(spec.heads, head_size_),
-             key_heads = Side::heads(spec.key_heads, head_size_);
-  const Side inner = Side::mlp(spec.inner);
+  const Features heads = Features::heads(spec.heads, head_size_),
+                 key_heads = Features::heads(spec.key_heads, head_size_);
+  const Features inner = Features::mlp(spec.inner);
   attention_norm_ = norm(names.attention_norm);
-  query_ = linear(names.query, spec.width, heads, spec.qkv_bias, spec.deviation);
-  key_ = linear(names.key, spec.width, key_heads, spec.qkv_bias, spec.deviation);
-  value_ = linear(names.value, spec.width, key_heads, spec.qkv_bias, spec.deviation);
-  output_ = linear(names.output, heads, spec.width, spec.output_bias, spec.residual_deviation);
+  query_ = linear(names.query, spec.width, heads, spec.qkv_bias, spec.stddev);
+  key_ = linear(names.key, spec.width, key_heads, spec.qkv_bias, spec.stddev);
+  value_ = linear(names.value, spec.width, key_heads, spec.qkv_bias, spec.stddev);
+  output_ = linear(names.output, heads, spec.width, spec.output_bias, spec.residual_stddev);
   mlp_norm_ = norm(names.mlp_norm);
   const bool is_gated = names.gate != nullptr;
   flops_per_row_ = static_cast<double>(
       2 * spec.width *
       (2 * (spec.heads + spec.key_heads) * head_size_ + (is_gated ? 3 : 2) * spec.inner));
-  if (is_gated) gate_ = linear(names.gate, spec.width, inner, spec.mlp_bias, spec.deviation);
+  if (is_gated) gate_ = linear(names.gate, spec.width, inner, spec.mlp_bias, spec.stddev);
   up_ = linear(names.up, spec.width, inner, spec.mlp_bias,
-               is_gated ? spec.residual_deviation : spec.deviation);
-  down_ = linear(names.down, inner, spec.width, spec.mlp_bias, spec.residual_deviation);
+               is_gated ? spec.residual_stddev : spec.stddev);
+  down_ = linear(names.down, inner, spec.width, spec.mlp_bias, spec.residual_stddev);
 }
 
 rt::Tensor Layer::operator()(const rt::Stream& all, const rt::Tensor& x, rt::Attention attention,

@@ -28,7 +28,7 @@ struct LayerSpec {
   int32_t activation;
   bool qkv_bias = false, output_bias = false, mlp_bias = false;
   // Of normal weights. Without them, it starts as PyTorch's layers do.
-  std::optional<double> deviation{}, residual_deviation{};
+  std::optional<double> stddev{}, residual_stddev{};
 };
 
 class Layer {

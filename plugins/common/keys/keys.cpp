@@ -4,7 +4,7 @@
 #include <cmath>
 #include <sstream>
 
-#include "files/files.h"
+#include <runtime/kit/files.hpp>
 
 namespace keys {
 namespace {
@@ -74,11 +74,11 @@ std::filesystem::path folder_of(const std::filesystem::path& source) {
   return is_directory(source) ? source : source.parent_path();
 }
 
-Stored::Stored(const rt::Options& options, const char* key, std::filesystem::path path)
+JsonConfig::JsonConfig(const rt::Options& options, const char* key, std::filesystem::path path)
     : options_(options), key_(key), path_(std::move(path)) {
   if (!exists(path_)) refuse("does not exist");
   try {
-    values_ = Json::parse(files::read_json(path_));
+    values_ = Json::parse(rt::files::read_json(path_));
   } catch (const rt::Error& error) {
     options_.refuse(key_, error.what());
   } catch (const Json::exception& error) {
@@ -87,13 +87,13 @@ Stored::Stored(const rt::Options& options, const char* key, std::filesystem::pat
   if (!values_.is_object()) refuse("is not a valid config: expected a JSON object");
 }
 
-const Json* Stored::find(const std::string& name) const {
+const Json* JsonConfig::find(const std::string& name) const {
   seen_->insert(name);
   const auto found = values_.find(name);
   return found == values_.end() || found->is_null() ? nullptr : &*found;
 }
 
-const Json* Stored::find(const rt::Option& option, size_t prefix_length) const {
+const Json* JsonConfig::find(const rt::Option& option, size_t prefix_length) const {
   const Json* value = find(option.name + prefix_length);
   if (value != nullptr && !takes(option, *value)) {
     refuse(rt::text("has ", option.name + prefix_length, " = ", shown(*value),
@@ -102,22 +102,22 @@ const Json* Stored::find(const rt::Option& option, size_t prefix_length) const {
   return value;
 }
 
-Stored Stored::with(Json values) const {
+JsonConfig JsonConfig::with(Json values) const {
   return {*this, std::move(values)};
 }
 
-Stored Stored::inner(const std::string& name) const {
+JsonConfig JsonConfig::inner(const std::string& name) const {
   const Json* value = find(name);
   return value != nullptr && value->is_object() ? with(*value) : *this;
 }
 
-Stored Stored::part(const std::string& name, const Json& absent) const {
+JsonConfig JsonConfig::part(const std::string& name, const Json& absent) const {
   const Json values = get(name, absent);
   if (!values.is_object()) refuse(rt::text("has a ", name, " that is no JSON object"));
   return with(values);
 }
 
-void Stored::expect(const Json& fixed) const {
+void JsonConfig::expect(const Json& fixed) const {
   for (const auto& [name, wanted] : fixed.items()) {
     const Json* value = find(name);
     if (value == nullptr || *value == wanted ||
@@ -128,14 +128,14 @@ void Stored::expect(const Json& fixed) const {
   }
 }
 
-void Stored::require(const std::string& name, const char* option) const {
+void JsonConfig::require(const std::string& name, const char* option) const {
   if (find(name) != nullptr || (option != nullptr && options_.has(option))) return;
   refuse(rt::text("lacks ", name, "; add the value that the model was trained with",
                   option != nullptr ? rt::text(", or set it in model.", option) : ""));
 }
 
-std::string Stored::family(const std::string& name, const std::vector<std::string>& supported,
-                           const std::string& absent) const {
+std::string JsonConfig::family(const std::string& name, const std::vector<std::string>& supported,
+                               const std::string& absent) const {
   std::string kind = get(name, absent);
   if (std::ranges::count(supported, kind) > 0) return kind;
   refuse(rt::text(
@@ -144,12 +144,12 @@ std::string Stored::family(const std::string& name, const std::vector<std::strin
       "; the supported ones are ", Json(supported)));
 }
 
-void Stored::pass_over(std::string_view names) const {
+void JsonConfig::ignore(std::string_view names) const {
   std::istringstream words{std::string(names)};
   for (std::string name; words >> name;) seen_->insert(name);
 }
 
-std::set<std::string> Stored::declared_harmless() const {
+std::set<std::string> JsonConfig::declared_harmless() const {
   using Names = std::vector<std::string>;
   auto names = get<std::set<std::string>>(kHarmlessKeys, {});
   for (const std::string& name : options_.find<Names>(kHarmlessKeys).value_or(Names())) {
@@ -158,8 +158,8 @@ std::set<std::string> Stored::declared_harmless() const {
   return names;
 }
 
-void Stored::refuse_unknown(std::string_view harmless) const {
-  pass_over(harmless);
+void JsonConfig::refuse_unknown(std::string_view harmless) const {
+  ignore(harmless);
   const std::set<std::string> declared = declared_harmless();
   std::vector<std::string> unknown;
   for (const auto& [name, value] : values_.items()) {
@@ -173,7 +173,7 @@ void Stored::refuse_unknown(std::string_view harmless) const {
                   kHarmlessKeys));
 }
 
-Json Stored::for_export() const {
+Json JsonConfig::for_export() const {
   Json kept = values_;
   if (const auto names = declared_harmless(); !names.empty()) kept[kHarmlessKeys] = names;
   // These describe the source's files, and not the network.
@@ -183,7 +183,7 @@ Json Stored::for_export() const {
   return kept;
 }
 
-void Stored::check_integers(const std::string& name, const Json& numbers) const {
+void JsonConfig::check_integers(const std::string& name, const Json& numbers) const {
   const rt::Option integer = rt::Option::integer("", "").at_least(INT32_MIN).at_most(INT32_MAX);
   for (const Json& number : numbers) {
     if (!takes(integer, number))
@@ -191,7 +191,7 @@ void Stored::check_integers(const std::string& name, const Json& numbers) const 
   }
 }
 
-void Stored::refuse(const std::string& reason) const {
+void JsonConfig::refuse(const std::string& reason) const {
   options_.refuse(key_, path_.string(), " ", reason);
 }
 

@@ -24,12 +24,12 @@ std::filesystem::path folder_of(const std::filesystem::path& source);
 
 // A published JSON file. Errors are laid at the key of [model] that led to it. It notes each
 // key that is looked up, so that a reader can end by refusing those that it has not considered.
-class Stored {
+class JsonConfig {
  public:
-  Stored(const rt::Options& options, const char* key, std::filesystem::path path);
+  JsonConfig(const rt::Options& options, const char* key, std::filesystem::path path);
 
   // The same file, with these values in place of its own, and none of them looked up yet.
-  Stored with(Json values) const;
+  JsonConfig with(Json values) const;
   const Json& values() const { return values_; }
 
   // Null if the key is absent or null.
@@ -37,9 +37,9 @@ class Stored {
   // The same for the option's name without a prefix, refusing a value that it would not take.
   const Json* find(const rt::Option& option, size_t prefix_length = 0) const;
   // The object under `name`, or all of this if there is none.
-  Stored inner(const std::string& name) const;
+  JsonConfig inner(const std::string& name) const;
   // The object under `name`, or `absent`. Refuses a value that is no object.
-  Stored part(const std::string& name, const Json& absent = Json::object()) const;
+  JsonConfig part(const std::string& name, const Json& absent = Json::object()) const;
   // Refuses other values for these keys. A list gives a choice.
   void expect(const Json& fixed) const;
   // Refuses a file that lacks the key, unless [model] sets `option` in its place.
@@ -50,7 +50,7 @@ class Stored {
                      const std::string& absent = "") const;
 
   // Counts these keys, which spaces separate, as looked up.
-  void pass_over(std::string_view names) const;
+  void ignore(std::string_view names) const;
   // Refuses each key that is not null, was not looked up, and is neither in `harmless` nor in
   // model.harmless_keys.
   void refuse_unknown(std::string_view harmless = "") const;
@@ -78,7 +78,7 @@ class Stored {
 
   std::set<std::string> declared_harmless() const;
 
-  Stored(const Stored& file, Json values)
+  JsonConfig(const JsonConfig& file, Json values)
       : options_(file.options_), key_(file.key_), path_(file.path_), values_(std::move(values)) {}
 
   rt::Options options_;
@@ -96,14 +96,15 @@ struct Table {
     std::variant<int64_t Config::*, double Config::*, bool Config::*, std::string Config::*> member;
   };
 
-  std::vector<rt::Option> after(std::vector<rt::Option> options) const {
+  std::vector<rt::Option> append_to(std::vector<rt::Option> options) const {
     for (const Key& key : keys) options.push_back(key.option);
     return options;
   }
   // Passes over the keys that `overrides` sets, so that those may mend the file.
-  void read(const Stored& stored, Config& config, const rt::Options* overrides = nullptr) const {
+  void read(const JsonConfig& stored, Config& config,
+            const rt::Options* overrides = nullptr) const {
     for (const Key& key : keys) {
-      stored.pass_over(key.option.name + prefix.size());
+      stored.ignore(key.option.name + prefix.size());
       if (overrides != nullptr && overrides->has(key.option.name)) continue;
       if (const Json* value = stored.find(key.option, prefix.size()))
         std::visit([&](auto member) { value->get_to(config.*member); }, key.member);

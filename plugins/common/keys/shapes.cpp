@@ -1,10 +1,9 @@
 #include "keys/shapes.h"
 
-#include <runtime/archive.hpp>
-
 #include <nlohmann/json.hpp>
 
-#include "files/files.h"
+#include <runtime/archive.hpp>
+#include <runtime/kit/files.hpp>
 
 namespace keys {
 
@@ -13,7 +12,7 @@ Shapes stored_shapes(const std::filesystem::path& source) {
   Shapes shapes;
   try {
     if (const auto path = source / "manifest.json"; exists(path)) {
-      const json manifest = json::parse(files::read_json(path), nullptr, false);
+      const json manifest = json::parse(rt::files::read_json(path), nullptr, false);
       if (manifest.contains("rank_files")) {
         for (const json& parameter : manifest.at("parameters"))
           parameter.at("shape").get_to(shapes[parameter.at("name").get<std::string>()]);

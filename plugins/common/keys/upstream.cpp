@@ -31,30 +31,30 @@ constexpr std::string_view kGeneration =
 constexpr std::string_view kTools =
     "unsloth_version unsloth_fixed model_name transformers.js_config keys_to_ignore_at_inference";
 
-void refuse_quantised(const Stored& stored) {
+void refuse_quantised(const JsonConfig& stored) {
   if (stored.find("quantization_config") != nullptr || stored.find("quantization") != nullptr)
     stored.refuse("is of a quantised model; name one in bf16, fp16 or fp32");
 }
 
 }  // namespace
 
-void finish_transformers(const Stored& stored, std::string_view harmless) {
+void finish_transformers(const JsonConfig& stored, std::string_view harmless) {
   refuse_quantised(stored);
   stored.expect({{"add_cross_attention", false}, {"pruned_heads", Json::object()}});
   for (const std::string_view names : {kBookkeeping, kOtherHeads, kGeneration, kTools})
-    stored.pass_over(names);
+    stored.ignore(names);
   stored.refuse_unknown(harmless);
 }
 
-void finish_diffusers(const Stored& stored, std::string_view harmless) {
+void finish_diffusers(const JsonConfig& stored, std::string_view harmless) {
   refuse_quantised(stored);
-  stored.pass_over("_diffusers_version _name_or_path _use_default_values");
+  stored.ignore("_diffusers_version _name_or_path _use_default_values");
   stored.refuse_unknown(harmless);
 }
 
-Stored clip_part(const Stored& whole, const std::string& name) {
+JsonConfig clip_part(const JsonConfig& whole, const std::string& name) {
   // transformers lets the older spelling replace every key of the newer, by defaults if need be.
-  Stored part = whole.part(whole.find(name + "_dict") != nullptr ? name + "_dict" : name);
+  JsonConfig part = whole.part(whole.find(name + "_dict") != nullptr ? name + "_dict" : name);
   finish_transformers(whole,
                       "text_config text_config_dict vision_config vision_config_dict "
                       "projection_dim logit_scale_init_value initializer_factor");

@@ -6,10 +6,10 @@
 namespace keys {
 
 // Each is a reader's last call: Stored::refuse_unknown, with the library's own harmless keys.
-void finish_transformers(const Stored& stored, std::string_view harmless = "");
-void finish_diffusers(const Stored& stored, std::string_view harmless = "");
+void finish_transformers(const JsonConfig& stored, std::string_view harmless = "");
+void finish_diffusers(const JsonConfig& stored, std::string_view harmless = "");
 
 // The "text_config" or the "vision_config" of a whole CLIP.
-Stored clip_part(const Stored& whole, const std::string& name);
+JsonConfig clip_part(const JsonConfig& whole, const std::string& name);
 
 }  // namespace keys

@@ -1,2 +1,2 @@
 runtime_add_shared_code(npy npy.cpp)
-target_link_libraries(npy PUBLIC data_files)
+target_link_libraries(npy PUBLIC runtime::files)

@@ -19,7 +19,8 @@ uint64_t to_word(std::string_view bytes, bool big_endian) {
 
 class Reader {
  public:
-  explicit Reader(const files::Path& path) : path_(path), bytes_(files::read(path, kMaxBytes)) {
+  explicit Reader(const rt::files::Path& path)
+      : path_(path), bytes_(rt::files::read(path, kMaxBytes)) {
     const std::string_view magic = take(kMagic.size(), "its header");
     if (magic != kMagic) refuse("it does not begin as a .npy file; write it with numpy.save");
     const size_t length_size = take(2, "its header")[0] == 1 ? 2 : 4;
@@ -109,7 +110,7 @@ class Reader {
     return place;
   }
 
-  const files::Path& path_;
+  const rt::files::Path& path_;
   const std::string bytes_;
   size_t taken_ = 0;
   std::string_view header_;
@@ -117,11 +118,11 @@ class Reader {
 
 }  // namespace
 
-Integers read_integers(const files::Path& path) {
+Integers read_integers(const rt::files::Path& path) {
   return Reader(path).read();
 }
 
-void write(const files::Path& path, const rt_array& array) {
+void write(const rt::files::Path& path, const rt_array& array) {
   const bool is_integer = array.dtype == RT_INT64;
   const std::span data = is_integer ? std::as_bytes(rt::elements<int64_t>(array))
                                     : std::as_bytes(rt::elements<float>(array));
@@ -129,9 +130,10 @@ void write(const files::Path& path, const rt_array& array) {
       rt::text("{'descr': '", is_integer ? "<i8" : "<f4", "', 'fortran_order': False, 'shape': ",
                to_text({array.shape, array.shape + array.ndim}), ", }");
   header.append(63 - (10 + header.size()) % 64, ' ') += '\n';  // the data starts on 64 bytes
-  files::write(path, rt::text(kMagic, '\1', '\0', static_cast<char>(header.size()),
-                              static_cast<char>(header.size() >> 8), header,
-                              std::string_view(static_cast<const char*>(array.data), data.size())));
+  rt::files::write(path,
+                   rt::text(kMagic, '\1', '\0', static_cast<char>(header.size()),
+                            static_cast<char>(header.size() >> 8), header,
+                            std::string_view(static_cast<const char*>(array.data), data.size())));
 }
 
 std::string to_text(const rt::Shape& shape) {

@@ -1,9 +1,8 @@
 // NumPy's .npy files.
 #pragma once
 
+#include <runtime/kit/files.hpp>
 #include <runtime/tensor.hpp>
-
-#include "files/files.h"
 
 namespace npy {
 
@@ -13,10 +12,10 @@ struct Integers {
 };
 
 // Of any width, sign, byte order and axis order, from a file of at most 64 MiB.
-Integers read_integers(const files::Path& path);
+Integers read_integers(const rt::files::Path& path);
 
 // An array of RT_INT64 or RT_FLOAT32.
-void write(const files::Path& path, const rt_array& array);
+void write(const rt::files::Path& path, const rt_array& array);
 
 // As Python prints it: (1, 2, 256)
 std::string to_text(const rt::Shape& shape);

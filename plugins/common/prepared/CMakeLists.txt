@@ -1,2 +1,2 @@
 runtime_add_shared_code(prepared writer.cpp)
-target_link_libraries(prepared PUBLIC data_files)
+target_link_libraries(prepared PUBLIC runtime::files)

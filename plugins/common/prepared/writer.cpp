@@ -6,7 +6,7 @@
 namespace prepared {
 namespace {
 
-constexpr const char *kPrefix = "prepared-", *kEnding = ".safetensors", *kPartial = ".partial";
+constexpr const char *kPrefix = "prepared-", *kSuffix = ".safetensors", *kPartial = ".partial";
 
 }  // namespace
 
@@ -28,16 +28,17 @@ Writer::Writer(const rt::Options& options, const rt::Task& task)
       file_samples_(options.get<int64_t>("file_samples")),
       batch_samples_(options.get<int64_t>("batch_samples")) {}
 
-files::Path Writer::path_of(int64_t piece, const char* ending) const {
-  return task_.folder() / rt::text(kPrefix, files::padded(piece, 7), kEnding, ending);
+rt::files::Path Writer::path_of(int64_t piece, const char* suffix) const {
+  return task_.folder() / rt::text(kPrefix, rt::files::padded(piece, 7), kSuffix, suffix);
 }
 
 // The dataset takes every .safetensors file of a folder, so one from before would join the new
 // ones.
 void Writer::begin() const {
-  for (const files::Path& path : files::in_folder(task_.folder(), {kEnding}))
+  for (const rt::files::Path& path : rt::files::in_folder(task_.folder(), {kSuffix}))
     rt::refuse(path.string(), " is in the way; choose another --out, or delete the earlier files");
-  files::remove_matching(task_.folder(), rt::text(kPrefix, "+([0-9])", kEnding, kPartial).c_str());
+  rt::files::remove_matching(task_.folder(),
+                             rt::text(kPrefix, "+([0-9])", kSuffix, kPartial).c_str());
 }
 
 void Writer::run(int64_t piece) const {
@@ -50,7 +51,7 @@ void Writer::run(int64_t piece) const {
         if (!rt::is_finite(values))
           rt::fail("the ", field, " of sample ", number,
                    " are not finite; check the weights, or set precision.compute to bf16 or fp32");
-        tensors[files::padded(number, 10) + "." + field] = values.in_main_memory();
+        tensors[rt::files::padded(number, 10) + "." + field] = values.in_main_memory();
       }
       ++number;
     }
@@ -63,7 +64,7 @@ void Writer::finish() const {
   for (int64_t piece = 0; piece < piece_count(); ++piece) {
     if (exists(path_of(piece, kPartial))) rename(path_of(piece, kPartial), path_of(piece));
   }
-  if (files::in_folder(task_.folder(), {kEnding}).empty())
+  if (rt::files::in_folder(task_.folder(), {kSuffix}).empty())
     rt::refuse("every sample was skipped, so nothing is prepared; mend the data");
   rt::log("prepared; train on it with data.plugin=tensors data.path=", task_.folder().string());
 }

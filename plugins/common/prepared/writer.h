@@ -1,11 +1,10 @@
 // `runtime prepare` for a model that turns [data] into files for the `tensors` dataset.
 #pragma once
 
-#include <runtime/task.hpp>
-
 #include <map>
 
-#include "files/files.h"
+#include <runtime/kit/files.hpp>
+#include <runtime/task.hpp>
 
 namespace prepared {
 
@@ -26,7 +25,7 @@ class Writer {
   virtual std::vector<Fields> prepare(const rt::Batch& batch) const = 0;
 
  private:
-  files::Path path_of(int64_t piece, const char* ending = "") const;
+  rt::files::Path path_of(int64_t piece, const char* suffix = "") const;
 
   rt::Task task_;
   int64_t size_, file_samples_, batch_samples_;

@@ -1,2 +1,2 @@
 runtime_add_shared_code(results results.cpp)
-target_link_libraries(results PUBLIC data_files)
+target_link_libraries(results PUBLIC runtime::files)

@@ -4,7 +4,7 @@
 #include <map>
 #include <set>
 
-#include "files/hash.h"
+#include <runtime/kit/files/hash.hpp>
 
 namespace results {
 namespace {
@@ -18,7 +18,7 @@ using Entries = std::map<std::string, std::string>;
 constexpr const char* kUnfinished = "unfinished";
 
 std::string checksum_of(const fs::path& path) {
-  return std::to_string(files::Hash().add(files::read(path, UINTMAX_MAX)).value());
+  return std::to_string(rt::files::Hash().add(rt::files::read(path, UINTMAX_MAX)).value());
 }
 
 Entries read_entries(const fs::path& path) {
@@ -34,16 +34,16 @@ void write_entries(const fs::path& path, const Entries& entries) {
   std::string text;
   for (const auto& [name, checksum] : entries) text += rt::text(checksum, " ", name, "\n");
   const fs::path partial = path.string() + ".partial";
-  files::write(partial, text);
+  rt::files::write(partial, text);
   fs::rename(partial, path);
 }
 
 }  // namespace
 
-Record::Record(const files::Path& folder, const std::string& model)
+Manifest::Manifest(const rt::files::Path& folder, const std::string& model)
     : folder_(folder), path_(folder / rt::text(".", model, "-samples")) {}
 
-void Record::begin(const std::vector<files::Path>& planned) const {
+void Manifest::begin(const std::vector<rt::files::Path>& planned) const {
   std::set<fs::path> earlier;
   for (const auto& [name, checksum] : read_entries(path_)) {
     const fs::path path = folder_ / name;
@@ -63,7 +63,7 @@ void Record::begin(const std::vector<files::Path>& planned) const {
   write_entries(path_, entries);
 }
 
-void Record::finish() const {
+void Manifest::finish() const {
   Entries entries;
   for (const auto& [name, unfinished] : read_entries(path_)) {
     if (fs::exists(folder_ / name)) entries[name] = checksum_of(folder_ / name);

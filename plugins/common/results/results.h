@@ -5,22 +5,22 @@
 #include <string>
 #include <vector>
 
-#include "files/files.h"
+#include <runtime/kit/files.hpp>
 
 namespace results {
 
-class Record {
+class Manifest {
  public:
   // Each model has a record of its own, since one model's results may be another's inputs.
-  Record(const files::Path& folder, const std::string& model);
+  Manifest(const rt::files::Path& folder, const std::string& model);
 
   // Refuses if a file that is not an earlier result has one of the `planned` paths. Then it deletes
   // the earlier results, which would pass for this sampling's.
-  void begin(const std::vector<files::Path>& planned) const;
+  void begin(const std::vector<rt::files::Path>& planned) const;
   void finish() const;
 
  private:
-  files::Path folder_, path_;
+  rt::files::Path folder_, path_;
 };
 
 }  // namespace results

@@ -1,5 +1,6 @@
+#include <runtime/kit/records/damage.hpp>
+
 #include "index.h"
-#include "records/damage.h"
 
 namespace conversations {
 namespace {
@@ -9,7 +10,7 @@ using rt::Option;
 constexpr const char* kDefaultMaxLength = "4096";
 
 // Cutting a sample loses data, so the config must ask for it.
-void check_cuts(const rt::Options& options, const Totals& totals, int64_t size) {
+void check_truncation(const rt::Options& options, const Totals& totals, int64_t size) {
   const auto max_length = options.get<int64_t>("max_length");
   const std::string report = rt::text("of ", size, " conversations, ", totals.cut,
                                       " are cut at data.max_length = ", max_length, ", and ",
@@ -34,8 +35,8 @@ class Conversations {
 
   static std::vector<Option> options() {
     return {
-        files::path_option(),
-        shards::split_option(),
+        rt::files::path_option(),
+        rt::shards::split_option(),
         Option::path("image_folder",
                      "What the records' images are relative to. Default: their file's folder"),
         Option::integer("max_length", "The most tokens in a sample, those of images included")
@@ -49,8 +50,8 @@ class Conversations {
             .keeps_results(),
         Option::boolean("drop_reasoning", "Leave out reasoning_content and similar fields")
             .defaults_to("false"),
-        pictures::limit_option(),
-        records::cache_option(),
+        rt::images::limit_option(),
+        rt::records::cache_option(),
     };
   }
 
@@ -64,17 +65,17 @@ class Conversations {
     if (size() == 0) options.refuse("path", "every record is marked as not to be trained on");
     if (totals.left_out > 0)
       rt::log("leaving out ", totals.left_out, " records that are marked as not to be trained on");
-    check_cuts(options, totals, size());
+    check_truncation(options, totals, size());
   }
 
   // One square image, of at most half the sample if its size is free, and then answers.
   static void stand_in(const rt::Options& options, const rt::Blueprint& model,
                        const rt::Sample& sample) {
     std::vector<int64_t> ids(options.get<int64_t>("max_length")), labels = ids;
-    const auto settings = model.property(vlm_inputs::kSettingsProperty);
-    const vlm_inputs::ImageSettings images =
-        settings ? nlohmann::json::parse(*settings).get<vlm_inputs::Settings>().images
-                 : vlm_inputs::ImageSettings();
+    const auto settings = model.property(rt::chat::kSettingsProperty);
+    const rt::chat::ImageSettings images =
+        settings ? nlohmann::json::parse(*settings).get<rt::chat::Settings>().images
+                 : rt::chat::ImageSettings();
     int64_t patches = images.side / images.patch_size;  // on a side
     while (images.fit == "free" && 2 * patches * patches > std::ssize(ids)) --patches;
     if (const int64_t rows = images.extra_tokens + patches * patches;
@@ -93,7 +94,7 @@ class Conversations {
 
   int64_t size() const { return index_.size(); }
   uint64_t contents_hash() const { return index_.contents_hash(); }
-  const std::vector<files::Path>& sample_files() const { return index_.sample_files(); }
+  const std::vector<rt::files::Path>& sample_files() const { return index_.sample_files(); }
   int64_t length(int64_t index) const { return index_.length(index); }
 
   void read(int64_t index, const rt::RandomKey& /*key*/, const rt::Sample& sample) const {
@@ -107,20 +108,21 @@ class Conversations {
         throw rt::Error(error.code(), rt::text(indexed.name, ": ", error.what()));
       }
     } catch (const rt::Error& error) {
-      records::rethrow_read_error(error, may_skip_, size(),
-                                  [&](int64_t other) { return !images_of(index_[other]).empty(); });
+      rt::records::rethrow_read_error(error, may_skip_, size(), [&](int64_t other) {
+        return !images_of(index_[other]).empty();
+      });
     }
   }
 
  private:
-  std::vector<pictures::Picture> images_of(const Indexed& indexed) const {
-    std::vector<pictures::Picture> decoded;
-    for (const PictureFile& file : indexed.pictures)
-      decoded.push_back(pictures::decode(file.read(), file.name, max_pixels_));
+  std::vector<rt::images::Image> images_of(const Indexed& indexed) const {
+    std::vector<rt::images::Image> decoded;
+    for (const ImageFile& file : indexed.images)
+      decoded.push_back(rt::images::decode(file.read(), file.name, max_pixels_));
     return decoded;
   }
 
-  vlm_inputs::Processor processor_;
+  rt::chat::Processor processor_;
   int64_t max_length_, max_pixels_;
   bool may_skip_;
   Index index_;

@@ -4,16 +4,31 @@
 #include <future>
 #include <thread>
 
-#include "files/hash.h"
-#include "records/json_records.h"
-#include "records/skip_budget.h"
+#include <runtime/kit/files/hash.hpp>
+#include <runtime/kit/records/json.hpp>
+#include <runtime/kit/records/skip_budget.hpp>
 
 namespace conversations {
 
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(PictureFile, name, path, offset, size)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Indexed, name, damage, encoded.ids, encoded.is_answer, pictures)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(ImageFile, name, path, offset, size)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Totals, cut, unanswered, damaged, left_out, longest, first_cut,
                                    first_unanswered)
+
+// These keys are part of the cached index's format.
+void to_json(nlohmann::json& stored, const Indexed& indexed) {
+  stored = {{"name", indexed.name},
+            {"damage", indexed.damage},
+            {"encoded.ids", indexed.encoded.ids},
+            {"encoded.is_answer", indexed.encoded.is_answer},
+            {"pictures", indexed.images}};
+}
+
+void from_json(const nlohmann::json& stored, Indexed& indexed) {
+  indexed = {stored.at("name"),
+             stored.at("damage"),
+             {stored.at("encoded.ids"), stored.at("encoded.is_answer")},
+             stored.at("pictures")};
+}
 
 namespace {
 
@@ -23,21 +38,21 @@ constexpr int kIndexFormat = 3;
 constexpr size_t kChunkRecords = 256;
 
 // Of all in the model's files that turns records into ids, without their paths.
-uint64_t hash_of_format(const rt::Blueprint& model, const vlm_inputs::Settings& settings) {
-  return files::Hash()
-      .add(model.property(vlm_inputs::kTokenizerProperty).value())
+uint64_t hash_of_format(const rt::Blueprint& model, const rt::chat::Settings& settings) {
+  return rt::files::Hash()
+      .add(model.property(rt::chat::kTokenizerProperty).value())
       .add(settings.chat_template)
-      .add(records::packed(settings.named_tokens))
+      .add(rt::records::to_msgpack(settings.named_tokens))
       .value();
 }
 
 class Indexer {
  public:
-  Indexer(const rt::Options& options, const vlm_inputs::Processor& processor,
-          const records::Store::Add& add)
+  Indexer(const rt::Options& options, const rt::chat::Processor& processor,
+          const rt::records::Store::Add& add)
       : processor_(processor),
         add_(add),
-        reading_{processor.takes_pictures(), options.get<bool>("drop_reasoning")},
+        parsing_{processor.takes_images(), options.get<bool>("drop_reasoning")},
         max_length_(options.get<int64_t>("max_length")),
         max_pixels_(options.get<int64_t>("max_pixels")),
         skips_(options) {}
@@ -50,108 +65,111 @@ class Indexer {
     });
     start_chunk(0);
     skips_.end_file();
-    add_(records::packed(totals_), std::to_string(format_hash));
+    add_(rt::records::to_msgpack(totals_), std::to_string(format_hash));
   }
 
  private:
-  struct Looked {
+  struct Inspected {
     size_t file;
     Indexed indexed;
-    bool is_left_out = false;
-    vlm_inputs::Sequence sequence{};
+    bool is_excluded = false;
+    rt::chat::Sequence sequence{};
     int64_t whole_length = 0;
-    files::Hash contents{};
-    std::vector<std::pair<std::string, records::Seen>> followed{};
+    rt::files::Hash contents{};
+    std::vector<std::pair<std::string, rt::records::FileState>> dependencies{};
   };
 
-  pictures::Size look_at(const PictureFile& file, Looked& looked) const {
+  rt::images::Size inspect(const ImageFile& file, Inspected& inspected) const {
     // A sample's length, its damage and its hash all depend on its images.
-    if (file.size < 0) looked.followed.emplace_back(file.path, records::Seen::ends_of(file.path));
-    if (!files::is_file(file.path))
+    if (file.size < 0)
+      inspected.dependencies.emplace_back(file.path, rt::records::FileState::ends_of(file.path));
+    if (!rt::files::is_file(file.path))
       rt::refuse("the image ", file.path.substr(0, 1000),
                  " does not exist; check data.image_folder");
-    const files::Input input(file.path);
-    looked.contents.add_ends_of(input, file.offset, file.size < 0 ? input.size() : file.size);
-    if (!vlm_inputs::sizes_vary(processor_.settings.images)) return {1, 1};
-    return pictures::upright_size(file.read(), file.name, max_pixels_);
+    const rt::files::InputFile input(file.path);
+    inspected.contents.add_ends_of(input, file.offset, file.size < 0 ? input.size() : file.size);
+    if (!rt::chat::sizes_vary(processor_.settings.images)) return {1, 1};
+    return rt::images::upright_size(file.read(), file.name, max_pixels_);
   }
 
-  Looked look_at(const Pending& pending) const {
-    Looked looked{pending.file, {pending.name}};
-    Indexed& indexed = looked.indexed;
+  Inspected inspect(const Pending& pending) const {
+    Inspected inspected{pending.file, {pending.name}};
+    Indexed& indexed = inspected.indexed;
     try {
-      const Record record = pending.parse(reading_, indexed.pictures);
-      looked.is_left_out = !record.is_trained;
-      if (looked.is_left_out) return looked;
-      indexed.encoded = processor_.encode(record.turns, std::ssize(indexed.pictures));
-      looked.contents.add(records::packed({indexed.encoded.ids, indexed.encoded.is_answer}));
-      std::vector<pictures::Size> sizes;
-      for (const PictureFile& file : indexed.pictures) sizes.push_back(look_at(file, looked));
-      looked.sequence = processor_.expand(indexed.encoded, sizes, max_length_);
-      if (looked.sequence.is_cut)
-        looked.whole_length = std::ssize(processor_.expand(indexed.encoded, sizes, INT64_MAX).ids);
+      const Record record = pending.parse(parsing_, indexed.images);
+      inspected.is_excluded = !record.is_trained;
+      if (inspected.is_excluded) return inspected;
+      indexed.encoded = processor_.encode(record.turns, std::ssize(indexed.images));
+      inspected.contents.add(
+          rt::records::to_msgpack({indexed.encoded.ids, indexed.encoded.is_answer}));
+      std::vector<rt::images::Size> sizes;
+      for (const ImageFile& file : indexed.images) sizes.push_back(inspect(file, inspected));
+      inspected.sequence = processor_.expand(indexed.encoded, sizes, max_length_);
+      if (inspected.sequence.is_truncated)
+        inspected.whole_length =
+            std::ssize(processor_.expand(indexed.encoded, sizes, INT64_MAX).ids);
     } catch (const rt::Error& error) {
       if (error.code() != RT_BAD_INPUT) throw;
       indexed.damage = rt::text(pending.name, ": ", error.what());
     } catch (const json::exception& error) {
       indexed.damage = rt::text(pending.name, ": it is not valid JSON in UTF-8: ", error.what());
     }
-    return looked;
+    return inspected;
   }
 
-  void count(const Looked& looked) {
-    const std::string& name = looked.indexed.name;
-    if (std::exchange(file_, looked.file) != looked.file) skips_.end_file();
-    if (!looked.indexed.damage.empty()) {
+  void count(const Inspected& inspected) {
+    const std::string& name = inspected.indexed.name;
+    if (std::exchange(file_, inspected.file) != inspected.file) skips_.end_file();
+    if (!inspected.indexed.damage.empty()) {
       ++totals_.damaged;
-      return skips_.count_damaged(looked.indexed.damage);
+      return skips_.count_damaged(inspected.indexed.damage);
     }
-    skips_.count_sound();
-    totals_.left_out += looked.is_left_out ? 1 : 0;
-    if (!looked.sequence.is_cut) return;
-    totals_.longest = std::max(totals_.longest, looked.whole_length);
+    skips_.count_valid();
+    totals_.left_out += inspected.is_excluded ? 1 : 0;
+    if (!inspected.sequence.is_truncated) return;
+    totals_.longest = std::max(totals_.longest, inspected.whole_length);
     if (totals_.cut++ == 0) totals_.first_cut = name;
     const bool has_answer = std::ranges::any_of(
-        looked.sequence.labels, [](int64_t label) { return label != RT_IGNORED_LABEL; });
+        inspected.sequence.labels, [](int64_t label) { return label != RT_IGNORED_LABEL; });
     if (!has_answer && totals_.unanswered++ == 0) totals_.first_unanswered = name;
   }
 
-  void store(const Looked& looked) {
-    count(looked);
-    if (looked.is_left_out) return;
-    for (const auto& [path, seen] : looked.followed) add_.follow(path, seen);
-    const auto length = static_cast<int32_t>(looked.sequence.ids.size());
+  void store(const Inspected& inspected) {
+    count(inspected);
+    if (inspected.is_excluded) return;
+    for (const auto& [path, state] : inspected.dependencies) add_.depend_on(path, state);
+    const auto length = static_cast<int32_t>(inspected.sequence.ids.size());
     add_(std::string(reinterpret_cast<const char*>(&length), sizeof(length)) +
-             records::packed(looked.indexed),
-         std::to_string(looked.contents.value()));
+             rt::records::to_msgpack(inspected.indexed),
+         std::to_string(inspected.contents.value()));
   }
 
   void start_chunk(size_t left_running) {
     running_.push_back(std::async(std::launch::async, [this, chunk = std::exchange(chunk_, {})] {
-      std::vector<Looked> results;
-      for (const Pending& pending : chunk) results.push_back(look_at(pending));
+      std::vector<Inspected> results;
+      for (const Pending& pending : chunk) results.push_back(inspect(pending));
       return results;
     }));
     for (; running_.size() > left_running; running_.pop_front()) {
-      for (const Looked& looked : running_.front().get()) store(looked);
+      for (const Inspected& inspected : running_.front().get()) store(inspected);
     }
   }
 
-  const vlm_inputs::Processor& processor_;
-  const records::Store::Add& add_;
-  Reading reading_;
+  const rt::chat::Processor& processor_;
+  const rt::records::Store::Add& add_;
+  ParseOptions parsing_;
   int64_t max_length_, max_pixels_;
   size_t file_ = 0;
-  records::SkipBudget skips_;
+  rt::records::SkipBudget skips_;
   Totals totals_;
   std::vector<Pending> chunk_;
-  std::deque<std::future<std::vector<Looked>>> running_;
+  std::deque<std::future<std::vector<Inspected>>> running_;
 };
 
-records::Store open_store(const rt::Options& options, const rt::Blueprint& model,
-                          const vlm_inputs::Processor& processor) {
+rt::records::Store open_store(const rt::Options& options, const rt::Blueprint& model,
+                              const rt::chat::Processor& processor) {
   const Sources sources(options);
-  std::vector<files::Path> paths = sources.lists;
+  std::vector<rt::files::Path> paths = sources.lists;
   const uint64_t format_hash = hash_of_format(model, processor.settings);
   const auto images = options.find<std::string>("image_folder");
   json settings{
@@ -160,14 +178,14 @@ records::Store open_store(const rt::Options& options, const rt::Blueprint& model
       images.value_or(""), images ? std::filesystem::absolute(*images + "/").string() : ""};
   for (const char* key : {"max_length", "max_pixels", "max_skipped"})
     settings.push_back(options.get<int64_t>(key));
-  for (const shards::Shard& shard : sources.shards) {
+  for (const rt::shards::Shard& shard : sources.shards) {
     paths.push_back(shard.path);
     settings.push_back(shard.excluded_keys);
   }
   // The index has the paths of images as they were reached from these.
-  for (const files::Path& path : paths) settings.push_back(path.string());
-  return {options, "conversations", records::packed(settings), paths,
-          [&](const records::Store::Add& add) {
+  for (const rt::files::Path& path : paths) settings.push_back(path.string());
+  return {options, "conversations", rt::records::to_msgpack(settings), paths,
+          [&](const rt::records::Store::Add& add) {
             Indexer(options, processor, add).run(sources, format_hash);
           }};
 }
@@ -175,7 +193,7 @@ records::Store open_store(const rt::Options& options, const rt::Blueprint& model
 }  // namespace
 
 Index::Index(const rt::Options& options, const rt::Blueprint& model,
-             const vlm_inputs::Processor& processor)
+             const rt::chat::Processor& processor)
     : store_(open_store(options, model, processor)) {}
 
 int64_t Index::length(int64_t index) const {

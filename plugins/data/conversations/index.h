@@ -1,16 +1,17 @@
 // Every conversation, tokenized once and kept in the cache folder.
 #pragma once
 
+#include <runtime/kit/chat.hpp>
+
 #include "sources.h"
-#include "vlm_inputs/processor.h"
 
 namespace conversations {
 
 struct Indexed {
   std::string name;
   std::string damage{};  // what is wrong with it, if anything
-  vlm_inputs::Encoded encoded{};
-  std::vector<PictureFile> pictures{};
+  rt::chat::Encoded encoded{};
+  std::vector<ImageFile> images{};
 };
 
 struct Totals {
@@ -23,7 +24,7 @@ struct Totals {
 class Index {
  public:
   Index(const rt::Options& options, const rt::Blueprint& model,
-        const vlm_inputs::Processor& processor);
+        const rt::chat::Processor& processor);
 
   int64_t size() const { return store_.size() - 1; }
   // In tokens, those of images included.
@@ -31,10 +32,11 @@ class Index {
   Indexed operator[](int64_t index) const;
   Totals totals() const;
   uint64_t contents_hash() const { return store_.contents_hash(); }
-  const std::vector<files::Path>& sample_files() const { return store_.sources(); }
+  const std::vector<rt::files::Path>& sample_files() const { return store_.sources(); }
 
  private:
-  records::Store store_;  // each sample's length as an int32 and its Indexed, and then the Totals
+  rt::records::Store
+      store_;  // each sample's length as an int32 and its Indexed, and then the Totals
 };
 
 }  // namespace conversations

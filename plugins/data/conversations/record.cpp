@@ -3,14 +3,14 @@
 #include <map>
 #include <optional>
 
-#include "tokenizers/text.h"
+#include <runtime/kit/tokenizers/text.hpp>
 
 namespace conversations {
 namespace {
 
 using nlohmann::json;
-using vlm_inputs::kImageMark;
-using vlm_inputs::Turn;
+using rt::chat::kImagePlaceholder;
+using rt::chat::Turn;
 
 using Keys = std::initializer_list<const char*>;
 
@@ -79,7 +79,8 @@ std::optional<Mark> training_mark(const json& object) {
                  "write false to leave the answer out, or rename the key");
     }
     if (!value->is_boolean() && *value != 0 && *value != 1) {
-      rt::refuse("it has \"", key, "\": ", tokenizers::mended(value->dump().substr(0, 40)),
+      rt::refuse("it has \"", key,
+                 "\": ", rt::tokenizers::to_valid_utf8(value->dump().substr(0, 40)),
                  ", expected true, false, 1 or 0: an answer is trained on wholly or not at all");
     }
     const bool is_set = *value == true || *value == 1;
@@ -95,18 +96,18 @@ std::string role_of(const json& turn) {
                                                         {"gpt", "assistant"},
                                                         {"assistant", "assistant"}};
   const std::string given = text_in(value_of(turn, {"from", "role"}), "a turn's role");
-  const auto found = roles.find(files::lower_case(given));
+  const auto found = roles.find(rt::files::lower_case(given));
   if (found == roles.end())
     rt::refuse("got the role ", json(given), ", expected system, user, human, assistant or gpt");
   return found->second;
 }
 
 // LLaVA moves a question's one image to its front.
-std::string with_mark_in_front(const std::string& text) {
-  const size_t at = text.find(kImageMark);
-  if (at == std::string::npos || at != text.rfind(kImageMark)) return text;
-  return rt::text(kImageMark, "\n",
-                  tokenizers::trim(tokenizers::replace_all(text, kImageMark, "")));
+std::string with_placeholder_first(const std::string& text) {
+  const size_t at = text.find(kImagePlaceholder);
+  if (at == std::string::npos || at != text.rfind(kImagePlaceholder)) return text;
+  return rt::text(kImagePlaceholder, "\n",
+                  rt::tokenizers::trim(rt::tokenizers::replace_all(text, kImagePlaceholder, "")));
 }
 
 // `images` gets an image part's name, which is empty if the record's list has it.
@@ -120,7 +121,7 @@ void add_part(const json& part, Turn& turn, std::vector<std::string>& images) {
   if (type != "image" && type != "image_url")
     rt::refuse("got a part of the type ", json(type), ", expected text or image");
   refuse_any(part, {"base64"});
-  turn.add_picture(/*has_own_line=*/true);
+  turn.add_image(/*has_own_line=*/true);
   const json* named = filled(part, {"image", "path", "url", "image_url"});
   if (named != nullptr && named->is_object())
     named = named->contains("url") ? &named->at("url") : named;
@@ -128,22 +129,22 @@ void add_part(const json& part, Turn& turn, std::vector<std::string>& images) {
 }
 
 // The keys that the chat template gets beside the role and the content.
-json fields_of(const json& stored, Reading reading) {
+json fields_of(const json& stored, ParseOptions parsing) {
   json fields = json::object();
   for (const auto& [key, value] : stored.items()) {
-    const bool is_reasoning = std::ranges::count(vlm_inputs::kReasoningKeys, key) > 0;
-    if (value.is_null() || (is_reasoning && reading.drops_reasoning) ||
-        tokenizers::is_among(key, {"from", "role", "value", "content", "tool_calls"}))
+    const bool is_reasoning = std::ranges::count(rt::chat::kReasoningKeys, key) > 0;
+    if (value.is_null() || (is_reasoning && parsing.drops_reasoning) ||
+        rt::tokenizers::is_among(key, {"from", "role", "value", "content", "tool_calls"}))
       continue;
     if (is_reasoning && !is_blank(value)) text_in(&value, "a turn's reasoning");
     fields[key] = value;
   }
-  if (!reading.drops_reasoning)
+  if (!parsing.drops_reasoning)
     value_of(stored, {"reasoning_content", "reasoning", "thinking", "thought"});  // they must agree
   return fields;
 }
 
-Turn parse_turn(const json& stored, Reading reading, std::vector<std::string>& images) {
+Turn parse_turn(const json& stored, ParseOptions parsing, std::vector<std::string>& images) {
   Turn turn{role_of(stored)};
   refuse_any(stored, {"tool_calls", "function_call", "tools", "functions", "refusal", "audio",
                       "image", "images", "reasoning_details", "thinking_blocks"});
@@ -153,17 +154,17 @@ Turn parse_turn(const json& stored, Reading reading, std::vector<std::string>& i
                  "\" to be trained on, but only answers are; remove that key");
     turn.is_trained = mark->is_trained;
   }
-  turn.fields = fields_of(stored, reading);
+  turn.fields = fields_of(stored, parsing);
   const json* content = value_of(stored, {"value", "content"});
   turn.is_list = content != nullptr && content->is_array();
   if (turn.is_list) {
     for (const json& part : *content) add_part(part, turn, images);
   } else if (const std::string text = text_in(content, "a turn's text");
-             turn.role == "assistant" || !reading.has_marks) {
+             turn.role == "assistant" || !parsing.has_placeholders) {
     turn.add_text(text);
   } else {
-    turn.add_marked(stored.contains("from") ? with_mark_in_front(text) : text);
-    images.resize(images.size() + turn.picture_count());
+    turn.add_with_placeholders(stored.contains("from") ? with_placeholder_first(text) : text);
+    images.resize(images.size() + turn.image_count());
   }
   return turn;
 }
@@ -193,7 +194,7 @@ std::vector<std::string> joined(std::vector<std::string> places, std::vector<std
 void add_system_turn(const json& stored, std::vector<Turn>& turns) {
   const json* prompt = filled(stored, {"system", "system_prompt"});
   if (prompt == nullptr) return;
-  Turn system = Turn::saying("system", text_in(prompt, "its system prompt"));
+  Turn system = Turn::with_text("system", text_in(prompt, "its system prompt"));
   if (turns.front().role != "system") {
     turns.insert(turns.begin(), std::move(system));
   } else if (turns.front().parts != system.parts) {
@@ -201,12 +202,12 @@ void add_system_turn(const json& stored, std::vector<Turn>& turns) {
   }
 }
 
-std::vector<Turn> parse_turns(const json* stored, Reading reading,
+std::vector<Turn> parse_turns(const json* stored, ParseOptions parsing,
                               std::vector<std::string>& images) {
   if (stored == nullptr || !stored->is_array() || stored->empty())
     rt::refuse("expected a list of turns under \"conversations\" or \"messages\"");
   std::vector<Turn> turns;
-  for (const json& turn : *stored) turns.push_back(parse_turn(turn, reading, images));
+  for (const json& turn : *stored) turns.push_back(parse_turn(turn, parsing, images));
   return turns;
 }
 
@@ -217,23 +218,23 @@ bool says_the_same(const Turn& a, const Turn& b) {
 
 }  // namespace
 
-Record parse_record(const json& json, Reading reading) {
+Record parse_record(const json& json, ParseOptions parsing) {
   const auto* first = json.is_array() ? &json : filled(json, {"conversations"});
   const auto* second = filled(json, {"messages"});
   std::vector<std::string> images, images_again;
-  Record record{parse_turns(first != nullptr ? first : second, reading, images), {}};
+  Record record{parse_turns(first != nullptr ? first : second, parsing, images), {}};
   // Some datasets give each conversation in both forms.
   if (first != nullptr && second != nullptr &&
-      !std::ranges::equal(record.turns, parse_turns(second, reading, images_again), says_the_same))
+      !std::ranges::equal(record.turns, parse_turns(second, parsing, images_again), says_the_same))
     rt::refuse("it has both \"conversations\" and \"messages\", which differ; keep one");
   refuse_any(json, {"video", "videos", "audio", "audios", "tools", "functions", "documents",
                     "history", "chat_template_kwargs"});
-  for (const char* key : vlm_inputs::kReasoningKeys) {
-    if (!reading.drops_reasoning && filled(json, {key}) != nullptr)
+  for (const char* key : rt::chat::kReasoningKeys) {
+    if (!parsing.drops_reasoning && filled(json, {key}) != nullptr)
       rt::refuse("it has \"", key, "\" outside its turns; move the reasoning into the answer, or ",
                  "set data.drop_reasoning=true");
   }
-  record.pictures = joined(images, listed_images(json));
+  record.images = joined(images, listed_images(json));
   add_system_turn(json, record.turns);
 
   if (std::ranges::count(record.turns, "assistant", &Turn::role) == 0)

@@ -1,8 +1,8 @@
 #include "sources.h"
 
-#include "files/nesting.h"
-#include "pictures/pictures.h"
-#include "records/json_records.h"
+#include <runtime/kit/files/json_depth.hpp>
+#include <runtime/kit/images.hpp>
+#include <runtime/kit/records/json.hpp>
 
 namespace conversations {
 namespace {
@@ -16,10 +16,10 @@ const std::vector<std::string> kOtherMedia{
 const std::vector<std::string> kRecordFields{"conversations", "messages"};
 
 // A further JSON member holds metadata, unless it has turns of its own.
-void check_sidecar(const shards::Entry& entry, const std::string& part) {
-  const json stored =
-      json::parse(files::if_shallow(entry.read({part}, records::kMaxRecordBytes), "its ." + part),
-                  nullptr, /*allow_exceptions=*/false);
+void check_sidecar(const rt::shards::Entry& entry, const std::string& part) {
+  const json stored = json::parse(
+      rt::files::check_json_depth(entry.read({part}, rt::records::kMaxRecordBytes), "its ." + part),
+      nullptr, /*allow_exceptions=*/false);
   const bool has_turns =
       stored.is_array()
           ? !stored.empty() && (stored[0].contains("from") || stored[0].contains("role"))
@@ -33,8 +33,8 @@ void check_sidecar(const shards::Entry& entry, const std::string& part) {
 }
 
 // The longest part that the name is, or ends in after a dot or a slash. Empty if there is none.
-std::string part_named(const std::string& name, const shards::Parts& parts) {
-  const std::string lower = "." + files::lower_case(name);
+std::string part_named(const std::string& name, const rt::shards::Parts& parts) {
+  const std::string lower = "." + rt::files::lower_case(name);
   std::string longest;
   for (const std::string& part : parts) {
     if (part.size() > longest.size() &&
@@ -44,63 +44,65 @@ std::string part_named(const std::string& name, const shards::Parts& parts) {
   return longest;
 }
 
-Record parse_member(const shards::Entry& entry, Reading reading, std::vector<PictureFile>& found) {
-  const json stored =
-      json::parse(files::if_shallow(entry.read({"json"}, records::kMaxRecordBytes), "it"));
-  Record record = parse_record(stored, reading);
-  shards::Parts parts;
+Record parse_member(const rt::shards::Entry& entry, ParseOptions parsing,
+                    std::vector<ImageFile>& found) {
+  const json stored = json::parse(
+      rt::files::check_json_depth(entry.read({"json"}, rt::records::kMaxRecordBytes), "it"));
+  Record record = parse_record(stored, parsing);
+  rt::shards::Parts parts;
   for (const auto& [part, extent] : entry.parts) {
-    if (files::has_ending("." + part, pictures::kEndings)) parts.push_back(part);
+    if (rt::files::has_suffix("." + part, rt::images::kExtensions)) parts.push_back(part);
     if (part.ends_with(".json")) check_sidecar(entry, part);
-    if (files::has_ending("." + part, kOtherMedia))
+    if (rt::files::has_suffix("." + part, kOtherMedia))
       rt::refuse("its .", part, " is not supported; convert it to JPEG, PNG or WebP, or remove it");
   }
   // The order is the record's if it names the members, and else 1.jpg, 2.jpg, 10.jpg.
   std::ranges::sort(parts, {},
                     [](const std::string& part) { return std::pair(part.rfind('.'), part); });
-  if (!record.pictures.empty() && record.pictures.size() != parts.size())
-    rt::refuse("it names ", record.pictures.size(), " images, but the shard has ", parts.size(),
+  if (!record.images.empty() && record.images.size() != parts.size())
+    rt::refuse("it names ", record.images.size(), " images, but the shard has ", parts.size(),
                " for it");
-  shards::Parts named;
-  for (const std::string& name : record.pictures) named.push_back(part_named(name, parts));
+  rt::shards::Parts named;
+  for (const std::string& name : record.images) named.push_back(part_named(name, parts));
   if (!std::ranges::all_of(named, &std::string::empty)) {
     if (!std::ranges::is_permutation(named, parts)) {
       const auto shown = [](const json& list) {
         return list.dump(-1, ' ', false, json::error_handler_t::replace).substr(0, 1000);
       };
-      rt::refuse("its images ", shown(record.pictures), " match only some of its members ",
+      rt::refuse("its images ", shown(record.images), " match only some of its members ",
                  shown(parts), ", so their order is unknown; name each image as its member");
     }
     parts = named;
   }
   for (const std::string& part : parts) {
     const auto [offset, size] = entry.parts.at(part);
-    if (size > pictures::kMaxFileBytes)
-      rt::refuse("its .", part, " has over ", pictures::kMaxFileBytes, " bytes");
+    if (size > rt::images::kMaxFileBytes)
+      rt::refuse("its .", part, " has over ", rt::images::kMaxFileBytes, " bytes");
     found.push_back({"its ." + part, entry.shard, offset, size});
   }
   return record;
 }
 
 // Images may lie beside the records.
-bool may_hold_records(const files::Path& file) {
-  return records::may_hold_records(file, kRecordFields);
+bool may_hold_records(const rt::files::Path& file) {
+  return rt::records::may_hold_records(file, kRecordFields);
 }
 
 }  // namespace
 
-std::string PictureFile::read() const {
-  return size < 0 ? files::read(path, pictures::kMaxFileBytes) : files::read(path, offset, size);
+std::string ImageFile::read() const {
+  return size < 0 ? rt::files::read(path, rt::images::kMaxFileBytes)
+                  : rt::files::read(path, offset, size);
 }
 
 Sources::Sources(const rt::Options& given) : options(given) {
-  for (const files::Path& path : files::named(options)) {
-    const std::vector<shards::Shard> found = shards::find(options, path, kRecordFields);
+  for (const rt::files::Path& path : rt::files::expand_paths(options)) {
+    const std::vector<rt::shards::Shard> found = rt::shards::find(options, path, kRecordFields);
     shards.insert(shards.end(), found.begin(), found.end());
     if (!found.empty()) continue;
-    const std::vector<files::Path> here =
-        files::is_folder(path)
-            ? files::all_in_folder(path, {".json", ".jsonl", ".ndjson"}, may_hold_records)
+    const std::vector<rt::files::Path> here =
+        rt::files::is_folder(path)
+            ? rt::files::all_in_folder(path, {".json", ".jsonl", ".ndjson"}, may_hold_records)
             : std::vector{path};
     if (here.empty())
       options.refuse(
@@ -112,23 +114,23 @@ Sources::Sources(const rt::Options& given) : options(given) {
 
 void Sources::for_each(const std::function<void(Pending)>& visit) const {
   for (size_t file = 0; file < lists.size(); ++file) {
-    const files::Path& list = lists[file];
-    const files::Path folder =
+    const rt::files::Path& list = lists[file];
+    const rt::files::Path folder =
         options.find<std::string>("image_folder").value_or(list.parent_path());
     int64_t number = 0;
-    records::for_each_json(list, [&](const json& stored, int64_t line) {
+    rt::records::for_each_json(list, [&](const json& stored, int64_t line) {
       const std::string id = stored.contains("id") ? rt::text(" (id ", stored.at("id"), ")") : "";
       visit({file, rt::text(list.string(), ":", line, ": record ", ++number, id),
-             [=](Reading reading, std::vector<PictureFile>& found) {
-               Record record = parse_record(stored, reading);
-               for (const std::string& picture : record.pictures)
-                 found.push_back({folder / picture, folder / picture});
+             [=](ParseOptions parsing, std::vector<ImageFile>& found) {
+               Record record = parse_record(stored, parsing);
+               for (const std::string& image : record.images)
+                 found.push_back({folder / image, folder / image});
                return record;
              }});
     });
   }
-  shards::for_each_entry(
-      options, shards, {{"json"}}, [&](size_t shard, const shards::Entry& entry) {
+  rt::shards::for_each_entry(
+      options, shards, {{"json"}}, [&](size_t shard, const rt::shards::Entry& entry) {
         visit({lists.size() + shard, entry.name(), std::bind_front(parse_member, entry)});
       });
 }

@@ -1,13 +1,14 @@
 // The files that data.path names, and the records in them.
 #pragma once
 
+#include <runtime/kit/shards.hpp>
+
 #include "record.h"
-#include "shards/shards.h"
 
 namespace conversations {
 
 // A file, or a stretch of a shard.
-struct PictureFile {
+struct ImageFile {
   std::string read() const;
 
   std::string name, path;
@@ -18,7 +19,7 @@ struct PictureFile {
 struct Pending {
   size_t file;  // counts lists and shards alike
   std::string name;
-  std::function<Record(Reading reading, std::vector<PictureFile>& pictures)> parse;
+  std::function<Record(ParseOptions parsing, std::vector<ImageFile>& images)> parse;
 };
 
 struct Sources {
@@ -27,8 +28,8 @@ struct Sources {
   void for_each(const std::function<void(Pending)>& visit) const;
 
   rt::Options options;
-  std::vector<files::Path> lists;
-  std::vector<shards::Shard> shards;
+  std::vector<rt::files::Path> lists;
+  std::vector<rt::shards::Shard> shards;
 };
 
 }  // namespace conversations

@@ -1,12 +1,12 @@
 // LlamaGen's code folders: imagenet<S>_codes/<i>.npy beside imagenet<S>_labels/<i>.npy.
-#include <runtime/dataset.hpp>
-
 #include <algorithm>
 #include <charconv>
 #include <map>
 
-#include "files/hash.h"
-#include "files/kinds.h"
+#include <runtime/dataset.hpp>
+#include <runtime/kit/files/file_types.hpp>
+#include <runtime/kit/files/hash.hpp>
+
 #include "npy/npy.h"
 
 namespace {
@@ -21,8 +21,7 @@ struct Number {
 
   auto operator<=>(const Number&) const = default;
   std::string file_name() const {
-    const std::string text = std::to_string(value);
-    return std::string(digits - text.size(), '0') + text + ".npy";
+    return rt::files::padded(value, static_cast<int64_t>(digits)) + ".npy";
   }
 };
 
@@ -36,11 +35,11 @@ std::optional<Number> to_number(std::string_view text) {
 // Reads only the folder, and asks nothing about any file.
 std::vector<Number> list_numbers(const fs::path& folder) {
   std::vector<Number> numbers;
-  if (!files::is_folder(folder))
+  if (!rt::files::is_folder(folder))
     rt::refuse(folder.string(), " cannot be listed: there is no such folder");
-  for (const std::string_view name : files::names_in(folder)) {
+  for (const std::string_view name : rt::files::names_in(folder)) {
     const bool is_array = name.ends_with(".npy");
-    if (!is_array && files::is_companion(name)) continue;
+    if (!is_array && rt::files::is_metadata_file(name)) continue;
     const auto number = is_array ? to_number(name.substr(0, name.size() - 4)) : std::nullopt;
     if (!number)
       rt::refuse((folder / name).string(),
@@ -117,9 +116,9 @@ class ImageCodes {
   // The files of a set all have one size, so their sizes would tell nothing.
   uint64_t contents_hash() const {
     constexpr int64_t kHashedSamples = 1024;
-    files::Hash hash;
+    rt::files::Hash hash;
     for (const Number& number : numbers_) hash.add(number.value);
-    for (const int64_t index : files::spread(size(), kHashedSamples)) {
+    for (const int64_t index : rt::files::evenly_spaced(size(), kHashedSamples)) {
       for (const std::string& stem : stems_) {
         for (const char* kind : {"_codes/", "_labels/"})
           hash.add_bytes_of(stem + kind + numbers_[index].file_name());
@@ -155,11 +154,11 @@ class ImageCodes {
   // Such as "imagenet256".
   static std::string find_stem(const rt::Options& options, const rt::Blueprint& model,
                                const fs::path& root) {
-    if (!files::is_folder(root)) options.refuse("path", root.string(), " is not a folder");
+    if (!rt::files::is_folder(root)) options.refuse("path", root.string(), " is not a folder");
     std::multimap<std::string, std::string> stems;  // by S
     std::string listed;
-    for (const std::string& folder : files::names_in(root)) {
-      if (!folder.ends_with("_codes") || !files::is_folder(root / folder)) continue;
+    for (const std::string& folder : rt::files::names_in(root)) {
+      if (!folder.ends_with("_codes") || !rt::files::is_folder(root / folder)) continue;
       const std::string stem = folder.substr(0, folder.rfind('_'));
       stems.emplace(stem.substr(stem.find_last_not_of("0123456789") + 1), stem);
       listed += " " + folder;
@@ -186,7 +185,7 @@ class ImageCodes {
     if (named != "auto") return named;
     std::string path = root / "";
     const size_t at = path.rfind("ten_crop/");
-    if (at == std::string::npos || !files::status_of(path.insert(at + 8, "_105")))
+    if (at == std::string::npos || !rt::files::status_of(path.insert(at + 8, "_105")))
       return std::nullopt;
     return path;
   }

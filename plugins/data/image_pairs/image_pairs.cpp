@@ -1,13 +1,13 @@
-#include <runtime/dataset.hpp>
-
 #include <algorithm>
 #include <cmath>
 
+#include <runtime/dataset.hpp>
+#include <runtime/kit/captions.hpp>
+#include <runtime/kit/images.hpp>
+#include <runtime/kit/records/damage.hpp>
+#include <runtime/kit/records/json.hpp>
+
 #include "pairs.h"
-#include "pictures/pictures.h"
-#include "records/damage.h"
-#include "records/json_records.h"
-#include "tokenizers/captions.h"
 
 namespace image_pairs {
 namespace {
@@ -17,32 +17,32 @@ using rt::Option;
 // A field of the model that takes the caption's ids.
 struct CaptionField {
   const char* name;
-  tokenizers::CaptionTokenizer tokenize;
+  rt::tokenizers::CaptionTokenizer tokenize;
   int64_t length;
 };
 
-files::Path list_in(const rt::Options& options, const files::Path& folder,
-                    const std::vector<std::string>& fields) {
-  std::vector<std::string> endings{".jsonl", ".ndjson"};
-  if (files::in_folder(folder, endings).empty())
-    endings.emplace_back(files::is_file(folder / "prompt.json") ? "prompt.json" : ".json");
-  const std::vector<files::Path> lists = files::all_in_folder(
-      folder, endings,
-      [&](const files::Path& file) { return records::may_hold_records(file, fields); });
+rt::files::Path list_in(const rt::Options& options, const rt::files::Path& folder,
+                        const std::vector<std::string>& fields) {
+  std::vector<std::string> suffixes{".jsonl", ".ndjson"};
+  if (rt::files::in_folder(folder, suffixes).empty())
+    suffixes.emplace_back(rt::files::is_file(folder / "prompt.json") ? "prompt.json" : ".json");
+  const std::vector<rt::files::Path> lists = rt::files::all_in_folder(
+      folder, suffixes,
+      [&](const rt::files::Path& file) { return rt::records::may_hold_records(file, fields); });
   if (lists.size() == 1) return lists[0];
   options.refuse("path", folder.string(), " has no .tar shards and ", lists.size(),
                  " JSON-lines files; name the shards or the file that is meant");
 }
 
-std::unique_ptr<Pairs> open_pairs(const rt::Options& options, Needs needs) {
+std::unique_ptr<Pairs> open_pairs(const rt::Options& options, RequiredParts needs) {
   const auto fields = options.get<std::vector<std::string>>("image_column");
-  std::vector<shards::Shard> shards;
-  std::vector<files::Path> lists;
-  for (const files::Path& path : files::named(options)) {
-    const std::vector<shards::Shard> found = shards::find(options, path, fields);
+  std::vector<rt::shards::Shard> shards;
+  std::vector<rt::files::Path> lists;
+  for (const rt::files::Path& path : rt::files::expand_paths(options)) {
+    const std::vector<rt::shards::Shard> found = rt::shards::find(options, path, fields);
     shards.insert(shards.end(), found.begin(), found.end());
     if (found.empty())
-      lists.push_back(files::is_folder(path) ? list_in(options, path, fields) : path);
+      lists.push_back(rt::files::is_folder(path) ? list_in(options, path, fields) : path);
   }
   if (lists.empty()) return open_shards(options, shards, needs);
   if (shards.empty()) return open_lists(options, lists, needs);
@@ -50,7 +50,7 @@ std::unique_ptr<Pairs> open_pairs(const rt::Options& options, Needs needs) {
 }
 
 // The two are scaled and cropped alike only if they have one shape, up to a pixel of rounding.
-void check_same_shape(const Pair& pair, pictures::Size image, pictures::Size control) {
+void check_same_shape(const Pair& pair, rt::images::Size image, rt::images::Size control) {
   if (std::abs(image.width * control.height - image.height * control.width) <=
       std::max({image.width, image.height, control.width, control.height}))
     return;
@@ -70,8 +70,8 @@ class ImagePairs {
       return Option::string(key, help).list().defaults_to(defaults);
     };
     return {
-        files::path_option(),
-        shards::split_option(),
+        rt::files::path_option(),
+        rt::shards::split_option(),
         Option::integer("resolution", "Images are cut to this side, or to [height, width]")
             .list()
             .defaults_to("[512]")
@@ -85,8 +85,8 @@ class ImagePairs {
         names("control_column", "In JSON lines: the control's field",
               "['conditioning_image', 'source']"),
         names("caption_column", "In JSON lines: the caption's field", "['text', 'prompt']"),
-        pictures::limit_option(),
-        records::cache_option(),
+        rt::images::limit_option(),
+        rt::records::cache_option(),
     };
   }
 
@@ -102,8 +102,8 @@ class ImagePairs {
     }
     std::tie(height_, width_) = resolution_of(options, model);
     length_ = model.extra_tokens() + rt::tokens_of(*image, 3 * height_ * width_);
-    add_caption_field(model, "t5_ids", tokenizers::open_t5);
-    add_caption_field(model, "clip_ids", tokenizers::open_clip);
+    add_caption_field(model, "t5_ids", rt::tokenizers::open_t5);
+    add_caption_field(model, "clip_ids", rt::tokenizers::open_clip);
     if (model.property("needs_prompt") && captions_.empty()) {
       options.refuse("plugin",
                      "the model has no text encoders for the captions; name them in "
@@ -132,37 +132,37 @@ class ImagePairs {
   int64_t size() const { return pairs_->size(); }
   int64_t length(int64_t /*index*/) const { return length_; }
   uint64_t contents_hash() const { return pairs_->contents_hash(); }
-  const std::vector<files::Path>& sample_files() const { return pairs_->sample_files(); }
+  const std::vector<rt::files::Path>& sample_files() const { return pairs_->sample_files(); }
 
   void read(int64_t index, const rt::RandomKey& /*key*/, const rt::Sample& sample) const {
     try {
       const Loaded loaded = load(index);
       sample.set_name(loaded.name);
       for (const auto& [field, image] : loaded.images)
-        sample.set(field, rt::as_array(pictures::to_planes(image), {3, height_, width_}));
+        sample.set(field, rt::as_array(rt::images::to_planes(image), {3, height_, width_}));
       for (const auto& [field, tokenize, length] : captions_)
         sample.set(field, tokenize(loaded.caption, length));
     } catch (const rt::Error& error) {
-      records::rethrow_read_error(error, may_skip_, size(),
-                                  [&](int64_t other) { return !load(other).images.empty(); });
+      rt::records::rethrow_read_error(error, may_skip_, size(),
+                                      [&](int64_t other) { return !load(other).images.empty(); });
     }
   }
 
  private:
   struct Loaded {
     std::string name, caption;
-    std::vector<std::pair<const char*, pictures::Picture>> images{};  // by field
+    std::vector<std::pair<const char*, rt::images::Image>> images{};  // by field
   };
 
   Loaded load(int64_t index) const {
     const Pair pair = pairs_->read(index);
-    Loaded loaded{pair.name, tokenizers::checked_text(pair.caption.bytes, pair.caption.name)};
-    const auto add = [&](const char* field, const Stored& stored) {
-      const pictures::Picture whole = pictures::decode(stored.bytes, stored.name, max_pixels_);
+    Loaded loaded{pair.name, rt::tokenizers::checked_text(pair.caption.bytes, pair.caption.name)};
+    const auto add = [&](const char* field, const Blob& stored) {
+      const rt::images::Image whole = rt::images::decode(stored.bytes, stored.name, max_pixels_);
       loaded.images.emplace_back(field, fitted(whole, stored.name));
-      return pictures::Size{whole.width, whole.height};
+      return rt::images::Size{whole.width, whole.height};
     };
-    const pictures::Size size = add("image", pair.image);
+    const rt::images::Size size = add("image", pair.image);
     if (takes_control_) check_same_shape(pair, size, add("control", pair.control));
     return loaded;
   }
@@ -190,7 +190,7 @@ class ImagePairs {
 
   // The model's properties FIELD.tokenizer and FIELD.length give a folder and the padded length.
   void add_caption_field(const rt::Blueprint& model, const char* field,
-                         tokenizers::CaptionTokenizer (*open)(const files::Path&)) {
+                         rt::tokenizers::CaptionTokenizer (*open)(const rt::files::Path&)) {
     const auto folder = model.property(rt::text(field, ".tokenizer").c_str());
     if (!folder) return;
     const int64_t length = caption_length(model, field).value_or(0);
@@ -199,13 +199,13 @@ class ImagePairs {
   }
 
   // As torchvision's Resize and CenterCrop: the long side rounds down, and the margin to even.
-  pictures::Picture fitted(const pictures::Picture& whole, const std::string& name) const {
+  rt::images::Image fitted(const rt::images::Image& whole, const std::string& name) const {
     const int64_t width = std::max(width_, height_ * whole.width / whole.height);
     const int64_t height = std::max(height_, width_ * whole.height / whole.width);
     check_scaled_size(whole, {width, height}, name);
     const auto margin = [](int64_t spare) { return std::lrint(static_cast<double>(spare) / 2); };
-    return pictures::crop(pictures::resize(whole, width, height, pictures::Filter::kLanczos),
-                          margin(width - width_), margin(height - height_), width_, height_);
+    return rt::images::crop(rt::images::resize(whole, width, height, rt::images::Filter::kLanczos),
+                            margin(width - width_), margin(height - height_), width_, height_);
   }
 
   int64_t max_pixels_;

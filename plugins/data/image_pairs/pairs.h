@@ -1,25 +1,25 @@
 // Where the samples come from.
 #pragma once
 
-#include "shards/shards.h"
+#include <runtime/kit/shards.hpp>
 
 namespace image_pairs {
 
 constexpr int64_t kMaxCaptionBytes = 1 << 20;
 
 // The parts of a sample that the model takes. It always takes the image.
-struct Needs {
+struct RequiredParts {
   bool control, caption;
 };
 
-struct Stored {
+struct Blob {
   std::string name;  // for messages
   std::string bytes;
 };
 
 struct Pair {
   std::string name;
-  Stored image, control, caption;
+  Blob image, control, caption;
 };
 
 class Pairs {
@@ -27,14 +27,14 @@ class Pairs {
   virtual ~Pairs() = default;
   virtual int64_t size() const = 0;
   virtual uint64_t contents_hash() const = 0;
-  virtual const std::vector<files::Path>& sample_files() const = 0;
+  virtual const std::vector<rt::files::Path>& sample_files() const = 0;
   virtual Pair read(int64_t index) const = 0;
 };
 
-std::unique_ptr<Pairs> open_shards(const rt::Options& options, std::vector<shards::Shard> shards,
-                                   Needs needs);
+std::unique_ptr<Pairs> open_shards(const rt::Options& options,
+                                   std::vector<rt::shards::Shard> shards, RequiredParts needs);
 // JSON-lines files, whose records name the images.
-std::unique_ptr<Pairs> open_lists(const rt::Options& options, std::vector<files::Path> lists,
-                                  Needs needs);
+std::unique_ptr<Pairs> open_lists(const rt::Options& options, std::vector<rt::files::Path> lists,
+                                  RequiredParts needs);
 
 }  // namespace image_pairs

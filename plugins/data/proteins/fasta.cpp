@@ -3,7 +3,8 @@
 #include <algorithm>
 #include <vector>
 
-#include "files/kinds.h"
+#include <runtime/kit/files/file_types.hpp>
+
 #include "readers.h"
 
 namespace proteins {
@@ -12,8 +13,8 @@ namespace {
 // A file's text piece by piece: as it is, or inflated from gzip members such as bgzip's blocks.
 class Text {
  public:
-  explicit Text(const files::Path& path) : file_(path), start_(file_.read(0, 16)) {
-    if (const auto format = files::foreign_format(file_); format && !is_gzip())
+  explicit Text(const rt::files::Path& path) : file_(path), start_(file_.read(0, 16)) {
+    if (const auto format = rt::files::describe_non_text(file_); format && !is_gzip())
       rt::refuse(path.string(), ": expected FASTA, plain or gzipped, but it is ", *format);
     if (inflateInit2(&stream_, 16 + MAX_WBITS) != Z_OK) rt::fail("zlib could not start");
   }
@@ -66,7 +67,7 @@ class Text {
                "); copy it again");
   }
 
-  files::Input file_;
+  rt::files::InputFile file_;
   std::string start_;
   int64_t offset_ = 0;
   std::vector<unsigned char> packed_ = std::vector<unsigned char>(1 << 16);
@@ -77,7 +78,7 @@ class Text {
 // Lines that end in LF, CRLF or CR.
 class Lines {
  public:
-  explicit Lines(const files::Path& path) : path_(path.string()), text_(path) {}
+  explicit Lines(const rt::files::Path& path) : path_(path.string()), text_(path) {}
 
   bool next(std::string& line) {
     line.clear();
@@ -126,7 +127,7 @@ class Lines {
 
 }  // namespace
 
-void read_fasta(const files::Path& path, const Visit& visit) {
+void read_fasta(const rt::files::Path& path, const Visit& visit) {
   constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF";
   Lines lines(path);
   Residues residues;

@@ -6,11 +6,11 @@
 
 namespace proteins {
 
-void read_parquet(const files::Path& path, const std::string& column, const Visit& visit) {
+void read_parquet(const rt::files::Path& path, const std::string& column, const Visit& visit) {
   Dl_info plugin{};
   dladdr(reinterpret_cast<void*>(&read_parquet), &plugin);
-  const files::Path reader =
-      files::Path(plugin.dli_fname).parent_path() / ".." / "proteins_parquet.so";
+  const rt::files::Path reader =
+      rt::files::Path(plugin.dli_fname).parent_path() / ".." / "proteins_parquet.so";
   if (!std::filesystem::exists(reader)) {
     rt::refuse(path.string(), ": Parquet needs ", reader.lexically_normal().string(),
                ", which is missing; build with Arrow's Parquet library, or use FASTA");
@@ -21,9 +21,9 @@ void read_parquet(const files::Path& path, const std::string& column, const Visi
     rt::refuse(path.string(), ": Arrow's Parquet library does not load: ", dlerror(),
                ". Install the pyarrow that `pip check` asks for, or use FASTA");
   }
-  const files::Input file(path);
+  const rt::files::InputFile file(path);
   reinterpret_cast<ReadParquet*>(function)(
-      {path, file.size(), std::bind_front(&files::Input::read_into, &file)}, column, visit);
+      {path, file.size(), std::bind_front(&rt::files::InputFile::read_into, &file)}, column, visit);
 }
 
 }  // namespace proteins

@@ -14,9 +14,9 @@ namespace proteins {
 namespace {
 
 // Feeds Arrow from a file that retries. An exception waits here while Arrow returns.
-class Feed : public arrow::io::RandomAccessFile {
+class FileSource : public arrow::io::RandomAccessFile {
  public:
-  explicit Feed(const ParquetFile& file) : file_(file) {}
+  explicit FileSource(const ParquetFile& file) : file_(file) {}
 
   arrow::Status Close() override { return arrow::Status::OK(); }
   bool closed() const override { return false; }
@@ -54,14 +54,14 @@ class Feed : public arrow::io::RandomAccessFile {
 };
 
 // An exact match wins over one in another letter case.
-int find_column(const files::Path& path, const parquet::SchemaDescriptor& schema,
+int find_column(const rt::files::Path& path, const parquet::SchemaDescriptor& schema,
                 const std::string& wanted) {
   std::vector<int> found;
   std::string present;
   for (int i = 0; i < schema.num_columns(); ++i) {
     const std::string name = schema.Column(i)->path()->ToDotString();
     if (name == wanted) return i;
-    if (files::lower_case(name) == files::lower_case(wanted)) found.push_back(i);
+    if (rt::files::lower_case(name) == rt::files::lower_case(wanted)) found.push_back(i);
     present += (i == 0 ? "" : ", ") + name;
   }
   if (found.size() != 1) {
@@ -72,12 +72,12 @@ int find_column(const files::Path& path, const parquet::SchemaDescriptor& schema
   return found.front();
 }
 
-void read_rows(const files::Path& path, const std::shared_ptr<Feed>& feed,
+void read_rows(const rt::files::Path& path, const std::shared_ptr<FileSource>& input,
                const std::string& column, const Visit& visit) {
   parquet::ReaderProperties properties;
   properties.enable_buffered_stream();  // a page at a time, however large the row group
   properties.set_page_checksum_verification(true);
-  const auto file = parquet::ParquetFileReader::Open(feed, properties);
+  const auto file = parquet::ParquetFileReader::Open(input, properties);
   const parquet::SchemaDescriptor& schema = *file->metadata()->schema();
   const int index = find_column(path, schema, column);
   const parquet::ColumnDescriptor& described = *schema.Column(index);
@@ -116,11 +116,11 @@ void read_rows(const files::Path& path, const std::shared_ptr<Feed>& feed,
 
 extern "C" __attribute__((visibility("default"))) void proteins_read_parquet(
     const ParquetFile& file, const std::string& column, const Visit& visit) {
-  const auto feed = std::make_shared<Feed>(file);
+  const auto input = std::make_shared<FileSource>(file);
   try {
-    read_rows(file.path, feed, column, visit);
+    read_rows(file.path, input, column, visit);
   } catch (const parquet::ParquetException& error) {
-    if (feed->failure) std::rethrow_exception(feed->failure);
+    if (input->failure) std::rethrow_exception(input->failure);
     rt::refuse(file.path.string(), ": cannot read it as Parquet: ", error.what());
   }
 }

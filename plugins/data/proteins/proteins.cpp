@@ -1,12 +1,12 @@
-#include <runtime/dataset.hpp>
-
 #include <algorithm>
 #include <array>
 #include <cmath>
 
-#include "files/kinds.h"
+#include <runtime/dataset.hpp>
+#include <runtime/kit/files/file_types.hpp>
+#include <runtime/kit/records.hpp>
+
 #include "readers.h"
-#include "records/store.h"
 
 namespace proteins {
 namespace {
@@ -44,27 +44,28 @@ struct Vocabulary {
 };
 
 // FASTA is often saved as .txt. The indexes of BLAST and DIAMOND only repeat a file beside them.
-bool may_hold_proteins(const files::Path& file) {
-  if (files::has_ending(file, {".txt"}))
-    return files::is_file(file) && files::Input(file).read(0, 4).find('>') < 4;
-  return !files::is_companion(file) &&
-         !files::has_ending(file, {".phr", ".pin", ".psq", ".pdb", ".pot", ".ptf", ".pto", ".pjs",
-                                   ".dmnd", ".ssi"});
+bool may_hold_proteins(const rt::files::Path& file) {
+  if (rt::files::has_suffix(file, {".txt"}))
+    return rt::files::is_file(file) && rt::files::InputFile(file).read(0, 4).find('>') < 4;
+  return !rt::files::is_metadata_file(file) &&
+         !rt::files::has_suffix(file, {".phr", ".pin", ".psq", ".pdb", ".pot", ".ptf", ".pto",
+                                       ".pjs", ".dmnd", ".ssi"});
 }
 
 // Neither gzip nor Parquet allows cheap random access, so the store holds the residues themselves.
-records::Store open_store(const rt::Options& options) {
-  const std::vector<std::string> parquet_endings = {".parquet", ".parq", ".pq"};
-  std::vector<std::string> endings = parquet_endings;
+rt::records::Store open_store(const rt::Options& options) {
+  const std::vector<std::string> parquet_suffixes = {".parquet", ".parq", ".pq"};
+  std::vector<std::string> suffixes = parquet_suffixes;
   for (const std::string plain :
        {".fasta", ".fa", ".faa", ".fas", ".fsa", ".fst", ".mpfa", ".pep", ".aa"}) {
-    endings.insert(endings.end(), {plain, plain + ".gz", plain + ".bgz"});
+    suffixes.insert(suffixes.end(), {plain, plain + ".gz", plain + ".bgz"});
   }
-  const std::vector<files::Path> sources = files::find(options, endings, "path", may_hold_proteins);
+  const std::vector<rt::files::Path> sources =
+      rt::files::find(options, suffixes, "path", may_hold_proteins);
   const auto column = options.get<std::string>("column");
   const bool allows_nucleotides = options.get<bool>("allow_nucleotides");
-  const auto produce = [&](const records::Store::Add& add) {
-    for (const files::Path& source : sources) {
+  const auto produce = [&](const rt::records::Store::Add& add) {
+    for (const rt::files::Path& source : sources) {
       bool is_empty = true;
       NucleotideCheck check(source);
       const Visit visit = [&](const std::string& residues) {
@@ -72,8 +73,8 @@ records::Store open_store(const rt::Options& options) {
         if (!allows_nucleotides) check.add(residues);
         add(residues);
       };
-      const bool is_parquet =
-          files::has_ending(source, parquet_endings) || files::Input(source).read(0, 4) == "PAR1";
+      const bool is_parquet = rt::files::has_suffix(source, parquet_suffixes) ||
+                              rt::files::InputFile(source).read(0, 4) == "PAR1";
       is_parquet ? read_parquet(source, column, visit) : read_fasta(source, visit);
       if (is_empty) rt::refuse(source.string(), ": it is empty, with no protein in it");
       check.finish();
@@ -91,7 +92,7 @@ class Proteins {
   static std::vector<rt::Option> options() {
     using rt::Option;
     return {
-        files::path_option(),
+        rt::files::path_option(),
         Option::string("column", "The Parquet column of sequences, in any letter case")
             .defaults_to("'sequence'"),
         Option::integer("max_length", "The most tokens in a sample, <cls> and <eos> included")
@@ -106,7 +107,7 @@ class Proteins {
         Option::boolean("allow_nucleotides", "Take a file that looks like DNA or RNA as proteins")
             .keeps_results()
             .defaults_to("false"),
-        records::cache_option(),
+        rt::records::cache_option(),
     };
   }
 
@@ -131,7 +132,7 @@ class Proteins {
 
   int64_t size() const { return store_.size(); }
   uint64_t contents_hash() const { return store_.contents_hash(); }
-  const std::vector<files::Path>& sample_files() const { return store_.sources(); }
+  const std::vector<rt::files::Path>& sample_files() const { return store_.sources(); }
   int64_t length(int64_t index) const {
     return std::min(store_.length(index), max_residues_) + kEndTokens;
   }
@@ -156,9 +157,10 @@ class Proteins {
   // Of the chosen residues, 80% become <mask>, 10% any token and 10% stay. Returns the labels.
   std::vector<int64_t> mask(std::vector<int64_t>& ids, const rt::RandomKey& key) const {
     std::vector<int64_t> labels(ids.size(), RT_IGNORED_LABEL);
-    const std::vector<double> draws = key.uniform("mask", 3 * std::ssize(ids));
+    const std::vector<double> uniforms = key.uniform("mask", 3 * std::ssize(ids));
     for (size_t i = 1; i + 1 < ids.size(); ++i) {
-      const double choice = draws[3 * i], action = draws[3 * i + 1], token = draws[3 * i + 2];
+      const double choice = uniforms[3 * i], action = uniforms[3 * i + 1],
+                   token = uniforms[3 * i + 2];
       if (choice >= mask_probability_ || ids[i] == vocabulary_.unknown) continue;
       labels[i] = ids[i];
       if (action < 0.9) ids[i] = action < 0.8 ? vocabulary_.mask : below(vocabulary_.size, token);
@@ -170,7 +172,7 @@ class Proteins {
   int64_t max_residues_;
   bool random_crop_;
   double mask_probability_;
-  records::Store store_;
+  rt::records::Store store_;
 };
 
 }  // namespace

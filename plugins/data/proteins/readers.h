@@ -6,7 +6,7 @@
 #include <string_view>
 #include <utility>
 
-#include "files/files.h"
+#include <runtime/kit/files.hpp>
 
 namespace proteins {
 
@@ -28,14 +28,14 @@ class Residues {
 // Tells a file of DNA or RNA, whose letters are all valid residues too.
 class NucleotideCheck {
  public:
-  explicit NucleotideCheck(files::Path path) : path_(std::move(path)) {}
+  explicit NucleotideCheck(rt::files::Path path) : path_(std::move(path)) {}
 
   // Both refuse such a file; `add` does so early for a large one.
   void add(std::string_view residues);
   void finish() const;
 
  private:
-  files::Path path_;
+  rt::files::Path path_;
   int64_t records_ = 0, letters_ = 0;
   int64_t suspect_records_ = 0, suspect_letters_ = 0, first_suspect_ = 0;
 };
@@ -43,12 +43,12 @@ class NucleotideCheck {
 using Visit = std::function<void(const std::string& residues)>;
 
 // Plain or gzipped.
-void read_fasta(const files::Path& path, const Visit& visit);
-void read_parquet(const files::Path& path, const std::string& column, const Visit& visit);
+void read_fasta(const rt::files::Path& path, const Visit& visit);
+void read_parquet(const rt::files::Path& path, const std::string& column, const Visit& visit);
 
 // What the plugin lends to the library that links Arrow, which has no way to the host's log.
 struct ParquetFile {
-  files::Path path;
+  rt::files::Path path;
   int64_t size;
   std::function<int64_t(void* out, int64_t offset, int64_t count)> read_into;
 };

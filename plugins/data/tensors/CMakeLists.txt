@@ -1,2 +1,2 @@
 runtime_add_plugin(tensors tensors.cpp)
-target_link_libraries(tensors PRIVATE data_files)
+target_link_libraries(tensors PRIVATE runtime::files)

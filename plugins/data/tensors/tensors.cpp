@@ -1,14 +1,13 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include <runtime/archive.hpp>
-#include <runtime/dataset.hpp>
-
 #include <algorithm>
 #include <cerrno>
 
-#include "files/files.h"
-#include "files/hash.h"
+#include <runtime/archive.hpp>
+#include <runtime/dataset.hpp>
+#include <runtime/kit/files.hpp>
+#include <runtime/kit/files/hash.hpp>
 
 namespace {
 
@@ -31,12 +30,12 @@ int read_pages(const rt_array& array) {
 }
 
 // files::retry for a call of the host, which gives the cause of an error only as text.
-void retry_host(const files::Path& path, const std::function<int()>& attempt) {
-  files::retry(path, [&] {
+void retry_host(const rt::files::Path& path, const std::function<int()>& attempt) {
+  rt::files::retry(path, [&] {
     try {
       return attempt();
     } catch (const rt::Error& error) {
-      if (const int problem = files::storage_error_in(error.what())) return problem;
+      if (const int problem = rt::files::storage_error_in(error.what())) return problem;
       throw;
     }
   });
@@ -47,17 +46,18 @@ class Tensors {
   static constexpr const char* name = "tensors";
   static constexpr const char* summary = "Safetensors files whose tensors are named SAMPLE.FIELD";
 
-  static std::vector<rt::Option> options() { return {files::path_option()}; }
+  static std::vector<rt::Option> options() { return {rt::files::path_option()}; }
 
   Tensors(const rt::Options& options, const rt::Blueprint& model)
-      : paths_(files::find(options, {".safetensors"})) {
-    for (const files::Path& path : paths_) add_file(path);
-    std::ranges::sort(tensors_, {}, [](const Stored& t) { return std::pair(t.sample, t.field); });
+      : paths_(rt::files::find(options, {".safetensors"})) {
+    for (const rt::files::Path& path : paths_) add_file(path);
+    std::ranges::sort(tensors_, {},
+                      [](const StoredTensor& t) { return std::pair(t.sample, t.field); });
 
     const std::vector<const rt_field*> fields = model.fields();
     const int64_t extra_tokens = model.extra_tokens();
     for (size_t i = 0; i < tensors_.size(); ++i) {
-      const Stored& tensor = tensors_[i];
+      const StoredTensor& tensor = tensors_[i];
       if (i == 0 || tensor.sample != tensors_[i - 1].sample) {
         samples_.push_back({i, i, extra_tokens});
       } else if (tensor.field == tensors_[i - 1].field) {
@@ -73,11 +73,11 @@ class Tensors {
 
   int64_t size() const { return std::ssize(samples_); }
   int64_t length(int64_t index) const { return samples_[index].length; }
-  const std::vector<files::Path>& sample_files() const { return paths_; }
+  const std::vector<rt::files::Path>& sample_files() const { return paths_; }
 
   void read(int64_t index, const rt::RandomKey& /*key*/, const rt::Sample& sample) const {
     for (size_t i = samples_[index].begin; i < samples_[index].end; ++i) {
-      const Stored& stored = tensors_[i];
+      const StoredTensor& stored = tensors_[i];
       sample.set_name(rt::text(paths_[stored.file].string(), ": sample ", stored.sample));
       sample.set(std::string(stored.field).c_str(), load(stored).array());
     }
@@ -86,13 +86,13 @@ class Tensors {
   // Every tensor's name and layout, and the values of as many samples as are quick to read.
   uint64_t contents_hash() const {
     constexpr int64_t kHashedBytes = 128 << 20, kMinSamples = 16, kMaxSamples = 4096;
-    files::Hash hash;
-    for (const Stored& stored : tensors_)
+    rt::files::Hash hash;
+    for (const StoredTensor& stored : tensors_)
       hash.add(stored.sample).add(stored.field).add(stored.layout);
     const int64_t count = bytes_ <= kHashedBytes ? size()
                                                  : std::clamp(kHashedBytes / (bytes_ / size() + 1),
                                                               kMinSamples, kMaxSamples);
-    for (const int64_t index : files::spread(size(), count)) {
+    for (const int64_t index : rt::files::evenly_spaced(size(), count)) {
       for (size_t i = samples_[index].begin; i < samples_[index].end; ++i) {
         const rt::Tensor tensor = load(tensors_[i]);
         const rt_array array = tensor.array();
@@ -103,7 +103,7 @@ class Tensors {
   }
 
  private:
-  struct Stored {
+  struct StoredTensor {
     std::string_view sample, field;
     size_t file;
     int64_t count;
@@ -114,7 +114,7 @@ class Tensors {
     int64_t length = 0;
   };
 
-  rt::Tensor load(const Stored& stored) const {
+  rt::Tensor load(const StoredTensor& stored) const {
     rt::Tensor tensor;
     retry_host(paths_[stored.file], [&] {
       tensor = archives_[stored.file].read(rt::text(stored.sample, ".", stored.field));
@@ -123,7 +123,7 @@ class Tensors {
     return tensor;
   }
 
-  void add_file(const files::Path& path) {
+  void add_file(const rt::files::Path& path) {
     retry_host(path, [&] {
       archives_.emplace_back(path.string());
       return 0;
@@ -136,7 +136,7 @@ class Tensors {
         rt::refuse(path.string(), ": got a tensor named \"", full_name,
                    "\", expected SAMPLE.FIELD, such as 0001.", full_name);
       }
-      files::Hash hash = files::Hash().add(layout.dtype);
+      rt::files::Hash hash = rt::files::Hash().add(layout.dtype);
       for (const int64_t size : std::span(layout.shape, layout.ndim)) hash.add(size);
       bytes_ += byte_count(layout);
       tensors_.push_back({full_name.substr(0, dot), full_name.substr(dot + 1), archives_.size() - 1,
@@ -144,9 +144,9 @@ class Tensors {
     }
   }
 
-  std::vector<files::Path> paths_;
+  std::vector<rt::files::Path> paths_;
   std::vector<rt::Archive> archives_;
-  std::vector<Stored> tensors_;
+  std::vector<StoredTensor> tensors_;
   std::vector<Range> samples_;
   int64_t bytes_ = 0;
 };

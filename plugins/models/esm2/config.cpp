@@ -4,7 +4,8 @@
 #include <fstream>
 #include <sstream>
 
-#include "files/files.h"
+#include <runtime/kit/files.hpp>
+
 #include "keys/upstream.h"
 
 namespace esm2 {
@@ -71,7 +72,7 @@ constexpr const char* kNvidiaKeys =
     "auto_map attn_input_format fuse_qkv_params micro_batch_size max_seq_length add_pooling_layer "
     "layer_precision use_quantized_model_init";
 
-void read_stored(const rt::Options& options, const keys::Stored& stored, Config& config) {
+void read_stored(const rt::Options& options, const keys::JsonConfig& stored, Config& config) {
   stored.expect(fixed_values());
   const bool is_nvidias = stored.family("model_type", {"esm", "nv_esm"}) == "nv_esm";
   // transformers' defaults are not ESM-2's: without this key, positions are absolute.
@@ -88,7 +89,7 @@ void read_stored(const rt::Options& options, const keys::Stored& stored, Config&
   config.padded_vocab_size = stored.get("padded_vocab_size", config.padded_vocab_size);
   config.qkv_weight_interleaved = stored.get("qkv_weight_interleaved", true);
   stored.expect({{"encoder_activation", "gelu"}, {"attn_mask_type", "padding"}});
-  if (is_nvidias) stored.pass_over(kNvidiaKeys);
+  if (is_nvidias) stored.ignore(kNvidiaKeys);
   keys::finish_transformers(stored, "esmfold_config vocab_list");
   config.published = stored.for_export();
   std::istringstream dropped(rt::text(
@@ -101,7 +102,7 @@ void read_tokenizer(const fs::path& folder, Config& config) {
   for (std::string token; tokens >> token;) config.stored_vocabulary += token + '\n';
   for (const char* name : {"tokenizer_config.json", "special_tokens_map.json", "added_tokens.json",
                            "tokenizer.json"}) {
-    if (exists(folder / name)) config.tokenizer_files[name] = files::read_json(folder / name);
+    if (exists(folder / name)) config.tokenizer_files[name] = rt::files::read_json(folder / name);
   }
 }
 
@@ -114,7 +115,7 @@ void read_source(const rt::Options& options, const fs::path& source, Config& con
     options.refuse("from", path.string(),
                    " does not exist; put it there, or set the sizes in [model]");
   }
-  const keys::Stored stored(options, "from", path);
+  const keys::JsonConfig stored(options, "from", path);
   read_stored(options, stored, config);
   read_tokenizer(folder, config);
   const auto theta = options.find<double>("rope_theta");
@@ -149,10 +150,10 @@ void check_sizes(const rt::Options& options, const Config& config) {
 }  // namespace
 
 std::vector<Option> Config::options() {
-  return key_table().after({Option::string("preset", "One of the published sizes")
-                                .one_of("8M|35M|150M|650M|3B|15B")
-                                .instead_of("from"),
-                            keys::harmless_keys()});
+  return key_table().append_to({Option::string("preset", "One of the published sizes")
+                                    .one_of("8M|35M|150M|650M|3B|15B")
+                                    .instead_of("from"),
+                                keys::harmless_keys()});
 }
 
 Config::Config(const rt::Options& options) {

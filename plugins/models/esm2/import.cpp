@@ -103,8 +103,8 @@ rt::Tensor import_tensor(const rt::Archive& archive, const Config& config,
                          const std::string& name) {
   if (name.ends_with(kFrequencies)) return read_frequencies(archive, config);
   if (name == kTable || name == kOutputBias) {
-    const char* twin = name == kTable ? "lm_head.decoder.weight" : "lm_head.decoder.bias";
-    const rt::Tensor tensor = read_shared(archive, {name, twin});
+    const char* tied_name = name == kTable ? "lm_head.decoder.weight" : "lm_head.decoder.bias";
+    const rt::Tensor tensor = read_shared(archive, {name, tied_name});
     const bool is_nvidias = static_cast<bool>(archive.read("lm_head.decoder.layer_norm_weight"));
     return is_nvidias ? without_padding(tensor, config) : tensor;
   }

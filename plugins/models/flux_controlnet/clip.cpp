@@ -39,10 +39,10 @@ struct Captions {
 }  // namespace
 
 rt::Field add_clip(rt::Model& model, const Config& config) {
-  const keys::Stored file(config.source, "clip_from",
-                          keys::folder_of(*config.clip_path) / "config.json");
+  const keys::JsonConfig file(config.source, "clip_from",
+                              keys::folder_of(*config.clip_path) / "config.json");
   const bool is_whole = file.family("model_type", {"clip", "clip_text_model"}) == "clip";
-  const keys::Stored stored = is_whole ? keys::clip_part(file, "text_config") : file;
+  const keys::JsonConfig stored = is_whole ? keys::clip_part(file, "text_config") : file;
   if (!is_whole) stored.require("num_attention_heads");
   stored.expect({{"model_type", "clip_text_model"}, {"hidden_act", {"quick_gelu", "gelu"}}});
   const auto size_of = [&](const char* name, int64_t absent) {

@@ -54,9 +54,9 @@ void infer(const std::string& path, Dimensions& dimensions) {
     }
     return tensor.size(axis);
   };
-  const auto count = [&](const char* prefix, const char* ending) {
+  const auto count = [&](const char* prefix, const char* suffix) {
     int64_t found = 0;
-    while (has(rt::text(prefix, found, ending))) ++found;
+    while (has(rt::text(prefix, found, suffix))) ++found;
     return found;
   };
   dimensions.in_channels = size_of("x_embedder.weight", 1);
@@ -72,7 +72,8 @@ void infer(const std::string& path, Dimensions& dimensions) {
   dimensions.num_attention_heads = size_of("x_embedder.weight", 0) / dimensions.attention_head_dim;
 }
 
-void read_stored(const keys::Stored& stored, Dimensions& dimensions, const rt::Options* overrides) {
+void read_stored(const keys::JsonConfig& stored, Dimensions& dimensions,
+                 const rt::Options* overrides) {
   stored.expect({{"patch_size", 1}});
   kDimensions.read(stored, dimensions, overrides);
   dimensions.axes_dims_rope = stored.get("axes_dims_rope", dimensions.axes_dims_rope);
@@ -108,7 +109,7 @@ double Scheduler::sampling_shift(int64_t tokens) const {
 }
 
 std::vector<Option> Config::options() {
-  return kScheduler.after(kDimensions.after({
+  return kScheduler.append_to(kDimensions.append_to({
       Option::path("controlnet_from",
                    "A saved ControlNet. Default: a copy of the base's first blocks")
           .or_hub_name(),
@@ -174,7 +175,7 @@ void Config::read_scheduler() {
   const auto path = base_path ? find_scheduler(*base_path) : std::nullopt;
   scheduler.is_known = path || is_chosen || !base_path;
   if (path) {
-    const keys::Stored file(source, "from", *path);
+    const keys::JsonConfig file(source, "from", *path);
     file.family("_class_name", {kSchedulerClass}, kSchedulerClass);
     file.expect(
         {{"num_train_timesteps", 1000}, {"time_shift_type", "exponential"}, {"shift_terminal", 0}});
@@ -207,11 +208,11 @@ std::map<std::string, std::string> Config::export_files() const {
   return files;
 }
 
-std::optional<keys::Stored> Config::stored(const char* key, const std::string& weights,
-                                           const char* class_name) const {
+std::optional<keys::JsonConfig> Config::stored(const char* key, const std::string& weights,
+                                               const char* class_name) const {
   const fs::path path = keys::folder_of(weights) / "config.json";
   if (!exists(path)) return std::nullopt;
-  keys::Stored file(source, key, path);
+  keys::JsonConfig file(source, key, path);
   if (!fs::is_directory(weights) && file.get<std::string>("_class_name", "") != class_name)
     return std::nullopt;
   file.family("_class_name", {class_name}, class_name);

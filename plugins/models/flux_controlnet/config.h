@@ -44,8 +44,8 @@ struct Config {
   Config(const rt::Options& options, const std::string& task);
 
   // The config.json beside the weights, unless these are a file that came with none of its own.
-  std::optional<keys::Stored> stored(const char* key, const std::string& weights,
-                                     const char* class_name) const;
+  std::optional<keys::JsonConfig> stored(const char* key, const std::string& weights,
+                                         const char* class_name) const;
   // By file name.
   std::map<std::string, std::string> export_files() const;
 

@@ -2,7 +2,8 @@
 
 #include <numbers>
 
-#include "files/hash.h"
+#include <runtime/kit/files/hash.hpp>
+
 #include "names.h"
 #include "tasks.h"
 
@@ -47,8 +48,8 @@ Flux::Flux(const rt::Options& options, rt_blueprint* handle)
 }
 
 uint64_t Flux::contents_hash() const {
-  files::Hash hash = files::Hash().add(rt::text(config.scheduler.training_shift()));
-  for (const files::Path folder : {config.t5_tokenizer, config.clip_tokenizer}) {
+  rt::files::Hash hash = rt::files::Hash().add(rt::text(config.scheduler.training_shift()));
+  for (const rt::files::Path folder : {config.t5_tokenizer, config.clip_tokenizer}) {
     for (const char* file : {"tokenizer.json", "tokenizer_config.json", "special_tokens_map.json",
                              "added_tokens.json", "spiece.model", "vocab.json", "merges.txt"}) {
       if (!folder.empty()) hash.add_bytes_of(folder / file);
@@ -60,7 +61,7 @@ uint64_t Flux::contents_hash() const {
 // ---- Flow matching ----
 
 // One of 1/1000 to 1 for each sample, as diffusers' trainer draws them.
-Tensor Flux::draw_sigmas(const Pass& pass) const {
+Tensor Flux::sample_sigmas(const Pass& pass) const {
   const bool is_logit = config.weighting_scheme == "logit_normal";
   Tensor u = rt::random(pass.samples(), "timestep", is_logit ? RT_NORMAL : RT_UNIFORM, 1);
   if (is_logit) u = op<"sigmoid">()(u * config.logit_std + config.logit_mean);
@@ -77,7 +78,7 @@ Tensor Flux::draw_sigmas(const Pass& pass) const {
 void Flux::add_noise(const Pass& pass) const {
   const Tokens tokens = inputs.tokens(pass);
   const Tensor latents = pass.read("latents"), noise = inputs.noise(pass, tokens);
-  const Tensor sigma = inputs.with_given_sigmas(pass, draw_sigmas(pass));
+  const Tensor sigma = inputs.with_given_sigmas(pass, sample_sigmas(pass));
   const Tensor noisy = op<"lerp.Tensor">()(latents, noise, tokens.image.broadcast(sigma));
   write_conditions(pass, noisy, sigma, config.guidance_scale, 1);
   pass.write("target", noise - latents);
@@ -110,7 +111,7 @@ void Flux::add_controlnet() {
                                      config.controlnet_path ? nullptr : &base_);
   const int64_t width = config.base.width(), doubles = tower.dimensions.num_layers;
   const auto add_projection = [&](rt::UnitSpec& unit, const std::string& module, int64_t in) {
-    const rt::Linear projection = tower.part.linear(module, in, width, true, /*deviation=*/0);
+    const rt::Linear projection = tower.part.linear(module, in, width, true, /*stddev=*/0);
     std::ranges::copy(tower.part.take_added(), std::back_inserter(unit.parameters));
     return projection;
   };

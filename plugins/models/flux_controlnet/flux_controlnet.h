@@ -41,7 +41,7 @@ class Flux : public rt::Model {
   int32_t noise_unit = 0, head_unit = 0;
 
  private:
-  rt::Tensor draw_sigmas(const rt::Pass& pass) const;
+  rt::Tensor sample_sigmas(const rt::Pass& pass) const;
   void add_noise(const rt::Pass& pass) const;
   void add_controlnet();
   void add_base();

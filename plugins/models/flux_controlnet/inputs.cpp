@@ -63,7 +63,7 @@ Tensor overwritten(const Tensor& per_sample, const std::vector<int64_t>& sizes,
 
 Inputs::Inputs(rt::Model& model, const Config& config)
     : config_(config), autoencoder_(Autoencoder::open(model, config)) {
-  add_picture_fields(model);
+  add_image_fields(model);
   std::vector<std::string> writes{"latents"};
   if (config.controlnet) writes.emplace_back("control");
   model.add_unit(
@@ -75,7 +75,7 @@ Inputs::Inputs(rt::Model& model, const Config& config)
   add_prompts(model);
 }
 
-void Inputs::add_picture_fields(rt::Model& model) {
+void Inputs::add_image_fields(rt::Model& model) {
   const int64_t features = config_.base.in_channels;
   const std::vector<rt_dimension> latents{{nullptr, features / 4}, {"height", 64}, {"width", 64}};
   const uint32_t flags = autoencoder_ ? RT_FIELD_OPTIONAL : 0;
@@ -127,15 +127,15 @@ void Inputs::add_prompts(rt::Model& model) {
 
 // ---- One sample ----
 
-Tokens::Grid Inputs::checked_grid(const rt::SampleView& sample, const Picture& picture) const {
-  const bool is_raw = has(sample, picture.pixels);
-  if (is_raw == has(sample, picture.latents))
-    rt::refuse("it has ", is_raw ? "both" : "neither", " the ", picture.name, "'s pixels ",
+Tokens::Grid Inputs::checked_grid(const rt::SampleView& sample, const ImageFields& fields) const {
+  const bool is_raw = has(sample, fields.pixels);
+  if (is_raw == has(sample, fields.latents))
+    rt::refuse("it has ", is_raw ? "both" : "neither", " the ", fields.name, "'s pixels ",
                is_raw ? "and" : "nor", " its latents; give one");
-  const int64_t* shape = sample[is_raw ? picture.pixels : picture.latents].shape;
+  const int64_t* shape = sample[is_raw ? fields.pixels : fields.latents].shape;
   const int64_t side = is_raw ? 2 * autoencoder_->reduction : 2;
   if (shape[1] % side != 0 || shape[2] % side != 0) {
-    rt::refuse("the ", picture.name, "'s ", is_raw ? "pixels" : "latents", " are ", shape[1], " x ",
+    rt::refuse("the ", fields.name, "'s ", is_raw ? "pixels" : "latents", " are ", shape[1], " x ",
                shape[2], ", expected multiples of ", side);
   }
   return {shape[1] / side, shape[2] / side};
@@ -207,9 +207,9 @@ Stream Inputs::text_of(const Pass& pass, bool with_ids) const {
   return all.text.select(with_ids ? "captions" : "prepared text", marks);
 }
 
-Tensor Inputs::encode(const Pass& pass, const Picture& picture) const {
-  std::vector<Tensor> means = planes_of(pass, picture.latents), deviations(means.size());
-  const std::vector<Tensor> pixels = planes_of(pass, picture.pixels);
+Tensor Inputs::encode(const Pass& pass, const ImageFields& fields) const {
+  std::vector<Tensor> means = planes_of(pass, fields.latents), deviations(means.size());
+  const std::vector<Tensor> pixels = planes_of(pass, fields.pixels);
   for (size_t i = 0; i < means.size(); ++i) {
     if (!pixels[i]) continue;
     const Autoencoder::Distribution latents = autoencoder_->encode(pass, pixels[i]);
@@ -220,8 +220,8 @@ Tensor Inputs::encode(const Pass& pass, const Picture& picture) const {
   const int64_t width = config_.base.in_channels;
   Tensor mean = packed_rows(all, means, width);
   if (!any(deviations)) return mean;
-  return mean + packed_rows(all, deviations, width) *
-                    rt::random(all.image, picture.name, RT_NORMAL, width);
+  return mean +
+         packed_rows(all, deviations, width) * rt::random(all.image, fields.name, RT_NORMAL, width);
 }
 
 void Inputs::write_prompts(const Pass& pass) const {
@@ -244,15 +244,16 @@ void Inputs::write_prompts(const Pass& pass) const {
 
 Tensor Inputs::noise(const Pass& pass, const Tokens& tokens) const {
   const int64_t width = config_.base.in_channels;
-  Tensor drawn = rt::random(tokens.image, "noise", RT_NORMAL, width);
+  Tensor sampled = rt::random(tokens.image, "noise", RT_NORMAL, width);
   const std::vector<Tensor> given = planes_of(pass, noise_);
-  if (!any(given)) return drawn;
+  if (!any(given)) return sampled;
   const Tensor channels = Tensor::of(sizes_of(pass, noise_), {pass.sample_count(), 1});
-  return rt::where(tokens.image.broadcast(channels) >= 1, packed_rows(tokens, given, width), drawn);
+  return rt::where(tokens.image.broadcast(channels) >= 1, packed_rows(tokens, given, width),
+                   sampled);
 }
 
-Tensor Inputs::with_given_sigmas(const Pass& pass, const Tensor& drawn) const {
-  return overwritten(drawn, sizes_of(pass, sigma_), pass[sigma_].tensor());
+Tensor Inputs::with_given_sigmas(const Pass& pass, const Tensor& sampled) const {
+  return overwritten(sampled, sizes_of(pass, sigma_), pass[sigma_].tensor());
 }
 
 }  // namespace flux

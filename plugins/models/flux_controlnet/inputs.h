@@ -20,30 +20,30 @@ class Inputs {
   Tokens tokens(const rt::Pass& pass) const;
   // Random values, except for the samples that bring their own.
   rt::Tensor noise(const rt::Pass& pass, const Tokens& tokens) const;
-  rt::Tensor with_given_sigmas(const rt::Pass& pass, const rt::Tensor& drawn) const;
+  rt::Tensor with_given_sigmas(const rt::Pass& pass, const rt::Tensor& sampled) const;
 
   // Null if the model takes no images.
   const Autoencoder* autoencoder() const { return autoencoder_.get(); }
 
  private:
   // An image comes in either form.
-  struct Picture {
+  struct ImageFields {
     const char* name;
     rt::Field latents, pixels;
   };
 
-  void add_picture_fields(rt::Model& model);
+  void add_image_fields(rt::Model& model);
   void add_prompts(rt::Model& model);
-  Tokens::Grid checked_grid(const rt::SampleView& sample, const Picture& picture) const;
+  Tokens::Grid checked_grid(const rt::SampleView& sample, const ImageFields& fields) const;
   int64_t checked_text_length(const rt::SampleView& sample) const;
   // The text rows of the samples with ids, or of the others.
   rt::Stream text_of(const rt::Pass& pass, bool with_ids) const;
-  rt::Tensor encode(const rt::Pass& pass, const Picture& picture) const;
+  rt::Tensor encode(const rt::Pass& pass, const ImageFields& fields) const;
   void write_prompts(const rt::Pass& pass) const;
 
   const Config& config_;
   std::unique_ptr<Autoencoder> autoencoder_;
-  Picture target_{"image"}, control_{"control"};
+  ImageFields target_{"image"}, control_{"control"};
   rt::Field noise_, sigma_, prompt_embeds_, pooled_embeds_, t5_ids_, clip_ids_;
 
   mutable std::once_flag advised_;

@@ -6,13 +6,13 @@
 namespace flux {
 namespace {
 
-using pictures::Picture;
 using rt::Option;
 using rt::Pass;
 using rt::Tensor;
+using rt::images::Image;
 
 constexpr int64_t kMaxSide = 1 << 13, kDefaultSide = 1024;
-constexpr int64_t kMaxGridPictures = 64, kMinTileHeight = 64, kMaxTileHeight = 256;
+constexpr int64_t kMaxGridImages = 64, kMinTileHeight = 64, kMaxTileHeight = 256;
 
 }  // namespace
 
@@ -67,8 +67,8 @@ Sampler::Sampler(const Flux& model, const rt::Options& options, const rt::Task& 
     if (!noise_) options.refuse("noise", *path, " has no tensor named \"noise\"");
   }
   if (config.t5_path) {
-    t5_ = tokenizers::open_t5(config.t5_tokenizer);
-    clip_ = tokenizers::open_clip(config.clip_tokenizer);
+    t5_ = rt::tokenizers::open_t5(config.t5_tokenizer);
+    clip_ = rt::tokenizers::open_clip(config.clip_tokenizer);
   }
   task.load(0, model.unit_count());
 }
@@ -77,14 +77,14 @@ void Sampler::read_requests() {
   using Texts = std::vector<std::string>;
   const Config& config = model_.config;
   if (config.controlnet) {
-    controls_ = files::find(options_, pictures::kEndings, "control");
+    controls_ = rt::files::find(options_, rt::images::kExtensions, "control");
   } else if (options_.find<Texts>("control")) {
     options_.refuse("control",
                     "with model.train_base there is no ControlNet to take it; remove it");
   }
   if (!config.fixed_prompt) {
     prompts_ = options_.get<Texts>("prompt");
-    if (prompts_.empty() || !std::ranges::all_of(prompts_, tokenizers::is_utf8))
+    if (prompts_.empty() || !std::ranges::all_of(prompts_, rt::tokenizers::is_utf8))
       options_.refuse("prompt", "expected at least one prompt, in UTF-8");
   } else if (options_.find<Texts>("prompt")) {
     options_.refuse("prompt", "with model.fixed_prompt the model takes none; remove it");
@@ -95,35 +95,35 @@ void Sampler::read_requests() {
   requests_ = std::max<int64_t>({1, std::ssize(controls_), std::ssize(prompts_)});
 }
 
-files::Path Sampler::path_of(int64_t piece) const {
-  return task_.folder() / rt::text("sample-", files::padded(piece, 6), ".png");
+rt::files::Path Sampler::path_of(int64_t piece) const {
+  return task_.folder() / rt::text("sample-", rt::files::padded(piece, 6), ".png");
 }
 
 void Sampler::begin() const {
-  for (const files::Path& control : controls_) {
-    pictures::read(control);  // so that a damaged one costs no earlier result
+  for (const rt::files::Path& control : controls_) {
+    rt::images::read(control);  // so that a damaged one costs no earlier result
     if (equivalent(control.parent_path(), task_.folder()))
       options_.refuse("control", control.string(),
                       " is in the folder of the results; choose another --out");
   }
-  std::vector<files::Path> planned{task_.folder() / "grid.png"};
+  std::vector<rt::files::Path> planned{task_.folder() / "grid.png"};
   for (int64_t piece = 0; piece < piece_count(); ++piece) planned.push_back(path_of(piece));
-  results::Record(task_.folder(), Flux::name).begin(planned);
+  results::Manifest(task_.folder(), Flux::name).begin(planned);
 }
 
-Picture Sampler::canvas(int64_t request) const {
+Image Sampler::canvas(int64_t request) const {
   const auto side = [&](const char* key, int64_t own) {
     return options_.find<int64_t>(key).value_or(
         std::max(token_side_, own / token_side_ * token_side_));
   };
   if (controls_.empty()) return {side("width", kDefaultSide), side("height", kDefaultSide)};
-  const Picture control = pictures::read(controls_[request % controls_.size()]);
-  return pictures::resize(control, side("width", control.width), side("height", control.height),
-                          pictures::Filter::kLanczos);
+  const Image control = rt::images::read(controls_[request % controls_.size()]);
+  return rt::images::resize(control, side("width", control.width), side("height", control.height),
+                            rt::images::Filter::kLanczos);
 }
 
 // At a sigma of 1, the latents give only the size.
-void Sampler::fill(const rt::Sample& sample, int64_t request, const Picture& control) const {
+void Sampler::fill(const rt::Sample& sample, int64_t request, const Image& control) const {
   const int64_t reduction = token_side_ / 2;
   const rt::Shape shape{model_.config.base.in_channels / 4, control.height / reduction,
                         control.width / reduction};
@@ -133,7 +133,7 @@ void Sampler::fill(const rt::Sample& sample, int64_t request, const Picture& con
   if (noise_) sample.set("noise", noise_.array());
   if (!controls_.empty())
     sample.set("control",
-               rt::as_array(pictures::to_planes(control), {3, control.height, control.width}));
+               rt::as_array(rt::images::to_planes(control), {3, control.height, control.width}));
   if (prompts_.empty()) return;
   const std::string& prompt = prompts_[request % prompts_.size()];
   for (const auto& [field, tokenize] : {std::pair("t5_ids", &t5_), {"clip_ids", &clip_}}) {
@@ -172,7 +172,7 @@ Tensor Sampler::denoise(const rt::Batch& batch, int64_t tokens) const {
 
 void Sampler::run(int64_t piece) const {
   const int64_t request = piece / repeats_;
-  const Picture control = canvas(request);
+  const Image control = canvas(request);
   const Tokens::Grid grid{control.height / token_side_, control.width / token_side_};
   const rt::Batch batch = task_.batch(
       piece, 1, 0,
@@ -184,25 +184,25 @@ void Sampler::run(int64_t piece) const {
   if (!rt::is_finite(pixels))
     rt::fail(
         "the image is not finite; check the weights, or set precision.compute to bf16 or fp32");
-  const Picture result = pictures::from_tensor(rt::op<"unsqueeze">()(pixels, 0))[0];
-  pictures::write_png(path_of(piece),
-                      controls_.empty() ? result : pictures::grid({control, result}, 2, 0));
+  const Image result = rt::images::from_tensor(rt::op<"unsqueeze">()(pixels, 0))[0];
+  rt::images::write_png(path_of(piece),
+                        controls_.empty() ? result : rt::images::grid({control, result}, 2, 0));
 }
 
 void Sampler::finish() const {
-  std::vector<Picture> tiles;
-  for (int64_t piece = 0; piece < std::min(piece_count(), kMaxGridPictures); ++piece) {
-    const Picture tile = pictures::read(path_of(piece));
+  std::vector<Image> tiles;
+  for (int64_t piece = 0; piece < std::min(piece_count(), kMaxGridImages); ++piece) {
+    const Image tile = rt::images::read(path_of(piece));
     const int64_t height =
         tiles.empty() ? std::clamp(tile.height, kMinTileHeight, kMaxTileHeight) : tiles[0].height;
     const int64_t width =
         tiles.empty() ? std::max<int64_t>(1, tile.width * height / tile.height) : tiles[0].width;
-    tiles.push_back(pictures::resize(tile, width, height, pictures::Filter::kBox));
+    tiles.push_back(rt::images::resize(tile, width, height, rt::images::Filter::kBox));
   }
-  const files::Path path = task_.folder() / "grid.png";
-  pictures::write_png(path,
-                      pictures::grid(tiles, std::lround(std::ceil(std::sqrt(tiles.size()))), 4));
-  results::Record(task_.folder(), Flux::name).finish();
+  const rt::files::Path path = task_.folder() / "grid.png";
+  rt::images::write_png(
+      path, rt::images::grid(tiles, std::lround(std::ceil(std::sqrt(tiles.size()))), 4));
+  results::Manifest(task_.folder(), Flux::name).finish();
   rt::log("drew ", piece_count(), piece_count() > 1 ? " images; see " : " image; see ",
           (piece_count() > 1 ? path : path_of(0)).string());
 }

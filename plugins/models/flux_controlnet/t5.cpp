@@ -11,7 +11,7 @@ using rt::Stream;
 using rt::Tensor;
 
 struct T5Config {
-  explicit T5Config(const keys::Stored& stored) {
+  explicit T5Config(const keys::JsonConfig& stored) {
     static const keys::Table<T5Config> table{{
         {keys::size("vocab_size", ""), &T5Config::vocab_size},
         {keys::size("d_model", ""), &T5Config::d_model},
@@ -82,8 +82,8 @@ Tensor position_bias(const T5Config& config, const Tensor& table, int64_t length
 }  // namespace
 
 rt::Field add_t5(rt::Model& model, const Config& config, const Rows& captions) {
-  const keys::Stored stored(config.source, "t5_from",
-                            keys::folder_of(*config.t5_path) / "config.json");
+  const keys::JsonConfig stored(config.source, "t5_from",
+                                keys::folder_of(*config.t5_path) / "config.json");
   const T5Config t5(stored);
   const int64_t width = t5.d_model;
   if (width != config.base.joint_attention_dim)

@@ -1,10 +1,11 @@
 // `runtime sample` and `runtime prepare`.
 #pragma once
 
+#include <runtime/kit/captions.hpp>
+#include <runtime/kit/images.hpp>
+
 #include "flux_controlnet.h"
-#include "pictures/pictures.h"
 #include "prepared/writer.h"
-#include "tokenizers/captions.h"
 
 namespace flux {
 
@@ -20,19 +21,19 @@ class Sampler {
 
  private:
   void read_requests();
-  files::Path path_of(int64_t piece) const;
+  rt::files::Path path_of(int64_t piece) const;
   // The control at the size of the result; for the base alone, only that size.
-  pictures::Picture canvas(int64_t request) const;
-  void fill(const rt::Sample& sample, int64_t request, const pictures::Picture& control) const;
+  rt::images::Image canvas(int64_t request) const;
+  void fill(const rt::Sample& sample, int64_t request, const rt::images::Image& control) const;
   rt::Tensor denoise(const rt::Batch& batch, int64_t tokens) const;
 
   const Flux& model_;
   rt::Options options_;
   rt::Task task_;
   int64_t repeats_, requests_ = 1, token_side_ = 0;
-  std::vector<files::Path> controls_;
+  std::vector<rt::files::Path> controls_;
   std::vector<std::string> prompts_;
-  tokenizers::CaptionTokenizer t5_, clip_;
+  rt::tokenizers::CaptionTokenizer t5_, clip_;
   rt::Tensor noise_;
 };
 

@@ -3,7 +3,7 @@
 namespace flux {
 namespace {
 
-using components::Side;
+using components::Features;
 using rt::op;
 using rt::Pass;
 using rt::Stream;
@@ -181,8 +181,8 @@ Tower::Tower(rt::Model& model, const char* name, const Dimensions& sizes, uint32
   pooled_in_ = add_embedder("text", sizes.pooled_projection_dim);
   parameters_.push_back(part.take_added());
 
-  const Side heads = Side::heads(sizes.num_attention_heads, sizes.attention_head_dim),
-             inner = Side::mlp(4 * width);
+  const Features heads = Features::heads(sizes.num_attention_heads, sizes.attention_head_dim),
+                 inner = Features::mlp(4 * width);
   for (int64_t index = 0; index < block_count(); ++index) {
     const std::string block = block_name(index);
     if (index < sizes.num_layers) {
@@ -198,7 +198,7 @@ Tower::Tower(rt::Model& model, const char* name, const Dimensions& sizes, uint32
 }
 
 Mlp Tower::add_mlp(const std::string& in, const std::string& out, int64_t width,
-                   const Side& inner) {
+                   const Features& inner) {
   return {part.linear(in, width, inner), part.linear(out, inner, dimensions.width())};
 }
 
@@ -206,7 +206,8 @@ Projections Tower::add_projections(const std::string& attention, bool is_text) {
   const int64_t head_size = dimensions.attention_head_dim;
   const auto linear = [&](const std::string& letter) {
     return part.linear(attention + (is_text ? "add_" + letter + "_proj" : "to_" + letter),
-                       dimensions.width(), Side::heads(dimensions.num_attention_heads, head_size));
+                       dimensions.width(),
+                       Features::heads(dimensions.num_attention_heads, head_size));
   };
   const auto norm = [&](const char* letter) {
     return part.norm(attention + (is_text ? "norm_added_" : "norm_") + letter, RT_NORM_RMS,
@@ -218,12 +219,13 @@ Projections Tower::add_projections(const std::string& attention, bool is_text) {
 DoubleBlock::Half Tower::add_half(const std::string& block, bool is_text) {
   const int64_t width = dimensions.width();
   const std::string context = is_text ? "_context" : "", mlp = block + ".ff" + context;
-  return {part.linear(block + ".norm1" + context + ".linear", width, 6 * width),
-          add_projections(block + ".attn.", is_text),
-          part.linear(block + (is_text ? ".attn.to_add_out" : ".attn.to_out.0"),
-                      Side::heads(dimensions.num_attention_heads, dimensions.attention_head_dim),
-                      width),
-          add_mlp(mlp + ".net.0.proj", mlp + ".net.2", width, Side::mlp(4 * width))};
+  return {
+      part.linear(block + ".norm1" + context + ".linear", width, 6 * width),
+      add_projections(block + ".attn.", is_text),
+      part.linear(block + (is_text ? ".attn.to_add_out" : ".attn.to_out.0"),
+                  Features::heads(dimensions.num_attention_heads, dimensions.attention_head_dim),
+                  width),
+      add_mlp(mlp + ".net.0.proj", mlp + ".net.2", width, Features::mlp(4 * width))};
 }
 
 std::string Tower::block_name(int64_t block) const {

@@ -67,7 +67,7 @@ class Tower {
 
  private:
   Mlp add_mlp(const std::string& in, const std::string& out, int64_t width,
-              const components::Side& inner);
+              const components::Features& inner);
   Projections add_projections(const std::string& attention, bool is_text);
   DoubleBlock::Half add_half(const std::string& block, bool is_text);
   std::string block_name(int64_t block) const;

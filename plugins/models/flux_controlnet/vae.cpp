@@ -54,7 +54,7 @@ struct VaeConfig {
     }
   }
 
-  void read(const keys::Stored& stored) {
+  void read(const keys::JsonConfig& stored) {
     static const keys::Table<VaeConfig> table{{
         {keys::size("layers_per_block", "").at_most(64), &VaeConfig::layers_per_block},
         {keys::size("latent_channels", ""), &VaeConfig::latent_channels},

@@ -1,5 +1,5 @@
-if(NOT TARGET pictures)
+if(NOT RUNTIME_IMAGES)
   return()
 endif()
 runtime_add_plugin(gpt_c2i gpt_c2i.cpp config.cpp preparer.cpp sampler.cpp tokenizer.cpp)
-target_link_libraries(gpt_c2i PRIVATE autoencoder model_keys npy pictures results token_choice)
+target_link_libraries(gpt_c2i PRIVATE autoencoder model_keys npy results sampling runtime::images)

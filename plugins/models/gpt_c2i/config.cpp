@@ -66,7 +66,7 @@ void apply(const Preset& preset, Config& config) {
   config.n_kv_head = 0;
 }
 
-void read_stored_config(const keys::Stored& stored, Config& config) {
+void read_stored_config(const keys::JsonConfig& stored, Config& config) {
   stored.family("model_type", {"c2i"}, stored.find("n_layer") != nullptr ? "c2i" : "");
   key_table().read(stored, config, &config.source);
   config.has_null_class = stored.get("null_class", stored.get("class_dropout_prob", 0.1) > 0);
@@ -138,7 +138,7 @@ void check_sizes(const rt::Options& options, const Config& config) {
 }  // namespace
 
 std::vector<Option> Config::options() {
-  return key_table().after(
+  return key_table().append_to(
       {Option::string("preset", "One of the published sizes")
            .one_of("GPT-B|GPT-L|GPT-XL|GPT-1B|GPT-XXL|GPT-3B|GPT-XXXL|GPT-7B"),
        Option::string("model_type", "Only c2i is supported").one_of("c2i"),
@@ -155,7 +155,7 @@ Config::Config(const rt::Options& options) : source(options) {
   if (const auto from = options.find<std::string>("from")) {
     // A file that is named may lie beside another model's config.
     const auto path = keys::folder_of(*from) / "config.json";
-    const auto is_llamagens = [](const keys::Stored& stored) {
+    const auto is_llamagens = [](const keys::JsonConfig& stored) {
       return stored.get<std::string>("model_type", "") == "c2i" ||
              (stored.find("n_layer") != nullptr && stored.find("dim") != nullptr);
     };

@@ -88,9 +88,9 @@ class Gpt : public rt::Model, public Predictor {
     const Stream rows = tokens(pass);
     Tensor labels = pass[label_].tensor();  // [samples]
     if (pass.training()) {
-      const Tensor draws =
+      const Tensor uniforms =
           rt::reshape(rt::random(pass.samples(), "class", RT_UNIFORM, 1), labels.shape());
-      labels = rt::op<"masked_fill.Scalar">()(labels, draws < config_.class_dropout_prob,
+      labels = rt::op<"masked_fill.Scalar">()(labels, uniforms < config_.class_dropout_prob,
                                               config_.num_classes);
     }
     const Tensor classes = rows.broadcast(rt::embedding(pass.samples(), labels, class_table_));

@@ -1,22 +1,22 @@
-#include <runtime/ops.hpp>
-
 #include <algorithm>
 #include <charconv>
 #include <cmath>
 #include <optional>
 
-#include "files/kinds.h"
+#include <runtime/kit/files/file_types.hpp>
+#include <runtime/kit/images.hpp>
+#include <runtime/ops.hpp>
+
 #include "npy/npy.h"
-#include "pictures/pictures.h"
 #include "tasks.h"
 
 namespace gpt_c2i {
 namespace {
 
 namespace fs = std::filesystem;
-using pictures::Filter;
-using pictures::Picture;
 using rt::Option;
+using rt::images::Filter;
+using rt::images::Image;
 
 constexpr const char *kPartial = ".partial", *kClassList = "classes.txt";
 
@@ -32,29 +32,29 @@ int64_t rounded(double x) {
 }
 
 // The resizing of ADM (Dhariwal and Nichol, 2021), which LlamaGen takes over.
-Picture centre_square(Picture picture, int64_t side, const std::string& name) {
-  while (std::min(picture.width, picture.height) >= 2 * side)
-    picture = resize(picture, picture.width / 2, picture.height / 2, Filter::kBox);
+Image centre_square(Image image, int64_t side, const std::string& name) {
+  while (std::min(image.width, image.height) >= 2 * side)
+    image = resize(image, image.width / 2, image.height / 2, Filter::kBox);
   const double scale =
-      static_cast<double>(side) / static_cast<double>(std::min(picture.width, picture.height));
-  const int64_t width = rounded(static_cast<double>(picture.width) * scale);
-  const int64_t height = rounded(static_cast<double>(picture.height) * scale);
-  check_scaled_size(picture, {width, height}, name);
-  return crop(resize(picture, width, height, Filter::kBicubic), (width - side) / 2,
+      static_cast<double>(side) / static_cast<double>(std::min(image.width, image.height));
+  const int64_t width = rounded(static_cast<double>(image.width) * scale);
+  const int64_t height = rounded(static_cast<double>(image.height) * scale);
+  check_scaled_size(image, {width, height}, name);
+  return crop(resize(image, width, height, Filter::kBicubic), (width - side) / 2,
               (height - side) / 2, side, side);
 }
 
 // In the order of torchvision's TenCrop.
-std::vector<Picture> ten_crops(const Picture& square, int64_t side) {
+std::vector<Image> ten_crops(const Image& square, int64_t side) {
   const int64_t margin = square.width - side, middle = rounded(static_cast<double>(margin) / 2);
-  std::vector<Picture> crops;
-  for (const Picture& picture : {square, mirror(square)}) {
+  std::vector<Image> crops;
+  for (const Image& image : {square, mirror(square)}) {
     for (const auto& [left, top] : {std::pair<int64_t, int64_t>(0, 0),
                                     {margin, 0},
                                     {0, margin},
                                     {margin, margin},
                                     {middle, middle}})
-      crops.push_back(crop(picture, left, top, side, side));
+      crops.push_back(crop(image, left, top, side, side));
   }
   return crops;
 }
@@ -62,14 +62,14 @@ std::vector<Picture> ten_crops(const Picture& square, int64_t side) {
 // In the order of torchvision's ImageFolder. Names that start with a dot are left out.
 void list_files(const fs::path& folder, std::vector<fs::path>& images,
                 std::vector<fs::path>& others) {
-  std::vector<std::string> names = files::names_in(folder);
+  std::vector<std::string> names = rt::files::names_in(folder);
   std::ranges::sort(names);
   std::vector<fs::path> folders;
   for (const std::string& name : names) {
     const fs::path path = folder / name;
-    (files::has_ending(path, pictures::kEndings) ? images
-     : files::is_folder(path)                    ? folders
-                                                 : others)
+    (rt::files::has_suffix(path, rt::images::kExtensions) ? images
+     : rt::files::is_folder(path)                         ? folders
+                                                          : others)
         .push_back(path);
   }
   for (const fs::path& inner : folders) list_files(inner, images, others);
@@ -86,7 +86,7 @@ void check_order(const rt::Options& options, const fs::path& root,
                  const std::vector<std::string>& classes) {
   const auto is_split = [&](const std::string& name) {
     const std::vector<std::string> splits{"train", "val", "valid", "validation", "test"};
-    return std::ranges::count(splits, files::lower_case(name)) > 0;
+    return std::ranges::count(splits, rt::files::lower_case(name)) > 0;
   };
   if (std::ranges::all_of(classes, is_split)) {
     options.refuse("path", (root / classes[0]).string(),
@@ -156,21 +156,21 @@ Preparer::Preparer(const Predictor& model, const rt::Options& options, const rt:
       rt::refuse("--out: ", folder_of(kind).string(),
                  " already exists; delete it, or choose another folder");
   }
-  find_pictures(options, model.config().num_classes);
+  find_images(options, model.config().num_classes);
   const fs::path list = folder_ / kClassList;
-  if (exists(list) && files::read(list, UINTMAX_MAX) != as_lines(classes_))
+  if (exists(list) && rt::files::read(list, UINTMAX_MAX) != as_lines(classes_))
     rt::refuse("--out: ", list.string(),
                " lists other classes; move it away, or choose another folder");
 }
 
-void Preparer::find_pictures(const rt::Options& options, int64_t max_classes) {
+void Preparer::find_images(const rt::Options& options, int64_t max_classes) {
   const fs::path root = options.get<std::string>("path");
-  if (!files::is_folder(root)) options.refuse("path", root.string(), " is not a folder");
+  if (!rt::files::is_folder(root)) options.refuse("path", root.string(), " is not a folder");
   std::vector<std::string> names;
   std::vector<fs::path> others;
-  for (const std::string& name : files::names_in(root)) {
+  for (const std::string& name : rt::files::names_in(root)) {
     if (name == "__MACOSX") continue;
-    files::is_folder(root / name) ? names.push_back(name) : others.push_back(root / name);
+    rt::files::is_folder(root / name) ? names.push_back(name) : others.push_back(root / name);
   }
   if (names.empty() || std::ssize(names) > max_classes) {
     options.refuse("path", root.string(), " has ", names.size(),
@@ -186,10 +186,10 @@ void Preparer::find_pictures(const rt::Options& options, int64_t max_classes) {
     if (images.empty())
       options.refuse("path", (root / names[i]).string(),
                      " has no JPEG, PNG or WebP file; add some, or remove the folder");
-    for (const fs::path& path : images) pictures_.push_back({path, labels[i]});
+    for (const fs::path& path : images) images_.push_back({path, labels[i]});
     classes_[labels[i]] = names[i];
   }
-  std::erase_if(others, files::is_companion);
+  std::erase_if(others, rt::files::is_metadata_file);
   if (others.empty()) return;
   const std::string report = rt::text(
       std::ranges::min(others).string(), " is in no class, or is no JPEG, PNG or WebP file",
@@ -200,8 +200,8 @@ void Preparer::find_pictures(const rt::Options& options, int64_t max_classes) {
   rt::warn("skipped: ", report);
 }
 
-fs::path Preparer::folder_of(const char* kind, const char* ending) const {
-  return folder_ / rt::text("imagenet", image_size_, "_", kind, ending);
+fs::path Preparer::folder_of(const char* kind, const char* suffix) const {
+  return folder_ / rt::text("imagenet", image_size_, "_", kind, suffix);
 }
 
 void Preparer::begin() const {
@@ -212,13 +212,13 @@ void Preparer::begin() const {
 }
 
 void Preparer::run(int64_t piece) const {
-  const auto& [path, label] = pictures_[piece];
+  const auto& [path, label] = images_[piece];
   const bool has_ten = views_ == "ten_crop";
   const auto side =
       static_cast<int64_t>(static_cast<double>(image_size_) * (has_ten ? crop_range_ : 1));
-  std::vector<Picture> views;
+  std::vector<Image> views;
   try {
-    views = {centre_square(pictures::read(path), side, path)};
+    views = {centre_square(rt::images::read(path), side, path)};
   } catch (const rt::Error& error) {
     if (error.code() != RT_BAD_INPUT) throw;
     if (!skips_damaged_) rt::refuse(error.what(), ", or set prepare.skip_damaged=true");
@@ -228,7 +228,7 @@ void Preparer::run(int64_t piece) const {
   if (has_ten) views = ten_crops(views[0], image_size_);
   if (views_ == "flip") views.push_back(mirror(views[0]));
 
-  const rt::Tensor codes = tokenizer_->encode(pictures::to_tensor(views));
+  const rt::Tensor codes = tokenizer_->encode(rt::images::to_tensor(views));
   const std::string name = rt::text(piece, ".npy");
   npy::write(folder_of("codes", kPartial) / name,
              rt::reshape(codes, {1, codes.size(0), -1}).in_main_memory().array());
@@ -237,11 +237,11 @@ void Preparer::run(int64_t piece) const {
 
 // The codes come last, since training looks for them.
 void Preparer::finish() const {
-  const size_t count = files::names_in(folder_of("codes", kPartial)).size();
+  const size_t count = rt::files::names_in(folder_of("codes", kPartial)).size();
   if (count == 0) rt::refuse("every image was skipped, so nothing is prepared; mend the data");
-  files::write(folder_ / kClassList, as_lines(classes_));
+  rt::files::write(folder_ / kClassList, as_lines(classes_));
   for (const char* kind : {"labels", "codes"}) rename(folder_of(kind, kPartial), folder_of(kind));
-  rt::log("prepared ", count, " of ", pictures_.size(), " images in ",
+  rt::log("prepared ", count, " of ", images_.size(), " images in ",
           classes_.size() - std::ranges::count(classes_, ""),
           " classes; train with data.path=", folder_.string());
 }

@@ -1,9 +1,9 @@
-#include <runtime/ops.hpp>
-
 #include <cmath>
 
+#include <runtime/kit/images.hpp>
+#include <runtime/ops.hpp>
+
 #include "npy/npy.h"
-#include "pictures/pictures.h"
 #include "results/results.h"
 #include "tasks.h"
 
@@ -14,13 +14,13 @@ using rt::op;
 using rt::Option;
 using rt::Tensor;
 
-constexpr int64_t kMaxGridPictures = 256;
+constexpr int64_t kMaxGridImages = 256;
 constexpr int64_t kMinTileSide = 48;
 
 }  // namespace
 
 std::vector<Option> Sampler::options() {
-  return choice::Chooser::after(
+  return sampling::TokenSampler::append_to(
       {
           Option::integer("classes", "The classes to draw. Default: all").list().at_least(0),
           Option::integer("per_class", "Images of each class")
@@ -52,7 +52,7 @@ Sampler::Sampler(const Predictor& model, const rt::Options& options, const rt::T
 
       cfg_interval_(options.get<int64_t>("cfg_interval")),
       cfg_scale_(options.get<double>("cfg_scale")),
-      choose_(options),
+      sample_token_(options),
       saves_logits_(options.get<bool>("save_logits")) {
   std::vector<int64_t> all(config_.num_classes);
   std::iota(all.begin(), all.end(), 0);
@@ -69,33 +69,33 @@ Sampler::Sampler(const Predictor& model, const rt::Options& options, const rt::T
   model.load(task);
 }
 
-std::string Sampler::path_of(int64_t picture, const char* ending) const {
-  return task_.folder() / rt::text(files::padded(picture, 6), "-class", class_of(picture), ending);
+std::string Sampler::path_of(int64_t image, const char* suffix) const {
+  return task_.folder() / rt::text(rt::files::padded(image, 6), "-class", class_of(image), suffix);
 }
 
 void Sampler::begin() const {
-  std::vector<files::Path> planned{task_.folder() / "grid.png"};
-  for (int64_t image = 0; image < picture_count(); ++image) {
-    for (const char* ending : {".png", ".npy"}) planned.emplace_back(path_of(image, ending));
+  std::vector<rt::files::Path> planned{task_.folder() / "grid.png"};
+  for (int64_t image = 0; image < image_count(); ++image) {
+    for (const char* suffix : {".png", ".npy"}) planned.emplace_back(path_of(image, suffix));
     if (saves_logits_) planned.emplace_back(path_of(image, ".logits.npy"));
   }
-  results::Record(task_.folder(), "gpt_c2i").begin(planned);
+  results::Manifest(task_.folder(), "gpt_c2i").begin(planned);
 }
 
-Sampler::Drawing Sampler::draw(int64_t first, int64_t count) const {
+Sampler::Generated Sampler::generate(int64_t first, int64_t count) const {
   std::vector<int64_t> classes;
-  std::vector<float> draws;
-  for (int64_t picture = first; picture < first + count; ++picture) {
-    classes.push_back(class_of(picture));
+  std::vector<float> random_numbers;
+  for (int64_t image = first; image < first + count; ++image) {
+    classes.push_back(class_of(image));
     for (const double u :
-         task_.key().uniform(rt::text("picture ", picture).c_str(), config_.block_size))
-      draws.push_back(static_cast<float>(u));
+         task_.key().uniform(rt::text("picture ", image).c_str(), config_.block_size))
+      random_numbers.push_back(static_cast<float>(u));
   }
   // With guidance, a second half of the batch has the null class and the same codes.
   const bool is_guided = cfg_scale_ > 1;
   if (is_guided) classes.resize(2 * count, config_.num_classes);
   const rt::Batch batch = task_.batch(first, std::ssize(classes), RT_BATCH_CACHES_KEYS);
-  const Tensor uniforms = Tensor::of(draws, {count, config_.block_size});
+  const Tensor uniforms = Tensor::of(random_numbers, {count, config_.block_size});
 
   Tensor ids = Tensor::of(classes, {std::ssize(classes)});
   std::vector<Tensor> codes, all_logits;
@@ -109,18 +109,19 @@ Sampler::Drawing Sampler::draw(int64_t first, int64_t count) const {
     if (place + 1 == config_.block_size && !rt::is_finite(logits))
       rt::fail("the logits are not finite; check the weights, or set precision.compute=fp32");
     if (saves_logits_) all_logits.push_back(logits);
-    const Tensor& chosen = codes.emplace_back(choose_(logits, rt::narrow(uniforms, 1, place, 1)));
+    const Tensor& chosen =
+        codes.emplace_back(sample_token_(logits, rt::narrow(uniforms, 1, place, 1)));
     ids = is_guided ? rt::cat({chosen, chosen}, 0) : chosen;
   }
   return {op<"stack">()(codes, 1), saves_logits_ ? op<"stack">()(all_logits, 1) : Tensor()};
 }
 
 void Sampler::run(int64_t piece) const {
-  const int64_t first = piece * batch_size_, count = std::min(batch_size_, picture_count() - first);
-  const auto [codes, logits] = draw(first, count);
+  const int64_t first = piece * batch_size_, count = std::min(batch_size_, image_count() - first);
+  const auto [codes, logits] = generate(first, count);
   for (int64_t i = 0; i < count; ++i) {
     const Tensor pixels = tokenizer_->decode(rt::narrow(codes, 0, i, 1));
-    pictures::write_png(path_of(first + i, ".png"), pictures::from_tensor(pixels)[0]);
+    rt::images::write_png(path_of(first + i, ".png"), rt::images::from_tensor(pixels)[0]);
     npy::write(path_of(first + i, ".npy"), rt::select(codes, 0, i).in_main_memory().array());
     if (logits)
       npy::write(path_of(first + i, ".logits.npy"),
@@ -129,19 +130,19 @@ void Sampler::run(int64_t piece) const {
 }
 
 void Sampler::finish() const {
-  std::vector<pictures::Picture> tiles;
-  for (int64_t picture = 0; picture < std::min(picture_count(), kMaxGridPictures); ++picture) {
-    const pictures::Picture tile = pictures::read(path_of(picture, ".png"));
+  std::vector<rt::images::Image> tiles;
+  for (int64_t image = 0; image < std::min(image_count(), kMaxGridImages); ++image) {
+    const rt::images::Image tile = rt::images::read(path_of(image, ".png"));
     const int64_t side = (kMinTileSide + tile.width - 1) / tile.width * tile.width;
-    tiles.push_back(pictures::resize(tile, side, side, pictures::Filter::kBox));
+    tiles.push_back(rt::images::resize(tile, side, side, rt::images::Filter::kBox));
   }
   const bool has_row_per_class = per_class_ > 1 && per_class_ <= 32;
   const int64_t columns =
       has_row_per_class ? per_class_ : std::lround(std::ceil(std::sqrt(tiles.size())));
   const std::filesystem::path path = task_.folder() / "grid.png";
-  pictures::write_png(path, pictures::grid(tiles, columns, 2));
-  results::Record(task_.folder(), "gpt_c2i").finish();
-  rt::log("drew ", picture_count(), " images; see ", path.string());
+  rt::images::write_png(path, rt::images::grid(tiles, columns, 2));
+  results::Manifest(task_.folder(), "gpt_c2i").finish();
+  rt::log("drew ", image_count(), " images; see ", path.string());
 }
 
 }  // namespace gpt_c2i

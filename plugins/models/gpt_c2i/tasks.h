@@ -3,7 +3,7 @@
 
 #include <runtime/task.hpp>
 
-#include "choice/choice.h"
+#include "sampling/token_sampler.h"
 #include "tokenizer.h"
 
 namespace gpt_c2i {
@@ -26,21 +26,21 @@ class Sampler {
   static std::vector<rt::Option> options();
   Sampler(const Predictor& model, const rt::Options& options, const rt::Task& task);
 
-  int64_t piece_count() const { return (picture_count() + batch_size_ - 1) / batch_size_; }
+  int64_t piece_count() const { return (image_count() + batch_size_ - 1) / batch_size_; }
   void begin() const;
   void run(int64_t piece) const;
   void finish() const;
 
  private:
-  struct Drawing {
+  struct Generated {
     rt::Tensor codes;   // [images, block size]
     rt::Tensor logits;  // [images, block size, vocabulary], if they are saved
   };
 
-  int64_t picture_count() const { return std::ssize(classes_) * per_class_; }
-  int64_t class_of(int64_t picture) const { return classes_[picture / per_class_]; }
-  std::string path_of(int64_t picture, const char* ending) const;
-  Drawing draw(int64_t first, int64_t count) const;
+  int64_t image_count() const { return std::ssize(classes_) * per_class_; }
+  int64_t class_of(int64_t image) const { return classes_[image / per_class_]; }
+  std::string path_of(int64_t image, const char* suffix) const;
+  Generated generate(int64_t first, int64_t count) const;
 
   const Predictor& model_;
   const Config& config_;
@@ -48,7 +48,7 @@ class Sampler {
   std::vector<int64_t> classes_;
   int64_t per_class_, batch_size_, cfg_interval_;
   double cfg_scale_;
-  choice::Chooser choose_;
+  sampling::TokenSampler sample_token_;
   bool saves_logits_;
   std::unique_ptr<Tokenizer> tokenizer_;
 };
@@ -58,7 +58,7 @@ class Preparer {
   static std::vector<rt::Option> options();
   Preparer(const Predictor& model, const rt::Options& options, const rt::Task& task);
 
-  int64_t piece_count() const { return std::ssize(pictures_); }
+  int64_t piece_count() const { return std::ssize(images_); }
   void begin() const;
   void run(int64_t piece) const;
   void finish() const;
@@ -69,8 +69,8 @@ class Preparer {
     int64_t label;
   };
 
-  void find_pictures(const rt::Options& options, int64_t max_classes);
-  std::filesystem::path folder_of(const char* kind, const char* ending = "") const;
+  void find_images(const rt::Options& options, int64_t max_classes);
+  std::filesystem::path folder_of(const char* kind, const char* suffix = "") const;
 
   std::filesystem::path folder_;
   std::unique_ptr<Tokenizer> tokenizer_;
@@ -79,7 +79,7 @@ class Preparer {
   double crop_range_;
   bool skips_damaged_;
   std::vector<std::string> classes_;
-  std::vector<Labelled> pictures_;
+  std::vector<Labelled> images_;
 };
 
 }  // namespace gpt_c2i

@@ -51,7 +51,7 @@ class VectorQuantiser : public Tokenizer {
       const std::string name(entry.name);
       weights_[name] = rt::to(archive.read(name), RT_FLOAT32).on_device();
     }
-    codebook_ = unit_rows(weight("quantize.embedding.weight"));
+    codebook_ = normalize_rows(weight("quantize.embedding.weight"));
     if (codebook_.size(0) != config.vocab_size)
       refuse(rt::text("has ", codebook_.size(0), " codes, but model.vocab_size is ",
                       config.vocab_size));
@@ -80,8 +80,9 @@ class VectorQuantiser : public Tokenizer {
                                        "encoder.conv_out");
     x = rt::permute(layers_.convolve(x, "quant_conv"), {0, 2, 3, 1});
     // Among rows of length 1, the nearest has the largest product.
-    const Tensor products = op<"linear">()(unit_rows(rt::reshape(x, {-1, x.size(3)})), codebook_);
-    return rt::reshape(op<"argmax">()(products, 1), {pixels.size(0), -1});
+    const Tensor similarities =
+        op<"linear">()(normalize_rows(rt::reshape(x, {-1, x.size(3)})), codebook_);
+    return rt::reshape(op<"argmax">()(similarities, 1), {pixels.size(0), -1});
   }
 
   Tensor decode(const Tensor& codes) const override {
@@ -99,7 +100,7 @@ class VectorQuantiser : public Tokenizer {
   }
 
  private:
-  static Tensor unit_rows(const Tensor& x) {
+  static Tensor normalize_rows(const Tensor& x) {
     return x / op<"clamp_min">()(op<"linalg_vector_norm">()(x, 2, rt::Shape{-1}, true), 1e-12);
   }
 

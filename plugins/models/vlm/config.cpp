@@ -1,9 +1,10 @@
 #include "config.h"
 
+#include <runtime/kit/tokenizers/text.hpp>
+
 #include "json_files.h"
 #include "keys/shapes.h"
 #include "keys/upstream.h"
-#include "tokenizers/text.h"
 
 namespace vlm {
 namespace {
@@ -56,7 +57,7 @@ int32_t activation_named(const std::string& name) {
 }
 
 std::vector<Option> Config::options() {
-  return kJoint.after(VisionConfig::after(DecoderConfig::after({
+  return kJoint.append_to(VisionConfig::append_to(DecoderConfig::append_to({
       Option::path(
           "encoder_from",
           "A CLIP, Pixtral or ViT folder, to join to the decoder in `from` with a new projector")
@@ -108,7 +109,7 @@ Config::Config(const rt::Options& options)
     read_joint();
     find_pooler();
   }
-  for (const Option& option : kJoint.after(VisionConfig::after({}))) {
+  for (const Option& option : kJoint.append_to(VisionConfig::append_to({}))) {
     if (!vision && options.has(option.name))
       options.refuse(option.name,
                      "the model has no encoder; set model.encoder_from or model.vision_model_type");
@@ -182,7 +183,7 @@ std::string Config::to_json() const {
     for (const auto& [name, value] : kept.items()) json.emplace(name, value);
   }
   if (!system_prompt.empty())
-    json["system_prompt"] = tokenizers::checked_text(system_prompt, "model.system_prompt");
+    json["system_prompt"] = rt::tokenizers::checked_text(system_prompt, "model.system_prompt");
   return pretty(json);
 }
 

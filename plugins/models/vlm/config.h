@@ -9,8 +9,8 @@ namespace vlm {
 using MaybePath = std::optional<std::string>;
 
 struct DecoderConfig {
-  static std::vector<rt::Option> after(std::vector<rt::Option> options);
-  DecoderConfig(const rt::Options& options, const std::optional<keys::Stored>& stored);
+  static std::vector<rt::Option> append_to(std::vector<rt::Option> options);
+  DecoderConfig(const rt::Options& options, const std::optional<keys::JsonConfig>& stored);
 
   components::LayerSpec layer_spec(int64_t layer) const;
   int64_t window_of(int64_t layer) const { return layer >= max_window_layers ? sliding_window : 0; }
@@ -27,15 +27,15 @@ struct DecoderConfig {
   keys::Json published = keys::Json::object();  // what an export keeps of the source's config
 
  private:
-  void read(const keys::Stored& stored, const rt::Options& options);
-  void read_layer_types(const keys::Stored& stored);
+  void read(const keys::JsonConfig& stored, const rt::Options& options);
+  void read_layer_types(const keys::JsonConfig& stored);
   void check(const rt::Options& options);
 };
 
 struct VisionConfig {
-  static std::vector<rt::Option> after(std::vector<rt::Option> options);
+  static std::vector<rt::Option> append_to(std::vector<rt::Option> options);
   // `file` is the config of an encoder, or of a whole LLaVA or CLIP.
-  VisionConfig(const rt::Options& options, const std::optional<keys::Stored>& file);
+  VisionConfig(const rt::Options& options, const std::optional<keys::JsonConfig>& file);
 
   bool is_pixtral() const { return model_type == "pixtral"; }
   int64_t class_tokens() const { return is_pixtral() ? 0 : 1; }
@@ -52,9 +52,9 @@ struct VisionConfig {
   keys::Json published = keys::Json::object();  // what an export keeps of the source's config
 
  private:
-  std::optional<keys::Stored> choose_family(const rt::Options& options,
-                                            const std::optional<keys::Stored>& file);
-  void read(const keys::Stored& stored, const rt::Options& options);
+  std::optional<keys::JsonConfig> choose_family(const rt::Options& options,
+                                                const std::optional<keys::JsonConfig>& file);
+  void read(const keys::JsonConfig& stored, const rt::Options& options);
 };
 
 struct Config {
@@ -67,8 +67,8 @@ struct Config {
 
   rt::Options source;
   MaybePath path, encoder_path;
-  std::optional<keys::Stored> stored;  // the config in `path`
-  bool is_whole = false;               // that has all parts of the model
+  std::optional<keys::JsonConfig> stored;  // the config in `path`
+  bool is_whole = false;                   // that has all parts of the model
   DecoderConfig decoder;
   std::optional<VisionConfig> vision;
   std::string system_prompt;

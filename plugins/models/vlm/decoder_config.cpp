@@ -44,21 +44,22 @@ const keys::Table<DecoderConfig> kDecoder{{
 
 }  // namespace
 
-std::vector<Option> DecoderConfig::after(std::vector<Option> options) {
+std::vector<Option> DecoderConfig::append_to(std::vector<Option> options) {
   options.push_back(
       Option::boolean("depth_init", "New layers that add to the residual start smaller with depth")
           .defaults_to("true"));
-  return Rotary::table().after(kDecoder.after(options));
+  return Rotary::table().append_to(kDecoder.append_to(options));
 }
 
-DecoderConfig::DecoderConfig(const rt::Options& options, const std::optional<keys::Stored>& stored)
+DecoderConfig::DecoderConfig(const rt::Options& options,
+                             const std::optional<keys::JsonConfig>& stored)
     : depth_init(options.get<bool>("depth_init")) {
   if (!stored && !options.has("hidden_size"))
     options.refuse("from", "there is no config.json to give the sizes; name a model here, or set ",
                    "model.hidden_size and the other sizes to train from scratch");
   if (stored) {
     const bool is_part = is_llava(stored);
-    const keys::Stored own = is_part ? stored->part("text_config") : *stored;
+    const keys::JsonConfig own = is_part ? stored->part("text_config") : *stored;
     std::vector<std::string> families{"llama", "mistral", "qwen2"};
     if (!is_part) families.emplace_back("llava");
     model_type =
@@ -74,7 +75,7 @@ DecoderConfig::DecoderConfig(const rt::Options& options, const std::optional<key
 }
 
 // With the defaults of the file's own family, whichever [model] then turns it into.
-void DecoderConfig::read(const keys::Stored& stored, const rt::Options& options) {
+void DecoderConfig::read(const keys::JsonConfig& stored, const rt::Options& options) {
   const auto is_absent = [&](const char* key) {
     return !stored.values().contains(key);
   };  // null differs
@@ -105,7 +106,7 @@ void DecoderConfig::read(const keys::Stored& stored, const rt::Options& options)
   published = stored.for_export();
 }
 
-void DecoderConfig::read_layer_types(const keys::Stored& stored) {
+void DecoderConfig::read_layer_types(const keys::JsonConfig& stored) {
   const auto kinds = stored.get<std::vector<std::string>>("layer_types", {});
   if (kinds.empty()) return;
   const int64_t full = std::ranges::count(kinds, "full_attention"),

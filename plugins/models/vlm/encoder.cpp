@@ -7,8 +7,8 @@
 namespace vlm {
 namespace {
 
+using components::Features;
 using components::LayerNames;
-using components::Side;
 using rt::Init;
 using rt::Pass;
 using rt::Stream;
@@ -97,38 +97,38 @@ int64_t Encoder::checked_rows(const rt::SampleView& sample) const {
   return rows;
 }
 
-std::vector<Encoder::Picture> Encoder::pictures_of(const Pass& pass) const {
+std::vector<Encoder::Image> Encoder::images_of(const Pass& pass) const {
   const rt::BatchField pixels = pass[pixels_], sizes = pass[sizes_];
   const std::vector<int64_t> counts = pixels.sizes(0), heights = pixels.sizes(2),
                              widths = pixels.sizes(3), given = sizes.sizes();
   const int64_t* next_size = sizes.values<int64_t>().data();
-  std::vector<Picture> pictures;
+  std::vector<Image> images;
   for (int64_t sample = 0; sample < pass.sample_count(); ++sample) {
     const int64_t padded[] = {heights[sample], widths[sample]};
     for (int64_t i = 0; i < counts[sample]; ++i) {
       const int64_t* size = given[sample] > 0 ? next_size + 2 * i : padded;
-      pictures.push_back({sample, i, size[0] / vision_.patch_size, size[1] / vision_.patch_size});
+      images.push_back({sample, i, size[0] / vision_.patch_size, size[1] / vision_.patch_size});
     }
     next_size += 2 * given[sample];
   }
-  return pictures;
+  return images;
 }
 
 Stream Encoder::rows_of(const Pass& pass) const {
   std::vector<int64_t> lengths, samples;
-  for (const Picture& picture : pictures_of(pass)) {
-    lengths.push_back(vision_.class_tokens() + picture.down * picture.across);
-    samples.push_back(picture.sample);
+  for (const Image& image : images_of(pass)) {
+    lengths.push_back(vision_.class_tokens() + image.down * image.across);
+    samples.push_back(image.sample);
   }
   return pass.parts("patches", lengths, samples);
 }
 
 // [whole rows, 3 * patch * patch], with zeros in a class token's place.
-Tensor Encoder::patches_of(const Pass& pass, const std::vector<Picture>& pictures) const {
+Tensor Encoder::patches_of(const Pass& pass, const std::vector<Image>& images) const {
   const int64_t side = vision_.patch_size;
   const std::vector<Tensor> values = pass[pixels_].by_sample();
   std::vector<Tensor> rows{rt::zeros({0, 3 * side * side}, RT_FLOAT32)};
-  for (const auto& [sample, index, down, across] : pictures) {
+  for (const auto& [sample, index, down, across] : images) {
     Tensor planes = rt::select(values[sample], 0, index);
     planes = rt::narrow(rt::narrow(planes, 1, 0, down * side), 2, 0, across * side);
     const Tensor patches =
@@ -140,13 +140,13 @@ Tensor Encoder::patches_of(const Pass& pass, const std::vector<Picture>& picture
 }
 
 void Encoder::embed(const Pass& pass) const {
-  const std::vector<Picture> pictures = pictures_of(pass);
+  const std::vector<Image> images = images_of(pass);
   const Stream rows = rows_of(pass);
   const int64_t width = vision_.hidden_size;
-  Tensor x = rt::op<"linear">()(rt::to(rows.take(patches_of(pass, pictures)), pass.compute_dtype()),
+  Tensor x = rt::op<"linear">()(rt::to(rows.take(patches_of(pass, images)), pass.compute_dtype()),
                                 rt::reshape(pass[patch_weight_], {width, -1}), pass[patch_bias_]);
   if (vision_.is_pixtral()) {
-    write_rotary_tables(pass, pictures);
+    write_rotary_tables(pass, images);
   } else {
     const Tensor table = rt::reshape(pass[positions_], {-1, width});
     const Tensor places = rows.take(
@@ -159,12 +159,12 @@ void Encoder::embed(const Pass& pass) const {
 }
 
 // By whole row. A patch's row takes the even frequencies, and its column the odd ones.
-void Encoder::write_rotary_tables(const Pass& pass, const std::vector<Picture>& pictures) const {
+void Encoder::write_rotary_tables(const Pass& pass, const std::vector<Image>& images) const {
   const int64_t pairs = vision_.layer_spec().head_size / 2;
   std::array<std::vector<float>, 2> places, frequencies;
-  for (const Picture& picture : pictures) {
-    for (int64_t patch = 0; patch < picture.down * picture.across; ++patch) {
-      const auto [row, column] = std::div(patch, picture.across);
+  for (const Image& image : images) {
+    for (int64_t patch = 0; patch < image.down * image.across; ++patch) {
+      const auto [row, column] = std::div(patch, image.across);
       places[0].push_back(static_cast<float>(row));
       places[1].push_back(static_cast<float>(column));
     }
@@ -193,10 +193,10 @@ void Encoder::write(const Pass& pass, int64_t layer, const Tensor& x) const {
 
 void Encoder::project(const Pass& pass) const {
   std::vector<uint8_t> is_kept;
-  for (const Picture& picture : pictures_of(pass)) {
+  for (const Image& image : images_of(pass)) {
     is_kept.insert(is_kept.end(), vision_.class_tokens(),
                    config_.vision_feature_select_strategy == "full" ? 1 : 0);
-    is_kept.insert(is_kept.end(), picture.down * picture.across, 1);
+    is_kept.insert(is_kept.end(), image.down * image.across, 1);
   }
   const Stream rows = rows_of(pass).select("projected", is_kept);
   std::vector<Tensor> layers;
@@ -239,7 +239,7 @@ void Encoder::add_embedding(rt::Model& model) {
   const int64_t width = spec.width, side = vision_.patch_size,
                 places = config_.vision->image_size / side;
   const bool is_vit = vision_.model_type == "vit";
-  const Init init = Init::normal(*spec.deviation);
+  const Init init = Init::normal(*spec.stddev);
   patch_weight_ = tower.add(rt::text(names.patch, ".weight"), {width, 3, side, side}, init);
   if (is_vit) patch_bias_ = tower.add(rt::text(names.patch, ".bias"), {width}, Init::constant(0));
   std::vector<std::string> writes = keys_of(0);
@@ -308,8 +308,8 @@ void Encoder::add_projector(rt::Model& model) {
         projector.add("linear_2.weight", {width, width}, Init::of(std::move(identity)));
     if (has_bias) second_.bias = projector.add("linear_2.bias", {width}, Init::constant(0));
   } else {
-    first_ = projector.linear("linear_1", features, Side::mlp(width), has_bias);
-    second_ = projector.linear("linear_2", Side::mlp(width), width, has_bias);
+    first_ = projector.linear("linear_1", features, Features::mlp(width), has_bias);
+    second_ = projector.linear("linear_2", Features::mlp(width), width, has_bias);
   }
   std::set<std::string> reads;
   for (const int64_t layer : config_.feature_layers) reads.insert(feature_key(layer));

@@ -18,7 +18,7 @@ class Encoder {
   components::Component tower, projector;
 
  private:
-  struct Picture {
+  struct Image {
     int64_t sample;
     int64_t index;         // among that sample's
     int64_t down, across;  // in patches
@@ -26,11 +26,11 @@ class Encoder {
 
   // The height and the width of each of a sample's images, without padding.
   std::vector<std::pair<int64_t, int64_t>> image_sizes(const rt::SampleView& sample) const;
-  std::vector<Picture> pictures_of(const rt::Pass& pass) const;
+  std::vector<Image> images_of(const rt::Pass& pass) const;
   rt::Stream rows_of(const rt::Pass& pass) const;
-  rt::Tensor patches_of(const rt::Pass& pass, const std::vector<Picture>& pictures) const;
+  rt::Tensor patches_of(const rt::Pass& pass, const std::vector<Image>& images) const;
   void embed(const rt::Pass& pass) const;
-  void write_rotary_tables(const rt::Pass& pass, const std::vector<Picture>& pictures) const;
+  void write_rotary_tables(const rt::Pass& pass, const std::vector<Image>& images) const;
   void project(const rt::Pass& pass) const;
   // `layer` counts as vision_feature_layer does.
   std::vector<std::string> keys_of(int64_t layer) const;

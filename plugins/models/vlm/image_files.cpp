@@ -9,7 +9,7 @@ namespace vlm {
 namespace {
 
 using keys::Json;
-using vlm_inputs::ImageSettings;
+using rt::chat::ImageSettings;
 
 constexpr int kBilinear = 2, kBicubic = 3;  // Pillow's numbers
 
@@ -18,7 +18,7 @@ constexpr int64_t kUsualSide = 224;  // the default of CLIP's and ViT's processo
 enum class Kind : uint8_t { kClip, kLlava, kVit, kPixtral };
 
 // The processor's class gives the defaults. A file that names none is of its encoder's.
-Kind kind_of(const keys::Stored& stored, const VisionConfig& vision) {
+Kind kind_of(const keys::JsonConfig& stored, const VisionConfig& vision) {
   const char* key = stored.find("feature_extractor_type") != nullptr &&
                             stored.find("image_processor_type") == nullptr
                         ? "feature_extractor_type"
@@ -30,7 +30,7 @@ Kind kind_of(const keys::Stored& stored, const VisionConfig& vision) {
   for (const std::string_view backend : {"Fast", "Pil"}) {
     if (name.ends_with(backend)) name.resize(name.size() - backend.size());
   }
-  const keys::Stored plain = stored.with({{key, name}});
+  const keys::JsonConfig plain = stored.with({{key, name}});
   if (vision.is_pixtral()) {
     plain.family(key, {usual});
     return Kind::kPixtral;
@@ -48,13 +48,13 @@ struct Extent {
 };
 
 // A size is a number, a height and a width that are equal, or the length of `edge`.
-Extent extent_in(const keys::Stored& stored, const char* key, const char* edge, Extent absent) {
+Extent extent_in(const keys::JsonConfig& stored, const char* key, const char* edge, Extent absent) {
   const Json* value = stored.find(key);
   Extent extent = absent;
   if (value == nullptr || value->is_number()) {
     extent.side = stored.get(key, absent.side);
   } else {
-    const keys::Stored sides = stored.part(key);
+    const keys::JsonConfig sides = stored.part(key);
     extent.is_square = edge == nullptr || sides.find(edge) == nullptr;
     extent.side = sides.get<int64_t>(extent.is_square ? "height" : edge, 0);
     const auto given = std::count_if(value->begin(), value->end(),
@@ -68,7 +68,7 @@ Extent extent_in(const keys::Stored& stored, const char* key, const char* edge, 
   return extent;
 }
 
-std::array<double, 3> channels_in(const keys::Stored& stored, const char* key,
+std::array<double, 3> channels_in(const keys::JsonConfig& stored, const char* key,
                                   const std::array<double, 3>& absent) {
   const Json* value = stored.find(key);
   if (value == nullptr) return absent;
@@ -84,7 +84,7 @@ void use_defaults_of(Kind kind, ImageSettings& images) {
   images.deviation = kind == Kind::kVit ? half : ImageSettings().deviation;
 }
 
-void read_levels(const keys::Stored& stored, ImageSettings& images) {
+void read_levels(const keys::JsonConfig& stored, ImageSettings& images) {
   stored.expect({{"do_resize", true},
                  {"do_rescale", true},
                  {"do_normalize", true},
@@ -99,7 +99,8 @@ void read_levels(const keys::Stored& stored, ImageSettings& images) {
 }
 
 // With model.vision_image_size, the file's sizes are scaled to it.
-void read_square(const keys::Stored& stored, Kind kind, bool is_resized, ImageSettings& images) {
+void read_square(const keys::JsonConfig& stored, Kind kind, bool is_resized,
+                 ImageSettings& images) {
   stored.expect({{"use_square_size", false}});
   const int64_t usual = is_resized ? kUsualSide : images.side;
   const bool has_crop = stored.find("crop_size") != nullptr;
@@ -122,14 +123,15 @@ void read_square(const keys::Stored& stored, Kind kind, bool is_resized, ImageSe
   images.resize_to = size.side * images.side / last;
 }
 
-void expect_patch_size(const keys::Stored& stored, const Config& config) {
+void expect_patch_size(const keys::JsonConfig& stored, const Config& config) {
   const int64_t side = config.vision->patch_size;
   if (extent_in(stored, "patch_size", nullptr, {side, true}).side != side &&
       !config.source.has("vision_patch_size"))
     stored.refuse(rt::text("has another patch_size than the encoder's ", side));
 }
 
-void read_image_processor(const keys::Stored& stored, const Config& config, ImageSettings& images) {
+void read_image_processor(const keys::JsonConfig& stored, const Config& config,
+                          ImageSettings& images) {
   const Kind kind = kind_of(stored, *config.vision);
   const bool is_resized = config.source.has("vision_image_size");
   use_defaults_of(kind, images);
@@ -138,7 +140,7 @@ void read_image_processor(const keys::Stored& stored, const Config& config, Imag
     stored.expect({{"do_center_crop", false}});
     const int64_t longest = extent_in(stored, "size", "longest_edge", {1024, true}).side;
     if (!is_resized) images.side = std::min(images.side, longest);
-    stored.pass_over("crop_size default_to_square do_pad");
+    stored.ignore("crop_size default_to_square do_pad");
   } else {
     read_square(stored, kind, is_resized, images);
   }
@@ -148,15 +150,15 @@ void read_image_processor(const keys::Stored& stored, const Config& config, Imag
       "data_format input_data_format device return_tensors disable_grouping image_seq_length");
 }
 
-void read_processor(const keys::Stored& stored, const Config& config) {
+void read_processor(const keys::JsonConfig& stored, const Config& config) {
   const bool is_pixtral = config.vision->is_pixtral();
   if (config.is_whole) {
     const char* usual = is_pixtral ? "PixtralProcessor" : "LlavaProcessor";
     stored.family("processor_class", {usual}, usual);
   }
   stored.expect({{"spatial_merge_size", 1},
-                 {"image_break_token", vlm_inputs::kRowBreak},
-                 {"image_end_token", vlm_inputs::kImageEnd}});
+                 {"image_break_token", rt::chat::kRowBreak},
+                 {"image_end_token", rt::chat::kImageEnd}});
   expect_patch_size(stored, config);
   // The model's config decides the image token, and how many of them an image gets.
   stored.refuse_unknown(
@@ -184,16 +186,16 @@ ImageSettings image_settings(const Config& config) {
   if (const MaybePath& weights = config.is_whole ? config.path : config.encoder_path) {
     const char* key = config.is_whole ? "from" : "encoder_from";
     const auto both =
-        if_there(config.source, key, keys::folder_of(*weights) / "processor_config.json");
-    const auto own =
-        both && both->find("image_processor") != nullptr
-            ? both->part("image_processor")
-            : if_there(config.source, key, keys::folder_of(*weights) / "preprocessor_config.json");
+        open_if_exists(config.source, key, keys::folder_of(*weights) / "processor_config.json");
+    const auto own = both && both->find("image_processor") != nullptr
+                         ? both->part("image_processor")
+                         : open_if_exists(config.source, key,
+                                          keys::folder_of(*weights) / "preprocessor_config.json");
     if (both) read_processor(*both, config);
     if (own) {
       // The processor's patch size outranks the image processor's.
       if (!both || both->find("patch_size") == nullptr) expect_patch_size(*own, config);
-      own->pass_over("patch_size");
+      own->ignore("patch_size");
       read_image_processor(*own, config, images);
     }
   }
@@ -207,32 +209,33 @@ void export_processor(rt::Model& model, const Config& config, const ImageSetting
                       const std::string& image_token) {
   const auto square = [](int64_t side) { return Json{{"height", side}, {"width", side}}; };
   const bool is_free = images.fit == "free";
-  Json pictures{{"image_mean", images.mean},
-                {"image_std", images.deviation},
-                {"resample", images.is_bilinear ? kBilinear : kBicubic},
-                {"do_resize", true},
-                {"do_rescale", true},
-                {"do_normalize", true},
-                {"do_convert_rgb", true}};
+  Json image_processor{{"image_mean", images.mean},
+                       {"image_std", images.deviation},
+                       {"resample", images.is_bilinear ? kBilinear : kBicubic},
+                       {"do_resize", true},
+                       {"do_rescale", true},
+                       {"do_normalize", true},
+                       {"do_convert_rgb", true}};
   Json processor{{"processor_class", is_free ? "PixtralProcessor" : "LlavaProcessor"},
                  {"patch_size", images.patch_size},
                  {"image_token", image_token}};
   if (is_free) {
-    pictures.update({{"image_processor_type", "PixtralImageProcessor"},
-                     {"size", {{"longest_edge", images.side}}},
-                     {"patch_size", square(images.patch_size)}});
+    image_processor.update({{"image_processor_type", "PixtralImageProcessor"},
+                            {"size", {{"longest_edge", images.side}}},
+                            {"patch_size", square(images.patch_size)}});
   } else {
-    pictures.update({{"image_processor_type",
-                      images.pads_to_square ? "LlavaImageProcessor" : "CLIPImageProcessor"},
-                     {"size", images.fit == "crop" ? Json{{"shortest_edge", images.resize_to}}
-                                                   : square(images.resize_to)},
-                     {"crop_size", square(images.side)},
-                     {"do_center_crop", true},
-                     {"do_pad", images.pads_to_square}});
+    image_processor.update(
+        {{"image_processor_type",
+          images.pads_to_square ? "LlavaImageProcessor" : "CLIPImageProcessor"},
+         {"size", images.fit == "crop" ? Json{{"shortest_edge", images.resize_to}}
+                                       : square(images.resize_to)},
+         {"crop_size", square(images.side)},
+         {"do_center_crop", true},
+         {"do_pad", images.pads_to_square}});
     processor.update({{"vision_feature_select_strategy", config.vision_feature_select_strategy},
                       {"num_additional_image_tokens", 1}});
   }
-  model.add_export_file("preprocessor_config.json", pretty(pictures));
+  model.add_export_file("preprocessor_config.json", pretty(image_processor));
   model.add_export_file("processor_config.json", pretty(processor));
 }
 

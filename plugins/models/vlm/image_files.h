@@ -1,15 +1,16 @@
 // The files of transformers' image processors.
 #pragma once
 
+#include <runtime/kit/chat/settings.hpp>
+
 #include "config.h"
-#include "vlm_inputs/settings.h"
 
 namespace vlm {
 
 // From the encoder's kind, the files beside its weights, and [model].
-vlm_inputs::ImageSettings image_settings(const Config& config);
+rt::chat::ImageSettings image_settings(const Config& config);
 
-void export_processor(rt::Model& model, const Config& config,
-                      const vlm_inputs::ImageSettings& images, const std::string& image_token);
+void export_processor(rt::Model& model, const Config& config, const rt::chat::ImageSettings& images,
+                      const std::string& image_token);
 
 }  // namespace vlm

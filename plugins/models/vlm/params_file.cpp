@@ -5,13 +5,13 @@ namespace {
 
 using keys::Json;
 
-int64_t size_in(const keys::Stored& params, const char* name, int64_t absent) {
+int64_t size_in(const keys::JsonConfig& params, const char* name, int64_t absent) {
   const Json* value = params.find(keys::size(name, ""));
   return value != nullptr ? value->get<int64_t>() : absent;
 }
 
 // Meta's files give a rule for the MLP's width: 8/3 of the model's, scaled and then rounded up.
-int64_t metas_inner_size(const keys::Stored& params) {
+int64_t metas_inner_size(const keys::JsonConfig& params) {
   const Json* scale = params.find(rt::Option::real("ffn_dim_multiplier", "").above(0).at_most(64));
   const int64_t usual = 8 * size_in(params, "dim", 0) / 3,
                 multiple = size_in(params, "multiple_of", 256);
@@ -20,7 +20,7 @@ int64_t metas_inner_size(const keys::Stored& params) {
   return (scaled + multiple - 1) / multiple * multiple;
 }
 
-Json scaled_rotary(const keys::Stored& params, const rt::Options& options) {
+Json scaled_rotary(const keys::JsonConfig& params, const rt::Options& options) {
   const int64_t width = size_in(params, "dim", 0);
   const bool is_small_llama = width == 2048 || width == 3072;
   if (is_small_llama && params.find("rope_scaling_factor") == nullptr &&
@@ -35,7 +35,7 @@ Json scaled_rotary(const keys::Stored& params, const rt::Options& options) {
           {"original_max_position_embeddings", 8192}};
 }
 
-Json decoder_of(const keys::Stored& params, const rt::Options& options) {
+Json decoder_of(const keys::JsonConfig& params, const rt::Options& options) {
   params.family("model_type", {"transformer"}, "transformer");
   if (params.find("moe") != nullptr || params.find("moe_args") != nullptr)
     params.refuse("has moe, but only dense Llama and Mistral decoders are supported");
@@ -79,7 +79,7 @@ Json decoder_of(const keys::Stored& params, const rt::Options& options) {
 }
 
 // The encoder's sizes have transformers' names already, so its reader checks those that remain.
-Json llava_of(const keys::Stored& encoder, const Json& decoder) {
+Json llava_of(const keys::JsonConfig& encoder, const Json& decoder) {
   encoder.expect({{"spatial_merge_size", 1},
                   {"add_pre_mm_projector_layer_norm", false},
                   {"mm_projector_id", ""},
@@ -102,7 +102,7 @@ Json llava_of(const keys::Stored& encoder, const Json& decoder) {
 
 }  // namespace
 
-keys::Stored from_params(const keys::Stored& params, const rt::Options& options) {
+keys::JsonConfig from_params(const keys::JsonConfig& params, const rt::Options& options) {
   Json config = decoder_of(params, options);
   if (params.find("vision_encoder") != nullptr)
     config = llava_of(params.part("vision_encoder"), config);

@@ -6,6 +6,6 @@
 namespace vlm {
 
 // The same network, as transformers' config.json would describe it.
-keys::Stored from_params(const keys::Stored& params, const rt::Options& options);
+keys::JsonConfig from_params(const keys::JsonConfig& params, const rt::Options& options);
 
 }  // namespace vlm

@@ -1,8 +1,9 @@
 #include "processor_files.h"
 
+#include <runtime/kit/chat.hpp>
+
 #include "image_files.h"
 #include "tokenizer_files.h"
-#include "vlm_inputs/processor.h"
 
 namespace vlm {
 namespace {
@@ -15,7 +16,7 @@ void choose_image_tokens(Config& config, std::optional<TokenizerFiles>& tokenize
   if (config.image_token_index < 0) {
     const bool is_pixtral = config.vision->is_pixtral();
     int64_t last = config.image_token_index = tokenizer->ensure(is_pixtral ? "[IMG]" : "<image>");
-    for (const char* token : {vlm_inputs::kRowBreak, vlm_inputs::kImageEnd})
+    for (const char* token : {rt::chat::kRowBreak, rt::chat::kImageEnd})
       last = is_pixtral ? std::max(last, tokenizer->ensure(token)) : last;
     config.added_rows = std::max<int64_t>(0, last + 1 - size);
     size += config.added_rows;
@@ -27,16 +28,16 @@ void choose_image_tokens(Config& config, std::optional<TokenizerFiles>& tokenize
 
 // This builds the tokenizer, to learn from the chat template how an answer ends.
 void export_files(rt::Model& model, const rt::Blueprint& blueprint, const Config& config,
-                  const TokenizerFiles& tokenizer, const vlm_inputs::Settings& settings) {
+                  const TokenizerFiles& tokenizer, const rt::chat::Settings& settings) {
   const std::string image_token = tokenizer.added_token(config.image_token_index);
   std::string chat_template = settings.chat_template;
   std::set<int64_t> end_ids;
   try {
-    const vlm_inputs::Processor processor(blueprint);
-    end_ids = processor.chat.end_ids();
+    const rt::chat::Processor processor(blueprint);
+    end_ids = processor.formatter.end_ids();
     for (const int64_t id : end_ids)
       model.add_property(rt::text("output.end_token.", id).c_str(), processor.tokenizer.token(id));
-    if (config.vision && !processor.chat.takes_parts())
+    if (config.vision && !processor.formatter.takes_parts())
       chat_template.insert(0, prelude_for_parts(image_token));
   } catch (const rt::Error& error) {
     // Tokenized data needs no chat format, and whatever does need one refuses it itself.
@@ -51,7 +52,7 @@ void export_files(rt::Model& model, const rt::Blueprint& blueprint, const Config
 
 void read_processor_files(rt::Model& model, const rt::Blueprint& blueprint, Config& config) {
   std::optional<TokenizerFiles> tokenizer = find_tokenizer(config);
-  vlm_inputs::Settings settings;
+  rt::chat::Settings settings;
   if (config.vision) {
     choose_image_tokens(config, tokenizer);
     settings.images = image_settings(config);
@@ -60,9 +61,9 @@ void read_processor_files(rt::Model& model, const rt::Blueprint& blueprint, Conf
   if (!tokenizer) return;
   tokenizer->describe(settings);
   const std::string tokens = tokenizer->text();
-  model.add_property(vlm_inputs::kTokenizerProperty, tokens);
+  model.add_property(rt::chat::kTokenizerProperty, tokens);
   model.add_export_file("tokenizer.json", tokens);
-  model.add_property(vlm_inputs::kSettingsProperty,
+  model.add_property(rt::chat::kSettingsProperty,
                      Json(settings).dump(-1, ' ', false, Json::error_handler_t::replace));
   // Sampling and preparing export nothing.
   if (model.task().empty()) export_files(model, blueprint, config, *tokenizer, settings);

@@ -45,9 +45,10 @@ const keys::Table<Rotary>& Rotary::table() {
   return table;
 }
 
-void Rotary::read(const keys::Stored& stored, const rt::Options& overrides) {
-  const keys::Stored older = stored.part("rope_scaling"), newer = stored.part("rope_parameters");
-  const keys::Stored& inner = older.values().empty() ? newer : older;
+void Rotary::read(const keys::JsonConfig& stored, const rt::Options& overrides) {
+  const keys::JsonConfig older = stored.part("rope_scaling"),
+                         newer = stored.part("rope_parameters");
+  const keys::JsonConfig& inner = older.values().empty() ? newer : older;
   stored.expect({{"partial_rotary_factor", 1}, {"rope_interleaved", false}, {"use_mrope", false}});
   Json values = inner.values();
   values["type"] = inner.get("rope_type", inner.get("type", type));
@@ -59,7 +60,7 @@ void Rotary::read(const keys::Stored& stored, const rt::Options& overrides) {
   if (const Json* length = stored.find("original_max_position_embeddings"))
     values["original_max_position_embeddings"] = *length;
 
-  const keys::Stored merged = stored.with(values);
+  const keys::JsonConfig merged = stored.with(values);
   table().read(merged, *this, &overrides);
   merged.expect({{"partial_rotary_factor", 1}});
   mscale = merged.get("mscale", mscale);

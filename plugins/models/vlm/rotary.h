@@ -11,7 +11,7 @@ struct Rotary {
   static const keys::Table<Rotary>& table();
 
   // From a decoder's config, in the form of transformers 4 or 5.
-  void read(const keys::Stored& stored, const rt::Options& overrides);
+  void read(const keys::JsonConfig& stored, const rt::Options& overrides);
   void check(const rt::Options& options, int64_t max_positions);
   void write(keys::Json& config) const;
 

@@ -19,7 +19,7 @@ constexpr int64_t kMaxAnswerBytes = 1 << 30;
 }  // namespace
 
 std::vector<Option> Sampler::options() {
-  return choice::Chooser::after(
+  return sampling::TokenSampler::append_to(
       {
           Option::string("prompt",
                          "Questions. <image> marks an image's place; without it, one comes first")
@@ -38,7 +38,7 @@ Sampler::Sampler(const Vlm& model, const rt::Options& options, const rt::Task& t
     : model_(model),
       task_(task),
       processor_(model.blueprint),
-      choose_(options),
+      sample_token_(options),
       max_new_tokens_(options.get<int64_t>("max_new_tokens")),
       saves_logits_(options.get<bool>("save_logits")) {
   read_requests(options);
@@ -49,50 +49,50 @@ Sampler::Sampler(const Vlm& model, const rt::Options& options, const rt::Task& t
 void Sampler::read_requests(const rt::Options& options) {
   const auto prompts = options.get<std::vector<std::string>>("prompt");
   if (prompts.empty()) options.refuse("prompt", "got an empty list, expected at least one prompt");
-  const std::vector<files::Path> all = options.has("image")
-                                           ? files::find(options, pictures::kEndings, "image")
-                                           : std::vector<files::Path>();
+  const std::vector<rt::files::Path> all =
+      options.has("image") ? rt::files::find(options, rt::images::kExtensions, "image")
+                           : std::vector<rt::files::Path>();
   int64_t taken = 0;
   while (requests_.size() < prompts.size() || (prompts.size() == 1 && taken < std::ssize(all))) {
     const std::string prompt =
-        tokenizers::checked_text(prompts[requests_.size() % prompts.size()], "sample.prompt");
-    vlm_inputs::Turn turn{"user"};
-    if (!all.empty() && prompt.find(vlm_inputs::kImageMark) == std::string::npos)
-      turn.add_picture(/*has_own_line=*/true);
-    processor_.takes_pictures() ? turn.add_marked(prompt) : turn.add_text(prompt);
-    const int64_t count = turn.picture_count(), first = std::exchange(taken, taken + count);
+        rt::tokenizers::checked_text(prompts[requests_.size() % prompts.size()], "sample.prompt");
+    rt::chat::Turn turn{"user"};
+    if (!all.empty() && prompt.find(rt::chat::kImagePlaceholder) == std::string::npos)
+      turn.add_image(/*has_own_line=*/true);
+    processor_.takes_images() ? turn.add_with_placeholders(prompt) : turn.add_text(prompt);
+    const int64_t count = turn.image_count(), first = std::exchange(taken, taken + count);
     if (taken > std::ssize(all)) break;
     requests_.push_back({prompt,
                          {all.begin() + first, all.begin() + taken},
-                         processor_.encode({turn}, count, /*asks=*/true)});
+                         processor_.encode({turn}, count, /*add_generation_prompt=*/true)});
   }
   if (taken != std::ssize(all))
     options.refuse("image", "got ", all.size(), " images, but the prompts take ",
                    taken > std::ssize(all) ? "more" : rt::text(taken));
 }
 
-files::Path Sampler::path_of(int64_t piece, const char* ending) const {
-  return task_.folder() / rt::text("answer-", files::padded(piece, 6), ending);
+rt::files::Path Sampler::path_of(int64_t piece, const char* suffix) const {
+  return task_.folder() / rt::text("answer-", rt::files::padded(piece, 6), suffix);
 }
 
 void Sampler::begin() const {
-  std::vector<files::Path> planned{task_.folder() / kAnswers};
+  std::vector<rt::files::Path> planned{task_.folder() / kAnswers};
   for (int64_t piece = 0; piece < piece_count(); ++piece) {
     planned.push_back(path_of(piece, kPartial));
     if (saves_logits_) planned.push_back(path_of(piece, kLogits));
   }
-  results::Record(task_.folder(), Vlm::name).begin(planned);
+  results::Manifest(task_.folder(), Vlm::name).begin(planned);
 }
 
 void Sampler::run(int64_t piece) const {
   const Request& request = requests_[piece];
   const rt::Batch batch =
       task_.batch(piece, 1, RT_BATCH_CACHES_KEYS, [&](int64_t /*place*/, const rt::Sample& sample) {
-        std::vector<pictures::Picture> decoded;
-        for (const std::string& path : request.pictures) decoded.push_back(pictures::read(path));
+        std::vector<rt::images::Image> decoded;
+        for (const std::string& path : request.images) decoded.push_back(rt::images::read(path));
         processor_.fill(sample, request.encoded, decoded, INT64_MAX);
       });
-  const std::vector<double> draws =
+  const std::vector<double> uniforms =
       task_.key().uniform(rt::text("answer ", piece).c_str(), max_new_tokens_);
   std::vector<int64_t> ids;
   std::vector<Tensor> all_logits;
@@ -104,32 +104,33 @@ void Sampler::run(int64_t piece) const {
       rt::fail(
           "the logits are not finite; check the weights, or set precision.compute to bf16 or fp32");
     if (saves_logits_) all_logits.push_back(logits);
-    id = choose_(logits, Tensor::of(std::vector{static_cast<float>(draws[ids.size()])}, {1, 1}));
+    id = sample_token_(logits,
+                       Tensor::of(std::vector{static_cast<float>(uniforms[ids.size()])}, {1, 1}));
     ids.push_back(static_cast<int64_t>(rt::op<"item">().number(id)));
-    has_ended = processor_.chat.end_ids().contains(ids.back());
+    has_ended = processor_.formatter.end_ids().contains(ids.back());
   }
   if (saves_logits_)
     npy::write(path_of(piece, kLogits), rt::cat(all_logits, 0).in_main_memory().array());
   const Json line{{"prompt", request.prompt},
-                  {"images", request.pictures},
+                  {"images", request.images},
                   {"ids", ids},
                   {"ended", has_ended},
-                  {"answer", tokenizers::trim(processor_.tokenizer.decode(ids))}};
-  files::write(path_of(piece, kPartial),
-               line.dump(-1, ' ', false, Json::error_handler_t::replace) + '\n');
+                  {"answer", rt::tokenizers::trim(processor_.tokenizer.decode(ids))}};
+  rt::files::write(path_of(piece, kPartial),
+                   line.dump(-1, ' ', false, Json::error_handler_t::replace) + '\n');
 }
 
 void Sampler::finish() const {
   std::string lines;
   for (int64_t piece = 0; piece < piece_count(); ++piece) {
-    const std::string line = files::read(path_of(piece, kPartial), kMaxAnswerBytes);
+    const std::string line = rt::files::read(path_of(piece, kPartial), kMaxAnswerBytes);
     std::cout << Json::parse(line).at("answer").get<std::string>() << '\n';
     lines += line;
     remove(path_of(piece, kPartial));
   }
   std::cout.flush();
-  files::write(task_.folder() / kAnswers, lines);
-  results::Record(task_.folder(), Vlm::name).finish();
+  rt::files::write(task_.folder() / kAnswers, lines);
+  results::Manifest(task_.folder(), Vlm::name).finish();
 }
 
 }  // namespace vlm

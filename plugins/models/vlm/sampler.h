@@ -1,9 +1,10 @@
 // `runtime sample`: answers to prompts about images.
 #pragma once
 
-#include "choice/choice.h"
+#include <runtime/kit/chat.hpp>
+
+#include "sampling/token_sampler.h"
 #include "vlm.h"
-#include "vlm_inputs/processor.h"
 
 namespace vlm {
 
@@ -20,17 +21,17 @@ class Sampler {
  private:
   struct Request {
     std::string prompt;
-    std::vector<std::string> pictures;
-    vlm_inputs::Encoded encoded;
+    std::vector<std::string> images;
+    rt::chat::Encoded encoded;
   };
 
   void read_requests(const rt::Options& options);
-  files::Path path_of(int64_t piece, const char* ending) const;
+  rt::files::Path path_of(int64_t piece, const char* suffix) const;
 
   const Vlm& model_;
   rt::Task task_;
-  vlm_inputs::Processor processor_;
-  choice::Chooser choose_;
+  rt::chat::Processor processor_;
+  sampling::TokenSampler sample_token_;
   int64_t max_new_tokens_;
   bool saves_logits_;
   std::vector<Request> requests_;

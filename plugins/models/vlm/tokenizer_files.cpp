@@ -1,14 +1,15 @@
 #include "tokenizer_files.h"
 
+#include <runtime/kit/chat/formatter.hpp>
+#include <runtime/kit/tokenizers/steps.hpp>
+
 #include "json_files.h"
-#include "tokenizers/steps.h"
-#include "vlm_inputs/chat.h"
 
 namespace vlm {
 namespace {
 
-using files::Path;
 using keys::Json;
+using rt::files::Path;
 
 constexpr int64_t kMaxFileBytes = 1 << 28;
 constexpr std::string_view kPreludeEnd = "{{ '' if 'the template for strings follows' }}";
@@ -30,7 +31,7 @@ TokenizerFiles::TokenizerFiles(const Config& config, const char* key, Path folde
       main_(config.source, key, folder_ / "tokenizer.json"),
       tokens_(main_.values()),
       settings_(folder_) {
-  tokenizers::blaming(folder_ / "tokenizer.json", [&] {
+  rt::tokenizers::with_file_context(folder_ / "tokenizer.json", [&] {
     settings_.apply(tokens_);
     follow_class();
   });
@@ -40,10 +41,10 @@ TokenizerFiles::TokenizerFiles(const Config& config, const char* key, Path folde
 // Some of transformers' classes build their own steps, from keys of tokenizer_config.json. For some
 // model types, AutoTokenizer passes over the class that is named there.
 void TokenizerFiles::follow_class() {
-  const auto model = if_there(config_.source, key_, folder_ / "config.json");
+  const auto model = open_if_exists(config_.source, key_, folder_ / "config.json");
   const std::string type = model ? model->get<std::string>("model_type", "") : "";
   const std::string& name = settings_.class_name();
-  const bool takes_file = tokenizers::is_among(type, {"mistral", "llava", "pixtral"});
+  const bool takes_file = rt::tokenizers::is_among(type, {"mistral", "llava", "pixtral"});
   may_be_mistral_ = takes_file || type.empty();
   if (name.ends_with("LlamaTokenizer")) {
     const bool is_legacy = name == "LlamaTokenizer" && settings_.flag("legacy", false);
@@ -53,11 +54,11 @@ void TokenizerFiles::follow_class() {
                     {"prepend_scheme", settings_.flag("add_prefix_space", true) ? scheme : "never"},
                     {"split", false}};
     // A byte-level vocabulary has no ▁, so there the class is merely misnamed.
-    if (!takes_file && !tokenizers::is_byte_level(tokens_))
+    if (!takes_file && !rt::tokenizers::is_byte_level(tokens_))
       tokens_.update({{"normalizer", nullptr}, {"pre_tokenizer", step}});
     class_changes_steps_ = !tokens_["normalizer"].is_null() || tokens_["pre_tokenizer"] != step;
-  } else if (!takes_file &&
-             tokenizers::is_among(name, {"GPT2Tokenizer", "GPTNeoXTokenizer", "Qwen2Tokenizer"})) {
+  } else if (!takes_file && rt::tokenizers::is_among(
+                                name, {"GPT2Tokenizer", "GPTNeoXTokenizer", "Qwen2Tokenizer"})) {
     for_each_step(tokens_["pre_tokenizer"], "ByteLevel", [&](Json& step) {
       step["add_prefix_space"] = settings_.flag("add_prefix_space", false);
     });
@@ -66,7 +67,7 @@ void TokenizerFiles::follow_class() {
 
 int64_t TokenizerFiles::ensure(const std::string& content) {
   const size_t before = tokens_["added_tokens"].size();
-  const int64_t id = tokenizers::ensure_added(tokens_, content);
+  const int64_t id = rt::tokenizers::ensure_added(tokens_, content);
   if (tokens_["added_tokens"].size() > before)
     rt::log("the tokenizer gets the token ", content, ", of the id ", id);
   return id;
@@ -80,12 +81,12 @@ std::string TokenizerFiles::added_token(int64_t id) const {
   return "";
 }
 
-void TokenizerFiles::describe(vlm_inputs::Settings& settings) const {
+void TokenizerFiles::describe(rt::chat::Settings& settings) const {
   settings.tokenizer_path = folder_ / "tokenizer.json";
   settings.named_tokens = settings_.named_tokens();
   settings.system_prompt = config_.system_prompt;
   if (const auto format = config_.source.find<std::string>("chat_format")) {
-    settings.chat_template = vlm_inputs::built_in_templates().at(*format);
+    settings.chat_template = rt::chat::built_in_templates().at(*format);
     settings.template_origin = "model.chat_format = " + *format;
   } else if (templates_.contains("default")) {
     settings.chat_template = templates_.at("default");
@@ -133,7 +134,7 @@ Json TokenizerFiles::exported_config() const {
 void TokenizerFiles::add_to_export(rt::Model& model, const std::set<int64_t>& end_ids,
                                    const std::string& chat_template) const {
   Json settings = exported_config();
-  if (config_.vision && chat_template == vlm_inputs::built_in_templates().at("plain"))
+  if (config_.vision && chat_template == rt::chat::built_in_templates().at("plain"))
     settings["image_token"] = added_token(config_.image_token_index);
   std::map<std::string, std::string> templates = templates_;
   if (!chat_template.empty()) templates["default"] = chat_template;
@@ -156,22 +157,22 @@ void TokenizerFiles::add_to_export(rt::Model& model, const std::set<int64_t>& en
   }
   for (const char* name : {"vocab.json", "merges.txt"}) {
     if (exists(folder_ / name))
-      model.add_export_file(name, files::read(folder_ / name, kMaxFileBytes));
+      model.add_export_file(name, rt::files::read(folder_ / name, kMaxFileBytes));
   }
   export_generation_config(model, end_ids);
 }
 
 void TokenizerFiles::export_generation_config(rt::Model& model, std::set<int64_t> end_ids) const {
   const auto weights = config_.path ? std::optional(keys::folder_of(*config_.path)) : std::nullopt;
-  auto stored = if_there(config_.source, key_, folder_ / "generation_config.json");
+  auto stored = open_if_exists(config_.source, key_, folder_ / "generation_config.json");
   if (!stored && weights)
-    stored = if_there(config_.source, "from", *weights / "generation_config.json");
+    stored = open_if_exists(config_.source, "from", *weights / "generation_config.json");
   Json generation = stored ? stored->values() : Json::object();
   generation.erase("_from_model_config");
   // Without that file, transformers takes these from config.json.
   for (const char* key : {"bos_token_id", "eos_token_id", "pad_token_id"}) {
     if (stored || !config_.stored) break;
-    const keys::Stored decoder = config_.stored->inner("text_config");
+    const keys::JsonConfig decoder = config_.stored->inner("text_config");
     if (const Json* ids = decoder.find(key)) generation[key] = *ids;
   }
   if (settings_.named_tokens().contains("eos_token")) end_ids.insert(settings_.id("eos_token"));
@@ -184,7 +185,7 @@ void TokenizerFiles::export_generation_config(rt::Model& model, std::set<int64_t
 // From the first file that has any, in the order of transformers' processors or of its tokenizers.
 void TokenizerFiles::read_templates() {
   const auto text_of = [](const Path& path) {
-    return tokenizers::checked_text(files::read(path, kMaxFileBytes), path);
+    return rt::tokenizers::checked_text(rt::files::read(path, kMaxFileBytes), path);
   };
   std::vector<const char*> names{"processor_config.json", "chat_template.json",
                                  "chat_template.jinja", "tokenizer_config.json"};
@@ -199,7 +200,7 @@ void TokenizerFiles::read_templates() {
         text.erase(0, end + kPreludeEnd.size());
       continue;
     }
-    const keys::Stored file(config_.source, key_, path);
+    const keys::JsonConfig file(config_.source, key_, path);
     for (const Json& one : file.get("chat_template", Json())) {  // a string, or named ones
       if (one.is_string()) templates_["default"] = one;
       if (one.contains("name"))
@@ -208,7 +209,7 @@ void TokenizerFiles::read_templates() {
     }
   }
   if (const Path further = folder_ / "additional_chat_templates"; is_directory(further)) {
-    for (const Path& path : files::in_folder(further, {".jinja"}))
+    for (const Path& path : rt::files::in_folder(further, {".jinja"}))
       templates_.emplace(path.stem(), text_of(path));
   }
 }

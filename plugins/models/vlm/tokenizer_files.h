@@ -4,9 +4,10 @@
 #include <map>
 #include <set>
 
+#include <runtime/kit/chat/settings.hpp>
+#include <runtime/kit/tokenizers/config.hpp>
+
 #include "config.h"
-#include "tokenizers/config.h"
-#include "vlm_inputs/settings.h"
 
 namespace vlm {
 
@@ -17,7 +18,7 @@ class TokenizerFiles {
   // The id of an added token, which is made if need be.
   int64_t ensure(const std::string& content);
   std::string added_token(int64_t id) const;
-  void describe(vlm_inputs::Settings& settings) const;
+  void describe(rt::chat::Settings& settings) const;
   std::string text() const { return tokens_.dump(); }
   // `end_ids` are the tokens at which generation stops, if they are known.
   void add_to_export(rt::Model& model, const std::set<int64_t>& end_ids,
@@ -32,9 +33,9 @@ class TokenizerFiles {
   const Config& config_;
   const char* key_;
   std::filesystem::path folder_;
-  keys::Stored main_;
+  keys::JsonConfig main_;
   keys::Json tokens_;  // tokenizer.json, with what the other files add to it or overrule
-  tokenizers::Config settings_;
+  rt::tokenizers::Config settings_;
   // Whether transformers would change its steps, if the class that the files name counted.
   bool class_changes_steps_ = false;
   bool may_be_mistral_ = false;                   // transformers obeys fix_mistral_regex only then

@@ -44,13 +44,13 @@ const keys::Table<VisionConfig> kVision{
 
 }  // namespace
 
-std::vector<Option> VisionConfig::after(std::vector<Option> options) {
-  return kVision.after(std::move(options));
+std::vector<Option> VisionConfig::append_to(std::vector<Option> options) {
+  return kVision.append_to(std::move(options));
 }
 
 // Gives the encoder's own config, with a model_type of transformers.
-std::optional<keys::Stored> VisionConfig::choose_family(const rt::Options& options,
-                                                        const std::optional<keys::Stored>& file) {
+std::optional<keys::JsonConfig> VisionConfig::choose_family(
+    const rt::Options& options, const std::optional<keys::JsonConfig>& file) {
   const auto named = options.find<std::string>("vision_model_type");
   if (!file) {
     model_type = named.value_or(model_type);
@@ -62,14 +62,14 @@ std::optional<keys::Stored> VisionConfig::choose_family(const rt::Options& optio
   const Json large{{"hidden_size", 1024},     {"intermediate_size", 4096},
                    {"num_hidden_layers", 24}, {"num_attention_heads", 16},
                    {"patch_size", 14},        {"image_size", 336}};
-  const keys::Stored part = outer == "llava"  ? file->part("vision_config", large)
-                            : outer == "clip" ? keys::clip_part(*file, "vision_config")
-                                              : *file;
+  const keys::JsonConfig part = outer == "llava"  ? file->part("vision_config", large)
+                                : outer == "clip" ? keys::clip_part(*file, "vision_config")
+                                                  : *file;
   if (!is_part) part.require("num_attention_heads", "vision_num_attention_heads");
   Json values = part.values();
   if (const auto kind = part.get<std::string>("model_type", ""); kind.starts_with(kCustom))
     values["model_type"] = kind.substr(kCustom.size());
-  keys::Stored own = part.with(values);
+  keys::JsonConfig own = part.with(values);
   model_type = family_of(own, {"clip_vision_model", "pixtral", "vit"}, named, model_type);
   if (named && *named != model_type)
     options.refuse("vision_model_type", "got ", *named, ", but the encoder's files are of ",
@@ -77,18 +77,18 @@ std::optional<keys::Stored> VisionConfig::choose_family(const rt::Options& optio
   return own;
 }
 
-void VisionConfig::read(const keys::Stored& stored, const rt::Options& options) {
+void VisionConfig::read(const keys::JsonConfig& stored, const rt::Options& options) {
   kVision.read(stored, *this, &options);
   stored.expect({{"num_channels", 3},
                  {"attention_dropout", 0},
                  {"attention_probs_dropout_prob", 0},
                  {"hidden_dropout_prob", 0}});
   if (options.has("vision_hidden_size") || options.has("vision_num_attention_heads")) {
-    stored.pass_over("head_dim");
+    stored.ignore("head_dim");
   } else {
     stored.expect({{"head_dim", hidden_size / num_attention_heads}});
   }
-  const keys::Stored rotary = stored.part("rope_parameters");
+  const keys::JsonConfig rotary = stored.part("rope_parameters");
   rotary.expect({{"rope_type", {"default", "axial"}}});
   if (const Json* theta = rotary.find(Option::real("rope_theta", "").above(1))) rope_theta = *theta;
   rotary.refuse_unknown();
@@ -101,8 +101,9 @@ void VisionConfig::read(const keys::Stored& stored, const rt::Options& options) 
     published.erase(stale);
 }
 
-VisionConfig::VisionConfig(const rt::Options& options, const std::optional<keys::Stored>& file) {
-  const std::optional<keys::Stored> stored = choose_family(options, file);
+VisionConfig::VisionConfig(const rt::Options& options,
+                           const std::optional<keys::JsonConfig>& file) {
+  const std::optional<keys::JsonConfig> stored = choose_family(options, file);
   if (model_type != "clip_vision_model") {
     patch_size = 16;
     hidden_act = "gelu";

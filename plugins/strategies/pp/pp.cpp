@@ -10,20 +10,20 @@ namespace pp {
 namespace {
 
 // One micro-batch through this stage's units, in one direction.
-struct Turn {
+struct Action {
   bool is_forward;
   int32_t micro_batch;
 };
 
 // A stage runs ahead by as many micro-batches as there are stages after it, and then alternates. So
 // it never holds more micro-batches than there are stages.
-std::vector<Turn> schedule(int32_t micro_batches, int32_t stages_after, bool training) {
-  std::vector<Turn> turns;
+std::vector<Action> schedule(int32_t micro_batches, int32_t stages_after, bool training) {
+  std::vector<Action> actions;
   for (int32_t i = 0; i < micro_batches + stages_after; ++i) {
-    if (i < micro_batches) turns.push_back({true, i});
-    if (training && i >= stages_after) turns.push_back({false, i - stages_after});
+    if (i < micro_batches) actions.push_back({true, i});
+    if (training && i >= stages_after) actions.push_back({false, i - stages_after});
   }
-  return turns;
+  return actions;
 }
 
 class Pipeline {
@@ -72,12 +72,12 @@ class Pipeline {
       rt::warn("pp: with ", step.micro_batch_count(), " micro-batches a step, ", stages_,
                " stages mostly wait for each other; lower train.micro_batch_samples");
     }
-    const std::vector<Turn> turns =
+    const std::vector<Action> actions =
         schedule(step.micro_batch_count(), stages_after(), step.training());
-    for (size_t i = 0; i < turns.size(); ++i) {
-      const auto later = std::ranges::find_if(turns.begin() + i + 1, turns.end(),
-                                              [&](Turn t) { return !units_of(t).empty(); });
-      take_turn(step, turns[i], later != turns.end() ? units_of(*later).front() : -1);
+    for (size_t i = 0; i < actions.size(); ++i) {
+      const auto later = std::ranges::find_if(actions.begin() + i + 1, actions.end(),
+                                              [&](Action t) { return !units_of(t).empty(); });
+      run_action(step, actions[i], later != actions.end() ? units_of(*later).front() : -1);
     }
     if (previous_) previous_->finish_sending();
     if (next_) next_->finish_sending();
@@ -86,15 +86,15 @@ class Pipeline {
  private:
   int32_t stages_after() const { return stages_ - stage_ - 1; }
 
-  const std::vector<int32_t>& units_of(Turn turn) const {
-    return turn.is_forward ? forward_units_ : backward_units_;
+  const std::vector<int32_t>& units_of(Action action) const {
+    return action.is_forward ? forward_units_ : backward_units_;
   }
 
-  void take_turn(const rt::Step& step, Turn turn, int32_t unit_afterwards) {
-    const auto [is_forward, micro_batch] = turn;
+  void run_action(const rt::Step& step, Action action, int32_t unit_afterwards) {
+    const auto [is_forward, micro_batch] = action;
     if (is_forward && previous_) previous_->receive_values(step, micro_batch);
     if (!is_forward && next_) next_->receive_gradients(step, micro_batch);
-    const std::vector<int32_t>& units = units_of(turn);
+    const std::vector<int32_t>& units = units_of(action);
     for (size_t i = 0; i < units.size(); ++i) {
       const int32_t next = i + 1 < units.size() ? units[i + 1] : unit_afterwards;
       is_forward ? step.forward(micro_batch, units[i], next)

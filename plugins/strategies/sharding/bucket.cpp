@@ -38,7 +38,7 @@ Bucket::Bucket(const rt::Layout& layout, const BucketPlan& plan, const Policy& p
 
   // A bucket that outlasts one unit cannot take turns in the shared blocks, and gets its own
   // memory.
-  const auto source = [&](bool frees, BlockPair& pair) -> Buffer::Source {
+  const auto source = [&](bool frees, DoubleBuffer& pair) -> Buffer::Source {
     if (!frees || (policy.permanent_buffers && plan.units.size() > 1))
       return {.permanent = blocks.allocator};
     return {policy.permanent_buffers && !plan.units.empty() ? &pair : nullptr, first_unit_};
@@ -48,8 +48,8 @@ Bucket::Bucket(const rt::Layout& layout, const BucketPlan& plan, const Policy& p
   value_shard_ = policy.offloads
                      ? rt::zeros_in_main_memory(shard_count, kind.compute_dtype, /*pinned=*/true)
                  : frees_values_ ? blocks.allocator(shard_count, kind.compute_dtype)
-                                 : own_stretch(values_.tensor(), shards_);
-  master_ = shares_update_ ? own_stretch(value_shard_, replicas_) : value_shard_;
+                                 : local_slice(values_.tensor(), shards_);
+  master_ = shares_update_ ? local_slice(value_shard_, replicas_) : value_shard_;
   if (kind.master_dtype != kind.compute_dtype) {
     working_ = master_;
     master_ = policy.offloads

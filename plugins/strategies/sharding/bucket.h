@@ -8,7 +8,7 @@ namespace sharding {
 
 struct SharedBlocks {
   Allocator allocator;
-  BlockPair values, gradients, staging;
+  DoubleBuffer values, gradients, staging;
 };
 
 // Parameters of one kind, end to end in flat buffers:

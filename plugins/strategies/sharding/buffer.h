@@ -13,20 +13,20 @@ using Allocator = std::function<rt::Tensor(int64_t count, rt_dtype dtype)>;
 
 // Two permanent blocks of memory, each large enough for any one unit's buffers: one for the unit
 // that computes, and one for the unit that is arriving or leaving.
-class BlockPair {
+class DoubleBuffer {
  public:
   // Reserves room in the unit's block, and returns where it starts.
   int64_t reserve(int32_t unit, int64_t bytes);
   // Once all room is reserved.
   void allocate(const Allocator& allocator);
-  rt::Tensor lend(int32_t unit, int64_t start, int64_t bytes);
-  void take_back(int32_t unit);
+  rt::Tensor acquire(int32_t unit, int64_t start, int64_t bytes);
+  void release(int32_t unit);
 
  private:
   struct Block {
     rt::Tensor memory;
     int32_t unit = -1;
-    int32_t loans = 0;
+    int32_t users = 0;
   };
 
   std::map<int32_t, int64_t> unit_bytes_;
@@ -37,7 +37,7 @@ class BlockPair {
 class Buffer {
  public:
   struct Source {
-    BlockPair* blocks = nullptr;  // else the allocator
+    DoubleBuffer* blocks = nullptr;  // else the allocator
     int32_t unit = -1;
     Allocator permanent{};  // if set, it keeps its memory when released
   };
@@ -59,6 +59,6 @@ class Buffer {
 };
 
 // The stretch of `flat` that belongs to this rank of `group`.
-rt::Tensor own_stretch(const rt::Tensor& flat, const rt::Group& group);
+rt::Tensor local_slice(const rt::Tensor& flat, const rt::Group& group);
 
 }  // namespace sharding

@@ -2,14 +2,14 @@
 
 namespace sharding {
 
-Reduction::Reduction(rt::Group group, rt::Tensor flat, bool scatter, rt_dtype travel_dtype,
+Reduction::Reduction(rt::Group group, rt::Tensor flat, bool scatter, rt_dtype reduce_dtype,
                      Buffer::Source staging)
     : group_(group),
       flat_(std::move(flat)),
-      result_(scatter ? own_stretch(flat_, group) : flat_),
+      result_(scatter ? local_slice(flat_, group) : flat_),
       scatter_(scatter) {
-  if (group.size() > 1 && travel_dtype != flat_.dtype())
-    staging_ = Buffer(flat_.numel(), travel_dtype, std::move(staging));
+  if (group.size() > 1 && reduce_dtype != flat_.dtype())
+    staging_ = Buffer(flat_.numel(), reduce_dtype, std::move(staging));
 }
 
 void Reduction::start(const rt::Tensor& target) {
@@ -21,7 +21,7 @@ void Reduction::start(const rt::Tensor& target) {
   }
   const rt::Tensor& sent = staging_ ? staging_.tensor() : flat_;
   if (scatter_) {
-    work_ = group_.reduce_scatter(staging_ ? own_stretch(sent, group_) : target_, sent);
+    work_ = group_.reduce_scatter(staging_ ? local_slice(sent, group_) : target_, sent);
   } else if (group_.size() > 1) {
     work_ = group_.all_reduce(sent);
   }
@@ -31,7 +31,7 @@ bool Reduction::finish() {
   if (!std::exchange(started_, false)) return false;
   work_.wait();
   if (staging_) {
-    rt::copy_(target_, scatter_ ? own_stretch(staging_.tensor(), group_) : staging_.tensor());
+    rt::copy_(target_, scatter_ ? local_slice(staging_.tensor(), group_) : staging_.tensor());
     staging_.release();
   }
   return true;

@@ -9,7 +9,7 @@ class Reduction {
  public:
   Reduction() = default;
   // With `scatter`, each rank gets the sum of only its own stretch.
-  Reduction(rt::Group group, rt::Tensor flat, bool scatter, rt_dtype travel_dtype,
+  Reduction(rt::Group group, rt::Tensor flat, bool scatter, rt_dtype reduce_dtype,
             Buffer::Source staging);
 
   // The part of the tensor that holds the sum after `finish`.

@@ -19,7 +19,7 @@ void Sharder::setup(const rt::Layout& layout) {
     Bucket& bucket = buckets_.emplace_back(layout, plan, policy_, blocks_);
     for (const int32_t unit : plan.units) by_unit_[unit].push_back(&bucket);
   }
-  for (BlockPair* pair : {&blocks_.values, &blocks_.gradients, &blocks_.staging})
+  for (DoubleBuffer* pair : {&blocks_.values, &blocks_.gradients, &blocks_.staging})
     pair->allocate(blocks_.allocator);
 }
 

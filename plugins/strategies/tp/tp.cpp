@@ -2,6 +2,7 @@
 // own rows at full width. A column-split layer gathers the rows and gives this rank's columns; a
 // row-split one takes those, and sums its partial results back into each rank's own rows.
 #include <algorithm>
+#include <map>
 
 #include "plan.h"
 #include "rows/exchange.h"
@@ -65,6 +66,13 @@ class TensorParallel {
           std::ranges::any_of(std::span(unit->parameters, unit->parameter_count),
                               [&](int32_t index) { return splits_[index].of_heads; }));
     }
+  }
+
+  // A later micro-batch may reuse a stream's address, so exchanges are cached for one pass only.
+  // Passes outside a step, such as the start-up check, send no events and are not cached.
+  void on_event(const rt_event& event) {
+    exchanges_.clear();
+    is_in_pass_ = event.kind == RT_BEFORE_FORWARD || event.kind == RT_BEFORE_BACKWARD;
   }
 
   std::vector<int32_t> split_rows(std::span<const rt_span> spans) const {
@@ -199,7 +207,9 @@ class TensorParallel {
   }
 
   std::pair<Collective::Map, Collective::Map> gather_and_scatter(const Stream& rows) const {
-    const rows::Exchange exchange(group_, RT_AXIS_TENSOR, rows);
+    const rows::Exchange exchange =
+        is_in_pass_ ? exchanges_.try_emplace(rows.get(), group_, RT_AXIS_TENSOR, rows).first->second
+                    : rows::Exchange(group_, RT_AXIS_TENSOR, rows);
     return {std::bind_front(&rows::Exchange::all_gather, exchange),
             std::bind_front(&rows::Exchange::reduce_scatter, exchange)};
   }
@@ -238,6 +248,8 @@ class TensorParallel {
   rt::Group group_;
   std::vector<Split> splits_;
   std::vector<bool> splits_heads_;  // by unit
+  mutable std::map<const rt_stream*, rows::Exchange> exchanges_;
+  bool is_in_pass_ = false;
 };
 
 }  // namespace

@@ -1,1 +1,0 @@
-runtime_add_shared_code(token_choice choice.cpp)

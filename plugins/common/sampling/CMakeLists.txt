@@ -1,0 +1,1 @@
+runtime_add_shared_code(sampling token_sampler.cpp)

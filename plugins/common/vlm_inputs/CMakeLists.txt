@@ -1,5 +1,0 @@
-if(NOT TARGET pictures OR NOT TARGET tokenizers)
-  return()
-endif()
-runtime_add_shared_code(vlm_inputs chat.cpp images.cpp processor.cpp turn.cpp)
-target_link_libraries(vlm_inputs PUBLIC pictures tokenizers)

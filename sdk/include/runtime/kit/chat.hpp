@@ -1,0 +1,42 @@
+// From a conversation and its images to the fields of a sample.
+#pragma once
+
+#include <runtime/dataset.hpp>
+#include <runtime/kit/chat/formatter.hpp>
+#include <runtime/kit/chat/tiles.hpp>
+
+namespace rt::chat {
+
+// A conversation with each image's tokens in place.
+struct Sequence {
+  Ids ids, labels;
+  size_t image_count = 0;  // the first so many are in it
+  bool is_truncated = false;
+};
+
+class Processor {
+ public:
+  explicit Processor(const rt::Blueprint& model);
+  Processor(const Processor&) = delete;
+  Processor& operator=(const Processor&) = delete;
+
+  bool takes_images() const { return settings.images.fit != "none"; }
+  // Refuses a conversation whose marks are not as many as its images.
+  Encoded encode(const std::vector<Turn>& turns, int64_t image_count,
+                 bool add_generation_prompt = false) const;
+  // It ends before the first token or image that does not fit `max_length`.
+  Sequence expand(const Encoded& encoded, const std::vector<images::Size>& sizes,
+                  int64_t max_length) const;
+  void fill(const rt::Sample& sample, const Encoded& encoded,
+            const std::vector<images::Image>& images, int64_t max_length) const;
+
+  const Settings settings;
+  const tokenizers::Tokenizer tokenizer;
+  const Formatter formatter;
+
+ private:
+  void add_tag(const std::string& tag, Ids& ids) const;
+  Ids tokens_of(images::Size size) const;
+};
+
+}  // namespace rt::chat

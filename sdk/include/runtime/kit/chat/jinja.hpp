@@ -1,0 +1,20 @@
+// The part of Jinja that chat templates use, with transformers' settings. What lies outside it is
+// refused, when it is parsed or when it is reached.
+#pragma once
+
+#include <runtime/kit/tokenizers/text.hpp>
+
+namespace rt::jinja {
+
+class Template {
+ public:
+  explicit Template(const std::string& source);
+
+  // `variables` is an object.
+  std::string render(const tokenizers::Json& variables) const { return render_(variables); }
+
+ private:
+  std::function<std::string(const tokenizers::Json&)> render_;
+};
+
+}  // namespace rt::jinja

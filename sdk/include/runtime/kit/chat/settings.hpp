@@ -1,0 +1,45 @@
+// How a model wants its conversations and images. It hands this to its dataset as properties.
+#pragma once
+
+#include <array>
+#include <map>
+#include <nlohmann/json.hpp>
+
+namespace rt::chat {
+
+constexpr const char* kSettingsProperty = "conversation_settings";  // Settings, as JSON
+constexpr const char* kTokenizerProperty = "tokenizer.json";        // that file's text
+
+struct ImageSettings {
+  // "crop": the short side to `resize_to`, then the centre. "stretch": the same with both sides.
+  // "free": any shape, with a token that ends each row. "none": the model takes no images.
+  std::string fit = "none";
+  int64_t side = 0, resize_to = 0, patch_size = 1;
+  int64_t token_id = -1, extra_tokens = 0;  // a class token's, if the decoder gets it
+  bool is_bilinear = false, pads_to_square = false;
+  std::array<double, 3> mean{0.48145466, 0.4578275, 0.40821073};
+  std::array<double, 3> deviation{0.26862954, 0.26130258, 0.27577711};
+  int64_t max_tiles = 1;
+  bool adds_thumbnail = true, adds_tile_tags = false, adds_image_tags = false;
+};
+
+struct Settings {
+  std::string tokenizer_path;
+  std::string chat_template, template_origin;  // empty if the model has none
+
+  std::map<std::string, std::string> named_tokens{};  // by their key, such as eos_token
+  std::string system_prompt{};
+  ImageSettings images;
+  // Why the tokenizer's files cannot give ids. Data that is already tokenized does not mind.
+  std::string refusal{};
+};
+
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(ImageSettings, fit, side, resize_to, patch_size, token_id,
+                                   extra_tokens, is_bilinear, pads_to_square, mean, deviation,
+                                   max_tiles, adds_thumbnail, adds_tile_tags, adds_image_tags)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Settings, tokenizer_path, chat_template, template_origin,
+                                   named_tokens, system_prompt, images, refusal)
+
+constexpr const char *kRowBreak = "[IMG_BREAK]", *kImageEnd = "[IMG_END]";
+
+}  // namespace rt::chat

@@ -1,0 +1,45 @@
+// The limit on nested JSON, kept before it is parsed: each level costs far more memory than its one
+// byte, and copying or printing a value recurses.
+#pragma once
+
+#include <runtime/host.hpp>
+
+#include <string_view>
+
+namespace rt::files {
+
+class JsonDepth {
+ public:
+  static constexpr int64_t kMaxDepth = 64;
+
+  // Whether the text is still within the limit after this next byte.
+  bool accepts(char byte) {
+    if (std::exchange(after_backslash_, false)) return true;
+    if (byte == '"') in_string_ = !in_string_;
+    if (in_string_) {
+      after_backslash_ = byte == '\\';
+    } else {
+      depth_ += byte == '[' || byte == '{' ? 1 : byte == ']' || byte == '}' ? -1 : 0;
+    }
+    return depth_ <= kMaxDepth;
+  }
+
+  [[noreturn]] static void refuse(const std::string& name) {
+    rt::refuse(name, " is nested over ", kMaxDepth, " deep");
+  }
+
+ private:
+  int64_t depth_ = 0;
+  bool in_string_ = false, after_backslash_ = false;
+};
+
+// Gives the JSON text back, or refuses it by `name`.
+inline std::string check_json_depth(std::string json, const std::string& name) {
+  JsonDepth nesting;
+  for (const char byte : json) {
+    if (!nesting.accepts(byte)) JsonDepth::refuse(name);
+  }
+  return json;
+}
+
+}  // namespace rt::files

@@ -1,0 +1,34 @@
+// The host answers a damaged sample with the advice to skip it, which cannot help if all fail.
+#pragma once
+
+#include <functional>
+
+#include <runtime/host.hpp>
+#include <runtime/kit/files/hash.hpp>
+
+namespace rt::records {
+
+// Throws an error from reading one of `size` samples again: as damage, or as a refusal if no sample
+// is found whose images load. `load_images` refuses a bad sample, and returns whether it has any.
+[[noreturn]] inline void rethrow_read_error(const rt::Error& error, bool may_skip, int64_t size,
+                                            const std::function<bool(int64_t index)>& load_images) {
+  constexpr int64_t kTriedSamples = 32;
+  if (error.code() != RT_BAD_INPUT) throw rt::Error(error);
+  const auto are_all_bad = [&] {
+    int64_t failures = 0;
+    for (const int64_t index : files::evenly_spaced(size, kTriedSamples)) {
+      try {
+        if (load_images(index)) return false;
+      } catch (const rt::Error& other) {
+        if (other.code() != RT_BAD_INPUT) throw;
+        ++failures;
+      }
+    }
+    return failures > 1 || size == 1;
+  };
+  if (may_skip || !are_all_bad()) throw rt::Error(RT_DAMAGED_SAMPLE, error.what());
+  rt::refuse(error.what(),
+             size > 1 ? ". Every other sample with an image that was tried fails too" : "");
+}
+
+}  // namespace rt::records

@@ -1,0 +1,45 @@
+// A language model's tokenizer.json: byte-level or SentencePiece-style BPE.
+#pragma once
+
+#include <set>
+
+#include <runtime/kit/tokenizers/added_tokens.hpp>
+#include <runtime/kit/tokenizers/bpe.hpp>
+#include <runtime/kit/tokenizers/steps.hpp>
+
+namespace rt::tokenizers {
+
+class Tokenizer {
+ public:
+  // `also_special` are ids of added tokens that count as special whatever the file says.
+  explicit Tokenizer(const Json& file, const std::set<int64_t>& also_special = {});
+
+  const AddedTokens& added() const { return added_; }
+  // Special tokens in it stay text. `is_first` says that nothing was spelled out before it.
+  Ids encode(std::string_view text, bool is_first) const;
+  // Leaves special tokens out.
+  std::string decode(const Ids& ids) const;
+
+  std::optional<int64_t> find_special(const std::string& token) const {
+    return added_.find_special(token);
+  }
+  // Empty for an id that it does not have.
+  std::string token(int64_t id) const;
+  // What the tokenizer puts around a text when it is asked to add special tokens.
+  const Ids& opening() const { return opening_; }
+  const Ids& closing() const { return closing_; }
+
+ private:
+  void read_post_processor(const Json& step);
+  void look_up(const std::string& word, Ids& ids) const;
+
+  Bpe bpe_;
+  Splitter split_;
+  AddedTokens added_;
+  std::map<int64_t, std::string> tokens_;
+  Ids opening_, closing_;
+  std::optional<int64_t> unknown_;
+  bool has_byte_fallback_, fuses_unknown_, takes_whole_words_, is_byte_level_;
+};
+
+}  // namespace rt::tokenizers

@@ -1,0 +1,59 @@
+// The tokens that are looked for in a text before it is split into words.
+#pragma once
+
+#include <bitset>
+#include <map>
+#include <optional>
+#include <set>
+
+#include <runtime/kit/tokenizers/steps.hpp>
+
+namespace rt::tokenizers {
+
+// Text, or one added token.
+struct Piece {
+  std::string_view text;
+  std::optional<int64_t> id{};
+};
+
+class AddedTokens {
+ public:
+  // Appends the ids of normalized text that has no added token.
+  using EncodeRest = std::function<void(std::string_view text, bool is_first, Ids& ids)>;
+
+  // `listed` is tokenizer.json's added_tokens. `also_special` are ids that count as special.
+  AddedTokens(const Json& listed, Normalizer normalize, const std::set<int64_t>& also_special = {});
+
+  std::vector<Piece> split_at_special(std::string_view text) const;
+  // Refuses a special token that the tokenizers library would not find wherever it is spelled.
+  void check_found_as_spelled(int64_t id) const;
+  // Special tokens in it stay text.
+  Ids encode(std::string_view text, bool is_first, const EncodeRest& encode_rest) const;
+
+  std::optional<int64_t> find_special(const std::string& spelling) const;
+  bool is_special(int64_t id) const { return special_ids_.contains(id); }
+  const std::map<int64_t, std::string>& spellings() const { return spellings_; }
+
+ private:
+  struct Added {
+    int64_t id;
+    bool takes_space_before, takes_space_after;
+  };
+
+  struct Finder {
+    void add(const std::string& text, Added token);
+    std::vector<Piece> split(std::string_view text) const;
+
+    std::map<std::string, Added, std::less<>> by_text;
+    std::set<size_t, std::greater<>> lengths;
+    std::bitset<256> first_bytes;
+  };
+
+  Normalizer normalize_;
+  Finder special_or_verbatim_, verbatim_, normalized_;  // the last two have no special tokens
+  std::set<int64_t> special_ids_;
+  std::map<int64_t, std::string> spellings_;
+  std::map<int64_t, const char*> unsupported_flags_;
+};
+
+}  // namespace rt::tokenizers

@@ -1,0 +1,60 @@
+// Unicode, for tokenizers. A `text` must be valid UTF-8, and `bytes` need not be.
+#pragma once
+
+#include <memory>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include <nlohmann/json.hpp>
+
+#include <runtime/kit/files.hpp>
+
+namespace rt::tokenizers {
+
+using Json = nlohmann::json;
+using Ids = std::vector<int64_t>;
+
+bool is_utf8(std::string_view bytes);
+// A text file's contents without their byte-order mark. Refuses, by `name`, what is not UTF-8.
+std::string checked_text(std::string_view bytes, const std::string& name);
+std::string utf8_of(int32_t code_point);
+std::vector<std::string> characters(std::string_view text);
+// Invalid bytes become U+FFFD.
+std::string to_valid_utf8(std::string_view bytes);
+std::string nfc(std::string_view text);
+std::string nfkc(std::string_view text);
+// Without white space at that end.
+std::string_view trim_start(std::string_view text);
+std::string_view trim_end(std::string_view text);
+inline std::string_view trim(std::string_view text) {
+  return trim_start(trim_end(text));
+}
+std::string replace_all(std::string_view text, std::string_view old, std::string_view by);
+std::string lower_case(std::string_view text);
+
+class Regex {
+ public:
+  explicit Regex(const std::string& pattern);
+
+  // From left to right, without the empty ones.
+  std::vector<std::string_view> matches(std::string_view text) const;
+
+ private:
+  std::shared_ptr<void> code_;
+};
+
+// Refuses what is no token's id.
+int64_t id_of(const Json& value);
+
+using Names = std::initializer_list<std::string_view>;
+bool is_among(std::string_view name, Names names);
+// Refuses an object, called `what`, that has a value under any other key.
+void check_keys(const Json& object, const std::string& what, Names known);
+
+// Any JSON error of `work`, and what it refuses, is laid at the file.
+void with_file_context(const files::Path& path, const std::function<void()>& work);
+// The same for `use`, which gets the file's contents.
+void with_json(const files::Path& path, const std::function<void(const Json&)>& use);
+
+}  // namespace rt::tokenizers

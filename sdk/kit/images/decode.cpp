@@ -1,0 +1,91 @@
+#include <libexif/exif-data.h>
+
+#include <memory>
+
+#include "decoders.h"
+
+namespace rt::images {
+namespace {
+
+using namespace std::string_view_literals;
+
+// From 1, upright, to 8.
+int orientation(std::string exif) {
+  if (exif.empty()) return 1;
+  if (!exif.starts_with("Exif")) exif.insert(0, "Exif\0\0"sv);
+  const std::unique_ptr<ExifData, void (*)(ExifData*)> data(
+      exif_data_new_from_data(reinterpret_cast<const uint8_t*>(exif.data()), exif.size()),
+      exif_data_unref);
+  const ExifEntry* entry =
+      data ? exif_content_get_entry(data->ifd[EXIF_IFD_0], EXIF_TAG_ORIENTATION) : nullptr;
+  if (entry == nullptr || entry->format != EXIF_FORMAT_SHORT || entry->size < 2) return 1;
+  return exif_get_short(entry->data, exif_data_get_byte_order(data.get()));
+}
+
+Image upright(Decoded decoded) {
+  const int rotation = orientation(decoded.exif);
+  if (rotation < 2 || rotation > 8) return std::move(decoded.image);
+  const Image& stored = decoded.image;
+  const bool transposed = rotation >= 5;
+  const bool from_right = rotation == 2 || rotation == 3 || rotation == 7 || rotation == 8;
+  const bool from_bottom = rotation == 3 || rotation == 4 || rotation == 6 || rotation == 7;
+  Image rotated(transposed ? stored.height : stored.width,
+                transposed ? stored.width : stored.height);
+  for (int64_t y = 0; y < stored.height; ++y) {
+    for (int64_t x = 0; x < stored.width; ++x) {
+      (transposed ? rotated.at(y, x) : rotated.at(x, y)) =
+          stored.at(from_right ? stored.width - 1 - x : x, from_bottom ? stored.height - 1 - y : y);
+    }
+  }
+  return rotated;
+}
+
+Decoded decode_any(const Source& source) {
+  const std::string_view bytes = source.bytes;
+  if (bytes.starts_with("\xFF\xD8")) return decode_jpeg(source);
+  if (bytes.starts_with("\x89PNG")) return decode_png(source);
+  if (bytes.starts_with("RIFF") && bytes.find("WEBP") == 8) return decode_webp(source);
+  if (bytes.empty()) source.refuse_damaged("it is empty");
+  rt::refuse(source.name, " is no JPEG, PNG or WebP image; convert or remove it");
+}
+
+}  // namespace
+
+rt::Option limit_option() {
+  static const std::string limit = std::to_string(kMaxPixels);
+  return rt::Option::integer("max_pixels", "A larger image is refused before it is decoded")
+      .defaults_to(limit.c_str())
+      .at_least(1)
+      .at_most(1 << 30);
+}
+
+Image Source::blank(int64_t width, int64_t height) const {
+  if (width * height > max_pixels) {
+    rt::refuse(name, " has ", width, " x ", height, " pixels, expected at most ", max_pixels,
+               " in all; scale it down");
+  }
+  Image image(width, header_only ? 0 : height);
+  image.height = height;
+  return image;
+}
+
+void Source::refuse_damaged(std::string_view reason) const {
+  rt::refuse(name, " is a damaged image (", reason, "); replace or remove it");
+}
+
+Image decode(std::string_view bytes, const std::string& name, int64_t max_pixels) {
+  return upright(decode_any({bytes, name, max_pixels}));
+}
+
+Size upright_size(std::string_view bytes, const std::string& name, int64_t max_pixels) {
+  const auto [image, exif] = decode_any({bytes, name, max_pixels, /*header_only=*/true});
+  const int rotation = orientation(exif);
+  return rotation >= 5 && rotation <= 8 ? Size{image.height, image.width}
+                                        : Size{image.width, image.height};
+}
+
+Image read(const files::Path& path, int64_t max_pixels) {
+  return decode(files::read(path, kMaxFileBytes), path.string(), max_pixels);
+}
+
+}  // namespace rt::images
