@@ -29,6 +29,7 @@ foreach(file cmake/add-plugin.cmake cmake/kit.cmake cmake/runtime-config.cmake k
     templates)
   file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/${file} ${share}/${file} SYMBOLIC)
 endforeach()
+file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/include ${PROJECT_BINARY_DIR}/include SYMBOLIC)
 
 install(TARGETS runtime_sdk EXPORT runtime-targets)
 install(EXPORT runtime-targets NAMESPACE runtime:: DESTINATION share/runtime/cmake)

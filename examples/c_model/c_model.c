@@ -1,4 +1,4 @@
-/* A causal transformer in plain C, against abi.h alone. Positions come from the causal mask. */
+/* A causal transformer in plain C, that needs only abi.h. Positions come from the causal mask. */
 #include <runtime/abi.h>
 
 #include <stdio.h>
@@ -20,19 +20,19 @@ typedef struct Model {
   int32_t layers;
 } Model;
 
-/* ---- Declaring ---- */
+/* ---- Declarations ---- */
 
-/* After an error, each function that takes this does nothing. */
-typedef struct Declaring {
+/* After an error, each function that takes this struct does nothing. */
+typedef struct Builder {
   rt_blueprint* blueprint;
   const Model* model;
   rt_error* error;
   char unit[32];
-  int32_t parameters[BLOCK_PARAMETERS]; /* of that unit so far */
+  int32_t parameters[BLOCK_PARAMETERS]; /* those of the current unit */
   int32_t parameter_count, next_parameter;
-} Declaring;
+} Builder;
 
-static void add_field(Declaring* d, const char* name, uint32_t flags) {
+static void add_field(Builder* d, const char* name, uint32_t flags) {
   static const rt_dimension length = {"length", 32};
   const rt_field field = {.struct_size = sizeof field,
                           .name = name,
@@ -44,7 +44,7 @@ static void add_field(Declaring* d, const char* name, uint32_t flags) {
   if (!d->error) d->error = host->blueprint_add_field(d->blueprint, &field);
 }
 
-static void add_parameter(Declaring* d, const char* name, rt_parameter parameter) {
+static void add_parameter(Builder* d, const char* name, rt_parameter parameter) {
   char full_name[64];
   snprintf(full_name, sizeof full_name, "%s.%s", d->unit, name);
   parameter.struct_size = sizeof parameter;
@@ -53,14 +53,14 @@ static void add_parameter(Declaring* d, const char* name, rt_parameter parameter
   d->parameters[d->parameter_count++] = d->next_parameter++;
 }
 
-static void add_norm(Declaring* d, const char* name) {
+static void add_norm(Builder* d, const char* name) {
   add_parameter(
       d, name,
       (rt_parameter){.shape = &d->model->width, .ndim = 1, .init = RT_INIT_CONSTANT, .scale = 1});
 }
 
-/* A strategy may cut the matrix along `split.dimension`. The other has the model's width. */
-static void add_matrix(Declaring* d, const char* name, rt_segment split) {
+/* A strategy may split the matrix along `split.dimension`. The other dimension is the width. */
+static void add_matrix(Builder* d, const char* name, rt_segment split) {
   int64_t shape[] = {d->model->width, d->model->width};
   shape[split.dimension] = split.size;
   add_parameter(d, name,
@@ -73,7 +73,7 @@ static void add_matrix(Declaring* d, const char* name, rt_segment split) {
 }
 
 /* The unit uses the parameters added since the last one. Its one carry key is "x". */
-static void add_unit(Declaring* d, rt_unit unit) {
+static void add_unit(Builder* d, rt_unit unit) {
   static const char* const keys[] = {"x"};
   unit.struct_size = sizeof unit;
   unit.name = d->unit;
@@ -84,7 +84,7 @@ static void add_unit(Declaring* d, rt_unit unit) {
   d->parameter_count = 0;
 }
 
-static void add_block(Declaring* d, int32_t layer) {
+static void add_block(Builder* d, int32_t layer) {
   const int64_t width = d->model->width;
   snprintf(d->unit, sizeof d->unit, "blocks.%d", layer);
   add_norm(d, "attention_norm");
@@ -105,7 +105,7 @@ static void add_block(Declaring* d, int32_t layer) {
 static rt_error* declare(const Model* model, rt_blueprint* blueprint) {
   const rt_term term = {sizeof term, "tokens", 1, RT_TERM_CROSS_ENTROPY};
   const rt_segment vocabulary = {0, "vocab", model->vocabulary, 1};
-  Declaring d = {.blueprint = blueprint, .model = model, .unit = "embedding"};
+  Builder d = {.blueprint = blueprint, .model = model, .unit = "embedding"};
   d.error = host->blueprint_add_term(blueprint, &term);
   add_field(&d, "input_ids", 0);
   add_field(&d, "labels", RT_FIELD_LABELS);
@@ -152,51 +152,51 @@ static rt_error* count(void* self, const rt_sample* sample, int64_t* tokens, int
 
 /* ---- The forward pass ---- */
 
-enum { MOST_TENSORS = 32 };
+enum { MAX_TENSORS = 32 };
 
-/* One unit's pass. It owns every tensor that the host hands over, and `forward` releases them.
- * After an error, each function that takes this does nothing, and gives null. */
-typedef struct Running {
+/* The state of one unit's pass. It owns every tensor that the host returns, and `forward` releases
+ * them. After an error, each function that takes this struct does nothing, and returns null. */
+typedef struct PassState {
   rt_pass* pass;
   const rt_stream* rows;
   rt_error* error;
-  rt_tensor* owned[MOST_TENSORS];
+  rt_tensor* owned[MAX_TENSORS];
   int32_t owned_count;
-} Running;
+} PassState;
 
-static rt_tensor* own(Running* r, rt_tensor* tensor) {
+static rt_tensor* own(PassState* r, rt_tensor* tensor) {
   if (!tensor) return NULL;
-  if (r->owned_count < MOST_TENSORS) return r->owned[r->owned_count++] = tensor;
+  if (r->owned_count < MAX_TENSORS) return r->owned[r->owned_count++] = tensor;
   host->tensor_release(tensor);
-  if (!r->error) r->error = host->error_create(RT_FAILED, "raise MOST_TENSORS");
+  if (!r->error) r->error = host->error_create(RT_FAILED, "raise MAX_TENSORS");
   return NULL;
 }
 
-static rt_tensor* parameter(Running* r, int32_t index) {
+static rt_tensor* parameter(PassState* r, int32_t index) {
   rt_tensor* out = NULL;
   if (!r->error) r->error = host->pass_parameter(r->pass, index, &out);
   return own(r, out);
 }
 
-static rt_batch_field field(Running* r, int32_t index) {
+static rt_batch_field field(PassState* r, int32_t index) {
   rt_batch_field out = {.struct_size = sizeof out};
   if (!r->error) r->error = host->pass_field(r->pass, index, &out);
   own(r, out.tensor);
   return out;
 }
 
-static rt_tensor* read_x(Running* r) {
+static rt_tensor* read_x(PassState* r) {
   rt_tensor* out = NULL;
   if (!r->error) r->error = host->pass_read(r->pass, "x", &out);
   return own(r, out);
 }
 
-static void write_x(Running* r, rt_tensor* x) {
+static void write_x(PassState* r, rt_tensor* x) {
   if (!r->error) r->error = host->pass_write(r->pass, "x", x);
 }
 
 /* Any ATen operator can be called like this. */
-static rt_tensor* add(Running* r, rt_tensor* a, rt_tensor* b) {
+static rt_tensor* add(PassState* r, rt_tensor* a, rt_tensor* b) {
   const rt_value arguments[] = {{.kind = RT_VALUE_TENSOR, .tensor = a},
                                 {.kind = RT_VALUE_TENSOR, .tensor = b}};
   rt_value result = {.tensor = NULL};
@@ -207,7 +207,7 @@ static rt_tensor* add(Running* r, rt_tensor* a, rt_tensor* b) {
   return own(r, result.tensor);
 }
 
-static rt_tensor* norm(Running* r, rt_tensor* input, int32_t weight) {
+static rt_tensor* norm(PassState* r, rt_tensor* input, int32_t weight) {
   const rt_norm layer = {.struct_size = sizeof layer,
                          .stream = r->rows,
                          .input = input,
@@ -220,7 +220,7 @@ static rt_tensor* norm(Running* r, rt_tensor* input, int32_t weight) {
 }
 
 /* Projects one input with up to three consecutive parameters. */
-static void linear(Running* r, rt_tensor* input, int32_t first, int32_t count, rt_tensor** out) {
+static void linear(PassState* r, rt_tensor* input, int32_t first, int32_t count, rt_tensor** out) {
   rt_tensor *weights[3] = {NULL}, *biases[3] = {NULL}, *outputs[3] = {NULL};
   for (int32_t i = 0; i < count; ++i) weights[i] = parameter(r, first + i);
   const rt_linear layer = {.struct_size = sizeof layer,
@@ -233,7 +233,7 @@ static void linear(Running* r, rt_tensor* input, int32_t first, int32_t count, r
   for (int32_t i = 0; i < count; ++i) out[i] = own(r, outputs[i]);
 }
 
-static rt_tensor* attention_branch(Running* r, rt_tensor* x, int32_t block) {
+static rt_tensor* attention_branch(PassState* r, rt_tensor* x, int32_t block) {
   rt_tensor *projected[3], *mixed = NULL, *out;
   linear(r, norm(r, x, block + ATTENTION_NORM), block + QUERY, 3, projected);
   const rt_attention layer = {.struct_size = sizeof layer,
@@ -249,7 +249,7 @@ static rt_tensor* attention_branch(Running* r, rt_tensor* x, int32_t block) {
   return out;
 }
 
-static rt_tensor* mlp_branch(Running* r, rt_tensor* x, int32_t block) {
+static rt_tensor* mlp_branch(PassState* r, rt_tensor* x, int32_t block) {
   rt_tensor *hidden, *activated = NULL, *out;
   linear(r, norm(r, x, block + MLP_NORM), block + UP, 1, &hidden);
   const rt_activation layer = {.struct_size = sizeof layer, .input = hidden, .kind = RT_GELU};
@@ -258,7 +258,7 @@ static rt_tensor* mlp_branch(Running* r, rt_tensor* x, int32_t block) {
   return out;
 }
 
-static void run_embedding(Running* r, rt_tensor* ids) {
+static void run_embedding(PassState* r, rt_tensor* ids) {
   const rt_embedding layer = {.struct_size = sizeof layer,
                               .stream = r->rows,
                               .ids = ids,
@@ -269,13 +269,13 @@ static void run_embedding(Running* r, rt_tensor* ids) {
   write_x(r, own(r, x));
 }
 
-static void run_block(Running* r, int32_t block) {
+static void run_block(PassState* r, int32_t block) {
   rt_tensor* x = read_x(r);
   x = add(r, x, attention_branch(r, x, block));
   write_x(r, add(r, x, mlp_branch(r, x, block)));
 }
 
-static void run_head(Running* r, int32_t head) {
+static void run_head(PassState* r, int32_t head) {
   rt_linear_cross_entropy layer = {.struct_size = sizeof layer, .stream = r->rows};
   layer.input = norm(r, read_x(r), head + HEAD_NORM);
   layer.weight = parameter(r, head + HEAD_WEIGHT);
@@ -288,7 +288,7 @@ static void run_head(Running* r, int32_t head) {
 
 static rt_error* forward(void* self, int32_t unit, rt_pass* pass) {
   const Model* model = self;
-  Running r = {.pass = pass};
+  PassState r = {.pass = pass};
   /* The field has one dimension, so its shapes are the samples' lengths. */
   const rt_batch_field ids = field(&r, IDS);
   if (!r.error) r.error = host->stream_open(pass, "tokens", ids.shapes, &r.rows);
@@ -320,7 +320,7 @@ static rt_error* forward(void* self, int32_t unit, rt_pass* pass) {
 static const rt_option* const option_list[] = {
     COUNT_OPTION("vocab_size", "The number of token ids", "33"),
     COUNT_OPTION("heads", "Attention heads, each 16 wide", "4"),
-    COUNT_OPTION("layers", "The number of blocks", "2"), NULL};
+    COUNT_OPTION("layers", "The number of transformer blocks", "2"), NULL};
 
 const rt_plugin* runtime_plugin(const rt_host* table) {
   static const rt_model_api api = {

@@ -1,4 +1,4 @@
-// A residual MLP that removes noise from a signal. Its activation is a kernel of its own.
+// A residual MLP that denoises a signal. Its activation function is a custom kernel.
 #include <runtime/function.hpp>
 #include <runtime/model.hpp>
 
@@ -13,7 +13,7 @@ using rt::Pass;
 using rt::Stream;
 using rt::Tensor;
 
-// The elements as dense fp32, whatever the run's precision.
+// Exposes a tensor's elements as contiguous fp32, whatever the run's precision.
 class Floats {
  public:
   explicit Floats(const Tensor& tensor) : raw_(rt::contiguous(rt::to(tensor, RT_FLOAT32))) {
@@ -28,11 +28,11 @@ class Floats {
   float* data_ = nullptr;
 };
 
-// y = x + sin(a x)^2 / a, with one learned frequency a. It keeps only its inputs for the backward
-// pass, where operators would also keep the values in between.
+// Computes y = x + sin(a x)^2 / a, with one learned frequency a. It saves only its inputs for the
+// backward pass, whereas ATen operators would also save the intermediate values.
 //
-// It gets whichever rows and columns this rank has, perhaps none. Its gradient for `a` covers just
-// those, and the host sums over the ranks.
+// It receives the rows and columns of this rank, which may be none. Its gradient for `a` covers
+// only those, and the host all-reduces it.
 class Snake : public rt::Function {
  public:
   rt::Tensors forward(const rt::Tensors& inputs) override {
@@ -69,16 +69,16 @@ class Snake : public rt::Function {
 class Denoiser : public rt::Model {
  public:
   static constexpr const char* name = "custom_kernel";
-  static constexpr const char* summary = "A denoiser with an activation kernel of its own";
+  static constexpr const char* summary = "A denoiser with a custom activation kernel";
 
   static std::vector<Option> options() {
     return {
         Option::integer("channels", "Values in each row of the signal")
             .defaults_to("8")
             .at_least(1),
-        Option::integer("width", "Of the residual stream").defaults_to("32").at_least(1),
-        Option::integer("layers", "The number of blocks").defaults_to("2").at_least(1),
-        Option::real("noise", "Its standard deviation").defaults_to("0.5").at_least(0),
+        Option::integer("width", "The hidden size").defaults_to("32").at_least(1),
+        Option::integer("layers", "The number of transformer blocks").defaults_to("2").at_least(1),
+        Option::real("noise", "The noise's standard deviation").defaults_to("0.5").at_least(0),
     };
   }
 

@@ -1,5 +1,5 @@
-// Runs of tokens that count upwards, each labelled with the next one. They suit any model with the
-// fields input_ids and labels.
+// A dataset of token sequences that count upwards, each token labelled with the next. It suits any
+// model with the fields input_ids and labels.
 #include <runtime/dataset.hpp>
 
 namespace {
@@ -11,11 +11,13 @@ class Counting {
   static constexpr const char* name = "@NAME@";
   static constexpr const char* summary = "Tokens that count upwards";
 
-  // The keys of [data]. Option::path declares a file, which the host makes absolute.
+  // These are the keys of [data]. Option::path declares a file, whose path the host makes absolute.
   static std::vector<Option> options() {
     return {
-        Option::integer("samples", "The size of an epoch").defaults_to("1024").at_least(1),
-        Option::integer("longest", "The most tokens in a sample").defaults_to("32").at_least(1),
+        Option::integer("samples", "The number of samples in an epoch")
+            .defaults_to("1024")
+            .at_least(1),
+        Option::integer("longest", "The maximum tokens per sample").defaults_to("32").at_least(1),
     };
   }
 
@@ -28,13 +30,14 @@ class Counting {
     vocabulary_ = ids->limit;
   }
 
-  // These run on several threads at a time. The host shuffles, batches and deals out.
+  // These run on several threads at a time. The host shuffles, batches and distributes the samples.
   int64_t size() const { return size_; }
 
-  // In tokens, without reading the sample.
+  // Returns the number of tokens, without reading the sample.
   int64_t length(int64_t index) const { return longest_ - index % ((longest_ + 1) / 2); }
 
-  // Draw only from `key`: a sample is then the same on any layout, and after a resume.
+  // Take random numbers only from `key`, so that a sample is the same on any layout and after a
+  // resume.
   void read(int64_t index, const rt::RandomKey& key, const rt::Sample& sample) const {
     const auto first = static_cast<int64_t>(key.uniform("first", 1)[0] * vocabulary_);
     std::vector<int64_t> ids, labels;
@@ -46,7 +49,7 @@ class Counting {
     sample.set("labels", labels);
   }
 
-  // The largest sample, for `runtime plan`, which opens no data.
+  // Describes the largest sample for `runtime plan`, which opens no data.
   static void stand_in(const rt::Options& options, const rt::Blueprint& /*model*/,
                        const rt::Sample& sample) {
     for (const char* field : {"input_ids", "labels"})

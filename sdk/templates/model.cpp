@@ -23,23 +23,23 @@ class Transformer : public rt::Model {
   static constexpr const char* name = "@NAME@";
   static constexpr const char* summary = "A small causal transformer";
 
-  // The keys of [model].
+  // These are the keys of [model].
   static std::vector<Option> options() {
     return {
         Option::integer("vocab_size", "The number of token ids").defaults_to("33").at_least(1),
-        Option::integer("layers", "The number of blocks").defaults_to("2").at_least(1),
+        Option::integer("layers", "The number of transformer blocks").defaults_to("2").at_least(1),
         Option::integer("heads", "Attention heads").defaults_to("4").at_least(1),
         Option::integer("head_size", "The width of each head").defaults_to("16").at_least(2),
     };
   }
 
-  // Only declares. The host allocates, and each rank holds just its share.
+  // The constructor only declares. The host allocates, and each rank holds only its shard.
   Transformer(const rt::Options& options, rt_blueprint* blueprint)
       : Model(blueprint),
         vocabulary_(options.get<int64_t>("vocab_size")),
         head_size_(options.get<int64_t>("head_size")),
         width_(options.get<int64_t>("heads") * head_size_) {
-    if (head_size_ % 2 != 0) options.refuse("head_size", "rotation needs an even size");
+    if (head_size_ % 2 != 0) options.refuse("head_size", "rotary positions need an even size");
     ids_ = add_field({"input_ids", RT_INT64, {{"length", 32}}, vocabulary_});
     labels_ = add_field({"labels", RT_INT64, {{"length", 32}}, vocabulary_, RT_FIELD_LABELS});
     loss_ = add_term("tokens", RT_TERM_CROSS_ENTROPY);
@@ -48,7 +48,7 @@ class Transformer : public rt::Model {
     add_head();
   }
 
-  // A sample's tokens, and how many values it adds to each loss term.
+  // Returns a sample's number of tokens, and how many values it adds to each loss term.
   rt::Counts count(const rt::SampleView& sample) const {
     const std::span labels = rt::elements<int64_t>(sample[labels_]);
     const int64_t ignored = std::ranges::count(labels, RT_IGNORED_LABEL);
@@ -56,10 +56,10 @@ class Transformer : public rt::Model {
   }
 
  private:
-  // Activations are [rows, width]: the tokens of all samples end to end, with no padding.
+  // Activations are [rows, width]: the tokens of all samples are packed together, with no padding.
   Stream tokens(const Pass& pass) const { return pass.stream("tokens", pass[ids_].sizes()); }
 
-  // A strategy may cut the matrix where `split` says: {dimension, name, size, granule}.
+  // A strategy may split the matrix as `split` says: {dimension, name, size, granule}.
   rt::Parameter add_matrix(const std::string& key, int64_t out, int64_t in, rt_segment split) {
     return add_parameter({key + ".weight", {out, in}, Init::normal(0.05), {split}});
   }
@@ -98,7 +98,7 @@ class Transformer : public rt::Model {
               .parameters = parameters_since(first),
               .reads = {"x"},
               .writes = {"x"},
-              .flops_per_token = 24 * width * width,  // pipelines cut their stages by these
+              .flops_per_token = 24 * width * width,  // pp balances its stages by FLOPs
               .flops_per_token_pair = 2 * width,
               .flags = RT_UNIT_BLOCK},
              [=, this](const Pass& pass) { run_block(pass, block); });
@@ -117,7 +117,7 @@ class Transformer : public rt::Model {
     pass.write("x", x + branch);
   }
 
-  // With rotary positions. rt::op reaches any ATen operator by name.
+  // This adds rotary positions. rt::op calls any ATen operator by name.
   rt::Attention causal_attention(const Stream& rows) const {
     const Tensor exponents = rt::arange(head_size_ / 2, RT_FLOAT32) * -2 / head_size_;
     const Tensor angles = rt::outer(rt::arange(rows.info().longest_sample, RT_FLOAT32),

@@ -1,5 +1,5 @@
-// Plain data parallelism: every rank holds the whole model and gets samples of its own, and the
-// gradients are summed once a step. runtime/strategy.hpp lists the other hooks.
+// Plain data parallelism: every rank holds the whole model and gets different samples, and the
+// gradients are all-reduced once per step. runtime/strategy.hpp lists the other hooks.
 #include <runtime/strategy.hpp>
 
 namespace {
@@ -10,11 +10,13 @@ using rt::Tensor;
 class Replicas {
  public:
   static constexpr const char* name = "@NAME@";
-  static constexpr const char* summary = "Replicates the model, and sums gradients once a step";
+  static constexpr const char* summary =
+      "Replicates the model, and all-reduces gradients once per step";
 
-  // The keys of [strategy.NAME]. `--strategy NAME=2` sets `size`.
+  // These are the keys of [strategy.NAME]. `--strategy NAME=2` sets `size`.
   static std::vector<Option> options() {
-    return {Option::integer("size", "The replicas. Default: all ranks that are left").at_least(1)};
+    return {Option::integer("size", "The number of replicas. Default: all remaining ranks")
+                .at_least(1)};
   }
 
   Replicas(const rt::Options& options, const rt::Blueprint& model, const rt::Layout& layout)
@@ -22,7 +24,8 @@ class Replicas {
     layout.claim(RT_AXIS_REPLICATE, options.find<int64_t>("size").value_or(RT_REMAINING_RANKS));
   }
 
-  // The mesh now stands. The strategy supplies the tensors, and the host fills and updates them.
+  // The mesh is now fixed. The strategy supplies the tensors, and the host initializes and updates
+  // them.
   void setup(const rt::Layout& layout) {
     if (layout.info().updates_in_backward != 0) {
       rt::refuse(name, " sums gradients after the backward pass; set optimizer.in_backward=false");
@@ -52,7 +55,7 @@ class Replicas {
     const rt::Shape shape(parameter.shape, parameter.shape + parameter.ndim);
     const rt::Shape flat{rt::element_count(shape)};
     rt::Placement where{.value = rt::zeros(shape, parameter.compute_dtype),
-                        .summed_axes = RT_AXIS_REPLICATE};  // the host sums over the others
+                        .summed_axes = RT_AXIS_REPLICATE};  // the host reduces over the other axes
     where.master = rt::alias(where.value, 0, flat);
     if (parameter.master_dtype != parameter.compute_dtype) {
       where.working = std::exchange(where.master, rt::zeros(flat, parameter.master_dtype));
@@ -65,7 +68,7 @@ class Replicas {
     return where;
   }
 
-  // A sum, not a mean: each rank's loss is already its share of the global batch's.
+  // This sums and does not average, since each rank's loss is already divided by the global count.
   void sum_gradients() const {
     for (const Gradient& gradient : gradients_) {
       const Tensor sum = rt::to(gradient.values, gradient.reduce_dtype);

@@ -32,7 +32,7 @@ Tensor Layers::residual(const Tensor& x, const std::string& name) const {
 
 Tensor Layers::attend(const Tensor& x, const std::string& name) const {
   const Tensor normed = normalise(x, name + ".norm");
-  const auto project = [&](const char* part) {  // [images, channels, places]
+  const auto project = [&](const char* part) {  // [images, channels, height * width]
     return rt::reshape(convolve(normed, name + part), {x.size(0), x.size(1), -1});
   };
   const auto transposed = [](const Tensor& t) { return rt::permute(t, {0, 2, 1}); };

@@ -1,5 +1,5 @@
-// The layers of the convolutional autoencoders that descend from VQGAN (Esser et al., 2021), under
-// its tensor names. Activations are [images, channels, height, width].
+// The layers of the convolutional autoencoders derived from VQGAN (Esser et al., 2021), with its
+// tensor names. Activations are [images, channels, height, width].
 #pragma once
 
 #include <runtime/tensor.hpp>
@@ -17,7 +17,7 @@ class Layers {
   explicit Layers(Weights weights, int64_t groups = 32)
       : weights_(std::move(weights)), groups_(groups) {}
 
-  Tensor convolve(const Tensor& x, const std::string& name) const;  // keeps the size
+  Tensor convolve(const Tensor& x, const std::string& name) const;  // keeps height and width
   Tensor normalise_and_convolve(const Tensor& x, const std::string& norm,
                                 const std::string& name) const;
   Tensor residual(const Tensor& x, const std::string& name) const;

@@ -1,11 +1,11 @@
-// A transformer layer with its norms first: x += attention(norm(x)), and then x += mlp(norm(x)).
+// A pre-norm transformer layer: x += attention(norm(x)), and then x += mlp(norm(x)).
 #pragma once
 
 #include "components/component.h"
 
 namespace components {
 
-// Of its modules, below the layer's own name.
+// The names of a layer's modules, relative to the layer.
 struct LayerNames {
   const char *attention_norm, *query, *key, *value, *output;
   const char *mlp_norm, *gate, *up, *down;  // `gate` is null for a plain MLP
@@ -27,7 +27,7 @@ struct LayerSpec {
   double eps;
   int32_t activation;
   bool qkv_bias = false, output_bias = false, mlp_bias = false;
-  // Of normal weights. Without them, it starts as PyTorch's layers do.
+  // With these, weights are initialized as normal. Otherwise they get PyTorch's default.
   std::optional<double> stddev{}, residual_stddev{};
 };
 
@@ -35,11 +35,11 @@ class Layer {
  public:
   Layer(Component& part, const std::string& name, const LayerNames& names, const LayerSpec& spec);
 
-  // The head size is filled in here. With `wanted`, a selection of the rows, only those go on after
+  // Fills in `attention.head_size`. If `wanted` selects some rows, only those are computed after
   // the attention.
   rt::Tensor operator()(const rt::Stream& all, const rt::Tensor& x, rt::Attention attention,
                         const std::optional<rt::Stream>& wanted = {}) const;
-  // Of its linear layers, in the forward pass.
+  // Counts the FLOPs of the linear layers in the forward pass.
   double flops_per_row() const { return flops_per_row_; }
 
  private:

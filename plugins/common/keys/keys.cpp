@@ -12,7 +12,7 @@ namespace {
 constexpr const char* kHarmlessKeys = "harmless_keys";
 constexpr size_t kMaxShownBytes = 400;
 
-// Strings are quoted and escaped, since they come from a stranger's file.
+// Strings are quoted and escaped, since the file is untrusted.
 std::string shown(const Json& value) {
   const std::string text = value.dump(-1, ' ', /*ensure_ascii=*/true);
   return text.size() > kMaxShownBytes ? text.substr(0, kMaxShownBytes) + "..." : text;
@@ -22,7 +22,7 @@ std::string values_of(const rt::Option& option) {
   if (option.type == RT_OPTION_BOOL) return "true or false";
   if (option.type == RT_OPTION_STRING)
     return option.choices != nullptr ? rt::text("one of ", option.choices) : "a string";
-  std::string text = option.type == RT_OPTION_INT ? "a whole number" : "a number";
+  std::string text = option.type == RT_OPTION_INT ? "an integer" : "a number";
   const auto bound = [&](uint32_t flag, const char* words, double limit) {
     if ((option.flags & flag) == 0) return;
     text += rt::text(", ", words, " ",
@@ -64,8 +64,9 @@ rt::Option probability(const char* name, const char* help) {
 }
 
 rt::Option harmless_keys() {
-  return rt::Option::string(kHarmlessKeys,
-                            "Unknown keys in the model's JSON files that change no result")
+  return rt::Option::string(
+             kHarmlessKeys,
+             "Unknown keys in the model's JSON files to ignore, because they do not affect results")
       .keeps_results()
       .list();
 }
@@ -113,7 +114,7 @@ JsonConfig JsonConfig::inner(const std::string& name) const {
 
 JsonConfig JsonConfig::part(const std::string& name, const Json& absent) const {
   const Json values = get(name, absent);
-  if (!values.is_object()) refuse(rt::text("has a ", name, " that is no JSON object"));
+  if (!values.is_object()) refuse(rt::text("has a ", name, " that is not a JSON object"));
   return with(values);
 }
 
@@ -187,7 +188,7 @@ void JsonConfig::check_integers(const std::string& name, const Json& numbers) co
   const rt::Option integer = rt::Option::integer("", "").at_least(INT32_MIN).at_most(INT32_MAX);
   for (const Json& number : numbers) {
     if (!takes(integer, number))
-      refuse(rt::text("has ", name, " = ", numbers, ", expected whole numbers below 2^31"));
+      refuse(rt::text("has ", name, " = ", numbers, ", expected integers below 2^31"));
   }
 }
 

@@ -1,4 +1,5 @@
-// One table declares a model's keys, reads them from [model] and config.json, and exports them.
+// One table declares a model's config keys, reads them from [model] and config.json, and exports
+// them.
 #pragma once
 
 #include <runtime/option.hpp>
@@ -16,45 +17,46 @@ using Json = nlohmann::json;
 
 rt::Option size(const char* name, const char* help);
 rt::Option probability(const char* name, const char* help);
-// A model that calls Stored::refuse_unknown must declare this.
+// A model that calls JsonConfig::refuse_unknown must declare this option.
 rt::Option harmless_keys();
 
-// The folder of published weights, given that folder or a file in it.
+// Returns the folder of published weights, given that folder or a file in it.
 std::filesystem::path folder_of(const std::filesystem::path& source);
 
-// A published JSON file. Errors are laid at the key of [model] that led to it. It notes each
-// key that is looked up, so that a reader can end by refusing those that it has not considered.
+// A published JSON config. Its errors name the key of [model] that led to the file. It tracks which
+// keys were looked up, so that a reader can finish by refusing the others.
 class JsonConfig {
  public:
   JsonConfig(const rt::Options& options, const char* key, std::filesystem::path path);
 
-  // The same file, with these values in place of its own, and none of them looked up yet.
+  // Returns a config for the same file with other values, none of which counts as looked up.
   JsonConfig with(Json values) const;
   const Json& values() const { return values_; }
 
-  // Null if the key is absent or null.
+  // Returns null if the key is absent or null.
   const Json* find(const std::string& name) const;
-  // The same for the option's name without a prefix, refusing a value that it would not take.
+  // Looks up the option's name without its prefix, and refuses a value that the option would
+  // reject.
   const Json* find(const rt::Option& option, size_t prefix_length = 0) const;
-  // The object under `name`, or all of this if there is none.
+  // Returns the object under `name`, or this whole config if there is none.
   JsonConfig inner(const std::string& name) const;
-  // The object under `name`, or `absent`. Refuses a value that is no object.
+  // Returns the object under `name`, or else `absent`. Refuses a value that is not an object.
   JsonConfig part(const std::string& name, const Json& absent = Json::object()) const;
-  // Refuses other values for these keys. A list gives a choice.
+  // Refuses any other value for these keys. A list in `fixed` gives the allowed values.
   void expect(const Json& fixed) const;
-  // Refuses a file that lacks the key, unless [model] sets `option` in its place.
+  // Refuses a file that lacks the key, unless [model] sets `option` instead.
   void require(const std::string& name, const char* option = nullptr) const;
-  // The value of `name`, which tells the kind of network. Nothing overrides an unsupported one.
-  // `absent` stands in for a missing key, which is refused if that is empty.
+  // Returns the value of `name`, which identifies the architecture, and refuses an unsupported one.
+  // A missing key defaults to `absent`, or is refused if `absent` is empty.
   std::string family(const std::string& name, const std::vector<std::string>& supported,
                      const std::string& absent = "") const;
 
-  // Counts these keys, which spaces separate, as looked up.
+  // Marks these space-separated keys as looked up.
   void ignore(std::string_view names) const;
   // Refuses each key that is not null, was not looked up, and is neither in `harmless` nor in
   // model.harmless_keys.
   void refuse_unknown(std::string_view harmless = "") const;
-  // The values that an export keeps. They include the user's list of this object's harmless keys.
+  // Returns the values that an export keeps, including the user's list of harmless keys.
   Json for_export() const;
 
   template <typename T>
@@ -73,7 +75,7 @@ class JsonConfig {
   [[noreturn]] void refuse(const std::string& reason) const;
 
  private:
-  // The library would cast any number, and so cut off 1.5 and wrap 1e300.
+  // The JSON library casts any number, so it would truncate 1.5 and overflow on 1e300.
   void check_integers(const std::string& name, const Json& numbers) const;
 
   std::set<std::string> declared_harmless() const;
@@ -85,7 +87,7 @@ class JsonConfig {
   const char* key_;
   std::filesystem::path path_;
   Json values_;
-  // Copies share it, since they stand for the same object.
+  // Copies of a config share this set, since they represent the same object.
   std::shared_ptr<std::set<std::string>> seen_ = std::make_shared<std::set<std::string>>();
 };
 
@@ -100,7 +102,7 @@ struct Table {
     for (const Key& key : keys) options.push_back(key.option);
     return options;
   }
-  // Passes over the keys that `overrides` sets, so that those may mend the file.
+  // Skips the keys that `overrides` sets, so that the user can correct the file's values.
   void read(const JsonConfig& stored, Config& config,
             const rt::Options* overrides = nullptr) const {
     for (const Key& key : keys) {
@@ -126,7 +128,7 @@ struct Table {
   }
 
   std::vector<Key> keys;
-  std::string_view prefix{};  // that the options have, and the file's keys do not
+  std::string_view prefix{};  // the options have it, and the file's keys do not
 };
 
 }  // namespace keys

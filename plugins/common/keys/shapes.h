@@ -1,4 +1,4 @@
-// Which tensors a source has, for models that carry unused ones over to their exports.
+// Lists the tensors of a source, for models that copy unused ones into their exports.
 #pragma once
 
 #include <cstdint>
@@ -11,8 +11,8 @@ namespace keys {
 
 using Shapes = std::map<std::string, std::vector<int64_t>>;
 
-// Of published weights or of a checkpoint. It is empty if they cannot be read: `runtime plan`
-// needs no weights, and loading them reports the cause.
+// Returns the shapes in published weights or in a checkpoint. The result is empty if they cannot be
+// read, since `runtime plan` needs no weights and loading reports the cause.
 Shapes stored_shapes(const std::filesystem::path& source);
 
 }  // namespace keys

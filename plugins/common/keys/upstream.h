@@ -1,15 +1,15 @@
-// What the configs of transformers and of diffusers have in common, whatever the network.
+// Handles the keys that all configs of transformers or of diffusers share.
 #pragma once
 
 #include "keys/keys.h"
 
 namespace keys {
 
-// Each is a reader's last call: Stored::refuse_unknown, with the library's own harmless keys.
+// A reader calls one of these last. Each refuses unknown keys, except the library's harmless ones.
 void finish_transformers(const JsonConfig& stored, std::string_view harmless = "");
 void finish_diffusers(const JsonConfig& stored, std::string_view harmless = "");
 
-// The "text_config" or the "vision_config" of a whole CLIP.
+// Returns the "text_config" or the "vision_config" of a full CLIP config.
 JsonConfig clip_part(const JsonConfig& whole, const std::string& name);
 
 }  // namespace keys

@@ -129,7 +129,7 @@ void write(const rt::files::Path& path, const rt_array& array) {
   std::string header =
       rt::text("{'descr': '", is_integer ? "<i8" : "<f4", "', 'fortran_order': False, 'shape': ",
                to_text({array.shape, array.shape + array.ndim}), ", }");
-  header.append(63 - (10 + header.size()) % 64, ' ') += '\n';  // the data starts on 64 bytes
+  header.append(63 - (10 + header.size()) % 64, ' ') += '\n';  // aligns the data to 64 bytes
   rt::files::write(path,
                    rt::text(kMagic, '\1', '\0', static_cast<char>(header.size()),
                             static_cast<char>(header.size() >> 8), header,

@@ -1,4 +1,4 @@
-// NumPy's .npy files.
+// Reads and writes NumPy's .npy files.
 #pragma once
 
 #include <runtime/kit/files.hpp>
@@ -8,16 +8,16 @@ namespace npy {
 
 struct Integers {
   rt::Shape shape;
-  std::vector<int64_t> values;  // row by row
+  std::vector<int64_t> values;  // row-major
 };
 
-// Of any width, sign, byte order and axis order, from a file of at most 64 MiB.
+// Reads integers of any width, sign, byte order and axis order, from a file of at most 64 MiB.
 Integers read_integers(const rt::files::Path& path);
 
-// An array of RT_INT64 or RT_FLOAT32.
+// Writes an array of RT_INT64 or RT_FLOAT32.
 void write(const rt::files::Path& path, const rt_array& array);
 
-// As Python prints it: (1, 2, 256)
+// Formats a shape as Python does: (1, 2, 256).
 std::string to_text(const rt::Shape& shape);
 
 }  // namespace npy

@@ -12,11 +12,11 @@ constexpr const char *kPrefix = "prepared-", *kSuffix = ".safetensors", *kPartia
 
 std::vector<rt::Option> Writer::options() {
   using rt::Option;
-  return {Option::integer("file_samples", "Samples in one file, which is held in memory")
+  return {Option::integer("file_samples", "Samples per output file. One file is held in memory")
               .defaults_to("128")
               .at_least(1)
               .at_most(1 << 24),
-          Option::integer("batch_samples", "Samples that a rank works on at once")
+          Option::integer("batch_samples", "The batch size per rank")
               .defaults_to("8")
               .at_least(1)
               .at_most(1 << 24)};
@@ -32,7 +32,7 @@ rt::files::Path Writer::path_of(int64_t piece, const char* suffix) const {
   return task_.folder() / rt::text(kPrefix, rt::files::padded(piece, 7), kSuffix, suffix);
 }
 
-// The dataset takes every .safetensors file of a folder, so one from before would join the new
+// The dataset reads every .safetensors file in a folder, so an old file would be mixed with the new
 // ones.
 void Writer::begin() const {
   for (const rt::files::Path& path : rt::files::in_folder(task_.folder(), {kSuffix}))
@@ -59,13 +59,13 @@ void Writer::run(int64_t piece) const {
   if (!tensors.empty()) rt::write_archive(path_of(piece, kPartial), tensors);
 }
 
-// The files get their names last, so that an unfinished folder cannot be trained on.
+// The files get their final names last, so that an unfinished folder cannot be trained on.
 void Writer::finish() const {
   for (int64_t piece = 0; piece < piece_count(); ++piece) {
     if (exists(path_of(piece, kPartial))) rename(path_of(piece, kPartial), path_of(piece));
   }
   if (rt::files::in_folder(task_.folder(), {kSuffix}).empty())
-    rt::refuse("every sample was skipped, so nothing is prepared; mend the data");
+    rt::refuse("every sample was skipped, so nothing is prepared; fix the data");
   rt::log("prepared; train on it with data.plugin=tensors data.path=", task_.folder().string());
 }
 

@@ -1,4 +1,4 @@
-// `runtime prepare` for a model that turns [data] into files for the `tensors` dataset.
+// Implements `runtime prepare` for a model that turns [data] into files for the `tensors` dataset.
 #pragma once
 
 #include <map>
@@ -21,7 +21,7 @@ class Writer {
 
  protected:
   using Fields = std::map<std::string, rt::Tensor>;
-  // For each sample of the batch.
+  // Returns the fields of each sample in the batch.
   virtual std::vector<Fields> prepare(const rt::Batch& batch) const = 0;
 
  private:

@@ -11,10 +11,10 @@ namespace {
 
 namespace fs = std::filesystem;
 
-// From a file's name to its checksum.
+// Maps a file's name to its checksum.
 using Entries = std::map<std::string, std::string>;
 
-// In the place of a checksum until the sampling ends, so that an interrupted one can be repeated.
+// This replaces the checksum until sampling ends, so that an interrupted run can be repeated.
 constexpr const char* kUnfinished = "unfinished";
 
 std::string checksum_of(const fs::path& path) {
@@ -55,7 +55,8 @@ void Manifest::begin(const std::vector<rt::files::Path>& planned) const {
   for (const fs::path& path : planned) {
     if (fs::exists(fs::symlink_status(path)) && !earlier.contains(path))
       rt::refuse("--out: ", path.string(),
-                 " is in the way, and no sampling wrote it as it now is; move it away, or choose "
+                 " is in the way, and is not an unchanged result of `runtime sample`; move it "
+                 "away, or choose "
                  "another folder");
     entries[path.filename()] = kUnfinished;
   }

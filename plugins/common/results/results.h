@@ -1,5 +1,5 @@
-// The files that `runtime sample` leaves in --out. A hidden record lists them with their checksums,
-// so that the next sampling replaces those and no others.
+// Tracks the files that `runtime sample` writes to --out. A hidden manifest lists them with their
+// checksums, so that the next run replaces those files and no others.
 #pragma once
 
 #include <string>
@@ -11,11 +11,11 @@ namespace results {
 
 class Manifest {
  public:
-  // Each model has a record of its own, since one model's results may be another's inputs.
+  // Each model has a separate manifest, since one model's results may be another's inputs.
   Manifest(const rt::files::Path& folder, const std::string& model);
 
-  // Refuses if a file that is not an earlier result has one of the `planned` paths. Then it deletes
-  // the earlier results, which would pass for this sampling's.
+  // Refuses to overwrite a `planned` path that is not an earlier result. Then deletes the earlier
+  // results, which could be mistaken for new ones.
   void begin(const std::vector<rt::files::Path>& planned) const;
   void finish() const;
 

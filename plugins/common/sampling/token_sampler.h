@@ -5,15 +5,15 @@
 
 namespace sampling {
 
-// Draws tokens by temperature, top-k and top-p, in that order.
+// Samples tokens with temperature, top-k and top-p, applied in that order.
 class TokenSampler {
  public:
-  // After `options`. The defaults are TOML text.
+  // Appends the sampler's options to `options`. The defaults are TOML text.
   static std::vector<rt::Option> append_to(std::vector<rt::Option> options, const char* temperature,
                                            const char* top_k);
   explicit TokenSampler(const rt::Options& options);
 
-  // One token for each row of logits: where its uniform falls among the summed probabilities.
+  // Samples one token per row of logits, by inverting the CDF at that row's uniform random number.
   rt::Tensor operator()(const rt::Tensor& logits, const rt::Tensor& uniforms) const;
 
  private:

@@ -9,7 +9,7 @@ using rt::Option;
 
 constexpr const char* kDefaultMaxLength = "4096";
 
-// Cutting a sample loses data, so the config must ask for it.
+// Truncation loses data, so the config must ask for it.
 void check_truncation(const rt::Options& options, const Totals& totals, int64_t size) {
   const auto max_length = options.get<int64_t>("max_length");
   const std::string report = rt::text("of ", size, " conversations, ", totals.cut,
@@ -37,18 +37,18 @@ class Conversations {
     return {
         rt::files::path_option(),
         rt::shards::split_option(),
-        Option::path("image_folder",
-                     "What the records' images are relative to. Default: their file's folder"),
-        Option::integer("max_length", "The most tokens in a sample, those of images included")
+        Option::path(
+            "image_folder",
+            "The folder that image paths are relative to. Default: that of the records' file"),
+        Option::integer("max_length", "The maximum tokens per sample, including image tokens")
             .defaults_to(kDefaultMaxLength)
             .at_least(2)
             .at_most(1 << 24),
-        Option::boolean(
-            "truncate",
-            "Cut longer samples, even if no answer is left. Default: only at a max_length "
-            "other than 4096, and only if each keeps part of an answer")
+        Option::boolean("truncate",
+                        "Truncate longer samples, even if no answer is left. Default: only if "
+                        "max_length is not 4096 and every sample keeps part of an answer")
             .keeps_results(),
-        Option::boolean("drop_reasoning", "Leave out reasoning_content and similar fields")
+        Option::boolean("drop_reasoning", "Drop reasoning_content and similar fields")
             .defaults_to("false"),
         rt::images::limit_option(),
         rt::records::cache_option(),
@@ -68,7 +68,8 @@ class Conversations {
     check_truncation(options, totals, size());
   }
 
-  // One square image, of at most half the sample if its size is free, and then answers.
+  // The sample is one square image followed by answer tokens. An image of free size takes at most
+  // half of it.
   static void stand_in(const rt::Options& options, const rt::Blueprint& model,
                        const rt::Sample& sample) {
     std::vector<int64_t> ids(options.get<int64_t>("max_length")), labels = ids;
@@ -76,7 +77,7 @@ class Conversations {
     const rt::chat::ImageSettings images =
         settings ? nlohmann::json::parse(*settings).get<rt::chat::Settings>().images
                  : rt::chat::ImageSettings();
-    int64_t patches = images.side / images.patch_size;  // on a side
+    int64_t patches = images.side / images.patch_size;  // per side
     while (images.fit == "free" && 2 * patches * patches > std::ssize(ids)) --patches;
     if (const int64_t rows = images.extra_tokens + patches * patches;
         patches > 0 && rows < std::ssize(ids)) {

@@ -37,7 +37,7 @@ using nlohmann::json;
 constexpr int kIndexFormat = 3;
 constexpr size_t kChunkRecords = 256;
 
-// Of all in the model's files that turns records into ids, without their paths.
+// Hashes everything in the model's files that affects token ids, but not their paths.
 uint64_t hash_of_format(const rt::Blueprint& model, const rt::chat::Settings& settings) {
   return rt::files::Hash()
       .add(model.property(rt::chat::kTokenizerProperty).value())
@@ -80,7 +80,7 @@ class Indexer {
   };
 
   rt::images::Size inspect(const ImageFile& file, Inspected& inspected) const {
-    // A sample's length, its damage and its hash all depend on its images.
+    // A sample's length, validity and hash all depend on its images.
     if (file.size < 0)
       inspected.dependencies.emplace_back(file.path, rt::records::FileState::ends_of(file.path));
     if (!rt::files::is_file(file.path))
@@ -182,7 +182,7 @@ rt::records::Store open_store(const rt::Options& options, const rt::Blueprint& m
     paths.push_back(shard.path);
     settings.push_back(shard.excluded_keys);
   }
-  // The index has the paths of images as they were reached from these.
+  // The index stores image paths that are derived from these paths.
   for (const rt::files::Path& path : paths) settings.push_back(path.string());
   return {options, "conversations", rt::records::to_msgpack(settings), paths,
           [&](const rt::records::Store::Add& add) {

@@ -1,4 +1,4 @@
-// Every conversation, tokenized once and kept in the cache folder.
+// The index holds every conversation, tokenized once and cached on disk.
 #pragma once
 
 #include <runtime/kit/chat.hpp>
@@ -9,7 +9,7 @@ namespace conversations {
 
 struct Indexed {
   std::string name;
-  std::string damage{};  // what is wrong with it, if anything
+  std::string damage{};  // the error message, if the sample is invalid
   rt::chat::Encoded encoded{};
   std::vector<ImageFile> images{};
 };
@@ -17,8 +17,8 @@ struct Indexed {
 struct Totals {
   int64_t cut = 0, unanswered = 0, damaged = 0;
   int64_t left_out = 0;                     // records that are marked as not to be trained on
-  int64_t longest = 0;                      // in tokens, before it was cut
-  std::string first_cut, first_unanswered;  // records' names
+  int64_t longest = 0;                      // in tokens, before truncation
+  std::string first_cut, first_unanswered;  // record names
 };
 
 class Index {
@@ -27,7 +27,7 @@ class Index {
         const rt::chat::Processor& processor);
 
   int64_t size() const { return store_.size() - 1; }
-  // In tokens, those of images included.
+  // Returns the number of tokens, including image tokens.
   int64_t length(int64_t index) const;
   Indexed operator[](int64_t index) const;
   Totals totals() const;
@@ -36,7 +36,9 @@ class Index {
 
  private:
   rt::records::Store
-      store_;  // each sample's length as an int32 and its Indexed, and then the Totals
+      // Each record is a sample's length as an int32, then its Indexed. The last record is the
+      // Totals.
+      store_;
 };
 
 }  // namespace conversations

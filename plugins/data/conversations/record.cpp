@@ -14,12 +14,12 @@ using rt::chat::Turn;
 
 using Keys = std::initializer_list<const char*>;
 
-// As tables save a value that is absent.
+// Tables store a missing value as null or as an empty value.
 bool is_blank(const json& value) {
   return value.is_string() ? value.get_ref<const std::string&>().empty() : value.empty();
 }
 
-// The value under any of these names for one thing, or null. A blank one yields to another.
+// Returns the value under any of these synonymous keys, or null. A blank value loses to another.
 const json* value_of(const json& object, Keys keys) {
   const json* found = nullptr;
   const char* found_key = nullptr;
@@ -48,7 +48,7 @@ std::string text_in(const json* value, const char* what) {
   return *value;
 }
 
-// Passing over these would change what the record means.
+// Ignoring these keys would change what the record means.
 void refuse_any(const json& object, Keys keys) {
   for (const char* key : keys) {
     if (filled(object, {key}) != nullptr)
@@ -56,13 +56,13 @@ void refuse_any(const json& object, Keys keys) {
   }
 }
 
-// The key by which other trainers are told whether to train on something, and what it says.
+// A key that tells other trainers whether to train on something, and its value.
 struct Mark {
   const char* key;
   bool is_trained;
 };
 
-// Of several, one that says no counts.
+// If there are several marks, one that disables training wins.
 std::optional<Mark> training_mark(const json& object) {
   refuse_any(object, {"train_detail"});
   std::optional<Mark> mark;
@@ -73,7 +73,7 @@ std::optional<Mark> training_mark(const json& object) {
     const std::string_view name = key;
     if (value == nullptr) continue;
     if (name == "label" && !value->is_boolean()) {
-      if (*value != 0 && *value != "false") continue;  // a class, or a note
+      if (*value != 0 && *value != "false") continue;  // a class label or a note
       rt::refuse("it has \"label\": ", *value,
                  ", which may be a class or mark an unwanted answer; ",
                  "write false to leave the answer out, or rename the key");
@@ -81,7 +81,7 @@ std::optional<Mark> training_mark(const json& object) {
     if (!value->is_boolean() && *value != 0 && *value != 1) {
       rt::refuse("it has \"", key,
                  "\": ", rt::tokenizers::to_valid_utf8(value->dump().substr(0, 40)),
-                 ", expected true, false, 1 or 0: an answer is trained on wholly or not at all");
+                 ", expected true, false, 1 or 0: an answer is trained on entirely or not at all");
     }
     const bool is_set = *value == true || *value == 1;
     if (!mark || mark->is_trained) mark = {key, is_set != (name == "masked")};
@@ -102,7 +102,7 @@ std::string role_of(const json& turn) {
   return found->second;
 }
 
-// LLaVA moves a question's one image to its front.
+// LLaVA moves a question's only image to the front.
 std::string with_placeholder_first(const std::string& text) {
   const size_t at = text.find(kImagePlaceholder);
   if (at == std::string::npos || at != text.rfind(kImagePlaceholder)) return text;
@@ -110,7 +110,8 @@ std::string with_placeholder_first(const std::string& text) {
                   rt::tokenizers::trim(rt::tokenizers::replace_all(text, kImagePlaceholder, "")));
 }
 
-// `images` gets an image part's name, which is empty if the record's list has it.
+// For an image part, appends its name to `images`. The name is empty if the record lists it
+// instead.
 void add_part(const json& part, Turn& turn, std::vector<std::string>& images) {
   const std::string type = text_in(value_of(part, {"type"}), "a part's type");
   const bool is_trained = turn.role == "assistant" && turn.is_trained;
@@ -128,7 +129,7 @@ void add_part(const json& part, Turn& turn, std::vector<std::string>& images) {
   images.push_back(named != nullptr ? text_in(named, "a part's image") : "");
 }
 
-// The keys that the chat template gets beside the role and the content.
+// Returns the keys that the chat template gets besides the role and the content.
 json fields_of(const json& stored, ParseOptions parsing) {
   json fields = json::object();
   for (const auto& [key, value] : stored.items()) {
@@ -140,7 +141,8 @@ json fields_of(const json& stored, ParseOptions parsing) {
     fields[key] = value;
   }
   if (!parsing.drops_reasoning)
-    value_of(stored, {"reasoning_content", "reasoning", "thinking", "thought"});  // they must agree
+    // Refuses keys that disagree.
+    value_of(stored, {"reasoning_content", "reasoning", "thinking", "thought"});
   return fields;
 }
 
@@ -179,7 +181,7 @@ std::vector<std::string> listed_images(const json& record) {
   return names;
 }
 
-// The record's list fills the places that name no image themselves, in order.
+// Fills the image slots that have no name from the record's list, in order.
 std::vector<std::string> joined(std::vector<std::string> places, std::vector<std::string> listed) {
   if (places == listed) return places;
   auto next = listed.begin();

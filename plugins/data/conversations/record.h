@@ -7,15 +7,16 @@ namespace conversations {
 struct Record {
   std::vector<rt::chat::Turn> turns;
   std::vector<std::string> images;  // as the record names them
-  bool is_trained = true;           // unless it, or its every answer, is marked otherwise
+  // False if the record, or each of its answers, is marked as not to be trained on.
+  bool is_trained = true;
 };
 
 struct ParseOptions {
-  bool has_placeholders;  // without them, <image> is text
+  bool has_placeholders;  // if false, <image> is plain text
   bool drops_reasoning = false;
 };
 
-// One of LLaVA's records, one with `messages`, or a bare list of either kind of turn.
+// Parses a LLaVA record, a record with `messages`, or a bare list of either kind of turn.
 Record parse_record(const nlohmann::json& json, ParseOptions parsing);
 
 }  // namespace conversations

@@ -15,7 +15,7 @@ const std::vector<std::string> kOtherMedia{
 
 const std::vector<std::string> kRecordFields{"conversations", "messages"};
 
-// A further JSON member holds metadata, unless it has turns of its own.
+// An additional JSON member counts as metadata, unless it holds a conversation.
 void check_sidecar(const rt::shards::Entry& entry, const std::string& part) {
   const json stored = json::parse(
       rt::files::check_json_depth(entry.read({part}, rt::records::kMaxRecordBytes), "its ." + part),
@@ -32,7 +32,8 @@ void check_sidecar(const rt::shards::Entry& entry, const std::string& part) {
   }
 }
 
-// The longest part that the name is, or ends in after a dot or a slash. Empty if there is none.
+// Returns the longest part that `name` equals or ends in, after a dot or a slash. The result is
+// empty if there is none.
 std::string part_named(const std::string& name, const rt::shards::Parts& parts) {
   const std::string lower = "." + rt::files::lower_case(name);
   std::string longest;
@@ -56,7 +57,8 @@ Record parse_member(const rt::shards::Entry& entry, ParseOptions parsing,
     if (rt::files::has_suffix("." + part, kOtherMedia))
       rt::refuse("its .", part, " is not supported; convert it to JPEG, PNG or WebP, or remove it");
   }
-  // The order is the record's if it names the members, and else 1.jpg, 2.jpg, 10.jpg.
+  // If the record names the members, its order is used. Otherwise the order is 1.jpg, 2.jpg,
+  // 10.jpg.
   std::ranges::sort(parts, {},
                     [](const std::string& part) { return std::pair(part.rfind('.'), part); });
   if (!record.images.empty() && record.images.size() != parts.size())
@@ -83,7 +85,7 @@ Record parse_member(const rt::shards::Entry& entry, ParseOptions parsing,
   return record;
 }
 
-// Images may lie beside the records.
+// Other files are allowed, since images may be stored beside the records.
 bool may_hold_records(const rt::files::Path& file) {
   return rt::records::may_hold_records(file, kRecordFields);
 }

@@ -1,4 +1,4 @@
-// The files that data.path names, and the records in them.
+// Finds the files that data.path names, and iterates over their records.
 #pragma once
 
 #include <runtime/kit/shards.hpp>
@@ -7,7 +7,7 @@
 
 namespace conversations {
 
-// A file, or a stretch of a shard.
+// A whole file, or a byte range of a shard.
 struct ImageFile {
   std::string read() const;
 
@@ -15,9 +15,9 @@ struct ImageFile {
   int64_t offset = 0, size = -1;
 };
 
-// A sample that has yet to be looked at. `parse` may run on any thread.
+// A sample that is not parsed yet. `parse` may run on any thread.
 struct Pending {
-  size_t file;  // counts lists and shards alike
+  size_t file;  // numbered across lists and shards
   std::string name;
   std::function<Record(ParseOptions parsing, std::vector<ImageFile>& images)> parse;
 };

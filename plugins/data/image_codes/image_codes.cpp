@@ -1,4 +1,4 @@
-// LlamaGen's code folders: imagenet<S>_codes/<i>.npy beside imagenet<S>_labels/<i>.npy.
+// Reads LlamaGen's code folders: imagenet<S>_codes/<i>.npy beside imagenet<S>_labels/<i>.npy.
 #include <algorithm>
 #include <charconv>
 #include <map>
@@ -14,7 +14,7 @@ namespace {
 namespace fs = std::filesystem;
 using rt::Option;
 
-// A file's name, in 16 bytes, since there are millions.
+// Stores a file's name in 16 bytes, since there are millions of files.
 struct Number {
   int64_t value;
   size_t digits;
@@ -32,7 +32,7 @@ std::optional<Number> to_number(std::string_view text) {
   return Number{value, text.size()};
 }
 
-// Reads only the folder, and asks nothing about any file.
+// Lists the folder without calling stat on any file.
 std::vector<Number> list_numbers(const fs::path& folder) {
   std::vector<Number> numbers;
   if (!rt::files::is_folder(folder))
@@ -51,7 +51,7 @@ std::vector<Number> list_numbers(const fs::path& folder) {
   return numbers;
 }
 
-// `folder` has the files `found`, and must have those that its partner has.
+// Refuses `folder`, which has the files `found`, if it lacks one that `partner` has.
 void expect_files(const fs::path& folder, const std::vector<Number>& found, const fs::path& partner,
                   const std::vector<Number>& wanted) {
   std::vector<Number> missing;
@@ -69,16 +69,17 @@ class ImageCodes {
   static constexpr const char* summary = "LlamaGen's folders of image codes and class labels";
 
   static std::vector<Option> options() {
-    return {
-        Option::path("path", "The folder that holds imagenet<S>_codes and imagenet<S>_labels")
-            .required(),
-        Option::path("second_path",
-                     "Other crops of the same images, for half of the reads. auto: a "
-                     "ten_crop_105 beside ten_crop")
-            .one_of("auto|none")
-            .defaults_to("'auto'"),
-        Option::integer("image_size", "S, if there are several. Default: the model's").at_least(1),
-        Option::integer("samples", "Take only the first files. Default: all").at_least(1)};
+    return {Option::path("path", "The folder that holds imagenet<S>_codes and imagenet<S>_labels")
+                .required(),
+            Option::path("second_path",
+                         "A folder with other crops of the same images, used for half of the "
+                         "reads. auto: ten_crop_105, if it is beside ten_crop")
+                .one_of("auto|none")
+                .defaults_to("'auto'"),
+            Option::integer("image_size",
+                            "Which S to use, if there are several. Default: the model's image size")
+                .at_least(1),
+            Option::integer("samples", "Use only the first N files. Default: all").at_least(1)};
   }
 
   ImageCodes(const rt::Options& options, const rt::Blueprint& model) {
@@ -104,7 +105,7 @@ class ImageCodes {
     for (const std::string& each : stems_) {
       const std::vector<Number> labelled = list_numbers(each + "_labels");
       expect_files(each + "_labels", labelled, each + "_codes", numbers_);
-      // A label without codes is the trace of an unfinished copy.
+      // A label without codes indicates an incomplete copy.
       if (each == stems_[0] && !options.has("samples"))
         expect_files(each + "_codes", numbers_, each + "_labels", labelled);
     }
@@ -113,7 +114,7 @@ class ImageCodes {
   int64_t size() const { return std::ssize(numbers_); }
   int64_t length(int64_t /*index*/) const { return length_; }
 
-  // The files of a set all have one size, so their sizes would tell nothing.
+  // All files of a set have the same size, so hashing sizes would detect nothing.
   uint64_t contents_hash() const {
     constexpr int64_t kHashedSamples = 1024;
     rt::files::Hash hash;
@@ -151,7 +152,7 @@ class ImageCodes {
   }
 
  private:
-  // Such as "imagenet256".
+  // Returns the folders' common prefix, such as "imagenet256".
   static std::string find_stem(const rt::Options& options, const rt::Blueprint& model,
                                const fs::path& root) {
     if (!rt::files::is_folder(root)) options.refuse("path", root.string(), " is not a folder");

@@ -14,7 +14,7 @@ namespace {
 
 using rt::Option;
 
-// A field of the model that takes the caption's ids.
+// A field of the model that takes the caption's token ids.
 struct CaptionField {
   const char* name;
   rt::tokenizers::CaptionTokenizer tokenize;
@@ -49,7 +49,7 @@ std::unique_ptr<Pairs> open_pairs(const rt::Options& options, RequiredParts need
   options.refuse("path", "it names both .tar shards and ", lists[0].string(), "; name one kind");
 }
 
-// The two are scaled and cropped alike only if they have one shape, up to a pixel of rounding.
+// The two images get the same resize and crop only if their aspect ratios match, up to a pixel.
 void check_same_shape(const Pair& pair, rt::images::Size image, rt::images::Size control) {
   if (std::abs(image.width * control.height - image.height * control.width) <=
       std::max({image.width, image.height, control.width, control.height}))
@@ -72,19 +72,20 @@ class ImagePairs {
     return {
         rt::files::path_option(),
         rt::shards::split_option(),
-        Option::integer("resolution", "Images are cut to this side, or to [height, width]")
+        Option::integer("resolution",
+                        "Images are resized and cropped to this side length, or to [height, width]")
             .list()
             .defaults_to("[512]")
             .at_least(1)
             .at_most(1 << 13),
-        names("image_member", "In shards: the target's ending", "['jpg', 'jpeg']"),
-        names("control_member", "In shards: the control's ending", "['png']"),
-        names("caption_member", "In shards: the caption's ending", "['txt']"),
-        names("image_column", "In JSON lines: the target's field",
+        names("image_member", "For shards: the target image's suffix", "['jpg', 'jpeg']"),
+        names("control_member", "For shards: the control image's suffix", "['png']"),
+        names("caption_member", "For shards: the caption's suffix", "['txt']"),
+        names("image_column", "For JSON lines: the target image's field",
               "['image', 'target', 'file_name']"),
-        names("control_column", "In JSON lines: the control's field",
+        names("control_column", "For JSON lines: the control image's field",
               "['conditioning_image', 'source']"),
-        names("caption_column", "In JSON lines: the caption's field", "['text', 'prompt']"),
+        names("caption_column", "For JSON lines: the caption's field", "['text', 'prompt']"),
         rt::images::limit_option(),
         rt::records::cache_option(),
     };
@@ -167,7 +168,7 @@ class ImagePairs {
     return loaded;
   }
 
-  // Height and width.
+  // Returns the height and the width.
   static std::pair<int64_t, int64_t> resolution_of(const rt::Options& options,
                                                    const rt::Blueprint& model) {
     const int64_t multiple = std::stoll(model.property("image_multiple").value_or("1"));
@@ -198,7 +199,8 @@ class ImagePairs {
     length_ += rt::tokens_of(*model.field(field), length);
   }
 
-  // As torchvision's Resize and CenterCrop: the long side rounds down, and the margin to even.
+  // Matches torchvision's Resize and CenterCrop: the long side rounds down, and the margin rounds
+  // to even.
   rt::images::Image fitted(const rt::images::Image& whole, const std::string& name) const {
     const int64_t width = std::max(width_, height_ * whole.width / whole.height);
     const int64_t height = std::max(height_, width_ * whole.height / whole.width);

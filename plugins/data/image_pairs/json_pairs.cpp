@@ -32,7 +32,7 @@ class JsonPairs : public Pairs {
   int64_t size() const override { return store_.size(); }
   const std::vector<rt::files::Path>& sample_files() const override { return lists_; }
 
-  // The index follows only the images' sizes, so the bytes of a few are read afresh.
+  // The index tracks only the images' sizes, so this also hashes the bytes of a few images.
   uint64_t contents_hash() const override {
     rt::files::Hash hash = rt::files::Hash().add(store_.contents_hash());
     for (const int64_t index : rt::files::evenly_spaced(size(), kHashedSamples)) {
@@ -73,7 +73,7 @@ class JsonPairs : public Pairs {
     return images;
   }
 
-  // Tables that were merged leave a field null or empty beside the one that is filled.
+  // Merged tables leave one field null or empty beside the one that is filled.
   static std::string text_of(const json& record, const Names& names, const char* key) {
     auto chosen = record.end();
     for (const std::string& name : names) {
@@ -91,7 +91,8 @@ class JsonPairs : public Pairs {
                ", expected a string");
   }
 
-  // A record is its list, its line, and then its three texts or what is wrong with it.
+  // Each stored record is [file number, line, image, control, caption], or [file number, line,
+  // error].
   void index(const rt::records::Store::Add& add, rt::records::SkipBudget skips) const {
     for (size_t list = 0; list < lists_.size(); ++list) {
       rt::files::Hash contents;
@@ -103,7 +104,7 @@ class JsonPairs : public Pairs {
         add.depend_on(path, state);
         if (!state.is_file())
           rt::refuse("the image ", path.string().substr(0, 1000), " does not exist");
-        // An absolute path changes when the list moves with its images.
+        // An absolute path is not hashed, since it changes when the dataset is moved.
         contents.add((listed.is_absolute() ? listed.filename() : listed).native()).add(state.size);
         return listed.string();
       };

@@ -1,4 +1,4 @@
-// Where the samples come from.
+// The interface to a source of samples: tar shards or JSON lines.
 #pragma once
 
 #include <runtime/kit/shards.hpp>
@@ -7,7 +7,7 @@ namespace image_pairs {
 
 constexpr int64_t kMaxCaptionBytes = 1 << 20;
 
-// The parts of a sample that the model takes. It always takes the image.
+// Says which parts of a sample the model takes besides the image.
 struct RequiredParts {
   bool control, caption;
 };
@@ -33,7 +33,7 @@ class Pairs {
 
 std::unique_ptr<Pairs> open_shards(const rt::Options& options,
                                    std::vector<rt::shards::Shard> shards, RequiredParts needs);
-// JSON-lines files, whose records name the images.
+// Opens JSON-lines files whose records name the images.
 std::unique_ptr<Pairs> open_lists(const rt::Options& options, std::vector<rt::files::Path> lists,
                                   RequiredParts needs);
 

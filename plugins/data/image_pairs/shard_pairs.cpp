@@ -7,7 +7,7 @@ namespace {
 
 rt::shards::Parts parts_of(const rt::Options& options, const char* key) {
   auto parts = options.get<rt::shards::Parts>(key);
-  if (parts.empty()) options.refuse(key, "got an empty list, expected an ending such as \"png\"");
+  if (parts.empty()) options.refuse(key, "got an empty list, expected a suffix such as \"png\"");
   for (std::string& part : parts)
     part = rt::files::lower_case(part.substr(part.starts_with('.') ? 1 : 0));
   return parts;

@@ -10,7 +10,8 @@
 namespace proteins {
 namespace {
 
-// A file's text piece by piece: as it is, or inflated from gzip members such as bgzip's blocks.
+// Streams a file's text, which is either plain or inflated from gzip members such as bgzip's
+// blocks.
 class Text {
  public:
   explicit Text(const rt::files::Path& path) : file_(path), start_(file_.read(0, 16)) {
@@ -22,7 +23,7 @@ class Text {
   Text& operator=(const Text&) = delete;
   ~Text() { inflateEnd(&stream_); }
 
-  // Returns how much of `out` it filled, which is 0 at the end.
+  // Returns the number of bytes written to `out`, which is 0 at the end of the file.
   size_t fill(std::vector<unsigned char>& out) {
     if (!is_gzip()) return read(out);
     stream_.next_out = out.data();
@@ -33,7 +34,7 @@ class Text {
         stream_.avail_in = read(packed_);
       }
       if (is_between_members_ && stream_.avail_in == 0) {
-        // bgzip closes with an empty block, which tells a whole file from one cut between blocks.
+        // bgzip ends with an empty block. Without it, the file was truncated between blocks.
         if (is_bgzip() && stream_.total_out > 0) refuse();
         break;
       }
@@ -48,7 +49,7 @@ class Text {
  private:
   bool is_gzip() const { return start_.starts_with("\x1F\x8B"); }
 
-  // Without the flag FEXTRA, the mark's place holds the stored name.
+  // Without the FEXTRA flag, the bytes at that offset belong to the stored file name.
   bool is_bgzip() const {
     constexpr size_t kFlagsAt = 3, kMarkAt = 12;
     constexpr int kExtraFlag = 4;
@@ -75,7 +76,7 @@ class Text {
   bool is_between_members_ = false;
 };
 
-// Lines that end in LF, CRLF or CR.
+// Reads lines that end in LF, CRLF or CR.
 class Lines {
  public:
   explicit Lines(const rt::files::Path& path) : path_(path.string()), text_(path) {}
@@ -108,7 +109,7 @@ class Lines {
   }
 
  private:
-  // -1 at the end.
+  // Returns -1 at the end of the file.
   int next_byte() {
     if (taken_ == filled_) {
       taken_ = 0;
@@ -143,7 +144,7 @@ void read_fasta(const rt::files::Path& path, const Visit& visit) {
 
   for (std::string text; lines.next(text);) {
     std::string_view line = text;
-    // On any line, since joining files keeps the mark of each.
+    // Any line may start with a byte-order mark, since concatenated files keep theirs.
     if (line.starts_with(kByteOrderMark)) line.remove_prefix(kByteOrderMark.size());
     line.remove_prefix(std::min(line.size(), line.find_first_not_of(" \t")));
     if (line.empty() || line.starts_with(';') || line.starts_with('#')) continue;

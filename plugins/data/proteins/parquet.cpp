@@ -1,5 +1,5 @@
-// Arrow changes its library's name with each release, and it comes from the user's pyarrow. So it
-// is loaded only for a Parquet file, and FASTA runs do not depend on it.
+// Arrow's library comes from the user's pyarrow, and its name changes with each release. It is
+// therefore loaded only for Parquet files, and FASTA runs do not depend on it.
 #include <dlfcn.h>
 
 #include "readers.h"
@@ -13,7 +13,8 @@ void read_parquet(const rt::files::Path& path, const std::string& column, const 
       rt::files::Path(plugin.dli_fname).parent_path() / ".." / "proteins_parquet.so";
   if (!std::filesystem::exists(reader)) {
     rt::refuse(path.string(), ": Parquet needs ", reader.lexically_normal().string(),
-               ", which is missing; build with Arrow's Parquet library, or use FASTA");
+               ", which is missing; build with Arrow's Parquet library and RUNTIME_PARQUET=ON, or "
+               "use FASTA");
   }
   void* library = dlopen(reader.c_str(), RTLD_NOW | RTLD_LOCAL);
   void* function = library != nullptr ? dlsym(library, "proteins_read_parquet") : nullptr;

@@ -1,4 +1,4 @@
-// The only code that is linked against Arrow. See parquet.cpp.
+// This is the only code that links against Arrow. parquet.cpp says why.
 #include <arrow/buffer.h>
 #include <arrow/io/interfaces.h>
 #include <parquet/column_reader.h>
@@ -13,7 +13,7 @@
 namespace proteins {
 namespace {
 
-// Feeds Arrow from a file that retries. An exception waits here while Arrow returns.
+// Feeds Arrow from a file whose reads are retried. An exception is stored until Arrow returns.
 class FileSource : public arrow::io::RandomAccessFile {
  public:
   explicit FileSource(const ParquetFile& file) : file_(file) {}
@@ -53,7 +53,7 @@ class FileSource : public arrow::io::RandomAccessFile {
   int64_t offset_ = 0;
 };
 
-// An exact match wins over one in another letter case.
+// An exact match wins over a case-insensitive one.
 int find_column(const rt::files::Path& path, const parquet::SchemaDescriptor& schema,
                 const std::string& wanted) {
   std::vector<int> found;
@@ -75,7 +75,7 @@ int find_column(const rt::files::Path& path, const parquet::SchemaDescriptor& sc
 void read_rows(const rt::files::Path& path, const std::shared_ptr<FileSource>& input,
                const std::string& column, const Visit& visit) {
   parquet::ReaderProperties properties;
-  properties.enable_buffered_stream();  // a page at a time, however large the row group
+  properties.enable_buffered_stream();  // reads one page at a time
   properties.set_page_checksum_verification(true);
   const auto file = parquet::ParquetFileReader::Open(input, properties);
   const parquet::SchemaDescriptor& schema = *file->metadata()->schema();
@@ -84,7 +84,7 @@ void read_rows(const rt::files::Path& path, const std::shared_ptr<FileSource>& i
   if (described.physical_type() != parquet::Type::BYTE_ARRAY ||
       described.max_repetition_level() > 0) {
     rt::refuse(path.string(), ": the column \"", column,
-               "\" does not hold one string a row; choose another with data.column");
+               "\" does not hold one string per row; choose another with data.column");
   }
 
   Residues residues;

@@ -14,7 +14,7 @@ namespace {
 constexpr int64_t kEndTokens = 2;  // <cls> and <eos>
 constexpr int kIndexFormat = 2;
 
-// The model's "vocabulary" property: its tokens in the order of their ids, one a line.
+// Parses the model's "vocabulary" property, which has one token per line in the order of their ids.
 struct Vocabulary {
   Vocabulary(const rt::Options& options, const rt::Blueprint& model) {
     std::vector<std::string> tokens;
@@ -43,7 +43,7 @@ struct Vocabulary {
   std::array<int64_t, 256> by_letter{};
 };
 
-// FASTA is often saved as .txt. The indexes of BLAST and DIAMOND only repeat a file beside them.
+// FASTA is often saved as .txt. BLAST and DIAMOND indexes only duplicate a file beside them.
 bool may_hold_proteins(const rt::files::Path& file) {
   if (rt::files::has_suffix(file, {".txt"}))
     return rt::files::is_file(file) && rt::files::InputFile(file).read(0, 4).find('>') < 4;
@@ -93,18 +93,20 @@ class Proteins {
     using rt::Option;
     return {
         rt::files::path_option(),
-        Option::string("column", "The Parquet column of sequences, in any letter case")
+        Option::string("column", "The Parquet column that holds the sequences, case-insensitive")
             .defaults_to("'sequence'"),
-        Option::integer("max_length", "The most tokens in a sample, <cls> and <eos> included")
+        Option::integer("max_length", "The maximum tokens per sample, including <cls> and <eos>")
             .defaults_to("1024")
             .at_least(kEndTokens + 1),
-        Option::boolean("random_crop", "Cut a long protein at a random place, not at its end")
+        Option::boolean("random_crop",
+                        "Crop a long protein at a random offset, instead of keeping its start")
             .defaults_to("false"),
-        Option::real("mask_probability", "The chance that a residue is chosen for prediction")
+        Option::real("mask_probability",
+                     "The probability that a residue is selected for prediction")
             .defaults_to("0.15")
             .above(0)
             .at_most(1),
-        Option::boolean("allow_nucleotides", "Take a file that looks like DNA or RNA as proteins")
+        Option::boolean("allow_nucleotides", "Accept a file that looks like DNA or RNA as proteins")
             .keeps_results()
             .defaults_to("false"),
         rt::records::cache_option(),
@@ -123,7 +125,7 @@ class Proteins {
     std::vector<int64_t> labels(options.get<int64_t>("max_length"), RT_IGNORED_LABEL);
     const double masked =
         options.get<double>("mask_probability") * static_cast<double>(labels.size());
-    // Spread out, as they would be over the ranks that share a sample.
+    // The labels are evenly spaced, so that ranks that share a sample get equal numbers.
     for (int64_t i = 0; i < std::llround(masked); ++i)
       labels[i * std::ssize(labels) / std::llround(masked)] = 0;
     sample.set_zeros("input_ids", {std::ssize(labels)});

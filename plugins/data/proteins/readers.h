@@ -13,24 +13,24 @@ namespace proteins {
 // The longest known protein has under 50,000 residues.
 constexpr size_t kMaxResidues = 1 << 24;
 
-// Gathers one protein's letters, as people write them, into upper-case residues.
+// Collects one protein's letters and converts them to upper-case residues.
 class Residues {
  public:
-  // Skips white space and the gaps of an alignment. Gives what is wrong, if anything is.
+  // Skips white space and alignment gaps. Returns an error message if a letter is invalid.
   std::optional<std::string> append(std::string_view letters);
-  // Without the closing stop marks. Starts over.
+  // Returns the residues without trailing stop marks (*), and resets this object.
   std::string take();
 
  private:
   std::string residues_;
 };
 
-// Tells a file of DNA or RNA, whose letters are all valid residues too.
+// Detects a file of DNA or RNA, whose letters are also valid residues.
 class NucleotideCheck {
  public:
   explicit NucleotideCheck(rt::files::Path path) : path_(std::move(path)) {}
 
-  // Both refuse such a file; `add` does so early for a large one.
+  // Both refuse such a file. `add` does so early, for a large file.
   void add(std::string_view residues);
   void finish() const;
 
@@ -42,11 +42,11 @@ class NucleotideCheck {
 
 using Visit = std::function<void(const std::string& residues)>;
 
-// Plain or gzipped.
+// Reads a plain or gzipped file.
 void read_fasta(const rt::files::Path& path, const Visit& visit);
 void read_parquet(const rt::files::Path& path, const std::string& column, const Visit& visit);
 
-// What the plugin lends to the library that links Arrow, which has no way to the host's log.
+// The plugin passes this to the library that links Arrow, which cannot reach the host's log.
 struct ParquetFile {
   rt::files::Path path;
   int64_t size;

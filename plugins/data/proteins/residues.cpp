@@ -29,8 +29,8 @@ std::string Residues::take() {
   return std::exchange(residues_, {});
 }
 
-// A, C, G, T, U and N make up about a quarter of a protein. Repeats such as poly-A and Gly-Ala
-// have too few kinds of them.
+// A, C, G, T, U and N make up about a quarter of a typical protein. Repeats such as poly-A and
+// Gly-Ala pass because they use fewer than three of the four bases.
 void NucleotideCheck::add(std::string_view residues) {
   constexpr int64_t kEnoughLetters = 1 << 24;
   std::array<int32_t, 32> counts{};

@@ -15,7 +15,9 @@ class Synthetic {
   static std::vector<rt::Option> options() {
     using rt::Option;
     return {
-        Option::integer("samples", "The size of an epoch").defaults_to("1024").at_least(1),
+        Option::integer("samples", "The number of samples in an epoch")
+            .defaults_to("1024")
+            .at_least(1),
         Option::integer("shape", "Sizes of the model's variable dimensions, such as {length = 256}")
             .table()
             .defaults_to("{}")
@@ -63,8 +65,8 @@ class Synthetic {
   int64_t size() const { return size_; }
   int64_t length(int64_t /*index*/) const { return length_; }
 
-  // Integers are uniform below the field's limit, but never its property FIELD.reserved. Floats are
-  // standard normal.
+  // Integers are uniform below the field's limit, and skip the value of the property
+  // FIELD.reserved. Floats are standard normal.
   void read(int64_t index, const rt::RandomKey& /*key*/, const rt::Sample& sample) const {
     const rt::RandomKey key(index);  // the same sample in every epoch
     for (size_t i = 0; i < fields_.size(); ++i) {

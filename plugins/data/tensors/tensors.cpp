@@ -19,8 +19,8 @@ int64_t byte_count(const rt_array& array) {
                                                                                         : 1);
 }
 
-// The host maps a tensor's file, and touching a page that cannot be read would raise SIGBUS. This
-// reads the pages first, on kernels from 5.14 on. Returns 0 or EIO.
+// The host memory-maps a tensor's file, and touching an unreadable page would raise SIGBUS. This
+// prefaults the pages, on Linux 5.14 and later. Returns 0 or EIO.
 int read_pages(const rt_array& array) {
   constexpr int kPopulateRead = 22;  // MADV_POPULATE_READ, which older headers lack
   char* data = const_cast<char*>(static_cast<const char*>(array.data));
@@ -29,7 +29,7 @@ int read_pages(const rt_array& array) {
   return has_failed && errno == EFAULT ? EIO : 0;
 }
 
-// files::retry for a call of the host, which gives the cause of an error only as text.
+// Applies files::retry to a call of the host, which reports the cause of an error only as text.
 void retry_host(const rt::files::Path& path, const std::function<int()>& attempt) {
   rt::files::retry(path, [&] {
     try {
@@ -63,7 +63,7 @@ class Tensors {
       } else if (tensor.field == tensors_[i - 1].field) {
         rt::refuse(paths_[tensor.file].string(), ": ", tensor.sample, ".", tensor.field,
                    " is also in ", paths_[tensors_[i - 1].file].string(),
-                   "; give every sample a name of its own");
+                   "; give every sample a unique name");
       }
       samples_.back().end = i + 1;
       const auto field = std::ranges::find(fields, tensor.field, &rt_field::name);
@@ -83,7 +83,7 @@ class Tensors {
     }
   }
 
-  // Every tensor's name and layout, and the values of as many samples as are quick to read.
+  // Hashes every tensor's name and layout, and the values of as many samples as are quick to read.
   uint64_t contents_hash() const {
     constexpr int64_t kHashedBytes = 128 << 20, kMinSamples = 16, kMaxSamples = 4096;
     rt::files::Hash hash;
@@ -107,7 +107,7 @@ class Tensors {
     std::string_view sample, field;
     size_t file;
     int64_t count;
-    uint64_t layout;  // a hash of its type and shape
+    uint64_t layout;  // a hash of its dtype and shape
   };
   struct Range {
     size_t begin, end = 0;

@@ -29,34 +29,41 @@ const std::map<std::string, Preset> kPresets = {{"8M", {6, 320, 20}},    {"35M",
 
 const keys::Table<Config>& key_table() {
   static const keys::Table<Config> table{{
-      {size("hidden_size", "The width"), &Config::hidden_size},
-      {size("num_hidden_layers", "The number of blocks").at_most(4096), &Config::num_hidden_layers},
-      {size("num_attention_heads", "Heads in a block"), &Config::num_attention_heads},
-      {size("intermediate_size", "The MLP's width. Default: 4 x hidden_size"),
+      {size("hidden_size", "The hidden size"), &Config::hidden_size},
+      {size("num_hidden_layers", "The number of transformer blocks").at_most(4096),
+       &Config::num_hidden_layers},
+      {size("num_attention_heads", "The number of attention heads"), &Config::num_attention_heads},
+      {size("intermediate_size", "The MLP's hidden size. Default: 4 x hidden_size"),
        &Config::intermediate_size},
-      {size("vocab_size", "Default: 33"), &Config::vocab_size},
-      {size("mask_token_id", "Default: 32").at_least(0), &Config::mask_token_id},
-      {size("pad_token_id", "Default: 1").at_least(0), &Config::pad_token_id},
-      {size("max_position_embeddings", "Only exported: rotation sets no limit. Default: 1026"),
+      {size("vocab_size", "The vocabulary size. Default: 33"), &Config::vocab_size},
+      {size("mask_token_id", "The id of <mask>. Default: 32").at_least(0), &Config::mask_token_id},
+      {size("pad_token_id", "The id of <pad>. Default: 1").at_least(0), &Config::pad_token_id},
+      {size("max_position_embeddings",
+            "Only written to the export, since RoPE sets no limit. Default: 1026"),
        &Config::max_position_embeddings},
-      {Option::real("layer_norm_eps", "Default: 1e-5").above(0), &Config::layer_norm_eps},
-      {Option::real("initializer_range", "The initial weights' deviation. Default: 0.02")
+      {Option::real("layer_norm_eps", "The epsilon of the norms. Default: 1e-5").above(0),
+       &Config::layer_norm_eps},
+      {Option::real("initializer_range", "The standard deviation of initial weights. Default: 0.02")
            .at_least(0),
        &Config::initializer_range},
-      {keys::probability("hidden_dropout_prob", "Dropout on each branch. Default: 0"),
+      {keys::probability("hidden_dropout_prob",
+                         "Dropout after attention and after the MLP. Default: 0"),
        &Config::hidden_dropout_prob},
-      {Option::real("attention_probs_dropout_prob", "Only 0 is supported").at_least(0).at_most(0),
+      {Option::real("attention_probs_dropout_prob", "Attention dropout. Only 0 is supported")
+           .at_least(0)
+           .at_most(0),
        &Config::attention_probs_dropout_prob},
-      {Option::real("rope_theta", "The rotary base. Default: the stored frequencies, or 10000")
+      {Option::real("rope_theta", "The RoPE base. Default: the stored frequencies, or 10000")
            .above(0),
        &Config::rope_theta},
-      {Option::boolean("token_dropout", "Zero <mask> embeddings, and rescale. Default: true"),
+      {Option::boolean("token_dropout",
+                       "Zero the embeddings of <mask>, and rescale the others. Default: true"),
        &Config::token_dropout},
   }};
   return table;
 }
 
-// What this architecture cannot vary.
+// This architecture supports only these values.
 const Json& fixed_values() {
   static const Json values = {{"position_embedding_type", "rotary"},
                               {"emb_layer_norm_before", false},
@@ -67,7 +74,7 @@ const Json& fixed_values() {
   return values;
 }
 
-// They choose how Transformer Engine runs the same network.
+// These keys only choose how Transformer Engine runs the network.
 constexpr const char* kNvidiaKeys =
     "auto_map attn_input_format fuse_qkv_params micro_batch_size max_seq_length add_pooling_layer "
     "layer_precision use_quantized_model_init";
@@ -150,7 +157,7 @@ void check_sizes(const rt::Options& options, const Config& config) {
 }  // namespace
 
 std::vector<Option> Config::options() {
-  return key_table().append_to({Option::string("preset", "One of the published sizes")
+  return key_table().append_to({Option::string("preset", "A published model size")
                                     .one_of("8M|35M|150M|650M|3B|15B")
                                     .instead_of("from"),
                                 keys::harmless_keys()});

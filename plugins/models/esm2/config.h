@@ -17,9 +17,9 @@ struct Config {
   explicit Config(const rt::Options& options);
 
   int64_t head_size() const { return hidden_size / num_attention_heads; }
-  // Tokens in the order of their ids, one a line; empty if the ids are not ESM-2's own.
+  // Returns one token per line, in the order of their ids. It is empty if the ids are not ESM-2's.
   std::string vocabulary() const;
-  // What transformers needs beside the weights, by file name.
+  // Returns the files that transformers needs beside the weights, by name.
   std::map<std::string, std::string> export_files() const;
 
   int64_t hidden_size = 0;
@@ -37,12 +37,12 @@ struct Config {
   double rope_theta = 10000;
   bool token_dropout = true;
 
-  // How NVIDIA's files differ.
+  // These two describe NVIDIA's files.
   int64_t padded_vocab_size = 0;
   bool qkv_weight_interleaved = true;
 
-  bool replaces_frequencies = false;  // since model.rope_theta is not the source's
-  // What an export keeps of the source.
+  bool replaces_frequencies = false;  // true if model.rope_theta differs from the source's
+  // An export keeps these parts of the source.
   std::string stored_vocabulary;
   std::map<std::string, std::string> tokenizer_files;
   keys::Json published = keys::Json::object();

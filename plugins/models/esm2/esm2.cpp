@@ -1,4 +1,4 @@
-// ESM-2 (Lin et al., 2023), a masked protein language model. Parameters carry transformers' names.
+// ESM-2 (Lin et al., 2023), a masked protein language model. Parameters have transformers' names.
 #include <runtime/model.hpp>
 
 #include <algorithm>
@@ -17,7 +17,7 @@ using rt::Pass;
 using rt::Stream;
 using rt::Tensor;
 
-// The share of tokens that were not <mask> in pre-training: 1 - 15% x 80%.
+// This fraction of tokens was not <mask> in pre-training: 1 - 15% x 80%.
 constexpr float kTrainedKeepRate = 0.88F;
 
 struct Block {
@@ -96,7 +96,8 @@ class Esm2 : public rt::Model {
     pass.write("sin", rt::sin(angles));
   }
 
-  // [whole rows, 1]: zero at <mask>, and elsewhere what makes up for that protein's masks.
+  // Returns [whole rows, 1] scales: zero at <mask>, and elsewhere the factor that compensates for
+  // that protein's masked tokens.
   Tensor token_dropout_scales(const rt::BatchField& ids) const {
     std::span<const int64_t> remaining = ids.values<int64_t>();
     std::vector<float> scales;

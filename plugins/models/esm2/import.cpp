@@ -18,7 +18,7 @@ bool replace(std::string& text, std::string_view from, std::string_view to) {
   return at != std::string::npos;
 }
 
-// Transformer Engine's name for the parameter. Query, key and value share one.
+// Returns Transformer Engine's name for the parameter. Query, key and value are fused there.
 std::string nvidia_name(std::string name) {
   static const std::pair<const char*, const char*> kRenamed[] = {
       {".attention.LayerNorm.", ".self_attention.layernorm_qkv.layer_norm_"},
@@ -37,7 +37,8 @@ std::string nvidia_name(std::string name) {
   return name;
 }
 
-// Under any prefix that the encoder has had, and under the old names of a norm's parameters.
+// Returns the name under every prefix that the encoder has had, and with the legacy LayerNorm
+// names.
 std::vector<std::string> spellings_of(const std::string& name) {
   const std::string bare = name.starts_with("esm.") ? name.substr(4) : name;
   std::string legacy = name;
@@ -53,7 +54,7 @@ rt::Tensor read_spellings(const rt::Archive& archive, const std::string& name) {
   return {};
 }
 
-// One tensor that a file may hold under several names.
+// Reads a tensor that a file may hold under several names.
 rt::Tensor read_shared(const rt::Archive& archive, const std::vector<std::string>& names) {
   rt::Tensor first;
   std::string first_name;
@@ -68,7 +69,7 @@ rt::Tensor read_shared(const rt::Archive& archive, const std::vector<std::string
   return first;
 }
 
-// Meta's were rounded to fp16 before training, so stored frequencies outrank computed ones.
+// Meta's frequencies were rounded to fp16 before training, so stored ones win over computed ones.
 rt::Tensor read_frequencies(const rt::Archive& archive, const Config& config) {
   std::vector<std::string> names;
   for (const rt::Archive::Entry& entry : archive.entries()) {
@@ -91,7 +92,8 @@ rt::Tensor without_padding(const rt::Tensor& tensor, const Config& config) {
 // The fused rows are ordered [heads, 3, head size], or [3, heads, head size].
 rt::Tensor unfuse(const rt::Tensor& fused, const Config& config, int64_t which) {
   rt::Shape shape = fused.shape();
-  if (shape.empty() || shape[0] != 3 * config.hidden_size) return fused;  // reported as misshapen
+  // The host reports the shape.
+  if (shape.empty() || shape[0] != 3 * config.hidden_size) return fused;
   shape[0] = config.hidden_size;
   const int64_t groups = config.qkv_weight_interleaved ? config.num_attention_heads : 1;
   return rt::reshape(rt::select(rt::reshape(fused, {groups, 3, -1}), 1, which), shape);
@@ -140,7 +142,7 @@ bool is_unused(std::string_view stored_name) {
   for (const std::string_view prefix : {"esm.", "model."}) {
     if (stored_name.starts_with(prefix)) stored_name.remove_prefix(prefix.size());
   }
-  // Rotary positions never read the table, so one of another length is no loss.
+  // Rotary embeddings never read the position table, so one of another length can be dropped.
   return stored_name.starts_with("embeddings.position_") || stored_name.ends_with("_extra_state");
 }
 

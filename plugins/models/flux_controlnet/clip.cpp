@@ -1,4 +1,4 @@
-// CLIP's text encoder, of which Flux takes only the state at the first end token.
+// CLIP's text encoder. Flux uses only its hidden state at the first end token.
 #include "components/layer.h"
 #include "encoders.h"
 #include "keys/upstream.h"
@@ -9,10 +9,10 @@ namespace {
 using rt::Pass;
 using rt::Tensor;
 
-// The rows up to each caption's end token; attention is causal, so later ones change nothing.
+// Holds the rows up to each caption's end token. Attention is causal, so later rows do not matter.
 struct Captions {
   Captions(const Pass& pass, rt::Field field, int64_t end_id) {
-    constexpr int64_t kLegacyEndId = 2;  // old configs say this, and mean the largest id
+    constexpr int64_t kLegacyEndId = 2;  // in old configs, this means the largest id
     const rt::BatchField all = pass[field];
     std::span<const int64_t> rest = all.values<int64_t>();
     for (const int64_t length : all.sizes()) {
@@ -63,7 +63,7 @@ rt::Field add_clip(rt::Model& model, const Config& config) {
       true,
       true};
   if (width % heads != 0)
-    stored.refuse("has a hidden_size that is no multiple of num_attention_heads");
+    stored.refuse("has a hidden_size that is not a multiple of num_attention_heads");
   const int64_t vocabulary = size_of("vocab_size", 49408);
   const int64_t length = size_of("max_position_embeddings", 77),
                 end_id = stored.get<int64_t>("eos_token_id", 49407);
@@ -93,7 +93,7 @@ rt::Field add_clip(rt::Model& model, const Config& config) {
         const Captions captions(pass, ids, end_id);
         if (std::ranges::count(captions.positions, length) > 0)
           rt::refuse("a sample's clip_ids have their end token after CLIP's ", length,
-                     " positions; cut them");
+                     " positions; truncate them");
         const auto look_up = [&](const std::vector<int64_t>& values, rt::Parameter table) {
           return rt::embedding(captions.rows(pass), Tensor::of(values, {std::ssize(values)}),
                                table);

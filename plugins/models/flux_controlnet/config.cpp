@@ -20,29 +20,38 @@ Option blocks(const char* name, const char* help) {
 }
 
 const keys::Table<Dimensions> kDimensions{{
-    {blocks("num_layers", "The base's double blocks"), &Dimensions::num_layers},
-    {blocks("num_single_layers", "The base's single blocks"), &Dimensions::num_single_layers},
-    {keys::size("num_attention_heads", "Attention heads"), &Dimensions::num_attention_heads},
-    {keys::size("attention_head_dim", "The size of a head"), &Dimensions::attention_head_dim},
-    {keys::size("in_channels", "Four times the latents' channels"), &Dimensions::in_channels},
-    {keys::size("joint_attention_dim", "T5's width"), &Dimensions::joint_attention_dim},
-    {keys::size("pooled_projection_dim", "CLIP's width"), &Dimensions::pooled_projection_dim},
-    {Option::boolean("guidance_embeds", "Takes guidance, as dev does"),
+    {blocks("num_layers", "The base model's double-stream blocks"), &Dimensions::num_layers},
+    {blocks("num_single_layers", "The base model's single-stream blocks"),
+     &Dimensions::num_single_layers},
+    {keys::size("num_attention_heads", "The number of attention heads"),
+     &Dimensions::num_attention_heads},
+    {keys::size("attention_head_dim", "The size of an attention head"),
+     &Dimensions::attention_head_dim},
+    {keys::size("in_channels", "Four times the number of latent channels"),
+     &Dimensions::in_channels},
+    {keys::size("joint_attention_dim", "T5's hidden size"), &Dimensions::joint_attention_dim},
+    {keys::size("pooled_projection_dim", "CLIP's hidden size"), &Dimensions::pooled_projection_dim},
+    {Option::boolean("guidance_embeds",
+                     "The model takes a guidance scale as input, as FLUX.1-dev does"),
      &Dimensions::guidance_embeds},
 }};
 
 const keys::Table<Scheduler> kScheduler{{
     {Option::boolean("use_dynamic_shifting",
-                     "Shift noise levels by image size, and only in sampling"),
+                     "Shift the noise schedule by image size, and only when sampling"),
      &Scheduler::use_dynamic_shifting},
-    {Option::real("shift", "Otherwise: the shift of all noise levels").above(0), &Scheduler::shift},
-    {Option::real("base_shift", "The shift's log at base_image_seq_len"), &Scheduler::base_shift},
-    {Option::real("max_shift", "The shift's log at max_image_seq_len"), &Scheduler::max_shift},
-    {keys::size("base_image_seq_len", "Tokens of a small image"), &Scheduler::base_image_seq_len},
-    {keys::size("max_image_seq_len", "Tokens of a large image"), &Scheduler::max_image_seq_len},
+    {Option::real("shift", "The noise schedule's shift, without use_dynamic_shifting").above(0),
+     &Scheduler::shift},
+    {Option::real("base_shift", "The log of the shift at base_image_seq_len"),
+     &Scheduler::base_shift},
+    {Option::real("max_shift", "The log of the shift at max_image_seq_len"), &Scheduler::max_shift},
+    {keys::size("base_image_seq_len", "The image token count at which base_shift applies"),
+     &Scheduler::base_image_seq_len},
+    {keys::size("max_image_seq_len", "The image token count at which max_shift applies"),
+     &Scheduler::max_image_seq_len},
 }};
 
-// The original's and NeMo's files come without a config, and their tensors tell all but the axes.
+// Original and NeMo files come without a config. Their tensors give every size but the RoPE axes.
 void infer(const std::string& path, Dimensions& dimensions) {
   const rt::Archive archive(path);
   const auto has = [&](const std::string& name) { return bool(read_transformer(archive, name)); };
@@ -81,7 +90,8 @@ void read_stored(const keys::JsonConfig& stored, Dimensions& dimensions,
   keys::finish_diffusers(stored);
 }
 
-// `weights` may be an export of ours, a pipeline's transformer/, or a file at a pipeline's top.
+// `weights` may be an export, a pipeline's transformer/ folder, or a file at a pipeline's top
+// level.
 std::optional<fs::path> find_scheduler(const fs::path& weights) {
   // Links are not followed, since the Hub's cache links each file into a folder of blobs.
   const fs::path folder =
@@ -111,41 +121,52 @@ double Scheduler::sampling_shift(int64_t tokens) const {
 std::vector<Option> Config::options() {
   return kScheduler.append_to(kDimensions.append_to({
       Option::path("controlnet_from",
-                   "A saved ControlNet. Default: a copy of the base's first blocks")
+                   "A saved ControlNet. Default: a copy of the base model's first blocks")
           .or_hub_name(),
-      blocks("controlnet_num_layers", "The ControlNet's double blocks. Default: up to 4"),
-      blocks("controlnet_num_single_layers", "The ControlNet's single blocks. Default: up to 10"),
-      Option::boolean("train_base", "Train the base itself, with no ControlNet")
+      blocks("controlnet_num_layers", "The ControlNet's double-stream blocks. Default: up to 4"),
+      blocks("controlnet_num_single_layers",
+             "The ControlNet's single-stream blocks. Default: up to 10"),
+      Option::boolean("train_base", "Train the base model itself, with no ControlNet")
           .defaults_to("false"),
       Option::path("vae_from", "The VAE's folder, or ae.safetensors. Default: the pipeline's")
           .or_hub_name(),
       Option::path("t5_from", "The T5 encoder's folder. Default: the pipeline's").or_hub_name(),
       Option::path("clip_from", "The CLIP text encoder's folder. Default: the pipeline's")
           .or_hub_name(),
-      Option::path("t5_tokenizer", "Its tokenizer's folder. Default: the pipeline's, or t5_from")
+      Option::path("t5_tokenizer", "The T5 tokenizer's folder. Default: the pipeline's, or t5_from")
           .or_hub_tokenizer(),
       Option::path("clip_tokenizer",
-                   "Its tokenizer's folder. Default: the pipeline's, or clip_from")
+                   "The CLIP tokenizer's folder. Default: the pipeline's, or clip_from")
           .or_hub_tokenizer(),
-      Option::boolean("encoders", "Load the encoders for training; prepared data needs none")
+      Option::boolean(
+          "encoders",
+          "Load the VAE and text encoders for training. Prepared data does not need them")
           .defaults_to("true"),
       Option::boolean("fixed_prompt",
-                      "Take no captions: one text token and the pooled vector are zero")
+                      "Train without captions, using one zero text token and a zero pooled vector")
           .defaults_to("false"),
-      Option::integer("max_sequence_length", "Captions are cut or padded to this many T5 tokens")
+      Option::integer("max_sequence_length",
+                      "Captions are truncated or padded to this many T5 tokens")
           .defaults_to("512")
           .at_least(1)
           .at_most(1 << 12),
-      Option::boolean("sample_latents", "Draw from the VAE's distribution, or take its mean")
+      Option::boolean("sample_latents",
+                      "Sample from the VAE's distribution. If false, take its mean")
           .defaults_to("true"),
-      Option::string("weighting_scheme", "How noise levels are drawn")
+      Option::string("weighting_scheme", "The distribution of training timesteps")
           .defaults_to("'logit_normal'")
           .one_of("logit_normal|mode|uniform"),
-      Option::real("logit_mean", "For logit_normal").defaults_to("0.0"),
-      Option::real("logit_std", "For logit_normal").defaults_to("1.0").at_least(0),
-      Option::real("mode_scale", "For mode").defaults_to("1.29").at_least(-1).at_most(1.75),
-      Option::real("guidance_scale", "The guidance that training feeds").defaults_to("3.5"),
-      keys::size("axes_dims_rope", "A head's channels for each of the three position axes").list(),
+      Option::real("logit_mean", "The mean for logit_normal").defaults_to("0.0"),
+      Option::real("logit_std", "The standard deviation for logit_normal")
+          .defaults_to("1.0")
+          .at_least(0),
+      Option::real("mode_scale", "The scale for weighting_scheme = mode")
+          .defaults_to("1.29")
+          .at_least(-1)
+          .at_most(1.75),
+      Option::real("guidance_scale", "The guidance scale that the model gets during training")
+          .defaults_to("3.5"),
+      keys::size("axes_dims_rope", "The channels per head for each of the three RoPE axes").list(),
       keys::harmless_keys(),
   }));
 }
@@ -182,7 +203,7 @@ void Config::read_scheduler() {
     for (const char* flag : {"invert_sigmas", "use_karras_sigmas", "use_exponential_sigmas",
                              "use_beta_sigmas", "stochastic_sampling"})
       file.expect({{flag, false}});
-    scheduler.use_dynamic_shifting = false;  // as diffusers reads an absent key
+    scheduler.use_dynamic_shifting = false;  // diffusers' default
     kScheduler.read(file, scheduler, &source);
     keys::finish_diffusers(file);
   }

@@ -1,4 +1,4 @@
-// The model's keys, and the published files that they lead to.
+// Reads the model's config keys, and the published files that they name.
 #pragma once
 
 #include <map>
@@ -9,7 +9,7 @@ namespace flux {
 
 using MaybePath = std::optional<std::string>;
 
-// Of a transformer or a ControlNet, under diffusers' names. The defaults are FLUX.1's.
+// The sizes of a transformer or a ControlNet, with diffusers' names. The defaults are FLUX.1's.
 struct Dimensions {
   int64_t width() const { return num_attention_heads * attention_head_dim; }
   keys::Json to_json() const;
@@ -21,17 +21,18 @@ struct Dimensions {
   std::vector<int64_t> axes_dims_rope{16, 56, 56};
 };
 
-// How noise levels are bent, under the names of diffusers' scheduler. The defaults are dev's.
+// The noise schedule's shift, with the names of diffusers' scheduler. The defaults are
+// FLUX.1-dev's.
 struct Scheduler {
-  // What sampling uses for an image of so many tokens.
+  // Returns the shift that sampling uses for an image with this number of tokens.
   double sampling_shift(int64_t tokens) const;
   double training_shift() const { return use_dynamic_shifting ? 1 : shift; }
 
   bool use_dynamic_shifting = true;
   double shift = 1, base_shift = 0.5, max_shift = 1.15;
   int64_t base_image_seq_len = 256, max_image_seq_len = 4096;
-  // False for a loaded base that came with no scheduler. Training does not depend on that, since
-  // neither dev's nor schnell's shifts its noise levels.
+  // This is false for a base model that was loaded without a scheduler. Training is unaffected,
+  // since neither dev nor schnell shifts its noise levels in training.
   bool is_known = true;
 };
 
@@ -40,18 +41,19 @@ struct Config {
   static constexpr const char* kControlNetClass = "FluxControlNetModel";
 
   static std::vector<rt::Option> options();
-  // `task` is as rt::Model gives it.
+  // `task` is the value of rt::Model::task().
   Config(const rt::Options& options, const std::string& task);
 
-  // The config.json beside the weights, unless these are a file that came with none of its own.
+  // Returns the config.json beside the weights, unless they are a single file that it does not
+  // describe.
   std::optional<keys::JsonConfig> stored(const char* key, const std::string& weights,
                                          const char* class_name) const;
-  // By file name.
+  // Returns the contents of each file, by name.
   std::map<std::string, std::string> export_files() const;
 
   rt::Options source;
   Dimensions base;
-  std::optional<Dimensions> controlnet;  // none if the base trains
+  std::optional<Dimensions> controlnet;  // empty if the base model is trained
   Scheduler scheduler;
   MaybePath base_path, controlnet_path, vae_path, t5_path, clip_path;
   std::string t5_tokenizer, clip_tokenizer;
@@ -66,7 +68,7 @@ struct Config {
   void read_controlnet();
   void read_scheduler();
 
-  keys::Json published_ = keys::Json::object();  // the config that the trained network came with
+  keys::Json published_ = keys::Json::object();  // the trained network's original config
 };
 
 }  // namespace flux

@@ -1,4 +1,4 @@
-// The frozen networks that turn images and captions into what the transformer reads.
+// The frozen networks that encode images and captions for the transformer.
 #pragma once
 
 #include "components/component.h"
@@ -6,31 +6,32 @@
 
 namespace flux {
 
-// Between [3, height, width] from -1 to 1 and scaled latents, in fp32.
+// Converts between [3, height, width] pixels in [-1, 1] and scaled latents, both in fp32.
 class Autoencoder {
  public:
   struct Distribution {
-    rt::Tensor mean, deviation;  // the second is empty if nothing is left to chance
+    rt::Tensor mean, deviation;  // `deviation` is empty for a deterministic encoder
   };
 
-  // Without a VAE, pixels are the latents. Null if the model's channels do not allow that either.
+  // Without a VAE, the pixels serve as latents. Returns null if the model's channels do not allow
+  // that.
   static std::unique_ptr<Autoencoder> open(rt::Model& model, const Config& config);
   virtual ~Autoencoder() = default;
 
   virtual Distribution encode(const rt::Pass& pass, const rt::Tensor& pixels) const = 0;
   virtual rt::Tensor decode(const rt::Pass& pass, const rt::Tensor& latents) const = 0;
 
-  int64_t reduction = 1;                        // of each side
+  int64_t reduction = 1;                        // the downsampling factor of each side
   std::vector<rt::Parameter> encoder, decoder;  // the decoder is declared only for sampling
 };
 
 using Rows = std::function<rt::Stream(const rt::Pass&)>;
 
-// Each adds its units, and gives the field of the caption's ids.
+// Each of these adds its units, and returns the field of the caption's token ids.
 
-// Leaves "t5" in the carry. `captions` has one row for each id.
+// The units write "t5" to the carry. `captions` has one row per token id.
 rt::Field add_t5(rt::Model& model, const Config& config, const Rows& captions);
-// Leaves "clip": [the samples that have ids, width].
+// The units write "clip" to the carry, as [samples that have ids, width].
 rt::Field add_clip(rt::Model& model, const Config& config);
 
 }  // namespace flux

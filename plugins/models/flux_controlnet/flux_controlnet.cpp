@@ -38,7 +38,7 @@ Flux::Flux(const rt::Options& options, rt_blueprint* handle)
   if (config.controlnet) add_controlnet();
   add_base();
   if (task() == "sample" && inputs.autoencoder() != nullptr)
-    add_unit({"decoder", inputs.autoencoder()->decoder}, {});  // the sampler brings its body
+    add_unit({"decoder", inputs.autoencoder()->decoder}, {});  // the sampler runs it
 
   // diffusers' pipelines take no adapters for a ControlNet.
   if (!config.controlnet) add_property("lora.component", "transformer");
@@ -60,7 +60,7 @@ uint64_t Flux::contents_hash() const {
 
 // ---- Flow matching ----
 
-// One of 1/1000 to 1 for each sample, as diffusers' trainer draws them.
+// Samples one sigma in [1/1000, 1] per sample, as diffusers' training script does.
 Tensor Flux::sample_sigmas(const Pass& pass) const {
   const bool is_logit = config.weighting_scheme == "logit_normal";
   Tensor u = rt::random(pass.samples(), "timestep", is_logit ? RT_NORMAL : RT_UNIFORM, 1);
@@ -104,8 +104,7 @@ Tensor Flux::predict(const Pass& pass) const {
 
 // ---- The two towers ----
 
-// What it adds to the base goes through projections that start at zero, so it starts with no
-// effect.
+// The ControlNet's residuals go through zero-initialized projections, so at first it has no effect.
 void Flux::add_controlnet() {
   Tower& tower = controlnet_.emplace(*this, "controlnet", *config.controlnet, 0,
                                      config.controlnet_path ? nullptr : &base_);
@@ -148,7 +147,7 @@ void Flux::add_controlnet() {
   tower.part.start_from("controlnet_from", config.controlnet_path);
 }
 
-// Each residual serves an equal run of the base's blocks of its kind, rounded up.
+// Each residual is added to ceil(blocks / residuals) consecutive base blocks of the same kind.
 std::optional<int64_t> Flux::controller_of(int64_t block) const {
   if (!config.controlnet) return std::nullopt;
   const bool is_double = block < config.base.num_layers;

@@ -10,8 +10,8 @@ namespace flux {
 class Sampler;
 class Preparer;
 
-// The units, in order: the inputs', "noise", the ControlNet's, the base's, and for sampling
-// "decoder".
+// The units are, in order: those of Inputs, "noise", the ControlNet's, the base model's, and
+// "decoder" when sampling.
 class Flux : public rt::Model {
  public:
   static constexpr const char* name = "flux_controlnet";
@@ -26,13 +26,14 @@ class Flux : public rt::Model {
   rt::Counts count(const rt::SampleView& sample) const { return inputs.count(sample); }
   rt::Tensor import_parameter(const rt::Archive& archive, rt::Parameter parameter) const;
   static bool ignores_stored(std::string_view stored_name);
-  // Of what training takes from files that no export has: the scheduler and the tokenizers.
+  // Hashes what training reads from files that are not exported: the scheduler and the tokenizers.
   uint64_t contents_hash() const;
 
-  // What the towers read besides the inputs. `sigma` is [samples, 1].
+  // Writes what the towers read besides the inputs. `sigma` is [samples, 1].
   static void write_conditions(const rt::Pass& pass, const rt::Tensor& noisy,
                                const rt::Tensor& sigma, double guidance, double conditioning_scale);
-  // In the head's unit: the direction from latents to noise, as fp32 [image rows, in_channels].
+  // Predicts the velocity from latents to noise, as fp32 [image rows, in_channels]. Call it in the
+  // head's unit.
   rt::Tensor predict(const rt::Pass& pass) const;
 
   const Config config;
@@ -45,7 +46,7 @@ class Flux : public rt::Model {
   void add_noise(const rt::Pass& pass) const;
   void add_controlnet();
   void add_base();
-  // The ControlNet's block whose residual follows this block of the base, if any does.
+  // Returns the ControlNet block whose residual is added after this base block, if there is one.
   std::optional<int64_t> controller_of(int64_t block) const;
 
   Tower base_;

@@ -13,7 +13,7 @@ bool is_declared(rt::Field field) {
   return field.index >= 0;
 }
 
-// Each sample's size along an axis; 0 for one that lacks the field.
+// Returns each sample's size along an axis, or 0 for a sample that lacks the field.
 std::vector<int64_t> sizes_of(const Pass& pass, rt::Field field, int axis = 0) {
   return is_declared(field) ? pass[field].sizes(axis) : std::vector<int64_t>(pass.sample_count());
 }
@@ -22,7 +22,7 @@ bool has(const rt::SampleView& sample, rt::Field field) {
   return is_declared(field) && rt::element_count(sample[field]) > 0;
 }
 
-// Each sample's [channels, height, width]; an empty handle for one that lacks the field.
+// Returns each sample's [channels, height, width] tensor, or an empty handle if it lacks the field.
 std::vector<Tensor> planes_of(const Pass& pass, rt::Field field) {
   if (!is_declared(field)) return std::vector<Tensor>(pass.sample_count());
   std::vector<Tensor> planes = pass[field].by_sample();
@@ -31,7 +31,7 @@ std::vector<Tensor> planes_of(const Pass& pass, rt::Field field) {
   return planes;
 }
 
-// This rank's image rows of each sample's latents, with zeros for an empty handle.
+// Packs each sample's latents into this rank's image rows, with zeros for an empty handle.
 Tensor packed_rows(const Tokens& tokens, const std::vector<Tensor>& planes, int64_t width) {
   std::vector<Tensor> rows{rt::zeros({0, width}, RT_FLOAT32)};
   for (size_t i = 0; i < planes.size(); ++i) {
@@ -45,7 +45,7 @@ bool any(const std::vector<Tensor>& tensors) {
   return std::ranges::any_of(tensors, [](const Tensor& tensor) { return bool(tensor); });
 }
 
-// [samples, width], in which the samples whose size is not 0 get their `values`.
+// Returns `per_sample`, [samples, width], with `values` in the rows whose size is not 0.
 Tensor overwritten(const Tensor& per_sample, const std::vector<int64_t>& sizes,
                    const Tensor& values) {
   std::vector<int64_t> places;
@@ -80,14 +80,14 @@ void Inputs::add_image_fields(rt::Model& model) {
   const std::vector<rt_dimension> latents{{nullptr, features / 4}, {"height", 64}, {"width", 64}};
   const uint32_t flags = autoencoder_ ? RT_FIELD_OPTIONAL : 0;
   target_.latents = model.add_field({"latents", RT_FLOAT32, latents, 0, flags, features});
-  // Data that was prepared for a ControlNet serves the base too.
+  // Data that was prepared for a ControlNet can also train the base model.
   control_.latents = model.add_field(
       {"control_latents", RT_FLOAT32, latents, 0, config_.controlnet ? flags : kAlternative});
   noise_ = model.add_field({"noise", RT_FLOAT32, latents, 0, kAlternative});
   sigma_ = model.add_field({"sigma", RT_FLOAT32, {{nullptr, 1}}, 0, kAlternative});
   if (!autoencoder_) return;
 
-  const int64_t side = 2 * autoencoder_->reduction;  // of a token
+  const int64_t side = 2 * autoencoder_->reduction;  // pixels per side of a token
   const std::vector<rt_dimension> pixels{
       {nullptr, 3}, {"pixel_height", 32 * side}, {"pixel_width", 32 * side}};
   target_.pixels = model.add_field({"image", RT_FLOAT32, pixels, 0, kAlternative, 3 * side * side});

@@ -1,4 +1,4 @@
-// From a sample's fields, raw or prepared, to the rows that the transformer reads.
+// Turns a sample's fields, raw or prepared, into the rows that the transformer reads.
 #pragma once
 
 #include <mutex>
@@ -8,7 +8,7 @@
 
 namespace flux {
 
-// Its units leave in the carry:
+// Its units write these keys to the carry:
 //   "latents", "control"  fp32 [image rows, in_channels]; the second only for a ControlNet
 //   "text"                [text rows, joint_attention_dim]
 //   "pooled"              [samples, pooled_projection_dim]
@@ -18,15 +18,15 @@ class Inputs {
 
   rt::Counts count(const rt::SampleView& sample) const;
   Tokens tokens(const rt::Pass& pass) const;
-  // Random values, except for the samples that bring their own.
+  // These return random values, except for samples that provide the field.
   rt::Tensor noise(const rt::Pass& pass, const Tokens& tokens) const;
   rt::Tensor with_given_sigmas(const rt::Pass& pass, const rt::Tensor& sampled) const;
 
-  // Null if the model takes no images.
+  // Returns null if the model takes no images.
   const Autoencoder* autoencoder() const { return autoencoder_.get(); }
 
  private:
-  // An image comes in either form.
+  // A sample provides an image either as latents or as pixels.
   struct ImageFields {
     const char* name;
     rt::Field latents, pixels;
@@ -36,7 +36,7 @@ class Inputs {
   void add_prompts(rt::Model& model);
   Tokens::Grid checked_grid(const rt::SampleView& sample, const ImageFields& fields) const;
   int64_t checked_text_length(const rt::SampleView& sample) const;
-  // The text rows of the samples with ids, or of the others.
+  // Selects the text rows of the samples that have token ids, or else those of the other samples.
   rt::Stream text_of(const rt::Pass& pass, bool with_ids) const;
   rt::Tensor encode(const rt::Pass& pass, const ImageFields& fields) const;
   void write_prompts(const rt::Pass& pass) const;

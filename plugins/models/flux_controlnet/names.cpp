@@ -11,7 +11,7 @@ using rt::Tensor;
 
 struct Spelling {
   std::string_view diffusers, original, nemo;
-  int64_t part = -1;  // of a fused matrix: query, key, value, then the MLP
+  int64_t part = -1;  // index in a fused matrix: query, key, value, MLP
 };
 
 // clang-format off
@@ -59,7 +59,7 @@ constexpr Spelling kSingle[] = {
 };
 // clang-format on
 
-// Trainers and ComfyUI save the same names inside a wrapper.
+// Training scripts and ComfyUI save the same names with a prefix.
 Tensor read_wrapped(const rt::Archive& archive, const std::string& name) {
   for (const char* wrapper : {"", "module.", "model.diffusion_model."}) {
     if (Tensor tensor = archive.read(wrapper + name)) return tensor;
@@ -67,7 +67,7 @@ Tensor read_wrapped(const rt::Archive& archive, const std::string& name) {
   return {};
 }
 
-// Where a tensor is in the two other formats.
+// Locates a tensor in the original format and in NeMo's.
 struct Place {
   Tensor read(std::string_view module, const std::string& tensor) const {
     return read_wrapped(archive, rt::text(block, module, ".", tensor));
@@ -79,7 +79,7 @@ struct Place {
   Spelling spelling;
 };
 
-// A tensor that cannot be cut is passed on whole, and so reported as misshapen.
+// A tensor that cannot be split is returned whole, so that the host reports its shape.
 bool divides(const Tensor& tensor, int64_t parts) {
   return tensor && !tensor.shape().empty() && parts > 0 && tensor.size(0) % parts == 0;
 }
@@ -87,7 +87,7 @@ bool divides(const Tensor& tensor, int64_t parts) {
 Tensor read_original(const Place& place) {
   const auto& [diffusers, module, nemo, part] = place.spelling;
   Tensor stored = place.read(module, module.ends_with("_norm") ? "scale" : place.kind);
-  if (diffusers == "norm_out.linear" && divides(stored, 2))  // it has the shift first
+  if (diffusers == "norm_out.linear" && divides(stored, 2))  // stored with the shift first
     return rt::op<"roll">()(stored, rt::Shape{stored.size(0) / 2}, rt::Shape{0});
   const int64_t widths = place.is_single ? 7 : 3;
   if (part < 0 || !divides(stored, widths)) return stored;
@@ -105,7 +105,7 @@ Tensor read_nemo(const Place& place) {
   if (!stored || part < 0 || part == 3) return stored;
   const Tensor head = place.read("self_attention.q_layernorm", "weight");
   if (!head || !divides(stored, 3 * head.numel())) return stored;
-  rt::Shape shape = stored.shape();  // each head has its query, key and value together
+  rt::Shape shape = stored.shape();  // Q, K and V are interleaved by head
   shape[0] /= 3;
   const Tensor by_head = rt::reshape(stored, {shape[0] / head.numel(), 3, -1});
   return rt::reshape(rt::select(by_head, 1, part), shape);
@@ -153,7 +153,7 @@ Tensor read_vae(const rt::Archive& archive, const std::string& name) {
       {std::regex("norm_out"), "conv_norm_out"},
   };
   std::string other = name;
-  if (const std::string up = "decoder.up."; name.starts_with(up)) {  // counted from the other end
+  if (const std::string up = "decoder.up."; name.starts_with(up)) {  // diffusers reverses the order
     int64_t levels = 0;
     while (archive.read(rt::text("decoder.up_blocks.", levels, ".resnets.0.conv1.weight")))
       ++levels;
@@ -177,7 +177,7 @@ Tensor read_clip(const rt::Archive& archive, const std::string& name) {
 }
 
 bool is_unused(std::string_view stored_name) {
-  // The decoders of the VAE and of T5, and the rest of a whole CLIP.
+  // These are the decoders of the VAE and of T5, and the rest of a full CLIP.
   for (const char* start :
        {"decoder.", "post_quant_conv.", "lm_head.", "encoder.embed_tokens.", "vision_model.",
         "visual_projection.", "text_projection.", "logit_scale"}) {

@@ -19,26 +19,30 @@ constexpr int64_t kMaxGridImages = 64, kMinTileHeight = 64, kMaxTileHeight = 256
 std::vector<Option> Sampler::options() {
   const auto side = [](const char* name) {
     return Option::integer(name,
-                           "Of the result. Default: the control's, rounded down to whole tokens")
+                           "The output size in pixels. Default: the control image's, rounded down "
+                           "to whole tokens")
         .at_least(1)
         .at_most(kMaxSide);
   };
   return {
-      Option::path("control", "Control images: files, folders or patterns").list(),
-      Option::string("prompt", "One prompt for all controls, or one for each").list(),
-      Option::integer("repeats", "Images for each control and prompt")
+      Option::path("control", "Control images: files, folders or globs").list(),
+      Option::string("prompt", "One prompt for all control images, or one for each").list(),
+      Option::integer("repeats", "Images to generate per control image and prompt")
           .defaults_to("1")
           .at_least(1)
           .at_most(1 << 20),
       side("height"),
       side("width"),
-      Option::integer("steps", "Euler steps").defaults_to("28").at_least(1).at_most(1 << 16),
+      Option::integer("steps", "The number of Euler steps")
+          .defaults_to("28")
+          .at_least(1)
+          .at_most(1 << 16),
       Option::real("guidance_scale",
-                   "For a model that takes guidance. Default: model.guidance_scale"),
+                   "The guidance scale, for a model that takes one. Default: model.guidance_scale"),
       Option::real("conditioning_scale", "Multiplies the ControlNet's residuals")
           .defaults_to("1.0"),
       Option::path("noise",
-                   "A safetensors file whose `noise`, [C, H, W], replaces the random start"),
+                   "A safetensors file whose `noise`, [C, H, W], replaces the initial noise"),
   };
 }
 
@@ -53,7 +57,7 @@ Sampler::Sampler(const Flux& model, const rt::Options& options, const rt::Task& 
         "t5_from", "sampling needs T5 and CLIP; name them, or a whole pipeline in model.from");
   if (!config.scheduler.is_known)
     config.source.refuse("use_dynamic_shifting",
-                         "missing, and the base came with no scheduler to tell it; set it to true "
+                         "missing, and the base came with no scheduler config; set it to true "
                          "for FLUX.1-dev or false for schnell, or name a whole pipeline in "
                          "model.from");
   token_side_ = 2 * model.inputs.autoencoder()->reduction;
@@ -91,7 +95,7 @@ void Sampler::read_requests() {
   }
   if (controls_.size() > 1 && prompts_.size() > 1 && controls_.size() != prompts_.size())
     options_.refuse("prompt", "got ", prompts_.size(), " for ", controls_.size(),
-                    " controls, expected 1 or as many");
+                    " control images, expected 1 prompt or one for each");
   requests_ = std::max<int64_t>({1, std::ssize(controls_), std::ssize(prompts_)});
 }
 
@@ -101,7 +105,7 @@ rt::files::Path Sampler::path_of(int64_t piece) const {
 
 void Sampler::begin() const {
   for (const rt::files::Path& control : controls_) {
-    rt::images::read(control);  // so that a damaged one costs no earlier result
+    rt::images::read(control);  // refuses a damaged image before earlier results are deleted
     if (equivalent(control.parent_path(), task_.folder()))
       options_.refuse("control", control.string(),
                       " is in the folder of the results; choose another --out");
@@ -122,7 +126,7 @@ Image Sampler::canvas(int64_t request) const {
                             rt::images::Filter::kLanczos);
 }
 
-// At a sigma of 1, the latents give only the size.
+// At sigma = 1 the input is pure noise, so the latents only set the size.
 void Sampler::fill(const rt::Sample& sample, int64_t request, const Image& control) const {
   const int64_t reduction = token_side_ / 2;
   const rt::Shape shape{model_.config.base.in_channels / 4, control.height / reduction,
@@ -142,7 +146,7 @@ void Sampler::fill(const rt::Sample& sample, int64_t request, const Image& contr
   }
 }
 
-// Euler steps from a sigma of 1 down to 0.
+// Takes Euler steps from sigma = 1 down to 0.
 Tensor Sampler::denoise(const rt::Batch& batch, int64_t tokens) const {
   const auto steps = options_.get<int64_t>("steps");
   const double guidance =
@@ -203,7 +207,7 @@ void Sampler::finish() const {
   rt::images::write_png(
       path, rt::images::grid(tiles, std::lround(std::ceil(std::sqrt(tiles.size()))), 4));
   results::Manifest(task_.folder(), Flux::name).finish();
-  rt::log("drew ", piece_count(), piece_count() > 1 ? " images; see " : " image; see ",
+  rt::log("generated ", piece_count(), piece_count() > 1 ? " images; see " : " image; see ",
           (piece_count() > 1 ? path : path_of(0)).string());
 }
 

@@ -1,4 +1,4 @@
-// The encoder of T5 v1.1 (Raffel et al., 2020), under transformers' names.
+// The encoder of T5 v1.1 (Raffel et al., 2020), with transformers' names.
 #include "components/layer.h"
 #include "encoders.h"
 #include "keys/upstream.h"
@@ -65,7 +65,7 @@ constexpr components::LayerNames kNames{
     "layer.0.SelfAttention.v",     "layer.0.SelfAttention.o",     "layer.1.layer_norm",
     "layer.1.DenseReluDense.wi_0", "layer.1.DenseReluDense.wi_1", "layer.1.DenseReluDense.wo"};
 
-// [heads, length, length]
+// Returns [heads, length, length].
 Tensor position_bias(const T5Config& config, const Tensor& table, int64_t length) {
   std::vector<int64_t> by_offset;
   for (int64_t offset = -length; offset <= length; ++offset)

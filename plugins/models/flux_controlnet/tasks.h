@@ -1,4 +1,4 @@
-// `runtime sample` and `runtime prepare`.
+// Implements `runtime sample` and `runtime prepare`.
 #pragma once
 
 #include <runtime/kit/captions.hpp>
@@ -22,7 +22,7 @@ class Sampler {
  private:
   void read_requests();
   rt::files::Path path_of(int64_t piece) const;
-  // The control at the size of the result; for the base alone, only that size.
+  // Returns the control image at the output's size, or a blank image if there is no ControlNet.
   rt::images::Image canvas(int64_t request) const;
   void fill(const rt::Sample& sample, int64_t request, const rt::images::Image& control) const;
   rt::Tensor denoise(const rt::Batch& batch, int64_t tokens) const;

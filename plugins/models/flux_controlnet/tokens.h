@@ -4,7 +4,8 @@
 
 namespace flux {
 
-// The rows of a micro-batch: each sample has its text's, and then its image's, row by row.
+// The rows of a micro-batch. Each sample has its text tokens, then its image tokens in row-major
+// order.
 struct Tokens {
   struct Grid {
     int64_t height, width;  // in tokens of 2 x 2 latents
@@ -19,7 +20,7 @@ struct Tokens {
   std::vector<Grid> grids;
 };
 
-// [channels, height, width] to [tokens, 4 * channels], and back.
+// These convert [channels, height, width] to [tokens, 4 * channels], and back.
 inline rt::Tensor pack(const rt::Tensor& latents) {
   const rt::Tensor planes = rt::op<"pixel_unshuffle">()(latents, 2);
   return rt::permute(rt::reshape(planes, {planes.size(0), -1}), {1, 0});

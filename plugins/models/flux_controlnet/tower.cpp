@@ -12,13 +12,14 @@ using rt::Tensor;
 constexpr int64_t kSinusoidWidth = 256;
 constexpr double kWavelength = 10000;
 
-// kWavelength to the power of -k / count, for each k below count.
+// Returns kWavelength^(-k / count) for each k below count.
 Tensor frequencies(int64_t count, rt_dtype dtype) {
   return op<"exp">()(rt::arange(count, dtype) * -std::log(kWavelength) /
                      static_cast<double>(count));
 }
 
-// Published weights saw the product rounded to the compute type: 3.5 gives 3504 in bf16.
+// Published weights were trained with values * 1000 rounded to the compute dtype: 3.5 gives 3504 in
+// bf16.
 Tensor sinusoid(const Pass& pass, const Tensor& values) {
   const Tensor scaled = rt::to(rt::to(values, pass.compute_dtype()) * 1000, RT_FLOAT32);
   const Tensor angles = scaled * frequencies(kSinusoidWidth / 2, RT_FLOAT32);
@@ -60,7 +61,8 @@ std::vector<Tensor> Tower::modulation(const Pass& pass, const rt::Linear& linear
                    rt::Shape(pieces, dimensions.width()), 1);
 }
 
-// Each axis turns its own channels of a head. The first axis, and all of the text, stay at 0.
+// Each axis rotates separate channels of a head. Positions are 0 on the first axis and for all
+// text.
 void Tower::write_rotary_tables(const Pass& pass, const Tokens& tokens,
                                 const Dimensions& dimensions) {
   std::array<std::vector<double>, 3> places;

@@ -1,5 +1,5 @@
-// The stack of blocks that the Flux transformer and its ControlNet are both made of, under
-// diffusers' names. Activations are [rows, width] over all tokens, text and image.
+// The stack of blocks that the Flux transformer and its ControlNet share, with diffusers' names.
+// Activations are [rows, width] over all text and image tokens.
 #pragma once
 
 #include "components/component.h"
@@ -17,7 +17,7 @@ struct Projections {
   rt::Norm query_norm, key_norm;
 };
 
-// Text and image have weights of their own, and meet in the attention.
+// Text and image tokens have separate weights, and attend to each other.
 struct DoubleBlock {
   struct Half {
     rt::Linear modulation;
@@ -28,33 +28,33 @@ struct DoubleBlock {
   Half text, image;
 };
 
-// Attention and MLP side by side, over all tokens alike.
+// Attention and MLP run in parallel, with the same weights for all tokens.
 struct SingleBlock {
   rt::Linear modulation;
   Projections projections;
   rt::Linear mlp_in, output;
 };
 
-// Its passes read from the carry:
-//   "noisy", "text", "pooled"  as Inputs leaves them
+// Its units read these keys from the carry:
+//   "noisy", "text", "pooled"  as described at Inputs
 //   "sigma", "guidance"        fp32 [samples, 1]
 //   "cos", "sin"               the rotary tables, by whole row
 class Tower {
  public:
-  // With `original`, what that has too starts as a copy.
+  // Parameters that `original` also has are initialized as copies of those.
   Tower(rt::Model& model, const char* name, const Dimensions& dimensions, uint32_t flags,
         const Tower* original = nullptr);
 
-  // Blocks count through the double ones and then the single ones.
+  // Blocks are numbered with the double blocks first, then the single ones.
   int64_t block_count() const { return dimensions.num_layers + dimensions.num_single_layers; }
-  // With the parameters, keys and costs that the functions below need.
+  // These declare the parameters, carry keys and FLOPs of the functions below.
   rt::UnitSpec embedding_unit() const;
   rt::UnitSpec block_unit(int64_t block) const;
 
-  // Writes `vector_key`, and gives the first activations. `added` goes to the image's.
+  // Writes `vector_key` and returns the first activations. `added` is added to the image rows.
   rt::Tensor embed(const rt::Pass& pass, const Tokens& tokens, const rt::Tensor& added = {}) const;
   rt::Tensor run_block(const rt::Pass& pass, const Tokens& tokens, int64_t block) const;
-  // A linear of the conditioning vector, cut into [samples, width] pieces.
+  // Projects the conditioning vector, and splits the result into [samples, width] pieces.
   std::vector<rt::Tensor> modulation(const rt::Pass& pass, const rt::Linear& linear,
                                      int32_t pieces) const;
 
@@ -63,7 +63,7 @@ class Tower {
 
   const Dimensions dimensions;
   components::Component part;
-  const std::string x_key, vector_key;  // in the carry
+  const std::string x_key, vector_key;  // carry keys
 
  private:
   Mlp add_mlp(const std::string& in, const std::string& out, int64_t width,
@@ -86,7 +86,7 @@ class Tower {
   std::vector<std::vector<rt::Parameter>> parameters_;  // the embedding's, then each block's
 };
 
-// Flux's norm, which learns nothing itself.
+// Flux's layer norm has no learned parameters.
 inline constexpr rt::Norm kPlainNorm{.eps = 1e-6};
 
 }  // namespace flux

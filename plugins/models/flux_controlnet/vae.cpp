@@ -1,4 +1,4 @@
-// Flux's VAE, under the tensor names of ae.safetensors.
+// Flux's VAE, with the tensor names of ae.safetensors.
 #include "autoencoder/layers.h"
 #include "encoders.h"
 #include "keys/upstream.h"
@@ -12,7 +12,7 @@ using rt::Pass;
 using rt::Tensor;
 using rt::text;
 
-// Squares of pixels become channels, so that a token may cover more than 2 x 2 of them.
+// Pixel-unshuffle replaces the VAE, so that a token can cover more than 2 x 2 pixels.
 class Pixels : public Autoencoder {
  public:
   explicit Pixels(int64_t side) { reduction = side; }
@@ -25,7 +25,7 @@ class Pixels : public Autoencoder {
   }
 };
 
-// Under diffusers' names. The defaults are FLUX.1's.
+// The names are diffusers', and the defaults are FLUX.1's.
 struct VaeConfig {
   explicit VaeConfig(const Config& config) {
     const auto stored = config.stored("vae_from", *config.vae_path, "AutoencoderKL");
@@ -65,7 +65,7 @@ struct VaeConfig {
                    {"out_channels", 3},
                    {"act_fn", "silu"},
                    {"mid_block_add_attention", true}});
-    scaling_factor = 0.18215;  // as diffusers reads an absent key
+    scaling_factor = 0.18215;  // diffusers' default
     table.read(stored, *this);
     block_out_channels = stored.get("block_out_channels", block_out_channels);
     shift_factor = stored.get("shift_factor", 0.0);
@@ -77,7 +77,7 @@ struct VaeConfig {
       if (stored.get(key, plain) != plain)
         stored.refuse(text("has ", key, " other than one ", kind, " for each level"));
     }
-    // The first is for tiling. Flux's pipelines do not read the second.
+    // sample_size is only for tiling, and Flux's pipelines do not read force_upcast.
     keys::finish_diffusers(stored, "sample_size force_upcast");
   }
 

@@ -22,36 +22,42 @@ const std::map<std::string, Preset> kPresets = {
 
 const keys::Table<Config>& key_table() {
   static const keys::Table<Config> table{{
-      {size("dim", "The width"), &Config::dim},
-      {size("n_layer", "The number of blocks").at_most(4096), &Config::n_layer},
-      {size("n_head", "Query heads in a block"), &Config::n_head},
-      {size("n_kv_head", "Key and value heads. Default: n_head"), &Config::n_kv_head},
-      {size("multiple_of", "The MLP's width is rounded up to this. Default: 256"),
+      {size("dim", "The hidden size"), &Config::dim},
+      {size("n_layer", "The number of transformer blocks").at_most(4096), &Config::n_layer},
+      {size("n_head", "The number of query heads"), &Config::n_head},
+      {size("n_kv_head", "The number of key and value heads. Default: n_head"), &Config::n_kv_head},
+      {size("multiple_of",
+            "The MLP's hidden size is rounded up to a multiple of this. Default: 256"),
        &Config::multiple_of},
-      {Option::real("ffn_dim_multiplier", "Scales the MLP's width of 8/3 x dim. Default: 1")
+      {Option::real("ffn_dim_multiplier", "Scales the MLP's hidden size of 8/3 x dim. Default: 1")
            .above(0)
            .at_most(1024),
        &Config::ffn_dim_multiplier},
-      {Option::real("rope_base", "Default: 10000").above(0), &Config::rope_base},
-      {Option::real("norm_eps", "Default: 1e-5").above(0), &Config::norm_eps},
-      {Option::real("initializer_range", "The initial weights' deviation. Default: 0.02")
+      {Option::real("rope_base", "The RoPE base. Default: 10000").above(0), &Config::rope_base},
+      {Option::real("norm_eps", "The epsilon of the norms. Default: 1e-5").above(0),
+       &Config::norm_eps},
+      {Option::real("initializer_range", "The standard deviation of initial weights. Default: 0.02")
            .at_least(0),
        &Config::initializer_range},
       {probability("token_dropout_p", "Dropout on the embeddings. Default: 0.1"),
        &Config::token_dropout_p},
-      {Option::real("attn_dropout_p", "Only 0 is supported").at_least(0).at_most(0),
+      {Option::real("attn_dropout_p", "Attention dropout. Only 0 is supported")
+           .at_least(0)
+           .at_most(0),
        &Config::attn_dropout_p},
       {probability("resid_dropout_p", "Dropout after attention. Default: 0.1"),
        &Config::resid_dropout_p},
       {probability("ffn_dropout_p", "Dropout after the MLP. Default: 0.1"), &Config::ffn_dropout_p},
-      {probability("drop_path_rate", "The last block's rate of dropped branches. Default: 0"),
+      {probability("drop_path_rate", "The stochastic depth rate of the last block. Default: 0"),
        &Config::drop_path_rate},
-      {size("num_classes", "Default: 1000"), &Config::num_classes},
-      {probability("class_dropout_prob", "How often the null class is trained. Default: 0.1"),
+      {size("num_classes", "The number of classes. Default: 1000"), &Config::num_classes},
+      {probability("class_dropout_prob",
+                   "The probability of replacing a label by the null class. Default: 0.1"),
        &Config::class_dropout_prob},
-      {size("vocab_size", "Default: 16384").at_least(2), &Config::vocab_size},
-      {size("cls_token_num", "Only 1 is supported").at_most(1), &Config::cls_token_num},
-      {size("block_size", "Codes in an image, a square. Default: 256")
+      {size("vocab_size", "The vocabulary size. Default: 16384").at_least(2), &Config::vocab_size},
+      {size("cls_token_num", "The number of class tokens. Only 1 is supported").at_most(1),
+       &Config::cls_token_num},
+      {size("block_size", "Codes per image, a square number. Default: 256")
            .at_most(1 << 16)
            .instead_of("image_size"),
        &Config::block_size},
@@ -70,13 +76,13 @@ void read_stored_config(const keys::JsonConfig& stored, Config& config) {
   stored.family("model_type", {"c2i"}, stored.find("n_layer") != nullptr ? "c2i" : "");
   key_table().read(stored, config, &config.source);
   config.has_null_class = stored.get("null_class", stored.get("class_dropout_prob", 0.1) > 0);
-  // The first is for text prompts, and the others size the cache of LlamaGen's sampler.
+  // caption_dim is for text prompts, and the other two size the KV cache of LlamaGen's sampler.
   stored.refuse_unknown("caption_dim max_batch_size max_seq_len");
   config.published = stored.for_export();
   config.published.erase("null_class");
 }
 
-// LlamaGen's files come with no description. Their shapes tell width and depth, but not the heads.
+// LlamaGen's files come without a config. Their shapes give the width and depth, but not the heads.
 void read_shapes(const rt::Archive& archive, Config& config) {
   const rt::Options& options = config.source;
   const int64_t classes = options.find<int64_t>("num_classes").value_or(config.num_classes);
@@ -92,7 +98,7 @@ void read_shapes(const rt::Archive& archive, Config& config) {
     if (preset.layers == config.n_layer && preset.width == config.dim)
       alike = rt::text(", or model.preset=", name, " if these are LlamaGen's weights");
   }
-  options.refuse("n_head", "missing, and the tensors in model.from do not tell it; set it", alike);
+  options.refuse("n_head", "missing, and the tensors in model.from do not show it; set it", alike);
 }
 
 void choose_block_size(const rt::Options& options, Config& config) {
@@ -103,7 +109,7 @@ void choose_block_size(const rt::Options& options, Config& config) {
   if (!image_size && config.block_size != 0) return;
   if (!image_size && options.has("from"))
     options.refuse("image_size",
-                   "missing, and the weights in model.from do not tell their resolution; set it to "
+                   "missing, and the weights in model.from do not show their resolution; set it to "
                    "the one that they were trained at, such as 384 for c2i_L_384.pt");
   if (config.downsample_size == 0) config.downsample_size = 16;
   const int64_t side = image_size.value_or(256), grid = side / config.downsample_size;
@@ -139,21 +145,23 @@ void check_sizes(const rt::Options& options, const Config& config) {
 
 std::vector<Option> Config::options() {
   return key_table().append_to(
-      {Option::string("preset", "One of the published sizes")
+      {Option::string("preset", "A published model size")
            .one_of("GPT-B|GPT-L|GPT-XL|GPT-1B|GPT-XXL|GPT-3B|GPT-XXXL|GPT-7B"),
-       Option::string("model_type", "Only c2i is supported").one_of("c2i"),
-       Option::path("tokenizer", "For `sample` and `prepare`: VQ weights, or grey levels")
+       Option::string("model_type", "LlamaGen's model type. Only c2i is supported").one_of("c2i"),
+       Option::path("tokenizer",
+                    "For `sample` and `prepare`: a VQ model's weights, or grey for grey levels")
            .or_hub_name()
            .keeps_results()
            .one_of("grey"),
-       size("image_size", "An image's side in pixels").instead_of("block_size"),
-       size("downsample_size", "Pixels along a code's side. Default: 16, or 1 for grey levels"),
+       size("image_size", "The image's side length in pixels").instead_of("block_size"),
+       size("downsample_size",
+            "The tokenizer's downsampling factor. Default: 16, or 1 for grey levels"),
        keys::harmless_keys()});
 }
 
 Config::Config(const rt::Options& options) : source(options) {
   if (const auto from = options.find<std::string>("from")) {
-    // A file that is named may lie beside another model's config.
+    // A single weights file may be in the same folder as another model's config.
     const auto path = keys::folder_of(*from) / "config.json";
     const auto is_llamagens = [](const keys::JsonConfig& stored) {
       return stored.get<std::string>("model_type", "") == "c2i" ||
@@ -184,7 +192,7 @@ int64_t Config::grid_size() const {
   return std::lround(std::sqrt(block_size));
 }
 
-// Holds just LlamaGen's `ModelArgs`, unless those cannot describe the class table.
+// Writes only LlamaGen's `ModelArgs`, plus null_class if those cannot describe the class table.
 std::string Config::to_json() const {
   keys::Json json = published;
   json["model_type"] = "c2i";

@@ -19,7 +19,7 @@ struct Config {
 
   int64_t head_size() const { return dim / n_head; }
   int64_t feed_forward_size() const;
-  int64_t grid_size() const;  // codes along a side
+  int64_t grid_size() const;  // codes per side
   std::string to_json() const;
 
   int64_t dim = 0;
@@ -41,7 +41,7 @@ struct Config {
   int64_t vocab_size = 16384;
   int64_t cls_token_num = 1;
   int64_t block_size = 0;
-  int64_t downsample_size = 0;  // 0 unless it is known
+  int64_t downsample_size = 0;  // 0 if unknown
 
   bool has_null_class = false;  // the class table's last row, which guidance needs
   rt::Options source;

@@ -1,5 +1,5 @@
 // LlamaGen's class-conditional GPT (Sun et al., 2024): a Llama that predicts an image's codes, row
-// by row, from one class token. Parameters carry LlamaGen's names.
+// by row, from one class token. Parameters have LlamaGen's names.
 #include <runtime/model.hpp>
 
 #include "tasks.h"
@@ -151,8 +151,8 @@ class Gpt : public rt::Model, public Predictor {
 
   // ---- Declarations ----
 
-  // Half of a head's pairs turn with the code's row, and half with its column. The class position
-  // keeps cos = sin = 0, which zeroes its query and key: published weights rely on that.
+  // Half of a head's pairs rotate with the code's row, and half with its column. The class position
+  // keeps cos = sin = 0, which zeroes its query and key. Published weights rely on that.
   void fill_rotary_tables() {
     const int64_t per_axis = config_.head_size() / 4, grid = config_.grid_size();
     cos_.resize(2 * per_axis);

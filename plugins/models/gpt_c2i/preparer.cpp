@@ -26,12 +26,12 @@ std::string as_lines(const std::vector<std::string>& names) {
   return lines;
 }
 
-// Halves go to the even number, as in Python.
+// Rounds halves to even, as Python does.
 int64_t rounded(double x) {
   return std::lrint(x);
 }
 
-// The resizing of ADM (Dhariwal and Nichol, 2021), which LlamaGen takes over.
+// Resizes and crops as ADM (Dhariwal and Nichol, 2021) and LlamaGen do.
 Image centre_square(Image image, int64_t side, const std::string& name) {
   while (std::min(image.width, image.height) >= 2 * side)
     image = resize(image, image.width / 2, image.height / 2, Filter::kBox);
@@ -44,7 +44,7 @@ Image centre_square(Image image, int64_t side, const std::string& name) {
               (height - side) / 2, side, side);
 }
 
-// In the order of torchvision's TenCrop.
+// Returns the crops in the order of torchvision's TenCrop.
 std::vector<Image> ten_crops(const Image& square, int64_t side) {
   const int64_t margin = square.width - side, middle = rounded(static_cast<double>(margin) / 2);
   std::vector<Image> crops;
@@ -59,7 +59,7 @@ std::vector<Image> ten_crops(const Image& square, int64_t side) {
   return crops;
 }
 
-// In the order of torchvision's ImageFolder. Names that start with a dot are left out.
+// Lists files in the order of torchvision's ImageFolder, and skips names that start with a dot.
 void list_files(const fs::path& folder, std::vector<fs::path>& images,
                 std::vector<fs::path>& others) {
   std::vector<std::string> names = rt::files::names_in(folder);
@@ -104,7 +104,7 @@ void check_order(const rt::Options& options, const fs::path& root,
   }
 }
 
-// The label of each of the sorted class folders.
+// Returns the label of each of the sorted class folders.
 std::vector<int64_t> labels_of(const rt::Options& options, const fs::path& root,
                                const std::vector<std::string>& classes, int64_t max_classes) {
   const auto rule = options.get<std::string>("labels");
@@ -114,7 +114,7 @@ std::vector<int64_t> labels_of(const rt::Options& options, const fs::path& root,
     const int64_t label = rule == "name" ? number_in(name).value_or(-1) : std::ssize(labels);
     if (label < 0 || label >= max_classes || std::ranges::count(labels, label) > 0) {
       options.refuse("labels", "got the folder ", (root / name).string(),
-                     ", expected a number of its own, below model.num_classes = ", max_classes);
+                     ", expected a unique number below model.num_classes = ", max_classes);
     }
     labels.push_back(label);
   }
@@ -127,19 +127,21 @@ std::vector<Option> Preparer::options() {
   return {
       Option::path("path", "A folder with one folder of images for each class").required(),
       Option::string("labels",
-                     "A class's label is its folder's place in the order of names, or its name as "
-                     "a number. auto: its place, unless the names contradict that")
+                     "order: number the class folders alphabetically. name: use each folder's name "
+                     "as its label. auto: like order, but refuse names that contradict it")
           .one_of("auto|order|name")
           .defaults_to("'auto'"),
       Option::string("views",
-                     "The centre; that and its mirror image; or five crops and their mirror images")
+                     "center: the center crop. flip: that and its mirror image. ten_crop: five "
+                     "crops and their mirror images")
           .one_of("center|flip|ten_crop")
           .defaults_to("'flip'"),
-      Option::real("crop_range", "With ten_crop: the side that crops are cut from, over theirs")
+      Option::real("crop_range",
+                   "For ten_crop: the resized image's side, as a multiple of the crop's")
           .defaults_to("1.1")
           .at_least(1)
           .at_most(4),
-      Option::boolean("skip_damaged", "Warn of an image that cannot be read, and go on")
+      Option::boolean("skip_damaged", "Skip an unreadable image with a warning")
           .defaults_to("false"),
   };
 }
@@ -191,9 +193,10 @@ void Preparer::find_images(const rt::Options& options, int64_t max_classes) {
   }
   std::erase_if(others, rt::files::is_metadata_file);
   if (others.empty()) return;
-  const std::string report = rt::text(
-      std::ranges::min(others).string(), " is in no class, or is no JPEG, PNG or WebP file",
-      others.size() > 1 ? rt::text(", as are ", others.size() - 1, " more") : "");
+  const std::string report =
+      rt::text(std::ranges::min(others).string(),
+               " is in no class folder, or is not a JPEG, PNG or WebP file",
+               others.size() > 1 ? rt::text(", as are ", others.size() - 1, " more") : "");
   if (!skips_damaged_)
     options.refuse("path", report,
                    "; convert or move such files, or set prepare.skip_damaged=true");
@@ -235,10 +238,10 @@ void Preparer::run(int64_t piece) const {
   npy::write(folder_of("labels", kPartial) / name, rt::as_array(std::vector{label}, {1}));
 }
 
-// The codes come last, since training looks for them.
+// The codes folder is renamed last, since training looks for it.
 void Preparer::finish() const {
   const size_t count = rt::files::names_in(folder_of("codes", kPartial)).size();
-  if (count == 0) rt::refuse("every image was skipped, so nothing is prepared; mend the data");
+  if (count == 0) rt::refuse("every image was skipped, so nothing is prepared; fix the data");
   rt::files::write(folder_ / kClassList, as_lines(classes_));
   for (const char* kind : {"labels", "codes"}) rename(folder_of(kind, kPartial), folder_of(kind));
   rt::log("prepared ", count, " of ", images_.size(), " images in ",

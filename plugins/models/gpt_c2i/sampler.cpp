@@ -22,19 +22,20 @@ constexpr int64_t kMinTileSide = 48;
 std::vector<Option> Sampler::options() {
   return sampling::TokenSampler::append_to(
       {
-          Option::integer("classes", "The classes to draw. Default: all").list().at_least(0),
-          Option::integer("per_class", "Images of each class")
+          Option::integer("classes", "The classes to generate. Default: all").list().at_least(0),
+          Option::integer("per_class", "Images to generate per class")
               .defaults_to("1")
               .at_least(1)
               .at_most(1 << 24),
-          Option::integer("batch_samples", "Images that a rank draws at once")
+          Option::integer("batch_samples", "The batch size per rank")
               .defaults_to("32")
               .at_least(1)
               .at_most(1 << 20),
-          Option::real("cfg_scale", "Classifier-free guidance; 1 turns it off")
+          Option::real("cfg_scale", "The classifier-free guidance scale; 1 turns it off")
               .defaults_to("4.0")
               .at_least(1),
-          Option::integer("cfg_interval", "Guide only the codes 0 to this + 1; -1 guides all")
+          Option::integer("cfg_interval",
+                          "Apply guidance only to codes 0 to cfg_interval + 1; -1 for all codes")
               .defaults_to("-1")
               .at_least(-1),
           Option::boolean("save_logits", "Also write the logits after guidance")
@@ -142,7 +143,7 @@ void Sampler::finish() const {
   const std::filesystem::path path = task_.folder() / "grid.png";
   rt::images::write_png(path, rt::images::grid(tiles, columns, 2));
   results::Manifest(task_.folder(), "gpt_c2i").finish();
-  rt::log("drew ", image_count(), " images; see ", path.string());
+  rt::log("generated ", image_count(), " images; see ", path.string());
 }
 
 }  // namespace gpt_c2i

@@ -1,4 +1,4 @@
-// `runtime sample` and `runtime prepare`.
+// Implements `runtime sample` and `runtime prepare`.
 #pragma once
 
 #include <runtime/task.hpp>
@@ -8,15 +8,15 @@
 
 namespace gpt_c2i {
 
-// What the tasks need of the model.
+// The interface through which the tasks use the model.
 class Predictor {
  public:
   virtual ~Predictor() = default;
 
   virtual const Config& config() const = 0;
   virtual void load(const rt::Task& task) const = 0;
-  // Takes one class for each sample of a new batch, and after that one code each. Gives fp32
-  // [samples, vocabulary].
+  // The first call takes one class per sample, and each later call one code per sample. Returns
+  // fp32 [samples, vocabulary].
   virtual rt::Tensor next_logits(const rt::Batch& batch, const rt::Tensor& ids,
                                  bool are_classes) const = 0;
 };

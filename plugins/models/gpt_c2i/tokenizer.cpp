@@ -14,7 +14,7 @@ namespace {
 using rt::op;
 using rt::Tensor;
 
-// One code for each pixel: its brightness, in evenly spaced levels from black to white.
+// Encodes each pixel as one code: its brightness, in evenly spaced levels from black to white.
 class GreyLevels : public Tokenizer {
  public:
   explicit GreyLevels(const Config& config)
@@ -39,7 +39,7 @@ class GreyLevels : public Tokenizer {
   double half_range_;
 };
 
-// LlamaGen's VQ model, in fp32. Its levels, blocks and widths are those of the stored tensors.
+// LlamaGen's VQ model, in fp32. Its levels, blocks and widths are inferred from the stored tensors.
 class VectorQuantiser : public Tokenizer {
  public:
   VectorQuantiser(const Config& config, const std::string& path)
@@ -58,7 +58,7 @@ class VectorQuantiser : public Tokenizer {
     while (has(rt::text("encoder.conv_blocks.", levels_))) ++levels_;
     if (levels_ == 0 || levels_ > 10)
       refuse(rt::text("has ", levels_, " encoder levels, expected 1 to 10"));
-    try {  // a fault shows now, not after the first batch is drawn
+    try {  // finds bad shapes before the first batch is generated
       const int64_t side = 2 * VectorQuantiser::downsample_size();
       VectorQuantiser::decode(VectorQuantiser::encode(rt::zeros({1, 3, side, side}, RT_FLOAT32)));
     } catch (const rt::Error& error) {
@@ -79,7 +79,7 @@ class VectorQuantiser : public Tokenizer {
     x = layers_.normalise_and_convolve(run_middle(x, "encoder"), "encoder.norm_out",
                                        "encoder.conv_out");
     x = rt::permute(layers_.convolve(x, "quant_conv"), {0, 2, 3, 1});
-    // Among rows of length 1, the nearest has the largest product.
+    // For unit vectors, the nearest neighbour has the largest dot product.
     const Tensor similarities =
         op<"linear">()(normalize_rows(rt::reshape(x, {-1, x.size(3)})), codebook_);
     return rt::reshape(op<"argmax">()(similarities, 1), {pixels.size(0), -1});

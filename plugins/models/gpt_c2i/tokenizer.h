@@ -8,10 +8,10 @@
 
 namespace gpt_c2i {
 
-// Between fp32 pixels [images, 3, side, side], from -1 to 1, and codes [images, block size].
+// Converts between fp32 pixels [images, 3, side, side] in [-1, 1] and codes [images, block size].
 class Tokenizer {
  public:
-  // The one that `model.tokenizer` names.
+  // Opens the tokenizer that `model.tokenizer` names.
   static std::unique_ptr<Tokenizer> open(const Config& config);
   virtual ~Tokenizer() = default;
 

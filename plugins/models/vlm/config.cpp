@@ -16,21 +16,24 @@ using rt::Option;
 const std::string kProjectorActivations = rt::text(kActivations, "|linear");
 
 const keys::Table<Config> kJoint{{
-    {Option::string("vision_feature_select_strategy", "default drops the class token")
+    {Option::string("vision_feature_select_strategy",
+                    "default drops the class token, and full keeps it")
          .one_of("default|full"),
      &Config::vision_feature_select_strategy},
-    {Option::string("mm_projector", "Two layers, or one").one_of("mlp|linear"),
+    {Option::string("mm_projector", "The projector: a two-layer MLP, or one linear layer")
+         .one_of("mlp|linear"),
      &Config::mm_projector},
-    {Option::string("projector_hidden_act", "Between the two")
+    {Option::string("projector_hidden_act", "The activation between the projector's layers")
          .one_of(kProjectorActivations.c_str()),
      &Config::projector_hidden_act},
     {Option::boolean("multimodal_projector_bias", "The projector has biases"),
      &Config::multimodal_projector_bias},
-    {size("image_token_index", "The id that an image's rows replace").at_least(0),
+    {size("image_token_index", "The id of the token that image features replace").at_least(0),
      &Config::image_token_index},
-    {size("num_tiles", "Cut an image into up to this many tiles. Default: 1").at_most(256),
+    {size("num_tiles", "Split an image into up to this many tiles. Default: 1").at_most(256),
      &Config::num_tiles},
-    {Option::boolean("add_thumbnail", "After several tiles, the whole image as one. Default: true"),
+    {Option::boolean("add_thumbnail",
+                     "Append a thumbnail of the whole image to its tiles. Default: true"),
      &Config::add_thumbnail},
     {Option::boolean("add_tile_tag", "Put <tile_N> or <tile_global_thumbnail> before each tile"),
      &Config::add_tile_tag},
@@ -60,27 +63,31 @@ std::vector<Option> Config::options() {
   return kJoint.append_to(VisionConfig::append_to(DecoderConfig::append_to({
       Option::path(
           "encoder_from",
-          "A CLIP, Pixtral or ViT folder, to join to the decoder in `from` with a new projector")
+          "A CLIP, Pixtral or ViT folder. A new projector connects it to the decoder in model.from")
           .or_hub_name(),
-      Option::path("tokenizer", "A folder with tokenizer.json. Default: that of `from`")
+      Option::path("tokenizer", "A folder with tokenizer.json. Default: model.from")
           .or_hub_tokenizer(),
       Option::string("stored_rotary_pairing",
-                     "adjacent if the files' queries and keys are in Meta's or Mistral's order")
+                     "The RoPE layout of the stored query and key weights: adjacent for Meta's and "
+                     "Mistral's original format")
           .defaults_to("'halves'")
           .one_of("halves|adjacent"),
       Option::integer("vision_feature_layer",
-                      "The encoder's outputs that are projected; -1 is the last block's")
+                      "The encoder layers whose outputs are projected; -1 is the last")
           .list(),
-      Option::boolean("loss_per_token", "Each answer token counts alike; else each sample does")
+      Option::boolean("loss_per_token",
+                      "Average the loss over answer tokens. If false, weight each sample equally")
           .defaults_to("true"),
-      Option::real("z_loss_coeff", "The weight of the mean squared log-sum-exp of the logits")
+      Option::real("z_loss_coeff",
+                   "The weight of the z-loss, the mean squared log-sum-exp of the logits")
           .defaults_to("0.0")
           .at_least(0),
-      Option::string("chat_format", "In place of the model's chat template")
+      Option::string("chat_format", "A built-in format that replaces the model's chat template")
           .one_of("chatml|llama3|mistral|vicuna|plain"),
-      Option::string("system_prompt", "For conversations that have none"),
-      Option::boolean("pad_to_square",
-                      "Pad an image, where CLIP would crop it. Default: the processor's do_pad"),
+      Option::string("system_prompt", "The system prompt for conversations that have none"),
+      Option::boolean(
+          "pad_to_square",
+          "Pad images to a square instead of cropping them. Default: the processor's do_pad"),
       keys::harmless_keys(),
   })));
 }
@@ -127,7 +134,7 @@ void Config::read_joint() {
     feature_layers = layers != nullptr && layers->is_array()
                          ? stored->get("vision_feature_layer", feature_layers)
                          : std::vector{stored->get("vision_feature_layer", feature_layers[0])};
-    // Nothing computes with these copies of the parts' sizes. Images give their own lengths.
+    // These keys only repeat the parts' sizes, and each image determines its sequence length.
     keys::finish_transformers(*stored,
                               "system_prompt vocab_size hidden_size image_seq_length ignore_index");
   }

@@ -1,4 +1,5 @@
-// The model's keys, under transformers' names. A key that a file lacks has transformers' default.
+// The model's config keys, with transformers' names. A key that a file lacks gets transformers'
+// default.
 #pragma once
 
 #include "components/layer.h"
@@ -34,7 +35,7 @@ struct DecoderConfig {
 
 struct VisionConfig {
   static std::vector<rt::Option> append_to(std::vector<rt::Option> options);
-  // `file` is the config of an encoder, or of a whole LLaVA or CLIP.
+  // `file` is the config of an encoder, or of a full LLaVA or CLIP.
   VisionConfig(const rt::Options& options, const std::optional<keys::JsonConfig>& file);
 
   bool is_pixtral() const { return model_type == "pixtral"; }
@@ -48,7 +49,7 @@ struct VisionConfig {
   int64_t num_key_value_heads = 0, image_size = 224, patch_size = 32;
   double layer_norm_eps = 1e-5, rope_theta = 10000;
   bool qkv_bias = true, proj_bias = true;
-  bool is_custom = false;                       // transformers has no encoder like it
+  bool is_custom = false;  // true if transformers cannot represent this encoder
   keys::Json published = keys::Json::object();  // what an export keeps of the source's config
 
  private:
@@ -61,19 +62,19 @@ struct Config {
   static std::vector<rt::Option> options();
   explicit Config(const rt::Options& options);
 
-  // The patches and class tokens that the decoder gets of an image.
+  // Returns how many patch and class tokens the decoder gets for an image.
   int64_t tokens_of(int64_t height, int64_t width) const;
   std::string to_json() const;
 
   rt::Options source;
   MaybePath path, encoder_path;
   std::optional<keys::JsonConfig> stored;  // the config in `path`
-  bool is_whole = false;                   // that has all parts of the model
+  bool is_whole = false;  // true if that config describes the encoder and the decoder
   DecoderConfig decoder;
   std::optional<VisionConfig> vision;
   std::string system_prompt;
 
-  // For a model with an encoder:
+  // The remaining fields apply only to a model with an encoder.
   std::vector<int64_t> feature_layers;  // 0 is the first block's input
   std::string vision_feature_select_strategy = "default", projector_hidden_act = "gelu",
               mm_projector = "mlp";
@@ -81,15 +82,15 @@ struct Config {
   int64_t image_token_index = -1;
   int64_t num_tiles = 1;
   bool add_thumbnail = true, add_tile_tag = false, add_image_start_end_tag = false;
-  int64_t added_rows = 0;   // of the vocabulary, for new tokens
-  int64_t pooler_size = 0;  // of a ViT's pooler, if the source has one for the export to keep
+  int64_t added_rows = 0;   // embedding rows added for new tokens
+  int64_t pooler_size = 0;  // nonzero if the source has a ViT pooler, which the export keeps
 
  private:
   void read_joint();
   void find_pooler();
 };
 
-// What the parts share.
+// The encoder's and the decoder's configs share these helpers.
 constexpr const char* kActivations = "gelu|gelu_pytorch_tanh|gelu_new|quick_gelu|silu";
 int32_t activation_named(const std::string& name);
 rt::Option layer_count(const char* name, const char* help);

@@ -12,41 +12,45 @@ using keys::size;
 using rt::Option;
 
 const keys::Table<DecoderConfig> kDecoder{{
-    {Option::string("model_type", "The decoder's kind. Default: llama")
+    {Option::string("model_type", "The decoder's architecture. Default: llama")
          .one_of("llama|mistral|qwen2"),
      &DecoderConfig::model_type},
-    {size("vocab_size", "Tokens"), &DecoderConfig::vocab_size},
-    {size("hidden_size", "The decoder's width"), &DecoderConfig::hidden_size},
-    {size("intermediate_size", "Its MLP's width"), &DecoderConfig::intermediate_size},
-    {layer_count("num_hidden_layers", "Its blocks"), &DecoderConfig::num_hidden_layers},
-    {size("num_attention_heads", "Query heads"), &DecoderConfig::num_attention_heads},
-    {size("num_key_value_heads", "Key and value heads"), &DecoderConfig::num_key_value_heads},
-    {size("head_dim", "A head's size. Default: the width over the heads"),
+    {size("vocab_size", "The vocabulary size"), &DecoderConfig::vocab_size},
+    {size("hidden_size", "The decoder's hidden size"), &DecoderConfig::hidden_size},
+    {size("intermediate_size", "The hidden size of the decoder's MLP"),
+     &DecoderConfig::intermediate_size},
+    {layer_count("num_hidden_layers", "The number of decoder blocks"),
+     &DecoderConfig::num_hidden_layers},
+    {size("num_attention_heads", "The number of query heads"), &DecoderConfig::num_attention_heads},
+    {size("num_key_value_heads", "The number of key and value heads"),
+     &DecoderConfig::num_key_value_heads},
+    {size("head_dim", "The size of a head. Default: hidden_size / num_attention_heads"),
      &DecoderConfig::head_dim},
-    {size("max_position_embeddings", "The length that it is meant for"),
+    {size("max_position_embeddings", "The context length that the model is meant for"),
      &DecoderConfig::max_position_embeddings},
-    {size("sliding_window", "The latest keys that a query sees; 0 for all").at_least(0),
+    {size("sliding_window", "The attention window in tokens; 0 for full attention").at_least(0),
      &DecoderConfig::sliding_window},
-    {layer_count("max_window_layers", "For qwen2: the first block with a window").at_least(0),
+    {layer_count("max_window_layers", "For qwen2: the first block with a sliding window")
+         .at_least(0),
      &DecoderConfig::max_window_layers},
-    {size("pad_token_id", "Its embedding gets no gradient from the lookup; -1 for none")
-         .at_least(-1),
+    {size("pad_token_id", "The embedding's padding_idx; -1 for none").at_least(-1),
      &DecoderConfig::pad_token_id},
-    {Option::real("rms_norm_eps", "Of the decoder's norms").at_least(0),
+    {Option::real("rms_norm_eps", "The epsilon of the decoder's norms").at_least(0),
      &DecoderConfig::rms_norm_eps},
-    {Option::real("initializer_range", "The deviation of new weights").above(0),
+    {Option::real("initializer_range", "The standard deviation of initial weights").above(0),
      &DecoderConfig::initializer_range},
-    {Option::boolean("tie_word_embeddings", "The head is the embedding"),
+    {Option::boolean("tie_word_embeddings", "The output head shares the embedding's weights"),
      &DecoderConfig::tie_word_embeddings},
-    {Option::boolean("attention_bias", "For llama"), &DecoderConfig::attention_bias},
-    {Option::boolean("mlp_bias", "For llama"), &DecoderConfig::mlp_bias},
+    {Option::boolean("attention_bias", "For llama: the attention projections have biases"),
+     &DecoderConfig::attention_bias},
+    {Option::boolean("mlp_bias", "For llama: the MLP has biases"), &DecoderConfig::mlp_bias},
 }};
 
 }  // namespace
 
 std::vector<Option> DecoderConfig::append_to(std::vector<Option> options) {
   options.push_back(
-      Option::boolean("depth_init", "New layers that add to the residual start smaller with depth")
+      Option::boolean("depth_init", "Initialize residual projections smaller in deeper layers")
           .defaults_to("true"));
   return Rotary::table().append_to(kDecoder.append_to(options));
 }
@@ -64,7 +68,7 @@ DecoderConfig::DecoderConfig(const rt::Options& options,
     if (!is_part) families.emplace_back("llava");
     model_type =
         family_of(own, families, options.find<std::string>("model_type"), is_part ? "llama" : "");
-    // transformers leaves default values out of a part's config, but never out of a whole one.
+    // transformers omits default values from a sub-config, but never from a top-level config.
     if (!is_part) own.require("num_attention_heads", "num_attention_heads");
     read(own, options);
     if (stored->get("tie_word_embeddings", false)) tie_word_embeddings = true;
@@ -74,11 +78,11 @@ DecoderConfig::DecoderConfig(const rt::Options& options,
   check(options);
 }
 
-// With the defaults of the file's own family, whichever [model] then turns it into.
+// Uses the defaults of the file's architecture, even if [model] then changes model_type.
 void DecoderConfig::read(const keys::JsonConfig& stored, const rt::Options& options) {
   const auto is_absent = [&](const char* key) {
     return !stored.values().contains(key);
-  };  // null differs
+  };  // a null value is not absent
   if (model_type == "mistral") {
     intermediate_size = 14336;
     max_position_embeddings = 131072;
@@ -133,7 +137,7 @@ void DecoderConfig::check(const rt::Options& options) {
   if (options.has("sliding_window") && sliding_window > 0 && max_window_layers >= num_hidden_layers)
     options.refuse("max_window_layers", "at ", max_window_layers,
                    " no block has the sliding_window; lower it");
-  // Otherwise transformers would load another network than the one that was trained.
+  // Without these checks, transformers would load the export as a different network.
   if (model_type == "llama" && sliding_window > 0)
     options.refuse("sliding_window", "llama has none; set model.model_type to mistral");
   if (model_type != "qwen2" && max_window_layers > 0)
@@ -142,7 +146,7 @@ void DecoderConfig::check(const rt::Options& options) {
     options.refuse(mlp_bias ? "mlp_bias" : "attention_bias", "only llama has it");
 }
 
-// As torchtitan scales new weights with depth.
+// The depth-scaled initialization follows torchtitan.
 components::LayerSpec DecoderConfig::layer_spec(int64_t layer) const {
   return {hidden_size,
           num_attention_heads,

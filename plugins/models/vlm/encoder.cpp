@@ -14,7 +14,7 @@ using rt::Pass;
 using rt::Stream;
 using rt::Tensor;
 
-// Null where an encoder has no such part.
+// A name is null if the encoder has no such module.
 struct Names {
   const char *patch, *class_token, *positions, *first_norm, *blocks, *last_norm;
   LayerNames layer;
@@ -88,9 +88,9 @@ int64_t Encoder::checked_rows(const rt::SampleView& sample) const {
     const int64_t least = vision_.is_pixtral() ? vision_.patch_size : vision_.image_size;
     if (std::min(height, width) < least || std::max(height, width) > vision_.image_size ||
         height > pixels.shape[2] || width > pixels.shape[3]) {
-      rt::refuse("picture ", i, " is ", height, " x ", width, " in pixel_values of ",
-                 pixels.shape[2], " x ", pixels.shape[3], ", expected sides of ", least, " to ",
-                 vision_.image_size, " that fit in those");
+      rt::refuse("image ", i, " is ", height, " x ", width, " in pixel_values of ", pixels.shape[2],
+                 " x ", pixels.shape[3], ", expected sides of ", least, " to ", vision_.image_size,
+                 " that fit in those");
     }
     rows += config_.tokens_of(height, width);
   }
@@ -123,7 +123,7 @@ Stream Encoder::rows_of(const Pass& pass) const {
   return pass.parts("patches", lengths, samples);
 }
 
-// [whole rows, 3 * patch * patch], with zeros in a class token's place.
+// Returns [whole rows, 3 * patch * patch], with a row of zeros for each class token.
 Tensor Encoder::patches_of(const Pass& pass, const std::vector<Image>& images) const {
   const int64_t side = vision_.patch_size;
   const std::vector<Tensor> values = pass[pixels_].by_sample();
@@ -158,7 +158,8 @@ void Encoder::embed(const Pass& pass) const {
   write(pass, 0, first_norm_.weight ? rt::norm(rows, x, first_norm_) : x);
 }
 
-// By whole row. A patch's row takes the even frequencies, and its column the odd ones.
+// The tables are indexed by whole row. A patch's row uses the even frequencies, and its column the
+// odd ones.
 void Encoder::write_rotary_tables(const Pass& pass, const std::vector<Image>& images) const {
   const int64_t pairs = vision_.layer_spec().head_size / 2;
   std::array<std::vector<float>, 2> places, frequencies;
@@ -261,7 +262,7 @@ void Encoder::add_embedding(rt::Model& model) {
                  [this](const Pass& pass) { embed(pass); });
 }
 
-// What comes after the last chosen layer is kept for the export, but never runs.
+// Layers after the last feature layer are kept for the export, but never run.
 void Encoder::add_blocks(rt::Model& model) {
   const Names& names = names_of(vision_);
   const components::LayerSpec spec = vision_.layer_spec();
@@ -294,7 +295,8 @@ void Encoder::add_blocks(rt::Model& model) {
   flags_ = 0;
 }
 
-// transformers' LLaVA always has two layers, so a linear projector's second is a frozen identity.
+// transformers' LLaVA always has two projector layers, so a linear projector gets a frozen identity
+// as its second.
 void Encoder::add_projector(rt::Model& model) {
   const int64_t width = config_.decoder.hidden_size,
                 features = vision_.hidden_size * std::ssize(config_.feature_layers);

@@ -11,13 +11,14 @@ namespace {
 using keys::Json;
 using rt::chat::ImageSettings;
 
-constexpr int kBilinear = 2, kBicubic = 3;  // Pillow's numbers
+constexpr int kBilinear = 2, kBicubic = 3;  // Pillow's resampling codes
 
 constexpr int64_t kUsualSide = 224;  // the default of CLIP's and ViT's processors
 
 enum class Kind : uint8_t { kClip, kLlava, kVit, kPixtral };
 
-// The processor's class gives the defaults. A file that names none is of its encoder's.
+// The processor's class decides the defaults. If the file names none, the encoder's type implies
+// it.
 Kind kind_of(const keys::JsonConfig& stored, const VisionConfig& vision) {
   const char* key = stored.find("feature_extractor_type") != nullptr &&
                             stored.find("image_processor_type") == nullptr
@@ -44,7 +45,7 @@ Kind kind_of(const keys::JsonConfig& stored, const VisionConfig& vision) {
 
 struct Extent {
   int64_t side;
-  bool is_square;  // else `side` is that of one edge
+  bool is_square;  // if false, `side` is the length of one edge
 };
 
 // A size is a number, a height and a width that are equal, or the length of `edge`.
@@ -107,7 +108,7 @@ void read_square(const keys::JsonConfig& stored, Kind kind, bool is_resized,
   const Extent size = extent_in(
       stored, "size", "shortest_edge",
       {has_crop ? kUsualSide : usual, stored.get("default_to_square", kind == Kind::kVit)});
-  // The other classes pad to the largest image of a batch, and all are of one size.
+  // The other classes pad to the largest image of a batch, which does nothing when sizes are equal.
   images.pads_to_square = stored.get("do_pad", false) && kind == Kind::kLlava;
   const bool crops = stored.get("do_center_crop", kind != Kind::kVit);
   if (!crops && !size.is_square && !images.pads_to_square)
@@ -144,7 +145,7 @@ void read_image_processor(const keys::JsonConfig& stored, const Config& config,
   } else {
     read_square(stored, kind, is_resized, images);
   }
-  // Images are always RGB here. The rest is about arrays in Python.
+  // Images are always RGB here, and the other keys concern only Python's arrays.
   stored.refuse_unknown(
       "image_processor_type processor_class _processor_class _valid_processor_keys do_convert_rgb "
       "data_format input_data_format device return_tensors disable_grouping image_seq_length");
@@ -193,7 +194,7 @@ ImageSettings image_settings(const Config& config) {
                                           keys::folder_of(*weights) / "preprocessor_config.json");
     if (both) read_processor(*both, config);
     if (own) {
-      // The processor's patch size outranks the image processor's.
+      // The processor's patch size overrides the image processor's.
       if (!both || both->find("patch_size") == nullptr) expect_patch_size(*own, config);
       own->ignore("patch_size");
       read_image_processor(*own, config, images);

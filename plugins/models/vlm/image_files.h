@@ -1,4 +1,4 @@
-// The files of transformers' image processors.
+// Reads and exports the files of transformers' image processors.
 #pragma once
 
 #include <runtime/kit/chat/settings.hpp>
@@ -7,7 +7,7 @@
 
 namespace vlm {
 
-// From the encoder's kind, the files beside its weights, and [model].
+// Derives the settings from the encoder's type, the files beside its weights, and [model].
 rt::chat::ImageSettings image_settings(const Config& config);
 
 void export_processor(rt::Model& model, const Config& config, const rt::chat::ImageSettings& images,

@@ -26,7 +26,7 @@ bool is_llava(const std::optional<keys::JsonConfig>& stored) {
 
 std::string family_of(const keys::JsonConfig& stored, const std::vector<std::string>& supported,
                       const std::optional<std::string>& option, const std::string& absent) {
-  // The option cannot pass a file off as another family than its class names show.
+  // The option cannot contradict the class names under "architectures".
   const auto agrees = [&](const std::string& name) {
     return rt::files::lower_case(name).starts_with(option->substr(0, option->find('_')));
   };

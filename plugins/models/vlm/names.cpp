@@ -31,7 +31,7 @@ std::string mistral_name(const std::string& name) {
   return renamed(name, renamings);
 }
 
-// What transformers 5 calls a parameter of a LLaVA once it is loaded.
+// Returns the name that transformers 5 gives a LLaVA parameter after loading it.
 std::string loaded_name(const std::string& name) {
   static const Renamings renamings{
       {std::regex("^(vision_tower|multi_modal_projector).(vision_model.)?"), "model.$1."},
@@ -46,7 +46,7 @@ std::string loaded_name(const std::string& name) {
   return renamed(name, renamings);
 }
 
-// From a whole model as transformers 4 or 5 saves it, or from one of its parts alone.
+// Reads from a full model as transformers 4 or 5 saves it, or from one of its parts.
 Tensor read_any_spelling(const rt::Archive& archive, const std::string& name) {
   const std::string loaded = loaded_name(name), alone = name.substr(name.find('.') + 1);
   const std::string unwrapped = std::regex_replace(name, std::regex("vision_model."), "");
@@ -57,14 +57,14 @@ Tensor read_any_spelling(const rt::Archive& archive, const std::string& name) {
   return {};
 }
 
-// Empty if the archive lacks the head or the embedding, whichever `table` names.
+// Reads the head or the embedding, whichever `table` names. The handle is empty if it is missing.
 Tensor read_table(const rt::Archive& archive, const char* table) {
   const std::string name = rt::text(kDecoderPart, ".", table);
   const Tensor stored = read_any_spelling(archive, name);
   return stored ? stored : archive.read(mistral_name(name));
 }
 
-// Within each head, from pairs of neighbouring rows to a first and a second half.
+// Reorders each head's rows from interleaved rotary pairs to two halves.
 Tensor in_halves(const Tensor& stored, int64_t head_size) {
   return rt::reshape(
       rt::permute(rt::reshape(stored, {stored.size(0) / head_size, head_size / 2, 2, -1}),
@@ -72,14 +72,15 @@ Tensor in_halves(const Tensor& stored, int64_t head_size) {
       stored.shape());
 }
 
-// A new token starts as the mean of the others.
+// A new token's row is initialized to the mean of the existing rows.
 Tensor with_new_tokens(const Tensor& stored, int64_t count) {
   const Tensor table = rt::to(stored, RT_FLOAT32),
                mean = rt::op<"mean.dim">()(table, rt::Shape{0}, true);
   return rt::cat({table, rt::op<"expand">()(mean, rt::Shape{count, -1})}, 0);
 }
 
-// For another image size, as transformers interpolates them. The class token's comes first.
+// Interpolates position embeddings for another image size, as transformers does. The class token's
+// row comes first.
 Tensor resized_positions(const Tensor& stored, const rt::Shape& shape) {
   const int64_t width = shape.back(), patches = stored.numel() / width - 1;
   const int64_t old_side = std::lround(std::sqrt(patches)),
@@ -137,7 +138,7 @@ Tensor read_published(const Config& config, const rt::Archive& archive, const st
 }
 
 bool is_unused(std::string_view stored_name) {
-  // The rest of a whole CLIP, and ViT's classifier.
+  // These are the rest of a full CLIP, and ViT's classifier.
   for (const char* start :
        {"text_model.", "text_projection.", "visual_projection.", "logit_scale", "classifier."}) {
     if (stored_name.starts_with(start)) return true;

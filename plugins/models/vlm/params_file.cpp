@@ -68,7 +68,7 @@ Json decoder_of(const keys::JsonConfig& params, const rt::Options& options) {
                                      {"max_position_embeddings", "max_position_embeddings"}}) {
     if (const Json* value = params.find(theirs)) decoder[ours] = *value;
   }
-  // Llama 2 leaves the size to its tokenizer.
+  // Llama 2's file leaves the vocabulary size to its tokenizer.
   if (decoder.value("vocab_size", Json()) == -1) {
     if (!options.has("vocab_size"))
       params.refuse("has vocab_size = -1; set model.vocab_size, which is 32000 for Llama 2");
@@ -78,7 +78,7 @@ Json decoder_of(const keys::JsonConfig& params, const rt::Options& options) {
   return decoder;
 }
 
-// The encoder's sizes have transformers' names already, so its reader checks those that remain.
+// The encoder's sizes already have transformers' names, so VisionConfig checks the remaining keys.
 Json llava_of(const keys::JsonConfig& encoder, const Json& decoder) {
   encoder.expect({{"spatial_merge_size", 1},
                   {"add_pre_mm_projector_layer_norm", false},
@@ -106,7 +106,7 @@ keys::JsonConfig from_params(const keys::JsonConfig& params, const rt::Options& 
   Json config = decoder_of(params, options);
   if (params.find("vision_encoder") != nullptr)
     config = llava_of(params.part("vision_encoder"), config);
-  params.refuse_unknown("max_batch_size max_seq_len");  // they size the cache of a sampler
+  params.refuse_unknown("max_batch_size max_seq_len");  // these only size a KV cache
   return params.with(config);
 }
 

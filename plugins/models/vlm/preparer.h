@@ -1,4 +1,5 @@
-// `runtime prepare`: the samples as the model gets them, with their ids, labels and pixels.
+// Implements `runtime prepare`, which saves each sample's ids, labels and pixels as the model gets
+// them.
 #pragma once
 
 #include "prepared/writer.h"

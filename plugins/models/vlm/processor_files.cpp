@@ -26,7 +26,7 @@ void choose_image_tokens(Config& config, std::optional<TokenizerFiles>& tokenize
                          ", expected below the vocabulary's ", size);
 }
 
-// This builds the tokenizer, to learn from the chat template how an answer ends.
+// This builds the tokenizer, to find which token ends an answer in the chat template.
 void export_files(rt::Model& model, const rt::Blueprint& blueprint, const Config& config,
                   const TokenizerFiles& tokenizer, const rt::chat::Settings& settings) {
   const std::string image_token = tokenizer.added_token(config.image_token_index);
@@ -40,7 +40,8 @@ void export_files(rt::Model& model, const rt::Blueprint& blueprint, const Config
     if (config.vision && !processor.formatter.takes_parts())
       chat_template.insert(0, prelude_for_parts(image_token));
   } catch (const rt::Error& error) {
-    // Tokenized data needs no chat format, and whatever does need one refuses it itself.
+    // Tokenized data needs no chat template, and a dataset that needs one reports this error
+    // itself.
     if (!chat_template.empty())
       rt::log("the chat template is exported as it is, and not run: ", error.what());
   }

@@ -25,20 +25,22 @@ const keys::Table<Rotary>& Rotary::table() {
   };
   static const keys::Table<Rotary> table{
       {
-          {Option::string("rope_type", "How positions are stretched")
+          {Option::string("rope_type", "The RoPE scaling method")
                .one_of("default|linear|llama3|yarn"),
            &Rotary::type},
-          {Option::real("rope_theta", "The rotary base").above(1), &Rotary::theta},
-          {positive("rope_factor", "The stretch"), &Rotary::factor},
-          {keys::size("rope_original_max_position_embeddings", "The length before it"),
+          {Option::real("rope_theta", "The RoPE base").above(1), &Rotary::theta},
+          {positive("rope_factor", "The RoPE scaling factor"), &Rotary::factor},
+          {keys::size("rope_original_max_position_embeddings", "The context length before scaling"),
            &Rotary::original_max_position_embeddings},
-          {positive("rope_low_freq_factor", "For llama3"), &Rotary::low_freq_factor},
-          {positive("rope_high_freq_factor", "For llama3"), &Rotary::high_freq_factor},
-          {positive("rope_beta_fast", "For yarn"), &Rotary::beta_fast},
-          {positive("rope_beta_slow", "For yarn"), &Rotary::beta_slow},
+          {positive("rope_low_freq_factor", "For llama3: low_freq_factor"),
+           &Rotary::low_freq_factor},
+          {positive("rope_high_freq_factor", "For llama3: high_freq_factor"),
+           &Rotary::high_freq_factor},
+          {positive("rope_beta_fast", "For yarn: beta_fast"), &Rotary::beta_fast},
+          {positive("rope_beta_slow", "For yarn: beta_slow"), &Rotary::beta_slow},
           {positive("rope_attention_factor", "For yarn: multiplies cos and sin"),
            &Rotary::attention_factor},
-          {Option::boolean("rope_truncate", "For yarn: its ramp spans whole pairs"),
+          {Option::boolean("rope_truncate", "For yarn: round the ramp's ends to whole dimensions"),
            &Rotary::truncate},
       },
       "rope_"};
@@ -53,7 +55,7 @@ void Rotary::read(const keys::JsonConfig& stored, const rt::Options& overrides) 
   Json values = inner.values();
   values["type"] = inner.get("rope_type", inner.get("type", type));
   values["theta"] = inner.get("rope_theta", stored.get("rope_theta", theta));
-  // transformers drops rope_parameters when there is a rope_scaling, and the base with them.
+  // If rope_scaling is present, transformers ignores rope_parameters, including its rope_theta.
   if (!overrides.has("rope_theta") && newer.get("rope_theta", values["theta"]) != values["theta"])
     stored.refuse(
         "has a rope_scaling beside rope_parameters with another rope_theta; merge the two");
@@ -95,7 +97,7 @@ void Rotary::write(Json& config) const {
     keep({"original_max_position_embeddings", "beta_fast", "beta_slow", "attention_factor",
           "truncate"});
   config.erase("rope_parameters");
-  if (config.contains("original_max_position_embeddings"))  // it outranks the inner one
+  if (config.contains("original_max_position_embeddings"))  // it overrides the inner key
     config["original_max_position_embeddings"] = original_max_position_embeddings;
   config["rope_theta"] = theta;
   config["rope_scaling"] = type == "default" ? Json() : scaling;

@@ -1,4 +1,4 @@
-// Rotary positions for the decoder, with the ways to stretch them to longer texts.
+// The decoder's rotary position embeddings (RoPE), with their scaling methods for longer contexts.
 #pragma once
 
 #include <runtime/pass.hpp>
@@ -10,12 +10,12 @@ namespace vlm {
 struct Rotary {
   static const keys::Table<Rotary>& table();
 
-  // From a decoder's config, in the form of transformers 4 or 5.
+  // Reads a decoder's config, in the format of transformers 4 or 5.
   void read(const keys::JsonConfig& stored, const rt::Options& overrides);
   void check(const rt::Options& options, int64_t max_positions);
   void write(keys::Json& config) const;
 
-  // As "cos" and "sin", [length, head_size / 2].
+  // Writes "cos" and "sin" to the carry, each [length, head_size / 2].
   void write_tables(const rt::Pass& pass, int64_t head_size, int64_t length) const;
 
   std::string type = "default";
@@ -27,7 +27,8 @@ struct Rotary {
   bool truncate = true;
 
  private:
-  // The share of a pair's frequency that is divided by `factor`.
+  // Returns the interpolation weight between a pair's original frequency (0) and frequency / factor
+  // (1).
   double slowed_share(int64_t pair, double frequency, int64_t head_size) const;
 };
 

@@ -21,14 +21,17 @@ constexpr int64_t kMaxAnswerBytes = 1 << 30;
 std::vector<Option> Sampler::options() {
   return sampling::TokenSampler::append_to(
       {
-          Option::string("prompt",
-                         "Questions. <image> marks an image's place; without it, one comes first")
+          Option::string(
+              "prompt",
+              "The prompts. <image> marks an image's position; without it, one image goes first")
               .list()
               .required(),
           Option::path("image",
-                       "Images: files, folders or patterns. A lone prompt is asked of each")
+                       "Images: files, folders or globs. A single prompt is repeated for each")
               .list(),
-          keys::size("max_new_tokens", "The longest answer").defaults_to("256").at_most(1 << 20),
+          keys::size("max_new_tokens", "The maximum tokens per answer")
+              .defaults_to("256")
+              .at_most(1 << 20),
           Option::boolean("save_logits", "Also write each answer's logits").defaults_to("false"),
       },
       "0.0", "0");
@@ -45,7 +48,7 @@ Sampler::Sampler(const Vlm& model, const rt::Options& options, const rt::Task& t
   task.load(0, model.unit_count());
 }
 
-// Prompts take the images in turn.
+// The images are assigned to the prompts in order.
 void Sampler::read_requests(const rt::Options& options) {
   const auto prompts = options.get<std::vector<std::string>>("prompt");
   if (prompts.empty()) options.refuse("prompt", "got an empty list, expected at least one prompt");

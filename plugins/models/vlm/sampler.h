@@ -1,4 +1,4 @@
-// `runtime sample`: answers to prompts about images.
+// Implements `runtime sample`, which generates answers to prompts.
 #pragma once
 
 #include <runtime/kit/chat.hpp>

@@ -38,8 +38,8 @@ TokenizerFiles::TokenizerFiles(const Config& config, const char* key, Path folde
   read_templates();
 }
 
-// Some of transformers' classes build their own steps, from keys of tokenizer_config.json. For some
-// model types, AutoTokenizer passes over the class that is named there.
+// Some of transformers' classes build their pre-tokenizer from keys of tokenizer_config.json. For
+// some model types, AutoTokenizer ignores the class that is named there.
 void TokenizerFiles::follow_class() {
   const auto model = open_if_exists(config_.source, key_, folder_ / "config.json");
   const std::string type = model ? model->get<std::string>("model_type", "") : "";
@@ -97,7 +97,8 @@ void TokenizerFiles::describe(rt::chat::Settings& settings) const {
                      "CodeLlamaTokenizer", "Qwen2Tokenizer", "GPT2Tokenizer", "GPTNeoXTokenizer"},
                     config_.source.find<std::vector<std::string>>("harmless_keys")
                         .value_or(std::vector<std::string>()));
-    // The mended pattern tells capitals from small letters. A tokenizer saved with it has it.
+    // The fixed regex distinguishes upper from lower case. A tokenizer that already has it needs no
+    // fix.
     if (may_be_mistral_ &&
         tokens_.value("pre_tokenizer", Json()).dump().find("p{Lu}") == std::string::npos)
       settings_.expect("fix_mistral_regex", false);
@@ -106,7 +107,7 @@ void TokenizerFiles::describe(rt::chat::Settings& settings) const {
   }
 }
 
-// It lists every token itself, so that no other file can overrule it.
+// The exported config lists every added token, so that no other file can override it.
 Json TokenizerFiles::exported_config() const {
   Json settings = settings_.values();
   settings.erase("use_auth_token");  // a secret, which old releases of transformers saved
@@ -142,7 +143,8 @@ void TokenizerFiles::add_to_export(rt::Model& model, const std::set<int64_t>& en
     for (const auto& [name, text] : templates)
       settings["chat_template"].push_back({{"name", name}, {"template", text}});
   }
-  // This file would hide that list from a tokenizer, but a processor reads only the file.
+  // chat_template.jinja would hide that list from a tokenizer, but a processor reads only this
+  // file.
   if (templates.contains("default") && (config_.vision || templates.size() == 1))
     model.add_export_file("chat_template.jinja", templates.at("default"));
   model.add_export_file("tokenizer_config.json", pretty(settings));
@@ -182,7 +184,8 @@ void TokenizerFiles::export_generation_config(rt::Model& model, std::set<int64_t
   if (!ends.empty()) model.add_export_file("generation_config.json", pretty(generation));
 }
 
-// From the first file that has any, in the order of transformers' processors or of its tokenizers.
+// Reads the first file that has templates, in the search order of transformers' processors or
+// tokenizers.
 void TokenizerFiles::read_templates() {
   const auto text_of = [](const Path& path) {
     return rt::tokenizers::checked_text(rt::files::read(path, kMaxFileBytes), path);
@@ -201,7 +204,7 @@ void TokenizerFiles::read_templates() {
       continue;
     }
     const keys::JsonConfig file(config_.source, key_, path);
-    for (const Json& one : file.get("chat_template", Json())) {  // a string, or named ones
+    for (const Json& one : file.get("chat_template", Json())) {  // one string, or named templates
       if (one.is_string()) templates_["default"] = one;
       if (one.contains("name"))
         templates_[file.with(one).get<std::string>("name", "")] =

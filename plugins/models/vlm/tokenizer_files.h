@@ -1,4 +1,4 @@
-// The tokenizer's files, and what they say.
+// Reads and exports the tokenizer's files.
 #pragma once
 
 #include <map>
@@ -15,7 +15,7 @@ class TokenizerFiles {
  public:
   TokenizerFiles(const Config& config, const char* key, std::filesystem::path folder);
 
-  // The id of an added token, which is made if need be.
+  // Returns the id of an added token, and adds the token if it is missing.
   int64_t ensure(const std::string& content);
   std::string added_token(int64_t id) const;
   void describe(rt::chat::Settings& settings) const;
@@ -34,18 +34,19 @@ class TokenizerFiles {
   const char* key_;
   std::filesystem::path folder_;
   keys::JsonConfig main_;
-  keys::Json tokens_;  // tokenizer.json, with what the other files add to it or overrule
+  keys::Json tokens_;  // tokenizer.json, with the other files' additions and overrides
   rt::tokenizers::Config settings_;
-  // Whether transformers would change its steps, if the class that the files name counted.
+  // This is true if the class that the files name would make transformers change the pre-tokenizer.
   bool class_changes_steps_ = false;
-  bool may_be_mistral_ = false;                   // transformers obeys fix_mistral_regex only then
+  bool may_be_mistral_ = false;  // only then does transformers apply fix_mistral_regex
   std::map<std::string, std::string> templates_;  // by name
   std::string template_origin_;
 };
 
 std::optional<TokenizerFiles> find_tokenizer(const Config& config);
 
-// transformers' processors pass lists of parts, which this makes the strings that a template takes.
+// Returns Jinja that joins the lists of parts that transformers' processors pass into the strings
+// that a text-only template expects.
 std::string prelude_for_parts(const std::string& image_token);
 
 }  // namespace vlm

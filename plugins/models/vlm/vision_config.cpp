@@ -9,35 +9,43 @@ using keys::Json;
 using keys::size;
 using rt::Option;
 
-// An export's model_type starts with this if transformers would take it for another network.
+// An export's model_type gets this prefix if transformers would load it as a different network.
 constexpr std::string_view kCustom = "custom_";
 
 const keys::Table<VisionConfig> kVision{
     {
         {Option::string("vision_model_type",
-                        "The encoder's kind. Default: the files', else there is none")
+                        "The encoder's architecture. Default: that of the weights, or no encoder")
              .one_of("pixtral|clip_vision_model|vit"),
          &VisionConfig::model_type},
-        {size("vision_hidden_size", "The encoder's width"), &VisionConfig::hidden_size},
-        {size("vision_intermediate_size", "Its MLP's width"), &VisionConfig::intermediate_size},
-        {layer_count("vision_num_hidden_layers", "Its blocks"), &VisionConfig::num_hidden_layers},
-        {size("vision_num_attention_heads", "Its query heads"), &VisionConfig::num_attention_heads},
-        {size("vision_num_key_value_heads", "Its key and value heads"),
+        {size("vision_hidden_size", "The encoder's hidden size"), &VisionConfig::hidden_size},
+        {size("vision_intermediate_size", "The hidden size of the encoder's MLP"),
+         &VisionConfig::intermediate_size},
+        {layer_count("vision_num_hidden_layers", "The number of encoder blocks"),
+         &VisionConfig::num_hidden_layers},
+        {size("vision_num_attention_heads", "The encoder's query heads"),
+         &VisionConfig::num_attention_heads},
+        {size("vision_num_key_value_heads", "The encoder's key and value heads"),
          &VisionConfig::num_key_value_heads},
-        {size("vision_image_size", "An image's side; for Pixtral, the longest").at_most(1 << 13),
+        {size("vision_image_size", "The image's side in pixels; for Pixtral, the maximum")
+             .at_most(1 << 13),
          &VisionConfig::image_size},
-        {size("vision_patch_size", "A patch's side").at_most(1 << 10), &VisionConfig::patch_size},
-        {Option::string("vision_hidden_act", "Its activation").one_of(kActivations),
+        {size("vision_patch_size", "A patch's side in pixels").at_most(1 << 10),
+         &VisionConfig::patch_size},
+        {Option::string("vision_hidden_act", "The encoder's activation function")
+             .one_of(kActivations),
          &VisionConfig::hidden_act},
-        {Option::string("vision_norm_type", "Its norms").one_of("layer|rms"),
+        {Option::string("vision_norm_type", "The encoder's norm: LayerNorm or RMSNorm")
+             .one_of("layer|rms"),
          &VisionConfig::norm_type},
-        {Option::real("vision_layer_norm_eps", "Of those").at_least(0),
+        {Option::real("vision_layer_norm_eps", "The epsilon of the encoder's norms").at_least(0),
          &VisionConfig::layer_norm_eps},
-        {Option::real("vision_rope_theta", "Pixtral's rotary base").above(1),
+        {Option::real("vision_rope_theta", "Pixtral's RoPE base").above(1),
          &VisionConfig::rope_theta},
-        {Option::boolean("vision_qkv_bias", "Biases on its queries, keys and values"),
+        {Option::boolean("vision_qkv_bias",
+                         "The encoder's query, key and value projections have biases"),
          &VisionConfig::qkv_bias},
-        {Option::boolean("vision_proj_bias", "Biases on its other linear layers"),
+        {Option::boolean("vision_proj_bias", "The encoder's other linear layers have biases"),
          &VisionConfig::proj_bias},
     },
     "vision_"};
@@ -48,7 +56,7 @@ std::vector<Option> VisionConfig::append_to(std::vector<Option> options) {
   return kVision.append_to(std::move(options));
 }
 
-// Gives the encoder's own config, with a model_type of transformers.
+// Returns the encoder's config, with a model_type that transformers knows.
 std::optional<keys::JsonConfig> VisionConfig::choose_family(
     const rt::Options& options, const std::optional<keys::JsonConfig>& file) {
   const auto named = options.find<std::string>("vision_model_type");
@@ -92,7 +100,8 @@ void VisionConfig::read(const keys::JsonConfig& stored, const rt::Options& optio
   rotary.expect({{"rope_type", {"default", "axial"}}});
   if (const Json* theta = rotary.find(Option::real("rope_theta", "").above(1))) rope_theta = *theta;
   rotary.refuse_unknown();
-  // Of new weights, and of the heads that follow the encoder. CLIP has never applied `dropout`.
+  // These keys concern initialization, or heads that follow the encoder. CLIP has never applied
+  // `dropout`.
   keys::finish_transformers(stored,
                             "initializer_range initializer_factor projection_dim vocab_size "
                             "encoder_stride pooler_act pooler_output_size dropout");

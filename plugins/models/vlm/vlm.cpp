@@ -40,7 +40,7 @@ rt::Counts Vlm::count(const rt::SampleView& sample) const {
                   rows = encoder_->checked_rows(sample);
     if (slots != rows) {
       rt::refuse("it has ", slots, " image tokens (of the id ", config_.image_token_index,
-                 "), but its images give ", rows, " rows; they must be as many");
+                 "), but its images give ", rows, " rows; the numbers must match");
     }
   }
   const int64_t answers = count_answers(rt::elements<int64_t>(sample[labels_]));
@@ -85,8 +85,8 @@ void Vlm::run_layer(const Pass& pass, const Stream& rows, int64_t layer) const {
                                  wanted));
 }
 
-// Only rows that count go on from the last attention: those before an answer token, or with a
-// z-loss, all that have a next token.
+// After the last attention, only the rows that affect the loss are computed: those before an answer
+// token, or with a z-loss all that have a next token.
 Vlm::Scored Vlm::scored(const Pass& pass) const {
   const rt::BatchField field = pass[labels_];
   std::span<const int64_t> rest = field.values<int64_t>();
@@ -168,7 +168,7 @@ Vlm::Vlm(const rt::Options& options, rt_blueprint* handle)
   add_decoder();
   choose_sources();
   describe_head();
-  if (task() == "prepare") add_unit({"fields"}, {});  // the preparer brings its body
+  if (task() == "prepare") add_unit({"fields"}, {});  // the preparer runs it
   add_export_file("config.json", config_.to_json());
 }
 

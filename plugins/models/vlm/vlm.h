@@ -1,5 +1,5 @@
-// A vision-language model after LLaVA (Liu et al., 2023): an encoder's rows, projected, take the
-// place of the image tokens in a Llama, Mistral or Qwen2 decoder.
+// A vision-language model in the style of LLaVA (Liu et al., 2023). Projected encoder features
+// replace the image tokens in a Llama, Mistral or Qwen2 decoder.
 #pragma once
 
 #include "encoder.h"
@@ -25,7 +25,7 @@ class Vlm : public rt::Model {
   rt::Tensor import_parameter(const rt::Archive& archive, rt::Parameter parameter) const;
   static bool ignores_stored(std::string_view stored_name);
 
-  // For a batch of one sample that caches keys. Both give the next token's fp32 logits, [1,
+  // Both take a batch of one sample with a KV cache, and return the next token's fp32 logits as [1,
   // vocabulary].
   rt::Tensor read_prompt(const rt::Batch& batch, int64_t further_tokens) const;
   rt::Tensor read_token(const rt::Batch& batch, const rt::Tensor& id) const;

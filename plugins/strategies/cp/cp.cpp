@@ -1,4 +1,5 @@
-// Context parallelism: each rank has some rows of every sample, and gathers the keys and values.
+// Context parallelism: each rank holds some rows of every sample, and all-gathers the keys and
+// values.
 #include <algorithm>
 #include <numeric>
 
@@ -9,8 +10,8 @@ namespace {
 using rt::Tensor;
 using rt::Tensors;
 
-// The whole keys and values of one attention. They have memory only while it runs, forward or
-// backward; in between, only this rank's rows are kept.
+// The gathered keys and values of one attention call. They are allocated only during its forward
+// and backward pass. In between, only this rank's rows are kept.
 struct WholeKeys {
   void gather_again() const {
     for (size_t i = 0; i < own.size(); ++i) {
@@ -59,7 +60,7 @@ class BeforeAttention : public WithKeys {
   }
 };
 
-// Passes the attention's output on. In the backward pass it therefore runs just before it.
+// An identity on the attention's output, so its backward pass runs just before the attention's.
 class AfterAttention : public WithKeys {
  public:
   using WithKeys::WithKeys;
@@ -77,10 +78,12 @@ class AfterAttention : public WithKeys {
 class ContextParallel {
  public:
   static constexpr const char* name = "cp";
-  static constexpr const char* summary = "Splits each sample's rows between ranks";
+  static constexpr const char* summary =
+      "Context parallelism: splits each sample's tokens between ranks";
 
   static std::vector<rt::Option> options() {
-    return {rt::Option::integer("size", "The ranks that share a sample. Default: all that are left")
+    return {rt::Option::integer(
+                "size", "The number of ranks that share a sample. Default: all remaining ranks")
                 .at_least(1)};
   }
 
@@ -91,10 +94,9 @@ class ContextParallel {
 
   void setup(const rt::Layout& layout) { group_ = layout.group(RT_AXIS_CONTEXT, name); }
 
-  // A sample is cut into twice as many chunks as there are ranks, and chunk i is paired with its
-  // mirror image, so that every pair costs about the same under causal attention too. What
-  // differences remain are evened out: a sample's costliest pair goes to the rank with the least
-  // work so far.
+  // A sample is split into twice as many chunks as there are ranks, and chunk i is paired with the
+  // i-th from the end, so that all pairs cost about the same under causal attention. To even out
+  // the rest, a sample's costliest pair goes to the rank with the least work so far.
   std::vector<int32_t> split_rows(std::span<const rt_span> samples) const {
     const int64_t size = group_.size();
     std::vector<int64_t> work(size);

@@ -5,12 +5,13 @@ namespace {
 class Ddp : public sharding::Sharder {
  public:
   static constexpr const char* name = "ddp";
-  static constexpr const char* summary = "Replicates the model, and sums gradients once a step";
+  static constexpr const char* summary =
+      "Replicates the model, and all-reduces gradients once per step";
 
   static std::vector<rt::Option> options() {
-    return {
-        rt::Option::integer("size", "The replicas. Default: all ranks that are left").at_least(1),
-        sharding::bucket_option().defaults_to("25")};
+    return {rt::Option::integer("size", "The number of replicas. Default: all remaining ranks")
+                .at_least(1),
+            sharding::bucket_option().defaults_to("25")};
   }
 
   Ddp(const rt::Options& options, const rt::Blueprint& model, const rt::Layout& layout)

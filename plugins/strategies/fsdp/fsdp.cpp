@@ -8,8 +8,8 @@ class Fsdp : public sharding::Sharder {
   static constexpr const char* summary = "Shards parameters, gradients and optimizer state";
 
   static std::vector<rt::Option> options() {
-    return sharding::fsdp_options(
-        rt::Option::integer("size", "The ranks to shard over. Default: all that are left"));
+    return sharding::fsdp_options(rt::Option::integer(
+        "size", "The number of ranks to shard over. Default: all remaining ranks"));
   }
 
   Fsdp(const rt::Options& options, const rt::Blueprint& model, const rt::Layout& layout)

@@ -10,7 +10,7 @@ class Hsdp : public sharding::Sharder {
 
   static std::vector<rt::Option> options() {
     return sharding::fsdp_options(rt::Option::integer(
-        "size", "The ranks of a group. Default: those of one host that other strategies leave"));
+        "size", "The number of ranks to shard over. Default: the remaining ranks of one node"));
   }
 
   Hsdp(const rt::Options& options, const rt::Blueprint& model, const rt::Layout& layout)

@@ -29,26 +29,29 @@ class MegatronFsdp : public sharding::Sharder {
     using rt::Option;
     return {
         Option::integer("size",
-                        "The ranks to shard over. Default: all that are left, or with an outer "
-                        "group those of one host")
+                        "The number of ranks to shard over. Default: all remaining ranks, or those "
+                        "of one node if `outer` is set")
             .at_least(1),
-        Option::string(
-            "level",
-            "What is sharded: nothing, the optimizer's state, gradients too, or parameters too")
+        Option::string("level",
+                       "What to shard: nothing, optimizer state (ZeRO-1), also gradients (ZeRO-2), "
+                       "or also parameters (ZeRO-3)")
             .defaults_to("'optim_grads_params'")
             .one_of("no_shard|optim|optim_grads|optim_grads_params"),
-        Option::string("outer", "What the ranks beyond `size` do")
+        Option::string("outer",
+                       "How groups of `size` ranks are combined: as replicas, or as replicas that "
+                       "shard the optimizer state")
             .defaults_to("'none'")
             .one_of("none|replicate|shard_optimizer"),
         sharding::bucket_option().defaults_to("160"),
         Option::boolean("overlap_param_gather",
-                        "Gather the next unit's weights while this one computes")
+                        "All-gather the next unit's weights while this one computes")
             .defaults_to("true"),
-        Option::boolean("overlap_grad_reduce", "Sum a unit's gradients while the next one computes")
+        Option::boolean("overlap_grad_reduce",
+                        "Reduce a unit's gradients while the next one computes")
             .defaults_to("true"),
         Option::boolean("nccl_ub",
-                        "Register the permanent buffers with NCCL, which spares it copies. The CPU "
-                        "has no use for it")
+                        "Register the permanent buffers with NCCL, which avoids copies. It has no "
+                        "effect on the CPU")
             .defaults_to("false"),
     };
   }

@@ -3,7 +3,7 @@
 namespace pp {
 namespace {
 
-// A key's line of the header: type, whether it is differentiable, rank, and the shape.
+// The header has one line per key: dtype, whether it is differentiable, ndim, and the shape.
 constexpr int64_t kMaxRank = 8, kShapeAt = 3, kLine = kShapeAt + kMaxRank;
 
 }  // namespace
@@ -13,8 +13,8 @@ Link::Link(const rt::Layout& layout, int32_t peer, std::vector<std::string> keys
       backward_(layout.group(RT_AXIS_PIPELINE, "gradients")),
       peer_(peer),
       keys_(std::move(keys)) {
-  // NCCL connects two ranks at their first transfer in each direction, and blocks meanwhile. Later,
-  // that could be while the peer is waiting for something else.
+  // NCCL blocks while it connects two ranks, at their first transfer in each direction. Connecting
+  // now avoids a deadlock with a peer that is waiting for something else.
   const rt::Tensor token = rt::zeros({1}, RT_FLOAT32);
   const bool is_earlier = forward_.rank() < peer;
   (is_earlier ? forward_.send(token, peer) : forward_.receive(token, peer)).wait();

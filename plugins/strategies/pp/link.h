@@ -8,7 +8,7 @@
 
 namespace pp {
 
-// One end of the connection between two neighbouring stages. Values go forward, behind a header
+// One end of the connection between two adjacent stages. Activations go forward, after a header
 // with their shapes, and their gradients come back.
 class Link {
  public:
@@ -17,10 +17,10 @@ class Link {
   void send_values(const rt::Step& step, int32_t micro_batch);
   void receive_values(const rt::Step& step, int32_t micro_batch);
   void send_gradients(const rt::Step& step, int32_t micro_batch);
-  // Starts the transfer that the next receive_gradients ends.
+  // Starts the transfer that the next call of receive_gradients completes.
   void expect_gradients(int32_t micro_batch);
   void receive_gradients(const rt::Step& step, int32_t micro_batch);
-  // Waits for what was sent, and lets go of it.
+  // Waits for pending sends, and releases their tensors.
   void finish_sending();
 
  private:
@@ -33,7 +33,8 @@ class Link {
   void send(const rt::Group& group, const rt::Tensor& tensor);
   rt::Tensor receive(const rt::Shape& shape, rt_dtype dtype) const;
 
-  // Apart, or on a GPU two stages that both send first would wait for each other.
+  // The groups are separate, since on GPUs two stages that both send first would otherwise
+  // deadlock.
   rt::Group forward_, backward_;
   int32_t peer_;
   std::vector<std::string> keys_;

@@ -1,5 +1,4 @@
-// Pipeline parallelism: each rank runs a stretch of the units, on a one-forward-one-backward
-// schedule.
+// Pipeline parallelism: each rank runs a contiguous range of units, on a 1F1B schedule.
 #include <algorithm>
 #include <optional>
 
@@ -9,14 +8,14 @@
 namespace pp {
 namespace {
 
-// One micro-batch through this stage's units, in one direction.
+// The forward or the backward pass of one micro-batch through this stage's units.
 struct Action {
   bool is_forward;
   int32_t micro_batch;
 };
 
-// A stage runs ahead by as many micro-batches as there are stages after it, and then alternates. So
-// it never holds more micro-batches than there are stages.
+// A stage warms up with one forward pass per later stage, and then alternates forward and backward.
+// It therefore never holds more micro-batches than there are stages.
 std::vector<Action> schedule(int32_t micro_batches, int32_t stages_after, bool training) {
   std::vector<Action> actions;
   for (int32_t i = 0; i < micro_batches + stages_after; ++i) {
@@ -29,13 +28,15 @@ std::vector<Action> schedule(int32_t micro_batches, int32_t stages_after, bool t
 class Pipeline {
  public:
   static constexpr const char* name = "pp";
-  static constexpr const char* summary = "Splits the units into the stages of a pipeline";
+  static constexpr const char* summary =
+      "Pipeline parallelism: splits the model's units into stages";
 
   static std::vector<rt::Option> options() {
-    return {rt::Option::integer("size", "The number of stages. Default: all ranks that are left")
+    return {rt::Option::integer("size", "The number of stages. Default: all remaining ranks")
                 .at_least(1),
-            rt::Option::string("split_before",
-                               "The first unit of each later stage. Default: stages of equal cost")
+            rt::Option::string(
+                "split_before",
+                "The first unit of each stage after the first. Default: stages of equal cost")
                 .list()};
   }
 
@@ -69,7 +70,7 @@ class Pipeline {
 
   void run_step(const rt::Step& step) {
     if (step.training() && step.micro_batch_count() < stages_ && !std::exchange(warned_, true)) {
-      rt::warn("pp: with ", step.micro_batch_count(), " micro-batches a step, ", stages_,
+      rt::warn("pp: with ", step.micro_batch_count(), " micro-batches per step, ", stages_,
                " stages mostly wait for each other; lower train.micro_batch_samples");
     }
     const std::vector<Action> actions =
@@ -101,8 +102,8 @@ class Pipeline {
                  : step.backward(micro_batch, units[i], next);
     }
     if (is_forward && next_) {
-      // The next stage sends these gradients before it takes the values, and NCCL needs both ends
-      // to start their transfers in one order.
+      // The next stage sends these gradients before it receives the activations, and NCCL needs
+      // both ends to start their transfers in the same order.
       const int32_t returning = micro_batch - stages_after();
       if (step.training() && returning >= 0) next_->expect_gradients(returning);
       next_->send_values(step, micro_batch);

@@ -42,7 +42,7 @@ double typical_tokens(const rt::Blueprint& model) {
   return static_cast<double>(tokens);
 }
 
-// For a sample of the model's typical length. A unit that declares no cost still counts a little.
+// Returns cumulative costs for a sample of typical length. A unit that declares no FLOPs costs 1.
 std::vector<double> running_costs(const rt::Blueprint& model) {
   const double tokens = typical_tokens(model);
   std::vector<double> sums{0};
@@ -51,7 +51,8 @@ std::vector<double> running_costs(const rt::Blueprint& model) {
   return sums;
 }
 
-// Least squares over the stages' costs: it evens out all stages, and not only the costliest.
+// Minimizes the sum of the stages' squared costs, which balances all stages and not only the
+// slowest.
 std::vector<int32_t> balanced_starts(const std::vector<double>& sums, int32_t stages) {
   struct Best {
     double squares = std::numeric_limits<double>::infinity();

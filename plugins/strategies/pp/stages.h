@@ -7,12 +7,12 @@
 
 namespace pp {
 
-// Each stage's first unit, and then the number of units: as `split_before` lists them, or else so
-// that the stages cost as nearly the same as they can.
+// Returns each stage's first unit, followed by the number of units. It uses `split_before` if that
+// is set, and otherwise balances the stages' costs.
 std::vector<int32_t> cut_stages(const rt::Options& options, const rt::Blueprint& model,
                                 int32_t stages);
 
-// The carry keys that units from `boundary` on read, and that earlier units wrote.
+// Returns the carry keys that units before `boundary` write and that later units read.
 std::vector<std::string> keys_crossing(const rt::Blueprint& model, int32_t boundary);
 
 }  // namespace pp

@@ -5,7 +5,8 @@
 namespace sharding {
 namespace {
 
-// In elements. Parameters and shards start on boundaries that vector loads and tensor cores like.
+// Parameters and shards start at multiples of this many elements, for vector loads and tensor
+// cores.
 constexpr int64_t kAlignment = 64;
 
 int64_t round_up(int64_t count, int64_t multiple) {
@@ -36,8 +37,7 @@ Bucket::Bucket(const rt::Layout& layout, const BucketPlan& plan, const Policy& p
   const int64_t count = round_up(
       starts.back(), kAlignment * shards_.size() * (shares_update_ ? replicas_.size() : 1));
 
-  // A bucket that outlasts one unit cannot take turns in the shared blocks, and gets its own
-  // memory.
+  // A bucket that several units use cannot be double-buffered, so it gets dedicated memory.
   const auto source = [&](bool frees, DoubleBuffer& pair) -> Buffer::Source {
     if (!frees || (policy.permanent_buffers && plan.units.size() > 1))
       return {.permanent = blocks.allocator};
@@ -139,7 +139,7 @@ void Bucket::open_gradients() {
 
 void Bucket::start_reduce(bool last_micro_batch) {
   is_last_micro_batch_ = last_micro_batch;
-  if (!gradient_shard_ && !last_micro_batch) return;  // the whole gradients accumulate
+  if (!gradient_shard_ && !last_micro_batch) return;  // the unsharded gradients accumulate
   finish_offload();
   if (gradient_shard_) gradient_shard_.hold();
   if (offloaded_gradient_ && shard_has_gradient_)

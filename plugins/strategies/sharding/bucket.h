@@ -11,21 +11,21 @@ struct SharedBlocks {
   DoubleBuffer values, gradients, staging;
 };
 
-// Parameters of one kind, end to end in flat buffers:
+// A bucket holds parameters of one kind, concatenated in flat buffers:
 //
-//   whole   what units compute with
-//   shard   this rank's stretch of the whole, along the shard axes
-//   master  what this rank updates: the shard, or its part of it along the replica axes
+//   whole   the unsharded values that units compute with
+//   shard   this rank's slice of the whole, along the shard axes
+//   master  what this rank updates: the shard, or its slice of it along the replica axes
 //
-// A smaller one is an alias of the larger one wherever that is always there. Offloaded, the shard
-// is in main memory, and its gradient is on the device only while it is being summed.
+// A smaller buffer aliases the larger one if that is never freed. With offloading, the shard is in
+// CPU memory, and its gradient is on the device only while it is being reduced.
 class Bucket {
  public:
   // Allocates the buffers, and places the parameters.
   Bucket(const rt::Layout& layout, const BucketPlan& plan, const Policy& policy,
          SharedBlocks& blocks);
 
-  // The last unit to add to its gradient; -1 if no unit uses it.
+  // Returns the first unit that uses the bucket, which is the last to add to its gradient, or -1.
   int32_t first_unit() const { return first_unit_; }
   bool trainable() const { return static_cast<bool>(gradients_); }
 
@@ -36,18 +36,20 @@ class Bucket {
   void weights_changed();
 
   void begin_step() { whole_is_open_ = shard_has_gradient_ = false; }
-  // Gives backward passes gradients to add to.
+  // Allocates the gradients that backward passes accumulate into.
   void open_gradients();
-  // After the last unit's backward pass of a micro-batch.
+  // Call this after a micro-batch's last backward pass that uses the bucket.
   void start_reduce(bool last_micro_batch);
-  // Takes the shard's sum, frees the whole gradients, and after the last micro-batch starts the
-  // sum over replicas.
+  // Waits for the reduce-scatter and frees the unsharded gradients. After the last micro-batch, it
+  // starts the reduction across replicas.
   void finish_shard_sum();
-  // Then, if offloaded, starts the copy to main memory.
+  // Waits for the reduction across replicas. With offloading, it then starts the copy to CPU
+  // memory.
   void finish_replica_sum();
   void finish_offload();
   void finish_reduce();
-  // Until the next `open_gradients`, when updating in the backward pass.
+  // Frees the gradients until the next `open_gradients`, when the optimizer runs in the backward
+  // pass.
   void release_gradients();
 
  private:
@@ -66,7 +68,7 @@ class Bucket {
   bool gathered_ = false;
 
   Buffer gradients_,
-      gradient_shard_;  // the second only if the first is freed between micro-batches
+      gradient_shard_;  // used only if `gradients_` is freed between micro-batches
   Reduction shard_sum_, replica_sum_;
   rt::Tensor offloaded_gradient_;
   rt::Work fetching_, offloading_;

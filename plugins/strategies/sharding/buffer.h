@@ -8,16 +8,16 @@
 
 namespace sharding {
 
-// Gives flat zeros that are kept for the whole run.
+// Allocates a flat tensor of zeros that is kept for the whole run.
 using Allocator = std::function<rt::Tensor(int64_t count, rt_dtype dtype)>;
 
-// Two permanent blocks of memory, each large enough for any one unit's buffers: one for the unit
-// that computes, and one for the unit that is arriving or leaving.
+// Two permanent blocks of memory, each large enough for any unit's buffers. One serves the unit
+// that is computing, and the other the unit that is being all-gathered or reduced.
 class DoubleBuffer {
  public:
   // Reserves room in the unit's block, and returns where it starts.
   int64_t reserve(int32_t unit, int64_t bytes);
-  // Once all room is reserved.
+  // Call this once, after all calls of `reserve`.
   void allocate(const Allocator& allocator);
   rt::Tensor acquire(int32_t unit, int64_t start, int64_t bytes);
   void release(int32_t unit);
@@ -37,7 +37,7 @@ class DoubleBuffer {
 class Buffer {
  public:
   struct Source {
-    DoubleBuffer* blocks = nullptr;  // else the allocator
+    DoubleBuffer* blocks = nullptr;  // if null, memory comes from the allocator
     int32_t unit = -1;
     Allocator permanent{};  // if set, it keeps its memory when released
   };
@@ -58,7 +58,7 @@ class Buffer {
   bool held_ = false;
 };
 
-// The stretch of `flat` that belongs to this rank of `group`.
+// Returns the slice of `flat` that belongs to this rank of `group`.
 rt::Tensor local_slice(const rt::Tensor& flat, const rt::Group& group);
 
 }  // namespace sharding

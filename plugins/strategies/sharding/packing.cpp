@@ -23,8 +23,8 @@ std::vector<BucketPlan> pack(const rt::Blueprint& model, const rt::Layout& layou
   for (int32_t index = 0; index < std::ssize(users); ++index) {
     const rt_local_parameter local = layout.parameter(index);
     if (local.present == 0) continue;
-    // Ranks that hold the same elements must also cut them alike, and so must not pack them with
-    // parameters of which each has another size. Stages that share a parameter see all its users.
+    // Ranks that hold the same elements must shard them identically, so those cannot share a bucket
+    // with parameters whose size differs by rank. Stages that share a parameter see all its users.
     const bool joins_neighbours = spans_units && users[index].size() == 1;
     const auto key = std::tuple(joins_neighbours ? std::vector{-1} : users[index], local.trainable,
                                 local.compute_dtype, local.split != 0);

@@ -9,11 +9,11 @@ namespace sharding {
 
 struct BucketPlan {
   std::vector<int32_t> parameters;
-  std::set<int32_t> units;  // of this pipeline stage, that use any of them
+  std::set<int32_t> units;  // the units of this pipeline stage that use the parameters
 };
 
 // Parameters share a bucket if they are stored alike and the same units use them, so tied and
-// frozen ones get buckets of their own. With `spans_units`, neighbouring units may also share one.
+// frozen ones get separate buckets. With `spans_units`, adjacent units may also share a bucket.
 std::vector<BucketPlan> pack(const rt::Blueprint& model, const rt::Layout& layout,
                              int64_t bucket_elements, bool spans_units);
 

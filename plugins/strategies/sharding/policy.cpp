@@ -13,17 +13,17 @@ std::vector<Option> fsdp_options(const Option& size) {
                      "Whether a unit's weights are freed between its forward and backward pass")
           .defaults_to("'except_last'")
           .one_of("always|never|except_last"),
-      Option::boolean("prefetch", "Gather the next unit's weights while this one computes")
+      Option::boolean("prefetch", "All-gather the next unit's weights while this one computes")
           .defaults_to("true"),
       Option::boolean(
           "offload",
-          "Keep weights, gradients and optimizer state in main memory, and update them on the CPU")
+          "Keep weights, gradients and optimizer state in CPU memory, and update them on the CPU")
           .defaults_to("false")};
 }
 
 Policy fsdp_policy(const rt::Options& options) {
   const auto reshard = options.get<std::string>("reshard_after_forward");
-  // Ranks along the context axis compute with the same weights, so they can share them out too.
+  // Ranks along the context axis compute with the same weights, so they can shard them too.
   return {.shard_axes = RT_AXIS_SHARD | RT_AXIS_CONTEXT,
           .replica_axes = RT_AXIS_REPLICATE,
           .offloads = options.get<bool>("offload"),
@@ -34,7 +34,7 @@ Policy fsdp_policy(const rt::Options& options) {
 }
 
 Option bucket_option() {
-  return Option::real("bucket_mb", "A bucket closes once it has this many MiB of fp32 gradients")
+  return Option::real("bucket_mb", "The bucket size, in MiB of fp32 gradients")
       .above(0)
       .at_most(1 << 20);
 }

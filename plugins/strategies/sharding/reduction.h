@@ -4,20 +4,20 @@
 
 namespace sharding {
 
-// Sums a flat tensor over a group, in place, travelling in the reduction's own type.
+// All-reduces or reduce-scatters a flat tensor in place, communicating in `reduce_dtype`.
 class Reduction {
  public:
   Reduction() = default;
-  // With `scatter`, each rank gets the sum of only its own stretch.
+  // With `scatter`, each rank gets only its slice of the sum.
   Reduction(rt::Group group, rt::Tensor flat, bool scatter, rt_dtype reduce_dtype,
             Buffer::Source staging);
 
-  // The part of the tensor that holds the sum after `finish`.
+  // Returns the part of the tensor that holds the sum after `finish`.
   const rt::Tensor& result() const { return result_; }
 
   // With `scatter` and a `target`, the sum goes there instead.
   void start(const rt::Tensor& target = {});
-  // Says whether there was anything to finish.
+  // Returns whether a reduction was pending.
   bool finish();
 
  private:

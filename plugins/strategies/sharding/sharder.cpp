@@ -9,7 +9,7 @@ void Sharder::setup(const rt::Layout& layout) {
       !policy_.frees_values && !policy_.frees_gradients && layout.info().updates_in_backward == 0;
   blocks_.allocator = [](int64_t count, rt_dtype dtype) { return rt::zeros({count}, dtype); };
   if (policy_.registers_buffers) {
-    // A buffer is registered with one group: the one with the most traffic.
+    // A buffer can be registered with only one group, so this picks the one with the most traffic.
     const rt::Group shards = layout.group(policy_.shard_axes);
     blocks_.allocator = std::bind_front(
         &rt::Group::allocate, shards.size() > 1 ? shards : layout.group(policy_.replica_axes));
@@ -92,7 +92,7 @@ void Sharder::after_forward(const rt_event& event) {
 }
 
 void Sharder::after_backward(const rt_event& event) {
-  // The unit before had this one's whole backward pass to finish, and its buffers can go.
+  // The previous unit's reduction overlapped with this backward pass, so its buffers can be freed.
   for (Bucket* bucket : reducing_) bucket->finish_shard_sum();
   for (Bucket* bucket : by_unit_[event.unit]) {
     if (bucket->first_unit() == event.unit || policy_.reshard_after_forward != Reshard::kNever)
@@ -100,8 +100,8 @@ void Sharder::after_backward(const rt_event& event) {
   }
   std::vector<Bucket*> completed = completed_by(event.unit);
   if (completed.empty()) return;
-  // Sums over replicas and offloads each get a turn more. Any longer, and their memory would pile
-  // up.
+  // Reductions across replicas and offloads each overlap with one more unit. Waiting longer would
+  // let their memory pile up.
   for (Bucket* bucket : offloading_) bucket->finish_offload();
   for (Bucket* bucket : summing_) bucket->finish_replica_sum();
   offloading_ = std::exchange(summing_, std::exchange(reducing_, std::move(completed)));

@@ -7,7 +7,7 @@
 
 namespace sharding {
 
-// Sorts a model's parameters into buckets, and gathers, frees and reduces them as units run.
+// Packs a model's parameters into buckets, and all-gathers, frees and reduces them as units run.
 class Sharder {
  public:
   Sharder(const rt::Blueprint& model, const Policy& policy) : model_(model), policy_(policy) {}
@@ -19,7 +19,7 @@ class Sharder {
   void gather_for(const rt_event& event);
   void after_forward(const rt_event& event);
   void after_backward(const rt_event& event);
-  // The trainable buckets whose gradient the unit's backward pass completes.
+  // Returns the trainable buckets whose gradient is complete after this unit's backward pass.
   std::vector<Bucket*> completed_by(int32_t unit) const;
 
   rt::Blueprint model_;
@@ -27,7 +27,8 @@ class Sharder {
   SharedBlocks blocks_;
   std::deque<Bucket> buckets_;
   std::vector<std::vector<Bucket*>> by_unit_;
-  std::vector<Bucket*> reducing_, summing_, offloading_;  // completed last, and in the turns before
+  // The buckets of the last three units, newest first.
+  std::vector<Bucket*> reducing_, summing_, offloading_;
 };
 
 }  // namespace sharding

@@ -18,7 +18,7 @@ bool is_named(const rt_segment& segment, std::string_view name) {
   return segment.name == name;
 }
 
-// What the user's plan says of each parameter; the longest matching pattern wins.
+// Returns the style that the user's plan gives each parameter. The longest matching pattern wins.
 std::vector<std::string> requested_styles(const rt::Options& options,
                                           const Parameters& parameters) {
   rt::Table<std::string> plan = options.get<rt::Table<std::string>>("plan");
@@ -93,8 +93,8 @@ std::vector<rt_segment> axis_of(const rt_parameter& parameter, const Split& spli
   return {parameter.segments, parameter.segments + parameter.segment_count};
 }
 
-// Query heads must stay with their key head, so heads need an even split. The rest need only
-// enough.
+// Query heads must stay with their key head, so heads must divide evenly. Other segments need only
+// one granule per rank.
 bool can_split(const rt_segment& segment, int64_t size) {
   const int64_t granules = segment.size / segment.granule;
   return is_named(segment, "heads") ? granules % size == 0 : granules >= size;

@@ -1,4 +1,4 @@
-// Which parameters are split, and how.
+// Decides which parameters are split, and how.
 #pragma once
 
 #include <runtime/strategy.hpp>
@@ -11,15 +11,16 @@ constexpr int32_t kWhole = -1, kColumn = 0, kRow = 1;  // the dimension of an [o
 
 struct Split {
   int32_t dimension = kWhole;
-  // The model declared the axis, and so expects split activations. If only the user's plan asks for
-  // the split, the activations are made whole again around the layer.
+  // This is true if the model declared the axis, and so expects split activations. If only the
+  // user's plan asks for the split, the activations are reassembled around the layer.
   bool declared = false;
   bool of_heads = false;
   std::vector<rt_range> ranges;  // this rank's
   int64_t whole_size = 0;
 };
 
-// By parameter. Refuses a plan that cannot be right, and sizes that cannot be split `size` ways.
+// Returns one Split per parameter. Refuses an inconsistent plan, and sizes that cannot be split
+// `size` ways.
 std::vector<Split> plan_splits(const rt::Options& options, const rt::Blueprint& model, int32_t rank,
                                int32_t size);
 

@@ -1,6 +1,6 @@
-// Tensor parallelism, always with sequence parallelism. Between the split layers each rank has its
-// own rows at full width. A column-split layer gathers the rows and gives this rank's columns; a
-// row-split one takes those, and sums its partial results back into each rank's own rows.
+// Tensor parallelism, always with sequence parallelism. Between the split layers, each rank holds
+// its rows at full width. A column-parallel layer all-gathers the rows and outputs this rank's
+// columns. A row-parallel layer takes those, and reduce-scatters its partial results.
 #include <algorithm>
 #include <map>
 
@@ -36,14 +36,15 @@ class Collective : public rt::Function {
 class TensorParallel {
  public:
   static constexpr const char* name = "tp";
-  static constexpr const char* summary = "Splits each layer's matrices, and the rows between them";
+  static constexpr const char* summary = "Tensor parallelism with sequence parallelism";
 
   static std::vector<rt::Option> options() {
-    return {rt::Option::integer("size", "The ranks that share a layer. Default: all that are left")
+    return {rt::Option::integer(
+                "size", "The number of ranks that share a layer. Default: all remaining ranks")
                 .at_least(1),
-            rt::Option::string(
-                "plan",
-                "pattern = split, in place of the model's own; the longest matching pattern wins")
+            rt::Option::string("plan",
+                               "Maps globs of parameter names to splits that override the model's. "
+                               "The longest matching glob wins")
                 .table()
                 .defaults_to("{}")
                 .one_of("column|row|replicate")};
@@ -138,7 +139,7 @@ class TensorParallel {
     Tensor value = Tensor::borrow(layer.value), bias = Tensor::borrow(layer.bias);
     const Stream key_rows = rt::key_rows(rows, layer);
     const bool split_heads = splits_heads_[rt::Pass(rows.pass()).unit()];
-    if (!split_heads) {  // every rank then works out all heads, and keeps its own rows
+    if (!split_heads) {  // every rank computes all heads, and keeps its rows
       query = gather(rows, query);
       key = gather(key_rows, key);
       value = gather(key_rows, value);
@@ -156,7 +157,7 @@ class TensorParallel {
     return split_heads ? output : own_rows(rows, output);
   }
 
-  // Ranks exchange two numbers a row, and never the logits.
+  // Ranks exchange two numbers per row, and never the logits.
   Tensor linear_cross_entropy(const Stream& rows, rt_linear_cross_entropy layer) const {
     const Split& split = vocabulary_split(layer.weight);
     if (split.dimension == kWhole) return rt::call_next(rows, layer);

@@ -1,4 +1,4 @@
-// Named tensors in safetensors or PyTorch files.
+// Reads and writes named tensors in safetensors or PyTorch files.
 #pragma once
 
 #include <runtime/tensor.hpp>
@@ -18,12 +18,12 @@ class Archive {
     rt_array layout;  // without data
   };
 
-  // A file, or a folder of weights in Hugging Face's layout.
+  // Opens a file, or a folder of weights in Hugging Face's layout.
   explicit Archive(const std::string& path) : handle_(open(path), host().archive_close) {}
-  // One that the host lends.
+  // Wraps an archive that the host owns.
   explicit Archive(rt_archive* lent) : handle_(lent, [](rt_archive* /*unused*/) {}) {}
 
-  // In the bytewise order of their names.
+  // Lists the tensors, sorted bytewise by name.
   std::vector<Entry> entries() const {
     std::vector<Entry> entries;
     rt_array layout{};
@@ -33,7 +33,7 @@ class Archive {
     return entries;
   }
 
-  // In main memory. The handle is empty if there is no such tensor.
+  // Reads a tensor into CPU memory. The handle is empty if there is no such tensor.
   Tensor read(const std::string& name) const {
     return Tensor::from(host().archive_read, handle_.get(), name.c_str());
   }

@@ -1,4 +1,4 @@
-// A model's declarations, as datasets and strategies read them.
+// A blueprint holds a model's declarations, which datasets and strategies can read.
 #pragma once
 
 #include <runtime/host.hpp>
@@ -9,7 +9,7 @@
 
 namespace rt {
 
-// What so many elements of a field add to a sample's length.
+// Returns how many tokens this number of a field's elements adds to a sample's length.
 inline int64_t tokens_of(const rt_field& field, int64_t elements) {
   return field.elements_per_token > 0 ? elements / field.elements_per_token : 0;
 }
@@ -22,7 +22,7 @@ class Blueprint {
   std::vector<const rt_unit*> units() const { return all(host().blueprint_unit); }
   std::vector<const rt_field*> fields() const { return all(host().blueprint_field); }
 
-  // Null if the model has none of that name.
+  // Returns null if the model has no field of that name.
   const rt_field* field(std::string_view name) const {
     for (const rt_field* field : fields()) {
       if (field->name == name) return field;

@@ -1,4 +1,5 @@
-// Writing a dataset plugin. End the file with RT_DATASET_PLUGIN(YourData). The class has:
+// To write a dataset plugin, define a class and end the file with RT_DATASET_PLUGIN(YourData). The
+// class needs these members:
 //
 //   static constexpr const char* name, summary;
 //   static std::vector<rt::Option> options();
@@ -7,16 +8,16 @@
 //   int64_t length(int64_t index) const;
 //   void read(int64_t index, const rt::RandomKey& key, const rt::Sample& sample) const;
 //
-// and, if only neighbouring samples are cheap to read together:
+// Add this if samples are cheap to read only together with their neighbours:
 //
 //   int64_t block_end(int64_t index) const;
 //
-// and, so that `runtime plan` knows how large its samples get without opening any:
+// Add this to tell `runtime plan` how large a sample gets, without opening any data:
 //
 //   static void stand_in(const rt::Options&, const rt::Blueprint& model, const rt::Sample& sample);
 //
-// and, so that a resumed run notices any change of the data (see RT_CONTENTS_EXTENSION), and
-// beside that, so that no file is both trained and validated on:
+// Add the first of these so that a resumed run notices changed data (see RT_CONTENTS_EXTENSION).
+// Add both so that the host also notices a file that is used for training and for validation:
 //
 //   uint64_t contents_hash() const;
 //   const std::vector<std::filesystem::path>& sample_files() const;
@@ -38,7 +39,7 @@ class Sample {
  public:
   explicit Sample(rt_sample* handle) : handle_(handle) {}
 
-  // How errors refer to this sample. Set it before the fields.
+  // Sets the name that error messages use for this sample. Call it before setting the fields.
   void set_name(const std::string& name) const {
     check(host().sample_set_name(handle_, name.c_str()));
   }
@@ -57,7 +58,8 @@ class Sample {
   rt_sample* handle_;
 };
 
-// For `read`: bad input in `body` then concerns only this sample, which data.max_skipped may skip.
+// Use this in `read`. Bad input in `body` then marks only this sample as damaged, so that
+// data.max_skipped can skip it.
 template <typename Body>
 void as_damage(const Body& body) {
   try {

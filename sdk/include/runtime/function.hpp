@@ -1,4 +1,4 @@
-// Differentiable operations with the plugin's own forward and backward.
+// Custom autograd functions, for which the plugin supplies the forward and the backward pass.
 #pragma once
 
 #include <runtime/tensor.hpp>
@@ -10,28 +10,28 @@ namespace rt {
 
 using Tensors = std::vector<Tensor>;
 
-// A tensor's elements, for a kernel. It keeps them alive.
+// Gives a kernel raw access to a tensor's elements, and keeps them alive.
 class RawTensor {
  public:
   explicit RawTensor(Tensor tensor) : tensor_(std::move(tensor)) {
     check(host().tensor_memory(tensor_.get(), &memory_));
   }
 
-  // The first element, which must be of type T. It is on the GPU unless `in_main_memory`.
+  // Points to the first element, which must be of type T. It is on the GPU unless `in_main_memory`.
   template <typename T>
   T* data() const {
     if (tensor_.dtype() != dtype_of<std::remove_const_t<T>>)
       fail("the tensor's elements are of another type; convert it with rt::to");
     return static_cast<T*>(memory_.data);
   }
-  // For types that C++ lacks, such as bf16.
+  // Returns an untyped pointer, for dtypes that C++ lacks, such as bf16.
   void* address() const { return memory_.data; }
-  // In elements.
+  // Strides are counted in elements.
   std::span<const int64_t> strides() const {
     return {memory_.strides, static_cast<size_t>(tensor_.array().ndim)};
   }
   bool in_main_memory() const { return memory_.device == RT_MAIN_MEMORY; }
-  // The cudaStream_t to launch on.
+  // Returns the cudaStream_t to launch kernels on.
   static void* cuda_stream() { return host().cuda_stream(); }
 
  private:
@@ -39,14 +39,15 @@ class RawTensor {
   rt_memory memory_ = sized<rt_memory>();
 };
 
-// Both directions run without autograd. Members may keep what `backward` needs.
+// The equivalent of torch.autograd.Function. Both passes run without autograd, and members may save
+// what `backward` needs.
 class Function {
  public:
   virtual ~Function() = default;
   virtual Tensors forward(const Tensors& inputs) = 0;
-  // One gradient per input; an empty handle means zero.
+  // Returns one gradient per input. An empty handle means zero.
   virtual Tensors backward(const Tensors& output_gradients) = 0;
-  // Whether `backward` communicates, and so must run on every rank.
+  // Returns whether `backward` communicates, and so must run on every rank.
   virtual bool is_collective() const { return false; }
 };
 

@@ -7,7 +7,7 @@
 
 namespace rt {
 
-// A collective or a copy in flight. Its tensors must be left alone until `wait`.
+// A pending collective or copy. Do not touch its tensors until `wait` returns.
 class Work {
  public:
   Work() = default;
@@ -17,8 +17,8 @@ class Work {
     std::swap(handle_, other.handle_);
     return *this;
   }
-  // A work that was never waited for is abandoned: that happens when the run has already failed,
-  // and its peers may never answer.
+  // The destructor does not wait. Work is only dropped after the run has failed, when the peers may
+  // never answer.
   ~Work() = default;
 
   void wait() {

@@ -21,7 +21,7 @@ struct Norm {
   int32_t kind = RT_NORM_LAYER;
 };
 
-// Per-sample values: the normalised rows become y * (1 + scale) + shift.
+// These hold one row per sample. The normalized rows become y * (1 + scale) + shift.
 struct Modulation {
   Tensor scale{};
   Tensor shift{};
@@ -37,7 +37,7 @@ struct Attention {
   bool causal = false;
   int64_t window = 0;
   Tensor bias{};
-  std::optional<Stream> key_rows{};  // if the queries' rows are a selection of these
+  std::optional<Stream> key_rows{};  // set if the query rows are a selection of these
 };
 
 namespace detail {
@@ -61,7 +61,7 @@ inline Tensor embedding(const Stream& rows, const Tensor& whole_ids, Parameter t
   return Tensor::from(host().embedding, rows.pass(), &layer);
 }
 
-// Several projections of one input: auto [q, k, v] = linear(rows, x, {query, key, value});
+// Projects one input several times: auto [q, k, v] = linear(rows, x, {query, key, value});
 template <size_t N>
 std::array<Tensor, N> linear(const Stream& rows, const Tensor& input, const Linear (&linears)[N]) {
   const Pass pass(rows.pass());
@@ -118,7 +118,7 @@ inline Tensor linear_cross_entropy(const Stream& rows, const Tensor& input, cons
   return Tensor::from(host().linear_cross_entropy, rows.pass(), &layer);
 }
 
-// Gives {norm(input + residual), input + residual}, in one pass.
+// Returns {norm(input + residual), input + residual}, from one fused kernel.
 inline std::array<Tensor, 2> add_norm(const Stream& rows, const Tensor& input,
                                       const Tensor& residual, const Norm& norm,
                                       const Modulation& modulation = {}) {
@@ -143,7 +143,7 @@ inline Tensor norm(const Stream& rows, const Tensor& input, const Norm& norm,
   return add_norm(rows, input, {}, norm, modulation)[0];
 }
 
-// input + gate * branch, with a gate for each sample.
+// Returns input + gate * branch, with one gate per sample.
 inline Tensor add_gated(const Stream& rows, const Tensor& input, const Tensor& gate,
                         const Tensor& branch) {
   auto layer = detail::layer_on<rt_add_gated>(rows);
@@ -153,7 +153,7 @@ inline Tensor add_gated(const Stream& rows, const Tensor& input, const Tensor& g
   return Tensor::from(host().add_gated, rows.pass(), &layer);
 }
 
-// f(input), or f(input) * multiplier.
+// Returns f(input), or f(input) * multiplier.
 inline Tensor activation(const Stream& rows, int32_t kind, const Tensor& input,
                          const Tensor& multiplier = {}) {
   auto layer = sized<rt_activation>();
@@ -163,8 +163,9 @@ inline Tensor activation(const Stream& rows, int32_t kind, const Tensor& input,
   return Tensor::from(host().activation, rows.pass(), &layer);
 }
 
-// `site` tells this draw from the others of the same unit. Draws are for full-width activations: do
-// not use this or `dropout` between a linear whose output may be split and the one that takes it.
+// Returns random numbers. `site` distinguishes this call from others in the same unit. Use this and
+// `dropout` only on full-width activations, never between a linear layer whose output may be split
+// and the one that consumes it.
 inline Tensor random(const Stream& rows, const char* site, int32_t distribution, int64_t width) {
   auto layer = detail::layer_on<rt_random>(rows);
   layer.site = site;

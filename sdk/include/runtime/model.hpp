@@ -1,21 +1,22 @@
-// Writing a model plugin. Derive from rt::Model, declare everything in the constructor, and end
-// the file with RT_MODEL_PLUGIN(YourModel). The class has:
+// To write a model plugin, derive from rt::Model, declare everything in the constructor, and end
+// the file with RT_MODEL_PLUGIN(YourModel). The class needs these members:
 //
 //   static constexpr const char* name, summary;
 //   static std::vector<rt::Option> options();
 //   YourModel(const rt::Options& options, rt_blueprint* blueprint);
 //   rt::Counts count(const rt::SampleView& sample) const;
 //
-// and, if stored tensors need renaming or reshaping:
+// Add these if stored tensors need renaming or reshaping:
 //
 //   rt::Tensor import_parameter(const rt::Archive& archive, rt::Parameter parameter) const;
 //   bool ignores_stored(std::string_view name) const;
 //
-// and, if it reads files besides its weights and those it exports (see RT_CONTENTS_EXTENSION):
+// Add this if the model reads files besides its weights and those that it exports (see
+// RT_CONTENTS_EXTENSION):
 //
 //   uint64_t contents_hash() const;
 //
-// and, for `runtime sample` and `runtime prepare`, classes as task.hpp describes them:
+// Add these for `runtime sample` and `runtime prepare`. task.hpp describes the classes:
 //
 //   using Sampler = YourSampler;
 //   using Preparer = YourPreparer;
@@ -69,7 +70,7 @@ struct SourceSpec {
 
 struct UnitSpec {
   std::string name;
-  std::vector<Parameter> parameters{};  // those never declared are skipped
+  std::vector<Parameter> parameters{};  // empty handles are skipped
   std::vector<std::string> reads{};
   std::vector<std::string> writes{};
   double flops_per_token = 0;
@@ -110,7 +111,7 @@ class Model {
   using Forward = std::function<void(const Pass&)>;
 
   explicit Model(rt_blueprint* blueprint) : blueprint_(blueprint) {}
-  // Units capture `this`.
+  // A model cannot be copied, since its units capture `this`.
   Model(const Model&) = delete;
   Model& operator=(const Model&) = delete;
 
@@ -118,10 +119,10 @@ class Model {
   int32_t unit_count() const { return count_of(forwards_); }
   int32_t term_count() const { return term_count_; }
 
-  // "sample" or "prepare", if the model is created for one of those; else empty.
+  // Returns "sample" or "prepare" if the model was created for that command, and otherwise "".
   std::string task() const { return Blueprint(blueprint_).property(RT_PROPERTY_TASK).value_or(""); }
 
-  // Declarations, for the constructor.
+  // The constructor declares the model through the following functions.
 
   Parameter add_parameter(const ParameterSpec& spec) {
     if (spec.init.kind == RT_INIT_VALUES) as_array(spec.init.values, spec.shape);
@@ -145,7 +146,7 @@ class Model {
     return {parameter_count_++};
   }
 
-  // Together, these list what a unit has just declared.
+  // Together, these two list the parameters that a unit has just declared.
   Parameter next_parameter() const { return {parameter_count_}; }
   std::vector<Parameter> parameters_since(Parameter first) const {
     std::vector<Parameter> parameters;

@@ -1,4 +1,4 @@
-// Calling any ATen operator by name.
+// Calls any ATen operator by name.
 #pragma once
 
 #include <runtime/tensor.hpp>
@@ -17,7 +17,7 @@ struct Default {};
 
 namespace detail {
 
-// Borrows what it was made from, for the length of one call.
+// An argument borrows its value for the duration of one call.
 class Argument {
  public:
   Argument(None /*unused*/) {}
@@ -61,7 +61,7 @@ class Argument {
 
 }  // namespace detail
 
-// Look one up once, then call it with the arguments in the order of its schema:
+// Look up an operator once, then call it with the arguments in the order of its schema:
 //   static const rt::Operator tanh("tanh");
 //   rt::Tensor y = tanh(x);
 class Operator {
@@ -75,7 +75,7 @@ class Operator {
     return to_tensor(result);
   }
 
-  // For an operator that gives several tensors, or a list of them.
+  // Calls an operator that returns several tensors, or a list of them.
   template <typename... Arguments>
   std::vector<Tensor> tensors(int32_t at_most, const Arguments&... arguments) const {
     std::vector<rt_value> results(at_most);
@@ -86,7 +86,7 @@ class Operator {
     return tensors;
   }
 
-  // For an operator that gives a number or a truth value. On a GPU, this waits for the device.
+  // Calls an operator that returns a number or a bool. On a GPU, this synchronizes with the device.
   template <typename... Arguments>
   double number(const Arguments&... arguments) const {
     rt_value result{};
@@ -103,7 +103,7 @@ class Operator {
   template <typename... Arguments>
   int32_t invoke(std::span<rt_value> results, const Arguments&... arguments) const {
     auto count = static_cast<int32_t>(results.size());
-    // One expression, so that the temporaries outlive the call.
+    // This is one expression, so that the temporaries outlive the call.
     check(host().operator_call(
         handle_,
         std::array<rt_value, sizeof...(Arguments)>{detail::Argument(arguments).value()...}.data(),

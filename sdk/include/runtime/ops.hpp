@@ -17,7 +17,7 @@ struct OperatorName {
 
 }  // namespace detail
 
-// An operator that is looked up on first use: rt::op<"tanh">()(x).
+// Returns an operator that is looked up on first use: rt::op<"tanh">()(x).
 template <detail::OperatorName Name>
 const Operator& op() {
   static const Operator found(Name.letters);

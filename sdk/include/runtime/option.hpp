@@ -1,4 +1,4 @@
-// Declaring options, and reading their values.
+// Declares a plugin's config options, and reads their values.
 #pragma once
 
 #include <runtime/host.hpp>
@@ -36,7 +36,7 @@ class Option : public rt_option {
   Option above(double x) const { return with(&Option::minimum, x).with_flag(RT_OPTION_ABOVE); }
   Option at_most(double x) const { return with(&Option::maximum, x).with_flag(RT_OPTION_AT_MOST); }
   Option below(double x) const { return with(&Option::maximum, x).with_flag(RT_OPTION_BELOW); }
-  // TOML text, so a string needs its quotes: "'auto'".
+  // Takes TOML text, so a string needs its quotes: "'auto'".
   Option defaults_to(const char* toml) const { return with(&Option::default_value, toml); }
   Option one_of(const char* names) const { return with(&Option::choices, names); }
   Option instead_of(const char* other) const { return with(&Option::alternative, other); }
@@ -59,7 +59,7 @@ class Option : public rt_option {
 namespace detail {
 
 inline void unpack(const rt_value& value, std::string& out) {
-  if (value.kind != RT_VALUE_STRING) fail("an option that is no string was read as one");
+  if (value.kind != RT_VALUE_STRING) fail("an option that is not a string was read as one");
   out = value.string;
 }
 
@@ -71,20 +71,20 @@ void unpack(const rt_value& value, T& out) {
   } else if (value.kind == RT_VALUE_FLOAT && std::is_floating_point_v<T>) {
     out = static_cast<T>(value.real);
   } else {
-    fail("an option was read as another type than it was declared with");
+    fail("an option was read as a different type than it was declared with");
   }
 }
 
 template <typename T>
 void unpack(const rt_value& value, std::pair<std::string, T>& out) {
-  if (value.kind != RT_VALUE_LIST) fail("an option that is no table was read as one");
+  if (value.kind != RT_VALUE_LIST) fail("an option that is not a table was read as one");
   unpack(value.items[0], out.first);
   unpack(value.items[1], out.second);
 }
 
 template <typename T>
 void unpack(const rt_value& value, std::vector<T>& out) {
-  if (value.kind != RT_VALUE_LIST) fail("an option that is no list was read as one");
+  if (value.kind != RT_VALUE_LIST) fail("an option that is not a list was read as one");
   for (int32_t i = 0; i < value.count; ++i) {
     T item{};
     unpack(value.items[i], item);
@@ -125,7 +125,7 @@ class Options {
     return *value;
   }
 
-  // Refuses the value, with the file and line that it came from.
+  // Refuses the option's value. The message names the file and line that it came from.
   template <typename... Parts>
   [[noreturn]] void refuse(const char* name, const Parts&... reason) const {
     raise(host().option_refuse(handle_, name, text(reason...).c_str()));

@@ -1,4 +1,4 @@
-// What a unit sees during its forward pass: parameters, the batch, the carry and streams of rows.
+// A Pass gives a unit's forward pass its parameters, the batch, the carry and streams of rows.
 #pragma once
 
 #include <runtime/ops.hpp>
@@ -8,7 +8,7 @@
 
 namespace rt {
 
-// Declarations, by their number in the blueprint.
+// These three are handles to declarations, by their index in the blueprint.
 struct Parameter {
   int32_t index = -1;
   explicit operator bool() const { return index >= 0; }
@@ -26,10 +26,10 @@ class BatchField {
   BatchField(const rt_batch_field& field, int64_t samples)
       : tensor_(Tensor::adopt(field.tensor)), field_(field), samples_(samples) {}
 
-  // All elements, end to end on one axis.
+  // Returns the elements of all samples, flattened and concatenated.
   const Tensor& tensor() const { return tensor_; }
 
-  // The same in main memory, for statistics that should not wait for the device.
+  // Returns the same elements in CPU memory, so that reading them does not synchronize the device.
   template <typename T>
   std::span<const T> values() const {
     rt_array array = tensor_.array();
@@ -37,14 +37,14 @@ class BatchField {
     return elements<T>(array);
   }
 
-  // Each sample's size along `axis`.
+  // Returns each sample's size along `axis`.
   std::vector<int64_t> sizes(int axis = 0) const {
     std::vector<int64_t> sizes(samples_);
     for (int64_t i = 0; i < samples_; ++i) sizes[i] = field_.shapes[i * field_.ndim + axis];
     return sizes;
   }
 
-  // Each sample's elements, in its own shape.
+  // Returns one tensor per sample, in the sample's shape.
   std::vector<Tensor> by_sample() const {
     std::vector<Tensor> tensors;
     for (int64_t i = 0, start = 0; i < samples_; ++i) {
@@ -61,7 +61,8 @@ class BatchField {
   int64_t samples_;
 };
 
-// Says which sample and position each row of an activation belongs to. Every layer takes one.
+// A stream says which sample and position each row of an activation belongs to. Every layer takes
+// one.
 class Stream {
  public:
   Stream(rt_pass* pass, const rt_stream* handle) : pass_(pass), handle_(handle) {}
@@ -74,11 +75,11 @@ class Stream {
     host().stream_describe(pass_, handle_, &info);
     return info;
   }
-  // [whole rows, ...] to this rank's rows.
+  // Picks this rank's rows from a [whole rows, ...] tensor.
   Tensor take(const Tensor& whole) const {
     return Tensor::from(host().stream_take, pass_, handle_, whole.get());
   }
-  // The stream of the whole rows that `keep` marks.
+  // Returns a selection: the stream of the whole rows for which `keep` is not 0.
   Stream select(const char* name, const std::vector<uint8_t>& keep) const {
     if (std::ssize(keep) != info().whole_rows)
       fail("stream ", name, " got ", keep.size(), " marks for ", info().whole_rows, " rows");
@@ -86,20 +87,21 @@ class Stream {
     check(host().stream_select(pass_, name, handle_, keep.data(), &selection));
     return {pass_, selection};
   }
-  // For a selection: from its parent's rows to its own.
+  // Picks a selection's rows from a tensor of its parent's rows.
   Tensor filter(const Tensor& parent_rows) const {
     return Tensor::from(host().stream_filter, pass_, handle_, parent_rows.get());
   }
-  // This rank's rows to the whole rows.
+  // All-gathers this rank's rows into the whole rows.
   Tensor whole(const Tensor& rows) const {
     return Tensor::from(host().stream_whole, pass_, handle_, rows.get());
   }
-  // [samples, ...] to this rank's rows.
+  // Expands a [samples, ...] tensor to this rank's rows.
   Tensor broadcast(const Tensor& per_sample) const {
     return Tensor::from(host().stream_broadcast, pass_, handle_, per_sample.get());
   }
 
-  // For strategies: the rows of the rank at `peer` along `axis`, and those of all ranks along it.
+  // These two are for strategies. They describe the rows of the rank at `peer` along `axis`, and
+  // those of all ranks along it.
   std::span<const rt_span> peer_rows(uint32_t axis, int32_t peer) const {
     const rt_span* spans = nullptr;
     int64_t count = 0;
@@ -117,7 +119,7 @@ class Stream {
   const rt_stream* handle_;
 };
 
-// From the rows of two selections that share out one stream, to that stream's rows.
+// Merges the rows of two selections that partition one stream back into that stream's rows.
 inline Tensor join(const Stream& first, const Tensor& first_rows, const Stream& second,
                    const Tensor& second_rows) {
   const rt_stream* selections[] = {first.get(), second.get()};
@@ -134,7 +136,7 @@ class Pass {
   int32_t unit() const { return info_.unit; }
   rt_dtype compute_dtype() const { return info_.compute_dtype; }
 
-  // An empty handle for a parameter that was never declared, such as an absent bias.
+  // Returns an empty handle for a parameter that was never declared, such as an absent bias.
   Tensor operator[](Parameter parameter) const {
     return parameter ? Tensor::from(host().pass_parameter, handle_, parameter.index) : Tensor();
   }
@@ -144,7 +146,7 @@ class Pass {
     return {out, sample_count()};
   }
 
-  // This rank's share of one of the parameter's segments, for cutting up a fused output.
+  // Returns the size of this rank's part of a parameter's segment, for splitting a fused output.
   int64_t segment_size(Parameter parameter, int32_t segment) const {
     int64_t size = 0;
     check(host().pass_segment_size(handle_, parameter.index, segment, &size));
@@ -159,7 +161,7 @@ class Pass {
     check(host().pass_add_loss(handle_, term.index, rows.get(), values.get()));
   }
 
-  // A stream in which sample i has lengths[i] rows.
+  // Opens a stream in which sample i has lengths[i] rows.
   Stream stream(const char* name, const std::vector<int64_t>& lengths) const {
     if (std::ssize(lengths) != sample_count()) {
       fail("stream ", name, " got ", lengths.size(), " lengths for ", sample_count(), " samples");
@@ -168,7 +170,8 @@ class Pass {
     check(host().stream_open(handle_, name, lengths.data(), &stream));
     return {handle_, stream};
   }
-  // A stream in which part i, such as an image, has lengths[i] rows and is of samples[i].
+  // Opens a stream in which part i, such as an image, has lengths[i] rows and belongs to
+  // samples[i].
   Stream parts(const char* name, const std::vector<int64_t>& lengths,
                const std::vector<int64_t>& samples) const {
     if (lengths.size() != samples.size())
@@ -178,7 +181,7 @@ class Pass {
                                    std::ssize(lengths), &stream));
     return {handle_, stream};
   }
-  // One row per sample, on every rank that works on the sample.
+  // Returns the stream with one row per sample, which every rank that works on the sample holds.
   Stream samples() const { return {handle_, nullptr}; }
 
  private:

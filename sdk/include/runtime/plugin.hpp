@@ -13,7 +13,7 @@ T& self_as(void* self) {
   return *static_cast<T*>(self);
 }
 
-// T::options(), as the ABI lists them.
+// Returns T::options() as the ABI's null-terminated list.
 template <typename T>
 const rt_option* const* option_list() {
   static const std::vector<Option> options = T::options();
@@ -27,7 +27,7 @@ const rt_option* const* option_list() {
   return pointers.data();
 }
 
-// RT_CONTENTS_EXTENSION, if that is the name and `T` has contents_hash(). Else null.
+// Returns the contents extension if `name` asks for it and `T` has contents_hash(), or else null.
 template <typename T>
 const void* contents_extension([[maybe_unused]] const char* name) {
 #if RT_ABI_MINOR >= 1

@@ -1,4 +1,4 @@
-// Random values in main memory.
+// Generates random numbers in CPU memory.
 #pragma once
 
 #include <runtime/host.hpp>
@@ -7,12 +7,12 @@
 
 namespace rt {
 
-// The source of the randomness of one sample, or of one task.
+// The key from which the random numbers of one sample or one task are derived.
 class RandomKey {
  public:
   explicit RandomKey(uint64_t key) : key_(key) {}
 
-  // Values in (0, 1). Each `site` gives a sequence of its own.
+  // Returns values in (0, 1). Each `site` gives an independent sequence.
   std::vector<double> uniform(const char* site, int64_t count) const {
     std::vector<uint32_t> words(count);
     host().random_words(key_, site, 0, count, words.data());

@@ -1,4 +1,4 @@
-// One global batch on its way through the model, for a strategy that schedules it.
+// A Step lets a strategy schedule the forward and backward passes of one global batch.
 #pragma once
 
 #include <runtime/tensor.hpp>

@@ -29,7 +29,7 @@
 
 namespace rt {
 
-// See rt_placement.
+// rt_placement in abi.h describes these fields.
 struct Placement {
   Tensor value{};
   Tensor gradient{};
@@ -93,7 +93,8 @@ class Layout {
   rt_layout* handle_;
 };
 
-// Unlike a view, an alias does not look changed to autograd when its base is refilled.
+// Unlike a view, an alias has a separate version counter, so refilling its base does not upset
+// autograd.
 inline Tensor alias(const Tensor& base, int64_t offset, const Shape& shape) {
   return Tensor::from(host().tensor_alias, base.get(), offset, shape.data(),
                       static_cast<int32_t>(shape.size()));
@@ -121,7 +122,7 @@ inline Stream key_rows(const Stream& query_rows, const rt_attention& layer) {
   return layer.key_stream != nullptr ? Stream(query_rows.pass(), layer.key_stream) : query_rows;
 }
 
-// Each calls on to the next strategy, or to the host's kernel.
+// Each of these passes the layer to the next strategy, or to the host's kernel.
 inline Tensor call_next(const Stream& rows, const rt_embedding& layer) {
   return Tensor::from(host().embedding, rows.pass(), &layer);
 }
@@ -142,7 +143,7 @@ namespace detail {
 template <typename T, auto Member, typename Layer>
 rt_error* intercept(void* self, rt_pass* pass, const Layer* layer, rt_tensor** out) {
   return guard([&] {
-    Layer known = *layer;  // a newer host's may be longer
+    Layer known = *layer;  // a newer host's struct may be longer
     known.struct_size = sizeof(Layer);
     auto result = (self_as<T>(self).*Member)(Stream(pass, known.stream), known);
     if constexpr (std::is_same_v<Layer, rt_linear>) {

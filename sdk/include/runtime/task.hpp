@@ -1,10 +1,11 @@
-// What a model does for `runtime sample` or `runtime prepare`. The class has:
+// A task is the class that implements `runtime sample` or `runtime prepare` for a model. Its work
+// is divided into pieces, which the host distributes over the ranks. It needs these members:
 //
 //   static std::vector<rt::Option> options();
 //   YourTask(const YourModel& model, const rt::Options& options, const rt::Task& task);
 //   int64_t piece_count() const;
 //   void begin();               // on one rank, before any piece
-//   void run(int64_t piece);    // on some rank
+//   void run(int64_t piece);    // on any rank
 //   void finish();              // on one rank, after all pieces
 #pragma once
 
@@ -19,19 +20,19 @@
 
 namespace rt {
 
-// Samples on their way through the model's units.
+// A batch of samples that a task runs through the model's units.
 class Batch {
  public:
   using Body = std::function<void(const Pass&)>;
 
   explicit Batch(rt_batch* owned) : handle_(owned, host().batch_close) {}
 
-  // The forward passes of the units from `first` up to `end`.
+  // Runs the forward passes of the units in [first, end).
   void run_units(int32_t first, int32_t end) const {
     for (int32_t unit = first; unit < end; ++unit)
       check(host().batch_run(handle_.get(), unit, nullptr, nullptr));
   }
-  // Calls `body` in place of the unit's forward pass.
+  // Calls `body` instead of the unit's forward pass.
   void run(int32_t unit, Body body) const {
     const auto call = [](void* context, rt_pass* pass) {
       return guard([&] { detail::self_as<Body>(context)(Pass(pass)); });
@@ -52,13 +53,14 @@ class Task {
   std::filesystem::path folder() const { return info_.folder; }
   RandomKey key() const { return RandomKey(info_.key); }
 
-  // The weights of the units from `first` up to `end`. Call it at most once.
+  // Loads the weights of the units in [first, end). Call it at most once.
   void load(int32_t first, int32_t end) const {
     std::vector<int32_t> units(end - first);
     std::iota(units.begin(), units.end(), first);
     check(host().task_load(handle_, units.data(), end - first));
   }
-  // For random draws, the samples have the places in the run from `first` on.
+  // Opens a batch that `fill` fills. Its samples are numbered from `first`, which seeds their
+  // random numbers.
   Batch batch(int64_t first, int64_t count, uint32_t flags = 0, Fill fill = {}) const {
     const auto call = [](void* context, int64_t place, rt_sample* sample) {
       return guard([&] { detail::self_as<Fill>(context)(place, Sample(sample)); });
@@ -73,7 +75,7 @@ class Task {
     check(host().task_data_size(handle_, &size));
     return size;
   }
-  // Samples of [data], less those that are skipped.
+  // Reads samples of [data], without those that are skipped as damaged.
   Batch read(int64_t first, int64_t count) const {
     rt_batch* batch = nullptr;
     check(host().batch_read(handle_, first, count, &batch));

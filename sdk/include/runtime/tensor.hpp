@@ -1,4 +1,4 @@
-// A counted handle to one of the host's tensors.
+// A reference-counted handle to one of the host's tensors.
 #pragma once
 
 #include <runtime/host.hpp>
@@ -32,17 +32,17 @@ inline constexpr rt_dtype dtype_of<int64_t> = RT_INT64;
 template <>
 inline constexpr rt_dtype dtype_of<uint8_t> = RT_UINT8;
 
-// The array's elements, which must be of type T.
+// Returns the array's elements, which must be of type T.
 template <typename T>
 std::span<const T> elements(const rt_array& array) {
   const int64_t count = element_count(array);
   if (array.dtype != dtype_of<T> || (array.data == nullptr && count > 0)) {
-    fail("the elements are of another type, not dense, or not in main memory");
+    fail("the elements have another dtype, are not contiguous, or are not in CPU memory");
   }
   return {static_cast<const T*>(array.data), static_cast<size_t>(count)};
 }
 
-// Borrows both arguments.
+// The result borrows both arguments.
 template <typename T>
 rt_array as_array(const std::vector<T>& values, const Shape& shape) {
   if (element_count(shape) != std::ssize(values)) {
@@ -84,7 +84,7 @@ class Tensor {
     return adopt(handle);
   }
 
-  // A copy of `values` on the run's device.
+  // Copies `values` to the run's device.
   template <typename T>
   static Tensor of(const std::vector<T>& values, const Shape& shape) {
     const rt_array array = as_array(values, shape);
@@ -105,9 +105,10 @@ class Tensor {
     host().tensor_describe(handle_, &array);
     return array;
   }
-  // A dense copy that `array` can show. On a GPU, this waits for the device.
+  // Returns a contiguous copy in CPU memory, whose data `array` exposes. On a GPU, this
+  // synchronizes.
   Tensor in_main_memory() const { return from(host().tensor_to_main_memory, handle_); }
-  // A copy on the run's device of a tensor in main memory.
+  // Copies a tensor from CPU memory to the run's device.
   Tensor on_device() const {
     const Tensor dense = array().data != nullptr ? *this : in_main_memory();
     const rt_array described = dense.array();

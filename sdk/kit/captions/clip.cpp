@@ -9,7 +9,7 @@ constexpr int64_t kMaxMergesBytes = 1 << 28;
 
 using UseFile = std::function<void(Json file)>;
 
-// Gives `use` tokenizer.json, or the same made from the two older files.
+// Passes tokenizer.json to `use`, or its equivalent built from vocab.json and merges.txt.
 void read_vocabulary(const files::Path& folder, const UseFile& use) {
   if (exists(folder / "tokenizer.json")) {
     return with_json(folder / "tokenizer.json", [&](const Json& file) {

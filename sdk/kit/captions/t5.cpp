@@ -12,7 +12,7 @@ namespace {
 
 constexpr int64_t kMaxModelBytes = 1 << 28;
 
-// Fields of SentencePiece's model, a protocol buffer.
+// These encode the fields of SentencePiece's model, which is a protocol buffer.
 std::string varint(uint64_t value) {
   std::string bytes;
   for (; value >= 0x80; value >>= 7) bytes += static_cast<char>(value | 0x80);
@@ -44,7 +44,7 @@ std::string character_map(const Json& normalizer) {
   return bytes;
 }
 
-// Newer transformers save only tokenizer.json, which has all that the model is made of.
+// Builds a SentencePiece model from tokenizer.json, the only file that newer transformers save.
 std::string model_from(const Json& file) {
   enum Kind : uint8_t { kNormal = 1, kUnknown = 2, kControl = 3 };
   check_keys(model_of(file), "its model", {"type", "vocab", "unk_id", "byte_fallback"});
@@ -65,7 +65,8 @@ std::string model_from(const Json& file) {
   return model + bytes_field(3, bytes_field(2, character_map(file.at("normalizer"))));
 }
 
-// The vocabulary as tokenizer.json would have it. The sentinel tokens follow, the last one first.
+// Returns the vocabulary in tokenizer.json's format, followed by the sentinel tokens in reverse
+// order.
 Json file_from(const sentencepiece::SentencePieceProcessor& processor, int64_t sentinels) {
   Json vocabulary = Json::object();
   int id = 0;
@@ -96,14 +97,15 @@ CaptionTokenizer open_t5(const files::Path& folder) {
   try {
     const auto status = processor->LoadFromSerializedProto(model);
     if (!status.ok()) rt::refuse(status.message());
-  } catch (const std::exception& error) {  // also the library's own, for a piece with a NUL byte
-    rt::refuse(path.string(), " is no SentencePiece model (", error.what(), "); download it again");
+  } catch (const std::exception& error) {  // SentencePiece also throws, for a piece with a NUL byte
+    rt::refuse(path.string(), " is not a SentencePiece model (", error.what(),
+               "); download it again");
   }
   if (is_original) file = file_from(*processor, config.sentinel_count());
   std::optional<AddedTokens> added;
   with_file_context(path, [&] {
     config.apply(file);
-    // A model without a character map takes only spaces as gaps.
+    // A model without a character map splits words only at spaces.
     added.emplace(file["added_tokens"], [](std::string text) {
       std::ranges::replace_if(
           text, [](char c) { return c == '\t' || c == '\r' || c == '\n'; }, ' ');

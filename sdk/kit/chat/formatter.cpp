@@ -6,7 +6,7 @@
 
 namespace rt::chat {
 
-// An answer, in bytes of the rendered text. It starts with its reasoning, if that is shown.
+// An answer's byte range in the rendered text. It starts with the reasoning, if that is shown.
 struct AnswerSpan {
   size_t start = 0, end = 0;
   bool has_reasoning = false, is_trained = true;
@@ -19,8 +19,8 @@ using tokenizers::Json;
 using tokenizers::replace_all;
 using tokenizers::trim;
 
-// Marks, which the template passes on without seeing them. A guard goes inside what only spells a
-// special token. The others show where the turns' texts went.
+// The template passes these marks through without seeing them. A guard breaks up user text that
+// spells a special token. The others show where the turns' texts ended up.
 constexpr std::string_view kGuard = "\uFDD0", kAnswerStart = "\uFDD1", kAnswerEnd = "\uFDD2",
                            kReasoningStart = "\uFDD3", kQuestionEnd = "\uFDD4",
                            kSystemEnd = "\uFDD5";
@@ -28,7 +28,7 @@ constexpr std::string_view kGuard = "\uFDD0", kAnswerStart = "\uFDD1", kAnswerEn
 constexpr const char* kRemedy = "set model.chat_format to chatml, llama3, mistral, vicuna or plain";
 constexpr const char* kLostAnswer = "the chat template drops or repeats an answer";
 
-// Takes all marks but the guards out of `text`, and gives the answers' places in what is left.
+// Removes all marks except the guards from `text`, and returns the answers' ranges in the result.
 std::vector<AnswerSpan> take_spans(std::string& text) {
   const std::string marked = std::exchange(text, "");
   std::vector<AnswerSpan> spans;
@@ -111,7 +111,7 @@ Formatter::Formatter(const Settings& settings, const tokenizers::Tokenizer& toke
   }
 }
 
-// Whether the template takes the turns, and keeps their texts and images.
+// Returns whether the template accepts the turns, and keeps their texts and images.
 bool Formatter::shows(const std::vector<Turn>& turns, bool add_generation_prompt) const {
   try {
     const std::string text = without_marks(render(turns, add_generation_prompt));
@@ -126,8 +126,8 @@ bool Formatter::shows(const std::vector<Turn>& turns, bool add_generation_prompt
   }
 }
 
-// Given a way to pass a question and its answer, learns one for the system turn, and which roles
-// take both a string and a list.
+// Given the content form that works for a question and its answer, finds one for the system turn.
+// It also finds which roles accept both a string and a list.
 void Formatter::probe_forms(const std::vector<Turn>& turns) {
   const Turn system = Turn::with_text("system", "Be quite brief");
   const auto works = [&](const std::string& role) {
@@ -152,7 +152,7 @@ void Formatter::probe_forms(const std::vector<Turn>& turns) {
   roles_with_both_ = both;
 }
 
-// Learns from a short exchange which roles' contents are lists, and how an answer ends.
+// Renders a short exchange to find which roles' contents are lists, and which token ends an answer.
 void Formatter::probe() {
   std::vector<Turn> turns{{"user"}, Turn::with_text("assistant", "Quite so")};
   const bool has_images = settings_.images.fit != "none";
@@ -164,7 +164,7 @@ void Formatter::probe() {
     roles_with_parts_ = roles;
     return shows(turns);
   });
-  if (!fits) roles_with_parts_.clear();  // so that the usual way gives the reason
+  if (!fits) roles_with_parts_.clear();  // so that the error comes from plain strings
   const Encoded encoded = tokenize(find_answers(turns, false));
   if (!fits) rt::refuse("it drops a question or its image");
   probe_forms(turns);
@@ -192,7 +192,7 @@ std::string Formatter::guarded(std::string_view text) const {
       result += piece;
       continue;
     }
-    // Between all its characters, since one special token may hold another.
+    // A guard goes between every two characters, since one special token may contain another.
     const std::string_view spelling = trim(piece);
     std::string spread;
     for (const std::string& character : tokenizers::characters(spelling))
@@ -218,7 +218,7 @@ Json Formatter::content_of(const Turn& turn) const {
   std::vector<Part> parts = turn.parts.empty() ? std::vector<Part>(1) : turn.parts;
   for (size_t i = 0; i < parts.size(); ++i) {
     std::string& text = parts[i].text = guarded(parts[i].text);
-    // Two parts must not spell a special token between them.
+    // This guard keeps two adjacent parts from forming a special token.
     if (i + 1 < parts.size() && !text.empty() && !parts[i + 1].is_image) text += kGuard;
     if (!is_answer && !trim(without_marks(text)).empty())
       text += turn.role == "user" ? kQuestionEnd : kSystemEnd;
@@ -247,7 +247,7 @@ Json Formatter::message_of(const Turn& turn) const {
   return message;
 }
 
-// The result has marks. Without them, it is what the template gives for the turns as they are.
+// The result contains marks. Without them, it equals the template's output for the unmarked turns.
 std::string Formatter::render(const std::vector<Turn>& turns, bool add_generation_prompt) const {
   Json variables = settings_.named_tokens;
   if (is_built_in_) {
@@ -308,7 +308,7 @@ Formatter::Rendered Formatter::find_answers(const std::vector<Turn>& turns,
             "the chat template drops an answer's \"", turn->reasoning_key(),
             "\"; move the reasoning into the answer's text, or set data.drop_reasoning=true");
       }
-      // The model must also write what opens its reasoning, unless the prompt has that.
+      // The model must also learn the text that opens its reasoning, unless the prompt includes it.
       std::string prompt = turn != turns.begin() ? render({turns.begin(), turn}, true) : "";
       take_spans(prompt);
       if (!prompt.empty() && rendered.text.starts_with(prompt))
@@ -319,8 +319,8 @@ Formatter::Rendered Formatter::find_answers(const std::vector<Turn>& turns,
   return rendered;
 }
 
-// An answer lasts to the first special token after it. A token that straddles its start belongs to
-// it.
+// An answer extends through the first special token after it, and includes a token that straddles
+// its start.
 Encoded Formatter::tokenize(const Rendered& rendered) const {
   const std::string_view text = rendered.text;
   Encoded encoded;
@@ -357,7 +357,7 @@ Encoded Formatter::encode(std::vector<Turn> turns, bool add_generation_prompt) c
     turns.insert(turns.begin(), Turn::with_text("system", settings_.system_prompt));
   const Rendered rendered = find_answers(turns, add_generation_prompt);
   Encoded encoded = tokenize(rendered);
-  // As transformers' processors do; its tokenizers leave these tokens to the template.
+  // transformers' processors add these tokens, whereas its tokenizers leave them to the template.
   const std::string start = named("bos_token");
   if ((takes_parts() || is_built_in_) && (start.empty() || !rendered.text.starts_with(start))) {
     const Ids &opening = tokenizer_.opening(), &closing = tokenizer_.closing();

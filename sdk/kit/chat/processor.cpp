@@ -46,15 +46,15 @@ Encoded Processor::encode(const std::vector<Turn>& turns, int64_t image_count,
   int64_t placeholders = 0;
   for (const Turn& turn : turns) placeholders += turn.image_count();
   if (placeholders != image_count)
-    rt::refuse("it has ", placeholders, " ", kImagePlaceholder, " marks and ", image_count,
-               " images; they must be as many");
+    rt::refuse("it has ", placeholders, " ", kImagePlaceholder, " placeholders and ", image_count,
+               " images; the numbers must match");
   Encoded encoded = formatter.encode(turns, add_generation_prompt);
   if (std::ranges::count(encoded.ids, settings.images.token_id) != image_count)
     rt::refuse("the chat template drops or repeats an image; move it to a user's turn");
   return encoded;
 }
 
-// A tag is one token if the tokenizer has it, and else text.
+// A tag is one token if the tokenizer has it, and is otherwise tokenized as text.
 void Processor::add_tag(const std::string& tag, Ids& ids) const {
   const auto id = tokenizer.find_special(tag);
   std::ranges::copy(id ? Ids{*id} : tokenizer.encode(tag, /*is_first=*/false),
@@ -67,7 +67,7 @@ Ids Processor::tokens_of(Size size) const {
   Ids ids;
   if (images.adds_image_tags) add_tag("<img>", ids);
   for (size_t i = 0; i < tiles.size(); ++i) {
-    // A lone tile shows the whole image too.
+    // A single tile also shows the whole image.
     const bool is_whole = i + 1 == tiles.size() && (images.adds_thumbnail || i == 0);
     if (images.adds_tile_tags)
       add_tag(is_whole ? "<tile_global_thumbnail>" : rt::text("<tile_", i + 1, ">"), ids);

@@ -12,7 +12,8 @@ double ratio(int64_t a, int64_t b) {
   return static_cast<double>(a) / static_cast<double>(b);
 }
 
-// The nearest in shape. Of two alike, the larger wins if the image covers over half of it.
+// Picks the grid with the closest aspect ratio. In a tie, the larger grid wins if the image covers
+// over half of it.
 Size grid_for(const ImageSettings& settings, Size size) {
   Size best{1, 1};
   double least = INFINITY;

@@ -22,7 +22,7 @@ namespace fs = std::filesystem;
 constexpr int64_t kMaxRangeNames = 1 << 20, kMaxRangeBytes = 1 << 28;
 constexpr size_t kMaxPathBytes = 4096, kMaxJsonBytes = 1 << 29;
 
-// As in a shell, * does not match a leading dot, which keeps out macOS's ._ companions.
+// As in a shell, * does not match a leading dot, which excludes macOS's ._ files.
 std::vector<Path> matching(const Path& folder, const std::string& pattern) {
   std::vector<Path> found;
   for (const std::string& name : names_in(folder, /*with_hidden=*/true)) {
@@ -32,7 +32,8 @@ std::vector<Path> matching(const Path& folder, const std::string& pattern) {
   return found;
 }
 
-// Part by part, since a folder above the pattern may really have brackets in its name.
+// Expands one path component at a time, since a parent folder may have literal brackets in its
+// name.
 std::vector<Path> expand(const Path& pattern) {
   std::vector<Path> found{Path()};
   for (const Path& part : pattern) {
@@ -49,7 +50,8 @@ std::vector<Path> expand(const Path& pattern) {
   return found;
 }
 
-// What one pair of braces stands for. None if it is a falling range, or more than `most`.
+// Expands one pair of braces. Returns nothing for a descending range, or for more than `most`
+// names.
 std::vector<std::string> choices_of(const std::smatch& braces, int64_t most) {
   std::vector<std::string> choices;
   if (braces[1].matched) {
@@ -66,10 +68,11 @@ std::vector<std::string> choices_of(const std::smatch& braces, int64_t most) {
 
 using FolderIds = std::set<std::pair<dev_t, ino_t>>;
 
-// A file with one of `endings` at any depth, if `path` is a folder. `seen` ends loops of links.
+// Finds a file with one of `suffixes` at any depth below `path`. `seen` breaks symlink loops.
 std::optional<Path> one_below(const Path& path, const std::vector<std::string>& suffixes,
                               FolderIds& seen) {
-  // These come by the million, and a stat for each would take minutes on network storage.
+  // Datasets have millions of these files, and a stat for each would take minutes on network
+  // storage.
   static const std::vector<std::string> plain = {".jpg", ".jpeg", ".png", ".webp",
                                                  ".npy", ".txt",  ".json"};
   const auto status = has_suffix(path, plain) ? std::nullopt : status_of(path);
@@ -85,9 +88,7 @@ std::optional<Path> one_below(const Path& path, const std::vector<std::string>& 
 }  // namespace
 
 rt::Option path_option() {
-  return rt::Option::path("path", "A file, a folder, a pattern, or a list of those")
-      .list()
-      .required();
+  return rt::Option::path("path", "A file, a folder, a glob, or a list of those").list().required();
 }
 
 std::vector<std::string> expand_ranges(const std::string& text) {
@@ -100,7 +101,7 @@ std::vector<std::string> expand_ranges(const std::string& text) {
   std::vector<std::vector<std::string>> choices;
   for (const std::smatch& match : matches) {
     if (choices.emplace_back(choices_of(match, room)).empty())
-      rt::refuse(text, ": expected rising ranges, of at most ", most, " names in all");
+      rt::refuse(text, ": expected ascending ranges, of at most ", most, " names in all");
     room /= std::ssize(choices.back());
   }
   std::vector<std::string> names{""};
@@ -153,7 +154,7 @@ std::vector<Path> all_in_folder(const Path& folder, const std::vector<std::strin
     const bool is_suspect = may_hold_samples ? may_hold_samples(other) : !is_metadata_file(other);
     if (!inner && (!is_suspect || is_folder(other))) continue;
     rt::refuse(other.string(), " may hold samples, but would be left out ",
-               inner ? "as a subfolder, with " + inner->string() : "for its ending",
+               inner ? "as a subfolder, with " + inner->string() : "for its suffix",
                "; in place of its folder, name the files that are meant, with a list or a pattern "
                "such as ",
                (folder / "*").string(), files[0].extension().string());

@@ -114,7 +114,7 @@ InputFile::~InputFile() {
   close(descriptor_);
 }
 
-// A stale handle stays stale. dup3 swaps it at once for all threads.
+// A stale NFS handle never recovers, so dup3 replaces it atomically for all threads.
 int InputFile::reopen() const {
   int fresh = -1;
   struct stat status{};

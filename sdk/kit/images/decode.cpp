@@ -9,7 +9,7 @@ namespace {
 
 using namespace std::string_view_literals;
 
-// From 1, upright, to 8.
+// Returns the EXIF orientation, from 1 (upright) to 8.
 int orientation(std::string exif) {
   if (exif.empty()) return 1;
   if (!exif.starts_with("Exif")) exif.insert(0, "Exif\0\0"sv);
@@ -46,14 +46,15 @@ Decoded decode_any(const Source& source) {
   if (bytes.starts_with("\x89PNG")) return decode_png(source);
   if (bytes.starts_with("RIFF") && bytes.find("WEBP") == 8) return decode_webp(source);
   if (bytes.empty()) source.refuse_damaged("it is empty");
-  rt::refuse(source.name, " is no JPEG, PNG or WebP image; convert or remove it");
+  rt::refuse(source.name, " is not a JPEG, PNG or WebP image; convert or remove it");
 }
 
 }  // namespace
 
 rt::Option limit_option() {
   static const std::string limit = std::to_string(kMaxPixels);
-  return rt::Option::integer("max_pixels", "A larger image is refused before it is decoded")
+  return rt::Option::integer("max_pixels",
+                             "An image with more pixels is refused before it is decoded")
       .defaults_to(limit.c_str())
       .at_least(1)
       .at_most(1 << 30);

@@ -1,4 +1,4 @@
-// The decoders. libjpeg and libpng report errors through callbacks, from which these throw.
+// The decoder of each image format. They throw from the error callbacks of libjpeg and libpng.
 #pragma once
 
 #include <runtime/kit/images.hpp>
@@ -7,7 +7,7 @@ namespace rt::images {
 
 struct Source {
   const uint8_t* data() const { return reinterpret_cast<const uint8_t*>(bytes.data()); }
-  // The image to decode into. A size past the limit is refused.
+  // Allocates the image to decode into, and refuses a size above the limit.
   Image blank(int64_t width, int64_t height) const;
   [[noreturn]] void refuse_damaged(std::string_view reason) const;
 
@@ -22,7 +22,7 @@ struct Decoded {
   std::string exif{};
 };
 
-// What is seen of a colour on a white ground, for an alpha from 0 to 255.
+// Composites an 8-bit RGBA pixel onto white.
 inline Pixel on_white(const uint8_t* rgba) {
   const auto seen = [&](int i) {
     return static_cast<uint8_t>(255 - ((255 - rgba[i]) * rgba[3] + 127) / 255);

@@ -9,7 +9,7 @@ namespace rt::images {
 void check_scaled_size(const Image& image, Size scaled, const std::string& name) {
   if (scaled.width * scaled.height <= kMaxPixels) return;
   rt::refuse(name, " has ", image.width, " x ", image.height,
-             " pixels, which is too narrow to scale and crop; cut or remove it");
+             " pixels, which is too narrow to scale and crop; crop or remove it");
 }
 
 Image crop(const Image& image, int64_t left, int64_t top, int64_t width, int64_t height) {

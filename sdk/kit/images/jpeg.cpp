@@ -18,7 +18,7 @@ namespace {
   static_cast<const Source*>(jpeg->client_data)->refuse_damaged(message.data());
 }
 
-// After these warnings libjpeg would make pixels up. The others are about harmless oddities.
+// After these warnings libjpeg would invent pixels. The other warnings are harmless.
 void on_message(j_common_ptr jpeg, int level) {
   const int code = jpeg->err->msg_code;
   if (level < 0 && (code == JWRN_JPEG_EOF || code == JWRN_HIT_MARKER ||
@@ -27,7 +27,7 @@ void on_message(j_common_ptr jpeg, int level) {
   }
 }
 
-// Inks are stored inverted, as Photoshop writes them.
+// CMYK values are stored inverted, as Photoshop writes them.
 Pixel from_cmyk(const uint8_t* cmyk) {
   const auto light = [&](int i) { return static_cast<uint8_t>((cmyk[i] * cmyk[3] + 127) / 255); };
   return {light(0), light(1), light(2)};

@@ -9,8 +9,8 @@
 namespace rt::images {
 namespace {
 
-// From big-endian RGBA in 16 bits to 8, in place. 65,535 is white, unless no value passes 255: then
-// they are 8-bit levels in a wider type, as Pillow takes them.
+// Converts big-endian 16-bit RGBA to 8 bits, in place. White is 65,535, unless no value exceeds
+// 255. In that case the values are kept as they are, as in Pillow.
 void to_8_bits(std::vector<uint8_t>& rgba, const std::string& name) {
   constexpr size_t kEnoughLevels = 64;
   const size_t count = rgba.size() / 2;
@@ -20,7 +20,7 @@ void to_8_bits(std::vector<uint8_t>& rgba, const std::string& name) {
   std::bitset<1 << 8> after;
   int darkest = UINT16_MAX, brightest = 0;
   for (size_t i = 0; i < count; ++i) {
-    if (i % 4 == 3 || value(i | 3) == 0) continue;  // alpha, or a colour that is not seen
+    if (i % 4 == 3 || value(i | 3) == 0) continue;  // alpha, or a fully transparent pixel
     before[value(i)] = after[scaled(value(i))] = true;
     darkest = std::min(darkest, value(i));
     brightest = std::max(brightest, value(i));
@@ -67,7 +67,7 @@ class PngReader {
     const bool is_plain = !is_deep &&
                           (png_get_color_type(png_, info_) & PNG_COLOR_MASK_ALPHA) == 0 &&
                           png_get_valid(png_, info_, PNG_INFO_tRNS) == 0;
-    png_set_expand(png_);  // which turns tRNS into alpha
+    png_set_expand(png_);  // also turns tRNS into alpha
     png_set_gray_to_rgb(png_);
     if (is_plain) return read_rows(image.pixels[0].data(), 3 * image.width, image.height);
 

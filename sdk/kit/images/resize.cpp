@@ -29,7 +29,7 @@ double weight_at(Filter filter, double offset) {
   return sinc(std::numbers::pi * d) * sinc(std::numbers::pi * (d / 3));
 }
 
-// What one new pixel takes from the old ones from `first` on.
+// The weights of one output pixel, over the input pixels that start at `first`.
 struct Taps {
   int64_t first;
   std::vector<int32_t> weights{};

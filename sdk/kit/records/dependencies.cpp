@@ -17,7 +17,7 @@ constexpr int64_t kPieceBytes = 64 * kPayloadBytes;
 
 using Item = std::pair<FileState, std::string>;
 
-// With the change time, since tools that copy files keep the modification time.
+// This includes ctime, since tools that copy files preserve mtime.
 uint64_t stamp_in(const struct stat& status) {
   files::Hash hash = files::Hash().add(status.st_size);
   for (const timespec& time : {status.st_mtim, status.st_ctim})
@@ -31,7 +31,7 @@ FileState stat_of(const files::Path& path) {
                                             : FileState();
 }
 
-// 0 if the file may not be read.
+// Returns 0 if the file cannot be opened.
 uint64_t hash_of_ends(const files::Path& path) try {
   const files::InputFile file(path);
   return files::Hash().add_ends_of(file, 0, file.size()).value();
@@ -47,7 +47,7 @@ bool is_unchanged(const Item& item) {
          (state.stamp == 0 || now.stamp == state.stamp || hash_of_ends(path) == state.ends);
 }
 
-// Removes the whole items from the front of `bytes`.
+// Removes the complete items from the front of `bytes`, and returns them.
 std::vector<Item> take_items(std::string& bytes) {
   std::vector<Item> items;
   size_t at = 0;
@@ -78,7 +78,7 @@ FileState FileState::ends_of(const files::Path& path) {
 }
 
 std::string dependency_item(const files::Path& path, const FileState& state) {
-  // A name ends at a NUL byte for the system, and in the index.
+  // The operating system ends a name at a NUL byte, so the index does too.
   const std::string name = std::filesystem::absolute(path.empty() ? "." : path);
   return std::string(reinterpret_cast<const char*>(&state), sizeof(state)) +
          name.substr(0, name.find('\0')) + '\0';

@@ -31,7 +31,7 @@ class FileBuffer : public std::streambuf {
   int64_t offset_ = 0;
 };
 
-// A file's bytes for the JSON parser, which cannot tell on which line it is, nor stop at a limit.
+// Feeds the JSON parser while counting lines and enforcing limits, which the parser cannot do.
 class CountingBuffer : public std::streambuf {
  public:
   explicit CountingBuffer(std::streambuf& file) : file_(file) {}
@@ -54,7 +54,7 @@ class CountingBuffer : public std::streambuf {
   std::streambuf& file_;
 };
 
-// What stands where a record should start.
+// Describes what was found where a record should start.
 std::string opening_of(std::streambuf& bytes) {
   if (bytes.sgetc() == EOF) return "the file's end";
   if (std::isprint(bytes.sgetc()) == 0) return rt::text("the byte 0x", std::hex, bytes.sgetc());
@@ -91,7 +91,7 @@ void for_each_json(const files::Path& path, const VisitJson& visit) {
       bytes.nesting = {};
       if (bytes.sgetc() != '{') {
         rt::refuse("got ", opening_of(buffer),
-                   ", expected a JSON object: one a line, or all in one array");
+                   ", expected a JSON object: one per line, or all in one array");
       }
       json record;
       stream >> record;
@@ -102,7 +102,7 @@ void for_each_json(const files::Path& path, const VisitJson& visit) {
     if (is_array && (bytes.sbumpc(), skip(kSpace)) != EOF)
       rt::refuse("more follows the array's end");
   } catch (const json::exception& error) {
-    // The parser's own place counts from the record's start.
+    // The parser's position is relative to the record, so it is left out of the message.
     const std::string_view reason = error.what();
     const size_t place_end = reason.find(": ");
     rt::refuse(path.string(), ":", line, ": this record is not valid JSON in UTF-8: ",
@@ -120,7 +120,7 @@ bool is_list_with(const files::Path& path, const std::vector<std::string>& field
   bool has_field = false;
   try {
     for_each_json(path, [&](const json& record, int64_t /*line*/) {
-      // A vocabulary has every word for a field, with a number.
+      // A vocabulary file has a numeric field for every word, so numbers do not count.
       has_field = std::ranges::any_of(fields, [&](const std::string& field) {
         return record.contains(field) && !record.at(field).is_number();
       });

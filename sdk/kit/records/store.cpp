@@ -19,7 +19,8 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr uint64_t kFormat = 3;
-// An index up to this size is checked whole at each start. Any index is checked as it is read.
+// An index up to this size is verified completely at each start. Every index is verified as it is
+// read.
 constexpr int64_t kMaxCheckedBytes = 32 << 20;
 
 template <typename T>
@@ -45,8 +46,8 @@ bool scan(const BlockReader& file, const std::function<void(std::string_view)>& 
   return true;
 }
 
-// Deletes the indexes of the same sources under other stamps, unless they are in use: on NFS that
-// would break a reader on another node, whose copy of the sources has other times.
+// Deletes older indexes of the same sources, unless they are in use. On NFS, deleting one would
+// break a reader on another node, whose copy of the sources has other timestamps.
 void remove_unused(const files::Path& folder, const std::string& prefix) {
   const auto try_lock = [](const std::string& path) {
     File file(std::fopen(path.c_str(), "r+"), std::fclose);
@@ -64,7 +65,7 @@ void remove_unused(const files::Path& folder, const std::string& prefix) {
   }
 }
 
-// Records may name files beside a link to their source, so both of its paths count.
+// Records may name files relative to a symlink to their source, so both of its paths are hashed.
 files::Hash identity_of(const std::string& settings, const std::vector<files::Path>& sources) {
   files::Hash identity = files::Hash().add(kFormat).add(settings);
   std::map<files::Path, files::Path> state;
@@ -100,7 +101,8 @@ files::Path cache_folder_of(const rt::Options& options) {
 }  // namespace
 
 rt::Option cache_option() {
-  return rt::Option::path("cache_dir", "Where the index is kept. Default: ~/.cache/runtime");
+  return rt::Option::path("cache_dir",
+                          "The folder for the cached index. Default: ~/.cache/runtime");
 }
 
 struct Store::Draft {
@@ -139,7 +141,7 @@ Store::Store(const rt::Options& options, const std::string& kind, const std::str
     if (open(signature) &&
         are_unchanged(*file_, footer_.dependencies_at, footer_.dependencies_bytes))
       return;
-    // One process builds it. The other ranks wait here, and then all check it at once.
+    // One process builds the index. The other ranks wait here, and then verify it in parallel.
     std::error_code reported_below;
     fs::create_directories(cache_folder, reported_below);
     const File lock(std::fopen((path_.string() + ".lock").c_str(), "a"), std::fclose);

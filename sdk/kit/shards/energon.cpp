@@ -1,5 +1,5 @@
-// Megatron-Energon's .nv-meta/split.yaml or split.json, which lists each split's shards and what to
-// leave out.
+// Reads Megatron-Energon's .nv-meta/split.yaml or split.json, which lists each split's shards and
+// the samples to exclude.
 #include <yaml-cpp/yaml.h>
 
 #include <runtime/kit/shards.hpp>
@@ -10,7 +10,7 @@ namespace {
 // yaml-cpp takes hundreds of bytes for each item.
 constexpr size_t kMaxSplitBytes = 1 << 24, kMaxNames = 1 << 21, kMaxListBytes = 1 << 28;
 
-// Ranges and YAML's aliases both let a short file stand for very many names.
+// Brace ranges and YAML aliases both let a short file expand to a huge number of names.
 std::vector<std::string> names_in(const YAML::Node& list, const files::Path& path) {
   std::vector<std::string> names;
   if (!list || list.IsNull()) return names;
@@ -34,7 +34,7 @@ bool leaves_its_folder(const files::Path& name) {
   return name.is_absolute() || std::count(name.begin(), name.end(), "..") > 0;
 }
 
-// Energon prefers the YAML file. Its parser also reads JSON.
+// Energon prefers the YAML file. The YAML parser also reads JSON.
 files::Path split_file(const files::Path& folder) {
   for (const char* name : {"split.yaml", "split.json"}) {
     if (files::status_of(folder / name)) return folder / name;
@@ -44,7 +44,7 @@ files::Path split_file(const files::Path& folder) {
 
 struct Lists {
   std::vector<std::string> chosen;
-  std::set<std::string> trained;   // if another split is chosen
+  std::set<std::string> trained;   // the train split, if another is chosen
   std::set<std::string> excluded;  // SHARD, or SHARD/KEY
 };
 

@@ -1,6 +1,6 @@
-// Which sample a member belongs to. In WebDataset a key ends at the first dot of the file's own
-// name, but people's files have dots in theirs, such as 2024.07.11.jpg. So any stem that has all
-// required parts is a key too.
+// Decides which sample a tar member belongs to. In WebDataset a key ends at the first dot of the
+// base name, but real file names contain dots, as in 2024.07.11.jpg. So any stem that has all
+// required parts is also a key.
 #include <algorithm>
 #include <optional>
 
@@ -20,7 +20,7 @@ std::string up_to_first_dot(const std::string& name) {
   return name.substr(0, name.find('.', own_name_at(name) + 1));
 }
 
-// The name without one of these endings, if it has one.
+// Returns the name without its suffix, if that is one of `parts`.
 std::optional<std::string> stem_of(const std::string& name, const Parts& parts) {
   const std::string own = files::lower_case(name.substr(own_name_at(name)));
   size_t longest = 0;
@@ -49,7 +49,7 @@ class Keys {
     }
   }
 
-  // The longest key with all required parts that `name` extends after a dot.
+  // Returns the longest key that has all required parts and is a prefix of `name`, up to a dot.
   std::optional<std::string> whole_key_of(const std::string& name) const {
     for (size_t dot = name.rfind('.'); dot != kNone && dot > own_name_at(name);
          dot = name.rfind('.', dot - 1)) {
@@ -58,7 +58,8 @@ class Keys {
     return std::nullopt;
   }
 
-  // For a member of no whole sample: it is split as its neighbours are.
+  // Returns the key of a member that belongs to no complete sample. It is split like its
+  // neighbours.
   std::string other_key_of(const std::string& name) const {
     const std::string key = up_to_first_dot(name);
     return key != name && dotted_.contains(key) ? name.substr(0, name.rfind('.')) : key;
@@ -68,7 +69,7 @@ class Keys {
   std::set<std::string> whole_, dotted_;
 };
 
-// Every member that is not hidden, and not one of the ._ companions that macOS packs.
+// Groups the members by key, except hidden files and the ._ files that macOS adds.
 std::map<std::string, Entry> group_members(const Shard& shard, const std::vector<Parts>& required) {
   std::map<std::string, Extent> members = list_members(shard.path);
   std::erase_if(members, [](const auto& member) {
@@ -122,7 +123,7 @@ std::map<std::string, Entry> entries_of(const Shard& shard, const std::vector<Pa
              taken.contains(part.second.offset);
     });
   };
-  // A shard of nothing else keeps them, so that they are refused for what they lack.
+  // If a shard holds only metadata, it is kept, so that the error names the missing parts.
   if (!std::ranges::all_of(entries, is_notes)) {
     if (const auto notes = std::ranges::find_if(entries, is_notes); notes != entries.end())
       rt::log(shard.path.string(), ": leaving out notes and metadata, such as ", notes->first);

@@ -20,11 +20,11 @@ constexpr int kIndexFormat = 3;
 std::string listed(const auto& parts) {
   std::string text;
   for (const std::string& part : parts)
-    text += (text.empty() ? "" : ", ") + (part.empty() ? "a member with no ending" : "." + part);
+    text += (text.empty() ? "" : ", ") + (part.empty() ? "a member with no suffix" : "." + part);
   return text;
 }
 
-// Other archives, parts of a download, and lists of records that only some datasets would take.
+// Matches other archives, partial downloads, and lists of records that only some datasets read.
 bool may_be_a_shard(const files::Path& file) {
   const std::string name = files::lower_case(file.filename().string());
   return (name.find(".tar.") != std::string::npos && !files::is_metadata_file(file) &&
@@ -58,15 +58,16 @@ records::Store open_store(const rt::Options& options, const std::vector<Shard>& 
 }  // namespace
 
 rt::Option split_option() {
-  return rt::Option::string("split", "Of an Energon folder: train, val or test. Default: train");
+  return rt::Option::string("split",
+                            "The split of an Energon folder: train, val or test. Default: train");
 }
 
 std::vector<Shard> find(const rt::Options& options, const files::Path& path,
                         const std::vector<std::string>& record_fields) {
   if (files::is_folder(path / ".nv-meta")) return energon_split(options, path);
   if (options.find<std::string>("split").value_or("train") != "train")
-    options.refuse("split", path.string(), " is no Energon folder, since it has no .nv-meta");
-  // Compressed ones are found so that they can be refused by name.
+    options.refuse("split", path.string(), " is not an Energon folder, since it has no .nv-meta");
+  // Compressed tars are included so that the error can name them.
   const std::vector<std::string> suffixes{".tar",     ".tgz",    ".tar.gz",
                                           ".tar.bz2", ".tar.xz", ".tar.zst"};
   if (!files::is_folder(path))

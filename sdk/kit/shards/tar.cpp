@@ -14,10 +14,11 @@ namespace {
 
 constexpr int64_t kBlockBytes = 512;
 constexpr size_t kMaxNameBytes = 4096;
-// A member's last block, the end mark, and the rest of a record of 20 blocks.
+// This covers a member's last block, the end-of-archive marker, and the rest of a 20-block record.
 constexpr int64_t kMaxPaddingBytes = 23 * kBlockBytes;
 
-// Feeds libarchive from a file that retries. An exception waits here while libarchive returns.
+// Feeds libarchive from a file whose reads are retried. An exception is stored until libarchive
+// returns.
 struct FileSource {
   static la_ssize_t read(archive* /*reader*/, void* self, const void** bytes) {
     FileSource& input = *static_cast<FileSource*>(self);
@@ -70,14 +71,14 @@ std::map<std::string, Extent> list_members(const files::Path& tar) {
     const auto format = input.failure ? std::nullopt : files::describe_non_text(input.file);
     if (format && !format->starts_with("a tar"))
       refuse("shards are read in place, so they must be unpacked tar files, but it is ", *format);
-    refuse("it is damaged, cut short or no tar file (", cause(), "); copy it again");
+    refuse("it is damaged, cut short or not a tar file (", cause(), "); copy it again");
   }
 
   std::map<std::string, Extent> members;
   std::string name;
   int64_t end = 0;
   archive_entry* entry = nullptr;
-  // A warning is about a name that the locale cannot show; its bytes serve as well.
+  // A warning only means that the locale cannot show a name, whose bytes are still usable.
   for (int status = 0; (status = archive_read_next_header(reader.get(), &entry)) != ARCHIVE_EOF;) {
     if (status != ARCHIVE_OK && status != ARCHIVE_WARN)
       refuse("it is damaged or cut short after \"", name, "\" (", cause(), "); copy it again");

@@ -37,7 +37,7 @@ void AddedTokens::Finder::add(const std::string& text, Added token) {
   first_bytes.set(static_cast<unsigned char>(text[0]));
 }
 
-// Of the tokens that start first, the longest.
+// Matches the leftmost token, and the longest if several start there.
 std::vector<Piece> AddedTokens::Finder::split(std::string_view text) const {
   std::vector<Piece> pieces;
   for (size_t at = 0; at < text.size();) {

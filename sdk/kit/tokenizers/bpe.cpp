@@ -5,7 +5,7 @@
 
 namespace rt::tokenizers {
 
-// Printable Latin-1 stands for itself, and the other bytes count on from U+0100.
+// Printable Latin-1 bytes map to themselves, and the others to consecutive code points from U+0100.
 std::vector<std::string> byte_symbols(std::string_view bytes) {
   static const std::vector<std::string> table = [] {
     std::vector<std::string> symbols;
@@ -62,7 +62,7 @@ Ids Bpe::merge(Ids symbols) const {
     return found != merges_.end() ? &found->second : nullptr;
   };
 
-  using Candidate = std::pair<int64_t, int64_t>;  // rank, place
+  using Candidate = std::pair<int64_t, int64_t>;  // rank, position
   std::priority_queue<Candidate, std::vector<Candidate>, std::greater<>> queue;
   const auto offer = [&](int64_t left) {
     if (const Merge* merge = merge_at(left)) queue.emplace(merge->rank, left);

@@ -12,16 +12,16 @@ constexpr int64_t kMaxSentinels = 1 << 16;
 const Names kTokenGroups{"additional_special_tokens", "extra_special_tokens",
                          "model_specific_special_tokens"};
 
-// The readers of these obey or refuse their values.
+// The code that reads these keys either applies or refuses their values.
 const Names kRead{kListed,     "tokenizer_class",   "chat_template",   "add_prefix_space",
                   "legacy",    "fix_mistral_regex", "padding_side",    "truncation_side",
                   "extra_ids", "model_max_length",  "sp_model_kwargs", "split_special_tokens",
                   "auto_map",  "init_inputs"};
 
 const Names kHarmless{
-    // transformers passes over these for the classes that are supported.
+    // transformers ignores these for the supported classes.
     "add_bos_token", "add_eos_token", "do_lower_case", "use_default_system_prompt", "suffix_first",
-    // Each call of a tokenizer says how to cut and pad, and what to return.
+    // Each call of a tokenizer sets its truncation, its padding and what it returns.
     "max_len", "max_length", "stride", "truncation", "truncation_strategy", "padding",
     "pad_to_multiple_of", "pad_token_type_id", "model_input_names", "return_tensors",
     "return_token_type_ids", "trim_offsets",
@@ -54,7 +54,8 @@ bool names_a_token(const std::string& key, const Json& value) {
          (value.is_string() || value.is_object());
 }
 
-// With every flag that tokenizer.json needs, from a spelling or an object that has some of them.
+// Completes a token, given as a string or a partial object, with every flag that tokenizer.json
+// needs.
 Json as_added(const Json& given, bool is_special) {
   Json token = given.is_string() ? Json{{"content", given}} : given;
   token.erase("__type");
@@ -65,7 +66,7 @@ Json as_added(const Json& given, bool is_special) {
   return token;
 }
 
-// The added tokens of a tokenizer.json, which can be changed and added to.
+// An editable view of the added tokens of a tokenizer.json.
 class Vocabulary {
  public:
   explicit Vocabulary(Json& file)
@@ -73,7 +74,7 @@ class Vocabulary {
     if (pieces_.is_array()) next_ = std::ssize(pieces_);
     for (auto id = pieces_.begin(); pieces_.is_object() && id != pieces_.end(); ++id)
       next_ = std::max(next_, id_of(*id) + 1);
-    // The library numbers them itself, whatever the file says.
+    // The tokenizers library assigns these ids itself, whatever the file says.
     for (const Json& token : std::exchange(added_, Json::array()))
       put_at(id_of(token.at("id")), as_added(token, false), "added_tokens");
   }
@@ -83,7 +84,7 @@ class Vocabulary {
     return place != places_.end() ? &added_[place->second] : nullptr;
   }
 
-  // Among the model's own tokens.
+  // Looks only in the model's vocabulary, without the added tokens.
   std::optional<int64_t> piece_id(const std::string& spelling) const {
     if (pieces_.is_object())
       return pieces_.contains(spelling) ? std::optional(id_of(pieces_[spelling])) : std::nullopt;
@@ -141,7 +142,7 @@ Config::Config(files::Path folder, std::string default_class)
   if (!values_.contains(kListed)) read_legacy_files();
 }
 
-// transformers reads these only if the config lists no added tokens, and they then overrule it.
+// transformers reads these only if the config lists no added tokens, and they then override it.
 void Config::read_legacy_files() {
   if (const files::Path names = folder_ / "special_tokens_map.json"; exists(names)) {
     with_json(names, [&](const Json& file) {
@@ -181,7 +182,7 @@ void Config::check(Names classes, const std::optional<std::vector<std::string>>&
   expect("sp_model_kwargs", Json::object());
   expect("init_inputs", Json::array());
   if (given("auto_map").is_array() || given("auto_map").contains("AutoTokenizer"))
-    rt::refuse(path().string(), " names Python code of its own in auto_map, which is never run; ",
+    rt::refuse(path().string(), " names custom Python code in auto_map, which is never run; ",
                "remove that key if tokenizer.json gives the same ids");
 }
 
@@ -207,7 +208,7 @@ void Config::apply(Json& file) {
   for (const auto& [id, token] : listed_) {
     if (token.is_object()) {
       vocabulary.put_at(id, token, "added_tokens_decoder in tokenizer_config.json");
-    } else {  // the flags of tokenizer.json count before those of added_tokens.json
+    } else {  // tokenizer.json's flags win over those of added_tokens.json
       const Json* known = vocabulary.find(token);
       vocabulary.put_at(id, known != nullptr ? *known : as_added(token, is_unnamed_special(token)),
                         "added_tokens.json");

@@ -4,7 +4,7 @@
 namespace rt::tokenizers {
 namespace {
 
-// Each step may multiply a text's length, so that a few of them could fill any memory.
+// Each step can multiply a text's length, so without limits a few steps could exhaust memory.
 constexpr size_t kMaxSteps = 64, kMaxInsertedBytes = 64, kMaxGrowth = 64;
 
 void check_growth(size_t before, size_t after) {
@@ -162,7 +162,7 @@ Splitter one_splitter(const Json& step) {
 
 }  // namespace
 
-// transformers sets truncation and padding anew for each call, and the decoder gives no ids.
+// transformers sets truncation and padding on each call, and the decoder does not affect ids.
 const Json& model_of(const Json& file) {
   check_keys(file, "it",
              {"version", "added_tokens", "normalizer", "pre_tokenizer", "model", "post_processor",

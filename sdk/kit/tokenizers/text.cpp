@@ -14,7 +14,7 @@ const uint8_t* bytes_of(std::string_view text) {
   return reinterpret_cast<const uint8_t*>(text.empty() ? "" : text.data());
 }
 
-// Stops, and gives false, at the first bytes that are no character.
+// Stops and returns false at the first invalid UTF-8 sequence.
 template <typename Visit>
 bool for_each_character(std::string_view text, const Visit& visit) {
   for (int32_t code_point = 0; !text.empty();) {
@@ -57,7 +57,7 @@ bool is_utf8(std::string_view bytes) {
 std::string checked_text(std::string_view bytes, const std::string& name) {
   if (bytes.starts_with("\xEF\xBB\xBF")) bytes.remove_prefix(3);
   if (!is_utf8(bytes) || bytes.find('\0') != std::string_view::npos)
-    rt::refuse(name, " is not UTF-8 text; save it as that");
+    rt::refuse(name, " is not UTF-8 text; save it as UTF-8");
   return std::string(bytes);
 }
 
@@ -122,7 +122,7 @@ std::string replace_all(std::string_view text, std::string_view old, std::string
 }
 
 std::string lower_case(std::string_view text) {
-  constexpr int32_t kDottedCapitalI = 0x130;  // the one letter that becomes two
+  constexpr int32_t kDottedCapitalI = 0x130;  // the only letter that lowercases to two
   std::string lower;
   for_each_character(text, [&](int32_t code_point, std::string_view /*bytes*/) {
     lower += code_point == kDottedCapitalI ? "i\u0307" : utf8_of(utf8proc_tolower(code_point));
@@ -139,7 +139,7 @@ Regex::Regex(const std::string& pattern) {
                     PCRE2_UTF | PCRE2_UCP | PCRE2_NEVER_BACKSLASH_C, &error, &place, nullptr);
   if (code == nullptr)
     rt::refuse("the pattern ", pattern, " is not supported: ", pcre_message(error));
-  pcre2_jit_compile(code, PCRE2_JIT_COMPLETE);  // if it cannot, matching is only slower
+  pcre2_jit_compile(code, PCRE2_JIT_COMPLETE);  // if this fails, matching is only slower
   code_ = std::shared_ptr<pcre2_code>(code, pcre2_code_free);
 }
 

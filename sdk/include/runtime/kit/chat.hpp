@@ -1,4 +1,4 @@
-// From a conversation and its images to the fields of a sample.
+// Turns a conversation and its images into the fields of a sample, like a transformers processor.
 #pragma once
 
 #include <runtime/dataset.hpp>
@@ -7,10 +7,10 @@
 
 namespace rt::chat {
 
-// A conversation with each image's tokens in place.
+// A tokenized conversation in which each image is expanded to its tokens.
 struct Sequence {
   Ids ids, labels;
-  size_t image_count = 0;  // the first so many are in it
+  size_t image_count = 0;  // how many of the conversation's images fit
   bool is_truncated = false;
 };
 
@@ -21,10 +21,11 @@ class Processor {
   Processor& operator=(const Processor&) = delete;
 
   bool takes_images() const { return settings.images.fit != "none"; }
-  // Refuses a conversation whose marks are not as many as its images.
+  // Refuses a conversation whose number of image placeholders differs from `image_count`.
   Encoded encode(const std::vector<Turn>& turns, int64_t image_count,
                  bool add_generation_prompt = false) const;
-  // It ends before the first token or image that does not fit `max_length`.
+  // Expands each image to its tokens, and stops before the first token or image that exceeds
+  // `max_length`.
   Sequence expand(const Encoded& encoded, const std::vector<images::Size>& sizes,
                   int64_t max_length) const;
   void fill(const rt::Sample& sample, const Encoded& encoded,

@@ -1,5 +1,5 @@
-// WebDataset: tar files in which the members `KEY.PART` make up the sample KEY. Members are read in
-// place, and no name inside a tar is ever used as a path.
+// Reads WebDataset shards: tar files in which the members `KEY.PART` make up the sample KEY.
+// Members are read in place, and no name inside a tar is ever used as a path.
 #pragma once
 
 #include <map>
@@ -18,48 +18,48 @@ struct Shard {
   std::set<std::string> excluded_keys{};
 };
 
-// Without any ./ in front.
+// Removes any leading "./".
 std::string plain_name(std::string_view name);
-// The regular files of a tar, by name.
+// Lists the regular files of a tar, by name.
 std::map<std::string, Extent> list_members(const files::Path& tar);
 
-// `split`, for a dataset's options.
+// Declares a dataset's `split` option.
 rt::Option split_option();
-// The shards that `path` is or holds: a tar, a folder of them, or an Energon folder. None if it is
-// something else. A .json file beside them is refused if its records have one of `record_fields`.
+// Returns the shards at `path`, which is a tar, a folder of tars or an Energon folder. Any other
+// path gives none. A .json file beside them is refused if its records have one of `record_fields`.
 std::vector<Shard> find(const rt::Options& options, const files::Path& path,
                         const std::vector<std::string>& record_fields = {});
 std::vector<Shard> energon_split(const rt::Options& options, const files::Path& folder);
 
-// Any of these parts will do, the first listed before the others.
+// Alternative suffixes for one part of a sample, in order of preference.
 using Parts = std::vector<std::string>;
 
 struct Entry {
   std::string name() const;  // for messages
   const Extent* find(const Parts& wanted) const;
-  // Both refuse an entry that has none of them.
+  // Both refuse an entry that has none of the wanted parts.
   const Extent& require(const Parts& wanted) const;
   std::string read(const Parts& wanted, int64_t max_bytes) const;
 
   files::Path shard;
   std::string key;
-  std::map<std::string, Extent> parts;  // in lower case
+  std::map<std::string, Extent> parts;  // by lower-case suffix
 };
 
-// A shard's samples by key, without those that are excluded. Any may lack `required` parts.
+// Returns a shard's samples by key, without the excluded ones. Some may lack `required` parts.
 std::map<std::string, Entry> entries_of(const Shard& shard, const std::vector<Parts>& required);
 
-// Visits the samples of all shards, each shard's in the bytewise order of their keys. More than
-// data.max_skipped of them without the `required` parts are refused.
+// Visits the samples of all shards, each shard's sorted bytewise by key. Refuses the data if more
+// than data.max_skipped samples lack a `required` part.
 void for_each_entry(const rt::Options& options, const std::vector<Shard>& shards,
                     const std::vector<Parts>& required,
                     const std::function<void(size_t shard, const Entry&)>& visit);
 
-// Of a member, for a dataset's contents_hash: its size and its bytes, or for an image or a member
-// of over 1 MiB, the first and the last 4 KiB of them.
+// Hashes a member's size and bytes, for a dataset's contents_hash. Of an image or a member over 1
+// MiB, it reads only the first and last 4 KiB.
 uint64_t hash_of_member(const files::InputFile& shard, const std::string& part, Extent extent);
 
-// Those samples by number, through an index.
+// Gives random access to the samples of all shards, through a cached index.
 class Samples {
  public:
   Samples(const rt::Options& options, std::vector<Shard> shards,

@@ -1,4 +1,4 @@
-// A language model's tokenizer.json: byte-level or SentencePiece-style BPE.
+// Runs a language model's tokenizer.json, with byte-level or SentencePiece-style BPE.
 #pragma once
 
 #include <set>
@@ -11,21 +11,22 @@ namespace rt::tokenizers {
 
 class Tokenizer {
  public:
-  // `also_special` are ids of added tokens that count as special whatever the file says.
+  // `also_special` lists ids of added tokens that count as special, whatever the file says.
   explicit Tokenizer(const Json& file, const std::set<int64_t>& also_special = {});
 
   const AddedTokens& added() const { return added_; }
-  // Special tokens in it stay text. `is_first` says that nothing was spelled out before it.
+  // Special tokens that are spelled out in `text` are tokenized as plain text. `is_first` says that
+  // `text` starts the whole input.
   Ids encode(std::string_view text, bool is_first) const;
-  // Leaves special tokens out.
+  // Skips special tokens.
   std::string decode(const Ids& ids) const;
 
   std::optional<int64_t> find_special(const std::string& token) const {
     return added_.find_special(token);
   }
-  // Empty for an id that it does not have.
+  // Returns an empty string for an unknown id.
   std::string token(int64_t id) const;
-  // What the tokenizer puts around a text when it is asked to add special tokens.
+  // These are the ids that add_special_tokens=True puts before and after a text.
   const Ids& opening() const { return opening_; }
   const Ids& closing() const { return closing_; }
 

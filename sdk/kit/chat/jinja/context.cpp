@@ -28,7 +28,8 @@ struct Extent {
 }  // namespace
 
 Context::Context(const Value& variables) : scopes(1, variables) {
-  // Naming a variable copies it, and sound templates name all the messages for each of them.
+  // Reading a variable copies it, and normal templates read the whole list of messages once per
+  // message.
   Extent given;
   given.add(variables);
   work_left_ = kFreeWork + kCopiesPerValue * static_cast<double>(given.values * given.bytes);

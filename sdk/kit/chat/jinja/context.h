@@ -1,4 +1,4 @@
-// The state of one rendering: its variables, and the work that it may still do.
+// The state of one rendering: its variables, and its remaining work budget.
 #pragma once
 
 #include "values.h"
@@ -10,10 +10,11 @@ class Context {
   // `variables` is an object.
   explicit Context(const Value& variables);
 
-  // Null if no scope has it.
+  // Returns null if no scope has the variable.
   Value* find(const std::string& name);
 
-  // Work counts in bytes made. These refuse a template that runs away, or nests values too deep.
+  // Work is counted in bytes produced. These refuse a runaway template, and values nested too
+  // deeply.
   void spend(size_t bytes);
   void spend_on(const Value& value);
 

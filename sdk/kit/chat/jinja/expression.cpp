@@ -11,7 +11,7 @@ Expression negated(const Expression& inner) {
   return [inner](Context& context) -> Value { return !is_true(inner(context)); };
 }
 
-// Each function parses one level of precedence, from the loosest down.
+// Each function parses one level of precedence, from the lowest to the highest.
 class Parser {
  public:
   explicit Parser(Lexer& lexer) : lexer_(lexer) {}
@@ -42,7 +42,7 @@ class Parser {
   }
 
  private:
-  // Those given by name go into one object at the end.
+  // Keyword arguments are collected into one object at the end of the list.
   Expression list_until(std::string_view closing) {
     std::vector<std::pair<std::string, Expression>> items;
     while (!lexer_.accept(closing)) {

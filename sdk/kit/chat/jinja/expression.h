@@ -5,7 +5,7 @@
 
 namespace rt::jinja {
 
-// Copies share their code, and each result counts as work.
+// A compiled expression. Copies share its code, and each result counts against the work budget.
 class Expression {
  public:
   template <std::invocable<Context&> Evaluate>

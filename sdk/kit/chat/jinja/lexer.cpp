@@ -5,11 +5,11 @@
 namespace rt::jinja {
 namespace {
 
-// Evaluating recurses, at worst once for each token.
+// Evaluation recurses, at worst once per token.
 constexpr size_t kMaxTokens = 1 << 13;
 constexpr size_t kMaxSourceBytes = 1 << 20, kMaxNameBytes = 256;
 
-// Where the first tag or comment opens, or the end.
+// Returns where the first tag or comment opens, or the text's size.
 size_t find_opening(std::string_view text) {
   for (size_t at = 0; at + 1 < text.size(); ++at) {
     const char next = text[at + 1];
@@ -58,7 +58,7 @@ Lexer::Lexer(const std::string& source) {
     const bool is_block = opening == "{%" || opening == "{#";
     rest.remove_prefix(open + opening.size());
 
-    // A block takes the indentation before it, and the line break after it.
+    // This implements Jinja's lstrip_blocks and trim_blocks.
     const size_t offset = text.data() - lines.data(), kept = text.find_last_not_of(" \t") + 1;
     if (rest.starts_with('-')) {
       text = tokenizers::trim_end(text);

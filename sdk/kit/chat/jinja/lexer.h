@@ -21,9 +21,9 @@ class Lexer {
   const Token& peek(size_t ahead = 0) const {
     return tokens_[std::min(place_ + ahead, tokens_.size() - 1)];
   }
-  // Whether a name or a sign with this text is there.
+  // Returns whether the token at that position is a name or a sign with this text.
   bool sees(std::string_view text, size_t ahead = 0) const;
-  // Passes it if it is next.
+  // Consumes the next token if it has this text.
   bool accept(std::string_view text);
   void expect(std::string_view text);
   std::string take(Token::Kind kind);

@@ -65,7 +65,7 @@ Statement parse_for(Lexer& lexer) {
   return [=](Context& context, std::string& out) {
     Value items = Value::array();
     const Value all = source(context);
-    // Python keeps a dictionary's keys in the order written, which values here have lost.
+    // Python iterates over a dictionary in insertion order, which these values do not keep.
     if (all.is_object() && all.size() > 1) rt::refuse("a loop over a dictionary is not supported");
     for (const Value& one : items_of(all)) {
       context.spend(kIterationWork);
@@ -90,7 +90,7 @@ Statement parse_set(Lexer& lexer) {
   return [=](Context& context, std::string& /*out*/) {
     Value result = value(context);
     Value* holder = member.empty() ? &context.scopes.back() : context.find(name);
-    if (holder == nullptr) rt::refuse(name, " is no namespace");
+    if (holder == nullptr) rt::refuse(name, " is not a namespace");
     (*holder)[member.empty() ? name : member] = std::move(result);
   };
 }
@@ -117,7 +117,7 @@ Statement parse_statement(Lexer& lexer) {
   return body;
 }
 
-// Up to the tag that ends or continues the enclosing one.
+// Parses up to the tag that ends or continues the enclosing block.
 Statement parse_body(Lexer& lexer) {
   const auto is_over = [&] {
     const std::string& word = lexer.peek(1).text;

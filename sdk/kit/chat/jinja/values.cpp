@@ -16,7 +16,7 @@ std::string seen(const Value& value) {
   return without_marks(as_text(value));
 }
 
-// Each mark joins the character before it, or else the first.
+// Each mark is attached to the character before it, or else to the first character.
 std::vector<std::string> marked_characters(std::string_view text) {
   std::vector<std::string> all;
   std::string leading;
@@ -52,7 +52,7 @@ Value on_integers(const std::string& sign, int64_t a, int64_t b) {
   return sign == "%" ? remainder : (a - remainder) / b;
 }
 
-// These are for the names of roles.
+// Only ASCII is supported, since templates use these filters on role names.
 std::string recased(std::string text, const std::string& name) {
   if (std::ranges::any_of(without_marks(text), [](unsigned char byte) { return byte > 0x7F; }))
     rt::refuse(name, " is supported only on ASCII text");
@@ -69,11 +69,11 @@ std::string recased(std::string text, const std::string& name) {
   return text;
 }
 
-// Of white space, or of the characters of the one argument. Marks stay.
+// Strips white space, or the characters of the single argument. Marks are kept.
 std::string stripped(std::string_view text, const Value& arguments, bool at_start, bool at_end) {
   const std::vector<std::string> listed = tokenizers::characters(
       arguments.empty() ? "\x1C\x1D\x1E\x1F"
-                        : arguments[0].get<std::string>());  // Python's further spaces
+                        : arguments[0].get<std::string>());  // Python also treats these as spaces
   const std::set<std::string> unwanted(listed.begin(), listed.end());
   const auto strip = [&](auto one, const auto& end) {
     for (; one != end; ++one) {

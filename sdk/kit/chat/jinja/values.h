@@ -1,4 +1,4 @@
-// What Jinja and Python do with values.
+// Implements Jinja's and Python's operations on values.
 #pragma once
 
 #include <runtime/kit/tokenizers/text.hpp>
@@ -19,7 +19,7 @@ std::string without_marks(std::string_view text);
 
 bool is_true(const Value& value);
 std::string as_text(const Value& value);
-// What a loop goes through.
+// Returns the items that a for loop iterates over.
 Value items_of(const Value& value);
 Value item(const Value& holder, const Value& key);
 Value slice(const Value& value, const Value& start, const Value& stop, const Value& step);
@@ -27,9 +27,9 @@ Value operate(const std::string& sign, const Value& left, const Value& right);
 
 // `arguments` is an array.
 bool passes(const std::string& test, const Value& value, const Value& arguments);
-// A filter, or a method of a string or a dictionary.
+// Applies a filter, or a method of a string or a dictionary.
 Value apply(const std::string& name, const Value& value, const Value& arguments);
-// What `apply` would insert, which may be far more than all that it is given.
+// Returns how many bytes `apply` would insert, which may be far more than the size of its input.
 size_t inserted_bytes(const std::string& name, const Value& value, const Value& arguments);
 
 }  // namespace rt::jinja

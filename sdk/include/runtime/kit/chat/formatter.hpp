@@ -1,4 +1,4 @@
-// From the turns of a conversation to token ids, through the model's chat template.
+// Applies a model's chat template to the turns of a conversation, and tokenizes the result.
 #pragma once
 
 #include <map>
@@ -14,20 +14,20 @@ namespace rt::chat {
 
 using tokenizers::Ids;
 
-// An image is one image token here.
+// Each image is still a single token here.
 struct Encoded {
   Ids ids;
   std::vector<bool> is_answer;
 };
 
-// Jinja texts, by the name of their format.
+// Returns the Jinja source of each built-in chat format, by name.
 const std::map<std::string, std::string>& built_in_templates();
 
 class Formatter {
  public:
   Formatter(const Settings& settings, const tokenizers::Tokenizer& tokenizer);
 
-  // With `asks`, it ends where the next answer would begin.
+  // With `add_generation_prompt`, the result ends where the next answer would begin.
   Encoded encode(std::vector<Turn> turns, bool add_generation_prompt = false) const;
   const std::set<int64_t>& end_ids() const { return end_ids_; }
   bool takes_parts() const { return roles_with_parts_.contains("user"); }
@@ -44,7 +44,7 @@ class Formatter {
   Rendered find_answers(const std::vector<Turn>& turns, bool add_generation_prompt) const;
   Encoded tokenize(const Rendered& rendered) const;
   std::string named(const char* key) const;
-  // That format drops the question, and ends an answer with a line break.
+  // The "plain" format drops the question, and ends an answer with a line break.
   bool is_plain() const { return settings_.chat_template == built_in_templates().at("plain"); }
   bool shows(const std::vector<Turn>& turns, bool add_generation_prompt = false) const;
   void probe_forms(const std::vector<Turn>& turns);
@@ -55,8 +55,8 @@ class Formatter {
   std::optional<jinja::Template> template_;
   std::string image_token_;
   bool is_built_in_;
-  std::set<std::string> roles_with_parts_;  // their contents are lists, as for a processor
-  std::set<std::string> roles_with_both_;   // their contents keep the form that the record has
+  std::set<std::string> roles_with_parts_;  // their content is a list, as in a processor
+  std::set<std::string> roles_with_both_;   // their content may be a list or a string
   std::set<int64_t> end_ids_;
 };
 

@@ -1,5 +1,5 @@
-// The part of Jinja that chat templates use, with transformers' settings. What lies outside it is
-// refused, when it is parsed or when it is reached.
+// The subset of Jinja that chat templates use, with transformers' settings. Anything else is
+// refused, either when it is parsed or when it is executed.
 #pragma once
 
 #include <runtime/kit/tokenizers/text.hpp>

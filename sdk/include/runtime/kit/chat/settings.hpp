@@ -1,4 +1,5 @@
-// How a model wants its conversations and images. It hands this to its dataset as properties.
+// These settings say how a model wants its conversations and images processed. The model publishes
+// them to its dataset as properties.
 #pragma once
 
 #include <array>
@@ -11,11 +12,12 @@ constexpr const char* kSettingsProperty = "conversation_settings";  // Settings,
 constexpr const char* kTokenizerProperty = "tokenizer.json";        // that file's text
 
 struct ImageSettings {
-  // "crop": the short side to `resize_to`, then the centre. "stretch": the same with both sides.
-  // "free": any shape, with a token that ends each row. "none": the model takes no images.
+  // "crop" resizes the short side to `resize_to` and crops the centre. "stretch" resizes both sides
+  // before the crop. "free" keeps the aspect ratio, and ends each row of patches with a token.
+  // "none" means that the model takes no images.
   std::string fit = "none";
   int64_t side = 0, resize_to = 0, patch_size = 1;
-  int64_t token_id = -1, extra_tokens = 0;  // a class token's, if the decoder gets it
+  int64_t token_id = -1, extra_tokens = 0;  // extra_tokens is 1 if the decoder gets a class token
   bool is_bilinear = false, pads_to_square = false;
   std::array<double, 3> mean{0.48145466, 0.4578275, 0.40821073};
   std::array<double, 3> deviation{0.26862954, 0.26130258, 0.27577711};
@@ -30,7 +32,7 @@ struct Settings {
   std::map<std::string, std::string> named_tokens{};  // by their key, such as eos_token
   std::string system_prompt{};
   ImageSettings images;
-  // Why the tokenizer's files cannot give ids. Data that is already tokenized does not mind.
+  // If not empty, this says why the tokenizer's files cannot be used. Tokenized data is unaffected.
   std::string refusal{};
 };
 

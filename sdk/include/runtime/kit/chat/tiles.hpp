@@ -1,4 +1,4 @@
-// Images as transformers' image processors prepare them, with tiling after InternVL.
+// Preprocesses images as transformers' image processors do, with InternVL's tiling.
 #pragma once
 
 #include <runtime/kit/chat/settings.hpp>
@@ -6,13 +6,15 @@
 
 namespace rt::chat {
 
-// Whether `tile_sizes` looks at its argument.
+// Returns whether `tile_sizes` depends on the image's size.
 bool sizes_vary(const ImageSettings& settings);
-// Of what the encoder gets for an image: one tile, or several, row by row, and then the thumbnail.
+// Returns the sizes of the tiles that the encoder gets for an image: one tile, or several in
+// row-major order and then the thumbnail.
 std::vector<images::Size> tile_sizes(const ImageSettings& settings, images::Size size);
 std::vector<images::Image> tiles_of(const ImageSettings& settings, const images::Image& image);
 
-// [tiles, 3, height, width], normalised. Smaller tiles have zeros below and to the right.
+// Returns normalized [tiles, 3, height, width] values. Smaller tiles are zero-padded at the bottom
+// and the right.
 std::vector<float> pixel_values(const ImageSettings& settings,
                                 const std::vector<images::Image>& tiles, images::Size padded);
 

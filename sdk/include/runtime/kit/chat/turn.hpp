@@ -1,4 +1,4 @@
-// One turn of a conversation, before the chat template gives it a format.
+// One turn of a conversation, before the chat template is applied.
 #pragma once
 
 #include <array>
@@ -10,7 +10,7 @@
 namespace rt::chat {
 
 constexpr std::string_view kImagePlaceholder = "<image>";
-// What chat templates call an answer's reasoning.
+// Chat templates look for an answer's reasoning under these keys.
 constexpr std::array kReasoningKeys{"reasoning_content", "reasoning", "thinking", "thought"};
 
 struct Part {
@@ -18,7 +18,8 @@ struct Part {
 
   std::string text{};
   bool is_image = false;
-  bool has_own_line = false;  // a format that does not place images puts a line break after it
+  // True if a line break follows the image when the parts are joined into a string.
+  bool has_own_line = false;
 };
 
 struct Turn {
@@ -26,16 +27,16 @@ struct Turn {
 
   void add_text(std::string_view text) { parts.push_back({std::string(text)}); }
   void add_image(bool has_own_line) { parts.push_back({"", true, has_own_line}); }
-  // Text in which kImageMark stands for an image.
+  // Adds text in which each kImagePlaceholder marks an image.
   void add_with_placeholders(std::string_view text);
   int64_t image_count() const;
-  // The key of `fields` that has an answer's reasoning, or null.
+  // Returns the key of `fields` that holds an answer's reasoning, or null.
   const char* reasoning_key() const;
 
   std::string role;  // system, user or assistant
   std::vector<Part> parts{};
   bool is_list = false;                              // its content came as a list of parts
-  bool is_trained = true;                            // for an answer
+  bool is_trained = true;                            // applies only to answers
   nlohmann::json fields = nlohmann::json::object();  // its other keys, which the template gets
 };
 

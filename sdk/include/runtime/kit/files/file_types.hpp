@@ -1,4 +1,4 @@
-// What a file is, by its name or by its first bytes.
+// Recognizes file types by name or by their first bytes.
 #pragma once
 
 #include <optional>
@@ -8,10 +8,11 @@
 
 namespace rt::files {
 
-// Notes, settings, indexes and checksums, which lie beside data and hold no samples.
+// Recognizes the READMEs, configs, indexes and checksums that accompany data but hold no samples.
 bool is_metadata_file(const Path& path);
 
-// For a file that is not text in UTF-8, what it is and what to do: "a zip archive; unpack it".
+// For a known format that is not UTF-8 text, returns its name and advice: "a zip archive; unpack
+// it".
 std::optional<std::string> describe_non_text(const InputFile& file);
 
 }  // namespace rt::files

@@ -1,4 +1,4 @@
-// Hashes of contents. Checkpoints keep them, so they are the same on every node and in every build.
+// Checkpoints store these content hashes, so they are the same on every node and in every build.
 #pragma once
 
 #include <cstdint>
@@ -9,14 +9,14 @@
 
 namespace rt::files {
 
-// Of a sequence of items: their order and their bounds count.
+// Hashes a sequence of items. Their order and their boundaries affect the result.
 class Hash {
  public:
   Hash& add(std::string_view bytes);
   Hash& add(uint64_t number);
-  // The size of a stretch of a file, and its first and last 4 KiB.
+  // Adds the size of a range of the file, and the range's first and last 4 KiB.
   Hash& add_ends_of(const InputFile& file, int64_t offset, int64_t size);
-  // A file that is missing counts as such, and is not refused.
+  // Adds a whole file. A missing file is hashed as missing, and is not refused.
   Hash& add_bytes_of(const Path& path);
 
   uint64_t value() const { return value_; }
@@ -25,7 +25,7 @@ class Hash {
   uint64_t value_ = 0;
 };
 
-// At most `most` of the numbers below `count`, evenly spread, with the first and the last.
+// Returns at most `most` evenly spaced indices below `count`, including the first and the last.
 std::vector<int64_t> evenly_spaced(int64_t count, int64_t most);
 
 }  // namespace rt::files

@@ -1,5 +1,5 @@
-// The limit on nested JSON, kept before it is parsed: each level costs far more memory than its one
-// byte, and copying or printing a value recurses.
+// Limits the nesting of JSON before it is parsed. Each level takes one byte of input but far more
+// memory, and copying or printing a value recurses.
 #pragma once
 
 #include <runtime/host.hpp>
@@ -12,7 +12,7 @@ class JsonDepth {
  public:
   static constexpr int64_t kMaxDepth = 64;
 
-  // Whether the text is still within the limit after this next byte.
+  // Consumes the next byte, and returns whether the text is still within the limit.
   bool accepts(char byte) {
     if (std::exchange(after_backslash_, false)) return true;
     if (byte == '"') in_string_ = !in_string_;
@@ -33,7 +33,7 @@ class JsonDepth {
   bool in_string_ = false, after_backslash_ = false;
 };
 
-// Gives the JSON text back, or refuses it by `name`.
+// Returns the JSON text unchanged, or refuses it with `name` in the message.
 inline std::string check_json_depth(std::string json, const std::string& name) {
   JsonDepth nesting;
   for (const char byte : json) {

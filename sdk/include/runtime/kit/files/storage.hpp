@@ -1,5 +1,5 @@
-// Reading from storage that may falter, as network file systems do. A storage error is retried. If
-// it lasts it is a failure (rt::fail), so it never counts as bad input or as a damaged sample.
+// Reads from unreliable storage, such as a network file system. A storage error is retried. If it
+// persists it is a failure (rt::fail), so it never counts as bad input or as a damaged sample.
 #pragma once
 
 #include <sys/stat.h>
@@ -19,15 +19,15 @@ using Path = std::filesystem::path;
 // Repeats `attempt`, which returns 0 or an errno, with a back-off while that is a storage error
 // such as EIO, ESTALE or ETIMEDOUT. Returns 0, or an errno of another kind such as ENOENT.
 int retry(const Path& path, const std::function<int()>& attempt);
-// The storage error that a message from the host quotes, or 0.
+// Returns the errno of the storage error that a message from the host quotes, or 0.
 int storage_error_in(std::string_view message);
 
-// These follow links. What cannot be reached, for lack of permission or in a loop, is not there.
+// These follow symlinks. A path that is forbidden or in a symlink loop counts as missing.
 std::optional<struct stat> status_of(const Path& path);
 bool is_file(const Path& path);
 bool is_folder(const Path& path);
-// In no order, and without those that start with a dot unless asked. None if it is no folder.
-// It leaves out lost+found, which lies at the top of a volume and which only root may read.
+// Lists a folder in no particular order, or returns nothing if it is not a folder. It skips
+// lost+found, which only root may read, and skips dotfiles unless `with_hidden` is set.
 std::vector<std::string> names_in(const Path& folder, bool with_hidden = false);
 
 // An open regular file, which several threads may read at once.
@@ -41,7 +41,7 @@ class InputFile {
 
   const Path& path() const { return path_; }
   int64_t size() const { return status_.st_size; }
-  // Both give fewer than `count` bytes only at the file's end.
+  // Both return fewer than `count` bytes only at the end of the file.
   int64_t read_into(void* out, int64_t offset, int64_t count) const;
   std::string read(int64_t offset, int64_t count) const;
 

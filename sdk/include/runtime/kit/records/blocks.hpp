@@ -16,10 +16,10 @@ constexpr int64_t kBlockBytes = 1024, kPayloadBytes = kBlockBytes - sizeof(uint6
 
 using File = std::unique_ptr<FILE, int (*)(FILE*)>;
 
-// Fails with errno's text unless a write to the cache folder has `succeeded`.
+// Unless `succeeded`, fails with errno's message and advice about the cache folder.
 void check_cache(bool succeeded, const files::Path& path);
 
-// Its file is deleted unless it is published first.
+// The destructor deletes the file unless it was published.
 class BlockWriter {
  public:
   BlockWriter(files::Path draft, uint64_t signature);
@@ -47,7 +47,7 @@ class BlockReader {
   BlockReader(const files::Path& path, uint64_t signature) : file_(path), signature_(signature) {}
 
   int64_t size() const { return file_.size() / kBlockBytes * kPayloadBytes; }
-  // Nothing if those bytes are damaged or missing.
+  // Returns nothing if those bytes are damaged or missing.
   std::optional<std::string> read(int64_t offset, int64_t count) const;
 
  private:

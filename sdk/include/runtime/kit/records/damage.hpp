@@ -1,4 +1,4 @@
-// The host answers a damaged sample with the advice to skip it, which cannot help if all fail.
+// The host advises skipping a damaged sample, which is bad advice if every sample fails.
 #pragma once
 
 #include <functional>
@@ -8,8 +8,9 @@
 
 namespace rt::records {
 
-// Throws an error from reading one of `size` samples again: as damage, or as a refusal if no sample
-// is found whose images load. `load_images` refuses a bad sample, and returns whether it has any.
+// Rethrows an error from reading one of `size` samples. It becomes a damaged sample, or bad input
+// if no sample with loadable images can be found. `load_images` must refuse a bad sample, and
+// return whether the sample has images.
 [[noreturn]] inline void rethrow_read_error(const rt::Error& error, bool may_skip, int64_t size,
                                             const std::function<bool(int64_t index)>& load_images) {
   constexpr int64_t kTriedSamples = 32;

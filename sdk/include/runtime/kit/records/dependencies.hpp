@@ -1,5 +1,5 @@
-// The files besides its sources that an index depends on, such as images. Each node may have its
-// own copy of them, so their times decide only whether to look at their bytes.
+// Tracks the files that an index depends on besides its sources, such as images. Each node may have
+// a separate copy of them, so timestamps only decide whether to compare their bytes.
 #pragma once
 
 #include <cstdint>
@@ -10,13 +10,13 @@
 
 namespace rt::records {
 
-// A hash of a file's size and times, or 0 if it is missing.
+// Returns a hash of a file's size and timestamps, or 0 if it is missing.
 uint64_t stamp_of(const files::Path& path);
 
-// What was seen of a file.
+// The state of a file when it was indexed.
 struct FileState {
   static FileState size_of(const files::Path& path);
-  // Its size, and its first and last 4 KiB.
+  // Records the size, and a hash of the first and last 4 KiB.
   static FileState ends_of(const files::Path& path);
 
   bool is_file() const { return size >= 0; }
@@ -25,9 +25,9 @@ struct FileState {
   uint64_t stamp = 0, ends = 0;  // both 0 if only the size counts
 };
 
-// An item of an index's list of followed files.
+// Serializes one item of an index's list of dependencies.
 std::string dependency_item(const files::Path& path, const FileState& state);
-// Whether the list in these bytes of the index is sound, and all its files are as they were seen.
+// Returns whether the list in this range of the index is intact, and all its files are unchanged.
 bool are_unchanged(const BlockReader& index, int64_t offset, int64_t count);
 
 }  // namespace rt::records

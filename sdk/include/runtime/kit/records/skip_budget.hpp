@@ -1,4 +1,4 @@
-// Refuses data while it is being indexed, if a run would meet more damage than it may skip.
+// Refuses data during indexing if it has more damaged samples than data.max_skipped allows.
 #pragma once
 
 #include <runtime/option.hpp>
@@ -7,18 +7,18 @@
 
 namespace rt::records {
 
-// It names its own record, which may lie before the one that is being read.
+// This error already names its record, which may be earlier than the one that is being read.
 struct OverBudget : rt::Error {
   explicit OverBudget(const std::string& message) : Error(RT_BAD_INPUT, message) {}
 };
 
-// Each record goes to `count_damaged` or to `count_sound`. Skipping cannot help a file whose every
-// record fails, so the refusal waits for a sound record or for `end_file` to know what to advise.
+// Call `count_damaged` or `count_valid` for each record. Skipping cannot help a file in which every
+// record fails, so the error waits for a valid record or for `end_file` to choose its advice.
 class SkipBudget {
  public:
   explicit SkipBudget(const rt::Options& options) : left_(options.get<int64_t>("max_skipped")) {}
 
-  // `damage` opens with the record's file and place.
+  // `damage` is the error message, and starts with the record's file and position.
   void count_damaged(const std::string& damage) {
     ++damaged_;
     if (--left_ == -1) excess_ = damage;
@@ -31,7 +31,7 @@ class SkipBudget {
     if (left_ < 0) throw OverBudget(excess_ + ". To skip such samples, raise data.max_skipped");
   }
 
-  // After the last record of each file.
+  // Call this after the last record of each file.
   void end_file() {
     if (left_ < 0) refuse_file(rt::text("All ", damaged_));
     damaged_ = 0;
@@ -48,7 +48,7 @@ class SkipBudget {
   }
 
   int64_t left_;
-  std::string excess_;   // the first damage past the budget
+  std::string excess_;   // the first error beyond the budget
   int64_t damaged_ = 0;  // in this file
   bool has_valid_ = false;
 };

@@ -1,4 +1,4 @@
-// The tokens that are looked for in a text before it is split into words.
+// Added tokens are matched in a text before it is split into words.
 #pragma once
 
 #include <bitset>
@@ -10,7 +10,7 @@
 
 namespace rt::tokenizers {
 
-// Text, or one added token.
+// A piece is either plain text or one added token.
 struct Piece {
   std::string_view text;
   std::optional<int64_t> id{};
@@ -25,9 +25,9 @@ class AddedTokens {
   AddedTokens(const Json& listed, Normalizer normalize, const std::set<int64_t>& also_special = {});
 
   std::vector<Piece> split_at_special(std::string_view text) const;
-  // Refuses a special token that the tokenizers library would not find wherever it is spelled.
+  // Refuses a special token whose flags make the tokenizers library match it only in some contexts.
   void check_found_as_spelled(int64_t id) const;
-  // Special tokens in it stay text.
+  // Special tokens that are spelled out in `text` are tokenized as plain text.
   Ids encode(std::string_view text, bool is_first, const EncodeRest& encode_rest) const;
 
   std::optional<int64_t> find_special(const std::string& spelling) const;

@@ -9,21 +9,22 @@
 
 namespace rt::tokenizers {
 
-// Each byte as the printable character that byte-level vocabularies have for it.
+// Maps each byte to the printable character that represents it in byte-level vocabularies.
 std::vector<std::string> byte_symbols(std::string_view bytes);
 
-// Refuses a `model` of tokenizer.json that has an unknown key, or merges at random.
+// Refuses a `model` of tokenizer.json that has an unknown key or uses BPE dropout.
 void check_bpe_keys(const Json& model);
 
 class Bpe {
  public:
   Bpe() = default;
-  // As tokenizer.json has them: tokens to ids, and a list of "a b" or of ["a", "b"].
+  // Takes both in tokenizer.json's format: a map from tokens to ids, and a list of "a b" or ["a",
+  // "b"].
   Bpe(const Json& vocabulary, const Json& merges);
 
   std::optional<int64_t> find(const std::string& token) const;
   const std::unordered_map<std::string, int64_t>& vocabulary() const { return ids_; }
-  // Joins neighbours for as long as some pair has a merge, the earliest merge first.
+  // Merges adjacent symbols, lowest rank first, until no merge applies.
   Ids merge(Ids symbols) const;
 
  private:

@@ -1,4 +1,5 @@
-// tokenizer_config.json, special_tokens_map.json and added_tokens.json, as transformers joins them.
+// Combines tokenizer_config.json, special_tokens_map.json and added_tokens.json, as transformers
+// does.
 #pragma once
 
 #include <map>
@@ -8,36 +9,36 @@
 
 namespace rt::tokenizers {
 
-// Named tokens by their key, such as eos_token.
+// Maps a key such as eos_token to its token.
 using NamedTokens = std::map<std::string, std::string>;
 
-// Gives the id of a token among the added_tokens of tokenizer.json's contents. One that is not
-// there is added, under the id that the tokenizers library would give it.
+// Returns the id of an added token in `file`, a parsed tokenizer.json. A missing token is added,
+// with the id that the tokenizers library would give it.
 int64_t ensure_added(Json& file, const Json& token);
 
 class Config {
  public:
-  // Any of the files may be missing. `default_class` counts if they name no tokenizer_class.
+  // Any of the files may be missing. `default_class` applies if they name no tokenizer_class.
   explicit Config(files::Path folder, std::string default_class = "");
 
-  // Refuses another class than these, and any key that may change ids and is not obeyed.
-  // `accepted` is model.harmless_keys, where the model reads the tokenizer itself.
+  // Refuses any other class, and any unsupported key that may change the ids. `accepted` is
+  // model.harmless_keys, if the caller has that option.
   void check(Names classes, const std::optional<std::vector<std::string>>& accepted = {}) const;
-  // Refuses a key that is set to something else.
+  // Refuses the key if it has any other value.
   void expect(const char* key, const Json& wanted) const;
 
   // Puts the added and the named tokens into `file`, which has the form of tokenizer.json.
   void apply(Json& file);
-  // These two need `apply`, which finds the class's default tokens in the vocabulary.
+  // Call `apply` before these two, since it finds the class's default tokens in the vocabulary.
   NamedTokens named_tokens() const;
   int64_t id(const char* key) const;
 
-  // Without "Fast".
+  // The name has no "Fast" suffix.
   const std::string& class_name() const { return class_name_; }
   bool flag(const char* key, bool absent) const;
   int64_t max_length() const;
   int64_t sentinel_count() const;
-  // tokenizer_config.json, with what special_tokens_map.json overrules.
+  // Returns tokenizer_config.json, with the overrides from special_tokens_map.json.
   const Json& values() const { return values_; }
   files::Path path() const { return folder_ / "tokenizer_config.json"; }
 

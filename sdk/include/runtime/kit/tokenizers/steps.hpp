@@ -1,11 +1,11 @@
-// What tokenizer.json says to do with text before it is looked up. An unknown step is refused.
+// The normalizers and pre-tokenizers of tokenizer.json. An unknown step is refused.
 #pragma once
 
 #include <runtime/kit/tokenizers/text.hpp>
 
 namespace rt::tokenizers {
 
-// Gives the "model" of tokenizer.json, or refuses an unknown key at the top level of that file.
+// Returns the "model" of tokenizer.json, and refuses an unknown top-level key.
 const Json& model_of(const Json& file);
 bool is_byte_level(const Json& file);
 // Refuses a normalizer or a pre-tokenizer of the file that has none of these types.

@@ -1,4 +1,4 @@
-// Unicode, for tokenizers. A `text` must be valid UTF-8, and `bytes` need not be.
+// Unicode and JSON helpers for tokenizers. A `text` must be valid UTF-8, and `bytes` need not be.
 #pragma once
 
 #include <memory>
@@ -16,7 +16,7 @@ using Json = nlohmann::json;
 using Ids = std::vector<int64_t>;
 
 bool is_utf8(std::string_view bytes);
-// A text file's contents without their byte-order mark. Refuses, by `name`, what is not UTF-8.
+// Strips a byte-order mark, and refuses bytes that are not UTF-8, with `name` in the message.
 std::string checked_text(std::string_view bytes, const std::string& name);
 std::string utf8_of(int32_t code_point);
 std::vector<std::string> characters(std::string_view text);
@@ -24,7 +24,7 @@ std::vector<std::string> characters(std::string_view text);
 std::string to_valid_utf8(std::string_view bytes);
 std::string nfc(std::string_view text);
 std::string nfkc(std::string_view text);
-// Without white space at that end.
+// These remove Unicode white space.
 std::string_view trim_start(std::string_view text);
 std::string_view trim_end(std::string_view text);
 inline std::string_view trim(std::string_view text) {
@@ -37,24 +37,24 @@ class Regex {
  public:
   explicit Regex(const std::string& pattern);
 
-  // From left to right, without the empty ones.
+  // Returns the non-empty matches, from left to right.
   std::vector<std::string_view> matches(std::string_view text) const;
 
  private:
   std::shared_ptr<void> code_;
 };
 
-// Refuses what is no token's id.
+// Refuses a value that is not a valid token id.
 int64_t id_of(const Json& value);
 
 using Names = std::initializer_list<std::string_view>;
 bool is_among(std::string_view name, Names names);
-// Refuses an object, called `what`, that has a value under any other key.
+// Refuses an object that has a value under an unknown key. The message calls the object `what`.
 void check_keys(const Json& object, const std::string& what, Names known);
 
-// Any JSON error of `work`, and what it refuses, is laid at the file.
+// Runs `work`, and adds the file's path to any error that it throws.
 void with_file_context(const files::Path& path, const std::function<void()>& work);
-// The same for `use`, which gets the file's contents.
+// Parses the file and passes it to `use`, with the same error handling.
 void with_json(const files::Path& path, const std::function<void(const Json&)>& use);
 
 }  // namespace rt::tokenizers
