@@ -17,3 +17,8 @@ foreach(_runtime_component IN LISTS runtime_FIND_COMPONENTS)
     string(APPEND runtime_NOT_FOUND_MESSAGE "${_runtime_problem}")
   endif()
 endforeach()
+
+# Components that use the same other component each report its problem.
+string(REGEX MATCHALL "[^\n]+" runtime_NOT_FOUND_MESSAGE "${runtime_NOT_FOUND_MESSAGE}")
+list(REMOVE_DUPLICATES runtime_NOT_FOUND_MESSAGE)
+list(JOIN runtime_NOT_FOUND_MESSAGE "\n" runtime_NOT_FOUND_MESSAGE)
