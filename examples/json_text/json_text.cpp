@@ -33,7 +33,7 @@ void tokenize(const rt::Options& options, const std::string& tokenizer_json,
     rt::records::for_each_json(path, [&](const json& record, int64_t /*line*/) {
       if (!record.contains("text") || !record["text"].is_string())
         rt::refuse("expected a string under \"text\"");
-      Ids ids = tokenizer.opening();
+      Ids ids = tokenizer.prefix_ids();
       std::ranges::copy(tokenizer.encode(record["text"].get<std::string>(), /*is_first=*/true),
                         std::back_inserter(ids));
       ids.push_back(*end_id);

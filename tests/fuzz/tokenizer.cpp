@@ -14,7 +14,7 @@ void check_ids(const rt::tokenizers::Ids& ids) {
 
 void use(const rt::tokenizers::Json& file) {
   const rt::tokenizers::Tokenizer tokenizer(file);
-  rt::tokenizers::Ids ids = tokenizer.opening();
+  rt::tokenizers::Ids ids = tokenizer.prefix_ids();
   for (const auto& [text, id] : tokenizer.added().split_at_special(kText)) {
     std::ranges::copy(id ? rt::tokenizers::Ids{*id} : tokenizer.encode(text, ids.empty()),
                       std::back_inserter(ids));

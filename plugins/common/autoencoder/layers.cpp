@@ -15,23 +15,23 @@ Tensor Layers::convolve(const Tensor& x, const std::string& name) const {
   return op<"conv2d">()(x, weight, weights_(name + ".bias"), Shape{1, 1}, Shape{margin, margin});
 }
 
-Tensor Layers::normalise(const Tensor& x, const std::string& name) const {
+Tensor Layers::normalize(const Tensor& x, const std::string& name) const {
   return op<"group_norm">()(x, groups_, weights_(name + ".weight"), weights_(name + ".bias"), 1e-6);
 }
 
-Tensor Layers::normalise_and_convolve(const Tensor& x, const std::string& norm,
+Tensor Layers::normalize_and_convolve(const Tensor& x, const std::string& norm,
                                       const std::string& name) const {
-  return convolve(op<"silu">()(normalise(x, norm)), name);
+  return convolve(op<"silu">()(normalize(x, norm)), name);
 }
 
 Tensor Layers::residual(const Tensor& x, const std::string& name) const {
-  Tensor y = normalise_and_convolve(x, name + ".norm1", name + ".conv1");
-  y = normalise_and_convolve(y, name + ".norm2", name + ".conv2");
+  Tensor y = normalize_and_convolve(x, name + ".norm1", name + ".conv1");
+  y = normalize_and_convolve(y, name + ".norm2", name + ".conv2");
   return y + (y.size(1) == x.size(1) ? x : convolve(x, name + ".nin_shortcut"));
 }
 
 Tensor Layers::attend(const Tensor& x, const std::string& name) const {
-  const Tensor normed = normalise(x, name + ".norm");
+  const Tensor normed = normalize(x, name + ".norm");
   const auto project = [&](const char* part) {  // [images, channels, height * width]
     return rt::reshape(convolve(normed, name + part), {x.size(0), x.size(1), -1});
   };

@@ -18,7 +18,7 @@ class Layers {
       : weights_(std::move(weights)), groups_(groups) {}
 
   Tensor convolve(const Tensor& x, const std::string& name) const;  // keeps height and width
-  Tensor normalise_and_convolve(const Tensor& x, const std::string& norm,
+  Tensor normalize_and_convolve(const Tensor& x, const std::string& norm,
                                 const std::string& name) const;
   Tensor residual(const Tensor& x, const std::string& name) const;
   Tensor attend(const Tensor& x, const std::string& name) const;
@@ -26,7 +26,7 @@ class Layers {
   Tensor upsample(const Tensor& x, const std::string& name) const;
 
  private:
-  Tensor normalise(const Tensor& x, const std::string& name) const;
+  Tensor normalize(const Tensor& x, const std::string& name) const;
 
   Weights weights_;
   int64_t groups_;

@@ -50,7 +50,7 @@ class Conversations {
             .keeps_results(),
         Option::boolean("drop_reasoning", "Drop reasoning_content and similar fields")
             .defaults_to("false"),
-        rt::images::limit_option(),
+        rt::images::max_pixels_option(),
         rt::records::cache_option(),
     };
   }

@@ -86,7 +86,7 @@ class ImagePairs {
         names("control_column", "For JSON lines: the control image's field",
               "['conditioning_image', 'source']"),
         names("caption_column", "For JSON lines: the caption's field", "['text', 'prompt']"),
-        rt::images::limit_option(),
+        rt::images::max_pixels_option(),
         rt::records::cache_option(),
     };
   }

@@ -86,7 +86,7 @@ void Tower::write_rotary_tables(const Pass& pass, const Tokens& tokens,
   pass.write("sin", rt::to(rt::sin(angles), RT_FLOAT32));
 }
 
-Tensor Tower::normalise_heads(const Stream& rows, const Tensor& x, const rt::Norm& norm) const {
+Tensor Tower::normalize_heads(const Stream& rows, const Tensor& x, const rt::Norm& norm) const {
   const int64_t size = dimensions.attention_head_dim;
   return rt::reshape(rt::norm(rows, rt::reshape(x, {x.numel() / size, size}), norm), x.shape());
 }
@@ -121,8 +121,8 @@ Tensor Tower::run(const Pass& pass, const Tokens& tokens, const DoubleBlock& blo
                  half,
                  x,
                  pieces,
-                 {normalise_heads(rows, query, to.query_norm),
-                  normalise_heads(rows, key, to.key_norm), value}};
+                 {normalize_heads(rows, query, to.query_norm),
+                  normalize_heads(rows, key, to.key_norm), value}};
   };
   const State text = before_attention(tokens.text, block.text);
   const State image = before_attention(tokens.image, block.image);
@@ -151,8 +151,8 @@ Tensor Tower::run(const Pass& pass, const Tokens& tokens, const SingleBlock& blo
       rt::linear(rows, rt::norm(rows, x, kPlainNorm, {pieces[kScale], pieces[kShift]}),
                  {to.query, to.key, to.value, block.mlp_in});
   const Tensor attended = attend(pass, tokens,
-                                 {normalise_heads(rows, query, to.query_norm),
-                                  normalise_heads(rows, key, to.key_norm), value});
+                                 {normalize_heads(rows, query, to.query_norm),
+                                  normalize_heads(rows, key, to.key_norm), value});
   const Tensor both = rt::cat({attended, rt::activation(rows, RT_GELU_TANH, inner)}, 1);
   return add_branch(rows, x, pieces[kGate], rt::linear(rows, both, block.output));
 }

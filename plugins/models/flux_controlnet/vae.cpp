@@ -125,7 +125,7 @@ class Vae : public Autoencoder {
       if (level + 1 < levels_)
         x = layers.downsample(x, text("encoder.down.", level, ".downsample"));
     }
-    x = layers.normalise_and_convolve(middle(layers, x, "encoder"), "encoder.norm_out",
+    x = layers.normalize_and_convolve(middle(layers, x, "encoder"), "encoder.norm_out",
                                       "encoder.conv_out");
     if (config_.use_quant_conv) x = layers.convolve(x, "quant_conv");
     const std::vector<Tensor> halves =
@@ -144,7 +144,7 @@ class Vae : public Autoencoder {
         x = layers.residual(x, text("decoder.up.", level, ".block.", block));
       if (level > 0) x = layers.upsample(x, text("decoder.up.", level, ".upsample"));
     }
-    x = layers.normalise_and_convolve(x, "decoder.norm_out", "decoder.conv_out");
+    x = layers.normalize_and_convolve(x, "decoder.norm_out", "decoder.conv_out");
     return rt::to(rt::select(x, 0, 0), RT_FLOAT32);
   }
 

@@ -32,7 +32,7 @@ int64_t rounded(double x) {
 }
 
 // Resizes and crops as ADM (Dhariwal and Nichol, 2021) and LlamaGen do.
-Image centre_square(Image image, int64_t side, const std::string& name) {
+Image center_crop(Image image, int64_t side, const std::string& name) {
   while (std::min(image.width, image.height) >= 2 * side)
     image = resize(image, image.width / 2, image.height / 2, Filter::kBox);
   const double scale =
@@ -221,7 +221,7 @@ void Preparer::run(int64_t piece) const {
       static_cast<int64_t>(static_cast<double>(image_size_) * (has_ten ? crop_range_ : 1));
   std::vector<Image> views;
   try {
-    views = {centre_square(rt::images::read(path), side, path)};
+    views = {center_crop(rt::images::read(path), side, path)};
   } catch (const rt::Error& error) {
     if (error.code() != RT_BAD_INPUT) throw;
     if (!skips_damaged_) rt::refuse(error.what(), ", or set prepare.skip_damaged=true");

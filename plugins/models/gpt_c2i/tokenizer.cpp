@@ -76,7 +76,7 @@ class VectorQuantiser : public Tokenizer {
       x = run_level(x, name);
       if (level + 1 < levels_) x = layers_.downsample(x, name + ".downsample");
     }
-    x = layers_.normalise_and_convolve(run_middle(x, "encoder"), "encoder.norm_out",
+    x = layers_.normalize_and_convolve(run_middle(x, "encoder"), "encoder.norm_out",
                                        "encoder.conv_out");
     x = rt::permute(layers_.convolve(x, "quant_conv"), {0, 2, 3, 1});
     // For unit vectors, the nearest neighbour has the largest dot product.
@@ -96,7 +96,7 @@ class VectorQuantiser : public Tokenizer {
       x = run_level(x, name);
       if (level + 1 < levels_) x = layers_.upsample(x, name + ".upsample");
     }
-    return layers_.normalise_and_convolve(x, "decoder.norm_out", "decoder.conv_out");
+    return layers_.normalize_and_convolve(x, "decoder.norm_out", "decoder.conv_out");
   }
 
  private:

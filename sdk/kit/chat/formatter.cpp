@@ -25,7 +25,7 @@ constexpr std::string_view kGuard = "\uFDD0", kAnswerStart = "\uFDD1", kAnswerEn
                            kReasoningStart = "\uFDD3", kQuestionEnd = "\uFDD4",
                            kSystemEnd = "\uFDD5";
 
-constexpr const char* kRemedy = "set model.chat_format to chatml, llama3, mistral, vicuna or plain";
+constexpr const char* kAdvice = "set model.chat_format to chatml, llama3, mistral, vicuna or plain";
 constexpr const char* kLostAnswer = "the chat template drops or repeats an answer";
 
 // Removes all marks except the guards from `text`, and returns the answers' ranges in the result.
@@ -96,7 +96,7 @@ Formatter::Formatter(const Settings& settings, const tokenizers::Tokenizer& toke
       is_built_in_(std::ranges::count(std::views::values(built_in_templates()),
                                       settings.chat_template) > 0) {
   if (settings.chat_template.empty())
-    rt::refuse(settings.tokenizer_path, " comes with no chat template; ", kRemedy);
+    rt::refuse(settings.tokenizer_path, " comes with no chat template; ", kAdvice);
   if (settings.images.fit != "none" && !tokenizer.find_special(image_token_)) {
     rt::refuse(settings.tokenizer_path, " has no added token of the id ", settings.images.token_id,
                "; set model.image_token_index to that of its image token");
@@ -107,7 +107,7 @@ Formatter::Formatter(const Settings& settings, const tokenizers::Tokenizer& toke
   } catch (const rt::Error& error) {
     rt::refuse(settings.template_origin,
                ": the chat format is unknown or does not fit the tokenizer: ", error.what(), "; ",
-               kRemedy);
+               kAdvice);
   }
 }
 
@@ -360,10 +360,10 @@ Encoded Formatter::encode(std::vector<Turn> turns, bool add_generation_prompt) c
   // transformers' processors add these tokens, whereas its tokenizers leave them to the template.
   const std::string start = named("bos_token");
   if ((takes_parts() || is_built_in_) && (start.empty() || !rendered.text.starts_with(start))) {
-    const Ids &opening = tokenizer_.opening(), &closing = tokenizer_.closing();
-    encoded.ids.insert(encoded.ids.begin(), opening.begin(), opening.end());
-    encoded.is_answer.insert(encoded.is_answer.begin(), opening.size(), false);
-    if (!is_built_in_) encoded.ids.insert(encoded.ids.end(), closing.begin(), closing.end());
+    const Ids &prefix = tokenizer_.prefix_ids(), &suffix = tokenizer_.suffix_ids();
+    encoded.ids.insert(encoded.ids.begin(), prefix.begin(), prefix.end());
+    encoded.is_answer.insert(encoded.is_answer.begin(), prefix.size(), false);
+    if (!is_built_in_) encoded.ids.insert(encoded.ids.end(), suffix.begin(), suffix.end());
     encoded.is_answer.resize(encoded.ids.size());
   }
   return encoded;

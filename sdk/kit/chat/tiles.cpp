@@ -43,11 +43,11 @@ Size in_whole_patches(const ImageSettings& settings, Size size) {
 Image on_square(const ImageSettings& settings, const Image& image) {
   const int64_t side = std::max(image.width, image.height);
   check_scaled_size(image, {side, side}, "an image");
-  images::Pixel ground{};
-  std::ranges::transform(settings.mean, ground.begin(),
+  images::Pixel background{};
+  std::ranges::transform(settings.mean, background.begin(),
                          [](double mean) { return static_cast<uint8_t>(mean * 255); });
   Image square(side, side);
-  std::ranges::fill(square.pixels, ground);
+  std::ranges::fill(square.pixels, background);
   for (int64_t y = 0; y < image.height; ++y)
     std::copy_n(&image.at(0, y), image.width,
                 &square.at((side - image.width) / 2, (side - image.height) / 2 + y));

@@ -51,7 +51,7 @@ Decoded decode_any(const Source& source) {
 
 }  // namespace
 
-rt::Option limit_option() {
+rt::Option max_pixels_option() {
   static const std::string limit = std::to_string(kMaxPixels);
   return rt::Option::integer("max_pixels",
                              "An image with more pixels is refused before it is decoded")

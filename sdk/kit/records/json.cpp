@@ -55,7 +55,7 @@ class CountingBuffer : public std::streambuf {
 };
 
 // Describes what was found where a record should start.
-std::string opening_of(std::streambuf& bytes) {
+std::string describe_next(std::streambuf& bytes) {
   if (bytes.sgetc() == EOF) return "the file's end";
   if (std::isprint(bytes.sgetc()) == 0) return rt::text("the byte 0x", std::hex, bytes.sgetc());
   std::string text;
@@ -90,7 +90,7 @@ void for_each_json(const files::Path& path, const VisitJson& visit) {
       bytes.record_bytes = 0;
       bytes.nesting = {};
       if (bytes.sgetc() != '{') {
-        rt::refuse("got ", opening_of(buffer),
+        rt::refuse("got ", describe_next(buffer),
                    ", expected a JSON object: one per line, or all in one array");
       }
       json record;

@@ -59,15 +59,15 @@ void Tokenizer::read_post_processor(const Json& step) {
   Ids* side = &before;
   for (const Json& item : step.value("single", Json::array())) {
     if (!item.contains("SpecialToken")) {
-      side = &closing_;
+      side = &suffix_ids_;
       continue;
     }
     const std::string name = item.at("SpecialToken").at("id");
     for (const Json& id : step.at("special_tokens").at(name).at("ids")) side->push_back(id_of(id));
-    if (before.size() + opening_.size() + closing_.size() > kMaxAround)
+    if (before.size() + prefix_ids_.size() + suffix_ids_.size() > kMaxAround)
       rt::refuse("it surrounds a text with over ", kMaxAround, " tokens");
   }
-  opening_.insert(opening_.begin(), before.begin(), before.end());
+  prefix_ids_.insert(prefix_ids_.begin(), before.begin(), before.end());
 }
 
 void Tokenizer::look_up(const std::string& word, Ids& ids) const {

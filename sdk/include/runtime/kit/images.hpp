@@ -26,7 +26,7 @@ constexpr int64_t kMaxPixels = int64_t{1} << 27;
 constexpr int64_t kMaxFileBytes = int64_t{1} << 30;
 
 // Declares a dataset's `max_pixels` option.
-rt::Option limit_option();
+rt::Option max_pixels_option();
 
 // Decodes JPEG, PNG or WebP, detected by content. It applies the EXIF orientation, and composites
 // transparency onto white. Errors are bad input, and their messages begin with `name`.

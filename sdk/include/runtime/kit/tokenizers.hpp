@@ -27,8 +27,8 @@ class Tokenizer {
   // Returns an empty string for an unknown id.
   std::string token(int64_t id) const;
   // These are the ids that add_special_tokens=True puts before and after a text.
-  const Ids& opening() const { return opening_; }
-  const Ids& closing() const { return closing_; }
+  const Ids& prefix_ids() const { return prefix_ids_; }
+  const Ids& suffix_ids() const { return suffix_ids_; }
 
  private:
   void read_post_processor(const Json& step);
@@ -38,7 +38,7 @@ class Tokenizer {
   Splitter split_;
   AddedTokens added_;
   std::map<int64_t, std::string> tokens_;
-  Ids opening_, closing_;
+  Ids prefix_ids_, suffix_ids_;
   std::optional<int64_t> unknown_;
   bool has_byte_fallback_, fuses_unknown_, takes_whole_words_, is_byte_level_;
 };
