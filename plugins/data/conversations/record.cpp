@@ -3,23 +3,23 @@
 #include <map>
 #include <optional>
 
-#include "tokenizers/text.h"
+#include <runtime/kit/tokenizers/text.hpp>
 
 namespace conversations {
 namespace {
 
 using nlohmann::json;
-using vlm_inputs::kImageMark;
-using vlm_inputs::Turn;
+using rt::chat::kImagePlaceholder;
+using rt::chat::Turn;
 
 using Keys = std::initializer_list<const char*>;
 
-// As tables save a value that is absent.
+// Tables store a missing value as null or as an empty value.
 bool is_blank(const json& value) {
   return value.is_string() ? value.get_ref<const std::string&>().empty() : value.empty();
 }
 
-// The value under any of these names for one thing, or null. A blank one yields to another.
+// Returns the value under any of these synonymous keys, or null. A blank value loses to another.
 const json* value_of(const json& object, Keys keys) {
   const json* found = nullptr;
   const char* found_key = nullptr;
@@ -48,7 +48,7 @@ std::string text_in(const json* value, const char* what) {
   return *value;
 }
 
-// Passing over these would change what the record means.
+// Ignoring these keys would change what the record means.
 void refuse_any(const json& object, Keys keys) {
   for (const char* key : keys) {
     if (filled(object, {key}) != nullptr)
@@ -56,13 +56,13 @@ void refuse_any(const json& object, Keys keys) {
   }
 }
 
-// The key by which other trainers are told whether to train on something, and what it says.
+// A key that tells other trainers whether to train on something, and its value.
 struct Mark {
   const char* key;
   bool is_trained;
 };
 
-// Of several, one that says no counts.
+// If there are several marks, one that disables training wins.
 std::optional<Mark> training_mark(const json& object) {
   refuse_any(object, {"train_detail"});
   std::optional<Mark> mark;
@@ -73,14 +73,15 @@ std::optional<Mark> training_mark(const json& object) {
     const std::string_view name = key;
     if (value == nullptr) continue;
     if (name == "label" && !value->is_boolean()) {
-      if (*value != 0 && *value != "false") continue;  // a class, or a note
+      if (*value != 0 && *value != "false") continue;  // a class label or a note
       rt::refuse("it has \"label\": ", *value,
                  ", which may be a class or mark an unwanted answer; ",
                  "write false to leave the answer out, or rename the key");
     }
     if (!value->is_boolean() && *value != 0 && *value != 1) {
-      rt::refuse("it has \"", key, "\": ", tokenizers::mended(value->dump().substr(0, 40)),
-                 ", expected true, false, 1 or 0: an answer is trained on wholly or not at all");
+      rt::refuse("it has \"", key,
+                 "\": ", rt::tokenizers::to_valid_utf8(value->dump().substr(0, 40)),
+                 ", expected true, false, 1 or 0: an answer is trained on entirely or not at all");
     }
     const bool is_set = *value == true || *value == 1;
     if (!mark || mark->is_trained) mark = {key, is_set != (name == "masked")};
@@ -95,21 +96,22 @@ std::string role_of(const json& turn) {
                                                         {"gpt", "assistant"},
                                                         {"assistant", "assistant"}};
   const std::string given = text_in(value_of(turn, {"from", "role"}), "a turn's role");
-  const auto found = roles.find(files::lower_case(given));
+  const auto found = roles.find(rt::files::lower_case(given));
   if (found == roles.end())
     rt::refuse("got the role ", json(given), ", expected system, user, human, assistant or gpt");
   return found->second;
 }
 
-// LLaVA moves a question's one image to its front.
-std::string with_mark_in_front(const std::string& text) {
-  const size_t at = text.find(kImageMark);
-  if (at == std::string::npos || at != text.rfind(kImageMark)) return text;
-  return rt::text(kImageMark, "\n",
-                  tokenizers::trim(tokenizers::replace_all(text, kImageMark, "")));
+// LLaVA moves a question's only image to the front.
+std::string with_placeholder_first(const std::string& text) {
+  const size_t at = text.find(kImagePlaceholder);
+  if (at == std::string::npos || at != text.rfind(kImagePlaceholder)) return text;
+  return rt::text(kImagePlaceholder, "\n",
+                  rt::tokenizers::trim(rt::tokenizers::replace_all(text, kImagePlaceholder, "")));
 }
 
-// `images` gets an image part's name, which is empty if the record's list has it.
+// For an image part, appends its name to `images`. The name is empty if the record lists it
+// instead.
 void add_part(const json& part, Turn& turn, std::vector<std::string>& images) {
   const std::string type = text_in(value_of(part, {"type"}), "a part's type");
   const bool is_trained = turn.role == "assistant" && turn.is_trained;
@@ -120,30 +122,31 @@ void add_part(const json& part, Turn& turn, std::vector<std::string>& images) {
   if (type != "image" && type != "image_url")
     rt::refuse("got a part of the type ", json(type), ", expected text or image");
   refuse_any(part, {"base64"});
-  turn.add_picture(/*has_own_line=*/true);
+  turn.add_image(/*has_own_line=*/true);
   const json* named = filled(part, {"image", "path", "url", "image_url"});
   if (named != nullptr && named->is_object())
     named = named->contains("url") ? &named->at("url") : named;
   images.push_back(named != nullptr ? text_in(named, "a part's image") : "");
 }
 
-// The keys that the chat template gets beside the role and the content.
-json fields_of(const json& stored, Reading reading) {
+// Returns the keys that the chat template gets besides the role and the content.
+json fields_of(const json& stored, ParseOptions parsing) {
   json fields = json::object();
   for (const auto& [key, value] : stored.items()) {
-    const bool is_reasoning = std::ranges::count(vlm_inputs::kReasoningKeys, key) > 0;
-    if (value.is_null() || (is_reasoning && reading.drops_reasoning) ||
-        tokenizers::is_among(key, {"from", "role", "value", "content", "tool_calls"}))
+    const bool is_reasoning = std::ranges::count(rt::chat::kReasoningKeys, key) > 0;
+    if (value.is_null() || (is_reasoning && parsing.drops_reasoning) ||
+        rt::tokenizers::is_among(key, {"from", "role", "value", "content", "tool_calls"}))
       continue;
     if (is_reasoning && !is_blank(value)) text_in(&value, "a turn's reasoning");
     fields[key] = value;
   }
-  if (!reading.drops_reasoning)
-    value_of(stored, {"reasoning_content", "reasoning", "thinking", "thought"});  // they must agree
+  if (!parsing.drops_reasoning)
+    // Refuses keys that disagree.
+    value_of(stored, {"reasoning_content", "reasoning", "thinking", "thought"});
   return fields;
 }
 
-Turn parse_turn(const json& stored, Reading reading, std::vector<std::string>& images) {
+Turn parse_turn(const json& stored, ParseOptions parsing, std::vector<std::string>& images) {
   Turn turn{role_of(stored)};
   refuse_any(stored, {"tool_calls", "function_call", "tools", "functions", "refusal", "audio",
                       "image", "images", "reasoning_details", "thinking_blocks"});
@@ -153,17 +156,17 @@ Turn parse_turn(const json& stored, Reading reading, std::vector<std::string>& i
                  "\" to be trained on, but only answers are; remove that key");
     turn.is_trained = mark->is_trained;
   }
-  turn.fields = fields_of(stored, reading);
+  turn.fields = fields_of(stored, parsing);
   const json* content = value_of(stored, {"value", "content"});
   turn.is_list = content != nullptr && content->is_array();
   if (turn.is_list) {
     for (const json& part : *content) add_part(part, turn, images);
   } else if (const std::string text = text_in(content, "a turn's text");
-             turn.role == "assistant" || !reading.has_marks) {
+             turn.role == "assistant" || !parsing.has_placeholders) {
     turn.add_text(text);
   } else {
-    turn.add_marked(stored.contains("from") ? with_mark_in_front(text) : text);
-    images.resize(images.size() + turn.picture_count());
+    turn.add_with_placeholders(stored.contains("from") ? with_placeholder_first(text) : text);
+    images.resize(images.size() + turn.image_count());
   }
   return turn;
 }
@@ -178,7 +181,7 @@ std::vector<std::string> listed_images(const json& record) {
   return names;
 }
 
-// The record's list fills the places that name no image themselves, in order.
+// Fills the image slots that have no name from the record's list, in order.
 std::vector<std::string> joined(std::vector<std::string> places, std::vector<std::string> listed) {
   if (places == listed) return places;
   auto next = listed.begin();
@@ -193,7 +196,7 @@ std::vector<std::string> joined(std::vector<std::string> places, std::vector<std
 void add_system_turn(const json& stored, std::vector<Turn>& turns) {
   const json* prompt = filled(stored, {"system", "system_prompt"});
   if (prompt == nullptr) return;
-  Turn system = Turn::saying("system", text_in(prompt, "its system prompt"));
+  Turn system = Turn::with_text("system", text_in(prompt, "its system prompt"));
   if (turns.front().role != "system") {
     turns.insert(turns.begin(), std::move(system));
   } else if (turns.front().parts != system.parts) {
@@ -201,12 +204,12 @@ void add_system_turn(const json& stored, std::vector<Turn>& turns) {
   }
 }
 
-std::vector<Turn> parse_turns(const json* stored, Reading reading,
+std::vector<Turn> parse_turns(const json* stored, ParseOptions parsing,
                               std::vector<std::string>& images) {
   if (stored == nullptr || !stored->is_array() || stored->empty())
     rt::refuse("expected a list of turns under \"conversations\" or \"messages\"");
   std::vector<Turn> turns;
-  for (const json& turn : *stored) turns.push_back(parse_turn(turn, reading, images));
+  for (const json& turn : *stored) turns.push_back(parse_turn(turn, parsing, images));
   return turns;
 }
 
@@ -217,23 +220,23 @@ bool says_the_same(const Turn& a, const Turn& b) {
 
 }  // namespace
 
-Record parse_record(const json& json, Reading reading) {
+Record parse_record(const json& json, ParseOptions parsing) {
   const auto* first = json.is_array() ? &json : filled(json, {"conversations"});
   const auto* second = filled(json, {"messages"});
   std::vector<std::string> images, images_again;
-  Record record{parse_turns(first != nullptr ? first : second, reading, images), {}};
+  Record record{parse_turns(first != nullptr ? first : second, parsing, images), {}};
   // Some datasets give each conversation in both forms.
   if (first != nullptr && second != nullptr &&
-      !std::ranges::equal(record.turns, parse_turns(second, reading, images_again), says_the_same))
+      !std::ranges::equal(record.turns, parse_turns(second, parsing, images_again), says_the_same))
     rt::refuse("it has both \"conversations\" and \"messages\", which differ; keep one");
   refuse_any(json, {"video", "videos", "audio", "audios", "tools", "functions", "documents",
                     "history", "chat_template_kwargs"});
-  for (const char* key : vlm_inputs::kReasoningKeys) {
-    if (!reading.drops_reasoning && filled(json, {key}) != nullptr)
+  for (const char* key : rt::chat::kReasoningKeys) {
+    if (!parsing.drops_reasoning && filled(json, {key}) != nullptr)
       rt::refuse("it has \"", key, "\" outside its turns; move the reasoning into the answer, or ",
                  "set data.drop_reasoning=true");
   }
-  record.pictures = joined(images, listed_images(json));
+  record.images = joined(images, listed_images(json));
   add_system_turn(json, record.turns);
 
   if (std::ranges::count(record.turns, "assistant", &Turn::role) == 0)

@@ -1,24 +1,25 @@
-// The files that data.path names, and the records in them.
+// Finds the files that data.path names, and iterates over their records.
 #pragma once
 
+#include <runtime/kit/shards.hpp>
+
 #include "record.h"
-#include "shards/shards.h"
 
 namespace conversations {
 
-// A file, or a stretch of a shard.
-struct PictureFile {
+// A whole file, or a byte range of a shard.
+struct ImageFile {
   std::string read() const;
 
   std::string name, path;
   int64_t offset = 0, size = -1;
 };
 
-// A sample that has yet to be looked at. `parse` may run on any thread.
+// A sample that is not parsed yet. `parse` may run on any thread.
 struct Pending {
-  size_t file;  // counts lists and shards alike
+  size_t file;  // numbered across lists and shards
   std::string name;
-  std::function<Record(Reading reading, std::vector<PictureFile>& pictures)> parse;
+  std::function<Record(ParseOptions parsing, std::vector<ImageFile>& images)> parse;
 };
 
 struct Sources {
@@ -27,8 +28,8 @@ struct Sources {
   void for_each(const std::function<void(Pending)>& visit) const;
 
   rt::Options options;
-  std::vector<files::Path> lists;
-  std::vector<shards::Shard> shards;
+  std::vector<rt::files::Path> lists;
+  std::vector<rt::shards::Shard> shards;
 };
 
 }  // namespace conversations

@@ -1,12 +1,12 @@
-// LlamaGen's code folders: imagenet<S>_codes/<i>.npy beside imagenet<S>_labels/<i>.npy.
-#include <runtime/dataset.hpp>
-
+// Reads LlamaGen's code folders: imagenet<S>_codes/<i>.npy beside imagenet<S>_labels/<i>.npy.
 #include <algorithm>
 #include <charconv>
 #include <map>
 
-#include "files/hash.h"
-#include "files/kinds.h"
+#include <runtime/dataset.hpp>
+#include <runtime/kit/files/file_types.hpp>
+#include <runtime/kit/files/hash.hpp>
+
 #include "npy/npy.h"
 
 namespace {
@@ -14,15 +14,14 @@ namespace {
 namespace fs = std::filesystem;
 using rt::Option;
 
-// A file's name, in 16 bytes, since there are millions.
+// Stores a file's name in 16 bytes, since there are millions of files.
 struct Number {
   int64_t value;
   size_t digits;
 
   auto operator<=>(const Number&) const = default;
   std::string file_name() const {
-    const std::string text = std::to_string(value);
-    return std::string(digits - text.size(), '0') + text + ".npy";
+    return rt::files::padded(value, static_cast<int64_t>(digits)) + ".npy";
   }
 };
 
@@ -33,14 +32,14 @@ std::optional<Number> to_number(std::string_view text) {
   return Number{value, text.size()};
 }
 
-// Reads only the folder, and asks nothing about any file.
+// Lists the folder without calling stat on any file.
 std::vector<Number> list_numbers(const fs::path& folder) {
   std::vector<Number> numbers;
-  if (!files::is_folder(folder))
+  if (!rt::files::is_folder(folder))
     rt::refuse(folder.string(), " cannot be listed: there is no such folder");
-  for (const std::string_view name : files::names_in(folder)) {
+  for (const std::string_view name : rt::files::names_in(folder)) {
     const bool is_array = name.ends_with(".npy");
-    if (!is_array && files::is_companion(name)) continue;
+    if (!is_array && rt::files::is_metadata_file(name)) continue;
     const auto number = is_array ? to_number(name.substr(0, name.size() - 4)) : std::nullopt;
     if (!number)
       rt::refuse((folder / name).string(),
@@ -52,7 +51,7 @@ std::vector<Number> list_numbers(const fs::path& folder) {
   return numbers;
 }
 
-// `folder` has the files `found`, and must have those that its partner has.
+// Refuses `folder`, which has the files `found`, if it lacks one that `partner` has.
 void expect_files(const fs::path& folder, const std::vector<Number>& found, const fs::path& partner,
                   const std::vector<Number>& wanted) {
   std::vector<Number> missing;
@@ -70,16 +69,17 @@ class ImageCodes {
   static constexpr const char* summary = "LlamaGen's folders of image codes and class labels";
 
   static std::vector<Option> options() {
-    return {
-        Option::path("path", "The folder that holds imagenet<S>_codes and imagenet<S>_labels")
-            .required(),
-        Option::path("second_path",
-                     "Other crops of the same images, for half of the reads. auto: a "
-                     "ten_crop_105 beside ten_crop")
-            .one_of("auto|none")
-            .defaults_to("'auto'"),
-        Option::integer("image_size", "S, if there are several. Default: the model's").at_least(1),
-        Option::integer("samples", "Take only the first files. Default: all").at_least(1)};
+    return {Option::path("path", "The folder that holds imagenet<S>_codes and imagenet<S>_labels")
+                .required(),
+            Option::path("second_path",
+                         "A folder with other crops of the same images, used for half of the "
+                         "reads. auto: ten_crop_105, if it is beside ten_crop")
+                .one_of("auto|none")
+                .defaults_to("'auto'"),
+            Option::integer("image_size",
+                            "Which S to use, if there are several. Default: the model's image size")
+                .at_least(1),
+            Option::integer("samples", "Use only the first N files. Default: all").at_least(1)};
   }
 
   ImageCodes(const rt::Options& options, const rt::Blueprint& model) {
@@ -105,7 +105,7 @@ class ImageCodes {
     for (const std::string& each : stems_) {
       const std::vector<Number> labelled = list_numbers(each + "_labels");
       expect_files(each + "_labels", labelled, each + "_codes", numbers_);
-      // A label without codes is the trace of an unfinished copy.
+      // A label without codes indicates an incomplete copy.
       if (each == stems_[0] && !options.has("samples"))
         expect_files(each + "_codes", numbers_, each + "_labels", labelled);
     }
@@ -114,12 +114,12 @@ class ImageCodes {
   int64_t size() const { return std::ssize(numbers_); }
   int64_t length(int64_t /*index*/) const { return length_; }
 
-  // The files of a set all have one size, so their sizes would tell nothing.
+  // All files of a set have the same size, so hashing sizes would detect nothing.
   uint64_t contents_hash() const {
     constexpr int64_t kHashedSamples = 1024;
-    files::Hash hash;
+    rt::files::Hash hash;
     for (const Number& number : numbers_) hash.add(number.value);
-    for (const int64_t index : files::spread(size(), kHashedSamples)) {
+    for (const int64_t index : rt::files::evenly_spaced(size(), kHashedSamples)) {
       for (const std::string& stem : stems_) {
         for (const char* kind : {"_codes/", "_labels/"})
           hash.add_bytes_of(stem + kind + numbers_[index].file_name());
@@ -152,14 +152,14 @@ class ImageCodes {
   }
 
  private:
-  // Such as "imagenet256".
+  // Returns the folders' common prefix, such as "imagenet256".
   static std::string find_stem(const rt::Options& options, const rt::Blueprint& model,
                                const fs::path& root) {
-    if (!files::is_folder(root)) options.refuse("path", root.string(), " is not a folder");
+    if (!rt::files::is_folder(root)) options.refuse("path", root.string(), " is not a folder");
     std::multimap<std::string, std::string> stems;  // by S
     std::string listed;
-    for (const std::string& folder : files::names_in(root)) {
-      if (!folder.ends_with("_codes") || !files::is_folder(root / folder)) continue;
+    for (const std::string& folder : rt::files::names_in(root)) {
+      if (!folder.ends_with("_codes") || !rt::files::is_folder(root / folder)) continue;
       const std::string stem = folder.substr(0, folder.rfind('_'));
       stems.emplace(stem.substr(stem.find_last_not_of("0123456789") + 1), stem);
       listed += " " + folder;
@@ -186,7 +186,7 @@ class ImageCodes {
     if (named != "auto") return named;
     std::string path = root / "";
     const size_t at = path.rfind("ten_crop/");
-    if (at == std::string::npos || !files::status_of(path.insert(at + 8, "_105")))
+    if (at == std::string::npos || !rt::files::status_of(path.insert(at + 8, "_105")))
       return std::nullopt;
     return path;
   }

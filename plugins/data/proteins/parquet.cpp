@@ -1,19 +1,20 @@
-// Arrow changes its library's name with each release, and it comes from the user's pyarrow. So it
-// is loaded only for a Parquet file, and FASTA runs do not depend on it.
+// Arrow's library comes from the user's pyarrow, and its name changes with each release. It is
+// therefore loaded only for Parquet files, and FASTA runs do not depend on it.
 #include <dlfcn.h>
 
 #include "readers.h"
 
 namespace proteins {
 
-void read_parquet(const files::Path& path, const std::string& column, const Visit& visit) {
+void read_parquet(const rt::files::Path& path, const std::string& column, const Visit& visit) {
   Dl_info plugin{};
   dladdr(reinterpret_cast<void*>(&read_parquet), &plugin);
-  const files::Path reader =
-      files::Path(plugin.dli_fname).parent_path() / ".." / "proteins_parquet.so";
+  const rt::files::Path reader =
+      rt::files::Path(plugin.dli_fname).parent_path() / ".." / "proteins_parquet.so";
   if (!std::filesystem::exists(reader)) {
     rt::refuse(path.string(), ": Parquet needs ", reader.lexically_normal().string(),
-               ", which is missing; build with Arrow's Parquet library, or use FASTA");
+               ", which is missing; build with Arrow's Parquet library and RUNTIME_PARQUET=ON, or "
+               "use FASTA");
   }
   void* library = dlopen(reader.c_str(), RTLD_NOW | RTLD_LOCAL);
   void* function = library != nullptr ? dlsym(library, "proteins_read_parquet") : nullptr;
@@ -21,9 +22,9 @@ void read_parquet(const files::Path& path, const std::string& column, const Visi
     rt::refuse(path.string(), ": Arrow's Parquet library does not load: ", dlerror(),
                ". Install the pyarrow that `pip check` asks for, or use FASTA");
   }
-  const files::Input file(path);
+  const rt::files::InputFile file(path);
   reinterpret_cast<ReadParquet*>(function)(
-      {path, file.size(), std::bind_front(&files::Input::read_into, &file)}, column, visit);
+      {path, file.size(), std::bind_front(&rt::files::InputFile::read_into, &file)}, column, visit);
 }
 
 }  // namespace proteins

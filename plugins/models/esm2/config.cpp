@@ -4,7 +4,8 @@
 #include <fstream>
 #include <sstream>
 
-#include "files/files.h"
+#include <runtime/kit/files.hpp>
+
 #include "keys/upstream.h"
 
 namespace esm2 {
@@ -28,34 +29,41 @@ const std::map<std::string, Preset> kPresets = {{"8M", {6, 320, 20}},    {"35M",
 
 const keys::Table<Config>& key_table() {
   static const keys::Table<Config> table{{
-      {size("hidden_size", "The width"), &Config::hidden_size},
-      {size("num_hidden_layers", "The number of blocks").at_most(4096), &Config::num_hidden_layers},
-      {size("num_attention_heads", "Heads in a block"), &Config::num_attention_heads},
-      {size("intermediate_size", "The MLP's width. Default: 4 x hidden_size"),
+      {size("hidden_size", "The hidden size"), &Config::hidden_size},
+      {size("num_hidden_layers", "The number of transformer blocks").at_most(4096),
+       &Config::num_hidden_layers},
+      {size("num_attention_heads", "The number of attention heads"), &Config::num_attention_heads},
+      {size("intermediate_size", "The MLP's hidden size. Default: 4 x hidden_size"),
        &Config::intermediate_size},
-      {size("vocab_size", "Default: 33"), &Config::vocab_size},
-      {size("mask_token_id", "Default: 32").at_least(0), &Config::mask_token_id},
-      {size("pad_token_id", "Default: 1").at_least(0), &Config::pad_token_id},
-      {size("max_position_embeddings", "Only exported: rotation sets no limit. Default: 1026"),
+      {size("vocab_size", "The vocabulary size. Default: 33"), &Config::vocab_size},
+      {size("mask_token_id", "The id of <mask>. Default: 32").at_least(0), &Config::mask_token_id},
+      {size("pad_token_id", "The id of <pad>. Default: 1").at_least(0), &Config::pad_token_id},
+      {size("max_position_embeddings",
+            "Only written to the export, since RoPE sets no limit. Default: 1026"),
        &Config::max_position_embeddings},
-      {Option::real("layer_norm_eps", "Default: 1e-5").above(0), &Config::layer_norm_eps},
-      {Option::real("initializer_range", "The initial weights' deviation. Default: 0.02")
+      {Option::real("layer_norm_eps", "The epsilon of the norms. Default: 1e-5").above(0),
+       &Config::layer_norm_eps},
+      {Option::real("initializer_range", "The standard deviation of initial weights. Default: 0.02")
            .at_least(0),
        &Config::initializer_range},
-      {keys::probability("hidden_dropout_prob", "Dropout on each branch. Default: 0"),
+      {keys::probability("hidden_dropout_prob",
+                         "Dropout after attention and after the MLP. Default: 0"),
        &Config::hidden_dropout_prob},
-      {Option::real("attention_probs_dropout_prob", "Only 0 is supported").at_least(0).at_most(0),
+      {Option::real("attention_probs_dropout_prob", "Attention dropout. Only 0 is supported")
+           .at_least(0)
+           .at_most(0),
        &Config::attention_probs_dropout_prob},
-      {Option::real("rope_theta", "The rotary base. Default: the stored frequencies, or 10000")
+      {Option::real("rope_theta", "The RoPE base. Default: the stored frequencies, or 10000")
            .above(0),
        &Config::rope_theta},
-      {Option::boolean("token_dropout", "Zero <mask> embeddings, and rescale. Default: true"),
+      {Option::boolean("token_dropout",
+                       "Zero the embeddings of <mask>, and rescale the others. Default: true"),
        &Config::token_dropout},
   }};
   return table;
 }
 
-// What this architecture cannot vary.
+// This architecture supports only these values.
 const Json& fixed_values() {
   static const Json values = {{"position_embedding_type", "rotary"},
                               {"emb_layer_norm_before", false},
@@ -66,12 +74,12 @@ const Json& fixed_values() {
   return values;
 }
 
-// They choose how Transformer Engine runs the same network.
+// These keys only choose how Transformer Engine runs the network.
 constexpr const char* kNvidiaKeys =
     "auto_map attn_input_format fuse_qkv_params micro_batch_size max_seq_length add_pooling_layer "
     "layer_precision use_quantized_model_init";
 
-void read_stored(const rt::Options& options, const keys::Stored& stored, Config& config) {
+void read_stored(const rt::Options& options, const keys::JsonConfig& stored, Config& config) {
   stored.expect(fixed_values());
   const bool is_nvidias = stored.family("model_type", {"esm", "nv_esm"}) == "nv_esm";
   // transformers' defaults are not ESM-2's: without this key, positions are absolute.
@@ -88,7 +96,7 @@ void read_stored(const rt::Options& options, const keys::Stored& stored, Config&
   config.padded_vocab_size = stored.get("padded_vocab_size", config.padded_vocab_size);
   config.qkv_weight_interleaved = stored.get("qkv_weight_interleaved", true);
   stored.expect({{"encoder_activation", "gelu"}, {"attn_mask_type", "padding"}});
-  if (is_nvidias) stored.pass_over(kNvidiaKeys);
+  if (is_nvidias) stored.ignore(kNvidiaKeys);
   keys::finish_transformers(stored, "esmfold_config vocab_list");
   config.published = stored.for_export();
   std::istringstream dropped(rt::text(
@@ -101,7 +109,7 @@ void read_tokenizer(const fs::path& folder, Config& config) {
   for (std::string token; tokens >> token;) config.stored_vocabulary += token + '\n';
   for (const char* name : {"tokenizer_config.json", "special_tokens_map.json", "added_tokens.json",
                            "tokenizer.json"}) {
-    if (exists(folder / name)) config.tokenizer_files[name] = files::read_json(folder / name);
+    if (exists(folder / name)) config.tokenizer_files[name] = rt::files::read_json(folder / name);
   }
 }
 
@@ -114,7 +122,7 @@ void read_source(const rt::Options& options, const fs::path& source, Config& con
     options.refuse("from", path.string(),
                    " does not exist; put it there, or set the sizes in [model]");
   }
-  const keys::Stored stored(options, "from", path);
+  const keys::JsonConfig stored(options, "from", path);
   read_stored(options, stored, config);
   read_tokenizer(folder, config);
   const auto theta = options.find<double>("rope_theta");
@@ -149,10 +157,10 @@ void check_sizes(const rt::Options& options, const Config& config) {
 }  // namespace
 
 std::vector<Option> Config::options() {
-  return key_table().after({Option::string("preset", "One of the published sizes")
-                                .one_of("8M|35M|150M|650M|3B|15B")
-                                .instead_of("from"),
-                            keys::harmless_keys()});
+  return key_table().append_to({Option::string("preset", "A published model size")
+                                    .one_of("8M|35M|150M|650M|3B|15B")
+                                    .instead_of("from"),
+                                keys::harmless_keys()});
 }
 
 Config::Config(const rt::Options& options) {

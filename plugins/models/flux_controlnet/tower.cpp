@@ -3,7 +3,7 @@
 namespace flux {
 namespace {
 
-using components::Side;
+using components::Features;
 using rt::op;
 using rt::Pass;
 using rt::Stream;
@@ -12,13 +12,14 @@ using rt::Tensor;
 constexpr int64_t kSinusoidWidth = 256;
 constexpr double kWavelength = 10000;
 
-// kWavelength to the power of -k / count, for each k below count.
+// Returns kWavelength^(-k / count) for each k below count.
 Tensor frequencies(int64_t count, rt_dtype dtype) {
   return op<"exp">()(rt::arange(count, dtype) * -std::log(kWavelength) /
                      static_cast<double>(count));
 }
 
-// Published weights saw the product rounded to the compute type: 3.5 gives 3504 in bf16.
+// Published weights were trained with values * 1000 rounded to the compute dtype: 3.5 gives 3504 in
+// bf16.
 Tensor sinusoid(const Pass& pass, const Tensor& values) {
   const Tensor scaled = rt::to(rt::to(values, pass.compute_dtype()) * 1000, RT_FLOAT32);
   const Tensor angles = scaled * frequencies(kSinusoidWidth / 2, RT_FLOAT32);
@@ -60,7 +61,8 @@ std::vector<Tensor> Tower::modulation(const Pass& pass, const rt::Linear& linear
                    rt::Shape(pieces, dimensions.width()), 1);
 }
 
-// Each axis turns its own channels of a head. The first axis, and all of the text, stay at 0.
+// Each axis rotates separate channels of a head. Positions are 0 on the first axis and for all
+// text.
 void Tower::write_rotary_tables(const Pass& pass, const Tokens& tokens,
                                 const Dimensions& dimensions) {
   std::array<std::vector<double>, 3> places;
@@ -84,7 +86,7 @@ void Tower::write_rotary_tables(const Pass& pass, const Tokens& tokens,
   pass.write("sin", rt::to(rt::sin(angles), RT_FLOAT32));
 }
 
-Tensor Tower::normalise_heads(const Stream& rows, const Tensor& x, const rt::Norm& norm) const {
+Tensor Tower::normalize_heads(const Stream& rows, const Tensor& x, const rt::Norm& norm) const {
   const int64_t size = dimensions.attention_head_dim;
   return rt::reshape(rt::norm(rows, rt::reshape(x, {x.numel() / size, size}), norm), x.shape());
 }
@@ -119,8 +121,8 @@ Tensor Tower::run(const Pass& pass, const Tokens& tokens, const DoubleBlock& blo
                  half,
                  x,
                  pieces,
-                 {normalise_heads(rows, query, to.query_norm),
-                  normalise_heads(rows, key, to.key_norm), value}};
+                 {normalize_heads(rows, query, to.query_norm),
+                  normalize_heads(rows, key, to.key_norm), value}};
   };
   const State text = before_attention(tokens.text, block.text);
   const State image = before_attention(tokens.image, block.image);
@@ -149,8 +151,8 @@ Tensor Tower::run(const Pass& pass, const Tokens& tokens, const SingleBlock& blo
       rt::linear(rows, rt::norm(rows, x, kPlainNorm, {pieces[kScale], pieces[kShift]}),
                  {to.query, to.key, to.value, block.mlp_in});
   const Tensor attended = attend(pass, tokens,
-                                 {normalise_heads(rows, query, to.query_norm),
-                                  normalise_heads(rows, key, to.key_norm), value});
+                                 {normalize_heads(rows, query, to.query_norm),
+                                  normalize_heads(rows, key, to.key_norm), value});
   const Tensor both = rt::cat({attended, rt::activation(rows, RT_GELU_TANH, inner)}, 1);
   return add_branch(rows, x, pieces[kGate], rt::linear(rows, both, block.output));
 }
@@ -181,8 +183,8 @@ Tower::Tower(rt::Model& model, const char* name, const Dimensions& sizes, uint32
   pooled_in_ = add_embedder("text", sizes.pooled_projection_dim);
   parameters_.push_back(part.take_added());
 
-  const Side heads = Side::heads(sizes.num_attention_heads, sizes.attention_head_dim),
-             inner = Side::mlp(4 * width);
+  const Features heads = Features::heads(sizes.num_attention_heads, sizes.attention_head_dim),
+                 inner = Features::mlp(4 * width);
   for (int64_t index = 0; index < block_count(); ++index) {
     const std::string block = block_name(index);
     if (index < sizes.num_layers) {
@@ -198,7 +200,7 @@ Tower::Tower(rt::Model& model, const char* name, const Dimensions& sizes, uint32
 }
 
 Mlp Tower::add_mlp(const std::string& in, const std::string& out, int64_t width,
-                   const Side& inner) {
+                   const Features& inner) {
   return {part.linear(in, width, inner), part.linear(out, inner, dimensions.width())};
 }
 
@@ -206,7 +208,8 @@ Projections Tower::add_projections(const std::string& attention, bool is_text) {
   const int64_t head_size = dimensions.attention_head_dim;
   const auto linear = [&](const std::string& letter) {
     return part.linear(attention + (is_text ? "add_" + letter + "_proj" : "to_" + letter),
-                       dimensions.width(), Side::heads(dimensions.num_attention_heads, head_size));
+                       dimensions.width(),
+                       Features::heads(dimensions.num_attention_heads, head_size));
   };
   const auto norm = [&](const char* letter) {
     return part.norm(attention + (is_text ? "norm_added_" : "norm_") + letter, RT_NORM_RMS,
@@ -218,12 +221,13 @@ Projections Tower::add_projections(const std::string& attention, bool is_text) {
 DoubleBlock::Half Tower::add_half(const std::string& block, bool is_text) {
   const int64_t width = dimensions.width();
   const std::string context = is_text ? "_context" : "", mlp = block + ".ff" + context;
-  return {part.linear(block + ".norm1" + context + ".linear", width, 6 * width),
-          add_projections(block + ".attn.", is_text),
-          part.linear(block + (is_text ? ".attn.to_add_out" : ".attn.to_out.0"),
-                      Side::heads(dimensions.num_attention_heads, dimensions.attention_head_dim),
-                      width),
-          add_mlp(mlp + ".net.0.proj", mlp + ".net.2", width, Side::mlp(4 * width))};
+  return {
+      part.linear(block + ".norm1" + context + ".linear", width, 6 * width),
+      add_projections(block + ".attn.", is_text),
+      part.linear(block + (is_text ? ".attn.to_add_out" : ".attn.to_out.0"),
+                  Features::heads(dimensions.num_attention_heads, dimensions.attention_head_dim),
+                  width),
+      add_mlp(mlp + ".net.0.proj", mlp + ".net.2", width, Features::mlp(4 * width))};
 }
 
 std::string Tower::block_name(int64_t block) const {

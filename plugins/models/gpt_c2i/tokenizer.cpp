@@ -14,7 +14,7 @@ namespace {
 using rt::op;
 using rt::Tensor;
 
-// One code for each pixel: its brightness, in evenly spaced levels from black to white.
+// Encodes each pixel as one code: its brightness, in evenly spaced levels from black to white.
 class GreyLevels : public Tokenizer {
  public:
   explicit GreyLevels(const Config& config)
@@ -39,7 +39,7 @@ class GreyLevels : public Tokenizer {
   double half_range_;
 };
 
-// LlamaGen's VQ model, in fp32. Its levels, blocks and widths are those of the stored tensors.
+// LlamaGen's VQ model, in fp32. Its levels, blocks and widths are inferred from the stored tensors.
 class VectorQuantiser : public Tokenizer {
  public:
   VectorQuantiser(const Config& config, const std::string& path)
@@ -51,14 +51,14 @@ class VectorQuantiser : public Tokenizer {
       const std::string name(entry.name);
       weights_[name] = rt::to(archive.read(name), RT_FLOAT32).on_device();
     }
-    codebook_ = unit_rows(weight("quantize.embedding.weight"));
+    codebook_ = normalize_rows(weight("quantize.embedding.weight"));
     if (codebook_.size(0) != config.vocab_size)
       refuse(rt::text("has ", codebook_.size(0), " codes, but model.vocab_size is ",
                       config.vocab_size));
     while (has(rt::text("encoder.conv_blocks.", levels_))) ++levels_;
     if (levels_ == 0 || levels_ > 10)
       refuse(rt::text("has ", levels_, " encoder levels, expected 1 to 10"));
-    try {  // a fault shows now, not after the first batch is drawn
+    try {  // finds bad shapes before the first batch is generated
       const int64_t side = 2 * VectorQuantiser::downsample_size();
       VectorQuantiser::decode(VectorQuantiser::encode(rt::zeros({1, 3, side, side}, RT_FLOAT32)));
     } catch (const rt::Error& error) {
@@ -76,12 +76,13 @@ class VectorQuantiser : public Tokenizer {
       x = run_level(x, name);
       if (level + 1 < levels_) x = layers_.downsample(x, name + ".downsample");
     }
-    x = layers_.normalise_and_convolve(run_middle(x, "encoder"), "encoder.norm_out",
+    x = layers_.normalize_and_convolve(run_middle(x, "encoder"), "encoder.norm_out",
                                        "encoder.conv_out");
     x = rt::permute(layers_.convolve(x, "quant_conv"), {0, 2, 3, 1});
-    // Among rows of length 1, the nearest has the largest product.
-    const Tensor products = op<"linear">()(unit_rows(rt::reshape(x, {-1, x.size(3)})), codebook_);
-    return rt::reshape(op<"argmax">()(products, 1), {pixels.size(0), -1});
+    // For unit vectors, the nearest neighbour has the largest dot product.
+    const Tensor similarities =
+        op<"linear">()(normalize_rows(rt::reshape(x, {-1, x.size(3)})), codebook_);
+    return rt::reshape(op<"argmax">()(similarities, 1), {pixels.size(0), -1});
   }
 
   Tensor decode(const Tensor& codes) const override {
@@ -95,11 +96,11 @@ class VectorQuantiser : public Tokenizer {
       x = run_level(x, name);
       if (level + 1 < levels_) x = layers_.upsample(x, name + ".upsample");
     }
-    return layers_.normalise_and_convolve(x, "decoder.norm_out", "decoder.conv_out");
+    return layers_.normalize_and_convolve(x, "decoder.norm_out", "decoder.conv_out");
   }
 
  private:
-  static Tensor unit_rows(const Tensor& x) {
+  static Tensor normalize_rows(const Tensor& x) {
     return x / op<"clamp_min">()(op<"linalg_vector_norm">()(x, 2, rt::Shape{-1}, true), 1e-12);
   }
 

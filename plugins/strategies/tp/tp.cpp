@@ -1,7 +1,8 @@
-// Tensor parallelism, always with sequence parallelism. Between the split layers each rank has its
-// own rows at full width. A column-split layer gathers the rows and gives this rank's columns; a
-// row-split one takes those, and sums its partial results back into each rank's own rows.
+// Tensor parallelism, always with sequence parallelism. Between the split layers, each rank holds
+// its rows at full width. A column-parallel layer all-gathers the rows and outputs this rank's
+// columns. A row-parallel layer takes those, and reduce-scatters its partial results.
 #include <algorithm>
+#include <map>
 
 #include "plan.h"
 #include "rows/exchange.h"
@@ -35,14 +36,15 @@ class Collective : public rt::Function {
 class TensorParallel {
  public:
   static constexpr const char* name = "tp";
-  static constexpr const char* summary = "Splits each layer's matrices, and the rows between them";
+  static constexpr const char* summary = "Tensor parallelism with sequence parallelism";
 
   static std::vector<rt::Option> options() {
-    return {rt::Option::integer("size", "The ranks that share a layer. Default: all that are left")
+    return {rt::Option::integer(
+                "size", "The number of ranks that share a layer. Default: all remaining ranks")
                 .at_least(1),
-            rt::Option::string(
-                "plan",
-                "pattern = split, in place of the model's own; the longest matching pattern wins")
+            rt::Option::string("plan",
+                               "Maps globs of parameter names to splits that override the model's. "
+                               "The longest matching glob wins")
                 .table()
                 .defaults_to("{}")
                 .one_of("column|row|replicate")};
@@ -65,6 +67,13 @@ class TensorParallel {
           std::ranges::any_of(std::span(unit->parameters, unit->parameter_count),
                               [&](int32_t index) { return splits_[index].of_heads; }));
     }
+  }
+
+  // A later micro-batch may reuse a stream's address, so exchanges are cached for one pass only.
+  // Passes outside a step, such as the start-up check, send no events and are not cached.
+  void on_event(const rt_event& event) {
+    exchanges_.clear();
+    is_in_pass_ = event.kind == RT_BEFORE_FORWARD || event.kind == RT_BEFORE_BACKWARD;
   }
 
   std::vector<int32_t> split_rows(std::span<const rt_span> spans) const {
@@ -130,7 +139,7 @@ class TensorParallel {
     Tensor value = Tensor::borrow(layer.value), bias = Tensor::borrow(layer.bias);
     const Stream key_rows = rt::key_rows(rows, layer);
     const bool split_heads = splits_heads_[rt::Pass(rows.pass()).unit()];
-    if (!split_heads) {  // every rank then works out all heads, and keeps its own rows
+    if (!split_heads) {  // every rank computes all heads, and keeps its rows
       query = gather(rows, query);
       key = gather(key_rows, key);
       value = gather(key_rows, value);
@@ -148,7 +157,7 @@ class TensorParallel {
     return split_heads ? output : own_rows(rows, output);
   }
 
-  // Ranks exchange two numbers a row, and never the logits.
+  // Ranks exchange two numbers per row, and never the logits.
   Tensor linear_cross_entropy(const Stream& rows, rt_linear_cross_entropy layer) const {
     const Split& split = vocabulary_split(layer.weight);
     if (split.dimension == kWhole) return rt::call_next(rows, layer);
@@ -199,7 +208,9 @@ class TensorParallel {
   }
 
   std::pair<Collective::Map, Collective::Map> gather_and_scatter(const Stream& rows) const {
-    const rows::Exchange exchange(group_, RT_AXIS_TENSOR, rows);
+    const rows::Exchange exchange =
+        is_in_pass_ ? exchanges_.try_emplace(rows.get(), group_, RT_AXIS_TENSOR, rows).first->second
+                    : rows::Exchange(group_, RT_AXIS_TENSOR, rows);
     return {std::bind_front(&rows::Exchange::all_gather, exchange),
             std::bind_front(&rows::Exchange::reduce_scatter, exchange)};
   }
@@ -238,6 +249,8 @@ class TensorParallel {
   rt::Group group_;
   std::vector<Split> splits_;
   std::vector<bool> splits_heads_;  // by unit
+  mutable std::map<const rt_stream*, rows::Exchange> exchanges_;
+  bool is_in_pass_ = false;
 };
 
 }  // namespace
