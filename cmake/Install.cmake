@@ -18,9 +18,11 @@ set(shared_folders configs data docs examples)
 install(DIRECTORY ${shared_folders} DESTINATION share/runtime
   REGEX "/examples/[^/]+/(build|runs)$" EXCLUDE)
 install(FILES README.md CHANGELOG.md DESTINATION share/runtime)
+# The manual's recipes use these scripts to make their data.
+install(FILES tools/circles.py tools/fashion_mnist.py tools/garments.py DESTINATION share/runtime/tools)
 
 # These links give the build folder the same share/runtime/ as an installed tree.
-foreach(name ${shared_folders} README.md CHANGELOG.md)
+foreach(name ${shared_folders} tools README.md CHANGELOG.md)
   file(CREATE_LINK ${PROJECT_SOURCE_DIR}/${name} ${PROJECT_BINARY_DIR}/share/runtime/${name} SYMBOLIC)
 endforeach()
 

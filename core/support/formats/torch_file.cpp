@@ -6,6 +6,7 @@
 
 #include "base/checksum.h"
 #include "base/error.h"
+#include "base/storage_error.h"
 #include "device/dtype.h"
 #include "formats/bounds.h"
 #include "formats/pickle.h"
@@ -210,9 +211,13 @@ FileIndex index_torch_file(const fs::path& path) {
     refuse("{}: it has the format of PyTorch before 1.6; load and save it with a later one",
            path.string());
   }
+  errno = 0;  // LibTorch's zip reader reports a failed read only in its message
   try {
     return TorchFile(path).index();
   } catch (const c10::Error& error) {
+    if (const int code = errno; is_transient(code))
+      throw TransientError(
+          fmt::format("{}: cannot read it: {}", path.string(), std::strerror(code)), code);
     refuse_damaged(
         "{}: not a complete PyTorch file ({} bytes); it may be cut short. The cause: {:.120}",
         path.string(), fs::file_size(path), error.what_without_backtrace());

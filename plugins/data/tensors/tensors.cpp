@@ -29,13 +29,13 @@ int read_pages(const rt_array& array) {
   return has_failed && errno == EFAULT ? EIO : 0;
 }
 
-// Applies files::retry to a call of the host, which reports the cause of an error only as text.
+// Applies files::retry to a call of the host.
 void retry_host(const rt::files::Path& path, const std::function<int()>& attempt) {
   rt::files::retry(path, [&] {
     try {
       return attempt();
     } catch (const rt::Error& error) {
-      if (const int problem = rt::files::storage_error_in(error.what())) return problem;
+      if (rt::files::is_storage_error(error.system_code())) return error.system_code();
       throw;
     }
   });

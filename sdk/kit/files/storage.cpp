@@ -42,8 +42,7 @@ int open_file(const Path& path, int& descriptor, struct stat& status) {
 int retry(const Path& path, const std::function<int()>& attempt) {
   for (int retries = 0;; ++retries) {
     const int error_number = attempt();
-    if (std::ranges::find(kStorageErrors, error_number) == kStorageErrors.end())
-      return error_number;
+    if (!is_storage_error(error_number)) return error_number;
     if (retries == kRetries) {
       rt::fail(path.string(), " cannot be read: ", std::strerror(error_number), ", in ",
                kRetries + 1, " attempts; check its storage, and run the command again");
@@ -53,12 +52,8 @@ int retry(const Path& path, const std::function<int()>& attempt) {
   }
 }
 
-int storage_error_in(std::string_view message) {
-  for (const int error_number : kStorageErrors) {
-    if (message.find(rt::text(": ", std::strerror(error_number))) != std::string_view::npos)
-      return error_number;
-  }
-  return 0;
+bool is_storage_error(int error_number) {
+  return std::ranges::count(kStorageErrors, error_number) > 0;
 }
 
 std::optional<struct stat> status_of(const Path& path) {

@@ -19,8 +19,8 @@ using Path = std::filesystem::path;
 // Repeats `attempt`, which returns 0 or an errno, with a back-off while that is a storage error
 // such as EIO, ESTALE or ETIMEDOUT. Returns 0, or an errno of another kind such as ENOENT.
 int retry(const Path& path, const std::function<int()>& attempt);
-// Returns the errno of the storage error that a message from the host quotes, or 0.
-int storage_error_in(std::string_view message);
+// Returns whether `retry` would repeat an attempt that gave this errno.
+bool is_storage_error(int error_number);
 
 // These follow symlinks. A path that is forbidden or in a symlink loop counts as missing.
 std::optional<struct stat> status_of(const Path& path);
