@@ -7,14 +7,27 @@ add_subdirectory(fuzz)
 
 add_library(test_main OBJECT main.cpp)
 target_link_libraries(test_main PUBLIC doctest::doctest)
+# A target links this last, to override the -O1 that comes with the host's libraries.
+add_library(unoptimized INTERFACE)
+target_compile_options(unoptimized INTERFACE -O0)
 if(NOT LibTorch_HAS_CUDA)
   add_subdirectory(sim)
 endif()
 
-# The host's parts, called directly.
-file(GLOB unit_sources CONFIGURE_DEPENDS unit/*.cpp)
+# The unit tests call the host's code directly. Their folders mirror those of core/.
+file(GLOB_RECURSE unit_sources CONFIGURE_DEPENDS core/*_unit.cpp)
 add_executable(unit_tests ${unit_sources} abi/offsets.c)
-target_link_libraries(unit_tests PRIVATE test_main runtime_core)
+target_link_libraries(unit_tests PRIVATE test_main runtime_core unoptimized)
+target_include_directories(unit_tests PRIVATE core)
+target_compile_definitions(unit_tests PRIVATE
+  TOY_PLUGIN="$<PATH:RELATIVE_PATH,$<TARGET_FILE:toy>,${CMAKE_CURRENT_BINARY_DIR}>")
+set_target_properties(unit_tests PROPERTIES UNITY_BUILD ${RUNTIME_UNITY} UNITY_BUILD_BATCH_SIZE 0)
+add_dependencies(unit_tests toy)
+
+add_test(NAME "the layer check catches an upward include and an upward call"
+  COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/tools/check_layers_test.sh ${CMAKE_CXX_COMPILER} ${CMAKE_NM})
+add_test(NAME "release-check resumes by stage"
+  COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/tools/stages_test.sh)
 
 # For `make test-peers`, whose PyTorch is on the same LibTorch.
 add_library(gpu_calls MODULE peers/gpu_calls.cpp)
@@ -47,5 +60,5 @@ endif()
 
 set_target_properties(unit_tests cli_tests PROPERTIES
   RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
-doctest_discover_tests(unit_tests PROPERTIES TIMEOUT 300)
+doctest_discover_tests(unit_tests PROPERTIES TIMEOUT 300 LABELS unit)
 doctest_discover_tests(cli_tests PROPERTIES TIMEOUT 900)

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <ATen/core/Tensor.h>
+#include <c10/util/Logging.h>
 
 #include <functional>
 #include <string>
@@ -9,7 +10,7 @@
 
 #include "comm/group.h"
 
-// c10 has macros of these names, too.
+// Logging.h has a CHECK too. It is included above so that it cannot replace doctest's later.
 #undef CHECK
 #include <doctest/doctest.h>
 

@@ -1,7 +1,5 @@
 #include "data/order.h"
 
-#include <doctest/doctest.h>
-
 #include <algorithm>
 #include <numeric>
 #include <random>
@@ -9,6 +7,7 @@
 
 #include "data/planner.h"
 #include "settings/options.h"
+#include "unit.h"
 
 namespace runtime {
 
@@ -53,13 +52,13 @@ TEST_CASE("the shuffle reads few blocks at a time and differs between epochs") {
   CHECK(neighbours < 8);
 }
 
-TEST_CASE("a permutation sends an element everywhere alike") {
+TEST_CASE("a permutation sends an element to each position equally often") {
   std::array<int, 5> counts{};
   for (uint64_t key = 0; key < 5000; ++key) ++counts.at(permute(0, 5, RandomKey(key)));
-  for (const int count : counts) CHECK(std::abs(count - 1000) < 115);  // four deviations
+  for (const int count : counts) CHECK(std::abs(count - 1000) < 115);  // four standard deviations
 }
 
-TEST_CASE("a batch is dealt out whole and by cost in equally many micro-batches") {
+TEST_CASE("a batch is distributed by cost, with the same number of micro-batches on each rank") {
   const TrainSettings train(
       {{}, {{"batch_samples", {{int64_t{40}}}}, {"micro_batch_tokens", {{int64_t{120}}}}}});
   BatchPlanner planner(
@@ -68,9 +67,9 @@ TEST_CASE("a batch is dealt out whole and by cost in equally many micro-batches"
       [](int64_t length) { return static_cast<double>(length); });
   std::set<int64_t> positions, counts, loads;
   for (int share = 0; share < 3; ++share) {
-    const std::vector<PlannedSamples> dealt = planner.deal(planner.batch_at(80), share, 3);
+    const std::vector<PlannedSamples> micro_batches = planner.deal(planner.batch_at(80), share, 3);
     int64_t load = 0;
-    for (const PlannedSamples& micro_batch : dealt) {
+    for (const PlannedSamples& micro_batch : micro_batches) {
       const int64_t before = load;
       for (const PlannedSample& sample : micro_batch) {
         CHECK(positions.insert(sample.position).second);
@@ -78,7 +77,7 @@ TEST_CASE("a batch is dealt out whole and by cost in equally many micro-batches"
       }
       CHECK(load - before <= 120);
     }
-    counts.insert(std::ssize(dealt));
+    counts.insert(std::ssize(micro_batches));
     loads.insert(load);
   }
   CHECK(positions.size() == 40);

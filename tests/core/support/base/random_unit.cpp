@@ -5,19 +5,18 @@
 #include <algorithm>
 #include <vector>
 
-#undef CHECK
-#include <doctest/doctest.h>
+#include "unit.h"
 
 namespace runtime {
 
-TEST_CASE("philox gives the words of LibTorch's own") {
+TEST_CASE("philox matches LibTorch's implementation") {
   for (const uint64_t key : {0ULL, 0x123456789abcdef0ULL}) {
     at::Philox4_32 reference(key, /*subsequence=*/7, /*offset=*/1ULL << 40);
     for (const uint32_t word : philox(key, 1ULL << 40, 7)) CHECK(word == reference());
   }
 }
 
-TEST_CASE("any stretch of a sequence equals that part of the whole") {
+TEST_CASE("any range of a random sequence equals that part of the whole") {
   for (const auto generate : {&RandomKey::uniform, &RandomKey::normal}) {
     std::vector<float> whole(40), part(11);
     (RandomKey(3).*generate)(0, 40, whole.data());

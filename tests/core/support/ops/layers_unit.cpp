@@ -9,10 +9,7 @@
 #include "ops/differentiable.h"
 #include "ops/layers.h"
 #include "preflight/kernel_checks.h"
-
-// After LibTorch, which has a CHECK of its own.
-#undef CHECK
-#include <doctest/doctest.h>
+#include "unit.h"
 
 namespace runtime {
 namespace {
@@ -33,7 +30,7 @@ void check_all_kernels(c10::ScalarType type) {
 
 }  // namespace
 
-TEST_CASE("the SIMD kernels match their twins on each instruction set") {
+TEST_CASE("the SIMD kernels match their reference implementations on each instruction set") {
   for (const int64_t target : hwy::SupportedAndGeneratedTargets()) {
     INFO(std::string(hwy::TargetName(target)));
     hwy::SetSupportedTargetsForTest(target);
@@ -42,7 +39,7 @@ TEST_CASE("the SIMD kernels match their twins on each instruction set") {
   hwy::SetSupportedTargetsForTest(0);
 }
 
-TEST_CASE("the CUDA kernels match their twins in each type when compiled for the host") {
+TEST_CASE("the CUDA kernels match their references in each dtype when compiled for the CPU") {
   const DeviceOverride kernels([](Device& d) { d.cuda_kernels_on_cpu = true; });
   for (const c10::ScalarType type : {at::kFloat, at::kBFloat16, at::kHalf}) {
     INFO(std::string(c10::toString(type)));
@@ -72,7 +69,8 @@ TEST_CASE("rotating bf16 at long positions is exact to the output's precision") 
   CHECK(got.sub(expected).abs().le(expected.abs().mul(0x1p-8).add(1e-6)).all().item<bool>());
 }
 
-TEST_CASE("the twins sum the gradients of bf16 parameters over many rows in fp32") {
+TEST_CASE(
+    "the reference implementations sum the gradients of bf16 parameters over many rows in fp32") {
   const DeviceOverride kernels([](Device& d) { d.fused_kernels = false; });
   const auto ones = [](at::IntArrayRef shape) { return at::ones(shape, at::kBFloat16); };
   const at::Tensor bias = ones({4}).requires_grad_(), table = ones({2, 4}).requires_grad_();

@@ -1,6 +1,6 @@
 #include "comm/mesh.h"
 
-#include <doctest/doctest.h>
+#include "unit.h"
 
 namespace runtime {
 
@@ -15,7 +15,7 @@ TEST_CASE("the tensor axis is innermost and the pipeline outermost") {
   CHECK(mesh.index(kSampleAxes) == 1);
 }
 
-TEST_CASE("an axis of a host's size takes what inner axes leave of the host") {
+TEST_CASE("a node-sized axis takes the ranks that inner axes leave on the node") {
   const std::vector<AxisClaim> claims = {{"a", RT_AXIS_REPLICATE, RT_REMAINING_RANKS},
                                          {"a", RT_AXIS_SHARD, RT_HOST_RANKS},
                                          {"b", RT_AXIS_TENSOR, 2}};

@@ -7,15 +7,12 @@
 
 #include "preflight/format_checks.h"
 #include "quantise/matmul.h"
-
-// After LibTorch, which has a CHECK of its own.
-#undef CHECK
-#include <doctest/doctest.h>
+#include "unit.h"
 
 namespace runtime {
 namespace {
 
-// The finite values from 0 up, in the order of their codes.
+// Returns the finite values from 0 up, in the order of their codes.
 std::vector<double> values_of(Element element) {
   const auto [exponent_bits, mantissa_bits, not_finite] =
       element == Element::kE4M3   ? std::array{4, 3, 1}
@@ -31,7 +28,7 @@ std::vector<double> values_of(Element element) {
   return values;
 }
 
-// Ties go to the even code, and what is too large to the last.
+// Ties round to the even code, and large values saturate.
 double nearest(Element element, double x) {
   const std::vector<double> values = values_of(element);
   size_t best = 0;
@@ -42,7 +39,7 @@ double nearest(Element element, double x) {
   return std::copysign(values[best], x);
 }
 
-// Both the kernel and its twin must restore to `expected`.
+// Both the kernel and its reference implementation must dequantise to `expected`.
 void check_restores(const at::Tensor& x, const Cast& cast, const at::Tensor& expected) {
   for (const bool by_kernel : {false, true}) {
     const DeviceOverride kernels([&](Device& d) { d.cuda_kernels_on_cpu = by_kernel; });
@@ -145,7 +142,7 @@ TEST_CASE("stochastic rounding gives one of the two neighbours without bias") {
                                               .dither = RandomKey(7)}))
                              .narrow(1, 0, 8);
   CHECK(got.sub(x).abs().lt(host_tensor(gaps)).all().item<bool>());
-  // Four deviations of the mean, at the most.
+  // The limit is at least four standard errors of the mean.
   CHECK(got.mean(0)
             .sub(x[0])
             .abs()
@@ -154,7 +151,8 @@ TEST_CASE("stochastic rounding gives one of the two neighbours without bias") {
             .item<bool>());
 }
 
-TEST_CASE("the cast kernel gives its twin's bits in each type when compiled for the host") {
+TEST_CASE(
+    "the cast kernel matches its reference bit for bit in each dtype when compiled for the CPU") {
   const DeviceOverride kernels([](Device& d) { d.cuda_kernels_on_cpu = true; });
   for (const auto& [name, recipe] : checked_recipes()) {
     for (const c10::ScalarType type : {at::kFloat, at::kBFloat16, at::kHalf})
@@ -162,7 +160,7 @@ TEST_CASE("the cast kernel gives its twin's bits in each type when compiled for 
   }
 }
 
-TEST_CASE("zeros stay zeros in every format, and what is not finite stays so") {
+TEST_CASE("zeros stay zeros in every format, and NaN and infinity propagate") {
   for (const bool by_kernel : {true, false}) {
     const DeviceOverride kernels([&](Device& d) { d.cuda_kernels_on_cpu = by_kernel; });
     for (const auto& [name, recipe] : checked_recipes()) {

@@ -1,11 +1,10 @@
-#include <doctest/doctest.h>
-
 #include <nlohmann/json.hpp>
 #include <random>
 
 #include "base/escape.h"
+#include "unit.h"
 
-using namespace runtime;
+namespace runtime {
 
 TEST_CASE("any bytes become UTF-8 and come back") {
   const std::vector<std::string> pieces{"a",    "\n",   "é",        "\xe9",     "\xf4\x8f\xbf\xa9",
@@ -24,3 +23,5 @@ TEST_CASE("a log shows control characters as escapes") {
   CHECK(printable("é\r\x1b\xff\xc2\x9b") == "é\\u000d\\u001b\\xff\\u009b");
   CHECK(printable("a\nb\n  c") == "a\n  b\n  c");
 }
+
+}  // namespace runtime

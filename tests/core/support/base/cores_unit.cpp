@@ -1,11 +1,10 @@
 #include "base/cores.h"
 
-#include <doctest/doctest.h>
-
 #include <numeric>
 
 #include "base/file.h"
 #include "base/scratch_folder.h"
+#include "unit.h"
 
 namespace runtime {
 

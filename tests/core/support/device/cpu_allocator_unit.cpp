@@ -1,10 +1,9 @@
-#include <doctest/doctest.h>
-
 #include <algorithm>
 #include <random>
 #include <vector>
 
 #include "device/cpu_allocator.h"
+#include "unit.h"
 
 namespace runtime {
 

@@ -1,6 +1,6 @@
 #include "model/box.h"
 
-#include <doctest/doctest.h>
+#include "unit.h"
 
 namespace runtime {
 

@@ -1,6 +1,6 @@
 #include "device/peak.h"
 
-#include <doctest/doctest.h>
+#include "unit.h"
 
 TEST_CASE("GPUs are known by the names that their driver gives") {
   using runtime::peak_flops;
