@@ -8,6 +8,10 @@ option(RUNTIME_WERROR "Treat warnings as errors" OFF)
 if(NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
 endif()
+# This build type compiles fastest. It serves checks that only compile and link.
+foreach(language C CXX CUDA)
+  set(CMAKE_${language}_FLAGS_UNOPTIMIZED -DNDEBUG)
+endforeach()
 set(CMAKE_C_STANDARD 11)
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_EXTENSIONS OFF)
@@ -53,5 +57,6 @@ if(RUNTIME_TESTS)
   # The tests build these outside the tree. This only gives clang-tidy and editors their flags.
   file(GLOB outside_sources CONFIGURE_DEPENDS examples/*/*.c examples/*/*.cpp sdk/templates/*.cpp)
   add_library(outside_plugins OBJECT EXCLUDE_FROM_ALL ${outside_sources})
-  target_link_libraries(outside_plugins PRIVATE runtime::sdk)
+  target_link_libraries(outside_plugins PRIVATE runtime::sdk
+    $<TARGET_NAME_IF_EXISTS:runtime::records> $<TARGET_NAME_IF_EXISTS:runtime::tokenizers>)
 endif()

@@ -12,8 +12,12 @@ BESIDE_GPU = $(or $(filter cuda,$(device)),$(shell grep -ls '/.env/wheel' build/
 CPU_BUILD = $(if $(BESIDE_GPU),build/cpu,build)
 ON_CPU = CPU_BUILD=$(CURDIR)/$(CPU_BUILD) $(IN)
 
-.PHONY: all install wheel package demo cpu-build sim test test-peers bench bench-costs lint cuda cuda-host \
-  bundle gpu-check release-check
+# CI's check of the CUDA build needs no fast code, and only one GPU architecture.
+CUDA_CHECK = $(IN) cuda tools/build.sh build/cuda-check -DCMAKE_BUILD_TYPE=Unoptimized \
+  -DCMAKE_CUDA_ARCHITECTURES=90-real -DRUNTIME_TESTS=OFF
+
+.PHONY: all install wheel package demo cpu-build sim test-build test-unit test test-peers bench \
+  bench-costs compile-commands lint cuda cuda-host cuda-check bundle gpu-check release-check
 
 all:
 	@$(IN) $(ENVIRONMENT) tools/build.sh build runtime plugins
@@ -39,6 +43,13 @@ sim:
 	@$(IN) build tools/build.sh $(CPU_BUILD) runtime-sim plugins
 	@$(if $(BESIDE_GPU),mkdir -p build/bin && ln -sf ../cpu/bin/runtime-sim build/bin/)
 
+test-build:
+	@$(IN) build tools/build.sh $(CPU_BUILD)
+
+test-unit:
+	@$(IN) build tools/build.sh $(CPU_BUILD) unit_tests
+	@$(IN) build ctest --test-dir $(CPU_BUILD) --output-on-failure -j2 -L unit --no-tests=error $(ARGS)
+
 test:
 	@$(IN) build tools/build.sh $(CPU_BUILD)
 	@$(IN) build ctest --test-dir $(CPU_BUILD) --output-on-failure -j2 $(ARGS)
@@ -53,7 +64,12 @@ bench: cpu-build
 bench-costs: cpu-build
 	@$(ON_CPU) peers python bench/costs.py $(ARGS)
 
-lint: cpu-build cuda-host
+# This configures the two builds whose flags clang-tidy reads, and compiles nothing.
+compile-commands:
+	@$(IN) build tools/build.sh $(CPU_BUILD) build.ninja
+	@$(CUDA_CHECK) build.ninja
+
+lint: compile-commands
 	@$(IN) peers && $(ON_CPU) lint tools/lint.sh $(ARGS)
 
 cuda: cuda-host
@@ -62,15 +78,14 @@ cuda: cuda-host
 cuda-host:
 	@$(IN) cuda tools/build.sh build/cuda runtime && build/cuda/bin/runtime --version
 
+cuda-check:
+	@$(CUDA_CHECK) runtime && build/cuda-check/bin/runtime --version
+
 bundle: wheel
 	@tools/bundle.sh
 
 gpu-check:
 	@tools/gpu-check.sh $(ARGS)
 
-release-check: cuda bundle
-	@$(IN) wheel tools/bundle-check.sh
-	@$(IN) build tools/build.sh $(CPU_BUILD) && $(ON_CPU) peers tools/release-check.sh
-	@tools/sanitize.sh address && tools/sanitize.sh thread
-	@tools/fuzz.sh
-	@tools/package-check.sh
+release-check:
+	@set -f && CPU_BUILD=$(CURDIR)/$(CPU_BUILD) tools/release-check.sh $(ARGS)

@@ -8,7 +8,7 @@ shift
 prefix=$root/.env/$name
 file=$root/tools/environments/$name.yml
 [[ $name == build ]] && file=$root/environment.yml
-# Another PyTorch gets an environment of its own, since installed programs use the default one.
+# Another PyTorch gets a separate environment, since installed programs use the default one.
 [[ $name == wheel ]] && prefix+=${TORCH:+-$TORCH}
 
 # An environment holds absolute paths, so a checkout that moved needs a new one.

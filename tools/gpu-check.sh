@@ -49,7 +49,7 @@ choose_command() {
 mkdir -p build/gpu-check
 limit=${STAGE_SECONDS:-1200}
 failed=()
-# `timeout` gives a stage a process group of its own, which Ctrl-C would not reach.
+# `timeout` gives a stage a separate process group, which Ctrl-C would not reach.
 trap 'kill "$running" 2>/dev/null; exit 130' INT TERM
 for stage in "${stages[@]}"; do
   SECONDS=0 status=0 log=build/gpu-check/$stage.log

@@ -24,7 +24,7 @@ use_installed() {
   unset RUNTIME_PLUGIN_PATH
   mkdir "$3"
   cd "$3"
-  # The build leaves out a plugin whose libraries are missing, with only a warning.
+  # Every plugin must be installed, and must load.
   diff <(runtime plugins | awk '{ print $2 }' | sort) \
     <(grep -rhoP 'runtime_add_plugin\(\K\w+' "$2/plugins" | sort)
 

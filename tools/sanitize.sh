@@ -13,21 +13,22 @@ common="log_path=$reports/$kind:exitcode=99"
 case $kind in
   address)
     flags="-fsanitize=address,undefined -fno-sanitize-recover=all -D_GLIBCXX_ASSERTIONS"
-    tests=(--source-file='*/abi_tests.cpp,*/check_tests.cpp,*/plugin_tests.cpp,*/sdk_tests.cpp')
+    filter=--source-file
+    patterns=('*/abi_tests.cpp' '*/check_tests.cpp' '*/plugin_tests.cpp' '*/sdk_tests.cpp')
     # Tests crash plugins on purpose, and `runtime check` counts leaked handles itself.
     export ASAN_OPTIONS=$common:handle_segv=0:detect_leaks=0
     export UBSAN_OPTIONS=$common:print_stacktrace=1
     ;;
   thread)
     flags=-fsanitize=thread
-    tests=(--test-case='threads change no bit*,the newest and the best*,a stalled writer*,a failed write*')
+    filter=--test-case
+    patterns=('threads change no bit*' 'the newest and the best*' 'a stalled writer*' 'a failed write*')
     # The sanitizer cannot see how OpenMP's threads wait for each other.
     export OMP_THREAD_LIMIT=1 TSAN_OPTIONS=$common:suppressions=$root/tools/thread-suppressions.txt
     ;;
   *) echo "Usage: $0 address|thread [DOCTEST_OPTION...]" >&2 && exit 2 ;;
 esac
 shift
-if (($# > 0)); then tests=("$@"); fi
 
 prefix=$("$root/tools/environment.sh" build printenv ENVIRONMENT_PREFIX)
 compilers=$prefix/bin/$(uname -m)-conda-linux-gnu
@@ -42,8 +43,17 @@ cmake --build "$build" --parallel "${JOBS:-2}" --target cli_tests
 
 rm -rf "$reports"
 mkdir "$reports"
+if (($# == 0)); then
+  # doctest passes when a filter matches nothing, so a renamed test would drop out unnoticed.
+  for pattern in "${patterns[@]}"; do
+    if [[ $("$build/tests/cli_tests" --count "$filter=$pattern") != *'filters: '[1-9]* ]]; then
+      echo "sanitize: no test matches $filter=$pattern; update $0" >&2 && exit 1
+    fi
+  done
+  set -- "$filter=$(IFS=, && echo "${patterns[*]}")"
+fi
 status=0
-"$build/tests/cli_tests" "${tests[@]}" || status=$?
+"$build/tests/cli_tests" "$@" || status=$?
 if [[ -n $(ls -A "$reports") ]]; then
   head -n 60 "$reports"/*
   echo "sanitize: see $reports" >&2
