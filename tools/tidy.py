@@ -53,7 +53,7 @@ def translation_units(build: Path) -> list[Job]:
         file = Path(entry["file"])
         if file.name.startswith("unity_"):
             names = QUOTED_INCLUDE.findall(file.read_text())
-            sources = [(file.parent / name).resolve() for name in names]
+            sources = [(ROOT / name).resolve() for name in names]
         else:
             sources = [file.resolve()]
         units.append(Job(sources, clang_flags(entry["command"]), Path(entry["directory"])))

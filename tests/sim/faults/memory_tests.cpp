@@ -71,7 +71,7 @@ TEST_CASE("simulator: two streams need an event between their uses of a buffer")
     if (!t.is_planted) allocate();
     const c10::impl::VirtualGuardImpl gpu(c10::kCUDA);
     const c10::Stream compute = gpu.getStream(device().place);
-    start_on_side_stream(Lane::kToDevice, [&] {
+    start_on_side_stream(SideStream::kToDevice, [&] {
       if (const c10::StreamGuard back(compute); t.is_planted) allocate();
       x.zero_();
       return Work();
@@ -90,7 +90,7 @@ TEST_CASE("simulator: a buffer must outlast its uses on other streams") {
   check_caught({"[early free]", "allocated on side stream 1", "`sum.dim_IntList` on the default"},
                [](const Trial& t) {
                  at::Tensor batch;
-                 start_on_side_stream(Lane::kBatches, [&] {
+                 start_on_side_stream(SideStream::kBatches, [&] {
                    batch = ones({4});
                    return Work();
                  }).wait();

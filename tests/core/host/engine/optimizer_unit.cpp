@@ -10,7 +10,8 @@ namespace runtime {
 namespace {
 
 PluginSection toy_section() {
-  const Plugin& plugin = Plugin::load(program_path().parent_path() / TOY_PLUGIN, host_table());
+  const fs::path file = program_path().parent_path() / TOY_PLUGIN;
+  const Plugin& plugin = Plugin::load(file, host_table());
   Declarations options = host_options("model");
   std::ranges::copy(plugin.options(), std::back_inserter(options));
   return {&plugin, {"model", options, raw_section({{"plugin", "'toy'"}})}};

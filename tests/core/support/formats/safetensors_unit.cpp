@@ -24,7 +24,7 @@ TEST_CASE("safetensors: a file built by hand gives its tensors, even at odd offs
                                "\x07\x80\x3f\x20\xc0"));
   Archive archive(folder.path());
   const at::Tensor a = archive.read("a");
-  CHECK(a.scalar_type() == at::kBFloat16);
+  CHECK((a.scalar_type() == at::kBFloat16));
   CHECK(a.to(at::kDouble).equal(host_tensor(std::vector{1.0, -2.5}).view({2, 1})));
   CHECK(archive.unread() == std::vector<std::string>{"b"});
   CHECK(archive.read("b").item<int>() == 7);
