@@ -60,5 +60,7 @@ endif()
 
 set_target_properties(unit_tests cli_tests PROPERTIES
   RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
-doctest_discover_tests(unit_tests PROPERTIES TIMEOUT 300 LABELS unit)
+# The kernel tests use more threads than a small machine has cores, so idle threads must not spin.
+doctest_discover_tests(unit_tests
+  PROPERTIES TIMEOUT 300 LABELS unit ENVIRONMENT OMP_WAIT_POLICY=passive)
 doctest_discover_tests(cli_tests PROPERTIES TIMEOUT 900)

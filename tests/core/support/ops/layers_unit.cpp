@@ -21,20 +21,29 @@ void check_close(const at::Tensor& got, const at::Tensor& expected) {
   CHECK(got.sub(expected).abs().max().item<double>() <= 2e-5 * size + 1e-6);
 }
 
-void check_all_kernels(c10::ScalarType type) {
+void check_kernel(const KernelCheck& check, c10::ScalarType type) {
   at::set_num_threads(3);
-  for (const KernelCheck& check : kernel_checks()) {
-    CHECK_MESSAGE(kernel_error(check, type) <= allowed_kernel_error(type), check.name);
-  }
+  use_cpu_pool();  // It saves a page fault for each page of the large logits.
+  CHECK_MESSAGE(kernel_error(check, type) <= allowed_kernel_error(type), check.name);
 }
 
 }  // namespace
 
 TEST_CASE("the SIMD kernels match their reference implementations on each instruction set") {
-  for (const int64_t target : hwy::SupportedAndGeneratedTargets()) {
-    INFO(std::string(hwy::TargetName(target)));
-    hwy::SetSupportedTargetsForTest(target);
-    check_all_kernels(at::kFloat);
+  const std::vector<int64_t> targets = hwy::SupportedAndGeneratedTargets();
+  for (const KernelCheck& check : kernel_checks()) {
+    // The reference results do not depend on the instruction set, so they are computed once.
+    Tensors reference;
+    const auto compute = [&](const CheckInputs& given) {
+      if (device().fused_kernels) return check.compute(given);
+      if (reference.empty()) reference = check.compute(given);
+      return reference;
+    };
+    for (const int64_t target : targets) {
+      INFO(std::string(hwy::TargetName(target)));
+      hwy::SetSupportedTargetsForTest(target);
+      check_kernel({check.name, compute}, at::kFloat);
+    }
   }
   hwy::SetSupportedTargetsForTest(0);
 }
@@ -43,7 +52,7 @@ TEST_CASE("the CUDA kernels match their references in each dtype when compiled f
   const DeviceOverride kernels([](Device& d) { d.cuda_kernels_on_cpu = true; });
   for (const c10::ScalarType type : {at::kFloat, at::kBFloat16, at::kHalf}) {
     INFO(std::string(c10::toString(type)));
-    check_all_kernels(type);
+    for (const KernelCheck& check : kernel_checks()) check_kernel(check, type);
   }
 }
 
