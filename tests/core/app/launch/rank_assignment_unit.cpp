@@ -33,7 +33,7 @@ class Variables {
 
 World first_rank(const std::string& words, int nproc = 1) {
   const Variables variables(words);
-  return place({.ranks = nproc}).first;
+  return assign_ranks({.ranks = nproc}).first;
 }
 
 std::string placed(const std::string& words, int nproc = 1) {
@@ -54,16 +54,16 @@ const std::string kOpenMpi =
     "OMPI_COMM_WORLD_LOCAL_SIZE=2 PMIX_NAMESPACE=job ";
 
 TEST_CASE("rank assignment: without a launcher, the flags give each node consecutive ranks") {
-  const RankAssignment third = place({4, 3, 2, "first", 1234});
+  const RankAssignment third = assign_ranks({4, 3, 2, "first", 1234});
   CHECK(third.count == 4);
   CHECK(third.first.rank == 8);
   CHECK(third.first.size == 12);
   CHECK(third.first.node_size == 4);
   CHECK(third.first.master == "first");
   CHECK(third.first.port == 1234);
-  CHECK_REJECTS("--node-rank", place({4, 3, 3, "first"}));
-  CHECK_REJECTS("--node-rank", place({4, 3, std::nullopt, "first"}));
-  CHECK_REJECTS("--master-addr", place({4, 3, 2}));
+  CHECK_REJECTS("--node-rank", assign_ranks({4, 3, 3, "first"}));
+  CHECK_REJECTS("--node-rank", assign_ranks({4, 3, std::nullopt, "first"}));
+  CHECK_REJECTS("--master-addr", assign_ranks({4, 3, 2}));
 }
 
 TEST_CASE("rank assignment: each Slurm task counts its own node") {

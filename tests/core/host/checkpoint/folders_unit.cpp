@@ -11,7 +11,7 @@ struct Checkpoints : ScratchFolder {
   void save(int64_t step, const Manifest& manifest = {}, std::optional<double> loss = {}) const {
     fs::create_directories(step_folder(path(), step));
     write_manifest(step_folder(path(), step), manifest);
-    if (loss) note_validation_loss(step_folder(path(), step), *loss);
+    if (loss) record_validation_loss(step_folder(path(), step), *loss);
   }
   std::string listed(std::string_view suffix = "") const {
     std::vector<std::string> names;
@@ -33,10 +33,10 @@ TEST_CASE_FIXTURE(Checkpoints, "checkpoints sort by step, and other folders do n
   CHECK(listed(kPartial) == "step-11.partial");
 }
 
-TEST_CASE_FIXTURE(Checkpoints, "setting a checkpoint aside overwrites nothing") {
+TEST_CASE_FIXTURE(Checkpoints, "renaming a damaged checkpoint overwrites nothing") {
   for (const std::string expected : {"step-1.damaged", "step-1.damaged-2"}) {
     save(1);
-    CHECK(set_aside(step_folder(path(), 1), kDamaged) == path() / expected);
+    CHECK(rename_with_suffix(step_folder(path(), 1), kDamaged) == path() / expected);
   }
   CHECK(listed().empty());
 }

@@ -67,7 +67,8 @@ TEST_CASE("a batch is distributed by cost, with the same number of micro-batches
       [](int64_t length) { return static_cast<double>(length); });
   std::set<int64_t> positions, counts, loads;
   for (int share = 0; share < 3; ++share) {
-    const std::vector<PlannedSamples> micro_batches = planner.deal(planner.batch_at(80), share, 3);
+    const std::vector<PlannedSamples> micro_batches =
+        planner.distribute(planner.batch_at(80), share, 3);
     int64_t load = 0;
     for (const PlannedSamples& micro_batch : micro_batches) {
       const int64_t before = load;

@@ -170,7 +170,8 @@ TEST_CASE("zeros stay zeros in every format, and NaN and infinity propagate") {
         Cast cast = recipe.cast(kGradient, /*transposed=*/false, RandomKey(1));
         cast.scale = largest_magnitude(x);
         const Quantised quantised = quantise(x, cast);
-        const auto sum = product(quantised, quantised, {}, at::kFloat, true).sum().item<float>();
+        const auto sum =
+            quantised_matmul(quantised, quantised, {}, at::kFloat, true).sum().item<float>();
         CHECK_MESSAGE((special == 0 ? sum == 0 : std::isnan(sum)), name, special);
       }
     }

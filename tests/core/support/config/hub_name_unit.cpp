@@ -26,9 +26,9 @@ TEST_CASE("a local path wins over a Hugging Face name") {
   fs::create_directories(folder.path() / "runs/old");
   fs::create_symlink("absent", folder.path() / "runs/link");
   for (const std::string text : {"org/model", "org/model/vae", "runs/old/export@main"})
-    CHECK_MESSAGE(means_name(text, folder.path()), text);
+    CHECK_MESSAGE(is_hub_name(text, folder.path()), text);
   for (const std::string text : {"runs/old", "runs/link", "runs/old/export", "org/model.pt"})
-    CHECK_MESSAGE(!means_name(text, folder.path()), text);
+    CHECK_MESSAGE(!is_hub_name(text, folder.path()), text);
 }
 
 }  // namespace runtime::hub

@@ -15,7 +15,7 @@ std::string repeated(const std::string& text, int count) {
 size_t line_past_limit(const std::string& toml) {
   try {
     check_toml_limits(toml);
-  } catch (const PastLimit& error) {
+  } catch (const LimitExceeded& error) {
     return error.line;
   }
   return 0;
