@@ -110,6 +110,8 @@ def run(job: Job, options: list[str]) -> bool:
     output = result.stdout
     if origins:
         output = re.sub(rf"{re.escape(str(file))}:(\d+)", lambda m: origins[int(m[1]) - 1], output)
+        # The numbers beside quoted source lines would be those of the joined file.
+        output = re.sub(r"(?m)^ *\d+ \|", "      |", output)
     name = os.path.relpath(os.path.commonpath(job.sources), ROOT)
     print(f"{output}clang-tidy: {name} took {time.monotonic() - started:.0f} s", flush=True)
     return result.returncode == 0
