@@ -2,7 +2,7 @@ find_package(doctest REQUIRED)
 find_package(nlohmann_json REQUIRED)
 find_package(ZLIB REQUIRED)
 include(doctest)
-add_subdirectory(plugins)
+add_subdirectory(fixtures)
 add_subdirectory(fuzz)
 
 add_library(test_main OBJECT main.cpp)
@@ -21,21 +21,28 @@ add_library(gpu_calls MODULE peers/gpu_calls.cpp)
 target_link_libraries(gpu_calls PRIVATE runtime_core)
 set_target_properties(gpu_calls PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
 
-add_library(disk_faults MODULE disk_faults.c)
+add_library(disk_faults MODULE harness/disk_faults.c)
 target_link_libraries(disk_faults PRIVATE ${CMAKE_DL_LIBS})
 set_target_properties(disk_faults PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
 
 # The program, run as a user would. These see neither the host's code nor LibTorch.
-file(GLOB cli_sources CONFIGURE_DEPENDS cli/*.cpp)
+file(GLOB_RECURSE cli_sources CONFIGURE_DEPENDS harness/*.cpp
+  core/*_tests.cpp plugins/*_tests.cpp sdk/*_tests.cpp docs/*_tests.cpp tools/*_tests.cpp)
 if(NOT TARGET runtime-sim)
   list(FILTER cli_sources EXCLUDE REGEX "/simulated[a-z_]*\\.cpp$")
 endif()
 add_executable(cli_tests ${cli_sources})
+target_include_directories(cli_tests PRIVATE .)
 target_link_libraries(cli_tests PRIVATE test_main nlohmann_json::nlohmann_json ZLIB::ZLIB)
-target_compile_definitions(cli_tests PRIVATE
-  SOURCE_DIR="${PROJECT_SOURCE_DIR}" BINARY_DIR="${PROJECT_BINARY_DIR}")
 target_compile_options(cli_tests PRIVATE -O0)
-target_precompile_headers(cli_tests PRIVATE <doctest/doctest.h> <nlohmann/json.hpp>)
+set_source_files_properties(harness/paths.cpp PROPERTIES
+  COMPILE_DEFINITIONS "SOURCE_DIR=\"${PROJECT_SOURCE_DIR}\";BINARY_DIR=\"${PROJECT_BINARY_DIR}\""
+  SKIP_UNITY_BUILD_INCLUSION ON SKIP_PRECOMPILE_HEADERS ON)
+if(RUNTIME_UNITY)
+  set_target_properties(cli_tests PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 25)
+else()
+  target_precompile_headers(cli_tests PRIVATE <doctest/doctest.h> <nlohmann/json.hpp>)
+endif()
 add_dependencies(cli_tests runtime plugins test_plugins disk_faults)
 if(TARGET runtime-sim)
   add_dependencies(cli_tests runtime-sim)

@@ -2,13 +2,13 @@
 #include <regex>
 #include <set>
 
-#include "workspace.h"
+#include "harness/workspace.h"
 
 namespace {
 
-const fs::path kDocs = SOURCE_DIR "/docs";
+const fs::path kDocs = source_dir() + "/docs";
 
-// What stands in backticks in one column, counted from 1, of the tables that open with `head`.
+// Returns the backticked words in one column (from 1) of the tables that start with `head`.
 std::set<std::string> keys_in_column(const fs::path& page, const std::string& head, int column) {
   std::istringstream lines(read_text(page));
   const std::regex key(R"(`([^`]+)`)");
@@ -52,7 +52,7 @@ TEST_CASE("the tables for people who migrate name only keys that exist") {
 }
 
 TEST_CASE_FIXTURE(Workspace, "every shipped config passes runtime plan") {
-  // What their comments tell the user to name: only the sizes matter here.
+  // Some configs tell the user to name a published model. A plan needs only its sizes.
   write("pixtral/config.json", R"({"model_type": "llava", "image_token_index": 10,
     "vision_feature_layer": -1, "vision_feature_select_strategy": "full",
     "text_config": {"model_type": "mistral", "vocab_size": 131072, "hidden_size": 5120,
@@ -64,7 +64,8 @@ TEST_CASE_FIXTURE(Workspace, "every shipped config passes runtime plan") {
     "vision_config": {"model_type": "clip_vision_model", "hidden_size": 1024, "image_size": 336,
       "intermediate_size": 4096, "num_attention_heads": 16, "num_hidden_layers": 24,
       "patch_size": 14}})");
-  const std::string circles = SOURCE_DIR "/configs/circles/base.toml train.steps=0 run.dir=circles";
+  const std::string circles =
+      source_dir() + "/configs/circles/base.toml train.steps=0 run.dir=circles";
   succeeds("run " + circles + " run.device=cpu");
   const std::map<std::string, std::string> named = {
       {"bionemo/base.toml", "model.preset=8M"},
@@ -73,7 +74,7 @@ TEST_CASE_FIXTURE(Workspace, "every shipped config passes runtime plan") {
       {"vlm/llava-stage1.toml", "model.from=llava"},
       {"vlm/llava-stage2.toml", "model.from=llava"},
       {"vlm/garments.toml", "model.from=llava"}};
-  const fs::path configs = SOURCE_DIR "/configs";
+  const fs::path configs = source_dir() + "/configs";
   int count = 0;
   for (const auto& file : fs::recursive_directory_iterator(configs)) {
     if (file.path().extension() != ".toml") continue;
@@ -96,7 +97,7 @@ TEST_CASE("no two shipped configs share a run folder") {
     return found != std::string::npos ? text.substr(begin, text.find('"', begin) - begin) : "";
   };
   std::map<std::string, fs::path> owners;
-  for (const auto& entry : fs::recursive_directory_iterator(SOURCE_DIR "/configs")) {
+  for (const auto& entry : fs::recursive_directory_iterator(source_dir() + "/configs")) {
     if (entry.path().extension() != ".toml") continue;
     fs::path file = entry.path();
     while (value_of(file, "dir").empty() && !value_of(file, "extends").empty())

@@ -1,4 +1,4 @@
-#include "commands.h"
+#include "harness/commands.h"
 
 void verify_everywhere(const Workspace& workspace, const std::string& settings) {
   for (const char* layout :

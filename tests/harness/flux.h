@@ -1,6 +1,6 @@
 #pragma once
 
-#include "workspace.h"
+#include "harness/workspace.h"
 
 // A tiny ControlNet on an exported base, with random noise and timesteps.
 class Flux : public Workspace {

@@ -2,7 +2,7 @@
 
 #include <map>
 
-#include "workspace.h"
+#include "harness/workspace.h"
 
 // A .npy file of int64, from NumPy's description of the format.
 inline std::string npy(const std::string& shape, const std::vector<int64_t>& values,
@@ -49,7 +49,7 @@ class Gpt : public Workspace {
                           const std::string& root = "ten_crop") {
     return root + "/imagenet48_" + kind + "/" + std::to_string(number) + ".npy";
   }
-  // The setting that starts from a trained head.
+  // Trains the head, and returns the setting that starts from it.
   std::string trained() const {
     succeeds("export " + train("optimizer.lr=1").string() + " trained");
     return "model.from=trained ";

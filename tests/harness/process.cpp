@@ -1,4 +1,4 @@
-#include "process.h"
+#include "harness/process.h"
 
 #include <sys/prctl.h>
 #include <sys/wait.h>
@@ -22,7 +22,7 @@ bool happens_within(std::chrono::seconds limit, const std::function<bool()>& con
   return true;
 }
 
-// Orphans come to us, and are reaped here.
+// This process is a subreaper, so it inherits orphans and must reap them.
 bool group_ends(pid_t group) {
   return happens_within(2s, [&] {
     while (waitpid(-group, nullptr, WNOHANG) > 0) {
@@ -48,11 +48,11 @@ std::string read_text(const fs::path& path) {
   return text.str();
 }
 
-Process::Process(const fs::path& folder, const std::string& command, const std::string& ending)
-    : out_(folder / ("stdout" + ending)), err_(folder / ("stderr" + ending)), command_(command) {
+Process::Process(const fs::path& folder, const std::string& command, const std::string& suffix)
+    : out_(folder / ("stdout" + suffix)), err_(folder / ("stderr" + suffix)), command_(command) {
   std::ofstream(err_).flush();
   const std::string script = "set -f; cd '" + folder.string() + "' && " + command + " >stdout" +
-                             ending + " 2>stderr" + ending;
+                             suffix + " 2>stderr" + suffix;
   prctl(PR_SET_CHILD_SUBREAPER, 1);
   id_ = fork();
   if (id_ == 0) {

@@ -1,4 +1,4 @@
-// The program while it runs, always under a deadline.
+// A running program, which is always under a deadline.
 #pragma once
 
 #include <doctest/doctest.h>
@@ -21,15 +21,15 @@ std::string read_text(const fs::path& path);
 
 class Process {
  public:
-  // Runs the shell command in `folder`, in a process group of its own. Its output goes to the files
-  // stdout and stderr there, with `ending`.
-  Process(const fs::path& folder, const std::string& command, const std::string& ending);
+  // Runs the shell command in `folder`, in a new process group. Its output goes to the files
+  // stdout and stderr there, whose names end with `suffix`.
+  Process(const fs::path& folder, const std::string& command, const std::string& suffix);
   Process(const Process&) = delete;
   Process& operator=(const Process&) = delete;
   ~Process();
 
   int id() const { return id_; }
-  // A launcher's ranks, in order.
+  // Returns the process ids of a launcher's ranks, in order.
   std::vector<int> children() const;
   void wait_for_output(const std::string& text, int times = 1) const;
   // Fails the test if any process outlives the program.

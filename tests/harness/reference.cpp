@@ -1,4 +1,4 @@
-#include "reference.h"
+#include "harness/reference.h"
 
 #include <cmath>
 
@@ -6,7 +6,7 @@ namespace {
 
 constexpr double kScalarTolerance = 1e-4, kTensorTolerance = 1e-3;
 
-// Written so that NaN on either side exceeds it, and so does any error beside an infinite limit.
+// A NaN or an infinity on either side counts as exceeding the limit.
 bool exceeds(double error, double limit) {
   return !std::isfinite(error) || !std::isfinite(limit) || error > limit;
 }
@@ -18,7 +18,7 @@ bool differ(const json& got, const json& expected) {
   return exceeds(std::abs(got.get<double>() - wanted), kScalarTolerance * wanted);
 }
 
-// The norm of a - b - (c - d).
+// Returns the norm of a - b - (c - d).
 double distance(const Array& a, const Array& b, const Array& c, const Array& d) {
   double sum = 0;
   for (size_t i = 0; i < a.values.size(); ++i) {

@@ -1,16 +1,16 @@
 #pragma once
 
-#include "tensor_files.h"
+#include "harness/tensor_files.h"
 
 // A one-rank run of three SGD steps, for other layouts to match. Under plain SGD an update is the
-// gradient times the rate, so comparing updates compares gradients.
+// gradient times the learning rate, so comparing updates compares gradients.
 class Reference {
  public:
   Reference(const Workspace& workspace, const std::string& settings);
 
-  // Runs the same settings plus `layout`, and gives the first difference, or nothing.
+  // Runs the same settings plus `layout`, and returns the first difference, or "" if none.
   std::string difference(const std::string& layout) const;
-  // The same for a run that is there, with a checkpoint of each step.
+  // Does the same for an existing run, which must have a checkpoint of every step.
   std::string difference_of(const fs::path& other) const;
   void check(const std::string& layout) const;
 

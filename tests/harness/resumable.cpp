@@ -1,4 +1,4 @@
-#include "resumable.h"
+#include "harness/resumable.h"
 
 namespace {
 
@@ -15,8 +15,8 @@ std::vector<json> without_timings(const fs::path& run) {
 
 }  // namespace
 
-std::set<std::string> Resumable::saved(const fs::path& parent) {
-  std::set<std::string> names;
+Names Resumable::saved(const fs::path& parent) {
+  Names names;
   std::error_code absent;
   for (const auto& entry : fs::directory_iterator(parent, absent)) {
     if (entry.is_directory()) names.insert(entry.path().filename());
@@ -32,15 +32,15 @@ int Resumable::newest_step() const {
   return newest;
 }
 
-void Resumable::check_equals_unbroken(const std::string& command) const {
-  const auto [entry, is_new] =
-      unbroken_.try_emplace(command, *this / ("unbroken-" + std::to_string(unbroken_.size())));
-  const fs::path& unbroken = entry->second;
-  if (is_new) succeeds(command + " run.dir=" + unbroken.string());
-  CHECK(without_timings(run) == without_timings(unbroken));
-  const int last = metrics(unbroken).back()["step"];
+void Resumable::check_equals_uninterrupted(const std::string& command) const {
+  const auto [entry, is_new] = uninterrupted_.try_emplace(
+      command, *this / ("uninterrupted-" + std::to_string(uninterrupted_.size())));
+  const fs::path& uninterrupted = entry->second;
+  if (is_new) succeeds(command + " run.dir=" + uninterrupted.string());
+  CHECK(without_timings(run) == without_timings(uninterrupted));
+  const int last = metrics(uninterrupted).back()["step"];
   for (const char* role : {"weight", "first_moment", "second_moment"}) {
-    CHECK_MESSAGE((read_checkpoint(run, last, role) == read_checkpoint(unbroken, last, role)),
+    CHECK_MESSAGE((read_checkpoint(run, last, role) == read_checkpoint(uninterrupted, last, role)),
                   std::string(role));
   }
 }

@@ -1,4 +1,4 @@
-#include "simulated.h"
+#include "harness/simulated.h"
 
 #include <cmath>
 #include <format>

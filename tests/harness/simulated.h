@@ -2,10 +2,10 @@
 // Process gives it.
 #pragma once
 
-#include "reference.h"
+#include "harness/reference.h"
 
-// As Workspace's, but with runtime-sim and run.device=cuda. The last two are for RUNTIME_SIM_GPUS
-// and RUNTIME_SIM_BROKEN.
+// These work like Workspace::command and Workspace::train, but with runtime-sim and
+// run.device=cuda. `gpus` sets RUNTIME_SIM_GPUS, and `broken` sets RUNTIME_SIM_BROKEN.
 Outcome simulate(Workspace& workspace, const std::string& arguments, const std::string& gpus = "8",
                  const std::string& broken = "");
 fs::path train_simulated(Workspace& workspace, const std::string& settings,
@@ -22,13 +22,13 @@ class CpuRun {
  public:
   CpuRun(Workspace& workspace, const std::string& settings);
 
-  // The simulated GPUs match it in fp32, by the limits of Reference.
+  // Checks that the simulated GPUs match it in fp32, within the tolerances of Reference.
   void check_fp32(const std::string& layout) const;
 
-  // In a narrow format, they are at most twice as far from it as plain ATen is in that format on
-  // the CPU. Two ways to round give errors of one size, but not the same errors.
+  // Checks that their error in a narrow format is at most twice that of plain ATen in that format
+  // on the CPU. Two ways to round give errors of one size, but not the same errors.
   void check_narrow(const Format& format, const std::string& layout);
-  // The same, but gives the first measure that is too far off, or nothing.
+  // Does the same, but returns the first measure whose error is too large, or "" if none.
   std::string excess(const Format& format, const std::string& layout);
 
  private:

@@ -1,4 +1,4 @@
-#include "tensor_files.h"
+#include "harness/tensor_files.h"
 
 #include <bit>
 #include <cstring>

@@ -3,7 +3,7 @@
 
 #include <map>
 
-#include "workspace.h"
+#include "harness/workspace.h"
 
 struct Array {
   std::vector<int64_t> shape;
@@ -18,11 +18,12 @@ using Arrays = std::map<std::string, Array>;
 Arrays read_safetensors(const fs::path& path);
 void write_safetensors(const fs::path& path, const Arrays& arrays);
 
-// Every parameter's whole `role`. Fails the test unless each element is stored exactly once.
+// Returns the unsharded `role` tensor of every parameter. Fails the test unless each element is
+// stored exactly once.
 Arrays read_checkpoint(const fs::path& run, int step, const std::string& role = "weight");
 
 struct SampleSize {
   int64_t length, labels;
 };
-// Random tokens for the `tensors` dataset; the labelled ones but one are masked.
+// Writes random tokens for the `tensors` dataset. All labelled tokens but one are masked.
 void write_samples(const fs::path& path, const std::vector<SampleSize>& sizes);

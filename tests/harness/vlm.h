@@ -1,6 +1,6 @@
 #pragma once
 
-#include "workspace.h"
+#include "harness/workspace.h"
 
 // A tiny Pixtral. Of seven samples two have images, so that most ranks and the second step have
 // none.
@@ -8,6 +8,7 @@ class Vlm : public Workspace {
  public:
   Vlm();
 
-  // Each sample's images, as heights and widths.
-  void write_talks(const std::vector<std::vector<double>>& sizes, int64_t spare_tokens = 0) const;
+  // `sizes` lists the height and width of each image of each sample.
+  void write_conversations(const std::vector<std::vector<double>>& sizes,
+                           int64_t spare_tokens = 0) const;
 };

@@ -1,8 +1,8 @@
-#include "workspace.h"
+#include "harness/workspace.h"
 
 #include <fstream>
 
-#include "tensor_files.h"
+#include "harness/tensor_files.h"
 
 namespace {
 
@@ -42,11 +42,11 @@ std::vector<json> read_json_lines(const fs::path& path) {
 }
 
 std::string with_disk(const std::string& fault) {
-  return "LD_PRELOAD='" BINARY_DIR "/tests/libdisk_faults.so' DISK_FAULT='" + fault + "'";
+  return "LD_PRELOAD='" + build_dir() + "/tests/libdisk_faults.so' DISK_FAULT='" + fault + "'";
 }
 
 Workspace::Workspace() {
-  std::string name = BINARY_DIR "/tests/scratch-XXXXXX";
+  std::string name = build_dir() + "/tests/scratch-XXXXXX";
   REQUIRE(mkdtemp(name.data()) != nullptr);
   folder_ = name;
   write("exp.toml", kConfig);
@@ -65,12 +65,12 @@ void Workspace::write(const fs::path& name, const std::string& contents) const {
 }
 
 Process Workspace::start(const std::string& arguments, const std::string& variables,
-                         const std::string& ending) const {
+                         const std::string& suffix) const {
   return {folder_,
-          "XDG_CACHE_HOME=$PWD/cache HF_HUB_OFFLINE=1 RUNTIME_PLUGIN_PATH='" BINARY_DIR
-          "/tests/plugins' " +
-              variables + " exec '" BINARY_DIR "/bin/" + program + "' " + arguments,
-          ending};
+          kNoSpinning + "XDG_CACHE_HOME=$PWD/cache HF_HUB_OFFLINE=1 RUNTIME_PLUGIN_PATH='" +
+              build_dir() + "/tests/fixtures' " + variables + " exec '" + build_dir() + "/bin/" +
+              program + "' " + arguments,
+          suffix};
 }
 
 Outcome Workspace::succeeds(const std::string& arguments) const {

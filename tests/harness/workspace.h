@@ -1,16 +1,21 @@
-// Running the program in a scratch folder, always under a deadline.
+// Runs the program in a scratch folder, always under a deadline.
 #pragma once
 
 #include <nlohmann/json.hpp>
 
-#include "process.h"
+#include "harness/paths.h"
+#include "harness/process.h"
 
+using doctest::Approx;
 using nlohmann::json;
 
 std::vector<json> read_json_lines(const fs::path& path);
 
-// The variables that make the disk misbehave; tests/disk_faults.c lists the faults.
+// Returns the variables that make the disk misbehave; disk_faults.c lists the faults.
 std::string with_disk(const std::string& fault);
+
+// Idle OpenMP threads spin by default, which takes the cores from tests that run in parallel.
+inline const std::string kNoSpinning = " OMP_WAIT_POLICY=passive ";
 
 // Validation takes the training samples only if they are named.
 inline const std::string kValidation = " validation.path=samples.safetensors ";
@@ -27,25 +32,25 @@ class Workspace {
   fs::path operator/(const fs::path& name) const { return folder_ / name; }
   void write(const fs::path& name, const std::string& contents) const;
 
-  // `arguments` and `variables` go through the shell. Programs that run at once each need their own
-  // `ending`; see Process.
+  // `arguments` and `variables` go through the shell. Programs that run concurrently each need a
+  // different `suffix`; see Process.
   Process start(const std::string& arguments, const std::string& variables = "",
-                const std::string& ending = "") const;
+                const std::string& suffix = "") const;
   Outcome command(const std::string& arguments) const { return start(arguments).finish(); }
   Outcome succeeds(const std::string& arguments) const;
-  // Exits 2, with one message that has each of `parts`.
+  // Checks that the command exits with 2, and with one message that has each of `parts`.
   void refuses(const std::string& arguments, const std::vector<std::string>& parts) const;
 
   // Runs exp.toml into a new folder, and returns that folder.
   fs::path train(const std::string& arguments) const;
-  // The lines of its metrics.jsonl that have `key`.
+  // Returns the lines of the run's metrics.jsonl that have `key`.
   static std::vector<json> metrics(const fs::path& run, const std::string& key = "loss");
-  // What the probe model saw.
+  // Trains the probe model, and returns the samples that it saw.
   std::vector<json> recorded(const std::string& arguments) const;
 
   // Makes `runtime eval` score the data of exp.toml.
   std::string validation = kValidation;
-  // Of build/bin, for the commands that follow.
+  // Names the executable in build/bin that later commands run.
   std::string program = "runtime";
 
  private:

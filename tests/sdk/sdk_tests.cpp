@@ -1,16 +1,16 @@
-// The SDK as an outsider meets it: `runtime new`, the installed tree, the examples and the
+// The SDK as a third party uses it: `runtime new`, the installed tree, the examples and the
 // tutorial.
 #include <fstream>
 #include <regex>
 
-#include "workspace.h"
+#include "harness/workspace.h"
 
 namespace {
 
 constexpr const char* kBuild = "cmake -S . -B build && cmake --build build";
 
 std::string cmake_setting(const std::string& name) {
-  const std::string cache = read_text(BINARY_DIR "/CMakeCache.txt");
+  const std::string cache = read_text(build_dir() + "/CMakeCache.txt");
   const size_t line = cache.find("\n" + name + ":");
   REQUIRE_MESSAGE(line != std::string::npos, name);
   const size_t value = cache.find('=', line) + 1;
@@ -55,15 +55,15 @@ class Shell {
     const std::string variables = "HOME=\"$PWD\" CC=cc CXX=c++ PATH='" + path_ +
                                   "' CMAKE_GENERATOR='" + cmake_setting("CMAKE_GENERATOR") + "'";
     const Outcome outcome =
-        Process(home_, "exec env -i " + variables + " bash script", "").finish();
+        Process(home_, "exec env -i" + kNoSpinning + variables + " bash script", "").finish();
     REQUIRE_MESSAGE(outcome.status == 0, lines, "\n", outcome.out, outcome.err);
     folder_ = read_text(home_ / "folder");
     return outcome;
   }
 
-  // Installs this build, moves the tree, and gives its prefix.
+  // Installs this build, moves the tree, and returns its prefix.
   fs::path install() {
-    run("cmake --install '" BINARY_DIR "' --prefix ~/first\nmv ~/first ~/'moved tree'");
+    run("cmake --install '" + build_dir() + "' --prefix ~/first\nmv ~/first ~/'moved tree'");
     return home_ / "moved tree";
   }
 
@@ -84,7 +84,7 @@ struct Fenced {
 };
 
 std::vector<Fenced> fenced_blocks(const std::string& page) {
-  std::istringstream lines(read_text(SOURCE_DIR "/docs/" + page));
+  std::istringstream lines(read_text(source_dir() + "/docs/" + page));
   std::vector<Fenced> blocks;
   bool is_inside = false;
   for (std::string line; std::getline(lines, line);) {
@@ -98,7 +98,7 @@ std::vector<Fenced> fenced_blocks(const std::string& page) {
   return blocks;
 }
 
-// Each hunk opens with "@@ FILE", and its old lines must stand in that file exactly once.
+// Each hunk opens with "@@ FILE", and its old lines must occur in that file exactly once.
 void apply_diff(const Shell& shell, const std::string& diff) {
   struct Hunk {
     std::string file, before, after;
@@ -129,7 +129,7 @@ TEST_CASE("sdk: the commands that `runtime new` prints work, with nothing on PAT
   for (const std::string kind : {"model", "strategy", "data"}) {
     INFO(kind);
     const Outcome written =
-        shell.run("cd\n'" BINARY_DIR "/bin/runtime' new " + kind + " my-" + kind);
+        shell.run("cd\n'" + build_dir() + "/bin/runtime' new " + kind + " my-" + kind);
     CHECK(std::ranges::distance(fs::directory_iterator(shell / ("my-" + kind))) == 3);
     const Outcome followed = shell.run(written.out.substr(written.out.find("\n\n") + 2));
     CHECK(followed.mentions("This layout matches one rank") == 1);
@@ -163,7 +163,8 @@ TEST_CASE("sdk: an installed tree that was moved has every plugin, and trains th
   Shell shell;
   const fs::path prefix = shell.install();
   shell.add_to_path(prefix / "bin");
-  CHECK(shell.run("runtime plugins").out == shell.run("'" BINARY_DIR "/bin/runtime' plugins").out);
+  CHECK(shell.run("runtime plugins").out ==
+        shell.run("'" + build_dir() + "/bin/runtime' plugins").out);
   shell.run(
       "runtime run ~/'moved tree'/share/runtime/configs/demo.toml --nproc 2 run.device=cpu "
       "train.steps=3 schedule.warmup_steps=0 train.batch_samples=2 data.max_length=64");
@@ -171,7 +172,8 @@ TEST_CASE("sdk: an installed tree that was moved has every plugin, and trains th
   CHECK(read_text(shell / "runs/demo/config.toml").find(prefix / "share/runtime") !=
         std::string::npos);
   for (const auto& file : fs::directory_iterator(prefix / "share/runtime/cmake"))
-    CHECK_MESSAGE(read_text(file).find(SOURCE_DIR "/") == std::string::npos, file.path().string());
+    CHECK_MESSAGE(read_text(file).find(source_dir() + "/") == std::string::npos,
+                  file.path().string());
 }
 
 TEST_CASE("sdk: the examples build against the installed SDK, and match under every strategy") {
@@ -195,14 +197,15 @@ TEST_CASE("sdk: the examples build against the installed SDK, and match under ev
 
 TEST_CASE("sdk: it installs alone, has the ABI's version, and needs only a compiler") {
   Shell shell;
-  shell.run("cmake -S '" SOURCE_DIR "/sdk' -B build-sdk && cmake --install build-sdk --prefix sdk");
-  shell.run("cp -r '" SOURCE_DIR "/examples/c_model' '" SOURCE_DIR
+  shell.run("cmake -S '" + source_dir() +
+            "/sdk' -B build-sdk && cmake --install build-sdk --prefix sdk");
+  shell.run("cp -r '" + source_dir() + "/examples/c_model' '" + source_dir() +
             "'/examples/custom_kernel/*.cpp .");
   shell.run("cmake -S c_model -B c_model/build -DCMAKE_PREFIX_PATH=\"$PWD/sdk\"");
   shell.run("cmake --build c_model/build");
 
   std::smatch abi;
-  const std::string version = shell.run("'" BINARY_DIR "/bin/runtime' --version").out;
+  const std::string version = shell.run("'" + build_dir() + "/bin/runtime' --version").out;
   REQUIRE(std::regex_search(version, abi, std::regex(R"(ABI (\d+)\.(\d+))")));
   fs::create_directory(shell / "asker");
   std::ofstream(shell / "asker/CMakeLists.txt")
@@ -215,34 +218,34 @@ TEST_CASE("sdk: it installs alone, has the ABI's version, and needs only a compi
   shell.run(ask + abi.str(2));
   CHECK(shell.run("! " + ask + std::to_string(std::stoi(abi.str(2)) + 1)).mentions("version") > 0);
 
-  shell.add_to_path(BINARY_DIR "/bin");
+  shell.add_to_path(build_dir() + "/bin");
   for (const auto& [language, text] : fenced_blocks("sdk.md")) {
     if (language == "sh") shell.run("cp c_model/c_model.c .\nPREFIX=sdk\n" + text);
   }
   shell.run("runtime run c_model/exp.toml model.plugin=./c_model.so train.steps=2");
-  shell.run("runtime run '" SOURCE_DIR
+  shell.run("runtime run '" + source_dir() +
             "/examples/custom_kernel/exp.toml' "
             "model.plugin=./custom_kernel.so train.steps=2");
 }
 
 TEST_CASE("sdk: plugins built against the frozen 1.0 header run") {
   Shell shell;
-  shell.add_to_path(BINARY_DIR "/bin");
-  const std::string frozen = SOURCE_DIR "/tests/abi/1.0";
+  shell.add_to_path(build_dir() + "/bin");
+  const std::string frozen = source_dir() + "/tests/abi/1.0";
   const auto build_and_run = [&](const std::string& compiler, const std::string& name,
                                  const std::string& ending) {
     INFO(name);
     shell.run("cd ~/" + name + "\nmkdir -p build");
     shell.run(compiler + " -Wall -Wextra -Wpedantic -Wno-missing-field-initializers -Werror " +
-              "-shared -fPIC -fvisibility=hidden -MD -I '" + frozen +
-              "' -I '" SOURCE_DIR "/sdk/include' " + name + ending + " -o build/" + name + ".so");
+              "-shared -fPIC -fvisibility=hidden -MD -I '" + frozen + "' -I '" + source_dir() +
+              "/sdk/include' " + name + ending + " -o build/" + name + ".so");
     const std::string included = read_text(shell / ("build/" + name + ".d"));
     CHECK(included.find("tests/abi/1.0/runtime/abi.h") != std::string::npos);
     CHECK(included.find("sdk/include/runtime/abi.h") == std::string::npos);
     shell.run("runtime run exp.toml");
     check_learns(shell / "runs" / name, 0.8);
   };
-  shell.run("cp -r '" SOURCE_DIR "/examples/c_model' .");
+  shell.run("cp -r '" + source_dir() + "/examples/c_model' .");
   build_and_run("cc -std=c11", "c_model", ".c");
   for (const std::string kind : {"model", "strategy", "data"}) {
     shell.run("cd\nruntime new " + kind + " my_" + kind);

@@ -1,5 +1,5 @@
 // What `make` builds for.
-#include "workspace.h"
+#include "harness/workspace.h"
 
 TEST_CASE_FIXTURE(Workspace,
                   "make takes the GPU beside a driver, and stops at one that is too old") {
@@ -7,7 +7,8 @@ TEST_CASE_FIXTURE(Workspace,
     write("bin/nvidia-smi", "#!/bin/sh\n" + nvidia_smi);
     fs::permissions(*this / "bin/nvidia-smi", fs::perms::owner_all);
     const std::string command = "env -u DEVICE -u MAKEFLAGS PATH=\"$PWD/bin:$PATH\" make --dry-run";
-    return Process(*this / "", command + " -C '" SOURCE_DIR "' demo " + arguments, "").finish();
+    return Process(*this / "", command + " -C '" + source_dir() + "' demo " + arguments, "")
+        .finish();
   };
   const std::string current = "echo '| Driver Version: 580.95.05  CUDA Version: 13.0 |'",
                     old = "echo '| Driver Version: 550.54.15  CUDA Version: 12.4 |'";

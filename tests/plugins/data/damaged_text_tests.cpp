@@ -1,5 +1,5 @@
 // Configs, data, tokenizers and chat templates that are past the limits of docs/limits.md.
-#include "workspace.h"
+#include "harness/workspace.h"
 
 namespace {
 
@@ -10,12 +10,12 @@ std::string repeated(const std::string& text, size_t times) {
 }
 
 const std::string kDeep = repeated("[", 200'000) + repeated("]", 200'000);
-const std::string kSoundTemplate = "{% for m in messages %}{{ m.content }}<|im_end|>{% endfor %}";
+const std::string kValidTemplate = "{% for m in messages %}{{ m.content }}<|im_end|>{% endfor %}";
 
 // A tiny language model on one conversation.
-class Talk : public Workspace {
+class Conversation : public Workspace {
  public:
-  Talk() {
+  Conversation() {
     write("exp.toml", R"(
       run = {device = "cpu"}
       data = {plugin = "conversations", path = "talk.jsonl"}
@@ -31,11 +31,11 @@ class Talk : public Workspace {
       num_attention_heads = 2
     )");
     write("words/tokenizer.json", tokenizer.dump());
-    write("words/chat_template.jinja", kSoundTemplate);
+    write("words/chat_template.jinja", kValidTemplate);
     write("talk.jsonl", json{{"messages", exchange}}.dump());
   }
 
-  const json tokenizer = json::parse(read_text(SOURCE_DIR "/data/garments/tokenizer.json"));
+  const json tokenizer = json::parse(read_text(source_dir() + "/data/garments/tokenizer.json"));
   const json exchange =
       json::parse(R"([{"role": "user", "content": "Q"}, {"role": "assistant", "content": "A"}])");
 };
@@ -73,7 +73,7 @@ TEST_CASE_FIXTURE(Workspace, "a path that is past the limits is refused") {
   refuses("run exp.toml data.path=" + repeated("a", 300), {"does not exist"});
 }
 
-TEST_CASE_FIXTURE(Talk, "an Energon list stays in its folder and within the limits") {
+TEST_CASE_FIXTURE(Conversation, "an Energon list stays in its folder and within the limits") {
   const auto check = [&](const std::string& names, const std::string& message) {
     write("set/.nv-meta/split.yaml", "split_parts:\n  train: [" + names + "]\n");
     refuses("run exp.toml data.path=set", {"split.yaml", message});
@@ -85,8 +85,8 @@ TEST_CASE_FIXTURE(Talk, "an Energon list stays in its folder and within the limi
   check(repeated("'{0..999}{0..999}', ", 3), "over 2097152 names");
 }
 
-TEST_CASE_FIXTURE(Talk, "deep JSON is refused wherever it is") {
-  succeeds("run exp.toml run.dir=sound");
+TEST_CASE_FIXTURE(Conversation, "deep JSON is refused wherever it is") {
+  succeeds("run exp.toml run.dir=valid");
   const std::string record = R"({"messages": [{"role": "user", "weight": )" + kDeep + "}]}";
   write("deep.jsonl", record.substr(0, 1000));
   refuses("run exp.toml data.path=deep.jsonl", {"deep.jsonl:1", "nested over 64 deep"});
@@ -103,9 +103,9 @@ TEST_CASE_FIXTURE(Talk, "deep JSON is refused wherever it is") {
   refuses("run exp.toml", {"tokenizer_config.json cannot be read"});
 }
 
-TEST_CASE_FIXTURE(Talk, "a chat template that runs away is refused") {
+TEST_CASE_FIXTURE(Conversation, "a chat template that runs away is refused") {
   const auto check = [&](const std::string& opening, const std::string& message) {
-    write("words/chat_template.jinja", opening + kSoundTemplate);
+    write("words/chat_template.jinja", opening + kValidTemplate);
     refuses("run exp.toml", {"chat_template.jinja", message});
   };
   const auto looped = [](const std::string& body, size_t depth) {
@@ -125,7 +125,7 @@ TEST_CASE_FIXTURE(Talk, "a chat template that runs away is refused") {
   check("{{ raise_exception('<' ~ 'èéè'.strip('è') ~ '>') }}", "<é>");
 }
 
-TEST_CASE_FIXTURE(Talk, "a long conversation is within a template's work") {
+TEST_CASE_FIXTURE(Conversation, "a long conversation is within a template's work") {
   json turns = json::array();
   for (int i = 0; i < 200; ++i) turns.insert(turns.end(), exchange.begin(), exchange.end());
   write("talk.jsonl", json{{"messages", turns}}.dump());
@@ -134,7 +134,7 @@ TEST_CASE_FIXTURE(Talk, "a long conversation is within a template's work") {
   succeeds("run exp.toml");
 }
 
-TEST_CASE_FIXTURE(Talk, "a tokenizer that makes no sense is refused") {
+TEST_CASE_FIXTURE(Conversation, "a tokenizer that makes no sense is refused") {
   const auto check = [&](const json& changes, const std::string& message) {
     json changed = tokenizer;
     changed.merge_patch(changes);
@@ -169,8 +169,8 @@ TEST_CASE_FIXTURE(Talk, "a tokenizer that makes no sense is refused") {
   check(normalizing(replacing({{"Regex", "."}}, ""), 1), "an answer gives no tokens");
 }
 
-TEST_CASE_FIXTURE(Talk, "a damaged index in the cache is built again") {
-  succeeds("run exp.toml run.dir=sound");
+TEST_CASE_FIXTURE(Conversation, "a damaged index in the cache is built again") {
+  succeeds("run exp.toml run.dir=valid");
   for (const auto& file : fs::directory_iterator(*this / "cache/runtime")) {
     if (file.path().extension() != ".index") continue;
     std::string bytes = read_text(file);
@@ -209,8 +209,8 @@ TEST_CASE_FIXTURE(Workspace, "a T5 tokenizer that SentencePiece cannot take is r
         R"({"model_type": "clip_text_model", "hidden_size": 8, "num_attention_heads": 1})");
   write("t5/tokenizer.json", R"({"added_tokens": [], "normalizer": null,
       "model": {"unk_id": 0, "vocab": [["<unk>", 0], ["\u0000a", -1]]}})");
-  refuses("run " SOURCE_DIR
-          "/configs/circles/base.toml model.fixed_prompt=false model.t5_from=t5 "
-          "model.clip_from=clip",
+  refuses("run " + source_dir() +
+              "/configs/circles/base.toml model.fixed_prompt=false model.t5_from=t5 "
+              "model.clip_from=clip",
           {"t5/tokenizer.json is no SentencePiece model"});
 }

@@ -1,7 +1,7 @@
 // The tensors and synthetic datasets, and what the host does with any dataset.
 #include <set>
 
-#include "tensor_files.h"
+#include "harness/tensor_files.h"
 
 namespace {
 

@@ -3,7 +3,7 @@
 #include <regex>
 #include <set>
 
-#include "workspace.h"
+#include "harness/workspace.h"
 
 #ifdef WITH_PARQUET
 #include <arrow/io/file.h>
@@ -99,7 +99,7 @@ TEST_CASE_FIXTURE(Proteins, "a damaged or empty FASTA file names itself") {
     bad("[clean.fasta,bad.fa]", {message});
   }
   write_gzip("cut.fa.gz", {kClean});
-  write("half.fa.gz", read_text(SOURCE_DIR "/data/uniprot-2k.fasta.gz").substr(0, 300000));
+  write("half.fa.gz", read_text(source_dir() + "/data/uniprot-2k.fasta.gz").substr(0, 300000));
   fs::resize_file(*this / "cut.fa.gz", fs::file_size(*this / "cut.fa.gz") - 6);
   // A second member that does not start as one, and bgzip without its closing block.
   write_gzip("one.fa.gz", {kClean});
@@ -224,7 +224,7 @@ TEST_CASE_FIXTURE(Proteins, "a Parquet library that does not load stops only Par
   write("tree/proteins_parquet.so", "not a library");
   write("a.parquet", "PAR1");
   fs::create_directory(*this / "tree/plugins");
-  fs::copy(BINARY_DIR "/lib/runtime/plugins/proteins.so", *this / "tree/plugins");
+  fs::copy(build_dir() + "/lib/runtime/plugins/proteins.so", *this / "tree/plugins");
   const std::string moved = " run.plugin_path=tree/plugins";
   CHECK(seen("clean.fasta", moved) == seen("clean.fasta"));
   bad("a.parquet" + moved, {"a.parquet", "library does not load", "pyarrow"});

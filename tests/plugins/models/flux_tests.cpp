@@ -1,8 +1,8 @@
 #include <algorithm>
 
-#include "commands.h"
-#include "flux.h"
-#include "tensor_files.h"
+#include "harness/commands.h"
+#include "harness/flux.h"
+#include "harness/tensor_files.h"
 
 namespace {
 
@@ -53,7 +53,7 @@ TEST_CASE_FIXTURE(Flux,
 }
 
 TEST_CASE_FIXTURE(Flux, "checkpoints name a published base, which may move but not change") {
-  const fs::path unbroken = train("model.from=base train.steps=4");
+  const fs::path uninterrupted = train("model.from=base train.steps=4");
   const std::string run = "run exp.toml run.dir=broken train.steps=4 ";
   succeeds(run + "model.from=base train.steps=2 --nproc 2 --strategy fsdp");
   CHECK(count_in(read_checkpoint(*this / "broken", 2), "transformer.") == 0);
@@ -68,7 +68,7 @@ TEST_CASE_FIXTURE(Flux, "checkpoints name a published base, which may move but n
 
   succeeds(run + "model.from=moved --nproc 3 --strategy pp");
   CHECK(metrics(*this / "broken")[3]["loss"].get<double>() ==
-        doctest::Approx(metrics(unbroken)[3]["loss"]).epsilon(1e-5));
+        Approx(metrics(uninterrupted)[3]["loss"]).epsilon(1e-5));
 }
 
 TEST_CASE_FIXTURE(Flux, "eval takes the run's ControlNet unless another is named") {
@@ -96,11 +96,11 @@ TEST_CASE_FIXTURE(
 TEST_CASE_FIXTURE(Flux, "a run outlives the ControlNet that it started from") {
   succeeds("export " + train("model.from=base").string() + " net");
   const std::string run = "run exp.toml run.dir=on model.from=base model.controlnet_from=net ";
-  const fs::path unbroken = train("model.from=base model.controlnet_from=net");
+  const fs::path uninterrupted = train("model.from=base model.controlnet_from=net");
   succeeds(run + "train.steps=2");
   fs::remove_all(*this / "net");
   CHECK(succeeds(run).mentions("net does not exist, so the model is that of") == 1);
-  CHECK(metrics(*this / "on")[2]["loss"] == metrics(unbroken)[2]["loss"]);
+  CHECK(metrics(*this / "on")[2]["loss"] == metrics(uninterrupted)[2]["loss"]);
 }
 
 TEST_CASE_FIXTURE(Workspace, "the Flux recipes run at a small size") {
@@ -111,8 +111,8 @@ TEST_CASE_FIXTURE(Workspace, "the Flux recipes run at a small size") {
       "precision.compute=fp32 precision.emulate=true train.allow_random_frozen=true --nproc 2 ";
   for (const std::string recipe :
        {"fill50k-fsdp", "fill50k-ddp", "fill50k-tp2", "fill50k-fp8", "synthetic", "tiny"}) {
-    succeeds("run " SOURCE_DIR "/configs/flux/" + recipe + ".toml run.dir=" + recipe + small +
-             "data.plugin=image_pairs data.resolution=8 data.path=" SOURCE_DIR
+    succeeds("run " + source_dir() + "/configs/flux/" + recipe + ".toml run.dir=" + recipe + small +
+             "data.plugin=image_pairs data.resolution=8 data.path=" + source_dir() +
              "/data/circles/circles-0.tar");
   }
 }
@@ -140,7 +140,7 @@ TEST_CASE_FIXTURE(Flux, "flux_controlnet refuses what does not fit") {
 }
 
 TEST_CASE_FIXTURE(Workspace, "the circles train and sample alike on any ranks") {
-  const std::string configs = SOURCE_DIR "/configs/circles/",
+  const std::string configs = source_dir() + "/configs/circles/",
                     brief = " train.steps=2 train.batch_samples=4 schedule.warmup_steps=0 ";
   succeeds("run " + configs + "base.toml run.dir=base" + brief);
   const std::string controlnet =

@@ -1,9 +1,9 @@
 #include <cmath>
 #include <set>
 
-#include "commands.h"
-#include "gpt.h"
-#include "tensor_files.h"
+#include "harness/commands.h"
+#include "harness/gpt.h"
+#include "harness/tensor_files.h"
 
 TEST_CASE_FIXTURE(Gpt, "gpt_c2i passes verify under every strategy, with all dropouts") {
   const std::string from = trained();
@@ -27,7 +27,7 @@ TEST_CASE_FIXTURE(Gpt, "each of gpt_c2i's dropouts acts in training, and none in
 TEST_CASE_FIXTURE(Gpt,
                   "a new gpt_c2i starts at the log of its vocabulary, and only its head learns") {
   const fs::path run = train("train.steps=1 checkpoint.at_start=true");
-  CHECK(metrics(run)[0]["loss"].get<double>() == doctest::Approx(std::log(19)));
+  CHECK(metrics(run)[0]["loss"].get<double>() == Approx(std::log(19)));
   const Arrays before = read_checkpoint(run, 0);
   for (const auto& [name, weight] : read_checkpoint(run, 1))
     CHECK_MESSAGE((weight == before.at(name)) == (name != "output.weight"), name);
@@ -59,7 +59,8 @@ TEST_CASE_FIXTURE(Gpt, "sampling refuses what it cannot do") {
   CHECK_FALSE(fs::exists(*this / "drawn"));
 }
 
-TEST_CASE_FIXTURE(Gpt, "image_codes takes files in numeric order, and draws views and crop sets") {
+TEST_CASE_FIXTURE(Gpt,
+                  "image_codes takes files in numeric order, and samples views and crop sets") {
   const std::string frozen =
       trained() +
       "data.shuffle=false optimizer.lr=0 model.token_dropout_p=0 model.resid_dropout_p=0 "
@@ -119,10 +120,10 @@ TEST_CASE_FIXTURE(Gpt, "a bad code file is named, with the value") {
 
 TEST_CASE_FIXTURE(Gpt, "LlamaGen's recipes run") {
   for (const std::string mode : {"fsdp", "sdp", "hsdp"}) {
-    succeeds("run " SOURCE_DIR "/configs/llamagen/" + mode +
+    succeeds("run " + source_dir() + "/configs/llamagen/" + mode +
              ".toml --nproc 2 run.device=cpu run.dir=" + mode +
              " data.path=ten_crop model.image_size=48 model.dim=24 model.n_head=2 model.n_layer=1 "
              "train.steps=2 train.batch_samples=4");
-    CHECK(metrics(*this / mode)[0]["loss"].get<double>() == doctest::Approx(std::log(16384)));
+    CHECK(metrics(*this / mode)[0]["loss"].get<double>() == Approx(std::log(16384)));
   }
 }

@@ -2,13 +2,13 @@
 #include <cmath>
 #include <numeric>
 
-#include "commands.h"
-#include "tensor_files.h"
-#include "vlm.h"
+#include "harness/commands.h"
+#include "harness/tensor_files.h"
+#include "harness/vlm.h"
 
 TEST_CASE_FIXTURE(Vlm, "vlm passes verify under every strategy, with images on some ranks only") {
   verify_everywhere(*this, "");
-  write_talks({{6, 6, 6, 6}, {}, {}, {}, {}, {}, {6, 6}});
+  write_conversations({{6, 6, 6, 6}, {}, {}, {}, {}, {}, {6, 6}});
   for (const std::string kind :
        {"clip_vision_model",
         "vit model.vision_num_key_value_heads=2 model.vision_num_attention_heads=4"})
@@ -24,7 +24,7 @@ TEST_CASE_FIXTURE(Vlm, "vlm refuses what does not fit") {
   refuses(run + "model.vision_feature_layer=3", {"model.vision_feature_layer", "-3 to 2"});
   refuses(run + "model.vision_image_size=4", {"talks.safetensors: sample 0", "image 0 is 6 x 2"});
   refuses(run + "data.plugin=conversations", {"tokenizer.json", "model.tokenizer"});
-  write_talks({{2, 2}}, 1);
+  write_conversations({{2, 2}}, 1);
   refuses(run, {"talks.safetensors: sample 0", "2 image tokens", "give 1 rows"});
 }
 
@@ -50,13 +50,14 @@ TEST_CASE_FIXTURE(Vlm, "new layers that add to the residual shrink with depth") 
     return std::sqrt(std::inner_product(values.begin(), values.end(), values.begin(), 0.0) /
                      static_cast<double>(values.size()));
   };
-  CHECK(deviation("1.mlp.gate") / 0.2 == doctest::Approx(1).epsilon(0.01));
-  CHECK(deviation("0.mlp.down") / 0.2 == doctest::Approx(std::sqrt(0.5)).epsilon(0.01));
-  CHECK(deviation("1.mlp.down") / 0.2 == doctest::Approx(0.5).epsilon(0.01));
+  CHECK(deviation("1.mlp.gate") / 0.2 == Approx(1).epsilon(0.01));
+  CHECK(deviation("0.mlp.down") / 0.2 == Approx(std::sqrt(0.5)).epsilon(0.01));
+  CHECK(deviation("1.mlp.down") / 0.2 == Approx(0.5).epsilon(0.01));
 }
 
 TEST_CASE_FIXTURE(Workspace, "the recipes for images and text run, one after the other") {
-  const std::string configs = SOURCE_DIR "/configs/vlm/", garments = SOURCE_DIR "/data/garments";
+  const std::string configs = source_dir() + "/configs/vlm/",
+                    garments = source_dir() + "/data/garments";
   const std::string brief =
       " train.steps=2 train.batch_samples=2 schedule.warmup_steps=0 precision.compute=fp32 --nproc "
       "2 data.path=" +
@@ -86,7 +87,7 @@ TEST_CASE_FIXTURE(Workspace, "the recipes for images and text run, one after the
 
 TEST_CASE_FIXTURE(Vlm, "vlm: the reported FLOPs count each image's patches and the scored rows") {
   // One sample, with images of 3 and 4 patches before two tokens of answer.
-  write_talks({{6, 2, 4, 4}});
+  write_conversations({{6, 2, 4, 4}});
   const json step = metrics(train("model.z_loss_coeff=0 train.batch_samples=1 train.steps=1"))[0];
   const double patches = 7, tokens = 9, answers = 2;
   const double patching = patches * 2 * 16 * 12, projector = patches * 2 * 2 * 16 * 16;
@@ -95,5 +96,5 @@ TEST_CASE_FIXTURE(Vlm, "vlm: the reported FLOPs count each image's patches and t
       tokens * 2 * 16 * (2 * 16 + 2 * 8 + 3 * 21) + tokens * tokens * 2 * 16;
   const double head = answers * 2 * 16 * 23;
   CHECK(step["tflops"].get<double>() * step["step_seconds"].get<double>() * 1e12 ==
-        doctest::Approx(3 * (patching + 2 * encoder_layer + projector + 2 * decoder_layer + head)));
+        Approx(3 * (patching + 2 * encoder_layer + projector + 2 * decoder_layer + head)));
 }

@@ -3,11 +3,11 @@
 #include <format>
 #include <set>
 
-#include "tensor_files.h"
+#include "harness/tensor_files.h"
 
 namespace {
 
-// 24 blocks and a few tokens: state is nearly all the memory there is.
+// With 24 blocks and a few tokens, the state takes nearly all the memory.
 const std::string kMostlyState =
     "model.hidden_size=96 model.intermediate_size=384 model.num_hidden_layers=24 "
     "optimizer.name=adamw "
@@ -15,7 +15,7 @@ const std::string kMostlyState =
     "checkpoint.enabled=false train.allow_random_frozen=true ";
 constexpr double kStateParameters = 24 * (12 * 96 * 96 + 13 * 96) + 96 * 96 + 38 * 96 + 33;
 
-// 16 narrow blocks and 2,048 tokens: activations are.
+// With 16 narrow blocks and 2,048 tokens, activations take nearly all the memory.
 const std::string kMostlyActivations =
     "model.hidden_size=48 model.intermediate_size=192 model.num_hidden_layers=16 "
     "model.hidden_dropout_prob=0 "
@@ -28,7 +28,7 @@ class Measured : public Workspace {
     return metrics(train(settings)).back()["peak_tensor_bytes"];
   }
 
-  // Of the last step.
+  // Returns the events of the last step.
   static std::vector<json> events(const fs::path& run, int rank,
                                   const std::set<std::string>& kinds) {
     std::vector<json> lines = read_json_lines(run / std::format("logs/events-{}.jsonl", rank));
@@ -97,7 +97,8 @@ TEST_CASE_FIXTURE(Measured, "the bytes that a rank writes to its sockets follow 
     check_between(std::format("{}: {:.0f} bytes over the formula's {:.0f}", layout, sent, formula),
                   sent / formula, 0.97, 1.06);
   };
-  // With two micro-batches; `whole` is one gather or reduce-scatter of all parameters on 4 ranks.
+  // With two micro-batches; `whole` is one all-gather or reduce-scatter of all parameters on 4
+  // ranks.
   const double bytes = 4 * kStateParameters, whole = bytes * 3 / 4;
   const std::string two = " --nproc 4 train.micro_batch_samples=1",
                     level = "megatron_fsdp strategy.megatron_fsdp.level=";
@@ -183,7 +184,8 @@ TEST_CASE_FIXTURE(Measured, "megatron_fsdp allocates no buffer after its first s
 }
 
 TEST_CASE_FIXTURE(Measured, "collectives are in flight while units compute") {
-  // The units that start while an operation of this kind has begun and has not been waited for.
+  // Counts the units that start while an operation of this kind has begun and has not been waited
+  // for.
   const auto overlapped = [&](const std::string& layout, const std::string& operation) {
     std::set<int> in_flight;
     int units = 0;

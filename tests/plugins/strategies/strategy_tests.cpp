@@ -2,7 +2,7 @@
 #include <format>
 #include <random>
 
-#include "reference.h"
+#include "harness/reference.h"
 
 namespace {
 
@@ -16,16 +16,16 @@ void check_on_both_models(const Workspace& workspace, const std::string& setting
   }
 }
 
-const std::string kAccumulating = " train.micro_batch_samples=1";
+const std::string kMicroBatches = " train.micro_batch_samples=1";
 
 }  // namespace
 
 TEST_CASE_FIXTURE(Workspace, "ddp and hsdp match one rank") {
   check_on_both_models(
       *this, "",
-      {"--strategy ddp --nproc 2", "--strategy ddp" + kAccumulating,
-       "--strategy ddp --nproc 3 strategy.ddp.bucket_mb=0.003" + kAccumulating,
-       "--strategy hsdp --nproc 3", "--strategy hsdp=2 --nproc 4" + kAccumulating});
+      {"--strategy ddp --nproc 2", "--strategy ddp" + kMicroBatches,
+       "--strategy ddp --nproc 3 strategy.ddp.bucket_mb=0.003" + kMicroBatches,
+       "--strategy hsdp --nproc 3", "--strategy hsdp=2 --nproc 4" + kMicroBatches});
 }
 
 TEST_CASE_FIXTURE(Workspace, "each megatron_fsdp level matches one rank") {
@@ -33,8 +33,8 @@ TEST_CASE_FIXTURE(Workspace, "each megatron_fsdp level matches one rank") {
   for (const std::string level : {"no_shard", "optim", "optim_grads", "optim_grads_params"}) {
     const std::string chosen = "--strategy megatron_fsdp strategy.megatron_fsdp.level=" + level;
     layouts.push_back(chosen + " --nproc 2");
-    layouts.push_back(chosen + kAccumulating);
-    layouts.push_back(chosen + " --nproc 3 strategy.megatron_fsdp.bucket_mb=0.003" + kAccumulating);
+    layouts.push_back(chosen + kMicroBatches);
+    layouts.push_back(chosen + " --nproc 3 strategy.megatron_fsdp.bucket_mb=0.003" + kMicroBatches);
   }
   check_on_both_models(*this, "", layouts);
 }
@@ -43,37 +43,37 @@ TEST_CASE_FIXTURE(Workspace,
                   "megatron_fsdp matches one rank with an outer group and without overlap") {
   const std::string outer = "--strategy megatron_fsdp=2 --nproc 4 strategy.megatron_fsdp.outer=";
   check_on_both_models(*this, "",
-                       {outer + "replicate", outer + "shard_optimizer" + kAccumulating,
+                       {outer + "replicate", outer + "shard_optimizer" + kMicroBatches,
                         outer + "shard_optimizer strategy.megatron_fsdp.level=optim",
                         "--nproc 2 strategy.megatron_fsdp.overlap_param_gather=false "
                         "strategy.megatron_fsdp.overlap_grad_reduce=false" +
-                            kAccumulating});
+                            kMicroBatches});
 }
 
 TEST_CASE_FIXTURE(Workspace, "tp and cp match one rank") {
   check_on_both_models(
       *this, "",
       {"--strategy tp=1,cp=1,pp=1", "--strategy tp --nproc 2",
-       "--strategy tp=3 --nproc 3" + kAccumulating, "--strategy cp --nproc 2",
-       "--strategy cp=3 --nproc 3" + kAccumulating, "--strategy tp=2,cp=2 --nproc 4",
-       "--strategy tp=2,cp=2 --nproc 4 run.fused_kernels=false" + kAccumulating});
+       "--strategy tp=3 --nproc 3" + kMicroBatches, "--strategy cp --nproc 2",
+       "--strategy cp=3 --nproc 3" + kMicroBatches, "--strategy tp=2,cp=2 --nproc 4",
+       "--strategy tp=2,cp=2 --nproc 4 run.fused_kernels=false" + kMicroBatches});
 }
 
 TEST_CASE_FIXTURE(Workspace, "pp matches one rank") {
   check_on_both_models(*this, "",
-                       {"--strategy pp --nproc 2", "--strategy pp=3 --nproc 3" + kAccumulating,
+                       {"--strategy pp --nproc 2", "--strategy pp=3 --nproc 3" + kMicroBatches,
                         "--strategy pp=4 --nproc 4 train.micro_batch_samples=2"});
   // A first stage with no backward pass, a frozen stage, and keys that skip stages.
   Reference(*this, "model.plugin=toy")
-      .check("--nproc 5 strategy.pp.split_before=[embedding,block.1,block.2,head]" + kAccumulating);
+      .check("--nproc 5 strategy.pp.split_before=[embedding,block.1,block.2,head]" + kMicroBatches);
 }
 
 TEST_CASE_FIXTURE(Workspace, "fsdp combines with tp and cp and pp") {
   check_on_both_models(
       *this, "optimizer.clip_norm=0.3",
       {"--strategy fsdp,tp=2 --nproc 4", "--strategy fsdp,cp=2 --nproc 4",
-       "--strategy fsdp,pp=2 --nproc 4" + kAccumulating, "--strategy hsdp=2,tp=2 --nproc 8",
-       "--strategy fsdp,tp=2,cp=2 --nproc 8" + kAccumulating});
+       "--strategy fsdp,pp=2 --nproc 4" + kMicroBatches, "--strategy hsdp=2,tp=2 --nproc 8",
+       "--strategy fsdp,tp=2,cp=2 --nproc 8" + kMicroBatches});
 }
 
 TEST_CASE_FIXTURE(Workspace, "the other sharding strategies combine with tp and cp and pp") {
@@ -81,17 +81,17 @@ TEST_CASE_FIXTURE(Workspace, "the other sharding strategies combine with tp and 
   for (const char* sharding : {"ddp", "hsdp=2", "megatron_fsdp"}) {
     for (const char* other : {"tp", "cp", "pp"}) {
       reference.check(
-          std::format("--strategy {},{}=2 --nproc 4{}", sharding, other, kAccumulating));
+          std::format("--strategy {},{}=2 --nproc 4{}", sharding, other, kMicroBatches));
     }
   }
-  reference.check("--strategy pp=2,cp=2,tp=2 --nproc 8" + kAccumulating);
+  reference.check("--strategy pp=2,cp=2,tp=2 --nproc 8" + kMicroBatches);
 }
 
 TEST_CASE_FIXTURE(Workspace, "fewer samples and fewer rows than ranks match one rank") {
   write_samples(*this / "samples.safetensors", {{1, 1}, {2, 0}, {2, 1}, {1, 0}, {3, 2}});
   check_on_both_models(*this, "train.batch_samples=2 data.shuffle=false",
-                       {"--strategy ddp --nproc 3", "--strategy tp --nproc 3" + kAccumulating,
-                        "--strategy cp --nproc 3" + kAccumulating, "--strategy fsdp,tp=2 --nproc 6",
+                       {"--strategy ddp --nproc 3", "--strategy tp --nproc 3" + kMicroBatches,
+                        "--strategy cp --nproc 3" + kMicroBatches, "--strategy fsdp,tp=2 --nproc 6",
                         "--strategy pp=2,megatron_fsdp --nproc 6"});
 }
 

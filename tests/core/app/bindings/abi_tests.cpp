@@ -1,14 +1,12 @@
 // The frozen ABI, and what happens to a plugin that breaks its rules.
-#include <doctest/doctest.h>
-
 #include <regex>
 #include <set>
 
-#include "workspace.h"
+#include "harness/workspace.h"
 
 namespace {
 
-const fs::path kHeader = SOURCE_DIR "/sdk/include/runtime/abi.h";
+const fs::path kHeader = source_dir() + "/sdk/include/runtime/abi.h";
 
 // Each declaration, constant and macro, without comments or spacing.
 std::vector<std::string> declarations_of(const fs::path& header) {
@@ -37,7 +35,7 @@ std::vector<std::string> declarations_of(const fs::path& header) {
 TEST_CASE("the header still has every declaration of ABI 1.0 in its order") {
   const std::vector<std::string> today = declarations_of(kHeader);
   const std::vector<std::string> frozen =
-      declarations_of(SOURCE_DIR "/tests/abi/1.0/runtime/abi.h");
+      declarations_of(source_dir() + "/tests/abi/1.0/runtime/abi.h");
   CHECK(frozen.size() > 400);
   auto next = today.begin();
   for (const std::string& declaration : frozen) {

@@ -1,7 +1,5 @@
 // `runtime check` passes good plugins, and each of its tests catches a planted fault.
-#include <doctest/doctest.h>
-
-#include "workspace.h"
+#include "harness/workspace.h"
 
 namespace {
 
@@ -17,14 +15,14 @@ void expect_failure(const Outcome& outcome, const std::string& test, const std::
 }  // namespace
 
 TEST_CASE_FIXTURE(Workspace, "the models and datasets pass the conformance tests") {
-  const Outcome toy = succeeds("check " BINARY_DIR "/tests/plugins/toy.so");
+  const Outcome toy = succeeds("check " + build_dir() + "/tests/fixtures/toy.so");
   CHECK(toy.mentions("1 of 1 calls match finite differences") == 1);
   CHECK(toy.mentions("two ranks match one with fsdp, tp=2, cp=2, pp=2") == 1);
-  const char* proteins =
-      "proteins data.max_length=32 data.path=" SOURCE_DIR "/data/uniprot-2k.fasta.gz";
-  for (const std::string arguments :
-       {"unruly", "blocks", "synthetic data.shape.length=8", "esm2 --config exp.toml",
-        "tensors --config exp.toml", proteins}) {
+  const std::string proteins =
+      "proteins data.max_length=32 data.path=" + source_dir() + "/data/uniprot-2k.fasta.gz";
+  for (const std::string& arguments :
+       std::vector<std::string>{"unruly", "blocks", "synthetic data.shape.length=8",
+                                "esm2 --config exp.toml", "tensors --config exp.toml", proteins}) {
     CHECK(succeeds("check " + arguments).mentions(" conforms.") == 1);
   }
 }

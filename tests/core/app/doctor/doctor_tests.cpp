@@ -1,4 +1,4 @@
-#include "workspace.h"
+#include "harness/workspace.h"
 
 TEST_CASE_FIXTURE(Workspace, "doctor checks the kernels and the collectives") {
   const Outcome outcome = succeeds("doctor --device cpu --nproc 2");

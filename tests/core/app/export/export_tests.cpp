@@ -1,13 +1,13 @@
 // What exports, samplings and preparations may replace.
 #include <map>
 
-#include "gpt.h"
+#include "harness/gpt.h"
 
 namespace {
 
 using Files = std::map<std::string, std::string>;
 
-// What a loader would find.
+// Returns the files that a loader would find.
 Files visible_files(const fs::path& folder) {
   Files files;
   for (const auto& entry : fs::directory_iterator(folder)) {

@@ -9,7 +9,7 @@
 #include <list>
 #include <thread>
 
-#include "resumable.h"
+#include "harness/resumable.h"
 
 namespace {
 
@@ -37,7 +37,7 @@ int connect_and_send(const std::string& port, const std::string& text) {
   return descriptor;
 }
 
-// Plays rank 0: takes one connection for each answer, reads the hello, answers and hangs up.
+// Mocks rank 0. For each answer it accepts a connection, reads the hello, answers and closes it.
 void answer_hellos(const std::string& port, const std::vector<std::string>& answers) {
   const sockaddr_in address = on_loopback(std::stoi(port));
   const int listener = socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0);
@@ -55,7 +55,7 @@ void answer_hellos(const std::string& port, const std::vector<std::string>& answ
   close(listener);
 }
 
-// In hexadecimal, as the system lists them.
+// Returns the addresses in hexadecimal, as /proc lists them.
 std::vector<std::string> listening_addresses(const std::vector<int>& processes) {
   std::set<std::string> own;
   for (const int process : processes) {
@@ -78,9 +78,9 @@ std::vector<std::string> listening_addresses(const std::vector<int>& processes) 
   return addresses;
 }
 
-class TwoHosts : public Resumable {
+class TwoNodes : public Resumable {
  public:
-  Process host(int index, const std::string& arguments, const std::string& variables = "") const {
+  Process node(int index, const std::string& arguments, const std::string& variables = "") const {
     return start(arguments + " --nnodes 2 --master-addr 127.0.0.1 --master-port " + port +
                      " --node-rank " + std::to_string(index),
                  variables, "-" + std::to_string(index));
@@ -88,8 +88,8 @@ class TwoHosts : public Resumable {
 
   void both_refuse(const std::string& first, const std::string& second,
                    const std::vector<std::string>& parts) const {
-    Process a = host(0, "run exp.toml --strategy fsdp " + first);
-    Process b = host(1, "run exp.toml --strategy fsdp " + second);
+    Process a = node(0, "run exp.toml --strategy fsdp " + first);
+    Process b = node(1, "run exp.toml --strategy fsdp " + second);
     for (const Outcome& outcome : {a.finish(), b.finish()}) {
       INFO(outcome.err);
       CHECK(outcome.status == 2);
@@ -102,16 +102,16 @@ class TwoHosts : public Resumable {
 
 }  // namespace
 
-TEST_CASE_FIXTURE(TwoHosts, "two hosts give the bits of one and hsdp shards within a host") {
-  Process second = host(1, run_six + "--nproc 2 --strategy hsdp");
-  const Outcome first = host(0, run_six + "--nproc 2 --strategy hsdp").finish();
+TEST_CASE_FIXTURE(TwoNodes, "two nodes match one bitwise, and hsdp shards within a node") {
+  Process second = node(1, run_six + "--nproc 2 --strategy hsdp");
+  const Outcome first = node(0, run_six + "--nproc 2 --strategy hsdp").finish();
   CHECK_MESSAGE(first.mentions("4 ranks (replicate 2 x shard 2)") == 1, first.err);
   CHECK(first.status == 0);
   CHECK(second.finish().status == 0);
-  check_equals_unbroken(run_six + "--nproc 4 --strategy hsdp=2");
+  check_equals_uninterrupted(run_six + "--nproc 4 --strategy hsdp=2");
 }
 
-TEST_CASE_FIXTURE(TwoHosts, "ranks take their places from Slurm's variables") {
+TEST_CASE_FIXTURE(TwoNodes, "ranks take their places from Slurm's variables") {
   const std::string command = run_six + "--strategy fsdp ";
   const std::string step =
       "SLURM_STEP_NUM_TASKS=2 SLURM_STEP_TASKS_PER_NODE='1(x2)' SLURM_LOCALID=0 "
@@ -122,7 +122,7 @@ TEST_CASE_FIXTURE(TwoHosts, "ranks take their places from Slurm's variables") {
     Process second = start(command + flags, step + " SLURM_PROCID=1", "-1");
     CHECK(start(command + flags, step + " SLURM_PROCID=0").finish().status == 0);
     CHECK(second.finish().status == 0);
-    check_equals_unbroken(command + "--nproc " + ranks);
+    check_equals_uninterrupted(command + "--nproc " + ranks);
   }
   // A batch script has a rank and the job's size, but no step.
   CHECK(start("run exp.toml run.dir=alone", "SLURM_PROCID=0 SLURM_NTASKS=8").finish().status == 0);
@@ -139,16 +139,16 @@ TEST_CASE_FIXTURE(TwoHosts, "ranks take their places from Slurm's variables") {
   }
 }
 
-TEST_CASE_FIXTURE(TwoHosts, "a job on one host listens on loopback only") {
+TEST_CASE_FIXTURE(TwoNodes, "a job on one node listens on loopback only") {
   Process job = start("run exp.toml --nproc 2 --strategy fsdp train.steps=1000000");
   job.wait_for_output("step 2/");
   const std::vector<std::string> addresses = listening_addresses(job.children());
-  CHECK(addresses.size() >= 4);  // the store, the watch, and Gloo on each rank
+  CHECK(addresses.size() >= 4);  // the store, the watchdog, and Gloo on each rank
   for (const std::string& address : addresses) CHECK(address == "0100007F");
 }
 
-TEST_CASE_FIXTURE(TwoHosts, "hosts that differ are refused before they train") {
-  // One path, behind which each node has its own file.
+TEST_CASE_FIXTURE(TwoNodes, "nodes that differ are refused before they train") {
+  // The same path names a different file on each node.
   write_samples(*this / "fewer.safetensors", {{9, 1}, {8, 2}, {7, 3}, {6, 4}, {5, 5}});
   both_refuse("data.path=/dev/fd/9 9<samples.safetensors",
               "data.path=/dev/fd/9 9<fewer.safetensors",
@@ -157,12 +157,12 @@ TEST_CASE_FIXTURE(TwoHosts, "hosts that differ are refused before they train") {
   CHECK(saved().empty());
 }
 
-TEST_CASE_FIXTURE(TwoHosts, "strays are turned away with the reason and the job goes on waiting") {
+TEST_CASE_FIXTURE(TwoNodes, "stray ranks are rejected with the reason, and the job keeps waiting") {
   const std::string flags =
       " --strategy fsdp --nnodes 3 --master-addr 127.0.0.1 --master-port " + port + " --node-rank ";
   const std::string job = run_six + flags;
   Process first = start(job + "0", "", "-0");
-  write("other/esm2.so", read_text(BINARY_DIR "/lib/runtime/plugins/esm2.so") + '\0');
+  write("other/esm2.so", read_text(build_dir() + "/lib/runtime/plugins/esm2.so") + '\0');
   for (const auto& [stray, reason] : std::vector<std::array<std::string, 2>>{
            {job + "1 optimizer.lr=0.2", "optimizer.lr is 0.2 there, and 0.01 on rank 0"},
            {job + "1 run.plugin_path=other", "the plugin of [model] is esm2 with the checksum"},
@@ -176,7 +176,7 @@ TEST_CASE_FIXTURE(TwoHosts, "strays are turned away with the reason and the job 
   const int silent = connect_and_send(port, ""), junk = connect_and_send(port, "GET /\xff\n");
   first.wait_for_output("what came is not from a rank");
 
-  // Of two nodes with one number, the later is turned away.
+  // Of two nodes with one number, the later is rejected.
   Process one = start(job + "1", "", "-1"), same = start(job + "1", "", "-same");
   first.wait_for_output("that rank is taken");
   CHECK(start(job + "2", "", "-2").finish().status == 0);
@@ -184,10 +184,10 @@ TEST_CASE_FIXTURE(TwoHosts, "strays are turned away with the reason and the job 
   CHECK(first.finish().status == 0);
   close(silent);
   close(junk);
-  check_equals_unbroken(run_six + "--strategy fsdp --nproc 3");
+  check_equals_uninterrupted(run_six + "--strategy fsdp --nproc 3");
 }
 
-TEST_CASE_FIXTURE(TwoHosts, "a joining rank knocks again, prints its refusal and sees rank 0 end") {
+TEST_CASE_FIXTURE(TwoNodes, "a joining rank reconnects, prints its refusal and sees rank 0 end") {
   const auto outcome_of = [&](const std::vector<std::string>& answers) {
     const std::string own_port = free_port();
     Process rank =
@@ -209,7 +209,7 @@ TEST_CASE_FIXTURE(TwoHosts, "a joining rank knocks again, prints its refusal and
   CHECK_MESSAGE(left.mentions("rank 0 is gone") == 1, left.err);
 }
 
-TEST_CASE_FIXTURE(TwoHosts, "a job on two nodes listens only on the first node's address") {
+TEST_CASE_FIXTURE(TwoNodes, "a job on two nodes listens only on the first node's address") {
   const std::string job =
       "run exp.toml --strategy fsdp train.steps=1000000 --nproc 2 --nnodes 2 --master-port " + port;
   // 127.0.1.1 is what Debian gives a node's own name. The other node knows another address.
@@ -226,15 +226,15 @@ TEST_CASE_FIXTURE(TwoHosts, "a job on two nodes listens only on the first node's
   }
 }
 
-TEST_CASE_FIXTURE(TwoHosts,
-                  "ranks agree on the mesh when the launcher's node sizes are uneven or untold") {
+TEST_CASE_FIXTURE(TwoNodes,
+                  "ranks agree on the mesh when the launcher's node sizes are uneven or unknown") {
   const auto mesh_of = [&](const std::vector<std::string>& tasks) {
     fs::remove_all(run);
     std::list<Process> ranks;
     for (const std::string& task : tasks) {
       ranks.emplace_back(*this / "",
-                         task + " MASTER_ADDR=127.0.0.1 MASTER_PORT=" + port +
-                             " exec " BINARY_DIR "/bin/runtime run exp.toml --strategy hsdp",
+                         task + " MASTER_ADDR=127.0.0.1 MASTER_PORT=" + port + " exec " +
+                             build_dir() + "/bin/runtime run exp.toml --strategy hsdp",
                          "-" + std::to_string(ranks.size()));
     }
     std::string log;
@@ -256,9 +256,9 @@ TEST_CASE_FIXTURE(TwoHosts,
           .find("3 ranks (replicate 3)") != std::string::npos);
 }
 
-TEST_CASE_FIXTURE(TwoHosts, "simulated GPUs: tasks that see one GPU each may not see the same") {
+TEST_CASE_FIXTURE(TwoNodes, "simulated GPUs: tasks that see one GPU each may not see the same") {
   program = "runtime-sim";
-  if (!fs::exists(BINARY_DIR "/bin/" + program)) return;  // a CUDA build has none
+  if (!fs::exists(build_dir() + "/bin/" + program)) return;  // a CUDA build has none
   const std::string job = "run exp.toml --strategy ddp run.device=cuda run.threads=1";
   const std::string step =
       "RUNTIME_SIM_GPUS=1 SLURM_STEP_NUM_TASKS=2 SLURM_STEP_TASKS_PER_NODE=2 MASTER_PORT=" + port;
@@ -287,33 +287,33 @@ TEST_CASE_FIXTURE(TwoHosts, "simulated GPUs: tasks that see one GPU each may not
   CHECK_MESSAGE(first.mentions("need a GPU each") == 1, first.err);
 }
 
-TEST_CASE_FIXTURE(TwoHosts, "a host that never comes is named at the start-up timeout") {
+TEST_CASE_FIXTURE(TwoNodes, "a node that never comes is named at the start-up timeout") {
   const std::string command =
       "run exp.toml --strategy fsdp --nproc 2 run.startup_timeout_seconds=2";
-  const Outcome first = host(0, command).finish(), second = host(1, command).finish();
+  const Outcome first = node(0, command).finish(), second = node(1, command).finish();
   CHECK(first.status == 1);
   CHECK_MESSAGE(first.mentions("ranks 2-3 did not join") == 1, first.err);
   CHECK(second.status == 1);
   CHECK_MESSAGE(second.mentions("found no rank 0 at 127.0.0.1") == 1, second.err);
 }
 
-TEST_CASE_FIXTURE(TwoHosts, "a host that comes late hears of the first host's early failure") {
+TEST_CASE_FIXTURE(TwoNodes, "a node that comes late hears of the first node's early failure") {
   const std::string command =
       "run exp.toml --strategy fsdp model.from=./absent run.startup_timeout_seconds=30";
-  Process first = host(0, command);
+  Process first = node(0, command);
   std::this_thread::sleep_for(std::chrono::seconds(4));
-  Process second = host(1, command);
+  Process second = node(1, command);
   for (const Outcome& outcome : {first.finish(), second.finish()}) {
     CHECK(outcome.status == 2);
     CHECK_MESSAGE(outcome.mentions("absent does not exist") == 1, outcome.err);
   }
 }
 
-TEST_CASE_FIXTURE(TwoHosts, "a killed rank is named on every host and all hosts restart") {
+TEST_CASE_FIXTURE(TwoNodes, "a killed rank is named on every node and all nodes restart") {
   const std::string command =
       run_six + "--strategy fsdp train.steps=150 checkpoint.every_steps=5 checkpoint.keep=1 ";
-  Process first = host(0, command + "--max-restarts 2"),
-          second = host(1, command + "--max-restarts 2");
+  Process first = node(0, command + "--max-restarts 2"),
+          second = node(1, command + "--max-restarts 2");
   first.wait_for_output("saved ");
   kill(second.children().at(0), SIGKILL);
   first.wait_for_output("resuming after step");
@@ -325,5 +325,5 @@ TEST_CASE_FIXTURE(TwoHosts, "a killed rank is named on every host and all hosts 
   CHECK(a.mentions("rank 1 on ") == 1);
   CHECK(a.mentions(" is gone") == 1);
   CHECK(b.mentions("rank 0 is gone") == 1);
-  check_equals_unbroken(command + "--nproc 2");
+  check_equals_uninterrupted(command + "--nproc 2");
 }

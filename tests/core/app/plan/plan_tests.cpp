@@ -2,17 +2,17 @@
 #include <format>
 #include <regex>
 
-#include "workspace.h"
+#include "harness/workspace.h"
 
 namespace {
 
-const std::string kConfigs = SOURCE_DIR "/configs/";
+const std::string kConfigs = source_dir() + "/configs/";
 
-const std::string kProteins =
+const std::string kMidSize =
     "exp.toml model.hidden_size=96 model.intermediate_size=384 model.num_hidden_layers=6 "
     "optimizer.name=adamw data.plugin=synthetic data.shape.length=96 train.batch_samples=8 ";
 
-// The sizes on the first line that starts with `label`, in bytes.
+// Returns the sizes on the first line that starts with `label`, in bytes.
 std::vector<double> sizes_after(const std::string& text, const std::string& label) {
   const size_t start = text.find("\n  " + label);
   REQUIRE_MESSAGE(start != std::string::npos, label, text);
@@ -55,7 +55,7 @@ TEST_CASE_FIXTURE(Planned, "planned memory is within 15% of a run's under every 
         "--nproc 2 --strategy megatron_fsdp train.micro_batch_samples=1", "--nproc 2 --strategy tp",
         "--nproc 2 --strategy cp", "--nproc 3 --strategy pp train.micro_batch_samples=1",
         "--nproc 4 --strategy fsdp,tp=2 lora.targets=*.query train.allow_random_frozen=true"}) {
-    check_memory(kProteins + layout);
+    check_memory(kMidSize + layout);
   }
 }
 
@@ -68,11 +68,11 @@ TEST_CASE_FIXTURE(Planned, "planned memory is within 15% of a run's for every mo
       "fsdp model.kv_heads=1 train.batch_samples=32");
 }
 
-TEST_CASE_FIXTURE(Planned, "planned traffic is what a run's collectives come to") {
+TEST_CASE_FIXTURE(Planned, "planned traffic equals that of a run's collectives") {
   // Six micro-batches, which is more than the plan goes through.
   for (const std::string layout : {"fsdp", "ddp", "tp", "cp", "pp"}) {
     const std::string arguments =
-        kProteins + "train.batch_samples=12 train.micro_batch_samples=1 --nproc 2 --strategy " +
+        kMidSize + "train.batch_samples=12 train.micro_batch_samples=1 --nproc 2 --strategy " +
         layout;
     double measured = 0;
     for (const json& line : read_json_lines(run(arguments) / "logs/events-0.jsonl")) {
@@ -82,7 +82,7 @@ TEST_CASE_FIXTURE(Planned, "planned traffic is what a run's collectives come to"
       measured += line["bytes"].get<double>() / (is_halved ? 2 : 1);
     }
     INFO(layout);
-    CHECK(sizes_after(plan(arguments), "in all").at(0) == doctest::Approx(measured).epsilon(0.02));
+    CHECK(sizes_after(plan(arguments), "in all").at(0) == Approx(measured).epsilon(0.02));
   }
 }
 
@@ -94,14 +94,13 @@ TEST_CASE_FIXTURE(Planned, "the state of ESM-2 15B on 1024 ranks follows from it
   INFO(text);
   CHECK(text.find("1024 ranks (shard 1024), 8 to a host; GPU, bf16") != std::string::npos);
   CHECK(text.find("input_ids [1024]") != std::string::npos);
-  CHECK(sizes_after(text, "optimizer state").at(0) == doctest::Approx(8 * kShard).epsilon(0.01));
-  CHECK(sizes_after(text, "reduce_scatter").at(0) ==
-        doctest::Approx(2 * kParameters).epsilon(0.01));
-  CHECK(sizes_after(text, "all_gather").at(0) == doctest::Approx(4 * kParameters).epsilon(0.01));
+  CHECK(sizes_after(text, "optimizer state").at(0) == Approx(8 * kShard).epsilon(0.01));
+  CHECK(sizes_after(text, "reduce_scatter").at(0) == Approx(2 * kParameters).epsilon(0.01));
+  CHECK(sizes_after(text, "all_gather").at(0) == Approx(4 * kParameters).epsilon(0.01));
 
   const std::string offloaded = plan(arguments + " strategy.fsdp.offload=true");
   CHECK(offloaded.find("optimizer state") == std::string::npos);
-  CHECK(sizes_after(offloaded, "besides").at(0) == doctest::Approx(18 * kShard).epsilon(0.01));
+  CHECK(sizes_after(offloaded, "besides").at(0) == Approx(18 * kShard).epsilon(0.01));
 }
 
 TEST_CASE_FIXTURE(Planned, "the layouts that a plan lists fit") {

@@ -1,6 +1,6 @@
 // Nothing frozen stays random, unless the config allows it.
-#include "flux.h"
-#include "tensor_files.h"
+#include "harness/flux.h"
+#include "harness/tensor_files.h"
 
 TEST_CASE_FIXTURE(Workspace, "frozen weights: each way of freezing random ones is refused") {
   const std::string run = "run exp.toml run.dir=run ";
@@ -22,7 +22,7 @@ TEST_CASE_FIXTURE(Workspace, "frozen weights: model.strict=false leaves none ran
   train(lora + "lora.also_train=[lm_head.dense]");
 }
 
-TEST_CASE_FIXTURE(Flux, "frozen weights: a forgotten base is refused, but a saved run goes on") {
+TEST_CASE_FIXTURE(Flux, "frozen weights: a forgotten base is refused, but a saved run resumes") {
   refuses("run exp.toml", {"random", "transformer", "model.from"});
   refuses(
       "eval exp.toml validation.plugin=synthetic validation.samples=2 validation.shape.height=2 "

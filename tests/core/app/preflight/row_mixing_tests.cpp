@@ -1,7 +1,7 @@
 // The start-up check that a model keeps its rows apart where a strategy splits them.
 #include <format>
 
-#include "workspace.h"
+#include "harness/workspace.h"
 
 namespace {
 
@@ -33,7 +33,7 @@ TEST_CASE_FIXTURE(Workspace, "row mixing is allowed on gathered rows and on unsp
     REQUIRE(split.size() == alone.size());
     for (size_t step = 0; step < alone.size(); ++step) {
       CHECK(split[step]["loss"].get<double>() ==
-            doctest::Approx(alone[step]["loss"].get<double>()).epsilon(1e-4));
+            Approx(alone[step]["loss"].get<double>()).epsilon(1e-4));
     }
   }
   train(kMixer + "cumsum --nproc 2 --strategy ddp");

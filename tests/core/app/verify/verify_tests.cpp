@@ -1,6 +1,6 @@
-#include "workspace.h"
+#include "harness/workspace.h"
 
-TEST_CASE_FIXTURE(Workspace, "verify passes a sound layout and leaves the run's folder alone") {
+TEST_CASE_FIXTURE(Workspace, "verify passes a correct layout and leaves the run's folder alone") {
   const Outcome outcome = succeeds(
       "verify exp.toml --strategy fsdp,tp=2,pp=2 --nproc 8 --steps 2 model.plugin=toy "
       "optimizer.name=adamw "

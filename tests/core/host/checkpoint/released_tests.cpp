@@ -2,13 +2,13 @@
 #include <cmath>
 #include <set>
 
-#include "tensor_files.h"
+#include "harness/tensor_files.h"
 
 namespace {
 
-const fs::path kReleases = SOURCE_DIR "/tests/released";
+const fs::path kReleases = source_dir() + "/tests/released";
 
-double distance(const Arrays& a, const Arrays& b) {
+double distance_between(const Arrays& a, const Arrays& b) {
   double squares = 0;
   for (const auto& [name, array] : a) {
     for (size_t i = 0; i < array.values.size(); ++i)
@@ -19,8 +19,8 @@ double distance(const Arrays& a, const Arrays& b) {
 
 }  // namespace
 
-// Each is six steps of AdamW with dropout and an average, under fsdp on two ranks.
-TEST_CASE("a released run goes on from its config and checkpoint as it did then") {
+// Each is six steps of AdamW with dropout and an EMA, under fsdp on two ranks.
+TEST_CASE("a released run resumes from its config and checkpoint as it did then") {
   for (const auto& entry : fs::directory_iterator(kReleases)) {
     const fs::path& release = entry.path();
     INFO(release.filename().string());
@@ -35,19 +35,19 @@ TEST_CASE("a released run goes on from its config and checkpoint as it did then"
 
     for (const std::string role : {"weight", "ema", "first_moment", "second_moment"}) {
       const Arrays expected = read_checkpoint(then, 6, role);
-      CHECK_MESSAGE(distance(expected, read_checkpoint(now, 6, role)) <
-                        1e-3 * distance(expected, read_checkpoint(then, 3, role)),
+      CHECK_MESSAGE(distance_between(expected, read_checkpoint(now, 6, role)) <
+                        1e-3 * distance_between(expected, read_checkpoint(then, 3, role)),
                     role);
     }
     const json expected = Workspace::metrics(then).back(), last = Workspace::metrics(now).back();
     for (const auto& item : expected.items()) CHECK_MESSAGE(last.contains(item.key()), item.key());
     for (const char* key : {"step", "loss", "grad_norm", "lr", "samples", "tokens"})
-      CHECK(last[key].get<double>() == doctest::Approx(expected[key].get<double>()).epsilon(1e-4));
+      CHECK(last[key].get<double>() == Approx(expected[key].get<double>()).epsilon(1e-4));
   }
 }
 
 TEST_CASE("every released key is still declared") {
-  std::istringstream reference(read_text(SOURCE_DIR "/docs/reference.md"));
+  std::istringstream reference(read_text(source_dir() + "/docs/reference.md"));
   std::set<std::string> declared;  // "OWNER KEY", as in keys.txt
   std::string owner;
   for (std::string line; std::getline(reference, line);) {

@@ -1,12 +1,6 @@
 #include <csignal>
 
-#include "resumable.h"
-
-namespace {
-
-using Names = std::set<std::string>;
-
-}  // namespace
+#include "harness/resumable.h"
 
 TEST_CASE_FIXTURE(Resumable, "the newest and the best checkpoints are kept") {
   succeeds("run exp.toml train.steps=11 checkpoint.every_steps=3 checkpoint.keep=2");
@@ -14,7 +8,7 @@ TEST_CASE_FIXTURE(Resumable, "the newest and the best checkpoints are kept") {
   CHECK_FALSE(fs::exists(train("checkpoint.enabled=false") / "checkpoints"));
   refuses("run exp.toml checkpoint.keep_best=1", {"checkpoint.keep_best", "[validation]"});
 
-  // The rate is so high that the loss goes up and down.
+  // The learning rate is so high that the loss goes up and down.
   const std::string command =
       "run exp.toml run.dir=best optimizer.lr=4 optimizer.clip_norm=1 validation.every_steps=1" +
       kValidation +
@@ -41,7 +35,7 @@ TEST_CASE_FIXTURE(Resumable, "a run saves by the clock and stops at its time lim
   CHECK(newest_step() == metrics(run).back()["step"]);
 }
 
-TEST_CASE_FIXTURE(Resumable, "a stalled writer saves the same bytes while training goes on") {
+TEST_CASE_FIXTURE(Resumable, "a stalled writer saves the same bytes while training continues") {
   const std::string command = run_six + "checkpoint.every_steps=3 --nproc 2 --strategy fsdp ";
   succeeds(command + "checkpoint.async=false run.dir=waited");
   const Outcome outcome = start(command, with_disk("slow step-3.partial/rank")).finish();
@@ -54,7 +48,7 @@ TEST_CASE_FIXTURE(Resumable, "a stalled writer saves the same bytes while traini
 }
 
 TEST_CASE_FIXTURE(Resumable, "saving takes no more memory than its cap and does not grow") {
-  // 19 MiB of state.
+  // This model has 19 MiB of state.
   const std::string settings =
       "optimizer.name=adamw model.hidden_size=252 model.intermediate_size=1024 train.steps=12 "
       "train.batch_samples=9 checkpoint.keep=1 ";
@@ -78,7 +72,7 @@ TEST_CASE_FIXTURE(Resumable, "saving takes no more memory than its cap and does 
   CHECK((read_text(part / file) == read_text(*this / "halfway" / file)));
 }
 
-TEST_CASE_FIXTURE(Resumable, "a kill at any point of a save costs no whole checkpoint") {
+TEST_CASE_FIXTURE(Resumable, "a kill at any point of a save loses no complete checkpoint") {
   const std::string command =
       run_six + "checkpoint.every_steps=2 checkpoint.keep=1 validation.every_steps=2" + kValidation;
   succeeds(command + "train.steps=2 run.dir=begun");
@@ -95,7 +89,7 @@ TEST_CASE_FIXTURE(Resumable, "a kill at any point of a save costs no whole check
     const Outcome resumed = succeeds(command);
     CHECK(resumed.mentions("warning") == 0);
     CHECK(resumed.mentions("/6  loss") == 6 - newest);
-    check_equals_unbroken(command);
+    check_equals_uninterrupted(command);
   }
   CHECK(newest_steps == std::set{2, 4, 6});
 }
@@ -120,16 +114,16 @@ TEST_CASE_FIXTURE(Resumable, "a failed write stops the run and leaves the earlie
   CHECK(read_only.mentions("run.dir: cannot write in runs/exp: Read-only file system") == 1);
   succeeds(command);
   CHECK(saved() == Names{"step-6"});
-  check_equals_unbroken(command);
+  check_equals_uninterrupted(command);
 }
 
-TEST_CASE_FIXTURE(Resumable, "slow storage is no hang and has a timeout of its own") {
+TEST_CASE_FIXTURE(Resumable, "slow storage is no hang and has a separate timeout") {
   const std::string command = "run exp.toml --nproc 2 --strategy fsdp run.timeout_seconds=2 ";
   const Outcome late =
       start(command + "checkpoint.timeout_seconds=0.3", with_disk("slow rank-00001")).finish();
   CHECK(late.status == 1);
   CHECK(late.mentions("rank 1 was still writing") == 1);
-  // Five files, one after the other.
+  // Five slow files in a row take longer than run.timeout_seconds.
   CHECK(start(command, with_disk("slow step-3.partial")).finish().status == 0);
   CHECK(saved() == Names{"step-3"});
   // Without staging memory rank 0 writes during the pause, while rank 1 has nothing to write.

@@ -1,6 +1,6 @@
 // Checkpoints, exports and model.from.
-#include "commands.h"
-#include "tensor_files.h"
+#include "harness/commands.h"
+#include "harness/tensor_files.h"
 
 namespace {
 
@@ -16,7 +16,7 @@ class Exported : public Workspace {
 
   void check_loss(const std::string& config, const std::string& settings = "") const {
     CHECK(val_loss(*this, settings, config) ==
-          doctest::Approx(metrics(run, "val_loss").back()["val_loss"].get<double>()).epsilon(1e-6));
+          Approx(metrics(run, "val_loss").back()["val_loss"].get<double>()).epsilon(1e-6));
   }
 
   fs::path run;
@@ -40,8 +40,7 @@ TEST_CASE_FIXTURE(Exported, "an export holds the checkpoint's weights and loads 
   succeeds("export " + run.string() + "/checkpoints/step-3 half --dtype bf16");
   const Array half = read_safetensors(*this / "half/model.safetensors").at("lm_head.dense.weight");
   CHECK(half.dtype == "BF16");
-  CHECK(half.values[5] ==
-        doctest::Approx(weights.at("lm_head.dense.weight").values[5]).epsilon(0.004));
+  CHECK(half.values[5] == Approx(weights.at("lm_head.dense.weight").values[5]).epsilon(0.004));
 }
 
 TEST_CASE_FIXTURE(Exported, "sharded weights load and an index cannot leave its folder") {

@@ -1,5 +1,5 @@
 // The data workers and the checkpoint writer, all busy at once. tools/sanitize.sh runs these too.
-#include "workspace.h"
+#include "harness/workspace.h"
 
 namespace {
 
@@ -18,7 +18,7 @@ class Busy : public Workspace {
   }
 
  private:
-  // Of each rank's header, which has those of its tensors.
+  // Returns the checksum of each rank's header, which holds the checksums of its tensors.
   json checksums(const std::string& run, int step) const {
     const fs::path folder = *this / run / "checkpoints" / ("step-" + std::to_string(step));
     return json::parse(read_text(folder / "manifest.json")).at("rank_files");
@@ -32,14 +32,14 @@ TEST_CASE_FIXTURE(Busy, "threads change no bit: tensors, on two ranks") {
 }
 
 TEST_CASE_FIXTURE(Busy, "threads change no bit: proteins") {
-  check_equals_calm("exp.toml", "data.plugin=proteins data.max_length=32 data.path=" SOURCE_DIR
-                                "/data/uniprot-2k.fasta.gz");
+  check_equals_calm("exp.toml", "data.plugin=proteins data.max_length=32 data.path=" +
+                                    source_dir() + "/data/uniprot-2k.fasta.gz");
 }
 
 TEST_CASE_FIXTURE(Busy, "threads change no bit: conversations") {
-  check_equals_calm(SOURCE_DIR "/configs/vlm/tiny.toml", "");
+  check_equals_calm(source_dir() + "/configs/vlm/tiny.toml", "");
 }
 
 TEST_CASE_FIXTURE(Busy, "threads change no bit: image pairs") {
-  check_equals_calm(SOURCE_DIR "/configs/circles/base.toml", "");
+  check_equals_calm(source_dir() + "/configs/circles/base.toml", "");
 }

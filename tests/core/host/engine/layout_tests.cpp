@@ -1,12 +1,12 @@
 // Any layout, same run: ranks, micro-batches and threads under fsdp.
 #include <set>
 
-#include "reference.h"
+#include "harness/reference.h"
 
 namespace {
 
-const std::string kProteins = "data.plugin=proteins data.path=" SOURCE_DIR
-                              "/data/uniprot-2k.fasta.gz data.max_length=150 data.random_crop=true";
+const std::string kUniprot = "data.plugin=proteins data.path=" + source_dir() +
+                             "/data/uniprot-2k.fasta.gz data.max_length=150 data.random_crop=true";
 
 void check_fsdp_layouts(const Reference& reference) {
   for (const char* layout :
@@ -23,7 +23,7 @@ void check_fsdp_layouts(const Reference& reference) {
 
 TEST_CASE_FIXTURE(Workspace,
                   "esm2 on shuffled and masked proteins is the same on any fsdp layout") {
-  check_fsdp_layouts(Reference(*this, kProteins));
+  check_fsdp_layouts(Reference(*this, kUniprot));
 }
 
 TEST_CASE_FIXTURE(Workspace,
@@ -31,7 +31,8 @@ TEST_CASE_FIXTURE(Workspace,
   check_fsdp_layouts(Reference(*this, "model.plugin=toy"));
 }
 
-TEST_CASE_FIXTURE(Workspace, "the comparison notices another seed and a rate that is off by 1%") {
+TEST_CASE_FIXTURE(Workspace,
+                  "the comparison notices another seed and a learning rate that is off by 1%") {
   const Reference reference(*this, "");
   CHECK(reference.difference("run.seed=1") == "step 1: tokens");
   CHECK(reference.difference("optimizer.lr_scale.lm_head.bias=1.01") == "step 1: lm_head.bias");
@@ -107,21 +108,21 @@ TEST_CASE_FIXTURE(Workspace, "initial weights are bit-equal on any number of ran
   CHECK(probe.at("copy") == probe.at("split"));
 }
 
-TEST_CASE_FIXTURE(Workspace,
-                  "masks and draws are bit-equal across layouts and differ between samples") {
-  std::vector<json> one = recorded(kProteins),
-                    three = recorded(kProteins + " --strategy fsdp --nproc 3");
+TEST_CASE_FIXTURE(
+    Workspace, "masks and random numbers are bit-equal across layouts and differ between samples") {
+  std::vector<json> one = recorded(kUniprot),
+                    three = recorded(kUniprot + " --strategy fsdp --nproc 3");
   std::sort(one.begin(), one.end());
   std::sort(three.begin(), three.end());
   CHECK(one == three);
   // Here all four ranks see each sample.
-  std::vector<json> split = recorded(kProteins + " --strategy cp=2,tp=2 --nproc 4");
+  std::vector<json> split = recorded(kUniprot + " --strategy cp=2,tp=2 --nproc 4");
   std::sort(split.begin(), split.end());
   split.erase(std::unique(split.begin(), split.end()), split.end());
   CHECK(one == split);
-  std::set<double> draws;
-  for (const json& sample : one) draws.insert(sample["draw"].get<double>());
-  CHECK(draws.size() == 15);
+  std::set<double> random_numbers;
+  for (const json& sample : one) random_numbers.insert(sample["draw"].get<double>());
+  CHECK(random_numbers.size() == 15);
 }
 
 TEST_CASE_FIXTURE(Workspace, "validation counts each sample once on any layout") {
@@ -132,7 +133,6 @@ TEST_CASE_FIXTURE(Workspace, "validation counts each sample once on any layout")
         succeeds(settings + " --strategy fsdp --nproc 3 train.micro_batch_samples=1").out);
     CHECK(three["val_samples"] == count);
     CHECK(three["val_tokens"] == (count == 7 ? 98 : 32));
-    CHECK(three["val_loss"].get<double>() ==
-          doctest::Approx(one["val_loss"].get<double>()).epsilon(1e-5));
+    CHECK(three["val_loss"].get<double>() == Approx(one["val_loss"].get<double>()).epsilon(1e-5));
   }
 }

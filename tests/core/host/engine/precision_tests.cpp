@@ -1,7 +1,5 @@
 // Recomputation, the lower precisions, and repeatability.
-#include "tensor_files.h"
-
-using doctest::Approx;
+#include "harness/tensor_files.h"
 
 TEST_CASE_FIXTURE(Workspace, "recomputation changes no bit with dropout at a half") {
   for (const std::string settings :

@@ -1,6 +1,6 @@
-#include "commands.h"
-#include "tensor_files.h"
-#include "vlm.h"
+#include "harness/commands.h"
+#include "harness/tensor_files.h"
+#include "harness/vlm.h"
 
 namespace {
 
@@ -26,15 +26,15 @@ TEST_CASE_FIXTURE(Workspace, "LoRA adapts other models too") {
   succeeds("export " + run.string() + " merged --merge");
   const double adapted =
       val_loss(*this, "model.from=base lora.targets=[*.query] run.dir=" + run.string());
-  CHECK(val_loss(*this, "model.from=merged") == doctest::Approx(adapted).epsilon(1e-6));
-  CHECK(val_loss(*this, "model.from=base") != doctest::Approx(adapted).epsilon(1e-6));
+  CHECK(val_loss(*this, "model.from=merged") == Approx(adapted).epsilon(1e-6));
+  CHECK(val_loss(*this, "model.from=base") != Approx(adapted).epsilon(1e-6));
 }
 
 TEST_CASE_FIXTURE(Vlm,
                   "a LoRA run saves only its adapters, and resumes and merges with a moved base") {
   succeeds("export " + train("").string() + " base");
   const std::string run = "run exp.toml run.dir=broken" + kLora;
-  const fs::path unbroken = train("model.from=base" + kLora);
+  const fs::path uninterrupted = train("model.from=base" + kLora);
   succeeds(run + "model.from=base train.steps=2 --nproc 2 --strategy tp");
   const Arrays saved = read_checkpoint(*this / "broken", 2);
   CHECK(saved.size() == 2 * (4 * 7 + 1));
@@ -43,7 +43,7 @@ TEST_CASE_FIXTURE(Vlm,
   succeeds("export broken merged --merge model.from=moved");
   succeeds(run + "model.from=moved --nproc 2 --strategy fsdp");
   CHECK(metrics(*this / "broken")[2]["loss"].get<double>() ==
-        doctest::Approx(metrics(unbroken)[2]["loss"]).epsilon(1e-5));
+        Approx(metrics(uninterrupted)[2]["loss"]).epsilon(1e-5));
   refuses(run + "model.from=moved lora.rank=3 checkpoint.allow_changes=lora.*", {"another model"});
 }
 

@@ -1,4 +1,4 @@
-#include "tensor_files.h"
+#include "harness/tensor_files.h"
 
 TEST_CASE_FIXTURE(Workspace, "help and version and the list of plugins") {
   CHECK(succeeds("--version").out.starts_with("runtime 0."));
@@ -15,7 +15,7 @@ TEST_CASE_FIXTURE(Workspace, "help and version and the list of plugins") {
 
 TEST_CASE_FIXTURE(Workspace, "a plugin that is missing or unfit is refused by name") {
   refuses("run exp.toml model.plugin=esm3",
-          {"\"esm3\"", "mean \"esm2\"", "lib/runtime/plugins", "tests/plugins"});
+          {"\"esm3\"", "mean \"esm2\"", "lib/runtime/plugins", "tests/fixtures"});
   refuses("run exp.toml --strategy fspd --nproc 2", {"mean \"fsdp\""});
   refuses("run exp.toml data.plugin=PROTEINS", {"mean \"proteins\""});
   refuses("run exp.toml model.plugin=fsdp", {"fsdp is a strategy plugin"});
@@ -28,7 +28,7 @@ TEST_CASE_FIXTURE(Workspace, "a plugin that is missing or unfit is refused by na
 
 TEST_CASE_FIXTURE(Workspace, "plugins are found by path and in run.plugin_path first") {
   fs::create_directory(*this / "mine");
-  fs::copy(BINARY_DIR "/tests/plugins/toy.so", *this / "mine/esm2.so");
+  fs::copy(build_dir() + "/tests/fixtures/toy.so", *this / "mine/esm2.so");
   write("bare.toml",
         "[data]\nplugin = 'synthetic'\n[train]\nsteps = 1\n[checkpoint]\nenabled = false\n");
   CHECK(succeeds("run bare.toml run.device=cpu model.plugin=mine/esm2.so").mentions("toy: ") == 1);
@@ -38,7 +38,7 @@ TEST_CASE_FIXTURE(Workspace, "plugins are found by path and in run.plugin_path f
 
 TEST_CASE("plugins need neither LibTorch nor the host") {
   int count = 0;
-  for (const auto& plugin : fs::directory_iterator(BINARY_DIR "/lib/runtime/plugins")) {
+  for (const auto& plugin : fs::directory_iterator(build_dir() + "/lib/runtime/plugins")) {
     INFO(plugin.path().string());
     const std::string bytes = read_text(plugin);
     for (const char* name : {"libtorch", "libc10", "_ZN2at", "_ZN7runtime"}) {

@@ -1,10 +1,8 @@
 // FP8 and FP4 over whole runs, emulated.
 #include <format>
 
-#include "reference.h"
-#include "resumable.h"
-
-using doctest::Approx;
+#include "harness/reference.h"
+#include "harness/resumable.h"
 
 namespace {
 
@@ -113,7 +111,7 @@ TEST_CASE_FIXTURE(Resumable, "a run in FP8 and FP4 resumes bit for bit") {
   const std::string command = alone + "--strategy fsdp --nproc 2 ";
   succeeds(command + "train.steps=3");
   succeeds(command);
-  check_equals_unbroken(command);
+  check_equals_uninterrupted(command);
   CHECK(json::parse(succeeds("eval" + command.substr(3)).out)["val_loss"] ==
         metrics(run, "val_loss").back()["val_loss"]);
 
@@ -132,7 +130,7 @@ TEST_CASE_FIXTURE(Resumable, "a run in FP8 and FP4 resumes bit for bit") {
 }
 
 TEST_CASE_FIXTURE(
-    Workspace, "each format errs from the fp32 update under any strategy as it does on one rank") {
+    Workspace, "each format's error in the update is as small under any strategy as on one rank") {
   const Arrays start = read_checkpoint(train("train.steps=0"), 0);
   const Arrays exact = read_checkpoint(train("train.steps=1"), 1);
   const auto error_of = [&](const Arrays& got) {
@@ -166,7 +164,7 @@ TEST_CASE_FIXTURE(Workspace, "every model trains in FP8 but its adapters do not"
   for (const char* config : {"fashion.toml", "flux/tiny.toml", "vlm/tiny.toml"}) {
     const fs::path run = *this / config;
     succeeds(std::format("run {}/configs/{} run.dir={} train.steps=2 precision.fp8=delayed {}",
-                         SOURCE_DIR, config, run.string(), kEmulated));
+                         source_dir(), config, run.string(), kEmulated));
     CHECK(statistics(run).back()["layer"] >= 2);
     CHECK(metrics(run).back()["grad_norm"].is_number());
   }
@@ -179,13 +177,12 @@ TEST_CASE_FIXTURE(Workspace, "every model trains in FP8 but its adapters do not"
 
 TEST_CASE_FIXTURE(Workspace, "BioNeMo's recipes run at a small size") {
   int recipes = 0;
-  for (const auto& file : fs::directory_iterator(SOURCE_DIR "/configs/bionemo")) {
+  for (const auto& file : fs::directory_iterator(source_dir() + "/configs/bionemo")) {
     if (file.path().stem() == "base") continue;
     succeeds("run " + file.path().string() +
              " run.device=cpu model.num_hidden_layers=1 model.hidden_size=16 "
-             "model.num_attention_heads=2 data.max_length=16 train.steps=1 data.path=" SOURCE_DIR
-             "/data/uniprot-2k.fasta.gz" +
-             kEmulated);
+             "model.num_attention_heads=2 data.max_length=16 train.steps=1 data.path=" +
+             source_dir() + "/data/uniprot-2k.fasta.gz" + kEmulated);
     const fs::path run = *this / "runs" / file.path().stem();
     CHECK(fs::exists(run / "logs/precision-0.jsonl") ==
           (file.path().stem().string().find("-fp") != std::string::npos));

@@ -1,9 +1,9 @@
 // A different experiment never continues an old one, and a refused one leaves no trace.
-#include "resumable.h"
+#include "harness/resumable.h"
 
 namespace {
 
-const std::string kProteins = "data.plugin=proteins data.path=a.fasta ";
+const std::string kFasta = "data.plugin=proteins data.path=a.fasta ";
 
 std::string fasta(int count, const std::string& residues = "MKVLE") {
   std::string text;
@@ -11,7 +11,7 @@ std::string fasta(int count, const std::string& residues = "MKVLE") {
   return text;
 }
 
-std::map<fs::path, std::string> files_in(const fs::path& folder) {
+std::map<fs::path, std::string> snapshot_of(const fs::path& folder) {
   std::map<fs::path, std::string> files;
   for (const auto& entry : fs::recursive_directory_iterator(folder))
     files[entry.path()] = entry.is_regular_file() ? read_text(entry.path()) : "";
@@ -22,7 +22,7 @@ std::map<fs::path, std::string> files_in(const fs::path& folder) {
 
 TEST_CASE_FIXTURE(Resumable, "changed settings are listed and refused, also on a finished run") {
   succeeds(run_six);
-  const auto before = files_in(run);
+  const auto before = snapshot_of(run);
   const std::string changed = run_six + "optimizer.lr=0.2 run.seed=4 precision.compute=bf16 ";
   refuses(changed + "--nproc 2 --strategy fsdp",
           {"optimizer.lr was 0.01, and is now 0.2", "run.seed was 0, and is now 4",
@@ -32,9 +32,9 @@ TEST_CASE_FIXTURE(Resumable, "changed settings are listed and refused, also on a
           {"experiment:\n  precision.compute was fp32, and is now bf16\n  To start"});
   refuses(run_six + "train.steps=2", {"step 6 is already trained"});
   refuses(run_six + "checkpoint.allow_changes=optimizer.rate", {"matches no setting"});
-  CHECK((files_in(run) == before));
+  CHECK((snapshot_of(run) == before));
 
-  // The type that auto stood for is no change.
+  // Naming the dtype that "auto" resolved to is not a change.
   const Outcome allowed = succeeds(run_six +
                                    "train.steps=7 schedule.end_lr=0.002 precision.compute=fp32 "
                                    "checkpoint.allow_changes=schedule.end_lr");
@@ -52,7 +52,7 @@ TEST_CASE_FIXTURE(Resumable, "a longer run may not move the end of its schedule 
 
 TEST_CASE_FIXTURE(Resumable, "data may move and be touched, but not change") {
   write("a.fasta", fasta(200));
-  const std::string command = "run exp.toml " + kProteins;
+  const std::string command = "run exp.toml " + kFasta;
   succeeds(command);
   write("moved/b.fasta", fasta(200));
   fs::remove(*this / "a.fasta");
@@ -94,7 +94,7 @@ TEST_CASE_FIXTURE(Resumable, "the starting weights and their config may move, bu
 }
 
 TEST_CASE_FIXTURE(Workspace, "a run of 0.1 is not continued with other settings or other files") {
-  const fs::path release = SOURCE_DIR "/tests/released/0.1";
+  const fs::path release = source_dir() + "/tests/released/0.1";
   fs::copy(release / "run", *this / "run", fs::copy_options::recursive);
   fs::copy(release / "proteins.fasta", *this / "proteins.fasta");
   const std::string command =
@@ -122,12 +122,13 @@ TEST_CASE_FIXTURE(Resumable, "a user's own config.toml is never overwritten") {
   const std::string mine = "# My notes.\nextends = \"../exp.toml\"\n";
   write("mine/config.toml", mine);
   refuses("run mine/config.toml run.dir=mine", {"mine/config.toml was not written by a run"});
-  CHECK(files_in(*this / "mine").size() == 1);
+  CHECK(snapshot_of(*this / "mine").size() == 1);
   CHECK(read_text(*this / "mine/config.toml") == mine);
 
   succeeds("run exp.toml");
   succeeds("run exp.toml train.steps=4");
-  const std::string edited = read_text(run / "config.toml") + "# Then I lowered the rate.\n";
+  const std::string edited =
+      read_text(run / "config.toml") + "# Then I lowered the learning rate.\n";
   write(run / "config.toml", edited);
   succeeds("run runs/exp/config.toml train.steps=5");
   CHECK(read_text(run / "config-1.toml") == edited);

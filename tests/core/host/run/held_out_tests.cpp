@@ -1,14 +1,14 @@
 // Validation never scores trained samples.
 #include <bit>
 
-#include "commands.h"
+#include "harness/commands.h"
 
 namespace {
 
 // Each protein has a power of two of tokens, so a sum of tokens says which ones were taken.
-class Proteins : public Workspace {
+class HeldOut : public Workspace {
  public:
-  Proteins() { write("a.fasta", records(2, 10)); }
+  HeldOut() { write("a.fasta", records(2, 10)); }
 
   static std::string records(int first_bit, int end_bit) {
     std::string text;
@@ -28,7 +28,7 @@ class Proteins : public Workspace {
 
 }  // namespace
 
-TEST_CASE_FIXTURE(Proteins, "validation that inherits or overlaps the training data is refused") {
+TEST_CASE_FIXTURE(HeldOut, "validation that inherits or overlaps the training data is refused") {
   for (const char* keys : {"validation.every_steps=1", "validation.max_length=3",
                            "validation.cache_dir=elsewhere", "validation.plugin=proteins"})
     refuses("run" + data + keys, {"would score the training samples", "data.validation_fraction"});
@@ -43,7 +43,7 @@ TEST_CASE_FIXTURE(Proteins, "validation that inherits or overlaps the training d
           {"would score the training samples"});
 }
 
-TEST_CASE_FIXTURE(Proteins, "eval scores a run's training data only if that is named") {
+TEST_CASE_FIXTURE(HeldOut, "eval scores a run's training data only if that is named") {
   succeeds("eval" + data);
   succeeds("run" + data);
   refuses("eval" + data, {"would score the training samples", "validation.path"});
@@ -59,7 +59,7 @@ TEST_CASE_FIXTURE(Proteins, "eval scores a run's training data only if that is n
   refuses("eval" + data, {"would score"});
 }
 
-TEST_CASE_FIXTURE(Proteins, "appended samples train, and the held-out ones stay the same") {
+TEST_CASE_FIXTURE(HeldOut, "appended samples train, and the held-out ones stay the same") {
   succeeds("run" + split);
   const unsigned trained = tokens("tokens"), held_out = tokens("val_tokens");
   CHECK(std::popcount(held_out) == 2);

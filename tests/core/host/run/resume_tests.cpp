@@ -1,7 +1,5 @@
-#include "reference.h"
-#include "resumable.h"
-
-using Names = std::set<std::string>;
+#include "harness/reference.h"
+#include "harness/resumable.h"
 
 TEST_CASE_FIXTURE(Resumable, "six steps equal three and a restart and three under each strategy") {
   for (const std::string settings :
@@ -19,14 +17,15 @@ TEST_CASE_FIXTURE(Resumable, "six steps equal three and a restart and three unde
     CHECK(resumed.mentions("resuming after step 3") == 1);
     CHECK(resumed.mentions("step 3/6") == 0);
     CHECK(read_text(run / "metrics.jsonl").starts_with(first_half));
-    check_equals_unbroken(run_six + settings);
+    check_equals_uninterrupted(run_six + settings);
   }
 }
 
-TEST_CASE_FIXTURE(Resumable, "a run moves from layout to layout and matches the unbroken one") {
+TEST_CASE_FIXTURE(Resumable,
+                  "a run moves from layout to layout and matches the uninterrupted one") {
   // With momentum, since Adam would magnify rounding noise.
   const std::string settings = "optimizer.momentum=0.9 checkpoint.every_steps=1 ";
-  const Reference unbroken(*this, settings + "train.steps=10");
+  const Reference uninterrupted(*this, settings + "train.steps=10");
   int steps = 0;
   for (const char* layout :
        {"--nproc 2 --strategy fsdp", "--nproc 2 --strategy tp=2", "--nproc 3 --strategy fsdp",
@@ -36,7 +35,7 @@ TEST_CASE_FIXTURE(Resumable, "a run moves from layout to layout and matches the 
     CHECK(outcome.mentions("resuming after step " + std::to_string(steps - 2)) == (steps > 2));
     CHECK(outcome.mentions("warning") == 0);
   }
-  CHECK(unbroken.difference_of(run) == "");
+  CHECK(uninterrupted.difference_of(run) == "");
 }
 
 TEST_CASE_FIXTURE(Resumable, "a finished run says so and changes nothing") {
@@ -60,10 +59,10 @@ TEST_CASE_FIXTURE(Resumable, "a finished run says so and changes nothing") {
 TEST_CASE_FIXTURE(Resumable, "changes that do not fit the state are refused even if allowed") {
   const std::string allowing = "run exp.toml checkpoint.allow_changes=* ";
   succeeds("run exp.toml optimizer.name=adamw");
-  const std::string go_on = allowing + "optimizer.name=adamw train.steps=5 ";
-  refuses(go_on + "model.hidden_size=12", {"another model", "[33, 24] there", "[33, 12] here"});
-  refuses(go_on + "optimizer.name=sgd", {"has a first_moment", "model.from"});
-  refuses(go_on + "model.freeze=lm_head.bias --nproc 2 --strategy pp=2",
+  const std::string resume = allowing + "optimizer.name=adamw train.steps=5 ";
+  refuses(resume + "model.hidden_size=12", {"another model", "[33, 24] there", "[33, 12] here"});
+  refuses(resume + "optimizer.name=sgd", {"has a first_moment", "model.from"});
+  refuses(resume + "model.freeze=lm_head.bias --nproc 2 --strategy pp=2",
           {"first_moment of lm_head.bias"});
 
   succeeds("run exp.toml run.dir=plain");
@@ -85,10 +84,10 @@ TEST_CASE_FIXTURE(Resumable, "a named checkpoint starts a branch or takes the ru
   // The same command again must not go back a second time.
   CHECK(succeeds(command + "checkpoint.resume=runs/exp/checkpoints/step-2")
             .mentions("resuming after step 3") == 1);
-  check_equals_unbroken(command);
+  check_equals_uninterrupted(command);
 }
 
-TEST_CASE_FIXTURE(Resumable, "a damaged checkpoint is passed over for the one before") {
+TEST_CASE_FIXTURE(Resumable, "a damaged checkpoint is skipped for the one before") {
   const std::string command = run_six + "checkpoint.every_steps=2 --nproc 2 --strategy fsdp ";
   const fs::path newest = run / "checkpoints/step-4";
   const auto edit = [&](const char* file, const std::function<void(std::string&)>& change) {
@@ -118,11 +117,11 @@ TEST_CASE_FIXTURE(Resumable, "a damaged checkpoint is passed over for the one be
     CHECK(outcome.mentions("metrics.jsonl:5: expected a JSON object") == 1);
     CHECK(outcome.mentions("from line 3 on") == 1);
     CHECK(saved() == Names{"step-2", "step-4", "step-4.damaged", "step-6"});
-    check_equals_unbroken(command);
+    check_equals_uninterrupted(command);
   }
 }
 
-TEST_CASE_FIXTURE(Resumable, "a run with no whole checkpoint never starts again by itself") {
+TEST_CASE_FIXTURE(Resumable, "a run with no complete checkpoint never starts again by itself") {
   succeeds(run_six + "train.steps=2 checkpoint.every_steps=1");
   const std::string lines = read_text(run / "metrics.jsonl");
   const fs::path manifest = run / "checkpoints/step-2/manifest.json";
@@ -150,13 +149,13 @@ TEST_CASE_FIXTURE(Resumable, "checkpoints may live apart from the run and move")
   fs::rename(*this / "second", *this / "unmounted");
   refuses(run_six + "checkpoint.dir=second", {"this run has saved in", "second"});
   succeeds(run_six + "checkpoint.dir=unmounted train.steps=5");
-  // As when run.dir was on the disk of a host that is lost.
+  // As when run.dir was on the disk of a node that is lost.
   fs::rename(run, *this / "lost");
   CHECK(succeeds(run_six + "checkpoint.dir=unmounted train.steps=5").mentions("finished") == 1);
   fs::remove_all(run);
   fs::rename(*this / "lost", run);
   succeeds(run_six);
-  check_equals_unbroken(run_six);
+  check_equals_uninterrupted(run_six);
 }
 
 TEST_CASE_FIXTURE(Resumable, "a new run starts from the weights of a checkpoint") {
@@ -186,5 +185,5 @@ TEST_CASE_FIXTURE(Resumable, "checkpoints of weights alone never cost the last f
   CHECK(saved() == Names{"step-2", "step-5"});
   CHECK(succeeds(run_six).mentions("only weights; it is passed over") == 1);
   CHECK(saved() == Names{"step-2", "step-5.abandoned", "step-6"});
-  check_equals_unbroken(run_six);
+  check_equals_uninterrupted(run_six);
 }

@@ -1,4 +1,4 @@
-// Every way of being stopped saves, and so does a failure that leaves the state sound.
+// Every way of being stopped saves, and so does a failure that leaves the state intact.
 #include <fcntl.h>
 #include <poll.h>
 #include <sys/stat.h>
@@ -6,7 +6,7 @@
 
 #include <csignal>
 
-#include "resumable.h"
+#include "harness/resumable.h"
 
 namespace {
 
@@ -15,7 +15,7 @@ const std::string kEndless = "run exp.toml train.steps=1000000 ",
 
 }  // namespace
 
-TEST_CASE_FIXTURE(Resumable, "a hang-up saves, unless the job runs under nohup") {
+TEST_CASE_FIXTURE(Resumable, "SIGHUP saves, unless the job runs under nohup") {
   Process job = start(kEndless + kTwo);
   job.wait_for_output("  loss ");
   kill(-job.id(), SIGHUP);
@@ -57,9 +57,9 @@ TEST_CASE_FIXTURE(Resumable, "data that one rank cannot read stops all ranks aft
   INFO(outcome.err);
   CHECK(outcome.status == 1);
   CHECK(outcome.mentions("the disk is gone") == 1);
-  CHECK(saved() == std::set<std::string>{"step-3"});
+  CHECK(saved() == Names{"step-3"});
   succeeds(command);
-  check_equals_unbroken(command);
+  check_equals_uninterrupted(command);
 }
 
 TEST_CASE_FIXTURE(Resumable, "unreadable validation data stops the run after a save") {
@@ -68,7 +68,7 @@ TEST_CASE_FIXTURE(Resumable, "unreadable validation data stops the run after a s
             "BLOCKS_UNREADABLE=17")
           .finish();
   CHECK(outcome.status == 1);
-  CHECK(saved() == std::set<std::string>{"step-2"});
+  CHECK(saved() == Names{"step-2"});
 }
 
 TEST_CASE_FIXTURE(Resumable, "a failed write to a log stops the run after a save") {
@@ -83,11 +83,11 @@ TEST_CASE_FIXTURE(Resumable, "a failed write to a log stops the run after a save
   }
 }
 
-TEST_CASE_FIXTURE(Resumable, "a save that meets a brief storage error is repeated") {
+TEST_CASE_FIXTURE(Resumable, "a save is retried after a transient storage error") {
   const Outcome last = start(run_six + kTwo, with_disk("stale rank-00001")).finish();
   CHECK(last.status == 0);
   CHECK(last.mentions("Stale file handle; it is tried again") == 1);
-  CHECK(saved() == std::set<std::string>{"step-6"});
+  CHECK(saved() == Names{"step-6"});
 
   CHECK(start(run_six + "run.dir=board", with_disk("stale tfevents")).finish().status == 0);
 
@@ -111,7 +111,7 @@ TEST_CASE_FIXTURE(Resumable, "a job whose folder is replaced stops and saves bes
   INFO(outcome.err);
   CHECK(outcome.status == 2);
   CHECK(outcome.mentions("runs/exp was deleted, moved or replaced") == 1);
-  CHECK(saved() == std::set<std::string>{"step-3"});
+  CHECK(saved() == Names{"step-3"});
   CHECK(read_text(run / "metrics.jsonl") == lines);
   CHECK_FALSE(saved(run.string() + ".rescued-" + std::to_string(first_rank)).empty());
 }
@@ -125,7 +125,7 @@ TEST_CASE_FIXTURE(Resumable, "by default a timer saves, and only its newest save
   succeeds(
       "run plain/config.toml run.dir=runs/exp train.steps=12 checkpoint.every_seconds=1e-6 "
       "checkpoint.async=false checkpoint.every_steps=4 checkpoint.weights_only=true");
-  CHECK(saved() == std::set<std::string>{"step-4", "step-8", "step-10", "step-11", "step-12"});
+  CHECK(saved() == Names{"step-4", "step-8", "step-10", "step-11", "step-12"});
   CHECK(json::parse(read_text(run / "checkpoints/step-11/manifest.json"))["weights_only"] == false);
 
   const std::string asked = "checkpoint.async=false checkpoint.every_seconds=";

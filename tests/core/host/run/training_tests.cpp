@@ -1,8 +1,6 @@
 #include <cmath>
 
-#include "reference.h"
-
-using doctest::Approx;
+#include "harness/reference.h"
 
 TEST_CASE_FIXTURE(Workspace, "metrics.jsonl has the documented keys and follows log.every_steps") {
   const fs::path run = train(
@@ -92,7 +90,7 @@ TEST_CASE_FIXTURE(Workspace, "frozen parameters keep their bits and unused ones 
   CHECK_FALSE(moments.contains("block.1.norm"));
 }
 
-TEST_CASE_FIXTURE(Workspace, "clipping scales the update and the longest rate pattern wins") {
+TEST_CASE_FIXTURE(Workspace, "clipping scales the update and the longest lr_scale pattern wins") {
   const Arrays before = read_checkpoint(train("train.steps=0"), 0);
   const auto update_norm = [&](const Arrays& after, const std::string& prefix) {
     double sum = 0;
@@ -120,7 +118,7 @@ TEST_CASE_FIXTURE(Workspace, "clipping scales the update and the longest rate pa
 }
 
 TEST_CASE_FIXTURE(Workspace, "the tiny model learns real proteins") {
-  const fs::path run = train("data.plugin=proteins data.path=" SOURCE_DIR
+  const fs::path run = train("data.plugin=proteins data.path=" + source_dir() +
                              "/data/uniprot-2k.fasta.gz data.max_length=128 "
                              "data.validation_fraction=0.05 optimizer.name=adamw optimizer.lr=0.01 "
                              "train.steps=60 train.batch_samples=8");

@@ -1,6 +1,6 @@
 #include <format>
 
-#include "tensor_files.h"
+#include "harness/tensor_files.h"
 
 TEST_CASE_FIXTURE(Workspace, "a misspelt key is refused once with its line and the nearest name") {
   const std::vector<std::array<std::string, 3>> cases = {

@@ -1,8 +1,8 @@
-// Work that runs beside the step: offloading, and what may be done to buffers meanwhile.
+// Asynchronous collectives and offloading, and the rules for their buffers.
 #include <format>
 
-#include "reference.h"
-#include "resumable.h"
+#include "harness/reference.h"
+#include "harness/resumable.h"
 
 namespace {
 
@@ -57,12 +57,13 @@ TEST_CASE_FIXTURE(Resumable, "a run may start and stop offloading when it resume
   succeeds(command + "train.steps=2");
   succeeds(command + "train.steps=4 strategy.fsdp.offload=true");
   succeeds(command);
-  check_equals_unbroken(command);
+  check_equals_uninterrupted(command);
 }
 
 TEST_CASE_FIXTURE(Workspace,
                   "ranks that share memory get what sockets give and write little to those") {
-  // Stretches of several pieces, and more collectives behind the step's first than there are slots.
+  // The first model's transfers span several chunks. The second queues more collectives than the
+  // shared memory has slots.
   for (const std::string model : {"model.intermediate_size=9001", "model.num_hidden_layers=70"}) {
     const Reference reference(*this, model + " log.events=true");
     reference.check("--strategy ddp --nproc 3");

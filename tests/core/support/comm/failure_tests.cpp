@@ -3,7 +3,7 @@
 
 #include <csignal>
 
-#include "resumable.h"
+#include "harness/resumable.h"
 
 namespace {
 
@@ -64,7 +64,7 @@ TEST_CASE_FIXTURE(Workspace, "a frozen rank is named even if it is the first") {
   }
 }
 
-TEST_CASE_FIXTURE(Workspace, "a job that is suspended for longer than its timeout goes on") {
+TEST_CASE_FIXTURE(Workspace, "a job that is suspended for longer than its timeout continues") {
   Process job =
       start("run exp.toml --nproc 2 --strategy fsdp train.steps=1000000 run.timeout_seconds=2");
   job.wait_for_output("step 2/");
@@ -87,7 +87,7 @@ TEST_CASE_FIXTURE(Resumable,
       "run exp.toml --nproc 2 --strategy fsdp model.plugin=probe model.fault=throw "
       "validation.path=bad.safetensors");
   CHECK(outcome.mentions("rank 1: plugin probe") == 1);
-  CHECK(saved() == std::set<std::string>{"step-3"});
+  CHECK(saved() == Names{"step-3"});
 }
 
 TEST_CASE_FIXTURE(OneBadRank, "a second Ctrl-C or the launcher's death ends stuck ranks at once") {
@@ -105,12 +105,12 @@ TEST_CASE_FIXTURE(OneBadRank, "a second Ctrl-C or the launcher's death ends stuc
 }
 
 TEST_CASE_FIXTURE(Resumable,
-                  "a signal to any process saves and stops and the run goes on exactly") {
+                  "a signal to any process saves and stops and the run resumes exactly") {
   const std::string command = run_six + "--nproc 2 --strategy fsdp train.steps=120 ";
   enum Target : uint8_t { kLauncher, kGroup, kOneRank };
   for (const auto& [signal, target] :
        {std::pair(SIGTERM, kLauncher), {SIGINT, kGroup}, {SIGUSR1, kOneRank}}) {
-    // Even so, a stop saves everything.
+    // A stop saves the full state, even with checkpoint.weights_only.
     Process job = start(command + "train.steps=1000000 checkpoint.weights_only=true");
     job.wait_for_output("  loss ");
     kill(target == kLauncher ? job.id()
@@ -125,10 +125,10 @@ TEST_CASE_FIXTURE(Resumable,
   }
   const std::string to_the_end = command + "train.steps=" + std::to_string(newest_step() + 2);
   succeeds(to_the_end);
-  check_equals_unbroken(to_the_end);
+  check_equals_uninterrupted(to_the_end);
 }
 
-TEST_CASE_FIXTURE(Resumable, "a signal cuts a validation short and the resumed run makes it up") {
+TEST_CASE_FIXTURE(Resumable, "a signal interrupts a validation, and the resumed run repeats it") {
   const std::string command =
       run_six +
       "--nproc 2 --strategy fsdp train.steps=3 validation.every_steps=2 "
@@ -138,12 +138,12 @@ TEST_CASE_FIXTURE(Resumable, "a signal cuts a validation short and the resumed r
   usleep(300'000);
   kill(job.children().at(1), SIGTERM);
   CHECK(job.finish().status == 128 + SIGTERM);
-  CHECK(saved() == std::set<std::string>{"step-2"});
+  CHECK(saved() == Names{"step-2"});
   CHECK(metrics(run, "val_loss").empty());
   succeeds(command + "7");
   CHECK(json::parse(read_text(run / "checkpoints/step-2/validation.json"))["val_loss"] ==
         metrics(run, "val_loss")[0]["val_loss"]);
-  check_equals_unbroken(command + "7");
+  check_equals_uninterrupted(command + "7");
 }
 
 TEST_CASE_FIXTURE(Resumable, "a job restarts from its last checkpoint as often as allowed") {
@@ -157,7 +157,7 @@ TEST_CASE_FIXTURE(Resumable, "a job restarts from its last checkpoint as often a
   INFO(outcome.err);
   CHECK(outcome.status == 0);
   CHECK(outcome.mentions("resuming after step") == 1);
-  check_equals_unbroken(command);
+  check_equals_uninterrupted(command);
 
   write_samples(*this / "samples.safetensors", {{7, 1}});
   const Outcome hopeless = this->command(

@@ -1,12 +1,12 @@
 // The CUDA path over whole runs. tests/sim/faults has a planted fault for each rule.
-#include "simulated.h"
+#include "harness/simulated.h"
 
 #include <format>
 
-#include "flux.h"
-#include "gpt.h"
-#include "resumable.h"
-#include "vlm.h"
+#include "harness/flux.h"
+#include "harness/gpt.h"
+#include "harness/resumable.h"
+#include "harness/vlm.h"
 
 namespace {
 
@@ -172,7 +172,7 @@ TEST_CASE_FIXTURE(Workspace, "simulated GPUs: FP8 and FP4 match their emulation 
   }
 }
 
-TEST_CASE_FIXTURE(Resumable, "simulated GPUs: a resumed run has the bits of an unbroken one") {
+TEST_CASE_FIXTURE(Resumable, "simulated GPUs: a resumed run has the bits of an uninterrupted one") {
   for (const std::string& layout :
        {std::string("--nproc 2 --strategy fsdp precision.fp8=delayed"), kOffloading}) {
     INFO(layout);
@@ -180,7 +180,7 @@ TEST_CASE_FIXTURE(Resumable, "simulated GPUs: a resumed run has the bits of an u
     fs::remove_all(*this / "whole");
     const std::string command = run_six + layout + " ema.decay=0.9 checkpoint.every_steps=2 ";
     check_succeeds(simulate(*this, command + "run.dir=whole"));
-    // This checkpoint was written while training went on.
+    // This checkpoint was written while training continued.
     check_succeeds(simulate(*this, command + "checkpoint.resume=whole/checkpoints/step-2"));
     CHECK(metrics(run).size() == 4);
     for (const char* role : {"weight", "first_moment", "second_moment"})
@@ -197,7 +197,7 @@ TEST_CASE_FIXTURE(Gpt, "simulated GPUs: gpt_c2i samples and prepares as the CPU 
   CHECK(files_in(*this / "bf16", ".npy").size() == 2);
 
   fs::create_directory(*this / "images");
-  fs::copy(SOURCE_DIR "/data/garments/held-out", *this / "images/garments");
+  fs::copy(source_dir() + "/data/garments/held-out", *this / "images/garments");
   const std::string prepare = "prepare exp.toml prepare.path=images --out ";
   succeeds(prepare + "codes-on-cpu");
   check_succeeds(simulate(*this, prepare + "codes --nproc 2"));
@@ -205,7 +205,7 @@ TEST_CASE_FIXTURE(Gpt, "simulated GPUs: gpt_c2i samples and prepares as the CPU 
 }
 
 TEST_CASE_FIXTURE(Workspace, "simulated GPUs: flux_controlnet samples and prepares") {
-  const std::string configs = SOURCE_DIR "/configs/circles/";
+  const std::string configs = source_dir() + "/configs/circles/";
   const std::string brief = " train.steps=1 train.batch_samples=2 schedule.warmup_steps=0 ";
   const std::string controlnet =
       configs + "controlnet.toml run.dir=net model.from=base/export sample.steps=2 ";

@@ -3,7 +3,7 @@
 #include <xxhash.h>
 #include <zlib.h>
 
-#include "workspace.h"
+#include "harness/workspace.h"
 
 namespace {
 
@@ -13,7 +13,7 @@ std::string little_endian(uint64_t value, size_t bytes) {
   return {reinterpret_cast<const char*>(&value), bytes};
 }
 
-// With no compression, from the format's description.
+// Builds an uncompressed ZIP archive.
 std::string zip_of(const std::map<std::string, std::string>& members) {
   std::string body, directory;
   for (const auto& [name, bytes] : members) {
@@ -28,7 +28,7 @@ std::string zip_of(const std::map<std::string, std::string>& members) {
          little_endian(directory.size(), 4) + little_endian(body.size(), 4) + "\0\0"s;
 }
 
-// What torch.save pickles for {name: tensor}.
+// Returns what torch.save pickles for {name: tensor}.
 std::string pickle_of(const std::string& name, const std::vector<int64_t>& shape,
                       const std::vector<int64_t>& strides) {
   const auto text = [](const std::string& s) { return "X" + little_endian(s.size(), 4) + s; };

@@ -1,5 +1,5 @@
 // Names on the Hugging Face Hub, always offline. tests/peers has the downloads.
-#include "workspace.h"
+#include "harness/workspace.h"
 
 namespace {
 
@@ -36,7 +36,7 @@ TEST_CASE_FIXTURE(Cached, "a Hub name is read from the cache and recorded with i
   const Outcome outcome = offline("run exp.toml model.from=lab/tiny --strategy fsdp --nproc 2");
   REQUIRE_MESSAGE(outcome.status == 0, outcome.err);
   const double expected = metrics(train("model.from=out")).front()["loss"];
-  CHECK(metrics(*this / "runs/exp").front()["loss"] == doctest::Approx(expected).epsilon(1e-4));
+  CHECK(metrics(*this / "runs/exp").front()["loss"] == Approx(expected).epsilon(1e-4));
   CHECK(read_text(*this / "runs/exp/config.toml").find("\"lab/tiny@" + kCommit + "\"") !=
         std::string::npos);
 

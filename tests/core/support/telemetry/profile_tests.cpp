@@ -1,4 +1,4 @@
-#include "workspace.h"
+#include "harness/workspace.h"
 
 TEST_CASE_FIXTURE(Workspace, "a profile has a span for each unit and collective of its window") {
   const fs::path run = train(
