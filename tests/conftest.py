@@ -5,6 +5,11 @@ import subprocess
 from pathlib import Path
 
 import pytest
+
+# Idle OpenMP threads spin by default, which takes the cores from tests that run in parallel. The
+# variable applies to the program too, and must be set before PyTorch is imported.
+os.environ["OMP_WAIT_POLICY"] = "passive"
+
 from safetensors.torch import load_file
 
 ROOT = Path(__file__).resolve().parents[1]
@@ -30,7 +35,7 @@ class Runtime:
         return result.stdout
 
     def refusal(self, *arguments):
-        """The message with which the program turns bad input down."""
+        """Returns the message with which the program refuses bad input."""
         result = self.attempt(*arguments)
         assert result.returncode == 2, result.stderr
         return result.stderr

@@ -13,6 +13,7 @@ dependencies:
   - pillow=12.3.0
   - matplotlib-base=3.10.9
   - pytest=9.1.1
+  - pytest-xdist=3.8.0
   - mypy=1.20.0
   - openmpi=5.0.11
   - gxx=15.3.0 # for torch.compile

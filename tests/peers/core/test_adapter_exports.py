@@ -3,19 +3,19 @@
 import copy
 import json
 import shutil
-from pathlib import Path
 
 import flux_reference
 import pytest
 import torch
 import vlm_reference as reference
+from conftest import ROOT
 from diffusers import FlowMatchEulerDiscreteScheduler, FluxPipeline
 from peft import AutoPeftModelForCausalLM, PeftModel
 from tokenizers import Tokenizer
 from transformers import AutoTokenizer
 from vlm_reference import SGD, VLM, loaded
 
-TOKENIZER = Path(__file__).resolve().parents[2] / "data/garments/tokenizer.json"
+TOKENIZER = ROOT / "data/garments/tokenizer.json"
 
 
 def test_a_pipeline_applies_flux_adapters_at_their_scale(runtime):

@@ -43,7 +43,7 @@ def rounding_linear(gradient_type, height, width):
 
 
 @pytest.mark.parametrize("recipe", RECIPES)
-def test_updates_match_transformers_with_rounded_products(runtime, recipe):
+def test_updates_match_transformers_with_rounded_matmuls(runtime, recipe):
     model = random_model(intermediate_size=140, num_hidden_layers=1)
     model.save_pretrained(runtime.folder / "start")
     # One sample, all of it labelled, so that both sides' blocks hold the same rows. It is short,

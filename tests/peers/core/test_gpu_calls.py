@@ -1,5 +1,5 @@
 """The host's calls of GPU operators, made on the CPU. PyTorch's meta kernels judge their arguments,
-and stand-ins that follow the operators' documented layouts give their results."""
+and mocks that follow the operators' documented layouts give their results."""
 
 import pytest
 import torch
@@ -127,7 +127,7 @@ def linear_problem(rows, width, outputs, dtype):
 
 @pytest.mark.parametrize("shape", [(384, 640, 256), (37, 50, 9), (1, 128, 16)])
 @pytest.mark.parametrize("recipe", RECIPES)
-def test_the_hardware_products_match_the_emulation(recipe, shape):
+def test_the_hardware_matmuls_match_the_emulation(recipe, shape):
     def results(emulated):
         def layer(*inputs):
             return host.quantised(*inputs, RECIPES.index(recipe), emulated, 1)
@@ -157,10 +157,10 @@ def test_fp4_gradients_have_no_bias_from_their_own_rounding():
     def gradients(key):
         return both_passes(lambda *xs: host.quantised(*xs, 3, True, key), [x, w, w[:, 0]], g)[1:3]
 
-    draws = [gradients(key) for key in range(200)]
+    estimates = [gradients(key) for key in range(200)]
     for i, exact in enumerate([g @ w, g.T @ x]):
-        assert 0.1 < error(draws[0][i], exact) < 0.2
-        assert error(torch.stack([draw[i] for draw in draws]).mean(0), exact) < 0.025
+        assert 0.1 < error(estimates[0][i], exact) < 0.2
+        assert error(torch.stack([estimate[i] for estimate in estimates]).mean(0), exact) < 0.025
 
 
 # Each is (query row, queries, their first position, key row, keys).

@@ -358,15 +358,15 @@ def test_without_the_hub_the_cache_serves_with_a_warning(runtime, hub, monkeypat
     assert "check the network" in runtime.refusal(*EVAL, "model.from=lab/other")
 
 
-def two_hosts(runtime, *settings):
+def two_nodes(runtime, *settings):
     flags = ["--nnodes=2", "--nproc=2", "--strategy=ddp", "--master-addr=127.0.0.1"]
     flags += [f"--master-port={free_port()}", *settings]
     return [
-        start(runtime, *EVAL, *flags, f"--node-rank={i}", HF_HOME=f"host-{i}") for i in range(2)
+        start(runtime, *EVAL, *flags, f"--node-rank={i}", HF_HOME=f"node-{i}") for i in range(2)
     ]
 
 
-def test_hosts_take_one_commit_and_wait_out_a_slow_download(runtime, hub):
+def test_nodes_take_one_commit_and_wait_out_a_slow_download(runtime, hub):
     def moving(handler):
         hub.answer(handler)
         hub.publish(NAME, {"config.json": b"{}"})
@@ -376,16 +376,16 @@ def test_hosts_take_one_commit_and_wait_out_a_slow_download(runtime, hub):
         whole(*arguments)
 
     hub.api.answer, hub.faults = moving, [slow]
-    hosts = two_hosts(runtime, FROM, "run.startup_timeout_seconds=5")
-    assert [json.loads(out)["val_loss"] for out in map(finish, hosts) if out] == [hub.loss]
+    nodes = two_nodes(runtime, FROM, "run.startup_timeout_seconds=5")
+    assert [json.loads(out)["val_loss"] for out in map(finish, nodes) if out] == [hub.loss]
     assert hub.downloads() == ["config.json"] * 2 + [WEIGHTS] * 2
 
 
-def test_a_failed_download_ends_all_hosts(runtime, hub):
+def test_a_failed_download_ends_all_nodes(runtime, hub):
     hub.faults = [lambda handler, *arguments: handler.send(403)]
-    for host in two_hosts(runtime, FROM):
-        assert "status 403" in host.communicate(timeout=60)[1]
-        assert host.returncode == 2
+    for node in two_nodes(runtime, FROM):
+        assert "status 403" in node.communicate(timeout=60)[1]
+        assert node.returncode == 2
 
 
 def test_a_terminal_shows_a_bar(runtime, hub):
@@ -405,7 +405,9 @@ def test_a_pipeline_and_its_parts(runtime, hub):
     flux_reference.random_pipeline().save_pretrained(runtime.folder / "pipeline")
     flux_reference.write_samples(runtime.folder)
     files = files_of(runtime.folder / "pipeline")
-    commit = hub.publish(NAME, files | {"flux1.safetensors": b"twin", "ae.safetensors": b"twin"})
+    commit = hub.publish(
+        NAME, files | {"flux1.safetensors": b"duplicate", "ae.safetensors": b"duplicate"}
+    )
     flux = ["model.plugin=flux_controlnet", "model.encoders=false"]
     parts = ["model.controlnet_from={}/controlnet", "model.from={}"]
     expected = runtime.evaluate(*flux, *[part.format("pipeline") for part in parts])

@@ -91,7 +91,7 @@ def test_mpirun(runtime, start):
 
 @pytest.fixture
 def namespaces():
-    """Two hosts, 10.77.0.1 and 10.77.0.2, with a cable between them and no other network."""
+    """Two nodes, 10.77.0.1 and 10.77.0.2, with a cable between them and no other network."""
     names = [f"runtime-test-{os.getpid()}-{i}" for i in range(2)]
 
     def ip(*arguments):
@@ -111,38 +111,38 @@ def namespaces():
             ip("netns", "delete", name)
 
 
-def on_host(index, master="10.77.0.1"):
+def on_node(index, master="10.77.0.1"):
     return ["--nnodes=2", f"--node-rank={index}", f"--master-addr={master}", "--nproc=2"]
 
 
-# On many systems the first host's own name leads to 127.0.1.1 there.
+# On many systems the first node's own name leads to 127.0.1.1 there.
 @pytest.mark.parametrize("own_name", ["10.77.0.1", "127.0.1.1"])
 def test_two_network_namespaces(runtime, start, namespaces, own_name):
-    second = start(*namespaces[1], *RUN, *on_host(1))
-    finish(start(*namespaces[0], *RUN, *on_host(0, own_name)))
+    second = start(*namespaces[1], *RUN, *on_node(1))
+    finish(start(*namespaces[0], *RUN, *on_node(0, own_name)))
     finish(second)
     check_equals_own_launcher(runtime, 4)
 
 
-def test_a_name_that_stands_for_every_interface_of_the_first_node(runtime, start, namespaces):
+def test_a_name_that_resolves_to_every_interface_of_the_first_node(runtime, start, namespaces):
     """As with nss-myhostname. The other node can reach only the last of the addresses."""
     hidden = ["169.254.0.1", "10.76.0.1"]
     for address in hidden:
         finish(start(*namespaces[0], "ip", "address", "add", f"{address}/32", "dev", "lo"))
     (runtime.folder / "hosts").write_text("".join(f"{a} first\n" for a in [*hidden, "10.77.0.1"]))
     with_names = ["sh", "-c", 'mount --bind hosts /etc/hosts && exec "$@"', "sh"]
-    second = start(*namespaces[1], *RUN, *on_host(1))
-    finish(start(*namespaces[0], "unshare", "--mount", *with_names, *RUN, *on_host(0, "first")))
+    second = start(*namespaces[1], *RUN, *on_node(1))
+    finish(start(*namespaces[0], "unshare", "--mount", *with_names, *RUN, *on_node(0, "first")))
     finish(second)
 
 
-def test_a_pulled_cable_ends_both_hosts(start, namespaces):
+def test_a_pulled_cable_ends_both_nodes(start, namespaces):
     endless = ["train.steps=1000000", "run.timeout_seconds=2"]
-    hosts = [start(*namespaces[i], *RUN, *endless, *on_host(i)) for i in range(2)]
-    read_until(hosts[0], "step 2/")
+    nodes = [start(*namespaces[i], *RUN, *endless, *on_node(i)) for i in range(2)]
+    read_until(nodes[0], "step 2/")
     finish(start(*namespaces[1], "ip", "link", "set", "cable", "down"))
-    assert "ranks 2-3: it does not answer" in finish(hosts[0], status=1)
-    assert "rank 0 does not answer" in finish(hosts[1], status=1)
+    assert "ranks 2-3: it does not answer" in finish(nodes[0], status=1)
+    assert "rank 0 does not answer" in finish(nodes[1], status=1)
 
 
 def test_a_full_disk_leaves_the_earlier_checkpoints(runtime, start):

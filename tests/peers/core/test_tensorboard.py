@@ -124,14 +124,14 @@ def test_the_switch_is_free_to_change(runtime):
     assert scalars(runtime) == {}
 
 
-def test_sampled_pictures_are_at_their_checkpoints_step(runtime):
+def test_sampled_images_are_at_their_checkpoints_step(runtime):
     def sample(*settings):
         runtime("sample", *FASHION, "--out=drawn", "sample.per_class=1", *settings)
         return (runtime.folder / "drawn/grid.png").read_bytes()
 
     def grids(name="samples"):
-        pictures = read(folder / name).Images("samples/grid")
-        return [(picture.step, picture.encoded_image_string) for picture in pictures]
+        images = read(folder / name).Images("samples/grid")
+        return [(image.step, image.encoded_image_string) for image in images]
 
     folder = runtime.folder / "run/tensorboard"
     runtime("run", *FASHION, "train.steps=2")

@@ -5,7 +5,7 @@ import torch
 from safetensors.torch import save_file
 
 
-def shaken(model):
+def perturbed(model):
     """Biases, gains and zero projections are random too, so that a fault in any shows."""
     with torch.no_grad():
         for parameter in model.parameters():

@@ -5,7 +5,7 @@ import json
 import sys
 
 import vlm_reference as reference
-from inputs import picture, varied_texts
+from inputs import random_image, varied_texts
 from tokenizers import (
     AddedToken,
     Regex,
@@ -48,7 +48,7 @@ CODE = [
 WORDS = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
 
 
-def learned(kind):
+def trained_tokenizer(kind):
     """The pipelines of Llama 3 and Qwen2, of Llama 2, and of newer Mistrals."""
     is_bytes = kind == "bytes"
     options = (
@@ -166,7 +166,7 @@ TEMPLATES = {
 {%- for m in messages %}{{ names[m.role] ~ ': ' if m.role != 'system' }}{{ m.content }}
 {{- eos_token if m.role.startswith('a') else ' ' }}{% endfor %}""",
 }
-TALKS = [
+CONVERSATIONS = [
     turns("Why?", "The red circle"),
     turns("Be brief. ", " naïve 猫\n", "It's é", "and\n\nthen?", "2024!", first="system"),
 ]
@@ -197,7 +197,7 @@ def pixtral_processor():
 
 
 def save_llava(runtime, kind):
-    tokenizer = wrapped(learned("metaspace"))
+    tokenizer = wrapped(trained_tokenizer("metaspace"))
     decoder = reference.decoder_config("mistral", vocab_size=len(tokenizer))
     token = "[IMG]" if kind == "pixtral" else "<image>"
     template = PARTS_TEMPLATE.replace("image_token", repr(token))
@@ -224,12 +224,12 @@ def save_llava(runtime, kind):
     for part in (model, processor):
         part.save_pretrained(runtime.folder / "model")
     for i, size in enumerate([(50, 21), (9, 14), (24, 24), (7, 100)]):
-        picture(i, *size).save(runtime.folder / f"{i}.png")
+        random_image(i, *size).save(runtime.folder / f"{i}.png")
     return model, processor
 
 
 def with_parts(*contents):
-    """A number stands for that picture."""
+    """A number means the image file of that name."""
     return turns(
         *[
             [
@@ -249,7 +249,7 @@ def processed(processor, talk, **options):
     )
 
 
-PICTURE_TALKS = [
+IMAGE_CONVERSATIONS = [
     with_parts([0, "What?"], ["A circle"]),
     with_parts(["This ", 1, " or", 3], ["That"], [2], ["Red"]),
     with_parts(["None"], ["Good"]),

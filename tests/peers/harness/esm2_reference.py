@@ -3,7 +3,7 @@
 from functools import partial
 
 import torch
-from comparing import save_samples, shaken, train_steps
+from comparing import perturbed, save_samples, train_steps
 from torch.nn.utils.rnn import pad_sequence
 from transformers import EsmConfig, EsmForMaskedLM
 
@@ -26,7 +26,7 @@ def random_model(**overrides):
         "attention_probs_dropout_prob": 0.0,
         "layer_norm_eps": 1e-5,
     }
-    return shaken(EsmForMaskedLM(EsmConfig(**settings | overrides))).train()
+    return perturbed(EsmForMaskedLM(EsmConfig(**settings | overrides))).train()
 
 
 def write_samples(folder):

@@ -4,7 +4,7 @@ import json
 from functools import partial
 
 import torch
-from comparing import save_samples, shaken, train_steps
+from comparing import perturbed, save_samples, train_steps
 from diffusers import (
     AutoencoderKL,
     FlowMatchEulerDiscreteScheduler,
@@ -36,7 +36,7 @@ WORDS = "a red blue circle with on pale background it's the of and 12 !"
 
 def random_base(doubles=3, singles=3, guidance=True):
     torch.manual_seed(0)
-    return shaken(
+    return perturbed(
         FluxTransformer2DModel(
             num_layers=doubles, num_single_layers=singles, guidance_embeds=guidance, **SIZES
         )
@@ -45,7 +45,7 @@ def random_base(doubles=3, singles=3, guidance=True):
 
 def random_controlnet(doubles, singles, guidance=True):
     torch.manual_seed(1)
-    return shaken(
+    return perturbed(
         FluxControlNetModel(
             num_layers=doubles, num_single_layers=singles, guidance_embeds=guidance, **SIZES
         )
@@ -66,10 +66,10 @@ def random_vae(**overrides):
         "use_quant_conv": False,
         "use_post_quant_conv": False,
     }
-    return shaken(AutoencoderKL(**settings | overrides))
+    return perturbed(AutoencoderKL(**settings | overrides))
 
 
-def learned_clip_tokenizer(texts, size):
+def trained_clip_tokenizer(texts, size):
     """Made as CLIP's was: every byte alone and at a word's end, the merges, then the two marks."""
     alphabet = sorted(pre_tokenizers.ByteLevel.alphabet())
     learner = Tokenizer(models.BPE(end_of_word_suffix="</w>"))
@@ -98,11 +98,11 @@ def random_clip(tokenizer, **overrides):
         "bos_token_id": tokenizer.bos_token_id,
         "eos_token_id": tokenizer.eos_token_id,
     }
-    return shaken(CLIPTextModel(CLIPTextConfig(**settings | overrides)))
+    return perturbed(CLIPTextModel(CLIPTextConfig(**settings | overrides)))
 
 
 def random_pipeline():
-    clip_tokenizer = learned_clip_tokenizer([WORDS], 100)
+    clip_tokenizer = trained_clip_tokenizer([WORDS], 100)
     pieces = ["<pad>", "</s>", "<unk>", "▁", *sorted(set(WORDS) - {" "})]
     pieces += ["▁" + word for word in WORDS.split()[:6]]
     vocabulary = [(piece, -1 - i / 64) for i, piece in enumerate(pieces)]
@@ -114,7 +114,7 @@ def random_pipeline():
         vae=random_vae(),
         text_encoder=random_clip(clip_tokenizer),
         tokenizer=clip_tokenizer,
-        text_encoder_2=shaken(t5),
+        text_encoder_2=perturbed(t5),
         tokenizer_2=T5Tokenizer(vocab=vocabulary, extra_ids=0),
         transformer=random_base(),
         controlnet=random_controlnet(2, 2),
@@ -122,7 +122,7 @@ def random_pipeline():
 
 
 def write_samples(folder):
-    """Pictures and prompts of unequal sizes, each with its own noise and sigma."""
+    """Images and prompts of unequal sizes, each with its own noise and sigma."""
     torch.manual_seed(5)
     samples = [
         {

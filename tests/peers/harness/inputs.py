@@ -1,4 +1,4 @@
-"""Texts, pictures and published models that several tests take."""
+"""Texts, images and published models that several tests take."""
 
 import random
 from pathlib import Path
@@ -60,18 +60,18 @@ def varied_texts(count):
     ]
 
 
-def picture(seed, width=24, height=16):
+def random_image(seed, width=24, height=16):
     values = np.random.RandomState(seed).randint(256, size=(height, width, 3), dtype=np.uint8)
     return Image.fromarray(values)
 
 
-def centre_square(picture, side):
-    while min(picture.size) >= 2 * side:
-        picture = picture.resize([s // 2 for s in picture.size], Image.Resampling.BOX)
-    scale = side / min(picture.size)
-    picture = picture.resize([round(s * scale) for s in picture.size], Image.Resampling.BICUBIC)
-    left, top = ((s - side) // 2 for s in picture.size)
-    return picture.crop((left, top, left + side, top + side))
+def centre_square(image, side):
+    while min(image.size) >= 2 * side:
+        image = image.resize([s // 2 for s in image.size], Image.Resampling.BOX)
+    scale = side / min(image.size)
+    image = image.resize([round(s * scale) for s in image.size], Image.Resampling.BICUBIC)
+    left, top = ((s - side) // 2 for s in image.size)
+    return image.crop((left, top, left + side, top + side))
 
 
 def downloaded(name, weights=True):

@@ -3,7 +3,7 @@
 from functools import partial
 
 import torch
-from comparing import save_samples, shaken, train_steps
+from comparing import perturbed, save_samples, train_steps
 from transformers import (
     AutoConfig,
     AutoModelForCausalLM,
@@ -30,7 +30,7 @@ def decoder_config(kind, **overrides):
 
 def random_decoder(kind, **overrides):
     torch.manual_seed(0)
-    return shaken(AutoModelForCausalLM.from_config(decoder_config(kind, **overrides)))
+    return perturbed(AutoModelForCausalLM.from_config(decoder_config(kind, **overrides)))
 
 
 def encoder_config(kind, **overrides):
@@ -51,7 +51,7 @@ def random_llava(encoder, decoder, **overrides):
     if encoder.model_type == "pixtral":
         settings |= {"vision_feature_layer": -1, "vision_feature_select_strategy": "full"}
     config = LlavaConfig(vision_config=encoder, text_config=decoder, **settings | overrides)
-    return shaken(LlavaForConditionalGeneration(config))
+    return perturbed(LlavaForConditionalGeneration(config))
 
 
 def pixtral(**overrides):
@@ -75,7 +75,7 @@ def updates_of(model, before):
 
 
 def write_samples(folder, config):
-    """In batches of three, the second has no picture. One sample has no answer."""
+    """In batches of three, the second has no image. One sample has no answer."""
     torch.manual_seed(1)
     encoder = getattr(config, "vision_config", None)
     samples = []
@@ -105,11 +105,11 @@ def write_samples(folder, config):
 
 
 def logits_of(model, sample):
-    pictures = {key: sample[key] for key in ("pixel_values", "image_sizes") if key in sample}
-    if pictures and model.config.vision_config.model_type == "pixtral":
+    images = {key: sample[key] for key in ("pixel_values", "image_sizes") if key in sample}
+    if images and model.config.vision_config.model_type == "pixtral":
         count, _, *size = sample["pixel_values"].shape
-        pictures.setdefault("image_sizes", torch.tensor([size] * count))
-    return model(input_ids=sample["input_ids"][None], **pictures).logits[0]
+        images.setdefault("image_sizes", torch.tensor([size] * count))
+    return model(input_ids=sample["input_ids"][None], **images).logits[0]
 
 
 def loss_of(model, samples, per_token=True, z_coeff=0.0):

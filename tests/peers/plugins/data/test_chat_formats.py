@@ -4,13 +4,13 @@ import pytest
 import vlm_reference as reference
 from conversation_files import (
     CODE,
+    CONVERSATIONS,
     SPECIAL,
-    TALKS,
     TEMPLATES,
     VLM,
     answers_of,
-    learned,
     save_decoder,
+    trained_tokenizer,
     turns,
     wrapped,
     write_records,
@@ -37,7 +37,7 @@ def test_ids_are_those_of_tokenizers_and_spelled_tokens_stay_text(runtime, kind)
     tokenizer = (
         Tokenizer.from_file(str(downloaded(kind, weights=False) / "tokenizer.json"))
         if "/" in kind
-        else learned(kind)
+        else trained_tokenizer(kind)
     )
     end = "<|endoftext|>" if "/" in kind else "</s>"
     texts = [
@@ -78,10 +78,10 @@ def test_ids_are_those_of_tokenizers_and_spelled_tokens_stay_text(runtime, kind)
     ],
 )
 def test_formats_are_the_chat_templates_and_only_answers_count(runtime, name, kind, end):
-    tokenizer = wrapped(learned(kind), TEMPLATES[name])
+    tokenizer = wrapped(trained_tokenizer(kind), TEMPLATES[name])
     save_decoder(runtime, tokenizer)
-    write_records(runtime, [{"messages": talk} for talk in TALKS])
-    for talk, sample in zip(TALKS, runtime.prepare(*VLM), strict=True):
+    write_records(runtime, [{"messages": talk} for talk in CONVERSATIONS])
+    for talk, sample in zip(CONVERSATIONS, runtime.prepare(*VLM), strict=True):
         assert sample["input_ids"].tolist() == tokenizer.apply_chat_template(talk)["input_ids"]
         supervised = tokenizer.decode(answers_of(sample)).split(end)
         assert [text.strip() for text in supervised] == [
@@ -111,7 +111,7 @@ def test_formats_are_the_chat_templates_and_only_answers_count(runtime, name, ki
     ],
 )
 def test_the_formats_that_are_built_in(runtime, name, text):
-    tokenizer = wrapped(learned("bytes"))
+    tokenizer = wrapped(trained_tokenizer("bytes"))
     save_decoder(runtime, tokenizer)
     write_records(runtime, [{"messages": turns("Q", "A")}])
     (sample,) = runtime.prepare(*VLM, f"model.chat_format={name}", "model.system_prompt=S")
@@ -136,15 +136,15 @@ def test_the_formats_that_are_built_in(runtime, name, text):
     ids=range(8),
 )
 def test_an_unknown_format_is_refused(runtime, template, message):
-    save_decoder(runtime, wrapped(learned("bytes"), template))
-    write_records(runtime, [{"messages": TALKS[0]}])
+    save_decoder(runtime, wrapped(trained_tokenizer("bytes"), template))
+    write_records(runtime, [{"messages": CONVERSATIONS[0]}])
     refusal = runtime.refusal("prepare", "exp.toml", "--out=none", *VLM)
     assert message in refusal
     assert "model.chat_format" in refusal
 
 
 def test_a_records_system_prompt_counts_and_a_language_model_reads_a_mark_as_text(runtime):
-    tokenizer = wrapped(learned("bytes"), TEMPLATES["chatml"])
+    tokenizer = wrapped(trained_tokenizer("bytes"), TEMPLATES["chatml"])
     save_decoder(runtime, tokenizer)
     write_records(runtime, [{"system": "Arr", "messages": turns("<image>?", "A")}])
     (sample,) = runtime.prepare(*VLM)

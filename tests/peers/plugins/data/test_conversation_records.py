@@ -9,15 +9,15 @@ import torch
 from conversation_files import (
     VLM,
     answers_of,
-    learned,
     save_decoder,
     save_llava,
+    trained_tokenizer,
     turns,
     with_parts,
     wrapped,
     write_records,
 )
-from inputs import picture
+from inputs import random_image
 
 END = "<|im_end|>"
 
@@ -30,7 +30,7 @@ def chat_template(body="{{ m.content }}"):
 
 
 def save_chat_model(runtime, body="{{ m.content }}"):
-    tokenizer = wrapped(learned("bytes"), chat_template(body))
+    tokenizer = wrapped(trained_tokenizer("bytes"), chat_template(body))
     save_decoder(runtime, tokenizer)
     return tokenizer
 
@@ -172,11 +172,11 @@ def test_the_index_follows_images_that_come_back_or_change_size(runtime):
     save_llava(runtime, "pixtral")
     write_records(runtime, [{"messages": with_parts([i], ["A"])} for i in (1, 9)])
     assert len(runtime.prepare(*VLM, "data.max_skipped=1")) == 1
-    picture(9, 4, 4).save(runtime.folder / "9.png")
+    random_image(9, 4, 4).save(runtime.folder / "9.png")
     settings = ["data.max_skipped=1", "data.max_length=32"]
     assert len(runtime.prepare(*VLM, settings[0])) == 2
     assert len(runtime.prepare(*VLM, *settings)) == 2
-    picture(9, 24, 24).save(runtime.folder / "9.png")
+    random_image(9, 24, 24).save(runtime.folder / "9.png")
     assert "1 have no answer left" in preparing_is_refused(runtime, *settings)
 
 
@@ -193,7 +193,7 @@ def test_a_run_resumes_on_moved_data_but_not_on_changed_data(runtime, change):
             shutil.copy(runtime.folder / name, runtime.folder / "moved")
         run.append("data.path=moved/talk.jsonl")
         runtime(*run, "train.steps=2")
-        picture(7, 9, 14).save(runtime.folder / "moved/1.png")
+        random_image(7, 9, 14).save(runtime.folder / "moved/1.png")
     elif change == "order":
         write_records(runtime, records[::-1])
     else:

@@ -1,4 +1,4 @@
-"""Records and their pictures, against transformers' processors."""
+"""Records and their images, against transformers' processors."""
 
 import io
 import json
@@ -7,9 +7,9 @@ import tarfile
 import pytest
 import torch
 from conversation_files import (
-    PICTURE_TALKS,
+    CONVERSATIONS,
+    IMAGE_CONVERSATIONS,
     PIXTRAL_TEMPLATE,
-    TALKS,
     VLM,
     processed,
     save_llava,
@@ -17,7 +17,7 @@ from conversation_files import (
     with_parts,
     write_records,
 )
-from inputs import picture
+from inputs import random_image
 from PIL import Image
 
 
@@ -25,10 +25,10 @@ from PIL import Image
 def test_pixels_and_image_tokens_are_the_processors(runtime, monkeypatch, kind):
     monkeypatch.chdir(runtime.folder)
     _, processor = save_llava(runtime, kind)
-    write_records(runtime, [{"messages": talk} for talk in PICTURE_TALKS])
+    write_records(runtime, [{"messages": talk} for talk in IMAGE_CONVERSATIONS])
     run, _ = runtime.train(*VLM, "train.steps=1")
     exported = type(processor).from_pretrained(runtime.export(run), backend="pil")
-    for talk, sample in zip(PICTURE_TALKS, runtime.prepare(*VLM), strict=True):
+    for talk, sample in zip(IMAGE_CONVERSATIONS, runtime.prepare(*VLM), strict=True):
         for expected in (processed(processor, talk), processed(exported, talk)):
             assert sample["input_ids"].tolist() == expected["input_ids"][0].tolist()
             if "pixel_values" in sample:
@@ -42,7 +42,7 @@ def test_pixels_and_image_tokens_are_the_processors(runtime, monkeypatch, kind):
 
 def test_a_template_that_takes_lists_only_for_questions(runtime):
     save_llava(runtime, "pixtral")
-    write_records(runtime, [{"messages": talk} for talk in PICTURE_TALKS])
+    write_records(runtime, [{"messages": talk} for talk in IMAGE_CONVERSATIONS])
     expected = runtime.prepare(*VLM)
     (runtime.folder / "model/chat_template.jinja").write_text(PIXTRAL_TEMPLATE)
     torch.testing.assert_close(runtime.prepare(*VLM), expected)
@@ -59,7 +59,7 @@ def test_tiles_and_their_tags(runtime):
         "model.pad_to_square=false",
     ]
     wide, small = runtime.prepare(*VLM, "model.num_tiles=3", *tags)
-    whole = picture(0, 50, 21)
+    whole = random_image(0, 50, 21)
     sheet = whole.resize((24, 12))
     tiles = [sheet.crop((0, 0, 12, 12)), sheet.crop((12, 0, 24, 12)), whole.resize((12, 12))]
     torch.testing.assert_close(
@@ -118,14 +118,14 @@ def test_every_way_to_store_a_conversation_gives_the_same_sample(runtime):
         torch.testing.assert_close(runtime.prepare(*VLM, *settings), expected, rtol=0, atol=0)
 
 
-def test_truncation_keeps_pictures_whole_and_is_reported(runtime):
+def test_truncation_keeps_images_whole_and_is_reported(runtime):
     save_llava(runtime, "pixtral")
     exif = Image.Exif()
     exif[274] = 6
-    picture(0, 21, 50).save(runtime.folder / "0.png", exif=exif)
+    random_image(0, 21, 50).save(runtime.folder / "0.png", exif=exif)
     write_records(
         runtime,
-        [{"messages": talk} for talk in [*PICTURE_TALKS, with_parts([1], ["A"], [2], ["B"])]],
+        [{"messages": talk} for talk in [*IMAGE_CONVERSATIONS, with_parts([1], ["A"], [2], ["B"])]],
     )
     whole = runtime.prepare(*VLM)
     short = [*VLM, "data.max_length=32", "data.truncate=true"]
@@ -151,9 +151,9 @@ def test_truncation_keeps_pictures_whole_and_is_reported(runtime):
 @pytest.mark.parametrize(
     ("line", "message"),
     [
-        ({"id": "x", "image": "9.png", "messages": turns("<image>", "A")}, '(id "x"): the picture'),
-        ({"image": "0.png", "messages": turns("Q", "A")}, "0 <image> marks and 1 pictures"),
-        ({"messages": turns("<image><image>", "A")}, "2 <image> marks and 0 pictures"),
+        ({"id": "x", "image": "9.png", "messages": turns("<image>", "A")}, '(id "x"): the image'),
+        ({"image": "0.png", "messages": turns("Q", "A")}, "0 <image> marks and 1 images"),
+        ({"messages": turns("<image><image>", "A")}, "2 <image> marks and 0 images"),
         ({"messages": turns("Q", "A", first="robot")}, 'got the role "robot"'),
         ({"messages": turns("Q", 4)}, "a turn's text is number"),
         ({"text": "Q"}, "expected a list of turns"),
@@ -164,7 +164,7 @@ def test_truncation_keeps_pictures_whole_and_is_reported(runtime):
 )
 def test_a_bad_record_is_named(runtime, line, message):
     save_llava(runtime, "clip")
-    good = json.dumps({"messages": TALKS[0]})
+    good = json.dumps({"messages": CONVERSATIONS[0]})
     (runtime.folder / "talk.jsonl").write_text(
         f"{good}\n\n{line if isinstance(line, str) else json.dumps(line)}\n{good}"
     )

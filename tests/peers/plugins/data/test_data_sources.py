@@ -11,7 +11,7 @@ import torch
 from conversation_files import VLM, save_llava, turns, with_parts, write_records
 from safetensors.numpy import save_file
 from test_data_storage import ESM, PROTEINS, SEQUENCES, SHORT, fasta, write_list
-from test_image_pairs import PREPARE, SETTINGS, encoded, members_of, pictures_in, write_tar
+from test_image_pairs import PREPARE, SETTINGS, encoded, members_of, prepared_images, write_tar
 
 CHATS = ["prepare", "exp.toml", "--out=made", *VLM]
 
@@ -107,7 +107,7 @@ def test_a_folder_of_pairs_has_no_further_list(runtime):
     for name in ("images.zip", "fill50k.py", "README.md", "LICENSE-MIT", "images/a.json"):
         write(folder / name, b"x")
     write(folder / "dataset_info.json", {"features": {"image": {}}})
-    assert len(pictures_in(runtime, "data.path=set")) == 4
+    assert len(prepared_images(runtime, "data.path=set")) == 4
     for name in ("part2.json", "more.parquet", "more/b.jsonl"):
         write(folder / name, [{"image": "a.jpg", "source": "a.png"}])
         assert name in runtime.refusal(*PREPARE, "data.path=set")

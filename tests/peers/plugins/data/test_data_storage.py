@@ -11,7 +11,7 @@ import pytest
 from conftest import BUILD
 from safetensors.numpy import save_file
 from test_image_pairs import SETTINGS as PAIRS
-from test_image_pairs import encoded, members_of, pictures_in, write_tar
+from test_image_pairs import encoded, members_of, prepared_images, write_tar
 
 ESM = ["model.num_hidden_layers=1", "model.hidden_size=8", "model.num_attention_heads=2"]
 ESM += ["model.intermediate_size=8", "model.preset=8M"]
@@ -157,9 +157,9 @@ def test_damage_in_a_large_index_stops_the_run_once(runtime, folder):
 def test_an_index_follows_an_image_that_was_missing(runtime, folder):
     write_list(folder, 0)
     (folder / "b.png").rename(folder / "away")
-    assert len(pictures_in(runtime, "data.path=volume", "data.max_skipped=1")) == 2
+    assert len(prepared_images(runtime, "data.path=volume", "data.max_skipped=1")) == 2
     (folder / "away").rename(folder / "b.png")
-    assert len(pictures_in(runtime, "data.path=volume", "data.max_skipped=1")) == 4
+    assert len(prepared_images(runtime, "data.path=volume", "data.max_skipped=1")) == 4
 
 
 def test_no_file_of_codes_is_left_out(runtime, folder):

@@ -23,7 +23,7 @@ PREPARE = ["prepare", "exp.toml", "--out=made", *SETTINGS]
 
 
 def encoded(seed, kind, size=(SIDE, SIDE)):
-    inputs.picture(seed, *size).save(stream := io.BytesIO(), kind)
+    inputs.random_image(seed, *size).save(stream := io.BytesIO(), kind)
     return stream.getvalue()
 
 
@@ -48,7 +48,7 @@ def write_tar(path, members, mode="w", **options):
             tar.addfile(info, io.BytesIO(data))
 
 
-def pictures_in(runtime, *settings):
+def prepared_images(runtime, *settings):
     """Each sample's image and then its control, as bytes."""
     return [
         ((sample[field] + 1) * 127.5).round().to(torch.uint8).permute(1, 2, 0).numpy().tobytes()
@@ -69,7 +69,7 @@ def decoded(members):
 def test_pythons_tars_and_odd_names(runtime, form):
     members = members_of(["../../outside", "/root", "a.b/" + "long/" * 30 + "x", "ünï 猫"])
     write_tar(runtime.folder / "a.tar", members, format=form)
-    assert pictures_in(runtime, "data.path=a.tar") == decoded(members)
+    assert prepared_images(runtime, "data.path=a.tar") == decoded(members)
 
 
 @pytest.mark.parametrize("form", ["gnu", "posix", "v7"])
@@ -86,7 +86,7 @@ def test_a_folder_packed_by_tar_with_what_macos_adds(runtime, form):
     for stray in (".DS_Store", "__MACOSX/._a.jpg", "README", "meta.json", "a.depth.png"):
         (folder / stray).write_bytes(b"x")
     subprocess.run(["tar", f"--format={form}", "-cf", "../a.tar", "."], cwd=folder, check=True)
-    assert pictures_in(runtime, "data.path=a.tar") == decoded(members)
+    assert prepared_images(runtime, "data.path=a.tar") == decoded(members)
 
 
 def test_ranges_patterns_folders_and_energon_splits(runtime):
@@ -98,7 +98,7 @@ def test_ranges_patterns_folders_and_energon_splits(runtime):
         )
     everything = decoded(members)
     for path in ("set/shards", "set/shards/*.tar", "set/shards/s-{009..011}.tar"):
-        assert pictures_in(runtime, f"data.path={path}") == everything
+        assert prepared_images(runtime, f"data.path={path}") == everything
     assert "s-012.tar does not exist" in runtime.refusal(
         *PREPARE, "data.path=set/shards/s-{009..012}.tar"
     )
@@ -108,8 +108,8 @@ def test_ranges_patterns_folders_and_energon_splits(runtime):
         "exclude:\n- shards/s-009.tar/b\nsplit_parts:\n  test: []\n"
         "  train:\n  - shards/s-{009..010}.tar\n  val:\n  - shards/s-011.tar\n"
     )
-    assert pictures_in(runtime, "data.path=set") == everything[:2] + everything[4:8]
-    assert pictures_in(runtime, "data.path=set", "data.split=val") == everything[8:]
+    assert prepared_images(runtime, "data.path=set") == everything[:2] + everything[4:8]
+    assert prepared_images(runtime, "data.path=set", "data.split=val") == everything[8:]
     assert "it has: train val" in runtime.refusal(*PREPARE, "data.path=set", "data.split=test")
 
 
@@ -117,7 +117,7 @@ def test_member_names_are_keys(runtime):
     members = {"a.rgb.webp": encoded(0, "webp"), "a.edge.png": encoded(1, "png")}
     write_tar(runtime.folder / "a.tar", members)
     keys = ["data.image_member=rgb.webp", "data.control_member=.edge.png"]
-    assert pictures_in(runtime, "data.path=a.tar", *keys) == decoded(members)
+    assert prepared_images(runtime, "data.path=a.tar", *keys) == decoded(members)
     assert "has only .edge.png, .rgb.webp" in runtime.refusal(*PREPARE, "data.path=a.tar")
 
 
@@ -138,7 +138,7 @@ def test_lists_as_people_save_them(runtime, file, columns):
         json.dumps(records, indent=1),
     ):
         (runtime.folder / "set" / file).write_bytes(text.encode())
-        assert pictures_in(runtime, "data.path=set") == decoded(members)
+        assert prepared_images(runtime, "data.path=set") == decoded(members)
     for text, message in [
         (f"{first}\n\n{second[:-1]}\n", f"{file}:3: this record is not valid JSON"),
         (f'{first}\n{{"picture": 1}}', f"{file}:2: it has none of"),
@@ -161,7 +161,7 @@ def test_resizing_is_torchvisions_with_pillows_bits(runtime, size):
         .tobytes()
         for data in members.values()
     ]
-    assert pictures_in(runtime, "data.path=a.tar") == expected
+    assert prepared_images(runtime, "data.path=a.tar") == expected
 
 
 def test_broken_shards_are_named(runtime):
@@ -244,7 +244,7 @@ def test_damage_stops_the_run_or_is_counted_alike_on_every_layout(runtime):
         stops.add((verdict, steps))
     assert len(stops) == 1
 
-    assert len(pictures_in(runtime, "data.path=a.tar", "data.max_skipped=2")) == 10
+    assert len(prepared_images(runtime, "data.path=a.tar", "data.max_skipped=2")) == 10
 
 
 def test_a_list_may_skip_records_and_a_limit_is_not_forgotten_with_the_cache(runtime):
@@ -255,7 +255,9 @@ def test_a_list_may_skip_records_and_a_limit_is_not_forgotten_with_the_cache(run
     (runtime.folder / "list.jsonl").write_text("\n".join(map(json.dumps, records)))
     write_tar(runtime.folder / "a.tar", members | {"b.jpg": b""})
     for path in ("list.jsonl", "a.tar"):
-        assert pictures_in(runtime, f"data.path={path}", "data.max_skipped=2") == decoded(members)
+        assert prepared_images(runtime, f"data.path={path}", "data.max_skipped=2") == decoded(
+            members
+        )
         assert "data.max_skipped" in runtime.refusal(
             "run", "exp.toml", *SETTINGS, f"data.path={path}", "train.steps=0"
         )
@@ -269,7 +271,7 @@ def test_a_list_may_skip_records_and_a_limit_is_not_forgotten_with_the_cache(run
     assert [(line["samples"], line["loss"] is None) for line in metrics] == [(1, False), (0, True)]
 
 
-def test_a_thin_picture_is_refused_before_it_is_scaled_up(runtime):
+def test_a_thin_image_is_refused_before_it_is_scaled_up(runtime):
     write_tar(runtime.folder / "a.tar", members_of("a") | {"a.png": encoded(0, "png", (1, 40_000))})
     message = runtime.refusal(*PREPARE, "data.path=a.tar", "data.resolution=64")
     assert "sample a" in message
@@ -278,7 +280,7 @@ def test_a_thin_picture_is_refused_before_it_is_scaled_up(runtime):
 
 def test_validation_does_not_quietly_become_the_training_data(runtime):
     write_tar(runtime.folder / "a.tar", members_of("a"))
-    pictures_in(runtime, "data.path=a.tar")
+    prepared_images(runtime, "data.path=a.tar")
     (runtime.folder / "pairs.toml").write_text(
         '[data]\nplugin = "image_pairs"\n[validation]\nsplit = "val"\n'
     )

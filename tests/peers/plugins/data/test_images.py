@@ -1,4 +1,4 @@
-"""Picture files against Pillow. 256 grey levels give a prepared picture's brightness back."""
+"""Image files against Pillow. 256 grey levels give a prepared image's brightness back."""
 
 import shutil
 
@@ -9,7 +9,7 @@ from PIL import Image, ImageOps
 
 SIDE = 24
 PREPARE = [
-    *["prepare", "exp.toml", "--out=made", "prepare.path=pictures", "prepare.views=center"],
+    *["prepare", "exp.toml", "--out=made", "prepare.path=images", "prepare.views=center"],
     *["model.plugin=gpt_c2i", "model.preset=GPT-B", "model.tokenizer=grey", "model.vocab_size=256"],
     f"model.image_size={SIDE}",
 ]
@@ -17,37 +17,35 @@ PREPARE = [
 
 @pytest.fixture
 def folder(runtime):
-    (runtime.folder / "pictures/a").mkdir(parents=True)
-    return runtime.folder / "pictures/a"
+    (runtime.folder / "images/a").mkdir(parents=True)
+    return runtime.folder / "images/a"
 
 
 def noise(width=SIDE, height=SIDE):
-    return inputs.picture(0, width, height)
+    return inputs.random_image(0, width, height)
 
 
-def test_ordinary_pictures_decode_as_in_pillow(runtime, folder):
-    picture = noise(SIDE + 8)
+def test_ordinary_images_decode_as_in_pillow(runtime, folder):
+    image = noise(SIDE + 8)
     for mode in ["1", "L", "LA", "P", "RGB", "RGBA"]:
-        picture.convert(mode).save(folder / f"{mode}.png")
+        image.convert(mode).save(folder / f"{mode}.png")
     for mode in ["L", "RGB", "CMYK"]:
-        picture.convert(mode).save(folder / f"{mode}.JPEG")
-        picture.convert(mode).save(folder / f"{mode}-progressive.jpg", progressive=True)
-    picture.quantize(16).save(folder / "transparent.png", transparency=3, bits=4)
-    picture.save(folder / "lossy.webp")
-    picture.convert("RGBA").save(folder / "lossless.WebP", lossless=True)
-    picture.save(folder / "misnamed.jpg", format="png")
-    Image.fromarray(np.array(picture.convert("L")).astype(np.uint16) * 257).save(
-        folder / "deep.png"
-    )
+        image.convert(mode).save(folder / f"{mode}.JPEG")
+        image.convert(mode).save(folder / f"{mode}-progressive.jpg", progressive=True)
+    image.quantize(16).save(folder / "transparent.png", transparency=3, bits=4)
+    image.save(folder / "lossy.webp")
+    image.convert("RGBA").save(folder / "lossless.WebP", lossless=True)
+    image.save(folder / "misnamed.jpg", format="png")
+    Image.fromarray(np.array(image.convert("L")).astype(np.uint16) * 257).save(folder / "deep.png")
     for turn in range(1, 9):
         exif = Image.Exif()
         exif[274] = turn
         for ending in ["jpg", "png", "webp"]:
-            picture.save(folder / f"turn-{turn}.{ending}", exif=exif)
+            image.save(folder / f"turn-{turn}.{ending}", exif=exif)
     runtime(*PREPARE)
 
     for i, path in enumerate(sorted(folder.iterdir())):
-        opened = picture if path.name == "deep.png" else ImageOps.exif_transpose(Image.open(path))
+        opened = image if path.name == "deep.png" else ImageOps.exif_transpose(Image.open(path))
         opened = Image.alpha_composite(
             Image.new("RGBA", opened.size, "white"), opened.convert("RGBA")
         )
@@ -70,7 +68,7 @@ def test_resizing_has_pillows_bits(runtime, folder):
 
 
 @pytest.mark.parametrize("ending", ["jpg", "png", "webp"])
-def test_a_truncated_picture_stops_the_work_or_is_skipped(runtime, folder, ending):
+def test_a_truncated_image_stops_the_work_or_is_skipped(runtime, folder, ending):
     for name in ["cut", "whole"]:
         noise(99, 99).save(folder / f"{name}.{ending}")
     path = folder / f"cut.{ending}"
@@ -110,7 +108,7 @@ def test_class_folders_get_the_labels_that_their_names_mean(runtime, folder):
         shutil.rmtree(made)
 
 
-def test_a_huge_or_foreign_picture_is_refused(runtime, folder):
+def test_a_huge_or_foreign_image_is_refused(runtime, folder):
     Image.new("1", (12000, 12000)).save(folder / "0.png")
     assert "0.png has 12000 x 12000 pixels" in runtime.refusal(*PREPARE)
     noise().save(folder / "0.png", format="gif")

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow
 import pyarrow.parquet
 from PIL import Image
-from test_image_pairs import PREPARE, SIDE, decoded, encoded, members_of, pictures_in, write_tar
+from test_image_pairs import PREPARE, SIDE, decoded, encoded, members_of, prepared_images, write_tar
 
 
 def write_list(runtime, *pairs):
@@ -21,7 +21,7 @@ def write_list(runtime, *pairs):
 def test_keys_may_have_dots(runtime):
     members = members_of([".5", "2024.07.11", "2024.07.12", "IMG 1.2 (copy)", "plain"])
     write_tar(runtime.folder / "a.tar", members | {"2024.07.11.depth.png": b"", "LICENSE": b""})
-    assert pictures_in(runtime, "data.path=a.tar") == decoded(members)
+    assert prepared_images(runtime, "data.path=a.tar") == decoded(members)
 
 
 def test_a_part_may_be_a_hard_link_to_a_member_of_no_sample(runtime):
@@ -32,7 +32,7 @@ def test_a_part_may_be_a_hard_link_to_a_member_of_no_sample(runtime):
         link = tarfile.TarInfo("a.png")
         link.type, link.linkname = tarfile.LNKTYPE, "blob"
         tar.addfile(link)
-    assert pictures_in(runtime, "data.path=a.tar") == decoded(members)
+    assert prepared_images(runtime, "data.path=a.tar") == decoded(members)
 
 
 def test_no_member_is_left_out_silently(runtime):
@@ -51,7 +51,7 @@ def test_a_folder_gives_all_its_shards_once(runtime):
     write_tar(folder / "a.tar", members_of("a"))
     for name in ("a.parquet", "a_stats.json", "a.tar.idx"):
         (folder / name).write_text("metadata")
-    assert len(pictures_in(runtime, "data.path=set")) == 2
+    assert len(prepared_images(runtime, "data.path=set")) == 2
     assert "listed twice" in runtime.refusal(*PREPARE, "data.path=[set,set/a.tar]")
     for name, message in [("b.tar.part", "b.tar.part may hold"), ("more/b.tar", "as a subfolder")]:
         write_tar(folder / name, members_of("b"))
@@ -73,8 +73,8 @@ def test_an_energon_split_in_json_with_braces_and_prefixes(runtime):
         return "data.path=set"
 
     everything = decoded(members)
-    assert pictures_in(runtime, split(exclude=["x.tar/./a", "./y.tar/c.2"])) == everything[2:6]
-    assert pictures_in(runtime, split(exclude=["y.tar/c"])) == everything[:4]
+    assert prepared_images(runtime, split(exclude=["x.tar/./a", "./y.tar/c.2"])) == everything[2:6]
+    assert prepared_images(runtime, split(exclude=["y.tar/c"])) == everything[:4]
     assert "has no sample z" in runtime.refusal(*PREPARE, split(exclude=["x.tar/z"]))
     assert "names no shard" in runtime.refusal(*PREPARE, split(exclude=["x/a"]))
     assert '"excluded"' in runtime.refusal(*PREPARE, split(excluded=["x.tar"]))
@@ -85,7 +85,7 @@ def test_an_empty_field_does_not_hide_a_filled_one(runtime):
     (runtime.folder / "a.png").write_bytes(data := encoded(0, "png"))
     record = {"image": "", "target": "a.png", "conditioning_image": None, "source": "a.png"}
     (runtime.folder / "a.jsonl").write_text(json.dumps(record))
-    assert pictures_in(runtime, "data.path=a.jsonl") == decoded({"a": data}) * 2
+    assert prepared_images(runtime, "data.path=a.jsonl") == decoded({"a": data}) * 2
 
 
 def test_transparent_images_lie_on_white_as_in_pillow(runtime):
@@ -107,14 +107,14 @@ def test_transparent_images_lie_on_white_as_in_pillow(runtime):
         for path in paths
     ]
     listed = write_list(runtime, *((path.name, path.name) for path in paths))
-    assert pictures_in(runtime, listed)[::2] == expected
+    assert prepared_images(runtime, listed)[::2] == expected
 
 
 def test_16_bit_images_keep_their_levels_or_are_refused(runtime):
     ramp = np.arange(SIDE * SIDE, dtype=np.uint16).reshape(SIDE, SIDE)
     for name, step in [("full", 1040), ("small", 4), ("millimetres", 20)]:
         Image.fromarray(ramp * step).save(runtime.folder / f"{name}.png")
-    full, small = pictures_in(runtime, write_list(runtime, ("full.png", "small.png")))
+    full, small = prepared_images(runtime, write_list(runtime, ("full.png", "small.png")))
     assert list(full[::3]) == [round(i * 1040 * 255 / 65535) for i in range(ramp.size)]
     assert list(small[::3]) == [4 * i for i in range(ramp.size)]
     message = runtime.refusal(*PREPARE, write_list(runtime, ("full.png", "millimetres.png")))

@@ -4,7 +4,7 @@ import json
 
 import flux_reference as reference
 import torch
-from inputs import picture
+from inputs import random_image
 
 FLUX = ["model.plugin=flux_controlnet", "model.from=pipeline", "model.max_sequence_length=12"]
 FLUX += ["data.plugin=image_pairs", "data.path=pairs", "data.resolution=16"]
@@ -24,7 +24,7 @@ def test_added_and_named_tokens_are_obeyed_and_other_settings_refused(runtime):
         encoder.resize_token_embeddings(len(tokenizer), mean_resizing=False)
     pipeline.save_pretrained(runtime.folder / "pipeline")
     (runtime.folder / "pairs").mkdir()
-    picture(0, 16, 16).save(runtime.folder / "pairs/a.png")
+    random_image(0, 16, 16).save(runtime.folder / "pairs/a.png")
     records = [{"image": "a.png", "conditioning_image": "a.png", "text": t} for t in CAPTIONS]
     (runtime.folder / "pairs/train.jsonl").write_text("\n".join(map(json.dumps, records)))
 

@@ -25,16 +25,16 @@ def saved(model, runtime, **options):
     return runtime.folder / "start"
 
 
-def check_sgd_steps(runtime, folder, layout, rate):
-    """Under plain SGD an update is the gradient times the rate, so this checks both."""
+def check_sgd_steps(runtime, folder, layout, lr):
+    """Under plain SGD an update is the gradient times the learning rate, so this checks both."""
     samples = write_samples(runtime.folder)
     run, metrics = runtime.train(
         f"model.from={folder}",
         *["train.steps=3", "train.batch_samples=4", "checkpoint.every_steps=1"],
-        *["optimizer.name=sgd", f"optimizer.lr={rate}", *layout],
+        *["optimizer.name=sgd", f"optimizer.lr={lr}", *layout],
     )
     model = EsmForMaskedLM.from_pretrained(folder).train()
-    optimizer = torch.optim.SGD(model.parameters(), rate)
+    optimizer = torch.optim.SGD(model.parameters(), lr)
     expected_before = before = weights_of(model)
     for line, step in zip(metrics, train(model, optimizer, samples, 3, 4), strict=True):
         assert_metrics_match([line], [step])
@@ -51,17 +51,17 @@ def check_sgd_steps(runtime, folder, layout, rate):
     "layout", [*LAYOUTS, ["run.fused_kernels=false"], ["--strategy=tp=2,cp=2,pp=2", "--nproc=8"]]
 )
 def test_gradients_and_updates_match_transformers(runtime, layout):
-    check_sgd_steps(runtime, saved(random_model(), runtime), layout, rate=0.1)
+    check_sgd_steps(runtime, saved(random_model(), runtime), layout, lr=0.1)
 
 
 def test_a_sharded_folder_without_token_dropout_matches_transformers(runtime):
     folder = saved(random_model(token_dropout=False), runtime, max_shard_size="40KB")
     assert len(list(folder.glob("*.safetensors"))) > 2
-    check_sgd_steps(runtime, folder, LAYOUTS[1], rate=0.1)
+    check_sgd_steps(runtime, folder, LAYOUTS[1], lr=0.1)
 
 
 def test_training_the_published_model_matches_transformers(runtime, published):
-    check_sgd_steps(runtime, published, ["--strategy=fsdp", "--nproc=2"], rate=0.01)
+    check_sgd_steps(runtime, published, ["--strategy=fsdp", "--nproc=2"], lr=0.01)
 
 
 OPTIMIZERS = {
@@ -76,18 +76,18 @@ OPTIMIZERS = {
 def test_ten_clipped_steps_match_torch_optim(runtime, name, layout):
     kind, options, settings = OPTIMIZERS[name]
     model, samples = random_model(), write_samples(runtime.folder)
-    start, rate = weights_of(model), 0.05 if name == "sgd" else 1e-3
+    start, lr = weights_of(model), 0.05 if name == "sgd" else 1e-3
     run, metrics = runtime.train(
         f"model.from={saved(model, runtime)}",
         *["train.steps=10", "train.batch_samples=4", f"optimizer.name={name}"],
-        *[f"optimizer.lr={rate}", "optimizer.weight_decay=0.1", "optimizer.clip_norm=0.5"],
+        *[f"optimizer.lr={lr}", "optimizer.weight_decay=0.1", "optimizer.clip_norm=0.5"],
         *["optimizer.no_decay=*.bias", "optimizer.lr_scale.lm_head.*=2", *settings, *layout],
     )
     groups = [
         {
             "params": [parameter],
             "weight_decay": 0 if key.endswith(".bias") else 0.1,
-            "lr": 2 * rate if key.startswith("lm_head.") else rate,
+            "lr": 2 * lr if key.startswith("lm_head.") else lr,
         }
         for key, parameter in model.named_parameters()
     ]

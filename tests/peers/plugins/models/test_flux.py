@@ -214,7 +214,7 @@ def diffusers_sigmas(scheme, shift, count):
 
 
 @pytest.mark.parametrize(("scheme", "shift"), [("logit_normal", 1), ("mode", 1), ("uniform", 3)])
-def test_noise_levels_are_drawn_as_in_diffusers(runtime, scheme, shift):
+def test_noise_levels_are_sampled_as_in_diffusers(runtime, scheme, shift):
     """With one sample a step and no update, each loss tells that step's sigma."""
     base = reference.random_base(1, 0)
     with torch.no_grad():  # then the loss depends on sigma only through the noisy latents

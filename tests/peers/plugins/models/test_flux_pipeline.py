@@ -8,11 +8,11 @@ import flux_reference as reference
 import numpy as np
 import pytest
 import torch
-from comparing import shaken
+from comparing import perturbed
 from diffusers import FlowMatchEulerDiscreteScheduler, FluxControlNetModel
 from diffusers.loaders.single_file_utils import convert_ldm_vae_checkpoint
 from diffusers.pipelines.flux import pipeline_flux_controlnet
-from inputs import downloaded, picture, varied_texts
+from inputs import downloaded, random_image, varied_texts
 from PIL import Image
 from safetensors.torch import save_file
 from transformers import AutoTokenizer, CLIPConfig, CLIPModel, T5EncoderModel
@@ -46,7 +46,7 @@ def write_pairs(runtime, captions, distinct=None):
     folder.mkdir()
     distinct = distinct or len(captions)
     for i in range(2 * distinct):
-        picture(i).save(folder / f"{i}.png")
+        random_image(i).save(folder / f"{i}.png")
     records = [
         {
             "image": f"{2 * (i % distinct)}.png",
@@ -70,7 +70,7 @@ def assert_close(got, expected):
 
 @torch.no_grad()
 def distribution_of(vae, seeds):
-    posterior = vae.encode(torch.cat([as_tensor(picture(seed)) for seed in seeds])).latent_dist
+    posterior = vae.encode(torch.cat([as_tensor(random_image(seed)) for seed in seeds])).latent_dist
     scale = vae.config.scaling_factor
     return (posterior.mean - vae.config.shift_factor) * scale, posterior.std * scale
 
@@ -86,16 +86,16 @@ def test_prepared_data_is_what_the_encoders_give(runtime, pipeline):
     assert_close(got["latents"], distribution_of(pipeline.vae, [0, 2, 4, 6])[0])
 
 
-def test_latents_are_drawn_from_the_vaes_distribution(runtime, pipeline):
+def test_latents_are_sampled_from_the_vaes_distribution(runtime, pipeline):
     write_pairs(runtime, ["a"] * 100, distinct=1)
     got = prepared(runtime)
-    draws = []
+    deviates = []
     for field, seed in [("latents", 0), ("control_latents", 1)]:
         mean, deviation = distribution_of(pipeline.vae, [seed])
-        draws.append(((got[field] - mean) / deviation).flatten())
-        assert abs(draws[-1].mean()) < 0.04
-        assert abs(draws[-1].std() - 1) < 0.03
-    assert abs((draws[0] * draws[1]).mean()) < 0.04
+        deviates.append(((got[field] - mean) / deviation).flatten())
+        assert abs(deviates[-1].mean()) < 0.04
+        assert abs(deviates[-1].std() - 1) < 0.03
+    assert abs((deviates[0] * deviates[1]).mean()) < 0.04
 
 
 def test_training_on_the_fly_is_training_on_prepared_data(runtime, pipeline):
@@ -146,7 +146,7 @@ def test_the_encoders_are_not_taken_to_mix_rows(runtime, pipeline):
 
 
 @pytest.mark.parametrize("dynamic", [True, False])
-def test_the_pipeline_draws_the_same_picture_from_the_export(
+def test_the_pipeline_generates_the_same_image_from_the_export(
     runtime, pipeline, monkeypatch, dynamic
 ):
     scheduler = FlowMatchEulerDiscreteScheduler(shift=3.0, use_dynamic_shifting=dynamic)
@@ -164,7 +164,7 @@ def test_the_pipeline_draws_the_same_picture_from_the_export(
     )
     noise = torch.randn(reference.CHANNELS, 8, 6, generator=torch.Generator().manual_seed(0))
     save_file({"noise": noise}, runtime.folder / "noise.safetensors")
-    picture(9, 30, 35).save(runtime.folder / "control.png")
+    random_image(9, 30, 35).save(runtime.folder / "control.png")
     runtime(
         *["sample", run / "config.toml", "--out=drawn", MEANS, "model.from=pipeline"],
         *["sample.control=control.png", "sample.prompt=a blue circle", "sample.steps=5"],
@@ -186,11 +186,11 @@ def test_the_pipeline_draws_the_same_picture_from_the_export(
         pipeline, "controlnet", FluxControlNetModel.from_pretrained(runtime.export(run))
     )
 
-    def drawn(strength):
+    def drawn(scale):
         result = pipeline(
             "a blue circle",
-            control_image=picture(9, 30, 35),
-            controlnet_conditioning_scale=strength,
+            control_image=random_image(9, 30, 35),
+            controlnet_conditioning_scale=scale,
             height=32,
             width=24,
             num_inference_steps=5,
@@ -200,7 +200,7 @@ def test_the_pipeline_draws_the_same_picture_from_the_export(
         )
         return np.array(result.images[0])
 
-    assert (got[:, :24] == picture(9, 30, 35).resize((24, 32), Image.Resampling.LANCZOS)).all()
+    assert (got[:, :24] == random_image(9, 30, 35).resize((24, 32), Image.Resampling.LANCZOS)).all()
     difference = np.abs(got[:, 24:] - drawn(0.7))
     assert difference.max() <= 1
     assert difference.mean() < 0.01
@@ -229,7 +229,7 @@ def with_original_names(weights, levels):
     return {renamed(n): t[..., None, None] if t.ndim == 2 else t for n, t in weights.items()}
 
 
-def test_the_original_vae_file_draws_what_the_folder_draws(runtime, pipeline):
+def test_the_original_vae_file_gives_the_same_image_as_the_folder(runtime, pipeline):
     vae = reference.random_vae(
         block_out_channels=[32, 64, 64], norm_num_groups=32, layers_per_block=1
     )
@@ -239,7 +239,7 @@ def test_the_original_vae_file_draws_what_the_folder_draws(runtime, pipeline):
         convert_ldm_vae_checkpoint(original, vae.config), dict(vae.state_dict())
     )
     save_file(original, runtime.folder / "ae.safetensors")
-    picture(0).save(runtime.folder / "control.png")
+    random_image(0).save(runtime.folder / "control.png")
     drawn = []
     for source in ("vae", "ae.safetensors"):
         runtime(
@@ -266,12 +266,12 @@ def test_the_original_vae_file_draws_what_the_folder_draws(runtime, pipeline):
 def test_a_whole_clip_and_its_tokenizer(runtime, pipeline, files):
     """The pooled vector follows from every id up to the end token."""
     texts = varied_texts(400)
-    tokenizer = reference.learned_clip_tokenizer(texts[:200], 400)
+    tokenizer = reference.trained_clip_tokenizer(texts[:200], 400)
     text = reference.random_clip(
         tokenizer, eos_token_id=2 if files == "vocab.json" else len(tokenizer) - 1
     )
     vision = {"hidden_size": 8, "num_attention_heads": 1, "num_hidden_layers": 1, "image_size": 32}
-    clip = shaken(CLIPModel(CLIPConfig(text_config=text.config.to_dict(), vision_config=vision)))
+    clip = perturbed(CLIPModel(CLIPConfig(text_config=text.config.to_dict(), vision_config=vision)))
     folder = runtime.folder / "clip"
     clip.save_pretrained(folder)
     if files == "vocab.json":
@@ -314,7 +314,7 @@ def test_the_published_flan_t5(runtime, pipeline, file, count, length):
     ids = AutoTokenizer.from_pretrained(folder)(
         texts, padding="max_length", max_length=length, truncation=True, return_tensors="pt"
     ).input_ids
-    # Its large activations show fp32's rounding, so the yardstick is transformers' own error.
+    # Its large activations show fp32's rounding, so the baseline is transformers' own error.
     model = T5EncoderModel.from_pretrained(folder)
     rounded, exact = model(ids)[0], model.double()(ids)[0]
     ours, theirs = ((values - exact).norm(dim=(1, 2)) for values in (got["prompt_embeds"], rounded))

@@ -33,14 +33,14 @@ def drawn(runtime, ending):
 @pytest.mark.parametrize(
     "layout", [[], ["run.fused_kernels=false"], ["--strategy=fsdp,tp=2,cp=2", "--nproc=8"]]
 )
-def test_gradients_and_their_average_match_the_reference(runtime, layout):
+def test_gradients_and_their_ema_match_the_reference(runtime, layout):
     run, metrics = runtime.train(
         *["train.steps=3", "train.batch_samples=7", "optimizer.name=sgd", "optimizer.lr=0.1"],
         *["ema.decay=0.8", "checkpoint.export=true", *layout],
     )
     start = gpt_weights()
     weights = {name: weight.clone().requires_grad_() for name, weight in start.items()}
-    average = dict(start)
+    ema = dict(start)
     optimizer = torch.optim.SGD(weights.values(), 0.1)
     assert len(metrics) == 3
     for line in metrics:
@@ -49,8 +49,8 @@ def test_gradients_and_their_average_match_the_reference(runtime, layout):
         loss.backward()
         optimizer.step()
         assert line["loss"] == pytest.approx(loss.item(), rel=1e-5)
-        average = {name: average[name].lerp(weights[name].detach(), 0.2) for name in start}
-    for folder, expected in {"export": weights, "export-ema": average}.items():
+        ema = {name: ema[name].lerp(weights[name].detach(), 0.2) for name in start}
+    for folder, expected in {"export": weights, "export-ema": ema}.items():
         got = load_file(run / folder / "model.safetensors")
         assert got.keys() == start.keys()
         assert_updates_match(
@@ -131,21 +131,21 @@ def test_the_tokenizer_encodes_and_decodes_as_the_reference(runtime, multipliers
         "a/0/0.png": (64, 64),
     }
     for name, size in sizes.items():
-        path = runtime.folder / "pictures" / name
+        path = runtime.folder / "images" / name
         path.parent.mkdir(parents=True, exist_ok=True)
         Image.fromarray(random.randint(256, size=(9, 9, 3), dtype=np.uint8)).resize(size).save(path)
     runtime(
         *["prepare", "exp.toml", "--out=made", "--nproc=2", "model.tokenizer=vq.pt"],
-        *["prepare.path=pictures", f"prepare.views={views}"],
+        *["prepare.path=images", f"prepare.views={views}"],
     )
     for i, name in enumerate(["a/10.png", "a/2.png", "a/0/0.png", "b/1.png"]):
         wide = int(side * 1.1) if views == "ten_crop" else side
-        cropped = centre_square(Image.open(runtime.folder / "pictures" / name), wide)
+        cropped = centre_square(Image.open(runtime.folder / "images" / name), wide)
         square, gap = torch.tensor(np.array(cropped)).permute(2, 0, 1), wide - side
         corners = [(0, 0), (0, gap), (gap, 0), (gap, gap), (round(gap / 2),) * 2]
         crops = [
-            picture[:, top : top + side, left : left + side]
-            for picture in [square, square.flip(2)]
+            image[:, top : top + side, left : left + side]
+            for image in [square, square.flip(2)]
             for top, left in corners[: 5 if gap else 1]
         ]
         expected = tokenizer.encode(torch.stack(crops) / 127.5 - 1)

@@ -4,7 +4,7 @@ import json
 
 import pytest
 import vlm_reference as reference
-from conversation_files import VLM, learned, turns, wrapped, write_records
+from conversation_files import VLM, trained_tokenizer, turns, wrapped, write_records
 from tokenizers import AddedToken
 from transformers import AutoTokenizer, GenerationConfig
 
@@ -36,7 +36,7 @@ def assert_ids_are_transformers(runtime):
 
 @pytest.mark.parametrize("place", ["tokenizer.json", "added_tokens.json", "tokenizer_config.json"])
 def test_added_tokens_count_wherever_they_are_listed(runtime, place):
-    tokenizer = learned("prepended")
+    tokenizer = trained_tokenizer("prepended")
     if place == "tokenizer.json":
         tokenizer.add_tokens([AddedToken("<new>", normalized=True)])
     save_model(runtime, tokenizer)
@@ -59,7 +59,7 @@ def test_added_tokens_count_wherever_they_are_listed(runtime, place):
     [("llama", {"legacy": False}), ("llama", {"add_prefix_space": False}), ("mistral", {})],
 )
 def test_llamas_class_builds_its_own_steps(runtime, model_type, settings):
-    save_model(runtime, learned("prepended"), model_type)
+    save_model(runtime, trained_tokenizer("prepended"), model_type)
     update(runtime, "tokenizer_config.json", tokenizer_class="LlamaTokenizerFast", **settings)
     export = assert_ids_are_transformers(runtime)
     (export / "config.json").unlink()  # as beside adapters
@@ -68,7 +68,7 @@ def test_llamas_class_builds_its_own_steps(runtime, model_type, settings):
 
 
 def test_what_may_change_ids_and_is_not_obeyed_is_refused(runtime):
-    save_model(runtime, learned("prepended"))
+    save_model(runtime, trained_tokenizer("prepended"))
     stored = json.loads((runtime.folder / "model/tokenizer.json").read_text())
     loose = [token | {"normalized": True} for token in stored["added_tokens"]]
     for name, values, message in [
@@ -88,7 +88,7 @@ def test_what_may_change_ids_and_is_not_obeyed_is_refused(runtime):
 
 
 def test_an_export_keeps_stop_tokens_and_named_templates(runtime):
-    tokenizer = learned("bytes")
+    tokenizer = trained_tokenizer("bytes")
     save_model(runtime, tokenizer)
     for name in ("chat_template.jinja", "generation_config.json"):
         (runtime.folder / "model" / name).unlink()
@@ -104,7 +104,7 @@ def test_an_export_keeps_stop_tokens_and_named_templates(runtime):
 
 
 def test_keys_that_loading_left_behind_are_accepted_and_a_secret_is_not_exported(runtime):
-    save_model(runtime, learned("prepended"))
+    save_model(runtime, trained_tokenizer("prepended"))
     left = {"fix_mistral_regex": True, "use_auth_token": "hf_secret", "our_note": 1}
     update(runtime, "tokenizer_config.json", **left)
     assert "model.harmless_keys" in runtime.refusal("run", "exp.toml", *VLM, "train.steps=0")

@@ -7,7 +7,7 @@ import re
 import pytest
 import torch
 import vlm_reference as reference
-from comparing import assert_metrics_match, assert_updates_match, shaken
+from comparing import assert_metrics_match, assert_updates_match, perturbed
 from safetensors.torch import load_file, save_file
 from transformers import (
     CLIPConfig,
@@ -242,7 +242,7 @@ def test_an_encoder_and_a_decoder_are_joined(runtime, kind, settings):
     else:
         whole = encoder = PixtralVisionModel(reference.encoder_config("pixtral"))
         arguments = {}
-    shaken(whole).save_pretrained(runtime.folder / "encoder")
+    perturbed(whole).save_pretrained(runtime.folder / "encoder")
     joined = [
         *VLM,
         "model.encoder_from=encoder",

@@ -7,18 +7,18 @@ import pytest
 import torch
 import vlm_reference as reference
 from conversation_files import (
-    PICTURE_TALKS,
+    IMAGE_CONVERSATIONS,
     TEMPLATES,
     VLM,
-    learned,
     processed,
     save_llava,
+    trained_tokenizer,
     turns,
     with_parts,
     wrapped,
     write_records,
 )
-from inputs import downloaded, picture
+from inputs import downloaded, random_image
 from PIL import Image
 from tokenizers import (
     Tokenizer,
@@ -50,13 +50,13 @@ def assert_answers_alike(runtime, model, inputs, tokenizer, *settings):
     return answer
 
 
-def test_sampling_with_pictures_and_a_window(runtime, monkeypatch):
+def test_sampling_with_images_and_a_window(runtime, monkeypatch):
     monkeypatch.chdir(runtime.folder)
     _, processor = save_llava(runtime, "pixtral")
-    write_records(runtime, [{"messages": talk} for talk in PICTURE_TALKS])
+    write_records(runtime, [{"messages": talk} for talk in IMAGE_CONVERSATIONS])
     run, _ = runtime.train(*VLM, "model.sliding_window=20", "train.steps=30", "optimizer.lr=0.01")
     model = LlavaForConditionalGeneration.from_pretrained(runtime.export(run))
-    inputs = processed(processor, PICTURE_TALKS[1][:1], add_generation_prompt=True)
+    inputs = processed(processor, IMAGE_CONVERSATIONS[1][:1], add_generation_prompt=True)
     prompt = [
         "sample.prompt=This <image> or<image>",
         "sample.image=[1.png,3.png]",
@@ -80,13 +80,13 @@ def test_the_published_smollm2(runtime):
 
 def test_a_joined_model_gets_an_image_token_that_transformers_knows(runtime, monkeypatch):
     monkeypatch.chdir(runtime.folder)
-    tokenizer = wrapped(learned("bytes"), TEMPLATES["chatml"])
+    tokenizer = wrapped(trained_tokenizer("bytes"), TEMPLATES["chatml"])
     stored = json.loads(tokenizer.backend_tokenizer.to_str().replace("<image>", "<other>"))
     tokenizer = wrapped(Tokenizer.from_str(json.dumps(stored)), TEMPLATES["chatml"])
     decoder = reference.random_decoder("llama", vocab_size=len(tokenizer))
     for part in (decoder, tokenizer):
         part.save_pretrained("model")
-    picture(0, 20, 15).save("0.png")
+    random_image(0, 20, 15).save("0.png")
     write_records(runtime, [{"messages": with_parts([0, "What?"], ["A"])}])
     encoder = [
         "vision_model_type=clip_vision_model",
