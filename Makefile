@@ -44,8 +44,8 @@ test:
 	@$(IN) build ctest --test-dir $(CPU_BUILD) --output-on-failure -j2 $(ARGS)
 
 test-peers:
-	@$(IN) build tools/build.sh $(CPU_BUILD) runtime plugins gpu_calls
-	@$(ON_CPU) peers python -m pytest tests/peers $(ARGS)
+	@$(IN) build tools/build.sh $(CPU_BUILD) runtime plugins gpu_calls test_harness
+	@$(ON_CPU) peers python -m pytest tests/peers -n 2 --dist worksteal $(ARGS)
 
 bench: cpu-build
 	@$(ON_CPU) peers python bench/run.py $(ARGS)

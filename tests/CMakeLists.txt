@@ -21,9 +21,17 @@ add_library(gpu_calls MODULE peers/gpu_calls.cpp)
 target_link_libraries(gpu_calls PRIVATE runtime_core)
 set_target_properties(gpu_calls PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
 
+# The C++ and the Python tests both run the program with these.
 add_library(disk_faults MODULE harness/disk_faults.c)
 target_link_libraries(disk_faults PRIVATE ${CMAKE_DL_LIBS})
-set_target_properties(disk_faults PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
+add_library(fork_server MODULE harness/fork_server.c)
+target_link_libraries(fork_server PRIVATE ${CMAKE_DL_LIBS})
+add_executable(fork_client harness/fork_client.c)
+set_target_properties(disk_faults fork_server fork_client PROPERTIES
+  LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}
+  RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
+add_custom_target(test_harness)
+add_dependencies(test_harness disk_faults fork_server fork_client)
 
 # The program, run as a user would. These see neither the host's code nor LibTorch.
 file(GLOB_RECURSE cli_sources CONFIGURE_DEPENDS harness/*.cpp
@@ -43,7 +51,7 @@ if(RUNTIME_UNITY)
 else()
   target_precompile_headers(cli_tests PRIVATE <doctest/doctest.h> <nlohmann/json.hpp>)
 endif()
-add_dependencies(cli_tests runtime plugins test_plugins disk_faults)
+add_dependencies(cli_tests runtime plugins test_plugins test_harness)
 if(TARGET runtime-sim)
   add_dependencies(cli_tests runtime-sim)
 endif()

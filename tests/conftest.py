@@ -1,7 +1,10 @@
 import json
 import os
 import shutil
+import signal
+import socket
 import subprocess
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
@@ -15,13 +18,20 @@ from safetensors.torch import load_file
 ROOT = Path(__file__).resolve().parents[1]
 BUILD = Path(os.environ.get("CPU_BUILD", ROOT / "build"))
 PROGRAM = os.environ.get("RUNTIME_PROGRAM", str(BUILD / "bin/runtime"))
+IS_EXHAUSTIVE = os.environ.get("RUNTIME_EXHAUSTIVE") == "1"
+
+
+def exhaustive_only(*cases):
+    """Returns these cases of a test matrix only if RUNTIME_EXHAUSTIVE=1 is set."""
+    return cases if IS_EXHAUSTIVE else ()
 
 
 class Runtime:
     """Runs the program in a scratch folder, under a deadline."""
 
-    def __init__(self, folder):
+    def __init__(self, folder, fork_server):
         self.folder = folder
+        self.fork_server = fork_server
         self.runs = 0
         self.deadline_seconds = 300
         (folder / "exp.toml").write_text(
@@ -41,15 +51,26 @@ class Runtime:
         return result.stderr
 
     def attempt(self, *arguments):
-        return subprocess.run(
-            [PROGRAM, *map(str, arguments)],
+        command = [PROGRAM, *map(str, arguments)]
+        # A library can be preloaded only into a fresh process.
+        server = None if "LD_PRELOAD" in os.environ else self.fork_server
+        with subprocess.Popen(
+            [BUILD / "tests/fork_client", *command] if server else command,
             cwd=self.folder,
             env=os.environ | {"XDG_CACHE_HOME": str(self.folder / "cache")},
-            capture_output=True,
+            stdin=server,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
             text=True,
-            timeout=self.deadline_seconds,
-            check=False,
-        )
+            process_group=0,
+        ) as process:
+            try:
+                output = process.communicate(timeout=self.deadline_seconds)
+            except BaseException:
+                with suppress(ProcessLookupError):
+                    os.killpg(process.pid, signal.SIGKILL)
+                raise
+        return subprocess.CompletedProcess(command, process.returncode, *output)
 
     def train(self, *arguments):
         """Returns the run's folder and its metrics."""
@@ -77,6 +98,20 @@ class Runtime:
         return json.loads(self("eval", "exp.toml", *arguments))["val_loss"]
 
 
+@pytest.fixture(scope="session")
+def fork_server():
+    """The socket of a process that has loaded the program; see harness/fork_server.c."""
+    ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
+    preload = {"LD_PRELOAD": str(BUILD / "tests/libfork_server.so")}
+    with theirs:
+        server = subprocess.Popen([PROGRAM], stdin=theirs, env=os.environ | preload)
+    with server, ours:
+        yield ours
+
+
 @pytest.fixture
-def runtime(tmp_path):
-    return Runtime(tmp_path)
+def runtime(tmp_path, request):
+    # The release tests swap the program and measure its memory, so they start it afresh.
+    is_peer = request.path.is_relative_to(ROOT / "tests/peers")
+    forks = is_peer and not IS_EXHAUSTIVE and "RUNTIME_PROGRAM" not in os.environ
+    return Runtime(tmp_path, request.getfixturevalue("fork_server") if forks else None)

@@ -3,8 +3,12 @@
 
 #include "harness/workspace.h"
 
-// Runs `runtime verify` under every strategy, alone and combined.
-void verify_everywhere(const Workspace& workspace, const std::string& settings);
+// The rows of the matrix of models and layouts.
+enum Verified : uint8_t { kVerifyGpt, kVerifyVlm, kVerifyLora, kVerifyFlux, kVerifiedCount };
+
+// Runs `runtime verify` under every strategy, alone and combined. Outside exhaustive runs, each
+// model takes the combined layouts and a share of the others.
+void verify_everywhere(const Workspace& workspace, Verified model, const std::string& settings);
 
 // Returns the loss that `runtime eval` prints.
 double val_loss(const Workspace& workspace, const std::string& settings,

@@ -18,12 +18,12 @@ double squared_distance(const Array& a, const Array& b) {
 Outcome simulate(Workspace& workspace, const std::string& arguments, const std::string& gpus,
                  const std::string& broken) {
   const std::string usual = std::exchange(workspace.program, "runtime-sim");
-  Process process = workspace.start(
+  Outcome outcome = workspace.command(
       arguments + " run.device=cuda run.threads=1",
       std::format("RUNTIME_SIM_COUNTS=counts RUNTIME_SIM_GPUS={} RUNTIME_SIM_BROKEN=\"{}\"", gpus,
                   broken));
   workspace.program = usual;
-  return process.finish();
+  return outcome;
 }
 
 fs::path train_simulated(Workspace& workspace, const std::string& settings,

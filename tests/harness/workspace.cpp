@@ -1,5 +1,9 @@
 #include "harness/workspace.h"
 
+#include <fcntl.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
 #include <fstream>
 
 #include "harness/tensor_files.h"
@@ -31,6 +35,34 @@ batch_samples = 5
 name = "sgd"
 lr = 0.1
 )";
+
+// A sanitizer's runtime must be the first library in a process, ahead of the fork server.
+#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
+constexpr bool kIsSanitized = true;
+#else
+constexpr bool kIsSanitized = false;
+#endif
+
+std::string exec_with(const std::string& variables) {
+  return kNoSpinning + "XDG_CACHE_HOME=$PWD/cache HF_HUB_OFFLINE=1 RUNTIME_PLUGIN_PATH='" +
+         build_dir() + "/tests/fixtures' " + variables + " exec ";
+}
+
+// Returns the socket that clients inherit. The server ends when this process closes it by exiting.
+int start_fork_server(const std::string& executable) {
+  const std::string script =
+      kNoSpinning + "LD_PRELOAD='" + build_dir() + "/tests/libfork_server.so' exec " + executable;
+  std::array<int, 2> ends{};
+  REQUIRE(socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends.data()) == 0);
+  if (fork() == 0) {
+    dup2(ends[1], STDIN_FILENO);
+    execl("/bin/bash", "bash", "-c", script.c_str(), nullptr);
+    _exit(127);
+  }
+  close(ends[1]);
+  fcntl(ends[0], F_SETFD, 0);
+  return ends[0];
+}
 
 }  // namespace
 
@@ -66,11 +98,16 @@ void Workspace::write(const fs::path& name, const std::string& contents) const {
 
 Process Workspace::start(const std::string& arguments, const std::string& variables,
                          const std::string& suffix) const {
-  return {folder_,
-          kNoSpinning + "XDG_CACHE_HOME=$PWD/cache HF_HUB_OFFLINE=1 RUNTIME_PLUGIN_PATH='" +
-              build_dir() + "/tests/fixtures' " + variables + " exec '" + build_dir() + "/bin/" +
-              program + "' " + arguments,
-          suffix};
+  return {folder_, exec_with(variables) + executable() + arguments, suffix};
+}
+
+Outcome Workspace::command(const std::string& arguments, const std::string& variables) const {
+  if (kIsSanitized || is_exhaustive()) return start(arguments, variables).finish();
+  static std::map<std::string, int> sockets;  // by program
+  if (!sockets.contains(program)) sockets[program] = start_fork_server(executable());
+  const std::string client =
+      "'" + build_dir() + "/tests/fork_client' <&" + std::to_string(sockets[program]) + " ";
+  return Process(folder_, exec_with(variables) + client + executable() + arguments, "").finish();
 }
 
 Outcome Workspace::succeeds(const std::string& arguments) const {

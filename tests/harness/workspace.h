@@ -3,6 +3,7 @@
 
 #include <nlohmann/json.hpp>
 
+#include "harness/exhaustive.h"
 #include "harness/paths.h"
 #include "harness/process.h"
 
@@ -36,7 +37,9 @@ class Workspace {
   // different `suffix`; see Process.
   Process start(const std::string& arguments, const std::string& variables = "",
                 const std::string& suffix = "") const;
-  Outcome command(const std::string& arguments) const { return start(arguments).finish(); }
+  // Runs to the end, in a fork of the loaded program; see fork_server.c. Use start() for variables
+  // that act before main(), and for a process with its own address space layout.
+  Outcome command(const std::string& arguments, const std::string& variables = "") const;
   Outcome succeeds(const std::string& arguments) const;
   // Checks that the command exits with 2, and with one message that has each of `parts`.
   void refuses(const std::string& arguments, const std::vector<std::string>& parts) const;
@@ -54,6 +57,8 @@ class Workspace {
   std::string program = "runtime";
 
  private:
+  std::string executable() const { return "'" + build_dir() + "/bin/" + program + "' "; }
+
   fs::path folder_;
   mutable int runs_ = 0;
 };

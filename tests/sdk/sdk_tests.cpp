@@ -179,19 +179,19 @@ TEST_CASE("sdk: an installed tree that was moved has every plugin, and trains th
 TEST_CASE("sdk: the examples build against the installed SDK, and match under every strategy") {
   Shell shell;
   shell.add_to_path(shell.install() / "bin");
-  for (const std::string example : {"c_model", "custom_kernel"}) {
+  for (const auto& [example, layouts] :
+       cover({"c_model", "custom_kernel"},
+             {"2 --strategy ddp", "2 --strategy fsdp", "4 --strategy hsdp=2",
+              "2 --strategy megatron_fsdp", "2 --strategy tp=2", "2 --strategy cp=2",
+              "2 --strategy pp=2 train.micro_batch_samples=3"})) {
     INFO(example);
     shell.run("cp -r ~/'moved tree'/share/runtime/examples/" + example + " ~\ncd ~/" + example);
     shell.run(kBuild);
     shell.run("runtime check build/" + example + ".so");
     shell.run("runtime run exp.toml --nproc 4 --strategy fsdp,tp=2");
     check_learns(shell / "runs" / example, 0.4);
-    for (const std::string layout :
-         {"2 --strategy ddp", "2 --strategy fsdp", "4 --strategy hsdp=2",
-          "2 --strategy megatron_fsdp", "2 --strategy tp=2", "2 --strategy cp=2",
-          "2 --strategy pp=2 train.micro_batch_samples=3"}) {
+    for (const std::string& layout : layouts)
       shell.run("runtime verify exp.toml --nproc " + layout);
-    }
   }
 }
 

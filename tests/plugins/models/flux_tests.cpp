@@ -16,7 +16,7 @@ int64_t count_in(const Arrays& arrays, const std::string& component) {
 TEST_CASE_FIXTURE(Flux, "flux_controlnet passes verify under every strategy") {
   succeeds("export " + train("model.from=base").string() + " net");
   const std::string files = "model.from=base model.controlnet_from=net ";
-  verify_everywhere(*this, files);
+  verify_everywhere(*this, kVerifyFlux, files);
   succeeds("verify exp.toml " + files + "--nproc 2 --strategy tp model.weighting_scheme=mode");
   succeeds("verify exp.toml " + files + "--nproc 4 --strategy fsdp,tp=2 train.batch_samples=1");
   succeeds("verify exp.toml model.train_base=true --nproc 4 --strategy fsdp,tp=2");

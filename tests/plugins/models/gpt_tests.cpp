@@ -7,7 +7,7 @@
 
 TEST_CASE_FIXTURE(Gpt, "gpt_c2i passes verify under every strategy, with all dropouts") {
   const std::string from = trained();
-  verify_everywhere(*this, from);
+  verify_everywhere(*this, kVerifyGpt, from);
   succeeds("verify exp.toml " + from + "--nproc 4 --strategy fsdp,tp=2 train.batch_samples=1");
 }
 

@@ -7,7 +7,7 @@
 #include "harness/vlm.h"
 
 TEST_CASE_FIXTURE(Vlm, "vlm passes verify under every strategy, with images on some ranks only") {
-  verify_everywhere(*this, "");
+  verify_everywhere(*this, kVerifyVlm, "");
   write_conversations({{6, 6, 6, 6}, {}, {}, {}, {}, {}, {6, 6}});
   for (const std::string kind :
        {"clip_vision_model",

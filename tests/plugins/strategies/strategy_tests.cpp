@@ -9,10 +9,11 @@ namespace {
 // esm2 has dropout here too, and a vocabulary and an MLP width that nothing divides.
 void check_on_both_models(const Workspace& workspace, const std::string& settings,
                           const std::vector<std::string>& layouts) {
-  for (const std::string model : {"model.plugin=esm2 ", "model.plugin=toy "}) {
+  for (const auto& [model, its_layouts] :
+       cover({"model.plugin=esm2 ", "model.plugin=toy "}, layouts)) {
     const Reference reference(workspace,
                               model + "validation.max_samples=7" + kValidation + settings);
-    for (const std::string& layout : layouts) reference.check(layout);
+    for (const std::string& layout : its_layouts) reference.check(layout);
   }
 }
 
@@ -98,8 +99,9 @@ TEST_CASE_FIXTURE(Workspace, "fewer samples and fewer rows than ranks match one 
 TEST_CASE_FIXTURE(Workspace,
                   "label counts of 1 and 7 and 0 and 30 match in 1 and 3 and 8 micro-batches") {
   const Reference reference(*this, "data.shuffle=false train.batch_samples=8");
-  for (const char* samples : {"8", "3", "1"}) {
-    for (const char* layout : {"megatron_fsdp", "ddp --nproc 2", "cp --nproc 2", "pp --nproc 2"}) {
+  for (const auto& [samples, layouts] :
+       cover({"3", "1", "8"}, {"megatron_fsdp", "pp --nproc 2", "cp --nproc 2", "ddp --nproc 2"})) {
+    for (const std::string& layout : layouts) {
       reference.check(std::format("--strategy {} train.micro_batch_samples={}", layout, samples));
     }
   }
@@ -149,7 +151,7 @@ TEST_CASE_FIXTURE(Workspace, "updating in the backward pass gives the same run")
   }
 }
 
-// RUNTIME_RANDOM_LAYOUTS sets how many.
+// RUNTIME_RANDOM_LAYOUTS sets the number of layouts.
 TEST_CASE_FIXTURE(Workspace, "random layouts and sizes match one rank") {
   const char* wanted = std::getenv("RUNTIME_RANDOM_LAYOUTS");
   for (int seed = 0; seed < (wanted != nullptr ? std::stoi(wanted) : 4); ++seed) {

@@ -59,9 +59,9 @@ TEST_CASE_FIXTURE(Workspace, "each conformance test catches its fault") {
     INFO(arguments);
     expect_failure(command("check " + arguments), test, message);
   }
-  expect_failure(start("check unruly", "UNRULY=crash").finish(), "versions", "Segmentation fault");
-  expect_failure(start("check unruly", "UNRULY=default").finish(), "options", "at least 1");
-  expect_failure(start("check unruly", "UNRULY=unbounded").finish(), "ranges", "model.width=0");
+  expect_failure(command("check unruly", "UNRULY=crash"), "versions", "Segmentation fault");
+  expect_failure(command("check unruly", "UNRULY=default"), "options", "at least 1");
+  expect_failure(command("check unruly", "UNRULY=unbounded"), "ranges", "model.width=0");
 }
 
 TEST_CASE_FIXTURE(Workspace, "check asks for what a plugin needs to run") {

@@ -21,7 +21,9 @@ TEST_CASE_FIXTURE(Workspace, "two deterministic runs of one layout are bit-equal
   const std::string settings =
       "run.deterministic=true run.threads=2 model.plugin=toy optimizer.name=adamw --strategy "
       "ddp,cp=2 --nproc 6 train.micro_batch_samples=1";
-  CHECK((read_checkpoint(train(settings), 3) == read_checkpoint(train(settings), 3)));
+  // One run is a fresh process, so that the two differ in their addresses.
+  REQUIRE(start("run exp.toml run.dir=fresh " + settings).finish().status == 0);
+  CHECK((read_checkpoint(train(settings), 3) == read_checkpoint(*this / "fresh", 3)));
 }
 
 TEST_CASE_FIXTURE(Workspace, "each lower precision follows the fp32 run under any strategy") {

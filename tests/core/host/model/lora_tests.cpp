@@ -11,7 +11,7 @@ const std::string kLora =
 }  // namespace
 
 TEST_CASE_FIXTURE(Vlm, "LoRA passes verify under every strategy, with its dropout on") {
-  verify_everywhere(*this, kLora + "lora.dropout=0.3 lora.also_train=[*.linear_1]");
+  verify_everywhere(*this, kVerifyLora, kLora + "lora.dropout=0.3 lora.also_train=[*.linear_1]");
   CHECK(metrics(train(kLora + "lora.dropout=0.3"))[1]["loss"] != metrics(train(kLora))[1]["loss"]);
 }
 

@@ -69,7 +69,7 @@ TEST_CASE_FIXTURE(Workspace, "names and values that the ABI leaves open are refu
            {"unruly", "UNRULY=host_key", "\"freeze\", which is the host's in [model]"},
            {"unruly", "UNRULY=throw", "a planted fault"},
            {"blocks", "BLOCKS_HOST_KEY=1", "which is the host's in [validation]"}}) {
-    const Outcome outcome = start("plugins " + plugin, variable).finish();
+    const Outcome outcome = command("plugins " + plugin, variable);
     INFO(outcome.err);
     CHECK(outcome.status == 2);
     CHECK(outcome.mentions(message) == 1);

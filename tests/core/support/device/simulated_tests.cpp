@@ -19,11 +19,14 @@ const std::string kManyRows =
     "model.hidden_size=64 model.num_attention_heads=1 data.plugin=synthetic data.shape.length=130 "
     "train.batch_samples=16 run.cudnn_attention=true ";
 
-void check_model(Workspace& workspace, const std::string& settings) {
+// The rows of the matrix of models and fp32 layouts.
+enum Simulated : uint8_t { kSimulateFlux, kSimulateGpt, kSimulateVlm, kSimulatedCount };
+
+void check_model(Workspace& workspace, Simulated model, const std::string& settings) {
   CpuRun cpu(workspace, settings);
-  cpu.check_fp32("");
-  cpu.check_fp32(kOffloading + kAccumulating);
-  cpu.check_fp32("--nproc 2 --strategy pp" + kAccumulating);
+  const Strings layouts{"", kOffloading + kAccumulating, "--nproc 2 --strategy pp" + kAccumulating};
+  for (const std::string& layout : columns_of_row(model, kSimulatedCount, layouts))
+    cpu.check_fp32(layout);
   cpu.check_narrow(kBf16, "");
   cpu.check_narrow(kBf16, "--nproc 4 --strategy tp=2,cp=2 train.recompute=selective");
 }
@@ -46,16 +49,19 @@ std::map<std::string, std::string> files_in(const fs::path& folder, const std::s
 TEST_CASE_FIXTURE(Workspace, "simulated GPUs: esm2 matches the CPU under every strategy") {
   CpuRun cpu(*this, kValidating);
   const std::string megatron = "--strategy megatron_fsdp=2 strategy.megatron_fsdp.";
-  for (const std::string& layout : std::vector<std::string>{
-           "", "--nproc 2 --strategy ddp strategy.ddp.bucket_mb=0.003",
-           "--nproc 3 --strategy fsdp train.recompute=full" + kAccumulating,
-           "--nproc 4 --strategy hsdp=2", "--nproc 2 " + megatron + "nccl_ub=true" + kAccumulating,
-           "--nproc 4 " + megatron + "outer=shard_optimizer", "--nproc 2 --strategy tp",
-           "--nproc 2 --strategy cp", "--nproc 3 --strategy pp" + kAccumulating,
-           "--nproc 4 --strategy fsdp,pp=2" + kAccumulating, kOffloading + kAccumulating}) {
-    cpu.check_fp32(layout);
-    cpu.check_narrow(kBf16, layout);
-  }
+  const Strings layouts{"",
+                        "--nproc 2 --strategy ddp strategy.ddp.bucket_mb=0.003",
+                        "--nproc 3 --strategy fsdp train.recompute=full" + kAccumulating,
+                        "--nproc 4 --strategy hsdp=2",
+                        "--nproc 2 " + megatron + "nccl_ub=true" + kAccumulating,
+                        "--nproc 4 " + megatron + "outer=shard_optimizer",
+                        "--nproc 2 --strategy tp",
+                        "--nproc 2 --strategy cp",
+                        "--nproc 3 --strategy pp" + kAccumulating,
+                        "--nproc 4 --strategy fsdp,pp=2" + kAccumulating,
+                        kOffloading + kAccumulating};
+  for (const std::string& layout : columns_of_row(0, 2, layouts)) cpu.check_fp32(layout);
+  for (const std::string& layout : columns_of_row(1, 2, layouts)) cpu.check_narrow(kBf16, layout);
   cpu.check_fp32("--nproc 4 --strategy fsdp,cp=2");
 }
 
@@ -131,16 +137,16 @@ TEST_CASE_FIXTURE(Workspace, "simulated GPUs: bf16's limit lets no error of 10% 
 }
 
 TEST_CASE_FIXTURE(Gpt, "simulated GPUs: gpt_c2i matches the CPU") {
-  check_model(*this, trained());
+  check_model(*this, kSimulateGpt, trained());
 }
 
 TEST_CASE_FIXTURE(Flux, "simulated GPUs: flux_controlnet matches the CPU") {
   succeeds("export " + train("model.from=base").string() + " net");
-  check_model(*this, "model.from=base model.controlnet_from=net");
+  check_model(*this, kSimulateFlux, "model.from=base model.controlnet_from=net");
 }
 
 TEST_CASE_FIXTURE(Vlm, "simulated GPUs: vlm matches the CPU") {
-  check_model(*this, "");
+  check_model(*this, kSimulateVlm, "");
   // Only here are the ranks that share a sample's rows a group that no strategy makes.
   CpuRun(*this, "").check_fp32("--nproc 8 --strategy fsdp,tp=2,cp=2");
 }

@@ -18,7 +18,7 @@ struct Cached : Workspace {
   }
 
   Outcome offline(const std::string& arguments) const {
-    return start(arguments, "HF_HUB_OFFLINE=1 HF_HUB_CACHE=hub").finish();
+    return command(arguments, "HF_HUB_OFFLINE=1 HF_HUB_CACHE=hub");
   }
 
   void check_refused(const std::string& from, const std::string& part) const {
