@@ -21,11 +21,6 @@ PROGRAM = os.environ.get("RUNTIME_PROGRAM", str(BUILD / "bin/runtime"))
 IS_EXHAUSTIVE = os.environ.get("RUNTIME_EXHAUSTIVE") == "1"
 
 
-def exhaustive_only(*cases):
-    """Returns these cases of a test matrix only if RUNTIME_EXHAUSTIVE=1 is set."""
-    return cases if IS_EXHAUSTIVE else ()
-
-
 class Runtime:
     """Runs the program in a scratch folder, under a deadline."""
 
