@@ -41,7 +41,7 @@ sim:
 
 test:
 	@$(IN) build tools/build.sh $(CPU_BUILD)
-	@$(IN) build ctest --test-dir $(CPU_BUILD) --output-on-failure -j2 $(ARGS)
+	@$(IN) build ctest --test-dir $(CPU_BUILD) --output-on-failure -j3 $(ARGS)
 
 test-peers:
 	@$(IN) build tools/build.sh $(CPU_BUILD) runtime plugins gpu_calls test_harness

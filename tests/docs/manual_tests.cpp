@@ -64,11 +64,16 @@ TEST_CASE_FIXTURE(Workspace, "every shipped config passes runtime plan") {
     "vision_config": {"model_type": "clip_vision_model", "hidden_size": 1024, "image_size": 336,
       "intermediate_size": 4096, "num_attention_heads": 16, "num_hidden_layers": 24,
       "patch_size": 14}})");
+  write("llama/config.json", R"({"model_type": "llama", "vocab_size": 49152, "hidden_size": 576,
+    "intermediate_size": 1536, "num_hidden_layers": 30, "num_attention_heads": 9,
+    "num_key_value_heads": 3})");
   const std::string circles =
       source_dir() + "/configs/circles/base.toml train.steps=0 run.dir=circles";
   succeeds("run " + circles + " run.device=cpu");
   const std::map<std::string, std::string> named = {
       {"bionemo/base.toml", "model.preset=8M"},
+      {"chat/full.toml", "model.from=llama"},
+      {"chat/lora.toml", "model.from=llama"},
       {"circles/controlnet.toml", "model.from=./circles/export"},
       {"vlm/pixtral-12b.toml", "model.from=pixtral"},
       {"vlm/llava-stage1.toml", "model.from=llava"},

@@ -62,7 +62,7 @@ TEST_CASE_FIXTURE(Flux, "checkpoints name a published base, which may move but n
   refuses(run + "model.from=other",
           {"model.from", "frozen transformer in", "base (hash", "other has the hash"});
   refuses("eval exp.toml run.dir=broken model.from=other" + validation, {"other has the hash"});
-  refuses(run, {"model.from", "does not take it frozen from published files"});
+  refuses(run, {"model.from", "does not load it frozen from published files"});
   fs::rename(*this / "base", *this / "moved");
   refuses(run + "model.from=base", {"base does not exist"});
 
@@ -99,7 +99,7 @@ TEST_CASE_FIXTURE(Flux, "a run outlives the ControlNet that it started from") {
   const fs::path uninterrupted = train("model.from=base model.controlnet_from=net");
   succeeds(run + "train.steps=2");
   fs::remove_all(*this / "net");
-  CHECK(succeeds(run).mentions("net does not exist, so the model is that of") == 1);
+  CHECK(succeeds(run).mentions("net does not exist, so the model is loaded from") == 1);
   CHECK(metrics(*this / "on")[2]["loss"] == metrics(uninterrupted)[2]["loss"]);
 }
 

@@ -147,7 +147,8 @@ TEST_CASE_FIXTURE(Workspace, "updating in the backward pass gives the same run")
        "--strategy megatron_fsdp,tp=2 --nproc 4" + option, "--strategy cp --nproc 2" + option});
   for (const char* other : {"optimizer.clip_norm=1", "train.micro_batch_samples=2",
                             "--strategy pp --nproc 2", "precision.compute=fp16"}) {
-    refuses("run exp.toml " + (other + option), {"optimizer.in_backward", "cannot go with"});
+    refuses("run exp.toml " + (other + option),
+            {"optimizer.in_backward", "cannot be combined with"});
   }
 }
 

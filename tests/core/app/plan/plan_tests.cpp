@@ -92,7 +92,7 @@ TEST_CASE_FIXTURE(Planned, "the state of ESM-2 15B on 1024 ranks follows from it
       kConfigs + "bionemo/15b.toml precision.master=fp32 train.batch_samples=2048 --nproc 1024";
   const std::string text = plan(arguments);
   INFO(text);
-  CHECK(text.find("1024 ranks (shard 1024), 8 to a host; GPU, bf16") != std::string::npos);
+  CHECK(text.find("1024 ranks (shard 1024), 8 per node; GPU, bf16") != std::string::npos);
   CHECK(text.find("input_ids [1024]") != std::string::npos);
   CHECK(sizes_after(text, "optimizer state").at(0) == Approx(8 * kShard).epsilon(0.01));
   CHECK(sizes_after(text, "reduce_scatter").at(0) == Approx(2 * kParameters).epsilon(0.01));
@@ -100,7 +100,7 @@ TEST_CASE_FIXTURE(Planned, "the state of ESM-2 15B on 1024 ranks follows from it
 
   const std::string offloaded = plan(arguments + " strategy.fsdp.offload=true");
   CHECK(offloaded.find("optimizer state") == std::string::npos);
-  CHECK(sizes_after(offloaded, "besides").at(0) == Approx(18 * kShard).epsilon(0.01));
+  CHECK(sizes_after(offloaded, "offloaded").at(0) == Approx(18 * kShard).epsilon(0.01));
 }
 
 TEST_CASE_FIXTURE(Planned, "the layouts that a plan lists fit") {
@@ -156,7 +156,7 @@ TEST_CASE_FIXTURE(Planned, "a plan opens no weights and no data and leaves nothi
   write("lone/c2i.pt", "damaged");
   for (const std::string from : {"lone/c2i.pt", "lab/gpt/c2i.pt@v2"}) {
     const Outcome outcome = succeeds("plan " + kConfigs + "fashion.toml model.from=" + from);
-    CHECK(outcome.mentions("model.from is left out") == 1);
+    CHECK(outcome.mentions("model.from is ignored") == 1);
   }
   CHECK(command("plan bare.toml --memory 80").mentions("--memory: Missing mandatory unit") == 1);
   refuses("plan " + kConfigs + "flux/tiny.toml --shape height=16777216,width=16777216",

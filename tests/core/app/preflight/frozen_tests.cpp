@@ -6,7 +6,7 @@ TEST_CASE_FIXTURE(Workspace, "frozen weights: each way of freezing random ones i
   const std::string run = "run exp.toml run.dir=run ";
   refuses(run + "lora.targets=[*.query] --nproc 2 --strategy fsdp",
           {"random", "model.from", "lora.also_train", "train.allow_random_frozen"});
-  refuses(run + "model.freeze=*.key.*", {"key.weight and 1 more", "out of model.freeze"});
+  refuses(run + "model.freeze=*.key.*", {"key.weight and 1 more", "from model.freeze"});
   refuses(run + "optimizer.lr_scale.lm_head.dense.*=0", {"lm_head.dense.weight", "lr_scale"});
   CHECK_FALSE(fs::exists(*this / "run"));
   succeeds(run + "model.freeze=[*.bias,*LayerNorm.*]");

@@ -82,7 +82,7 @@ TEST_CASE_FIXTURE(Workspace, "a model that breaks a rule is named along with the
   write_samples(*this / "samples.safetensors", {{7, 1}});
   for (const auto& [fault, message] : std::vector<std::pair<std::string, std::string>>{
            {"throw_other", "unknown type"},
-           {"random_operator", "randn may draw random numbers"},
+           {"random_operator", "randn may use random numbers"},
            {"unknown_operator", "\"Tensor\""},
            {"wrong_argument", "self is of the wrong type"},
            {"split_parameter", "split has a dimension that strategies may split"},

@@ -75,8 +75,9 @@ TEST_CASE_FIXTURE(Resumable, "a named checkpoint starts a branch or takes the ru
   succeeds(command + "run.dir=branch checkpoint.resume=runs/exp/checkpoints/step-2");
   CHECK(metrics(*this / "branch").size() == 4);
   CHECK((read_checkpoint(*this / "branch", 6) == read_checkpoint(run, 6)));
-  refuses(command + "checkpoint.resume=branch/checkpoints/step-4", {"is not of this run"});
-  refuses(command + "checkpoint.resume=branch", {"is no checkpoint", "branch/checkpoints/step-6"});
+  refuses(command + "checkpoint.resume=branch/checkpoints/step-4", {"does not belong to this run"});
+  refuses(command + "checkpoint.resume=branch",
+          {"is not a checkpoint", "branch/checkpoints/step-6"});
 
   succeeds(command + "checkpoint.resume=runs/exp/checkpoints/step-2 train.steps=3");
   CHECK(saved() == Names{"step-2", "step-3", "step-4.abandoned", "step-6.abandoned"});
@@ -112,7 +113,7 @@ TEST_CASE_FIXTURE(Resumable, "a damaged checkpoint is skipped for the one before
     write(run / "metrics.jsonl", read_text(run / "metrics.jsonl") + R"({"step":5,"lo)");
     const Outcome outcome = succeeds(command);
     INFO(outcome.err);
-    CHECK(outcome.mentions("it is passed over") == 1);
+    CHECK(outcome.mentions("skipping this checkpoint") == 1);
     CHECK(outcome.mentions("resuming after step 2") == 1);
     CHECK(outcome.mentions("metrics.jsonl:5: expected a JSON object") == 1);
     CHECK(outcome.mentions("from line 3 on") == 1);
@@ -130,10 +131,10 @@ TEST_CASE_FIXTURE(Resumable, "a run with no complete checkpoint never starts aga
   fs::remove(manifest);
   fs::resize_file(run / "checkpoints/step-1/rank-00000.safetensors", 0);
   refuses(run_six,
-          {"no whole checkpoint", "step-2/manifest.json", "step-1/rank-00000.safetensors"});
+          {"no intact checkpoint", "step-2/manifest.json", "step-1/rank-00000.safetensors"});
   CHECK(saved() == Names{"step-1", "step-2"});
   fs::remove_all(run / "checkpoints");
-  refuses(run_six, {"this run has saved in", "Bring them back"});
+  refuses(run_six, {"this run has saved in", "Restore the checkpoints"});
   CHECK(read_text(run / "metrics.jsonl") == lines);
 }
 
@@ -183,7 +184,7 @@ TEST_CASE_FIXTURE(Resumable, "checkpoints of weights alone never cost the last f
   succeeds(run_six +
            "train.steps=5 checkpoint.weights_only=true checkpoint.every_steps=1 checkpoint.keep=1");
   CHECK(saved() == Names{"step-2", "step-5"});
-  CHECK(succeeds(run_six).mentions("only weights; it is passed over") == 1);
+  CHECK(succeeds(run_six).mentions("only weights; skipping this checkpoint") == 1);
   CHECK(saved() == Names{"step-2", "step-5.abandoned", "step-6"});
   check_equals_uninterrupted(run_six);
 }

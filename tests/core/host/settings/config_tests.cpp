@@ -45,7 +45,7 @@ TEST_CASE_FIXTURE(Workspace, "wrong types and impossible values are refused befo
       {"data.sample=64 data.plugin=synthetic", {"data.sample", "mean \"samples\""}},
       {"data.path=none-*.safetensors", {"data.path", "matches no file"}},
       {"data.validation_fraction=0.99", {"data.validation_fraction", "none to train on"}},
-      {"data.validation_fraction=0.2 validation.path=other", {"data of its own"}},
+      {"data.validation_fraction=0.2 validation.path=other", {"separate data"}},
       {"precision.compute=tf32", {"precision.compute", "GPU"}},
       {"steps=3", {"SECTION.KEY=VALUE"}}};
   for (const auto& [overrides, parts] : cases) {
