@@ -81,7 +81,7 @@ TEST_CASE_FIXTURE(Conversation, "an Energon list stays in its folder and within 
   check("../talk.jsonl", "not in its folder");
   check((*this / "talk.jsonl").string(), "not in its folder");
   check(repeated("a", 300), "does not exist");
-  check("'{9..1}'", "rising ranges");
+  check("'{9..1}'", "ascending ranges");
   check(repeated("'{0..999}{0..999}', ", 3), "over 2097152 names");
 }
 
@@ -212,5 +212,5 @@ TEST_CASE_FIXTURE(Workspace, "a T5 tokenizer that SentencePiece cannot take is r
   refuses("run " + source_dir() +
               "/configs/circles/base.toml model.fixed_prompt=false model.t5_from=t5 "
               "model.clip_from=clip",
-          {"t5/tokenizer.json is no SentencePiece model"});
+          {"t5/tokenizer.json is not a SentencePiece model"});
 }

@@ -212,7 +212,7 @@ TEST_CASE_FIXTURE(Proteins, "Parquet gives the samples of the same FASTA") {
   write_parquet("dna.bin", "sequence", {"ATGGCGTACGTTAGCATCGGATCC"});
   bad("dna.bin", {"dna.bin", "nucleotides"});
   bad("b.parquet", {"b.parquet", "no column \"sequence\"", "id, text"});
-  bad("b.parquet data.column=id", {"b.parquet", "one string a row"});
+  bad("b.parquet data.column=id", {"b.parquet", "one string per row"});
   write_parquet("null.parquet", "sequence", {"MK", std::nullopt});
   bad("null.parquet", {"null.parquet: row 1"});
   fs::resize_file(*this / "a.PARQUET", 40);

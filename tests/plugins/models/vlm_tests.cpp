@@ -34,7 +34,7 @@ TEST_CASE_FIXTURE(Vlm, "a number in a model's JSON is not cast to an integer") {
     for (const std::string& entry :
          {R"("image_token_id": )" + number, R"("vision_feature_layer": [0, )" + number + "]"}) {
       write("llava/config.json", R"({"model_type": "llava", "text_config": {}, )" + entry + "}");
-      refuses("plan bare.toml model.from=llava", {"config.json", "expected whole numbers"});
+      refuses("plan bare.toml model.from=llava", {"config.json", "expected integers"});
     }
     write("words/tokenizer.json", R"({"model": {"vocab": {"a": )" + number + "}}}");
     refuses("plan bare.toml model.tokenizer=words model.vision_model_type=vit model.hidden_size=64",

@@ -152,8 +152,8 @@ def test_truncation_keeps_images_whole_and_is_reported(runtime):
     ("line", "message"),
     [
         ({"id": "x", "image": "9.png", "messages": turns("<image>", "A")}, '(id "x"): the image'),
-        ({"image": "0.png", "messages": turns("Q", "A")}, "0 <image> marks and 1 images"),
-        ({"messages": turns("<image><image>", "A")}, "2 <image> marks and 0 images"),
+        ({"image": "0.png", "messages": turns("Q", "A")}, "0 <image> placeholders and 1 images"),
+        ({"messages": turns("<image><image>", "A")}, "2 <image> placeholders and 0 images"),
         ({"messages": turns("Q", "A", first="robot")}, 'got the role "robot"'),
         ({"messages": turns("Q", 4)}, "a turn's text is number"),
         ({"text": "Q"}, "expected a list of turns"),

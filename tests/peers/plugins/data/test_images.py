@@ -112,4 +112,4 @@ def test_a_huge_or_foreign_image_is_refused(runtime, folder):
     Image.new("1", (12000, 12000)).save(folder / "0.png")
     assert "0.png has 12000 x 12000 pixels" in runtime.refusal(*PREPARE)
     noise().save(folder / "0.png", format="gif")
-    assert "0.png is no JPEG, PNG or WebP" in runtime.refusal(*PREPARE)
+    assert "0.png is not a JPEG, PNG or WebP" in runtime.refusal(*PREPARE)

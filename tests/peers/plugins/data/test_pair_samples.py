@@ -38,7 +38,7 @@ def test_a_part_may_be_a_hard_link_to_a_member_of_no_sample(runtime):
 def test_no_member_is_left_out_silently(runtime):
     for more, message in [
         ({"b.webp": b"", "b.bmp": b""}, "sample b has only .bmp, .webp"),
-        ({"0007": b""}, "sample 0007 has only a member with no ending"),
+        ({"0007": b""}, "sample 0007 has only a member with no suffix"),
         (members_of(["v1.1"]) | {"v1.2.jpg": b""}, "sample v1.2 has only .jpg"),
         (members_of(["a.2"]), "a.2.jpg could be a part of the sample a"),
     ]:
