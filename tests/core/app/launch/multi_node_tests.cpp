@@ -174,7 +174,7 @@ TEST_CASE_FIXTURE(TwoNodes, "stray ranks are rejected with the reason, and the j
     first.wait_for_output(reason);
   }
   const int silent = connect_and_send(port, ""), junk = connect_and_send(port, "GET /\xff\n");
-  first.wait_for_output("what came is not from a rank");
+  first.wait_for_output("this message is not from a rank");
 
   // Of two nodes with one number, the later is rejected.
   Process one = start(job + "1", "", "-1"), same = start(job + "1", "", "-same");
@@ -196,14 +196,14 @@ TEST_CASE_FIXTURE(TwoNodes, "a joining rank reconnects, prints its refusal and s
     answer_hellos(own_port, answers);
     return rank.finish();
   };
-  const json refusal{{"kind", "verdict"}, {"status", 2}, {"message", "a planted reason"}};
+  const json refusal{{"kind", "abort"}, {"status", 2}, {"message", "a planted reason"}};
   const Outcome refused = outcome_of({"", refusal.dump() + '\n'});
   CHECK(refused.status == 2);
   CHECK_MESSAGE(refused.mentions("a planted reason") == 1, refused.err);
 
   // Nothing serves the store on this port, as when rank 0 dies right after its welcome.
   const json welcome{{"kind", "welcome"}, {"address", "127.0.0.1"}, {"port", std::stoi(port)},
-                     {"listener", -1},    {"host_size", 2},         {"common_host_size", 2}};
+                     {"listener", -1},    {"node_size", 2},         {"common_node_size", 2}};
   const Outcome left = outcome_of({welcome.dump() + '\n'});
   CHECK(left.status == 1);
   CHECK_MESSAGE(left.mentions("rank 0 is gone") == 1, left.err);

@@ -238,9 +238,9 @@ TEST_CASE_FIXTURE(Workspace, "simulated GPUs: each step's work is counted") {
     CHECK(launches["_flash_attention_forward"] == 2);
     CHECK(launches["_flash_attention_backward"] == 2);
     CHECK(launches["addmm.dtype_out"] > 0);
-    // The sums twice, the counts and the maxima, all as fp64.
-    CHECK(last["copies_to_host"] == 4);
-    CHECK(last["bytes_to_host"] == 8 * (2 + 2 + 4 + 8));
+    // The sums, the counts and the maxima are each copied once, as fp64.
+    CHECK(last["copies_to_host"] == 3);
+    CHECK(last["bytes_to_host"] == 8 * (2 + 4 + 8));
     int64_t collectives = 0, bytes = 0;
     for (const json& event :
          read_json_lines(*this / std::format("counted/logs/events-{}.jsonl", rank))) {
