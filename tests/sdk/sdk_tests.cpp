@@ -195,6 +195,43 @@ TEST_CASE("sdk: the examples build against the installed SDK, and match under ev
   }
 }
 
+TEST_CASE("sdk: a dataset builds with the installed kit, which names a missing package") {
+  Shell shell;
+  shell.add_to_path(shell.install() / "bin");
+  shell.run("cp -r \"$(runtime --share-dir)/examples/json_text\" .\ncd json_text");
+  CHECK(shell
+            .run("! cmake -S . -B bad -DCMAKE_FIND_ROOT_PATH=/nowhere "
+                 "-DCMAKE_FIND_ROOT_PATH_MODE_INCLUDE=ONLY")
+            .mentions("libpcre2-dev") > 0);
+  shell.run("cmake -S . -B build -DCMAKE_PREFIX_PATH='" + cmake_setting("CMAKE_PREFIX_PATH") +
+            "' && cmake --build build");
+  shell.run("runtime check build/json_text.so --config exp.toml");
+  shell.run("runtime run exp.toml --nproc 2 --strategy fsdp");
+  check_learns(shell / "runs/json_text", 0.1);
+}
+
+TEST_CASE("sdk: the installed manual links to and runs only files that are installed") {
+  Shell shell;
+  shell.add_to_path(shell.install() / "bin");
+  const std::string printed = shell.run("runtime --share-dir").out;
+  const fs::path share = printed.substr(0, printed.find('\n'));
+  const std::regex link(R"(\]\(([^):#]+)[)#])"), config(R"([ `](configs/[\w./-]+\.\w+))"),
+      shared(R"(--share-dir\)/([\w./-]+))");
+  int count = 0;
+  for (const auto& entry : fs::recursive_directory_iterator(share)) {
+    const fs::path& page = entry.path();
+    if (page.extension() != ".md") continue;
+    const std::string text = read_text(page);
+    for (const auto& [pattern, folder] :
+         {std::pair(&link, page.parent_path()), {&config, share}, {&shared, share}}) {
+      for (std::sregex_iterator match(text.begin(), text.end(), *pattern), end; match != end;
+           ++match, ++count)
+        CHECK_MESSAGE(fs::exists(folder / match->str(1)), page.string(), ": ", match->str(1));
+    }
+  }
+  CHECK(count > 200);
+}
+
 TEST_CASE("sdk: it installs alone, has the ABI's version, and needs only a compiler") {
   Shell shell;
   shell.run("cmake -S '" + source_dir() +
