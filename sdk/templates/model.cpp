@@ -40,6 +40,8 @@ class Transformer : public rt::Model {
         head_size_(options.get<int64_t>("head_size")),
         width_(options.get<int64_t>("heads") * head_size_) {
     if (head_size_ % 2 != 0) options.refuse("head_size", "rotary positions need an even size");
+    // A field has a name, a dtype, dimensions and a limit on its values. "length" varies by sample,
+    // and 32 is only its typical size.
     ids_ = add_field({"input_ids", RT_INT64, {{"length", 32}}, vocabulary_});
     labels_ = add_field({"labels", RT_INT64, {{"length", 32}}, vocabulary_, RT_FIELD_LABELS});
     loss_ = add_term("tokens", RT_TERM_CROSS_ENTROPY);

@@ -47,6 +47,7 @@ void add_task_command(CLI::App& app, const char* name, const char* summary) {
   };
   CLI::App* parser = add_experiment_command(app, name, summary, /*spans_nodes=*/true, command);
   parser->add_option("--out", request->folder, "The output folder")->required();
+  parser->get_option("--strategy")->description("Has no effect: each rank loads all weights");
   add_ema_flag(*parser, request->ema);
   parser->footer(fmt::format("`runtime plugins MODEL` lists the keys of [{}].", name));
 }
@@ -60,8 +61,7 @@ void add_job_commands(CLI::App& app) {
       ->footer(describe_host_options);
   add_eval_command(app);
   add_task_command(app, "sample", "Generate images or text from the run's newest checkpoint");
-  add_task_command(app, "prepare",
-                   "Precompute the outputs of the model's frozen encoders for the data");
+  add_task_command(app, "prepare", "Preprocess raw data into the model's inputs");
 }
 
 }  // namespace runtime

@@ -25,7 +25,7 @@ void print_plugins(const std::optional<std::string>& name) {
   std::vector<const Plugin*> plugins = search.installed(problems);
   std::ranges::stable_sort(plugins, {}, &Plugin::kind);
   for (const Plugin* plugin : plugins) {
-    fmt::print("{:<9} {:<14} {}\n", to_string(plugin->kind()), plugin->path().stem().string(),
+    fmt::print("{:<9} {:<16} {}\n", to_string(plugin->kind()), plugin->path().stem().string(),
                plugin->descriptor().summary);
   }
   if (plugins.empty()) spdlog::warn("{}", search.describe(std::nullopt));
@@ -33,7 +33,9 @@ void print_plugins(const std::optional<std::string>& name) {
 }
 
 std::string describe_host_options() {
-  std::string text = "Config keys (`runtime plugins NAME` lists a plugin's keys):\n";
+  std::string text =
+      "Config keys (`runtime plugins NAME` lists the keys that a plugin adds, such as data.path;\n"
+      "[validation] also takes any key of [data]):\n";
   for (const auto& [section, options] : host_options()) {
     text += fmt::format("\n[{}{}]\n{}", section, section == "strategy" ? ".NAME" : "",
                         describe_options(options));

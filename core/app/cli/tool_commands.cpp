@@ -29,9 +29,9 @@ void add_verify_command(CLI::App& app) {
       [steps](const Invocation& given) {
         verify(given, *steps, [](const std::string& lines) { std::cout << lines << std::flush; });
       })
-      ->add_option("--steps", *steps, "The number of steps to compare")
-      ->check(CLI::Range(1, INT_MAX))
-      ->capture_default_str();
+      ->add_option("--steps", *steps, "The number of steps to compare. Default: 3")
+      ->option_text("N")
+      ->check(CLI::Range(1, INT_MAX));
 }
 
 void add_plan_command(CLI::App& app) {
@@ -43,10 +43,12 @@ void add_plan_command(CLI::App& app) {
   parser
       ->add_option("--nproc", request->ranks,
                    "The total number of ranks, or the ranks per node if --nnodes is given")
+      ->option_text("N")
       ->check(CLI::Range(1, INT_MAX));
   parser
       ->add_option("--nnodes", request->nodes,
                    "The number of nodes. Default: enough nodes of 8 GPUs each")
+      ->option_text("N")
       ->check(CLI::Range(1, INT_MAX));
   parser->add_option("--shape", request->shape, "Override the sizes of a sample: NAME=SIZE,...")
       ->delimiter(',')
@@ -54,6 +56,7 @@ void add_plan_command(CLI::App& app) {
   parser
       ->add_option("--memory", request->device_bytes,
                    "The memory of one device, such as 80GiB. Also lists the layouts that fit")
+      ->option_text("SIZE")
       ->check(CLI::Range(1e6, 1e15))
       ->transform(CLI::AsNumberWithUnit(
           std::map<std::string, double>{
@@ -70,7 +73,7 @@ void add_check_command(CLI::App& app) {
       ->required();
   add_overrides(*parser, *given);
   parser->add_option("--config", given->file,
-                     "A small config to test the plugin with, instead of the SDK's default");
+                     "A small config to test the plugin with, instead of the built-in one");
   parser->callback([given, plugin] { check_plugin(*plugin, *given); });
 }
 
@@ -91,6 +94,7 @@ void add_export_command(CLI::App& app) {
   parser
       ->add_option("--max-shard-size", given->options.max_shard_bytes,
                    "Split larger models into shards of this size, with an index. Default: 5GB")
+      ->option_text("SIZE")
       ->transform(CLI::AsSizeValue(/*kb_is_1000=*/true));
   add_ema_flag(*parser, given->options.ema);
   parser->add_flag(

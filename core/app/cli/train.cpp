@@ -36,8 +36,9 @@ fs::path train(const Experiment& experiment, const World& world) {
     if (signal == 0) return world.rank == 0 ? trainer.last_checkpoint() : fs::path();
     step = trainer.step();
   }
-  const std::string cause =
-      signal == SIGALRM ? "run.time_limit_seconds" : fmt::format("a signal: {}", strsignal(signal));
+  const std::string cause = signal == SIGALRM
+                                ? "run.time_limit_seconds"
+                                : fmt::format("signal {} ({})", signal, strsignal(signal));
   throw Error(128 + signal, fmt::format("stopped after step {}, by {}; {}", step, cause,
                                         how_to_resume(experiment.checkpoint)));
 }

@@ -127,6 +127,9 @@ bool holds_weights(const fs::path& folder, const fs::path& weights) {
 
 fs::path choose_checkpoint(const fs::path& source) {
   if (fs::exists(source / kManifestFile)) return source;
+  if (fs::is_regular_file(source))
+    refuse("{}: it is a file; expected a run's folder (its run.dir), or one of its checkpoints",
+           source.string());
   const std::vector<fs::path> found = checkpoints_of(source, source);
   if (found.empty()) {
     refuse("{}: {}; expected the run.dir of a run that saved, or one of its checkpoints",

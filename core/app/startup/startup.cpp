@@ -81,8 +81,13 @@ std::optional<int64_t> load_newest_weights(const Experiment& experiment, const M
   check_named_are_fetched(experiment, model);
   // Rank 0 chooses, since a job that is still training may publish another at any time.
   std::vector<fs::path> saved;
-  if (world.rank == 0 && !names_trained_weights(model)) {
-    saved = checkpoints_of(experiment);
+  if (world.rank == 0) saved = checkpoints_of(experiment);
+  if (!saved.empty() && names_trained_weights(model)) {
+    spdlog::info(
+        "the weights on the command line take precedence over {}; to use that checkpoint, pass "
+        "only {}",
+        saved.back().string(), (experiment.run.dir / "config.toml").string());
+    saved.clear();
   }
   std::string newest =
       world.store->broadcast("the checkpoint", saved.empty() ? "" : saved.back().string());

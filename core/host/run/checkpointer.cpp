@@ -20,13 +20,12 @@ Checkpointer::Checkpointer(Job& job, TrainStep& train_step, const RunFolder& fol
       folder_(folder),
       now_(now),
       settings_(job.experiment.checkpoint),
-
       saver_(job.model.blueprint(), job.world, settings_.timeout_seconds) {
   if (is_resumed) saved_ = {now.step, /*weights_only=*/false, /*is_timed=*/false};
   // Skip staging for the last save, which overlaps no training, and for the default timed saves.
   const bool saves_during_training =
       settings_.every_steps.value_or(INT64_MAX) < now.total_steps ||
-      (settings_.is_given("every_seconds") && settings_.every_seconds > 0) || settings_.keep_best;
+      (!settings_.has_default_timer && settings_.every_seconds > 0) || settings_.keep_best;
   if (settings_.enabled && settings_.async && now.step < now.total_steps && saves_during_training) {
     saver_.stage(train_step.state(settings_.weights_only), settings_.staging_mib << 20);
   }

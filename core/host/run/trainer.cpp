@@ -72,7 +72,7 @@ void Trainer::open_folder(int64_t resumed_step) {
     spdlog::info("the run in {} has already finished, at step {}; raise train.steps to continue",
                  folder_.path().string(), now_.step);
   } else {
-    spdlog::info("{} steps over {} samples, into {}", now_.total_steps,
+    spdlog::info("training for {} steps on {} samples; output goes to {}", now_.total_steps,
                  fmt::group_digits(now_.dataset_size), folder_.path().string());
   }
   if (!is_first) return;

@@ -18,6 +18,11 @@ size_t HostSettings::index_of_choice(const std::string& key) const {
   return std::ranges::find(choices, get<std::string>(key)) - choices.begin();
 }
 
+bool HostSettings::has_default_value(const std::string& key) const {
+  const auto option = std::ranges::find(declarations(), key, &rt_option::name);
+  return *Section(name(), {*option}, {}).value(key) == *value(key);
+}
+
 OptimizerSettings::OptimizerSettings(const RawSection& raw) : HostSettings("optimizer", raw) {
   const auto& table = get<Value::Table>("lr_scale");
   for (size_t i = 0; i < table.names.size(); ++i)

@@ -30,6 +30,8 @@ class HostSettings : protected Section {
     return static_cast<Enum>(index_of_choice(key));
   }
 
+  bool has_default_value(const std::string& key) const;
+
  private:
   size_t index_of_choice(const std::string& key) const;
 };
@@ -150,6 +152,7 @@ struct CheckpointSettings : HostSettings {
   bool enabled = get<bool>("enabled");
   std::optional<int64_t> every_steps = find<int64_t>("every_steps");
   double every_seconds = get<double>("every_seconds");
+  bool has_default_timer = has_default_value("every_seconds");
   std::optional<int64_t> keep_timed = find<int64_t>("keep_timed");
   bool at_start = get<bool>("at_start");
   std::optional<fs::path> dir = find<std::string>("dir");

@@ -19,7 +19,8 @@ InterruptCounter interrupts;
 void note_signal(int signal) {
   if (signal == SIGINT && quits_on_repeat && interrupts.is_repeat()) _exit(128 + signal);
   if (caught.exchange(signal) != 0 || !announces_stop) return;
-  constexpr std::string_view kNotice = "\nStopping after this step. Ctrl-C twice quits at once.\n";
+  constexpr std::string_view kNotice =
+      "\nStopping after this step. Press Ctrl-C again to quit without saving.\n";
   const int earlier = errno;
   std::ignore = write(STDERR_FILENO, kNotice.data(), kNotice.size());
   errno = earlier;

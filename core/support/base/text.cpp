@@ -36,6 +36,11 @@ size_t edit_distance(std::string_view a, std::string_view b) {
 }  // namespace
 
 const std::string& nearest(std::string_view name, const std::vector<std::string>& candidates) {
+  // An abbreviation, such as lr for learning_rate, is far from its name by any count of edits.
+  std::string initials;
+  for (const std::string& word : split(name, '_')) initials += word.front();
+  const auto abbreviation = std::ranges::find(candidates, initials);
+  if (initials.size() > 1 && abbreviation != candidates.end()) return *abbreviation;
   // The distance is relative to the lengths, or the shortest candidate would win whenever none is
   // close.
   return *std::ranges::min_element(candidates, {}, [&](const std::string& candidate) {

@@ -43,19 +43,20 @@ Mesh::Mesh(const std::vector<AxisClaim>& claims, int rank, int world_size, int n
     absorbs = absorbs || claim.size == RT_REMAINING_RANKS;
     if (claim.size < 1) continue;
     claimed *= static_cast<double>(claim.size);
-    factors.push_back(fmt::format("{} {}", claim.strategy, claim.size));
+    factors.push_back(fmt::format("{}={}", claim.strategy, claim.size));
   }
   int remaining = claimed <= world_size ? world_size / static_cast<int>(claimed) : 0;
-  const std::string product = fmt::format("{} = {:.0f}", fmt::join(factors, " x "), claimed);
+  const std::string demand = fmt::format("{} takes {:.0f} ranks", fmt::join(factors, ","), claimed);
   if (remaining * claimed != world_size) {
-    refuse("strategy: {}, which does not divide the {} rank{}; --nproc {:.0f} would work", product,
-           world_size, world_size == 1 ? "" : "s", absorbs ? (remaining + 1) * claimed : claimed);
+    refuse("strategy: {}, which does not divide the job's {} rank{}; --nproc {:.0f} would work",
+           demand, world_size, world_size == 1 ? "" : "s",
+           absorbs ? (remaining + 1) * claimed : claimed);
   }
   if (remaining > 1 && !absorbs) {
     refuse(
-        "strategy: there are {} ranks, but {}; add a strategy that takes the remaining ranks "
+        "strategy: there are {} ranks, but {}; add a data-parallel strategy to --strategy "
         "(`runtime plugins` lists them), or use --nproc {:.0f}",
-        world_size, factors.empty() ? "no strategy uses them" : product, claimed);
+        world_size, factors.empty() ? "no strategy uses them" : demand, claimed);
   }
   for (const AxisClaim& claim : claims) {
     if (claim.size > 0) sizes_[std::countr_zero(claim.axis)] = static_cast<int>(claim.size);

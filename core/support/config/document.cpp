@@ -90,6 +90,9 @@ class FileReader {
   explicit FileReader(Document& document) : document_(document) {}
 
   void read(const fs::path& file) {
+    if (std::error_code absent; fs::exists(file / "config.toml", absent))
+      refuse("{}: got a run's folder, expected a config; use {}", file.string(),
+             (file / "config.toml").string());
     const std::string text = read_file(file, kMaxFileBytes);
     if (text.find('\0') != std::string::npos) {
       refuse("{}: it contains NUL bytes, as UTF-16 text does; save it as UTF-8", file.string());

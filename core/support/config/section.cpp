@@ -251,7 +251,8 @@ std::string describe_options(const Declarations& declarations) {
     text += fmt::format("  {}: {}", option.name, describe_expected(option));
     if (option.default_value != nullptr) text += fmt::format("; default {}", option.default_value);
     if (has_flag(option, RT_OPTION_REQUIRED)) text += "; required";
-    if (option.alternative != nullptr) text += fmt::format("; replaces {}", option.alternative);
+    if (option.alternative != nullptr)
+      text += fmt::format("; an alternative to {}", option.alternative);
     text += fmt::format("\n      {}\n", option.help != nullptr ? option.help : "");
   }
   return text;

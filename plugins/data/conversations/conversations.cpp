@@ -13,8 +13,8 @@ constexpr const char* kDefaultMaxLength = "4096";
 void check_truncation(const rt::Options& options, const Totals& totals, int64_t size) {
   const auto max_length = options.get<int64_t>("max_length");
   const std::string report = rt::text("of ", size, " conversations, ", totals.cut,
-                                      " are cut at data.max_length = ", max_length, ", and ",
-                                      totals.unanswered, " have no answer left");
+                                      " are longer than data.max_length = ", max_length, ", and ",
+                                      totals.unanswered, " have no answer within that length");
   if (totals.cut > 0 && totals.unanswered + totals.damaged == size)
     options.refuse("max_length", report, ", so there is nothing to learn from");
   const bool is_chosen = rt::text(max_length) != kDefaultMaxLength;
@@ -24,14 +24,14 @@ void check_truncation(const rt::Options& options, const Totals& totals, int64_t 
                    totals.unanswered > 0 ? totals.first_unanswered : totals.first_cut,
                    ". Raise it to ", totals.longest, ", or set data.truncate=true");
   }
-  rt::log(report);
+  if (totals.cut > 0) rt::log(report);
 }
 
 class Conversations {
  public:
   static constexpr const char* name = "conversations";
   static constexpr const char* summary =
-      "Conversations with images, from LLaVA JSON, JSON lines or tar shards";
+      "Chats, with or without images, from LLaVA JSON, JSON lines or tar shards";
 
   static std::vector<Option> options() {
     return {

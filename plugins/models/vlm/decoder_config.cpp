@@ -59,7 +59,8 @@ DecoderConfig::DecoderConfig(const rt::Options& options,
                              const std::optional<keys::JsonConfig>& stored)
     : depth_init(options.get<bool>("depth_init")) {
   if (!stored && !options.has("hidden_size"))
-    options.refuse("from", "there is no config.json to give the sizes; name a model here, or set ",
+    options.refuse("from",
+                   "it must name a model with a config.json, such as ORG/NAME, or else set ",
                    "model.hidden_size and the other sizes to train from scratch");
   if (stored) {
     const bool is_part = is_llava(stored);

@@ -204,9 +204,9 @@ TEST_CASE_FIXTURE(Workspace, "random layouts and sizes match one rank") {
 TEST_CASE_FIXTURE(Workspace,
                   "an impossible layout is refused with the arithmetic and one that works") {
   const std::vector<std::pair<std::string, std::vector<std::string>>> cases = {
-      {"fsdp,tp=2,cp=2 --nproc 6", {"cp 2 x tp 2 = 4", "6 ranks", "--nproc 8"}},
-      {"tp=2 --nproc 4", {"4 ranks", "tp 2 = 2", "--nproc 2"}},
-      {"tp=2", {"does not divide the 1 rank;", "--nproc 2"}},
+      {"fsdp,tp=2,cp=2 --nproc 6", {"cp=2,tp=2 takes 4 ranks", "6 ranks", "--nproc 8"}},
+      {"tp=2 --nproc 4", {"4 ranks", "tp=2 takes 2 ranks", "--nproc 2"}},
+      {"tp=2", {"does not divide the job's 1 rank;", "--nproc 2"}},
       {"fsdp,tp --nproc 2", {"both take the remaining ranks", "such as tp=2"}},
       {"cp,hsdp=2 --nproc 4", {"such as cp=2"}},
       {"ddp,fsdp --nproc 2", {"keep one of them"}},

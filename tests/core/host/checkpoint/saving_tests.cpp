@@ -66,6 +66,9 @@ TEST_CASE_FIXTURE(Resumable, "saving takes no more memory than its cap and does 
   succeeds("run exp.toml run.dir=halfway " + settings + "train.steps=3");
   const fs::path resumed = train(settings + "checkpoint.resume=halfway/checkpoints/step-3");
   CHECK(peak(resumed, 9) <= peak(unsaved, 12) + kSlack);
+  // The recorded config spells out the default timer, which must still take no memory.
+  succeeds("run " + (unsaved / "config.toml").string() + " train.steps=14");
+  CHECK(peak(unsaved, 14) <= peak(unsaved, 12) + kSlack);
   const fs::path part =
       train(settings + "checkpoint.every_steps=3 checkpoint.staging_mib=5 checkpoint.keep=9");
   const char* file = "checkpoints/step-3/rank-00000.safetensors";

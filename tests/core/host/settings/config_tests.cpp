@@ -98,6 +98,15 @@ TEST_CASE_FIXTURE(Workspace, "the resolved config repeats the run") {
   CHECK(metrics(*this / "again", "val_loss") == metrics(first, "val_loss"));
 }
 
+TEST_CASE_FIXTURE(Workspace, "mistakes that newcomers make get the right advice") {
+  refuses("run exp.toml optimizer.learning_rate=1", {"Did you mean \"lr\"?"});
+  refuses("train exp.toml", {"The commands are: run, eval"});
+  refuses("run exp.toml --lr 1", {"SECTION.KEY=VALUE"});
+  write("earlier/config.toml", "");
+  refuses("eval earlier", {"earlier/config.toml"});
+  refuses("export earlier/config.toml out", {"it is a file"});
+}
+
 TEST_CASE_FIXTURE(Workspace, "--strategy replaces the file's strategies and keeps their options") {
   write("two.toml",
         "extends = 'exp.toml'\n[strategy.fsdp]\nprefetch = false\n[strategy.replicas]\n");

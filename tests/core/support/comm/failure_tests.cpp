@@ -96,7 +96,7 @@ TEST_CASE_FIXTURE(OneBadRank, "a second Ctrl-C or the launcher's death ends stuc
     job.wait_for_output("stalling");
     kill(job.id(), signal);
     if (signal == SIGINT) {
-      job.wait_for_output("Ctrl-C twice");
+      job.wait_for_output("Ctrl-C again");
       usleep(200'000);
       kill(job.id(), signal);
     }

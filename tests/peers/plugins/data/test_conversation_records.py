@@ -177,7 +177,7 @@ def test_the_index_follows_images_that_come_back_or_change_size(runtime):
     assert len(runtime.prepare(*VLM, settings[0])) == 2
     assert len(runtime.prepare(*VLM, *settings)) == 2
     random_image(9, 24, 24).save(runtime.folder / "9.png")
-    assert "1 have no answer left" in preparing_is_refused(runtime, *settings)
+    assert "1 have no answer within" in preparing_is_refused(runtime, *settings)
 
 
 @pytest.mark.parametrize("change", ["image", "order", "template"])

@@ -142,7 +142,7 @@ def test_truncation_keeps_images_whole_and_is_reported(runtime):
         length < len(sample["input_ids"]) for length, sample in zip(lengths, whole, strict=True)
     )
     assert (
-        f"{shortened} are cut at data.max_length = 32, and 1 have no answer left" in result.stderr
+        f"{shortened} are longer than data.max_length = 32, and 1 have no answer" in result.stderr
     )
     _, metrics = runtime.train(*short, "train.steps=1", f"train.batch_tokens={sum(lengths)}")
     assert (metrics[0]["samples"], metrics[0]["tokens"]) == (4, sum(lengths))
