@@ -100,8 +100,13 @@ TEST_CASE_FIXTURE(Workspace, "the resolved config repeats the run") {
 
 TEST_CASE_FIXTURE(Workspace, "mistakes that newcomers make get the right advice") {
   refuses("run exp.toml optimizer.learning_rate=1", {"Did you mean \"lr\"?"});
-  refuses("train exp.toml", {"The commands are: run, eval"});
-  refuses("run exp.toml --lr 1", {"SECTION.KEY=VALUE"});
+  for (const auto& [arguments, advice] :
+       {std::pair("train exp.toml", "The commands are: run, eval"),
+        {"run exp.toml --lr 1", "SECTION.KEY=VALUE"}}) {
+    const Outcome outcome = command(arguments);
+    CHECK(outcome.status == 2);
+    CHECK(outcome.mentions(advice) == 1);
+  }
   write("earlier/config.toml", "");
   refuses("eval earlier", {"earlier/config.toml"});
   refuses("export earlier/config.toml out", {"it is a file"});
