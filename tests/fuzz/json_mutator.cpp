@@ -52,8 +52,8 @@ void change(json& value, const json& other, std::minstd_rand& random) {
   } else if (way < 6 || value.empty()) {
     value[mutated("")] = other;
   } else {
-    const auto twin = any_of(value);
-    value[mutated(twin.key())] = json(*twin);
+    const auto sibling = any_of(value);
+    value[mutated(sibling.key())] = json(*sibling);
   }
 }
 

@@ -94,10 +94,10 @@ void Saver::start(Manifest manifest, const State& state, Destination destination
       });
     }
     file.reset();
-    const Report verdict = publish_with_the_others(std::move(manifest), destination, key, own);
-    if (verdict.kind != Report::kWritten) {
-      const std::string cause = fmt::format("cannot save step {}: {}", step, verdict.text);
-      if (verdict.kind == Report::kTransient) throw TransientError(cause);
+    const Report outcome = publish_with_the_others(std::move(manifest), destination, key, own);
+    if (outcome.kind != Report::kWritten) {
+      const std::string cause = fmt::format("cannot save step {}: {}", step, outcome.text);
+      if (outcome.kind == Report::kTransient) throw TransientError(cause);
       fail(
           "{}. The earlier checkpoints are intact. Fix the cause or set checkpoint.dir, and run "
           "the same command again",
@@ -131,29 +131,29 @@ Saver::Report Saver::publish_with_the_others(Manifest manifest, const Destinatio
   }
 
   // Even after a failure, all must have stopped writing before their folder can be removed.
-  Report verdict{Report::kWritten, ""};
+  Report outcome{Report::kWritten, ""};
   for (int rank = 0; rank < world_.size; ++rank) {
     const std::optional<std::string> posted = store.await(file_key(rank), timeout_seconds_);
     const Report report = posted ? Report::parse(*posted) : late(rank);
-    if (report.kind != Report::kWritten && verdict.kind != Report::kFailed) verdict = report;
+    if (report.kind != Report::kWritten && outcome.kind != Report::kFailed) outcome = report;
     if (!posted) break;
     store.erase(file_key(rank));
     manifest.rank_files[rank_file_name(rank)] = report.text;
   }
   if (destination.is_lost && destination.is_lost())
-    verdict = {Report::kTransient, destination.parent.string() + " was deleted or replaced"};
-  if (verdict.kind == Report::kWritten) {
-    verdict = Report::of([&] {
+    outcome = {Report::kTransient, destination.parent.string() + " was deleted or replaced"};
+  if (outcome.kind == Report::kWritten) {
+    outcome = Report::of([&] {
       publish_folder(manifest, destination);
       return "";
     });
   }
-  if (verdict.kind != Report::kWritten) {
+  if (outcome.kind != Report::kWritten) {
     std::error_code ignored;  // The next launch also removes the folder.
     fs::remove_all(partial_folder(destination.parent, manifest.step), ignored);
   }
-  store.post(key, verdict.to_post());
-  return verdict;
+  store.post(key, outcome.to_post());
+  return outcome;
 }
 
 void Saver::publish_folder(Manifest& manifest, const Destination& destination) const {

@@ -58,7 +58,7 @@ class Saver {
     std::string text;
   };
 
-  // Returns rank 0's verdict. `key` names this save in the job's store.
+  // Returns rank 0's outcome. `key` names this save in the job's store.
   Report publish_with_the_others(Manifest manifest, const Destination& destination,
                                  const std::string& key, const Report& own) const;
   void publish_folder(Manifest& manifest, const Destination& destination) const;

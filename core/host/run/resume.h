@@ -19,6 +19,8 @@ class Resumption {
 
   // Returns the manifest that load() will try first, or nullopt if the run starts from scratch.
   std::optional<Manifest> newest() const { return newest_manifest(candidates_); }
+  // All ranks agree on this, even if some of them cannot read the checkpoint.
+  bool has_candidates() const { return !candidates_.empty(); }
   // Loads the newest intact checkpoint, and throws if it is from another experiment than `now`. It
   // changes no file. Returns nullopt if the run starts from scratch.
   std::optional<Manifest> load(TrainStep& train_step, const Manifest& now);

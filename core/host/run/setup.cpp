@@ -56,15 +56,14 @@ void open_data(Job& job, const std::optional<Manifest>& resumed) {
   check_ranks_agree(job);
 }
 
-Manifest describe_run(Job& job, const std::optional<Manifest>& resumed) {
+Manifest describe_run(Job& job, const std::optional<Manifest>& resumed, bool with_hashes) {
   BatchPlanner planner = job.training_data().planner;
   Manifest start{.dataset_size = planner.epoch_size(),
                  .run_dir = fs::weakly_canonical(fs::absolute(job.experiment.run.dir)),
                  .settings = job.experiment.pinned_to(job.model.settings()).settings(),
 
                  .split = job.split()};
-  // Only checkpoints need the hashes, and computing them reads all frozen weights.
-  if (job.experiment.checkpoint.enabled || resumed) {
+  if (with_hashes) {
     start.sources = hash_sources(job.model, job.world);
     if (job.world.rank == 0) start.contents = hash_contents(job, start.sources, resumed);
   }

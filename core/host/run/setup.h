@@ -11,7 +11,8 @@ std::optional<Profile> profile_of(const Job& job);
 // Checks the settings that only training needs, and opens and checks the data. `resumed` describes
 // the checkpoint that the run will continue from.
 void open_data(Job& job, const std::optional<Manifest>& resumed);
-// Describes the run at step 0, with the hashes of its inputs. All ranks call it together.
-Manifest describe_run(Job& job, const std::optional<Manifest>& resumed);
+// Describes the run at step 0. All ranks call it together. Hashing the inputs reads all frozen
+// weights, and only a run that saves or loads checkpoints needs it.
+Manifest describe_run(Job& job, const std::optional<Manifest>& resumed, bool with_hashes);
 
 }  // namespace runtime

@@ -36,7 +36,8 @@ Trainer::Trainer(Job& job)
 
 void Trainer::start() {
   job_.layout.set_up();
-  now_ = describe_run(job_, std::exchange(resumed_, std::nullopt));
+  now_ = describe_run(job_, std::exchange(resumed_, std::nullopt),
+                      config_.checkpoint.enabled || resumption_.has_candidates());
   schedule_.emplace(config_.schedule, config_.optimizer.lr, now_.total_steps);
   job_.log_summary();
   const std::optional<Manifest> stored = resumption_.load(train_step_, now_);

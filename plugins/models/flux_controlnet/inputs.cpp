@@ -66,6 +66,7 @@ Inputs::Inputs(rt::Model& model, const Config& config)
   add_image_fields(model);
   std::vector<std::string> writes{"latents"};
   if (config.controlnet) writes.emplace_back("control");
+  // The unit's name seeds its random numbers, so renaming it would change every run.
   model.add_unit(
       {"pictures", autoencoder_ ? autoencoder_->encoder : std::vector<rt::Parameter>(), {}, writes},
       [this](const Pass& pass) {

@@ -88,6 +88,7 @@ Sampler::Generated Sampler::generate(int64_t first, int64_t count) const {
   std::vector<float> random_numbers;
   for (int64_t image = first; image < first + count; ++image) {
     classes.push_back(class_of(image));
+    // The site's name seeds the random numbers, so renaming it would change every sample.
     for (const double u :
          task_.key().uniform(rt::text("picture ", image).c_str(), config_.block_size))
       random_numbers.push_back(static_cast<float>(u));
