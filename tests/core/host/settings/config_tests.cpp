@@ -53,7 +53,7 @@ TEST_CASE_FIXTURE(Workspace, "wrong types and impossible values are refused befo
     CHECK_FALSE(fs::exists(*this / "runs/exp/checkpoints"));
   }
   refuses("run exp.toml --nproc 2", {"2 ranks", "no strategy uses them"});
-  refuses("run exp.toml --nproc 3 --strategy fsdp=2", {"fsdp 2", "3 ranks", "--nproc 2"});
+  refuses("run exp.toml --nproc 3 --strategy fsdp=2", {"fsdp=2", "3 ranks", "--nproc 2"});
 }
 
 TEST_CASE_FIXTURE(Workspace, "a config file that cannot be used names itself") {
