@@ -149,8 +149,7 @@ RowRanges Stream::row_ranges() const {
   int64_t row = 0;
   for (const rt_span& span : rows().spans()) {
     const int64_t sample = owners_ ? (*owners_)[span.sample] : span.sample;
-    if (ranges.empty() || ranges.back().sample != sample)
-      ranges.push_back({sample, row, 0});
+    if (ranges.empty() || ranges.back().sample != sample) ranges.push_back({sample, row, 0});
     ranges.back().count += span.count;
     row += span.count;
   }
