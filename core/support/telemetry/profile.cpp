@@ -4,6 +4,7 @@
 #include <spdlog/spdlog.h>
 #include <torch/csrc/autograd/profiler_kineto.h>
 
+#include "base/error.h"
 #include "device/device.h"
 #include "device/event.h"
 #include "device/span.h"
