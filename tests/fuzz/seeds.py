@@ -14,7 +14,7 @@ import numpy as np
 import safetensors.torch
 import torch
 
-sys.path.append(str(Path(__file__).parents[1] / "peers"))
+sys.path.append(str(Path(__file__).parents[1] / "peers/harness"))
 from conversation_files import PARTS_TEMPLATE, TEMPLATES
 
 Seeds = Iterator[bytes | str]
