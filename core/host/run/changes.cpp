@@ -88,7 +88,7 @@ class Comparison {
   static bool is_new_default(const Difference& difference, const Declared& declared) {
     const rt_option& option = *declared.option;
     if (difference.first != "unset" || option.default_value == nullptr) return false;
-    return to_toml(*Section("", {option}, {}).value(option.name)) == difference.second;
+    return to_toml(default_of(option)) == difference.second;
   }
 
   void compare_settings() {

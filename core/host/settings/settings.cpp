@@ -20,7 +20,7 @@ size_t HostSettings::index_of_choice(const std::string& key) const {
 
 bool HostSettings::has_default_value(const std::string& key) const {
   const auto option = std::ranges::find(declarations(), key, &rt_option::name);
-  return *Section(name(), {*option}, {}).value(key) == *value(key);
+  return default_of(*option) == *value(key);
 }
 
 OptimizerSettings::OptimizerSettings(const RawSection& raw) : HostSettings("optimizer", raw) {

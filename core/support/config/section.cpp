@@ -222,6 +222,10 @@ std::vector<size_t> matching(const Section& section, const std::string& key,
   return found;
 }
 
+Value default_of(const rt_option& option) {
+  return *Section("", {option}, {}).value(option.name);
+}
+
 std::string describe_expected(const rt_option& option) {
   static const std::map<int32_t, std::pair<const char*, const char*>> kNames = {
       {RT_OPTION_BOOL, {"true or false", "true or false"}},

@@ -110,6 +110,9 @@ std::vector<size_t> matching(const Section& section, const std::string& key,
                              const std::string& pattern, const std::vector<std::string>& names,
                              const char* kind);
 
+// Returns the value that an option has when it is not set. The option must declare a default.
+Value default_of(const rt_option& option);
+
 // Returns a text such as "a list of numbers, at least 0".
 std::string describe_expected(const rt_option& option);
 
