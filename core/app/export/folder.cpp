@@ -12,6 +12,7 @@
 
 #include "base/checksum.h"
 #include "base/error.h"
+#include "base/file.h"
 #include "base/text.h"
 #include "model/lora_files.h"
 
@@ -30,7 +31,7 @@ std::string checksum_of_file(const fs::path& path) {
   std::string chunk(std::min<uintmax_t>(kChunkBytes, fs::file_size(path) + 1), '\0'), sums;
   while (file.read(chunk.data(), std::ssize(chunk)) || file.gcount() > 0)
     sums += checksum(std::string_view(chunk).substr(0, file.gcount()));
-  if (!file.eof()) refuse("{}: cannot read it; check its permissions", path.string());
+  if (!file.eof()) throw_unreadable(path, errno);
   return checksum(sums);
 }
 

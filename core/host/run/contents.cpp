@@ -3,6 +3,7 @@
 #include <fstream>
 
 #include "base/checksum.h"
+#include "base/file.h"
 #include "checkpoint/folders.h"
 #include "device/dtype.h"
 #include "formats/archive.h"
@@ -30,7 +31,7 @@ std::string hash_of_file(const fs::path& path) {
   for (const int64_t block : evenly_spread((size + kBlockBytes - 1) / kBlockBytes, kBlocks)) {
     std::string bytes(std::min(kBlockBytes, size - block * kBlockBytes), '\0');
     if (!file.seekg(block * kBlockBytes).read(bytes.data(), std::ssize(bytes)))
-      refuse("{}: cannot read it: {}", path.string(), std::strerror(errno));
+      throw_unreadable(path, errno);
     hashes += checksum(bytes);
   }
   return checksum(hashes);

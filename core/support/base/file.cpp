@@ -22,12 +22,12 @@ namespace {
 
 std::string read_once(const fs::path& path, size_t limit) {
   const std::unique_ptr<FILE, int (*)(FILE*)> file(std::fopen(path.c_str(), "rb"), std::fclose);
-  if (!file) throw_for(errno, RT_BAD_INPUT, path, "read");
+  if (!file) throw_unreadable(path, errno);
   std::string contents;
   std::array<char, 1 << 16> buffer{};
   while (std::feof(file.get()) == 0) {
     contents.append(buffer.data(), std::fread(buffer.data(), 1, buffer.size(), file.get()));
-    if (std::ferror(file.get()) != 0) throw_for(errno, RT_BAD_INPUT, path, "read");
+    if (std::ferror(file.get()) != 0) throw_unreadable(path, errno);
     if (contents.size() > limit) {
       refuse("{}: larger than the limit of {} bytes; is it the right file?", path.string(), limit);
     }
@@ -36,6 +36,10 @@ std::string read_once(const fs::path& path, size_t limit) {
 }
 
 }  // namespace
+
+void throw_unreadable(const fs::path& path, int code) {
+  throw_for(code, RT_BAD_INPUT, path, "read");
+}
 
 std::string read_file(const fs::path& path, size_t limit) {
   std::string contents;

@@ -10,6 +10,10 @@ namespace runtime {
 
 namespace fs = std::filesystem;
 
+// Reports that reading failed with the errno value `code`. It throws a TransientError if a retry
+// may succeed, and otherwise refuses the file as bad input.
+[[noreturn]] void throw_unreadable(const fs::path& path, int code);
+
 // Refuses a file that cannot be read, or is larger than `limit` bytes.
 std::string read_file(const fs::path& path, size_t limit);
 

@@ -5,16 +5,12 @@
 #include <nlohmann/json.hpp>
 
 #include "base/error.h"
+#include "base/file.h"
 #include "device/dtype.h"
 #include "formats/bounds.h"
 
 namespace runtime {
 namespace {
-
-[[noreturn]] void refuse_unreadable(const fs::path& path, int code) {
-  throw Error(RT_BAD_INPUT,
-              fmt::format("{}: cannot read it: {}", path.string(), std::strerror(code)), code);
-}
 
 static_assert(std::endian::native == std::endian::little, "safetensors files are little-endian");
 
@@ -28,11 +24,12 @@ std::string_view bytes_of(const at::Tensor& dense) {
 
 std::string read_header(const fs::path& path) {
   std::ifstream file(path, std::ios::binary);
-  if (!file) refuse_unreadable(path, errno);
+  if (!file) throw_unreadable(path, errno);
   const auto read = [&](char* bytes, uint64_t count) {
-    if (file.read(bytes, static_cast<std::streamsize>(count)).bad()) refuse_unreadable(path, errno);
+    if (file.read(bytes, static_cast<std::streamsize>(count)).bad()) throw_unreadable(path, errno);
   };
-  if (!fs::is_regular_file(path)) refuse("{}: cannot read it: it is no plain file", path.string());
+  if (!fs::is_regular_file(path))
+    refuse("{}: cannot read it: it is not a regular file", path.string());
   uint64_t length = 0;
   read(reinterpret_cast<char*>(&length), sizeof(length));
   if (!file || length > kMaxHeaderBytes || length + sizeof(length) > fs::file_size(path)) {

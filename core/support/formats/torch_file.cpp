@@ -6,6 +6,7 @@
 
 #include "base/checksum.h"
 #include "base/error.h"
+#include "base/file.h"
 #include "base/storage_error.h"
 #include "device/dtype.h"
 #include "formats/bounds.h"
@@ -215,9 +216,7 @@ FileIndex index_torch_file(const fs::path& path) {
   try {
     return TorchFile(path).index();
   } catch (const c10::Error& error) {
-    if (const int code = errno; is_transient(code))
-      throw TransientError(
-          fmt::format("{}: cannot read it: {}", path.string(), std::strerror(code)), code);
+    if (const int code = errno; is_transient(code)) throw_unreadable(path, code);
     refuse_damaged(
         "{}: not a complete PyTorch file ({} bytes); it may be cut short. The cause: {:.120}",
         path.string(), fs::file_size(path), error.what_without_backtrace());

@@ -64,7 +64,7 @@ TEST_CASE_FIXTURE(Workspace, "a safetensors header that makes no sense is refuse
   check(with({{"shape", {kHuge, 3}}, {"dtype", "F4"}}), "impossible shape");
   check(with({{"shape", std::vector<int>(65, 1)}}), "65 dimensions");
   check(with(json::object(), "s.input_ids\0"s), "NUL byte");
-  refuses("run exp.toml data.path=/dev/null", {"/dev/null", "no plain file"});
+  refuses("run exp.toml data.path=/dev/null", {"/dev/null", "not a regular file"});
 }
 
 TEST_CASE_FIXTURE(Workspace, "a PyTorch file that would fill the memory is refused by name") {
