@@ -9,6 +9,7 @@
 #include <cmath>
 #include <list>
 #include <ranges>
+
 #include "preflight/row_probe.h"
 
 namespace runtime {
@@ -65,7 +66,7 @@ struct RowCheck {
   struct Variant {
     Variant(RowProbe given, const RowCheck& check)
         : probe(std::move(given)),
-          inputs(check.batch, check.key, check.training, {*check.layout, probe}) {}
+          inputs(check.batch, check.key, check.training, {check.layout, probe}) {}
 
     RowProbe probe;
     PassInputs inputs;
@@ -104,22 +105,20 @@ struct RowCheck {
     for (int32_t unit = 0; unit < std::ssize(model.blueprint().units); ++unit) {
       const rt_unit& declared = model.blueprint().units[unit];
       for (const int32_t index : parameters_of(declared))
-        layout->parameter(index).value = random_weight(layout->parameter(index), trial);
+        layout.parameter(index).value = random_weight(layout.parameter(index), trial);
       for (Variant& variant : variants) run_unit(unit, variant);
       for (const Variant& variant : variants | std::views::drop(1)) {
         if (const auto what = variant.probe.first_difference(variants.front().probe, tolerance))
           return fmt::format("in unit {}, {} depends on which rows a rank has", declared.name,
                              *what);
       }
-      for (const int32_t index : parameters_of(declared)) layout->parameter(index).value.reset();
+      for (const int32_t index : parameters_of(declared)) layout.parameter(index).value.reset();
     }
     return std::nullopt;
   }
 
-  // Describes how the model mixes rows, if it does. Throws if it cannot run in this dtype.
-  std::optional<std::string> find_mixing(c10::ScalarType type) {
-    const DeviceOverride in_type([type](Device& d) { d.compute_type = type; });
-    layout.emplace(model, std::span<const int32_t>(), device());
+  // Describes how the model mixes rows, if it does. Throws if the model cannot run at all.
+  std::optional<std::string> find_mixing() const {
     std::optional<std::string> found;
     try {
       // Rounding can flip a discrete choice such as a router's, but not in every trial.
@@ -137,24 +136,30 @@ struct RowCheck {
     return found;
   }
 
-  // Tries fp32 first, where rounding hides the least. A plugin's kernel may not support it.
-  std::optional<std::string> find_mixing() {
-    const c10::NoGradGuard no_autograd;
-    const at::NoTF32Guard no_tf32;
-    try {
-      return find_mixing(at::kFloat);
-    } catch (const Error&) {
-      if (device().compute_type == at::kFloat) throw;
-      return find_mixing(device().compute_type);
-    }
-  }
-
   const Model& model;
-  MicroBatch batch;
+  const MicroBatch& batch;
   RandomKey key;
   bool training;
-  mutable std::optional<Layout> layout{};  // Only the running unit has weights.
+  Layout& layout;  // Only the running unit has weights.
 };
+
+// Tries fp32 first, where rounding hides the least. A plugin's kernel may not support it.
+std::optional<std::string> find_mixing(const Model& model, const MicroBatch& batch, RandomKey key,
+                                       bool training) {
+  const c10::NoGradGuard no_autograd;
+  const at::NoTF32Guard no_tf32;
+  const auto find_in = [&](c10::ScalarType type) {
+    const DeviceOverride in_type([type](Device& d) { d.compute_type = type; });
+    Layout layout(model, std::span<const int32_t>(), device());
+    return RowCheck{model, batch, key, training, layout}.find_mixing();
+  };
+  try {
+    return find_in(at::kFloat);
+  } catch (const Error&) {
+    if (device().compute_type == at::kFloat) throw;
+    return find_in(device().compute_type);
+  }
+}
 
 }  // namespace
 
@@ -163,11 +168,11 @@ void check_rows_stay_apart(Job& job, bool training) {
   if (mesh.size(kRowAxes) == 1 || mesh.rank() != 0 || !job.experiment.run.check_rows) return;
   const Model& model = job.model;
   Loader::Source data = training ? job.training_data() : job.validation_data();
-  RowCheck check{model, first_samples(model.blueprint(), data),
-                 job.key(training ? "training draws" : "validation draws"), training};
+  const MicroBatch batch = first_samples(model.blueprint(), data);
+  const RandomKey key = job.key(training ? "training draws" : "validation draws");
   std::optional<std::string> found;
   try {
-    found = check.find_mixing();
+    found = find_mixing(model, batch, key, training);
   } catch (const Error& error) {
     throw Error(error.exit_status(),
                 fmt::format("{}\nThis was in the start-up check of the model's rows, which uses "
