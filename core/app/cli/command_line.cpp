@@ -6,6 +6,7 @@
 
 #include <fmt/ranges.h>
 #include <runtime/abi.h>
+
 #include "base/error.h"
 #include "base/escape.h"
 #include "base/paths.h"

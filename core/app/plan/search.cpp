@@ -1,6 +1,7 @@
 #include "plan/search.h"
 
 #include <numeric>
+
 #include "bindings/host_table.h"
 
 namespace runtime {

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <string>
+
 #include "settings/settings.h"
 
 namespace runtime {

@@ -9,6 +9,7 @@
 #include <thread>
 #include <tuple>
 #include <vector>
+
 #include "base/handle.h"
 
 namespace runtime {

@@ -61,7 +61,6 @@ Manifest describe_run(Job& job, const std::optional<Manifest>& resumed, bool wit
   Manifest start{.dataset_size = planner.epoch_size(),
                  .run_dir = fs::weakly_canonical(fs::absolute(job.experiment.run.dir)),
                  .settings = job.experiment.pinned_to(job.model.settings()).settings(),
-
                  .split = job.split()};
   if (with_hashes) {
     start.sources = hash_sources(job.model, job.world);

@@ -5,6 +5,7 @@
 #include <mutex>
 
 #include <utility>
+
 #include "base/error.h"
 
 namespace runtime {

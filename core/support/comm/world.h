@@ -8,6 +8,7 @@
 #include <vector>
 
 #include <memory>
+
 #include "base/error.h"
 #include "comm/watchdog/flight_recorder.h"
 

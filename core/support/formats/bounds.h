@@ -4,6 +4,7 @@
 #include <string_view>
 
 #include <string>
+
 #include "base/file.h"
 #include "base/shape.h"
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <map>
+
 #include "ops/layers.h"
 
 namespace runtime {

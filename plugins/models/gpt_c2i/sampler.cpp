@@ -50,7 +50,6 @@ Sampler::Sampler(const Predictor& model, const rt::Options& options, const rt::T
       task_(task),
       per_class_(options.get<int64_t>("per_class")),
       batch_size_(options.get<int64_t>("batch_samples")),
-
       cfg_interval_(options.get<int64_t>("cfg_interval")),
       cfg_scale_(options.get<double>("cfg_scale")),
       sample_token_(options),

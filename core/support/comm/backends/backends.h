@@ -6,6 +6,7 @@
 #include <chrono>
 #include <string>
 #include <vector>
+
 #include "comm/watchdog/flight_recorder.h"
 
 namespace runtime {
