@@ -1,5 +1,7 @@
 #include "tower.h"
 
+#include <cmath>
+
 namespace flux {
 namespace {
 
@@ -93,8 +95,11 @@ Tensor Tower::normalize_heads(const Stream& rows, const Tensor& x, const rt::Nor
 
 Tensor Tower::attend(const Pass& pass, const Tokens& tokens,
                      const std::array<Tensor, 3>& projected) const {
+  // This is the default scale. If it is left unset here, GCC 14 wrongly warns about it.
+  const double scale = 1 / std::sqrt(static_cast<double>(dimensions.attention_head_dim));
   return rt::attention(tokens.all, projected[0], projected[1], projected[2],
                        {.head_size = dimensions.attention_head_dim,
+                        .scale = scale,
                         .cos = pass.read("cos"),
                         .sin = pass.read("sin"),
                         .table_rows = rt::arange(tokens.all.info().whole_rows, RT_INT64),
