@@ -37,6 +37,8 @@ set_target_properties(gpu_calls PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURR
 # The C++ and the Python tests both run the program with these.
 add_library(disk_faults MODULE harness/disk_faults.c)
 target_link_libraries(disk_faults PRIVATE ${CMAKE_DL_LIBS})
+# ThreadSanitizer opens files while it holds its own locks, so an instrumented `open` can deadlock.
+target_compile_options(disk_faults PRIVATE -fno-sanitize=all)
 add_library(fork_server MODULE harness/fork_server.c)
 target_link_libraries(fork_server PRIVATE ${CMAKE_DL_LIBS})
 add_executable(fork_client harness/fork_client.c)
