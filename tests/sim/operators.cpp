@@ -1,5 +1,6 @@
 #include "operators.h"
 
+#include <ATen/Context.h>
 #include <ATen/core/LegacyTypeDispatch.h>
 #include <ATen/core/dispatch/Dispatcher.h>
 #include <ATen/ops/empty.h>
@@ -15,6 +16,11 @@ namespace {
 
 using c10::DispatchKey;
 using c10::IValue;
+
+// Attention takes its unfused path on these GPUs. With the CPU on it too, both round alike.
+[[gnu::constructor]] void unfuse_cpu_attention() {
+  at::globalContext().setSDPUseFlash(false);
+}
 
 std::map<std::string, Compute>& rules() {
   static auto& only = *new std::map<std::string, Compute>;

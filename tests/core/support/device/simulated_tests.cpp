@@ -159,12 +159,22 @@ TEST_CASE_FIXTURE(Workspace, "simulated GPUs: LoRA matches the CPU") {
   cpu.check_narrow(kBf16, "--nproc 2 --strategy fsdp");
 }
 
-TEST_CASE_FIXTURE(Workspace, "simulated GPUs: FP8 and FP4 match their emulation on the CPU") {
-  // In fp32 both sides cast the same numbers, so the casts and their scales must agree closely.
+// One bit of difference ahead of a cast can move an element to the next code, which no tolerance of
+// fp32 allows for. So both sides use the same arithmetic: plain ATen, and no clipping by a norm.
+TEST_CASE_FIXTURE(Workspace, "simulated GPUs: emulated FP8 and FP4 give the CPU's bits") {
+  program = "runtime-sim";
   for (const std::string recipe : {"fp8=delayed", "fp8=block", "fp4=nvfp4"}) {
-    CpuRun(*this, "precision.emulate=true precision.statistics_every_steps=2 precision." + recipe)
-        .check_fp32("");
+    INFO(recipe);
+    const std::string settings =
+        "run.fused_kernels=false optimizer.clip_norm=0 precision.compute=fp32 "
+        "precision.emulate=true precision.statistics_every_steps=2 precision." +
+        recipe;
+    CHECK((read_checkpoint(train_simulated(*this, settings), 3) ==
+           read_checkpoint(train(settings + " run.device=cpu run.threads=1"), 3)));
   }
+}
+
+TEST_CASE_FIXTURE(Workspace, "simulated GPUs: FP8 and FP4 match their emulation on the CPU") {
   CpuRun cpu(*this, "");
   const std::string narrow = kBf16.settings + " precision.";
   for (const auto& [format, layout] : std::vector<std::pair<Format, std::string>>{
