@@ -1,4 +1,4 @@
-"""Measures scaling, per-operator overhead, data loading waits and growth, on the CPU."""
+"""Measures scaling, overlap, per-operator overhead, data loading waits and growth, on the CPU."""
 
 import argparse
 import sys
@@ -7,6 +7,7 @@ from pathlib import Path
 
 import growth
 import operators
+import overlap
 import scaling
 import waiting
 from options import add_common_options, at_least, check_names
@@ -14,6 +15,7 @@ from sides import SideFailed
 
 BENCHMARKS = {
     "scaling": scaling.measure,
+    "overlap": overlap.measure,
     "operators": operators.measure,
     "data": waiting.measure,
     "growth": growth.measure,
@@ -24,6 +26,10 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("benchmarks", nargs="*", help=f"default: {' '.join(BENCHMARKS)}")
     parser.add_argument("--rounds", type=at_least(1), default=3, help="default: 3")
+    parser.add_argument(
+        "--strategies", nargs="+", choices=scaling.STRATEGIES, help="for scaling and overlap"
+    )
+    parser.add_argument("--without-peer", action="store_true", help="for scaling and overlap")
     add_common_options(parser)
     arguments = parser.parse_args()
     check_names(parser, arguments.benchmarks, BENCHMARKS)

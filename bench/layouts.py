@@ -14,7 +14,6 @@ from torch.distributed.tensor import DTensor
 from torch.distributed.tensor.parallel import ColwiseParallel, RowwiseParallel, parallelize_module
 from torch.nn.functional import cross_entropy
 from torch.nn.utils import clip_grad_norm_, clip_grads_with_norm_, get_total_norm
-from workloads import PIPELINE_MICRO_BATCH
 
 
 def esm_model(peer: Peer) -> Any:
@@ -35,8 +34,12 @@ class Plain:
         self.peer = peer
         self.groups = [peer.trainable()]  # this rank's parameters, for the optimizer
 
-    def backward(self, batch: Sample) -> None:
-        self.peer.loss(batch).backward()
+    def backward(self, batch: Sample, micro_batch_samples: int) -> None:
+        if not micro_batch_samples:
+            self.peer.loss(batch).backward()
+            return
+        for parts in zip(*(t.split(micro_batch_samples) for t in batch.values()), strict=True):
+            self.peer.loss(dict(zip(batch, parts, strict=True))).backward()
 
     def clip(self, limit: float) -> None:
         clip_grad_norm_(self.groups[0], limit)
@@ -118,13 +121,13 @@ class Pp(Plain):
         self.groups = [list(self.half.parameters())]
         self.schedule: Any = None
 
-    def backward(self, batch: Sample) -> None:
+    def backward(self, batch: Sample, micro_batch_samples: int) -> None:
         if self.schedule is None:  # the import would add to the other layouts' time to start
             from torch.distributed.pipelining import PipelineStage, Schedule1F1B
 
             self.schedule = Schedule1F1B(
                 PipelineStage(self.half, dist.get_rank(), 2, self.tied.device),
-                len(batch["labels"]) // PIPELINE_MICRO_BATCH,
+                len(batch["labels"]) // micro_batch_samples,
                 lambda logits, labels: cross_entropy(logits.flatten(0, 1), labels.flatten()),
             )
         if self.first:

@@ -104,7 +104,7 @@ def main() -> None:
             inputs = {k: t.pin_memory().cuda(non_blocking=True) for k, t in inputs.items()}
         traced = workload.traced and step == workload.steps and rank == 0
         with tracing(arguments.folder / TRACE) if traced else nullcontext():
-            layout.backward(inputs)
+            layout.backward(inputs, workload.micro_batch_samples)
             layout.clip(clip_norm)
             optimizer.step()
             optimizer.zero_grad()

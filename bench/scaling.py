@@ -8,37 +8,40 @@ from layouts import LAYOUTS
 from report import check_same_work, print_table, typical
 from sides import RUNTIME, STOCK
 from turns import Case, in_turns
-from workloads import workloads
+from workloads import PIPELINE_MICRO_BATCH, Workload, workloads
 
 STRATEGIES = ["ddp", "fsdp", "megatron_fsdp", "tp", "cp", "pp"]
 SIDES = {RUNTIME: "runtime", STOCK: "PyTorch"}
 
 
+def alone(pair: Workload) -> Workload:
+    return replace(pair, strategy="none")
+
+
 def measure(arguments: Namespace, folder: Path) -> None:
-    pair = replace(workloads("cpu")["esm2"], timed_steps=4)
-    alone = replace(pair, strategy="none", batch_samples=pair.batch_samples // pair.ranks)
+    esm2 = replace(workloads("cpu")["esm2"], timed_steps=4)
+    pairs = [
+        replace(esm2, strategy=name, micro_batch_samples=PIPELINE_MICRO_BATCH * (name == "pp"))
+        for name in arguments.strategies or STRATEGIES
+    ]
     cases = [
         Case(workload, side)
-        for workload in [alone, *(replace(pair, strategy=name) for name in STRATEGIES)]
+        for workload in dict.fromkeys(w for pair in pairs for w in (alone(pair), pair))
         for side in SIDES
-        if side == RUNTIME or workload.strategy in LAYOUTS
+        if side == RUNTIME or (workload.strategy in LAYOUTS and not arguments.without_peer)
     ]
     runs = in_turns(cases, arguments, folder)
-    on_two = {f"{c.side} {c.workload.strategy}": runs[c] for c in cases if c.workload != alone}
-    check_same_work(on_two, [int(step["tokens"]) for step in runs[Case(pair)][0].steps])
+    named = {f"{c.side} {c.workload.strategy}": runs[c] for c in cases}
+    check_same_work(named, [int(step["tokens"]) for step in runs[cases[0]][0].steps])
 
-    columns = {}
+    columns: dict[str, dict[str, str]] = {}
     for side, label in SIDES.items():
-        seconds = {
-            case.workload.strategy: typical(case.workload, runs[case], "step_seconds")
-            for case in cases
-            if case.side == side
-        }
-        columns[f"{label}, s a step"] = {name: f"{s:.3g}" for name, s in seconds.items()}
-        columns[f"{label}, efficiency"] = {
-            name: f"{seconds['none'] / s:.0%}" for name, s in seconds.items() if name != "none"
-        }
-    title = (
-        f"scaling: esm2, {alone.batch_samples} samples on one rank and {pair.batch_samples} on two"
-    )
-    print_table(title, columns, {"none": "one rank"} | {name: f"`{name}`" for name in STRATEGIES})
+        for pair in (pair for pair in pairs if Case(pair, side) in runs):
+            one, two = (
+                typical(w, runs[Case(w, side)], "step_seconds") for w in (alone(pair), pair)
+            )
+            cells = {"one rank": f"{one:.3g} s", "two": f"{two:.3g} s"}
+            for column, cell in (cells | {"efficiency": f"{one / two / pair.ranks:.0%}"}).items():
+                columns.setdefault(f"{label}, {column}", {})[pair.strategy] = cell
+    title = f"scaling: esm2, {esm2.batch_samples} samples a step"
+    print_table(title, columns, {pair.strategy: f"`{pair.strategy}`" for pair in pairs})

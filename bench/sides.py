@@ -8,13 +8,14 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 
 from models import Model
-from workloads import EXPERIMENT, PIPELINE_MICRO_BATCH, ROOT, Workload
+from nodes import ADDRESSES, INTERFACE, Nodes
+from workloads import EXPERIMENT, ROOT, Workload
 
 RUNTIME, STOCK, TUNED = "runtime", "stock", "tuned"
 BUILD = Path(os.environ.get("CPU_BUILD", ROOT / "build"))
@@ -60,23 +61,32 @@ def runtime_command(model: Model, device: str, folder: Path) -> list[str]:
     return command
 
 
-def workload_command(workload: Workload, samples: Path, folder: Path) -> list[str]:
+def workload_command(workload: Workload, samples: Path, folder: Path, nodes: int = 1) -> list[str]:
     command = runtime_command(workload.model, workload.device, folder)
     command += [f"data.plugin={workload.dataset}", f"data.path={samples}"]
     command += [f"train.steps={workload.steps}", f"train.batch_samples={workload.batch_samples}"]
     if workload.dataset in INDEXED_DATASETS:  # so that every run starts cold
         command.append(f"data.cache_dir={folder / 'cache'}")
-    if workload.strategy == "pp":
-        command.append(f"train.micro_batch_samples={PIPELINE_MICRO_BATCH}")
+    if workload.micro_batch_samples:
+        command.append(f"train.micro_batch_samples={workload.micro_batch_samples}")
     if workload.traced:
         command += [f"profile.first_step={workload.steps}", "profile.steps=1"]
-    layout = [f"--nproc={workload.ranks}", f"--strategy={workload.strategy}"]
-    return [*command, *workload.settings, *layout]
+    placed = [f"--nproc={workload.ranks // nodes}"] + [f"--nnodes={nodes}"] * (nodes > 1)
+    return [*command, *workload.settings, *placed, f"--strategy={workload.strategy}"]
 
 
-def commands(side: str, workload: Workload, samples: Path, folder: Path) -> list[list[str]]:
-    if side == RUNTIME:
+def commands(
+    side: str, workload: Workload, samples: Path, folder: Path, nodes: Nodes | None = None
+) -> list[list[str]]:
+    if side == RUNTIME and nodes is None:
         return [workload_command(workload, samples, folder)]
+    if side == RUNTIME:
+        command = workload_command(workload, samples, folder, nodes=workload.ranks)
+        command.append(f"--master-addr={ADDRESSES[0]}")
+        return [
+            ["taskset", "--cpu-list", str(core), *command, f"--node-rank={node}"]
+            for node, core in enumerate(sorted(os.sched_getaffinity(0))[: workload.ranks])
+        ]
     described = folder / "workload.pickle"
     described.write_bytes(pickle.dumps(workload))
     peer = [sys.executable, str(ROOT / "bench/peer.py"), str(described), str(samples), str(folder)]
@@ -84,18 +94,26 @@ def commands(side: str, workload: Workload, samples: Path, folder: Path) -> list
     return [[*peer, f"--rank={rank}"] for rank in range(workload.ranks)]
 
 
-def run_once(side: str, workload: Workload, samples: Path, parent: Path) -> Run:
+def run_once(
+    side: str, workload: Workload, samples: Path, parent: Path, nodes: Nodes | None = None,
+    watch: Callable[[int], None] | None = None,
+) -> Run:
+    """With `nodes`, each rank runs on one of them. `watch` often gets the number of steps done."""
     folder = Path(tempfile.mkdtemp(prefix=f"{workload.name}-{side}-", dir=parent))
     metrics, log = folder / "metrics.jsonl", folder / "output.txt"
-    environment = os.environ | {"GLOO_SOCKET_IFNAME": "lo", "NCCL_SOCKET_IFNAME": "lo"}
+    interface = "lo" if nodes is None else INTERFACE
+    environment = os.environ | {"GLOO_SOCKET_IFNAME": interface, "NCCL_SOCKET_IFNAME": interface}
     environment |= {"OMP_NUM_THREADS": "1"} if workload.device == "cpu" else {}
     environment |= KEEP_MEMORY if side == TUNED else {}
     cores = on_cores(workload.ranks) if workload.device == "cpu" else nullcontext()
     started, first_step_seconds = time.perf_counter(), None
     with cores, log.open("w") as output:
+        launched = commands(side, workload, samples, folder, nodes)
+        if nodes is not None:
+            launched = [nodes.on(rank, command) for rank, command in enumerate(launched)]
         processes = [
             subprocess.Popen(command, env=environment, stdout=output, stderr=output)
-            for command in commands(side, workload, samples, folder)
+            for command in launched
         ]
     try:
         while (statuses := {process.poll() for process in processes}) != {0}:
@@ -105,7 +123,9 @@ def run_once(side: str, workload: Workload, samples: Path, parent: Path) -> Run:
                 raise SideFailed(f"statuses {statuses} after {elapsed:.0f} s\n{ending}")
             if first_step_seconds is None and metrics.exists() and metrics.stat().st_size > 0:
                 first_step_seconds = elapsed
-            time.sleep(0.02 if first_step_seconds is None else 0.5)
+            if watch is not None and first_step_seconds is not None:
+                watch(metrics.read_text().count("\n"))
+            time.sleep(0.02 if first_step_seconds is None else 0.1 if watch else 0.5)
     finally:
         for process in processes:
             process.kill()

@@ -66,6 +66,7 @@ class Workload:
     warmup_steps: int
     timed_steps: int
     strategy: str = "fsdp"  # "none" takes one rank
+    micro_batch_samples: int = 0  # 0 for all of a rank's samples
     dataset: str = "tensors"  # the peers read no other
     settings: tuple[str, ...] = ()  # further keys for the runtime
     traced: bool = False  # the last step, into TRACE

@@ -49,19 +49,19 @@ class Work final : public c10d::Work {
   Work(std::shared_ptr<Communicator> communicator, const Operation& operation)
       : communicator_(std::move(communicator)),
         started_(communicator_->start(operation)),
-        kept_{operation.input, operation.output} {}
+        kept_(operation) {}
 
   bool wait(std::chrono::milliseconds /*timeout*/) override {
     make_stream_wait(current_stream(), started_.end);
     communicator_->finish(started_.number);
-    kept_.clear();
+    kept_ = {};
     return true;
   }
 
  private:
   std::shared_ptr<Communicator> communicator_;
   Communicator::Started started_;
-  Tensors kept_;
+  Operation kept_;
 };
 
 class Nccl final : public c10d::Backend {
@@ -89,6 +89,21 @@ class Nccl final : public c10d::Backend {
     const std::string signature = signature_of("all_gather", whole);
     return c10::make_intrusive<Work>(collectives_, Operation{"all_gather", signature, signature,
                                                              part, whole, false, concatenate});
+  }
+
+  Pending alltoall(Tensors& outputs, Tensors& inputs,
+                   const c10d::AllToAllOptions& /*options*/) override {
+    for (const Tensors* list : {&outputs, &inputs}) {
+      if (std::ssize(*list) != size_)
+        violate(Rule::kRejectedArguments, "`all_to_all` got {} tensors, expected {}", list->size(),
+                size_);
+      for (const at::Tensor& tensor : *list) signature_of("all_to_all", tensor);
+    }
+    return c10::make_intrusive<Work>(collectives_, Operation{.name = "all_to_all",
+                                                             .signature = "all_to_all",
+                                                             .peers_signature = "all_to_all",
+                                                             .inputs = inputs,
+                                                             .outputs = outputs});
   }
 
   // NCCL has no tags.

@@ -28,6 +28,14 @@ at::Tensor unpack(std::span<const uint8_t> bytes, c10::ScalarType type) {
   return data;
 }
 
+void deliver(std::span<const uint8_t> bytes, const at::Tensor& output, const std::string& which) {
+  if (bytes.size() != output.nbytes()) {
+    violate(Rule::kDeadlock, "in {}, a rank sends {} bytes where this one expects {}", which,
+            bytes.size(), output.nbytes());
+  }
+  if (!bytes.empty()) std::memcpy(host_view(output).data_ptr(), bytes.data(), bytes.size());
+}
+
 bool overlap(const at::Tensor& a, const at::Tensor& b) {
   if (!a.defined() || !b.defined()) return false;
   const auto *first = static_cast<const char*>(a.const_data_ptr()),
@@ -69,6 +77,12 @@ Communicator::Started Communicator::start(Operation operation) {
   const Tick tick = enqueue(stream_);
   if (operation.input.defined()) use_tensor(operation.input, {operation.name, tick, false});
   if (operation.output.defined()) use_tensor(operation.output, {operation.name, tick, true});
+  for (const at::Tensor& input : operation.inputs) {
+    counts().bytes_in_collectives += static_cast<int64_t>(input.nbytes());
+    use_tensor(input, {operation.name, tick, false});
+  }
+  for (const at::Tensor& output : operation.outputs)
+    use_tensor(output, {operation.name, tick, true});
   return enqueue_operation(std::move(operation));
 }
 
@@ -88,6 +102,8 @@ Communicator::Started Communicator::enqueue_operation(Operation operation) {
     at::Tensor share =
         operation.input.defined() ? host_view(operation.input).view(-1) : at::Tensor();
     if (operation.scatters) share = share.view({std::ssize(members_), -1})[i];
+    if (!operation.inputs.empty() && operation.inputs[i].numel() > 0)
+      share = host_view(operation.inputs[i]);
     if (members_[i] != own_rank_) {
       mailbox_.post(subject(number), members_[i], pack(operation.signature, share));
     } else if (share.defined() && operation.output.defined()) {
@@ -120,6 +136,10 @@ void Communicator::finish_oldest() {
               "{} is {} on rank {}, but {} on rank {}. NCCL pairs a communicator's operations by "
               "their order and buffers no send, so start them in one order",
               which, operation.signature, own_rank_, signature, member);
+    }
+    if (!operation.outputs.empty()) {
+      deliver(std::span(message).subspan(signature.size() + 1),
+              operation.outputs[std::ranges::find(members_, member) - members_.begin()], which);
     }
     if (!operation.output.defined()) continue;
     given.push_back(

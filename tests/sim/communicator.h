@@ -20,6 +20,8 @@ struct Operation {
   bool scatters = false;
   // Fills the output's view from what each member gave, in their order.
   std::function<void(const at::Tensor& output, const std::vector<at::Tensor>& given)> combine;
+  // An all-to-all has a tensor for each member, in place of `input` and `output`.
+  std::vector<at::Tensor> inputs{}, outputs{};
 };
 
 class Communicator {

@@ -67,7 +67,8 @@ struct Checked<Member, Result (*Table::*)(Arguments...)> {
     return std::is_same_v<Result, rt_error*> &&
            !std::is_same_v<Checked, Checked<&rt_host::error_create>> &&
            !std::is_same_v<Checked, Checked<&rt_host::work_wait>> &&
-           !std::is_same_v<Checked, Checked<&rt_host::function_apply>>;
+           !std::is_same_v<Checked, Checked<&rt_host::function_apply>> &&
+           !std::is_same_v<Checked, Checked<&rt_matmuls_extension::replace>>;
   }
 
   static inline Result (*unchecked)(Arguments...) = nullptr;

@@ -42,6 +42,7 @@ void add_handle_checks(rt_host& host) {
   RUNTIME_TAKING_NULL(RUNTIME_CHECK)
   takes_null = false;
   RUNTIME_OTHERS(RUNTIME_CHECK)
+#undef RUNTIME_CHECK
 }
 
 }  // namespace runtime

@@ -9,19 +9,63 @@
 namespace runtime {
 namespace {
 
-const rt_errors_extension* errors_extension() {
+#define RUNTIME_CHECK(name) add_checks<&decltype(table)::name>(table, #name)
+
+const void* errors() {
   static rt_errors_extension table{sizeof(table),
                                    [](const rt_error* error) { return error->system_code; }};
-  add_checks<&rt_errors_extension::system_code>(table, "system_code");
+  RUNTIME_CHECK(system_code);
   return &table;
 }
+
+const void* transfers() {
+  static rt_transfers_extension table = transfers_extension();
+  RUNTIME_CHECK(all_to_all);
+  RUNTIME_CHECK(message_group);
+  RUNTIME_CHECK(send_message);
+  RUNTIME_CHECK(receive_message);
+  RUNTIME_CHECK(wait_for_message);
+  return &table;
+}
+
+const void* deferral() {
+  static rt_deferral_extension table = deferral_extension();
+  RUNTIME_CHECK(step_backward_inputs);
+  RUNTIME_CHECK(step_backward_weights);
+  RUNTIME_CHECK(pass_defer);
+  RUNTIME_CHECK(run_deferred);
+  return &table;
+}
+
+const void* matmuls() {
+  static rt_matmuls_extension table = matmuls_extension();
+  RUNTIME_CHECK(describe);
+  RUNTIME_CHECK(replace);
+  RUNTIME_CHECK(forward);
+  RUNTIME_CHECK(input_gradient);
+  RUNTIME_CHECK(parameter_gradients);
+  return &table;
+}
+
+const void* attachments() {
+  static rt_attachments_extension table = attachments_extension();
+  RUNTIME_CHECK(find);
+  RUNTIME_CHECK(attach);
+  return &table;
+}
+
+#undef RUNTIME_CHECK
 
 }  // namespace
 
 void add_extension_lookup(rt_host& host) {
   host.extension = [](const char* name) -> const void* {
     static const std::map<std::string_view, const void*> extensions{
-        {RT_ERRORS_EXTENSION, errors_extension()}};
+        {RT_ERRORS_EXTENSION, errors()},
+        {RT_TRANSFERS_EXTENSION, transfers()},
+        {RT_DEFERRAL_EXTENSION, deferral()},
+        {RT_MATMULS_EXTENSION, matmuls()},
+        {RT_ATTACHMENTS_EXTENSION, attachments()}};
     const auto found = extensions.find(required_text(name, "an extension's name"));
     return found != extensions.end() ? found->second : nullptr;
   };

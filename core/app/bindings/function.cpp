@@ -1,8 +1,8 @@
 // Implements custom autograd functions, whose forward and backward come from a plugin.
+#include "bindings/function.h"
+
 #include "bindings/probes.h"
 #include "bindings/tables.h"
-#include "ops/differentiable.h"
-#include "plugin/call.h"
 #include "plugin/tensor_handle.h"
 
 namespace runtime {
@@ -32,33 +32,16 @@ Tensors call(const CallSite& site, rt_error* (*direction)(void*, rt_tensor* cons
   return tensors;
 }
 
-void apply_function(const rt_function& function, rt_tensor* const* handles, rt_tensor** out) {
-  const CallSite caller = PluginCall::current().value_or(CallSite{"unknown"});
-  const CallSite backward{caller.plugin, "a function's backward pass", caller.subject};
-  const std::shared_ptr<void> state(function.state, [=](void* pointer) {
-    PluginCall::destroy({caller.plugin, "a function's destroy", caller.subject}, function.destroy,
-                        pointer);
-  });
-  if (function.forward == nullptr || function.backward == nullptr) {
-    fail("a function needs forward and backward");
-  }
+void apply_function(const PluginFunction& function, rt_tensor* const* handles, rt_tensor** out) {
   Tensors inputs;
-  for (const rt_tensor* handle : span_of(handles, function.input_count)) {
+  for (const rt_tensor* handle : span_of(handles, function.declared().input_count)) {
     inputs.push_back(for_any_operator(handle));
   }
-  const auto record = function.collective != 0 ? differentiable_collective : differentiable;
   const auto apply = [&](const Tensors& given) {
-    return record(
-        given,
-        [&] {
-          Tensors results = call({caller.plugin, "a function's forward pass"}, function.forward,
-                                 state.get(), given, function.output_count);
-          if (!std::ranges::all_of(results, &at::Tensor::defined))
-            fail("a function left an output null");
-          return ForwardResult{std::move(results)};
-        },
-        [function, state, backward](const Tensors& /*saved*/, const Tensors& gradients) {
-          return call(backward, function.backward, state.get(), gradients, function.input_count);
+    return function.record(
+        given, [&] { return ForwardResult{function.forward(given)}; },
+        [function](const Tensors& /*saved*/, const Tensors& gradients) {
+          return function.backward(gradients);
         });
   };
   const Tensors outputs =
@@ -68,9 +51,32 @@ void apply_function(const rt_function& function, rt_tensor* const* handles, rt_t
 
 }  // namespace
 
+PluginFunction::PluginFunction(const rt_function* function)
+    : function_(widen(function)),
+      caller_(PluginCall::current().value_or(CallSite{"unknown"})),
+      state_(function_.state, [caller = caller_, destroy = function_.destroy](void* pointer) {
+        PluginCall::destroy({caller.plugin, "a function's destroy", caller.subject}, destroy,
+                            pointer);
+      }) {
+  if (function_.forward == nullptr || function_.backward == nullptr)
+    fail("a function needs forward and backward");
+}
+
+Tensors PluginFunction::forward(const Tensors& inputs) const {
+  Tensors results = call({caller_.plugin, "a function's forward pass"}, function_.forward,
+                         state_.get(), inputs, function_.output_count);
+  if (!std::ranges::all_of(results, &at::Tensor::defined)) fail("a function left an output null");
+  return results;
+}
+
+Tensors PluginFunction::backward(const Tensors& gradients) const {
+  return call({caller_.plugin, "a function's backward pass", caller_.subject}, function_.backward,
+              state_.get(), gradients, function_.input_count);
+}
+
 void add_function_apply(rt_host& host) {
   host.function_apply = [](const rt_function* function, rt_tensor* const* inputs, rt_tensor** out) {
-    return guard([&] { apply_function(widen(function), inputs, out); });
+    return guard([&] { apply_function(PluginFunction(function), inputs, out); });
   };
 }
 

@@ -87,7 +87,8 @@ void add_layout_functions(rt_host& host) {
   host.layout_unit = [](rt_layout* layout, int32_t unit, rt_local_unit* out) {
     return guard([&] {
       fill(out, {.present = layout_of(layout).has_unit(unit) ? 1 : 0,
-                 .has_backward = layout_of(layout).model().has_backward(unit) ? 1 : 0});
+                 .has_backward = layout_of(layout).model().has_backward(unit) ? 1 : 0,
+                 .flops = layout_of(layout).flops_of(unit)});
     });
   };
   host.layout_group = [](rt_layout* layout, uint32_t axes, const char* channel, rt_group** out) {

@@ -3,6 +3,7 @@
 
 #include "bindings/tables.h"
 #include "device/dtype.h"
+#include "plugin/call.h"
 #include "plugin/tensor_handle.h"
 
 namespace runtime {
@@ -86,6 +87,27 @@ void add_stream_functions(rt_host& host) {
 }
 
 }  // namespace
+
+rt_attachments_extension attachments_extension() {
+  return {sizeof(rt_attachments_extension),
+          [](rt_pass* pass, const rt_stream* stream, const void* key) {
+            const auto& attachments = pass_of(pass).stream(stream).attachments();
+            const auto found = attachments.find(key);
+            return found != attachments.end() ? found->second.get() : nullptr;
+          },
+          [](rt_pass* pass, const rt_stream* stream, const void* key, void* data,
+             void (*destroy)(void*)) {
+            return guard([&] {
+              auto& attachments = pass_of(pass).stream(stream).attachments();
+              if (attachments.contains(key)) fail("the stream has an attachment under that key");
+              const CallSite caller = PluginCall::current().value_or(CallSite{"unknown"});
+              attachments[key] = {data, [=](void* pointer) {
+                                    PluginCall::destroy({caller.plugin, "an attachment's destroy"},
+                                                        destroy, pointer);
+                                  }};
+            });
+          }};
+}
 
 void add_pass_functions(rt_host& host) {
   host.pass_describe = [](const rt_pass* pass, rt_pass_info* out) {

@@ -24,11 +24,21 @@ Carry& carry_of(rt_step* step, int32_t micro_batch, int32_t side) {
 
 }  // namespace
 
+rt_deferral_extension deferral_extension() {
+  return {sizeof(rt_deferral_extension), run_unit<&Step::backward_inputs>,
+          run_unit<&Step::backward_weights>,
+          [](rt_pass* pass) {
+            return guard([&] { static_cast<Pass*>(pass)->defer_weight_gradients(); });
+          },
+          [] { return guard(run_deferred); }};
+}
+
 void add_step_functions(rt_host& host) {
   host.step_describe = [](const rt_step* handle, rt_step_info* out) {
     const auto& step = *static_cast<const Step*>(handle);
-    fill(out,
-         {.micro_batch_count = step.micro_batch_count(), .training = step.is_training() ? 1 : 0});
+    fill(out, {.micro_batch_count = step.micro_batch_count(),
+               .training = step.is_training() ? 1 : 0,
+               .recomputes = step.recomputes() ? 1 : 0});
   };
   host.step_forward = run_unit<&Step::forward>;
   host.step_backward = run_unit<&Step::backward>;

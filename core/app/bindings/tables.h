@@ -19,6 +19,12 @@ void add_extension_lookup(rt_host& host);
 // Call this one last, once the table is full.
 void add_handle_checks(rt_host& host);
 
+// The functions of these tables do not check their handles yet.
+rt_transfers_extension transfers_extension();
+rt_deferral_extension deferral_extension();
+rt_matmuls_extension matmuls_extension();
+rt_attachments_extension attachments_extension();
+
 // Works like `optional`, but rejects a parameter that only the layers may take.
 at::Tensor for_any_operator(const rt_tensor* handle);
 

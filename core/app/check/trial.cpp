@@ -16,7 +16,7 @@ Trial::Trial(const Invocation& config, const World& world)
   if (const int64_t count = count_parameters(job_->model).all; count > kMaxParameters)
     refuse("the model has {} parameters, expected at most {}", fmt::group_digits(count),
            fmt::group_digits(kMaxParameters));
-  job_->layout.set_up();
+  job_->set_up(dataset_);
   train_step_.start_from_scratch();
 }
 

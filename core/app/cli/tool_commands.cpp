@@ -38,7 +38,7 @@ void add_plan_command(CLI::App& app) {
   const auto given = std::make_shared<Invocation>();
   const auto request = std::make_shared<PlanRequest>();
   CLI::App* parser = app.add_subcommand(
-      "plan", "Estimate the memory and communication per rank, without training");
+      "plan", "Estimate the memory, the communication and the speed, without training");
   add_config(*parser, *given);
   parser
       ->add_option("--nproc", request->ranks,
@@ -53,6 +53,14 @@ void add_plan_command(CLI::App& app) {
   parser->add_option("--shape", request->shape, "Override the sizes of a sample: NAME=SIZE,...")
       ->delimiter(',')
       ->allow_extra_args(false);
+  for (const auto& [flag, value, help] :
+       {std::tuple("--tflops", &request->tflops,
+                   "The TFLOP/s that one device sustains over a step. Default: 400"),
+        std::tuple("--node-bandwidth", &request->node_bandwidth,
+                   "The GB/s that one rank can send within its node. Default: 300"),
+        std::tuple("--network-bandwidth", &request->network_bandwidth,
+                   "The GB/s that one rank can send to other nodes. Default: 40")})
+    parser->add_option(flag, *value, help)->option_text("RATE")->check(CLI::Range(1e-6, 1e9));
   parser
       ->add_option("--memory", request->device_bytes,
                    "The memory of one device, such as 80GiB. Also lists the layouts that fit")

@@ -3,6 +3,7 @@
 
 #include "comm/world.h"
 #include "plan/dummy_batch.h"
+#include "plan/timeline.h"
 
 namespace runtime {
 
@@ -29,12 +30,15 @@ struct PlannedTraffic {
 struct PlannedStage {
   PlannedMemory memory;
   std::vector<PlannedTraffic> traffic;
+
+  double sent_bytes() const;
 };
 
 struct DryRun {
   Mesh mesh;
   std::vector<int64_t> micro_batches;  // the samples in each, on the busiest rank
   std::vector<PlannedStage> stages;
+  double seconds = 0;  // of a step
 
   int64_t peak_bytes() const;
 };
@@ -42,6 +46,6 @@ struct DryRun {
 Mesh mesh_for(const Experiment& experiment, const Model& model, const World& world);
 // Uses only the sizes in `world`. It stops early once a rank needs more than `limit` bytes.
 DryRun run_dry(const Experiment& experiment, const Model& model, const DummyBatch& data,
-               World world, int64_t limit = INT64_MAX);
+               World world, const Hardware& hardware, int64_t limit = INT64_MAX);
 
 }  // namespace runtime

@@ -64,15 +64,15 @@ std::string DummyBatch::describe() const {
   return fmt::format("{}", fmt::join(fields, ", "));
 }
 
-BatchPlanner DummyBatch::planner() const {
-  return {train_,
+BatchPlanner DummyBatch::planner(const TrainSettings& train) const {
+  return {train,
           {Subset::training(1, 0), {}, std::nullopt},
           [this](int64_t /*index*/) { return std::max<int64_t>(tokens(), 1); },
           [](int64_t /*length*/) { return 1.0; }};
 }
 
 int64_t DummyBatch::global_samples() const {
-  return std::ssize(planner().batch_at(0));
+  return std::ssize(planner(train_).batch_at(0));
 }
 
 int64_t DummyBatch::bytes_read_ahead(int64_t samples) const {
@@ -82,9 +82,10 @@ int64_t DummyBatch::bytes_read_ahead(int64_t samples) const {
   return (workers_ + 2) * samples * static_cast<int64_t>(bytes);
 }
 
-std::vector<int64_t> DummyBatch::micro_batch_sizes(int shares) const {
+std::vector<int64_t> DummyBatch::micro_batch_sizes(const TrainSettings& train, const Mesh& mesh) const {
+  BatchPlanner batches = planner(train);
   std::vector<int64_t> sizes;
-  for (const PlannedSamples& samples : planner().distribute(planner().batch_at(0), 0, shares))
+  for (const PlannedSamples& samples : batches.distribute(batches.batch_at(0), 0, mesh.size(kSampleAxes)))
     sizes.push_back(std::ssize(samples));
   return sizes;
 }

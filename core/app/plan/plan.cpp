@@ -5,6 +5,7 @@
 #include "base/text.h"
 #include "hf/resolve.h"
 #include "launch/variants.h"
+#include "plan/flop_counter.h"
 #include "plan/report.h"
 #include "plan/shape_rules.h"
 #include "quantise/recipe.h"
@@ -45,7 +46,7 @@ std::map<std::string, int64_t> parse_shape(const std::vector<std::string>& items
 
 std::vector<FittingLayout> other_layouts(Invocation planned, const Model& model,
                                          const DummyBatch& data, const World& world,
-                                         int64_t limit) {
+                                         const Hardware& hardware, int64_t limit) {
   // Such an override would bring its strategy into every layout.
   std::erase_if(planned.overrides,
                 [](const std::string& setting) { return setting.starts_with("strategy."); });
@@ -53,7 +54,7 @@ std::vector<FittingLayout> other_layouts(Invocation planned, const Model& model,
     planned.strategies = strategies;
     return experiment_of(with(planned, overrides), "plan");
   };
-  return find_layouts(variant, model, data, world, limit);
+  return find_layouts(variant, model, data, world, hardware, limit);
 }
 
 }  // namespace
@@ -66,6 +67,9 @@ void print_plan(const Invocation& given, const PlanRequest& request) {
   if (model_section.settings.hub_values().empty()) check_source(model_section.settings);
   select_dry_device(asked.run, asked.precision);
   register_shape_rules();
+  count_operator_flops();
+  const Hardware hardware{request.tflops * 1e12, request.node_bandwidth * 1e9,
+                          request.network_bandwidth * 1e9};
 
   const World world = world_of(request);
   const Model model(model_section, &asked.lora);
@@ -78,12 +82,13 @@ void print_plan(const Invocation& given, const PlanRequest& request) {
   if (request.device_bytes && asked.strategies.empty() && world.size > 1) {
     fmt::print("model    {}\nThe config names no strategy.\n", describe_parameters(model));
   } else {
-    const DryRun dry_run = run_dry(experiment_of(planned, "plan"), model, data, world);
+    const DryRun dry_run = run_dry(experiment_of(planned, "plan"), model, data, world, hardware);
     print_job(model, data, world, dry_run);
     print_memory(dry_run);
     if (std::ranges::any_of(formats, [](const auto& format) { return format.has_value(); }))
       fmt::print("  FP8 and FP4 layers are counted as if they were in the compute dtype.\n");
     print_traffic(dry_run);
+    print_speed(dry_run, data, hardware);
     if (!request.device_bytes) return;
     fits = dry_run.peak_bytes() <= limit;
     fmt::print("\nThis layout {} in {}, of which tensors may use {}.\n",
@@ -91,14 +96,14 @@ void print_plan(const Invocation& given, const PlanRequest& request) {
                format_bytes(limit));
   }
   std::fflush(stdout);
-  if (const auto layouts = other_layouts(planned, model, data, world, limit); !layouts.empty()) {
-    print_layouts(layouts);
+  if (const auto layouts = other_layouts(planned, model, data, world, hardware, limit); !layouts.empty()) {
+    print_layouts(layouts, data);
   } else if (fits) {
     fmt::print("No other layout that was tried fits.\n");
   } else {
     fmt::print(
-        "None of the layouts tried fits, even with train.recompute=full. Use smaller micro-batches "
-        "or samples, add ranks, or offload. With --strategy, the plan shows what uses the "
+        "None of the layouts tried fits, even with train.recompute=full and micro-batches of one "
+        "sample. Use smaller samples, add ranks, or offload. With --strategy, the plan shows what uses the "
         "memory.\n");
   }
 }

@@ -1,4 +1,4 @@
-// `runtime plan` estimates a job's memory and traffic. It needs no GPU, other ranks, weights or
+// `runtime plan` estimates a job's memory, traffic and speed. It needs no GPU, other ranks, weights or
 // data.
 #pragma once
 
@@ -11,6 +11,8 @@ struct PlanRequest {
   std::optional<int> nodes;
   std::vector<std::string> shape;  // NAME=SIZE
   std::optional<double> device_bytes;
+  // The defaults approximate a cluster of H100s. Bandwidths are in GB/s, for one rank.
+  double tflops = 400, node_bandwidth = 300, network_bandwidth = 40;
 };
 
 void print_plan(const Invocation& given, const PlanRequest& request);

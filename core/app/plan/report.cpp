@@ -10,6 +10,11 @@ std::string counted(int64_t count, const char* one, const char* several) {
   return fmt::format("{} {}", fmt::group_digits(count), count == 1 ? one : several);
 }
 
+std::string tokens_per_second(const DummyBatch& data, double seconds) {
+  const auto tokens = static_cast<double>(data.global_samples() * data.tokens());
+  return seconds > 0 ? fmt::format("{}", fmt::group_digits(std::llround(tokens / seconds))) : "-";
+}
+
 }  // namespace
 
 void print_job(const Model& model, const DummyBatch& data, const World& world,
@@ -54,24 +59,31 @@ void print_traffic(const DryRun& dry_run) {
   fmt::print("\nTraffic that a rank sends per step\n");
   for (size_t index = 0; index < dry_run.stages.size(); ++index) {
     if (dry_run.stages.size() > 1) fmt::print("  stage {}\n", index);
-    double total = 0;
     for (const auto& [operation, axes, ranks, crosses_nodes, bytes] :
          dry_run.stages[index].traffic) {
-      total += bytes;
       if (bytes < kSmallestListed) continue;
       fmt::print("  {:<24}{:>12}  among {} ranks ({}), {}\n", operation,
                  format_bytes(std::llround(bytes)), ranks, axes,
                  crosses_nodes ? "between nodes" : "within a node");
     }
-    fmt::print("  {:<24}{:>12}\n", "in all", format_bytes(std::llround(total)));
+    fmt::print("  {:<24}{:>12}\n", "in all", format_bytes(std::llround(dry_run.stages[index].sent_bytes())));
   }
 }
 
-void print_layouts(const std::vector<FittingLayout>& layouts) {
-  fmt::print("Layouts that fit, best first:\n{:>12}{:>12}{:>12}{:>14}\n", "memory", "traffic",
-             "idle ranks", "est. time");
+void print_speed(const DryRun& dry_run, const DummyBatch& data, const Hardware& hardware) {
+  fmt::print("\nEstimated speed, at {:g} TFLOP/s, {:g} GB/s within a node and {:g} GB/s between nodes\n",
+             hardware.flops_per_second / 1e12, hardware.bandwidth_within_node / 1e9,
+             hardware.bandwidth_between_nodes / 1e9);
+  fmt::print("  {:<24}{:>12.4g}\n", "seconds per step", dry_run.seconds);
+  fmt::print("  {:<24}{:>12}\n", "tokens per second", tokens_per_second(data, dry_run.seconds));
+}
+
+void print_layouts(const std::vector<FittingLayout>& layouts, const DummyBatch& data) {
+  fmt::print("Layouts that fit, best first:\n{:>12}{:>14}{:>12}{:>12}{:>12}{:>11}\n", "s per step",
+             "tokens/s", "memory", "traffic", "idle ranks", "time");
   for (const auto& [arguments, peak_bytes, idle, sent_bytes, seconds] : layouts) {
-    fmt::print("{:>12}{:>12}{:>12}{:>12.2f} x   {}\n", format_bytes(peak_bytes),
+    fmt::print("{:>12.4g}{:>14}{:>12}{:>12}{:>12}{:>9.2f} x   {}\n", seconds,
+               tokens_per_second(data, seconds), format_bytes(peak_bytes),
                format_bytes(std::llround(sent_bytes)), idle,
                layouts.front().seconds > 0 ? seconds / layouts.front().seconds : 1, arguments);
   }

@@ -10,7 +10,7 @@ struct FittingLayout {
   int64_t peak_bytes;
   int64_t idle_ranks;
   double sent_bytes;  // per rank and step
-  double seconds;     // per step at assumed throughputs; used only to rank layouts
+  double seconds;     // per step
 };
 
 // Builds the config with other strategies, in --strategy's syntax, and further overrides.
@@ -22,6 +22,7 @@ int64_t idle_ranks(const Mesh& mesh, const DummyBatch& data);
 
 // Returns the layouts that fit, best first. docs/planning.md lists the layouts that it tries.
 std::vector<FittingLayout> find_layouts(const Variant& variant, const Model& model,
-                                        const DummyBatch& data, const World& world, int64_t limit);
+                                        const DummyBatch& data, const World& world,
+ const Hardware& hardware, int64_t limit);
 
 }  // namespace runtime

@@ -27,9 +27,12 @@ void add_collective(const json& event, int rank, Sequences& sequences) {
       "{} {}{}", operation == "a transfer" ? "from and to the ranks" : "among the ranks", members,
       channel.empty() ? "" : " on the channel " + channel)];
   for (const int member : members) by_rank.try_emplace(member);
+  // A list's size differs by rank in an all-to-all, and is not known yet when a receive starts.
+  const std::string type = event["type"];
+  const std::string size =
+      type == "list" ? "a list" : fmt::format("{} bytes of {}", event["bytes"].get<int64_t>(), type);
   by_rank[rank].push_back(
-      fmt::format("{} of {} bytes of {} in step {}", operation, event["bytes"].get<int64_t>(),
-                  event["type"].get<std::string>(), event["step"].get<int64_t>()));
+      fmt::format("{} of {} in step {}", operation, size, event["step"].get<int64_t>()));
 }
 
 std::optional<std::string> find_disagreement(const Sequences& sequences) {

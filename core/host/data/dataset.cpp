@@ -95,15 +95,23 @@ std::set<fs::path> Dataset::files() const {
   return files;
 }
 
-std::string Dataset::hash_of(const std::vector<int64_t>& indices) const {
-  std::string hashes;
+std::vector<Sample> Dataset::read_good(const std::vector<int64_t>& indices) const {
+  std::vector<Sample> samples;
   for (const int64_t index : indices) {
     try {
-      hashes += read_or_throw(index, RandomKey(0).child(index)).hash();
+      samples.push_back(read_or_throw(index, RandomKey(0).child(index)));
     } catch (const Error& error) {
       // A bad sample is reported when the run reaches it.
       if (error.exit_status() != RT_BAD_INPUT) throw;
     }
+  }
+  return samples;
+}
+
+std::string Dataset::hash_of(const std::vector<int64_t>& indices) const {
+  std::string hashes;
+  for (const int64_t index : indices) {
+    for (const Sample& sample : read_good({index})) hashes += sample.hash();
   }
   return checksum(hashes);
 }

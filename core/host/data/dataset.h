@@ -31,6 +31,8 @@ class Dataset {
   std::optional<std::string> contents_hash() const;
   // Returns the files that the plugin says it reads samples from, with symlinks resolved.
   std::set<fs::path> files() const;
+  // Reads these samples with fixed random numbers, and leaves out those that are bad.
+  std::vector<Sample> read_good(const std::vector<int64_t>& indices) const;
   // Hashes these samples as the model gets them, with fixed random numbers.
   std::string hash_of(const std::vector<int64_t>& indices) const;
   const Section& settings() const { return settings_; }

@@ -1,6 +1,6 @@
 #pragma once
 
-#include <utility>
+#include <deque>
 #include <vector>
 
 #include "comm/communicator.h"
@@ -14,13 +14,32 @@ class GradientSums {
  public:
   // Creates the groups. All ranks call it together, each with the parameters that it has.
   GradientSums(Communicator& communicator, const std::vector<Parameter*>& parameters);
-  void all_reduce() const;
+
+  // Notes that the backward pass has completed a gradient, whose all-reduce may then start.
+  void on_ready(const Parameter& parameter);
+  // Starts the remaining all-reduces, and waits for all.
+  void finish();
 
  private:
-  void all_reduce_bucket(Group& group, const Tensors& gradients) const;
+  struct Bucket {
+    Group* group;
+    Tensors gradients;
+    const Parameter* awaited = nullptr;  // if null, the bucket starts after the backward pass
+  };
+  struct InFlight {
+    const Bucket* bucket;
+    at::Tensor joined;
+    Work work;
+  };
+
+  void start_next();
+  void finish_oldest();
 
   const Device& device_;
-  std::vector<std::pair<Group*, Tensors>> groups_;
+  std::vector<Bucket> buckets_;  // in the order in which every rank starts them
+  size_t started_ = 0;
+  std::set<const Parameter*> ready_;
+  std::deque<InFlight> in_flight_;
 };
 
 }  // namespace runtime

@@ -108,7 +108,8 @@ void Layout::find_parameter_stages() {
   }
 }
 
-void Layout::set_up() {
+void Layout::set_up(std::vector<double> unit_flops) {
+  unit_flops_ = std::move(unit_flops);
   communicator_.emplace(world_, mesh(), device_);
   // Create every group that a step needs now, while the device's memory is still free.
   for (const uint32_t axes : {kAllAxes, kSampleAxes, kRowAxes}) communicator_->along(axes);

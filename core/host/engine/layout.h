@@ -29,8 +29,9 @@ class Layout : public rt_layout {
   // parameters of `units`, and needs no set_up().
   Layout(const Model& model, std::span<const int32_t> units, const Device& device);
 
-  // Connects the ranks, and lets the strategies shard and place the parameters.
-  void set_up();
+  // Connects the ranks, and lets the strategies shard and place the parameters. A pipeline cuts its
+  // stages by `unit_flops`, which must be the same on all ranks.
+  void set_up(std::vector<double> unit_flops);
 
   const Model& model() const { return model_; }
   const Device& device() const { return device_; }
@@ -42,12 +43,13 @@ class Layout : public rt_layout {
   Parameters& parameters() { return parameters_; }
   Parameter& parameter(int32_t index);
   bool has_unit(int32_t unit) const;
+  double flops_of(int32_t unit) const { return unit_flops_.empty() ? 0 : unit_flops_.at(unit); }
 
   bool updates_in_backward() const { return updates_in_backward_; }
 
   // With optimizer.in_backward, a parameter is updated after the backward pass of its first unit.
   // Otherwise, or if no unit uses it, it is in the group kAfterBackward.
-  const UpdateGroup& update_group(int32_t unit) const { return update_groups_.at(unit); }
+  UpdateGroup& update_group(int32_t unit) { return update_groups_.at(unit); }
 
   void notify(rt_event event) const;
   void notify(int32_t kind, int32_t unit = -1) const {
@@ -81,6 +83,7 @@ class Layout : public rt_layout {
   std::map<int32_t, UpdateGroup> update_groups_;
 
   std::vector<int32_t> stages_;  // by unit
+  std::vector<double> unit_flops_;
 };
 
 }  // namespace runtime

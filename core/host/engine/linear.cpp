@@ -5,16 +5,6 @@
 #include "plugin/tensor_handle.h"
 
 namespace runtime {
-namespace {
-
-std::optional<LinearFormat> format_of(const Pass& pass, const std::vector<int32_t>& weights) {
-  Quantiser* quantiser = pass.context().quantiser;
-  if (quantiser == nullptr || pass.sample_count() == 0) return std::nullopt;
-  const PassInputs& inputs = pass.inputs();
-  return quantiser->format(pass.unit(), weights, inputs.key.child(inputs.batch.positions.front()));
-}
-
-}  // namespace
 
 Weight weight_of(const rt_tensor* handle) {
   at::Tensor value = optional(handle);
@@ -27,19 +17,33 @@ Projection projection_of(const rt_tensor* weight, const rt_tensor* bias) {
   return {weight_of(weight), weight_of(bias)};
 }
 
-void run_linear(Pass& pass, const rt_linear& layer, rt_tensor** out) {
-  expect_shape(required(layer.input, "the input"), {-1, -1}, "linear: the input");
-  if (pass.context().parallelism.intercept(pass, layer, out)) return;
+std::vector<Projection> projections_of(const rt_linear& layer) {
   std::vector<Projection> projections;
-  std::vector<int32_t> parameters;
   for (const rt_tensor* weight : span_of(layer.weights, layer.count)) {
     const size_t index = projections.size();
     projections.push_back(
         projection_of(weight, layer.biases != nullptr ? layer.biases[index] : nullptr));
-    parameters.push_back(weight->parameter != nullptr ? weight->parameter->index : -1);
   }
+  return projections;
+}
+
+std::optional<LinearFormat> format_of(const Pass& pass, const rt_linear& layer) {
+  Quantiser* quantiser = pass.context().quantiser;
   // Per-sample inputs have too few rows to gain from FP8 or FP4.
-  const auto format = layer.stream != nullptr ? format_of(pass, parameters) : std::nullopt;
+  if (quantiser == nullptr || pass.sample_count() == 0 || layer.stream == nullptr)
+    return std::nullopt;
+  std::vector<int32_t> weights;
+  for (const rt_tensor* weight : span_of(layer.weights, layer.count))
+    weights.push_back(weight->parameter != nullptr ? weight->parameter->index : -1);
+  const PassInputs& inputs = pass.inputs();
+  return quantiser->format(pass.unit(), weights, inputs.key.child(inputs.batch.positions.front()));
+}
+
+void run_linear(Pass& pass, const rt_linear& layer, rt_tensor** out) {
+  expect_shape(required(layer.input, "the input"), {-1, -1}, "linear: the input");
+  if (pass.context().parallelism.intercept(pass, layer, out)) return;
+  const std::vector<Projection> projections = projections_of(layer);
+  const auto format = format_of(pass, layer);
   const at::Tensor& input = layer.input->value;
   for (const at::Tensor& output :
        format ? quantised_linear(input, projections, *format) : linear(input, projections))

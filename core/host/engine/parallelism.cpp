@@ -44,6 +44,11 @@ at::Tensor StrategyChain::gather_rows(rt_pass& /*pass*/, const Stream& stream,
       [sum](const Tensors& /*saved*/, const Tensors& gradients) { return sum(gradients[0]); })[0];
 }
 
+bool StrategyChain::is_last_linear() const {
+  return std::ranges::none_of(std::span(layout_.strategies()).first(remaining_),
+                              [](const Strategy& s) { return s.api.linear != nullptr; });
+}
+
 template <typename Hook, typename Layer>
 bool StrategyChain::call_next(Hook rt_strategy_api::* hook, const char* name, rt_pass& pass,
                               const Layer& layer, rt_tensor** out) {

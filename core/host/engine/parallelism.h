@@ -21,6 +21,8 @@ class Parallelism {
   virtual bool intercept(rt_pass& pass, const rt_linear_cross_entropy& layer, rt_tensor** out) = 0;
   // Returns true while a strategy, rather than the model, is calling a layer.
   virtual bool is_intercepting() const { return false; }
+  // Returns true if a strategy's call of `linear` would go straight to the host's kernel.
+  virtual bool is_last_linear() const { return false; }
   virtual void on_loss(const rt_term& /*term*/, const Stream& /*stream*/,
                        const at::Tensor& /*values*/) {}
 };
@@ -39,6 +41,7 @@ class StrategyChain final : public Parallelism {
   bool intercept(rt_pass& pass, const rt_attention& layer, rt_tensor** out) override;
   bool intercept(rt_pass& pass, const rt_linear_cross_entropy& layer, rt_tensor** out) override;
   bool is_intercepting() const override { return remaining_ < layout_.strategies().size(); }
+  bool is_last_linear() const override;
 
  private:
   template <typename Hook, typename Layer>

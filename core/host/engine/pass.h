@@ -71,6 +71,7 @@ class Pass : public rt_pass {
   Streams& streams() { return inputs_.streams; }
   const Stream& stream(const rt_stream* handle) const { return inputs_.streams.at(handle); }
   LoraLayers& lora() { return lora_; }
+  void defer_weight_gradients() { record_.tape.defers_weight_gradients = true; }
 
   const Parameter& parameter(int32_t index) const;
   const rt_field& declared_field(int32_t index) const;

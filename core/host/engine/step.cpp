@@ -44,6 +44,7 @@ void Step::run() {
       std::ranges::find_if(strategies, [](const Strategy& s) { return s.api.run_step != nullptr; });
   scheduler != strategies.end() ? scheduler->call(&rt_strategy_api::run_step, "run_step", this)
                                 : run_in_order();
+  while (!in_flight_.empty()) finish(in_flight_.begin()->first);
 }
 
 void Step::run_in_order() {
@@ -74,19 +75,29 @@ Carry& Step::carry(int32_t micro_batch, int32_t side) {
   return side == RT_CARRY_GRADIENT ? state_of(micro_batch).gradients : state_of(micro_batch).values;
 }
 
-void Step::notify(int32_t kind, int32_t micro_batch, int32_t unit, int32_t next_unit) const {
-  const char* pass = kind == RT_BEFORE_FORWARD    ? "forward"
-                     : kind == RT_BEFORE_BACKWARD ? "backward"
-                                                  : nullptr;
-  if (pass != nullptr) layout_.recorder().enter_unit(pass, model_.blueprint().units[unit].name);
+bool Step::recomputes() const {
+  return is_training() && std::ranges::any_of(training_->recompute, [](Recompute recompute) {
+           return recompute != Recompute::kNone;
+         });
+}
+
+void Step::finish(int32_t micro_batch) {
+  const auto state = in_flight_.extract(micro_batch);
+  if (!state.empty() && !state.mapped().weight_gradients.empty())
+    fail("micro-batch {} was finished before its step_backward_weights", micro_batch);
+}
+
+void Step::notify(int32_t kind, const Visit& visit, const char* pass) const {
+  const char* name = model_.blueprint().units[visit.unit].name;
+  if (pass != nullptr) layout_.recorder().enter_unit(pass, name);
   layout_.notify({.kind = kind,
-                  .unit = unit,
-                  .next_unit = next_unit,
-                  .backward_follows = is_training() && model_.has_backward(unit) ? 1 : 0,
-                  .last_micro_batch = micro_batch + 1 == micro_batch_count() ? 1 : 0});
+                  .unit = visit.unit,
+                  .next_unit = visit.next_unit,
+                  .backward_follows = is_training() && model_.has_backward(visit.unit) ? 1 : 0,
+                  .last_micro_batch = visit.is_last ? 1 : 0});
   if (pass == nullptr) return;
-  log_event(pass, {{"unit", {model_.blueprint().units[unit].name}},
-                   {"micro_batch", {int64_t{micro_batch}}},
+  log_event(pass, {{"unit", {name}},
+                   {"micro_batch", {int64_t{visit.micro_batch}}},
                    {"micro_batches_held", {std::ssize(in_flight_)}}});
 }
 
@@ -105,7 +116,7 @@ void Step::forward(int32_t micro_batch, int32_t unit, int32_t next_unit) {
   if (recompute == Recompute::kSelective) record.tape.mode = Tape::kKeep;
 
   const Span span("forward", model_.blueprint().units[unit].name);
-  notify(RT_BEFORE_FORWARD, micro_batch, unit, next_unit);
+  notify(RT_BEFORE_FORWARD, visit(micro_batch, unit, next_unit), "forward");
   {
     const c10::AutoGradMode autograd(recording);
     Pass::run(unit, state.inputs, record);
@@ -115,31 +126,79 @@ void Step::forward(int32_t micro_batch, int32_t unit, int32_t next_unit) {
   }
   for (const auto& [key, tensor] : record.outputs) state.values[key] = as_leaf(tensor);
   if (recompute != Recompute::kNone) record.drop_graph();
-  notify(RT_AFTER_FORWARD, micro_batch, unit, next_unit);
+  notify(RT_AFTER_FORWARD, visit(micro_batch, unit, next_unit));
   if (recording) state.records[unit] = std::move(record);
 }
 
 void Step::backward(int32_t micro_batch, int32_t unit, int32_t next_unit) {
-  InFlight& state = state_of(micro_batch);
-  if (!state.records.contains(unit)) fail("unit {} has no forward pass to go back through", unit);
-  state.values.clear();
-  const Span span("backward", model_.blueprint().units[unit].name);
-  training_->before_backward(unit);
-  notify(RT_BEFORE_BACKWARD, micro_batch, unit, next_unit);
-  {
-    UnitRecord record = std::move(state.records.extract(unit).mapped());
-    if (!record.has_graph) Pass::run(unit, state.inputs, record);
-    differentiate(record, state.gradients);
-  }
+  const Visit whole = visit(micro_batch, unit, next_unit);
+  visit_backward("backward", whole, [&] {
+    const UnitRecord record = take_graph(micro_batch, unit);
+    DeferredWork deferred;
+    const auto deferring =
+        record.tape.defers_weight_gradients ? deferred.collect(/*may_run_early=*/true) : nullptr;
+    differentiate(record, whole);
+    deferred.run();
+  });
+}
+
+void Step::backward_inputs(int32_t micro_batch, int32_t unit, int32_t next_unit) {
+  visit_backward("backward", {micro_batch, unit, next_unit, /*is_last=*/false}, [&] {
+    const UnitRecord record = take_graph(micro_batch, unit);
+    const auto deferring =
+        state_of(micro_batch).weight_gradients[unit].collect(/*may_run_early=*/false);
+    differentiate(record, visit(micro_batch, unit, next_unit));
+  });
+}
+
+void Step::backward_weights(int32_t micro_batch, int32_t unit, int32_t next_unit) {
+  auto deferred = state_of(micro_batch).weight_gradients.extract(unit);
+  if (deferred.empty()) fail("unit {} has had no step_backward_inputs", unit);
+  visit_backward("weight gradient", visit(micro_batch, unit, next_unit),
+                 [&] { deferred.mapped().run(); });
+}
+
+void Step::visit_backward(const char* pass, const Visit& visit, const std::function<void()>& body) {
+  const InFlight& state = state_of(visit.micro_batch);
+  if (!is_training() || !layout_.has_unit(visit.unit) ||
+      (std::string_view(pass) == "backward" && !state.records.contains(visit.unit)))
+    fail("unit {} has no forward pass to go back through", visit.unit);
+  const rt_unit& unit = model_.blueprint().units[visit.unit];
+  const Span span(pass, unit.name);
+  training_->before_backward(visit.unit);
+  notify(RT_BEFORE_BACKWARD, visit, pass);
+  body();
   // Fused layers wrote directly into the gradient buffers. Add the other operators' gradients.
-  for (const int32_t index : parameters_of(model_.blueprint().units[unit]))
-    layout_.parameter(index).collect_gradient();
-  notify(RT_AFTER_BACKWARD, micro_batch, unit, next_unit);
-  training_->after_backward(unit);
+  for (const int32_t index : parameters_of(unit)) {
+    const Parameter& parameter = layout_.parameter(index);
+    parameter.collect_gradient();
+    if (visit.is_last && parameter.first_unit == visit.unit) training_->after_gradient(parameter);
+  }
+  notify(RT_AFTER_BACKWARD, visit);
+  training_->after_backward(visit.unit);
+}
+
+UnitRecord Step::take_graph(int32_t micro_batch, int32_t unit) {
+  InFlight& state = state_of(micro_batch);
+  state.values.clear();
+  UnitRecord record = std::move(state.records.extract(unit).mapped());
+  if (!record.has_graph) Pass::run(unit, state.inputs, record);
+  return record;
+}
+
+void Step::announce_gradient(const Parameter& parameter, int32_t unit) const {
+  parameter.collect_gradient();
+  layout_.notify({.kind = RT_GRADIENT_READY,
+                  .unit = unit,
+                  .next_unit = -1,
+                  .last_micro_batch = 1,
+                  .parameter = parameter.index});
+  if (parameter.first_unit == unit) training_->after_gradient(parameter);
 }
 
 // Takes the gradients of the unit's outputs from the carry, and adds those of its inputs.
-void Step::differentiate(const UnitRecord& record, Carry& gradients) {
+void Step::differentiate(const UnitRecord& record, const Visit& visit) {
+  Carry& gradients = state_of(visit.micro_batch).gradients;
   Tensors roots = record.tape.collectives, seeds;
   for (const at::Tensor& root : roots) seeds.push_back(root.detach());  // A root has no elements.
   for (const auto& [key, output] : record.outputs) {
@@ -153,7 +212,17 @@ void Step::differentiate(const UnitRecord& record, Carry& gradients) {
     roots.push_back(loss.values);
     seeds.push_back(loss_gradient(loss));
   }
-  run_backward(roots, seeds);
+  const std::span parameters = parameters_of(model_.blueprint().units[visit.unit]);
+  Tensors watched;
+  if (visit.is_last && layout_.mesh().size() > 1) {
+    for (const int32_t index : parameters) watched.push_back(layout_.parameter(index).value);
+  }
+  run_backward(roots, seeds, watched, [&](size_t i) {
+    // The announcement queues behind the parameter's own deferred matmul.
+    run_or_defer([this, index = parameters[i], unit = visit.unit] {
+      announce_gradient(layout_.parameter(index), unit);
+    });
+  });
   for (const auto& [key, input] : record.inputs) {
     if (!input.grad().defined()) continue;
     at::Tensor& sum = gradients[key];

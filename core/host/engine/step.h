@@ -4,6 +4,7 @@
 #include "base/handle.h"
 #include "data/loader.h"
 #include "engine/pass.h"
+#include "ops/deferred.h"
 #include "settings/settings.h"
 
 namespace runtime {
@@ -14,6 +15,8 @@ struct Training {
   double loss_scale = 1;
   // These run before and after each unit's backward pass, outside the strategies' events.
   std::function<void(int32_t unit)> before_backward, after_backward;
+  // This runs when the step has nothing more to add to a parameter's gradient, possibly twice.
+  std::function<void(const Parameter&)> after_gradient;
 };
 
 class Step : public rt_step {
@@ -36,10 +39,14 @@ class Step : public rt_step {
   // A strategy builds its schedule, such as a pipeline's, from these calls.
   int32_t micro_batch_count() const { return static_cast<int32_t>(batch_.micro_batches.size()); }
   bool is_training() const { return training_ != nullptr; }
+  bool recomputes() const;
   void forward(int32_t micro_batch, int32_t unit, int32_t next_unit);
   void backward(int32_t micro_batch, int32_t unit, int32_t next_unit);
+  // These are the halves of `backward`. The second computes the linear layers' weight gradients.
+  void backward_inputs(int32_t micro_batch, int32_t unit, int32_t next_unit);
+  void backward_weights(int32_t micro_batch, int32_t unit, int32_t next_unit);
   Carry& carry(int32_t micro_batch, int32_t side);
-  void finish(int32_t micro_batch) { in_flight_.erase(micro_batch); }
+  void finish(int32_t micro_batch);
 
  private:
   // Holds a micro-batch from its first forward pass to its last backward pass.
@@ -50,13 +57,26 @@ class Step : public rt_step {
     PassInputs inputs;
     Carry values, gradients;
     std::map<int32_t, UnitRecord> records;
+    std::map<int32_t, DeferredWork> weight_gradients;
+  };
+  struct Visit {
+    int32_t micro_batch, unit, next_unit;
+    bool is_last;  // No later visit adds to the unit's gradients.
   };
 
   void run_in_order();
   InFlight& state_of(int32_t micro_batch);
-  void differentiate(const UnitRecord& record, Carry& gradients);
+  Visit visit(int32_t micro_batch, int32_t unit, int32_t next_unit) const {
+    return {micro_batch, unit, next_unit, micro_batch + 1 == micro_batch_count()};
+  }
+  // Runs `body` between the events of a backward pass.
+  void visit_backward(const char* pass, const Visit& visit, const std::function<void()>& body);
+  UnitRecord take_graph(int32_t micro_batch, int32_t unit);
+  void differentiate(const UnitRecord& record, const Visit& visit);
+  void announce_gradient(const Parameter& parameter, int32_t unit) const;
   at::Tensor loss_gradient(const LossValues& loss);
-  void notify(int32_t kind, int32_t micro_batch, int32_t unit, int32_t next_unit) const;
+  // `pass` names the pass that begins, and is null at its end.
+  void notify(int32_t kind, const Visit& visit, const char* pass = nullptr) const;
 
   const Model& model_;
   Layout& layout_;

@@ -84,10 +84,12 @@ StepNumbers TrainStep::step(const Batch& batch, double lr, const Observer& obser
   const bool in_backward = layout_.updates_in_backward();
   const double scale = loss_scale_ ? loss_scale_->value() : 1;
   current_ = {.squares = {at::zeros({0}, layout_.device().options(at::kDouble))}};
+  UpdateGroup& rest = layout_.update_group(Layout::kAfterBackward);
   const Training training{recompute_, scale, [&](int32_t unit) { open_gradients(unit); },
                           [&](int32_t unit) {
                             if (in_backward) update_unit(unit, lr, observer);
-                          }};
+                          },
+                          [&](const Parameter& parameter) { rest.sums.on_ready(parameter); }};
 
   quantiser_.begin_step(steps_);
   layout_.notify(RT_BEGIN_STEP);
@@ -96,7 +98,6 @@ StepNumbers TrainStep::step(const Batch& batch, double lr, const Observer& obser
   layout_.recorder().set_activity("the update");
   const Span span("update");
   layout_.notify(RT_FINISH_GRADIENTS);
-  const UpdateGroup& rest = layout_.update_group(Layout::kAfterBackward);
   finish_gradients(rest, observer);
   const at::Tensor squares = at::cat(current_.squares).sum();
   const at::Tensor sums = at::cat({squares.div(scale * scale).view(1), step.loss_sums()});
@@ -169,7 +170,7 @@ void TrainStep::open_gradients(int32_t unit) {
   }
 }
 
-void TrainStep::finish_gradients(const UpdateGroup& group, const Observer& observer) {
+void TrainStep::finish_gradients(UpdateGroup& group, const Observer& observer) {
   const std::vector<Parameter*>& parameters = group.parameters;
   for (Parameter* parameter : parameters) {
     parameter->open_own_gradient();
@@ -179,7 +180,7 @@ void TrainStep::finish_gradients(const UpdateGroup& group, const Observer& obser
     const Span waiting("planned wait for", "offloaded gradients");
     DeviceEvent().wait();
   }
-  group.sums.all_reduce();
+  group.sums.finish();
   Tensors counted;
   for (const Parameter* parameter : parameters) {
     if (observer) observer(*parameter);
@@ -191,7 +192,7 @@ void TrainStep::finish_gradients(const UpdateGroup& group, const Observer& obser
 }
 
 void TrainStep::update_unit(int32_t unit, double lr, const Observer& observer) {
-  const UpdateGroup& group = layout_.update_group(unit);
+  UpdateGroup& group = layout_.update_group(unit);
   layout_.notify(RT_FINISH_UNIT, unit);
   finish_gradients(group, observer);
   optimizer_.update(group.parameters, updates_, lr, optimizer_.clip_factor({}));

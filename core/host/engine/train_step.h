@@ -74,7 +74,7 @@ class TrainStep {
 
   void open_gradients(int32_t unit);
   // Finishes reducing the group's gradients, and records this rank's share of their squared norms.
-  void finish_gradients(const UpdateGroup& group, const Observer& observer);
+  void finish_gradients(UpdateGroup& group, const Observer& observer);
   void update_unit(int32_t unit, double lr, const Observer& observer);
   void count_skipped_step();
   // Returns the parameter nearest to the loss whose gradient was not finite.

@@ -89,21 +89,21 @@ double Model::flops(int64_t tokens) const {
   return n * (flops_per_token_ + n * flops_per_token_pair_);
 }
 
-double Model::flops(const Sample& sample, int64_t tokens) const {
-  if (work_.count == nullptr) return flops(tokens);
+std::vector<double> Model::unit_flops(const Sample& sample, int64_t tokens) const {
   const auto n = static_cast<double>(tokens);
   std::vector<rt_unit_work> units(blueprint_.units.size(), {n, n * n});
-  instance_.call("count_work", sample.name().c_str(), work_.count, &sample, units.data());
-  double sum = 0;
+  if (work_.count != nullptr)
+    instance_.call("count_work", sample.name().c_str(), work_.count, &sample, units.data());
+  std::vector<double> by_unit;
   for (size_t i = 0; i < units.size(); ++i) {
     const auto [rows, pairs] = units[i];
     if (!(rows >= 0 && pairs >= 0)) {
       fail("plugin {}, in count_work of {}: got {} rows and {} pairs for {}, expected none below 0",
            instance_.plugin().name(), sample.name(), rows, pairs, blueprint_.units[i].name);
     }
-    sum += rows * flops_per_row_[i] + pairs * flops_per_pair_[i];
+    by_unit.push_back(rows * flops_per_row_[i] + pairs * flops_per_pair_[i]);
   }
-  return sum;
+  return by_unit;
 }
 
 void Model::count(const Sample& sample, Counts& counts) const {
@@ -119,7 +119,7 @@ void Model::count(const Sample& sample, Counts& counts) const {
     fail("plugin {}, in count of {}: got {} tokens and the term counts {}, expected none below 0",
          instance_.plugin().name(), sample.name(), tokens, terms);
   counts.tokens += static_cast<double>(tokens);
-  counts.flops += flops(sample, tokens);
+  for (const double of_unit : unit_flops(sample, tokens)) counts.flops += of_unit;
   for (size_t i = 0; i < terms.size(); ++i) counts.terms[i] += static_cast<double>(terms[i]);
 }
 

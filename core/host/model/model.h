@@ -49,6 +49,8 @@ class Model {
 
   // Returns the training FLOPs of one sample, assuming that each unit sees all its tokens.
   double flops(int64_t tokens) const;
+  // Returns each unit's training FLOPs on the sample, which has that many tokens.
+  std::vector<double> unit_flops(const Sample& sample, int64_t tokens) const;
   // Adds the sample to `counts`. It may run on any thread.
   void count(const Sample& sample, Counts& counts) const;
   // Combines each loss term's sum and count into the loss.
@@ -59,7 +61,6 @@ class Model {
   void choose_trainable();
   void find_referenced();
   void find_backward_units();
-  double flops(const Sample& sample, int64_t tokens) const;
 
   const Section& settings_;
   ModelSettings host_settings_;

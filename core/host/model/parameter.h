@@ -39,6 +39,8 @@ struct Parameter {
   void finish_placing();
   bool is_split() const { return local_shape != shape_of(declaration); }
   bool is_placed() const { return value.defined(); }
+  // Returns true if no strategy placed it, so the backward pass writes the master gradient itself.
+  bool owns_gradient() const { return owns_gradient_; }
   bool is_offloaded() const { return master.device() != value.device(); }
   // Returns a piece's elements in `flat`, which is `master` or has the same layout.
   at::Tensor view(const at::Tensor& flat, const Piece& piece) const;

@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <memory>
 #include <span>
 #include <string>
 #include <utility>
@@ -13,12 +14,17 @@
 #include "base/handle.h"
 #include "device/work.h"
 
+namespace runtime {
+struct Message;
+}
+
 struct rt_operator : runtime::Handle<runtime::HandleKind::kOperator> {};
 
 struct rt_work : runtime::Handle<runtime::HandleKind::kWork> {
   explicit rt_work(runtime::Work work) : work(std::move(work)) {}
 
   runtime::Work work;
+  std::shared_ptr<runtime::Message> message;  // for a work from receive_message
 };
 
 struct rt_error : runtime::Handle<runtime::HandleKind::kError> {

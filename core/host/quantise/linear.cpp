@@ -33,7 +33,7 @@ class Operands {
     return quantise(matrix_, cast);
   }
 
-  const LinearFormat& format_;
+  LinearFormat format_;
   size_t projection_;
   Operand operand_;
   at::Tensor matrix_, scale_;
@@ -83,9 +83,11 @@ Tensors quantised_linear(const at::Tensor& input, const std::vector<Projection>&
             emulated);
         results[0] = i == 0 ? part : results[0].add_(part);
       }
-      targets[i].add_matmul(
-          [&] { return quantised_matmul(gradient.transposed(), *kept, {}, at::kFloat, emulated); },
-          gradients[i]);
+      targets[i].now_or_deferred([=, upstream = gradients[i]](ProjectionGradients& target) {
+        target.add_matmul(
+            [&] { return quantised_matmul(gradient.transposed(), *kept, {}, at::kFloat, emulated); },
+            upstream);
+      });
       results.insert(results.end(), {targets[i].weight(), targets[i].bias()});
     }
     return results;

@@ -4,12 +4,38 @@
 #include <spdlog/spdlog.h>
 
 #include <cmath>
+#include <sstream>
 
 #include "base/deferred_failure.h"
+#include "comm/store.h"
 #include "device/readback.h"
 #include "engine/step.h"
 
 namespace runtime {
+namespace {
+
+// Returns each unit's mean FLOPs over samples from all parts of the dataset, as text.
+std::string mean_unit_flops(const Model& model, const Dataset& dataset) {
+  const int64_t count = std::min<int64_t>(dataset.size(), 32);
+  std::vector<double> means(model.blueprint().units.size());
+  for (int64_t i = 0; i < count; ++i) {
+    for (const Sample& sample : dataset.read_good({dataset.size() / count * i})) {
+      try {
+        Counts counts(model.blueprint());
+        model.count(sample, counts);
+        const auto flops = model.unit_flops(sample, static_cast<int64_t>(counts.tokens));
+        for (size_t unit = 0; unit < means.size(); ++unit)
+          means[unit] += flops[unit] / static_cast<double>(count);
+      } catch (const Error& error) {
+        // A sample that the model refuses is reported when the run reaches it.
+        if (error.exit_status() != RT_BAD_INPUT) throw;
+      }
+    }
+  }
+  return fmt::format("{}", fmt::join(means, " "));
+}
+
+}  // namespace
 
 ParameterCounts count_parameters(const Model& model) {
   ParameterCounts counts;
@@ -36,6 +62,13 @@ Job::Job(const Experiment& experiment, const World& world, PluginSection local_m
       model(model_section, &experiment.lora),
       layout(model, experiment.strategies, world, device, experiment.optimizer.in_backward),
       quantiser(experiment, model, device, world.rank) {}
+
+void Job::set_up(const Dataset& dataset) {
+  if (layout.mesh().size(RT_AXIS_PIPELINE) == 1) return layout.set_up({});
+  std::istringstream flops(world.store->broadcast(
+      "the units' costs", world.rank == 0 ? mean_unit_flops(model, dataset) : ""));
+  layout.set_up({std::istream_iterator<double>(flops), {}});
+}
 
 const Dataset& Job::training_set() {
   if (!training_set_) training_set_.emplace(experiment.data, model.blueprint());

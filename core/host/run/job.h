@@ -25,6 +25,9 @@ class Job {
   Job(const Experiment& experiment, const World& world, PluginSection local_model,
       const Device& device);
 
+  // Sets up the layout. A pipeline's stages are balanced on some samples of `dataset`.
+  void set_up(const Dataset& dataset);
+
   // Each of these opens its dataset on first use.
   const Dataset& training_set();
   const Dataset& validation_set();

@@ -35,7 +35,7 @@ Trainer::Trainer(Job& job)
 }
 
 void Trainer::start() {
-  job_.layout.set_up();
+  job_.set_up(job_.training_set());
   now_ = describe_run(job_, std::exchange(resumed_, std::nullopt),
                       config_.checkpoint.enabled || resumption_.has_candidates());
   schedule_.emplace(config_.schedule, config_.optimizer.lr, now_.total_steps);

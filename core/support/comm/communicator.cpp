@@ -65,6 +65,10 @@ Group& Communicator::of(const std::vector<int>& ranks, const std::string& channe
   return make_group(ranks, channel, kCollectives);
 }
 
+Group& Communicator::for_messages(uint32_t axes, const std::string& channel) {
+  return make_group(mesh_.ranks_along(axes), channel + " (messages)", kMessages);
+}
+
 Group& Communicator::connected() {
   return make_group(mesh_.ranks_along(kAllAxes), "connected", kEvenAlone);
 }
@@ -75,12 +79,12 @@ Group& Communicator::make_group(const std::vector<int>& ranks, const std::string
   if (group) return *group;
   const auto size = static_cast<int>(ranks.size());
   const auto rank = static_cast<int>(std::ranges::find(ranks, mesh_.rank()) - ranks.begin());
-  c10::intrusive_ptr<c10d::Backend> backend, shared;
+  c10::intrusive_ptr<c10d::Backend> backend, shared, on_cpu;
   if ((size > 1 || use == kEvenAlone) && !device_.is_dry()) {
     const std::string name =
         fmt::format("{:x}", RandomKey(0).child(fmt::format("{}{}", ranks, channel)).value());
     const Store& store = *world_.store;
-    const Rendezvous rendezvous{c10::make_intrusive<c10d::PrefixStore>(name, store.store()),
+    Rendezvous rendezvous{c10::make_intrusive<c10d::PrefixStore>(name, store.store()),
                                 name,
                                 rank,
                                 size,
@@ -92,13 +96,18 @@ Group& Communicator::make_group(const std::vector<int>& ranks, const std::string
     world_.recorder->wait(
         world_.recorder->begin("the connection of " + describe_ranks(ranks)), [&] {
           backend = device_.place.is_cuda() ? make_nccl(rendezvous) : make_gloo(rendezvous);
-          if (device_.place.is_cpu() && device_.shares_memory && size > 1)
+          if (use == kMessages) {
+            rendezvous.store = c10::make_intrusive<c10d::PrefixStore>("cpu", rendezvous.store);
+            on_cpu = device_.place.is_cuda() ? make_gloo(rendezvous) : backend;
+          } else if (device_.place.is_cpu() && device_.shares_memory && size > 1) {
             shared = make_shared_memory(backend, node_identity(world_));
+          }
         });
   }
   group = std::make_unique<Group>(shared ? shared : backend,
                                   /*is_gloo=*/!shared && device_.place.is_cpu(), ranks, rank,
                                   channel, device_, *world_.recorder);
+  if (use == kMessages) group->carry_messages(on_cpu);
   if (backend && device_.place.is_cuda() && use == kCollectives)
     connect_algorithms(*group, device_);
   return *group;

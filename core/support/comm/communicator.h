@@ -23,6 +23,9 @@ class Communicator {
   // `ranks` must be in ascending order, and include this rank.
   Group& of(const std::vector<int>& ranks, const std::string& channel = "");
 
+  // Returns a group like `along`'s that also carries messages.
+  Group& for_messages(uint32_t axes, const std::string& channel);
+
   // Returns a group of all ranks that uses the backend even if there is only one rank.
   Group& connected();
 
@@ -31,7 +34,7 @@ class Communicator {
   void barrier() { share(""); }
 
  private:
-  enum Use : uint8_t { kCollectives, kTransfers, kEvenAlone };
+  enum Use : uint8_t { kCollectives, kTransfers, kMessages, kEvenAlone };
 
   Group& make_group(const std::vector<int>& ranks, const std::string& channel, Use use);
 

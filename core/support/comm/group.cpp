@@ -8,6 +8,7 @@
 #include "base/error.h"
 #include "base/text.h"
 #include "comm/backends/backends.h"
+#include "comm/backends/pending.h"
 #include "comm/dry_transfers.h"
 #include "comm/watchdog/flight_recorder.h"
 #include "device/side_stream.h"
@@ -20,28 +21,16 @@
 namespace runtime {
 namespace {
 
-using Pending = c10::intrusive_ptr<c10d::Work>;
-
-Work waiting_for(std::vector<Pending> pending) {
-  return {[pending = std::move(pending)] {
-    for (const Pending& work : pending) work->wait();
-  }};
-}
-
-// Every backend has NCCL's limits, or a strategy might work on the CPU and fail on GPUs.
-bool nccl_lacks(c10::ScalarType type) {
-  return type == at::kShort || type == at::kUInt16 || type == at::kUInt32 || type == at::kUInt64;
-}
-
 void check_reducible(const char* collective, const at::Tensor& tensor) {
   if (nccl_lacks(tensor.scalar_type()))
     fail("{}: NCCL has no type {}; convert the tensor to int32 or int64", collective,
          c10::toString(tensor.scalar_type()));
 }
 
-at::Tensor transferable(const at::Tensor& tensor) {
-  const at::Tensor flat = tensor.detach().view(-1);
-  return nccl_lacks(flat.scalar_type()) ? flat.view(at::kByte) : flat;
+int64_t total_bytes(const Tensors& tensors) {
+  int64_t bytes = 0;
+  for (const at::Tensor& tensor : tensors) bytes += static_cast<int64_t>(tensor.nbytes());
+  return bytes;
 }
 
 Value list_of(const std::vector<int>& ranks) {
@@ -99,47 +88,50 @@ Work Group::exchange(const PeerTensor& outgoing, const PeerTensor& incoming) {
   for (int distance = 1; distance < size_; ++distance) {
     const int source = (rank_ + size_ - distance) % size_, target = (rank_ + distance) % size_;
     Tensors received{incoming(source)}, sent{outgoing(target)};
-    pending.push_back(backend_->recv(received, source, tag));
-    pending.push_back(backend_->send(sent, target, tag));
+    if (received[0].numel() > 0) pending.push_back(backend_->recv(received, source, tag));
+    if (sent[0].numel() > 0) pending.push_back(backend_->send(sent, target, tag));
   }
   return waiting_for(std::move(pending));
 }
 
-Work Group::logged(const char* operation, const at::Tensor& output, const at::Tensor& input,
-                   int peer, const Starter& start) const {
-  if (size_ == 1) return start_checked(operation, output, input, start);
-  const bool input_is_larger =
-      !output.defined() || (input.defined() && input.numel() > output.numel());
-  const at::Tensor& tensor = input_is_larger ? input : output;
-  if (device_.is_dry()) {
-    dry::transfer(operation, ranks_, rank_, peer, channel_, tensor);
-    return {};
-  }
+Work Group::logged(const Operation& operation, const std::function<Work()>& start) const {
+  const auto& [name, peer, type, bytes] = operation;
+  if (device_.is_dry()) return dry::transfer({name, ranks_, rank_, peer, channel_, bytes});
   static int64_t started = 0;
   const int64_t id = ++started;
   if (logs_events()) {
     log_event("start", {{"id", {id}},
-                        {"operation", {operation}},
+                        {"operation", {name}},
                         {"group", list_of(ranks_)},
                         {"channel", {channel_}},
                         {"peer", {int64_t{peer < 0 ? -1 : ranks_[peer]}}},
-                        {"type", {to_config(tensor.scalar_type())}},
-                        {"bytes", {static_cast<int64_t>(tensor.nbytes())}}});
+                        {"type", {type}},
+                        {"bytes", {bytes}}});
   }
   const std::string line =
-      recorder_.begin(peer < 0 ? fmt::format("{} among {}", operation, description_)
-                               : fmt::format("{} with rank {}", operation, ranks_[peer]));
+      recorder_.begin(peer < 0 ? fmt::format("{} among {}", name, description_)
+                               : fmt::format("{} with rank {}", name, ranks_[peer]));
   Work work;
-  const Span span(operation, "among", description_);
+  const Span span(name, "among", description_);
   // Starting can block the thread, since NCCL connects at first use. It never blocks the stream.
-  recorder_.wait(
-      line, [&] { work = start_checked(operation, output, input, start); },
-      /*includes_device=*/false);
-  return {[work, line, id, operation, &recorder = recorder_]() mutable {
-    const Span waiting("wait for", operation);
+  recorder_.wait(line, [&] { work = start(); }, /*includes_device=*/false);
+  return {[work, line, id, name = operation.name, &recorder = recorder_]() mutable {
+    const Span waiting("wait for", name);
     recorder.wait(line, [&] { work.wait(); });
     log_event("wait", {{"id", {id}}});
   }};
+}
+
+Work Group::logged(const char* operation, const at::Tensor& output, const at::Tensor& input,
+                   int peer, const Starter& start) const {
+  const auto checked = [&] { return start_checked(operation, output, input, start); };
+  if (size_ == 1) return checked();
+  const bool input_is_larger =
+      !output.defined() || (input.defined() && input.numel() > output.numel());
+  const at::Tensor& tensor = input_is_larger ? input : output;
+  if (device_.is_dry() && peer >= 0)
+    dry::pass_values({operation, ranks_, rank_, peer, channel_}, tensor);
+  return logged({operation, peer, to_config(tensor.scalar_type()), total_bytes({tensor})}, checked);
 }
 
 Work Group::all_reduce(const at::Tensor& tensor, int32_t reduction) {
@@ -231,29 +223,81 @@ Work Group::start_reduce_scatter(at::Tensor part, at::Tensor whole) {
   }};
 }
 
-void Group::check_peer(const char* operation, const at::Tensor& tensor, int peer) const {
-  check_dense(operation, tensor);
+Work Group::all_to_all(const Tensors& outputs, const Tensors& inputs) {
+  if (outputs[rank_].defined() || inputs[rank_].defined())
+    fail("all_to_all: got a tensor for this rank itself, expected none; copy that part instead");
+  // Everything travels as bytes, since a rank with nothing to send or receive knows no type.
+  const auto as_bytes = [&](const Tensors& tensors) {
+    Tensors flat;
+    for (const at::Tensor& tensor : tensors) {
+      if (tensor.defined()) check_dense("all_to_all", tensor);
+      flat.push_back(tensor.defined() && tensor.numel() > 0
+                         ? tensor.detach().view(-1).view(at::kByte)
+                         : at::empty({0}, device_.options(at::kByte)));
+    }
+    return flat;
+  };
+  const Tensors targets = as_bytes(outputs), sources = as_bytes(inputs);
+  if (size_ == 1) return {};
+  const auto start = [&](Tensors to, Tensors from) {
+    if (has_native_gathers_) return waiting_for({backend_->alltoall(to, from)});
+    return exchange([&](int peer) { return from[peer]; }, [&](int peer) { return to[peer]; });
+  };
+  return logged({"all_to_all", -1, "list", total_bytes(sources)},
+                [&] { return start_checked("all_to_all", targets, sources, start); });
+}
+
+void Group::check_peer(const char* operation, int peer) const {
   if (peer < 0 || peer >= size_ || peer == rank_) {
     fail("{}: got peer {}, expected one of the group's {} ranks other than this one", operation,
          peer, size_);
   }
 }
 
-// Transfers between two ranks arrive in order, so they all share the tag 0.
 Work Group::send(const at::Tensor& tensor, int peer) {
-  check_peer("send", tensor, peer);
+  check_dense("send", tensor);
+  check_peer("send", peer);
   return logged("send", {}, tensor, peer, [&](const auto& /*none*/, const at::Tensor& sent) {
-    Tensors tensors{transferable(sent)};
-    return sent.numel() > 0 ? waiting_for({backend_->send(tensors, peer, 0)}) : Work();
+    return waiting_for(start_sending(*backend_, {sent}, peer));
   });
 }
 
 Work Group::receive(const at::Tensor& tensor, int peer) {
-  check_peer("receive", tensor, peer);
+  check_dense("receive", tensor);
+  check_peer("receive", peer);
   return logged("receive", tensor, {}, peer, [&](const at::Tensor& filled, const auto& /*none*/) {
-    Tensors tensors{transferable(filled)};
-    return filled.numel() > 0 ? waiting_for({backend_->recv(tensors, peer, 0)}) : Work();
+    return waiting_for(start_receiving(*backend_, {filled}, peer));
   });
+}
+
+void Group::carry_messages(c10::intrusive_ptr<c10d::Backend> on_cpu) {
+  messenger_ = std::make_unique<Messenger>(backend_, std::move(on_cpu), device_);
+}
+
+Messenger& Group::messenger() const {
+  if (!messenger_) fail("got a group from layout_group, expected one from message_group");
+  return *messenger_;
+}
+
+Work Group::send_message(const Message& message, int peer) {
+  for (const at::Tensor& tensor : message.tensors) check_dense("send_message", tensor);
+  check_peer("send_message", peer);
+  const at::Tensor header = messenger().header_of(message);
+  if (device_.is_dry()) dry::post({"send", ranks_, rank_, peer, channel_}, header);
+  return logged({"send", peer, "list", total_bytes(message.tensors)}, [&] {
+    return start_checked("send_message", Tensors(), message.tensors,
+                         [&](const Tensors& /*none*/, const Tensors& sent) {
+                           return messenger().send(header, sent, peer);
+                         });
+  });
+}
+
+Work Group::receive_message(const std::shared_ptr<Message>& message, int count, int peer) {
+  check_peer("receive_message", peer);
+  Messenger& carrier = messenger();
+  if (device_.is_dry())
+    *message = carrier.allocate(dry::collect({"receive", ranks_, rank_, peer, channel_}));
+  return logged({"receive", peer, "list", 0}, [&] { return carrier.receive(message, count, peer); });
 }
 
 }  // namespace runtime

@@ -47,25 +47,41 @@ void poison(const at::Tensor& tensor) {
 Work start_checked(const char* operation, const at::Tensor& output, const at::Tensor& input,
                    const Starter& start) {
   if (!device().checks_buffers) return start(output, input);
+  return start_checked(
+      operation, Tensors{output}, Tensors{input},
+      [&](const Tensors& outputs, const Tensors& inputs) { return start(outputs[0], inputs[0]); });
+}
+
+Work start_checked(const char* operation, const Tensors& outputs, const Tensors& inputs,
+                   const ListStarter& start) {
+  if (!device().checks_buffers) return start(outputs, inputs);
   const Span starting("planned wait for", "run.check_buffers");  // its copies are not pinned
   static std::minstd_rand random(std::random_device{}());
   std::this_thread::sleep_for(std::chrono::microseconds(random() % kMaxDelayMicroseconds));
 
-  const at::Tensor source = copy_if_any(input);
-  const at::Tensor result = output.is_same(input) ? source : copy_if_any(output);
-  Work work = start(result, source);
-  poison(output);
-  return {[operation, work, source, result, written = TensorSnapshot(output),
-           read = TensorSnapshot(input)]() mutable {
+  Tensors sources, results;
+  std::ranges::transform(inputs, std::back_inserter(sources), copy_if_any);
+  for (const at::Tensor& output : outputs)
+    results.push_back(!inputs.empty() && output.is_same(inputs[0]) ? sources[0]
+                                                                   : copy_if_any(output));
+  Work work = start(results, sources);
+  std::ranges::for_each(outputs, poison);
+  using Snapshots = std::vector<TensorSnapshot>;
+  return {[operation, work, sources, results, written = Snapshots(outputs.begin(), outputs.end()),
+           read = Snapshots(inputs.begin(), inputs.end())]() mutable {
     work.wait();
     const Span waiting("planned wait for", "run.check_buffers");
-    if (!written.is_intact() || !read.is_intact()) {
+    const bool outputs_are_intact = std::ranges::all_of(written, &TensorSnapshot::is_intact);
+    if (!outputs_are_intact || !std::ranges::all_of(read, &TensorSnapshot::is_intact)) {
       fail("run.check_buffers: the {} of {} was changed or freed before its wait",
-           written.is_intact() ? "input" : "output", operation);
+           outputs_are_intact ? "input" : "output", operation);
     }
-    if (!written.bytes.defined()) return;
-    if (result.device() != device().place) DeviceEvent().wait();  // the device is still writing it
-    bytes_of(written.tensor).copy_(bytes_of(result));
+    for (size_t i = 0; i < results.size(); ++i) {
+      if (!written[i].bytes.defined()) continue;
+      // The device is still writing a result in main memory.
+      if (results[i].device() != device().place) DeviceEvent().wait();
+      bytes_of(written[i].tensor).copy_(bytes_of(results[i]));
+    }
   }};
 }
 

@@ -16,6 +16,12 @@ using Starter = std::function<Work(const at::Tensor& output, const at::Tensor& i
 Work start_checked(const char* operation, const at::Tensor& output, const at::Tensor& input,
                    const Starter& start);
 
+// Does the same for an operation on several tensors.
+using ListStarter = std::function<Work(const std::vector<at::Tensor>& outputs,
+                                       const std::vector<at::Tensor>& inputs)>;
+Work start_checked(const char* operation, const std::vector<at::Tensor>& outputs,
+                   const std::vector<at::Tensor>& inputs, const ListStarter& start);
+
 // With the checks on, fills a contiguous tensor with NaN.
 void poison(const at::Tensor& tensor);
 

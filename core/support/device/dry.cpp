@@ -16,6 +16,8 @@ struct MemoryCounter {
   std::function<void()> observer;
 };
 
+double counted_flops = 0;
+
 MemoryCounter& counter() {
   static auto& only = *new MemoryCounter;  // tensors may outlive static destructors
   return only;
@@ -81,6 +83,14 @@ at::Tensor move_to_main_memory(const at::Tensor& tensor) {
 
 bool is_in_main_memory(const at::Tensor& tensor) {
   return block_of(tensor) != nullptr && block_of(tensor)->in_main_memory;
+}
+
+void add_flops(double flops) {
+  counted_flops += flops;
+}
+
+double take_flops() {
+  return std::exchange(counted_flops, 0);
 }
 
 void remember_values(const at::Tensor& tensor, const at::Tensor& values) {

@@ -23,6 +23,10 @@ void watch_peaks(std::function<void()> observer);
 at::Tensor move_to_main_memory(const at::Tensor& tensor);
 bool is_in_main_memory(const at::Tensor& tensor);
 
+// Counts compute, which `take_flops` returns and resets.
+void add_flops(double flops);
+double take_flops();
+
 // Keeps the values of an integer tensor that came from main memory, since shapes may depend on
 // them.
 void remember_values(const at::Tensor& tensor, const at::Tensor& values);

@@ -8,6 +8,7 @@
 #include <numeric>
 #include <set>
 
+#include "device/dry.h"
 #include "ops/attention_self_test.h"
 #include "ops/flash_attention.h"
 #include "ops/fusing.h"
@@ -137,6 +138,28 @@ Tensors attention_backward(const AttentionOptions& options, const Tensors& saved
   return results;
 }
 
+// Returns the query unchanged, and counts the FLOPs of both passes for a dry run.
+at::Tensor counting_flops(const at::Tensor& query, const AttentionOptions& options) {
+  double pairs = 0;
+  for (const auto& [row, count, position, key_row, key_count] : options.segments) {
+    int64_t keys = options.causal ? position + (count + 1) / 2 : key_count;
+    if (options.window > 0) keys = std::min(keys, options.window);
+    pairs += static_cast<double>(count * keys);
+  }
+  // The forward pass has two matmuls, and the backward pass five.
+  const double matmul = 2 * pairs * static_cast<double>(query.size(1));
+  compute_or_replay([&] {
+    dry::add_flops(2 * matmul);
+    return Tensors();
+  });
+  return differentiable(
+      {query}, [&] { return ForwardResult{{query.detach()}}; },
+      [matmul](const Tensors& /*saved*/, const Tensors& gradients) {
+        dry::add_flops(5 * matmul);
+        return gradients;
+      })[0];
+}
+
 }  // namespace
 
 at::Tensor reference_attention(const at::Tensor& query, const at::Tensor& key,
@@ -179,8 +202,9 @@ void check_attention(const at::Tensor& query, const at::Tensor& key, const at::T
   }
 }
 
-at::Tensor attention(const at::Tensor& query, const at::Tensor& key, const at::Tensor& value,
+at::Tensor attention(const at::Tensor& given_query, const at::Tensor& key, const at::Tensor& value,
                      const AttentionOptions& options) {
+  const at::Tensor query = device().is_dry() ? counting_flops(given_query, options) : given_query;
   if (fits_flash_attention(query, options)) {
     const AttentionKernel kernel = choose_attention_kernel(query, key, options);
     self_test_once(kernel);

@@ -40,6 +40,17 @@ struct Differentiable : torch::autograd::Function<Differentiable> {
   }
 };
 
+// Autograd runs it after the node that accumulates a leaf's gradient, even an undefined one.
+struct AfterLeaf : torch::autograd::FunctionPostHook {
+  explicit AfterLeaf(std::function<void()> callback) : callback(std::move(callback)) {}
+  Tensors operator()(const Tensors& outputs, const Tensors& /*inputs*/) override {
+    callback();
+    return outputs;
+  }
+
+  std::function<void()> callback;
+};
+
 }  // namespace
 
 Tensors differentiable(const Tensors& inputs, const std::function<ForwardResult()>& forward,
@@ -99,7 +110,16 @@ Tensors compute_or_replay(const std::function<Tensors()>& compute) {
   return versions_of(next.tensors) == next.versions ? std::move(next.tensors) : compute();
 }
 
-void run_backward(const Tensors& roots, const Tensors& gradients) {
+void run_backward(const Tensors& roots, const Tensors& gradients, const Tensors& leaves,
+                  const std::function<void(size_t)>& on_leaf) {
+  // Other micro-batches' graphs share the accumulators, so the hooks last only for this call.
+  std::vector<std::shared_ptr<void>> hooks;
+  for (size_t i = 0; i < leaves.size(); ++i) {
+    const auto accumulator = torch::autograd::impl::try_get_grad_accumulator(leaves[i]);
+    if (!accumulator) continue;
+    const auto key = accumulator->add_post_hook(std::make_unique<AfterLeaf>([&, i] { on_leaf(i); }));
+    hooks.emplace_back(nullptr, [=](void* /*none*/) { accumulator->del_post_hook(key); });
+  }
   if (!roots.empty()) torch::autograd::backward(roots, gradients);
 }
 

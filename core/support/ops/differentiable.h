@@ -41,13 +41,17 @@ struct Tape {
   Mode mode = kCompute;
   std::deque<Kept> kept;
   Tensors collectives;
+  bool defers_weight_gradients = false;
 };
 
 // Computes results that selective recomputation saves, or takes them from the tape during
 // recomputation.
 Tensors compute_or_replay(const std::function<Tensors()>& compute);
 
-void run_backward(const Tensors& roots, const Tensors& gradients);
+// Calls `on_leaf` with an index into `leaves` as soon as that leaf's gradient is complete, unless the
+// roots do not depend on it.
+void run_backward(const Tensors& roots, const Tensors& gradients, const Tensors& leaves = {},
+                  const std::function<void(size_t)>& on_leaf = {});
 
 // Returns the sum of the version counters, which grows if any tensor is changed in place.
 int64_t versions_of(const Tensors& tensors);

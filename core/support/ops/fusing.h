@@ -64,11 +64,14 @@ class ProjectionGradients {
  public:
   explicit ProjectionGradients(const Projection& projection);
 
+  // Without an input, this adds only to the bias's gradient.
   void add(const at::Tensor& input, const at::Tensor& output_gradient);
   // Does the same, but the caller supplies the matmul for the weight's gradient, which runs only if
   // it is needed.
   void add_matmul(const std::function<at::Tensor()>& weight_gradient,
                   const at::Tensor& output_gradient);
+  // Calls `adding` on this object, or later on a copy if autograd needs none of the results.
+  void now_or_deferred(std::function<void(ProjectionGradients&)> adding);
   // These return the gradients for autograd. One is undefined if it is not needed, or was added
   // straight into the buffer.
   at::Tensor weight() const { return weight_.result(); }

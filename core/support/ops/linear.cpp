@@ -2,6 +2,8 @@
 #include <ATen/ops/embedding.h>
 #include <ATen/ops/linear.h>
 
+#include "device/dry.h"
+#include "ops/deferred.h"
 #include "ops/fusing.h"
 
 namespace runtime {
@@ -34,12 +36,16 @@ ProjectionGradients::ProjectionGradients(const Projection& projection)
     : weight_(projection.weight), bias_(projection.bias) {}
 
 void ProjectionGradients::add(const at::Tensor& input, const at::Tensor& output_gradient) {
+  if (!input.defined()) return bias_.add_rows(output_gradient);
   const bool is_on_gpu = device().is_dry() ? device().is_gpu : input.is_cuda();
   if (weight_.wanted && weight_.sum.defined() && weight_.sum.dtype() == input.dtype()) {
     weight_.sum.addmm_(output_gradient.t(), input, weight_.take_beta());
   } else if (weight_.wanted && weight_.sum.defined() && weight_.sum.scalar_type() == at::kFloat &&
              is_on_gpu && input.size(0) > 0) {
-    if (device().is_dry()) return bias_.add_rows(output_gradient);
+    if (device().is_dry()) {  // LibTorch has no shape rule for this overload.
+      dry::add_flops(2.0 * static_cast<double>(weight_.sum.numel() * input.size(0)));
+      return bias_.add_rows(output_gradient);
+    }
     // cuBLAS adds its fp32 accumulators straight into the buffer.
     at::addmm_out(weight_.sum, weight_.sum, output_gradient.t(), input, at::kFloat,
                   weight_.take_beta());
@@ -53,6 +59,12 @@ void ProjectionGradients::add_matmul(const std::function<at::Tensor()>& weight_g
                                      const at::Tensor& output_gradient) {
   if (weight_.wanted) weight_.add(weight_gradient());
   bias_.add_rows(output_gradient);
+}
+
+void ProjectionGradients::now_or_deferred(std::function<void(ProjectionGradients&)> adding) {
+  if (!weight_.wanted || !weight_.is_buffer || (bias_.wanted && !bias_.is_buffer))
+    return adding(*this);
+  run_or_defer([copy = *this, adding = std::move(adding)]() mutable { adding(copy); });
 }
 
 at::Tensor embedding(const at::Tensor& ids, const Weight& table, int64_t padding_index) {
@@ -109,7 +121,8 @@ Tensors linear(const at::Tensor& input, const std::vector<Projection>& projectio
       if (input_trains) {
         results[0] = i == 0 ? gradient.mm(weight) : results[0].addmm_(gradient, weight);
       }
-      targets[i].add(saved[0], gradient);
+      targets[i].now_or_deferred(
+          [input = saved[0], gradient](ProjectionGradients& target) { target.add(input, gradient); });
       results.insert(results.end(), {targets[i].weight(), targets[i].bias()});
     }
     return results;

@@ -84,6 +84,8 @@ class Stream : public rt_stream {
   Rows in_parent(const Rows& rows) const;
   // Filters [the parent's rows, ...] to [rows, ...]. This stream must be a selection.
   at::Tensor filter(const at::Tensor& parent_rows) const;
+  // Holds what layers and strategies derive from the stream, under an address of their own.
+  std::map<const void*, std::shared_ptr<void>>& attachments() const { return attachments_; }
   // Reverses `filter`, for selections that partition one parent.
   static at::Tensor join(const std::vector<const Stream*>& selections, const Tensors& rows);
 
@@ -107,6 +109,7 @@ class Stream : public rt_stream {
   std::vector<uint8_t> keep_;
   mutable std::map<std::pair<size_t, int32_t>, Rows> rows_;
   mutable std::unique_ptr<Stream> gathered_;
+  mutable std::map<const void*, std::shared_ptr<void>> attachments_;
 };
 
 }  // namespace runtime

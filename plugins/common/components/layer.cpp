@@ -25,6 +25,8 @@ Layer::Layer(Component& part, const std::string& name, const LayerNames& names,
   flops_per_row_ = static_cast<double>(
       2 * spec.width *
       (2 * (spec.heads + spec.key_heads) * head_size_ + (is_gated ? 3 : 2) * spec.inner));
+  qkv_flops_per_row_ =
+      static_cast<double>(2 * spec.width * (spec.heads + 2 * spec.key_heads) * head_size_);
   if (is_gated) gate_ = linear(names.gate, spec.width, inner, spec.mlp_bias, spec.stddev);
   up_ = linear(names.up, spec.width, inner, spec.mlp_bias,
                is_gated ? spec.residual_stddev : spec.stddev);

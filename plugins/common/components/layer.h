@@ -41,11 +41,13 @@ class Layer {
                         const std::optional<rt::Stream>& wanted = {}) const;
   // Counts the FLOPs of the linear layers in the forward pass.
   double flops_per_row() const { return flops_per_row_; }
+  // Returns the share of those that a row costs even if it is not wanted.
+  double share_before_attention() const { return qkv_flops_per_row_ / flops_per_row_; }
 
  private:
   int64_t head_size_;
   int32_t activation_;
-  double flops_per_row_;
+  double flops_per_row_, qkv_flops_per_row_;
   rt::Norm attention_norm_, mlp_norm_;
   rt::Linear query_, key_, value_, output_, gate_, up_, down_;
 };

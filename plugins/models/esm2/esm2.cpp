@@ -64,6 +64,16 @@ class Esm2 : public rt::Model {
             {std::ssize(labels) - std::ranges::count(labels, RT_IGNORED_LABEL)}};
   }
 
+  // In the last block, tokens with no label get only their keys and values.
+  void count_work(const rt::SampleView& sample, std::span<rt_unit_work> units) const {
+    const auto labelled = static_cast<double>(count(sample).terms[0]);
+    const double key_share = static_cast<double>(config_.hidden_size) /
+                             static_cast<double>(2 * config_.hidden_size + config_.intermediate_size);
+    rt_unit_work& last = units[config_.num_hidden_layers];
+    last = {labelled + (last.rows - labelled) * key_share, labelled * last.rows};
+    units.back().rows = labelled;
+  }
+
   Tensor import_parameter(const rt::Archive& archive, rt::Parameter parameter) const {
     return import_tensor(archive, config_, declaration(parameter).name);
   }

@@ -55,6 +55,9 @@ void Vlm::count_work(const rt::SampleView& sample, std::span<rt_unit_work> units
   head.rows = z_loss_coeff_ > 0
                   ? std::max(head.rows - 1, 0.0)
                   : static_cast<double>(count_answers(rt::elements<int64_t>(sample[labels_])));
+  if (layers_.empty()) return;
+  rt_unit_work& last = units[embedding_unit_ + sizes_.num_hidden_layers];
+  last.rows = head.rows + (last.rows - head.rows) * layers_.back().share_before_attention();
 }
 
 void Vlm::embed(const Pass& pass) const {

@@ -1,79 +1,18 @@
-// Context parallelism: each rank holds some rows of every sample, and all-gathers the keys and
-// values.
+// Context parallelism: each rank holds some rows of every sample, and only attention communicates.
+#include <runtime/overlap.hpp>
+
 #include <algorithm>
 #include <numeric>
 
-#include "rows/exchange.h"
+#include "attention.h"
 
+namespace cp {
 namespace {
 
 using rt::Tensor;
-using rt::Tensors;
 
-// The gathered keys and values of one attention call. They are allocated only during its forward
-// and backward pass. In between, only this rank's rows are kept.
-struct WholeKeys {
-  void gather_again() const {
-    for (size_t i = 0; i < own.size(); ++i) {
-      const Tensor fresh = exchange.all_gather(own[i]);
-      rt::set_allocated(whole[i], true);
-      rt::copy_(whole[i], fresh);
-    }
-  }
-  void release() const {
-    for (const Tensor& tensor : whole) rt::set_allocated(tensor, false);
-  }
-
-  rows::Exchange exchange;
-  Tensors own, whole;
-};
-
-class WithKeys : public rt::Function {
- public:
-  explicit WithKeys(std::shared_ptr<WholeKeys> keys) : keys_(std::move(keys)) {}
-  bool is_collective() const override { return true; }
-
- protected:
-  WholeKeys& keys() const { return *keys_; }
-
- private:
-  std::shared_ptr<WholeKeys> keys_;
-};
-
-class BeforeAttention : public WithKeys {
- public:
-  using WithKeys::WithKeys;
-
-  Tensors forward(const Tensors& own) override {
-    keys().own = own;
-    Tensors aliases;
-    for (const Tensor& tensor : own) {
-      const Tensor& whole = keys().whole.emplace_back(keys().exchange.all_gather(tensor));
-      aliases.push_back(rt::alias(whole, 0, whole.shape()));
-    }
-    return aliases;
-  }
-  Tensors backward(const Tensors& gradients) override {
-    keys().release();
-    return {keys().exchange.reduce_scatter(gradients[0]),
-            keys().exchange.reduce_scatter(gradients[1])};
-  }
-};
-
-// An identity on the attention's output, so its backward pass runs just before the attention's.
-class AfterAttention : public WithKeys {
- public:
-  using WithKeys::WithKeys;
-
-  Tensors forward(const Tensors& output) override {
-    keys().release();
-    return output;
-  }
-  Tensors backward(const Tensors& gradient) override {
-    keys().gather_again();
-    return gradient;
-  }
-};
+// By default, heads are split if the ranks then attend for at least this share of the time.
+constexpr double kLeastBalance = 0.8;
 
 class ContextParallel {
  public:
@@ -84,15 +23,30 @@ class ContextParallel {
   static std::vector<rt::Option> options() {
     return {rt::Option::integer(
                 "size", "The number of ranks that share a sample. Default: all remaining ranks")
+                .at_least(1),
+            rt::Option::string("method",
+                               "Whether ranks exchange heads, or all-gather the keys and values. "
+                               "Default: all_to_all if the heads divide about evenly")
+                .one_of("all_to_all|all_gather"),
+            rt::Option::integer("chunks",
+                                "The pieces in which a rank's heads travel under all_to_all, each "
+                                "while another is computed")
+                .defaults_to("4")
                 .at_least(1)};
   }
 
   ContextParallel(const rt::Options& options, const rt::Blueprint& /*model*/,
-                  const rt::Layout& layout) {
+                  const rt::Layout& layout)
+      : options_(options),
+        method_(options.find<std::string>("method")),
+        chunks_(options.get<int64_t>("chunks")) {
     layout.claim(RT_AXIS_CONTEXT, options.find<int64_t>("size").value_or(RT_REMAINING_RANKS));
   }
 
-  void setup(const rt::Layout& layout) { group_ = layout.group(RT_AXIS_CONTEXT, name); }
+  void setup(const rt::Layout& layout) {
+    group_ = layout.group(RT_AXIS_CONTEXT, name);
+    if (method_ != "all_gather") rt::connect_all_to_all(group_);
+  }
 
   // A sample is split into twice as many chunks as there are ranks, and chunk i is paired with the
   // i-th from the end, so that all pairs cost about the same under causal attention. To even out
@@ -121,13 +75,17 @@ class ContextParallel {
 
   Tensor attention(const rt::Stream& stream, rt_attention layer) const {
     if (group_.size() == 1 || stream.get() == nullptr) return rt::call_next(stream, layer);
-    const auto keys = std::make_shared<WholeKeys>(
-        WholeKeys{{group_, RT_AXIS_CONTEXT, rt::key_rows(stream, layer)}});
-    const Tensors whole = rt::apply(std::make_unique<BeforeAttention>(keys),
-                                    {Tensor::borrow(layer.key), Tensor::borrow(layer.value)}, 2);
-    layer.key = whole[0].get();
-    layer.value = whole[1].get();
-    return rt::apply(std::make_unique<AfterAttention>(keys), {rt::call_next(stream, layer)}, 1)[0];
+    const int64_t heads = Tensor::borrow(layer.query).size(1) / layer.head_size;
+    const int64_t key_heads = Tensor::borrow(layer.key).size(1) / layer.head_size;
+    const std::optional<HeadSplit> split = HeadSplit::of(heads, key_heads, group_.size());
+    if (method_ == "all_to_all" && !split) {
+      options_.refuse("method", "all_to_all cannot divide ", heads, " heads with ", key_heads,
+                      " key heads among ", group_.size(), " ranks; use all_gather");
+    }
+    const bool splits_heads =
+        split && (method_ ? method_ == "all_to_all" : split->balance() >= kLeastBalance);
+    return splits_heads ? attend_by_heads(group_, stream, layer, *split, chunks_)
+                        : attend_to_gathered_keys(group_, stream, layer);
   }
 
  private:
@@ -138,9 +96,13 @@ class ContextParallel {
     return order;
   }
 
+  rt::Options options_;
+  std::optional<std::string> method_;
+  int64_t chunks_;
   rt::Group group_;
 };
 
 }  // namespace
+}  // namespace cp
 
-RT_STRATEGY_PLUGIN(ContextParallel)
+RT_STRATEGY_PLUGIN(cp::ContextParallel)

@@ -2,6 +2,8 @@
 
 namespace {
 
+constexpr int64_t kBucketMb = 160;
+
 sharding::Policy policy_of(const rt::Options& options) {
   const auto level = options.get<std::string>("level"), outer = options.get<std::string>("outer");
   if (level == "no_shard" && outer == "shard_optimizer") {
@@ -16,8 +18,7 @@ sharding::Policy policy_of(const rt::Options& options) {
           .permanent_buffers = true,
           .registers_buffers = options.get<bool>("nccl_ub"),
           .overlap_gather = options.get<bool>("overlap_param_gather"),
-          .overlap_reduce = options.get<bool>("overlap_grad_reduce"),
-          .bucket_elements = sharding::bucket_elements(options)};
+          .overlap_reduce = options.get<bool>("overlap_grad_reduce")};
 }
 
 class MegatronFsdp : public sharding::Sharder {
@@ -42,7 +43,7 @@ class MegatronFsdp : public sharding::Sharder {
                        "shard the optimizer state")
             .defaults_to("'none'")
             .one_of("none|replicate|shard_optimizer"),
-        sharding::bucket_option().defaults_to("160"),
+        sharding::bucket_option("The bucket size, in MiB of fp32 gradients. Default: 160, or less for a small model"),
         Option::boolean("overlap_param_gather",
                         "All-gather the next unit's weights while this one computes")
             .defaults_to("true"),
@@ -57,7 +58,7 @@ class MegatronFsdp : public sharding::Sharder {
   }
 
   MegatronFsdp(const rt::Options& options, const rt::Blueprint& model, const rt::Layout& layout)
-      : Sharder(model, policy_of(options)) {
+      : Sharder(model, sharding::with_buckets(policy_of(options), options, kBucketMb)) {
     const bool has_outer = options.get<std::string>("outer") != "none";
     if (has_outer) layout.claim(RT_AXIS_REPLICATE, RT_REMAINING_RANKS);
     layout.claim(RT_AXIS_SHARD, options.find<int64_t>("size").value_or(

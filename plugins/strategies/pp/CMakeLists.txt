@@ -1,1 +1,1 @@
-runtime_add_plugin(pp pp.cpp link.cpp stages.cpp)
+runtime_add_plugin(pp pp.cpp links.cpp schedule.cpp stages.cpp)

@@ -1,29 +1,15 @@
-// Pipeline parallelism: each rank runs a contiguous range of units, on a 1F1B schedule.
+// Pipeline parallelism: the model's units are cut into chunks, and each rank runs one or more.
 #include <algorithm>
 #include <optional>
 
-#include "link.h"
+#include "links.h"
+#include "schedule.h"
 #include "stages.h"
 
 namespace pp {
 namespace {
 
-// The forward or the backward pass of one micro-batch through this stage's units.
-struct Action {
-  bool is_forward;
-  int32_t micro_batch;
-};
-
-// A stage warms up with one forward pass per later stage, and then alternates forward and backward.
-// It therefore never holds more micro-batches than there are stages.
-std::vector<Action> schedule(int32_t micro_batches, int32_t stages_after, bool training) {
-  std::vector<Action> actions;
-  for (int32_t i = 0; i < micro_batches + stages_after; ++i) {
-    if (i < micro_batches) actions.push_back({true, i});
-    if (training && i >= stages_after) actions.push_back({false, i - stages_after});
-  }
-  return actions;
-}
+using enum Instruction::Kind;
 
 class Pipeline {
  public:
@@ -32,40 +18,63 @@ class Pipeline {
       "Pipeline parallelism: splits the model's units into stages";
 
   static std::vector<rt::Option> options() {
-    return {rt::Option::integer("size", "The number of stages. Default: all remaining ranks")
-                .at_least(1),
-            rt::Option::string(
-                "split_before",
-                "The first unit of each stage after the first. Default: stages of equal cost")
-                .list()};
+    using rt::Option;
+    return {
+        Option::integer("size", "The number of stages. Default: all remaining ranks").at_least(1),
+        Option::string("split_before",
+                       "The first unit of each chunk after the first. Default: chunks of equal cost")
+            .list(),
+        Option::string("schedule",
+                       "The order of the passes. Default: zero_bubble where it needs no more "
+                       "memory and traffic than 1f1b, and else 1f1b")
+            .one_of("1f1b|interleaved|zero_bubble"),
+        Option::integer("chunks", "The chunks of each stage under `interleaved`. Default: 2")
+            .at_least(2)
+            .at_most(1 << 10),
+        Option::integer("extra_warmup",
+                        "Further forward passes that each stage runs ahead of the next. They hide "
+                        "a slow link, and need memory")
+            .defaults_to("0")
+            .at_least(0)
+            .at_most(2)};
   }
 
   Pipeline(const rt::Options& options, const rt::Blueprint& model, const rt::Layout& layout)
-      : options_(options), model_(model) {
+      : options_(options), model_(model), schedule_(options.find<std::string>("schedule")) {
     layout.claim(RT_AXIS_PIPELINE, options.find<int64_t>("size").value_or(RT_REMAINING_RANKS));
+    if (options.find<int64_t>("chunks") && schedule_ != "interleaved")
+      options.refuse("chunks", "only the schedule \"interleaved\" has several; set that schedule");
   }
 
   void partition(const rt::Layout& layout) {
-    const rt::Group group = layout.group(RT_AXIS_PIPELINE, "values");
+    const rt::Group group = layout.group(RT_AXIS_PIPELINE, "gradients");
     stages_ = group.size();
     stage_ = group.rank();
-    const std::vector<int32_t> starts = cut_stages(options_, model_, stages_);
+    if (schedule_ == "interleaved" && stages_ > 1)
+      chunks_per_stage_ = static_cast<int32_t>(options_.find<int64_t>("chunks").value_or(2));
+    const std::vector<int32_t> starts =
+        cut_chunks(options_, model_, layout, stages_, chunks_per_stage_);
+    chunks_.resize(starts.size() - 1);
+    activation_sizes_.assign(stages_, 1);
+    std::vector<std::vector<std::string>> keys;
     std::string firsts;
-    for (int32_t stage = 0; stage < stages_; ++stage) {
-      for (int32_t unit = starts[stage]; unit < starts[stage + 1]; ++unit)
-        layout.assign(unit, stage);
-      firsts += rt::text(stage == 0 ? "" : ", ", model_.units()[starts[stage]]->name);
+    for (int32_t chunk = 0; chunk < std::ssize(chunks_); ++chunk) {
+      for (int32_t unit = starts[chunk]; unit < starts[chunk + 1]; ++unit) {
+        layout.assign(unit, chunk % stages_);
+        chunks_[chunk].forward.push_back(unit);
+        if (layout.unit(unit).has_backward == 0) continue;
+        chunks_[chunk].backward.insert(chunks_[chunk].backward.begin(), unit);
+        activation_sizes_[chunk % stages_] += layout.unit(unit).flops;
+      }
+      keys.push_back(keys_crossing(model_, starts[chunk]));
+      firsts += rt::text(chunk == 0 ? "" : ", ", model_.units()[starts[chunk]]->name);
     }
-    rt::log("pp: the stages start at ", firsts);
-
-    for (int32_t unit = starts[stage_]; unit < starts[stage_ + 1]; ++unit) {
-      forward_units_.push_back(unit);
-      if (layout.unit(unit).has_backward != 0)
-        backward_units_.insert(backward_units_.begin(), unit);
-    }
-    if (stage_ > 0) previous_.emplace(layout, stage_ - 1, keys_crossing(model_, starts[stage_]));
-    if (stage_ + 1 < stages_)
-      next_.emplace(layout, stage_ + 1, keys_crossing(model_, starts[stage_ + 1]));
+    rt::log("pp: the ", chunks_per_stage_ > 1 ? "chunks" : "stages", " start at ", firsts);
+    links_.emplace(layout, std::move(keys));
+    // A waiting weight gradient would keep tp's gathered inputs, and make a sharding strategy
+    // gather and reduce once more.
+    defers_cheaply_ = layout.group(RT_AXIS_SHARD | RT_AXIS_CONTEXT).size() == 1 &&
+ layout.group(RT_AXIS_TENSOR).size() == 1;
   }
 
   void run_step(const rt::Step& step) {
@@ -73,50 +82,83 @@ class Pipeline {
       rt::warn("pp: with ", step.micro_batch_count(), " micro-batches per step, ", stages_,
                " stages mostly wait for each other; lower train.micro_batch_samples");
     }
-    const std::vector<Action> actions =
-        schedule(step.micro_batch_count(), stages_after(), step.training());
-    for (size_t i = 0; i < actions.size(); ++i) {
-      const auto later = std::ranges::find_if(actions.begin() + i + 1, actions.end(),
-                                              [&](Action t) { return !units_of(t).empty(); });
-      run_action(step, actions[i], later != actions.end() ? units_of(*later).front() : -1);
+    if (const ScheduleShape shape = shape_of(step); shape != shape_) {
+      program_ = program_of(shape, stage_);
+      shape_ = shape;
     }
-    if (previous_) previous_->finish_sending();
-    if (next_) next_->finish_sending();
+    for (auto instruction = program_.begin(); instruction != program_.end(); ++instruction) {
+      const auto later = std::find_if(instruction + 1, program_.end(),
+                                      [&](const Instruction& i) { return !units_of(i).empty(); });
+      run(step, *instruction, later != program_.end() ? units_of(*later).front() : -1);
+    }
+    links_->finish_step();
   }
 
  private:
-  int32_t stages_after() const { return stages_ - stage_ - 1; }
+  // Lists a chunk's units in the order of each pass.
+  struct Chunk {
+    std::vector<int32_t> forward, backward;
+  };
 
-  const std::vector<int32_t>& units_of(Action action) const {
-    return action.is_forward ? forward_units_ : backward_units_;
+  ScheduleShape shape_of(const rt::Step& step) const {
+    ScheduleShape shape{stages_, chunks_per_stage_, step.micro_batch_count(), step.training(),
+                        static_cast<int32_t>(options_.get<int64_t>("extra_warmup"))};
+    // Recomputation would save nothing while the weight gradients wait.
+    if (schedule_ ? schedule_ == "zero_bubble" : defers_cheaply_ && !step.recomputes())
+      shape.weight_delays = weight_delays(shape, activation_sizes_);
+    return shape;
   }
 
-  void run_action(const rt::Step& step, Action action, int32_t unit_afterwards) {
-    const auto [is_forward, micro_batch] = action;
-    if (is_forward && previous_) previous_->receive_values(step, micro_batch);
-    if (!is_forward && next_) next_->receive_gradients(step, micro_batch);
-    const std::vector<int32_t>& units = units_of(action);
-    for (size_t i = 0; i < units.size(); ++i) {
-      const int32_t next = i + 1 < units.size() ? units[i + 1] : unit_afterwards;
-      is_forward ? step.forward(micro_batch, units[i], next)
-                 : step.backward(micro_batch, units[i], next);
+  std::span<const int32_t> units_of(const Instruction& instruction) const {
+    if (instruction.kind > kBackwardWeights) return {};
+    const Chunk& chunk = chunks_[instruction.chunk];
+    return instruction.kind == kForward ? chunk.forward : chunk.backward;
+  }
+
+  void run(const rt::Step& step, const Instruction& instruction, int32_t unit_afterwards) {
+    const auto [kind, micro_batch, chunk] = instruction;
+    const auto run_units = [&](const auto& pass) {
+      const std::span units = units_of(instruction);
+      for (size_t i = 0; i < units.size(); ++i) {
+        std::invoke(pass, step, instruction.micro_batch, units[i],
+                    i + 1 < units.size() ? units[i + 1] : unit_afterwards);
+      }
+    };
+    switch (kind) {
+      case kForward:
+        links_->put_values(step, micro_batch, chunk);
+        return run_units(&rt::Step::forward);
+      case kBackward:
+        links_->put_gradients(step, micro_batch, chunk);
+        return run_units(&rt::Step::backward);
+      case kBackwardInputs:
+        links_->put_gradients(step, micro_batch, chunk);
+        return run_units(rt::backward_inputs);
+      case kBackwardWeights:
+        return run_units(rt::backward_weights);
+      case kReceiveValues:
+        return links_->expect_values(micro_batch, chunk);
+      case kReceiveGradients:
+        return links_->expect_gradients(micro_batch, chunk);
+      case kSendValues:
+        return links_->send_values(step, micro_batch, chunk);
+      case kSendGradients:
+        return links_->send_gradients(step, micro_batch, chunk);
+      case kFinish:
+        return step.finish(micro_batch);
     }
-    if (is_forward && next_) {
-      // The next stage sends these gradients before it receives the activations, and NCCL needs
-      // both ends to start their transfers in the same order.
-      const int32_t returning = micro_batch - stages_after();
-      if (step.training() && returning >= 0) next_->expect_gradients(returning);
-      next_->send_values(step, micro_batch);
-    }
-    if (!is_forward && previous_) previous_->send_gradients(step, micro_batch);
-    if (!is_forward || !step.training()) step.finish(micro_batch);
   }
 
   rt::Options options_;
   rt::Blueprint model_;
-  int32_t stages_ = 1, stage_ = 0;
-  std::vector<int32_t> forward_units_, backward_units_;
-  std::optional<Link> previous_, next_;
+  std::optional<std::string> schedule_;
+  int32_t stages_ = 1, stage_ = 0, chunks_per_stage_ = 1;
+  std::vector<Chunk> chunks_;
+  std::vector<double> activation_sizes_;  // by stage, taken to follow its FLOPs
+  bool defers_cheaply_ = false;
+  std::optional<Links> links_;
+  std::optional<ScheduleShape> shape_;  // of `program_`
+  std::vector<Instruction> program_;
   bool warned_ = false;
 };
 

@@ -10,11 +10,7 @@ namespace {
 using Units = std::vector<const rt_unit*>;
 
 std::vector<int32_t> listed_starts(const rt::Options& options, const Units& units,
-                                   const std::vector<std::string>& names, int32_t stages) {
-  if (std::ssize(names) != stages - 1) {
-    options.refuse("split_before", "got ", names.size(), " units, but ", stages, " stages need ",
-                   stages - 1);
-  }
+                                   const std::vector<std::string>& names) {
   std::vector<int32_t> starts{0};
   for (const std::string& name : names) {
     const auto unit = std::ranges::find(units, name, &rt_unit::name);
@@ -30,24 +26,11 @@ std::vector<int32_t> listed_starts(const rt::Options& options, const Units& unit
   return starts;
 }
 
-double typical_tokens(const rt::Blueprint& model) {
-  int64_t tokens = model.extra_tokens();
-  for (const rt_field* field : model.fields()) {
-    if ((field->flags & RT_FIELD_ALTERNATIVE) != 0) continue;
-    int64_t elements = 1;
-    for (const rt_dimension& dimension : std::span(field->dimensions, field->ndim))
-      elements *= dimension.size;
-    tokens += rt::tokens_of(*field, elements);
-  }
-  return static_cast<double>(tokens);
-}
-
-// Returns cumulative costs for a sample of typical length. A unit that declares no FLOPs costs 1.
-std::vector<double> running_costs(const rt::Blueprint& model) {
-  const double tokens = typical_tokens(model);
+// Returns cumulative costs. A unit that declares no FLOPs costs 1.
+std::vector<double> running_costs(const rt::Layout& layout, int32_t units) {
   std::vector<double> sums{0};
-  for (const rt_unit* unit : model.units())
-    sums.push_back(sums.back() + 1 + unit->flops_per_token + tokens * unit->flops_per_token_pair);
+  for (int32_t unit = 0; unit < units; ++unit)
+    sums.push_back(sums.back() + 1 + layout.unit(unit).flops);
   return sums;
 }
 
@@ -79,17 +62,26 @@ std::vector<int32_t> balanced_starts(const std::vector<double>& sums, int32_t st
 
 }  // namespace
 
-std::vector<int32_t> cut_stages(const rt::Options& options, const rt::Blueprint& model,
-                                int32_t stages) {
+std::vector<int32_t> cut_chunks(const rt::Options& options, const rt::Blueprint& model,
+                                const rt::Layout& layout, int32_t stages,
+                                int32_t chunks_per_stage) {
   const Units units = model.units();
-  if (stages > std::ssize(units)) {
-    options.refuse("size", stages, " stages need a unit each, but the model has ", units.size(),
-                   "; a size of up to ", units.size(), " would work");
+  const auto count = static_cast<int32_t>(units.size());
+  const int32_t chunks = stages * chunks_per_stage;
+  const std::string described = chunks_per_stage > 1
+                                    ? rt::text(stages, " stages of ", chunks_per_stage, " chunks")
+                                    : rt::text(stages, " stages");
+  if (chunks > count) {
+    options.refuse("size", described, " need ", chunks, " units, but the model has ", count,
+                   "; a size of up to ", std::max(count / chunks_per_stage, 1), " would work");
   }
   const auto names = options.find<std::vector<std::string>>("split_before");
-  std::vector<int32_t> starts = names ? listed_starts(options, units, *names, stages)
-                                      : balanced_starts(running_costs(model), stages);
-  starts.push_back(static_cast<int32_t>(units.size()));
+  if (names && std::ssize(*names) != chunks - 1)
+    options.refuse("split_before", "got ", names->size(), " units, but ", described, " need ",
+                   chunks - 1);
+  std::vector<int32_t> starts = names ? listed_starts(options, units, *names)
+                                      : balanced_starts(running_costs(layout, count), chunks);
+  starts.push_back(count);
   return starts;
 }
 

@@ -26,6 +26,7 @@ Bucket::Bucket(const rt::Layout& layout, const BucketPlan& plan, const Policy& p
       shards_(layout.group(policy.shard_axes)),
       replicas_(layout.group(policy.replica_axes)),
       first_unit_(plan.units.empty() ? -1 : *plan.units.begin()),
+      is_shared_(plan.is_shared),
       frees_values_(policy.frees_values) {
   const rt_local_parameter kind = layout.parameter(plan.parameters.front());
   shares_update_ = policy.replicas_share_update && kind.trainable != 0;
@@ -130,6 +131,11 @@ void Bucket::weights_changed() {
   if (shares_update_) replicas_.all_gather(value_shard_, working_ ? working_ : master_).wait();
 }
 
+void Bucket::begin_step() {
+  whole_is_open_ = shard_has_gradient_ = is_last_micro_batch_ = false;
+  unready_ = {parameters_.begin(), parameters_.end()};
+}
+
 void Bucket::open_gradients() {
   finish_shard_sum();
   if (std::exchange(whole_is_open_, true)) return;
@@ -138,7 +144,7 @@ void Bucket::open_gradients() {
 }
 
 void Bucket::start_reduce(bool last_micro_batch) {
-  is_last_micro_batch_ = last_micro_batch;
+  if (std::exchange(is_last_micro_batch_, is_last_micro_batch_ || last_micro_batch)) return;
   if (!gradient_shard_ && !last_micro_batch) return;  // the unsharded gradients accumulate
   finish_offload();
   if (gradient_shard_) gradient_shard_.hold();

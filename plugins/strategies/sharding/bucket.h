@@ -27,6 +27,7 @@ class Bucket {
 
   // Returns the first unit that uses the bucket, which is the last to add to its gradient, or -1.
   int32_t first_unit() const { return first_unit_; }
+  bool is_shared() const { return is_shared_; }
   bool trainable() const { return static_cast<bool>(gradients_); }
 
   // Each of these does nothing if it is already done.
@@ -35,10 +36,13 @@ class Bucket {
   void release_values();
   void weights_changed();
 
-  void begin_step() { whole_is_open_ = shard_has_gradient_ = false; }
+  void begin_step();
+  // Notes that a parameter's gradient is complete in this step, if it is one of the bucket's.
+  void mark_ready(int64_t parameter) { unready_.erase(parameter); }
+  bool is_ready() const { return unready_.empty(); }
   // Allocates the gradients that backward passes accumulate into.
   void open_gradients();
-  // Call this after a micro-batch's last backward pass that uses the bucket.
+  // Call this once a micro-batch has added all its gradients. After the last, it does nothing more.
   void start_reduce(bool last_micro_batch);
   // Waits for the reduce-scatter and frees the unsharded gradients. After the last micro-batch, it
   // starts the reduction across replicas.
@@ -46,6 +50,8 @@ class Bucket {
   // Waits for the reduction across replicas. With offloading, it then starts the copy to CPU
   // memory.
   void finish_replica_sum();
+  // Returns whether that reduction holds memory until it is finished.
+  bool replica_sum_holds_memory() const { return offloaded_gradient_ || replica_sum_.is_staged(); }
   void finish_offload();
   void finish_reduce();
   // Frees the gradients until the next `open_gradients`, when the optimizer runs in the backward
@@ -58,9 +64,10 @@ class Bucket {
 
   rt::Layout layout_;
   std::vector<int32_t> parameters_;
+  std::set<int64_t> unready_;
   rt::Group shards_, replicas_;
   int32_t first_unit_;
-  bool frees_values_, shares_update_ = false;
+  bool is_shared_, frees_values_, shares_update_ = false;
 
   Buffer values_;
   rt::Tensor value_shard_, master_, working_;

@@ -5,6 +5,18 @@
 
 namespace sharding {
 
+int64_t bucket_elements_for_overlap(const rt::Blueprint& model, const rt::Layout& layout) {
+  constexpr int64_t kBuckets = 32, kLeastElements = 1 << 16;
+  const std::vector<const rt_parameter*> parameters = model.parameters();
+  int64_t trainable = 0;
+  for (int32_t index = 0; index < std::ssize(parameters); ++index) {
+    if (layout.parameter(index).trainable == 0) continue;
+    trainable += rt::element_count(
+        {parameters[index]->shape, static_cast<size_t>(parameters[index]->ndim)});
+  }
+  return std::max(trainable / kBuckets, kLeastElements);
+}
+
 std::vector<BucketPlan> pack(const rt::Blueprint& model, const rt::Layout& layout,
                              int64_t bucket_elements, bool spans_units) {
   const std::vector<const rt_unit*> units = model.units();
@@ -33,6 +45,7 @@ std::vector<BucketPlan> pack(const rt::Blueprint& model, const rt::Layout& layou
 
     BucketPlan& plan = plans[bucket->second.plan];
     plan.parameters.push_back(index);
+    plan.is_shared = !joins_neighbours;
     for (const int32_t unit : users[index]) {
       if (layout.unit(unit).present != 0) plan.units.insert(unit);
     }

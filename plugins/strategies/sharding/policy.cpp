@@ -33,15 +33,16 @@ Policy fsdp_policy(const rt::Options& options) {
           .overlap_gather = options.get<bool>("prefetch")};
 }
 
-Option bucket_option() {
-  return Option::real("bucket_mb", "The bucket size, in MiB of fp32 gradients")
-      .above(0)
-      .at_most(1 << 20);
+Option bucket_option(const char* help) {
+  return Option::real("bucket_mb", help).above(0).at_most(1 << 20);
 }
 
-int64_t bucket_elements(const rt::Options& options) {
-  return static_cast<int64_t>(
-      std::ceil(options.get<double>("bucket_mb") * (1 << 20) / sizeof(float)));
+Policy with_buckets(Policy policy, const rt::Options& options, int64_t default_mb) {
+  const std::optional<double> chosen = options.find<double>("bucket_mb");
+  policy.bucket_elements =
+      static_cast<int64_t>(std::ceil(chosen.value_or(default_mb) * (1 << 20) / sizeof(float)));
+  policy.shrinks_buckets = !chosen;
+  return policy;
 }
 
 }  // namespace sharding

@@ -28,13 +28,16 @@ struct Policy {
   bool overlap_gather = true;
   bool overlap_reduce = true;
   int64_t bucket_elements = 0;  // 0 for one bucket per unit
+  // If set, buckets that span units are smaller than that for a small model.
+  bool shrinks_buckets = false;
 };
 
 // These give the options that fsdp and hsdp share, starting with `size`, and the resulting policy.
 std::vector<rt::Option> fsdp_options(const rt::Option& size);
 Policy fsdp_policy(const rt::Options& options);
 
-rt::Option bucket_option();
-int64_t bucket_elements(const rt::Options& options);
+rt::Option bucket_option(const char* help);
+// Returns `policy` with the bucket size that the options give.
+Policy with_buckets(Policy policy, const rt::Options& options, int64_t default_mb);
 
 }  // namespace sharding

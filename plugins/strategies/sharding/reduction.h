@@ -15,6 +15,8 @@ class Reduction {
   // Returns the part of the tensor that holds the sum after `finish`.
   const rt::Tensor& result() const { return result_; }
 
+  bool is_staged() const { return static_cast<bool>(staging_); }
+
   // With `scatter` and a `target`, the sum goes there instead.
   void start(const rt::Tensor& target = {});
   // Returns whether a reduction was pending.

@@ -15,6 +15,10 @@ void Sharder::setup(const rt::Layout& layout) {
         &rt::Group::allocate, shards.size() > 1 ? shards : layout.group(policy_.replica_axes));
   }
   by_unit_.resize(model_.units().size());
+  if (spans_units && policy_.shrinks_buckets) {
+    policy_.bucket_elements =
+        std::min(policy_.bucket_elements, bucket_elements_for_overlap(model_, layout));
+  }
   for (const BucketPlan& plan : pack(model_, layout, policy_.bucket_elements, spans_units)) {
     Bucket& bucket = buckets_.emplace_back(layout, plan, policy_, blocks_);
     for (const int32_t unit : plan.units) by_unit_[unit].push_back(&bucket);
@@ -32,7 +36,7 @@ void Sharder::on_event(const rt_event& event) {
       for (Bucket& bucket : buckets_) bucket.begin_step();
       break;
     case RT_BEFORE_FORWARD:
-      gather_for(event);
+      before_forward(event);
       break;
     case RT_AFTER_FORWARD:
       after_forward(event);
@@ -42,6 +46,9 @@ void Sharder::on_event(const rt_event& event) {
       for (Bucket* bucket : by_unit_[event.unit]) {
         if (bucket->trainable()) bucket->open_gradients();
       }
+      break;
+    case RT_GRADIENT_READY:
+      on_gradient_ready(event);
       break;
     case RT_AFTER_BACKWARD:
       after_backward(event);
@@ -73,6 +80,7 @@ std::vector<Bucket*> Sharder::completed_by(int32_t unit) const {
   std::ranges::copy_if(by_unit_[unit], std::back_inserter(completed), [&](const Bucket* bucket) {
     return bucket->trainable() && bucket->first_unit() == unit;
   });
+  std::ranges::reverse(completed);
   return completed;
 }
 
@@ -83,12 +91,42 @@ void Sharder::gather_for(const rt_event& event) {
   for (Bucket* bucket : by_unit_[event.next_unit]) bucket->start_gather();
 }
 
+void Sharder::release_values(int32_t unit) {
+  for (Bucket* bucket : by_unit_[unit]) bucket->release_values();
+}
+
+// If this unit's backward pass follows at once, the previous unit would be prefetched during it.
+// Keeping that one too therefore needs no more memory.
+void Sharder::before_forward(const rt_event& event) {
+  const int32_t previous = std::exchange(kept_unit_, -1);
+  if (previous >= 0 && event.next_unit != event.unit) release_values(previous);
+  gather_for(event);
+}
+
 void Sharder::after_forward(const rt_event& event) {
   const Reshard reshard = policy_.reshard_after_forward;
-  const bool keep = reshard == Reshard::kNever ||
-                    (reshard == Reshard::kExceptLast && event.next_unit == event.unit);
-  if (keep && event.backward_follows != 0) return;
-  for (Bucket* bucket : by_unit_[event.unit]) bucket->release_values();
+  if (event.backward_follows == 0 || reshard == Reshard::kAlways) return release_values(event.unit);
+  if (reshard == Reshard::kNever || event.next_unit == event.unit) return;
+  // Only the next unit's event tells whether that one is the last.
+  if (policy_.overlap_gather && event.next_unit == event.unit + 1) {
+    kept_unit_ = event.unit;
+  } else {
+    release_values(event.unit);
+  }
+}
+
+// Reductions start in a fixed order, since ranks may use a parameter or not.
+void Sharder::on_gradient_ready(const rt_event& event) {
+  if (policy_.frees_gradients || !policy_.overlap_reduce) return;
+  for (Bucket* bucket : by_unit_[event.unit]) {
+    // A bucket has either parameters of one unit each, or parameters that all its units share.
+    if (!bucket->is_shared() || bucket->first_unit() == event.unit)
+      bucket->mark_ready(event.parameter);
+  }
+  for (Bucket* bucket : completed_by(event.unit)) {
+    if (!bucket->is_ready()) break;
+    bucket->start_reduce(/*last_micro_batch=*/true);
+  }
 }
 
 void Sharder::after_backward(const rt_event& event) {
@@ -103,7 +141,9 @@ void Sharder::after_backward(const rt_event& event) {
   // Reductions across replicas and offloads each overlap with one more unit. Waiting longer would
   // let their memory pile up.
   for (Bucket* bucket : offloading_) bucket->finish_offload();
-  for (Bucket* bucket : summing_) bucket->finish_replica_sum();
+  for (Bucket* bucket : summing_) {
+    if (bucket->replica_sum_holds_memory()) bucket->finish_replica_sum();
+  }
   offloading_ = std::exchange(summing_, std::exchange(reducing_, std::move(completed)));
   for (Bucket* bucket : reducing_) {
     bucket->start_reduce(event.last_micro_batch != 0);

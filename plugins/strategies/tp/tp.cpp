@@ -2,8 +2,8 @@
 // its rows at full width. A column-parallel layer all-gathers the rows and outputs this rank's
 // columns. A row-parallel layer takes those, and reduce-scatters its partial results.
 #include <algorithm>
-#include <map>
 
+#include "overlapped.h"
 #include "plan.h"
 #include "rows/exchange.h"
 
@@ -47,16 +47,22 @@ class TensorParallel {
                                "The longest matching glob wins")
                 .table()
                 .defaults_to("{}")
-                .one_of("column|row|replicate")};
+                .one_of("column|row|replicate"),
+            rt::Option::boolean("overlap",
+                                "Cut the all-gathers and reduce-scatters into pieces that overlap "
+                                "the matmuls")
+                .defaults_to("true")};
   }
 
   TensorParallel(const rt::Options& options, const rt::Blueprint& model, const rt::Layout& layout)
-      : options_(options), model_(model) {
+      : options_(options), model_(model), overlaps_(options.get<bool>("overlap")) {
     layout.claim(RT_AXIS_TENSOR, options.find<int64_t>("size").value_or(RT_REMAINING_RANKS));
   }
 
   void partition(const rt::Layout& layout) {
     group_ = layout.group(RT_AXIS_TENSOR);
+    overlaps_ = overlaps_ && group_.size() > 1;
+    if (overlaps_) rt::connect_all_to_all(group_);
     splits_ = plan_splits(options_, model_, group_.rank(), group_.size());
     for (int32_t i = 0; i < std::ssize(splits_); ++i) {
       if (splits_[i].dimension != kWhole)
@@ -67,13 +73,6 @@ class TensorParallel {
           std::ranges::any_of(std::span(unit->parameters, unit->parameter_count),
                               [&](int32_t index) { return splits_[index].of_heads; }));
     }
-  }
-
-  // A later micro-batch may reuse a stream's address, so exchanges are cached for one pass only.
-  // Passes outside a step, such as the start-up check, send no events and are not cached.
-  void on_event(const rt_event& event) {
-    exchanges_.clear();
-    is_in_pass_ = event.kind == RT_BEFORE_FORWARD || event.kind == RT_BEFORE_BACKWARD;
   }
 
   std::vector<int32_t> split_rows(std::span<const rt_span> spans) const {
@@ -105,6 +104,8 @@ class TensorParallel {
     if (all_are([](const Split& s) { return s.dimension == kWhole; }))
       return rt::call_next(rows, layer);
     if (all_are([](const Split& s) { return s.dimension == kColumn && s.declared; })) {
+      if (Tensors outputs = overlapped(rows, layer, column_parallel); !outputs.empty())
+        return outputs;
       layer.input = gathered_input().get();
       return rt::call_next(rows, layer);
     }
@@ -113,11 +114,18 @@ class TensorParallel {
     for (int32_t i = 0; i < layer.count; ++i) {
       const Split& split = split_of(layer.weights[i]);
       rt_tensor* bias = layer.biases != nullptr ? layer.biases[i] : nullptr;
-      const auto project = [&](const Tensor& x, rt_tensor* added) {
-        const rt_linear single{sizeof(rt_linear), layer.stream, x.get(),
-                               &layer.weights[i], &added,       1};
-        return rt::call_next(rows, single)[0];
+      const auto single = [&](const Tensor& x, rt_tensor* const* added) {
+        return rt_linear{sizeof(rt_linear), layer.stream, x.get(), &layer.weights[i], added, 1};
       };
+      const auto project = [&](const Tensor& x, rt_tensor* added) {
+        return rt::call_next(rows, single(x, &added))[0];
+      };
+      if (split.dimension == kRow && split.declared) {
+        if (const Tensors sum = overlapped(rows, single(input, &bias), row_parallel); !sum.empty()) {
+          outputs.push_back(sum[0]);
+          continue;
+        }
+      }
       if (split.dimension == kWhole || (split.dimension == kColumn && split.declared)) {
         outputs.push_back(project(split.dimension == kWhole ? input : gathered_input(), bias));
         continue;
@@ -178,6 +186,17 @@ class TensorParallel {
   }
 
  private:
+  // Returns no tensor if the layer must take the plain collectives.
+  Tensors overlapped(const Stream& rows, const rt_linear& layer,
+                     decltype(column_parallel)& make) const {
+    if (!overlaps_ || rows.get() == nullptr) return {};
+    rt::Matmuls matmuls(rows, layer);
+    if (matmuls.info().can_replace == 0) return {};
+    // Only the first and the last piece lack a partner to overlap with, so four are enough.
+    const RowLayout layout(group_, rows, std::max(4 / group_.size(), 1));
+    return rt::replace(rows, layer, make(layout, std::move(matmuls), Tensor::borrow(layer.input)));
+  }
+
   const Split& split_of(const rt_tensor* tensor) const {
     static const Split whole;
     const int32_t index = rt::host().tensor_parameter_index(tensor);
@@ -208,9 +227,7 @@ class TensorParallel {
   }
 
   std::pair<Collective::Map, Collective::Map> gather_and_scatter(const Stream& rows) const {
-    const rows::Exchange exchange =
-        is_in_pass_ ? exchanges_.try_emplace(rows.get(), group_, RT_AXIS_TENSOR, rows).first->second
-                    : rows::Exchange(group_, RT_AXIS_TENSOR, rows);
+    const rows::Exchange& exchange = rows::Exchange::of(group_, RT_AXIS_TENSOR, rows);
     return {std::bind_front(&rows::Exchange::all_gather, exchange),
             std::bind_front(&rows::Exchange::reduce_scatter, exchange)};
   }
@@ -236,12 +253,8 @@ class TensorParallel {
 
   Tensor own_rows(const Stream& rows, const Tensor& gathered) const {
     if (rows.get() == nullptr) return gathered;
-    int64_t start = 0, end = 0;
-    for (int32_t peer = 0; peer <= group_.rank(); ++peer) {
-      start = end;
-      for (const rt_span& span : rows.peer_rows(RT_AXIS_TENSOR, peer)) end += span.count;
-    }
-    return rt::narrow(gathered, 0, start, end - start);
+    const auto [start, size] = RowLayout(group_, rows, /*chunks=*/1).own();
+    return rt::narrow(gathered, 0, start, size);
   }
 
   rt::Options options_;
@@ -249,8 +262,7 @@ class TensorParallel {
   rt::Group group_;
   std::vector<Split> splits_;
   std::vector<bool> splits_heads_;  // by unit
-  mutable std::map<const rt_stream*, rows::Exchange> exchanges_;
-  bool is_in_pass_ = false;
+  bool overlaps_;
 };
 
 }  // namespace

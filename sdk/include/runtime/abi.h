@@ -479,6 +479,9 @@ typedef struct rt_local_unit {
   size_t struct_size;
   int32_t present; /* it runs on this rank's pipeline stage */
   int32_t has_backward;
+  /* Since 1.1. The FLOPs of both passes over some samples of the run's data, on average. They are
+   * counted only if there is a pipeline, and are the same on every rank. */
+  double flops;
 } rt_local_unit;
 
 typedef struct rt_range {
@@ -528,7 +531,10 @@ enum {
   /* When updating in the backward pass, for the parameters that no earlier unit uses: */
   RT_FINISH_UNIT = 7,   /* their master gradients are needed now */
   RT_UNIT_UPDATED = 8,  /* their gradients can now be freed */
-  RT_WEIGHTS_LOADED = 9 /* all masters were initialised or loaded, the frozen ones too */
+  RT_WEIGHTS_LOADED = 9, /* all masters were initialised or loaded, the frozen ones too */
+  /* Since 1.1. During a backward pass of the last micro-batch: the unit has added all that it will
+   * to the gradient of `parameter`. It may be left out, as for a parameter that went unused. */
+  RT_GRADIENT_READY = 10
 };
 
 /* A strategy ignores kinds that it does not know. */
@@ -539,12 +545,14 @@ typedef struct rt_event {
   int32_t next_unit;        /* the unit that runs after this one, either way; -1 for none */
   int32_t backward_follows; /* this forward pass will get a backward pass */
   int32_t last_micro_batch;
+  int64_t parameter; /* since 1.1; for RT_GRADIENT_READY */
 } rt_event;
 
 typedef struct rt_step_info {
   size_t struct_size;
   int32_t micro_batch_count; /* the same on every rank */
   int32_t training;
+  int32_t recomputes; /* since 1.1; some unit runs again before its backward pass */
 } rt_step_info;
 
 enum { RT_CARRY_VALUE = 0, RT_CARRY_GRADIENT = 1 };
@@ -913,6 +921,94 @@ typedef struct rt_errors_extension {
    * plugin can retry `archive_open` or `archive_read` after a fault of a network file system. */
   int32_t (*system_code)(const rt_error* error);
 } rt_errors_extension;
+
+/* Since 1.1. More ways to communicate. Tensors and works are as for the collectives of rt_host. */
+#define RT_TRANSFERS_EXTENSION "runtime.transfers/1"
+typedef struct rt_transfers_extension {
+  size_t struct_size;
+  /* [training thread] A collective. Both arrays have an element for each rank of the group:
+   * inputs[i] goes to rank i, and outputs[i] comes from it, with the same type and size there. Null
+   * is an empty tensor. Fails unless this rank's own elements are null. */
+  rt_error* (*all_to_all)(rt_group* group, rt_tensor* const* outputs, rt_tensor* const* inputs,
+                          rt_work** out);
+  /* [training thread] Like `layout_group`, for a group that carries messages and nothing else. A
+   * message is a list of tensors whose types and shapes the receiver need not know. Those travel
+   * between the CPUs, so no rank waits for its device to learn them. */
+  rt_error* (*message_group)(rt_layout* layout, uint32_t axes, const char* channel, rt_group** out);
+  /* [training thread] Each tensor goes with a mark, which means nothing to the host. Fails as
+   * `send` does, and on a tensor of more than 8 dimensions. */
+  rt_error* (*send_message)(rt_group* group, rt_tensor* const* tensors, const int32_t* marks,
+                            int32_t count, int32_t peer, rt_work** out);
+  /* [training thread] Starts to receive the peer's next message, of `count` tensors. On a GPU, it
+   * blocks until the peer has called `send_message`. */
+  rt_error* (*receive_message)(rt_group* group, int32_t count, int32_t peer, rt_work** out);
+  /* [training thread] In place of `work_wait`, for a work from `receive_message`. Gives owned
+   * tensors, and releases the work unless it fails. */
+  rt_error* (*wait_for_message)(rt_work* work, rt_tensor** tensors, int32_t* marks);
+} rt_transfers_extension;
+
+/* Since 1.1. Lets a strategy put off the weight gradients of linear layers, which nothing else in
+ * the backward pass depends on, until it would otherwise wait. Meanwhile the host keeps each
+ * layer's input and its output's gradient. */
+#define RT_DEFERRAL_EXTENSION "runtime.deferral/1"
+typedef struct rt_deferral_extension {
+  size_t struct_size;
+  /* [run_step] Like `step_backward`, but leaves the weight gradients to `step_backward_weights`.
+   * Strategies see each half as a backward pass, of which only the second can be the last. */
+  rt_error* (*step_backward_inputs)(rt_step* step, int32_t micro_batch, int32_t unit,
+                                    int32_t next_unit);
+  /* [run_step] Fails unless the first half has run. */
+  rt_error* (*step_backward_weights)(rt_step* step, int32_t micro_batch, int32_t unit,
+                                     int32_t next_unit);
+  /* [pass] This pass's backward pass puts them off until `run_deferred`, or until its end. */
+  rt_error* (*pass_defer)(rt_pass* pass);
+  /* [training thread] In a function's `backward`: computes those that `pass_defer` has put off. */
+  rt_error* (*run_deferred)(void);
+} rt_deferral_extension;
+
+/* Since 1.1. Lets a strategy run the matmuls of a linear layer itself, on some rows at a time, with
+ * its communication in between. They write into dense tensors that the caller supplies, and ignore
+ * `layer->stream`. */
+#define RT_MATMULS_EXTENSION "runtime.matmuls/1"
+typedef struct rt_linear_info {
+  size_t struct_size;
+  /* It is 0 if the layer is in FP8 or FP4, an outer strategy intercepts it, a weight or a bias is
+   * no parameter, or run.fused_kernels is off. */
+  int32_t can_replace;
+  int32_t input_trains;
+  int32_t weights_train;
+} rt_linear_info;
+typedef struct rt_matmuls_extension {
+  size_t struct_size;
+  /* [linear] */
+  rt_error* (*describe)(rt_pass* pass, const rt_linear* layer, rt_linear_info* out);
+  /* [linear] Like `function_apply`, for a function from the layer's input to its outputs. It has a
+   * backward pass if the input or a parameter trains. Selective recomputation keeps its outputs,
+   * and then calls `backward` without `forward`. Fails unless `can_replace`. */
+  rt_error* (*replace)(rt_pass* pass, const rt_linear* layer, const rt_function* function,
+                       rt_tensor** outputs);
+  /* [training thread] Computes each output from `layer->input`. */
+  rt_error* (*forward)(const rt_linear* layer, rt_tensor* const* outputs);
+  /* [training thread] Ignores `layer->input`. */
+  rt_error* (*input_gradient)(const rt_linear* layer, rt_tensor* const* output_gradients,
+                              rt_tensor* input_gradient);
+  /* [training thread] Adds to the gradients of the trainable weights and biases, or of the biases
+   * alone if `layer->input` is null. It may be deferred, so do not change its tensors later. */
+  rt_error* (*parameter_gradients)(const rt_linear* layer, rt_tensor* const* output_gradients);
+} rt_matmuls_extension;
+
+/* Since 1.1. Keeps what a plugin derives from a stream, so that all layers of a micro-batch can use
+ * it. `key` is any address of the plugin's own. */
+#define RT_ATTACHMENTS_EXTENSION "runtime.attachments/1"
+typedef struct rt_attachments_extension {
+  size_t struct_size;
+  /* [pass] Null if nothing is attached under that key. */
+  void* (*find)(rt_pass* pass, const rt_stream* stream, const void* key);
+  /* [pass] Takes over `data` unless it fails, and calls `destroy` when the stream ends. Fails on a
+   * key that is in use. */
+  rt_error* (*attach)(rt_pass* pass, const rt_stream* stream, const void* key, void* data,
+                      void (*destroy)(void* data));
+} rt_attachments_extension;
 
 /* ---- The plugin's functions ---- */
 

@@ -76,17 +76,16 @@ inline void release_all(Tensors tensors, rt_tensor** out, int32_t count) {
   for (int32_t i = 0; i < count; ++i) out[i] = tensors[i].release();
 }
 
-}  // namespace detail
-
-inline Tensors apply(std::unique_ptr<Function> function, const Tensors& inputs,
-                     int32_t output_count) {
+// The result owns the function. Pass it to the host at once.
+inline rt_function hand_over(std::unique_ptr<Function> function, int32_t input_count,
+                             int32_t output_count) {
   struct State {
     std::unique_ptr<Function> function;
     int32_t inputs;
     int32_t outputs;
   };
   auto call = sized<rt_function>();
-  call.input_count = static_cast<int32_t>(inputs.size());
+  call.input_count = input_count;
   call.output_count = output_count;
   call.collective = function->is_collective() ? 1 : 0;
   call.forward = [](void* opaque, rt_tensor* const* in, rt_tensor** out) {
@@ -104,10 +103,18 @@ inline Tensors apply(std::unique_ptr<Function> function, const Tensors& inputs,
     });
   };
   call.destroy = [](void* opaque) { delete static_cast<State*>(opaque); };
+  call.state = new State{std::move(function), input_count, output_count};
+  return call;
+}
 
+}  // namespace detail
+
+inline Tensors apply(std::unique_ptr<Function> function, const Tensors& inputs,
+                     int32_t output_count) {
   const std::vector<rt_tensor*> handles = detail::handles_of(inputs);
   std::vector<rt_tensor*> outputs(output_count);
-  call.state = new State{std::move(function), call.input_count, output_count};
+  const rt_function call =
+      detail::hand_over(std::move(function), static_cast<int32_t>(inputs.size()), output_count);
   check(host().function_apply(&call, handles.data(), outputs.data()));
   return detail::adopt_all(outputs);
 }

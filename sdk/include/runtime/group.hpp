@@ -34,6 +34,7 @@ class Group {
   Group() = default;
   explicit Group(rt_group* handle) : handle_(handle) {}
 
+  rt_group* get() const { return handle_; }
   int32_t size() const { return host().group_size(handle_); }
   int32_t rank() const { return host().group_rank(handle_); }
   Tensor allocate(int64_t count, rt_dtype dtype) const {

@@ -16,8 +16,12 @@ class Step {
  public:
   explicit Step(rt_step* handle) : handle_(handle) { host().step_describe(handle, &info_); }
 
+  rt_step* get() const { return handle_; }
   int32_t micro_batch_count() const { return info_.micro_batch_count; }
   bool training() const { return info_.training != 0; }
+#if RT_ABI_MINOR >= 1
+  bool recomputes() const { return info_.recomputes != 0; }
+#endif
 
   void forward(int32_t micro_batch, int32_t unit, int32_t next_unit) const {
     check(host().step_forward(handle_, micro_batch, unit, next_unit));

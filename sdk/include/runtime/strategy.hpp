@@ -45,6 +45,7 @@ class Layout {
  public:
   explicit Layout(rt_layout* handle) : handle_(handle) {}
 
+  rt_layout* get() const { return handle_; }
   void claim(uint32_t axis, int64_t size) const { check(host().layout_claim(handle_, axis, size)); }
 
   rt_layout_info info() const {

@@ -23,7 +23,13 @@ namespace {
 // One task covers this many bytes, so that two inputs and their sum fit in the L2 cache.
 constexpr int64_t kChunkBytes = 256 << 10;
 
-enum Kind : uint8_t { kAllGather, kReduceScatter, kAllReduceSum, kAllReduceMax };
+enum Kind : uint8_t { kAllGather, kReduceScatter, kAllReduceSum, kAllReduceMax, kAllToAll };
+
+// An all-to-all publishes a table of these for its inputs, and one for its outputs.
+struct Region {
+  char* address;
+  int64_t bytes;
+};
 
 // All groups share two scratch chunks, since only the training thread waits for collectives.
 char* scratch(int which) {
@@ -60,6 +66,20 @@ class SharedMemory : public c10d::Backend {
   Pending _reduce_scatter_base(at::Tensor& part, at::Tensor& whole,
                                const c10d::ReduceScatterOptions& /*options*/) override {
     return start(kReduceScatter, part, whole, part.numel());
+  }
+  Pending alltoall(Tensors& outputs, Tensors& inputs,
+                   const c10d::AllToAllOptions& /*options*/) override {
+    Tensors kept;
+    const auto table_of = [&](const Tensors& tensors) {
+      std::vector<int64_t> regions;
+      for (const at::Tensor& tensor : tensors) {
+        regions.push_back(reinterpret_cast<intptr_t>(kept.emplace_back(tensor).data_ptr()));
+        regions.push_back(static_cast<int64_t>(tensor.nbytes()));
+      }
+      return host_tensor(regions);
+    };
+    const at::Tensor to = table_of(outputs), from = table_of(inputs);
+    return start(kAllToAll, to, from, 0, kept);
   }
   Pending send(Tensors& tensors, int peer, int tag) override {
     return gloo_->send(tensors, peer, tag);
@@ -98,7 +118,8 @@ class SharedMemory : public c10d::Backend {
     std::unique_ptr<Tensors> kept;
   };
 
-  Pending start(Kind kind, const at::Tensor& output, const at::Tensor& input, int64_t count) {
+  Pending start(Kind kind, const at::Tensor& output, const at::Tensor& input, int64_t count,
+                Tensors kept = {}) {
     Collective& slot = in_flight_[++started_ % SharedQueue::kSlots];
     if (slot.number > 0) complete(slot);
     slot = {started_, kind, input.scalar_type(), count * input.element_size(),
@@ -106,13 +127,18 @@ class SharedMemory : public c10d::Backend {
     queue_->submit(started_, rank_,
                    {kind + 256 * static_cast<int64_t>(slot.type), slot.input_bytes,
                     static_cast<char*>(input.data_ptr()), static_cast<char*>(output.data_ptr())});
-    return c10::make_intrusive<Waiter>(*this, slot, Tensors{output, input});
+    kept.insert(kept.end(), {output, input});
+    return c10::make_intrusive<Waiter>(*this, slot, std::move(kept));
   }
 
   void complete(const Collective& collective) {
-    const int64_t chunks = (collective.shard_bytes + kChunkBytes - 1) / kChunkBytes;
+    const bool is_by_source = collective.kind == kAllToAll;
+    const int64_t chunks =
+        is_by_source ? size_ - 1 : (collective.shard_bytes + kChunkBytes - 1) / kChunkBytes;
     queue_->complete(collective.number, chunks, rank_, [&](SharedQueue::Task task) {
       check_agreement(collective.number);
+      if (is_by_source)
+        return move(collective, task.rank, (task.rank + 1 + static_cast<int>(task.chunk)) % size_);
       const int64_t begin = static_cast<int64_t>(task.chunk) * kChunkBytes;
       const int64_t bytes = std::min(kChunkBytes, collective.shard_bytes - begin);
       (this->*(collective.kind == kAllGather ? &SharedMemory::gather : &SharedMemory::reduce))(
@@ -158,6 +184,26 @@ class SharedMemory : public c10d::Backend {
                  source * collective.shard_bytes + begin;
       if (source == target && from == to) continue;
       deliver(target, to, bytes, fetch(source, from, bytes, target == rank_ ? to : scratch(0)));
+    }
+  }
+
+  void move(const Collective& collective, int target, int source) const {
+    const auto region = [&](int rank, char* table, int peer) {
+      Region found{};
+      std::memcpy(&found, fetch(rank, table + peer * sizeof(Region), sizeof(Region), scratch(0)),
+                  sizeof(Region));
+      return found;
+    };
+    const Region to = region(target, queue_->request_of(collective.number, target).output, source);
+    const Region from = region(source, queue_->request_of(collective.number, source).input, target);
+    if (to.bytes != from.bytes) {
+      fail("all_to_all: the group's rank {} sends {} bytes to rank {}, which expects {}", source,
+           from.bytes, target, to.bytes);
+    }
+    for (int64_t begin = 0; begin < to.bytes; begin += kChunkBytes) {
+      const int64_t bytes = std::min(kChunkBytes, to.bytes - begin);
+      char* buffer = target == rank_ ? to.address + begin : scratch(0);
+      deliver(target, to.address + begin, bytes, fetch(source, from.address + begin, bytes, buffer));
     }
   }
 
