@@ -61,7 +61,7 @@ test-peers:
 bench: cpu-build
 	@$(ON_CPU) peers python bench/run.py $(ARGS)
 
-bench-costs: cpu-build
+bench-costs: cpu-build sim
 	@$(ON_CPU) peers python bench/costs.py $(ARGS)
 
 # This configures the two builds whose flags clang-tidy reads, and compiles nothing.

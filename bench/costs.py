@@ -1,10 +1,11 @@
-"""Measures scaling, overlap, per-operator overhead, data loading waits and growth, on the CPU."""
+"""Measures scaling, overlap, per-operator overhead, data loading waits, growth and GPU counts."""
 
 import argparse
 import sys
 import tempfile
 from pathlib import Path
 
+import counts
 import growth
 import operators
 import overlap
@@ -19,6 +20,7 @@ BENCHMARKS = {
     "operators": operators.measure,
     "data": waiting.measure,
     "growth": growth.measure,
+    "counts": counts.measure,
 }
 
 

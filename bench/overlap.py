@@ -46,9 +46,10 @@ def seconds(run: Run) -> float:
     return median(step["step_seconds"] for step in run.steps)
 
 
-def planned_seconds(workload: Workload, folder: Path, nodes: int, *flags: str) -> float:
-    program, _, *arguments = workload_command(workload, folder, folder, nodes)
-    command = [program, "plan", *arguments, "--shape=length=256", *flags]
+def planned_seconds(workload: Workload, folder: Path, tflops: float, rate: float) -> float:
+    program, _, *arguments = workload_command(workload, folder, folder, workload.ranks)
+    command = [program, "plan", *arguments, "--shape=length=256", f"--tflops={tflops}"]
+    command.append(f"--network-bandwidth={rate / 1e9}")
     text = subprocess.run(command, check=True, capture_output=True, text=True).stdout
     return float(re.findall(r"seconds per step +(\S+)", text)[0])
 
@@ -79,14 +80,6 @@ class Link:
         times = [s["step_seconds"] for s in self.run(RUNTIME, phased, [FULL_SPEED, rate]).steps]
         return [median(times[i + 1 : i + PHASE_STEPS]) for i in range(0, len(times), PHASE_STEPS)]
 
-    def device_rate(self, workload: Workload) -> float:
-        """Returns the --tflops at which the plan of one rank gives that rank's step time."""
-        alone = replace(workload, strategy="none", settings=(), timed_steps=3)
-        samples = self.folder / "samples.safetensors"
-        write_samples(alone, samples)
-        measured = seconds(run_once(RUNTIME, alone, samples, self.folder))
-        return planned_seconds(alone, self.folder, 1, "--tflops=1") / measured
-
 
 def run_round(workload: Workload, link: Link, has_peer: bool) -> Round:
     before = link.nodes.bytes_sent()
@@ -97,15 +90,17 @@ def run_round(workload: Workload, link: Link, has_peer: bool) -> Round:
 
     phases = link.in_phases(workload, rate)
     delay = median(phases[i] - (phases[i - 1] + phases[i + 1]) / 2 for i in range(1, PHASES, 2))
-    limited = median(phases[1::2])
-    flags = [f"--tflops={link.device_rate(workload)}", f"--network-bandwidth={rate / 1e9}"]
+    free = median(phases[::2])
+    limited = free + delay
     speedup = None
     if has_peer:
         peer = link.run(STOCK, workload, [rate])
         check_same_work({RUNTIME: [first], STOCK: [peer]}, [int(s["tokens"]) for s in first.steps])
         speedup = seconds(peer) / limited
-    planned = planned_seconds(workload, link.folder, workload.ranks, *flags)
-    return Round(rate, median(phases[::2]), limited, 1 - delay / link_seconds, planned, speedup)
+    # The plan gets the device's rate from the steps at full speed.
+    tflops = planned_seconds(workload, link.folder, 1, 1e15) / free
+    planned = planned_seconds(workload, link.folder, tflops, rate)
+    return Round(rate, free, limited, 1 - delay / link_seconds, planned, speedup)
 
 
 def measure(arguments: Namespace, folder: Path) -> None:

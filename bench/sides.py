@@ -95,7 +95,11 @@ def commands(
 
 
 def run_once(
-    side: str, workload: Workload, samples: Path, parent: Path, nodes: Nodes | None = None,
+    side: str,
+    workload: Workload,
+    samples: Path,
+    parent: Path,
+    nodes: Nodes | None = None,
     watch: Callable[[int], None] | None = None,
 ) -> Run:
     """With `nodes`, each rank runs on one of them. `watch` often gets the number of steps done."""

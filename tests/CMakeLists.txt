@@ -14,11 +14,12 @@ if(NOT LibTorch_HAS_CUDA)
   add_subdirectory(sim)
 endif()
 
-# The unit tests call the host's code directly. Their folders mirror those of core/.
-file(GLOB_RECURSE unit_sources CONFIGURE_DEPENDS core/*_unit.cpp)
-add_executable(unit_tests ${unit_sources} abi/offsets.c)
+# The unit tests call the code directly. Their folders mirror those of core/ and plugins/.
+file(GLOB_RECURSE unit_sources CONFIGURE_DEPENDS core/*_unit.cpp plugins/*_unit.cpp)
+set(strategies ${PROJECT_SOURCE_DIR}/plugins/strategies)
+add_executable(unit_tests ${unit_sources} abi/offsets.c ${strategies}/pp/schedule.cpp)
 target_link_libraries(unit_tests PRIVATE test_main runtime_core unoptimized)
-target_include_directories(unit_tests PRIVATE core)
+target_include_directories(unit_tests PRIVATE core ${strategies})
 target_compile_definitions(unit_tests PRIVATE
   TOY_PLUGIN="$<PATH:RELATIVE_PATH,$<TARGET_FILE:toy>,${CMAKE_CURRENT_BINARY_DIR}>")
 set_target_properties(unit_tests PROPERTIES UNITY_BUILD ${RUNTIME_UNITY} UNITY_BUILD_BATCH_SIZE 0)

@@ -137,7 +137,7 @@ class Transformer : public rt::Model {
                const Stream rows = tokens(pass);
                const Tensor x = rt::norm(rows, pass.read("x"), norm);
                const Tensor labels = pass[labels_].tensor();
-               pass.add_loss(loss_, rows, rt::linear_cross_entropy(rows, x, head, labels));
+               rt::add_cross_entropy(loss_, rows, x, head, labels);
              });
   }
 

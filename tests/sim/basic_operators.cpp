@@ -63,7 +63,7 @@ void copy_within_device(const at::Tensor& target, const at::Tensor& source) {
   const at::Tensor to = host_view(target);
   to.copy_(target.is_alias_of(source) ? host_view(source, to.storage()) : host_view(source));
   ++counts().launches["copy_"];
-  counts().bytes_on_device += static_cast<int64_t>(target.nbytes() + source.nbytes());
+  counts().bytes["copy_"] += static_cast<int64_t>(target.nbytes() + source.nbytes());
 }
 
 void copy_across(const at::Tensor& target, const at::Tensor& source, bool non_blocking) {
@@ -86,13 +86,9 @@ void copy_across(const at::Tensor& target, const at::Tensor& source, bool non_bl
       static_cast<int64_t>(target.nbytes());
   if (non_blocking && is_direct) return;
 
-  // A pipeline's stage must read the shapes that it was sent before it can receive the values.
-  const bool is_of_shapes = to_host && source.scalar_type() == at::kLong &&
-                            last_writer(source.const_data_ptr()) == "receive";
-  note_wait(
-      fmt::format("a {} of {} to {}", non_blocking ? "copy without pinned memory" : "blocking copy",
-                  describe(source), target.device().str()),
-      is_of_shapes);
+  note_wait(fmt::format("a {} of {} to {}",
+                        non_blocking ? "copy without pinned memory" : "blocking copy",
+                        describe(source), target.device().str()));
   // CUDA may or may not wait for the stream before it stages an upload, so that orders nothing.
   if (to_host || !non_blocking) make_host_wait(clock_of(tick.stream));
 }

@@ -29,7 +29,7 @@ class Launch {
             fmt::format("a dense {} tensor on the GPU, aligned to 16 bytes, but got {}",
                         c10::toString(type), describe(tensor)));
     use_tensor(tensor, {kName, tick_, writes});
-    counts().bytes_on_device += static_cast<int64_t>(tensor.nbytes());
+    counts().bytes[kName] += static_cast<int64_t>(tensor.nbytes());
     return host_view(tensor);
   }
 

@@ -18,13 +18,14 @@
 namespace runtime::sim {
 namespace {
 
-// Without its namespace.
+// Without its namespace and its template arguments.
 std::string_view name_of(const std::type_info& kernel) {
   static auto& names = *new std::map<std::type_index, std::string>;
   const auto lock = lock_state();
   std::string& name = names[kernel];
   if (name.empty()) {
     name = c10::demangle(kernel.name());
+    name.resize(std::min(name.find('<'), name.size()));
     name.erase(0, name.rfind(':') + 1);
   }
   return name;
@@ -65,11 +66,11 @@ void launch(const cuda::Grid& grid) {
     if (grid.lanes == 1) {
       grid.run(item, 0);
     } else {
-      run_warp(kernel, [&](int lane) { grid.run(item, lane); });
+      run_warp(kernel, grid.lanes, [&](int lane) { grid.run(item, lane); });
     }
   }
   running_kernel = nullptr;
-  counts().bytes_on_device += memory.close();
+  counts().bytes[kernel] += memory.close();
   ++counts().launches[kernel];
 }
 

@@ -196,15 +196,6 @@ void record_stream(const void* address, StreamId stream) {
   if (address != nullptr) live_buffer_at(address, 1, "record_stream").recorded.insert(stream);
 }
 
-std::string_view last_writer(const void* address) {
-  const auto lock = lock_state();
-  std::string_view writer;
-  for (const Access& access : buffer_at(address).history.accesses()) {
-    if (access.writes) writer = access.user;
-  }
-  return writer;
-}
-
 void KernelMemory::allow(const void* address) {
   const auto lock = lock_state();
   const Buffer& buffer = live_buffer_at(address, 1, kernel_);

@@ -21,7 +21,6 @@ void* host_address(const void* address);
 void use_memory(const void* address, int64_t bytes, const Use& use);
 // As Tensor::record_stream: the buffer may be freed while `stream` still uses it.
 void record_stream(const void* address, StreamId stream);
-std::string_view last_writer(const void* address);
 
 // Our kernels follow device addresses themselves, so their page faults show what they use. The
 // first fault in a buffer allows reads, and a second one allows writes.

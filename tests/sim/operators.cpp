@@ -95,7 +95,7 @@ class Views {
               op_.name, describe(tensor), argument.name());
     }
     use_tensor(tensor, {op_.name, tick_, writes});
-    counts().bytes_on_device +=
+    counts().bytes[op_.name] +=
         std::min(extent_in_bytes(tensor), static_cast<int64_t>(tensor.nbytes()));
     c10::Storage storage;
     for (const auto& [original, view] : pairs_) {
@@ -123,7 +123,7 @@ class Views {
     for (const auto& [original, view] : pairs_) {
       if (view.is_same(result)) return original;
     }
-    counts().bytes_on_device += static_cast<int64_t>(result.nbytes());
+    counts().bytes[op_.name] += static_cast<int64_t>(result.nbytes());
     return device_copy(result, op_.name);
   }
 
@@ -160,7 +160,11 @@ void run_operator(const c10::OperatorHandle& handle, torch::jit::Stack* stack) {
     results = call.run_cpu_kernel();
   }
   views.follow_resizes();
-  for (const IValue& result : results) {
+  for (size_t i = 0; i < results.size(); ++i) {
+    // A rule gives only tensors. No caller reads a result that is a number.
+    const bool is_number = op.rule != nullptr &&
+                           handle.schema().returns()[i].type()->kind() != c10::TypeKind::TensorType;
+    const IValue result = is_number ? IValue(0) : results[i];
     stack->push_back(
         with_each_tensor(result, [&](const at::Tensor& made) { return views.on_device(made); }));
   }

@@ -38,22 +38,27 @@ void write_counts(const std::string& step) {
   const char* folder = std::getenv("RUNTIME_SIM_COUNTS");
   if (folder == nullptr) return;
   const Counts& all = counts();
-  int64_t launches = 0;
-  std::vector<std::string> by_name;
-  for (const auto& [name, count] : all.launches) {
-    launches += count;
-    by_name.push_back(fmt::format(R"("{}":{})", name, count));
-  }
+  const auto total_and_json = [](const std::map<std::string_view, int64_t>& by_name) {
+    int64_t total = 0;
+    std::vector<std::string> entries;
+    for (const auto& [name, count] : by_name) {
+      total += count;
+      entries.push_back(fmt::format(R"("{}":{})", name, count));
+    }
+    return std::pair(total, fmt::format("{{{}}}", fmt::join(entries, ",")));
+  };
+  const auto [launches, launches_by_name] = total_and_json(all.launches);
+  const auto [bytes, bytes_by_name] = total_and_json(all.bytes);
   fs::create_directories(folder);
   OutputFile file(fs::path(folder) / fmt::format("gpu-{}.jsonl", own_gpu()), /*append=*/steps > 1);
   file.write(fmt::format(
       R"({{"step":{},"launches":{},"copies_to_device":{},"copies_to_host":{},"waits":{},)"
       R"("collectives":{},"bytes_to_device":{},"bytes_to_host":{},"bytes_on_device":{},)"
-      R"("bytes_in_collectives":{},"launches_by_name":{{{}}}}})"
+      R"("bytes_in_collectives":{},"launches_by_name":{},"bytes_by_name":{}}})"
       "\n",
       step, launches, all.copies_to_device, all.copies_to_host, all.waits, all.collectives,
-      all.bytes_to_device, all.bytes_to_host, all.bytes_on_device, all.bytes_in_collectives,
-      fmt::join(by_name, ",")));
+      all.bytes_to_device, all.bytes_to_host, bytes, all.bytes_in_collectives, launches_by_name,
+      bytes_by_name));
   file.flush();
 }
 

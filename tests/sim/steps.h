@@ -26,9 +26,9 @@ bool is_one_step_late(int64_t recorded_at);
 void note_wait(std::string_view cause, bool is_planned = false);
 
 struct Counts {
-  std::map<std::string_view, int64_t> launches;  // by operator or kernel
+  std::map<std::string_view, int64_t> launches, bytes;  // by operator or kernel
   int64_t copies_to_device, copies_to_host, waits, collectives;
-  int64_t bytes_to_device, bytes_to_host, bytes_on_device, bytes_in_collectives;
+  int64_t bytes_to_device, bytes_to_host, bytes_in_collectives;
 };
 
 // Of the step that this thread is in.

@@ -14,7 +14,7 @@
 namespace runtime::sim {
 namespace {
 
-constexpr int kLanes = cuda::Warp::kLanesOnGpu;
+constexpr int kLanes = cuda::kBlockThreads;
 constexpr size_t kStackBytes = 256 << 10;  // the handler of page faults may run on it
 
 struct Lane {
@@ -72,31 +72,31 @@ double shuffle(double value, int distance) {
 }
 
 // Runs each lane up to its next shuffle or its end. Gives whether they have ended.
-bool run_round(std::string_view kernel) {
+bool run_round(std::string_view kernel, int count) {
   std::array<Lane, kLanes>& lanes = fibers->lanes;
-  for (int lane = 0; lane < kLanes; ++lane) {
+  for (int lane = 0; lane < count; ++lane) {
     fibers->running = lane;
     lanes[lane].has_ended = false;
     switch_to(lanes[lane].resume, fibers->scheduler);
     if (lanes[lane].has_ended == lanes[0].has_ended) continue;
     violate(Rule::kDivergentWarp,
-            "in `{}`, lane {} has returned while lane {} shuffles; all 32 lanes must take part",
-            kernel, lanes[0].has_ended ? 0 : lane, lanes[0].has_ended ? lane : 0);
+            "in `{}`, lane {} has returned while lane {} shuffles; all {} lanes must take part",
+            kernel, lanes[0].has_ended ? 0 : lane, lanes[0].has_ended ? lane : 0, count);
   }
   return lanes[0].has_ended;
 }
 
 }  // namespace
 
-void run_warp(std::string_view kernel, const std::function<void(int lane)>& body) {
+void run_warp(std::string_view kernel, int lanes, const std::function<void(int lane)>& body) {
   if (fibers == nullptr) {
     fibers = new Fibers;
     for (int lane = 0; lane < kLanes; ++lane) start_lane(lane);
   }
   fibers->body = &body;
   cuda::shuffle_on_cpu = shuffle;
-  while (!run_round(kernel)) {
-    for (int lane = 0; lane < kLanes; ++lane) {
+  while (!run_round(kernel, lanes)) {
+    for (int lane = 0; lane < lanes; ++lane) {
       Lane& own = fibers->lanes[lane];
       own.received = fibers->lanes.at(lane ^ own.distance).offered;
     }

@@ -1,4 +1,5 @@
-// A warp of 32 lanes on one thread. Each lane is a fiber, which yields at every shuffle.
+// A warp of 32 lanes, or a block of them, on one thread. Each lane is a fiber, which yields at
+// every shuffle.
 #pragma once
 
 #include <functional>
@@ -7,6 +8,6 @@
 namespace runtime::sim {
 
 // `kernel` is for messages.
-void run_warp(std::string_view kernel, const std::function<void(int lane)>& body);
+void run_warp(std::string_view kernel, int lanes, const std::function<void(int lane)>& body);
 
 }  // namespace runtime::sim

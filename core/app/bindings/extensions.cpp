@@ -18,6 +18,12 @@ const void* errors() {
   return &table;
 }
 
+const void* losses() {
+  static rt_losses_extension table = losses_extension();
+  RUNTIME_CHECK(add_cross_entropy);
+  return &table;
+}
+
 const void* transfers() {
   static rt_transfers_extension table = transfers_extension();
   RUNTIME_CHECK(all_to_all);
@@ -61,11 +67,9 @@ const void* attachments() {
 void add_extension_lookup(rt_host& host) {
   host.extension = [](const char* name) -> const void* {
     static const std::map<std::string_view, const void*> extensions{
-        {RT_ERRORS_EXTENSION, errors()},
-        {RT_TRANSFERS_EXTENSION, transfers()},
-        {RT_DEFERRAL_EXTENSION, deferral()},
-        {RT_MATMULS_EXTENSION, matmuls()},
-        {RT_ATTACHMENTS_EXTENSION, attachments()}};
+        {RT_ERRORS_EXTENSION, errors()},       {RT_LOSSES_EXTENSION, losses()},
+        {RT_TRANSFERS_EXTENSION, transfers()}, {RT_DEFERRAL_EXTENSION, deferral()},
+        {RT_MATMULS_EXTENSION, matmuls()},     {RT_ATTACHMENTS_EXTENSION, attachments()}};
     const auto found = extensions.find(required_text(name, "an extension's name"));
     return found != extensions.end() ? found->second : nullptr;
   };

@@ -1,5 +1,5 @@
 // Implements the ABI's layers, by turning streams and handles into tensors for the operators.
-#include <ATen/ops/cat.h>
+#include <c10/core/GradMode.h>
 
 #include "base/constants.h"
 #include "bindings/tables.h"
@@ -40,26 +40,26 @@ void run_embedding(Pass& pass, const rt_embedding& layer, rt_tensor** out) {
   *out = wrap(rows.mul(local.eq(shifted).unsqueeze(1)));
 }
 
-void run_adapted_linear(Pass& pass, const rt_linear& layer, rt_tensor** out) {
+void run_adapted_linear(Pass& pass, rt_linear layer, rt_tensor** out) {
+  check_flags(layer.flags, RT_LINEAR_JOINS_OUTPUTS, "linear: the flags");
+  // An output without an adapter would keep the whole joined matrix alive.
+  if (pass.context().layout.model().has_adapters()) layer.flags = 0;
   run_linear(pass, layer, out);
   if (!pass.context().parallelism.is_intercepting()) pass.lora().add_to(pass, layer, out);
 }
 
 // RoPE runs before the strategies, so that the keys that they gather and keep are final.
-OwnedTensor rotated(const Rows& rows, const rt_attention& layer, const rt_tensor* input,
-                    const KvCache* cache) {
+Rotary rotary_of(const Rows& rows, const rt_attention& layer, const KvCache* cache) {
   if (layer.head_size % 2 != 0)
     fail("attention: rotation needs an even head size, not {}", layer.head_size);
   expect_shape(required(layer.cos, "the cos table"), {-1, layer.head_size / 2},
                "attention: the cos table");
 
-  const Rotary rotary{layer.cos->value.to(at::kFloat),
-                      required(layer.sin, "the sin table").to(at::kFloat),
-                      layer.table_rows != nullptr ? rows.take(optional(layer.table_rows))
-                      : cache != nullptr          ? cache->positions(rows)
-                                                  : rows.positions(),
-                      layer.pairing == RT_ROTARY_ADJACENT};
-  return {wrap(rotate(input->value, rotary)), release};
+  return {layer.cos->value.to(at::kFloat), required(layer.sin, "the sin table").to(at::kFloat),
+          layer.table_rows != nullptr ? rows.take(optional(layer.table_rows))
+          : cache != nullptr          ? cache->positions(rows)
+                                      : rows.positions(),
+          layer.pairing == RT_ROTARY_ADJACENT};
 }
 
 // If positions do not matter, all of a sample's queries form one segment, despite any gaps.
@@ -94,9 +94,8 @@ void run_attention(Pass& pass, rt_attention layer, rt_tensor** out) {
   const Stream& keys = layer.key_stream != nullptr ? pass.stream(layer.key_stream) : stream;
   if (&keys != &stream && &keys != stream.parent())
     fail("attention: the queries' stream must be a selection of the keys'");
-  std::optional<Rows> renumbered;
   const auto among_keys = [&](const Rows& rows) -> const Rows& {
-    return &keys != &stream ? renumbered.emplace(stream.in_parent(rows)) : rows;
+    return &keys != &stream ? stream.in_parent(rows) : rows;
   };
   AttentionOptions options{layer.head_size, layer.scale, layer.causal != 0, layer.window,
                            for_any_operator(layer.bias)};
@@ -106,15 +105,19 @@ void run_attention(Pass& pass, rt_attention layer, rt_tensor** out) {
   KvCache* cache = caches != nullptr ? &caches->next() : nullptr;
   if (cache != nullptr && &keys != &stream)
     fail("attention: with cached keys, every row must have a query");
-  OwnedTensor query(nullptr, release), key(nullptr, release);
+  std::vector<OwnedTensor> rotated;
   if (layer.cos != nullptr) {
-    layer.query =
-        (query = rotated(among_keys(stream.rows_of(layer.query->value, "attention: the query")),
-                         layer, layer.query, cache))
-            .get();
-    layer.key = (key = rotated(keys.rows_of(layer.key->value, "attention: the key"), layer,
-                               layer.key, cache))
-                    .get();
+    const at::Tensor &query = layer.query->value, &key = layer.key->value;
+    const Rows& query_rows = among_keys(stream.rows_of(query, "attention: the query"));
+    const Rows& key_rows = keys.rows_of(key, "attention: the key");
+    const Rotary for_keys = rotary_of(key_rows, layer, cache);
+    for (const at::Tensor& result :
+         &query_rows == &key_rows ? rotate_together({query, key, layer.value->value}, for_keys)
+                                  : Tensors{rotate(query, rotary_of(query_rows, layer, cache)),
+                                            rotate(key, for_keys), layer.value->value})
+      rotated.emplace_back(wrap(result), release);
+    std::tie(layer.query, layer.key, layer.value) =
+        std::tuple(rotated[0].get(), rotated[1].get(), rotated[2].get());
     layer.cos = layer.sin = layer.table_rows = nullptr;
   }
   if (pass.context().parallelism.intercept(pass, layer, out)) return;
@@ -129,6 +132,7 @@ void run_attention(Pass& pass, rt_attention layer, rt_tensor** out) {
   }
   options.segments =
       segments_of(among_keys(stream.rows()), keys, options.causal || options.bias.defined());
+  options.stream = &stream;
   if (logs_events()) log_event("attention", {{"pairs", {count_pairs(options)}}});
   *out = wrap(attention(rows_of(layer.query, stream.rows(), "attention: the query"),
                         layer.key->value, layer.value->value, options));
@@ -157,6 +161,29 @@ void run_linear_cross_entropy(Pass& pass, const rt_linear_cross_entropy& layer, 
   *out = wrap(layer.in_parts != 0 ? parts : parts.select(1, 0).sub(parts.select(1, 1)));
 }
 
+void add_cross_entropy(Pass& pass, const rt_linear_cross_entropy& layer, int32_t term,
+                       const rt_tensor* weights) {
+  if (layer.in_parts != 0) fail("add_cross_entropy: got in_parts, expected the whole loss");
+  const Projection head = projection_of(layer.weight, layer.bias);
+  const at::Tensor &input = required(layer.input, "the input"), scales = optional(weights);
+  const Rows& rows = pass.stream(layer.stream).rows();
+  expect_shape(scales, {rows.count()}, "add_cross_entropy: the rows' weights");
+  const bool has_backward =
+      c10::GradMode::is_enabled() && (input.requires_grad() || needs_gradient(head.weight.value));
+  if (!has_backward || !device().fused_kernels || input.scalar_type() == at::kDouble ||
+      needs_gradient(scales) || pass.context().parallelism.intercepts_loss()) {
+    rt_tensor* out = nullptr;
+    run_linear_cross_entropy(pass, layer, &out);
+    const at::Tensor losses = take(out);
+    return pass.add_loss(term, layer.stream, scales.defined() ? losses.mul(scales) : losses);
+  }
+  const at::Tensor labels = in_main_memory(layer.labels, "the labels");
+  check_labels(labels, *layer.weight);
+  const auto [root, losses] = late_cross_entropy(input, head, rows.take(labels),
+                                                 scales.defined() ? scales.to(at::kFloat) : scales);
+  pass.add_loss(term, layer.stream, root, losses);
+}
+
 // Returns the handle's tensor, after checking that it is [samples, width of `rows`].
 const at::Tensor& per_sample(const Pass& pass, const rt_tensor* handle, const at::Tensor& rows,
                              const char* what) {
@@ -175,7 +202,7 @@ Tensors modulated_norm(const Pass& pass, const rt_norm& layer, NormOptions optio
   at::Tensor biases = or_zeros(layer.shift, "norm: the shift");
   if (layer.bias != nullptr) biases = biases.addcmul(weights, for_any_operator(layer.bias));
   if (layer.weight != nullptr) weights = weights.mul(for_any_operator(layer.weight));
-  return norm_by_sample(input, optional(layer.residual), weights, biases, stream.row_ranges(),
+  return norm_by_sample(input, optional(layer.residual), weights, biases, stream.by_sample(),
                         options);
 }
 
@@ -195,7 +222,7 @@ void run_add_gated(Pass& pass, const rt_add_gated& layer, rt_tensor** out) {
   const Stream& stream = pass.stream(layer.stream);
   const at::Tensor& input = rows_of(layer.input, stream.rows(), "add_gated: the input");
   *out = wrap(add_gated(input, per_sample(pass, layer.gate, input, "add_gated: the gate"),
-                        required(layer.branch, "the branch"), stream.row_ranges()));
+                        required(layer.branch, "the branch"), stream.by_sample()));
 }
 
 void run_activation(Pass& /*pass*/, const rt_activation& layer, rt_tensor** out) {
@@ -231,6 +258,15 @@ rt_error* guarded(rt_pass* pass, const Layer* layer, Outputs... outputs) {
 }
 
 }  // namespace
+
+rt_losses_extension losses_extension() {
+  return {sizeof(rt_losses_extension),
+          [](rt_pass* pass, int32_t term, const rt_linear_cross_entropy* layer,
+             rt_tensor* const* weights) {
+            return guarded<add_cross_entropy>(pass, layer, term,
+                                              weights != nullptr ? *weights : nullptr);
+          }};
+}
 
 void add_layer_functions(rt_host& host) {
   host.embedding = guarded<run_embedding>;

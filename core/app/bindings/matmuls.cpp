@@ -1,12 +1,11 @@
 // Implements the extension with which a strategy runs a linear layer's matmuls itself.
-#include <ATen/ops/addmm.h>
-#include <ATen/ops/mm.h>
 #include <c10/core/GradMode.h>
 
 #include "bindings/function.h"
 #include "bindings/tables.h"
 #include "engine/linear.h"
 #include "ops/fusing.h"
+#include "ops/matmul.h"
 
 namespace runtime {
 namespace {
@@ -49,13 +48,14 @@ void replace_linear(const Pass& pass, const rt_linear& layer, const PluginFuncti
   for (const at::Tensor& output : function.record(inputs, forward, backward)) *out++ = wrap(output);
 }
 
-// Returns one tensor for each weight, after checking that it is dense [rows, the weight's rows].
+// Returns one tensor for each weight, after checking that it is [rows, the weight's rows].
 Tensors by_weight(const std::vector<Projection>& projections, rt_tensor* const* handles,
                   int64_t rows, const char* what) {
   Tensors tensors;
   for (const rt_tensor* handle : span_of(handles, std::ssize(projections))) {
     const at::Tensor& weight = projections[tensors.size()].weight.value;
     expect_shape(tensors.emplace_back(required(handle, what)), {rows, weight.size(0)}, what);
+    if (tensors.back().dtype() != weight.dtype()) fail("{} must have its weight's type", what);
   }
   return tensors;
 }
@@ -64,21 +64,20 @@ void multiply_forward(const rt_linear& layer, rt_tensor* const* handles) {
   const c10::NoGradGuard no_autograd;
   const std::vector<Projection> projections = projections_of(layer);
   const at::Tensor input = linear_inputs(required(layer.input, "the input"), projections)[0];
-  Tensors outputs = by_weight(projections, handles, input.size(0), "an output");
-  for (size_t i = 0; i < outputs.size(); ++i) {
-    const at::Tensor weight = projections[i].weight.value.t(), &bias = projections[i].bias.value;
-    bias.defined() ? at::addmm_out(outputs[i], bias, input, weight)
-                   : at::mm_out(outputs[i], input, weight);
-  }
+  const Tensors outputs = by_weight(projections, handles, input.size(0), "an output");
+  for (size_t i = 0; i < outputs.size(); ++i)
+    matmul_into(outputs[i], input, projections[i].weight.value.t(), projections[i].bias.value);
 }
 
-void multiply_backward(const rt_linear& layer, rt_tensor* const* handles, at::Tensor result) {
+void multiply_backward(const rt_linear& layer, rt_tensor* const* handles,
+                       const at::Tensor& result) {
   const c10::NoGradGuard no_autograd;
   const std::vector<Projection> projections = projections_of(layer);
   linear_inputs(result, projections);
-  const Tensors gradients = by_weight(projections, handles, result.size(0), "a gradient");
-  for (size_t i = 0; i < gradients.size(); ++i)
-    result.addmm_(gradients[i], projections[i].weight.value, /*beta=*/i == 0 ? 0 : 1);
+  Tensors weights;
+  for (const Projection& projection : projections) weights.push_back(projection.weight.value);
+  input_gradient_into(result, by_weight(projections, handles, result.size(0), "a gradient"),
+                      weights);
 }
 
 void add_parameter_gradients(const rt_linear& layer, rt_tensor* const* handles) {
@@ -90,8 +89,7 @@ void add_parameter_gradients(const rt_linear& layer, rt_tensor* const* handles) 
       by_weight(projections, handles, input.defined() ? input.size(0) : -1, "a gradient");
   for (size_t i = 0; i < gradients.size(); ++i) {
     ProjectionGradients target(projections[i]);
-    target.now_or_deferred(
-        [input, gradient = gradients[i]](ProjectionGradients& same) { same.add(input, gradient); });
+    target.add_or_defer(input, gradients[i]);
     if (target.weight().defined() || target.bias().defined())
       fail("parameter_gradients: got a weight or a bias that is no parameter");
   }

@@ -81,7 +81,12 @@ void add_stream_functions(rt_host& host) {
   host.stream_broadcast = [](rt_pass* pass, const rt_stream* stream, rt_tensor* per_sample,
                              rt_tensor** out) {
     return guard([&] {
-      *out = wrap(pass_of(pass).stream(stream).broadcast(required(per_sample, "the values")));
+      const at::Tensor& values = required(per_sample, "the values");
+      if (values.dim() == 0 || values.size(0) != pass_of(pass).sample_count()) {
+        fail("got the shape {}, expected one row for each of {} samples", values.sizes().vec(),
+             pass_of(pass).sample_count());
+      }
+      *out = wrap(pass_of(pass).stream(stream).by_sample().spread(values));
     });
   };
 }

@@ -20,6 +20,7 @@ void add_extension_lookup(rt_host& host);
 void add_handle_checks(rt_host& host);
 
 // The functions of these tables do not check their handles yet.
+rt_losses_extension losses_extension();
 rt_transfers_extension transfers_extension();
 rt_deferral_extension deferral_extension();
 rt_matmuls_extension matmuls_extension();

@@ -59,8 +59,12 @@ rt_error* wait_for_message(rt_work* work, rt_tensor** tensors, int32_t* marks) {
 }  // namespace
 
 rt_transfers_extension transfers_extension() {
-  return {sizeof(rt_transfers_extension), start_all_to_all, find_message_group, send_message,
-          receive_message, wait_for_message};
+  return {sizeof(rt_transfers_extension),
+          start_all_to_all,
+          find_message_group,
+          send_message,
+          receive_message,
+          wait_for_message};
 }
 
 }  // namespace runtime

@@ -117,7 +117,8 @@ std::vector<TracedStage> run_stages_dry(const Mesh& mesh, int64_t limit,
                                         const std::function<TracedStage(int rank)>& run_rank) {
   dry::forget_messages();
   std::vector<std::optional<TracedStage>> stages(mesh.size(RT_AXIS_PIPELINE));
-  for (size_t stage = 0, posted = 0, stuck = 0; !std::ranges::all_of(stages, &std::optional<TracedStage>::has_value);
+  for (size_t stage = 0, posted = 0, stuck = 0;
+       !std::ranges::all_of(stages, &std::optional<TracedStage>::has_value);
        stage = (stage + 1) % stages.size()) {
     if (stages[stage]) continue;
     dry::rewind_messages();
@@ -125,7 +126,8 @@ std::vector<TracedStage> run_stages_dry(const Mesh& mesh, int64_t limit,
       stages[stage] = run_rank(static_cast<int>(stage * mesh.size() / stages.size()));
       if (stages[stage]->memory.total() > limit) return {*stages[stage]};
     } catch (const Error&) {
-      stuck = std::exchange(posted, dry::messages_posted()) == dry::messages_posted() ? stuck + 1 : 0;
+      stuck =
+          std::exchange(posted, dry::messages_posted()) == dry::messages_posted() ? stuck + 1 : 0;
       if (!dry::rewind_messages() || stuck > stages.size()) throw;
     }
   }

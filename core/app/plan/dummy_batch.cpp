@@ -82,10 +82,12 @@ int64_t DummyBatch::bytes_read_ahead(int64_t samples) const {
   return (workers_ + 2) * samples * static_cast<int64_t>(bytes);
 }
 
-std::vector<int64_t> DummyBatch::micro_batch_sizes(const TrainSettings& train, const Mesh& mesh) const {
+std::vector<int64_t> DummyBatch::micro_batch_sizes(const TrainSettings& train,
+                                                   const Mesh& mesh) const {
   BatchPlanner batches = planner(train);
   std::vector<int64_t> sizes;
-  for (const PlannedSamples& samples : batches.distribute(batches.batch_at(0), 0, mesh.size(kSampleAxes)))
+  for (const PlannedSamples& samples :
+       batches.distribute(batches.batch_at(0), 0, mesh.size(kSampleAxes)))
     sizes.push_back(std::ssize(samples));
   return sizes;
 }

@@ -96,14 +96,16 @@ void print_plan(const Invocation& given, const PlanRequest& request) {
                format_bytes(limit));
   }
   std::fflush(stdout);
-  if (const auto layouts = other_layouts(planned, model, data, world, hardware, limit); !layouts.empty()) {
+  if (const auto layouts = other_layouts(planned, model, data, world, hardware, limit);
+      !layouts.empty()) {
     print_layouts(layouts, data);
   } else if (fits) {
     fmt::print("No other layout that was tried fits.\n");
   } else {
     fmt::print(
         "None of the layouts tried fits, even with train.recompute=full and micro-batches of one "
-        "sample. Use smaller samples, add ranks, or offload. With --strategy, the plan shows what uses the "
+        "sample. Use smaller samples, add ranks, or offload. With --strategy, the plan shows what "
+        "uses the "
         "memory.\n");
   }
 }

@@ -1,5 +1,5 @@
-// `runtime plan` estimates a job's memory, traffic and speed. It needs no GPU, other ranks, weights or
-// data.
+// `runtime plan` estimates a job's memory, traffic and speed. It needs no GPU, other ranks, weights
+// or data.
 #pragma once
 
 #include "launch/launcher.h"

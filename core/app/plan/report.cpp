@@ -66,14 +66,16 @@ void print_traffic(const DryRun& dry_run) {
                  format_bytes(std::llround(bytes)), ranks, axes,
                  crosses_nodes ? "between nodes" : "within a node");
     }
-    fmt::print("  {:<24}{:>12}\n", "in all", format_bytes(std::llround(dry_run.stages[index].sent_bytes())));
+    fmt::print("  {:<24}{:>12}\n", "in all",
+               format_bytes(std::llround(dry_run.stages[index].sent_bytes())));
   }
 }
 
 void print_speed(const DryRun& dry_run, const DummyBatch& data, const Hardware& hardware) {
-  fmt::print("\nEstimated speed, at {:g} TFLOP/s, {:g} GB/s within a node and {:g} GB/s between nodes\n",
-             hardware.flops_per_second / 1e12, hardware.bandwidth_within_node / 1e9,
-             hardware.bandwidth_between_nodes / 1e9);
+  fmt::print(
+      "\nEstimated speed, at {:g} TFLOP/s, {:g} GB/s within a node and {:g} GB/s between nodes\n",
+      hardware.flops_per_second / 1e12, hardware.bandwidth_within_node / 1e9,
+      hardware.bandwidth_between_nodes / 1e9);
   fmt::print("  {:<24}{:>12.4g}\n", "seconds per step", dry_run.seconds);
   fmt::print("  {:<24}{:>12}\n", "tokens per second", tokens_per_second(data, dry_run.seconds));
 }

@@ -98,9 +98,9 @@ class Search {
     std::optional<FittingLayout> best;
     Fit fit = kNever;
     const Recompute own = variant_("none", {}).train.recompute;
-    for (const auto& [recompute, name] : {std::pair(Recompute::kFull, "full"),
-                                          std::pair(Recompute::kSelective, "selective"),
-                                          std::pair(Recompute::kNone, "none")}) {
+    for (const auto& [recompute, name] :
+         {std::pair(Recompute::kFull, "full"), std::pair(Recompute::kSelective, "selective"),
+          std::pair(Recompute::kNone, "none")}) {
       Names overrides;
       if (recompute != own) overrides.push_back(fmt::format("train.recompute={}", name));
       const std::optional<FittingLayout> layout = fastest_micro_batch(strategies, overrides);

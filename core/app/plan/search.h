@@ -23,6 +23,6 @@ int64_t idle_ranks(const Mesh& mesh, const DummyBatch& data);
 // Returns the layouts that fit, best first. docs/planning.md lists the layouts that it tries.
 std::vector<FittingLayout> find_layouts(const Variant& variant, const Model& model,
                                         const DummyBatch& data, const World& world,
- const Hardware& hardware, int64_t limit);
+                                        const Hardware& hardware, int64_t limit);
 
 }  // namespace runtime

@@ -50,17 +50,21 @@ int64_t differing_codes(const Recipe& recipe, c10::ScalarType type, bool is_quic
            {{37, 48}}, {{1, 1}, {37, 50}, {130, 264}})) {
     const at::Tensor matrix = uneven(rows, columns, type);
     for (const Operand operand : {kInput, kWeight, kGradient}) {
-      for (const bool transposed : {false, true}) {
-        Cast cast = recipe.cast(operand, transposed, RandomKey(1));
-        cast.scale = largest_magnitude(matrix).div(
-            2 * cuda::largest_of(cast.element));  // This makes some elements saturate.
-        const Quantised fused = quantise(matrix, cast);
-        const Quantised reference = [&] {
-          const DeviceOverride unfused([](Device& d) { d.fused_kernels = false; });
-          return quantise(matrix, cast);
-        }();
-        count += restore(fused).ne(restore(reference)).sum().item<int64_t>();
-      }
+      Cast plain = recipe.cast(operand, false, RandomKey(1));
+      Cast transposed = recipe.cast(operand, true, RandomKey(1));
+      // This makes some elements saturate.
+      plain.scale = transposed.scale =
+          largest_magnitude(matrix).div(2 * cuda::largest_of(plain.element));
+      const BothWays fused = quantise(matrix, plain, transposed, /*finds_largest=*/true);
+      const at::Tensor largest = largest_magnitude_unless(plain.scale.mul(0), matrix);
+      const DeviceOverride unfused([](Device& d) { d.fused_kernels = false; });
+      const BothWays reference = quantise(matrix, plain, transposed, /*finds_largest=*/true);
+      for (const auto& [got, expected] :
+           {std::pair(restore(fused.plain), restore(reference.plain)),
+            {restore(fused.transposed), restore(reference.transposed)},
+            {fused.largest, reference.largest},
+            {largest, reference.largest}})
+        count += got.ne(expected).sum().item<int64_t>();
     }
   }
   return count;

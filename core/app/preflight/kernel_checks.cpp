@@ -6,6 +6,8 @@
 #include <ATen/ops/zeros.h>
 #include <ATen/ops/zeros_like.h>
 
+#include <numeric>
+
 #include "ops/differentiable.h"
 #include "ops/fused_update.h"
 #include "ops/layers.h"
@@ -19,7 +21,8 @@ Tensors check_norms(const CheckInputs& given) {
   Tensors results;
   for (const bool centred : {true, false}) {
     for (const auto& [rows, width] :
-         given.cases<Size>({{3, 77}, {5, 520}}, {{0, 8}, {1, 3}, {700, 77}, {131, 520}})) {
+         given.cases<Size>({{3, 77}, {5, 520}, {9, 1032}},
+                           {{0, 8}, {1, 3}, {700, 77}, {131, 520}, {10, 4104}, {2, 1029}})) {
       both_passes(
           given,
           {given.normal({rows, width}, 1, 3), given.normal({rows, width}), given.normal({width}),
@@ -37,7 +40,7 @@ Tensors check_norms(const CheckInputs& given) {
 }
 
 Tensors check_modulation(const CheckInputs& given) {
-  const RowRanges ranges{{0, 0, 3}, {2, 3, 70}, {3, 73, 1}};
+  const SampleRows ranges({{0, 0, 3}, {2, 3, 70}, {3, 73, 1}});
   Tensors results;
   for (const int64_t width : {5, 48}) {
     both_passes(
@@ -161,6 +164,55 @@ Tensors check_linear(const CheckInputs& given) {
   return results;
 }
 
+// Returns parameters whose weights, and whose gradient buffers, follow each other in memory.
+std::vector<Projection> adjacent_projections(const CheckInputs& given, int64_t in,
+                                             const std::vector<int64_t>& widths, Tensors& buffers) {
+  const int64_t total = std::reduce(widths.begin(), widths.end());
+  const Tensors weights = given.normal({total, in}, 1 / std::sqrt(in)).split_with_sizes(widths);
+  const Tensors sums =
+      at::zeros({total, in}, device().options(at::kFloat)).split_with_sizes(widths);
+  std::vector<Projection> projections;
+  for (size_t i = 0; i < widths.size(); ++i) {
+    const at::Tensor weight = weights[i].variable_data().requires_grad_();
+    const at::Tensor bias = given.normal({widths[i]}).requires_grad_();
+    projections.push_back({{weight, sums[i]}, {bias}});
+    buffers.insert(buffers.end(), {weight, sums[i], bias});
+  }
+  return projections;
+}
+
+// These layers pass joined outputs, joined gradients and column sums to each other.
+Tensors check_neighbours(const CheckInputs& given) {
+  Tensors results;
+  for (const auto& [rows, size] : given.cases<Size>({{19, 16}}, {{0, 16}, {1, 16}, {70, 6}})) {
+    const int64_t width = 2 * size;
+    Tensors held;
+    const auto qkv = adjacent_projections(given, width, {width, size, size}, held);
+    const auto gated = adjacent_projections(given, width, {width, width}, held);
+    const auto plain = adjacent_projections(given, width, {width, width, width}, held);
+    const Rotary rotary{to_device(at::randn({7, size / 2})), to_device(at::randn({7, size / 2})),
+                        to_device(at::randint(7, {rows}, at::kLong))};
+    const auto layers = [&](const Tensors& x) {
+      const Tensors before = norm(x[0], {}, {}, {}, {});
+      Tensors outputs = rotate_together(linear(before[0], qkv, /*joins=*/true), rotary);
+      const Tensors gate_and_up = linear(x[0], gated, /*joins=*/true), y = linear(x[0], plain);
+      outputs.insert(outputs.end(),
+                     {activation(RT_SILU, gate_and_up[0], gate_and_up[1]),
+                      activation(RT_GELU, y[0], {}), norm(y[1], before[1], {}, {}, {})[0],
+                      // The second use changes the gradient after its columns were summed.
+                      y[2].mul(2), activation(RT_GELU, y[2], {})});
+      return outputs;
+    };
+    both_passes(given, {given.normal({rows, width})}, layers, results);
+    for (size_t i = 0; i < held.size(); i += 3) {
+      const at::Tensor& left = held[i].grad();
+      results.insert(results.end(),
+                     {left.defined() ? held[i + 1].add(left) : held[i + 1], held[i + 2].grad()});
+    }
+  }
+  return results;
+}
+
 Tensors check_loss(const CheckInputs& given) {
   Tensors results;
   for (const auto& [rows, vocabulary] :
@@ -174,6 +226,23 @@ Tensors check_loss(const CheckInputs& given) {
           return Tensors{cross_entropy_parts(x[0], {{x[1]}, {x[2]}}, labels, first_id)};
         },
         results);
+    const at::Tensor scales = given.normal({rows}).to(at::kFloat);
+    at::Tensor losses;
+    const auto scaled_loss = [&](const Tensors& x) {
+      if (device().fused_kernels) {
+        const LateCrossEntropy late = late_cross_entropy(x[0], {{x[1]}, {x[2]}}, labels, scales);
+        losses = late.losses;
+        return Tensors{late.root};
+      }
+      const at::Tensor parts = cross_entropy_parts(x[0], {{x[1]}, {x[2]}}, labels, 0);
+      losses = parts.select(1, 0).sub(parts.select(1, 1)).mul(scales);
+      return Tensors{losses};
+    };
+    const size_t root = results.size();
+    both_passes(
+        given, {given.normal({rows, 4}), given.normal({vocabulary, 4}), given.normal({vocabulary})},
+        scaled_loss, results);
+    results[root] = losses.detach();
   }
   return results;
 }
@@ -254,6 +323,7 @@ std::vector<KernelCheck> kernel_checks() {
           {"attention", check_packed_attention},
           {"attention over many rows", check_long_attention},
           {"linear", check_linear},
+          {"linear and its neighbours", check_neighbours},
           {"cross-entropy", check_loss},
           {"random numbers, dropout", check_random},
           {"update", check_update}};

@@ -122,8 +122,9 @@ void select_device(const RunSettings& run, const PrecisionSettings& precision, c
   chosen.fused_kernels = run.fused_kernels;
   chosen.checks_buffers = run.check_buffers;
   chosen.shares_memory = run.shared_memory;
-  chosen.cudnn_attention = run.cudnn_attention;
-  if (chosen.cudnn_attention && chosen.is_deterministic)
+  chosen.cudnn_for_equal_lengths = run.cudnn_attention.value_or(!chosen.is_deterministic);
+  chosen.cudnn_for_packed_rows = run.cudnn_attention.value_or(false);
+  if (chosen.cudnn_for_packed_rows && chosen.is_deterministic)
     run.refuse("cudnn_attention", "it is not deterministic; turn it or run.deterministic off");
   if (gpu) {
     if (is_loopback(world.store->own_address())) setenv("NCCL_SOCKET_IFNAME", "lo", /*replace=*/0);

@@ -29,8 +29,9 @@ void add_collective(const json& event, int rank, Sequences& sequences) {
   for (const int member : members) by_rank.try_emplace(member);
   // A list's size differs by rank in an all-to-all, and is not known yet when a receive starts.
   const std::string type = event["type"];
-  const std::string size =
-      type == "list" ? "a list" : fmt::format("{} bytes of {}", event["bytes"].get<int64_t>(), type);
+  const std::string size = type == "list"
+                               ? "a list"
+                               : fmt::format("{} bytes of {}", event["bytes"].get<int64_t>(), type);
   by_rank[rank].push_back(
       fmt::format("{} of {} in step {}", operation, size, event["step"].get<int64_t>()));
 }

@@ -32,9 +32,9 @@ std::optional<LinearFormat> format_of(const Pass& pass, const rt_linear& layer) 
   // Per-sample inputs have too few rows to gain from FP8 or FP4.
   if (quantiser == nullptr || pass.sample_count() == 0 || layer.stream == nullptr)
     return std::nullopt;
-  std::vector<int32_t> weights;
+  std::vector<const Parameter*> weights;
   for (const rt_tensor* weight : span_of(layer.weights, layer.count))
-    weights.push_back(weight->parameter != nullptr ? weight->parameter->index : -1);
+    weights.push_back(weight->parameter);
   const PassInputs& inputs = pass.inputs();
   return quantiser->format(pass.unit(), weights, inputs.key.child(inputs.batch.positions.front()));
 }
@@ -46,7 +46,8 @@ void run_linear(Pass& pass, const rt_linear& layer, rt_tensor** out) {
   const auto format = format_of(pass, layer);
   const at::Tensor& input = layer.input->value;
   for (const at::Tensor& output :
-       format ? quantised_linear(input, projections, *format) : linear(input, projections))
+       format ? quantised_linear(input, projections, *format)
+              : linear(input, projections, (layer.flags & RT_LINEAR_JOINS_OUTPUTS) != 0))
     *out++ = wrap(output);
 }
 

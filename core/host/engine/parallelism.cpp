@@ -32,8 +32,7 @@ at::Tensor StrategyChain::gather_rows(rt_pass& /*pass*/, const Stream& stream,
   // Each row is zero on all ranks but one, so an all-reduce gathers them. It is its own adjoint.
   Shape shape = rows.sizes().vec();
   shape[0] = stream.starts().back();
-  const at::Tensor spread =
-      rows.new_zeros(shape).index_copy(0, to_device(host_tensor(stream.rows().whole_rows())), rows);
+  const at::Tensor spread = rows.new_zeros(shape).index_copy(0, stream.rows().places(), rows);
   const auto sum = [&group = layout_.communicator().along(kRowAxes)](const at::Tensor& part) {
     const at::Tensor total = part.clone(at::MemoryFormat::Contiguous);
     if (total.numel() > 0) group.all_reduce(total).wait();
@@ -47,6 +46,12 @@ at::Tensor StrategyChain::gather_rows(rt_pass& /*pass*/, const Stream& stream,
 bool StrategyChain::is_last_linear() const {
   return std::ranges::none_of(std::span(layout_.strategies()).first(remaining_),
                               [](const Strategy& s) { return s.api.linear != nullptr; });
+}
+
+bool StrategyChain::intercepts_loss() const {
+  return std::ranges::any_of(layout_.strategies(), [](const Strategy& s) {
+    return s.api.linear_cross_entropy != nullptr;
+  });
 }
 
 template <typename Hook, typename Layer>

@@ -23,6 +23,7 @@ class Parallelism {
   virtual bool is_intercepting() const { return false; }
   // Returns true if a strategy's call of `linear` would go straight to the host's kernel.
   virtual bool is_last_linear() const { return false; }
+  virtual bool intercepts_loss() const { return true; }
   virtual void on_loss(const rt_term& /*term*/, const Stream& /*stream*/,
                        const at::Tensor& /*values*/) {}
 };
@@ -42,6 +43,7 @@ class StrategyChain final : public Parallelism {
   bool intercept(rt_pass& pass, const rt_linear_cross_entropy& layer, rt_tensor** out) override;
   bool is_intercepting() const override { return remaining_ < layout_.strategies().size(); }
   bool is_last_linear() const override;
+  bool intercepts_loss() const override;
 
  private:
   template <typename Hook, typename Layer>

@@ -1,6 +1,7 @@
 #include "engine/pass.h"
 
 #include "device/side_stream.h"
+#include "ops/linear_notes.h"
 
 namespace runtime {
 
@@ -93,10 +94,12 @@ void Pass::write(const std::string& key, const at::Tensor& tensor) {
   const bool borrowed = std::ranges::any_of(parameters_of(unit_), [&](int32_t index) {
     return tensor.is_alias_of(layout_.parameter(index).value);
   });
-  record_.outputs[key] = borrowed ? tensor.clone() : tensor;
+  // Attention may overwrite a joined output, which a later unit must find unchanged.
+  record_.outputs[key] = borrowed || note_of(tensor).is_joined ? tensor.clone() : tensor;
 }
 
-void Pass::add_loss(int32_t term, const rt_stream* handle, const at::Tensor& values) {
+void Pass::add_loss(int32_t term, const rt_stream* handle, const at::Tensor& values,
+                    const at::Tensor& late) {
   if (term < 0 || term >= std::ssize(blueprint_.terms)) fail("there is no loss term {}", term);
   const int64_t rows = stream(handle).rows().count();
   if (values.dim() != 1 || values.size(0) != rows || !values.is_floating_point()) {
@@ -104,7 +107,8 @@ void Pass::add_loss(int32_t term, const rt_stream* handle, const at::Tensor& val
          blueprint_.terms[term].name, values.sizes().vec(), rows);
   }
   context().parallelism.on_loss(blueprint_.terms[term], stream(handle), values);
-  record_.losses.push_back({term, values, handle == nullptr ? layout_.mesh().size(kRowAxes) : 1});
+  record_.losses.push_back(
+      {term, values, handle == nullptr ? layout_.mesh().size(kRowAxes) : 1, late});
 }
 
 at::Tensor Pass::whole(const rt_stream* handle, const at::Tensor& rows) {

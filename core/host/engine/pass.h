@@ -42,6 +42,8 @@ struct LossValues {
   int32_t term;
   at::Tensor values;
   int replicas;  // the number of ranks that computed these same values
+  at::Tensor
+      late{};  // If defined, `values` are zeros, and the backward pass puts the real ones here.
 };
 
 // Holds what a forward pass saves for its backward pass.
@@ -77,7 +79,8 @@ class Pass : public rt_pass {
   const rt_field& declared_field(int32_t index) const;
   const at::Tensor& read(const std::string& key) const;
   void write(const std::string& key, const at::Tensor& tensor);
-  void add_loss(int32_t term, const rt_stream* stream, const at::Tensor& values);
+  void add_loss(int32_t term, const rt_stream* stream, const at::Tensor& values,
+                const at::Tensor& late = {});
   // Gathers [rows, ...] into [whole rows, ...].
   at::Tensor whole(const rt_stream* handle, const at::Tensor& rows);
   // Returns the keys of the random numbers that these rows get at `site`.

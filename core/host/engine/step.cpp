@@ -121,8 +121,8 @@ void Step::forward(int32_t micro_batch, int32_t unit, int32_t next_unit) {
     const c10::AutoGradMode autograd(recording);
     Pass::run(unit, state.inputs, record);
   }
-  for (const auto& [term, values, replicas] : record.losses) {
-    loss_sums_[term].add_(values.detach().sum(at::kDouble), 1.0 / replicas);
+  for (const LossValues& loss : record.losses) {
+    if (!loss.late.defined()) add_to_loss(loss, loss.values);
   }
   for (const auto& [key, tensor] : record.outputs) state.values[key] = as_leaf(tensor);
   if (recompute != Recompute::kNone) record.drop_graph();
@@ -223,11 +223,18 @@ void Step::differentiate(const UnitRecord& record, const Visit& visit) {
       announce_gradient(layout_.parameter(index), unit);
     });
   });
+  for (const LossValues& loss : record.losses) {
+    if (loss.late.defined()) add_to_loss(loss, loss.late);
+  }
   for (const auto& [key, input] : record.inputs) {
     if (!input.grad().defined()) continue;
     at::Tensor& sum = gradients[key];
     sum = sum.defined() ? sum.add(input.grad()) : input.grad();
   }
+}
+
+void Step::add_to_loss(const LossValues& loss, const at::Tensor& values) {
+  loss_sums_[loss.term].add_(values.detach().sum(at::kDouble), 1.0 / loss.replicas);
 }
 
 // The loss is the sum of all ranks' shares, so gradients are summed and never averaged.

@@ -74,6 +74,7 @@ class Step : public rt_step {
   UnitRecord take_graph(int32_t micro_batch, int32_t unit);
   void differentiate(const UnitRecord& record, const Visit& visit);
   void announce_gradient(const Parameter& parameter, int32_t unit) const;
+  void add_to_loss(const LossValues& loss, const at::Tensor& values);
   at::Tensor loss_gradient(const LossValues& loss);
   // `pass` names the pass that begins, and is null at its end.
   void notify(int32_t kind, const Visit& visit, const char* pass = nullptr) const;

@@ -36,6 +36,7 @@ class Model {
   // Returns true if checkpoints store only a reference to the parameter's source. The parameter is
   // then frozen, in no export, and loaded from published files, which are never pruned.
   bool is_referenced(size_t parameter) const { return is_referenced_[parameter]; }
+  bool has_adapters() const { return !adapters_.empty(); }
   // Returns null if the parameter has no adapter.
   const Adapter* adapter_of(int32_t parameter) const {
     const auto found = adapters_.find(parameter);

@@ -121,15 +121,13 @@ at::Tensor encode_reference(const at::Tensor& runs, const Cast& cast, const Quan
       .view({runs.size(0), -1});
 }
 
-at::Tensor encode_fused(const at::Tensor& matrix, const cuda::Runs& runs, const Cast& cast,
-                        const Quantised& result) {
-  const int64_t run_bytes = cast.element == Element::kE2M1 ? kRun / 2 : kRun;
-  at::Tensor codes = at::empty({runs.rows, runs.runs * run_bytes}, device().options(at::kByte));
-  launch_on(
-      cuda::Quantise{runs, cast.element, floats(result.block_scales), block_of(cast.scaling) / kRun,
-                     floats(result.tensor_scale), cast.dither.has_value(),
-                     cast.dither ? cast.dither->value() : 0, codes.data_ptr<uint8_t>()},
-      matrix.size(1), {matrix});
+at::Tensor encode_fp4_fused(const at::Tensor& matrix, const cuda::Runs& runs, const Cast& cast,
+                            const Quantised& result) {
+  at::Tensor codes = at::empty({runs.rows, runs.runs * kRun / 2}, device().options(at::kByte));
+  launch_on(cuda::CastToFp4{runs, floats(result.block_scales), floats(result.tensor_scale),
+                            cast.dither.has_value(), cast.dither ? cast.dither->value() : 0,
+                            codes.data_ptr<uint8_t>()},
+            matrix.size(1), {matrix});
   return codes;
 }
 
@@ -137,6 +135,62 @@ at::Tensor run_maxima_fused(const at::Tensor& matrix, const cuda::Runs& runs) {
   at::Tensor maxima = at::empty({runs.rows, runs.runs}, device().options(at::kFloat));
   launch_on(cuda::RunMaxima{runs, floats(maxima)}, matrix.size(1), {matrix});
   return maxima;
+}
+
+Quantised without_codes(const at::Tensor& matrix, const Cast& cast) {
+  return {.element = cast.element,
+          .scaling = cast.scaling,
+          .rows = matrix.size(cast.transposed ? 1 : 0),
+          .columns = matrix.size(cast.transposed ? 0 : 1),
+          .tensor_scale = cast.scaling == Scaling::kTensor ? cast.scale : at::Tensor()};
+}
+
+// FP4 has kernels of its own, since its scales depend on the whole matrix.
+Quantised cast_one_way(const at::Tensor& x, const Cast& cast) {
+  const cuda::Runs runs = padded_runs(x, cast);
+  const at::Tensor reference = fusable_in_cuda({x}) ? at::Tensor() : read_runs(x, runs);
+  Quantised result = without_codes(x, cast);
+  if (cast.scaling != Scaling::kTensor) {
+    set_block_scales(
+        block_maxima(reference.defined() ? reference.abs().amax(2) : run_maxima_fused(x, runs),
+                     cast),
+        result);
+  }
+  result.codes = reference.defined() ? encode_reference(reference, cast, result)
+                                     : encode_fp4_fused(x, runs, cast, result);
+  return result;
+}
+
+BothWays cast_to_fp8_fused(const at::Tensor& x, Cast cast, bool plain, bool transposed,
+                           bool finds_largest) {
+  const bool has_blocks = cast.scaling != Scaling::kTensor;
+  const int64_t side = has_blocks ? block_of(cast.scaling) : 2 * kRun;
+  const auto output = [&](bool is_transposed, bool is_wanted, Quantised& result) {
+    cast.transposed = is_transposed;
+    const cuda::Runs runs = padded_runs(x, cast);
+    if (!is_wanted) return cuda::CastToFp8::Output{runs};
+    result = without_codes(x, cast);
+    result.codes = at::empty({runs.rows, runs.runs * kRun}, device().options(at::kByte));
+    if (has_blocks)
+      result.block_scales =
+          at::empty({runs.rows, runs.runs * kRun / side}, device().options(at::kFloat));
+    return cuda::CastToFp8::Output{runs, result.codes.data_ptr<uint8_t>(),
+                                   floats(result.block_scales)};
+  };
+  BothWays results{};
+  cuda::CastToFp8 kernel{output(false, plain, results.plain),
+                         output(true, transposed, results.transposed), cast.element, side};
+  // Each direction pads its rows least, so the other's columns cover them.
+  kernel.tiles_down = kernel.transposed.runs.runs * kRun / side;
+  kernel.tiles_across = kernel.plain.runs.runs * kRun / side;
+  kernel.in_tiles = cast.in_tiles;
+  kernel.tensor_scale = has_blocks ? nullptr : floats(cast.scale);
+  const at::Tensor maxima =
+      finds_largest ? at::empty({kernel.warps()}, device().options(at::kFloat)) : at::Tensor();
+  kernel.maxima = floats(maxima);
+  launch_on(kernel, x.size(1), {x});
+  if (finds_largest) results.largest = maxima.amax(0);
+  return results;
 }
 
 // Returns the value of each byte as [256, 1], or as [256, 2] for E2M1.
@@ -166,23 +220,25 @@ at::Tensor largest_magnitude(const at::Tensor& matrix) {
              : matrix.abs().max().to(at::kFloat);
 }
 
-Quantised quantise(const at::Tensor& matrix, const Cast& cast) {
+at::Tensor largest_magnitude_unless(const at::Tensor& known, const at::Tensor& matrix) {
+  if (!fusable_in_cuda({matrix})) return largest_magnitude(matrix);
   const at::Tensor x = dense(matrix);
-  const cuda::Runs runs = padded_runs(x, cast);
-  const at::Tensor reference = fusable_in_cuda({x}) ? at::Tensor() : read_runs(x, runs);
-  Quantised result{cast.element, cast.scaling, x.size(cast.transposed ? 1 : 0),
-                   x.size(cast.transposed ? 0 : 1)};
-  if (cast.scaling == Scaling::kTensor) {
-    result.tensor_scale = cast.scale;
-  } else {
-    set_block_scales(
-        block_maxima(reference.defined() ? reference.abs().amax(2) : run_maxima_fused(x, runs),
-                     cast),
-        result);
-  }
-  result.codes = reference.defined() ? encode_reference(reference, cast, result)
-                                     : encode_fused(x, runs, cast, result);
-  return result;
+  cuda::MaximaIfNeeded kernel{address(x), x.numel(), floats(known)};
+  const at::Tensor maxima = known.new_empty({kernel.warps()});
+  kernel.maxima = floats(maxima);
+  launch_on(kernel, x.numel(), {x});
+  return maxima.amax(0);
+}
+
+BothWays quantise(const at::Tensor& matrix, const std::optional<Cast>& plain,
+                  const std::optional<Cast>& transposed, bool finds_largest) {
+  const at::Tensor x = dense(matrix);
+  const Cast& either = plain ? *plain : transposed.value();
+  if (fusable_in_cuda({x}) && either.element != Element::kE2M1)
+    return cast_to_fp8_fused(x, either, plain.has_value(), transposed.has_value(), finds_largest);
+  return {plain ? cast_one_way(x, *plain) : Quantised{},
+          transposed ? cast_one_way(x, *transposed) : Quantised{},
+          finds_largest ? largest_magnitude(x) : at::Tensor()};
 }
 
 at::Tensor restore(const Quantised& matrix) {

@@ -44,8 +44,22 @@ struct Quantised {
 // Returns the amax as an fp32 scalar.
 at::Tensor largest_magnitude(const at::Tensor& matrix);
 
-// The matrix must have at least one element.
-Quantised quantise(const at::Tensor& matrix, const Cast& cast);
+// Does the same, but need not read the matrix, and may then return 0, if the scalar `known` is
+// above zero.
+at::Tensor largest_magnitude_unless(const at::Tensor& known, const at::Tensor& matrix);
+
+struct BothWays {
+  Quantised plain, transposed;
+  at::Tensor largest;  // the matrix's amax
+};
+// Makes the casts that are given, which differ only in their direction. For FP8 on a GPU, one
+// kernel does all of it. The matrix must have at least one element.
+BothWays quantise(const at::Tensor& matrix, const std::optional<Cast>& plain,
+                  const std::optional<Cast>& transposed, bool finds_largest);
+inline Quantised quantise(const at::Tensor& matrix, const Cast& cast) {
+  return cast.transposed ? quantise(matrix, std::nullopt, cast, false).transposed
+                         : quantise(matrix, cast, std::nullopt, false).plain;
+}
 // Dequantises the matrix to fp32 [rows, padded columns].
 at::Tensor restore(const Quantised& matrix);
 // Returns the codes in one of LibTorch's FP8 or FP4 dtypes.

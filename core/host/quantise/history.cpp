@@ -39,12 +39,10 @@ void History::derive() {
   own_factors_ = derived_.eq(0).to(at::kFloat).mul_(margin_);
 }
 
-at::Tensor History::largest(int32_t weight, Operand operand, const at::Tensor& own,
-                            bool records) const {
+DelayedScale History::scale_of(int32_t weight, Operand operand, bool records) const {
   const int64_t slot = slots_.at(weight);
-  if (records) recorded_[slot][operand].clamp_min_(own);
-  // A non-finite amax gives NaN even when its factor is zero.
-  return derived_[slot][operand].addcmul(own, own_factors_[slot][operand]);
+  return {derived_[slot][operand], own_factors_[slot][operand],
+          records ? recorded_[slot][operand] : at::Tensor()};
 }
 
 void History::end_step(Group& all, const at::Tensor& gradient_norm) {

@@ -5,7 +5,7 @@
 
 #include "checkpoint/checkpoint.h"
 #include "comm/group.h"
-#include "quantise/recipe.h"
+#include "quantise/linear.h"
 
 namespace runtime {
 
@@ -15,9 +15,7 @@ class History {
   History(const PrecisionSettings& precision, const Blueprint& model,
           const std::vector<int32_t>& weights, const Device& device, bool is_first_rank);
 
-  // Returns the amax to scale by. If the history is all zeros, as in the first step, it falls back
-  // on `own`, the matrix's current amax.
-  at::Tensor largest(int32_t weight, Operand operand, const at::Tensor& own, bool records) const;
+  DelayedScale scale_of(int32_t weight, Operand operand, bool records) const;
   // Adds the maximum over the ranks to the history, or zeros if the step is skipped.
   void end_step(Group& all, const at::Tensor& gradient_norm);
 

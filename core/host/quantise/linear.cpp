@@ -8,36 +8,50 @@
 namespace runtime {
 namespace {
 
-// Quantises one matrix for matmuls along either of its axes.
-class Operands {
- public:
-  Operands(const LinearFormat& format, size_t projection, Operand operand, const at::Tensor& matrix)
-      : format_(format), projection_(projection), operand_(operand), matrix_(dense(matrix)) {
-    if (format.recipe.scaling != Scaling::kTensor) return;
-    const at::Tensor own = largest_magnitude(matrix_);
-    scale_ = (format.largest ? format.largest(projection, operand, own) : own)
-                 .div(cuda::largest_of(format.recipe.element_of(operand)));
-  }
-
-  Quantised plain() const {
-    Quantised result = cast(/*transposed=*/false);
-    if (format_.observe) format_.observe(projection_, operand_, matrix_, result);
-    return result;
-  }
-  Quantised transposed() const { return cast(/*transposed=*/true); }
-
- private:
-  Quantised cast(bool transposed) const {
-    Cast cast = format_.recipe.cast(operand_, transposed, format_.key.child(projection_));
-    cast.scale = scale_;
-    return quantise(matrix_, cast);
-  }
-
-  LinearFormat format_;
-  size_t projection_;
-  Operand operand_;
-  at::Tensor matrix_, scale_;
+struct Directions {
+  bool plain, transposed;
 };
+
+// With one scale for the tensor, `scale` is that of an earlier cast of the same matrix, if any.
+BothWays cast_operand(const LinearFormat& format, size_t projection, Operand operand,
+                      const at::Tensor& matrix, Directions wanted, at::Tensor scale = {}) {
+  std::optional<DelayedScale> delayed;
+  if (format.recipe.scaling == Scaling::kTensor && !scale.defined()) {
+    if (format.delayed) delayed = format.delayed(projection, operand);
+    scale = (delayed ? delayed->expected.addcmul(
+                           largest_magnitude_unless(delayed->expected, matrix), delayed->own_factor)
+                     : largest_magnitude(matrix))
+                .div(cuda::largest_of(format.recipe.element_of(operand)));
+  }
+  const auto cast = [&](bool is_wanted, bool transposed) -> std::optional<Cast> {
+    if (!is_wanted) return std::nullopt;
+    Cast chosen = format.recipe.cast(operand, transposed, format.key.child(projection));
+    chosen.scale = scale;
+    return chosen;
+  };
+  BothWays casts = quantise(matrix, cast(wanted.plain, false), cast(wanted.transposed, true),
+                            delayed.has_value());
+  if (delayed) {
+    if (delayed->recorded.defined()) delayed->recorded.clamp_min_(casts.largest);
+    scale.add_(casts.largest, 0);  // An amax that is not finite makes the scale NaN.
+  }
+  return casts;
+}
+
+const Quantised& observed(const LinearFormat& format, size_t projection, Operand operand,
+                          const at::Tensor& matrix, const Quantised& plain) {
+  if (format.observe) format.observe(projection, operand, matrix, plain);
+  return plain;
+}
+
+// Casts a weight for both passes at once if the casts may be kept, and else for this pass alone.
+BothWays cast_weight(const LinearFormat& format, size_t projection, const at::Tensor& weight,
+                     Directions wanted, const at::Tensor& scale = {}) {
+  std::optional<BothWays>* kept = format.kept_casts ? format.kept_casts(projection) : nullptr;
+  if (kept == nullptr) return cast_operand(format, projection, kWeight, weight, wanted, scale);
+  if (!*kept) *kept = cast_operand(format, projection, kWeight, weight, {true, true});
+  return **kept;
+}
 
 }  // namespace
 
@@ -51,21 +65,31 @@ Tensors quantised_linear(const at::Tensor& input, const std::vector<Projection>&
       c10::GradMode::is_enabled() && std::ranges::any_of(projections, [](const Projection& p) {
         return needs_gradient(p.weight.value);
       });
-  // Only the codes of the input are kept. Weights are cast again, since a strategy may free them.
-  const auto kept = std::make_shared<Quantised>();
+  struct Kept {
+    Quantised input;  // transposed
+    Tensors weight_scales;
+  };
+  const auto kept = std::make_shared<Kept>(Quantised{}, Tensors(projections.size()));
 
+  const auto project = [&] {
+    const BothWays x = cast_operand(format, 0, kInput, input, {true, weights_train});
+    observed(format, 0, kInput, input, x.plain);
+    kept->input = x.transposed;
+    Tensors outputs;
+    for (const auto& [weight, bias] : projections) {
+      const size_t i = outputs.size();
+      const Quantised columns = cast_weight(format, i, weight.value, {true, false}).plain;
+      kept->weight_scales[i] = columns.tensor_scale;
+      outputs.push_back(quantised_matmul(x.plain,
+                                         observed(format, i, kWeight, weight.value, columns),
+                                         bias.value, type, emulated));
+    }
+    return outputs;
+  };
   const auto forward = [&] {
-    const Operands x(format, 0, kInput, input);
-    if (weights_train) *kept = x.transposed();
-    ForwardResult result{compute_or_replay([&] {
-      const Quantised rows = x.plain();
-      Tensors outputs;
-      for (const auto& [weight, bias] : projections) {
-        const Quantised columns = Operands(format, outputs.size(), kWeight, weight.value).plain();
-        outputs.push_back(quantised_matmul(rows, columns, bias.value, type, emulated));
-      }
-      return outputs;
-    })};
+    ForwardResult result{compute_or_replay(project)};
+    if (weights_train && !kept->input.codes.defined())
+      kept->input = cast_operand(format, 0, kInput, input, {false, true}).transposed;
     for (const Projection& projection : projections)
       result.saved.push_back(projection.weight.value);
     return result;
@@ -76,18 +100,22 @@ Tensors quantised_linear(const at::Tensor& input, const std::vector<Projection>&
                             const Tensors& weights, const Tensors& gradients) mutable {
     Tensors results(1);
     for (size_t i = 0; i < targets.size(); ++i) {
-      const Operands gradient(format, i, kGradient, gradients[i]);
+      const Directions wanted{input_trains, weights[i].requires_grad()};
+      const BothWays gradient = wanted.plain || wanted.transposed
+                                    ? cast_operand(format, i, kGradient, gradients[i], wanted)
+                                    : BothWays{};
       if (input_trains) {
         const at::Tensor part = quantised_matmul(
-            gradient.plain(), Operands(format, i, kWeight, weights[i]).transposed(), {}, type,
-            emulated);
+            observed(format, i, kGradient, gradients[i], gradient.plain),
+            cast_weight(format, i, weights[i], {false, true}, kept->weight_scales[i]).transposed,
+            {}, type, emulated);
         results[0] = i == 0 ? part : results[0].add_(part);
       }
-      targets[i].now_or_deferred([=, upstream = gradients[i]](ProjectionGradients& target) {
-        target.add_matmul(
-            [&] { return quantised_matmul(gradient.transposed(), *kept, {}, at::kFloat, emulated); },
-            upstream);
-      });
+      targets[i].add_or_defer(
+          [kept, emulated, transposed = gradient.transposed] {
+            return quantised_matmul(transposed, kept->input, {}, at::kFloat, emulated);
+          },
+          gradients[i]);
       results.insert(results.end(), {targets[i].weight(), targets[i].bias()});
     }
     return results;

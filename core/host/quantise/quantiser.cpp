@@ -32,17 +32,32 @@ Quantiser::Quantiser(const HostConfig& config, const Model& model, const Device&
                    rank == 0);
 }
 
-std::optional<LinearFormat> Quantiser::format(int32_t unit, const std::vector<int32_t>& weights,
+std::optional<LinearFormat> Quantiser::format(int32_t unit,
+                                              const std::vector<const Parameter*>& parameters,
                                               RandomKey key) {
   const std::optional<QuantisedLayer>& layer = layers_[unit];
-  if (!layer || weights.empty() ||
+  if (!layer) return std::nullopt;
+  std::vector<int32_t> weights;
+  weights.reserve(parameters.size());
+  for (const Parameter* parameter : parameters)
+    weights.push_back(parameter != nullptr ? parameter->index : -1);
+  if (weights.empty() ||
       !std::ranges::all_of(weights, [&](int32_t index) { return weights_.contains(index); }))
     return std::nullopt;
   LinearFormat format{layer->recipe, key.child(model_.parameters[weights[0]].name).child(rank_)};
   if (history_ && layer->recipe.is_delayed) {
-    format.largest = [&history = *history_, weights, records = step_ > 0](
-                         size_t projection, Operand operand, const at::Tensor& own) {
-      return history.largest(weights[projection], operand, own, records);
+    format.delayed = [&history = *history_, weights, records = step_ > 0](size_t projection,
+                                                                          Operand operand) {
+      return history.scale_of(weights[projection], operand, records);
+    };
+  }
+  if (step_ > 0) {
+    format.kept_casts = [this, unit, parameters](size_t projection) {
+      // The casts of a sharded weight would take more memory than its shard.
+      const Parameter& weight = *parameters[projection];
+      const bool is_whole = weight.master.numel() == weight.value.numel() &&
+                            (weight.split_axes & ~RT_AXIS_TENSOR) == 0;
+      return is_whole && !weight.is_offloaded() ? &kept_casts_[{unit, weight.index}] : nullptr;
     };
   }
   if (statistics_) {
@@ -66,6 +81,7 @@ void Quantiser::end_step(Group& all, const at::Tensor& gradient_norm) {
   if (history_) history_->end_step(all, gradient_norm);
   if (statistics_) attempt_or_defer([&] { statistics_->write(statistics_file_, step_); });
   statistics_.reset();
+  kept_casts_.clear();
   step_ = 0;
 }
 

@@ -12,8 +12,9 @@ class Quantiser {
  public:
   Quantiser(const HostConfig& config, const Model& model, const Device& device, int rank);
 
-  // Returns the format for `linear` with these weights, or nullopt to keep the compute dtype.
-  std::optional<LinearFormat> format(int32_t unit, const std::vector<int32_t>& weights,
+  // Returns the format for `linear` with these weights, or nullopt to keep the compute dtype. A
+  // weight that is no parameter is null.
+  std::optional<LinearFormat> format(int32_t unit, const std::vector<const Parameter*>& parameters,
                                      RandomKey key);
 
   // Amax values and statistics are recorded only between these two calls. `step` counts from 1.
@@ -37,6 +38,7 @@ class Quantiser {
 
   int64_t step_ = 0;  // 0 between steps
   std::optional<Statistics> statistics_;
+  std::map<std::pair<int32_t, int32_t>, std::optional<BothWays>> kept_casts_;  // by unit and weight
 };
 
 }  // namespace runtime

@@ -30,8 +30,8 @@ Declarations run_options() {
                       "If false, every layer runs its reference implementation in ATen operators")
           .defaults_to("true"),
       Option::boolean("cudnn_attention",
-                      "Use cuDNN's attention for large batches on Hopper and Blackwell GPUs")
-          .defaults_to("false"),
+                      "Use cuDNN's attention for large batches on Hopper and Blackwell GPUs. "
+                      "Default: only for samples of equal length"),
       Option::boolean("deterministic",
                       "Use only algorithms whose results are bitwise identical on every run")
           .defaults_to("false"),

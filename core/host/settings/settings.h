@@ -46,7 +46,7 @@ struct RunSettings : HostSettings {
   std::string device = get<std::string>("device");
   std::optional<int64_t> threads = find<int64_t>("threads");
   bool fused_kernels = get<bool>("fused_kernels");
-  bool cudnn_attention = get<bool>("cudnn_attention");
+  std::optional<bool> cudnn_attention = find<bool>("cudnn_attention");
   bool deterministic = get<bool>("deterministic");
   bool shared_memory = get<bool>("shared_memory");
   bool check_rows = get<bool>("check_rows");

@@ -85,14 +85,14 @@ Group& Communicator::make_group(const std::vector<int>& ranks, const std::string
         fmt::format("{:x}", RandomKey(0).child(fmt::format("{}{}", ranks, channel)).value());
     const Store& store = *world_.store;
     Rendezvous rendezvous{c10::make_intrusive<c10d::PrefixStore>(name, store.store()),
-                                name,
-                                rank,
-                                size,
-                                ranks,
-                                kLibraryTimeout,
-                                store.own_address(),
-                                world_.spans_nodes(),
-                                world_.recorder.get()};
+                          name,
+                          rank,
+                          size,
+                          ranks,
+                          kLibraryTimeout,
+                          store.own_address(),
+                          world_.spans_nodes(),
+                          world_.recorder.get()};
     world_.recorder->wait(
         world_.recorder->begin("the connection of " + describe_ranks(ranks)), [&] {
           backend = device_.place.is_cuda() ? make_nccl(rendezvous) : make_gloo(rendezvous);

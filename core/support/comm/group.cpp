@@ -297,7 +297,8 @@ Work Group::receive_message(const std::shared_ptr<Message>& message, int count, 
   Messenger& carrier = messenger();
   if (device_.is_dry())
     *message = carrier.allocate(dry::collect({"receive", ranks_, rank_, peer, channel_}));
-  return logged({"receive", peer, "list", 0}, [&] { return carrier.receive(message, count, peer); });
+  return logged({"receive", peer, "list", 0},
+                [&] { return carrier.receive(message, count, peer); });
 }
 
 }  // namespace runtime

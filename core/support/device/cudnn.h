@@ -16,6 +16,8 @@ struct AttentionShape {
   bool causal;  // a segment's last query is then aligned with its last key
   int64_t window;
   int64_t segments, rows;
+  // If set, all segments have this many queries and keys, and LibTorch calls cuDNN for us.
+  int64_t equal_length = 0;
 
   auto operator<=>(const AttentionShape&) const = default;
 };

@@ -21,7 +21,7 @@ struct Device {
   bool fused_kernels = true;
   bool uses_tf32 = false;
   bool is_deterministic = false;
-  bool cudnn_attention = false;
+  bool cudnn_for_equal_lengths = false, cudnn_for_packed_rows = false;
   bool cuda_kernels_on_cpu = false;  // for tests
   bool checks_buffers = false;
   bool shares_memory = true;

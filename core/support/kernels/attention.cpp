@@ -24,12 +24,6 @@ constexpr int64_t kBlock = 96;         // keys at a time; their scores stay in t
 
 constexpr int64_t kCacheLine = 16;  // floats
 
-// A matrix whose elements are broadcast, so it may be row-major or column-major.
-struct StridedMatrix {
-  const float* data;
-  int64_t row_stride, column_stride;
-};
-
 // Computes c[Rows, Vectors * kLanes] (+)= a[Rows, depth] b[depth, Vectors * kLanes], in registers.
 template <int Rows, int Vectors, bool Add>
 HWY_INLINE void multiply_block(StridedMatrix a, const float* b, int64_t depth, float* c,

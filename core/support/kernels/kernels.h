@@ -1,4 +1,4 @@
-// The fused CPU kernels. Each takes contiguous fp32 arrays, runs on one thread, and uses the SIMD
+// The fused CPU kernels. Each takes fp32 arrays, runs on one thread, and uses the SIMD
 // instructions detected at run time. They do not use LibTorch: ops/ distributes the work over
 // threads, and holds the reference implementations.
 #pragma once
@@ -6,6 +6,41 @@
 #include <cstdint>
 
 namespace runtime::kernels {
+
+struct StridedMatrix {
+  const float* data;
+  int64_t row_stride, column_stride;
+
+  // Returns the matrix that starts at this element.
+  StridedMatrix at(int64_t row, int64_t column) const {
+    return {data + row * row_stride + column * column_stride, row_stride, column_stride};
+  }
+};
+
+// result[rows, columns] = left[rows, depth] right[depth, columns] + bias, or with `accumulates`,
+// result += left right. Each element's value is the same in whichever part it is computed.
+struct Matmul {
+  int64_t rows, columns, depth;
+  StridedMatrix left, right;
+  const float* bias;  // [columns] or null
+  bool accumulates;
+  float* result;
+  int64_t result_stride;
+
+  Matmul part(int64_t row, int64_t row_count, int64_t column, int64_t column_count) const {
+    return {row_count,
+            column_count,
+            depth,
+            left.at(row, 0),
+            right.at(0, column),
+            bias != nullptr ? bias + column : nullptr,
+            accumulates,
+            result + row * result_stride + column,
+            result_stride};
+  }
+};
+
+void matmul(const Matmul& problem);
 
 struct NormRows {
   int64_t count, width;
@@ -17,7 +52,7 @@ struct NormRows {
 // deviation.
 void norm_forward(const NormRows& rows, float eps, const float* input, const float* residual,
                   const float* bias, float* sum, float* output, float* statistics);
-// `sum_gradient` may be null. Adds to `parameter_gradients`, [2, width]: weight, bias.
+// `sum_gradient` may be null. Adds to `parameter_gradients`, [2, width]: weight, bias; or null.
 void norm_backward(const NormRows& rows, const float* sum, const float* statistics,
                    const float* output_gradient, const float* sum_gradient, float* input_gradient,
                    float* parameter_gradients);
@@ -43,6 +78,8 @@ void rotate(const Rotation& rotation, int64_t rows, const int64_t* table_rows, c
 struct AttentionSegment {
   int64_t query_row, query_count, query_position;
   int64_t key_row, key_count;
+
+  bool operator==(const AttentionSegment&) const = default;
 };
 
 struct AttentionProblem {

@@ -48,15 +48,16 @@ void norm_backward(const NormRows& rows, const float* sum, const float* statisti
                    float* parameter_gradients) {
   const int64_t width = rows.width;
   const float* weight = rows.weight;
-  float *weight_gradient = parameter_gradients, *bias_gradient = parameter_gradients + width;
   for (int64_t row = 0, at = 0; row < rows.count; ++row, at += width) {
     const Vector mean = splat(statistics[2 * row]), inverse = splat(statistics[2 * row + 1]);
     Vector plain = splat(0), projected = splat(0);
     for_each_vector(width, [&](auto lanes) HWY_ATTR {
       const Vector normal = hn::Mul(hn::Sub(lanes.load(sum + at), mean), inverse);
       Vector g = lanes.load(output_gradient + at);
-      lanes.store(hn::MulAdd(g, normal, lanes.load(weight_gradient)), weight_gradient);
-      lanes.store(hn::Add(g, lanes.load(bias_gradient)), bias_gradient);
+      if (float* sums = parameter_gradients; sums != nullptr) {
+        lanes.store(hn::MulAdd(g, normal, lanes.load(sums)), sums);
+        lanes.store(hn::Add(g, lanes.load(sums + width)), sums + width);
+      }
       if (weight != nullptr) g = hn::Mul(g, lanes.load(weight));
       lanes.store(g, input_gradient + at);
       plain = hn::Add(plain, g);

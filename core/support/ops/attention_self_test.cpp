@@ -26,24 +26,23 @@ Tensors attend_and_differentiate(const Tensors& given, const Attend& attend) {
 }
 
 double error_of(const AttentionKernel& kernel) {
-  // The segments are a single row, a sample that spans two blocks of rows, and the last queries of
-  // another sample.
-  constexpr int64_t kQueries = 158, kKeys = 201;
-  const AttentionOptions options{kernel.head_size,
-                                 kernel.scale,
-                                 kernel.causal,
-                                 kernel.window,
-                                 {},
-                                 {{0, 1, 0, 0, 1}, {1, 137, 0, 1, 137}, {138, 20, 43, 138, 63}}};
+  // Packed segments are a single row, a sample that spans two blocks of rows, and the last queries
+  // of another sample.
+  AttentionOptions options{kernel.head_size, kernel.scale, kernel.causal, kernel.window};
+  options.segments = {{0, 1, 0, 0, 1}, {1, 137, 0, 1, 137}, {138, 20, 43, 138, 63}};
+  if (const int64_t length = kernel.equal_length; length > 0)
+    options.segments = {{0, length, 0, 0, length}, {length, length, 0, length, length}};
+  const kernels::AttentionSegment& last = options.segments.back();
+  const int64_t queries = last.query_row + last.query_count, keys = last.key_row + last.key_count;
   const at::Generator generator = at::detail::createCPUGenerator(1);
   // The scores then have a standard deviation of 1, whatever the scale.
   const double query_spread =
       1 / std::max(std::abs(kernel.scale) * std::sqrt(kernel.head_size), 1.0);
   Tensors exact, on_device;
-  for (const auto& [rows, heads, spread] : {std::tuple{kQueries, kernel.heads, query_spread},
-                                            {kKeys, kernel.kv_heads, 1},
-                                            {kKeys, kernel.kv_heads, 1},
-                                            {kQueries, kernel.heads, 1}}) {
+  for (const auto& [rows, heads, spread] : {std::tuple{queries, kernel.heads, query_spread},
+                                            {keys, kernel.kv_heads, 1},
+                                            {keys, kernel.kv_heads, 1},
+                                            {queries, kernel.heads, 1}}) {
     const at::Tensor values =
         at::randn({rows, heads * kernel.head_size}, generator).mul(spread).to(kernel.type);
     exact.push_back(values.to(at::kFloat));
@@ -62,7 +61,8 @@ double error_of(const AttentionKernel& kernel) {
 
 }  // namespace
 
-void self_test_once(const AttentionKernel& kernel) {
+void self_test_once(AttentionKernel kernel) {
+  if (kernel.equal_length > 0) kernel.equal_length = 137;  // A real length would take too long.
   static std::set<AttentionKernel> tested;
   if (!tested.insert(kernel).second) return;
   const Span waiting("planned wait for", "the self-test of attention");

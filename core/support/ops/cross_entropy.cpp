@@ -1,4 +1,3 @@
-
 #include <ATen/ops/linear.h>
 #include <ATen/ops/stack.h>
 #include <ATen/ops/zeros.h>
@@ -7,14 +6,16 @@
 
 #include "kernels/cuda/softmax.h"
 #include "ops/cuda_kernels.h"
+#include "ops/matmul.h"
 
 namespace runtime {
 namespace {
 
-// Logits are computed in chunks of this many elements. The backward pass recomputes all but the
-// last chunk.
-int64_t logits_per_chunk() {
-  return device().is_gpu ? 1 << 27 : 1 << 24;  // a GPU needs many rows for its speed
+// Logits are computed for this many rows at a time. A GPU needs many rows for its speed.
+int64_t rows_per_chunk(int64_t vocabulary) {
+  constexpr int64_t kTileRows = 128;
+  const int64_t rows = (device().is_gpu ? 1 << 28 : 1 << 24) / vocabulary;
+  return std::max<int64_t>(rows > kTileRows ? rows / kTileRows * kTileRows : rows, 1);
 }
 
 struct Chunk {
@@ -22,10 +23,31 @@ struct Chunk {
   at::Tensor columns, in_head;  // [rows, 1]: the label's column, and whether this head has it
 };
 
+// One copy takes all three to the device.
 Chunk chunk_of(const at::Tensor& rows, const at::Tensor& ids, int64_t vocabulary) {
   const at::Tensor columns = ids.clamp(0, vocabulary - 1);
-  return {to_device(rows), to_device(columns.unsqueeze(1)),
-          to_device(columns.eq(ids).unsqueeze(1))};
+  const at::Tensor all = to_device(at::stack({rows, columns, columns.eq(ids).to(at::kLong)}));
+  return {all[0], all[1].unsqueeze(1), all[2].unsqueeze(1)};
+}
+
+// Cuts the rows that have a label into chunks.
+std::vector<Chunk> chunks_of(const at::Tensor& labels, int64_t first_id, int64_t vocabulary) {
+  const at::Tensor rows = labels.ne(RT_IGNORED_LABEL).nonzero().squeeze(1);
+  const Chunk all = chunk_of(rows, labels.index_select(0, rows).sub(first_id), vocabulary);
+  std::vector<Chunk> chunks;
+  const int64_t step = rows_per_chunk(vocabulary);
+  for (int64_t first = 0; first < std::max<int64_t>(rows.numel(), 1); first += step) {
+    const auto part = [&](const at::Tensor& t) { return t.slice(0, first, first + step); };
+    chunks.push_back({part(all.rows), part(all.columns), part(all.in_head)});
+  }
+  return chunks;
+}
+
+void check_shapes(const at::Tensor& input, const Projection& head, const at::Tensor& labels) {
+  const at::Tensor& weight = head.weight.value;
+  expect_shape(input, {labels.size(0), -1}, "linear_cross_entropy: the input");
+  expect_shape(weight, {-1, input.size(1)}, "linear_cross_entropy: the weight");
+  expect_shape(head.bias.value, {weight.size(0)}, "linear_cross_entropy: the bias");
 }
 
 at::Tensor label_logits(const at::Tensor& logits, const Chunk& chunk) {
@@ -76,30 +98,25 @@ at::Tensor logit_gradients_of(const at::Tensor& logits, const Chunk& chunk,
 at::Tensor cross_entropy_parts(const at::Tensor& input, const Projection& head,
                                const at::Tensor& labels, int64_t first_id) {
   const at::Tensor &weight = head.weight.value, &bias = head.bias.value;
-  expect_shape(input, {labels.size(0), -1}, "linear_cross_entropy: the input");
-  expect_shape(weight, {-1, input.size(1)}, "linear_cross_entropy: the weight");
-  expect_shape(bias, {weight.size(0)}, "linear_cross_entropy: the bias");
-  const at::Tensor labelled = labels.ne(RT_IGNORED_LABEL), ids = labels.sub(first_id);
+  check_shapes(input, head, labels);
   const int64_t vocabulary = weight.size(0);
   if (!device().fused_kernels || input.scalar_type() == at::kDouble) {
     const at::Tensor logits = at::linear(input, weight, bias).to(at::kFloat);
-    const Chunk all = chunk_of(labelled, ids, vocabulary);
+    const Chunk all =
+        chunk_of(labels.ne(RT_IGNORED_LABEL).to(at::kLong), labels.sub(first_id), vocabulary);
     return at::stack({logits.logsumexp(1), label_logits(logits, all)}, 1)
         .mul(all.rows.unsqueeze(1));
   }
 
-  std::vector<Chunk> chunks;
-  for (const at::Tensor& rows :
-       labelled.nonzero().squeeze(1).split(std::max<int64_t>(1, logits_per_chunk() / vocabulary))) {
-    chunks.push_back(chunk_of(rows, ids.index_select(0, rows), vocabulary));
-  }
+  // The backward pass recomputes the logits of all but the last chunk.
+  const std::vector<Chunk> chunks = chunks_of(labels, first_id, vocabulary);
   const auto kept = std::make_shared<at::Tensor>();
   const auto forward = [&] {
     const at::Tensor parts = at::zeros({input.size(0), 2}, input.options().dtype(at::kFloat));
     for (const Chunk& chunk : chunks) {
       kept->reset();
       const at::Tensor& logits = *kept =
-          at::linear(input.index_select(0, chunk.rows), weight, bias);
+          matmul(input.index_select(0, chunk.rows), weight.t(), bias);
       parts.index_copy_(0, chunk.rows,
                         at::stack({log_sum_exp(logits), label_logits(logits, chunk)}, 1));
     }
@@ -111,15 +128,42 @@ at::Tensor cross_entropy_parts(const at::Tensor& input, const Projection& head,
     for (const Chunk& chunk : std::views::reverse(chunks)) {
       const at::Tensor x = saved[0].index_select(0, chunk.rows);
       const at::Tensor logit_gradients = logit_gradients_of(
-          kept->defined() ? std::exchange(*kept, {}) : at::linear(x, saved[1], saved[2]), chunk,
+          kept->defined() ? std::exchange(*kept, {}) : matmul(x, saved[1].t(), saved[2]), chunk,
           saved[3].select(1, 0).index_select(0, chunk.rows),
           gradients[0].index_select(0, chunk.rows));
-      result.index_copy_(0, chunk.rows, logit_gradients.mm(saved[1]));
+      result.index_copy_(0, chunk.rows, matmul(logit_gradients, saved[1], {}));
       target.add(x, logit_gradients);
     }
     return Tensors{result, target.weight(), target.bias()};
   };
   return differentiable({input, weight, bias}, forward, backward)[0];
+}
+
+LateCrossEntropy late_cross_entropy(const at::Tensor& input, const Projection& head,
+                                    const at::Tensor& labels, const at::Tensor& row_weights) {
+  check_shapes(input, head, labels);
+  const Tensors inputs{input, head.weight.value, head.bias.value};
+  const at::Tensor losses = at::zeros({input.size(0)}, input.options().dtype(at::kFloat));
+  const auto backward = [=, chunks = chunks_of(labels, 0, head.weight.value.size(0)),
+                         target = ProjectionGradients(head)](const Tensors& saved,
+                                                             const Tensors& gradients) mutable {
+    const at::Tensor result = empty_as(saved[0]).zero_();
+    const at::Tensor of_loss = row_weights.defined() ? gradients[0].mul(row_weights) : gradients[0];
+    const at::Tensor upstream = at::stack({of_loss, of_loss.neg()}, 1);
+    for (const Chunk& chunk : chunks) {
+      const at::Tensor x = saved[0].index_select(0, chunk.rows);
+      const at::Tensor logits = matmul(x, saved[1].t(), saved[2]), log_sums = log_sum_exp(logits);
+      losses.index_copy_(0, chunk.rows, log_sums.sub(label_logits(logits, chunk)));
+      const at::Tensor logit_gradients =
+          logit_gradients_of(logits, chunk, log_sums, upstream.index_select(0, chunk.rows));
+      result.index_copy_(0, chunk.rows, matmul(logit_gradients, saved[1], {}));
+      target.add(x, logit_gradients);
+    }
+    if (row_weights.defined()) losses.mul_(row_weights);
+    return Tensors{result, target.weight(), target.bias()};
+  };
+  const auto forward = [&] { return ForwardResult{{losses.clone()}, inputs}; };
+  return {differentiable(inputs, forward, backward)[0], losses};
 }
 
 }  // namespace runtime

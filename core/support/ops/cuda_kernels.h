@@ -27,10 +27,25 @@ inline cuda::TypedArray typed_array(const at::Tensor& tensor) {
   return {address(tensor), tensor.defined() ? tensor.scalar_type() : at::kFloat};
 }
 
-// Returns whether these contiguous tensors, in rows of `width`, can be read 16 bytes at a time.
+// Returns how many rows a thread sums over. More rows leave fewer partial sums to add up, but a
+// small matrix would then have too few threads.
+inline int64_t rows_per_partial_sum(const at::Tensor& matrix) {
+  return std::clamp<int64_t>(matrix.numel() >> 19, 8, 64);
+}
+
+// Returns the matrix itself if each of its rows is dense, and else a dense copy.
+inline at::Tensor with_dense_rows(const at::Tensor& matrix) {
+  return matrix.defined() && matrix.stride(1) == 1 && matrix.stride(0) >= matrix.size(1)
+             ? matrix
+             : dense(matrix);
+}
+
+// Returns whether these tensors, in dense rows of `width`, can be read 16 bytes at a time.
 inline bool allow_wide_access(int64_t width, const Tensors& tensors) {
   return width % cuda::kWide == 0 && std::ranges::all_of(tensors, [](const at::Tensor& tensor) {
-           return reinterpret_cast<uintptr_t>(address(tensor)) % cuda::kAccessBytes == 0;
+           return reinterpret_cast<uintptr_t>(address(tensor)) % cuda::kAccessBytes == 0 &&
+                  (!tensor.defined() || tensor.is_contiguous() ||
+                   tensor.stride(0) % cuda::kWide == 0);
          });
 }
 

@@ -23,6 +23,7 @@ struct Differentiable : torch::autograd::Function<Differentiable> {
   static Tensors forward(AutogradContext* context, at::TensorList /*inputs*/,
                          const c10::intrusive_ptr<Closure>& closure) {
     ForwardResult result = (*closure->forward)();
+    context->set_materialize_grads(!result.skips_unused);
     context->save_for_backward(std::move(result.saved));
     context->saved_data["closure"] = c10::IValue::make_capsule(closure);
     return std::move(result.outputs);
@@ -117,7 +118,8 @@ void run_backward(const Tensors& roots, const Tensors& gradients, const Tensors&
   for (size_t i = 0; i < leaves.size(); ++i) {
     const auto accumulator = torch::autograd::impl::try_get_grad_accumulator(leaves[i]);
     if (!accumulator) continue;
-    const auto key = accumulator->add_post_hook(std::make_unique<AfterLeaf>([&, i] { on_leaf(i); }));
+    const auto key =
+        accumulator->add_post_hook(std::make_unique<AfterLeaf>([&, i] { on_leaf(i); }));
     hooks.emplace_back(nullptr, [=](void* /*none*/) { accumulator->del_post_hook(key); });
   }
   if (!roots.empty()) torch::autograd::backward(roots, gradients);

@@ -12,6 +12,8 @@ namespace runtime {
 struct ForwardResult {
   Tensors outputs;
   Tensors saved;  // autograd checks that these are not changed before the backward pass
+  // If set, an unused output's gradient is undefined. Otherwise it is filled with zeros.
+  bool skips_unused = false;
 };
 
 // Returns one gradient per input; an undefined one is zero.
@@ -48,8 +50,8 @@ struct Tape {
 // recomputation.
 Tensors compute_or_replay(const std::function<Tensors()>& compute);
 
-// Calls `on_leaf` with an index into `leaves` as soon as that leaf's gradient is complete, unless the
-// roots do not depend on it.
+// Calls `on_leaf` with an index into `leaves` as soon as that leaf's gradient is complete, unless
+// the roots do not depend on it.
 void run_backward(const Tensors& roots, const Tensors& gradients, const Tensors& leaves = {},
                   const std::function<void(size_t)>& on_leaf = {});
 

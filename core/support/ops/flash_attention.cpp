@@ -2,12 +2,15 @@
 
 #include <ATen/ops/_flash_attention_backward.h>
 #include <ATen/ops/_flash_attention_forward.h>
+#include <ATen/ops/_scaled_dot_product_cudnn_attention.h>
+#include <ATen/ops/_scaled_dot_product_cudnn_attention_backward.h>
 #include <ATen/ops/constant_pad_nd.h>
 
 #include <bit>
+#include <set>
 
 #include "device/cuda.h"
-#include "ops/fusing.h"
+#include "ops/cuda_kernels.h"
 
 namespace runtime {
 namespace {
@@ -18,6 +21,8 @@ constexpr size_t kMaxSegments = 65535;  // they are the second dimension of its 
 // cuDNN compiles kernels for each shape, which is not worth it for little work.
 constexpr int64_t kMinRowsForCudnn = 2048, kMinHeadSizeForCudnn = 64;
 constexpr int64_t kMaxHeadSizeForCudnn = 128;  // the backward pass's limit on Blackwell
+// Data whose lengths vary would otherwise compile kernels in every step.
+constexpr size_t kMaxEqualShapes = 16;
 
 int64_t seen_keys(const AttentionOptions& options, const kernels::AttentionSegment& segment) {
   return options.causal ? segment.query_position + segment.query_count : segment.key_count;
@@ -37,6 +42,7 @@ struct Packing {
       longest_query = std::max(longest_query, segment.query_count);
       longest_key = std::max(longest_key, keys);
     }
+    if (kernel.equal_length > 0) return;
     if (is_cudnn(kernel)) {
       upload_for_cudnn(query_ends, key_ends, kernel);
     } else {
@@ -82,9 +88,30 @@ struct Packing {
   int64_t longest_query = 0, longest_key = 0;
 };
 
+Packing packing_of(const AttentionOptions& options, int64_t key_count, AttentionKernel kernel) {
+  if (options.stream == nullptr) return {options, key_count, kernel};
+  // Layers that differ only in these share their offsets.
+  kernel.scale = 0;
+  kernel.window = 0;
+  using Key = std::tuple<std::vector<kernels::AttentionSegment>, int64_t, AttentionKernel>;
+  using Packings = std::vector<std::pair<Key, Packing>>;
+  static const char kName = 0;
+  std::shared_ptr<void>& attached = options.stream->attachments()[&kName];
+  if (!attached) attached = std::make_shared<Packings>();
+  auto& packings = *static_cast<Packings*>(attached.get());
+  const Key key{options.segments, key_count, kernel};
+  const auto found = std::ranges::find_if(packings, [&](const auto& p) { return p.first == key; });
+  if (found != packings.end()) return found->second;
+  return packings.emplace_back(key, Packing(options, key_count, kernel)).second;
+}
+
 // Reshapes [rows, heads * size] to [rows, heads, padded size]. The zeros change no score.
-at::Tensor by_padded_head(const at::Tensor& rows, int64_t head_size) {
-  const at::Tensor heads = dense(rows).unflatten(1, {-1, head_size});
+at::Tensor by_padded_head(at::Tensor rows, const AttentionKernel& kernel) {
+  const int64_t head_size = kernel.head_size;
+  // LibTorch's operators take a range of a wider matrix's columns, if it is aligned.
+  rows = with_dense_rows(rows);
+  if (kernel.rows > 0 || !allow_wide_access(head_size, {rows})) rows = dense(rows);
+  const at::Tensor heads = rows.unflatten(1, {-1, head_size});
   const int64_t padding = -head_size & (kHeadMultiple - 1);
   return padding == 0 ? heads : at::constant_pad_nd(heads, {0, padding});
 }
@@ -94,11 +121,11 @@ at::Tensor without_padding(const at::Tensor& heads, int64_t head_size) {
 }
 
 // Both passes redo these copies. If they were saved, a strategy could not free all-gathered keys.
-Tensors kernel_inputs(const Tensors& rows, const Packing& packing, int64_t head_size) {
-  Tensors inputs{by_padded_head(rows[0], head_size)};
+Tensors kernel_inputs(const Tensors& rows, const Packing& packing, const AttentionKernel& kernel) {
+  Tensors inputs{by_padded_head(rows[0], kernel)};
   for (const at::Tensor& keys : {rows[1], rows[2]}) {
     inputs.push_back(by_padded_head(
-        packing.key_rows.defined() ? keys.index_select(0, packing.key_rows) : keys, head_size));
+        packing.key_rows.defined() ? keys.index_select(0, packing.key_rows) : keys, kernel));
   }
   return inputs;
 }
@@ -108,9 +135,26 @@ std::array<std::optional<int64_t>, 2> window_sides(const AttentionKernel& kernel
   return {kernel.window - 1, 0};
 }
 
-// Both kernels return the output first, and then what their backward pass needs.
+// These two view [rows, heads, size] as [samples, heads, length, size], and back.
+at::Tensor by_sample(const at::Tensor& heads, const AttentionKernel& kernel) {
+  return heads.unflatten(0, {-1, kernel.equal_length}).transpose(1, 2);
+}
+at::Tensor by_row(const at::Tensor& samples) {
+  return samples.transpose(1, 2).flatten(0, 1).variable_data();
+}
+
+// All kernels return the output first, and then what their backward pass needs.
 Tensors kernel_forward(const Tensors& inputs, const Packing& packing,
                        const AttentionKernel& kernel) {
+  if (kernel.equal_length > 0) {
+    const auto results = at::_scaled_dot_product_cudnn_attention(
+        by_sample(inputs[0], kernel), by_sample(inputs[1], kernel), by_sample(inputs[2], kernel),
+        /*attn_bias=*/std::nullopt, /*compute_log_sumexp=*/true, /*dropout_p=*/0, kernel.causal,
+        /*return_debug_mask=*/false, kernel.scale);
+    // The last two are the seed and the offset for dropout.
+    return {by_row(std::get<0>(results)), std::get<1>(results), std::get<6>(results),
+            std::get<7>(results)};
+  }
   if (is_cudnn(kernel)) {
     cudnn::AttentionTensors tensors = packing.for_cudnn;
     std::tie(tensors.query, tensors.key, tensors.value) = std::tie(inputs[0], inputs[1], inputs[2]);
@@ -130,6 +174,14 @@ Tensors kernel_forward(const Tensors& inputs, const Packing& packing,
 Tensors kernel_backward(const Tensors& inputs, std::span<const at::Tensor> results,
                         const at::Tensor& upstream, const Packing& packing,
                         const AttentionKernel& kernel) {
+  if (kernel.equal_length > 0) {
+    const auto [of_query, of_key, of_value] = at::_scaled_dot_product_cudnn_attention_backward(
+        by_sample(upstream, kernel), by_sample(inputs[0], kernel), by_sample(inputs[1], kernel),
+        by_sample(inputs[2], kernel), by_sample(results[0], kernel), results[1], results[2],
+        results[3], /*attn_bias=*/{}, /*cum_seq_q=*/{}, /*cum_seq_k=*/{}, kernel.equal_length,
+        kernel.equal_length, /*dropout_p=*/0, kernel.causal, kernel.scale);
+    return {by_row(of_query), by_row(of_key), by_row(of_value)};
+  }
   if (is_cudnn(kernel)) {
     cudnn::AttentionTensors tensors = packing.for_cudnn;
     std::tie(tensors.query, tensors.key, tensors.value) = std::tie(inputs[0], inputs[1], inputs[2]);
@@ -157,6 +209,24 @@ int64_t rounded_bound(int64_t count, int64_t least) {
   return static_cast<int64_t>(std::bit_ceil(static_cast<uint64_t>(std::max(count, least))));
 }
 
+// Returns the length that all samples have, if each of their rows has a query; and else 0.
+int64_t equal_length_of(const AttentionOptions& options, int64_t key_count) {
+  const int64_t length = options.segments.front().query_count;
+  int64_t row = 0;
+  for (const kernels::AttentionSegment& segment : options.segments) {
+    if (segment != kernels::AttentionSegment{row, length, 0, row, length}) return 0;
+    row += length;
+  }
+  return row == key_count ? length : 0;
+}
+
+// A shape gets the same answer each time, as recomputation needs.
+bool is_among_first_shapes(const AttentionKernel& kernel, int64_t rows) {
+  static std::set<std::pair<AttentionKernel, int64_t>> shapes;
+  if (shapes.size() < kMaxEqualShapes) shapes.emplace(kernel, rows);
+  return shapes.contains({kernel, rows});
+}
+
 }  // namespace
 
 bool fits_flash_attention(const at::Tensor& query, const AttentionOptions& options) {
@@ -175,19 +245,23 @@ AttentionKernel choose_attention_kernel(const at::Tensor& query, const at::Tenso
                               options.scale,
                               options.causal,
                               options.window};
-  if (!device().cudnn_attention) return flash;
+  if (!device().cudnn_for_equal_lengths) return flash;
   const int generation = cuda::compute_capability() / 10;
   // Unless the head size is a multiple of 16, cuDNN's workspace would be that of padded segments.
   if ((generation != 9 && generation != 10) || query.size(0) < kMinRowsForCudnn ||
       options.head_size < kMinHeadSizeForCudnn || options.head_size > kMaxHeadSizeForCudnn ||
       options.head_size % 16 != 0)
     return flash;
+  AttentionKernel kernel = flash;
+  kernel.equal_length = options.window == 0 ? equal_length_of(options, key.size(0)) : 0;
+  if (kernel.equal_length > 1 && is_among_first_shapes(kernel, query.size(0))) return kernel;
+  if (!device().cudnn_for_packed_rows) return flash;
+  kernel.equal_length = 0;
   int64_t keys = 0;
   for (const kernels::AttentionSegment& segment : options.segments) {
     if (segment.query_count == 0) return flash;
     keys += seen_keys(options, segment);
   }
-  AttentionKernel kernel = flash;
   kernel.segments = rounded_bound(std::ssize(options.segments), 32);
   kernel.rows = rounded_bound(std::max(query.size(0), keys), kMinRowsForCudnn);
   return kernel;
@@ -195,19 +269,19 @@ AttentionKernel choose_attention_kernel(const at::Tensor& query, const at::Tenso
 
 at::Tensor flash_attention(const at::Tensor& query, const at::Tensor& key, const at::Tensor& value,
                            const AttentionOptions& options, const AttentionKernel& kernel) {
-  const Packing packing(options, key.size(0), kernel);
+  const Packing packing = packing_of(options, key.size(0), kernel);
   const int64_t head_size = options.head_size;
 
   const auto forward = [&] {
     Tensors saved{query, key, value};
     const Tensors results = compute_or_replay(
-        [&] { return kernel_forward(kernel_inputs(saved, packing, head_size), packing, kernel); });
+        [&] { return kernel_forward(kernel_inputs(saved, packing, kernel), packing, kernel); });
     saved.insert(saved.end(), results.begin(), results.end());
     return ForwardResult{{results[0]}, saved};
   };
   const auto backward = [=](const Tensors& saved, const Tensors& gradients) {
     Tensors results =
-        kernel_backward(kernel_inputs(saved, packing, head_size), std::span(saved).subspan(3),
+        kernel_backward(kernel_inputs(saved, packing, kernel), std::span(saved).subspan(3),
                         dense(gradients[0]), packing, kernel);
     for (size_t i = 0; i < results.size(); ++i) {
       results[i] = without_padding(results[i], head_size);

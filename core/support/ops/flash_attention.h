@@ -1,5 +1,5 @@
 // Attention on a GPU: all of a micro-batch's samples in one call of a kernel for packed rows. That
-// is LibTorch's FlashAttention-2, or cuDNN's with run.cudnn_attention.
+// is LibTorch's FlashAttention-2, or cuDNN's; see run.cudnn_attention.
 #pragma once
 
 #include "device/cudnn.h"
@@ -11,10 +11,11 @@ namespace runtime {
 // one query.
 bool fits_flash_attention(const at::Tensor& query, const AttentionOptions& options);
 
-// Identifies the kernel that runs. For FlashAttention-2, the bounds on segments and rows are 0.
+// Identifies the kernel that runs. The bounds on segments and rows are 0 unless cuDNN takes packed
+// rows.
 using AttentionKernel = cudnn::AttentionShape;
 inline bool is_cudnn(const AttentionKernel& kernel) {
-  return kernel.rows > 0;
+  return kernel.rows > 0 || kernel.equal_length > 0;
 }
 AttentionKernel choose_attention_kernel(const at::Tensor& query, const at::Tensor& key,
                                         const AttentionOptions& options);

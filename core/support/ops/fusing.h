@@ -53,25 +53,27 @@ inline void expect_shape(const at::Tensor& tensor, at::IntArrayRef shape, const 
   }
 }
 
-// Expands [samples, width] to [rows, width], for the reference implementations.
-at::Tensor spread(const at::Tensor& per_sample, const RowRanges& row_ranges);
-
 // Checks the shapes, and returns the input, then each weight and its bias.
 Tensors linear_inputs(const at::Tensor& input, const std::vector<Projection>& projections);
+
+void input_gradient_into(const at::Tensor& result, const Tensors& output_gradients,
+                         const Tensors& weights);
 
 // The gradients of y = x W' + b with respect to W and b, over one or more ranges of rows.
 class ProjectionGradients {
  public:
   explicit ProjectionGradients(const Projection& projection);
 
-  // Without an input, this adds only to the bias's gradient.
+  // Without an input, these add only to the bias's gradient.
   void add(const at::Tensor& input, const at::Tensor& output_gradient);
-  // Does the same, but the caller supplies the matmul for the weight's gradient, which runs only if
-  // it is needed.
-  void add_matmul(const std::function<at::Tensor()>& weight_gradient,
-                  const at::Tensor& output_gradient);
-  // Calls `adding` on this object, or later on a copy if autograd needs none of the results.
-  void now_or_deferred(std::function<void(ProjectionGradients&)> adding);
+  // These two may be deferred if autograd needs none of their results. The second runs the caller's
+  // matmul for the weight's gradient, only if that is needed.
+  void add_or_defer(const at::Tensor& input, const at::Tensor& output_gradient);
+  void add_or_defer(std::function<at::Tensor()> weight_gradient, const at::Tensor& output_gradient);
+  // Does the same as `add_or_defer` for each, with one matmul if the weights' gradient buffers
+  // follow each other. `output_gradients` must be the ranges of the columns of `joined`.
+  static void add_joined(std::vector<ProjectionGradients>& targets, const at::Tensor& input,
+                         const Tensors& output_gradients, const at::Tensor& joined);
   // These return the gradients for autograd. One is undefined if it is not needed, or was added
   // straight into the buffer.
   at::Tensor weight() const { return weight_.result(); }
@@ -81,10 +83,12 @@ class ProjectionGradients {
   struct Target {
     explicit Target(const Weight& weight);
     void add(const at::Tensor& gradient);
+    void add_matmul(const at::Tensor& input, const at::Tensor& output_gradient);
     void add_rows(const at::Tensor& rows);
+    void now_or_deferred(std::function<void(Target&)> adding);
     at::Tensor result() const;
-    // Returns the beta for the next addmm: 0 if the buffer is uninitialised, and 1 otherwise.
-    int take_beta() const;
+    // Returns false if the buffer is uninitialised, which the caller must then overwrite.
+    bool take_contents() const;
 
     bool* is_blank;
     bool wanted;

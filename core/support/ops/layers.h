@@ -29,7 +29,9 @@ struct Projection {
 
 at::Tensor embedding(const at::Tensor& ids, const Weight& table, int64_t padding_index);
 
-Tensors linear(const at::Tensor& input, const std::vector<Projection>& projections);
+// With `joins`, the outputs may be ranges of one matrix's columns; see RT_LINEAR_JOINS_OUTPUTS.
+Tensors linear(const at::Tensor& input, const std::vector<Projection>& projections,
+               bool joins = false);
 
 struct NormOptions {
   bool centred = true;
@@ -41,12 +43,12 @@ Tensors norm(const at::Tensor& input, const at::Tensor& residual, const at::Tens
 
 // Does the same with a weight and a bias for each sample, both [samples, width].
 Tensors norm_by_sample(const at::Tensor& input, const at::Tensor& residual,
-                       const at::Tensor& weights, const at::Tensor& biases,
-                       const RowRanges& row_ranges, NormOptions options);
+                       const at::Tensor& weights, const at::Tensor& biases, const SampleRows& rows,
+                       NormOptions options);
 
 // Returns input + gate * branch, with a gate for each sample.
 at::Tensor add_gated(const at::Tensor& input, const at::Tensor& gates, const at::Tensor& branch,
-                     const RowRanges& row_ranges);
+                     const SampleRows& rows);
 
 at::Tensor activation(int32_t kind, const at::Tensor& input, const at::Tensor& multiplier);
 
@@ -65,6 +67,9 @@ struct Rotary {
   bool adjacent = false;
 };
 at::Tensor rotate(const at::Tensor& input, const Rotary& rotary);
+// Takes and returns the query, the key and the value, which all have the same rows. It rotates the
+// first two, in place if they are joined outputs of a linear layer.
+Tensors rotate_together(const Tensors& inputs, const Rotary& rotary);
 
 struct AttentionOptions {
   int64_t head_size = 0;
@@ -74,6 +79,8 @@ struct AttentionOptions {
   at::Tensor bias;
   // The segments cover the query rows in order, and those of one sample are adjacent.
   std::vector<kernels::AttentionSegment> segments;
+  // If set, the segments' offsets are uploaded once for all layers on that stream.
+  const Stream* stream = nullptr;
 };
 void check_attention(const at::Tensor& query, const at::Tensor& key, const at::Tensor& value,
                      const AttentionOptions& options);
@@ -87,5 +94,14 @@ at::Tensor attention(const at::Tensor& query, const at::Tensor& key, const at::T
 // rows needs no synchronisation.
 at::Tensor cross_entropy_parts(const at::Tensor& input, const Projection& head,
                                const at::Tensor& labels, int64_t first_id);
+
+// A cross-entropy whose logits are computed once, in the backward pass.
+struct LateCrossEntropy {
+  at::Tensor root;    // zeros in place of each row's loss, which take its gradient
+  at::Tensor losses;  // fp32 [rows]; the backward pass fills it
+};
+// `row_weights` scales the losses, and may be undefined.
+LateCrossEntropy late_cross_entropy(const at::Tensor& input, const Projection& head,
+                                    const at::Tensor& labels, const at::Tensor& row_weights);
 
 }  // namespace runtime

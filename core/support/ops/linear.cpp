@@ -1,10 +1,11 @@
-#include <ATen/ops/addmm.h>
+#include <ATen/ops/cat.h>
 #include <ATen/ops/embedding.h>
 #include <ATen/ops/linear.h>
 
-#include "device/dry.h"
 #include "ops/deferred.h"
 #include "ops/fusing.h"
+#include "ops/linear_notes.h"
+#include "ops/matmul.h"
 
 namespace runtime {
 
@@ -14,18 +15,35 @@ ProjectionGradients::Target::Target(const Weight& weight)
       is_buffer(weight.gradient.defined()),
       sum(weight.gradient) {}
 
-int ProjectionGradients::Target::take_beta() const {
-  return is_blank != nullptr && std::exchange(*is_blank, false) ? 0 : 1;
+bool ProjectionGradients::Target::take_contents() const {
+  return is_blank == nullptr || !std::exchange(*is_blank, false);
 }
 
 void ProjectionGradients::Target::add(const at::Tensor& gradient) {
-  sum = !sum.defined()     ? gradient.to(at::kFloat)
-        : take_beta() == 0 ? sum.copy_(gradient)
-                           : sum.add_(gradient);
+  sum = !sum.defined()    ? gradient.to(at::kFloat)
+        : take_contents() ? sum.add_(gradient)
+                          : sum.copy_(gradient);
+}
+
+void ProjectionGradients::Target::add_matmul(const at::Tensor& input,
+                                             const at::Tensor& output_gradient) {
+  const bool is_on_gpu = device().is_dry() ? device().is_gpu : input.is_cuda();
+  if (sum.defined() && (sum.dtype() == input.dtype() ||
+                        (sum.scalar_type() == at::kFloat && is_on_gpu && input.size(0) > 0))) {
+    matmul_into(sum, output_gradient.t(), input, {}, take_contents());
+  } else {
+    add(matmul(output_gradient.t(), input, {}));
+  }
 }
 
 void ProjectionGradients::Target::add_rows(const at::Tensor& rows) {
-  if (wanted) add(rows.sum(0, /*keepdim=*/false, at::kFloat));
+  if (wanted) add(column_sums(rows));
+}
+
+void ProjectionGradients::Target::now_or_deferred(std::function<void(Target&)> adding) {
+  if (!wanted) return;
+  if (!is_buffer) return adding(*this);
+  run_or_defer([copy = *this, adding = std::move(adding)]() mutable { adding(copy); });
 }
 
 at::Tensor ProjectionGradients::Target::result() const {
@@ -36,35 +54,43 @@ ProjectionGradients::ProjectionGradients(const Projection& projection)
     : weight_(projection.weight), bias_(projection.bias) {}
 
 void ProjectionGradients::add(const at::Tensor& input, const at::Tensor& output_gradient) {
-  if (!input.defined()) return bias_.add_rows(output_gradient);
-  const bool is_on_gpu = device().is_dry() ? device().is_gpu : input.is_cuda();
-  if (weight_.wanted && weight_.sum.defined() && weight_.sum.dtype() == input.dtype()) {
-    weight_.sum.addmm_(output_gradient.t(), input, weight_.take_beta());
-  } else if (weight_.wanted && weight_.sum.defined() && weight_.sum.scalar_type() == at::kFloat &&
-             is_on_gpu && input.size(0) > 0) {
-    if (device().is_dry()) {  // LibTorch has no shape rule for this overload.
-      dry::add_flops(2.0 * static_cast<double>(weight_.sum.numel() * input.size(0)));
-      return bias_.add_rows(output_gradient);
+  if (weight_.wanted && input.defined()) weight_.add_matmul(input, output_gradient);
+  bias_.add_rows(output_gradient);
+}
+
+void ProjectionGradients::add_or_defer(const at::Tensor& input, const at::Tensor& output_gradient) {
+  bias_.add_rows(output_gradient);
+  if (input.defined())
+    weight_.now_or_deferred([=](Target& weight) { weight.add_matmul(input, output_gradient); });
+}
+
+void ProjectionGradients::add_or_defer(std::function<at::Tensor()> weight_gradient,
+                                       const at::Tensor& output_gradient) {
+  bias_.add_rows(output_gradient);
+  weight_.now_or_deferred(
+      [compute = std::move(weight_gradient)](Target& weight) { weight.add(compute()); });
+}
+
+void ProjectionGradients::add_joined(std::vector<ProjectionGradients>& targets,
+                                     const at::Tensor& input, const Tensors& output_gradients,
+                                     const at::Tensor& joined) {
+  std::vector<Target> weights;
+  Tensors buffers;
+  for (const ProjectionGradients& target : targets)
+    buffers.push_back(weights.emplace_back(target.weight_).sum);
+  const bool is_one = joined.defined() && std::ranges::all_of(weights, &Target::wanted) &&
+                      joined_in_place(buffers, 0).defined();
+  for (size_t i = 0; i < targets.size(); ++i)
+    targets[i].add_or_defer(is_one ? at::Tensor() : input, output_gradients[i]);
+  if (!is_one) return;
+  run_or_defer([=] {
+    const auto is_blank = [](const Target& t) { return t.is_blank != nullptr && *t.is_blank; };
+    bool all_are_blank = std::ranges::all_of(weights, is_blank);
+    for (const Target& weight : weights) {
+      if (!weight.take_contents() && !all_are_blank) weight.sum.zero_();
     }
-    // cuBLAS adds its fp32 accumulators straight into the buffer.
-    at::addmm_out(weight_.sum, weight_.sum, output_gradient.t(), input, at::kFloat,
-                  weight_.take_beta());
-  } else if (weight_.wanted) {
-    weight_.add(output_gradient.t().mm(input));
-  }
-  bias_.add_rows(output_gradient);
-}
-
-void ProjectionGradients::add_matmul(const std::function<at::Tensor()>& weight_gradient,
-                                     const at::Tensor& output_gradient) {
-  if (weight_.wanted) weight_.add(weight_gradient());
-  bias_.add_rows(output_gradient);
-}
-
-void ProjectionGradients::now_or_deferred(std::function<void(ProjectionGradients&)> adding) {
-  if (!weight_.wanted || !weight_.is_buffer || (bias_.wanted && !bias_.is_buffer))
-    return adding(*this);
-  run_or_defer([copy = *this, adding = std::move(adding)]() mutable { adding(copy); });
+    Target({{}, joined_in_place(buffers, 0), &all_are_blank}).add_matmul(input, joined);
+  });
 }
 
 at::Tensor embedding(const at::Tensor& ids, const Weight& table, int64_t padding_index) {
@@ -95,38 +121,80 @@ Tensors linear_inputs(const at::Tensor& input, const std::vector<Projection>& pr
   return inputs;
 }
 
-Tensors linear(const at::Tensor& input, const std::vector<Projection>& projections) {
-  const Tensors inputs = linear_inputs(input, projections);
-  std::vector<ProjectionGradients> targets(projections.begin(), projections.end());
-  const auto project = [&] {
-    Tensors outputs;
-    for (const auto& [weight, bias] : projections) {
-      outputs.push_back(at::linear(input, weight.value, bias.value));
-    }
-    return outputs;
-  };
-  if (!device().fused_kernels) return project();
+namespace {
 
+// Returns the outputs from one matmul, or nothing unless the weights follow each other in memory.
+Tensors project_joined(const at::Tensor& input, const std::vector<Projection>& projections) {
+  Tensors weights, biases;
+  std::vector<int64_t> widths;
+  for (const auto& [weight, bias] : projections) {
+    widths.push_back(weights.emplace_back(weight.value).size(0));
+    if (bias.value.defined()) biases.push_back(bias.value);
+  }
+  const at::Tensor weight = joined_in_place(weights, 0);
+  if (!weight.defined() || (!biases.empty() && biases.size() != weights.size())) return {};
+  at::Tensor bias = biases.empty() ? at::Tensor() : joined_in_place(biases, 0);
+  if (!bias.defined() && !biases.empty()) bias = at::cat(biases);
+  return split_columns(matmul(input, weight.t(), bias), widths);
+}
+
+Tensors project(const at::Tensor& input, const std::vector<Projection>& projections, bool joins) {
+  Tensors outputs = joins ? project_joined(input, projections) : Tensors();
+  const bool is_joined = !outputs.empty();
+  for (size_t i = 0; i < projections.size(); ++i) {
+    const auto& [weight, bias] = projections[i];
+    if (!is_joined) outputs.push_back(matmul(input, weight.value.t(), bias.value));
+    if (device().uses_cuda_kernels()) set_note(outputs[i], {needs_gradient(bias.value), is_joined});
+  }
+  return outputs;
+}
+
+}  // namespace
+
+void input_gradient_into(const at::Tensor& result, const Tensors& output_gradients,
+                         const Tensors& weights) {
+  const at::Tensor gradient =
+      weights.size() > 1 ? joined_in_place(output_gradients, 1) : at::Tensor();
+  if (const at::Tensor weight = gradient.defined() ? joined_in_place(weights, 0) : at::Tensor();
+      weight.defined())
+    return matmul_into(result, gradient, weight, {});
+  for (size_t i = 0; i < weights.size(); ++i)
+    matmul_into(result, output_gradients[i], weights[i], {}, /*accumulates=*/i > 0);
+}
+
+Tensors linear(const at::Tensor& input, const std::vector<Projection>& projections, bool joins) {
+  const Tensors inputs = linear_inputs(input, projections);
+  if (!device().fused_kernels || projections.empty()) {
+    Tensors outputs;
+    for (const auto& [weight, bias] : projections)
+      outputs.push_back(at::linear(input, weight.value, bias.value));
+    return outputs;
+  }
+  // Only the CUDA kernels take ranges of columns, and on the CPU one matmul is no faster.
+  joins = joins && projections.size() > 1 && device().uses_cuda_kernels();
   const auto forward = [&] {
     const auto trains = [](const Projection& p) { return needs_gradient(p.weight.value); };
     Tensors saved{std::ranges::any_of(projections, trains) ? input : at::Tensor()};
     for (const Projection& projection : projections) saved.push_back(projection.weight.value);
-    return ForwardResult{compute_or_replay(project), saved};
+    return ForwardResult{compute_or_replay([&] { return project(input, projections, joins); }),
+                         saved};
   };
-  const auto backward = [targets, input_trains = input.requires_grad()](
-                            const Tensors& saved, const Tensors& gradients) mutable {
-    Tensors results(1);
-    for (size_t i = 0; i < targets.size(); ++i) {
-      const at::Tensor &gradient = gradients[i], &weight = saved[1 + i];
-      if (input_trains) {
-        results[0] = i == 0 ? gradient.mm(weight) : results[0].addmm_(gradient, weight);
-      }
-      targets[i].now_or_deferred(
-          [input = saved[0], gradient](ProjectionGradients& target) { target.add(input, gradient); });
-      results.insert(results.end(), {targets[i].weight(), targets[i].bias()});
-    }
-    return results;
-  };
+  const auto backward =
+      [targets = std::vector<ProjectionGradients>(projections.begin(), projections.end()),
+       input_trains = input.requires_grad()](const Tensors& saved,
+                                             const Tensors& gradients) mutable {
+        Tensors results(1);
+        if (input_trains) {
+          results[0] = at::empty({gradients[0].size(0), saved[1].size(1)}, gradients[0].options());
+          input_gradient_into(results[0], gradients, {saved.begin() + 1, saved.end()});
+        }
+        ProjectionGradients::add_joined(
+            targets, saved[0], gradients,
+            gradients.size() > 1 ? joined_in_place(gradients, 1) : at::Tensor());
+        for (const ProjectionGradients& target : targets)
+          results.insert(results.end(), {target.weight(), target.bias()});
+        return results;
+      };
   return differentiable(inputs, forward, backward);
 }
 

@@ -35,6 +35,11 @@ Rows::Rows(std::vector<rt_span> spans, const std::vector<int64_t>& sample_starts
   }
 }
 
+const at::Tensor& Rows::places() const {
+  if (!places_.defined()) places_ = to_device(host_tensor(whole_rows_));
+  return places_;
+}
+
 const at::Tensor& Rows::samples() const {
   if (!samples_.defined())
     samples_ = per_row(spans_, [](const rt_span& span, int64_t /*i*/) { return span.sample; });
@@ -53,8 +58,8 @@ at::Tensor Rows::take(const at::Tensor& whole) const {
          whole.sizes().vec(), whole_count_);
   }
   if (count() == whole_count_) return whole;
-  const at::Tensor index = host_tensor(whole_rows_);
-  return whole.index_select(0, whole.is_cpu() ? index : to_device(index));
+  return whole.index_select(0,
+                            whole.device() == device().place ? places() : host_tensor(whole_rows_));
 }
 
 Stream::Stream(std::span<const int64_t> lengths, std::optional<std::vector<int64_t>> owners)
@@ -133,19 +138,9 @@ const Stream& Stream::gathered(uint32_t axis) const {
   return *gathered_;
 }
 
-at::Tensor Stream::broadcast(const at::Tensor& per_sample) const {
-  if (owners_)
-    return per_sample.index_select(
-        0, to_device(host_tensor(*owners_)).index_select(0, rows().samples()));
-  if (per_sample.dim() == 0 || per_sample.size(0) != std::ssize(lengths_)) {
-    fail("got the shape {}, expected one row for each of {} samples", per_sample.sizes().vec(),
-         lengths_.size());
-  }
-  return per_sample.index_select(0, rows().samples());
-}
-
-RowRanges Stream::row_ranges() const {
-  RowRanges ranges;
+const SampleRows& Stream::by_sample() const {
+  if (by_sample_) return *by_sample_;
+  std::vector<RowRange> ranges;
   int64_t row = 0;
   for (const rt_span& span : rows().spans()) {
     const int64_t sample = owners_ ? (*owners_)[span.sample] : span.sample;
@@ -153,14 +148,15 @@ RowRanges Stream::row_ranges() const {
     ranges.back().count += span.count;
     row += span.count;
   }
-  return ranges;
+  return by_sample_.emplace(std::move(ranges));
 }
 
 bool Stream::selects(const Stream& parent, std::span<const uint8_t> keep) const {
   return parent_ == &parent && std::ranges::equal(keep_, keep);
 }
 
-Rows Stream::in_parent(const Rows& rows) const {
+const Rows& Stream::in_parent(const Rows& rows) const {
+  if (const auto known = in_parent_.find(&rows); known != in_parent_.end()) return known->second;
   std::vector<int64_t> kept;  // by whole row: its place among the parent's
   for (int64_t row = 0; row < std::ssize(keep_); ++row) {
     if (keep_[row] != 0) kept.push_back(row);
@@ -175,18 +171,41 @@ Rows Stream::in_parent(const Rows& rows) const {
       ++spans.back().count;
     }
   }
-  return {std::move(spans), parent_->starts_};
+  return in_parent_.try_emplace(&rows, std::move(spans), parent_->starts_).first->second;
 }
 
 at::Tensor Stream::filter(const at::Tensor& parent_rows) const {
   if (parent_ == nullptr) fail("only a stream made by stream_select can filter rows");
-  const std::vector<int64_t>& rows =
-      parent_->rows_of(parent_rows, "the input to filter").whole_rows();
-  std::vector<int64_t> kept;
-  for (int64_t i = 0; i < std::ssize(rows); ++i) {
-    if (keep_[rows[i]] != 0) kept.push_back(i);
+  const Rows& rows = parent_->rows_of(parent_rows, "the input to filter");
+  at::Tensor& index = filters_[&rows];
+  if (!index.defined()) {
+    std::vector<int64_t> kept;
+    for (int64_t i = 0; i < rows.count(); ++i) {
+      if (keep_[rows.whole_rows()[i]] != 0) kept.push_back(i);
+    }
+    index = to_device(host_tensor(kept));
   }
-  return parent_rows.index_select(0, to_device(host_tensor(kept)));
+  return parent_rows.index_select(0, index);
+}
+
+// Selections mostly come in long runs of rows, which one copy puts in order.
+Stream::JoinPlan Stream::plan_join(const std::vector<const Stream*>& selections,
+                                   const Rows& joined) {
+  JoinPlan plan{{}, std::vector<std::vector<int64_t>>(selections.size())};
+  for (const int64_t row : joined.whole_rows()) {
+    const auto has_row = [row](const Stream* selection) { return selection->keep_[row] != 0; };
+    if (std::ranges::count_if(selections, has_row) != 1)
+      fail("join: row {} must be in exactly one of the selections", row);
+    const size_t holder = std::ranges::find_if(selections, has_row) - selections.begin();
+    if (plan.order.empty() || plan.order.back() != holder) {
+      plan.order.push_back(holder);
+      plan.run_lengths[holder].push_back(0);
+    }
+    ++plan.run_lengths[holder].back();
+  }
+  // An empty run keeps a selection with no rows here in the graph, as on the other ranks.
+  for (std::vector<int64_t>& lengths : plan.run_lengths) lengths.push_back(0);
+  return plan;
 }
 
 at::Tensor Stream::join(const std::vector<const Stream*>& selections, const Tensors& rows) {
@@ -199,25 +218,12 @@ at::Tensor Stream::join(const std::vector<const Stream*>& selections, const Tens
   const Rows* joined = parent != nullptr ? parent->rows_counting(total) : nullptr;
   if (joined == nullptr) fail("join: expected selections of one stream, with all its rows");
 
-  // Selections mostly come in long runs of rows, which one copy puts in order.
-  std::vector<size_t> order;
-  std::vector<std::vector<int64_t>> run_lengths(selections.size());
-  for (const int64_t row : joined->whole_rows()) {
-    const auto has_row = [row](const Stream* selection) { return selection->keep_[row] != 0; };
-    if (std::ranges::count_if(selections, has_row) != 1)
-      fail("join: row {} must be in exactly one of the selections", row);
-    const size_t holder = std::ranges::find_if(selections, has_row) - selections.begin();
-    if (order.empty() || order.back() != holder) {
-      order.push_back(holder);
-      run_lengths[holder].push_back(0);
-    }
-    ++run_lengths[holder].back();
-  }
+  const auto key = std::pair(selections, joined);
+  if (!parent->joins_.contains(key)) parent->joins_[key] = plan_join(selections, *joined);
+  const auto& [order, run_lengths] = parent->joins_[key];
   std::vector<Tensors> runs;
   Tensors pieces;
   for (size_t i = 0; i < selections.size(); ++i) {
-    // An empty run keeps a selection with no rows here in the graph, as on the other ranks.
-    run_lengths[i].push_back(0);
     runs.push_back(rows[i].split_with_sizes(run_lengths[i]));
     pieces.push_back(runs[i].back());
   }

@@ -11,6 +11,7 @@
 
 #include "base/handle.h"
 #include "device/device.h"
+#include "ops/sample_rows.h"
 
 namespace runtime {
 
@@ -26,6 +27,7 @@ class Rows {
 
   // These return one value per row, on the device.
   const at::Tensor& samples() const;
+  const at::Tensor& places() const;  // among the whole rows
   const at::Tensor& positions() const;
 
   // Selects these rows from a tensor that has the whole rows, on the device or in main memory.
@@ -35,18 +37,8 @@ class Rows {
   std::vector<rt_span> spans_;
   std::vector<int64_t> whole_rows_;
   int64_t whole_count_;
-  mutable at::Tensor samples_, positions_;  // made on first use
+  mutable at::Tensor samples_, places_, positions_;  // made on first use
 };
-
-// Consecutive rows of a tensor that belong to one sample of the batch.
-struct RowRange {
-  int64_t sample, first, count;
-
-  at::Tensor of(const at::Tensor& rows) const {
-    return rows.defined() ? rows.narrow(0, first, count) : rows;
-  }
-};
-using RowRanges = std::vector<RowRange>;
 
 class Stream : public rt_stream {
  public:
@@ -74,14 +66,12 @@ class Stream : public rt_stream {
   const Rows& part(uint32_t axis, int32_t peer) const;
   const Stream& gathered(uint32_t axis) const;
 
-  // Expands [samples, ...] to [rows, ...].
-  at::Tensor broadcast(const at::Tensor& per_sample) const;
-  // Groups this rank's rows into ranges by sample.
-  RowRanges row_ranges() const;
+  // Groups this rank's rows by the batch's samples.
+  const SampleRows& by_sample() const;
   const Stream* parent() const { return parent_; }
   bool selects(const Stream& parent, std::span<const uint8_t> keep) const;
   // Returns the same rows as the parent numbers them. This stream must be a selection.
-  Rows in_parent(const Rows& rows) const;
+  const Rows& in_parent(const Rows& rows) const;
   // Filters [the parent's rows, ...] to [rows, ...]. This stream must be a selection.
   at::Tensor filter(const at::Tensor& parent_rows) const;
   // Holds what layers and strategies derive from the stream, under an address of their own.
@@ -96,6 +86,13 @@ class Stream : public rt_stream {
     std::vector<int32_t> owners;  // by whole row; -1 where an outer axis gave the row away
   };
 
+  // Says in which order `join` takes runs of rows from its selections.
+  struct JoinPlan {
+    std::vector<size_t> order;
+    std::vector<std::vector<int64_t>> run_lengths;  // by selection
+  };
+
+  static JoinPlan plan_join(const std::vector<const Stream*>& selections, const Rows& joined);
   // Works like `rows_of`, but takes a row count and returns null if nothing matches.
   const Rows* rows_counting(int64_t count) const;
   // Returns the rows that `peer` gets from split number `depth`, counted from 1. Depth 0 gives the
@@ -109,6 +106,11 @@ class Stream : public rt_stream {
   std::vector<uint8_t> keep_;
   mutable std::map<std::pair<size_t, int32_t>, Rows> rows_;
   mutable std::unique_ptr<Stream> gathered_;
+  // Every layer of a micro-batch would otherwise go through all rows, or upload them, again.
+  mutable std::optional<SampleRows> by_sample_;
+  mutable std::map<const Rows*, Rows> in_parent_;
+  mutable std::map<const Rows*, at::Tensor> filters_;
+  mutable std::map<std::pair<std::vector<const Stream*>, const Rows*>, JoinPlan> joins_;
   mutable std::map<const void*, std::shared_ptr<void>> attachments_;
 };
 

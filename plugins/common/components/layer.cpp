@@ -33,18 +33,20 @@ Layer::Layer(Component& part, const std::string& name, const LayerNames& names,
   down_ = linear(names.down, inner, spec.width, spec.mlp_bias, spec.residual_stddev);
 }
 
-rt::Tensor Layer::operator()(const rt::Stream& all, const rt::Tensor& x, rt::Attention attention,
+rt::Tensor Layer::operator()(const rt::Stream& all, const rt::Tensor& input,
+                             rt::Attention attention,
                              const std::optional<rt::Stream>& wanted) const {
   attention.head_size = head_size_;
+  const auto [before, x] = rt::add_norm(all, input, {}, attention_norm_);
   const auto [query, key, value] =
-      rt::linear(all, rt::norm(all, x, attention_norm_), {query_, key_, value_});
+      rt::linear(all, before, {query_, key_, value_}, rt::Outputs::kJoined);
   const rt::Tensor attended = rt::attention(all, query, key, value, attention);
   const rt::Stream rows = wanted.value_or(all);
   const rt::Tensor y = rt::linear(rows, wanted ? rows.filter(attended) : attended, output_);
   const auto [normed, residual] = rt::add_norm(rows, y, wanted ? rows.filter(x) : x, mlp_norm_);
-  const auto [first, multiplier] = gate_.weight
-                                       ? rt::linear(rows, normed, {gate_, up_})
-                                       : std::array{rt::linear(rows, normed, up_), rt::Tensor()};
+  const auto [first, multiplier] =
+      gate_.weight ? rt::linear(rows, normed, {gate_, up_}, rt::Outputs::kJoined)
+                   : std::array{rt::linear(rows, normed, up_), rt::Tensor()};
   return residual + rt::linear(rows, rt::activation(rows, activation_, first, multiplier), down_);
 }
 

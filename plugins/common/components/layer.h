@@ -37,7 +37,7 @@ class Layer {
 
   // Fills in `attention.head_size`. If `wanted` selects some rows, only those are computed after
   // the attention.
-  rt::Tensor operator()(const rt::Stream& all, const rt::Tensor& x, rt::Attention attention,
+  rt::Tensor operator()(const rt::Stream& all, const rt::Tensor& input, rt::Attention attention,
                         const std::optional<rt::Stream>& wanted = {}) const;
   // Counts the FLOPs of the linear layers in the forward pass.
   double flops_per_row() const { return flops_per_row_; }

@@ -67,8 +67,9 @@ class Esm2 : public rt::Model {
   // In the last block, tokens with no label get only their keys and values.
   void count_work(const rt::SampleView& sample, std::span<rt_unit_work> units) const {
     const auto labelled = static_cast<double>(count(sample).terms[0]);
-    const double key_share = static_cast<double>(config_.hidden_size) /
-                             static_cast<double>(2 * config_.hidden_size + config_.intermediate_size);
+    const double key_share =
+        static_cast<double>(config_.hidden_size) /
+        static_cast<double>(2 * config_.hidden_size + config_.intermediate_size);
     rt_unit_work& last = units[config_.num_hidden_layers];
     last = {labelled + (last.rows - labelled) * key_share, labelled * last.rows};
     units.back().rows = labelled;
@@ -125,16 +126,15 @@ class Esm2 : public rt::Model {
   void run_block(const Pass& pass, const Block& block, bool is_last) const {
     const Stream all = tokens(pass), rows = is_last ? labelled_tokens(pass) : all;
     const double dropout = config_.hidden_dropout_prob;
-    Tensor x = pass.read("x"), q, k, v;
-
-    const Tensor input = rt::norm(all, x, block.attention_norm);
+    auto [input, x] = rt::add_norm(all, pass.read("x"), {}, block.attention_norm);
+    Tensor q, k, v;
     if (is_last) {
       x = rows.filter(x);
       q = rt::linear(rows, rows.filter(input), block.query);
       std::tie(k, v) = std::tuple_cat(rt::linear(all, input, {block.key, block.value}));
     } else {
-      std::tie(q, k, v) =
-          std::tuple_cat(rt::linear(all, input, {block.query, block.key, block.value}));
+      std::tie(q, k, v) = std::tuple_cat(
+          rt::linear(all, input, {block.query, block.key, block.value}, rt::Outputs::kJoined));
     }
     Tensor y = rt::attention(rows, q, k, v,
                              {.head_size = config_.head_size(),
@@ -156,9 +156,7 @@ class Esm2 : public rt::Model {
                              RT_IGNORED_LABEL);
     Tensor x = rt::norm(rows, pass.read("x"), head.encoder_norm);
     x = rt::norm(rows, rt::activation(rows, RT_GELU, rt::linear(rows, x, head.dense)), head.norm);
-    pass.add_loss(
-        loss_, rows,
-        rt::linear_cross_entropy(rows, x, head.decoder, Tensor::of(labels, {std::ssize(labels)})));
+    rt::add_cross_entropy(loss_, rows, x, head.decoder, Tensor::of(labels, {std::ssize(labels)}));
   }
 
   // ---- Declarations ----

@@ -116,12 +116,11 @@ Tensor Tower::run(const Pass& pass, const Tokens& tokens, const DoubleBlock& blo
     std::array<Tensor, 3> projected;
   };
   const auto before_attention = [&](const Stream& rows, const DoubleBlock::Half& half) {
-    const Tensor x = rows.filter(pass.read(x_key.c_str()));
     const std::vector<Tensor> pieces = modulation(pass, half.modulation, kPieces);
+    const auto [normed, x] = rt::add_norm(rows, rows.filter(pass.read(x_key.c_str())), {},
+                                          kPlainNorm, {pieces[kScale], pieces[kShift]});
     const Projections& to = half.projections;
-    const auto [query, key, value] =
-        rt::linear(rows, rt::norm(rows, x, kPlainNorm, {pieces[kScale], pieces[kShift]}),
-                   {to.query, to.key, to.value});
+    const auto [query, key, value] = rt::linear(rows, normed, {to.query, to.key, to.value});
     return State{rows,
                  half,
                  x,
@@ -137,9 +136,10 @@ Tensor Tower::run(const Pass& pass, const Tokens& tokens, const DoubleBlock& blo
 
   const auto after_attention = [&](const State& state) {
     const auto& [rows, half, before, pieces, projected] = state;
-    const Tensor x = add_branch(rows, before, pieces[kGate],
-                                rt::linear(rows, rows.filter(attended), half.output));
-    const Tensor normed = rt::norm(rows, x, kPlainNorm, {pieces[kMlpScale], pieces[kMlpShift]});
+    const Tensor sum = add_branch(rows, before, pieces[kGate],
+                                  rt::linear(rows, rows.filter(attended), half.output));
+    const auto [normed, x] =
+        rt::add_norm(rows, sum, {}, kPlainNorm, {pieces[kMlpScale], pieces[kMlpShift]});
     return add_branch(rows, x, pieces[kMlpGate], run_mlp(rows, normed, half.mlp, RT_GELU_TANH));
   };
   const Tensor text_rows = after_attention(text);
@@ -149,12 +149,12 @@ Tensor Tower::run(const Pass& pass, const Tokens& tokens, const DoubleBlock& blo
 Tensor Tower::run(const Pass& pass, const Tokens& tokens, const SingleBlock& block) const {
   enum Piece : uint8_t { kShift, kScale, kGate, kPieces };
   const Stream& rows = tokens.all;
-  const Tensor x = pass.read(x_key.c_str());
   const std::vector<Tensor> pieces = modulation(pass, block.modulation, kPieces);
+  const auto [normed, x] = rt::add_norm(rows, pass.read(x_key.c_str()), {}, kPlainNorm,
+                                        {pieces[kScale], pieces[kShift]});
   const Projections& to = block.projections;
   const auto [query, key, value, inner] =
-      rt::linear(rows, rt::norm(rows, x, kPlainNorm, {pieces[kScale], pieces[kShift]}),
-                 {to.query, to.key, to.value, block.mlp_in});
+      rt::linear(rows, normed, {to.query, to.key, to.value, block.mlp_in});
   const Tensor attended = attend(pass, tokens,
                                  {normalize_heads(rows, query, to.query_norm),
                                   normalize_heads(rows, key, to.key_norm), value});

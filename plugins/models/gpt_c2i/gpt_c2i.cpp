@@ -120,13 +120,12 @@ class Gpt : public rt::Model, public Predictor {
   }
 
   void run_block(const Pass& pass, const Stream& rows, const Block& block) const {
-    const Tensor x = pass.read("x");
+    const auto [input, x] = rt::add_norm(rows, pass.read("x"), {}, block.attention_norm);
     const auto share = [&](int32_t part) {
       return pass.segment_size(block.query_key_value.weight, part);
     };
-    const std::vector<Tensor> qkv =
-        rt::split(rt::linear(rows, rt::norm(rows, x, block.attention_norm), block.query_key_value),
-                  {share(0), share(1), share(2)}, 1);
+    const std::vector<Tensor> qkv = rt::split(rt::linear(rows, input, block.query_key_value),
+                                              {share(0), share(1), share(2)}, 1);
     Tensor y = rt::attention(rows, qkv[0], qkv[1], qkv[2],
                              {.head_size = config_.head_size(),
                               .cos = pass.read("cos"),
@@ -137,7 +136,7 @@ class Gpt : public rt::Model, public Predictor {
     y = drop_path(rows, "attention path", y, block.drop_path_rate);
 
     const auto [normed, residual] = rt::add_norm(rows, y, x, block.mlp_norm);
-    const auto [gate, up] = rt::linear(rows, normed, {block.gate, block.up});  // [rows, MLP width]
+    const auto [gate, up] = rt::linear(rows, normed, {block.gate, block.up}, rt::Outputs::kJoined);
     y = rt::linear(rows, rt::activation(rows, RT_SILU, gate, up), block.down);
     y = rt::dropout(rows, "mlp", y, config_.ffn_dropout_p);
     pass.write("x", residual + drop_path(rows, "mlp path", y, block.drop_path_rate));
@@ -146,7 +145,7 @@ class Gpt : public rt::Model, public Predictor {
   void predict(const Pass& pass) const {
     const Stream rows = tokens(pass);
     const Tensor x = rt::norm(rows, pass.read("x"), head_norm_);
-    pass.add_loss(loss_, rows, rt::linear_cross_entropy(rows, x, head_, pass[codes_].tensor()));
+    rt::add_cross_entropy(loss_, rows, x, head_, pass[codes_].tensor());
   }
 
   // ---- Declarations ----

@@ -115,11 +115,14 @@ Vlm::Scored Vlm::scored(const Pass& pass) const {
 void Vlm::score(const Pass& pass) const {
   const auto [rows, targets, weights] = scored(pass);
   const Tensor x = rt::norm(rows, pass.read("x"), last_norm_);
+  const Tensor row_weights = rows.take(as_tensor(weights));
+  if (z_loss_coeff_ == 0)
+    return rt::add_cross_entropy(loss_, rows, x, head_, as_tensor(targets), row_weights);
   const Tensor parts =
       rt::linear_cross_entropy(rows, x, head_, as_tensor(targets), /*in_parts=*/true);
   const Tensor log_sum = rt::select(parts, 1, 0);
-  pass.add_loss(loss_, rows, (log_sum - rt::select(parts, 1, 1)) * rows.take(as_tensor(weights)));
-  if (z_loss_coeff_ > 0) pass.add_loss(z_loss_, rows, log_sum * log_sum);
+  pass.add_loss(loss_, rows, (log_sum - rt::select(parts, 1, 1)) * row_weights);
+  pass.add_loss(z_loss_, rows, log_sum * log_sum);
 }
 
 // ---- Generation ----

@@ -22,7 +22,8 @@ Ranges parts_of(Ranges ranges, int64_t index, int64_t parts) {
 }
 
 Ranges scaled(Ranges ranges, int64_t factor) {
-  for (auto& [start, size] : ranges) std::tie(start, size) = std::pair(start * factor, size * factor);
+  for (auto& [start, size] : ranges)
+    std::tie(start, size) = std::pair(start * factor, size * factor);
   return ranges;
 }
 
@@ -106,7 +107,8 @@ class Node final : public rt::Function {
   }
   static Tensors token() { return {Tensor::empty({0}, RT_FLOAT32)}; }
 
-  Node(Pass forward, Pass backward) : forward_(std::move(forward)), backward_(std::move(backward)) {}
+  Node(Pass forward, Pass backward)
+      : forward_(std::move(forward)), backward_(std::move(backward)) {}
   Tensors forward(const Tensors& inputs) override { return forward_(inputs); }
   Tensors backward(const Tensors& gradients) override { return backward_(gradients); }
   bool is_collective() const override { return true; }
@@ -160,7 +162,9 @@ Tensor send_output(const SharedMoves& moves, size_t index, const Tensor& output)
         moves->outputs[index].start_to_rows(by_heads[0]);
         return Node::token();
       },
-      [=](const Tensors& /*token*/) { return Tensors{moves->outputs[index].finish_to_heads()}; })[0];
+      [=](const Tensors& /*token*/) {
+        return Tensors{moves->outputs[index].finish_to_heads()};
+      })[0];
 }
 
 Tensor receive_outputs(const SharedMoves& moves, const Tensors& tokens, const Tensor& query) {
@@ -226,8 +230,9 @@ Tensor attend_by_heads(const rt::Group& group, const rt::Stream& rows, rt_attent
   std::vector<rt_range> own_heads;
   for (int64_t piece = 0; piece < pieces; ++piece) {
     const Ranges keys = shares_keys ? split.keys : parts_of(split.keys, piece, pieces);
-    const Ranges queries = shares_keys ? parts_of(split.queries, piece, pieces)
-                                       : scaled(keys, inputs[kQuery].size(1) / inputs[kKey].size(1));
+    const Ranges queries = shares_keys
+                               ? parts_of(split.queries, piece, pieces)
+                               : scaled(keys, inputs[kQuery].size(1) / inputs[kKey].size(1));
     for (const Input input : {kKey, kValue}) {
       if (piece == 0 || !shares_keys) moves->inputs.emplace_back(input, move(key_rows, keys));
     }

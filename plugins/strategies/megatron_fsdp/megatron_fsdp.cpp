@@ -43,7 +43,8 @@ class MegatronFsdp : public sharding::Sharder {
                        "shard the optimizer state")
             .defaults_to("'none'")
             .one_of("none|replicate|shard_optimizer"),
-        sharding::bucket_option("The bucket size, in MiB of fp32 gradients. Default: 160, or less for a small model"),
+        sharding::bucket_option(
+            "The bucket size, in MiB of fp32 gradients. Default: 160, or less for a small model"),
         Option::boolean("overlap_param_gather",
                         "All-gather the next unit's weights while this one computes")
             .defaults_to("true"),

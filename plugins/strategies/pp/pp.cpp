@@ -21,8 +21,9 @@ class Pipeline {
     using rt::Option;
     return {
         Option::integer("size", "The number of stages. Default: all remaining ranks").at_least(1),
-        Option::string("split_before",
-                       "The first unit of each chunk after the first. Default: chunks of equal cost")
+        Option::string(
+            "split_before",
+            "The first unit of each chunk after the first. Default: chunks of equal cost")
             .list(),
         Option::string("schedule",
                        "The order of the passes. Default: zero_bubble where it needs no more "
@@ -74,7 +75,7 @@ class Pipeline {
     // A waiting weight gradient would keep tp's gathered inputs, and make a sharding strategy
     // gather and reduce once more.
     defers_cheaply_ = layout.group(RT_AXIS_SHARD | RT_AXIS_CONTEXT).size() == 1 &&
- layout.group(RT_AXIS_TENSOR).size() == 1;
+                      layout.group(RT_AXIS_TENSOR).size() == 1;
   }
 
   void run_step(const rt::Step& step) {

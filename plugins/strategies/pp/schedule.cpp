@@ -68,7 +68,8 @@ std::vector<Transfer> order_transfers(const ScheduleShape& shape) {
   };
   std::vector<Stage> stages;
   stages.reserve(shape.stages);
-  for (int32_t stage = 0; stage < shape.stages; ++stage) stages.push_back({passes_of(shape, stage)});
+  for (int32_t stage = 0; stage < shape.stages; ++stage)
+    stages.push_back({passes_of(shape, stage)});
   std::map<Transfer, int64_t> sent_at;
   for (bool has_moved = true; std::exchange(has_moved, false);) {
     for (auto& [passes, next, time] : stages) {

@@ -1,5 +1,6 @@
 #include "sharding/packing.h"
 
+#include <algorithm>
 #include <map>
 #include <tuple>
 
@@ -11,8 +12,8 @@ int64_t bucket_elements_for_overlap(const rt::Blueprint& model, const rt::Layout
   int64_t trainable = 0;
   for (int32_t index = 0; index < std::ssize(parameters); ++index) {
     if (layout.parameter(index).trainable == 0) continue;
-    trainable += rt::element_count(
-        {parameters[index]->shape, static_cast<size_t>(parameters[index]->ndim)});
+    trainable +=
+        rt::element_count({parameters[index]->shape, static_cast<size_t>(parameters[index]->ndim)});
   }
   return std::max(trainable / kBuckets, kLeastElements);
 }
@@ -51,6 +52,11 @@ std::vector<BucketPlan> pack(const rt::Blueprint& model, const rt::Layout& layou
     }
     bucket->second.elements += rt::element_count({local.shape, static_cast<size_t>(local.ndim)});
     if (bucket_elements > 0 && bucket->second.elements >= bucket_elements) open.erase(bucket);
+  }
+  // With no bias between them, the weights of the query, key and value form one matrix.
+  for (BucketPlan& plan : plans) {
+    std::ranges::stable_partition(plan.parameters,
+                                  [&](int32_t index) { return layout.parameter(index).ndim > 1; });
   }
   return plans;
 }

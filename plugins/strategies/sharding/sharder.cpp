@@ -7,6 +7,9 @@ namespace sharding {
 void Sharder::setup(const rt::Layout& layout) {
   const bool spans_units =
       !policy_.frees_values && !policy_.frees_gradients && layout.info().updates_in_backward == 0;
+  // The only shard is the whole, and so needs no second buffer to be copied to.
+  if (layout.group(policy_.shard_axes).size() == 1 && !policy_.offloads)
+    policy_.frees_values = policy_.frees_gradients = false;
   blocks_.allocator = [](int64_t count, rt_dtype dtype) { return rt::zeros({count}, dtype); };
   if (policy_.registers_buffers) {
     // A buffer can be registered with only one group, so this picks the one with the most traffic.

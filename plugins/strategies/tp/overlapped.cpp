@@ -140,8 +140,9 @@ class ColumnParallel final : public OverlappedLinear {
     Tensors outputs;
     for (const Tensor& weight : matmuls.weights())
       outputs.push_back(Tensor::empty({rows.total(), weight.size(0)}, inputs[0].dtype()));
-    gather.for_each_piece(
-        [&](const Tensor& piece, rt_range place) { matmuls.forward(piece, slice(outputs, place)); });
+    gather.for_each_piece([&](const Tensor& piece, rt_range place) {
+      matmuls.forward(piece, slice(outputs, place));
+    });
     return outputs;
   }
 
@@ -167,11 +168,11 @@ class RowParallel final : public OverlappedLinear {
 
   // Each rank adds the bias to its own rows.
   Tensors forward(const Tensors& inputs) override {
-    Scatter scatter(rows, rows.chunks, matmuls.weights()[0].size(0), inputs[0].dtype(),
-                    [&](rt_range place, const Tensor& result, bool is_own) {
-                      (is_own ? matmuls : matmuls.without_biases())
-                          .forward(slice(inputs[0], place), {result});
-                    });
+    Scatter scatter(
+        rows, rows.chunks, matmuls.weights()[0].size(0), inputs[0].dtype(),
+        [&](rt_range place, const Tensor& result, bool is_own) {
+          (is_own ? matmuls : matmuls.without_biases()).forward(slice(inputs[0], place), {result});
+        });
     return {scatter.sum()};
   }
 

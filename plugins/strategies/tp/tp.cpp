@@ -121,7 +121,8 @@ class TensorParallel {
         return rt::call_next(rows, single(x, &added))[0];
       };
       if (split.dimension == kRow && split.declared) {
-        if (const Tensors sum = overlapped(rows, single(input, &bias), row_parallel); !sum.empty()) {
+        if (const Tensors sum = overlapped(rows, single(input, &bias), row_parallel);
+            !sum.empty()) {
           outputs.push_back(sum[0]);
           continue;
         }

@@ -350,6 +350,10 @@ typedef struct rt_embedding {
   int64_t first_id;
 } rt_embedding;
 
+/* Since 1.1. Lets one matmul compute all outputs, as ranges of one matrix's columns. They are then
+ * not dense, and `attention` may overwrite them, so pass each to one layer and to nothing else. */
+enum { RT_LINEAR_JOINS_OUTPUTS = 1 << 0 };
+
 typedef struct rt_linear {
   size_t struct_size;
   const rt_stream* stream;
@@ -357,6 +361,7 @@ typedef struct rt_linear {
   rt_tensor* const* weights; /* each [out, in], and each gives one output */
   rt_tensor* const* biases;  /* each [out] or null */
   int32_t count;
+  uint64_t flags; /* since 1.1 */
 } rt_linear;
 
 enum { RT_ROTARY_HALVES = 0 /* i with i + d/2 */, RT_ROTARY_ADJACENT = 1 /* 2i with 2i + 1 */ };
@@ -529,8 +534,8 @@ enum {
   RT_FINISH_GRADIENTS = 5,
   RT_WEIGHTS_UPDATED = 6, /* the trainable masters have changed */
   /* When updating in the backward pass, for the parameters that no earlier unit uses: */
-  RT_FINISH_UNIT = 7,   /* their master gradients are needed now */
-  RT_UNIT_UPDATED = 8,  /* their gradients can now be freed */
+  RT_FINISH_UNIT = 7,    /* their master gradients are needed now */
+  RT_UNIT_UPDATED = 8,   /* their gradients can now be freed */
   RT_WEIGHTS_LOADED = 9, /* all masters were initialised or loaded, the frozen ones too */
   /* Since 1.1. During a backward pass of the last micro-batch: the unit has added all that it will
    * to the gradient of `parameter`. It may be left out, as for a parameter that went unused. */
@@ -921,6 +926,18 @@ typedef struct rt_errors_extension {
    * plugin can retry `archive_open` or `archive_read` after a fault of a network file system. */
   int32_t (*system_code)(const rt_error* error);
 } rt_errors_extension;
+
+/* Since 1.1. Loss terms that the host computes itself, and so can compute together with their
+ * gradients. */
+#define RT_LOSSES_EXTENSION "runtime.losses/1"
+typedef struct rt_losses_extension {
+  size_t struct_size;
+  /* [pass] Does what `linear_cross_entropy` and then `pass_add_loss` do, but computes no logits
+   * twice. `row_weights` is null, or points to an fp32 [rows] that scales the losses. Fails on
+   * `in_parts`. */
+  rt_error* (*add_cross_entropy)(rt_pass* pass, int32_t term, const rt_linear_cross_entropy* layer,
+                                 rt_tensor* const* row_weights);
+} rt_losses_extension;
 
 /* Since 1.1. More ways to communicate. Tensors and works are as for the collectives of rt_host. */
 #define RT_TRANSFERS_EXTENSION "runtime.transfers/1"

@@ -49,6 +49,17 @@ Layer layer_on(const Stream& rows) {
   return layer;
 }
 
+inline rt_linear_cross_entropy cross_entropy_on(const Stream& rows, const Tensor& input,
+                                                const Tensor& weight, const Tensor& bias,
+                                                const Tensor& whole_labels) {
+  auto layer = layer_on<rt_linear_cross_entropy>(rows);
+  layer.input = input.get();
+  layer.weight = weight.get();
+  layer.bias = bias.get();
+  layer.labels = whole_labels.get();
+  return layer;
+}
+
 }  // namespace detail
 
 inline Tensor embedding(const Stream& rows, const Tensor& whole_ids, Parameter table,
@@ -61,9 +72,14 @@ inline Tensor embedding(const Stream& rows, const Tensor& whole_ids, Parameter t
   return Tensor::from(host().embedding, rows.pass(), &layer);
 }
 
+// With kJoined, one matmul may compute all outputs. Pass each of them straight to `attention` or to
+// a gated `activation`, and to nothing else.
+enum class Outputs : uint8_t { kSeparate, kJoined };
+
 // Projects one input several times: auto [q, k, v] = linear(rows, x, {query, key, value});
 template <size_t N>
-std::array<Tensor, N> linear(const Stream& rows, const Tensor& input, const Linear (&linears)[N]) {
+std::array<Tensor, N> linear(const Stream& rows, const Tensor& input, const Linear (&linears)[N],
+                             [[maybe_unused]] Outputs kind = Outputs::kSeparate) {
   const Pass pass(rows.pass());
   std::array<Tensor, 2 * N> held;
   std::array<rt_tensor*, N> weights{}, biases{}, handles{};
@@ -76,6 +92,9 @@ std::array<Tensor, N> linear(const Stream& rows, const Tensor& input, const Line
   layer.weights = weights.data();
   layer.biases = biases.data();
   layer.count = N;
+#if RT_ABI_MINOR >= 1
+  layer.flags = kind == Outputs::kJoined ? RT_LINEAR_JOINS_OUTPUTS : 0;
+#endif
   check(host().linear(rows.pass(), &layer, handles.data()));
   std::array<Tensor, N> outputs;
   for (size_t i = 0; i < N; ++i) outputs[i] = Tensor::adopt(handles[i]);
@@ -109,16 +128,32 @@ inline Tensor linear_cross_entropy(const Stream& rows, const Tensor& input, cons
                                    const Tensor& whole_labels, bool in_parts = false) {
   const Pass pass(rows.pass());
   const Tensor weight = pass[head.weight], bias = pass[head.bias];
-  auto layer = detail::layer_on<rt_linear_cross_entropy>(rows);
-  layer.input = input.get();
-  layer.weight = weight.get();
-  layer.bias = bias.get();
-  layer.labels = whole_labels.get();
+  auto layer = detail::cross_entropy_on(rows, input, weight, bias, whole_labels);
   layer.in_parts = in_parts ? 1 : 0;
   return Tensor::from(host().linear_cross_entropy, rows.pass(), &layer);
 }
 
-// Returns {norm(input + residual), input + residual}, from one fused kernel.
+// Adds linear_cross_entropy(...) * row_weights to a loss term, and computes no logits twice.
+// `row_weights` has this rank's rows, and may be empty.
+inline void add_cross_entropy(Term term, const Stream& rows, const Tensor& input,
+                              const Linear& head, const Tensor& whole_labels,
+                              const Tensor& row_weights = {}) {
+  const Pass pass(rows.pass());
+#if RT_ABI_MINOR >= 1
+  if (const auto* losses = host_extension<rt_losses_extension>(RT_LOSSES_EXTENSION)) {
+    const Tensor weight = pass[head.weight], bias = pass[head.bias];
+    const auto layer = detail::cross_entropy_on(rows, input, weight, bias, whole_labels);
+    rt_tensor* weights = row_weights.get();
+    return check(losses->add_cross_entropy(rows.pass(), term.index, &layer, &weights));
+  }
+#endif
+  const Tensor losses = linear_cross_entropy(rows, input, head, whole_labels);
+  pass.add_loss(term, rows, row_weights ? losses * row_weights : losses);
+}
+
+// Returns {norm(input + residual), input + residual}, from one fused kernel. `residual` may be
+// empty. A residual connection that starts from the second result needs no addition of its own in
+// the backward pass.
 inline std::array<Tensor, 2> add_norm(const Stream& rows, const Tensor& input,
                                       const Tensor& residual, const Norm& norm,
                                       const Modulation& modulation = {}) {

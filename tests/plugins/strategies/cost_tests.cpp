@@ -79,10 +79,11 @@ TEST_CASE_FIXTURE(Measured, "tp and cp and recomputation save activations") {
   const auto check_share = [&](const std::string& settings, double least, double most) {
     check_between(settings, peak(kMostlyActivations + settings) / whole, least, most);
   };
-  // Of a row's 16 widths of activations, tp keeps the 2 gathered inputs whole.
-  check_share("--strategy tp --nproc 3", 1.0 / 3, 0.46);
+  // If tp kept the 2 gathered inputs of a row's 16 widths of activations, it would need 0.42.
+  check_share("--strategy tp --nproc 3", 1.0 / 3, 0.38);
   // If cp kept the gathered keys and values, it would need 0.34 and its buffers.
   check_share("--strategy cp --nproc 4", 0.25, 0.32);
+  check_share("--strategy cp --nproc 6", 1.0 / 6, 0.21);
   check_share("train.recompute=selective", 0.65, 0.80);
   check_share("train.recompute=full", 0.10, 0.22);
   check_share("train.recompute=full train.recompute_every=2", 0.5, 0.62);
@@ -112,15 +113,20 @@ TEST_CASE_FIXTURE(Measured, "the bytes that a rank writes to its sockets follow 
   check_sent(kMostlyState, "hsdp=2" + two, 2 * 3 * bytes / 2 + bytes / 2);
 
   const double activation = 4.0 * 2048 * 48, parameters = 4.0 * 16 * (12 * 48 * 48 + 13 * 48);
-  check_sent(kMostlyActivations, "tp --nproc 2", (8 * 16 + 4) * activation / 2);
-  check_sent(kMostlyActivations, "cp --nproc 2", 6 * 16 * activation / 2 + parameters);
+  check_sent(kMostlyActivations, "tp --nproc 2", (10 * 16 + 4) * activation / 2);
+  check_sent(kMostlyActivations, "tp --nproc 2 strategy.tp.overlap=false",
+             (8 * 16 + 4) * activation / 2);
+  check_sent(kMostlyActivations, "cp --nproc 2", 8 * 16 * activation / 4 + parameters);
+  check_sent(kMostlyActivations, "cp --nproc 2 strategy.cp.method=all_gather",
+             6 * 16 * activation / 2 + parameters);
   check_sent(kMostlyActivations, "pp --nproc 3 train.micro_batch_samples=2",
              2 * activation + 4 * 2 * 4 * 256 * 4);
 }
 
 TEST_CASE_FIXTURE(Measured, "a pipeline stage holds no more micro-batches than there are stages") {
-  const fs::path run =
-      train(kMostlyState + "log.events=true --strategy pp --nproc 3 train.micro_batch_samples=1");
+  const fs::path run = train(kMostlyState +
+                             "log.events=true --strategy pp --nproc 3 train.micro_batch_samples=1 "
+                             "strategy.pp.schedule=1f1b");
   for (int stage = 0; stage < 3; ++stage) {
     int most = 0;
     std::set<std::string> units;
@@ -131,6 +137,34 @@ TEST_CASE_FIXTURE(Measured, "a pipeline stage holds no more micro-batches than t
     CHECK(most == 3 - stage);
     CHECK(units.size() == (stage == 1 ? 8 : 9));
   }
+}
+
+TEST_CASE_FIXTURE(Measured,
+                  "the default schedule defers weight gradients unless that costs memory") {
+  const std::string pp = kMostlyActivations + "log.events=true train.micro_batch_samples=1 ";
+  const auto defers = [&](const std::string& layout) {
+    return !events(train(pp + "train.steps=1 data.shape.length=8 " + layout), 3,
+                   {"weight gradient"})
+                .empty();
+  };
+  CHECK(defers("--nproc 4 --strategy ddp,pp=2"));
+  CHECK_FALSE(defers("--nproc 4 --strategy pp train.recompute=full"));
+  CHECK_FALSE(defers("--nproc 4 --strategy fsdp,pp=2"));
+  CHECK_FALSE(defers("--nproc 4 --strategy tp=2,pp=2"));
+  const std::string three = pp + "--nproc 3 --strategy pp ";
+  check_between("the default over 1f1b", peak(three) / peak(three + "strategy.pp.schedule=1f1b"),
+                0.98, 1.02);
+}
+
+TEST_CASE_FIXTURE(Measured, "stages are cut by the rows that each unit computes") {
+  const auto cut_with_labels = [&](int labels) {
+    write_samples(*this / "samples.safetensors", {{60, labels}, {60, labels}});
+    fs::remove_all(*this / "runs");
+    return succeeds("run exp.toml model.num_hidden_layers=3 train.steps=1 --nproc 2 --strategy pp");
+  };
+  // The last block costs as much as the others only if all tokens have labels.
+  CHECK(cut_with_labels(60).mentions("start at esm.embeddings, esm.encoder.layer.2") == 1);
+  CHECK(cut_with_labels(1).mentions("start at esm.embeddings, esm.encoder.layer.1") == 1);
 }
 
 TEST_CASE_FIXTURE(Measured, "two stages start their transfers in one order, as NCCL needs") {
@@ -144,7 +178,7 @@ TEST_CASE_FIXTURE(Measured, "two stages start their transfers in one order, as N
       for (const json& event : events(run, rank, {"start"})) {
         const bool goes_forward = (event["operation"] == "send") == (rank < peer);
         if (event["peer"] == peer)
-          started.push_back({event["channel"], goes_forward, event["bytes"]});
+          started.push_back({event["channel"], goes_forward, event["type"]});
       }
       return started;
     };
@@ -204,6 +238,9 @@ TEST_CASE_FIXTURE(Measured, "collectives are in flight while units compute") {
     CHECK(overlapped(layout, "reduce_scatter") >= 24);
   }
   CHECK(overlapped("ddp strategy.ddp.bucket_mb=0.5", "all_reduce") >= 22);
+  CHECK(overlapped("ddp", "all_reduce") >= 22);
+  CHECK(overlapped("cp model.intermediate_size=768", "all_reduce") >= 22);
+  CHECK(overlapped("pp train.micro_batch_samples=1 data.shape.length=8", "send") >= 24);
   CHECK(overlapped("megatron_fsdp strategy.megatron_fsdp.overlap_param_gather=false",
                    "all_gather") == 0);
   CHECK(overlapped("megatron_fsdp strategy.megatron_fsdp.overlap_grad_reduce=false",

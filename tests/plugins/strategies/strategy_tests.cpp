@@ -69,6 +69,56 @@ TEST_CASE_FIXTURE(Workspace, "pp matches one rank") {
       .check("--nproc 5 strategy.pp.split_before=[embedding,block.1,block.2,head]" + kMicroBatches);
 }
 
+TEST_CASE_FIXTURE(Workspace, "each pipeline schedule matches one rank") {
+  const std::string pp = kMicroBatches + " strategy.pp.schedule=";
+  check_on_both_models(
+      *this, "",
+      {"--nproc 2 --strategy pp" + pp + "1f1b strategy.pp.extra_warmup=2",
+       "--nproc 2 --strategy pp" + pp + "interleaved run.check_buffers=true",
+       "--nproc 4 --strategy fsdp,pp=2" + pp + "interleaved",
+       "--nproc 3 --strategy pp" + pp +
+           "zero_bubble train.recompute=full strategy.pp.extra_warmup=1",
+       "--nproc 4 --strategy megatron_fsdp,pp=2" + pp + "zero_bubble run.check_buffers=true",
+       "--nproc 8 --strategy pp=2,cp=2,tp=2" + pp + "zero_bubble"});
+  Reference(*this, "model.num_hidden_layers=5 train.batch_samples=7")
+      .check("--nproc 3 --strategy pp" + pp + "interleaved");
+  refuses("run exp.toml --nproc 2 --strategy pp strategy.pp.chunks=2", {"chunks", "interleaved"});
+  refuses("run exp.toml --nproc 3 --strategy pp" + pp + "interleaved",
+          {"3 stages of 2 chunks need 6 units", "up to 2"});
+}
+
+TEST_CASE_FIXTURE(Workspace, "cp matches one rank however the heads divide") {
+  const std::string exchanging = " --strategy cp strategy.cp.method=all_to_all --nproc ";
+  // Five key heads divide unevenly. With fewer key heads than ranks, ranks share them.
+  Reference(*this, "model.plugin=toy model.kv_heads=5")
+      .check(exchanging + "2 run.check_buffers=true run.shared_memory=false");
+  const Reference two(*this, "model.plugin=toy model.kv_heads=2");
+  two.check(exchanging + "4 train.recompute=selective");
+  two.check(exchanging + "2");
+  two.check("--strategy cp --nproc 3");
+  two.check("--strategy cp --nproc 2 strategy.cp.method=all_gather");
+  refuses("run exp.toml model.plugin=toy model.kv_heads=2" + exchanging + "3",
+          {"strategy.cp.method", "4 heads", "all_gather"});
+}
+
+TEST_CASE_FIXTURE(Workspace, "tp matches one rank with and without overlap") {
+  check_on_both_models(*this, "",
+                       {"--strategy tp --nproc 2 strategy.tp.overlap=false",
+                        "--strategy tp --nproc 3 run.check_buffers=true run.shared_memory=false",
+                        "--strategy tp --nproc 2 train.recompute=selective"});
+  // The weights of some layers are frozen, and others have no input that trains.
+  Reference(*this,
+            "model.freeze=[*embeddings*,*.0.attention.L*,*.key.*,*.intermediate.dense.weight] "
+            "train.allow_random_frozen=true")
+      .check("--strategy tp --nproc 2");
+}
+
+TEST_CASE_FIXTURE(Workspace, "sums that start inside a backward pass match one rank") {
+  const Reference reference(*this, "model.intermediate_size=3000");
+  for (const char* layout : {"cp --nproc 2", "ddp --nproc 3", "ddp,pp=2 --nproc 4"})
+    reference.check(std::format("--strategy {} run.check_buffers=true{}", layout, kMicroBatches));
+}
+
 TEST_CASE_FIXTURE(Workspace, "fsdp combines with tp and cp and pp") {
   check_on_both_models(
       *this, "optimizer.clip_norm=0.3",

@@ -17,8 +17,9 @@ namespace {
 struct Planted {};
 
 void activate(const void* input, const at::Tensor& output, int64_t count) {
-  cuda::launch(cuda::Activate{RT_SILU, count, input, nullptr, nullptr, address(output)},
-               {.on_gpu = true});
+  cuda::launch(
+      cuda::Activate{RT_SILU, 1, count, 1, count, count, input, nullptr, nullptr, address(output)},
+      {.on_gpu = true});
 }
 
 void launch_warps(const std::function<void(int64_t item, int lane)>& run) {
@@ -101,7 +102,7 @@ TEST_CASE("simulator: a kernel's reads and writes are told apart, and held again
 TEST_CASE("simulator: a kernel that is run on the host must not get device memory") {
   check_caught({"[host access]"}, [](const Trial& t) {
     const at::Tensor x = ones({8});
-    cuda::launch(cuda::Activate{RT_SILU, 8, address(x), nullptr, nullptr, address(x)},
+    cuda::launch(cuda::Activate{RT_SILU, 1, 8, 1, 8, 8, address(x), nullptr, nullptr, address(x)},
                  {.on_gpu = !t.is_planted});
   });
 }

@@ -203,7 +203,8 @@ class SharedMemory : public c10d::Backend {
     for (int64_t begin = 0; begin < to.bytes; begin += kChunkBytes) {
       const int64_t bytes = std::min(kChunkBytes, to.bytes - begin);
       char* buffer = target == rank_ ? to.address + begin : scratch(0);
-      deliver(target, to.address + begin, bytes, fetch(source, from.address + begin, bytes, buffer));
+      deliver(target, to.address + begin, bytes,
+              fetch(source, from.address + begin, bytes, buffer));
     }
   }
 

@@ -29,14 +29,19 @@ C10_HOST_DEVICE inline Gate normal_gate(float x) {
   return {x < 0 ? tail : 1 - tail, density};
 }
 
-// Runs the forward pass if there is no `gradient`. The multiplier's pointers may be null.
+// Runs the forward pass if there is no `gradient`. The multiplier's pointers may be null. A thread
+// takes N columns of `rows_per_part` rows.
 struct Activate {
   int32_t kind;
-  int64_t count;
+  int64_t rows, width, rows_per_part;
+  int64_t input_stride, result_stride;  // These hold for the multiplier and its gradient too.
   const void *input, *multiplier, *gradient;
   void *result, *multiplier_gradient;
+  float* sums;  // [parts, width], of the result; or null
 
-  int64_t threads(int pack) const { return count / pack; }
+  int64_t threads(int pack) const {
+    return (rows + rows_per_part - 1) / rows_per_part * (width / pack);
+  }
 
   template <typename T, int N>
   C10_HOST_DEVICE void run(int64_t thread) const {
@@ -54,24 +59,38 @@ struct Activate {
 
   template <typename T, int N, typename GateOf>
   C10_HOST_DEVICE void apply(int64_t at, GateOf gate_of) const {
-    const Pack<N> x = load<T, N>(input, at);
+    const int64_t part = at / width, column = at - part * width;
+    const int64_t end = (part + 1) * rows_per_part < rows ? (part + 1) * rows_per_part : rows;
+    Pack<N> totals{};
+    for (int64_t row = part * rows_per_part; row < end; ++row) {
+      const Pack<N> y = apply_to_row<T, N>(row, column, gate_of);
+      for (int i = 0; i < N; ++i) totals[i] += y[i];
+    }
+    if (sums != nullptr) store<float, N>(sums, at, totals);
+  }
+
+  template <typename T, int N, typename GateOf>
+  C10_HOST_DEVICE Pack<N> apply_to_row(int64_t row, int64_t column, GateOf gate_of) const {
+    const int64_t from = row * input_stride + column, to = row * result_stride + column;
+    const Pack<N> x = load<T, N>(input, from);
     Pack<N> y;
     if (gradient == nullptr) {
       for (int i = 0; i < N; ++i) y[i] = x[i] * gate_of(x[i]).value;
     } else {
-      Pack<N> g = load<T, N>(gradient, at);
+      Pack<N> g = load<T, N>(gradient, row * width + column);
       for (int i = 0; i < N; ++i) {
         const Gate gate = gate_of(x[i]);
         y[i] = g[i] * (gate.value + x[i] * gate.derivative);
         g[i] *= x[i] * gate.value;
       }
-      if (multiplier != nullptr) store<T, N>(multiplier_gradient, at, g);
+      if (multiplier != nullptr) store<T, N>(multiplier_gradient, to, g);
     }
     if (multiplier != nullptr) {
-      const Pack<N> factor = load<T, N>(multiplier, at);
+      const Pack<N> factor = load<T, N>(multiplier, from);
       for (int i = 0; i < N; ++i) y[i] *= factor[i];
     }
-    store<T, N>(result, at, y);
+    store<T, N>(result, to, y);
+    return y;
   }
 };
 

@@ -13,7 +13,7 @@ struct Grid {
   const std::type_info& kernel;
   std::span<const std::byte> arguments;  // the kernel's struct, with zeros as its padding
   int64_t items;
-  int lanes;  // per item: 1, or the warp size
+  int lanes;  // per item: 1, a warp or a block
   std::function<void(int64_t item, int lane)> run;
 };
 

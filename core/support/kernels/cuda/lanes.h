@@ -9,6 +9,13 @@
 #include <cmath>
 #include <cstdint>
 
+// An array stays in registers only if every loop that indexes it is unrolled.
+#ifdef __CUDA_ARCH__
+#define RUNTIME_UNROLL _Pragma("unroll")
+#else
+#define RUNTIME_UNROLL
+#endif
+
 namespace runtime::cuda {
 
 // A thread takes this many elements at a time, which is 16 bytes of bf16, or twice that of fp32.
@@ -100,6 +107,28 @@ struct Warp {
     return value;
   }
 };
+
+constexpr int kBlockThreads = 128;
+
+// Sums over a warp or, with kBlockThreads lanes, over a whole block. All its threads must call it.
+template <int Lanes>
+C10_HOST_DEVICE inline float sum_over(float value) {
+  value = Warp::sum(value);
+#ifdef __CUDA_ARCH__
+  if constexpr (Lanes > Warp::kLanesOnGpu) {
+    __shared__ float by_warp[Lanes / Warp::kLanesOnGpu];
+    if (threadIdx.x % Warp::kLanesOnGpu == 0) by_warp[threadIdx.x / Warp::kLanesOnGpu] = value;
+    __syncthreads();
+    value = 0;
+    for (const float part : by_warp) value += part;
+    __syncthreads();  // The next call overwrites them.
+  }
+#else
+  for (int distance = Warp::kLanesOnGpu; distance < Lanes; distance *= 2)
+    value += shuffle(value, distance, 0.0F);
+#endif
+  return value;
+}
 
 // The GPU's intrinsics for these two functions are accurate to 2 ULP.
 C10_HOST_DEVICE inline float fast_exp(float x) {

@@ -6,6 +6,7 @@
 
 #include "device/cuda.h"
 #include "kernels/cuda/activation.h"
+#include "kernels/cuda/gate.h"
 #include "kernels/cuda/grid.h"
 #include "kernels/cuda/norm.h"
 #include "kernels/cuda/quantise.h"
@@ -20,6 +21,15 @@ namespace {
 template <typename Kernel>
 constexpr bool kRunsInWarps = requires(Kernel kernel) { kernel.warps(); };
 
+template <typename Kernel>
+constexpr int lanes_of() {
+  if constexpr (requires { Kernel::kLanes; }) {
+    return Kernel::kLanes;
+  } else {
+    return kRunsInWarps<Kernel> ? Warp::kLanesOnGpu : 1;
+  }
+}
+
 // T is void for a kernel that finds its own types.
 template <typename T, int N, typename Kernel>
 C10_HOST_DEVICE void run_item(const Kernel& kernel, int64_t item, Warp warp) {
@@ -33,8 +43,6 @@ C10_HOST_DEVICE void run_item(const Kernel& kernel, int64_t item, Warp warp) {
 }
 
 #ifdef __CUDACC__
-constexpr int kBlockThreads = 128;
-
 template <typename T, int N, int Lanes, typename Kernel>
 __global__ void __launch_bounds__(kBlockThreads) run_grid(const Kernel kernel, int64_t items) {
   const int64_t thread = int64_t{blockIdx.x} * kBlockThreads + threadIdx.x;
@@ -64,7 +72,7 @@ void launch_as(const Kernel& kernel, bool on_gpu) {
   } else {
     items = kernel.threads(N);
   }
-  constexpr int kLanes = kRunsInWarps<Kernel> ? Warp::kLanesOnGpu : 1;
+  constexpr int kLanes = lanes_of<Kernel>();
 #ifdef __CUDACC__
   if (on_gpu && items > 0) {
     const auto blocks = static_cast<unsigned>((items * kLanes + kBlockThreads - 1) / kBlockThreads);
@@ -109,15 +117,18 @@ void launch(const Kernel& kernel, Launch how) {
 
 template void launch(const Activate&, Launch);
 template void launch(const NormForward&, Launch);
-template void launch(const NormBackward&, Launch);
-template void launch(const NormParameters&, Launch);
+template void launch(const NormBackward<Warp::kLanesOnGpu>&, Launch);
+template void launch(const NormBackward<kBlockThreads>&, Launch);
+template void launch(const AddGated&, Launch);
 template void launch(const Rotate&, Launch);
 template void launch(const GenerateRandom&, Launch);
 template void launch(const Dropout&, Launch);
 template void launch(const LogSumExp&, Launch);
 template void launch(const LogitGradients&, Launch);
 template void launch(const RunMaxima&, Launch);
-template void launch(const Quantise&, Launch);
+template void launch(const CastToFp4&, Launch);
+template void launch(const MaximaIfNeeded&, Launch);
+template void launch(const CastToFp8&, Launch);
 template void launch(const UpdateAll&, Launch);
 template void launch(const SquaresByChunk&, Launch);
 template void launch(const SquaresByTensor&, Launch);

@@ -1,5 +1,5 @@
 // A kernel is a struct of arguments. It says how many `threads(pack)` or `warps()` it needs, and
-// `run` does the work of one of them.
+// `run` does the work of one of them. With `kLanes = kBlockThreads`, each "warp" is a whole block.
 #pragma once
 
 #include "kernels/cuda/lanes.h"

@@ -2,13 +2,15 @@
 #pragma once
 
 #include "kernels/cuda/lanes.h"
+#include "kernels/cuda/sample_table.h"
 
 namespace runtime::cuda {
 
 // `residual` and `sum` are both null or both set. `statistics` is [rows, 2]: mean, 1 / standard
-// deviation.
+// deviation. The weight and the bias are [samples, width].
 struct NormForward {
-  int64_t rows, width;
+  SampleTable rows;
+  int64_t width;
   bool centred;
   float eps;
   const void *input, *residual;
@@ -16,10 +18,12 @@ struct NormForward {
   void *sum, *output;
   float* statistics;
 
-  int64_t warps() const { return rows; }
+  int64_t warps() const { return rows.parts(1); }
 
   template <typename T, int N>
-  C10_HOST_DEVICE void run(int64_t row, Warp warp) const {
+  C10_HOST_DEVICE void run(int64_t item, Warp warp) const {
+    const auto [sample, row, end] = rows.part(item, 1);
+    if (row >= end) return;
     // This uses Chan's update, since a plain sum of squares loses the variance of a row far from
     // zero.
     float count = 0, own_mean = 0, own_squares = 0;
@@ -49,79 +53,99 @@ struct NormForward {
 
     for (int64_t column = warp.lane * N; column < width; column += warp.lanes * N) {
       Pack<N> x = load<T, N>(residual != nullptr ? sum : input, row * width + column);
-      const Pack<N> gain = weight.load_or<N>(column, 1), offset = bias.load_or<N>(column, 0);
+      const Pack<N> gain = weight.load_or<N>(sample * width + column, 1);
+      const Pack<N> offset = bias.load_or<N>(sample * width + column, 0);
       for (int i = 0; i < N; ++i) x[i] = (x[i] - mean) * scale * gain[i] + offset[i];
       store<T, N>(output, row * width + column, x);
     }
   }
 };
 
-// Computes the gradient of the input. `bypass`, the gradient of the sum, may be null.
+// Computes the gradient of the input, and in the same pass sums over `rows_per_part` rows.
+// `bypass`, the gradient of the sum, may be null.
+template <int Lanes>
 struct NormBackward {
-  int64_t rows, width;
+  static constexpr int kLanes = Lanes;
+  // A lane keeps the sums of this many packs in registers. Wider rows are read once more for each
+  // further set of packs.
+  static constexpr int kPacks = 4;
+  // The sums are the gradients of the weight and of the bias, and the result's column sums.
+  static constexpr int kSums = 3;
+
+  SampleTable rows;
+  int64_t width, rows_per_part;
   bool centred;
   const void *sum, *gradient, *bypass;
   TypedArray weight;
   const float* statistics;
   void* result;
+  float* partial;  // [parts, kSums, width], or null
 
-  int64_t warps() const { return rows; }
+  int64_t warps() const { return rows.parts(rows_per_part); }
+
+  // The gradient's parts along 1 and along the normalised row.
+  struct Parts {
+    float offset, projection;
+  };
 
   template <typename T, int N>
-  C10_HOST_DEVICE void run(int64_t row, Warp warp) const {
+  C10_HOST_DEVICE Parts parts_of(int64_t sample, int64_t row, Warp warp) const {
     const float mean = statistics[2 * row], scale = statistics[2 * row + 1];
-    float offset = 0, projection = 0;  // the gradient's parts along 1 and along the normalised row
+    float offset = 0, projection = 0;
     for (int64_t column = warp.lane * N; column < width; column += warp.lanes * N) {
       const Pack<N> x = load<T, N>(sum, row * width + column);
       const Pack<N> g = load<T, N>(gradient, row * width + column);
-      const Pack<N> gain = weight.load_or<N>(column, 1);
+      const Pack<N> gain = weight.load_or<N>(sample * width + column, 1);
       for (int i = 0; i < N; ++i) {
         offset += g[i] * gain[i];
         projection += g[i] * gain[i] * (x[i] - mean);
       }
     }
-    offset = centred ? Warp::sum(offset) / static_cast<float>(width) : 0;
-    projection = Warp::sum(projection) * scale * scale / static_cast<float>(width);
-
-    for (int64_t column = warp.lane * N; column < width; column += warp.lanes * N) {
-      const Pack<N> x = load<T, N>(sum, row * width + column);
-      const Pack<N> g = load<T, N>(gradient, row * width + column);
-      Pack<N> y = bypass != nullptr ? load<T, N>(bypass, row * width + column) : Pack<N>{};
-      const Pack<N> gain = weight.load_or<N>(column, 1);
-      for (int i = 0; i < N; ++i)
-        y[i] += scale * (g[i] * gain[i] - offset - (x[i] - mean) * projection);
-      store<T, N>(result, row * width + column, y);
-    }
-  }
-};
-
-// Computes partial sums of the gradients of a norm's weight and bias, as fp32 [parts, 2, width].
-struct NormParameters {
-  int64_t rows, width, rows_per_part;
-  const void *sum, *gradient;
-  const float* statistics;
-  float* partial;
-
-  int64_t threads(int pack) const {
-    return (rows + rows_per_part - 1) / rows_per_part * (width / pack);
+    const auto count = static_cast<float>(width);
+    return {centred ? sum_over<Lanes>(offset) / count : 0,
+            sum_over<Lanes>(projection) * scale * scale / count};
   }
 
   template <typename T, int N>
-  C10_HOST_DEVICE void run(int64_t thread) const {
-    const int64_t part = thread * N / width, column = thread * N % width;
-    const int64_t end = (part + 1) * rows_per_part < rows ? (part + 1) * rows_per_part : rows;
-    Pack<N> weight{}, bias{};
-    for (int64_t row = part * rows_per_part; row < end; ++row) {
-      const Pack<N> x = load<T, N>(sum, row * width + column);
-      const Pack<N> g = load<T, N>(gradient, row * width + column);
-      const float mean = statistics[2 * row], scale = statistics[2 * row + 1];
-      for (int i = 0; i < N; ++i) {
-        weight[i] += g[i] * (x[i] - mean) * scale;
-        bias[i] += g[i];
+  C10_HOST_DEVICE void finish_pack(int64_t sample, int64_t row, int64_t column, Parts parts,
+                                   std::array<Pack<N>, kSums>& sums) const {
+    const float mean = statistics[2 * row], scale = statistics[2 * row + 1];
+    const Pack<N> x = load<T, N>(sum, row * width + column);
+    const Pack<N> g = load<T, N>(gradient, row * width + column);
+    Pack<N> y = bypass != nullptr ? load<T, N>(bypass, row * width + column) : Pack<N>{};
+    const Pack<N> gain = weight.load_or<N>(sample * width + column, 1);
+    for (int i = 0; i < N; ++i) {
+      y[i] += scale * (g[i] * gain[i] - parts.offset - (x[i] - mean) * parts.projection);
+      sums[0][i] += g[i] * (x[i] - mean) * scale;
+      sums[1][i] += g[i];
+      sums[2][i] += y[i];
+    }
+    store<T, N>(result, row * width + column, y);
+  }
+
+  template <typename T, int N>
+  C10_HOST_DEVICE void run(int64_t item, Warp warp) const {
+    const SampleTable::Part part = rows.part(item, rows_per_part);
+    const int64_t pitch = warp.lanes * N;
+    for (int64_t start = 0; start < width; start += kPacks * pitch) {
+      const int64_t first = start + warp.lane * N;
+      std::array<std::array<Pack<N>, kSums>, kPacks> sums{};
+      for (int64_t row = part.begin; row < part.end; ++row) {
+        const Parts parts = parts_of<T, N>(part.sample, row, warp);
+        RUNTIME_UNROLL
+        for (int pack = 0; pack < kPacks; ++pack) {
+          if (first + pack * pitch < width)
+            finish_pack<T, N>(part.sample, row, first + pack * pitch, parts, sums[pack]);
+        }
+      }
+      RUNTIME_UNROLL
+      for (int i = 0; i < kPacks * kSums; ++i) {
+        const int64_t column = first + i / kSums * pitch;
+        if (partial != nullptr && column < width)
+          store<float, N>(partial, (item * kSums + i % kSums) * width + column,
+                          sums[i / kSums][i % kSums]);
       }
     }
-    store<float, N>(partial, 2 * part * width + column, weight);
-    store<float, N>(partial, (2 * part + 1) * width + column, bias);
   }
 };
 

@@ -70,6 +70,22 @@ struct Runs {
   }
 };
 
+// Returns the larger magnitude, or NaN if there is one.
+C10_HOST_DEVICE inline float larger(float largest, float x) {
+  return fabsf(x) > largest || std::isnan(x) ? fabsf(x) : largest;
+}
+
+C10_HOST_DEVICE inline float larger(float largest, const Pack<kRun>& x) {
+  for (int i = 0; i < kRun; ++i) largest = larger(largest, x[i]);
+  return largest;
+}
+
+C10_HOST_DEVICE inline float largest_in_warp(float largest) {
+  for (int distance = Warp::kLanesOnGpu / 2; distance > 0; distance /= 2)
+    largest = larger(largest, shuffle(largest, distance, largest));
+  return largest;
+}
+
 // Finds each run's largest magnitude, or NaN if it has one.
 struct RunMaxima {
   Runs input;
@@ -80,12 +96,7 @@ struct RunMaxima {
   template <typename T, int N>
   C10_HOST_DEVICE void run(int64_t thread) const {
     const int64_t row = input.row_of(thread), run = input.run_of(thread);
-    const Pack<kRun> x = input.read<T, N>(row, run);
-    float largest = 0;
-    for (int i = 0; i < kRun; ++i) {
-      if (fabsf(x[i]) > largest || std::isnan(x[i])) largest = fabsf(x[i]);
-    }
-    maxima[row * input.runs + run] = largest;
+    maxima[row * input.runs + run] = larger(0, input.read<T, N>(row, run));
   }
 };
 
@@ -115,15 +126,116 @@ C10_HOST_DEVICE inline uint8_t to_e2m1(float x, float uniform) {
                               (x < 0 ? 8 : 0));
 }
 
-struct Quantise {
-  Runs input;
+C10_HOST_DEVICE inline Pack<kRun> scaled_into_range(Pack<kRun> x, float scale, Element element) {
+  const float factor = 1 / fmaxf(scale, FLT_MIN), limit = largest_of(element);
+  for (int i = 0; i < kRun; ++i) x[i] = fmaxf(-limit, fminf(x[i] * factor, limit));
+  return x;
+}
+
+// Finds the largest magnitude of each kCount elements. It reads nothing, and gives zeros, if
+// `*known` is above zero.
+struct MaximaIfNeeded {
+  static constexpr int64_t kCount = 4096;
+
+  const void* data;
+  int64_t count;
+  const float* known;
+  float* maxima;
+
+  int64_t warps() const { return (count + kCount - 1) / kCount; }
+
+  template <typename T, int N>
+  C10_HOST_DEVICE void run(int64_t item, Warp warp) const {
+    const int64_t end = *known > 0 ? 0 : (item + 1) * kCount < count ? (item + 1) * kCount : count;
+    float largest = 0;
+    for (int64_t at = item * kCount + warp.lane * N; at < end; at += warp.lanes * N) {
+      for (const float x : load<T, N>(data, at)) largest = larger(largest, x);
+    }
+    largest = largest_in_warp(largest);
+    if (warp.lane == 0) maxima[item] = largest;
+  }
+};
+
+// Casts a matrix and its transpose, and finds the scales of their blocks. A warp takes a square
+// tile, which it reads from memory once and then finds in the cache.
+struct CastToFp8 {
+  struct Output {
+    Runs runs;
+    uint8_t* codes;       // null to leave this output out
+    float* block_scales;  // [rows, blocks], or null for one scale
+  };
+
+  Output plain, transposed;
   Element element;
-  const float* block_scales;  // [rows, runs / runs_per_block], or null
-  int64_t runs_per_block;
-  const float* tensor_scale;  // or null
+  int64_t side, tiles_down, tiles_across;  // A block is as long as a tile's side.
+  bool in_tiles;                           // A tile has one scale.
+  const float* tensor_scale;
+  float* maxima;  // by tile, or null
+
+  int64_t warps() const { return tiles_down * tiles_across; }
+
+  template <typename T, int N>
+  C10_HOST_DEVICE void run(int64_t tile, Warp warp) const {
+    const int64_t down = tile / tiles_across, across = tile - down * tiles_across;
+    float largest = 0;
+    if (in_tiles || maxima != nullptr) {
+      for (int64_t row = down * side + warp.lane; row < (down + 1) * side; row += warp.lanes)
+        largest = larger(largest, largest_in_block<T, N>(plain.runs, row, across));
+      largest = largest_in_warp(largest);
+      if (maxima != nullptr && warp.lane == 0) maxima[tile] = largest;
+    }
+    if (plain.codes != nullptr) cast_tile<T, N>(plain, down, across, largest, warp);
+    if (transposed.codes != nullptr) cast_tile<T, N>(transposed, across, down, largest, warp);
+  }
+
+  template <typename T, int N>
+  C10_HOST_DEVICE float largest_in_block(const Runs& runs, int64_t row, int64_t block) const {
+    float largest = 0;
+    for (int64_t run = block * side / kRun; run < (block + 1) * side / kRun; ++run)
+      largest = larger(largest, runs.read<T, N>(row, run));
+    return largest;
+  }
+
+  template <typename T, int N>
+  C10_HOST_DEVICE void cast_tile(const Output& output, int64_t band, int64_t block,
+                                 float largest_in_tile, Warp warp) const {
+    const Runs& runs = output.runs;
+    const int64_t blocks = runs.runs * kRun / side;
+    const int64_t end = (band + 1) * side < runs.rows ? (band + 1) * side : runs.rows;
+    for (int64_t row = band * side + warp.lane; row < end && block < blocks; row += warp.lanes) {
+      const float scale = output.block_scales == nullptr
+                              ? *tensor_scale
+                              : output.block_scales[row * blocks + block] =
+                                    scale_for(in_tiles ? largest_in_tile
+                                                       : largest_in_block<T, N>(runs, row, block));
+      for (int64_t run = block * side / kRun; run < (block + 1) * side / kRun; ++run) {
+        const Pack<kRun> x = scaled_into_range(runs.read<T, N>(row, run), scale, element);
+        const int64_t at = (row * runs.runs + run) * kRun;
+        if (element == Element::kE4M3) {
+          store_fp8<c10::Float8_e4m3fn>(output.codes, at, x);
+        } else {
+          store_fp8<c10::Float8_e5m2>(output.codes, at, x);
+        }
+      }
+    }
+  }
+
+  // Returns the next power of two that keeps `largest` in range, or NaN if that is not finite.
+  C10_HOST_DEVICE float scale_for(float largest) const {
+    const float exact = largest / largest_of(element);
+    int exponent = 0;
+    const float fraction = frexpf(fmaxf(exact, FLT_MIN), &exponent);
+    return ldexpf(fraction == 0.5F ? 0.5F : 1, exponent) + exact * 0;
+  }
+};
+
+struct CastToFp4 {
+  Runs input;
+  const float* block_scales;  // [rows, runs]
+  const float* tensor_scale;
   bool is_stochastic;
   uint64_t key;
-  uint8_t* codes;  // E2M1 has two to a byte, the first in the low half
+  uint8_t* codes;  // two to a byte, the first in the low half
 
   int64_t threads(int /*pack*/) const { return input.rows * input.runs; }
 
@@ -131,18 +243,9 @@ struct Quantise {
   C10_HOST_DEVICE void run(int64_t thread) const {
     const int64_t row = input.row_of(thread), run = input.run_of(thread);
     const int64_t place = row * input.runs + run;
-    const float scale = (block_scales != nullptr ? block_scales[place / runs_per_block] : 1) *
-                        (tensor_scale != nullptr ? *tensor_scale : 1);
-    const float factor = 1 / fmaxf(scale, FLT_MIN), limit = largest_of(element);
-    Pack<kRun> x = input.read<T, N>(row, run);
-    for (int i = 0; i < kRun; ++i) x[i] = fmaxf(-limit, fminf(x[i] * factor, limit));
-    if (element == Element::kE4M3) {
-      store_fp8<c10::Float8_e4m3fn>(codes, place * kRun, x);
-    } else if (element == Element::kE5M2) {
-      store_fp8<c10::Float8_e5m2>(codes, place * kRun, x);
-    } else {
-      reinterpret_cast<uint64_t*>(codes)[place] = to_nibbles(x, place);
-    }
+    const Pack<kRun> x = scaled_into_range(input.read<T, N>(row, run),
+                                           block_scales[place] * *tensor_scale, Element::kE2M1);
+    reinterpret_cast<uint64_t*>(codes)[place] = to_nibbles(x, place);
   }
 
   C10_HOST_DEVICE uint64_t to_nibbles(const Pack<kRun>& x, int64_t place) const {

@@ -28,6 +28,11 @@ class Planned : public Workspace {
  public:
   std::string plan(const std::string& arguments) const { return succeeds("plan " + arguments).out; }
 
+  double seconds(const std::string& arguments) const {
+    const std::string text = plan(arguments), label = "seconds per step";
+    return std::stod(text.substr(text.find(label) + label.size()));
+  }
+
   fs::path run(const std::string& arguments) const {
     fs::remove_all(*this / "run");
     succeeds("run " + arguments +
@@ -54,6 +59,7 @@ TEST_CASE_FIXTURE(Planned, "planned memory is within 15% of a run's under every 
         "--nproc 2 --strategy ddp", "--nproc 4 --strategy fsdp", "--nproc 4 --strategy hsdp=2",
         "--nproc 2 --strategy megatron_fsdp train.micro_batch_samples=1", "--nproc 2 --strategy tp",
         "--nproc 2 --strategy cp", "--nproc 3 --strategy pp train.micro_batch_samples=1",
+        "--nproc 2 --strategy pp strategy.pp.schedule=interleaved train.micro_batch_samples=1",
         "--nproc 4 --strategy fsdp,tp=2 lora.targets=*.query train.allow_random_frozen=true"}) {
     check_memory(kMidSize + layout);
   }
@@ -119,6 +125,60 @@ TEST_CASE_FIXTURE(Planned, "the layouts that a plan lists fit") {
   CHECK(listed >= 2);
   CHECK(text.find("--strategy ddp\n") == std::string::npos);
   CHECK(plan(arguments + " --memory 100MB").find("None of the layouts") != std::string::npos);
+}
+
+TEST_CASE_FIXTURE(Planned, "the time of one rank is its FLOPs over the device's rate") {
+  // Eight samples of 96 tokens go through six blocks of width 96, and the head.
+  const double tokens = 8 * 96, matmuls = 2 * 96 * (6 * 12 * 96 + 96 + 33), pairs = 6 * 96 * 96;
+  const std::string one = kMidSize + "--shape length=96 --tflops 1e-3 ";
+  CHECK(seconds(one) == Approx(tokens * (3 * matmuls + 14 * pairs) / 1e9).epsilon(0.01));
+  CHECK(seconds(one + "train.recompute=full") / seconds(one) == Approx(4.0 / 3).epsilon(0.02));
+  CHECK(seconds(one + "train.recompute=selective") == Approx(seconds(one)));
+  std::smatch rate;
+  const std::string text = plan(one);
+  REQUIRE(std::regex_search(text, rate, std::regex(R"(tokens per second +(\d+))")));
+  CHECK(std::stod(rate[1]) == Approx(tokens / seconds(one)).epsilon(0.01));
+}
+
+TEST_CASE_FIXTURE(Planned, "the time of a pipeline has its schedule's bubble") {
+  // The plan extrapolates from fewer micro-batches than these 24.
+  const std::string pp = kMidSize +
+                         "--shape length=96 model.num_hidden_layers=8 train.batch_samples=24 "
+                         "train.micro_batch_samples=1 --tflops 1e-3 ";
+  const auto bubble = [&](const char* schedule) {
+    return 24 * (4 * seconds(pp + "--nproc 4 --strategy pp strategy.pp.schedule=" + schedule) /
+                     seconds(pp) -
+                 1);
+  };
+  // In micro-batches. The head makes the last stage a little longer.
+  CHECK(bubble("1f1b") == Approx(3.9).epsilon(0.1));
+  CHECK(bubble("interleaved") == Approx(2.4).epsilon(0.1));
+  CHECK(bubble("zero_bubble") < bubble("interleaved"));
+}
+
+TEST_CASE_FIXTURE(Planned, "the time counts only the communication that compute does not hide") {
+  const auto hidden_share = [&](const std::string& layout) {
+    const std::string job = kMidSize + "--nproc 1 --nnodes 2 --tflops 1e-3 --strategy " + layout;
+    const double free = seconds(job), bytes = sizes_after(plan(job), "in all")[0];
+    const double limited =
+        seconds(std::format("{} --network-bandwidth {}", job, 2e-9 * bytes / free));
+    return 1 - (limited - free) / (free / 2);
+  };
+  CHECK(hidden_share("tp") > 0.75);
+  CHECK(hidden_share("fsdp") > 0.75);
+  CHECK(std::abs(hidden_share("tp strategy.tp.overlap=false")) < 0.05);
+}
+
+TEST_CASE_FIXTURE(Planned, "the search tries recomputation and micro-batches beside each layout") {
+  const std::string job = kMidSize + "--shape length=2048 --nproc 4 train.batch_samples=";
+  const std::string small = plan(job + "16 --memory 30MiB");
+  INFO(small);
+  CHECK(small.find("--strategy ddp train.recompute=full train.micro_batch_samples=1\n") !=
+        std::string::npos);
+  CHECK(
+      std::regex_search(small, std::regex(R"(--strategy fsdp,tp=\d train.micro_batch_samples=)")));
+  CHECK(plan(kMidSize + "train.batch_samples=1 --nproc 16 --memory 1GiB").find("tp=2,cp=8") !=
+        std::string::npos);
 }
 
 TEST_CASE_FIXTURE(Planned, "the layouts show the ranks that get no sample") {

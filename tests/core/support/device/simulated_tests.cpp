@@ -16,8 +16,10 @@ const std::string kValidating = "validation.max_samples=7" + kValidation;
 const std::string kAccumulating = " train.micro_batch_samples=2";
 const std::string kOffloading = "--nproc 2 --strategy fsdp strategy.fsdp.offload=true";
 const std::string kManyRows =
-    "model.hidden_size=64 model.num_attention_heads=1 data.plugin=synthetic data.shape.length=130 "
-    "train.batch_samples=16 run.cudnn_attention=true ";
+    "model.hidden_size=64 model.num_attention_heads=1 train.batch_samples=16 ";
+const std::string kEqualLengths = kManyRows + "data.plugin=synthetic data.shape.length=130 ";
+const std::string kPackedRows =
+    kManyRows + "data.path=unequal.safetensors run.cudnn_attention=true ";
 
 // The rows of the matrix of models and fp32 layouts.
 enum Simulated : uint8_t { kSimulateFlux, kSimulateGpt, kSimulateVlm, kSimulatedCount };
@@ -29,6 +31,14 @@ void check_model(Workspace& workspace, Simulated model, const std::string& setti
     cpu.check_fp32(layout);
   cpu.check_narrow(kBf16, "");
   cpu.check_narrow(kBf16, "--nproc 4 --strategy tp=2,cp=2 train.recompute=selective");
+}
+
+void write_unequal_samples(const Workspace& workspace) {
+  write_samples(workspace / "unequal.safetensors", {{120, 9}, {170, 20}, {141, 5}});
+}
+
+json last_counts(const Workspace& workspace, int gpu) {
+  return read_json_lines(workspace / std::format("counts/gpu-{}.jsonl", gpu)).back();
 }
 
 void check_succeeds(const Outcome& outcome) {
@@ -63,6 +73,7 @@ TEST_CASE_FIXTURE(Workspace, "simulated GPUs: esm2 matches the CPU under every s
   for (const std::string& layout : columns_of_row(0, 2, layouts)) cpu.check_fp32(layout);
   for (const std::string& layout : columns_of_row(1, 2, layouts)) cpu.check_narrow(kBf16, layout);
   cpu.check_fp32("--nproc 4 --strategy fsdp,cp=2");
+  cpu.check_fp32("--nproc 2 --strategy pp strategy.pp.schedule=interleaved" + kAccumulating);
 }
 
 TEST_CASE_FIXTURE(Workspace, "simulated GPUs: esm2 matches the CPU with each planned wait") {
@@ -78,30 +89,38 @@ TEST_CASE_FIXTURE(Workspace, "simulated GPUs: esm2 matches the CPU with each pla
   CHECK(metrics(skipping)[2]["loss_scale"] == 1e15 / 4);
 }
 
-TEST_CASE_FIXTURE(Workspace,
-                  "simulated GPUs: run.cudnn_attention applies to many rows from Hopper on") {
-  CpuRun(*this, kManyRows).check_narrow(kBf16, "train.recompute=selective");
-  const auto uses_cudnn = [&] {
-    return read_json_lines(*this / "counts/gpu-0.jsonl")[0]["launches_by_name"].contains(
-        "cuDNN's attention");
+TEST_CASE_FIXTURE(Workspace, "simulated GPUs: cuDNN attends to many rows from Hopper on") {
+  write_unequal_samples(*this);
+  const auto launched = [&](const char* name) {
+    return read_json_lines(*this / "counts/gpu-0.jsonl")[0]["launches_by_name"].contains(name);
   };
-  CHECK(uses_cudnn());
-  for (const auto& [setting, gpus] : {std::pair("run.cudnn_attention=false", "1"), {"", "1:8.9"}}) {
-    train_simulated(*this, kManyRows + "train.steps=1 " + setting, gpus);
-    CHECK_FALSE(uses_cudnn());
+  const char *dense = "_scaled_dot_product_cudnn_attention", *packed = "cuDNN's attention";
+  CpuRun(*this, kEqualLengths).check_narrow(kBf16, "--strategy fsdp train.recompute=selective");
+  CHECK((launched(dense) && !launched(packed)));
+  CpuRun(*this, kPackedRows).check_narrow(kBf16, "--strategy fsdp train.recompute=selective");
+  CHECK((launched(packed) && !launched(dense)));
+  for (const auto& [settings, gpus] : {std::pair(kEqualLengths + "run.cudnn_attention=false", "1"),
+                                       {kEqualLengths + "run.deterministic=true", "1"},
+                                       {kEqualLengths + "run.cudnn_attention=true", "1:8.9"},
+                                       {kManyRows + "data.path=unequal.safetensors", "1"}}) {
+    train_simulated(*this, settings + " train.steps=1", gpus);
+    CHECK_FALSE_MESSAGE((launched(dense) || launched(packed)), settings);
   }
-  CHECK(simulate(*this, "run exp.toml run.deterministic=true " + kManyRows).status == 2);
+  CHECK(simulate(*this, "run exp.toml run.deterministic=true " + kPackedRows).status == 2);
 }
 
 TEST_CASE_FIXTURE(Workspace,
                   "simulated GPUs: the self-test names a broken kernel and its setting") {
   const std::string all = "run.fused_kernels=false";
+  write_unequal_samples(*this);
   for (const auto& [broken, name, settings, remedy] : std::vector<std::array<std::string, 4>>{
            {"NormBackward", "the kernel for \"norm\"", "", all},
            {"UpdateAll", "the kernel for \"update\"", "precision.compute=fp32", all},
-           {"Quantise", "the cast to FP8", "precision.fp8=current", all},
+           {"CastToFp8", "the cast to FP8", "precision.fp8=current", all},
            {"flash attention", "flash attention (6 heads of 4)", "", all},
-           {"cuDNN's attention", "cuDNN's attention (1 heads of 64)", kManyRows,
+           {"cuDNN's attention", "cuDNN's attention (1 heads of 64)", kEqualLengths,
+            "run.cudnn_attention=false"},
+           {"cuDNN's attention", "cuDNN's attention (1 heads of 64)", kPackedRows,
             "run.cudnn_attention=false"}}) {
     const std::string run = "run exp.toml checkpoint.enabled=false " + settings + " train.steps=1 ";
     const Outcome stopped = simulate(*this, run, "1", broken);
@@ -261,6 +280,60 @@ TEST_CASE_FIXTURE(Workspace, "simulated GPUs: each step's work is counted") {
     CHECK(steps[1]["collectives"] == collectives);
     CHECK(steps[1]["bytes_in_collectives"] == bytes);
   }
+}
+
+TEST_CASE_FIXTURE(Workspace, "simulated GPUs: more layers add no upload and no wait") {
+  for (const std::string layout :
+       {"--nproc 4 --strategy tp=2,cp=2", "--nproc 2 --strategy pp train.micro_batch_samples=2",
+        "--nproc 4 --strategy tp=2,cp=2 strategy.tp.overlap=false strategy.cp.method=all_gather"}) {
+    INFO(layout);
+    train_simulated(*this, layout + " model.num_hidden_layers=3");
+    const json fewer = last_counts(*this, 1);
+    train_simulated(*this, layout + " model.num_hidden_layers=5");
+    const json more = last_counts(*this, 1);
+    CHECK(more["launches"] > fewer["launches"]);
+    for (const char* key : {"copies_to_device", "copies_to_host", "waits"})
+      CHECK_MESSAGE(more[key] == fewer[key], key);
+    CHECK(more["copies_to_host"] == 3);  // the step's metrics, and no shape
+  }
+}
+
+TEST_CASE_FIXTURE(Flux, "simulated GPUs: Flux's blocks launch no kernel for each sample") {
+  const auto launches = [&](int samples) {
+    train_simulated(*this, std::format("model.from=base train.batch_samples={}", samples));
+    return last_counts(*this, 0)["launches_by_name"];
+  };
+  const json two = launches(2), four = launches(4);
+  for (const char* name :
+       {"NormForward", "NormBackward", "AddGated", "Rotate", "addcmul", "sum.dim_IntList"})
+    CHECK_MESSAGE(two.value(name, 0) == four.value(name, 0), name);
+  CHECK(two["AddGated"] > 0);
+}
+
+TEST_CASE_FIXTURE(Workspace,
+                  "simulated GPUs: one rank under fsdp joins matmuls and copies no more") {
+  const std::string model = "model.hidden_size=48 model.num_hidden_layers=3 --strategy ";
+  train_simulated(*this, model + "none");
+  const json plain = last_counts(*this, 0);
+  train_simulated(*this, model + "fsdp");
+  const json sharded = last_counts(*this, 0);
+  CHECK(sharded["bytes_by_name"]["copy_"] <= plain["bytes_by_name"]["copy_"]);
+  // Each block but the last has one weight gradient in place of three.
+  CHECK(sharded["launches_by_name"]["addmm.dtype_out"] ==
+        plain["launches_by_name"]["addmm.dtype_out"].get<int>() - 2 * 2);
+}
+
+TEST_CASE_FIXTURE(Workspace, "simulated GPUs: FP8 casts a whole weight once a step") {
+  const auto casts = [&](int micro_batches) {
+    train_simulated(*this, std::format("precision.fp8=delayed train.micro_batch_samples=2 "
+                                       "data.plugin=synthetic train.batch_samples={} "
+                                       "data.shape.length=9",
+                                       2 * micro_batches));
+    return last_counts(*this, 0)["launches_by_name"]["CastToFp8"].get<int>();
+  };
+  // The two blocks have 12 weights, 12 gradients and 9 inputs.
+  CHECK(casts(1) == 12 + 21);
+  CHECK(casts(3) == 12 + 3 * 21);
 }
 
 TEST_CASE_FIXTURE(Workspace, "simulated GPUs: a plugin that breaks a rule ends the run") {
