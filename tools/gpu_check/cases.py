@@ -45,6 +45,13 @@ def layout_cases(on_gpu: bool) -> list[Case]:
         (matches_cpu, "esm2", ranks, "fp32", [f"--strategy={name}", HALVES])
         for name, ranks in layouts.items()
     ]
+    others = [
+        ["--strategy=pp=2", "strategy.pp.schedule=interleaved"],
+        ["--strategy=pp=2", "strategy.pp.schedule=1f1b"],
+        ["--strategy=tp=2", "strategy.tp.overlap=false"],
+        ["--strategy=cp=2", "strategy.cp.method=all_gather"],
+    ]
+    cases += [(matches_cpu, "esm2", 2, "fp32", [*settings, HALVES]) for settings in others]
     if not on_gpu or gpu_count() >= 4:  # multicast needs an NVLink switch
         registered = ["--strategy=megatron_fsdp", "strategy.megatron_fsdp.nccl_ub=true"]
         cases += [(matches_cpu, "esm2", 4, "fp32", registered)]
@@ -67,6 +74,7 @@ def feature_cases(on_gpu: bool) -> list[Case]:
     cases += [(matches_cpu, "esm2", 1, precision, []) for precision in ("tf32", "fp16")]
     cases += [
         (matches_cpu, "esm2-cudnn", 1, "bf16", ["train.recompute=selective"]),
+        (matches_cpu, "esm2-equal", 1, "bf16", []),
         (matches_cpu, "esm2-lora", 1, "bf16", []),
         (matches_cpu, "esm2", 1, "bf16", ["train.recompute=selective", HALVES]),
         (matches_cpu, "esm2", 1, "bf16", ["optimizer.in_backward=true"]),

@@ -38,6 +38,11 @@ MODELS = {
         "train.batch_samples=16",
         "run.cudnn_attention=true",
     ],
+    "esm2-equal": [
+        *ESM2,
+        *["model.num_attention_heads=1", "train.batch_samples=16", "data.plugin=synthetic"],
+        "data.shape.length=130",
+    ],
     "esm2-lora": [
         *ESM2,
         "lora.targets=['*.query','*.value','*.output.dense']",

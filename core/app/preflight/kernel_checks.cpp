@@ -249,7 +249,8 @@ Tensors check_loss(const CheckInputs& given) {
 
 Tensors check_random(const CheckInputs& given) {
   const Rows rows({{0, 0, 5}, {2, 3, 40}, {2, 50, 1}}, {0, 5, 9, 69});
-  const RandomRows random{rows, {RandomKey(1), RandomKey(2), RandomKey(~uint64_t{0})}};
+  const SamplePaths paths{{1, -1, 2, -1, INT64_MAX, 3}};
+  const RandomRows random{rows, RandomKey(~uint64_t{0}), paths};
   Tensors results;
   for (const int64_t width : {1, 7, 48}) {
     results.insert(results.end(), {random_numbers(random, RT_UNIFORM, width),

@@ -120,17 +120,20 @@ at::Tensor Pass::whole(const rt_stream* handle, const at::Tensor& rows) {
 
 RandomRows Pass::random_rows(const Stream& stream, const Rows& rows,
                              const std::string& site) const {
-  const RandomKey site_key = inputs_.key.child(unit_.name).child(site);
   const std::vector<int64_t>& positions = inputs_.batch.positions;
-  RandomRows random{rows};
-  if (!stream.owners()) {
-    for (const int64_t position : positions) random.keys.push_back(site_key.child(position));
-    return random;
+  std::shared_ptr<void>& attached = stream.attachments()[&positions];
+  if (!attached) {
+    std::vector<int64_t> numbers;
+    std::map<int64_t, int64_t> parts_seen;
+    for (size_t i = 0; i < stream.lengths().size(); ++i) {
+      const auto sample = stream.owners() ? (*stream.owners())[i] : static_cast<int64_t>(i);
+      numbers.insert(numbers.end(),
+                     {positions[sample], stream.owners() ? parts_seen[sample]++ : -1});
+    }
+    attached = std::make_shared<SamplePaths>(std::move(numbers));
   }
-  std::map<int64_t, int64_t> parts_seen;
-  for (const int64_t sample : *stream.owners())
-    random.keys.push_back(site_key.child(positions[sample]).child(parts_seen[sample]++));
-  return random;
+  return {rows, inputs_.key.child(unit_.name).child(site),
+          *static_cast<const SamplePaths*>(attached.get())};
 }
 
 }  // namespace runtime

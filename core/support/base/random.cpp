@@ -18,11 +18,6 @@ void generate(uint64_t key, uint64_t first, int64_t count, T* out, Convert conve
 
 }  // namespace
 
-RandomKey RandomKey::child(uint64_t index) const {
-  const PhiloxWords words = philox(value_, index, 1);  // 1 avoids the sequence's counters
-  return RandomKey(uint64_t{words[1]} << 32 | words[0]);
-}
-
 RandomKey RandomKey::child(std::string_view name) const {
   return RandomKey(XXH3_64bits_withSeed(name.data(), name.size(), value_));
 }

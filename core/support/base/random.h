@@ -49,11 +49,14 @@ C10_HOST_DEVICE inline std::array<float, 4> to_normals(const PhiloxWords& words)
 // Identifies an infinite sequence of random numbers. Independent keys can be derived from it.
 class RandomKey {
  public:
-  explicit RandomKey(uint64_t value) : value_(value) {}
+  constexpr explicit RandomKey(uint64_t value) : value_(value) {}
 
-  RandomKey child(uint64_t index) const;
+  constexpr RandomKey child(uint64_t index) const {
+    const PhiloxWords words = philox(value_, index, 1);  // 1 avoids the sequence's counters
+    return RandomKey(uint64_t{words[1]} << 32 | words[0]);
+  }
   RandomKey child(std::string_view name) const;
-  uint64_t value() const { return value_; }
+  constexpr uint64_t value() const { return value_; }
 
   // Each writes the elements [first, first + count) of its sequence.
   void words(uint64_t first, int64_t count, uint32_t* out) const;

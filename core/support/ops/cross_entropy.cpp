@@ -62,7 +62,7 @@ at::Tensor log_sum_exp(const at::Tensor& logits) {
     launch_on(cuda::LogSumExp{rows, width, parts, address(logits), floats(sums)}, width, {logits});
     return parts == 1 ? sums.squeeze(1) : sums.logsumexp(1);
   }
-  const at::Tensor exact = logits.to(at::kFloat), sums = at::empty({rows}, at::kFloat);
+  const at::Tensor exact = logits.to(at::kFloat), sums = exact.new_empty({rows});
   in_parallel(rows, width, [&](int64_t begin, int64_t end) {
     for (int64_t row = begin; row < end; ++row) {
       *floats(sums, row) = kernels::log_sum_exp(floats(exact, row * width), width);

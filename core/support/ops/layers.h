@@ -52,10 +52,17 @@ at::Tensor add_gated(const at::Tensor& input, const at::Tensor& gates, const at:
 
 at::Tensor activation(int32_t kind, const at::Tensor& input, const at::Tensor& multiplier);
 
+// Identifies the samples of a stream, whichever rank and micro-batch they are in.
+struct SamplePaths {
+  std::vector<int64_t> numbers;    // [samples, 2]; see cuda::key_of_sample
+  mutable at::Tensor on_device{};  // made on first use
+};
+
 // Element i of a row is element position * width + i of its sample's sequence.
 struct RandomRows {
   const Rows& rows;
-  std::vector<RandomKey> keys;  // by sample
+  RandomKey site;
+  const SamplePaths& paths;
 };
 // Returns random numbers as fp32 [rows, width]; see rt_random.
 at::Tensor random_numbers(const RandomRows& rows, int32_t distribution, int64_t width);

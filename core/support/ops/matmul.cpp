@@ -4,6 +4,7 @@
 #include <ATen/ops/mm.h>
 
 #include "device/dry.h"
+#include "device/span.h"
 #include "ops/fusing.h"
 
 namespace runtime {
@@ -25,6 +26,7 @@ bool prefers_own_kernel() {
 
 void matmul_by_kernel(const at::Tensor& result, const at::Tensor& left, const at::Tensor& right,
                       const at::Tensor& bias, bool accumulates) {
+  const Span span("matmul");
   const auto strided = [](const at::Tensor& matrix) {
     return kernels::StridedMatrix{floats(matrix), matrix.stride(0), matrix.stride(1)};
   };

@@ -9,9 +9,13 @@ namespace {
 struct DeviceRows {
   explicit DeviceRows(const RandomRows& rows)
       : samples(rows.rows.samples()), positions(rows.rows.positions()) {
-    std::vector<int64_t> values;
-    for (const RandomKey key : rows.keys) values.push_back(static_cast<int64_t>(key.value()));
-    keys = to_device(host_tensor(values));
+    at::Tensor& paths = rows.paths.on_device;
+    if (!paths.defined()) paths = to_device(host_tensor(rows.paths.numbers));
+    keys = paths.new_empty({paths.numel() / 2});
+    if (device().is_dry()) return;
+    cuda::launch(cuda::DeriveKeys{rows.site, keys.numel(), paths.const_data_ptr<int64_t>(),
+                                  keys.data_ptr<int64_t>()},
+                 {keys.is_cuda()});
   }
 
   cuda::RandomRows of_width(int64_t width) const {
@@ -44,7 +48,7 @@ at::Tensor random_numbers(const RandomRows& rows, int32_t distribution, int64_t 
   const at::Tensor values = at::empty({rows.rows.count(), width}, at::kFloat);
   float* out = values.data_ptr<float>();
   for (const rt_span& span : rows.rows.spans()) {
-    const RandomKey key = rows.keys[span.sample];
+    const RandomKey key = cuda::key_of_sample(rows.site, &rows.paths.numbers[2 * span.sample]);
     in_parallel(span.count * width, 1, [&](int64_t begin, int64_t end) {
       (key.*generate)(span.position * width + begin, end - begin, out + begin);
     });

@@ -104,7 +104,12 @@ rt::Field add_clip(rt::Model& model, const Config& config) {
   for (int64_t index = 0; index < layers; ++index) {
     const std::string name = rt::text("encoder.layers.", index);
     const components::Layer layer(part, name, components::kClipNames, spec);
-    model.add_unit({"text_encoder." + name, part.take_added(), {"clip"}, {"clip"}},
+    model.add_unit({"text_encoder." + name,
+                    part.take_added(),
+                    {"clip"},
+                    {"clip"},
+                    layer.flops_per_row(),
+                    static_cast<double>(2 * width)},
                    [=](const Pass& pass) {
                      pass.write("clip", layer(Captions(pass, ids, end_id).rows(pass),
                                               pass.read("clip"), {.causal = true}));

@@ -21,7 +21,8 @@ class Autoencoder {
   virtual Distribution encode(const rt::Pass& pass, const rt::Tensor& pixels) const = 0;
   virtual rt::Tensor decode(const rt::Pass& pass, const rt::Tensor& latents) const = 0;
 
-  int64_t reduction = 1;                        // the downsampling factor of each side
+  int64_t reduction = 1;                                 // the downsampling factor of each side
+  double flops_per_token = 0, flops_per_token_pair = 0;  // of the encoder
   std::vector<rt::Parameter> encoder, decoder;  // the decoder is declared only for sampling
 };
 

@@ -24,6 +24,9 @@ class Flux : public rt::Model {
   Flux(const rt::Options& options, rt_blueprint* blueprint);
 
   rt::Counts count(const rt::SampleView& sample) const { return inputs.count(sample); }
+  void count_work(const rt::SampleView& sample, std::span<rt_unit_work> units) const {
+    inputs.count_work(sample, units);
+  }
   rt::Tensor import_parameter(const rt::Archive& archive, rt::Parameter parameter) const;
   static bool ignores_stored(std::string_view stored_name);
   // Hashes what training reads from files that are not exported: the scheduler and the tokenizers.

@@ -67,12 +67,16 @@ Inputs::Inputs(rt::Model& model, const Config& config)
   std::vector<std::string> writes{"latents"};
   if (config.controlnet) writes.emplace_back("control");
   // The unit's name seeds its random numbers, so renaming it would change every run.
-  model.add_unit(
-      {"pictures", autoencoder_ ? autoencoder_->encoder : std::vector<rt::Parameter>(), {}, writes},
-      [this](const Pass& pass) {
-        pass.write("latents", encode(pass, target_));
-        if (config_.controlnet) pass.write("control", encode(pass, control_));
-      });
+  model.add_unit({"pictures",
+                  autoencoder_ ? autoencoder_->encoder : std::vector<rt::Parameter>(),
+                  {},
+                  writes,
+                  autoencoder_ ? autoencoder_->flops_per_token : 0,
+                  autoencoder_ ? autoencoder_->flops_per_token_pair : 0},
+                 [this](const Pass& pass) {
+                   pass.write("latents", encode(pass, target_));
+                   if (config_.controlnet) pass.write("control", encode(pass, control_));
+                 });
   add_prompts(model);
 }
 
@@ -119,9 +123,11 @@ void Inputs::add_prompts(rt::Model& model) {
   }
   if (config_.t5_path) {
     clip_ids_ = add_clip(model, config_);
+    first_t5_unit_ = model.unit_count();
     t5_ids_ = add_t5(model, config_, [this](const Pass& pass) { return text_of(pass, true); });
     reads = {"t5", "clip"};
   }
+  prompts_unit_ = model.unit_count();
   model.add_unit({"prompts", {}, reads, {"text", "pooled"}},
                  [this](const Pass& pass) { write_prompts(pass); });
 }
@@ -169,6 +175,18 @@ rt::Counts Inputs::count(const rt::SampleView& sample) const {
     if (!(sigma >= 0 && sigma <= 1)) rt::refuse("sigma is ", sigma, ", expected 0 to 1");
   }
   return {checked_text_length(sample) + down * across, {down * across * config_.base.in_channels}};
+}
+
+void Inputs::count_work(const rt::SampleView& sample, std::span<rt_unit_work> units) const {
+  const auto [down, across] = checked_grid(sample, target_);
+  const auto tokens = static_cast<double>(down * across);
+  const int images = (has(sample, target_.pixels) ? 1 : 0) + (has(sample, control_.pixels) ? 1 : 0);
+  units[0] = {images * tokens, images * tokens * tokens};
+  for (int32_t unit = 1; unit < prompts_unit_; ++unit) {
+    const auto ids =
+        static_cast<double>(rt::element_count(sample[unit < first_t5_unit_ ? clip_ids_ : t5_ids_]));
+    units[unit] = {ids, ids * ids};
+  }
 }
 
 // ---- A micro-batch ----

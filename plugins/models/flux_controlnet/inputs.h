@@ -17,6 +17,8 @@ class Inputs {
   Inputs(rt::Model& model, const Config& config);
 
   rt::Counts count(const rt::SampleView& sample) const;
+  // The encoders work only on what a sample has not prepared.
+  void count_work(const rt::SampleView& sample, std::span<rt_unit_work> units) const;
   Tokens tokens(const rt::Pass& pass) const;
   // These return random values, except for samples that provide the field.
   rt::Tensor noise(const rt::Pass& pass, const Tokens& tokens) const;
@@ -45,6 +47,8 @@ class Inputs {
   std::unique_ptr<Autoencoder> autoencoder_;
   ImageFields target_{"image"}, control_{"control"};
   rt::Field noise_, sigma_, prompt_embeds_, pooled_embeds_, t5_ids_, clip_ids_;
+  // The images' unit comes first, then CLIP's, then T5's.
+  int32_t first_t5_unit_ = 1, prompts_unit_ = 1;
 
   mutable std::once_flag advised_;
 };

@@ -117,7 +117,12 @@ rt::Field add_t5(rt::Model& model, const Config& config, const Rows& captions) {
     const components::Layer layer(
         part, name, kNames,
         {width, t5.num_heads, t5.num_heads, t5.d_kv, t5.d_ff, RT_NORM_RMS, t5.eps, RT_GELU_TANH});
-    model.add_unit({"text_encoder_2." + name, part.take_added(), {"t5", "t5 bias"}, {"t5"}},
+    model.add_unit({"text_encoder_2." + name,
+                    part.take_added(),
+                    {"t5", "t5 bias"},
+                    {"t5"},
+                    layer.flops_per_row(),
+                    static_cast<double>(4 * t5.num_heads * t5.d_kv)},
                    [=](const Pass& pass) {
                      pass.write("t5", layer(captions(pass), pass.read("t5"),
                                             {.scale = 1, .bias = pass.read("t5 bias")}));

@@ -168,6 +168,7 @@ class Vae : public Autoencoder {
     const rt::Init init = rt::Init::uniform(1 / std::sqrt(in * side * side));
     part_.add(name + ".weight", {out, in, side, side}, init);
     part_.add(name + ".bias", {out}, init);
+    flops_per_token += static_cast<double>(2 * positions_per_token_ * out * in * side * side);
   }
   void add_norm(const std::string& name, int64_t width) {
     part_.norm(name, RT_NORM_LAYER, width, 0);
@@ -191,20 +192,25 @@ class Vae : public Autoencoder {
 
   void add_encoder() {
     int64_t width = config_.block_out_channels.front();
+    positions_per_token_ = 4 * reduction * reduction;
     add_convolution("encoder.conv_in", 3, width);
     for (int64_t level = 0; level < levels_; ++level) {
       const int64_t out = config_.block_out_channels[level];
       for (int64_t block = 0; block < config_.layers_per_block; ++block)
         add_residual(text("encoder.down.", level, ".block.", block), std::exchange(width, out),
                      out);
-      if (level + 1 < levels_)
-        add_convolution(text("encoder.down.", level, ".downsample.conv"), out, out);
+      if (level + 1 == levels_) break;
+      positions_per_token_ /= 4;
+      add_convolution(text("encoder.down.", level, ".downsample.conv"), out, out);
     }
     add_middle("encoder", width);
     add_norm("encoder.norm_out", width);
     const int64_t moments = 2 * config_.latent_channels;
     add_convolution("encoder.conv_out", width, moments);
     if (config_.use_quant_conv) add_convolution("quant_conv", moments, moments, 1);
+    flops_per_token_pair =
+        static_cast<double>(4 * width * positions_per_token_ * positions_per_token_);
+    positions_per_token_ = 0;
   }
 
   void add_decoder() {
@@ -226,6 +232,7 @@ class Vae : public Autoencoder {
   VaeConfig config_;
   int64_t levels_;
   components::Component part_;
+  int64_t positions_per_token_ = 0;  // of the encoder's convolutions that are being declared
 };
 
 }  // namespace

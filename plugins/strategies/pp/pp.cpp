@@ -45,6 +45,8 @@ class Pipeline {
     layout.claim(RT_AXIS_PIPELINE, options.find<int64_t>("size").value_or(RT_REMAINING_RANKS));
     if (options.find<int64_t>("chunks") && schedule_ != "interleaved")
       options.refuse("chunks", "only the schedule \"interleaved\" has several; set that schedule");
+    if (options.get<int64_t>("extra_warmup") > 0 && schedule_ == "interleaved")
+      options.refuse("extra_warmup", "the schedule \"interleaved\" has none; choose another");
   }
 
   void partition(const rt::Layout& layout) {
@@ -56,6 +58,7 @@ class Pipeline {
     const std::vector<int32_t> starts =
         cut_chunks(options_, model_, layout, stages_, chunks_per_stage_);
     chunks_.resize(starts.size() - 1);
+    costs_.assign(chunks_.size(), 1);
     activation_sizes_.assign(stages_, 1);
     std::vector<std::vector<std::string>> keys;
     std::string firsts;
@@ -63,6 +66,7 @@ class Pipeline {
       for (int32_t unit = starts[chunk]; unit < starts[chunk + 1]; ++unit) {
         layout.assign(unit, chunk % stages_);
         chunks_[chunk].forward.push_back(unit);
+        costs_[chunk] += layout.unit(unit).flops;
         if (layout.unit(unit).has_backward == 0) continue;
         chunks_[chunk].backward.insert(chunks_[chunk].backward.begin(), unit);
         activation_sizes_[chunk % stages_] += layout.unit(unit).flops;
@@ -104,6 +108,7 @@ class Pipeline {
   ScheduleShape shape_of(const rt::Step& step) const {
     ScheduleShape shape{stages_, chunks_per_stage_, step.micro_batch_count(), step.training(),
                         static_cast<int32_t>(options_.get<int64_t>("extra_warmup"))};
+    shape.costs = costs_;
     // Recomputation would save nothing while the weight gradients wait.
     if (schedule_ ? schedule_ == "zero_bubble" : defers_cheaply_ && !step.recomputes())
       shape.weight_delays = weight_delays(shape, activation_sizes_);
@@ -155,6 +160,7 @@ class Pipeline {
   std::optional<std::string> schedule_;
   int32_t stages_ = 1, stage_ = 0, chunks_per_stage_ = 1;
   std::vector<Chunk> chunks_;
+  std::vector<double> costs_;             // by chunk
   std::vector<double> activation_sizes_;  // by stage, taken to follow its FLOPs
   bool defers_cheaply_ = false;
   std::optional<Links> links_;

@@ -57,27 +57,32 @@ Instructions passes_of(const ScheduleShape& shape, int32_t stage) {
   return passes;
 }
 
-// Simulates the step, and returns its transfers in the order in which they are sent. The link is
-// slow, so that whatever slack the schedule has lies between a send and the use of its tensors.
+// Simulates the step, and returns its transfers in the order in which they are sent. A stage that
+// is ahead then gets its receives started late, where it would be idle anyway. With extra warm-up
+// the link is taken to be slow, so that the slack lies between a send and the use of its tensors.
 std::vector<Transfer> order_transfers(const ScheduleShape& shape) {
-  constexpr int64_t kLinkTime = 3;  // in forward passes
+  std::vector<double> costs = shape.costs;
+  costs.resize(int64_t{shape.stages} * shape.chunks_per_stage, 1);
+  const double link_time = shape.extra_warmup * std::ranges::max(costs) / 2;
   struct Stage {
     Instructions passes;
     size_t next = 0;
-    int64_t time = 0;
+    double time = 0;
   };
   std::vector<Stage> stages;
   stages.reserve(shape.stages);
   for (int32_t stage = 0; stage < shape.stages; ++stage)
     stages.push_back({passes_of(shape, stage)});
-  std::map<Transfer, int64_t> sent_at;
+  std::map<Transfer, double> sent_at;
   for (bool has_moved = true; std::exchange(has_moved, false);) {
     for (auto& [passes, next, time] : stages) {
       for (; next < passes.size(); ++next, has_moved = true) {
         const std::optional<Transfer> needed = transfer_of(shape, passes[next], 0);
         if (needed && !sent_at.contains(*needed)) break;
-        if (needed) time = std::max(time, sent_at[*needed] + kLinkTime);
-        time += passes[next].kind == kBackward ? 2 : 1;
+        if (needed) time = std::max(time, sent_at[*needed] + link_time);
+        // The lower bound keeps a pass's send after its receive, however small its chunk is.
+        time += std::max(costs[passes[next].chunk] * (passes[next].kind == kBackward ? 2 : 1) / 3,
+                         time * 1e-9);
         if (const auto sent = transfer_of(shape, passes[next], 1)) sent_at[*sent] = time;
       }
     }
@@ -96,7 +101,7 @@ std::vector<Transfer> order_transfers(const ScheduleShape& shape) {
 int32_t ScheduleShape::warmup(int32_t stage) const {
   const int32_t later = stages - 1 - stage;
   return chunks_per_stage == 1 ? (1 + extra_warmup) * later
-                               : (2 + extra_warmup) * later + (chunks_per_stage - 1) * stages;
+                               : 2 * later + (chunks_per_stage - 1) * stages;
 }
 
 std::vector<Instruction> program_of(const ScheduleShape& shape, int32_t stage) {

@@ -11,10 +11,12 @@ namespace pp {
 struct ScheduleShape {
   int32_t stages, chunks_per_stage, micro_batches;
   bool training;
-  // Each stage runs this many more forward passes ahead of the next stage than 1F1B needs.
+  // Each stage runs this many more forward passes ahead of the next stage than 1F1B needs. It
+  // is 0 with several chunks per stage.
   int32_t extra_warmup;
   // By stage, how many backward passes its weight gradients wait for. Empty if they never wait.
-  std::vector<int32_t> weight_delays;
+  std::vector<int32_t> weight_delays{};
+  std::vector<double> costs{};  // of each chunk's two passes; empty if they are equal
 
   bool operator==(const ScheduleShape&) const = default;
   int32_t warmup(int32_t stage) const;

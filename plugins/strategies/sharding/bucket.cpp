@@ -136,8 +136,19 @@ void Bucket::begin_step() {
   unready_ = {parameters_.begin(), parameters_.end()};
 }
 
+void Bucket::prefetch_gradients() {
+  if (!offloaded_gradient_ || shards_.size() > 1 || is_last_micro_batch_) return;
+  if (!std::exchange(shard_has_gradient_, false)) return;
+  finish_offload();
+  gradients_.hold();
+  whole_is_open_ = true;
+  fetching_ = rt::start_copy(gradients_.tensor(), offloaded_gradient_);
+}
+
 void Bucket::open_gradients() {
   finish_shard_sum();
+  prefetch_gradients();
+  fetching_.wait();
   if (std::exchange(whole_is_open_, true)) return;
   gradients_.hold();
   for (const int32_t index : parameters_) layout_.reset_gradient(index);

@@ -40,6 +40,9 @@ class Bucket {
   // Notes that a parameter's gradient is complete in this step, if it is one of the bucket's.
   void mark_ready(int64_t parameter) { unready_.erase(parameter); }
   bool is_ready() const { return unready_.empty(); }
+  // If this rank alone offloads the bucket, this starts to fetch the earlier micro-batches'
+  // gradients, so that the next one adds to them as it would without offloading.
+  void prefetch_gradients();
   // Allocates the gradients that backward passes accumulate into.
   void open_gradients();
   // Call this once a micro-batch has added all its gradients. After the last, it does nothing more.

@@ -49,6 +49,8 @@ void Sharder::on_event(const rt_event& event) {
       for (Bucket* bucket : by_unit_[event.unit]) {
         if (bucket->trainable()) bucket->open_gradients();
       }
+      if (event.next_unit < 0 || event.next_unit >= event.unit) break;
+      for (Bucket* bucket : by_unit_[event.next_unit]) bucket->prefetch_gradients();
       break;
     case RT_GRADIENT_READY:
       on_gradient_ready(event);

@@ -1080,7 +1080,7 @@ typedef struct rt_strategy_api {
   rt_error* (*split_rows)(void* self, const rt_span* spans, int64_t count, int32_t* owners);
   /* [training thread] A model's call of a layer reaches the innermost strategy first. A strategy's
    * own call goes on to the next strategy, and at last to the host's kernel. Where its struct is
-   * shorter than the one that it got, the host passes the rest on unchanged. */
+   * shorter than the one that it got, the host passes on whatever else the result depends on. */
   rt_error* (*embedding)(void* self, rt_pass* pass, const rt_embedding* layer, rt_tensor** out);
   /* [training thread] */
   rt_error* (*linear)(void* self, rt_pass* pass, const rt_linear* layer, rt_tensor** outputs);

@@ -95,6 +95,8 @@ TEST_CASE_FIXTURE(Vlm, "vlm: the reported FLOPs count each image's patches and t
   const double decoder_layer =
       tokens * 2 * 16 * (2 * 16 + 2 * 8 + 3 * 21) + tokens * tokens * 2 * 16;
   const double head = answers * 2 * 16 * 23;
-  CHECK(step["tflops"].get<double>() * step["step_seconds"].get<double>() * 1e12 ==
-        Approx(3 * (patching + 2 * encoder_layer + projector + 2 * decoder_layer + head)));
+  const double dropped = (tokens - answers) * 2 * 16 * (16 + 3 * 21);  // after the last attention
+  CHECK(
+      step["tflops"].get<double>() * step["step_seconds"].get<double>() * 1e12 ==
+      Approx(3 * (patching + 2 * encoder_layer + projector + 2 * decoder_layer - dropped + head)));
 }

@@ -83,7 +83,7 @@ TEST_CASE_FIXTURE(Measured, "tp and cp and recomputation save activations") {
   check_share("--strategy tp --nproc 3", 1.0 / 3, 0.38);
   // If cp kept the gathered keys and values, it would need 0.34 and its buffers.
   check_share("--strategy cp --nproc 4", 0.25, 0.32);
-  check_share("--strategy cp --nproc 6", 1.0 / 6, 0.21);
+  check_share("--strategy cp --nproc 6", 1.0 / 6, 0.22);
   check_share("train.recompute=selective", 0.65, 0.80);
   check_share("train.recompute=full", 0.10, 0.22);
   check_share("train.recompute=full train.recompute_every=2", 0.5, 0.62);

@@ -116,6 +116,9 @@ int most_held(const Program& program) {
 }
 
 void check_schedule(ScheduleShape shape, bool is_zero_bubble) {
+  // The costs decide the order of the transfers. Some are negligible beside the others.
+  for (int32_t chunk = 0; chunk < shape.stages * shape.chunks_per_stage; ++chunk)
+    shape.costs.push_back(std::array{1e18, 1.0, 7e17, 3e18}[(chunk + shape.micro_batches) % 4]);
   if (is_zero_bubble) shape.weight_delays = weight_delays(shape, std::vector(shape.stages, 1.0));
   INFO(shape.stages, " stages of ", shape.chunks_per_stage, ", ", shape.micro_batches,
        " micro-batches, ", shape.extra_warmup, " extra, zero bubble: ", is_zero_bubble);
@@ -136,8 +139,7 @@ TEST_CASE("no pipeline schedule deadlocks, even if each transfer blocks both its
         const bool training = (stages + micro_batches + extra) % 4 != 0;
         check_schedule({stages, 1, micro_batches, training, extra}, false);
         check_schedule({stages, 1, micro_batches, training, extra}, true);
-        if (stages > 1)
-          check_schedule({stages, 2 + extra % 2, micro_batches, training, extra}, false);
+        if (stages > 1) check_schedule({stages, 2 + extra, micro_batches, training, 0}, false);
       }
     }
   }
@@ -149,13 +151,13 @@ TEST_CASE("weight gradients wait only where a stage has memory to spare") {
   CHECK(weight_delays(shape, {1, 1, 2, 1.5}) == std::vector{0, 1, 0, 1});
 }
 
-TEST_CASE("a stage starts to receive a micro-batch while it computes the one before") {
-  const Program program = program_of({2, 1, 4, true, 0}, 1);
+TEST_CASE("the slower stage starts to receive a micro-batch while it computes the one before") {
+  const Program program = program_of({2, 1, 4, true, 0, {}, {2, 3}}, 1);
   const auto place = [&](Instruction::Kind kind, int32_t micro_batch) {
     return std::ranges::find(program, std::tuple(kind, micro_batch, 1), as_tuple) - program.begin();
   };
   for (int32_t micro_batch = 1; micro_batch < 4; ++micro_batch)
-    CHECK(place(kReceiveValues, micro_batch) < place(kForward, micro_batch - 1));
+    CHECK(place(kReceiveValues, micro_batch) < place(kBackward, micro_batch - 1));
 }
 
 }  // namespace

@@ -29,7 +29,8 @@ void launch_warps(const std::function<void(int64_t item, int lane)>& run) {
 TEST_CASE(
     "simulator: the fused kernels and flash attention match their reference implementations") {
   check_passes([](const Trial& /*trial*/) {
-    const DeviceOverride cudnn([](Device& d) { d.cudnn_attention = true; });
+    const DeviceOverride cudnn(
+        [](Device& d) { d.cudnn_for_equal_lengths = d.cudnn_for_packed_rows = true; });
     for (const c10::ScalarType type : {at::kFloat, at::kBFloat16, at::kHalf}) {
       for (const KernelCheck& check : kernel_checks()) {
         if (const double error = kernel_error(check, type); !(error <= allowed_kernel_error(type)))

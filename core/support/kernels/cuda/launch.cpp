@@ -121,6 +121,7 @@ template void launch(const NormBackward<Warp::kLanesOnGpu>&, Launch);
 template void launch(const NormBackward<kBlockThreads>&, Launch);
 template void launch(const AddGated&, Launch);
 template void launch(const Rotate&, Launch);
+template void launch(const DeriveKeys&, Launch);
 template void launch(const GenerateRandom&, Launch);
 template void launch(const Dropout&, Launch);
 template void launch(const LogSumExp&, Launch);

@@ -231,7 +231,7 @@ struct CastToFp8 {
 
 struct CastToFp4 {
   Runs input;
-  const float* block_scales;  // [rows, runs]
+  const float* block_scales;  // [rows, runs], or null
   const float* tensor_scale;
   bool is_stochastic;
   uint64_t key;
@@ -243,8 +243,9 @@ struct CastToFp4 {
   C10_HOST_DEVICE void run(int64_t thread) const {
     const int64_t row = input.row_of(thread), run = input.run_of(thread);
     const int64_t place = row * input.runs + run;
-    const Pack<kRun> x = scaled_into_range(input.read<T, N>(row, run),
-                                           block_scales[place] * *tensor_scale, Element::kE2M1);
+    const Pack<kRun> x = scaled_into_range(
+        input.read<T, N>(row, run),
+        (block_scales != nullptr ? block_scales[place] : 1) * *tensor_scale, Element::kE2M1);
     reinterpret_cast<uint64_t*>(codes)[place] = to_nibbles(x, place);
   }
 

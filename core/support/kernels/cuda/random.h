@@ -5,6 +5,27 @@
 
 namespace runtime::cuda {
 
+// `path` is the sample's position in the run, and then the number of its part, or -1.
+constexpr RandomKey key_of_sample(RandomKey site, const int64_t* path) {
+  const RandomKey of_sample = site.child(static_cast<uint64_t>(path[0]));
+  return path[1] < 0 ? of_sample : of_sample.child(static_cast<uint64_t>(path[1]));
+}
+
+// Each site has keys of its own, which would otherwise be uploaded in every layer.
+struct DeriveKeys {
+  RandomKey site;
+  int64_t samples;
+  const int64_t* paths;  // [samples, 2]
+  int64_t* keys;
+
+  int64_t threads(int /*pack*/) const { return samples; }
+
+  template <typename T, int N>
+  C10_HOST_DEVICE void run(int64_t sample) const {
+    keys[sample] = static_cast<int64_t>(key_of_sample(site, paths + 2 * sample).value());
+  }
+};
+
 // Generates the values that RandomKey gives for packed rows, [rows, width].
 struct RandomRows {
   int64_t rows, width;

@@ -102,7 +102,9 @@ TEST_CASE_FIXTURE(Planned, "the state of ESM-2 15B on 1024 ranks follows from it
   CHECK(text.find("input_ids [1024]") != std::string::npos);
   CHECK(sizes_after(text, "optimizer state").at(0) == Approx(8 * kShard).epsilon(0.01));
   CHECK(sizes_after(text, "reduce_scatter").at(0) == Approx(2 * kParameters).epsilon(0.01));
-  CHECK(sizes_after(text, "all_gather").at(0) == Approx(4 * kParameters).epsilon(0.01));
+  // The last of the 48 blocks is gathered only once.
+  CHECK(sizes_after(text, "all_gather").at(0) ==
+        Approx(4 * kParameters - 2 * kParameters / 48).epsilon(0.01));
 
   const std::string offloaded = plan(arguments + " strategy.fsdp.offload=true");
   CHECK(offloaded.find("optimizer state") == std::string::npos);

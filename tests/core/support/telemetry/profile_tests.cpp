@@ -21,7 +21,7 @@ TEST_CASE_FIXTURE(Workspace, "a profile has a span for each unit and collective 
   CHECK(spans["step 1"] + spans["step 4"] == 0);
   CHECK(spans["step 2"] + spans["step 3"] + spans["update"] == 4);
   CHECK(spans["copy"] > 0);
-  CHECK(spans["aten::linear"] > 0);
+  CHECK(spans["aten::addmm"] + spans["matmul"] > 0);
 }
 
 TEST_CASE_FIXTURE(Workspace, "a profile that the run cuts short or misses is not lost silently") {
