@@ -37,7 +37,12 @@ at::Tensor rotated(const at::Tensor& x) {
 at::Tensor dropped(const at::Tensor& x) {
   const int64_t first = kRows - x.size(0);
   const Rows rows({{0, first, x.size(0)}}, {0, kRows});
-  return dropout(x, {rows, {RandomKey(1)}}, 0.5);
+  const SamplePaths paths{{0, -1}};
+  return dropout(x, {rows, RandomKey(1), paths}, 0.5);
+}
+
+at::Tensor gated(const at::Tensor& x) {
+  return add_gated(x, x.new_ones({1, kWidth}), x, SampleRows({{0, 0, x.size(0)}}));
 }
 
 at::Tensor attended(const at::Tensor& x) {
@@ -78,6 +83,7 @@ void check_large_tensors(const std::function<void(const std::string& name, doubl
                                     {"activation", activated},
                                     {"rotation", rotated},
                                     {"dropout", dropped},
+                                    {"gate", gated},
                                     {"attention", attended}}) {
     report(name, worst_difference(both_passes_of(layer, all), both_passes_of(layer, last)));
   }
