@@ -155,7 +155,8 @@ TEST_CASE_FIXTURE(Planned, "the time of a pipeline has its schedule's bubble") {
   // In micro-batches. The head makes the last stage a little longer.
   CHECK(bubble("1f1b") == Approx(3.9).epsilon(0.1));
   CHECK(bubble("interleaved") == Approx(2.4).epsilon(0.1));
-  CHECK(bubble("zero_bubble") < bubble("interleaved"));
+  // Attention has no weight gradient to defer, so more than a third of 1f1b's bubble remains.
+  CHECK(bubble("zero_bubble") == Approx(2.4).epsilon(0.1));
 }
 
 TEST_CASE_FIXTURE(Planned, "the time counts only the communication that compute does not hide") {
@@ -175,10 +176,10 @@ TEST_CASE_FIXTURE(Planned, "the search tries recomputation and micro-batches bes
   const std::string job = kMidSize + "--shape length=2048 --nproc 4 train.batch_samples=";
   const std::string small = plan(job + "16 --memory 30MiB");
   INFO(small);
-  CHECK(small.find("--strategy ddp train.recompute=full train.micro_batch_samples=1\n") !=
+  CHECK(small.find("--strategy fsdp train.recompute=full train.micro_batch_samples=1\n") !=
         std::string::npos);
   CHECK(
-      std::regex_search(small, std::regex(R"(--strategy fsdp,tp=\d train.micro_batch_samples=)")));
+      std::regex_search(small, std::regex(R"(--strategy fsdp,cp=\d train.micro_batch_samples=)")));
   CHECK(plan(kMidSize + "train.batch_samples=1 --nproc 16 --memory 1GiB").find("tp=2,cp=8") !=
         std::string::npos);
 }
