@@ -12,9 +12,9 @@ from report import print_table
 from sides import BUILD, DEADLINE_SECONDS, SideFailed
 from workloads import EXPERIMENT
 
-SAMPLES, LENGTH, WIDTH = 64, 128, 64
+SAMPLES, LENGTH, WIDTH, HEAD_SIZE = 64, 128, 128, 64
 ACTIVATION_BYTES = SAMPLES * LENGTH * WIDTH * 2
-MATMULS_AND_ATTENTION = re.compile(r"mm|attention")
+NOT_COUNTED = re.compile(r"mm|attention|UpdateAll|SquaresByChunk")  # The last two update weights.
 CASTS = re.compile(r"CastToFp8|MaximaIfNeeded|linalg_vector_norm|amax")
 # The inputs of a layer's four calls of `linear` have 7 widths, and its outputs' gradients 9.
 FP8_ELEMENTS = (7 + 9) * SAMPLES * LENGTH * WIDTH + 12 * WIDTH * WIDTH
@@ -26,7 +26,8 @@ def steady_step(layers: int, settings: list[str], folder: Path) -> Counter[str]:
     command = [str(BUILD / "bin/runtime-sim"), "run", str(EXPERIMENT), f"run.dir={run}"]
     command += ["run.device=cuda", "model.plugin=esm2", f"model.num_hidden_layers={layers}"]
     command += [f"model.hidden_size={WIDTH}", f"model.intermediate_size={4 * WIDTH}"]
-    command += ["model.num_attention_heads=1", "data.plugin=synthetic", "train.steps=2"]
+    command += [f"model.num_attention_heads={WIDTH // HEAD_SIZE}"]
+    command += ["data.plugin=synthetic", "train.steps=2"]
     command += [f"data.shape.length={LENGTH}", f"train.batch_samples={SAMPLES}", *settings]
     environment = os.environ | {"RUNTIME_SIM_COUNTS": str(run / "counts")}
     ended = subprocess.run(
@@ -54,7 +55,7 @@ def measure(_: Namespace, folder: Path) -> None:
     traffic = {
         name: size / ACTIVATION_BYTES
         for name, size in bytes_by_name(layer).items()
-        if not MATMULS_AND_ATTENTION.search(name)
+        if not NOT_COUNTED.search(name)
     }
     cells = {f"`{name}`": f"{size:.1f}" for name, size in traffic.items() if size >= 0.05}
     cells["all outside matmuls and attention"] = f"{sum(traffic.values()):.1f}"
