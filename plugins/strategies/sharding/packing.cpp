@@ -7,7 +7,7 @@
 namespace sharding {
 
 int64_t bucket_elements_for_overlap(const rt::Blueprint& model, const rt::Layout& layout) {
-  constexpr int64_t kBuckets = 32, kLeastElements = 1 << 16;
+  constexpr int64_t kBuckets = 64, kLeastElements = 1 << 16;
   const std::vector<const rt_parameter*> parameters = model.parameters();
   int64_t trainable = 0;
   for (int32_t index = 0; index < std::ssize(parameters); ++index) {
