@@ -31,7 +31,12 @@ def steady_step(layers: int, settings: list[str], folder: Path) -> Counter[str]:
     command += [f"data.shape.length={LENGTH}", f"train.batch_samples={SAMPLES}", *settings]
     environment = os.environ | {"RUNTIME_SIM_COUNTS": str(run / "counts")}
     ended = subprocess.run(
-        command, env=environment, capture_output=True, text=True, timeout=DEADLINE_SECONDS
+        command,
+        env=environment,
+        capture_output=True,
+        text=True,
+        check=False,
+        timeout=DEADLINE_SECONDS,
     )
     if ended.returncode != 0:
         raise SideFailed(f"status {ended.returncode}\n{ended.stderr[-3000:]}")

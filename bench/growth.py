@@ -15,7 +15,9 @@ from workloads import Workload
 
 FACTOR, SAMPLES = 10, 100_000
 MODEL = Esm2("small", 128)
-BASE = Workload("growth", "cpu", MODEL, 4, 2, 8, "none", "proteins", ("data.shuffle=true",))
+BASE = Workload(
+    "growth", "cpu", MODEL, 4, 2, 8, "none", dataset="proteins", settings=("data.shuffle=true",)
+)
 
 
 def measure(arguments: Namespace, folder: Path) -> None:

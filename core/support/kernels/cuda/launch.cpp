@@ -43,8 +43,13 @@ C10_HOST_DEVICE void run_item(const Kernel& kernel, int64_t item, Warp warp) {
 }
 
 #ifdef __CUDACC__
+// Left to choose, which 0 means, nvcc spills a kernel's sums so as to fit a third block.
+template <typename Kernel>
+constexpr int kResidentBlocks = requires { Kernel::kSums; } ? 2 : 0;
+
 template <typename T, int N, int Lanes, typename Kernel>
-__global__ void __launch_bounds__(kBlockThreads) run_grid(const Kernel kernel, int64_t items) {
+__global__ void __launch_bounds__(kBlockThreads, kResidentBlocks<Kernel>)
+    run_grid(const Kernel kernel, int64_t items) {
   const int64_t thread = int64_t{blockIdx.x} * kBlockThreads + threadIdx.x;
   if (thread / Lanes < items) run_item<T, N>(kernel, thread / Lanes, {thread % Lanes, Lanes});
 }
