@@ -9,6 +9,7 @@
 namespace runtime {
 namespace {
 
+// NOLINTNEXTLINE(bugprone-macro-parentheses): the name is that of a member.
 #define RUNTIME_CHECK(name) add_checks<&decltype(table)::name>(table, #name)
 
 const void* errors() {

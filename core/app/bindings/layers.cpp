@@ -94,8 +94,8 @@ void run_attention(Pass& pass, rt_attention layer, rt_tensor** out) {
   const Stream& keys = layer.key_stream != nullptr ? pass.stream(layer.key_stream) : stream;
   if (&keys != &stream && &keys != stream.parent())
     fail("attention: the queries' stream must be a selection of the keys'");
-  const auto among_keys = [&](const Rows& rows) -> const Rows& {
-    return &keys != &stream ? stream.in_parent(rows) : rows;
+  const auto among_keys = [&](const Rows* rows) -> const Rows& {
+    return &keys != &stream ? stream.in_parent(*rows) : *rows;
   };
   AttentionOptions options{layer.head_size, layer.scale, layer.causal != 0, layer.window,
                            for_any_operator(layer.bias)};
@@ -108,7 +108,7 @@ void run_attention(Pass& pass, rt_attention layer, rt_tensor** out) {
   std::vector<OwnedTensor> rotated;
   if (layer.cos != nullptr) {
     const at::Tensor &query = layer.query->value, &key = layer.key->value;
-    const Rows& query_rows = among_keys(stream.rows_of(query, "attention: the query"));
+    const Rows& query_rows = among_keys(&stream.rows_of(query, "attention: the query"));
     const Rows& key_rows = keys.rows_of(key, "attention: the key");
     const Rotary for_keys = rotary_of(key_rows, layer, cache);
     for (const at::Tensor& result :
@@ -131,7 +131,7 @@ void run_attention(Pass& pass, rt_attention layer, rt_tensor** out) {
     return;
   }
   options.segments =
-      segments_of(among_keys(stream.rows()), keys, options.causal || options.bias.defined());
+      segments_of(among_keys(&stream.rows()), keys, options.causal || options.bias.defined());
   options.stream = &stream;
   if (logs_events()) log_event("attention", {{"pairs", {count_pairs(options)}}});
   *out = wrap(attention(rows_of(layer.query, stream.rows(), "attention: the query"),

@@ -124,7 +124,7 @@ class Search {
       if (size != own) all.push_back(fmt::format("train.micro_batch_samples={}", size));
       return estimate(strategies, all);
     };
-    const std::optional<FittingLayout> smallest = with_size(std::min<int64_t>(own, 1));
+    std::optional<FittingLayout> smallest = with_size(std::min<int64_t>(own, 1));
     for (int64_t size = own; smallest && size > 1; size /= 2) {
       const std::optional<FittingLayout> layout = with_size(size);
       // Larger matmuls are more efficient, which the estimate does not know.

@@ -38,10 +38,9 @@ BothWays cast_operand(const LinearFormat& format, size_t projection, Operand ope
   return casts;
 }
 
-const Quantised& observed(const LinearFormat& format, size_t projection, Operand operand,
-                          const at::Tensor& matrix, const Quantised& plain) {
+void observe(const LinearFormat& format, size_t projection, Operand operand,
+             const at::Tensor& matrix, const Quantised& plain) {
   if (format.observe) format.observe(projection, operand, matrix, plain);
-  return plain;
 }
 
 // Casts a weight for both passes at once if the casts may be kept, and else for this pass alone.
@@ -73,16 +72,15 @@ Tensors quantised_linear(const at::Tensor& input, const std::vector<Projection>&
 
   const auto project = [&] {
     const BothWays x = cast_operand(format, 0, kInput, input, {true, weights_train});
-    observed(format, 0, kInput, input, x.plain);
+    observe(format, 0, kInput, input, x.plain);
     kept->input = x.transposed;
     Tensors outputs;
     for (const auto& [weight, bias] : projections) {
       const size_t i = outputs.size();
       const Quantised columns = cast_weight(format, i, weight.value, {true, false}).plain;
       kept->weight_scales[i] = columns.tensor_scale;
-      outputs.push_back(quantised_matmul(x.plain,
-                                         observed(format, i, kWeight, weight.value, columns),
-                                         bias.value, type, emulated));
+      observe(format, i, kWeight, weight.value, columns);
+      outputs.push_back(quantised_matmul(x.plain, columns, bias.value, type, emulated));
     }
     return outputs;
   };
@@ -105,8 +103,9 @@ Tensors quantised_linear(const at::Tensor& input, const std::vector<Projection>&
                                     ? cast_operand(format, i, kGradient, gradients[i], wanted)
                                     : BothWays{};
       if (input_trains) {
+        observe(format, i, kGradient, gradients[i], gradient.plain);
         const at::Tensor part = quantised_matmul(
-            observed(format, i, kGradient, gradients[i], gradient.plain),
+            gradient.plain,
             cast_weight(format, i, weights[i], {false, true}, kept->weight_scales[i]).transposed,
             {}, type, emulated);
         results[0] = i == 0 ? part : results[0].add_(part);
