@@ -5,20 +5,14 @@
 
 #include <cmath>
 
-#include "gpus.h"
-#include "operators.h"
+#include "attention_rules.h"
 
 namespace runtime::sim {
 namespace {
 
 // The tensors are fp32, with a key head for each query head.
 struct DenseProblem {
-  explicit DenseProblem(const Call& call) : type(call.tensor("query").scalar_type()) {
-    call.require(gpus().capability >= 80,
-                 "it needs compute capability 8.0, but this GPU has {:.1f}",
-                 gpus().capability / 10.0);
-    call.require(type == at::kBFloat16 || type == at::kHalf, "got {}, expected BFloat16 or Half",
-                 c10::toString(type));
+  explicit DenseProblem(const Call& call) : type(attention_type(call)) {
     query = heads(call, "query");
     key = heads(call, "key");
     value = heads(call, "value");

@@ -6,8 +6,7 @@
 
 #include <cmath>
 
-#include "gpus.h"
-#include "operators.h"
+#include "attention_rules.h"
 
 namespace runtime::sim {
 namespace {
@@ -65,12 +64,7 @@ std::vector<Rows> segments_of(const Call& call, const char* name, const char* lo
 
 // The arguments that both passes have. The tensors are fp32, with a key head for each query head.
 struct Problem {
-  explicit Problem(const Call& call) : type(call.tensor("query").scalar_type()) {
-    call.require(gpus().capability >= 80,
-                 "it needs compute capability 8.0, but this GPU has {:.1f}",
-                 gpus().capability / 10.0);
-    call.require(type == at::kBFloat16 || type == at::kHalf, "got {}, expected BFloat16 or Half",
-                 c10::toString(type));
+  explicit Problem(const Call& call) : type(attention_type(call)) {
     for (const char* name : {"query", "key", "value"}) check_heads(call, name, type);
     query = call.tensor("query").to(at::kFloat);
     key = call.tensor("key").to(at::kFloat);
