@@ -82,11 +82,7 @@ void add_stream_functions(rt_host& host) {
                              rt_tensor** out) {
     return guard([&] {
       const at::Tensor& values = required(per_sample, "the values");
-      if (values.dim() == 0 || values.size(0) != pass_of(pass).sample_count()) {
-        fail("got the shape {}, expected one row for each of {} samples", values.sizes().vec(),
-             pass_of(pass).sample_count());
-      }
-      *out = wrap(pass_of(pass).stream(stream).by_sample().spread(values));
+      *out = wrap(pass_of(pass).stream(stream).broadcast(values, pass_of(pass).sample_count()));
     });
   };
 }

@@ -105,8 +105,7 @@ void print_plan(const Invocation& given, const PlanRequest& request) {
     fmt::print(
         "None of the layouts tried fits, even with train.recompute=full and micro-batches of one "
         "sample. Use smaller samples, add ranks, or offload. With --strategy, the plan shows what "
-        "uses the "
-        "memory.\n");
+        "uses the memory.\n");
   }
 }
 

@@ -121,8 +121,7 @@ at::Tensor Pass::whole(const rt_stream* handle, const at::Tensor& rows) {
 RandomRows Pass::random_rows(const Stream& stream, const Rows& rows,
                              const std::string& site) const {
   const std::vector<int64_t>& positions = inputs_.batch.positions;
-  std::shared_ptr<void>& attached = stream.attachments()[&positions];
-  if (!attached) {
+  const SamplePaths& paths = stream.attached(&positions, [&] {
     std::vector<int64_t> numbers;
     std::map<int64_t, int64_t> parts_seen;
     for (size_t i = 0; i < stream.lengths().size(); ++i) {
@@ -130,10 +129,9 @@ RandomRows Pass::random_rows(const Stream& stream, const Rows& rows,
       numbers.insert(numbers.end(),
                      {positions[sample], stream.owners() ? parts_seen[sample]++ : -1});
     }
-    attached = std::make_shared<SamplePaths>(std::move(numbers));
-  }
-  return {rows, inputs_.key.child(unit_.name).child(site),
-          *static_cast<const SamplePaths*>(attached.get())};
+    return SamplePaths{std::move(numbers)};
+  });
+  return {rows, inputs_.key.child(unit_.name).child(site), paths};
 }
 
 }  // namespace runtime

@@ -42,8 +42,8 @@ struct LossValues {
   int32_t term;
   at::Tensor values;
   int replicas;  // the number of ranks that computed these same values
-  at::Tensor
-      late{};  // If defined, `values` are zeros, and the backward pass puts the real ones here.
+  // If defined, `values` are zeros, and the backward pass puts the real ones here.
+  at::Tensor late{};
 };
 
 // Holds what a forward pass saves for its backward pass.

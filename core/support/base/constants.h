@@ -9,6 +9,8 @@
 
 namespace runtime {
 
+// `last` is the highest of its kind in abi.h, and `what` opens the message.
+
 inline void check_constant(int32_t value, int32_t last, std::string_view what) {
   if (value < 0 || value > last)
     fail("{}: got {}, expected one of the constants in abi.h, from 0 to {}", what, value, last);

@@ -96,9 +96,7 @@ Packing packing_of(const AttentionOptions& options, int64_t key_count, Attention
   using Key = std::tuple<std::vector<kernels::AttentionSegment>, int64_t, AttentionKernel>;
   using Packings = std::vector<std::pair<Key, Packing>>;
   static const char kName = 0;
-  std::shared_ptr<void>& attached = options.stream->attachments()[&kName];
-  if (!attached) attached = std::make_shared<Packings>();
-  auto& packings = *static_cast<Packings*>(attached.get());
+  Packings& packings = options.stream->attached(&kName, [] { return Packings(); });
   const Key key{options.segments, key_count, kernel};
   const auto found = std::ranges::find_if(packings, [&](const auto& p) { return p.first == key; });
   if (found != packings.end()) return found->second;

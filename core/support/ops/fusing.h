@@ -70,10 +70,10 @@ class ProjectionGradients {
   // matmul for the weight's gradient, only if that is needed.
   void add_or_defer(const at::Tensor& input, const at::Tensor& output_gradient);
   void add_or_defer(std::function<at::Tensor()> weight_gradient, const at::Tensor& output_gradient);
-  // Does the same as `add_or_defer` for each, with one matmul if the weights' gradient buffers
-  // follow each other. `output_gradients` must be the ranges of the columns of `joined`.
+  // Does the same as `add_or_defer` for each, with one matmul if the outputs' gradients are ranges
+  // of one matrix's columns, and the weights' gradient buffers follow each other.
   static void add_joined(std::vector<ProjectionGradients>& targets, const at::Tensor& input,
-                         const Tensors& output_gradients, const at::Tensor& joined);
+                         const Tensors& output_gradients);
   // These return the gradients for autograd. One is undefined if it is not needed, or was added
   // straight into the buffer.
   at::Tensor weight() const { return weight_.result(); }

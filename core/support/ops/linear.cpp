@@ -72,14 +72,15 @@ void ProjectionGradients::add_or_defer(std::function<at::Tensor()> weight_gradie
 }
 
 void ProjectionGradients::add_joined(std::vector<ProjectionGradients>& targets,
-                                     const at::Tensor& input, const Tensors& output_gradients,
-                                     const at::Tensor& joined) {
+                                     const at::Tensor& input, const Tensors& output_gradients) {
+  if (targets.size() == 1) return targets[0].add_or_defer(input, output_gradients[0]);
   std::vector<Target> weights;
   Tensors buffers;
   for (const ProjectionGradients& target : targets)
     buffers.push_back(weights.emplace_back(target.weight_).sum);
-  const bool is_one = joined.defined() && std::ranges::all_of(weights, &Target::wanted) &&
-                      joined_in_place(buffers, 0).defined();
+  const at::Tensor joined = joined_in_place(output_gradients, 1);
+  const at::Tensor buffer = joined.defined() ? joined_in_place(buffers, 0) : at::Tensor();
+  const bool is_one = buffer.defined() && std::ranges::all_of(weights, &Target::wanted);
   for (size_t i = 0; i < targets.size(); ++i)
     targets[i].add_or_defer(is_one ? at::Tensor() : input, output_gradients[i]);
   if (!is_one) return;
@@ -89,7 +90,7 @@ void ProjectionGradients::add_joined(std::vector<ProjectionGradients>& targets,
     for (const Target& weight : weights) {
       if (!weight.take_contents() && !all_are_blank) weight.sum.zero_();
     }
-    Target({{}, joined_in_place(buffers, 0), &all_are_blank}).add_matmul(input, joined);
+    Target({{}, buffer, &all_are_blank}).add_matmul(input, joined);
   });
 }
 
@@ -188,9 +189,7 @@ Tensors linear(const at::Tensor& input, const std::vector<Projection>& projectio
           results[0] = at::empty({gradients[0].size(0), saved[1].size(1)}, gradients[0].options());
           input_gradient_into(results[0], gradients, {saved.begin() + 1, saved.end()});
         }
-        ProjectionGradients::add_joined(
-            targets, saved[0], gradients,
-            gradients.size() > 1 ? joined_in_place(gradients, 1) : at::Tensor());
+        ProjectionGradients::add_joined(targets, saved[0], gradients);
         for (const ProjectionGradients& target : targets)
           results.insert(results.end(), {target.weight(), target.bias()});
         return results;

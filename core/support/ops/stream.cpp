@@ -138,6 +138,14 @@ const Stream& Stream::gathered(uint32_t axis) const {
   return *gathered_;
 }
 
+at::Tensor Stream::broadcast(const at::Tensor& per_sample, int64_t samples) const {
+  if (per_sample.dim() == 0 || per_sample.size(0) != samples) {
+    fail("got the shape {}, expected one row for each of {} samples", per_sample.sizes().vec(),
+         samples);
+  }
+  return by_sample().spread(per_sample);
+}
+
 const SampleRows& Stream::by_sample() const {
   if (by_sample_) return *by_sample_;
   std::vector<RowRange> ranges;

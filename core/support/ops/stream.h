@@ -66,6 +66,8 @@ class Stream : public rt_stream {
   const Rows& part(uint32_t axis, int32_t peer) const;
   const Stream& gathered(uint32_t axis) const;
 
+  // Expands [samples, ...] to [rows, ...], where `samples` counts those of the batch.
+  at::Tensor broadcast(const at::Tensor& per_sample, int64_t samples) const;
   // Groups this rank's rows by the batch's samples.
   const SampleRows& by_sample() const;
   const Stream* parent() const { return parent_; }
@@ -76,6 +78,13 @@ class Stream : public rt_stream {
   at::Tensor filter(const at::Tensor& parent_rows) const;
   // Holds what layers and strategies derive from the stream, under an address of their own.
   std::map<const void*, std::shared_ptr<void>>& attachments() const { return attachments_; }
+  // Returns the attachment at `key`, which `make` supplies on first use.
+  template <typename Make, typename T = std::invoke_result_t<Make>>
+  T& attached(const void* key, Make make) const {
+    std::shared_ptr<void>& held = attachments_[key];
+    if (!held) held = std::make_shared<T>(make());
+    return *static_cast<T*>(held.get());
+  }
   // Reverses `filter`, for selections that partition one parent.
   static at::Tensor join(const std::vector<const Stream*>& selections, const Tensors& rows);
 

@@ -19,12 +19,12 @@ TEST_CASE("a stream numbers its rows by sample and position, past empty samples"
   CHECK(stream.starts() == Integers{0, 2, 2, 5});
   CHECK(integers_of(stream.rows().samples()) == Integers{0, 0, 2, 2, 2});
   CHECK(integers_of(stream.rows().positions()) == Integers{0, 1, 0, 1, 2});
-  CHECK(integers_of(stream.by_sample().spread(host_tensor(Integers{7, 8, 9}))) ==
+  CHECK(integers_of(stream.broadcast(host_tensor(Integers{7, 8, 9}), 3)) ==
         Integers{7, 7, 9, 9, 9});
+  CHECK_THROWS_AS(stream.broadcast(host_tensor(Integers{7, 8}), 3), Error);
 
   const Stream parts(Integers{1, 2, 1}, Integers{0, 0, 2});
-  CHECK(integers_of(parts.by_sample().spread(host_tensor(Integers{7, 8, 9}))) ==
-        Integers{7, 7, 7, 9});
+  CHECK(integers_of(parts.broadcast(host_tensor(Integers{7, 8, 9}), 3)) == Integers{7, 7, 7, 9});
 }
 
 TEST_CASE("a second split divides only the rows that the first left on this rank") {
