@@ -74,6 +74,12 @@ TEST_CASE_FIXTURE(Measured, "state per rank follows the level of sharding") {
   }
 }
 
+TEST_CASE_FIXTURE(Measured, "peak tensor memory does not depend on which rank copies for another") {
+  const std::string ddp = "--strategy ddp --nproc 2 checkpoint.enabled=false ";
+  check_between("shared memory over sockets", peak(ddp) / peak(ddp + "run.shared_memory=false"),
+                0.9, 1.02);
+}
+
 TEST_CASE_FIXTURE(Measured, "tp and cp and recomputation save activations") {
   const double whole = peak(kMostlyActivations);
   const auto check_share = [&](const std::string& settings, double least, double most) {

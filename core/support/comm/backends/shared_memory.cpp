@@ -1,7 +1,6 @@
 // Collectives among the CPU ranks of one node. They read and write each other's tensors directly,
 // so a byte is copied once, and by a rank that would otherwise wait.
 #include <ATen/ops/add.h>
-#include <ATen/ops/empty.h>
 #include <ATen/ops/from_blob.h>
 #include <ATen/ops/maximum.h>
 #include <ATen/ops/zeros.h>
@@ -31,10 +30,11 @@ struct Region {
   int64_t bytes;
 };
 
-// All groups share two scratch chunks, since only the training thread waits for collectives.
+// All groups share two scratch chunks, since only the training thread waits for collectives. They
+// are no tensors, because timing decides which rank needs them, and its peak memory would vary.
 char* scratch(int which) {
-  static const at::Tensor memory = at::empty({2 * kChunkBytes}, at::kByte);
-  return static_cast<char*>(memory.data_ptr()) + which * kChunkBytes;
+  alignas(64) static std::array<std::array<char, kChunkBytes>, 2> chunks;
+  return chunks.at(which).data();
 }
 
 bool copy_between(decltype(process_vm_readv)* call, pid_t process, void* own, void* other,
