@@ -19,5 +19,6 @@ dependencies:
   - gxx=15.3.0 # for torch.compile
   - pip
   - pip:
+      - av==19.1.0 # writes the test videos, and is the reference for decoding them
       - expecttest==0.3.0 # for PyTorch's reference layouts of FP8 and FP4; conda-forge lacks it
       - tensorboard==2.21.0 # conda-forge's needs a gRPC that conflicts with this PyTorch's
