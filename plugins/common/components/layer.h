@@ -7,8 +7,10 @@ namespace components {
 
 // The names of a layer's modules, relative to the layer.
 struct LayerNames {
+  // `key` and `value` are null if `query` computes all three.
   const char *attention_norm, *query, *key, *value, *output;
   const char *mlp_norm, *gate, *up, *down;  // `gate` is null for a plain MLP
+  const char *query_norm = nullptr, *key_norm = nullptr;
 };
 
 inline constexpr LayerNames kClipNames{"layer_norm1",
@@ -29,7 +31,12 @@ struct LayerSpec {
   bool qkv_bias = false, output_bias = false, mlp_bias = false;
   // With these, weights are initialized as normal. Otherwise they get PyTorch's default.
   std::optional<double> stddev{}, residual_stddev{};
+  bool has_qk_norm = false;
 };
+
+// Normalizes each head of [rows, heads * head_size].
+rt::Tensor normalize_heads(const rt::Stream& rows, const rt::Tensor& x, int64_t head_size,
+                           const rt::Norm& norm);
 
 class Layer {
  public:
@@ -45,10 +52,12 @@ class Layer {
   double share_before_attention() const { return qkv_flops_per_row_ / flops_per_row_; }
 
  private:
+  std::array<rt::Tensor, 3> project(const rt::Stream& rows, const rt::Tensor& x) const;
+
   int64_t head_size_;
   int32_t activation_;
   double flops_per_row_, qkv_flops_per_row_;
-  rt::Norm attention_norm_, mlp_norm_;
+  rt::Norm attention_norm_, mlp_norm_, query_norm_, key_norm_;
   rt::Linear query_, key_, value_, output_, gate_, up_, down_;
 };
 

@@ -96,9 +96,12 @@ const Json* JsonConfig::find(const std::string& name) const {
 
 const Json* JsonConfig::find(const rt::Option& option, size_t prefix_length) const {
   const Json* value = find(option.name + prefix_length);
-  if (value != nullptr && !takes(option, *value)) {
+  if (value == nullptr) return nullptr;
+  const bool is_list = (option.flags & RT_OPTION_LIST) != 0;
+  const auto fits = [&](const Json& item) { return takes(option, item); };
+  if (is_list ? !value->is_array() || !std::all_of(value->begin(), value->end(), fits) : !fits(*value)) {
     refuse(rt::text("has ", option.name + prefix_length, " = ", shown(*value),
-                    ", which is not supported; expected ", values_of(option)));
+                    ", which is not supported; expected ", is_list ? "a list, each " : "", values_of(option)));
   }
   return value;
 }

@@ -95,7 +95,8 @@ template <typename Config>
 struct Table {
   struct Key {
     rt::Option option;
-    std::variant<int64_t Config::*, double Config::*, bool Config::*, std::string Config::*> member;
+    std::variant<int64_t Config::*, double Config::*, bool Config::*, std::string Config::*,
+ std::vector<int64_t> Config::*> member;
   };
 
   std::vector<rt::Option> append_to(std::vector<rt::Option> options) const {
@@ -109,6 +110,13 @@ struct Table {
       stored.ignore(key.option.name + prefix.size());
       if (overrides != nullptr && overrides->has(key.option.name)) continue;
       if (const Json* value = stored.find(key.option, prefix.size()))
+        std::visit([&](auto member) { value->get_to(config.*member); }, key.member);
+    }
+  }
+  // Reads trusted values, such as a family's defaults.
+  void read(const Json& values, Config& config) const {
+    for (const Key& key : keys) {
+      if (const auto value = values.find(key.option.name + prefix.size()); value != values.end())
         std::visit([&](auto member) { value->get_to(config.*member); }, key.member);
     }
   }

@@ -2,8 +2,11 @@
 
 #include <algorithm>
 #include <cmath>
+#include <iterator>
 #include <map>
 #include <numbers>
+#include <set>
+#include <sstream>
 
 namespace {
 
@@ -65,8 +68,8 @@ class Synthetic {
   int64_t size() const { return size_; }
   int64_t length(int64_t /*index*/) const { return length_; }
 
-  // Integers are uniform below the field's limit, and skip the value of the property
-  // FIELD.reserved. Floats are standard normal.
+  // Integers are uniform below the field's limit, and skip the values that the property
+  // FIELD.reserved lists. Floats are standard normal.
   void read(int64_t index, const rt::RandomKey& /*key*/, const rt::Sample& sample) const {
     const rt::RandomKey key(index);  // the same sample in every epoch
     for (size_t i = 0; i < fields_.size(); ++i) {
@@ -77,9 +80,7 @@ class Synthetic {
         std::vector<int64_t> values(count);
         std::ranges::transform(key.uniform(field.name, count), values.begin(),
                                [&](double u) { return static_cast<int64_t>(u * limit); });
-        if (const auto reserved = model_.property(rt::text(field.name, ".reserved").c_str()))
-          std::ranges::replace(values, std::stoll(*reserved),
-                               (std::stoll(*reserved) + 1) % field.limit);
+        skip_reserved(field, values);
         sample.set(field.name, rt::as_array(values, shapes_[i]));
       } else {
         const std::vector<double> u = key.uniform(field.name, 2 * count);
@@ -94,6 +95,16 @@ class Synthetic {
   }
 
  private:
+  void skip_reserved(const rt_field& field, std::vector<int64_t>& values) const {
+    std::istringstream listed(
+        model_.property(rt::text(field.name, ".reserved").c_str()).value_or(""));
+    const std::set<int64_t> reserved{std::istream_iterator<int64_t>(listed), {}};
+    for (int64_t& value : values) {
+      for (size_t i = 0; i < reserved.size() && reserved.contains(value); ++i)
+        value = (value + 1) % field.limit;
+    }
+  }
+
   int64_t size_, length_;
   rt::Blueprint model_;
   std::vector<const rt_field*> fields_;

@@ -2,6 +2,8 @@
 
 #include <cmath>
 
+#include "components/layer.h"
+
 namespace flux {
 namespace {
 
@@ -88,11 +90,6 @@ void Tower::write_rotary_tables(const Pass& pass, const Tokens& tokens,
   pass.write("sin", rt::to(rt::sin(angles), RT_FLOAT32));
 }
 
-Tensor Tower::normalize_heads(const Stream& rows, const Tensor& x, const rt::Norm& norm) const {
-  const int64_t size = dimensions.attention_head_dim;
-  return rt::reshape(rt::norm(rows, rt::reshape(x, {x.numel() / size, size}), norm), x.shape());
-}
-
 Tensor Tower::attend(const Pass& pass, const Tokens& tokens,
                      const std::array<Tensor, 3>& projected) const {
   // This is the default scale. If it is left unset here, GCC 14 wrongly warns about it.
@@ -125,8 +122,8 @@ Tensor Tower::run(const Pass& pass, const Tokens& tokens, const DoubleBlock& blo
                  half,
                  x,
                  pieces,
-                 {normalize_heads(rows, query, to.query_norm),
-                  normalize_heads(rows, key, to.key_norm), value}};
+                 {components::normalize_heads(rows, query, dimensions.attention_head_dim, to.query_norm),
+                  components::normalize_heads(rows, key, dimensions.attention_head_dim, to.key_norm), value}};
   };
   const State text = before_attention(tokens.text, block.text);
   const State image = before_attention(tokens.image, block.image);
@@ -156,8 +153,8 @@ Tensor Tower::run(const Pass& pass, const Tokens& tokens, const SingleBlock& blo
   const auto [query, key, value, inner] =
       rt::linear(rows, normed, {to.query, to.key, to.value, block.mlp_in});
   const Tensor attended = attend(pass, tokens,
-                                 {normalize_heads(rows, query, to.query_norm),
-                                  normalize_heads(rows, key, to.key_norm), value});
+                                 {components::normalize_heads(rows, query, dimensions.attention_head_dim, to.query_norm),
+                                  components::normalize_heads(rows, key, dimensions.attention_head_dim, to.key_norm), value});
   const Tensor both = rt::cat({attended, rt::activation(rows, RT_GELU_TANH, inner)}, 1);
   return add_branch(rows, x, pieces[kGate], rt::linear(rows, both, block.output));
 }

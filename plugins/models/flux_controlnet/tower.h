@@ -74,8 +74,6 @@ class Tower {
 
   rt::Tensor attend(const rt::Pass& pass, const Tokens& tokens,
                     const std::array<rt::Tensor, 3>& projected) const;
-  rt::Tensor normalize_heads(const rt::Stream& rows, const rt::Tensor& x,
-                             const rt::Norm& norm) const;
   rt::Tensor run(const rt::Pass& pass, const Tokens& tokens, const DoubleBlock& block) const;
   rt::Tensor run(const rt::Pass& pass, const Tokens& tokens, const SingleBlock& block) const;
 

@@ -1,7 +1,11 @@
 if(NOT RUNTIME_IMAGES OR NOT RUNTIME_TOKENIZERS)
   return()
 endif()
-runtime_add_plugin(vlm vlm.cpp config.cpp decoder_config.cpp encoder.cpp image_files.cpp
-  json_files.cpp names.cpp params_file.cpp processor_files.cpp rotary.cpp sampler.cpp tokenizer_files.cpp
-  vision_config.cpp)
+set(families clip llama mistral pixtral qwen2 qwen2_5_vl qwen2_vl qwen3 qwen3_vl siglip vit)
+list(TRANSFORM families REPLACE .+ families/\\0.cpp)
+runtime_add_plugin(vlm vlm.cpp config.cpp decoder_config.cpp json_files.cpp names.cpp
+  params_file.cpp pixel_files.cpp processor_files.cpp rotary.cpp sampler.cpp tokenizer_files.cpp
+  llava/config.cpp llava/encoder.cpp llava/encoder_config.cpp llava/image_files.cpp llava/llava.cpp
+  qwen/grids.cpp qwen/preprocessing.cpp qwen/qwen_vl.cpp qwen/tower.cpp ${families})
+target_include_directories(vlm PRIVATE .)
 target_link_libraries(vlm PRIVATE components model_keys npy prepared results sampling runtime::chat)

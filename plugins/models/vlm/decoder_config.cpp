@@ -11,9 +11,11 @@ using keys::Json;
 using keys::size;
 using rt::Option;
 
+const std::string kDecoderTypes = choices_of(families());
+
 const keys::Table<DecoderConfig> kDecoder{{
-    {Option::string("model_type", "The decoder's architecture. Default: llama")
-         .one_of("llama|mistral|qwen2"),
+    {Option::string("model_type", "The decoder's family, which for Qwen-VL includes the encoder. Default: llama")
+         .one_of(kDecoderTypes.c_str()),
      &DecoderConfig::model_type},
     {size("vocab_size", "The vocabulary size"), &DecoderConfig::vocab_size},
     {size("hidden_size", "The decoder's hidden size"), &DecoderConfig::hidden_size},
@@ -30,7 +32,7 @@ const keys::Table<DecoderConfig> kDecoder{{
      &DecoderConfig::max_position_embeddings},
     {size("sliding_window", "The attention window in tokens; 0 for full attention").at_least(0),
      &DecoderConfig::sliding_window},
-    {layer_count("max_window_layers", "For qwen2: the first block with a sliding window")
+    {layer_count("max_window_layers", "For Qwen: the first block with a sliding window")
          .at_least(0),
      &DecoderConfig::max_window_layers},
     {size("pad_token_id", "The embedding's padding_idx; -1 for none").at_least(-1),
@@ -41,7 +43,7 @@ const keys::Table<DecoderConfig> kDecoder{{
      &DecoderConfig::initializer_range},
     {Option::boolean("tie_word_embeddings", "The output head shares the embedding's weights"),
      &DecoderConfig::tie_word_embeddings},
-    {Option::boolean("attention_bias", "For llama: the attention projections have biases"),
+    {Option::boolean("attention_bias", "For llama and qwen3: the attention projections have biases"),
      &DecoderConfig::attention_bias},
     {Option::boolean("mlp_bias", "For llama: the MLP has biases"), &DecoderConfig::mlp_bias},
 }};
@@ -52,6 +54,7 @@ std::vector<Option> DecoderConfig::append_to(std::vector<Option> options) {
   options.push_back(
       Option::boolean("depth_init", "Initialize residual projections smaller in deeper layers")
           .defaults_to("true"));
+  options.push_back(size("mrope_section", "For Qwen-VL: how many rotary frequencies follow the time, the row and the column").at_least(0).list());
   return Rotary::table().append_to(kDecoder.append_to(options));
 }
 
@@ -63,47 +66,56 @@ DecoderConfig::DecoderConfig(const rt::Options& options,
                    "it must name a model with a config.json, such as ORG/NAME, or else set ",
                    "model.hidden_size and the other sizes to train from scratch");
   if (stored) {
-    const bool is_part = is_llava(stored);
-    const keys::JsonConfig own = is_part ? stored->part("text_config") : *stored;
-    std::vector<std::string> families{"llama", "mistral", "qwen2"};
-    if (!is_part) families.emplace_back("llava");
-    model_type =
-        family_of(own, families, options.find<std::string>("model_type"), is_part ? "llama" : "");
-    // transformers omits default values from a sub-config, but never from a top-level config.
-    if (!is_part) own.require("num_attention_heads", "num_attention_heads");
-    read(own, options);
+    read(choose_family(*stored, options), options);
     if (stored->get("tie_word_embeddings", false)) tie_word_embeddings = true;
   }
+  const Family& before = family();
   kDecoder.read(options, *this);
-  rotary.check(options, max_position_embeddings);
+  if (stored && &before != &family() &&
+      (before.make_vision != nullptr || family().make_vision != nullptr))
+    options.refuse("model_type", "got ", model_type, ", but the files are of ", before.model_type,
+                   "; remove this key");
   check(options);
+  rotary.check(options, max_position_embeddings);
+  rotary.choose_sections(options, family().mrope, head_dim);
+}
+
+// Returns the part of the file that describes the decoder.
+keys::JsonConfig DecoderConfig::choose_family(const keys::JsonConfig& stored,
+                                              const rt::Options& options) {
+  const bool is_part = is_llava(stored);
+  const keys::JsonConfig own = is_part ? stored.part("text_config") : stored;
+  std::vector<std::string> supported;
+  for (const Family& other : families()) {
+    if (!is_part || other.make_vision == nullptr) supported.emplace_back(other.model_type);
+  }
+  if (!is_part) supported.emplace_back("llava");
+  model_type =
+      family_of(own, supported, options.find<std::string>("model_type"), is_part ? "llama" : "");
+  // transformers omits default values from a sub-config, but never from a top-level config.
+  if (!is_part && (family().make_vision == nullptr || stored.find("text_config") == nullptr))
+    own.require("num_attention_heads", "num_attention_heads");
+  return family().make_vision != nullptr ? text_part(stored, model_type) : own;
 }
 
 // Uses the defaults of the file's architecture, even if [model] then changes model_type.
 void DecoderConfig::read(const keys::JsonConfig& stored, const rt::Options& options) {
-  const auto is_absent = [&](const char* key) {
-    return !stored.values().contains(key);
-  };  // a null value is not absent
-  if (model_type == "mistral") {
-    intermediate_size = 14336;
-    max_position_embeddings = 131072;
-    num_key_value_heads = is_absent("num_key_value_heads") ? 8 : 0;
-  } else if (model_type == "qwen2") {
-    vocab_size = 151936;
-    intermediate_size = 22016;
-    max_position_embeddings = 32768;
-    num_key_value_heads = is_absent("num_key_value_heads") ? 32 : 0;
-    max_window_layers = 28;
-  }
-  sliding_window = is_absent("sliding_window") ? 4096 : 0;
+  const Family& kind = family();
+  Json defaults = kind.defaults;
+  for (const auto& [key, value] : stored.values().items()) defaults.erase(key);  // even if null
+  kDecoder.read(defaults, *this);
   kDecoder.read(stored, *this, &options);
   stored.expect({{"hidden_act", "silu"}, {"attention_dropout", 0}, {"is_causal", true}});
-  rotary.read(stored, options);
+  rotary.theta = kind.defaults.value("rope_theta", rotary.theta);
+  rotary.read(stored, options, kind.mrope);
 
-  if (model_type != "llama") attention_bias = mlp_bias = false;
-  if (model_type != "qwen2") max_window_layers = 0;
-  const bool uses_window = stored.get("use_sliding_window", false);  // only qwen2 reads it
-  if (model_type == "llama" || (model_type == "qwen2" && !uses_window)) sliding_window = 0;
+  // transformers ignores the keys that a family does not have.
+  attention_bias = attention_bias && kind.takes_attention_bias;
+  mlp_bias = mlp_bias && kind.takes_mlp_bias;
+  const bool uses_window = stored.get("use_sliding_window", false);
+  if (kind.windows != Windows::kFromMaxWindowLayers) max_window_layers = 0;
+  if (kind.windows != Windows::kAll && (kind.windows == Windows::kNone || !uses_window))
+    sliding_window = 0;
   read_layer_types(stored);
   // The last two are left by the trainers of SmolLM and of Vicuna.
   keys::finish_transformers(stored,
@@ -118,7 +130,7 @@ void DecoderConfig::read_layer_types(const keys::JsonConfig& stored) {
                 sliding = std::ranges::count(kinds, "sliding_attention");
   if (full + sliding != std::ssize(kinds) || !std::ranges::is_sorted(kinds))
     stored.refuse("has layer_types other than full_attention followed by sliding_attention");
-  if (model_type == "qwen2") {
+  if (family().windows == Windows::kFromMaxWindowLayers) {
     max_window_layers = full;
   } else if ((sliding_window > 0 ? full : sliding) > 0) {
     stored.refuse(rt::text("has layer_types that its sliding_window does not imply, which a ",
@@ -139,12 +151,18 @@ void DecoderConfig::check(const rt::Options& options) {
     options.refuse("max_window_layers", "at ", max_window_layers,
                    " no block has the sliding_window; lower it");
   // Without these checks, transformers would load the export as a different network.
-  if (model_type == "llama" && sliding_window > 0)
-    options.refuse("sliding_window", "llama has none; set model.model_type to mistral");
-  if (model_type != "qwen2" && max_window_layers > 0)
-    options.refuse("max_window_layers", "only qwen2 has it");
-  if (model_type != "llama" && (attention_bias || mlp_bias))
-    options.refuse(mlp_bias ? "mlp_bias" : "attention_bias", "only llama has it");
+  const Family& kind = family();
+  for (const auto& [key, is_foreign] :
+       {std::pair("sliding_window", sliding_window > 0 && kind.windows == Windows::kNone),
+        {"max_window_layers",
+         max_window_layers > 0 && kind.windows != Windows::kFromMaxWindowLayers},
+        {"attention_bias", attention_bias && !kind.takes_attention_bias},
+        {"mlp_bias", mlp_bias && !kind.takes_mlp_bias},
+        {"head_dim", head_dim * num_attention_heads != hidden_size && !kind.takes_head_dim}}) {
+    if (is_foreign)
+      options.refuse(key, model_type, " does not have this key; remove it, or choose another ",
+                     "model.model_type");
+  }
 }
 
 // The depth-scaled initialization follows torchtitan.
@@ -157,11 +175,12 @@ components::LayerSpec DecoderConfig::layer_spec(int64_t layer) const {
           RT_NORM_RMS,
           rms_norm_eps,
           RT_SILU,
-          attention_bias || model_type == "qwen2",
+          attention_bias || family().has_qkv_bias,
           attention_bias,
           mlp_bias,
           initializer_range,
-          initializer_range / (depth_init ? std::sqrt(2 * (layer + 1)) : 1)};
+          initializer_range / (depth_init ? std::sqrt(2 * (layer + 1)) : 1),
+          family().has_qk_norm};
 }
 
 Json DecoderConfig::to_json() const {
@@ -171,11 +190,9 @@ Json DecoderConfig::to_json() const {
   rotary.write(json);
   if (sliding_window == 0) json["sliding_window"] = nullptr;
   if (pad_token_id < 0) json["pad_token_id"] = nullptr;
-  if (model_type == "qwen2") json["use_sliding_window"] = sliding_window > 0;
-  const char* family = model_type == "qwen2"     ? "Qwen2"
-                       : model_type == "mistral" ? "Mistral"
-                                                 : "Llama";
-  json["architectures"] = {rt::text(family, "ForCausalLM")};
+  if (family().windows == Windows::kFromMaxWindowLayers)
+    json["use_sliding_window"] = sliding_window > 0;
+  json["architectures"] = {family().architecture};
   return json;
 }
 

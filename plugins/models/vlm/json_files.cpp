@@ -24,6 +24,18 @@ bool is_llava(const std::optional<keys::JsonConfig>& stored) {
   return stored && stored->get<std::string>("model_type", "") == "llava";
 }
 
+keys::JsonConfig text_part(const keys::JsonConfig& whole, const std::string& model_type) {
+  Json text = whole.part("text_config", whole.values()).values();
+  // Some releases of transformers 4 repeat each level's keys in the other. Only one level counts.
+  for (const char* key : {"text_config", "vision_config", "image_token_id", "video_token_id",
+                          "vision_start_token_id", "vision_end_token_id", "vision_token_id"})
+    text.erase(key);
+  for (const auto& [key, value] : text.items()) whole.ignore(key);
+  whole.with(text).family("model_type", {model_type, model_type + "_text"}, model_type);
+  text["model_type"] = model_type;
+  return whole.with(text);
+}
+
 std::string family_of(const keys::JsonConfig& stored, const std::vector<std::string>& supported,
                       const std::optional<std::string>& option, const std::string& absent) {
   // The option cannot contradict the class names under "architectures".

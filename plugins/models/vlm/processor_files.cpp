@@ -2,7 +2,6 @@
 
 #include <runtime/kit/chat.hpp>
 
-#include "image_files.h"
 #include "tokenizer_files.h"
 
 namespace vlm {
@@ -10,26 +9,29 @@ namespace {
 
 using keys::Json;
 
-void choose_image_tokens(Config& config, std::optional<TokenizerFiles>& tokenizer) {
+// Without a tokenizer, the tokens get the vocabulary's last ids.
+void choose_vision_tokens(Config& config, std::optional<TokenizerFiles>& tokenizer) {
   int64_t& size = config.decoder.vocab_size;
-  if (config.image_token_index < 0 && !tokenizer) config.image_token_index = size - 1;
-  if (config.image_token_index < 0) {
-    const bool is_pixtral = config.vision->is_pixtral();
-    int64_t last = config.image_token_index = tokenizer->ensure(is_pixtral ? "[IMG]" : "<image>");
-    for (const char* token : {rt::chat::kRowBreak, rt::chat::kImageEnd})
-      last = is_pixtral ? std::max(last, tokenizer->ensure(token)) : last;
-    config.added_rows = std::max<int64_t>(0, last + 1 - size);
-    size += config.added_rows;
+  const int64_t stored_size = size;
+  const std::vector<Vision::Token> tokens = config.vision->tokens();
+  for (int64_t spare = size; const auto& [content, id, key] : tokens) {
+    if (*id >= 0) continue;
+    *id = tokenizer ? tokenizer->ensure(content) : std::max<int64_t>(--spare, 0);
+    size = std::max(size, *id + 1);
   }
-  if (config.image_token_index >= size)
-    config.source.refuse("image_token_index", "got ", config.image_token_index,
-                         ", expected below the vocabulary's ", size);
+  config.added_rows = size - stored_size;
+  const std::vector<int64_t> placeholders = config.vision->placeholders();
+  for (const auto& [content, id, key] : tokens) {
+    const int64_t uses = std::ranges::count(placeholders, *id);
+    if (uses > 0 && *id >= size)
+      config.source.refuse(key, "got ", *id, ", expected below the vocabulary's ", size);
+    if (uses > 1) config.source.refuse(key, "images and videos both have the id ", *id);
+  }
 }
 
 // This builds the tokenizer, to find which token ends an answer in the chat template.
 void export_files(rt::Model& model, const rt::Blueprint& blueprint, const Config& config,
                   const TokenizerFiles& tokenizer, const rt::chat::Settings& settings) {
-  const std::string image_token = tokenizer.added_token(config.image_token_index);
   std::string chat_template = settings.chat_template;
   std::set<int64_t> end_ids;
   try {
@@ -38,15 +40,15 @@ void export_files(rt::Model& model, const rt::Blueprint& blueprint, const Config
     for (const int64_t id : end_ids)
       model.add_property(rt::text("output.end_token.", id).c_str(), processor.tokenizer.token(id));
     if (config.vision && !processor.formatter.takes_parts())
-      chat_template.insert(0, prelude_for_parts(image_token));
+      chat_template.insert(0, prelude_for_parts(settings, tokenizer));
   } catch (const rt::Error& error) {
     // Tokenized data needs no chat template, and a dataset that needs one reports this error
     // itself.
     if (!chat_template.empty())
       rt::log("the chat template is exported as it is, and not run: ", error.what());
   }
-  tokenizer.add_to_export(model, end_ids, chat_template);
-  if (config.vision) export_processor(model, config, settings.images, image_token);
+  tokenizer.add_to_export(model, end_ids, chat_template, settings.images.token_id);
+  if (config.vision) config.vision->export_processor(model, settings, tokenizer);
 }
 
 }  // namespace
@@ -55,9 +57,11 @@ void read_processor_files(rt::Model& model, const rt::Blueprint& blueprint, Conf
   std::optional<TokenizerFiles> tokenizer = find_tokenizer(config);
   rt::chat::Settings settings;
   if (config.vision) {
-    choose_image_tokens(config, tokenizer);
-    settings.images = image_settings(config);
-    model.add_property("input_ids.reserved", rt::text(config.image_token_index));
+    choose_vision_tokens(config, tokenizer);
+    config.vision->describe(settings);
+    std::string reserved;
+    for (const int64_t id : config.vision->placeholders()) reserved += rt::text(id, " ");
+    model.add_property("input_ids.reserved", reserved);
   }
   if (!tokenizer) return;
   tokenizer->describe(settings);

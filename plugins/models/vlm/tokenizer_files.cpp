@@ -133,10 +133,10 @@ Json TokenizerFiles::exported_config() const {
 }
 
 void TokenizerFiles::add_to_export(rt::Model& model, const std::set<int64_t>& end_ids,
-                                   const std::string& chat_template) const {
+                                   const std::string& chat_template, int64_t image_id) const {
   Json settings = exported_config();
   if (config_.vision && chat_template == rt::chat::built_in_templates().at("plain"))
-    settings["image_token"] = added_token(config_.image_token_index);
+    settings["image_token"] = added_token(image_id);
   std::map<std::string, std::string> templates = templates_;
   if (!chat_template.empty()) templates["default"] = chat_template;
   if (templates.size() > templates.count("default")) {
@@ -226,13 +226,19 @@ std::optional<TokenizerFiles> find_tokenizer(const Config& config) {
   return std::nullopt;
 }
 
-std::string prelude_for_parts(const std::string& image_token) {
+std::string prelude_for_parts(const rt::chat::Settings& settings, const TokenizerFiles& tokenizer) {
+  const auto quoted = [&](int64_t id) {
+    return Json(tokenizer.added_token(settings.images.start_id) + tokenizer.added_token(id) +
+                tokenizer.added_token(settings.images.end_id) + "\n");
+  };
+  const int64_t video = settings.videos.token_id;
   return rt::text(
       "{% set joined = namespace(turns=[], text='') %}{% for turn in messages %}"
       "{% set joined.text = turn.content if turn.content is string else '' %}"
       "{% for part in turn.content if turn.content is not string %}"
       "{% set joined.text = joined.text + (part.text if part.type == 'text' else ",
-      Json(image_token + "\n"),
+      video >= 0 ? rt::text(quoted(video), " if part.type == 'video' else ") : "",
+      quoted(settings.images.token_id),
       ") %}{% endfor %}{% set joined.turns = joined.turns + [dict(turn, content=joined.text)] %}"
       "{% endfor %}{% set messages = joined.turns %}",
       kPreludeEnd);

@@ -22,7 +22,7 @@ class TokenizerFiles {
   std::string text() const { return tokens_.dump(); }
   // `end_ids` are the tokens at which generation stops, if they are known.
   void add_to_export(rt::Model& model, const std::set<int64_t>& end_ids,
-                     const std::string& chat_template) const;
+                     const std::string& chat_template, int64_t image_id) const;
 
  private:
   void follow_class();
@@ -47,6 +47,6 @@ std::optional<TokenizerFiles> find_tokenizer(const Config& config);
 
 // Returns Jinja that joins the lists of parts that transformers' processors pass into the strings
 // that a text-only template expects.
-std::string prelude_for_parts(const std::string& image_token);
+std::string prelude_for_parts(const rt::chat::Settings& settings, const TokenizerFiles& tokenizer);
 
 }  // namespace vlm

@@ -15,7 +15,7 @@ using rt::Tensor;
 constexpr components::LayerNames kLayerNames{
     "input_layernorm",  "self_attn.q_proj", "self_attn.k_proj",
     "self_attn.v_proj", "self_attn.o_proj", "post_attention_layernorm",
-    "mlp.gate_proj",    "mlp.up_proj",      "mlp.down_proj"};
+    "mlp.gate_proj",    "mlp.up_proj",      "mlp.down_proj", "self_attn.q_norm", "self_attn.k_norm"};
 
 // A sample's first label has nothing before it to predict it.
 int64_t count_answers(std::span<const int64_t> labels) {
@@ -24,25 +24,13 @@ int64_t count_answers(std::span<const int64_t> labels) {
   });
 }
 
-template <typename T>
-Tensor as_tensor(const std::vector<T>& values) {
-  return Tensor::of(values, {std::ssize(values)});
-}
-
 }  // namespace
 
 // ---- Training ----
 
 rt::Counts Vlm::count(const rt::SampleView& sample) const {
   const std::span<const int64_t> ids = rt::elements<int64_t>(sample[ids_]);
-  if (encoder_) {
-    const int64_t slots = std::ranges::count(ids, config_.image_token_index),
-                  rows = encoder_->checked_rows(sample);
-    if (slots != rows) {
-      rt::refuse("it has ", slots, " image tokens (of the id ", config_.image_token_index,
-                 "), but its images give ", rows, " rows; the numbers must match");
-    }
-  }
+  if (vision_ != nullptr) vision_->check(sample);
   const int64_t answers = count_answers(rt::elements<int64_t>(sample[labels_]));
   rt::Counts counts{std::ssize(ids), {loss_per_token_ ? answers : std::min<int64_t>(answers, 1)}};
   if (z_loss_coeff_ > 0) counts.terms.push_back(std::max<int64_t>(std::ssize(ids) - 1, 0));
@@ -50,7 +38,7 @@ rt::Counts Vlm::count(const rt::SampleView& sample) const {
 }
 
 void Vlm::count_work(const rt::SampleView& sample, std::span<rt_unit_work> units) const {
-  if (encoder_) encoder_->count_work(sample, units.first(embedding_unit_));
+  if (vision_ != nullptr) vision_->count_work(sample, units.first(embedding_unit_));
   rt_unit_work& head = units[embedding_unit_ + sizes_.num_hidden_layers + 1];
   head.rows = z_loss_coeff_ > 0
                   ? std::max(head.rows - 1, 0.0)
@@ -60,32 +48,54 @@ void Vlm::count_work(const rt::SampleView& sample, std::span<rt_unit_work> units
   last.rows = head.rows + (last.rows - head.rows) * layers_.back().share_before_attention();
 }
 
-void Vlm::embed(const Pass& pass) const {
-  const Stream rows = tokens(pass);
-  const rt::BatchField ids = pass[ids_];
-  Tensor x = rt::embedding(rows, ids.tensor(), table_, sizes_.pad_token_id);
-  if (encoder_) {
-    std::vector<uint8_t> is_slot, is_text;
-    for (const int64_t id : ids.values<int64_t>()) {
-      is_slot.push_back(id == config_.image_token_index ? 1 : 0);
-      is_text.push_back(1 - is_slot.back());
-    }
-    const Stream slots = rows.select("slots", is_slot), text = rows.select("text", is_text);
-    x = rt::join(slots, slots.take(pass.read("features")), text, text.filter(x));
+std::pair<Stream, Stream> Vlm::slots_and_text(const Pass& pass) const {
+  const std::vector<int64_t> placeholders = vision_->placeholders();
+  std::vector<uint8_t> is_slot, is_text;
+  for (const int64_t id : pass[ids_].values<int64_t>()) {
+    is_slot.push_back(std::ranges::count(placeholders, id) > 0 ? 1 : 0);
+    is_text.push_back(1 - is_slot.back());
   }
-  pass.write("x", x);
-  sizes_.rotary.write_tables(pass, sizes_.head_dim, rows.info().longest_sample);
+  return {tokens(pass).select("slots", is_slot), tokens(pass).select("text", is_text)};
 }
 
-void Vlm::run_layer(const Pass& pass, const Stream& rows, int64_t layer) const {
+void Vlm::embed(const Pass& pass) const {
+  const Stream rows = tokens(pass);
+  Tensor x = rt::embedding(rows, pass[ids_].tensor(), table_, sizes_.pad_token_id);
+  std::optional<Positions> positions;
+  if (vision_ != nullptr) {
+    const auto [slots, text] = slots_and_text(pass);
+    x = rt::join(slots, slots.take(pass.read("features")), text, text.filter(x));
+    positions = vision_->positions(pass);
+  }
+  pass.write("x", x);
+  sizes_.rotary.write_tables(pass, sizes_.head_dim,
+                             positions ? Tensor::of(positions->values, {rows.info().whole_rows, 3})
+                                       : rt::arange(rows.info().longest_sample, RT_FLOAT32));
+}
+
+// The rotary tables have a row for each token, or else for each position.
+rt::Attention Vlm::attention_of(const Pass& pass, int64_t layer, bool has_row_tables) const {
+  const Tensor cos = pass.read("cos");
+  return {.cos = cos,
+          .sin = pass.read("sin"),
+          .table_rows = has_row_tables ? rt::arange(cos.size(0), RT_INT64) : Tensor(),
+          .causal = true,
+          .window = sizes_.window_of(layer)};
+}
+
+void Vlm::run_layer(const Pass& pass, int64_t layer) const {
   std::optional<Stream> wanted;
   if (layer + 1 == sizes_.num_hidden_layers && task() != "sample") wanted = scored(pass).rows;
-  pass.write("x", layers_[layer](rows, pass.read("x"),
-                                 {.cos = pass.read("cos"),
-                                  .sin = pass.read("sin"),
-                                  .causal = true,
-                                  .window = sizes_.window_of(layer)},
-                                 wanted));
+  Tensor x = layers_[layer](tokens(pass), pass.read("x"),
+                            attention_of(pass, layer, sizes_.rotary.mrope != Mrope::kNone), wanted);
+  if (vision_ != nullptr && layer < vision_->deepstack_count()) {
+    const auto [slots, text] = slots_and_text(pass);
+    const Tensor added =
+        rt::join(slots, slots.take(pass.read(deepstack_key(layer).c_str())), text,
+                 rt::zeros({text.info().rows, sizes_.hidden_size}, x.dtype()));
+    x = x + (wanted ? wanted->filter(added) : added);
+  }
+  pass.write("x", x);
 }
 
 // After the last attention, only the rows that affect the loss are computed: those before an answer
@@ -127,32 +137,49 @@ void Vlm::score(const Pass& pass) const {
 
 // ---- Generation ----
 
-Tensor Vlm::last_logits(const rt::Batch& batch) const {
+Tensor Vlm::logits_of(const Pass& pass, const Tensor& x) const {
+  return rt::to(rt::linear(pass.samples(), rt::norm(pass.samples(), x, last_norm_), head_),
+                RT_FLOAT32);
+}
+
+Tensor Vlm::read_prompts(const rt::Batch& batch, std::vector<int64_t>& positions) const {
+  batch.run_units(0, unit_count() - 1);
   Tensor logits;
   batch.run(unit_count() - 1, [&](const Pass& pass) {
-    const Tensor last = rt::narrow(pass.read("x"), 0, -1, 1);
-    logits = rt::linear(pass.samples(), rt::norm(pass.samples(), last, last_norm_), head_);
+    const std::vector<int64_t> lengths = pass[ids_].sizes();
+    const auto multimodal = vision_ != nullptr ? vision_->positions(pass) : std::nullopt;
+    positions = multimodal ? multimodal->ends : lengths;
+    std::vector<int64_t> last_rows(lengths.size());
+    std::inclusive_scan(lengths.begin(), lengths.end(), last_rows.begin(), std::plus(), int64_t{-1});
+    logits = logits_of(pass, rt::index_select(pass.read("x"), 0, as_tensor(last_rows)));
   });
-  return rt::to(logits, RT_FLOAT32);
+  return logits;
 }
 
-Tensor Vlm::read_prompt(const rt::Batch& batch, int64_t further_tokens) const {
-  batch.run_units(0, unit_count() - 1);
+Tensor Vlm::read_tokens(const rt::Batch& batch, const std::vector<int64_t>& samples,
+                        const std::vector<int64_t>& ids, std::vector<int64_t>& positions) const {
+  std::vector<int64_t> lengths(positions.size());
+  std::vector<float> places;
+  for (const int64_t sample : samples) {
+    lengths[sample] = 1;
+    places.push_back(static_cast<float>(positions[sample]++));
+  }
+  // Samples only ever leave, so their number identifies the stream.
+  const std::string stream = rt::text("next of ", samples.size());
+  const auto next = [&](const Pass& pass) { return pass.stream(stream.c_str(), lengths); };
   batch.run(embedding_unit_, [&](const Pass& pass) {
-    sizes_.rotary.write_tables(pass, sizes_.head_dim,
-                               tokens(pass).info().longest_sample + further_tokens);
+    pass.write("x", rt::embedding(next(pass), as_tensor(ids), table_));
+    sizes_.rotary.write_tables(pass, sizes_.head_dim, as_tensor(places));
   });
-  return last_logits(batch);
-}
-
-Tensor Vlm::read_token(const rt::Batch& batch, const Tensor& id) const {
-  const auto next = [](const Pass& pass) { return pass.stream("next", {1}); };
-  batch.run(embedding_unit_,
-            [&](const Pass& pass) { pass.write("x", rt::embedding(next(pass), id, table_)); });
-  for (int32_t layer = 0; layer < sizes_.num_hidden_layers; ++layer)
-    batch.run(embedding_unit_ + 1 + layer,
-              [&](const Pass& pass) { run_layer(pass, next(pass), layer); });
-  return last_logits(batch);
+  for (int32_t layer = 0; layer < sizes_.num_hidden_layers; ++layer) {
+    batch.run(embedding_unit_ + 1 + layer, [&](const Pass& pass) {
+      pass.write("x", layers_[layer](next(pass), pass.read("x"),
+                                     attention_of(pass, layer, /*has_row_tables=*/true)));
+    });
+  }
+  Tensor logits;
+  batch.run(unit_count() - 1, [&](const Pass& pass) { logits = logits_of(pass, pass.read("x")); });
+  return logits;
 }
 
 // ---- Declarations ----
@@ -170,18 +197,18 @@ Vlm::Vlm(const rt::Options& options, rt_blueprint* handle)
   labels_ = add_field({"labels", RT_INT64, {length}, sizes_.vocab_size, RT_FIELD_LABELS});
   loss_ = add_term("next_token", RT_TERM_CROSS_ENTROPY);
   if (z_loss_coeff_ > 0) z_loss_ = add_term("z", 0, z_loss_coeff_);
-  if (config_.vision) encoder_.emplace(*this, config_);
+  if (vision_ != nullptr) vision_->declare(*this, ids_);
   add_decoder();
-  choose_sources();
+  if (vision_ != nullptr) vision_->choose_sources(decoder_);
   describe_head();
   if (task() == "prepare") add_unit({"fields"}, {});  // the preparer runs it
   add_export_file("config.json", config_.to_json());
 }
 
 void Vlm::add_decoder() {
-  if (encoder_)
-    decoder_.adjust = [](const std::string& /*name*/, rt::ParameterSpec& spec) {
-      name_as_llava(spec);
+  if (vision_ != nullptr)
+    decoder_.adjust = [this](const std::string& /*name*/, rt::ParameterSpec& spec) {
+      vision_->name(spec);
     };
   const int64_t width = sizes_.hidden_size, vocabulary = sizes_.vocab_size;
   const auto add_table = [&](const char* table) {
@@ -192,7 +219,7 @@ void Vlm::add_decoder() {
   embedding_unit_ = unit_count();
   add_unit({rt::text(kDecoderPart, ".embed_tokens"),
             decoder_.take_added(),
-            std::vector<std::string>(encoder_ ? 1 : 0, "features"),
+            std::vector<std::string>(vision_ != nullptr ? 1 : 0, "features"),
             {"x", "cos", "sin"}},
            [this](const Pass& pass) { embed(pass); });
 
@@ -200,14 +227,16 @@ void Vlm::add_decoder() {
   for (int64_t layer = 0; layer < sizes_.num_hidden_layers; ++layer) {
     layers_.emplace_back(decoder_, rt::text("model.layers.", layer), kLayerNames,
                          sizes_.layer_spec(layer));
+    std::vector<std::string> reads{"x", "cos", "sin"};
+    if (vision_ != nullptr && layer < vision_->deepstack_count()) reads.push_back(deepstack_key(layer));
     add_unit({.name = rt::text(kDecoderPart, ".layers.", layer),
               .parameters = decoder_.take_added(),
-              .reads = {"x", "cos", "sin"},
+              .reads = reads,
               .writes = {"x"},
               .flops_per_token = layers_.back().flops_per_row(),
               .flops_per_token_pair = static_cast<double>(2 * queries),
               .flags = RT_UNIT_BLOCK},
-             [this, layer](const Pass& pass) { run_layer(pass, tokens(pass), layer); });
+             [this, layer](const Pass& pass) { run_layer(pass, layer); });
   }
 
   last_norm_ = decoder_.norm("model.norm", RT_NORM_RMS, width, sizes_.rms_norm_eps);
@@ -227,17 +256,8 @@ void Vlm::describe_head() {
     add_property(("lora.tied." + stored).c_str(), rt::text(kDecoderPart, ".", kHead, " ", kHead));
 }
 
-void Vlm::choose_sources() {
-  if (!encoder_ || config_.is_whole || (!config_.path && !config_.encoder_path)) return;
-  encoder_->tower.start_from("encoder_from", config_.encoder_path);
-  encoder_->projector.start_from("", std::nullopt);
-  decoder_.start_from("from", config_.path);
-}
-
 Tensor Vlm::import_parameter(const rt::Archive& archive, rt::Parameter parameter) const {
-  const rt_parameter& declared = declaration(parameter);
-  return read_published(config_, archive, declared.name,
-                        {declared.shape, declared.shape + declared.ndim});
+  return read_published(config_, archive, declaration(parameter));
 }
 
 bool Vlm::ignores_stored(std::string_view stored_name) {

@@ -1,8 +1,8 @@
-// A vision-language model in the style of LLaVA (Liu et al., 2023). Projected encoder features
-// replace the image tokens in a Llama, Mistral or Qwen2 decoder.
+// A causal language model. With a vision tower, its features replace the embeddings of the image
+// and video tokens.
 #pragma once
 
-#include "encoder.h"
+#include "config.h"
 
 namespace vlm {
 
@@ -13,7 +13,7 @@ class Vlm : public rt::Model {
  public:
   static constexpr const char* name = "vlm";
   static constexpr const char* summary =
-      "A Pixtral, CLIP or ViT encoder on a Llama, Mistral or Qwen2 decoder, or the decoder alone";
+      "Qwen-VL, LLaVA and Pixtral, or a Llama, Mistral or Qwen language model";
   static std::vector<rt::Option> options() { return Config::options(); }
   using Sampler = vlm::Sampler;
   using Preparer = vlm::Preparer;
@@ -25,10 +25,12 @@ class Vlm : public rt::Model {
   rt::Tensor import_parameter(const rt::Archive& archive, rt::Parameter parameter) const;
   static bool ignores_stored(std::string_view stored_name);
 
-  // Both take a batch of one sample with a KV cache, and return the next token's fp32 logits as [1,
-  // vocabulary].
-  rt::Tensor read_prompt(const rt::Batch& batch, int64_t further_tokens) const;
-  rt::Tensor read_token(const rt::Batch& batch, const rt::Tensor& id) const;
+  // Both take a batch with a KV cache, and return fp32 logits of the next tokens as [samples,
+  // vocabulary]. `positions` holds each sample's next position.
+  rt::Tensor read_prompts(const rt::Batch& batch, std::vector<int64_t>& positions) const;
+  // `ids` and the result have rows only for `samples`, which ascend.
+  rt::Tensor read_tokens(const rt::Batch& batch, const std::vector<int64_t>& samples,
+                         const std::vector<int64_t>& ids, std::vector<int64_t>& positions) const;
 
   const rt::Blueprint blueprint;
 
@@ -37,7 +39,10 @@ class Vlm : public rt::Model {
     return pass.stream("tokens", pass[ids_].sizes());
   }
   void embed(const rt::Pass& pass) const;
-  void run_layer(const rt::Pass& pass, const rt::Stream& rows, int64_t layer) const;
+  // Returns the selections of the tokens that features replace, and of the others.
+  std::pair<rt::Stream, rt::Stream> slots_and_text(const rt::Pass& pass) const;
+  rt::Attention attention_of(const rt::Pass& pass, int64_t layer, bool has_row_tables) const;
+  void run_layer(const rt::Pass& pass, int64_t layer) const;
   struct Scored {
     rt::Stream rows;
     std::vector<int64_t> targets;
@@ -45,16 +50,15 @@ class Vlm : public rt::Model {
   };
   Scored scored(const rt::Pass& pass) const;
   void score(const rt::Pass& pass) const;
-  rt::Tensor last_logits(const rt::Batch& batch) const;
+  rt::Tensor logits_of(const rt::Pass& pass, const rt::Tensor& x) const;
   void add_decoder();
   void describe_head();
-  void choose_sources();
 
   Config config_;
   const DecoderConfig& sizes_ = config_.decoder;
   const bool loss_per_token_;
   const double z_loss_coeff_;
-  std::optional<Encoder> encoder_;
+  Vision* const vision_ = config_.vision.get();
   components::Component decoder_;
   rt::Field ids_, labels_;
   rt::Term loss_, z_loss_;

@@ -1,4 +1,4 @@
-#include "encoder.h"
+#include "llava/encoder.h"
 
 #include <set>
 
@@ -8,48 +8,10 @@ namespace vlm {
 namespace {
 
 using components::Features;
-using components::LayerNames;
 using rt::Init;
 using rt::Pass;
 using rt::Stream;
 using rt::Tensor;
-
-// A name is null if the encoder has no such module.
-struct Names {
-  const char *patch, *class_token, *positions, *first_norm, *blocks, *last_norm;
-  LayerNames layer;
-};
-
-constexpr Names kPixtral{
-    "patch_conv",
-    nullptr,
-    nullptr,
-    "ln_pre",
-    "transformer.layers.",
-    nullptr,
-    {"attention_norm", "attention.q_proj", "attention.k_proj", "attention.v_proj",
-     "attention.o_proj", "ffn_norm", "feed_forward.gate_proj", "feed_forward.up_proj",
-     "feed_forward.down_proj"}};
-constexpr Names kClip{"vision_model.embeddings.patch_embedding",
-                      "vision_model.embeddings.class_embedding",
-                      "vision_model.embeddings.position_embedding.weight",
-                      "vision_model.pre_layrnorm",
-                      "vision_model.encoder.layers.",
-                      "vision_model.post_layernorm",
-                      components::kClipNames};
-constexpr Names kVit{"embeddings.patch_embeddings.projection",
-                     "embeddings.cls_token",
-                     "embeddings.position_embeddings",
-                     nullptr,
-                     "encoder.layer.",
-                     "layernorm",
-                     {"layernorm_before", "attention.attention.query", "attention.attention.key",
-                      "attention.attention.value", "attention.output.dense", "layernorm_after",
-                      nullptr, "intermediate.dense", "output.dense"}};
-
-const Names& names_of(const VisionConfig& vision) {
-  return vision.is_pixtral() ? kPixtral : vision.model_type == "vit" ? kVit : kClip;
-}
 
 std::string feature_key(int64_t layer) {
   return rt::text("features of ", layer);
@@ -85,7 +47,7 @@ int64_t Encoder::checked_rows(const rt::SampleView& sample) const {
   int64_t rows = 0;
   for (size_t i = 0; i < sizes.size(); ++i) {
     const auto [height, width] = sizes[i];
-    const int64_t least = vision_.is_pixtral() ? vision_.patch_size : vision_.image_size;
+    const int64_t least = vision_.takes_any_size() ? vision_.patch_size : vision_.image_size;
     if (std::min(height, width) < least || std::max(height, width) > vision_.image_size ||
         height > pixels.shape[2] || width > pixels.shape[3]) {
       rt::refuse("image ", i, " is ", height, " x ", width, " in pixel_values of ", pixels.shape[2],
@@ -145,39 +107,31 @@ void Encoder::embed(const Pass& pass) const {
   const int64_t width = vision_.hidden_size;
   Tensor x = rt::op<"linear">()(rt::to(rows.take(patches_of(pass, images)), pass.compute_dtype()),
                                 rt::reshape(pass[patch_weight_], {width, -1}), pass[patch_bias_]);
-  if (vision_.is_pixtral()) {
+  if (vision_.takes_any_size()) {
     write_rotary_tables(pass, images);
   } else {
     const Tensor table = rt::reshape(pass[positions_], {-1, width});
     const Tensor places = rows.take(
         rt::op<"remainder.Scalar">()(rt::arange(rows.info().whole_rows, RT_INT64), table.size(0)));
-    x = rt::where(rt::op<"unsqueeze">()(places, 1) < 1, rt::reshape(pass[class_token_], {width}),
-                  x) +
-        rt::index_select(table, 0, places);
+    if (class_token_)
+      x = rt::where(rt::op<"unsqueeze">()(places, 1) < 1, rt::reshape(pass[class_token_], {width}),
+                    x);
+    x = x + rt::index_select(table, 0, places);
   }
   write(pass, 0, first_norm_.weight ? rt::norm(rows, x, first_norm_) : x);
 }
 
-// The tables are indexed by whole row. A patch's row uses the even frequencies, and its column the
-// odd ones.
+// The tables are indexed by whole row.
 void Encoder::write_rotary_tables(const Pass& pass, const std::vector<Image>& images) const {
-  const int64_t pairs = vision_.layer_spec().head_size / 2;
-  std::array<std::vector<float>, 2> places, frequencies;
+  std::vector<float> rows, columns;
   for (const Image& image : images) {
     for (int64_t patch = 0; patch < image.down * image.across; ++patch) {
       const auto [row, column] = std::div(patch, image.across);
-      places[0].push_back(static_cast<float>(row));
-      places[1].push_back(static_cast<float>(column));
+      rows.push_back(static_cast<float>(row));
+      columns.push_back(static_cast<float>(column));
     }
   }
-  for (int64_t pair = 0; pair < pairs; ++pair)
-    frequencies[pair % 2].push_back(static_cast<float>(
-        std::pow(vision_.rope_theta, -static_cast<double>(pair) / static_cast<double>(pairs))));
-  const auto angles_along = [&](size_t axis) {
-    return rt::outer(Tensor::of(places[axis], {std::ssize(places[axis])}),
-                     Tensor::of(frequencies[axis], {pairs / 2}));
-  };
-  const Tensor angles = rt::cat({angles_along(0), angles_along(1)}, 1);
+  const Tensor angles = vision_.family().angles(vision_, as_tensor(rows), as_tensor(columns));
   pass.write("patch cos", rt::cos(angles));
   pass.write("patch sin", rt::sin(angles));
 }
@@ -195,9 +149,9 @@ void Encoder::write(const Pass& pass, int64_t layer, const Tensor& x) const {
 void Encoder::project(const Pass& pass) const {
   std::vector<uint8_t> is_kept;
   for (const Image& image : images_of(pass)) {
-    is_kept.insert(is_kept.end(), vision_.class_tokens(),
-                   config_.vision_feature_select_strategy == "full" ? 1 : 0);
-    is_kept.insert(is_kept.end(), image.down * image.across, 1);
+    is_kept.insert(is_kept.end(), config_.dropped_rows(), 0);
+    is_kept.insert(is_kept.end(),
+                   vision_.class_tokens() + image.down * image.across - config_.dropped_rows(), 1);
   }
   const Stream rows = rows_of(pass).select("projected", is_kept);
   std::vector<Tensor> layers;
@@ -211,11 +165,11 @@ void Encoder::project(const Pass& pass) const {
 
 // ---- Declarations ----
 
-Encoder::Encoder(rt::Model& model, const Config& config)
+Encoder::Encoder(rt::Model& model, const LlavaConfig& config, const Vision& owner)
     : tower(model, kEncoder, 0),
       projector(model, kProjector, 0),
       config_(config),
-      vision_(*config.vision) {
+      vision_(config.encoder) {
   const uint32_t flags = RT_FIELD_OPTIONAL | RT_FIELD_ALTERNATIVE;
   const rt_dimension images{"images", 1};
   pixels_ = model.add_field(
@@ -225,8 +179,8 @@ Encoder::Encoder(rt::Model& model, const Config& config)
        0,
        flags});
   sizes_ = model.add_field({"image_sizes", RT_INT64, {images, {nullptr, 2}}, 0, flags});
-  tower.adjust = projector.adjust = [this](const std::string& /*name*/, rt::ParameterSpec& spec) {
-    name_as_llava(spec);
+  tower.adjust = projector.adjust = [this, &owner](const std::string& /*name*/, rt::ParameterSpec& spec) {
+    owner.name(spec);
     spec.flags |= flags_;
   };
   add_embedding(model);
@@ -235,23 +189,23 @@ Encoder::Encoder(rt::Model& model, const Config& config)
 }
 
 void Encoder::add_embedding(rt::Model& model) {
-  const Names& names = names_of(vision_);
+  const EncoderNames& names = vision_.family().names;
   const components::LayerSpec spec = vision_.layer_spec();
   const int64_t width = spec.width, side = vision_.patch_size,
-                places = config_.vision->image_size / side;
-  const bool is_vit = vision_.model_type == "vit";
+                places = vision_.image_size / side;
+  const bool has_batch_axis = vision_.family().has_batch_axis;
   const Init init = Init::normal(*spec.stddev);
   patch_weight_ = tower.add(rt::text(names.patch, ".weight"), {width, 3, side, side}, init);
-  if (is_vit) patch_bias_ = tower.add(rt::text(names.patch, ".bias"), {width}, Init::constant(0));
+  if (vision_.family().has_patch_bias) patch_bias_ = tower.add(rt::text(names.patch, ".bias"), {width}, Init::constant(0));
   std::vector<std::string> writes = keys_of(0);
-  if (vision_.is_pixtral()) {
+  if (vision_.takes_any_size()) {
     writes.insert(writes.end(), {"patch cos", "patch sin"});
   } else {
-    class_token_ =
-        tower.add(names.class_token, is_vit ? rt::Shape{1, 1, width} : rt::Shape{width}, init);
-    const int64_t count = 1 + places * places;
+    if (names.class_token != nullptr) class_token_ =
+        tower.add(names.class_token, has_batch_axis ? rt::Shape{1, 1, width} : rt::Shape{width}, init);
+    const int64_t count = vision_.class_tokens() + places * places;
     positions_ = tower.add(names.positions,
-                           is_vit ? rt::Shape{1, count, width} : rt::Shape{count, width}, init);
+                           has_batch_axis ? rt::Shape{1, count, width} : rt::Shape{count, width}, init);
   }
   if (names.first_norm != nullptr)
     first_norm_ = tower.norm(names.first_norm, spec.norm_kind, width, spec.eps);
@@ -264,10 +218,10 @@ void Encoder::add_embedding(rt::Model& model) {
 
 // Layers after the last feature layer are kept for the export, but never run.
 void Encoder::add_blocks(rt::Model& model) {
-  const Names& names = names_of(vision_);
+  const EncoderNames& names = vision_.family().names;
   const components::LayerSpec spec = vision_.layer_spec();
   std::vector<std::string> reads{"patches"};
-  if (vision_.is_pixtral()) reads.insert(reads.end(), {"patch cos", "patch sin"});
+  if (vision_.takes_any_size()) reads.insert(reads.end(), {"patch cos", "patch sin"});
   for (int64_t index = 0; index < vision_.num_hidden_layers; ++index) {
     const bool runs = index < std::ranges::max(config_.feature_layers);
     flags_ = runs ? 0 : RT_PARAMETER_FROZEN;
@@ -282,7 +236,7 @@ void Encoder::add_blocks(rt::Model& model) {
                    [=, this](const Pass& pass) {
                      const Stream rows = rows_of(pass);
                      rt::Attention attention;
-                     if (vision_.is_pixtral())
+                     if (vision_.takes_any_size())
                        attention = {.cos = pass.read("patch cos"),
                                     .sin = pass.read("patch sin"),
                                     .table_rows = rt::arange(rows.info().whole_rows, RT_INT64)};
@@ -291,14 +245,16 @@ void Encoder::add_blocks(rt::Model& model) {
   }
   flags_ = RT_PARAMETER_FROZEN;
   if (names.last_norm != nullptr) tower.norm(names.last_norm, spec.norm_kind, spec.width, spec.eps);
-  if (config_.pooler_size > 0) tower.linear("pooler.dense", spec.width, config_.pooler_size);
+  if (const auto add_head = vision_.family().add_head)
+    add_head(tower, vision_,
+             config_.encoder_path ? keys::stored_shapes(*config_.encoder_path) : keys::Shapes());
   flags_ = 0;
 }
 
 // transformers' LLaVA always has two projector layers, so a linear projector gets a frozen identity
 // as its second.
 void Encoder::add_projector(rt::Model& model) {
-  const int64_t width = config_.decoder.hidden_size,
+  const int64_t width = config_.model.decoder.hidden_size,
                 features = vision_.hidden_size * std::ssize(config_.feature_layers);
   const bool has_bias = config_.multimodal_projector_bias;
   if (config_.mm_projector == "linear") {

@@ -1,14 +1,14 @@
-// The vision encoder and the projector. Each image attends only to itself.
+// LLaVA's image encoder and the projector. Each image attends only to itself.
 #pragma once
 
-#include "config.h"
+#include "llava/config.h"
 
 namespace vlm {
 
 // Its units write "features" to the carry, as [all image tokens, the decoder's width].
 class Encoder {
  public:
-  Encoder(rt::Model& model, const Config& config);
+  Encoder(rt::Model& model, const LlavaConfig& config, const Vision& owner);
 
   // Validates a sample's image sizes, and returns its number of image tokens.
   int64_t checked_rows(const rt::SampleView& sample) const;
@@ -40,8 +40,8 @@ class Encoder {
   void add_blocks(rt::Model& model);
   void add_projector(rt::Model& model);
 
-  const Config& config_;
-  const VisionConfig& vision_;
+  const LlavaConfig& config_;
+  const EncoderConfig& vision_;
   rt::Field pixels_, sizes_;
   rt::Parameter patch_weight_, patch_bias_, class_token_, positions_;
   rt::Norm first_norm_;

@@ -1,9 +1,10 @@
-#include "image_files.h"
+#include "llava/image_files.h"
 
 #include <algorithm>
 #include <array>
 
 #include "json_files.h"
+#include "pixel_files.h"
 
 namespace vlm {
 namespace {
@@ -11,36 +12,32 @@ namespace {
 using keys::Json;
 using rt::chat::ImageSettings;
 
-constexpr int kBilinear = 2, kBicubic = 3;  // Pillow's resampling codes
-
 constexpr int64_t kUsualSide = 224;  // the default of CLIP's and ViT's processors
 
-enum class Kind : uint8_t { kClip, kLlava, kVit, kPixtral };
+enum class Kind : uint8_t { kClip, kLlava, kVit, kSiglip, kPixtral };
+
+Kind kind_named(const std::string& name) {
+  return name.starts_with("CLIP")      ? Kind::kClip
+         : name.starts_with("ViT")     ? Kind::kVit
+         : name.starts_with("Siglip")  ? Kind::kSiglip
+         : name.starts_with("Pixtral") ? Kind::kPixtral
+                                       : Kind::kLlava;
+}
+
+bool stretches(Kind kind) {
+  return kind == Kind::kVit || kind == Kind::kSiglip;
+}
 
 // The processor's class decides the defaults. If the file names none, the encoder's type implies
 // it.
-Kind kind_of(const keys::JsonConfig& stored, const VisionConfig& vision) {
-  const char* key = stored.find("feature_extractor_type") != nullptr &&
-                            stored.find("image_processor_type") == nullptr
-                        ? "feature_extractor_type"
-                        : "image_processor_type";
-  const char* usual = vision.is_pixtral()          ? "PixtralImageProcessor"
-                      : vision.model_type == "vit" ? "ViTImageProcessor"
-                                                   : "CLIPImageProcessor";
-  std::string name = stored.get<std::string>(key, usual);
-  for (const std::string_view backend : {"Fast", "Pil"}) {
-    if (name.ends_with(backend)) name.resize(name.size() - backend.size());
-  }
-  const keys::JsonConfig plain = stored.with({{key, name}});
-  if (vision.is_pixtral()) {
-    plain.family(key, {usual});
-    return Kind::kPixtral;
-  }
-  plain.family(key, {"CLIPImageProcessor", "CLIPFeatureExtractor", "LlavaImageProcessor",
-                     "ViTImageProcessor", "ViTFeatureExtractor"});
-  return name.starts_with("CLIP")  ? Kind::kClip
-         : name.starts_with("ViT") ? Kind::kVit
-                                   : Kind::kLlava;
+Kind kind_of(const keys::JsonConfig& stored, const EncoderConfig& vision) {
+  const char* usual = vision.family().image_processor;
+  return kind_named(vision.takes_any_size()
+                        ? image_processor_class(stored, usual, {usual})
+                        : image_processor_class(stored, usual,
+                                                {"CLIPImageProcessor", "CLIPFeatureExtractor",
+                                                 "LlavaImageProcessor", "SiglipImageProcessor",
+                                                 "ViTImageProcessor", "ViTFeatureExtractor"}));
 }
 
 struct Extent {
@@ -69,34 +66,11 @@ Extent extent_in(const keys::JsonConfig& stored, const char* key, const char* ed
   return extent;
 }
 
-std::array<double, 3> channels_in(const keys::JsonConfig& stored, const char* key,
-                                  const std::array<double, 3>& absent) {
-  const Json* value = stored.find(key);
-  if (value == nullptr) return absent;
-  if (value->is_number()) return {*value, *value, *value};
-  if (value->size() != 3) stored.refuse(rt::text("has an ", key, " of other than 3 channels"));
-  return stored.get(key, absent);
-}
-
 void use_defaults_of(Kind kind, ImageSettings& images) {
   const std::array half{0.5, 0.5, 0.5};
   images.is_bilinear = kind == Kind::kVit;
-  images.mean = kind == Kind::kVit ? half : ImageSettings().mean;
-  images.deviation = kind == Kind::kVit ? half : ImageSettings().deviation;
-}
-
-void read_levels(const keys::JsonConfig& stored, ImageSettings& images) {
-  stored.expect({{"do_resize", true},
-                 {"do_rescale", true},
-                 {"do_normalize", true},
-                 {"resample", {kBilinear, kBicubic}}});
-  if (std::abs(stored.get("rescale_factor", 1.0 / 255) * 255 - 1) > 1e-6)
-    stored.refuse("has a rescale_factor other than 1/255");
-  images.mean = channels_in(stored, "image_mean", images.mean);
-  images.deviation = channels_in(stored, "image_std", images.deviation);
-  if (std::ranges::min(images.deviation) <= 0) stored.refuse("needs a positive image_std");
-  images.is_bilinear =
-      stored.get("resample", images.is_bilinear ? kBilinear : kBicubic) == kBilinear;
+  images.mean = stretches(kind) ? half : ImageSettings().mean;
+  images.deviation = stretches(kind) ? half : ImageSettings().deviation;
 }
 
 // With model.vision_image_size, the file's sizes are scaled to it.
@@ -107,10 +81,10 @@ void read_square(const keys::JsonConfig& stored, Kind kind, bool is_resized,
   const bool has_crop = stored.find("crop_size") != nullptr;
   const Extent size = extent_in(
       stored, "size", "shortest_edge",
-      {has_crop ? kUsualSide : usual, stored.get("default_to_square", kind == Kind::kVit)});
+      {has_crop ? kUsualSide : usual, stored.get("default_to_square", stretches(kind))});
   // The other classes pad to the largest image of a batch, which does nothing when sizes are equal.
   images.pads_to_square = stored.get("do_pad", false) && kind == Kind::kLlava;
-  const bool crops = stored.get("do_center_crop", kind != Kind::kVit);
+  const bool crops = stored.get("do_center_crop", !stretches(kind));
   if (!crops && !size.is_square && !images.pads_to_square)
     stored.refuse("has a shortest_edge without do_center_crop, but the encoder takes only squares");
   const int64_t last =
@@ -124,17 +98,17 @@ void read_square(const keys::JsonConfig& stored, Kind kind, bool is_resized,
   images.resize_to = size.side * images.side / last;
 }
 
-void expect_patch_size(const keys::JsonConfig& stored, const Config& config) {
-  const int64_t side = config.vision->patch_size;
+void expect_patch_size(const keys::JsonConfig& stored, const LlavaConfig& config) {
+  const int64_t side = config.encoder.patch_size;
   if (extent_in(stored, "patch_size", nullptr, {side, true}).side != side &&
-      !config.source.has("vision_patch_size"))
+      !config.model.source.has("vision_patch_size"))
     stored.refuse(rt::text("has another patch_size than the encoder's ", side));
 }
 
-void read_image_processor(const keys::JsonConfig& stored, const Config& config,
+void read_image_processor(const keys::JsonConfig& stored, const LlavaConfig& config,
                           ImageSettings& images) {
-  const Kind kind = kind_of(stored, *config.vision);
-  const bool is_resized = config.source.has("vision_image_size");
+  const Kind kind = kind_of(stored, config.encoder);
+  const bool is_resized = config.model.source.has("vision_image_size");
   use_defaults_of(kind, images);
   read_levels(stored, images);
   if (kind == Kind::kPixtral) {
@@ -145,15 +119,12 @@ void read_image_processor(const keys::JsonConfig& stored, const Config& config,
   } else {
     read_square(stored, kind, is_resized, images);
   }
-  // Images are always RGB here, and the other keys concern only Python's arrays.
-  stored.refuse_unknown(
-      "image_processor_type processor_class _processor_class _valid_processor_keys do_convert_rgb "
-      "data_format input_data_format device return_tensors disable_grouping image_seq_length");
+  finish_pixel_processor(stored);
 }
 
-void read_processor(const keys::JsonConfig& stored, const Config& config) {
-  const bool is_pixtral = config.vision->is_pixtral();
-  if (config.is_whole) {
+void read_processor(const keys::JsonConfig& stored, const LlavaConfig& config) {
+  const bool is_pixtral = config.encoder.takes_any_size();
+  if (config.model.is_whole) {
     const char* usual = is_pixtral ? "PixtralProcessor" : "LlavaProcessor";
     stored.family("processor_class", {usual}, usual);
   }
@@ -169,10 +140,11 @@ void read_processor(const keys::JsonConfig& stored, const Config& config) {
 
 }  // namespace
 
-ImageSettings image_settings(const Config& config) {
-  const VisionConfig& vision = *config.vision;
-  ImageSettings images{.fit = vision.is_pixtral()          ? "free"
-                              : vision.model_type == "vit" ? "stretch"
+ImageSettings image_settings(const LlavaConfig& config) {
+  const EncoderConfig& vision = config.encoder;
+  const Kind usual = kind_named(vision.family().image_processor);
+  ImageSettings images{.fit = vision.takes_any_size()          ? "free"
+                              : stretches(usual) ? "stretch"
                                                            : "crop",
                        .side = vision.image_size,
                        .resize_to = vision.image_size,
@@ -183,15 +155,10 @@ ImageSettings image_settings(const Config& config) {
                        .adds_thumbnail = config.add_thumbnail,
                        .adds_tile_tags = config.add_tile_tag,
                        .adds_image_tags = config.add_image_start_end_tag};
-  if (vision.model_type == "vit") use_defaults_of(Kind::kVit, images);
-  if (const MaybePath& weights = config.is_whole ? config.path : config.encoder_path) {
-    const char* key = config.is_whole ? "from" : "encoder_from";
-    const auto both =
-        open_if_exists(config.source, key, keys::folder_of(*weights) / "processor_config.json");
-    const auto own = both && both->find("image_processor") != nullptr
-                         ? both->part("image_processor")
-                         : open_if_exists(config.source, key,
-                                          keys::folder_of(*weights) / "preprocessor_config.json");
+  use_defaults_of(usual, images);
+  if (config.encoder_path) {
+    const ProcessorFiles files(config.model.source, config.encoder_key, *config.encoder_path);
+    const auto &both = files.processor, own = files.part("image_processor", {kImageProcessorFile});
     if (both) read_processor(*both, config);
     if (own) {
       // The processor's patch size overrides the image processor's.
@@ -200,23 +167,17 @@ ImageSettings image_settings(const Config& config) {
       read_image_processor(*own, config, images);
     }
   }
-  images.pads_to_square = config.source.find<bool>("pad_to_square").value_or(images.pads_to_square);
+  images.pads_to_square = config.model.source.find<bool>("pad_to_square").value_or(images.pads_to_square);
   if (images.pads_to_square && (images.fit != "crop" || images.max_tiles > 1))
-    config.source.refuse("pad_to_square", "it is for CLIP's images without tiles; set it to false");
+    config.model.source.refuse("pad_to_square", "it is for CLIP's images without tiles; set it to false");
   return images;
 }
 
-void export_processor(rt::Model& model, const Config& config, const ImageSettings& images,
+void export_llava_processor(rt::Model& model, const LlavaConfig& config, const ImageSettings& images,
                       const std::string& image_token) {
   const auto square = [](int64_t side) { return Json{{"height", side}, {"width", side}}; };
   const bool is_free = images.fit == "free";
-  Json image_processor{{"image_mean", images.mean},
-                       {"image_std", images.deviation},
-                       {"resample", images.is_bilinear ? kBilinear : kBicubic},
-                       {"do_resize", true},
-                       {"do_rescale", true},
-                       {"do_normalize", true},
-                       {"do_convert_rgb", true}};
+  Json image_processor = levels_of(images);
   Json processor{{"processor_class", is_free ? "PixtralProcessor" : "LlavaProcessor"},
                  {"patch_size", images.patch_size},
                  {"image_token", image_token}};
@@ -234,7 +195,7 @@ void export_processor(rt::Model& model, const Config& config, const ImageSetting
          {"do_center_crop", true},
          {"do_pad", images.pads_to_square}});
     processor.update({{"vision_feature_select_strategy", config.vision_feature_select_strategy},
-                      {"num_additional_image_tokens", 1}});
+                      {"num_additional_image_tokens", config.encoder.class_tokens()}});
   }
   model.add_export_file("preprocessor_config.json", pretty(image_processor));
   model.add_export_file("processor_config.json", pretty(processor));

@@ -1,6 +1,6 @@
-#include "config.h"
 #include "json_files.h"
 #include "keys/upstream.h"
+#include "llava/config.h"
 
 namespace vlm {
 namespace {
@@ -12,80 +12,89 @@ using rt::Option;
 // An export's model_type gets this prefix if transformers would load it as a different network.
 constexpr std::string_view kCustom = "custom_";
 
-const keys::Table<VisionConfig> kVision{
+const std::string kEncoderTypes = choices_of(encoder_families());
+
+const keys::Table<EncoderConfig> kVision{
     {
         {Option::string("vision_model_type",
                         "The encoder's architecture. Default: that of the weights, or no encoder")
-             .one_of("pixtral|clip_vision_model|vit"),
-         &VisionConfig::model_type},
-        {size("vision_hidden_size", "The encoder's hidden size"), &VisionConfig::hidden_size},
+             .one_of(kEncoderTypes.c_str()),
+         &EncoderConfig::model_type},
+        {size("vision_hidden_size", "The encoder's hidden size"), &EncoderConfig::hidden_size},
         {size("vision_intermediate_size", "The hidden size of the encoder's MLP"),
-         &VisionConfig::intermediate_size},
+         &EncoderConfig::intermediate_size},
         {layer_count("vision_num_hidden_layers", "The number of encoder blocks"),
-         &VisionConfig::num_hidden_layers},
+         &EncoderConfig::num_hidden_layers},
         {size("vision_num_attention_heads", "The encoder's query heads"),
-         &VisionConfig::num_attention_heads},
+         &EncoderConfig::num_attention_heads},
         {size("vision_num_key_value_heads", "The encoder's key and value heads"),
-         &VisionConfig::num_key_value_heads},
+         &EncoderConfig::num_key_value_heads},
         {size("vision_image_size", "The image's side in pixels; for Pixtral, the maximum")
              .at_most(1 << 13),
-         &VisionConfig::image_size},
+         &EncoderConfig::image_size},
         {size("vision_patch_size", "A patch's side in pixels").at_most(1 << 10),
-         &VisionConfig::patch_size},
+         &EncoderConfig::patch_size},
         {Option::string("vision_hidden_act", "The encoder's activation function")
              .one_of(kActivations),
-         &VisionConfig::hidden_act},
+         &EncoderConfig::hidden_act},
         {Option::string("vision_norm_type", "The encoder's norm: LayerNorm or RMSNorm")
              .one_of("layer|rms"),
-         &VisionConfig::norm_type},
+         &EncoderConfig::norm_type},
         {Option::real("vision_layer_norm_eps", "The epsilon of the encoder's norms").at_least(0),
-         &VisionConfig::layer_norm_eps},
-        {Option::real("vision_rope_theta", "Pixtral's RoPE base").above(1),
-         &VisionConfig::rope_theta},
+         &EncoderConfig::layer_norm_eps},
+        {Option::real("vision_rope_theta", "The RoPE base of Pixtral's and Qwen's encoders").above(1),
+         &EncoderConfig::rope_theta},
         {Option::boolean("vision_qkv_bias",
                          "The encoder's query, key and value projections have biases"),
-         &VisionConfig::qkv_bias},
+         &EncoderConfig::qkv_bias},
         {Option::boolean("vision_proj_bias", "The encoder's other linear layers have biases"),
-         &VisionConfig::proj_bias},
+         &EncoderConfig::proj_bias},
     },
     "vision_"};
 
 }  // namespace
 
-std::vector<Option> VisionConfig::append_to(std::vector<Option> options) {
+std::vector<Option> EncoderConfig::append_to(std::vector<Option> options) {
   return kVision.append_to(std::move(options));
 }
 
 // Returns the encoder's config, with a model_type that transformers knows.
-std::optional<keys::JsonConfig> VisionConfig::choose_family(
+std::optional<keys::JsonConfig> EncoderConfig::choose_family(
     const rt::Options& options, const std::optional<keys::JsonConfig>& file) {
   const auto named = options.find<std::string>("vision_model_type");
   if (!file) {
     model_type = named.value_or(model_type);
     return std::nullopt;
   }
-  const std::string outer =
-      family_of(*file, {"clip", "clip_vision_model", "pixtral", "vit", "llava"}, named, "");
-  const bool is_part = outer == "llava" || outer == "clip";
+  std::vector<std::string> types, outer_types{"llava"};
+  for (const EncoderFamily& other : encoder_families()) {
+    types.emplace_back(other.model_type);
+    outer_types.emplace_back(other.model_type);
+    if (!other.dual_encoder_type.empty()) outer_types.push_back(other.dual_encoder_type);
+  }
+  const std::string outer = family_of(*file, outer_types, named, "");
+  const auto dual = std::ranges::find(encoder_families(), outer, &EncoderFamily::dual_encoder_type);
+  const bool is_dual = dual != encoder_families().end(), is_part = outer == "llava" || is_dual;
+  if (is_dual) model_type = dual->model_type;
   const Json large{{"hidden_size", 1024},     {"intermediate_size", 4096},
                    {"num_hidden_layers", 24}, {"num_attention_heads", 16},
                    {"patch_size", 14},        {"image_size", 336}};
   const keys::JsonConfig part = outer == "llava"  ? file->part("vision_config", large)
-                                : outer == "clip" ? keys::clip_part(*file, "vision_config")
+                                : is_dual ? keys::clip_part(*file, "vision_config")
                                                   : *file;
   if (!is_part) part.require("num_attention_heads", "vision_num_attention_heads");
   Json values = part.values();
   if (const auto kind = part.get<std::string>("model_type", ""); kind.starts_with(kCustom))
     values["model_type"] = kind.substr(kCustom.size());
   keys::JsonConfig own = part.with(values);
-  model_type = family_of(own, {"clip_vision_model", "pixtral", "vit"}, named, model_type);
+  model_type = family_of(own, types, named, model_type);
   if (named && *named != model_type)
     options.refuse("vision_model_type", "got ", *named, ", but the encoder's files are of ",
                    model_type, "; remove this key");
   return own;
 }
 
-void VisionConfig::read(const keys::JsonConfig& stored, const rt::Options& options) {
+void EncoderConfig::read(const keys::JsonConfig& stored, const rt::Options& options) {
   kVision.read(stored, *this, &options);
   stored.expect({{"num_channels", 3},
                  {"attention_dropout", 0},
@@ -96,10 +105,8 @@ void VisionConfig::read(const keys::JsonConfig& stored, const rt::Options& optio
   } else {
     stored.expect({{"head_dim", hidden_size / num_attention_heads}});
   }
-  const keys::JsonConfig rotary = stored.part("rope_parameters");
-  rotary.expect({{"rope_type", {"default", "axial"}}});
-  if (const Json* theta = rotary.find(Option::real("rope_theta", "").above(1))) rope_theta = *theta;
-  rotary.refuse_unknown();
+  read_axial_rotary(stored, rope_theta);
+  stored.get("vision_use_head", true);  // SigLIP's family reads it from `published`
   // These keys concern initialization, or heads that follow the encoder. CLIP has never applied
   // `dropout`.
   keys::finish_transformers(stored,
@@ -110,28 +117,16 @@ void VisionConfig::read(const keys::JsonConfig& stored, const rt::Options& optio
     published.erase(stale);
 }
 
-VisionConfig::VisionConfig(const rt::Options& options,
+EncoderConfig::EncoderConfig(const rt::Options& options,
                            const std::optional<keys::JsonConfig>& file) {
   const std::optional<keys::JsonConfig> stored = choose_family(options, file);
-  if (model_type != "clip_vision_model") {
-    patch_size = 16;
-    hidden_act = "gelu";
-  }
-  if (model_type == "vit") layer_norm_eps = 1e-12;
-  if (is_pixtral()) {
-    hidden_size = image_size = 1024;
-    intermediate_size = 4096;
-    num_hidden_layers = 24;
-    num_attention_heads = 16;
-    norm_type = "rms";
-    qkv_bias = proj_bias = false;
-  }
-  const VisionConfig usual = *this;
+  kVision.read(family().defaults, *this);
+  const EncoderConfig usual = *this;
   if (stored) read(*stored, options);
   kVision.read(options, *this);
   if (num_key_value_heads == 0) num_key_value_heads = num_attention_heads;
   check_heads(options, "vision_num_key_value_heads", num_attention_heads, num_key_value_heads);
-  if (const int64_t multiple = num_attention_heads * (is_pixtral() ? 4 : 1);
+  if (const int64_t multiple = num_attention_heads * (takes_any_size() ? 4 : 1);
       hidden_size % multiple != 0)
     options.refuse("vision_hidden_size", "got ", hidden_size, ", expected a multiple of ", multiple,
                    " for these heads");
@@ -140,14 +135,14 @@ VisionConfig::VisionConfig(const rt::Options& options,
                    patch_size);
   is_custom = norm_type != usual.norm_type || proj_bias != usual.proj_bias ||
               num_key_value_heads != num_attention_heads ||
-              (qkv_bias != usual.qkv_bias && model_type != "vit") ||
-              (is_pixtral() && layer_norm_eps != usual.layer_norm_eps);
+              (qkv_bias != usual.qkv_bias && !family().takes_qkv_bias) ||
+              (layer_norm_eps != usual.layer_norm_eps && !family().takes_layer_norm_eps);
   if (is_custom)
     rt::log("transformers has no ", model_type,
             " with these norms, biases and heads, so only this program will load the export");
 }
 
-components::LayerSpec VisionConfig::layer_spec() const {
+components::LayerSpec EncoderConfig::layer_spec() const {
   constexpr double kDeviation = 0.02;
   return {hidden_size,
           num_attention_heads,
@@ -164,11 +159,11 @@ components::LayerSpec VisionConfig::layer_spec() const {
           kDeviation};
 }
 
-Json VisionConfig::to_json() const {
+Json EncoderConfig::to_json() const {
   Json json = published;
   kVision.write(*this, json);
   if (is_custom) json["model_type"] = rt::text(kCustom, model_type);
-  if (!is_pixtral()) json.erase("rope_theta");
+  if (!takes_any_size()) json.erase("rope_theta");
   return json;
 }
 
