@@ -36,6 +36,7 @@ function(_runtime_describe_component component)
       libboost-headers,libboost-dev,boost/beast/core/detail/base64.hpp)
   elseif(component STREQUAL "chat")
     set(sources formatter processor tiles turn
+      record/fields record/media record/record
       jinja/context jinja/expression jinja/lexer jinja/template jinja/values)
     set(uses images tokenizers)
   endif()

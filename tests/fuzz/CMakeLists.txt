@@ -39,8 +39,7 @@ add_library(json_mutator OBJECT json_mutator.cpp)
 target_link_libraries(json_mutator PRIVATE nlohmann_json::nlohmann_json)
 add_library(plugin_host OBJECT plugin_host.cpp)
 target_link_libraries(plugin_host PRIVATE runtime::sdk)
-add_library(data_parsers STATIC
-  ${data}/conversations/record.cpp ${data}/proteins/fasta.cpp ${data}/proteins/residues.cpp)
+add_library(data_parsers STATIC ${data}/proteins/fasta.cpp ${data}/proteins/residues.cpp)
 set_target_properties(data_parsers PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
 target_link_libraries(data_parsers PUBLIC runtime::chat runtime::records PRIVATE ZLIB::ZLIB)
 

@@ -52,7 +52,8 @@ class Indexer {
           const rt::records::Store::Add& add)
       : processor_(processor),
         add_(add),
-        parsing_{processor.takes_images(), options.get<bool>("drop_reasoning")},
+        parsing_{processor.takes_images(), processor.takes_videos(),
+                 options.get<bool>("drop_reasoning")},
         max_length_(options.get<int64_t>("max_length")),
         max_pixels_(options.get<int64_t>("max_pixels")),
         skips_(options) {}
@@ -99,7 +100,8 @@ class Indexer {
       const Record record = pending.parse(parsing_, indexed.images);
       inspected.is_excluded = !record.is_trained;
       if (inspected.is_excluded) return inspected;
-      indexed.encoded = processor_.encode(record.turns, std::ssize(indexed.images));
+      indexed.encoded = processor_.encode(record.conversation, std::ssize(indexed.images),
+                                          std::ssize(record.videos));
       inspected.contents.add(
           rt::records::to_msgpack({indexed.encoded.ids, indexed.encoded.is_answer}));
       std::vector<rt::images::Size> sizes;

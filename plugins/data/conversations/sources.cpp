@@ -47,7 +47,7 @@ std::string part_named(const std::string& name, const rt::shards::Parts& parts) 
 
 Record parse_member(const rt::shards::Entry& entry, ParseOptions parsing,
                     std::vector<ImageFile>& found) {
-  const json stored = json::parse(
+  const auto stored = rt::chat::Data::parse(
       rt::files::check_json_depth(entry.read({"json"}, rt::records::kMaxRecordBytes), "it"));
   Record record = parse_record(stored, parsing);
   rt::shards::Parts parts;
@@ -120,7 +120,7 @@ void Sources::for_each(const std::function<void(Pending)>& visit) const {
     const rt::files::Path folder =
         options.find<std::string>("image_folder").value_or(list.parent_path());
     int64_t number = 0;
-    rt::records::for_each_json(list, [&](const json& stored, int64_t line) {
+    rt::records::for_each_ordered_json(list, [&](const rt::chat::Data& stored, int64_t line) {
       const std::string id = stored.contains("id") ? rt::text(" (id ", stored.at("id"), ")") : "";
       visit({file, rt::text(list.string(), ":", line, ": record ", ++number, id),
              [=](ParseOptions parsing, std::vector<ImageFile>& found) {

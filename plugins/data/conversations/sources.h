@@ -1,11 +1,13 @@
 // Finds the files that data.path names, and iterates over their records.
 #pragma once
 
+#include <runtime/kit/chat/record.hpp>
 #include <runtime/kit/shards.hpp>
 
-#include "record.h"
-
 namespace conversations {
+
+using rt::chat::ParseOptions;
+using rt::chat::Record;
 
 // A whole file, or a byte range of a shard.
 struct ImageFile {

@@ -62,12 +62,15 @@ void Sampler::read_requests(const rt::Options& options) {
     rt::chat::Turn turn{"user"};
     if (!all.empty() && prompt.find(rt::chat::kImagePlaceholder) == std::string::npos)
       turn.add_image(/*has_own_line=*/true);
-    processor_.takes_images() ? turn.add_with_placeholders(prompt) : turn.add_text(prompt);
+    processor_.takes_images()
+        ? turn.add_with_placeholders(prompt, /*takes_images=*/true, /*takes_videos=*/false)
+        : turn.add_text(prompt);
     const int64_t count = turn.image_count(), first = std::exchange(taken, taken + count);
     if (taken > std::ssize(all)) break;
-    requests_.push_back({prompt,
-                         {all.begin() + first, all.begin() + taken},
-                         processor_.encode({turn}, count, /*add_generation_prompt=*/true)});
+    requests_.push_back(
+        {prompt,
+         {all.begin() + first, all.begin() + taken},
+         processor_.encode({{turn}}, count, /*video_count=*/0, /*add_generation_prompt=*/true)});
   }
   if (taken != std::ssize(all))
     options.refuse("image", "got ", all.size(), " images, but the prompts take ",

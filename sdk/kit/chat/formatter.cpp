@@ -93,6 +93,7 @@ Formatter::Formatter(const Settings& settings, const tokenizers::Tokenizer& toke
     : settings_(settings),
       tokenizer_(tokenizer),
       image_token_(tokenizer.token(settings.images.token_id)),
+      video_token_(tokenizer.token(settings.videos.token_id)),
       is_built_in_(std::ranges::count(std::views::values(built_in_templates()),
                                       settings.chat_template) > 0) {
   if (settings.chat_template.empty())
@@ -100,6 +101,10 @@ Formatter::Formatter(const Settings& settings, const tokenizers::Tokenizer& toke
   if (settings.images.fit != "none" && !tokenizer.find_special(image_token_)) {
     rt::refuse(settings.tokenizer_path, " has no added token of the id ", settings.images.token_id,
                "; set model.image_token_index to that of its image token");
+  }
+  if (settings.videos.token_id >= 0 && !tokenizer.find_special(video_token_)) {
+    rt::refuse(settings.tokenizer_path, " has no added token of the id ", settings.videos.token_id,
+               ", which the model uses for video; name the model's own tokenizer");
   }
   try {
     template_.emplace(settings.chat_template);
@@ -117,8 +122,9 @@ bool Formatter::shows(const std::vector<Turn>& turns, bool add_generation_prompt
     const std::string text = without_marks(render(turns, add_generation_prompt));
     return std::ranges::all_of(turns, [&](const Turn& turn) {
       return std::ranges::all_of(turn.parts, [&](const Part& part) {
-        return text.find(part.is_image ? image_token_ : part.text) != std::string::npos ||
-               (!part.is_image && is_plain() && turn.role == "user");
+        return text.find(part.kind == Part::kText ? part.text : token_of(part.kind)) !=
+                   std::string::npos ||
+               (part.kind == Part::kText && is_plain() && turn.role == "user");
       });
     });
   } catch (const rt::Error&) {
@@ -156,7 +162,8 @@ void Formatter::probe_forms(const std::vector<Turn>& turns) {
 void Formatter::probe() {
   std::vector<Turn> turns{{"user"}, Turn::with_text("assistant", "Quite so")};
   const bool has_images = settings_.images.fit != "none";
-  turns[0].add_with_placeholders(has_images ? "<image>\nWell, is it?" : "Well, is it?");
+  turns[0].add_with_placeholders(has_images ? "<image>\nWell, is it?" : "Well, is it?", has_images,
+                                 /*takes_videos=*/false);
   // A processor would pass lists, and a tokenizer strings.
   std::vector<std::set<std::string>> ways{{"user", "assistant"}, {"user"}, {}};
   if (!has_images && !is_plain()) std::ranges::reverse(ways);
@@ -210,16 +217,17 @@ Json Formatter::guarded_values(Json value) const {
 }
 
 Json Formatter::content_of(const Turn& turn) const {
-  const bool is_answer = turn.role == "assistant", has_images = turn.image_count() > 0;
-  if (is_answer && has_images) rt::refuse("an answer has an image; only a question may");
-  const bool is_list = roles_with_both_.contains(turn.role) && !has_images
+  const bool is_answer = turn.role == "assistant",
+             has_media = turn.image_count() + turn.video_count() > 0;
+  if (is_answer && has_media) rt::refuse("an answer has an image or a video; only a question may");
+  const bool is_list = roles_with_both_.contains(turn.role) && !has_media
                            ? turn.is_list
                            : roles_with_parts_.contains(turn.role);
   std::vector<Part> parts = turn.parts.empty() ? std::vector<Part>(1) : turn.parts;
   for (size_t i = 0; i < parts.size(); ++i) {
     std::string& text = parts[i].text = guarded(parts[i].text);
     // This guard keeps two adjacent parts from forming a special token.
-    if (i + 1 < parts.size() && !text.empty() && !parts[i + 1].is_image) text += kGuard;
+    if (i + 1 < parts.size() && !text.empty() && parts[i + 1].kind == Part::kText) text += kGuard;
     if (!is_answer && !trim(without_marks(text)).empty())
       text += turn.role == "user" ? kQuestionEnd : kSystemEnd;
   }
@@ -229,11 +237,11 @@ Json Formatter::content_of(const Turn& turn) const {
   }
   Json list = Json::array();
   std::string joined;
-  for (const auto& [text, is_image, has_own_line] : parts) {
+  for (const auto& [text, kind, has_own_line] : parts) {
     // Templates differ in what they call a part's text.
-    list.push_back(is_image ? Json{{"type", "image"}}
-                            : Json{{"type", "text"}, {"text", text}, {"content", text}});
-    joined += is_image ? image_token_ + (has_own_line ? "\n" : "") : text;
+    list.push_back(kind != Part::kText ? Json{{"type", kind == Part::kImage ? "image" : "video"}}
+                                       : Json{{"type", "text"}, {"text", text}, {"content", text}});
+    joined += kind != Part::kText ? token_of(kind) + (has_own_line ? "\n" : "") : text;
   }
   return is_list ? list : Json(joined);
 }
@@ -352,7 +360,8 @@ Encoded Formatter::tokenize(const Rendered& rendered) const {
   return encoded;
 }
 
-Encoded Formatter::encode(std::vector<Turn> turns, bool add_generation_prompt) const {
+Encoded Formatter::encode(Conversation conversation, bool add_generation_prompt) const {
+  std::vector<Turn>& turns = conversation.turns;
   if (!settings_.system_prompt.empty() && turns.front().role != "system")
     turns.insert(turns.begin(), Turn::with_text("system", settings_.system_prompt));
   const Rendered rendered = find_answers(turns, add_generation_prompt);

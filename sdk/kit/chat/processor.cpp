@@ -20,7 +20,7 @@ tokenizers::Tokenizer tokenizer_of(const rt::Blueprint& model, const Settings& s
   if (!settings.refusal.empty()) rt::refuse(settings.refusal);
   try {
     return tokenizers::Tokenizer(Json::parse(model.property(kTokenizerProperty).value()),
-                                 {settings.images.token_id});
+                                 {settings.images.token_id, settings.videos.token_id});
   } catch (const std::exception& error) {
     rt::refuse(settings.tokenizer_path, " cannot be used: ", error.what());
   }
@@ -39,16 +39,18 @@ Processor::Processor(const rt::Blueprint& model)
   }
 }
 
-Encoded Processor::encode(const std::vector<Turn>& turns, int64_t image_count,
-                          bool add_generation_prompt) const {
+Encoded Processor::encode(const Conversation& conversation, int64_t image_count,
+                          int64_t video_count, bool add_generation_prompt) const {
   if (image_count > 0 && !takes_images())
     rt::refuse("it has images, but the model has no encoder; name one in model.encoder_from");
+  if (video_count > 0 || std::ranges::any_of(conversation.turns, &Turn::video_count))
+    rt::refuse("it has a video, but the model takes none; remove the record");
   int64_t placeholders = 0;
-  for (const Turn& turn : turns) placeholders += turn.image_count();
+  for (const Turn& turn : conversation.turns) placeholders += turn.image_count();
   if (placeholders != image_count)
     rt::refuse("it has ", placeholders, " ", kImagePlaceholder, " placeholders and ", image_count,
                " images; the numbers must match");
-  Encoded encoded = formatter.encode(turns, add_generation_prompt);
+  Encoded encoded = formatter.encode(conversation, add_generation_prompt);
   if (std::ranges::count(encoded.ids, settings.images.token_id) != image_count)
     rt::refuse("the chat template drops or repeats an image; move it to a user's turn");
   return encoded;

@@ -64,9 +64,9 @@ std::string describe_next(std::streambuf& bytes) {
   return "`" + text + "`";
 }
 
-}  // namespace
-
-void for_each_json(const files::Path& path, const VisitJson& visit) {
+template <typename Json>
+void visit_records(const files::Path& path,
+                   const std::function<void(const Json&, int64_t)>& visit) {
   const files::InputFile file(path);
   if (const auto format = files::describe_non_text(file))
     rt::refuse(path.string(), ": expected JSON or JSON lines, but it is ", *format);
@@ -93,7 +93,7 @@ void for_each_json(const files::Path& path, const VisitJson& visit) {
         rt::refuse("got ", describe_next(buffer),
                    ", expected a JSON object: one per line, or all in one array");
       }
-      json record;
+      Json record;
       stream >> record;
       visit(record, line);
       if (is_array && skip(kSpace) == ',') bytes.sbumpc();
@@ -113,6 +113,18 @@ void for_each_json(const files::Path& path, const VisitJson& visit) {
     throw rt::Error(error.code(), rt::text(path.string(), ":", line, ": ", error.what()));
   }
   if (count == 0) rt::refuse(path.string(), ": it is empty, with no record in it");
+}
+
+}  // namespace
+
+void for_each_json(const files::Path& path, const VisitJson& visit) {
+  visit_records(path, visit);
+}
+
+void for_each_ordered_json(
+    const files::Path& path,
+    const std::function<void(const nlohmann::ordered_json&, int64_t)>& visit) {
+  visit_records(path, visit);
 }
 
 bool is_list_with(const files::Path& path, const std::vector<std::string>& fields) {

@@ -21,8 +21,9 @@ class Processor {
   Processor& operator=(const Processor&) = delete;
 
   bool takes_images() const { return settings.images.fit != "none"; }
-  // Refuses a conversation whose number of image placeholders differs from `image_count`.
-  Encoded encode(const std::vector<Turn>& turns, int64_t image_count,
+  bool takes_videos() const { return settings.videos.token_id >= 0; }
+  // Refuses a conversation whose numbers of placeholders differ from these counts.
+  Encoded encode(const Conversation& conversation, int64_t image_count, int64_t video_count,
                  bool add_generation_prompt = false) const;
   // Expands each image to its tokens, and stops before the first token or image that exceeds
   // `max_length`.

@@ -14,7 +14,7 @@ namespace rt::chat {
 
 using tokenizers::Ids;
 
-// Each image is still a single token here.
+// Each image or video is still a single token here.
 struct Encoded {
   Ids ids;
   std::vector<bool> is_answer;
@@ -28,13 +28,16 @@ class Formatter {
   Formatter(const Settings& settings, const tokenizers::Tokenizer& tokenizer);
 
   // With `add_generation_prompt`, the result ends where the next answer would begin.
-  Encoded encode(std::vector<Turn> turns, bool add_generation_prompt = false) const;
+  Encoded encode(Conversation conversation, bool add_generation_prompt = false) const;
   const std::set<int64_t>& end_ids() const { return end_ids_; }
   bool takes_parts() const { return roles_with_parts_.contains("user"); }
 
  private:
   struct Rendered;
 
+  const std::string& token_of(Part::Kind kind) const {
+    return kind == Part::kImage ? image_token_ : video_token_;
+  }
   std::string guarded(std::string_view text) const;
   tokenizers::Json guarded_values(tokenizers::Json value) const;
   tokenizers::Json content_of(const Turn& turn) const;
@@ -53,7 +56,7 @@ class Formatter {
   const Settings& settings_;
   const tokenizers::Tokenizer& tokenizer_;
   std::optional<jinja::Template> template_;
-  std::string image_token_;
+  std::string image_token_, video_token_;
   bool is_built_in_;
   std::set<std::string> roles_with_parts_;  // their content is a list, as in a processor
   std::set<std::string> roles_with_both_;   // their content may be a list or a string

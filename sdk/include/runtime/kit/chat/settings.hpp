@@ -25,6 +25,10 @@ struct ImageSettings {
   bool adds_thumbnail = true, adds_tile_tags = false, adds_image_tags = false;
 };
 
+struct VideoSettings {
+  int64_t token_id = -1;  // -1 if the model takes no video
+};
+
 struct Settings {
   std::string tokenizer_path;
   std::string chat_template, template_origin;  // empty if the model has none
@@ -32,6 +36,7 @@ struct Settings {
   std::map<std::string, std::string> named_tokens{};  // by their key, such as eos_token
   std::string system_prompt{};
   ImageSettings images;
+  VideoSettings videos{};
   // If not empty, this says why the tokenizer's files cannot be used. Tokenized data is unaffected.
   std::string refusal{};
 };
@@ -39,8 +44,9 @@ struct Settings {
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(ImageSettings, fit, side, resize_to, patch_size, token_id,
                                    extra_tokens, is_bilinear, pads_to_square, mean, deviation,
                                    max_tiles, adds_thumbnail, adds_tile_tags, adds_image_tags)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(VideoSettings, token_id)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Settings, tokenizer_path, chat_template, template_origin,
-                                   named_tokens, system_prompt, images, refusal)
+                                   named_tokens, system_prompt, images, videos, refusal)
 
 constexpr const char *kRowBreak = "[IMG_BREAK]", *kImageEnd = "[IMG_END]";
 

@@ -1,4 +1,4 @@
-// One turn of a conversation, before the chat template is applied.
+// A conversation and its turns, before the chat template is applied.
 #pragma once
 
 #include <array>
@@ -9,16 +9,21 @@
 
 namespace rt::chat {
 
-constexpr std::string_view kImagePlaceholder = "<image>";
+// Templates print tools as JSON, so the order of keys decides the tokens.
+using Data = nlohmann::ordered_json;
+
+constexpr std::string_view kImagePlaceholder = "<image>", kVideoPlaceholder = "<video>";
 // Chat templates look for an answer's reasoning under these keys.
 constexpr std::array kReasoningKeys{"reasoning_content", "reasoning", "thinking", "thought"};
 
 struct Part {
+  enum Kind : uint8_t { kText, kImage, kVideo };
+
   bool operator==(const Part&) const = default;
 
   std::string text{};
-  bool is_image = false;
-  // True if a line break follows the image when the parts are joined into a string.
+  Kind kind = kText;
+  // True if a line break follows the image or video when the parts are joined into a string.
   bool has_own_line = false;
 };
 
@@ -26,18 +31,27 @@ struct Turn {
   static Turn with_text(std::string role, std::string_view text);
 
   void add_text(std::string_view text) { parts.push_back({std::string(text)}); }
-  void add_image(bool has_own_line) { parts.push_back({"", true, has_own_line}); }
-  // Adds text in which each kImagePlaceholder marks an image.
-  void add_with_placeholders(std::string_view text);
+  void add_image(bool has_own_line) { parts.push_back({"", Part::kImage, has_own_line}); }
+  void add_video(bool has_own_line) { parts.push_back({"", Part::kVideo, has_own_line}); }
+  // Adds text in which placeholders mark images and videos. That of a kind which the model does not
+  // take is plain text.
+  void add_with_placeholders(std::string_view text, bool takes_images, bool takes_videos);
   int64_t image_count() const;
+  int64_t video_count() const;
   // Returns the key of `fields` that holds an answer's reasoning, or null.
   const char* reasoning_key() const;
 
   std::string role;  // system, user or assistant
   std::vector<Part> parts{};
-  bool is_list = false;                              // its content came as a list of parts
-  bool is_trained = true;                            // applies only to answers
-  nlohmann::json fields = nlohmann::json::object();  // its other keys, which the template gets
+  bool is_list = false;          // its content came as a list of parts
+  bool is_trained = true;        // applies only to answers
+  Data fields = Data::object();  // its other keys, which the template gets
+};
+
+struct Conversation {
+  std::vector<Turn> turns;
+  Data tools{};                     // a list of definitions, or null
+  Data variables = Data::object();  // for the template, such as enable_thinking
 };
 
 }  // namespace rt::chat

@@ -20,6 +20,10 @@ using VisitJson = std::function<void(const nlohmann::json& record, int64_t line)
 // Visits each object of a JSON-lines file or of one JSON array, with the line on which it starts.
 // Only one object is in memory at a time. Errors from `visit` get the file and line as a prefix.
 void for_each_json(const files::Path& path, const VisitJson& visit);
+// Like `for_each_json`, but objects keep the order of their keys.
+void for_each_ordered_json(
+    const files::Path& path,
+    const std::function<void(const nlohmann::ordered_json& record, int64_t line)>& visit);
 
 // Returns whether this is a .json file whose first record has one of these fields, unlike a config.
 bool is_list_with(const files::Path& path, const std::vector<std::string>& fields);
