@@ -14,7 +14,7 @@ ON_CPU = CPU_BUILD=$(CURDIR)/$(CPU_BUILD) $(IN)
 
 # CI's check of the CUDA build needs no fast code, and only one GPU architecture.
 CUDA_CHECK = $(IN) cuda tools/build.sh build/cuda-check -DCMAKE_BUILD_TYPE=Unoptimized \
-  -DCMAKE_CUDA_ARCHITECTURES=90-real -DRUNTIME_TESTS=OFF
+  -DCMAKE_CUDA_ARCHITECTURES=90-real -DRUNTIME_TESTS=OFF -DRUNTIME_VIDEO=OFF
 
 .PHONY: all install wheel package demo cpu-build sim test-build test-unit test test-peers bench \
   bench-costs compile-commands lint cuda cuda-host cuda-check bundle gpu-check release-check

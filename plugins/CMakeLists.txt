@@ -3,6 +3,7 @@
 option(RUNTIME_IMAGES "Build the plugins that read or write images" ON)
 option(RUNTIME_TOKENIZERS "Build the plugins that tokenize text" ON)
 option(RUNTIME_SHARDS "Build the plugins that read tar shards" ON)
+option(RUNTIME_VIDEO "Let the plugins read video files" ON)
 option(RUNTIME_PARQUET "Let the proteins plugin read Parquet files" ON)
 
 # Adds components of the SDK's kit, as find_package(runtime COMPONENTS ...) does for other projects.
@@ -22,6 +23,7 @@ endfunction()
 require_kit(files records)
 if(RUNTIME_IMAGES)
   require_kit(images OPTION RUNTIME_IMAGES)
+  require_kit(video)
 endif()
 if(RUNTIME_TOKENIZERS)
   require_kit(tokenizers captions OPTION RUNTIME_TOKENIZERS)

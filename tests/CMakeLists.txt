@@ -48,6 +48,12 @@ set_target_properties(disk_faults fork_server fork_client PROPERTIES
   RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
 add_custom_target(test_harness)
 add_dependencies(test_harness disk_faults fork_server fork_client)
+if(TARGET runtime::video)
+  add_executable(read_video peers/read_video.cpp)
+  target_link_libraries(read_video PRIVATE runtime::video)
+  set_target_properties(read_video PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
+  add_dependencies(test_harness read_video)
+endif()
 
 # The program, run as a user would. These see neither the host's code nor LibTorch.
 file(GLOB_RECURSE cli_sources CONFIGURE_DEPENDS harness/*.cpp

@@ -1,5 +1,5 @@
-# The kit is the SDK's optional library of tokenizers, image decoders and data formats. It ships as
-# sources, so that a plugin's own compiler and libraries build it.
+# The kit is the SDK's optional library of tokenizers, image and video decoders and data formats.
+# It ships as sources, so that a plugin's own compiler and libraries build it.
 
 # Sets `sources`, `uses` (other components) and `packages` for one component. Each package is
 # "CONDA PACKAGE,DEBIAN PACKAGE,HEADER[,LIBRARY]". `sources` is empty for an unknown component.
@@ -25,6 +25,15 @@ function(_runtime_describe_component component)
     set(packages libjpeg-turbo,libjpeg-dev,jpeglib.h,jpeg libpng,libpng-dev,png.h,png16
       libwebp-base,libwebp-dev,webp/decode.h,webp libwebp-base,libwebp-dev,webp/demux.h,webpdemux
       libexif,libexif-dev,libexif/exif-data.h,exif)
+  elseif(component STREQUAL "video")
+    set(sources disabled)
+    set(uses images)
+    if(RUNTIME_VIDEO OR NOT DEFINED RUNTIME_VIDEO)
+      set(sources container decoder demuxer ffmpeg rgb track video)
+      # Only the headers are needed to build, since the libraries are loaded on first use.
+      set(packages ffmpeg,libavformat-dev,libavformat/avformat.h
+        ffmpeg,libswscale-dev,libswscale/swscale.h)
+    endif()
   elseif(component STREQUAL "tokenizers")
     set(sources added_tokens bpe config steps text tokenizer)
     set(packages ${json} pcre2,libpcre2-dev,pcre2.h,pcre2-8
@@ -96,11 +105,14 @@ function(_runtime_add_component component problem_variable)
   _runtime_describe_component(${component})
   if(NOT sources)
     string(CONCAT problem "There is no component \"${component}\". Choose from captions, chat, "
-      "files, images, records, shards and tokenizers.\n")
+      "files, images, records, shards, tokenizers and video.\n")
   elseif(NOT CMAKE_CXX_COMPILER_LOADED)
     set(problem "runtime::${component} is written in C++. Add CXX to the LANGUAGES of project().\n")
   else()
     _runtime_find_packages(${component} ${packages})
+    if(problem AND component STREQUAL "video")
+      string(APPEND problem "To build without reading video, set -DRUNTIME_VIDEO=OFF.\n")
+    endif()
     foreach(used IN LISTS uses)
       _runtime_add_component(${used} problem_of_used)
       string(APPEND problem "${problem_of_used}")
@@ -120,7 +132,8 @@ function(_runtime_add_component component problem_variable)
   endforeach()
   list(TRANSFORM uses PREPEND runtime::)
   find_package(Threads REQUIRED)
-  target_link_libraries(${target} PUBLIC runtime::sdk ${uses} PRIVATE ${libraries} Threads::Threads)
+  target_link_libraries(${target} PUBLIC runtime::sdk ${uses}
+    PRIVATE ${libraries} Threads::Threads ${CMAKE_DL_LIBS})
   target_include_directories(${target} SYSTEM PUBLIC ${includes})
   # Tokenizing and resizing are too slow without optimization, which is CMake's default.
   target_compile_options(${target} PRIVATE $<$<CONFIG:>:-O2>)

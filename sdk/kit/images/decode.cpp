@@ -10,7 +10,7 @@ namespace {
 using namespace std::string_view_literals;
 
 // Returns the EXIF orientation, from 1 (upright) to 8.
-int orientation(std::string exif) {
+int orientation_tag(std::string exif) {
   if (exif.empty()) return 1;
   if (!exif.starts_with("Exif")) exif.insert(0, "Exif\0\0"sv);
   const std::unique_ptr<ExifData, void (*)(ExifData*)> data(
@@ -22,22 +22,11 @@ int orientation(std::string exif) {
   return exif_get_short(entry->data, exif_data_get_byte_order(data.get()));
 }
 
-Image upright(Decoded decoded) {
-  const int rotation = orientation(decoded.exif);
-  if (rotation < 2 || rotation > 8) return std::move(decoded.image);
-  const Image& stored = decoded.image;
-  const bool transposed = rotation >= 5;
-  const bool from_right = rotation == 2 || rotation == 3 || rotation == 7 || rotation == 8;
-  const bool from_bottom = rotation == 3 || rotation == 4 || rotation == 6 || rotation == 7;
-  Image rotated(transposed ? stored.height : stored.width,
-                transposed ? stored.width : stored.height);
-  for (int64_t y = 0; y < stored.height; ++y) {
-    for (int64_t x = 0; x < stored.width; ++x) {
-      (transposed ? rotated.at(y, x) : rotated.at(x, y)) =
-          stored.at(from_right ? stored.width - 1 - x : x, from_bottom ? stored.height - 1 - y : y);
-    }
-  }
-  return rotated;
+Orientation orientation_of(const std::string& exif) {
+  const int tag = orientation_tag(exif);
+  return {.from_right = tag == 2 || tag == 3 || tag == 7 || tag == 8,
+          .from_bottom = tag == 3 || tag == 4 || tag == 6 || tag == 7,
+          .transposed = tag >= 5 && tag <= 8};
 }
 
 Decoded decode_any(const Source& source) {
@@ -75,14 +64,14 @@ void Source::refuse_damaged(std::string_view reason) const {
 }
 
 Image decode(std::string_view bytes, const std::string& name, int64_t max_pixels) {
-  return upright(decode_any({bytes, name, max_pixels}));
+  auto [image, exif] = decode_any({bytes, name, max_pixels});
+  return upright(std::move(image), orientation_of(exif));
 }
 
 Size upright_size(std::string_view bytes, const std::string& name, int64_t max_pixels) {
   const auto [image, exif] = decode_any({bytes, name, max_pixels, /*header_only=*/true});
-  const int rotation = orientation(exif);
-  return rotation >= 5 && rotation <= 8 ? Size{image.height, image.width}
-                                        : Size{image.width, image.height};
+  return orientation_of(exif).transposed ? Size{image.height, image.width}
+                                         : Size{image.width, image.height};
 }
 
 Image read(const files::Path& path, int64_t max_pixels) {

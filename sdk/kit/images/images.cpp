@@ -27,6 +27,20 @@ Image mirror(const Image& image) {
   return mirrored;
 }
 
+Image upright(Image stored, Orientation orientation) {
+  const auto [from_right, from_bottom, transposed] = orientation;
+  if (!from_right && !from_bottom && !transposed) return stored;
+  Image rotated(transposed ? stored.height : stored.width,
+                transposed ? stored.width : stored.height);
+  for (int64_t y = 0; y < stored.height; ++y) {
+    for (int64_t x = 0; x < stored.width; ++x) {
+      (transposed ? rotated.at(y, x) : rotated.at(x, y)) =
+          stored.at(from_right ? stored.width - 1 - x : x, from_bottom ? stored.height - 1 - y : y);
+    }
+  }
+  return rotated;
+}
+
 Image grid(const std::vector<Image>& tiles, int64_t columns, int64_t gap) {
   const int64_t across = tiles[0].width + gap, down = tiles[0].height + gap;
   Image sheet(columns * across - gap, (std::ssize(tiles) + columns - 1) / columns * down - gap);

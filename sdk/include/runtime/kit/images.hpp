@@ -45,6 +45,11 @@ Image resize(const Image& image, int64_t width, int64_t height, Filter filter);
 void check_scaled_size(const Image& image, Size scaled, const std::string& name);
 Image crop(const Image& image, int64_t left, int64_t top, int64_t width, int64_t height);
 Image mirror(const Image& image);
+// How to turn a stored image upright: the flips come first, then the transposition.
+struct Orientation {
+  bool from_right = false, from_bottom = false, transposed = false;
+};
+Image upright(Image stored, Orientation orientation);
 // Arranges images of equal size in row-major order.
 Image grid(const std::vector<Image>& tiles, int64_t columns, int64_t gap);
 
