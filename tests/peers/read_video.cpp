@@ -1,12 +1,14 @@
 // Calls runtime::video for test_video.py.
 //
-// Usage: read_video PATH OFFSET SIZE MAX_PIXELS MAX_FRAMES MAX_SECONDS THREADS [FRAME...]
+// Usage: read_video PATH OFFSET SIZE MAX_PIXELS MAX_FRAMES MAX_SECONDS THREADS [FRAMES...]
 //
-// Prints a line with the video's Info, then the frames' RGB bytes. Every thread decodes the same
-// frames. The exit status is 2 for bad input and 1 for a failure, like the program's.
+// Each FRAMES is a list of indices, separated by spaces, for one call of `decode`. Prints a line
+// with the video's Info, then the frames' RGB bytes. Every thread does the same work. The exit
+// status is 2 for bad input and 1 for a failure, like the program's.
 #include <future>
 #include <iomanip>
 #include <iostream>
+#include <iterator>
 
 #include <runtime/kit/video.hpp>
 
@@ -16,8 +18,6 @@ void read_video(const std::vector<std::string>& arguments) {
   const auto number = [&](size_t i) { return std::stoll(arguments.at(i)); };
   const rt::video::File file{"the clip", arguments.at(0), number(1), number(2)};
   const rt::video::Limits limits{number(3), number(4), std::stod(arguments.at(5))};
-  std::vector<int64_t> frames;
-  for (size_t i = 7; i < arguments.size(); ++i) frames.push_back(number(i));
 
   std::vector<std::future<std::string>> threads(number(6));
   for (auto& thread : threads) {
@@ -25,11 +25,15 @@ void read_video(const std::vector<std::string>& arguments) {
       const rt::video::Info info = rt::video::probe(file, limits);
       std::string output = rt::text(info.width, " ", info.height, " ", info.frame_count, " ",
                                     std::setprecision(17), info.frames_per_second, "\n");
-      rt::video::decode(file, limits, frames, [&](const rt::images::Image& image) {
+      const auto append = [&](const rt::images::Image& image) {
         if (image.width != info.width || image.height != info.height)
           rt::fail("a frame does not have the size that probe gave");
         output.append(reinterpret_cast<const char*>(image.pixels.data()), 3 * image.pixels.size());
-      });
+      };
+      for (size_t i = 7; i < arguments.size(); ++i) {
+        std::istringstream frames(arguments[i]);
+        rt::video::decode(file, limits, {std::istream_iterator<int64_t>(frames), {}}, append);
+      }
       return output;
     });
   }

@@ -16,6 +16,26 @@ constexpr std::array<std::pair<AVCodecID, const char*>, 9> kDecoders = {{
     {AV_CODEC_ID_FFV1, "ffv1"},
 }};
 
+// Returns whether an H.264 packet is well formed, and has slices but none that others refer to.
+bool is_disposable_h264(const AVCodecContext& codec, const AVPacket& packet) {
+  constexpr uint8_t kReferenceBits = 0x60, kTypeBits = 0x1F, kSlice = 1, kIdrSlice = 5;
+  if (codec.extradata_size < 5 || codec.extradata[0] != 1) return false;
+  const int length_bytes = (codec.extradata[4] & 3) + 1;
+  bool has_slice = false;
+  int64_t position = 0;
+  while (position + length_bytes < packet.size) {
+    int64_t length = 0;
+    for (int i = 0; i < length_bytes; ++i) length = length << 8 | packet.data[position++];
+    const uint8_t header = packet.data[position], type = header & kTypeBits;
+    if (type >= kSlice && type <= kIdrSlice) {
+      if ((header & kReferenceBits) != 0) return false;
+      has_slice = true;
+    }
+    position += length;
+  }
+  return has_slice && position == packet.size;
+}
+
 }  // namespace
 
 const AVCodec& find_decoder(const Source& source, AVCodecID codec) {
@@ -44,8 +64,13 @@ Decoder::Decoder(const Source& source, const AVCodecParameters& codec, const Tra
   context_ = context_for(codec, &decoder);
   context_->thread_count = 1;
   context_->err_recognition = AV_EF_EXPLODE | AV_EF_CRCCHECK;
-  // An H.264 stream need not state this, and the decoder drops frames while it finds it out.
-  if (codec.codec_id == AV_CODEC_ID_H264) context_->has_b_frames = track.reorder_depth;
+  if (is_h264()) {
+    // This decoder would also stop at harmless things, such as the release of a reference frame
+    // from before an open GOP. It flags a concealed frame, and `awaited_` finds a dropped one.
+    context_->err_recognition = 0;
+    // A stream need not state this, and the decoder drops frames while it finds it out.
+    context_->has_b_frames = track.reorder_depth;
+  }
   // This bounds memory if the header lies. FFmpeg applies it to padded sizes, hence the margin.
   const int64_t padding = 128 * (track.stored_size.width + track.stored_size.height + 128);
   context_->max_pixels =
@@ -55,8 +80,7 @@ Decoder::Decoder(const Source& source, const AVCodecParameters& codec, const Tra
 }
 
 bool Decoder::has_parameter_sets() const {
-  const AVCodecID codec = context_->codec_id;
-  return codec == AV_CODEC_ID_H264 || codec == AV_CODEC_ID_HEVC;
+  return is_h264() || context_->codec_id == AV_CODEC_ID_HEVC;
 }
 
 void Decoder::send(AVPacket& packet, int64_t number, AVDiscard skip) {
@@ -65,6 +89,11 @@ void Decoder::send(AVPacket& packet, int64_t number, AVDiscard skip) {
   packet.pts = packet.dts = number;
   // Frames outside the edit list are references for the others, so their errors count too.
   packet.flags &= ~AV_PKT_FLAG_DISCARD;
+  if (is_h264()) {
+    if (skip == AVDISCARD_NONREF && !is_disposable_h264(*context_, packet))
+      skip = AVDISCARD_DEFAULT;
+    if (skip == AVDISCARD_DEFAULT) awaited_.insert(number);
+  }
   // The other codecs gain nothing, or carry state from frames that are not references.
   const bool can_skip = has_parameter_sets() || context_->codec_id == AV_CODEC_ID_MPEG4;
   context_->skip_frame = can_skip ? skip : AVDISCARD_DEFAULT;
@@ -73,6 +102,8 @@ void Decoder::send(AVPacket& packet, int64_t number, AVDiscard skip) {
 
 void Decoder::flush() {
   receive_frames(ffmpeg().avcodec_send_packet(context_.get(), nullptr));
+  if (!awaited_.empty())
+    throw DecodingError(rt::text("packet ", *awaited_.begin(), " has no frame"));
   ffmpeg().avcodec_flush_buffers(context_.get());
 }
 
@@ -80,6 +111,7 @@ void Decoder::receive_frames(int code) {
   while (code >= 0 && (code = ffmpeg().avcodec_receive_frame(context_.get(), frame_.get())) >= 0) {
     if (frame_->decode_error_flags != 0 || (frame_->flags & AV_FRAME_FLAG_CORRUPT) != 0)
       throw DecodingError("part of a frame is missing");
+    awaited_.erase(frame_->pts);
     receive_(*frame_, frame_->pts);
   }
   if (code != AVERROR(EAGAIN) && code != AVERROR_EOF) throw DecodingError(describe_error(code));

@@ -1,6 +1,8 @@
 // Turns packets into frames, on the caller's thread. It conceals no error.
 #pragma once
 
+#include <set>
+
 #include "ffmpeg.h"
 #include "track.h"
 
@@ -33,11 +35,13 @@ class Decoder {
   bool has_parameter_sets() const;
 
  private:
+  bool is_h264() const { return context_->codec_id == AV_CODEC_ID_H264; }
   void receive_frames(int code);
 
   Owned<AVCodecContext> context_;
   Owned<AVFrame> frame_ = own(ffmpeg().av_frame_alloc());
   Receive receive_;
+  std::set<int64_t> awaited_;  // the H.264 packets whose frames have not come out yet
 };
 
 }  // namespace rt::video

@@ -40,11 +40,15 @@ void Demuxer::open() {
   check(code, "its header");
 }
 
-// Prefers the default track, and then the largest. Cover art and thumbnails are not video.
+// Prefers the default track, and then the largest. Cover art comes last, even if it is stored as an
+// ordinary track.
 void Demuxer::choose_stream() {
   const auto rank = [](const AVStream* stream) {
-    return std::pair(stream->disposition & AV_DISPOSITION_DEFAULT,
-                     int64_t{stream->codecpar->width} * stream->codecpar->height);
+    const AVCodecParameters& codec = *stream->codecpar;
+    const bool may_be_art =
+        codec.codec_id == AV_CODEC_ID_MJPEG || codec.codec_id == AV_CODEC_ID_PNG;
+    return std::tuple(!may_be_art, stream->disposition & AV_DISPOSITION_DEFAULT,
+                      int64_t{codec.width} * codec.height);
   };
   for (AVStream* stream : std::span(format_->streams, format_->nb_streams)) {
     stream->discard = AVDISCARD_ALL;

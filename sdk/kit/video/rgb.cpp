@@ -13,11 +13,11 @@ images::Image RgbConverter::convert(AVFrame& frame) {
   // PyAV and torchcodec do no tone mapping or gamut mapping, which these tags would ask for.
   frame.color_primaries = AVCOL_PRI_UNSPECIFIED;
   frame.color_trc = AVCOL_TRC_UNSPECIFIED;
-  frame.flags &= ~AV_FRAME_FLAG_INTERLACED;
 
   // libswscale writes past the end of a row, so it gets a padded buffer of its own.
   const Owned<AVFrame> rgb = own(ffmpeg().av_frame_alloc());
   rgb->format = AV_PIX_FMT_RGB24;
+  rgb->flags = frame.flags & AV_FRAME_FLAG_INTERLACED;  // Each field has its own chroma.
   rgb->width = static_cast<int>(size_.width);
   rgb->height = static_cast<int>(size_.height);
   if (const int code = ffmpeg().sws_scale_frame(scaler_.get(), rgb.get(), &frame); code < 0) {

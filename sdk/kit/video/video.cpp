@@ -74,12 +74,14 @@ class FrameReader {
       while (packets_read_ <= run.last) {
         const int64_t number = packets_read_;
         const Packet& packet = track_.packets[number];
-        if (number >= run.first) {
+        if (packet.keyframe >= run.first) {
           const bool is_needed =
               number == run.first || std::ranges::binary_search(frames_, packet.frame);
           send_next(demuxer, decoder, is_needed ? AVDISCARD_DEFAULT : AVDISCARD_NONREF);
         } else if (packet.is_keyframe && decoder.has_parameter_sets()) {
+          // This reads only the parameter sets, which a later keyframe need not repeat.
           send_next(demuxer, decoder, AVDISCARD_ALL);
+          decoder.flush();
         } else {
           next_packet(demuxer, /*with_data=*/false);
         }
