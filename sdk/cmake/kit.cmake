@@ -44,10 +44,10 @@ function(_runtime_describe_component component)
     set(packages libsentencepiece,libsentencepiece-dev,sentencepiece_processor.h,sentencepiece
       libboost-headers,libboost-dev,boost/beast/core/detail/base64.hpp)
   elseif(component STREQUAL "chat")
-    set(sources formatter processor tiles turn
+    set(sources formatter patches processor tiles turn
       record/fields record/media record/record
       jinja/context jinja/expression jinja/lexer jinja/template jinja/values)
-    set(uses images tokenizers)
+    set(uses images tokenizers video)
   endif()
   foreach(result sources uses packages)
     set(${result} "${${result}}" PARENT_SCOPE)

@@ -46,7 +46,7 @@ void add_task_command(CLI::App& app, const char* name, const char* summary) {
     on_all_ranks(given, std::bind_front(run_task, *request), request->name);
   };
   CLI::App* parser = add_experiment_command(app, name, summary, /*spans_nodes=*/true, command);
-  parser->add_option("--out", request->folder, "The output folder")->required();
+  parser->add_option("--out", request->folder, "The output folder");
   parser->get_option("--strategy")->description("Has no effect: each rank loads all weights");
   add_ema_flag(*parser, request->ema);
   parser->footer(fmt::format("`runtime plugins MODEL` lists the keys of [{}].", name));

@@ -143,7 +143,7 @@ void run_task(const TaskRequest& request, const Experiment& experiment, const Wo
     experiment.model.settings.refuse("plugin", "{} has no `runtime {}`", plugin.name(),
                                      request.name);
   }
-  if (request.folder.empty() || (fs::exists(request.folder) && !fs::is_directory(request.folder)))
+  if (fs::exists(request.folder) && !fs::is_directory(request.folder))
     refuse("--out: got \"{}\", expected a folder", request.folder);
   const rt_task_extension& api = plugin.tasks().at(request.name).api;
   Task task(request, experiment, world);
@@ -160,11 +160,13 @@ void run_task(const TaskRequest& request, const Experiment& experiment, const Wo
   const std::shared_ptr<void> owner(self, [&](void* made) {
     PluginCall::destroy({plugin.descriptor().name, request.name.c_str()}, api.destroy, made);
   });
+  // A task with no pieces may only print.
+  if (request.folder.empty() && pieces > 0) refuse("--out: it is missing; name a folder for the results");
   world.store->barrier("the task's checks");
   std::optional<NewImages> images;
   if (world.rank == 0) {
     if (request.name == "sample" && experiment.log.tensorboard) images.emplace(request.folder);
-    if (std::error_code error; !fs::create_directories(request.folder, error) && error)
+    if (std::error_code error; !request.folder.empty() && !fs::create_directories(request.folder, error) && error)
       refuse("--out: cannot create {}: {}; choose another folder", request.folder, error.message());
     call(api.begin, self);
   }

@@ -14,10 +14,10 @@ class Writer {
   Writer(const rt::Options& options, const rt::Task& task);
   virtual ~Writer() = default;
 
-  int64_t piece_count() const { return (size_ + file_samples_ - 1) / file_samples_; }
-  void begin() const;
+  virtual int64_t piece_count() const { return (size_ + file_samples_ - 1) / file_samples_; }
+  virtual void begin() const;
   void run(int64_t piece) const;
-  void finish() const;
+  virtual void finish() const;
 
  protected:
   using Fields = std::map<std::string, rt::Tensor>;

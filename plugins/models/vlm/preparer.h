@@ -1,5 +1,5 @@
 // Implements `runtime prepare`, which saves each sample's ids, labels and pixels as the model gets
-// them.
+// them, or prints a few samples as text.
 #pragma once
 
 #include "prepared/writer.h"
@@ -10,29 +10,22 @@ namespace vlm {
 // For this task, the model's last unit has no parameters.
 class Preparer : public prepared::Writer {
  public:
-  Preparer(const Vlm& model, const rt::Options& options, const rt::Task& task)
-      : Writer(options, task), model_(model) {
-    task.load(model.unit_count() - 1, model.unit_count());
+  static std::vector<rt::Option> options();
+  Preparer(const Vlm& model, const rt::Options& options, const rt::Task& task);
+
+  int64_t piece_count() const override { return shown_ > 0 ? 0 : Writer::piece_count(); }
+  void begin() const override { shown_ > 0 ? show() : Writer::begin(); }
+  void finish() const override {
+    if (shown_ == 0) Writer::finish();
   }
 
  private:
-  std::vector<Fields> prepare(const rt::Batch& batch) const override {
-    std::vector<Fields> samples;
-    batch.run(model_.unit_count() - 1, [&](const rt::Pass& pass) {
-      samples.resize(pass.sample_count());
-      int32_t index = 0;
-      for (const rt_field* field : model_.blueprint.fields()) {
-        const std::vector<rt::Tensor> values = pass[rt::Field{index++}].by_sample();
-        for (size_t i = 0; i < samples.size(); ++i) {
-          if (values[i].numel() > 0 || (field->flags & RT_FIELD_OPTIONAL) == 0)
-            samples[i][field->name] = values[i];
-        }
-      }
-    });
-    return samples;
-  }
+  std::vector<Fields> prepare(const rt::Batch& batch) const override;
+  void show() const;
 
   const Vlm& model_;
+  rt::Task task_;
+  int64_t shown_;
 };
 
 }  // namespace vlm

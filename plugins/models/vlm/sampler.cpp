@@ -19,22 +19,14 @@ constexpr int64_t kMaxAnswerBytes = 1 << 30;
 }  // namespace
 
 std::vector<Option> Sampler::options() {
-  return sampling::TokenSampler::append_to(
-      {
-          Option::string(
-              "prompt",
-              "The prompts. <image> marks an image's position; without it, one image goes first")
-              .list()
-              .required(),
-          Option::path("image",
-                       "Images: files, folders or globs. A single prompt is repeated for each")
-              .list(),
-          keys::size("max_new_tokens", "The maximum tokens per answer")
+  std::vector<Option> options = request_options();
+  options.insert(options.end(),
+      {keys::size("max_new_tokens", "The maximum tokens per answer")
               .defaults_to("256")
               .at_most(1 << 20),
-          Option::boolean("save_logits", "Also write each answer's logits").defaults_to("false"),
-      },
-      "0.0", "0");
+       keys::size("batch_samples", "The answers that a rank generates at a time").defaults_to("8"),
+          Option::boolean("save_logits", "Also write each answer's logits").defaults_to("false")});
+  return sampling::TokenSampler::append_to(options, "0.0", "0");
 }
 
 Sampler::Sampler(const Vlm& model, const rt::Options& options, const rt::Task& task)
@@ -43,96 +35,109 @@ Sampler::Sampler(const Vlm& model, const rt::Options& options, const rt::Task& t
       processor_(model.blueprint),
       sample_token_(options),
       max_new_tokens_(options.get<int64_t>("max_new_tokens")),
-      saves_logits_(options.get<bool>("save_logits")) {
-  read_requests(options);
+      batch_samples_(options.get<int64_t>("batch_samples")),
+      saves_logits_(options.get<bool>("save_logits")),
+      requests_(read_requests(options, processor_)) {
   task.load(0, model.unit_count());
 }
 
-// The images are assigned to the prompts in order.
-void Sampler::read_requests(const rt::Options& options) {
-  const auto prompts = options.get<std::vector<std::string>>("prompt");
-  if (prompts.empty()) options.refuse("prompt", "got an empty list, expected at least one prompt");
-  const std::vector<rt::files::Path> all =
-      options.has("image") ? rt::files::find(options, rt::images::kExtensions, "image")
-                           : std::vector<rt::files::Path>();
-  int64_t taken = 0;
-  while (requests_.size() < prompts.size() || (prompts.size() == 1 && taken < std::ssize(all))) {
-    const std::string prompt =
-        rt::tokenizers::checked_text(prompts[requests_.size() % prompts.size()], "sample.prompt");
-    rt::chat::Turn turn{"user"};
-    if (!all.empty() && prompt.find(rt::chat::kImagePlaceholder) == std::string::npos)
-      turn.add_image(/*has_own_line=*/true);
-    processor_.takes_images()
-        ? turn.add_with_placeholders(prompt, /*takes_images=*/true, /*takes_videos=*/false)
-        : turn.add_text(prompt);
-    const int64_t count = turn.image_count(), first = std::exchange(taken, taken + count);
-    if (taken > std::ssize(all)) break;
-    requests_.push_back(
-        {prompt,
-         {all.begin() + first, all.begin() + taken},
-         processor_.encode({{turn}}, count, /*video_count=*/0, /*add_generation_prompt=*/true)});
-  }
-  if (taken != std::ssize(all))
-    options.refuse("image", "got ", all.size(), " images, but the prompts take ",
-                   taken > std::ssize(all) ? "more" : rt::text(taken));
-}
-
-rt::files::Path Sampler::path_of(int64_t piece, const char* suffix) const {
-  return task_.folder() / rt::text("answer-", rt::files::padded(piece, 6), suffix);
+rt::files::Path Sampler::path_of(int64_t number, const char* suffix) const {
+  return task_.folder() / rt::text("answer-", rt::files::padded(number, 6), suffix);
 }
 
 void Sampler::begin() const {
   std::vector<rt::files::Path> planned{task_.folder() / kAnswers};
-  for (int64_t piece = 0; piece < piece_count(); ++piece) {
-    planned.push_back(path_of(piece, kPartial));
-    if (saves_logits_) planned.push_back(path_of(piece, kLogits));
+  for (int64_t number = 0; number < std::ssize(requests_); ++number) {
+    planned.push_back(path_of(number, kPartial));
+    if (saves_logits_) planned.push_back(path_of(number, kLogits));
   }
   results::Manifest(task_.folder(), Vlm::name).begin(planned);
 }
 
+rt::Batch Sampler::batch_of(int64_t first, int64_t count) const {
+  return task_.batch(first, count, RT_BATCH_CACHES_KEYS, [&](int64_t number, const rt::Sample& sample) {
+    const Request& request = requests_[number];
+    std::vector<rt::images::Image> decoded;
+    std::vector<rt::images::Size> sizes;
+    for (const std::string& path : request.images) {
+      decoded.push_back(rt::images::read(path));
+      sizes.push_back({decoded.back().width, decoded.back().height});
+    }
+    // A long video would fill the memory with pixels that the model cannot use.
+    const int64_t context = model_.context_length();
+    if (!request.clips.empty() &&
+        processor_.expand(request.encoded, sizes, request.clips, context).is_truncated)
+      rt::refuse("with ", request.clips[0].video.files[0].name, ", a prompt is longer than the model's ",
+                 context, " positions; lower model.video_fps or model.video_max_pixels");
+    processor_.fill(sample, request.encoded, decoded, request.clips, {}, INT64_MAX);
+  });
+}
+
+bool Sampler::has_ended(const Answer& answer) const {
+  return processor_.formatter.end_ids().contains(answer.ids.back());
+}
+
+// A finished answer leaves the batch.
 void Sampler::run(int64_t piece) const {
-  const Request& request = requests_[piece];
-  const rt::Batch batch =
-      task_.batch(piece, 1, RT_BATCH_CACHES_KEYS, [&](int64_t /*place*/, const rt::Sample& sample) {
-        std::vector<rt::images::Image> decoded;
-        for (const std::string& path : request.images) decoded.push_back(rt::images::read(path));
-        processor_.fill(sample, request.encoded, decoded, INT64_MAX);
-      });
-  const std::vector<double> uniforms =
-      task_.key().uniform(rt::text("answer ", piece).c_str(), max_new_tokens_);
-  std::vector<int64_t> ids;
-  std::vector<Tensor> all_logits;
-  bool has_ended = false;
-  for (Tensor id; !has_ended && std::ssize(ids) < max_new_tokens_;) {
-    const Tensor logits =
-        id ? model_.read_token(batch, id) : model_.read_prompt(batch, max_new_tokens_);
+  const int64_t first = piece * batch_samples_,
+                count = std::min(batch_samples_, std::ssize(requests_) - first);
+  const rt::Batch batch = batch_of(first, count);
+  std::vector<Answer> answers;
+  std::vector<int64_t> active, positions;
+  for (int64_t i = 0; i < count; ++i) {
+    answers.push_back({task_.key().uniform(rt::text("answer ", first + i).c_str(), max_new_tokens_)});
+    active.push_back(i);
+  }
+  for (Tensor logits = model_.read_prompts(batch, positions);;) {
     if (!rt::is_finite(logits))
       rt::fail(
           "the logits are not finite; check the weights, or set precision.compute to bf16 or fp32");
-    if (saves_logits_) all_logits.push_back(logits);
-    id = sample_token_(logits,
-                       Tensor::of(std::vector{static_cast<float>(uniforms[ids.size()])}, {1, 1}));
-    ids.push_back(static_cast<int64_t>(rt::op<"item">().number(id)));
-    has_ended = processor_.formatter.end_ids().contains(ids.back());
+    std::vector<float> uniforms;
+    for (const int64_t i : active)
+      uniforms.push_back(static_cast<float>(answers[i].uniforms[answers[i].ids.size()]));
+    const Tensor chosen =
+        sample_token_(logits, Tensor::of(uniforms, {std::ssize(active), 1})).in_main_memory();
+    std::vector<int64_t> ids;
+    for (int64_t row = 0; const int64_t i : std::exchange(active, {})) {
+      Answer& answer = answers[i];
+      if (saves_logits_) answer.logits.push_back(rt::narrow(logits, 0, row, 1));
+      answer.ids.push_back(rt::elements<int64_t>(chosen.array())[row++]);
+      if (has_ended(answer) || std::ssize(answer.ids) == max_new_tokens_) continue;
+      active.push_back(i);
+      ids.push_back(answer.ids.back());
+    }
+    if (active.empty()) break;
+    logits = model_.read_tokens(batch, active, ids, positions);
   }
+  for (int64_t i = 0; i < count; ++i) write(first + i, answers[i]);
+}
+
+void Sampler::write(int64_t number, const Answer& answer) const {
+  const Request& request = requests_[number];
   if (saves_logits_)
-    npy::write(path_of(piece, kLogits), rt::cat(all_logits, 0).in_main_memory().array());
-  const Json line{{"prompt", request.prompt},
-                  {"images", request.images},
-                  {"ids", ids},
-                  {"ended", has_ended},
-                  {"answer", rt::tokenizers::trim(processor_.tokenizer.decode(ids))}};
-  rt::files::write(path_of(piece, kPartial),
+    npy::write(path_of(number, kLogits), rt::cat(answer.logits, 0).in_main_memory().array());
+  rt::chat::Data line{{"answer", rt::tokenizers::trim(processor_.tokenizer.decode(answer.ids))},
+                      {"ended", has_ended(answer)},
+                      {"ids", answer.ids},
+                      {"images", request.images},
+                      {"prompt", request.prompt}};
+  if (processor_.takes_videos()) line["videos"] = rt::chat::Data::array();
+  for (const rt::chat::Clip& clip : request.clips) {
+    std::vector<std::string> paths;
+    for (const rt::video::File& file : clip.video.files) paths.push_back(file.path);
+    line["videos"].push_back(clip.video.is_frames ? rt::chat::Data(paths) : rt::chat::Data(paths[0]));
+  }
+  rt::files::write(path_of(number, kPartial),
                    line.dump(-1, ' ', false, Json::error_handler_t::replace) + '\n');
 }
 
 void Sampler::finish() const {
   std::string lines;
-  for (int64_t piece = 0; piece < piece_count(); ++piece) {
-    const std::string line = rt::files::read(path_of(piece, kPartial), kMaxAnswerBytes);
+  for (int64_t number = 0; number < std::ssize(requests_); ++number) {
+    const std::string line = rt::files::read(path_of(number, kPartial), kMaxAnswerBytes);
     std::cout << Json::parse(line).at("answer").get<std::string>() << '\n';
     lines += line;
-    remove(path_of(piece, kPartial));
+    remove(path_of(number, kPartial));
   }
   std::cout.flush();
   rt::files::write(task_.folder() / kAnswers, lines);

@@ -1,8 +1,7 @@
 // Implements `runtime sample`, which generates answers to prompts.
 #pragma once
 
-#include <runtime/kit/chat.hpp>
-
+#include "requests.h"
 #include "sampling/token_sampler.h"
 #include "vlm.h"
 
@@ -13,26 +12,28 @@ class Sampler {
   static std::vector<rt::Option> options();
   Sampler(const Vlm& model, const rt::Options& options, const rt::Task& task);
 
-  int64_t piece_count() const { return std::ssize(requests_); }
+  int64_t piece_count() const { return (std::ssize(requests_) + batch_samples_ - 1) / batch_samples_; }
   void begin() const;
   void run(int64_t piece) const;
   void finish() const;
 
  private:
-  struct Request {
-    std::string prompt;
-    std::vector<std::string> images;
-    rt::chat::Encoded encoded;
+  struct Answer {
+    std::vector<double> uniforms;  // one for each token
+    std::vector<int64_t> ids{};
+    std::vector<rt::Tensor> logits{};
   };
 
-  void read_requests(const rt::Options& options);
-  rt::files::Path path_of(int64_t piece, const char* suffix) const;
+  rt::Batch batch_of(int64_t first, int64_t count) const;
+  bool has_ended(const Answer& answer) const;
+  void write(int64_t number, const Answer& answer) const;
+  rt::files::Path path_of(int64_t number, const char* suffix) const;
 
   const Vlm& model_;
   rt::Task task_;
   rt::chat::Processor processor_;
   sampling::TokenSampler sample_token_;
-  int64_t max_new_tokens_;
+  int64_t max_new_tokens_, batch_samples_;
   bool saves_logits_;
   std::vector<Request> requests_;
 };

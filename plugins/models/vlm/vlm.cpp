@@ -92,7 +92,7 @@ void Vlm::run_layer(const Pass& pass, int64_t layer) const {
     const auto [slots, text] = slots_and_text(pass);
     const Tensor added =
         rt::join(slots, slots.take(pass.read(deepstack_key(layer).c_str())), text,
-                 rt::zeros({text.info().rows, sizes_.hidden_size}, x.dtype()));
+                 text.take(rt::zeros({text.info().whole_rows, sizes_.hidden_size}, x.dtype())));
     x = x + (wanted ? wanted->filter(added) : added);
   }
   pass.write("x", x);

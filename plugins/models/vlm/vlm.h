@@ -25,6 +25,7 @@ class Vlm : public rt::Model {
   rt::Tensor import_parameter(const rt::Archive& archive, rt::Parameter parameter) const;
   static bool ignores_stored(std::string_view stored_name);
 
+  int64_t context_length() const { return sizes_.max_position_embeddings; }
   // Both take a batch with a KV cache, and return fp32 logits of the next tokens as [samples,
   // vocabulary]. `positions` holds each sample's next position.
   rt::Tensor read_prompts(const rt::Batch& batch, std::vector<int64_t>& positions) const;

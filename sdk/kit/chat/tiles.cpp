@@ -1,5 +1,6 @@
 #include <cmath>
 
+#include <runtime/kit/chat/patches.hpp>
 #include <runtime/kit/chat/tiles.hpp>
 
 namespace rt::chat {
@@ -57,10 +58,11 @@ Image on_square(const ImageSettings& settings, const Image& image) {
 }  // namespace
 
 bool sizes_vary(const ImageSettings& settings) {
-  return settings.max_tiles > 1 || settings.fit == "free";
+  return settings.max_tiles > 1 || settings.fit == "free" || settings.fit == "area";
 }
 
 std::vector<Size> tile_sizes(const ImageSettings& settings, Size size) {
+  if (settings.fit == "area") return {size_in_cells(settings, size)};
   const Size square{settings.side, settings.side};
   if (settings.max_tiles == 1)
     return {settings.fit == "free" ? in_whole_patches(settings, size) : square};
@@ -86,7 +88,7 @@ std::vector<Image> tiles_of(const ImageSettings& settings, const Image& image) {
     if (tiles.size() < sizes.size()) tiles.push_back(resized(image, side, side));
     return tiles;
   }
-  if (settings.fit == "free") return {resized(image, sizes[0].width, sizes[0].height)};
+  if (sizes_vary(settings)) return {resized(image, sizes[0].width, sizes[0].height)};
   const Image whole = settings.pads_to_square ? on_square(settings, image) : image;
   const int64_t shorter = std::min(whole.width, whole.height);
   const auto scaled_side = [&](int64_t length) {

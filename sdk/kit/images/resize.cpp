@@ -32,6 +32,7 @@ double weight_at(Filter filter, double offset) {
 // The weights of one output pixel, over the input pixels that start at `first`.
 struct Taps {
   int64_t first;
+  std::vector<double> exact{};
   std::vector<int32_t> weights{};
 };
 
@@ -45,20 +46,35 @@ std::vector<Taps> taps_for(int64_t old_size, int64_t size, Filter filter) {
       return std::clamp(static_cast<int64_t>(std::floor(place + 0.5)), int64_t{0}, old_size);
     };
     Taps& taps = all.emplace_back(edge(centre - radius));
-    std::vector<double> weights;
+    std::vector<double>& weights = taps.exact;
     for (int64_t old = taps.first; old < edge(centre + radius); ++old)
       weights.push_back(
           weight_at(filter, (static_cast<double>(old) - centre + 0.5) * (1 / stretch)));
     const double total = std::accumulate(weights.begin(), weights.end(), 0.0);
-    for (const double weight : weights)
-      taps.weights.push_back(
-          static_cast<int32_t>(std::lround(std::ldexp(weight / total, kFractionBits))));
+    for (double& weight : weights) weight /= total;
   }
   return all;
 }
 
-Image resample(const Image& old, bool across, int64_t size, Filter filter) {
-  const std::vector<Taps> all = taps_for(across ? old.width : old.height, size, filter);
+// Converts the weights to fixed point, and returns their number of fraction bits. torchvision's
+// weights fit in 16 bits.
+int quantize(std::vector<Taps>& all, Rounding rounding) {
+  int bits = kFractionBits;
+  for (const Taps& taps : all) {
+    while (rounding == Rounding::kTorchvision &&
+           std::lround(std::ldexp(std::ranges::max(taps.exact), bits)) > INT16_MAX)
+      --bits;
+  }
+  for (Taps& taps : all) {
+    for (const double weight : taps.exact)
+      taps.weights.push_back(static_cast<int32_t>(std::lround(std::ldexp(weight, bits))));
+  }
+  return bits;
+}
+
+Image resample(const Image& old, bool across, int64_t size, Filter filter, Rounding rounding) {
+  std::vector<Taps> all = taps_for(across ? old.width : old.height, size, filter);
+  const int bits = quantize(all, rounding);
   const int64_t stride = across ? 1 : old.width;
   Image image(across ? size : old.width, across ? old.height : size);
   for (int64_t y = 0; y < image.height; ++y) {
@@ -72,7 +88,7 @@ Image resample(const Image& old, bool across, int64_t size, Filter filter) {
       }
       for (int c = 0; c < 3; ++c)
         image.at(x, y)[c] =
-            std::clamp((sums[c] + (1 << (kFractionBits - 1))) >> kFractionBits, 0, 255);
+            std::clamp((sums[c] + (1 << (bits - 1))) >> bits, 0, 255);
     }
   }
   return image;
@@ -80,9 +96,9 @@ Image resample(const Image& old, bool across, int64_t size, Filter filter) {
 
 }  // namespace
 
-Image resize(const Image& image, int64_t width, int64_t height, Filter filter) {
-  Image resized = width == image.width ? image : resample(image, true, width, filter);
-  if (height != image.height) resized = resample(resized, false, height, filter);
+Image resize(const Image& image, int64_t width, int64_t height, Filter filter, Rounding rounding) {
+  Image resized = width == image.width ? image : resample(image, true, width, filter, rounding);
+  if (height != image.height) resized = resample(resized, false, height, filter, rounding);
   return resized;
 }
 

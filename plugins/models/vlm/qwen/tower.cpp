@@ -255,8 +255,6 @@ void Tower::add_unused_merger(const Merger& merger) {
   flags_ = RT_PARAMETER_FROZEN;
   declare(merger);
   flags_ = 0;
-  // A parameter needs a unit, and the one that follows is the decoder's.
-  mergers_.take_added();
 }
 
 }  // namespace vlm

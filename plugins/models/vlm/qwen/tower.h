@@ -35,7 +35,7 @@ class Tower {
   void add_merger(const Merger& merger);
   // Its features are added to the output of the decoder's layer number deepstack_count().
   void add_deepstack_merger(const Merger& merger);
-  // Declares frozen weights that only the export needs.
+  // Declares frozen weights that only the export needs. Call it after adding all units.
   void add_unused_merger(const Merger& merger);
 
   int64_t deepstack_count() const { return deepstack_count_; }

@@ -40,7 +40,10 @@ Image read(const files::Path& path, int64_t max_pixels = kMaxPixels);
 void write_png(const files::Path& path, const Image& image);
 
 enum class Filter : uint8_t { kBox, kBilinear, kBicubic, kLanczos };
-Image resize(const Image& image, int64_t width, int64_t height, Filter filter);
+// torchvision, which resizes the frames of videos, keeps fewer bits of the filter's weights.
+enum class Rounding : uint8_t { kPillow, kTorchvision };
+Image resize(const Image& image, int64_t width, int64_t height, Filter filter,
+             Rounding rounding = Rounding::kPillow);
 // Refuses an image so long and thin that resizing it before the crop would exceed kMaxPixels.
 void check_scaled_size(const Image& image, Size scaled, const std::string& name);
 Image crop(const Image& image, int64_t left, int64_t top, int64_t width, int64_t height);

@@ -12,8 +12,12 @@ constexpr const char* kSettingsProperty = "conversation_settings";  // Settings,
 constexpr const char* kTokenizerProperty = "tokenizer.json";        // that file's text
 
 struct ImageSettings {
+  // A cell is the square of patches that becomes one token.
+  int64_t cell_size() const { return patch_size * merge_size; }
+
   // "crop" resizes the short side to `resize_to` and crops the centre. "stretch" resizes both sides
   // before the crop. "free" keeps the aspect ratio, and ends each row of patches with a token.
+  // "area" keeps the aspect ratio too, within `min_pixels` and `max_pixels`; see patches.hpp.
   // "none" means that the model takes no images.
   std::string fit = "none";
   int64_t side = 0, resize_to = 0, patch_size = 1;
@@ -23,10 +27,24 @@ struct ImageSettings {
   std::array<double, 3> deviation{0.26862954, 0.26130258, 0.27577711};
   int64_t max_tiles = 1;
   bool adds_thumbnail = true, adds_tile_tags = false, adds_image_tags = false;
+  int64_t min_pixels = 0, max_pixels = 0, merge_size = 1, temporal_patch_size = 1;
+  int64_t start_id = -1, end_id = -1;  // the tokens around an image or a video, if there are any
 };
 
 struct VideoSettings {
   int64_t token_id = -1;  // -1 if the model takes no video
+  ImageSettings frames{};
+  // One of these says how many frames are taken. If both are 0, all are.
+  double fps = 2;
+  int64_t num_frames = 0;
+  int64_t min_frames = 4, max_frames = 768;
+  // If true, the areas bound all frames together, and the first and the last frame are always taken.
+  // Otherwise they bound each frame, and the frames taken fill whole patches.
+  bool limits_whole_clip = false;
+  bool caps_pixels_per_frame = false;  // by `max_tokens`
+  int64_t max_tokens = 0;
+  bool has_timestamps = false;  // in the text, before each group of frames
+  bool gives_seconds = false;   // in the field second_per_grid_ts
 };
 
 struct Settings {
@@ -43,8 +61,8 @@ struct Settings {
 
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(ImageSettings, fit, side, resize_to, patch_size, token_id,
                                    extra_tokens, is_bilinear, pads_to_square, mean, deviation,
-                                   max_tiles, adds_thumbnail, adds_tile_tags, adds_image_tags)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(VideoSettings, token_id)
+                                   max_tiles, adds_thumbnail, adds_tile_tags, adds_image_tags, min_pixels, max_pixels, merge_size, temporal_patch_size, start_id, end_id)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(VideoSettings, token_id, frames, fps, num_frames, min_frames, max_frames, limits_whole_clip, caps_pixels_per_frame, max_tokens, has_timestamps, gives_seconds)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Settings, tokenizer_path, chat_template, template_origin,
                                    named_tokens, system_prompt, images, videos, refusal)
 
