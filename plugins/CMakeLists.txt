@@ -3,7 +3,7 @@
 option(RUNTIME_IMAGES "Build the plugins that read or write images" ON)
 option(RUNTIME_TOKENIZERS "Build the plugins that tokenize text" ON)
 option(RUNTIME_SHARDS "Build the plugins that read tar shards" ON)
-option(RUNTIME_PARQUET "Let the proteins plugin read Parquet files" ON)
+option(RUNTIME_PARQUET "Let the datasets read Parquet files" ON)
 
 # Adds components of the SDK's kit, as find_package(runtime COMPONENTS ...) does for other projects.
 function(require_kit)

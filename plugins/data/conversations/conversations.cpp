@@ -31,7 +31,7 @@ class Conversations {
  public:
   static constexpr const char* name = "conversations";
   static constexpr const char* summary =
-      "Chats, with or without images, from LLaVA JSON, JSON lines or tar shards";
+      "Chats, with or without images, from LLaVA JSON, JSON lines, Parquet or tar shards";
 
   static std::vector<Option> options() {
     return {
@@ -119,7 +119,7 @@ class Conversations {
   std::vector<rt::images::Image> images_of(const Indexed& indexed) const {
     std::vector<rt::images::Image> decoded;
     for (const ImageFile& file : indexed.images)
-      decoded.push_back(rt::images::decode(file.read(), file.name, max_pixels_));
+      decoded.push_back(rt::images::decode(index_.read(file), file.name, max_pixels_));
     return decoded;
   }
 

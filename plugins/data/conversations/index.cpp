@@ -10,7 +10,7 @@
 
 namespace conversations {
 
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(ImageFile, name, path, offset, size)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(ImageFile, name, path, offset, size, embedded)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Totals, cut, unanswered, damaged, left_out, longest, first_cut,
                                    first_unanswered)
 
@@ -34,8 +34,9 @@ namespace {
 
 using nlohmann::json;
 
-constexpr int kIndexFormat = 3;
+constexpr int kIndexFormat = 4;
 constexpr size_t kChunkRecords = 256;
+constexpr int64_t kChunkEmbeddedBytes = 4 << 20;
 
 // Hashes everything in the model's files that affects token ids, but not their paths.
 uint64_t hash_of_format(const rt::Blueprint& model, const rt::chat::Settings& settings) {
@@ -61,8 +62,10 @@ class Indexer {
   // Tokenizes on all cores, a chunk of records at a time, and keeps their order.
   void run(const Sources& sources, uint64_t format_hash) {
     sources.for_each([&](Pending pending) {
+      chunk_bytes_ += pending.embedded_bytes;
       chunk_.push_back(std::move(pending));
-      if (chunk_.size() == kChunkRecords) start_chunk(std::thread::hardware_concurrency());
+      if (chunk_.size() == kChunkRecords || chunk_bytes_ >= kChunkEmbeddedBytes)
+        start_chunk(std::thread::hardware_concurrency());
     });
     start_chunk(0);
     skips_.end_file();
@@ -80,8 +83,12 @@ class Indexer {
     std::vector<std::pair<std::string, rt::records::FileState>> dependencies{};
   };
 
-  rt::images::Size inspect(const ImageFile& file, Inspected& inspected) const {
-    // A sample's length, validity and hash all depend on its images.
+  // A sample's length, validity and hash all depend on its images.
+  static void track(const ImageFile& file, Inspected& inspected) {
+    if (file.bytes) {
+      inspected.contents.add_ends_of(*file.bytes);
+      return;
+    }
     if (file.size < 0)
       inspected.dependencies.emplace_back(file.path, rt::records::FileState::ends_of(file.path));
     if (!rt::files::is_file(file.path))
@@ -89,6 +96,10 @@ class Indexer {
                  " does not exist; check data.image_folder");
     const rt::files::InputFile input(file.path);
     inspected.contents.add_ends_of(input, file.offset, file.size < 0 ? input.size() : file.size);
+  }
+
+  rt::images::Size inspect(const ImageFile& file, Inspected& inspected) const {
+    track(file, inspected);
     if (!rt::chat::sizes_vary(processor_.settings.images)) return {1, 1};
     return rt::images::upright_size(file.read(), file.name, max_pixels_);
   }
@@ -147,6 +158,7 @@ class Indexer {
   }
 
   void start_chunk(size_t left_running) {
+    chunk_bytes_ = 0;
     running_.push_back(std::async(std::launch::async, [this, chunk = std::exchange(chunk_, {})] {
       std::vector<Inspected> results;
       for (const Pending& pending : chunk) results.push_back(inspect(pending));
@@ -165,12 +177,13 @@ class Indexer {
   rt::records::SkipBudget skips_;
   Totals totals_;
   std::vector<Pending> chunk_;
+  int64_t chunk_bytes_ = 0;
   std::deque<std::future<std::vector<Inspected>>> running_;
 };
 
-rt::records::Store open_store(const rt::Options& options, const rt::Blueprint& model,
+rt::records::Store open_store(const Sources& sources, const rt::Blueprint& model,
                               const rt::chat::Processor& processor) {
-  const Sources sources(options);
+  const rt::Options& options = sources.options;
   std::vector<rt::files::Path> paths = sources.lists;
   const uint64_t format_hash = hash_of_format(model, processor.settings);
   const auto images = options.find<std::string>("image_folder");
@@ -184,6 +197,7 @@ rt::records::Store open_store(const rt::Options& options, const rt::Blueprint& m
     paths.push_back(shard.path);
     settings.push_back(shard.excluded_keys);
   }
+  paths.insert(paths.end(), sources.parquet_files.begin(), sources.parquet_files.end());
   // The index stores image paths that are derived from these paths.
   for (const rt::files::Path& path : paths) settings.push_back(path.string());
   return {options, "conversations", rt::records::to_msgpack(settings), paths,
@@ -196,7 +210,12 @@ rt::records::Store open_store(const rt::Options& options, const rt::Blueprint& m
 
 Index::Index(const rt::Options& options, const rt::Blueprint& model,
              const rt::chat::Processor& processor)
-    : store_(open_store(options, model, processor)) {}
+    : Index(Sources(options), model, processor) {}
+
+Index::Index(const Sources& sources, const rt::Blueprint& model,
+             const rt::chat::Processor& processor)
+    : store_(open_store(sources, model, processor)),
+      embedded_(sources.options, sources.parquet_files, std::nullopt) {}
 
 int64_t Index::length(int64_t index) const {
   int32_t length = 0;
@@ -206,6 +225,10 @@ int64_t Index::length(int64_t index) const {
 
 Indexed Index::operator[](int64_t index) const {
   return json::from_msgpack(store_.record(index).substr(sizeof(int32_t)));
+}
+
+std::string Index::read(const ImageFile& file) const {
+  return file.embedded < 0 ? file.read() : embedded_.read(file.embedded, 0, file.size);
 }
 
 Totals Index::totals() const {

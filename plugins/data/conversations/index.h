@@ -30,15 +30,18 @@ class Index {
   // Returns the number of tokens, including image tokens.
   int64_t length(int64_t index) const;
   Indexed operator[](int64_t index) const;
+  std::string read(const ImageFile& file) const;
   Totals totals() const;
   uint64_t contents_hash() const { return store_.contents_hash(); }
   const std::vector<rt::files::Path>& sample_files() const { return store_.sources(); }
 
  private:
-  rt::records::Store
-      // Each record is a sample's length as an int32, then its Indexed. The last record is the
-      // Totals.
-      store_;
+  Index(const Sources& sources, const rt::Blueprint& model, const rt::chat::Processor& processor);
+
+  // Each record is a sample's length as an int32, then its Indexed. The last record is the Totals.
+  rt::records::Store store_;
+  // This comes second, so that bad records are refused before any file is copied.
+  tables::EmbeddedFiles embedded_;
 };
 
 }  // namespace conversations

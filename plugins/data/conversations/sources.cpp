@@ -4,6 +4,9 @@
 #include <runtime/kit/images.hpp>
 #include <runtime/kit/records/json.hpp>
 
+#include "reshape.h"
+#include "tables/splits.h"
+
 namespace conversations {
 namespace {
 
@@ -49,7 +52,7 @@ Record parse_member(const rt::shards::Entry& entry, ParseOptions parsing,
                     std::vector<ImageFile>& found) {
   const auto stored = rt::chat::Data::parse(
       rt::files::check_json_depth(entry.read({"json"}, rt::records::kMaxRecordBytes), "it"));
-  Record record = parse_record(stored, parsing);
+  Record record = parse_record(reshaped(stored), parsing);
   rt::shards::Parts parts;
   for (const auto& [part, extent] : entry.parts) {
     if (rt::files::has_suffix("." + part, rt::images::kExtensions)) parts.push_back(part);
@@ -85,6 +88,33 @@ Record parse_member(const rt::shards::Entry& entry, ParseOptions parsing,
   return record;
 }
 
+// Resolves a name in the row's record, which is that of an embedded file or else a path.
+ImageFile file_named(const std::string& name, const std::shared_ptr<const tables::Row>& row,
+                     const rt::files::Path& folder) {
+  const tables::Embedded* file = row->find(name);
+  if (file == nullptr) return {folder / name, folder / name};
+  return {name, "", 0, std::ssize(file->bytes), file->number, {row, &file->bytes}};
+}
+
+Record parse_row(const std::shared_ptr<const tables::Row>& row, const rt::files::Path& folder,
+                 ParseOptions parsing, std::vector<ImageFile>& found) {
+  if (!row->damage.empty()) rt::refuse(row->damage);
+  Record record = parse_record(reshaped(row->record), parsing);
+  for (const rt::chat::Turn& turn : record.conversation.turns) {
+    for (const rt::chat::Part& part : turn.parts) row->check_text(part.text);
+  }
+  for (const std::string& name : record.images) {
+    if (found.emplace_back(file_named(name, row, folder)).size > rt::images::kMaxFileBytes)
+      rt::refuse(name, " has over ", rt::images::kMaxFileBytes, " bytes");
+  }
+  return record;
+}
+
+std::string id_of(const rt::chat::Data& stored) {
+  const bool has_id = stored.contains("id") && !stored.at("id").is_binary();
+  return has_id ? rt::text(" (id ", stored.at("id"), ")") : "";
+}
+
 // Other files are allowed, since images may be stored beside the records.
 bool may_hold_records(const rt::files::Path& file) {
   return rt::records::may_hold_records(file, kRecordFields);
@@ -93,12 +123,15 @@ bool may_hold_records(const rt::files::Path& file) {
 }  // namespace
 
 std::string ImageFile::read() const {
+  if (bytes) return *bytes;
   return size < 0 ? rt::files::read(path, rt::images::kMaxFileBytes)
                   : rt::files::read(path, offset, size);
 }
 
 Sources::Sources(const rt::Options& given) : options(given) {
-  for (const rt::files::Path& path : rt::files::expand_paths(options)) {
+  std::vector<rt::files::Path> paths = rt::files::expand_paths(options);
+  parquet_files = tables::take_files(options, paths, kRecordFields);
+  for (const rt::files::Path& path : paths) {
     const std::vector<rt::shards::Shard> found = rt::shards::find(options, path, kRecordFields);
     shards.insert(shards.end(), found.begin(), found.end());
     if (!found.empty()) continue;
@@ -109,22 +142,21 @@ Sources::Sources(const rt::Options& given) : options(given) {
     if (here.empty())
       options.refuse(
           "path", path.string(),
-          " has no .json, .jsonl or .tar file; convert Parquet and other formats to JSON lines");
+          " has no .json, .jsonl, .parquet or .tar file; convert other formats to JSON lines");
     lists.insert(lists.end(), here.begin(), here.end());
   }
 }
 
 void Sources::for_each(const std::function<void(Pending)>& visit) const {
+  const auto image_folder = options.find<std::string>("image_folder");
   for (size_t file = 0; file < lists.size(); ++file) {
     const rt::files::Path& list = lists[file];
-    const rt::files::Path folder =
-        options.find<std::string>("image_folder").value_or(list.parent_path());
+    const rt::files::Path folder = image_folder.value_or(list.parent_path());
     int64_t number = 0;
     rt::records::for_each_ordered_json(list, [&](const rt::chat::Data& stored, int64_t line) {
-      const std::string id = stored.contains("id") ? rt::text(" (id ", stored.at("id"), ")") : "";
-      visit({file, rt::text(list.string(), ":", line, ": record ", ++number, id),
+      visit({file, rt::text(list.string(), ":", line, ": record ", ++number, id_of(stored)),
              [=](ParseOptions parsing, std::vector<ImageFile>& found) {
-               Record record = parse_record(stored, parsing);
+               Record record = parse_record(reshaped(stored), parsing);
                for (const std::string& image : record.images)
                  found.push_back({folder / image, folder / image});
                return record;
@@ -135,6 +167,15 @@ void Sources::for_each(const std::function<void(Pending)>& visit) const {
       options, shards, {{"json"}}, [&](size_t shard, const rt::shards::Entry& entry) {
         visit({lists.size() + shard, entry.name(), std::bind_front(parse_member, entry)});
       });
+  tables::for_each_row(parquet_files, std::nullopt, [&](tables::Row read) {
+    const auto row = std::make_shared<const tables::Row>(std::move(read));
+    const rt::files::Path& path = parquet_files[row->file];
+    int64_t bytes = 0;
+    for (const tables::Embedded& file : row->embedded) bytes += std::ssize(file.bytes);
+    visit({lists.size() + shards.size() + row->file,
+           tables::row_name(path, row->number) + id_of(row->record),
+           std::bind_front(parse_row, row, image_folder.value_or(path.parent_path())), bytes});
+  });
 }
 
 }  // namespace conversations

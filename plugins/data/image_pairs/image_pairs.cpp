@@ -8,6 +8,7 @@
 #include <runtime/kit/records/json.hpp>
 
 #include "pairs.h"
+#include "tables/splits.h"
 
 namespace image_pairs {
 namespace {
@@ -30,23 +31,26 @@ rt::files::Path list_in(const rt::Options& options, const rt::files::Path& folde
       folder, suffixes,
       [&](const rt::files::Path& file) { return rt::records::may_hold_records(file, fields); });
   if (lists.size() == 1) return lists[0];
-  options.refuse("path", folder.string(), " has no .tar shards and ", lists.size(),
-                 " JSON-lines files; name the shards or the file that is meant");
+  options.refuse("path", folder.string(), " has no .tar shards, no Parquet files and ",
+                 lists.size(), " JSON-lines files; name the shards or the file that is meant");
 }
 
 std::unique_ptr<Pairs> open_pairs(const rt::Options& options, RequiredParts needs) {
   const auto fields = options.get<std::vector<std::string>>("image_column");
   std::vector<rt::shards::Shard> shards;
   std::vector<rt::files::Path> lists;
-  for (const rt::files::Path& path : rt::files::expand_paths(options)) {
+  std::vector<rt::files::Path> paths = rt::files::expand_paths(options);
+  const std::vector<rt::files::Path> parquet_files = tables::take_files(options, paths, fields);
+  for (const rt::files::Path& path : paths) {
     const std::vector<rt::shards::Shard> found = rt::shards::find(options, path, fields);
     shards.insert(shards.end(), found.begin(), found.end());
     if (found.empty())
       lists.push_back(rt::files::is_folder(path) ? list_in(options, path, fields) : path);
   }
-  if (lists.empty()) return open_shards(options, shards, needs);
-  if (shards.empty()) return open_lists(options, lists, needs);
-  options.refuse("path", "it names both .tar shards and ", lists[0].string(), "; name one kind");
+  if (lists.empty() && parquet_files.empty()) return open_shards(options, shards, needs);
+  if (shards.empty()) return open_records(options, lists, parquet_files, needs);
+  options.refuse("path", "it names both .tar shards and ",
+                 (lists.empty() ? parquet_files : lists)[0].string(), "; name one kind");
 }
 
 // The two images get the same resize and crop only if their aspect ratios match, up to a pixel.
@@ -63,7 +67,7 @@ class ImagePairs {
  public:
   static constexpr const char* name = "image_pairs";
   static constexpr const char* summary =
-      "Images with control images and captions, from tar shards or a JSON-lines file";
+      "Images with control images and captions, from tar shards, JSON lines or Parquet";
 
   static std::vector<Option> options() {
     const auto names = [](const char* key, const char* help, const char* defaults) {
@@ -81,11 +85,12 @@ class ImagePairs {
         names("image_member", "For shards: the target image's suffix", "['jpg', 'jpeg']"),
         names("control_member", "For shards: the control image's suffix", "['png']"),
         names("caption_member", "For shards: the caption's suffix", "['txt']"),
-        names("image_column", "For JSON lines: the target image's field",
+        names("image_column", "For JSON lines and Parquet: the target image's field",
               "['image', 'target', 'file_name']"),
-        names("control_column", "For JSON lines: the control image's field",
+        names("control_column", "For JSON lines and Parquet: the control image's field",
               "['conditioning_image', 'source']"),
-        names("caption_column", "For JSON lines: the caption's field", "['text', 'prompt']"),
+        names("caption_column", "For JSON lines and Parquet: the caption's field",
+              "['text', 'prompt']"),
         rt::images::max_pixels_option(),
         rt::records::cache_option(),
     };

@@ -1,4 +1,4 @@
-// The interface to a source of samples: tar shards or JSON lines.
+// The interface to a source of samples: tar shards, or records in JSON lines or Parquet.
 #pragma once
 
 #include <runtime/kit/shards.hpp>
@@ -33,8 +33,9 @@ class Pairs {
 
 std::unique_ptr<Pairs> open_shards(const rt::Options& options,
                                    std::vector<rt::shards::Shard> shards, RequiredParts needs);
-// Opens JSON-lines files whose records name the images.
-std::unique_ptr<Pairs> open_lists(const rt::Options& options, std::vector<rt::files::Path> lists,
-                                  RequiredParts needs);
+// Opens JSON-lines and Parquet files, whose records name or hold the images.
+std::unique_ptr<Pairs> open_records(const rt::Options& options, std::vector<rt::files::Path> lists,
+                                    std::vector<rt::files::Path> parquet_files,
+                                    RequiredParts needs);
 
 }  // namespace image_pairs

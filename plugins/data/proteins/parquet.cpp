@@ -1,30 +1,53 @@
-// Arrow's library comes from the user's pyarrow, and its name changes with each release. It is
-// therefore loaded only for Parquet files, and FASTA runs do not depend on it.
-#include <dlfcn.h>
-
 #include "readers.h"
+#include "tables/parquet_file.h"
 
 namespace proteins {
+namespace {
+
+// An exact match wins over a case-insensitive one.
+int find_column(const rt::files::Path& path, const std::vector<tables::Column>& columns,
+                const std::string& wanted) {
+  std::vector<int> found;
+  std::string present;
+  for (int i = 0; i < std::ssize(columns); ++i) {
+    const std::string& name = columns[i].path;
+    if (name == wanted) return i;
+    if (rt::files::lower_case(name) == rt::files::lower_case(wanted)) found.push_back(i);
+    present += (i == 0 ? "" : ", ") + name;
+  }
+  if (found.size() != 1) {
+    rt::refuse(path.string(),
+               found.empty() ? ": it has no column \"" : ": several columns spell \"", wanted,
+               "\". Its columns are: ", present, ". Choose one with data.column");
+  }
+  return found.front();
+}
+
+}  // namespace
 
 void read_parquet(const rt::files::Path& path, const std::string& column, const Visit& visit) {
-  Dl_info plugin{};
-  dladdr(reinterpret_cast<void*>(&read_parquet), &plugin);
-  const rt::files::Path reader =
-      rt::files::Path(plugin.dli_fname).parent_path() / ".." / "proteins_parquet.so";
-  if (!std::filesystem::exists(reader)) {
-    rt::refuse(path.string(), ": Parquet needs ", reader.lexically_normal().string(),
-               ", which is missing; build with Arrow's Parquet library and RUNTIME_PARQUET=ON, or "
-               "use FASTA");
+  const auto file = tables::open_parquet(path, "FASTA");
+  const int index = find_column(path, file->columns, column);
+  if (!file->columns[index].has_one_string_per_row) {
+    rt::refuse(path.string(), ": the column \"", column,
+               "\" does not hold one string per row; choose another with data.column");
   }
-  void* library = dlopen(reader.c_str(), RTLD_NOW | RTLD_LOCAL);
-  void* function = library != nullptr ? dlsym(library, "proteins_read_parquet") : nullptr;
-  if (function == nullptr) {
-    rt::refuse(path.string(), ": Arrow's Parquet library does not load: ", dlerror(),
-               ". Install the pyarrow that `pip check` asks for, or use FASTA");
+
+  const auto cursor = file->read(index);
+  Residues residues;
+  int64_t row = 0;
+  for (tables::Cell cell; cursor->next(cell); ++row) {
+    const auto* letters = std::get_if<std::string_view>(&cell.value);
+    const auto problem = residues.append(letters != nullptr ? *letters : "");
+    const std::string protein = residues.take();
+    if (problem || protein.empty()) {
+      rt::refuse(path.string(), ": row ", row,
+                 " (from 0): ", problem.value_or("its sequence is null or empty; remove the row"));
+    }
+    visit(protein);
   }
-  const rt::files::InputFile file(path);
-  reinterpret_cast<ReadParquet*>(function)(
-      {path, file.size(), std::bind_front(&rt::files::InputFile::read_into, &file)}, column, visit);
+  if (row != file->rows)
+    rt::refuse(path.string(), ": damaged: it gave ", row, " of its ", file->rows, " rows");
 }
 
 }  // namespace proteins

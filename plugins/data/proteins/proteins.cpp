@@ -7,6 +7,7 @@
 #include <runtime/kit/records.hpp>
 
 #include "readers.h"
+#include "tables/parquet_file.h"
 
 namespace proteins {
 namespace {
@@ -54,8 +55,7 @@ bool may_hold_proteins(const rt::files::Path& file) {
 
 // Neither gzip nor Parquet allows cheap random access, so the store holds the residues themselves.
 rt::records::Store open_store(const rt::Options& options) {
-  const std::vector<std::string> parquet_suffixes = {".parquet", ".parq", ".pq"};
-  std::vector<std::string> suffixes = parquet_suffixes;
+  std::vector<std::string> suffixes = tables::kSuffixes;
   for (const std::string plain :
        {".fasta", ".fa", ".faa", ".fas", ".fsa", ".fst", ".mpfa", ".pep", ".aa"}) {
     suffixes.insert(suffixes.end(), {plain, plain + ".gz", plain + ".bgz"});
@@ -73,9 +73,7 @@ rt::records::Store open_store(const rt::Options& options) {
         if (!allows_nucleotides) check.add(residues);
         add(residues);
       };
-      const bool is_parquet = rt::files::has_suffix(source, parquet_suffixes) ||
-                              rt::files::InputFile(source).read(0, 4) == "PAR1";
-      is_parquet ? read_parquet(source, column, visit) : read_fasta(source, visit);
+      tables::is_parquet(source) ? read_parquet(source, column, visit) : read_fasta(source, visit);
       if (is_empty) rt::refuse(source.string(), ": it is empty, with no protein in it");
       check.finish();
     }

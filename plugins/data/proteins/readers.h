@@ -46,12 +46,4 @@ using Visit = std::function<void(const std::string& residues)>;
 void read_fasta(const rt::files::Path& path, const Visit& visit);
 void read_parquet(const rt::files::Path& path, const std::string& column, const Visit& visit);
 
-// The plugin passes this to the library that links Arrow, which cannot reach the host's log.
-struct ParquetFile {
-  rt::files::Path path;
-  int64_t size;
-  std::function<int64_t(void* out, int64_t offset, int64_t count)> read_into;
-};
-using ReadParquet = void(const ParquetFile& file, const std::string& column, const Visit& visit);
-
 }  // namespace proteins

@@ -8,6 +8,8 @@
 
 namespace rt::files {
 
+constexpr int64_t kEndBytes = 4 << 10;
+
 Hash& Hash::add(std::string_view bytes) {
   value_ = XXH3_64bits_withSeed(bytes.data(), bytes.size(), value_);
   return *this;
@@ -18,10 +20,15 @@ Hash& Hash::add(uint64_t number) {
 }
 
 Hash& Hash::add_ends_of(const InputFile& file, int64_t offset, int64_t size) {
-  constexpr int64_t kEndBytes = 4 << 10;
   add(size);
   if (size <= 2 * kEndBytes) return add(file.read(offset, size));
   return add(file.read(offset, kEndBytes)).add(file.read(offset + size - kEndBytes, kEndBytes));
+}
+
+Hash& Hash::add_ends_of(std::string_view bytes) {
+  add(bytes.size());
+  if (std::ssize(bytes) <= 2 * kEndBytes) return add(bytes);
+  return add(bytes.substr(0, kEndBytes)).add(bytes.substr(bytes.size() - kEndBytes));
 }
 
 Hash& Hash::add_bytes_of(const Path& path) {

@@ -59,7 +59,8 @@ records::Store open_store(const rt::Options& options, const std::vector<Shard>& 
 
 rt::Option split_option() {
   return rt::Option::string("split",
-                            "The split of an Energon folder: train, val or test. Default: train");
+                            "The split of an Energon folder or of Parquet files, such as train, "
+                            "val or test. Default: train");
 }
 
 std::vector<Shard> find(const rt::Options& options, const files::Path& path,

@@ -221,7 +221,7 @@ TEST_CASE_FIXTURE(Proteins, "Parquet gives the samples of the same FASTA") {
 #endif
 
 TEST_CASE_FIXTURE(Proteins, "a Parquet library that does not load stops only Parquet") {
-  write("tree/proteins_parquet.so", "not a library");
+  write("tree/parquet_reader.so", "not a library");
   write("a.parquet", "PAR1");
   fs::create_directory(*this / "tree/plugins");
   fs::copy(build_dir() + "/lib/runtime/plugins/proteins.so", *this / "tree/plugins");

@@ -68,7 +68,15 @@ def write_list(folder, variant):
     return PAIRS
 
 
+def write_embedded(folder, variant):
+    images = [{"bytes": encoded(seed, "png"), "path": None} for seed in (2, variant)]
+    table = pyarrow.table({"image": images[:1] * 2, "source": images})
+    pyarrow.parquet.write_table(table, folder / "a.parquet")
+    return PAIRS
+
+
 WRITERS = [write_fasta, write_parquet, write_tensors, write_codes, write_shard, write_list]
+WRITERS += [write_embedded]
 
 
 @pytest.fixture

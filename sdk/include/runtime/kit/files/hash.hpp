@@ -16,6 +16,8 @@ class Hash {
   Hash& add(uint64_t number);
   // Adds the size of a range of the file, and the range's first and last 4 KiB.
   Hash& add_ends_of(const InputFile& file, int64_t offset, int64_t size);
+  // Gives the same hash, for bytes that are in memory.
+  Hash& add_ends_of(std::string_view bytes);
   // Adds a whole file. A missing file is hashed as missing, and is not refused.
   Hash& add_bytes_of(const Path& path);
 

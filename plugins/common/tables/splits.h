@@ -1,0 +1,15 @@
+// Finds the Parquet files of one split, in the folder layouts of Hugging Face datasets.
+#pragma once
+
+#include <runtime/kit/files.hpp>
+
+namespace tables {
+
+// Removes the Parquet files and the folders of them from `paths`, and returns the files of
+// data.split. A folder stays in `paths` if it has tar shards, JSON lines, or a .json file whose
+// records have one of `record_fields`.
+std::vector<rt::files::Path> take_files(const rt::Options& options,
+                                        std::vector<rt::files::Path>& paths,
+                                        const std::vector<std::string>& record_fields);
+
+}  // namespace tables
