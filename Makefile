@@ -12,6 +12,8 @@ BESIDE_GPU = $(or $(filter cuda,$(device)),$(shell grep -ls '/.env/wheel' build/
 CPU_BUILD = $(if $(BESIDE_GPU),build/cpu,build)
 ON_CPU = CPU_BUILD=$(CURDIR)/$(CPU_BUILD) $(IN)
 
+# The cuda environment has no FFmpeg, since decoding does not depend on LibTorch or the GPU.
+CUDA_BUILD = $(IN) cuda tools/build.sh build/cuda -DRUNTIME_VIDEO=OFF
 # CI's check of the CUDA build needs no fast code, and only one GPU architecture.
 CUDA_CHECK = $(IN) cuda tools/build.sh build/cuda-check -DCMAKE_BUILD_TYPE=Unoptimized \
   -DCMAKE_CUDA_ARCHITECTURES=90-real -DRUNTIME_TESTS=OFF -DRUNTIME_VIDEO=OFF
@@ -73,10 +75,10 @@ lint: compile-commands
 	@$(IN) peers && $(ON_CPU) lint tools/lint.sh $(ARGS)
 
 cuda: cuda-host
-	@$(IN) cuda tools/build.sh build/cuda plugins
+	@$(CUDA_BUILD) plugins
 
 cuda-host:
-	@$(IN) cuda tools/build.sh build/cuda runtime && build/cuda/bin/runtime --version
+	@$(CUDA_BUILD) runtime && build/cuda/bin/runtime --version
 
 cuda-check:
 	@$(CUDA_CHECK) runtime && build/cuda-check/bin/runtime --version

@@ -17,6 +17,11 @@ tree=$(python -c 'import runtime; print(runtime.__path__[0])')
 runtime run "$tree/share/runtime/configs/demo.toml" --nproc 2 log.every_steps=40
 python -c 'import pyarrow as a, pyarrow.parquet as p; p.write_table(a.table({"sequence": ["MKTAYIAK"] * 20}), "a.parquet")'
 runtime run "$tree/share/runtime/configs/demo.toml" run.dir=parquet data.path=a.parquet train.steps=11
+# The plugins find PyAV's libraries by the major versions of the headers that they were built with.
+for library in avformat swscale; do
+  major=$(grep -oP '_VERSION_MAJOR +\K\d+' "$ENVIRONMENT_PREFIX/include/lib$library/version_major.h" | head -n 1)
+  ls "$tree"/../av.libs/lib$library-*.so."$major".*
+done
 runtime new model mine
 cmake -S mine -B mine/build --log-level=WARNING && cmake --build mine/build
 (cd mine && runtime verify exp.toml --nproc 2 --strategy fsdp)

@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
 # Usage: environment.sh wheel wheel.sh
-# Builds build/dist/*.whl, with the small libraries that it needs and none of PyTorch, CUDA or Arrow.
+# Builds build/dist/*.whl, with the small libraries that it needs and none of PyTorch, CUDA, Arrow
+# or FFmpeg.
 set -euo pipefail
 root=$(cd "$(dirname "$0")/.." && pwd)
 source "$root/tools/toolchain.sh"

@@ -44,6 +44,7 @@ requirements:
     - libpng
     - libwebp-base
     - libexif
+    - ffmpeg 9.* lgpl*
     - libarchive
     - libsentencepiece
     - pcre2

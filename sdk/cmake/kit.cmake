@@ -29,7 +29,7 @@ function(_runtime_describe_component component)
     set(sources disabled)
     set(uses images)
     if(RUNTIME_VIDEO OR NOT DEFINED RUNTIME_VIDEO)
-      set(sources container decoder demuxer ffmpeg rgb track video)
+      set(sources container decoder demuxer ffmpeg rgb slices track video)
       # Only the headers are needed to build, since the libraries are loaded on first use.
       set(packages ffmpeg,libavformat-dev,libavformat/avformat.h
         ffmpeg,libswscale-dev,libswscale/swscale.h)

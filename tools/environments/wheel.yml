@@ -25,6 +25,7 @@ dependencies:
   - libpng=1.6.59
   - libwebp-base=1.6.0
   - libexif=0.6.26
+  - ffmpeg=9.0.2=lgpl* # The wheel takes only its headers, and loads the libraries of `av`.
   - libarchive=3.8.9
   - libsentencepiece=0.2.1
   - pcre2=10.47

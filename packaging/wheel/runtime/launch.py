@@ -48,6 +48,8 @@ def main() -> None:
     inherited = os.environ.get("LD_LIBRARY_PATH")
     os.environ["LD_LIBRARY_PATH"] = ":".join([*map(str, libraries), *filter(None, [inherited])])
     os.environ["RUNTIME_LAUNCHER"] = os.path.abspath(sys.argv[0])
+    for av in folders_of("av"):
+        os.environ.setdefault("RUNTIME_FFMPEG_DIR", str(av.with_name("av.libs")))
 
     # The wheel's libcurl and OpenSSL would look for their files where they were built.
     os.environ.setdefault("OPENSSL_CONF", os.devnull)

@@ -43,12 +43,19 @@ class Header {
 }
 
 void check_boxes(const Source& source) {
+  bool is_fragmented = false;
   for (int64_t position = 0; position + 8 <= source.size();) {
     Header header(source, position);
     uint64_t size = header.big_endian(4);
     const std::string_view type = header.box_type();
     if (size == 1) size = header.big_endian(8);
-    if (size < 8) return;  // The last box may leave its size as 0.
+    is_fragmented |= type == "moof";
+    if (size < 8) {
+      // The last box may leave its size as 0. Anywhere else, FFmpeg would lose the later fragments.
+      if (is_fragmented && type != "mdat")
+        source.refuse_damaged("no box starts at byte ", position);
+      return;
+    }
     if (std::cmp_greater(size, source.size() - position)) {
       if (type == "moov" || type == "moof" || type == "mdat")
         refuse_truncated(source, position + size);

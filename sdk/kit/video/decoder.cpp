@@ -1,5 +1,7 @@
 #include "decoder.h"
 
+#include "slices.h"
+
 namespace rt::video {
 namespace {
 
@@ -15,26 +17,6 @@ constexpr std::array<std::pair<AVCodecID, const char*>, 9> kDecoders = {{
     {AV_CODEC_ID_PRORES, "prores"},
     {AV_CODEC_ID_FFV1, "ffv1"},
 }};
-
-// Returns whether an H.264 packet is well formed, and has slices but none that others refer to.
-bool is_disposable_h264(const AVCodecContext& codec, const AVPacket& packet) {
-  constexpr uint8_t kReferenceBits = 0x60, kTypeBits = 0x1F, kSlice = 1, kIdrSlice = 5;
-  if (codec.extradata_size < 5 || codec.extradata[0] != 1) return false;
-  const int length_bytes = (codec.extradata[4] & 3) + 1;
-  bool has_slice = false;
-  int64_t position = 0;
-  while (position + length_bytes < packet.size) {
-    int64_t length = 0;
-    for (int i = 0; i < length_bytes; ++i) length = length << 8 | packet.data[position++];
-    const uint8_t header = packet.data[position], type = header & kTypeBits;
-    if (type >= kSlice && type <= kIdrSlice) {
-      if ((header & kReferenceBits) != 0) return false;
-      has_slice = true;
-    }
-    position += length;
-  }
-  return has_slice && position == packet.size;
-}
 
 }  // namespace
 
@@ -89,9 +71,12 @@ void Decoder::send(AVPacket& packet, int64_t number, AVDiscard skip) {
   packet.pts = packet.dts = number;
   // Frames outside the edit list are references for the others, so their errors count too.
   packet.flags &= ~AV_PKT_FLAG_DISCARD;
+  const std::vector<std::string_view> slices = slices_of(*context_, packet);
+  if (skip != AVDISCARD_ALL && std::ranges::any_of(slices, has_hole))
+    throw DecodingError("part of a frame is filled with zeros");
   if (is_h264()) {
-    if (skip == AVDISCARD_NONREF && !is_disposable_h264(*context_, packet))
-      skip = AVDISCARD_DEFAULT;
+    const bool is_reference = slices.empty() || std::ranges::any_of(slices, is_h264_reference);
+    if (skip == AVDISCARD_NONREF && is_reference) skip = AVDISCARD_DEFAULT;
     if (skip == AVDISCARD_DEFAULT) awaited_.insert(number);
   }
   // The other codecs gain nothing, or carry state from frames that are not references.

@@ -11,6 +11,7 @@ from numpy.testing import assert_array_equal
 from video_files import FRAMES, GOP, X264, packets_of, pyav_frames, read, refusal, write_video
 
 DAMAGED = "the clip is a damaged video"
+UNKNOWN_PPS = b"\x98\x40"  # the start of an H.264 slice header
 
 
 def overwrite(path, position, data):
@@ -19,9 +20,9 @@ def overwrite(path, position, data):
         file.write(data)
 
 
-def spoil(path, packet, first=0):
-    """Overwrites a packet from its byte `first` on, and leaves the container whole."""
-    overwrite(path, path.read_bytes().index(bytes(packet)) + first, b"\xff" * (packet.size - first))
+def spoil(path, packet):
+    """Overwrites a packet, and leaves the container whole."""
+    overwrite(path, path.read_bytes().index(bytes(packet)), b"\xff" * packet.size)
 
 
 @pytest.mark.parametrize(
@@ -73,6 +74,28 @@ def test_damage_matters_only_to_the_frames_that_depend_on_it(tmp_path, name, enc
     assert refusal(path, range(FRAMES)).startswith(DAMAGED)
 
 
+def test_frames_that_are_not_references_are_skipped(tmp_path):
+    path = write_video(tmp_path / "a.mp4")
+    expected = pyav_frames(path)
+    overwrite(path, packets_of(path)[3].pos + 5, UNKNOWN_PPS)
+    assert_array_equal(read(path, [8])[2], expected[[8]])
+    assert refusal(path, [1]).startswith(DAMAGED)
+
+
+@pytest.mark.parametrize("encoder", ["libx264", "libx265"])
+def test_a_hole_in_a_frame_is_refused(tmp_path, encoder):
+    path = write_video(tmp_path / "a.mp4", encoder)
+    packet = packets_of(path)[0]
+    overwrite(path, packet.pos + packet.size - 100, bytes(64))
+    assert "filled with zeros" in refusal(path, [0])
+
+
+def test_probing_refuses_a_hole_between_fragments(tmp_path):
+    path = write_video(tmp_path / "a.mp4", muxer={"movflags": "frag_keyframe+empty_moov"})
+    overwrite(path, path.read_bytes().rindex(b"moof") - 4, bytes(64))
+    assert "no box starts at byte" in refusal(path)
+
+
 def test_a_concealed_reference_frame_is_refused_for_an_earlier_b_frame(tmp_path):
     path = write_video(tmp_path / "a.mp4", options={"x264-params": X264 + ":slices=2"})
     packet = packets_of(path)[1]
@@ -84,7 +107,7 @@ def test_a_concealed_reference_frame_is_refused_for_an_earlier_b_frame(tmp_path)
 
 def test_a_dropped_reference_frame_is_refused_for_a_later_frame(tmp_path):
     path = write_video(tmp_path / "a.mp4")
-    overwrite(path, packets_of(path)[1].pos + 5, b"\x98\x40")  # It names an unknown PPS.
+    overwrite(path, packets_of(path)[1].pos + 5, UNKNOWN_PPS)
     assert refusal(path, [8]).startswith(DAMAGED)
 
 
