@@ -18,8 +18,8 @@ CUDA_BUILD = $(IN) cuda tools/build.sh build/cuda -DRUNTIME_VIDEO=OFF
 CUDA_CHECK = $(IN) cuda tools/build.sh build/cuda-check -DCMAKE_BUILD_TYPE=Unoptimized \
   -DCMAKE_CUDA_ARCHITECTURES=90-real -DRUNTIME_TESTS=OFF -DRUNTIME_VIDEO=OFF
 
-.PHONY: all install wheel package demo cpu-build sim test-build test-unit test test-peers bench \
-  bench-costs compile-commands lint cuda cuda-host cuda-check bundle gpu-check release-check
+.PHONY: all install wheel package demo cpu-build sim test-build test-unit test test-peers \
+  test-latest bench bench-costs compile-commands lint cuda cuda-host cuda-check bundle gpu-check release-check
 
 all:
 	@$(IN) $(ENVIRONMENT) tools/build.sh build runtime plugins
@@ -59,6 +59,10 @@ test:
 test-peers:
 	@$(IN) build tools/build.sh $(CPU_BUILD) runtime plugins gpu_calls test_harness
 	@$(ON_CPU) peers python -m pytest tests/peers -n 2 --dist worksteal $(ARGS)
+
+test-latest:
+	@$(IN) build tools/build.sh $(CPU_BUILD) runtime plugins test_harness
+	@$(ON_CPU) latest python -m pytest tests/latest -n 2 --dist worksteal $(ARGS)
 
 bench: cpu-build
 	@$(ON_CPU) peers python bench/run.py $(ARGS)

@@ -107,6 +107,6 @@ def fork_server():
 @pytest.fixture
 def runtime(tmp_path, request):
     # The release tests swap the program and measure its memory, so they start it afresh.
-    is_peer = request.path.is_relative_to(ROOT / "tests/peers")
+    is_peer = any(request.path.is_relative_to(ROOT / "tests" / n) for n in ("peers", "latest"))
     forks = is_peer and not IS_EXHAUSTIVE and "RUNTIME_PROGRAM" not in os.environ
     return Runtime(tmp_path, request.getfixturevalue("fork_server") if forks else None)

@@ -161,12 +161,14 @@ void run_task(const TaskRequest& request, const Experiment& experiment, const Wo
     PluginCall::destroy({plugin.descriptor().name, request.name.c_str()}, api.destroy, made);
   });
   // A task with no pieces may only print.
-  if (request.folder.empty() && pieces > 0) refuse("--out: it is missing; name a folder for the results");
+  if (request.folder.empty() && pieces > 0)
+    refuse("--out: it is missing; name a folder for the results");
   world.store->barrier("the task's checks");
   std::optional<NewImages> images;
   if (world.rank == 0) {
     if (request.name == "sample" && experiment.log.tensorboard) images.emplace(request.folder);
-    if (std::error_code error; !request.folder.empty() && !fs::create_directories(request.folder, error) && error)
+    if (std::error_code error;
+        !request.folder.empty() && !fs::create_directories(request.folder, error) && error)
       refuse("--out: cannot create {}: {}; choose another folder", request.folder, error.message());
     call(api.begin, self);
   }

@@ -23,11 +23,12 @@ Layer::Layer(Component& part, const std::string& name, const LayerNames& names,
   const Features inner = Features::mlp(spec.inner);
   attention_norm_ = norm(names.attention_norm);
   if (names.key == nullptr) {
-    query_ = linear(names.query, spec.width, heads + key_heads + key_heads, spec.qkv_bias, spec.stddev);
+    query_ =
+        linear(names.query, spec.width, heads + key_heads + key_heads, spec.qkv_bias, spec.stddev);
   } else {
-  query_ = linear(names.query, spec.width, heads, spec.qkv_bias, spec.stddev);
-  key_ = linear(names.key, spec.width, key_heads, spec.qkv_bias, spec.stddev);
-  value_ = linear(names.value, spec.width, key_heads, spec.qkv_bias, spec.stddev);
+    query_ = linear(names.query, spec.width, heads, spec.qkv_bias, spec.stddev);
+    key_ = linear(names.key, spec.width, key_heads, spec.qkv_bias, spec.stddev);
+    value_ = linear(names.value, spec.width, key_heads, spec.qkv_bias, spec.stddev);
   }
   if (spec.has_qk_norm) {
     query_norm_ = part.norm(name + "." + names.query_norm, spec.norm_kind, head_size_, spec.eps);

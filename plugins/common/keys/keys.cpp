@@ -99,9 +99,11 @@ const Json* JsonConfig::find(const rt::Option& option, size_t prefix_length) con
   if (value == nullptr) return nullptr;
   const bool is_list = (option.flags & RT_OPTION_LIST) != 0;
   const auto fits = [&](const Json& item) { return takes(option, item); };
-  if (is_list ? !value->is_array() || !std::all_of(value->begin(), value->end(), fits) : !fits(*value)) {
+  if (is_list ? !value->is_array() || !std::all_of(value->begin(), value->end(), fits)
+              : !fits(*value)) {
     refuse(rt::text("has ", option.name + prefix_length, " = ", shown(*value),
-                    ", which is not supported; expected ", is_list ? "a list, each " : "", values_of(option)));
+                    ", which is not supported; expected ", is_list ? "a list, each " : "",
+                    values_of(option)));
   }
   return value;
 }

@@ -96,7 +96,8 @@ struct Table {
   struct Key {
     rt::Option option;
     std::variant<int64_t Config::*, double Config::*, bool Config::*, std::string Config::*,
- std::vector<int64_t> Config::*> member;
+                 std::vector<int64_t> Config::*>
+        member;
   };
 
   std::vector<rt::Option> append_to(std::vector<rt::Option> options) const {

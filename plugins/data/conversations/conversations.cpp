@@ -31,16 +31,17 @@ class Conversations {
  public:
   static constexpr const char* name = "conversations";
   static constexpr const char* summary =
-      "Chats, with or without images, from LLaVA JSON, JSON lines, Parquet or tar shards";
+      "Chats, with images and videos or without, from JSON, Parquet or tar shards";
 
   static std::vector<Option> options() {
     return {
         rt::files::path_option(),
         rt::shards::split_option(),
-        Option::path(
-            "image_folder",
-            "The folder that image paths are relative to. Default: that of the records' file"),
-        Option::integer("max_length", "The maximum tokens per sample, including image tokens")
+        Option::path("image_folder",
+                     "The folder that image and video paths are relative to. Default: that of the "
+                     "records' file"),
+        Option::integer("max_length",
+                        "The maximum tokens per sample, including those of images and videos")
             .defaults_to(kDefaultMaxLength)
             .at_least(2)
             .at_most(1 << 24),
@@ -51,6 +52,13 @@ class Conversations {
         Option::boolean("drop_reasoning", "Drop reasoning_content and similar fields")
             .defaults_to("false"),
         rt::images::max_pixels_option(),
+        Option::integer("max_video_frames", "A video file with more frames counts as damaged")
+            .defaults_to("1000000")
+            .at_least(1)
+            .at_most(1 << 24),
+        Option::integer("max_video_seconds", "A longer video file counts as damaged")
+            .defaults_to("14400")
+            .at_least(1),
         rt::records::cache_option(),
     };
   }
@@ -59,6 +67,7 @@ class Conversations {
       : processor_(model),
         max_length_(options.get<int64_t>("max_length")),
         max_pixels_(options.get<int64_t>("max_pixels")),
+        video_limits_(video_limits(options)),
         may_skip_(options.get<int64_t>("max_skipped") > 0),
         index_(options, model, processor_) {
     const Totals totals = index_.totals();
@@ -77,15 +86,23 @@ class Conversations {
     const rt::chat::ImageSettings images =
         settings ? nlohmann::json::parse(*settings).get<rt::chat::Settings>().images
                  : rt::chat::ImageSettings();
-    int64_t patches = images.side / images.patch_size;  // per side
-    while (images.fit == "free" && 2 * patches * patches > std::ssize(ids)) --patches;
-    if (const int64_t rows = images.extra_tokens + patches * patches;
-        patches > 0 && rows < std::ssize(ids)) {
-      const int64_t side = patches * images.patch_size;
+    const bool is_flat = images.fit == "area";
+    int64_t cells = (is_flat ? std::lround(std::sqrt(images.max_pixels)) : images.side) /
+                    images.cell_size();  // per side
+    while ((is_flat || images.fit == "free") && 2 * cells * cells > std::ssize(ids)) --cells;
+    if (const int64_t rows = images.extra_tokens + cells * cells;
+        cells > 0 && rows < std::ssize(ids)) {
+      const int64_t side = cells * images.cell_size(), patches = cells * images.merge_size;
       std::fill_n(ids.begin(), rows, images.token_id);
       std::fill_n(labels.begin(), rows, RT_IGNORED_LABEL);
-      sample.set_zeros("pixel_values", {1, 3, side, side});
-      sample.set("image_sizes", rt::as_array(std::vector{side, side}, {1, 2}));
+      if (is_flat) {
+        sample.set_zeros("pixel_values", {patches * patches, images.patch_values()});
+        sample.set("image_grid_thw",
+                   rt::as_array(std::vector<int64_t>{1, patches, patches}, {1, 3}));
+      } else {
+        sample.set_zeros("pixel_values", {1, 3, side, side});
+        sample.set("image_sizes", rt::as_array(std::vector{side, side}, {1, 2}));
+      }
     } else if (!settings && model.field("pixel_values") != nullptr) {
       rt::warn("the model has no tokenizer.json, so the plan has no image; set model.tokenizer");
     }
@@ -104,13 +121,19 @@ class Conversations {
     try {
       if (!indexed.damage.empty()) rt::refuse(indexed.damage);
       try {
-        processor_.fill(sample, indexed.encoded, images_of(indexed), max_length_);
+        processor_.fill(sample, indexed.encoded, images_of(indexed), index_.clips_of(indexed),
+                        video_limits_, max_length_);
       } catch (const rt::Error& error) {
         throw rt::Error(error.code(), rt::text(indexed.name, ": ", error.what()));
       }
     } catch (const rt::Error& error) {
       rt::records::rethrow_read_error(error, may_skip_, size(), [&](int64_t other) {
-        return !images_of(index_[other]).empty();
+        const Indexed known = index_[other];
+        const rt::chat::VideoSettings& videos = processor_.settings.videos;
+        rt::chat::Patches patches(videos.frames);
+        for (const rt::chat::Clip& clip : index_.clips_of(known))
+          clip.decode(videos, video_limits_, patches);
+        return !images_of(known).empty() || !patches.values.empty();
       });
     }
   }
@@ -118,13 +141,15 @@ class Conversations {
  private:
   std::vector<rt::images::Image> images_of(const Indexed& indexed) const {
     std::vector<rt::images::Image> decoded;
-    for (const ImageFile& file : indexed.images)
-      decoded.push_back(rt::images::decode(index_.read(file), file.name, max_pixels_));
+    for (const MediaFile& file : indexed.media.images)
+      decoded.push_back(rt::images::decode(rt::chat::read_image_file(index_.opened(file)),
+                                           file.name, max_pixels_));
     return decoded;
   }
 
   rt::chat::Processor processor_;
   int64_t max_length_, max_pixels_;
+  rt::video::Limits video_limits_;
   bool may_skip_;
   Index index_;
 };

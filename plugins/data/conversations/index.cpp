@@ -10,7 +10,11 @@
 
 namespace conversations {
 
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(ImageFile, name, path, offset, size, embedded)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(MediaFile, name, path, offset, size, embedded)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(VideoFiles, files, clip.video.is_frames,
+                                   clip.video.frames_per_second, clip.frame_count, clip.frames,
+                                   clip.size.width, clip.size.height)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Media, images, videos)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Totals, cut, unanswered, damaged, left_out, longest, first_cut,
                                    first_unanswered)
 
@@ -20,21 +24,21 @@ void to_json(nlohmann::json& stored, const Indexed& indexed) {
             {"damage", indexed.damage},
             {"encoded.ids", indexed.encoded.ids},
             {"encoded.is_answer", indexed.encoded.is_answer},
-            {"pictures", indexed.images}};
+            {"media", indexed.media}};
 }
 
 void from_json(const nlohmann::json& stored, Indexed& indexed) {
   indexed = {stored.at("name"),
              stored.at("damage"),
              {stored.at("encoded.ids"), stored.at("encoded.is_answer")},
-             stored.at("pictures")};
+             stored.at("media")};
 }
 
 namespace {
 
 using nlohmann::json;
 
-constexpr int kIndexFormat = 4;
+constexpr int kIndexFormat = 5;
 constexpr size_t kChunkRecords = 256;
 constexpr int64_t kChunkEmbeddedBytes = 4 << 20;
 
@@ -57,6 +61,7 @@ class Indexer {
                  options.get<bool>("drop_reasoning")},
         max_length_(options.get<int64_t>("max_length")),
         max_pixels_(options.get<int64_t>("max_pixels")),
+        video_limits_(video_limits(options)),
         skips_(options) {}
 
   // Tokenizes on all cores, a chunk of records at a time, and keeps their order.
@@ -83,8 +88,8 @@ class Indexer {
     std::vector<std::pair<std::string, rt::records::FileState>> dependencies{};
   };
 
-  // A sample's length, validity and hash all depend on its images.
-  static void track(const ImageFile& file, Inspected& inspected) {
+  // A sample's length, validity and hash all depend on its images and videos.
+  static void track(const MediaFile& file, const char* noun, Inspected& inspected) {
     if (file.bytes) {
       inspected.contents.add_ends_of(*file.bytes);
       return;
@@ -92,35 +97,48 @@ class Indexer {
     if (file.size < 0)
       inspected.dependencies.emplace_back(file.path, rt::records::FileState::ends_of(file.path));
     if (!rt::files::is_file(file.path))
-      rt::refuse("the image ", file.path.substr(0, 1000),
+      rt::refuse("the ", noun, " ", file.path.substr(0, 1000),
                  " does not exist; check data.image_folder");
     const rt::files::InputFile input(file.path);
     inspected.contents.add_ends_of(input, file.offset, file.size < 0 ? input.size() : file.size);
   }
 
-  rt::images::Size inspect(const ImageFile& file, Inspected& inspected) const {
-    track(file, inspected);
+  rt::images::Size inspect(const MediaFile& file, Inspected& inspected) const {
+    track(file, "image", inspected);
     if (!rt::chat::sizes_vary(processor_.settings.images)) return {1, 1};
-    return rt::images::upright_size(file.read(), file.name, max_pixels_);
+    return rt::images::upright_size(rt::chat::read_image_file(file), file.name, max_pixels_);
+  }
+
+  rt::chat::Clip inspect(VideoFiles& stored, Inspected& inspected) const {
+    rt::chat::Video video = stored.clip.video;
+    for (const MediaFile& file : stored.files) {
+      track(file, video.is_frames ? "frame" : "video", inspected);
+      video.files.push_back(static_cast<const rt::video::File&>(file));
+    }
+    inspected.contents.add(rt::text(video.frames_per_second));
+    stored.clip = rt::chat::Clip::of(std::move(video), processor_.settings.videos, video_limits_);
+    return stored.clip;
   }
 
   Inspected inspect(const Pending& pending) const {
     Inspected inspected{pending.file, {pending.name}};
     Indexed& indexed = inspected.indexed;
     try {
-      const Record record = pending.parse(parsing_, indexed.images);
+      const Record record = pending.parse(parsing_, indexed.media);
       inspected.is_excluded = !record.is_trained;
       if (inspected.is_excluded) return inspected;
-      indexed.encoded = processor_.encode(record.conversation, std::ssize(indexed.images),
-                                          std::ssize(record.videos));
+      indexed.encoded = processor_.encode(record.conversation, std::ssize(indexed.media.images),
+                                          std::ssize(indexed.media.videos));
       inspected.contents.add(
           rt::records::to_msgpack({indexed.encoded.ids, indexed.encoded.is_answer}));
       std::vector<rt::images::Size> sizes;
-      for (const ImageFile& file : indexed.images) sizes.push_back(inspect(file, inspected));
-      inspected.sequence = processor_.expand(indexed.encoded, sizes, max_length_);
+      for (const MediaFile& file : indexed.media.images) sizes.push_back(inspect(file, inspected));
+      std::vector<rt::chat::Clip> clips;
+      for (VideoFiles& video : indexed.media.videos) clips.push_back(inspect(video, inspected));
+      inspected.sequence = processor_.expand(indexed.encoded, sizes, clips, max_length_);
       if (inspected.sequence.is_truncated)
         inspected.whole_length =
-            std::ssize(processor_.expand(indexed.encoded, sizes, INT64_MAX).ids);
+            std::ssize(processor_.expand(indexed.encoded, sizes, clips, INT64_MAX).ids);
     } catch (const rt::Error& error) {
       if (error.code() != RT_BAD_INPUT) throw;
       indexed.damage = rt::text(pending.name, ": ", error.what());
@@ -173,6 +191,7 @@ class Indexer {
   const rt::records::Store::Add& add_;
   ParseOptions parsing_;
   int64_t max_length_, max_pixels_;
+  rt::video::Limits video_limits_;
   size_t file_ = 0;
   rt::records::SkipBudget skips_;
   Totals totals_;
@@ -191,7 +210,8 @@ rt::records::Store open_store(const Sources& sources, const rt::Blueprint& model
       kIndexFormat,        format_hash,
       processor.settings,  options.get<bool>("drop_reasoning"),
       images.value_or(""), images ? std::filesystem::absolute(*images + "/").string() : ""};
-  for (const char* key : {"max_length", "max_pixels", "max_skipped"})
+  for (const char* key :
+       {"max_length", "max_pixels", "max_skipped", "max_video_frames", "max_video_seconds"})
     settings.push_back(options.get<int64_t>(key));
   for (const rt::shards::Shard& shard : sources.shards) {
     paths.push_back(shard.path);
@@ -207,6 +227,12 @@ rt::records::Store open_store(const Sources& sources, const rt::Blueprint& model
 }
 
 }  // namespace
+
+rt::video::Limits video_limits(const rt::Options& options) {
+  return {std::min(rt::video::Limits().max_pixels, options.get<int64_t>("max_pixels")),
+          options.get<int64_t>("max_video_frames"),
+          static_cast<double>(options.get<int64_t>("max_video_seconds"))};
+}
 
 Index::Index(const rt::Options& options, const rt::Blueprint& model,
              const rt::chat::Processor& processor)
@@ -227,8 +253,20 @@ Indexed Index::operator[](int64_t index) const {
   return json::from_msgpack(store_.record(index).substr(sizeof(int32_t)));
 }
 
-std::string Index::read(const ImageFile& file) const {
-  return file.embedded < 0 ? file.read() : embedded_.read(file.embedded, 0, file.size);
+rt::video::File Index::opened(const MediaFile& file) const {
+  rt::video::File open = static_cast<const rt::video::File&>(file);
+  if (file.embedded >= 0)
+    open.bytes = std::make_shared<const std::string>(embedded_.read(file.embedded, 0, file.size));
+  return open;
+}
+
+std::vector<rt::chat::Clip> Index::clips_of(const Indexed& indexed) const {
+  std::vector<rt::chat::Clip> clips;
+  for (const auto& [files, clip] : indexed.media.videos) {
+    clips.push_back(clip);
+    for (const MediaFile& file : files) clips.back().video.files.push_back(opened(file));
+  }
+  return clips;
 }
 
 Totals Index::totals() const {

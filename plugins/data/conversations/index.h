@@ -11,7 +11,7 @@ struct Indexed {
   std::string name;
   std::string damage{};  // the error message, if the sample is invalid
   rt::chat::Encoded encoded{};
-  std::vector<ImageFile> images{};
+  Media media{};
 };
 
 struct Totals {
@@ -21,16 +21,21 @@ struct Totals {
   std::string first_cut, first_unanswered;  // record names
 };
 
+// Returns the limits that [data] sets.
+rt::video::Limits video_limits(const rt::Options& options);
+
 class Index {
  public:
   Index(const rt::Options& options, const rt::Blueprint& model,
         const rt::chat::Processor& processor);
 
   int64_t size() const { return store_.size() - 1; }
-  // Returns the number of tokens, including image tokens.
+  // Returns the number of tokens, including those of images and videos.
   int64_t length(int64_t index) const;
   Indexed operator[](int64_t index) const;
-  std::string read(const ImageFile& file) const;
+  // These return the files in a form that can be decoded.
+  rt::video::File opened(const MediaFile& file) const;
+  std::vector<rt::chat::Clip> clips_of(const Indexed& indexed) const;
   Totals totals() const;
   uint64_t contents_hash() const { return store_.contents_hash(); }
   const std::vector<rt::files::Path>& sample_files() const { return store_.sources(); }

@@ -1,112 +1,44 @@
 #include "sources.h"
 
-#include <runtime/kit/files/json_depth.hpp>
-#include <runtime/kit/images.hpp>
 #include <runtime/kit/records/json.hpp>
 
+#include "members.h"
 #include "reshape.h"
 #include "tables/splits.h"
 
 namespace conversations {
 namespace {
 
-using nlohmann::json;
-
-const std::vector<std::string> kOtherMedia{
-    ".gif", ".bmp",  ".tif", ".tiff", ".avif", ".heic", ".jxl", ".ppm",  ".pgm", ".jp2",
-    ".mp4", ".webm", ".mkv", ".mov",  ".avi",  ".wav",  ".mp3", ".flac", ".ogg"};
-
-const std::vector<std::string> kRecordFields{"conversations", "messages"};
-
-// An additional JSON member counts as metadata, unless it holds a conversation.
-void check_sidecar(const rt::shards::Entry& entry, const std::string& part) {
-  const json stored = json::parse(
-      rt::files::check_json_depth(entry.read({part}, rt::records::kMaxRecordBytes), "its ." + part),
-      nullptr, /*allow_exceptions=*/false);
-  const bool has_turns =
-      stored.is_array()
-          ? !stored.empty() && (stored[0].contains("from") || stored[0].contains("role"))
-          : std::ranges::any_of(kRecordFields, [&](const std::string& field) {
-              return stored.contains(field) && stored.at(field).is_array();
-            });
-  if (has_turns) {
-    rt::refuse("its .", part,
-               " is a conversation too; rename it, so that no key is another key and a dot");
+// `file_named` resolves a name in the record.
+void find_media(const Record& record,
+                const std::function<MediaFile(const std::string&)>& file_named, Media& found) {
+  for (const std::string& name : record.images) found.images.push_back(file_named(name));
+  for (const auto& [paths, is_frames, rate] : record.videos) {
+    VideoFiles& video = found.videos.emplace_back(VideoFiles{{}, {{{}, is_frames, rate}}});
+    for (const std::string& name : paths) video.files.push_back(file_named(name));
   }
 }
 
-// Returns the longest part that `name` equals or ends in, after a dot or a slash. The result is
-// empty if there is none.
-std::string part_named(const std::string& name, const rt::shards::Parts& parts) {
-  const std::string lower = "." + rt::files::lower_case(name);
-  std::string longest;
-  for (const std::string& part : parts) {
-    if (part.size() > longest.size() &&
-        (lower.ends_with("." + part) || lower.ends_with("/" + part)))
-      longest = part;
-  }
-  return longest;
+MediaFile in_folder(const rt::files::Path& folder, const std::string& name) {
+  return {{folder / name, folder / name}};
 }
 
-Record parse_member(const rt::shards::Entry& entry, ParseOptions parsing,
-                    std::vector<ImageFile>& found) {
-  const auto stored = rt::chat::Data::parse(
-      rt::files::check_json_depth(entry.read({"json"}, rt::records::kMaxRecordBytes), "it"));
-  Record record = parse_record(reshaped(stored), parsing);
-  rt::shards::Parts parts;
-  for (const auto& [part, extent] : entry.parts) {
-    if (rt::files::has_suffix("." + part, rt::images::kExtensions)) parts.push_back(part);
-    if (part.ends_with(".json")) check_sidecar(entry, part);
-    if (rt::files::has_suffix("." + part, kOtherMedia))
-      rt::refuse("its .", part, " is not supported; convert it to JPEG, PNG or WebP, or remove it");
-  }
-  // If the record names the members, its order is used. Otherwise the order is 1.jpg, 2.jpg,
-  // 10.jpg.
-  std::ranges::sort(parts, {},
-                    [](const std::string& part) { return std::pair(part.rfind('.'), part); });
-  if (!record.images.empty() && record.images.size() != parts.size())
-    rt::refuse("it names ", record.images.size(), " images, but the shard has ", parts.size(),
-               " for it");
-  rt::shards::Parts named;
-  for (const std::string& name : record.images) named.push_back(part_named(name, parts));
-  if (!std::ranges::all_of(named, &std::string::empty)) {
-    if (!std::ranges::is_permutation(named, parts)) {
-      const auto shown = [](const json& list) {
-        return list.dump(-1, ' ', false, json::error_handler_t::replace).substr(0, 1000);
-      };
-      rt::refuse("its images ", shown(record.images), " match only some of its members ",
-                 shown(parts), ", so their order is unknown; name each image as its member");
-    }
-    parts = named;
-  }
-  for (const std::string& part : parts) {
-    const auto [offset, size] = entry.parts.at(part);
-    if (size > rt::images::kMaxFileBytes)
-      rt::refuse("its .", part, " has over ", rt::images::kMaxFileBytes, " bytes");
-    found.push_back({"its ." + part, entry.shard, offset, size});
-  }
-  return record;
-}
-
-// Resolves a name in the row's record, which is that of an embedded file or else a path.
-ImageFile file_named(const std::string& name, const std::shared_ptr<const tables::Row>& row,
-                     const rt::files::Path& folder) {
-  const tables::Embedded* file = row->find(name);
-  if (file == nullptr) return {folder / name, folder / name};
-  return {name, "", 0, std::ssize(file->bytes), file->number, {row, &file->bytes}};
-}
-
+// A name in the row's record is that of an embedded file, or else a path.
 Record parse_row(const std::shared_ptr<const tables::Row>& row, const rt::files::Path& folder,
-                 ParseOptions parsing, std::vector<ImageFile>& found) {
+                 ParseOptions parsing, Media& found) {
   if (!row->damage.empty()) rt::refuse(row->damage);
   Record record = parse_record(reshaped(row->record), parsing);
   for (const rt::chat::Turn& turn : record.conversation.turns) {
     for (const rt::chat::Part& part : turn.parts) row->check_text(part.text);
   }
-  for (const std::string& name : record.images) {
-    if (found.emplace_back(file_named(name, row, folder)).size > rt::images::kMaxFileBytes)
+  const auto file_named = [&](const std::string& name) -> MediaFile {
+    const tables::Embedded* file = row->find(name);
+    if (file == nullptr) return in_folder(folder, name);
+    if (std::ssize(file->bytes) > rt::images::kMaxFileBytes)
       rt::refuse(name, " has over ", rt::images::kMaxFileBytes, " bytes");
-  }
+    return {{name, "", 0, std::ssize(file->bytes), {row, &file->bytes}}, file->number};
+  };
+  find_media(record, file_named, found);
   return record;
 }
 
@@ -121,12 +53,6 @@ bool may_hold_records(const rt::files::Path& file) {
 }
 
 }  // namespace
-
-std::string ImageFile::read() const {
-  if (bytes) return *bytes;
-  return size < 0 ? rt::files::read(path, rt::images::kMaxFileBytes)
-                  : rt::files::read(path, offset, size);
-}
 
 Sources::Sources(const rt::Options& given) : options(given) {
   std::vector<rt::files::Path> paths = rt::files::expand_paths(options);
@@ -155,10 +81,9 @@ void Sources::for_each(const std::function<void(Pending)>& visit) const {
     int64_t number = 0;
     rt::records::for_each_ordered_json(list, [&](const rt::chat::Data& stored, int64_t line) {
       visit({file, rt::text(list.string(), ":", line, ": record ", ++number, id_of(stored)),
-             [=](ParseOptions parsing, std::vector<ImageFile>& found) {
+             [=](ParseOptions parsing, Media& found) {
                Record record = parse_record(reshaped(stored), parsing);
-               for (const std::string& image : record.images)
-                 found.push_back({folder / image, folder / image});
+               find_media(record, std::bind_front(in_folder, folder), found);
                return record;
              }});
     });

@@ -1,6 +1,7 @@
 // Finds the files that data.path names, and iterates over their records.
 #pragma once
 
+#include <runtime/kit/chat/patches.hpp>
 #include <runtime/kit/chat/record.hpp>
 #include <runtime/kit/shards.hpp>
 
@@ -11,23 +12,29 @@ namespace conversations {
 using rt::chat::ParseOptions;
 using rt::chat::Record;
 
-// A whole file, a byte range of a shard, or a file that is embedded in a Parquet row.
-struct ImageFile {
-  // After indexing, an embedded file must be read through the Index instead.
-  std::string read() const;
-
-  std::string name, path;
-  int64_t offset = 0, size = -1;
+// An image or a video: a whole file, a byte range of a shard, or a file that is embedded in a
+// Parquet row. An embedded file has `bytes` only while it is in use.
+struct MediaFile : rt::video::File {
   int64_t embedded = -1;  // its number in tables::EmbeddedFiles
-  // An embedded file is in memory only while its row is indexed.
-  std::shared_ptr<const std::string> bytes{};
 };
+
+struct VideoFiles {
+  std::vector<MediaFile> files;
+  rt::chat::Clip clip;  // without the files; indexing fills in its frames
+};
+
+struct Media {
+  std::vector<MediaFile> images;
+  std::vector<VideoFiles> videos;
+};
+
+inline const std::vector<std::string> kRecordFields{"conversations", "messages"};
 
 // A sample that is not parsed yet. `parse` may run on any thread.
 struct Pending {
   size_t file;  // numbered across lists, shards and Parquet files
   std::string name;
-  std::function<Record(ParseOptions parsing, std::vector<ImageFile>& images)> parse;
+  std::function<Record(ParseOptions parsing, Media& found)> parse;
   int64_t embedded_bytes = 0;
 };
 

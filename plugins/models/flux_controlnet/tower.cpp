@@ -118,12 +118,14 @@ Tensor Tower::run(const Pass& pass, const Tokens& tokens, const DoubleBlock& blo
                                           kPlainNorm, {pieces[kScale], pieces[kShift]});
     const Projections& to = half.projections;
     const auto [query, key, value] = rt::linear(rows, normed, {to.query, to.key, to.value});
-    return State{rows,
-                 half,
-                 x,
-                 pieces,
-                 {components::normalize_heads(rows, query, dimensions.attention_head_dim, to.query_norm),
-                  components::normalize_heads(rows, key, dimensions.attention_head_dim, to.key_norm), value}};
+    return State{
+        rows,
+        half,
+        x,
+        pieces,
+        {components::normalize_heads(rows, query, dimensions.attention_head_dim, to.query_norm),
+         components::normalize_heads(rows, key, dimensions.attention_head_dim, to.key_norm),
+         value}};
   };
   const State text = before_attention(tokens.text, block.text);
   const State image = before_attention(tokens.image, block.image);
@@ -152,9 +154,10 @@ Tensor Tower::run(const Pass& pass, const Tokens& tokens, const SingleBlock& blo
   const Projections& to = block.projections;
   const auto [query, key, value, inner] =
       rt::linear(rows, normed, {to.query, to.key, to.value, block.mlp_in});
-  const Tensor attended = attend(pass, tokens,
-                                 {components::normalize_heads(rows, query, dimensions.attention_head_dim, to.query_norm),
-                                  components::normalize_heads(rows, key, dimensions.attention_head_dim, to.key_norm), value});
+  const Tensor attended = attend(
+      pass, tokens,
+      {components::normalize_heads(rows, query, dimensions.attention_head_dim, to.query_norm),
+       components::normalize_heads(rows, key, dimensions.attention_head_dim, to.key_norm), value});
   const Tensor both = rt::cat({attended, rt::activation(rows, RT_GELU_TANH, inner)}, 1);
   return add_branch(rows, x, pieces[kGate], rt::linear(rows, both, block.output));
 }

@@ -29,7 +29,7 @@ std::vector<Option> all_vision_options() {
 }  // namespace
 
 Option layer_count(const char* name, const char* help) {
-  return size(name, help).at_most(1 << 10);
+  return keys::size(name, help).at_most(1 << 10);
 }
 
 void check_heads(const rt::Options& options, const char* key, int64_t heads, int64_t key_heads) {

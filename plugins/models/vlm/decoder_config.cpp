@@ -14,7 +14,8 @@ using rt::Option;
 const std::string kDecoderTypes = choices_of(families());
 
 const keys::Table<DecoderConfig> kDecoder{{
-    {Option::string("model_type", "The decoder's family, which for Qwen-VL includes the encoder. Default: llama")
+    {Option::string("model_type",
+                    "The decoder's family, which for Qwen-VL includes the encoder. Default: llama")
          .one_of(kDecoderTypes.c_str()),
      &DecoderConfig::model_type},
     {size("vocab_size", "The vocabulary size"), &DecoderConfig::vocab_size},
@@ -43,7 +44,8 @@ const keys::Table<DecoderConfig> kDecoder{{
      &DecoderConfig::initializer_range},
     {Option::boolean("tie_word_embeddings", "The output head shares the embedding's weights"),
      &DecoderConfig::tie_word_embeddings},
-    {Option::boolean("attention_bias", "For llama and qwen3: the attention projections have biases"),
+    {Option::boolean("attention_bias",
+                     "For llama and qwen3: the attention projections have biases"),
      &DecoderConfig::attention_bias},
     {Option::boolean("mlp_bias", "For llama: the MLP has biases"), &DecoderConfig::mlp_bias},
 }};
@@ -54,7 +56,11 @@ std::vector<Option> DecoderConfig::append_to(std::vector<Option> options) {
   options.push_back(
       Option::boolean("depth_init", "Initialize residual projections smaller in deeper layers")
           .defaults_to("true"));
-  options.push_back(size("mrope_section", "For Qwen-VL: how many rotary frequencies follow the time, the row and the column").at_least(0).list());
+  options.push_back(
+      size("mrope_section",
+           "For Qwen-VL: how many rotary frequencies follow the time, the row and the column")
+          .at_least(0)
+          .list());
   return Rotary::table().append_to(kDecoder.append_to(options));
 }
 

@@ -10,7 +10,8 @@ namespace vlm {
 std::optional<keys::JsonConfig> config_in(const rt::Options& options, const char* key,
                                           const std::optional<std::string>& weights);
 bool is_llava(const std::optional<keys::JsonConfig>& stored);
-// Returns the decoder's keys of a Qwen-VL config, which has them in text_config or at its top level.
+// Returns the decoder's keys of a Qwen-VL config, which has them in text_config or at its top
+// level.
 keys::JsonConfig text_part(const keys::JsonConfig& whole, const std::string& model_type);
 // Returns the model_type, which must be in `supported`. If the file has none, `option` from [model]
 // may supply it. `absent` is the type that the enclosing config implies.

@@ -84,7 +84,8 @@ Tensor in_rotary_halves(const rt_parameter& declared, const Tensor& stored, int6
       stored.shape());
 }
 
-Tensor read_published(const Config& config, const rt::Archive& archive, const rt_parameter& declared) {
+Tensor read_published(const Config& config, const rt::Archive& archive,
+                      const rt_parameter& declared) {
   const std::string name = declared.name;
   Tensor stored = read_any_spelling(archive, name);
   const bool is_adjacent =
@@ -113,8 +114,8 @@ Tensor read_published(const Config& config, const rt::Archive& archive, const rt
 
 bool is_unused(std::string_view stored_name) {
   // These are the rest of a full CLIP or SigLIP, and ViT's classifier.
-  for (const char* start :
-       {"text_model.", "text_projection.", "visual_projection.", "logit_scale", "logit_bias", "classifier."}) {
+  for (const char* start : {"text_model.", "text_projection.", "visual_projection.", "logit_scale",
+                            "logit_bias", "classifier."}) {
     if (stored_name.starts_with(start)) return true;
   }
   return stored_name.ends_with("position_ids") || stored_name.ends_with("inv_freq");

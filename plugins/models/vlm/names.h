@@ -21,7 +21,8 @@ rt::Tensor in_rotary_halves(const rt_parameter& declared, const rt::Tensor& stor
                             int64_t head_size);
 
 // Returns an empty handle if the archive lacks the parameter.
-rt::Tensor read_published(const Config& config, const rt::Archive& archive, const rt_parameter& declared);
+rt::Tensor read_published(const Config& config, const rt::Archive& archive,
+                          const rt_parameter& declared);
 // Returns whether published files may hold this tensor although the model does not read it.
 bool is_unused(std::string_view stored_name);
 

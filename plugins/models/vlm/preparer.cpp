@@ -27,8 +27,8 @@ std::string spelled(const rt::tokenizers::Tokenizer& tokenizer, std::span<const 
   std::string text;
   for (auto first = ids.begin(); first != ids.end();) {
     const bool is_text = !is_special(*first);
-    const auto end = std::find_if(first, ids.end(),
-                                  [&](int64_t id) { return is_text ? is_special(id) : id != *first; });
+    const auto end = std::find_if(
+        first, ids.end(), [&](int64_t id) { return is_text ? is_special(id) : id != *first; });
     text += is_text ? tokenizer.decode({first, end}) : tokenizer.token(*first);
     if (!is_text && end - first > 1) text += rt::text("×", end - first);
     first = end;
@@ -40,8 +40,8 @@ std::string spelled(const rt::tokenizers::Tokenizer& tokenizer, std::span<const 
 
 std::vector<rt::Option> Preparer::options() {
   std::vector<rt::Option> options = Writer::options();
-  options.push_back(
-      keys::size("show", "Print this many samples with their supervised tokens marked, and write no files"));
+  options.push_back(keys::size(
+      "show", "Print this many samples with their supervised tokens marked, and write no files"));
   return options;
 }
 

@@ -37,7 +37,8 @@ class MediaList {
   bool is_given() const { return !all_.empty(); }
   bool has_more() const { return taken_ < all_.size(); }
   std::string take() {
-    if (!has_more()) options_.refuse(key_, "got ", all_.size(), " ", key_, "s, but the prompts take more");
+    if (!has_more())
+      options_.refuse(key_, "got ", all_.size(), " ", key_, "s, but the prompts take more");
     return all_[taken_++];
   }
   void check_all_taken() const {
@@ -79,18 +80,14 @@ std::vector<Request> from_prompts(const rt::Options& options, const Processor& p
 }
 
 std::vector<Request> from_conversations(const rt::Options& options, const Processor& processor) {
-  for (const char* key : {"image", "video"}) {
-    if (options.has(key))
-      options.refuse(key, "the records of sample.conversation name their own; remove this key");
-  }
   const rt::chat::ParseOptions parsing{.takes_images = processor.takes_images(),
                                        .takes_videos = processor.takes_videos(),
                                        .is_prompt = true};
   std::vector<Request> requests;
   for (const rt::files::Path& path : rt::files::expand_paths(options, "conversation")) {
     rt::records::for_each_ordered_json(path, [&](const rt::chat::Data& stored, int64_t /*line*/) {
-      requests.push_back(
-          request_of(processor, stored, rt::chat::parse_record(stored, parsing), path.parent_path()));
+      requests.push_back(request_of(processor, stored, rt::chat::parse_record(stored, parsing),
+                                    path.parent_path()));
     });
   }
   if (requests.empty()) options.refuse("conversation", "got no record, expected at least one");
@@ -100,19 +97,22 @@ std::vector<Request> from_conversations(const rt::Options& options, const Proces
 }  // namespace
 
 std::vector<Option> request_options() {
-  return {Option::string("prompt",
-                         "The prompts. <image> or <video> marks a position; without it, one image "
-                         "or video goes first")
-              .list()
-              .required(),
-          Option::path("conversation",
-                       "JSON files of conversations to continue. A final answer is left out")
-              .list()
-              .instead_of("prompt"),
-          Option::path("image", "Images: files, folders or globs. A single prompt is repeated for each")
-              .list(),
-          Option::path("video", "Videos: files, folders or globs. A single prompt is repeated for each")
-              .list()};
+  return {
+      Option::string("prompt",
+                     "The prompts. <image> or <video> marks a position; without it, one image "
+                     "or video goes first")
+          .list()
+          .required()
+          .instead_of("conversation"),
+      Option::path("conversation",
+                   "JSON files of conversations to continue. A final answer is left out")
+          .list(),
+      Option::path("image", "Images: files, folders or globs. A single prompt is repeated for each")
+          .list()
+          .instead_of("conversation"),
+      Option::path("video", "Videos: files, folders or globs. A single prompt is repeated for each")
+          .list()
+          .instead_of("conversation")};
 }
 
 std::vector<Request> read_requests(const rt::Options& options, const Processor& processor) {

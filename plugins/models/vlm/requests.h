@@ -13,6 +13,7 @@ struct Request {
 };
 
 std::vector<rt::Option> request_options();
-std::vector<Request> read_requests(const rt::Options& options, const rt::chat::Processor& processor);
+std::vector<Request> read_requests(const rt::Options& options,
+                                   const rt::chat::Processor& processor);
 
 }  // namespace vlm

@@ -155,7 +155,8 @@ int64_t Rotary::axis_of(int64_t pair) const {
   return pair < counts[0] ? 0 : pair < counts[0] + counts[1] ? 1 : 2;
 }
 
-void Rotary::write_tables(const rt::Pass& pass, int64_t head_size, const rt::Tensor& positions) const {
+void Rotary::write_tables(const rt::Pass& pass, int64_t head_size,
+                          const rt::Tensor& positions) const {
   const bool has_axes = positions.shape().size() == 2;
   std::vector<float> frequencies;
   std::vector<int64_t> axes;

@@ -20,12 +20,13 @@ constexpr int64_t kMaxAnswerBytes = 1 << 30;
 
 std::vector<Option> Sampler::options() {
   std::vector<Option> options = request_options();
-  options.insert(options.end(),
+  options.insert(
+      options.end(),
       {keys::size("max_new_tokens", "The maximum tokens per answer")
-              .defaults_to("256")
-              .at_most(1 << 20),
+           .defaults_to("256")
+           .at_most(1 << 20),
        keys::size("batch_samples", "The answers that a rank generates at a time").defaults_to("8"),
-          Option::boolean("save_logits", "Also write each answer's logits").defaults_to("false")});
+       Option::boolean("save_logits", "Also write each answer's logits").defaults_to("false")});
   return sampling::TokenSampler::append_to(options, "0.0", "0");
 }
 
@@ -55,22 +56,24 @@ void Sampler::begin() const {
 }
 
 rt::Batch Sampler::batch_of(int64_t first, int64_t count) const {
-  return task_.batch(first, count, RT_BATCH_CACHES_KEYS, [&](int64_t number, const rt::Sample& sample) {
-    const Request& request = requests_[number];
-    std::vector<rt::images::Image> decoded;
-    std::vector<rt::images::Size> sizes;
-    for (const std::string& path : request.images) {
-      decoded.push_back(rt::images::read(path));
-      sizes.push_back({decoded.back().width, decoded.back().height});
-    }
-    // A long video would fill the memory with pixels that the model cannot use.
-    const int64_t context = model_.context_length();
-    if (!request.clips.empty() &&
-        processor_.expand(request.encoded, sizes, request.clips, context).is_truncated)
-      rt::refuse("with ", request.clips[0].video.files[0].name, ", a prompt is longer than the model's ",
-                 context, " positions; lower model.video_fps or model.video_max_pixels");
-    processor_.fill(sample, request.encoded, decoded, request.clips, {}, INT64_MAX);
-  });
+  return task_.batch(
+      first, count, RT_BATCH_CACHES_KEYS, [&](int64_t number, const rt::Sample& sample) {
+        const Request& request = requests_[number];
+        std::vector<rt::images::Image> decoded;
+        std::vector<rt::images::Size> sizes;
+        for (const std::string& path : request.images) {
+          decoded.push_back(rt::images::read(path));
+          sizes.push_back({decoded.back().width, decoded.back().height});
+        }
+        // A long video would fill the memory with pixels that the model cannot use.
+        const int64_t context = model_.context_length();
+        if (!request.clips.empty() &&
+            processor_.expand(request.encoded, sizes, request.clips, context).is_truncated)
+          rt::refuse("with ", request.clips[0].video.files[0].name,
+                     ", a prompt is longer than the model's ", context,
+                     " positions; lower model.video_fps or model.video_max_pixels");
+        processor_.fill(sample, request.encoded, decoded, request.clips, {}, INT64_MAX);
+      });
 }
 
 bool Sampler::has_ended(const Answer& answer) const {
@@ -85,7 +88,8 @@ void Sampler::run(int64_t piece) const {
   std::vector<Answer> answers;
   std::vector<int64_t> active, positions;
   for (int64_t i = 0; i < count; ++i) {
-    answers.push_back({task_.key().uniform(rt::text("answer ", first + i).c_str(), max_new_tokens_)});
+    answers.push_back(
+        {task_.key().uniform(rt::text("answer ", first + i).c_str(), max_new_tokens_)});
     active.push_back(i);
   }
   for (Tensor logits = model_.read_prompts(batch, positions);;) {
@@ -125,7 +129,8 @@ void Sampler::write(int64_t number, const Answer& answer) const {
   for (const rt::chat::Clip& clip : request.clips) {
     std::vector<std::string> paths;
     for (const rt::video::File& file : clip.video.files) paths.push_back(file.path);
-    line["videos"].push_back(clip.video.is_frames ? rt::chat::Data(paths) : rt::chat::Data(paths[0]));
+    line["videos"].push_back(clip.video.is_frames ? rt::chat::Data(paths)
+                                                  : rt::chat::Data(paths[0]));
   }
   rt::files::write(path_of(number, kPartial),
                    line.dump(-1, ' ', false, Json::error_handler_t::replace) + '\n');

@@ -12,7 +12,9 @@ class Sampler {
   static std::vector<rt::Option> options();
   Sampler(const Vlm& model, const rt::Options& options, const rt::Task& task);
 
-  int64_t piece_count() const { return (std::ssize(requests_) + batch_samples_ - 1) / batch_samples_; }
+  int64_t piece_count() const {
+    return (std::ssize(requests_) + batch_samples_ - 1) / batch_samples_;
+  }
   void begin() const;
   void run(int64_t piece) const;
   void finish() const;

@@ -13,9 +13,9 @@ using rt::Stream;
 using rt::Tensor;
 
 constexpr components::LayerNames kLayerNames{
-    "input_layernorm",  "self_attn.q_proj", "self_attn.k_proj",
-    "self_attn.v_proj", "self_attn.o_proj", "post_attention_layernorm",
-    "mlp.gate_proj",    "mlp.up_proj",      "mlp.down_proj", "self_attn.q_norm", "self_attn.k_norm"};
+    "input_layernorm",  "self_attn.q_proj",         "self_attn.k_proj", "self_attn.v_proj",
+    "self_attn.o_proj", "post_attention_layernorm", "mlp.gate_proj",    "mlp.up_proj",
+    "mlp.down_proj",    "self_attn.q_norm",         "self_attn.k_norm"};
 
 // A sample's first label has nothing before it to predict it.
 int64_t count_answers(std::span<const int64_t> labels) {
@@ -51,7 +51,8 @@ void Vlm::count_work(const rt::SampleView& sample, std::span<rt_unit_work> units
 std::pair<Stream, Stream> Vlm::slots_and_text(const Pass& pass) const {
   const std::vector<int64_t> placeholders = vision_->placeholders();
   std::vector<uint8_t> is_slot, is_text;
-  for (const int64_t id : pass[ids_].values<int64_t>()) {
+  const rt::BatchField ids = pass[ids_];
+  for (const int64_t id : ids.values<int64_t>()) {
     is_slot.push_back(std::ranges::count(placeholders, id) > 0 ? 1 : 0);
     is_text.push_back(1 - is_slot.back());
   }
@@ -150,7 +151,8 @@ Tensor Vlm::read_prompts(const rt::Batch& batch, std::vector<int64_t>& positions
     const auto multimodal = vision_ != nullptr ? vision_->positions(pass) : std::nullopt;
     positions = multimodal ? multimodal->ends : lengths;
     std::vector<int64_t> last_rows(lengths.size());
-    std::inclusive_scan(lengths.begin(), lengths.end(), last_rows.begin(), std::plus(), int64_t{-1});
+    std::inclusive_scan(lengths.begin(), lengths.end(), last_rows.begin(), std::plus(),
+                        int64_t{-1});
     logits = logits_of(pass, rt::index_select(pass.read("x"), 0, as_tensor(last_rows)));
   });
   return logits;
@@ -228,7 +230,8 @@ void Vlm::add_decoder() {
     layers_.emplace_back(decoder_, rt::text("model.layers.", layer), kLayerNames,
                          sizes_.layer_spec(layer));
     std::vector<std::string> reads{"x", "cos", "sin"};
-    if (vision_ != nullptr && layer < vision_->deepstack_count()) reads.push_back(deepstack_key(layer));
+    if (vision_ != nullptr && layer < vision_->deepstack_count())
+      reads.push_back(deepstack_key(layer));
     add_unit({.name = rt::text(kDecoderPart, ".layers.", layer),
               .parameters = decoder_.take_added(),
               .reads = reads,

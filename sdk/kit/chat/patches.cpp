@@ -20,7 +20,8 @@ int64_t frames_wanted(const VideoSettings& settings, int64_t total, double rate)
   }
   const auto count = static_cast<int64_t>(static_cast<double>(total) / rate * settings.fps);
   return std::max<int64_t>(
-      1, std::min({std::max(count, settings.min_frames), settings.max_frames, total}) / group * group);
+      1,
+      std::min({std::max(count, settings.min_frames), settings.max_frames, total}) / group * group);
 }
 
 std::vector<int64_t> frames_taken(const VideoSettings& settings, const Clip& clip) {
@@ -30,14 +31,14 @@ std::vector<int64_t> frames_taken(const VideoSettings& settings, const Clip& cli
     rt::refuse(clip.video.files[0].name, ": all ", total, " frames would be taken, but ",
                "model.video_max_frames is ", settings.max_frames, "; raise it, or ",
                clip.video.is_frames ? "list fewer frames" : "set model.video_fps");
-  std::vector<int64_t> frames(takes_all ? total
-                                        : frames_wanted(settings, total, clip.video.frames_per_second));
+  std::vector<int64_t> frames(
+      takes_all ? total : frames_wanted(settings, total, clip.video.frames_per_second));
   const int64_t count = std::ssize(frames);
   const double step =
       static_cast<double>(total - 1) / static_cast<double>(std::max<int64_t>(count - 1, 1));
   for (int64_t i = 0; i < count; ++i)
-    frames[i] = settings.limits_whole_clip ? std::llrint(static_cast<double>(i) * step)
-                                           : i * total / count;
+    frames[i] =
+        settings.limits_whole_clip ? std::llrint(static_cast<double>(i) * step) : i * total / count;
   return frames;
 }
 
@@ -125,7 +126,8 @@ void Patches::add(const images::Image& frame) {
         for (int64_t x = 0; x < side; ++x)
           first[y * side + x] = levels_[channel][frame.at(left + x, top + y)[channel]];
       }
-      for (int64_t copy = depth_ + 1; copy < end; ++copy) std::copy_n(first, plane, out + copy * plane);
+      for (int64_t copy = depth_ + 1; copy < end; ++copy)
+        std::copy_n(first, plane, out + copy * plane);
     }
   }
   depth_ = end % group;
@@ -150,7 +152,8 @@ Clip Clip::of(Video video, const VideoSettings& settings, const video::Limits& l
   return clip;
 }
 
-void Clip::decode(const VideoSettings& settings, const video::Limits& limits, Patches& patches) const {
+void Clip::decode(const VideoSettings& settings, const video::Limits& limits,
+                  Patches& patches) const {
   patches.begin(size, std::ssize(frames));
   const auto add = [&](const images::Image& frame) {
     patches.add(images::resize(
@@ -179,6 +182,7 @@ double Clip::seconds_per_group(int64_t group) const {
 }
 
 std::string read_image_file(const video::File& file) {
+  if (file.bytes) return *file.bytes;
   return file.size < 0 ? files::read(file.path, images::kMaxFileBytes)
                        : files::read(file.path, file.offset, file.size);
 }

@@ -45,7 +45,7 @@ Encoded enclosed(const Settings& settings, const Encoded& bare) {
 
 void set_patches(const rt::Sample& sample, const char* pixels, const char* grids,
                  const ImageSettings& settings, const Patches& patches) {
-  const int64_t width = 3 * settings.temporal_patch_size * settings.patch_size * settings.patch_size;
+  const int64_t width = settings.patch_values();
   sample.set(pixels, rt::as_array(patches.values, {std::ssize(patches.values) / width, width}));
   sample.set(grids, rt::as_array(patches.grids, {std::ssize(patches.grids) / 3, 3}));
 }
@@ -86,7 +86,8 @@ Encoded Processor::encode(const Conversation& conversation, int64_t image_count,
     rt::refuse("the chat template drops or repeats an image; move it to a user's turn");
   if (std::ranges::count(encoded.ids, settings.videos.token_id) != video_count)
     rt::refuse("the chat template drops or repeats a video; move it to a user's turn");
-  return settings.images.start_id >= 0 && !formatter.takes_parts() ? enclosed(settings, encoded) : encoded;
+  return settings.images.start_id >= 0 && !formatter.takes_parts() ? enclosed(settings, encoded)
+                                                                   : encoded;
 }
 
 // A tag is one token if the tokenizer has it, and is otherwise tokenized as text.
@@ -123,7 +124,8 @@ Ids Processor::tokens_of(const Clip& clip, const std::string& text_before) const
   Ids ids;
   for (const double time : clip.timestamps(videos.frames.temporal_patch_size)) {
     if (videos.has_timestamps) {
-      const std::string text = std::format("{}<{:.1f} seconds>", ids.empty() ? text_before : "", time);
+      const std::string text =
+          std::format("{}<{:.1f} seconds>", ids.empty() ? text_before : "", time);
       std::ranges::copy(tokenizer.encode(text, /*is_first=*/false), std::back_inserter(ids));
       ids.push_back(settings.images.start_id);
     }
@@ -136,7 +138,8 @@ Ids Processor::tokens_of(const Clip& clip, const std::string& text_before) const
 Sequence Processor::expand(const Encoded& encoded, const std::vector<Size>& sizes,
                            const std::vector<Clip>& clips, int64_t max_length) const {
   const Ids& ids = encoded.ids;
-  const Ids enclosed_video{settings.images.start_id, settings.videos.token_id, settings.images.end_id};
+  const Ids enclosed_video{settings.images.start_id, settings.videos.token_id,
+                           settings.images.end_id};
   Sequence sequence;
   for (size_t i = 0, text_start = 0; i < ids.size(); ++i) {
     // Timestamps bring their own start and end tokens.
@@ -150,15 +153,17 @@ Sequence Processor::expand(const Encoded& encoded, const std::vector<Size>& size
       // The first timestamp is tokenized together with the plain text before it.
       const std::span text(&ids[text_start], settings.videos.has_timestamps ? i - text_start : 0);
       kept -= text.size();
-      added = tokens_of(clips.at(sequence.video_count), tokenizer.decode({text.begin(), text.end()}));
+      added =
+          tokens_of(clips.at(sequence.video_count), tokenizer.decode({text.begin(), text.end()}));
     }
     sequence.is_truncated = std::cmp_greater(kept + added.size(), max_length);
     if (sequence.is_truncated) break;
     sequence.ids.resize(kept);
     sequence.labels.resize(kept);
     sequence.ids.insert(sequence.ids.end(), added.begin(), added.end());
-    sequence.labels.resize(sequence.ids.size(),
-                           encoded.is_answer[i] && !is_image && !is_video ? ids[i] : RT_IGNORED_LABEL);
+    sequence.labels.resize(sequence.ids.size(), encoded.is_answer[i] && !is_image && !is_video
+                                                    ? ids[i]
+                                                    : RT_IGNORED_LABEL);
     sequence.image_count += is_image ? 1 : 0;
     sequence.video_count += is_video ? 1 : 0;
     i += is_enclosed ? 2 : 0;

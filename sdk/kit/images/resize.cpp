@@ -87,8 +87,7 @@ Image resample(const Image& old, bool across, int64_t size, Filter filter, Round
         place += stride;
       }
       for (int c = 0; c < 3; ++c)
-        image.at(x, y)[c] =
-            std::clamp((sums[c] + (1 << (bits - 1))) >> bits, 0, 255);
+        image.at(x, y)[c] = std::clamp((sums[c] + (1 << (bits - 1))) >> bits, 0, 255);
     }
   }
   return image;

@@ -11,9 +11,12 @@ class Source {
  public:
   explicit Source(const File& file)
       : name_(file.name),
-        file_(open(file)),
+        bytes_(file.bytes),
+        file_(bytes_ ? nullptr : open(file)),
         offset_(file.offset),
-        size_(file.size < 0 ? file_.size() - offset_ : file.size) {}
+        size_(bytes_          ? std::ssize(*bytes_)
+              : file.size < 0 ? file_->size() - offset_
+                              : file.size) {}
 
   const std::string& name() const { return name_; }
   int64_t size() const { return size_; }
@@ -22,8 +25,9 @@ class Source {
   int64_t read_into(void* out, int64_t position, int64_t count) const {
     if (position >= size_) return 0;
     count = std::min(count, size_ - position);
-    if (file_.read_into(out, offset_ + position, count) < count)
-      rt::fail(file_.path().string(), " was cut short while it was in use");
+    if (bytes_) return static_cast<int64_t>(bytes_->copy(static_cast<char*>(out), count, position));
+    if (file_->read_into(out, offset_ + position, count) < count)
+      rt::fail(file_->path().string(), " was cut short while it was in use");
     return count;
   }
 
@@ -33,9 +37,9 @@ class Source {
   }
 
  private:
-  static files::InputFile open(const File& file) {
+  static std::unique_ptr<files::InputFile> open(const File& file) {
     try {
-      return files::InputFile(file.path);
+      return std::make_unique<files::InputFile>(file.path);
     } catch (const rt::Error& error) {
       // A range comes from an index of the file, so the file has gone since.
       if (file.size >= 0) rt::fail(error.what());
@@ -45,7 +49,8 @@ class Source {
   }
 
   std::string name_;
-  files::InputFile file_;
+  std::shared_ptr<const std::string> bytes_;
+  std::unique_ptr<files::InputFile> file_;
   int64_t offset_, size_;
 };
 

@@ -54,7 +54,7 @@ struct EncoderConfig;
 struct EncoderFamily {
   const char* model_type;
   std::string dual_encoder_type{};  // of a config that has it beside a text encoder
-  const char* image_processor;         // the usual class
+  const char* image_processor;      // the usual class
   EncoderNames names;
   // transformers' values for the keys that a config.json lacks, where they are not CLIP's.
   keys::Json defaults = keys::Json::object();

@@ -15,9 +15,9 @@ rt::Tensor pixtral_angles(const EncoderConfig& encoder, const rt::Tensor& rows,
   for (int64_t pair = 0; pair < pairs; ++pair)
     frequencies[pair % 2].push_back(static_cast<float>(
         std::pow(encoder.rope_theta, -static_cast<double>(pair) / static_cast<double>(pairs))));
-  return rt::cat({rt::outer(rows, as_tensor(frequencies[0])),
-                  rt::outer(columns, as_tensor(frequencies[1]))},
-                 1);
+  return rt::cat(
+      {rt::outer(rows, as_tensor(frequencies[0])), rt::outer(columns, as_tensor(frequencies[1]))},
+      1);
 }
 
 }  // namespace

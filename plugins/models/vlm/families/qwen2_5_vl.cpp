@@ -38,7 +38,8 @@ class Qwen25Vl final : public QwenVl {
   Timing timing() const override { return {.positions_per_second = tokens_per_second_}; }
 
   void add_units(Tower& tower) const override {
-    tower.add_patch_embedding({.width = hidden_size_, .window = window_size_ / sizes().cell_size()});
+    tower.add_patch_embedding(
+        {.width = hidden_size_, .window = window_size_ / sizes().cell_size()});
     for (int64_t block = 0; block < sizes().depth; ++block)
       tower.add_block(
           {"mlp.gate_proj", "mlp.up_proj", "mlp.down_proj", intermediate_size_, RT_NORM_RMS},

@@ -88,7 +88,8 @@ LlavaConfig::LlavaConfig(const Config& model)
 void LlavaConfig::read(const keys::JsonConfig& stored) {
   image_token_index = stored.get<int64_t>("image_token_id", 32000);
   kJoint.read(stored, *this, &model.source);
-  if (!model.source.has("image_token_index")) stored.expect({{"image_token_id", image_token_index}});
+  if (!model.source.has("image_token_index"))
+    stored.expect({{"image_token_id", image_token_index}});
   const Json* layers = stored.find("vision_feature_layer");
   feature_layers = layers != nullptr && layers->is_array()
                        ? stored.get("vision_feature_layer", feature_layers)

@@ -179,10 +179,11 @@ Encoder::Encoder(rt::Model& model, const LlavaConfig& config, const Vision& owne
        0,
        flags});
   sizes_ = model.add_field({"image_sizes", RT_INT64, {images, {nullptr, 2}}, 0, flags});
-  tower.adjust = projector.adjust = [this, &owner](const std::string& /*name*/, rt::ParameterSpec& spec) {
-    owner.name(spec);
-    spec.flags |= flags_;
-  };
+  tower.adjust =
+      projector.adjust = [this, &owner](const std::string& /*name*/, rt::ParameterSpec& spec) {
+        owner.name(spec);
+        spec.flags |= flags_;
+      };
   add_embedding(model);
   add_blocks(model);
   add_projector(model);
@@ -191,21 +192,23 @@ Encoder::Encoder(rt::Model& model, const LlavaConfig& config, const Vision& owne
 void Encoder::add_embedding(rt::Model& model) {
   const EncoderNames& names = vision_.family().names;
   const components::LayerSpec spec = vision_.layer_spec();
-  const int64_t width = spec.width, side = vision_.patch_size,
-                places = vision_.image_size / side;
+  const int64_t width = spec.width, side = vision_.patch_size, places = vision_.image_size / side;
   const bool has_batch_axis = vision_.family().has_batch_axis;
   const Init init = Init::normal(*spec.stddev);
   patch_weight_ = tower.add(rt::text(names.patch, ".weight"), {width, 3, side, side}, init);
-  if (vision_.family().has_patch_bias) patch_bias_ = tower.add(rt::text(names.patch, ".bias"), {width}, Init::constant(0));
+  if (vision_.family().has_patch_bias)
+    patch_bias_ = tower.add(rt::text(names.patch, ".bias"), {width}, Init::constant(0));
   std::vector<std::string> writes = keys_of(0);
   if (vision_.takes_any_size()) {
     writes.insert(writes.end(), {"patch cos", "patch sin"});
   } else {
-    if (names.class_token != nullptr) class_token_ =
-        tower.add(names.class_token, has_batch_axis ? rt::Shape{1, 1, width} : rt::Shape{width}, init);
+    if (names.class_token != nullptr)
+      class_token_ = tower.add(names.class_token,
+                               has_batch_axis ? rt::Shape{1, 1, width} : rt::Shape{width}, init);
     const int64_t count = vision_.class_tokens() + places * places;
-    positions_ = tower.add(names.positions,
-                           has_batch_axis ? rt::Shape{1, count, width} : rt::Shape{count, width}, init);
+    positions_ =
+        tower.add(names.positions,
+                  has_batch_axis ? rt::Shape{1, count, width} : rt::Shape{count, width}, init);
   }
   if (names.first_norm != nullptr)
     first_norm_ = tower.norm(names.first_norm, spec.norm_kind, width, spec.eps);

@@ -42,7 +42,8 @@ const keys::Table<EncoderConfig> kVision{
          &EncoderConfig::norm_type},
         {Option::real("vision_layer_norm_eps", "The epsilon of the encoder's norms").at_least(0),
          &EncoderConfig::layer_norm_eps},
-        {Option::real("vision_rope_theta", "The RoPE base of Pixtral's and Qwen's encoders").above(1),
+        {Option::real("vision_rope_theta", "The RoPE base of Pixtral's and Qwen's encoders")
+             .above(1),
          &EncoderConfig::rope_theta},
         {Option::boolean("vision_qkv_bias",
                          "The encoder's query, key and value projections have biases"),
@@ -79,9 +80,9 @@ std::optional<keys::JsonConfig> EncoderConfig::choose_family(
   const Json large{{"hidden_size", 1024},     {"intermediate_size", 4096},
                    {"num_hidden_layers", 24}, {"num_attention_heads", 16},
                    {"patch_size", 14},        {"image_size", 336}};
-  const keys::JsonConfig part = outer == "llava"  ? file->part("vision_config", large)
-                                : is_dual ? keys::clip_part(*file, "vision_config")
-                                                  : *file;
+  const keys::JsonConfig part = outer == "llava" ? file->part("vision_config", large)
+                                : is_dual        ? keys::clip_part(*file, "vision_config")
+                                                 : *file;
   if (!is_part) part.require("num_attention_heads", "vision_num_attention_heads");
   Json values = part.values();
   if (const auto kind = part.get<std::string>("model_type", ""); kind.starts_with(kCustom))
@@ -118,7 +119,7 @@ void EncoderConfig::read(const keys::JsonConfig& stored, const rt::Options& opti
 }
 
 EncoderConfig::EncoderConfig(const rt::Options& options,
-                           const std::optional<keys::JsonConfig>& file) {
+                             const std::optional<keys::JsonConfig>& file) {
   const std::optional<keys::JsonConfig> stored = choose_family(options, file);
   kVision.read(family().defaults, *this);
   const EncoderConfig usual = *this;

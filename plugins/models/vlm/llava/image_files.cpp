@@ -79,9 +79,9 @@ void read_square(const keys::JsonConfig& stored, Kind kind, bool is_resized,
   stored.expect({{"use_square_size", false}});
   const int64_t usual = is_resized ? kUsualSide : images.side;
   const bool has_crop = stored.find("crop_size") != nullptr;
-  const Extent size = extent_in(
-      stored, "size", "shortest_edge",
-      {has_crop ? kUsualSide : usual, stored.get("default_to_square", stretches(kind))});
+  const Extent size =
+      extent_in(stored, "size", "shortest_edge",
+                {has_crop ? kUsualSide : usual, stored.get("default_to_square", stretches(kind))});
   // The other classes pad to the largest image of a batch, which does nothing when sizes are equal.
   images.pads_to_square = stored.get("do_pad", false) && kind == Kind::kLlava;
   const bool crops = stored.get("do_center_crop", !stretches(kind));
@@ -143,9 +143,9 @@ void read_processor(const keys::JsonConfig& stored, const LlavaConfig& config) {
 ImageSettings image_settings(const LlavaConfig& config) {
   const EncoderConfig& vision = config.encoder;
   const Kind usual = kind_named(vision.family().image_processor);
-  ImageSettings images{.fit = vision.takes_any_size()          ? "free"
-                              : stretches(usual) ? "stretch"
-                                                           : "crop",
+  ImageSettings images{.fit = vision.takes_any_size() ? "free"
+                              : stretches(usual)      ? "stretch"
+                                                      : "crop",
                        .side = vision.image_size,
                        .resize_to = vision.image_size,
                        .patch_size = vision.patch_size,
@@ -167,14 +167,16 @@ ImageSettings image_settings(const LlavaConfig& config) {
       read_image_processor(*own, config, images);
     }
   }
-  images.pads_to_square = config.model.source.find<bool>("pad_to_square").value_or(images.pads_to_square);
+  images.pads_to_square =
+      config.model.source.find<bool>("pad_to_square").value_or(images.pads_to_square);
   if (images.pads_to_square && (images.fit != "crop" || images.max_tiles > 1))
-    config.model.source.refuse("pad_to_square", "it is for CLIP's images without tiles; set it to false");
+    config.model.source.refuse("pad_to_square",
+                               "it is for CLIP's images without tiles; set it to false");
   return images;
 }
 
-void export_llava_processor(rt::Model& model, const LlavaConfig& config, const ImageSettings& images,
-                      const std::string& image_token) {
+void export_llava_processor(rt::Model& model, const LlavaConfig& config,
+                            const ImageSettings& images, const std::string& image_token) {
   const auto square = [](int64_t side) { return Json{{"height", side}, {"width", side}}; };
   const bool is_free = images.fit == "free";
   Json image_processor = levels_of(images);

@@ -8,7 +8,7 @@ namespace vlm {
 // Derives the settings from the encoder's type, the files beside its weights, and [model].
 rt::chat::ImageSettings image_settings(const LlavaConfig& config);
 
-void export_llava_processor(rt::Model& model, const LlavaConfig& config, const rt::chat::ImageSettings& images,
-                      const std::string& image_token);
+void export_llava_processor(rt::Model& model, const LlavaConfig& config,
+                            const rt::chat::ImageSettings& images, const std::string& image_token);
 
 }  // namespace vlm

@@ -17,8 +17,9 @@ rt::Tensor resized_positions(const rt::Tensor& stored, const rt::Shape& shape,
                 side = std::lround(std::sqrt(rt::element_count(shape) / width - class_tokens));
   if (stored.size(-1) != width || patches < 1 || old_side * old_side != patches) return stored;
   const rt::Tensor table = rt::reshape(rt::to(stored, RT_FLOAT32), {-1, width});
-  const rt::Tensor grid = rt::reshape(
-      rt::permute(rt::narrow(table, 0, class_tokens, patches), {1, 0}), {1, width, old_side, old_side});
+  const rt::Tensor grid =
+      rt::reshape(rt::permute(rt::narrow(table, 0, class_tokens, patches), {1, 0}),
+                  {1, width, old_side, old_side});
   const rt::Tensor resized = rt::op<"upsample_bicubic2d">()(grid, rt::Shape{side, side}, false);
   return rt::reshape(rt::cat({rt::narrow(table, 0, 0, class_tokens),
                               rt::permute(rt::reshape(resized, {width, -1}), {1, 0})},

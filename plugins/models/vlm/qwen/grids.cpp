@@ -27,8 +27,11 @@ Grids::Grids(rt::Model& model, rt::Field ids, std::array<int64_t, 2> placeholder
   const uint32_t flags = RT_FIELD_OPTIONAL | RT_FIELD_ALTERNATIVE;
   for (size_t kind = 0; kind < kMedia.size(); ++kind) {
     const MediaNames& names = kMedia[kind];
-    pixels_[kind] = model.add_field(
-        {names.pixels, RT_FLOAT32, {{names.patches, 1024}, {nullptr, sizes_.patch_values()}}, 0, flags});
+    pixels_[kind] = model.add_field({names.pixels,
+                                     RT_FLOAT32,
+                                     {{names.patches, 1024}, {nullptr, sizes_.patch_values()}},
+                                     0,
+                                     flags});
     grids_[kind] = model.add_field(
         {names.grids, RT_INT64, {{names.count, 1}, {nullptr, 3}}, kMaxGridSide, flags});
   }
@@ -62,8 +65,8 @@ void Grids::add_frames(Fields fields, int64_t sample, std::vector<Frame>& frames
     for (int64_t i = 0; i < grid[0]; ++i) {
       if (is_split) token = std::find(token, ids.end(), id);
       const Frame& frame = frames.emplace_back(
-          sample, is_video, grid[1] / merge, grid[2] / merge, token - ids.begin(), i > 0 && !is_split,
-          is_split ? 0 : static_cast<int64_t>(static_cast<float>(i) * step));
+          sample, is_video, grid[1] / merge, grid[2] / merge, token - ids.begin(),
+          i > 0 && !is_split, is_split ? 0 : static_cast<int64_t>(static_cast<float>(i) * step));
       if (frame.cells() > ids.end() - token ||
           std::count(token, token + frame.cells(), id) != frame.cells())
         rt::refuse(names.grids, " has ", shown, ", which needs ", frame.cells(), " ", names.noun,
@@ -80,9 +83,10 @@ void Grids::add_frames(Fields fields, int64_t sample, std::vector<Frame>& frames
 }
 
 std::vector<Frame> Grids::frames_of(const rt::SampleView& sample) const {
-  Fields fields{rt::elements<int64_t>(sample[ids_]),
-                {rt::elements<int64_t>(sample[grids_[0]]), rt::elements<int64_t>(sample[grids_[1]])},
-                {}};
+  Fields fields{
+      rt::elements<int64_t>(sample[ids_]),
+      {rt::elements<int64_t>(sample[grids_[0]]), rt::elements<int64_t>(sample[grids_[1]])},
+      {}};
   if (timing_.positions_per_second > 0) fields.seconds = rt::elements<float>(sample[seconds_]);
   for (const float seconds : fields.seconds) {
     if (std::isnan(seconds) || seconds < 0 || seconds > kMaxSeconds)
@@ -95,8 +99,8 @@ std::vector<Frame> Grids::frames_of(const rt::SampleView& sample) const {
     patches[frame.is_video ? 1 : 0] += frame.cells() * sizes_.cell_patches();
   for (size_t kind = 0; kind < kMedia.size(); ++kind) {
     if (const int64_t rows = sample[pixels_[kind]].shape[0]; rows != patches[kind])
-      rt::refuse(kMedia[kind].pixels, " has ", rows, " patches, but ", kMedia[kind].grids, " gives ",
-                 patches[kind], "; the numbers must match");
+      rt::refuse(kMedia[kind].pixels, " has ", rows, " patches, but ", kMedia[kind].grids,
+                 " gives ", patches[kind], "; the numbers must match");
   }
   return frames;
 }

@@ -33,8 +33,9 @@ const keys::Table<VideoSettings>& sampling_table() {
         &VideoSettings::min_frames},
        {frames("video_max_frames", "The most frames that are taken from a video. Default: 768"),
         &VideoSettings::max_frames},
-       {Option::boolean("video_cap_pixels_per_frame",
-                        "Limit each frame's pixels by video_max_video_tokens, as qwen-vl-utils does"),
+       {Option::boolean(
+            "video_cap_pixels_per_frame",
+            "Limit each frame's pixels by video_max_video_tokens, as qwen-vl-utils does"),
         &VideoSettings::caps_pixels_per_frame},
        {keys::size("video_max_video_tokens",
                    "That limit: a video's tokens, or for qwen3_vl those of a pair of frames"),
@@ -73,13 +74,15 @@ void read_sampling(const keys::JsonConfig& stored, const rt::Options& options,
   sampling_table().read(stored, videos, &options);
   if (videos.num_frames > 0) {
     if (stored.find("fps") != nullptr && !options.has("video_fps"))
-      stored.refuse("has both fps and num_frames; choose one in model.video_fps or model.video_num_frames");
+      stored.refuse(
+          "has both fps and num_frames; choose one in model.video_fps or model.video_num_frames");
     videos.fps = 0;
   }
   if (!stored.get("do_sample_frames", true)) videos.fps = 0, videos.num_frames = 0;
   // The last two are set by Qwen3-VL's class, which never reads them.
   stored.ignore(
-      "return_metadata model_valid_processing_keys _valid_kwargs_names max_image_size max_duration");
+      "return_metadata model_valid_processing_keys _valid_kwargs_names max_image_size "
+      "max_duration");
 }
 
 void read_areas(const rt::Options& options, const std::string& prefix, ImageSettings& images) {
@@ -89,17 +92,18 @@ void read_areas(const rt::Options& options, const std::string& prefix, ImageSett
   if (options.has(most.c_str())) images.min_pixels = std::min(images.min_pixels, images.max_pixels);
   images.min_pixels = options.find<int64_t>(least.c_str()).value_or(images.min_pixels);
   if (images.min_pixels > images.max_pixels)
-    options.refuse(least.c_str(), "got ", images.min_pixels, ", expected at most model.", most, ", ",
-                   images.max_pixels);
+    options.refuse(least.c_str(), "got ", images.min_pixels, ", expected at most model.", most,
+                   ", ", images.max_pixels);
 }
 
 Json pixels_of(const ImageSettings& images, const char* processor) {
   Json json = levels_of(images);
-  json.update({{"size", {{"shortest_edge", images.min_pixels}, {"longest_edge", images.max_pixels}}},
-               {"patch_size", images.patch_size},
-               {"merge_size", images.merge_size},
-               {"temporal_patch_size", images.temporal_patch_size},
-               {"processor_class", processor}});
+  json.update(
+      {{"size", {{"shortest_edge", images.min_pixels}, {"longest_edge", images.max_pixels}}},
+       {"patch_size", images.patch_size},
+       {"merge_size", images.merge_size},
+       {"temporal_patch_size", images.temporal_patch_size},
+       {"processor_class", processor}});
   return json;
 }
 
@@ -150,7 +154,8 @@ void read_preprocessing(const Config& config, const TowerSizes& sizes, const cha
   read_areas(options, "video_", videos.frames);
   if (options.has("video_fps") && options.has("video_num_frames"))
     options.refuse("video_num_frames", "it replaces model.video_fps; set only one of the two");
-  if (options.has("video_fps") || options.has("video_num_frames")) videos.fps = 0, videos.num_frames = 0;
+  if (options.has("video_fps") || options.has("video_num_frames"))
+    videos.fps = 0, videos.num_frames = 0;
   sampling_table().read(options, videos);
 }
 

@@ -12,7 +12,8 @@ using rt::Option;
 // A key without help is declared by LLaVA's encoders too.
 const keys::Table<TowerSizes>& tower_table() {
   static const keys::Table<TowerSizes> table{
-      {{layer_count("vision_depth", "For Qwen-VL: the number of encoder blocks"), &TowerSizes::depth},
+      {{layer_count("vision_depth", "For Qwen-VL: the number of encoder blocks"),
+        &TowerSizes::depth},
        {keys::size("vision_num_heads", "For Qwen-VL: the encoder's heads"), &TowerSizes::num_heads},
        {keys::size("vision_patch_size", "").at_most(1 << 10), &TowerSizes::patch_size},
        {keys::size("vision_spatial_merge_size", "For Qwen-VL: the patches per side of one token")
@@ -33,7 +34,9 @@ const keys::Table<TowerSizes>& tower_table() {
 }  // namespace
 
 const keys::Table<QwenVl::TokenIds>& QwenVl::token_table() {
-  const auto id = [](const char* name, const char* help) { return keys::size(name, help).at_least(0); };
+  const auto id = [](const char* name, const char* help) {
+    return keys::size(name, help).at_least(0);
+  };
   static const keys::Table<TokenIds> table{
       {{id("image_token_id", "For Qwen-VL: the id of <|image_pad|>"), &TokenIds::image},
        {id("video_token_id", "For Qwen-VL: the id of <|video_pad|>"), &TokenIds::video},

@@ -24,7 +24,8 @@ Tensor moved(const Tensor& x, const Stream& from, const Stream& to) {
 
 // Windows are tiled from the top left, and are smaller at the edges.
 std::vector<Tower::Window> Tower::windows_of(const std::vector<Frame>& frames, Rows rows) const {
-  const int64_t side = rows == Rows::kWindows && embedding_.window > 0 ? embedding_.window : INT32_MAX;
+  const int64_t side =
+      rows == Rows::kWindows && embedding_.window > 0 ? embedding_.window : INT32_MAX;
   std::vector<Window> windows;
   for (const Frame& frame : frames) {
     for (int64_t top = 0; top < frame.down; top += side) {
@@ -93,16 +94,17 @@ void Tower::embed(const Pass& pass) const {
       for (const auto& [place, count] : {std::pair(row * merge + patch / merge, frame->down),
                                          {column * merge + patch % merge, frame->across}}) {
         coordinates.push_back(static_cast<float>(place));
-        places.push_back(coordinates.back() / static_cast<float>(std::max<int64_t>(count * merge - 1, 1)));
+        places.push_back(coordinates.back() /
+                         static_cast<float>(std::max<int64_t>(count * merge - 1, 1)));
       }
     }
   }
 
   const Stream rows = stream_of(pass, frames, Rows::kWindows);
   const Tensor pixels = rt::index_select(grids_.patches_of(pass), 0, rows.take(as_tensor(sources)));
-  const Tensor x =
-      rt::op<"linear">()(rt::to(pixels, pass.compute_dtype()),
-                         rt::reshape(pass[patch_weight_], {embedding_.width, -1}), pass[patch_bias_]);
+  const Tensor x = rt::op<"linear">()(rt::to(pixels, pass.compute_dtype()),
+                                      rt::reshape(pass[patch_weight_], {embedding_.width, -1}),
+                                      pass[patch_bias_]);
   pass.write("patches", positions_ ? x + learned_positions(pass, rows, places) : x);
 
   // The first half of a head's angles follows the patch's row, and the second its column.
@@ -176,11 +178,11 @@ Tower::Tower(rt::Model& model, const Vision& owner, const Grids& grids, TowerSiz
       output_size_(output_size),
       blocks_(model, kEncoder, 0),
       mergers_(model, kProjector, 0) {
-  blocks_.adjust = mergers_.adjust = [this, &owner](const std::string& /*name*/,
-                                                    rt::ParameterSpec& spec) {
-    owner.name(spec);
-    spec.flags |= flags_;
-  };
+  blocks_.adjust =
+      mergers_.adjust = [this, &owner](const std::string& /*name*/, rt::ParameterSpec& spec) {
+        owner.name(spec);
+        spec.flags |= flags_;
+      };
 }
 
 void Tower::add_patch_embedding(const Embedding& embedding) {
@@ -203,12 +205,12 @@ void Tower::add_patch_embedding(const Embedding& embedding) {
 
 void Tower::add_block(const Block& block, bool is_windowed) {
   const int64_t width = embedding_.width, heads = sizes_.num_heads, index = block_count_++;
-  const components::Layer layer(
-      blocks_, rt::text("visual.blocks.", index),
-      {"norm1", "attn.qkv", nullptr, nullptr, "attn.proj", "norm2", block.gate, block.up, block.down},
-      {width, heads, heads, width / heads, block.inner, block.norm_kind, kTowerEps,
-       activation_named(sizes_.hidden_act), true, true, true, sizes_.initializer_range,
-       sizes_.initializer_range});
+  const components::Layer layer(blocks_, rt::text("visual.blocks.", index),
+                                {"norm1", "attn.qkv", nullptr, nullptr, "attn.proj", "norm2",
+                                 block.gate, block.up, block.down},
+                                {width, heads, heads, width / heads, block.inner, block.norm_kind,
+                                 kTowerEps, activation_named(sizes_.hidden_act), true, true, true,
+                                 sizes_.initializer_range, sizes_.initializer_range});
   const Rows rows = unit_rows_.emplace_back(is_windowed ? Rows::kWindows : Rows::kFrames);
   model_.add_unit({.name = rt::text(kEncoder, ".layers.", index),
                    .parameters = blocks_.take_added(),
@@ -223,14 +225,16 @@ Tower::MergerWeights Tower::declare(const Merger& merger) {
   const std::string prefix = "visual." + merger.name + ".";
   const int64_t joined = sizes_.cell_patches() * embedding_.width;
   const double stddev = sizes_.initializer_range;
-  return {mergers_.norm(prefix + merger.norm, merger.norm_kind,
-                        merger.norms_cells ? joined : embedding_.width, kTowerEps),
-          mergers_.linear(prefix + merger.first, joined, Features::mlp(joined), true, stddev),
-          mergers_.linear(prefix + merger.second, Features::mlp(joined), output_size_, true, stddev),
-          merger.norms_cells};
+  return {
+      mergers_.norm(prefix + merger.norm, merger.norm_kind,
+                    merger.norms_cells ? joined : embedding_.width, kTowerEps),
+      mergers_.linear(prefix + merger.first, joined, Features::mlp(joined), true, stddev),
+      mergers_.linear(prefix + merger.second, Features::mlp(joined), output_size_, true, stddev),
+      merger.norms_cells};
 }
 
-void Tower::add_merging_unit(const std::string& name, const Merger& merger, const std::string& key) {
+void Tower::add_merging_unit(const std::string& name, const Merger& merger,
+                             const std::string& key) {
   const MergerWeights weights = declare(merger);
   const int64_t joined = sizes_.cell_patches() * embedding_.width;
   unit_rows_.push_back(Rows::kCells);

@@ -1,4 +1,5 @@
-// Turns a conversation with its images and videos into the fields of a sample, like a transformers processor.
+// Turns a conversation with its images and videos into the fields of a sample, like a transformers
+// processor.
 #pragma once
 
 #include <runtime/dataset.hpp>
@@ -28,10 +29,12 @@ class Processor {
                  bool add_generation_prompt = false) const;
   // Expands each image and video to its tokens, and stops before the first token, image or video
   // that exceeds `max_length`.
-  Sequence expand(const Encoded& encoded, const std::vector<images::Size>& sizes, const std::vector<Clip>& clips, int64_t max_length) const;
+  Sequence expand(const Encoded& encoded, const std::vector<images::Size>& sizes,
+                  const std::vector<Clip>& clips, int64_t max_length) const;
   // Decodes the clips that fit.
   void fill(const rt::Sample& sample, const Encoded& encoded,
-            const std::vector<images::Image>& images, const std::vector<Clip>& clips, const video::Limits& limits, int64_t max_length) const;
+            const std::vector<images::Image>& images, const std::vector<Clip>& clips,
+            const video::Limits& limits, int64_t max_length) const;
 
   const Settings settings;
   const tokenizers::Tokenizer tokenizer;

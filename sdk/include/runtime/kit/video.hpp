@@ -6,6 +6,7 @@
 #pragma once
 
 #include <functional>
+#include <memory>
 #include <string>
 #include <vector>
 
@@ -15,10 +16,11 @@ namespace rt::video {
 
 inline const std::vector<std::string> kExtensions = {".mp4", ".m4v", ".mov", ".webm", ".mkv"};
 
-// A whole file, or a byte range of one, such as a member of a tar.
+// A whole file, or a byte range of one, such as a member of a tar, or else bytes in memory.
 struct File {
   std::string name, path;         // `name` starts error messages
   int64_t offset = 0, size = -1;  // a size of -1 reaches to the end
+  std::shared_ptr<const std::string> bytes{};
 };
 
 struct Limits {

@@ -1,5 +1,5 @@
-// Preprocesses images and videos as Qwen-VL's processors do: each keeps its aspect ratio, and is cut
-// into a flat list of patches.
+// Preprocesses images and videos as Qwen-VL's processors do: each keeps its aspect ratio, and is
+// cut into a flat list of patches.
 #pragma once
 
 #include <runtime/kit/chat/settings.hpp>

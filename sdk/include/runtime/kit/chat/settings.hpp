@@ -14,6 +14,7 @@ constexpr const char* kTokenizerProperty = "tokenizer.json";        // that file
 struct ImageSettings {
   // A cell is the square of patches that becomes one token.
   int64_t cell_size() const { return patch_size * merge_size; }
+  int64_t patch_values() const { return 3 * temporal_patch_size * patch_size * patch_size; }
 
   // "crop" resizes the short side to `resize_to` and crops the centre. "stretch" resizes both sides
   // before the crop. "free" keeps the aspect ratio, and ends each row of patches with a token.
@@ -38,8 +39,8 @@ struct VideoSettings {
   double fps = 2;
   int64_t num_frames = 0;
   int64_t min_frames = 4, max_frames = 768;
-  // If true, the areas bound all frames together, and the first and the last frame are always taken.
-  // Otherwise they bound each frame, and the frames taken fill whole patches.
+  // If true, the areas bound all frames together, and the first and the last frame are always
+  // taken. Otherwise they bound each frame, and the frames taken fill whole patches.
   bool limits_whole_clip = false;
   bool caps_pixels_per_frame = false;  // by `max_tokens`
   int64_t max_tokens = 0;
@@ -61,8 +62,12 @@ struct Settings {
 
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(ImageSettings, fit, side, resize_to, patch_size, token_id,
                                    extra_tokens, is_bilinear, pads_to_square, mean, deviation,
-                                   max_tiles, adds_thumbnail, adds_tile_tags, adds_image_tags, min_pixels, max_pixels, merge_size, temporal_patch_size, start_id, end_id)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(VideoSettings, token_id, frames, fps, num_frames, min_frames, max_frames, limits_whole_clip, caps_pixels_per_frame, max_tokens, has_timestamps, gives_seconds)
+                                   max_tiles, adds_thumbnail, adds_tile_tags, adds_image_tags,
+                                   min_pixels, max_pixels, merge_size, temporal_patch_size,
+                                   start_id, end_id)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(VideoSettings, token_id, frames, fps, num_frames, min_frames,
+                                   max_frames, limits_whole_clip, caps_pixels_per_frame, max_tokens,
+                                   has_timestamps, gives_seconds)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Settings, tokenizer_path, chat_template, template_origin,
                                    named_tokens, system_prompt, images, videos, refusal)
 
