@@ -24,17 +24,12 @@ void check_field(const Field& field, const rt::files::Path& path, int depth) {
   for (const Field& child : field.children) check_field(child, path, depth + 1);
 }
 
-// A list's feature is [ELEMENT] or {"feature": ELEMENT}, and Sequence may wrap a struct of lists.
-const json& without_lists(const json& feature) {
-  if (feature.is_array() && !feature.empty()) return without_lists(feature[0]);
-  const bool is_list =
-      feature.contains("feature") && feature.contains("_type") && feature["_type"].is_string();
-  return is_list ? without_lists(feature["feature"]) : feature;
-}
-
-void collect_names(const Field& field, const json& described,
+void collect_names(const Field& field, const json& feature,
                    std::map<int, std::vector<std::string>>& names) {
-  const json& feature = without_lists(described);
+  // A list's feature is [ELEMENT] or {"feature": ELEMENT}, and Sequence may wrap a struct of lists.
+  if (feature.is_array() && !feature.empty()) return collect_names(field, feature[0], names);
+  if (feature.contains("feature") && feature.contains("_type") && feature["_type"].is_string())
+    return collect_names(field, feature["feature"], names);
   if (field.type == Field::Type::kList) {
     const Field& repeated = field.children[0];
     return collect_names(wraps_element(field) ? repeated.children[0] : repeated, feature, names);

@@ -116,7 +116,8 @@ class Assembler {
   }
 
   void count_record_bytes(int64_t bytes) {
-    if ((record_bytes_ += bytes) > rt::records::kMaxRecordBytes)
+    record_bytes_ += bytes;
+    if (record_bytes_ > rt::records::kMaxRecordBytes)
       refuse_row("it has over ", rt::records::kMaxRecordBytes, " bytes besides embedded files");
   }
 
@@ -182,7 +183,8 @@ class Assembler {
 
   // Equal files get one name, since a record may give an image both in a turn and in a list.
   Json embed(std::string_view bytes) {
-    if ((embedded_bytes_ += std::ssize(bytes)) > kMaxEmbeddedBytes)
+    embedded_bytes_ += std::ssize(bytes);
+    if (embedded_bytes_ > kMaxEmbeddedBytes)
       refuse_row("its embedded files have over ", kMaxEmbeddedBytes, " bytes; store them as paths");
     const size_t count = row_.embedded.size();
     const size_t same = by_hash_.emplace(rt::files::Hash().add(bytes).value(), count).first->second;

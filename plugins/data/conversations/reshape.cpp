@@ -41,14 +41,28 @@ bool is_exchange(const Data& item) {
   return item.contains("user") && item["user"].is_string() && item.contains("assistant");
 }
 
-// The images open the first question, unless the questions have placeholders.
-Data messages_of(const Data& exchanges, size_t image_count) {
+// Puts the images at the start of the first question, unless the turns place them already.
+void place_images(Data& turns, size_t count) {
+  const auto is_plain = [](const Data& turn) {
+    return turn.contains("content") && turn["content"].is_string() &&
+           turn["content"].get<std::string>().find(rt::chat::kImagePlaceholder) ==
+               std::string::npos;
+  };
+  if (count == 0 || !turns.is_array() || !std::ranges::all_of(turns, is_plain)) return;
+  for (Data& turn : turns) {
+    if (turn.value("role", Data()) != "user") continue;
+    Data parts(count, Data{{"type", "image"}});
+    parts.push_back({{"type", "text"}, {"text", turn["content"]}});
+    turn["content"] = std::move(parts);
+    return;
+  }
+}
+
+Data messages_of(const Data& exchanges) {
   Data messages = Data::array();
   for (const Data& exchange : exchanges) {
     if (!is_exchange(exchange))
       rt::refuse("one of its \"texts\" lacks the string \"user\" or \"assistant\"");
-    if (exchange["user"].get<std::string>().find(rt::chat::kImagePlaceholder) != std::string::npos)
-      image_count = 0;
     messages.push_back({{"role", "user"}, {"content", exchange["user"]}});
     // The other keys go with the answer, since they may mark it as not to be trained on.
     Data answer{{"role", "assistant"}, {"content", exchange["assistant"]}};
@@ -57,10 +71,6 @@ Data messages_of(const Data& exchanges, size_t image_count) {
     }
     messages.push_back(std::move(answer));
   }
-  if (image_count == 0) return messages;
-  Data parts(image_count, Data{{"type", "image"}});
-  parts.push_back({{"type", "text"}, {"text", messages[0]["content"]}});
-  messages[0]["content"] = std::move(parts);
   return messages;
 }
 
@@ -73,12 +83,14 @@ Data reshaped(Data record) {
   for (const char* key : {"conversations", "messages", "prompt", "completion"})
     transpose_turns(record, key);
   transpose(record, "tools");
-  if (size_of("conversations") > 0 || size_of("messages") > 0 || size_of("texts") == 0)
-    return record;
+  if (size_of("conversations") > 0 || size_of("messages") > 0) return record;
+  if (size_of("prompt") > 0) place_images(record["prompt"], size_of("images"));
+  if (size_of("texts") == 0) return record;
   if (record["texts"].contains("user")) transpose(record, "texts");
   if (!record["texts"].is_array() || std::ranges::none_of(record["texts"], is_exchange))
     return record;
-  Data messages = messages_of(record["texts"], std::max(size_of("images"), size_of("image")));
+  Data messages = messages_of(record["texts"]);
+  place_images(messages, size_of("images"));
   record["messages"] = std::move(messages);
   return record;
 }

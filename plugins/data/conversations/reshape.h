@@ -4,8 +4,10 @@
 
 namespace conversations {
 
-// Rewrites two layouts of Hugging Face datasets as lists of turns: a Sequence of dicts, which is
-// stored as a dict of lists, and The Cauldron's `texts` of user and assistant.
+// Rewrites layouts of Hugging Face datasets for the record parser:
+// - a Sequence of dicts, which is stored as a dict of lists;
+// - The Cauldron's `texts` of user and assistant;
+// - `images` without placeholders, beside those `texts` or TRL's `prompt`.
 rt::chat::Data reshaped(rt::chat::Data record);
 
 }  // namespace conversations

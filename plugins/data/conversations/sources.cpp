@@ -17,6 +17,9 @@ const std::vector<std::string> kOtherMedia{
     ".mp4", ".webm", ".mkv", ".mov",  ".avi",  ".wav",  ".mp3", ".flac", ".ogg"};
 
 const std::vector<std::string> kRecordFields{"conversations", "messages"};
+// A .json file whose first record has one of these fields holds samples, and not metadata.
+const std::vector<std::string> kListFields{"conversations", "messages", "completion", "instruction",
+                                           "texts"};
 
 // An additional JSON member counts as metadata, unless it holds a conversation.
 void check_sidecar(const rt::shards::Entry& entry, const std::string& part) {
@@ -117,7 +120,7 @@ std::string id_of(const rt::chat::Data& stored) {
 
 // Other files are allowed, since images may be stored beside the records.
 bool may_hold_records(const rt::files::Path& file) {
-  return rt::records::may_hold_records(file, kRecordFields);
+  return rt::records::may_hold_records(file, kListFields);
 }
 
 }  // namespace
@@ -130,9 +133,9 @@ std::string ImageFile::read() const {
 
 Sources::Sources(const rt::Options& given) : options(given) {
   std::vector<rt::files::Path> paths = rt::files::expand_paths(options);
-  parquet_files = tables::take_files(options, paths, kRecordFields);
+  parquet_files = tables::take_files(options, paths, kListFields);
   for (const rt::files::Path& path : paths) {
-    const std::vector<rt::shards::Shard> found = rt::shards::find(options, path, kRecordFields);
+    const std::vector<rt::shards::Shard> found = rt::shards::find(options, path, kListFields);
     shards.insert(shards.end(), found.begin(), found.end());
     if (!found.empty()) continue;
     const std::vector<rt::files::Path> here =

@@ -130,13 +130,20 @@ def test_a_template_sees_the_values_of_the_same_json(runtime):
     save_llava(runtime, "clip")
     (runtime.folder / "model/chat_template.jinja").write_text(
         "{% for m in messages %}{% if m.role == 'user' %}[INST]{{ m.content }}"
-        "{% if m.extra %}{{ m.extra | tojson }}{% endif %}[/INST]"
-        "{% else %}{{ m.content }}</s>{% endif %}{% endfor %}"
+        "{% for key in m.extra | list %}{% set value = m.extra[key] %} {{ key }}="
+        "{% if key == 'real' %}{{ value == m.extra.half }}"
+        "{% elif key == 'grid' %}{% for row in value %}({{ row if row is none else row | join }})"
+        "{% endfor %}"
+        "{% elif value is mapping %}{% for k in value | list %}{{ k }}{{ value[k] }}{% endfor %}"
+        "{% elif key == 'kinds' %}{{ value | join }}"
+        "{% elif key != 'half' %}{{ value }}{% endif %}"
+        "{% endfor %}[/INST]{% else %}{{ m.content }}</s>{% endif %}{% endfor %}"
     )
     moment = datetime.datetime(1969, 7, 20, 20, 17, 40, 5000, datetime.UTC)
     fields = {
         "whole": (pa.uint32(), 2**32 - 1, 2**32 - 1),
         "real": (pa.float32(), 0.5, 0.5),
+        "half": (pa.float64(), 0.5, 0.5),
         "flag": (pa.bool_(), False, False),
         "grid": (pa.list_(pa.list_(pa.int8())), *[[[-1, None], [], None, [2]]] * 2),
         "coded": (pa.dictionary(pa.int8(), pa.string()), "é", "é"),
