@@ -15,6 +15,8 @@ const std::vector<std::string> kOtherMedia{".gif",  ".bmp", ".tif", ".tiff", ".a
                                            ".heic", ".jxl", ".ppm", ".pgm",  ".jp2",
                                            ".avi",  ".wav", ".mp3", ".flac", ".ogg"};
 
+const std::vector<std::string> kRecordFields{"conversations", "messages"};
+
 // An additional JSON member counts as metadata, unless it holds a conversation.
 void check_sidecar(const rt::shards::Entry& entry, const std::string& part) {
   const json stored = json::parse(

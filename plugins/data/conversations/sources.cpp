@@ -9,6 +9,10 @@
 namespace conversations {
 namespace {
 
+// A .json file whose first record has one of these fields holds samples, and not metadata.
+const std::vector<std::string> kListFields{"conversations", "messages", "completion", "instruction",
+                                           "texts"};
+
 // `file_named` resolves a name in the record.
 void find_media(const Record& record,
                 const std::function<MediaFile(const std::string&)>& file_named, Media& found) {
@@ -49,16 +53,16 @@ std::string id_of(const rt::chat::Data& stored) {
 
 // Other files are allowed, since images may be stored beside the records.
 bool may_hold_records(const rt::files::Path& file) {
-  return rt::records::may_hold_records(file, kRecordFields);
+  return rt::records::may_hold_records(file, kListFields);
 }
 
 }  // namespace
 
 Sources::Sources(const rt::Options& given) : options(given) {
   std::vector<rt::files::Path> paths = rt::files::expand_paths(options);
-  parquet_files = tables::take_files(options, paths, kRecordFields);
+  parquet_files = tables::take_files(options, paths, kListFields);
   for (const rt::files::Path& path : paths) {
-    const std::vector<rt::shards::Shard> found = rt::shards::find(options, path, kRecordFields);
+    const std::vector<rt::shards::Shard> found = rt::shards::find(options, path, kListFields);
     shards.insert(shards.end(), found.begin(), found.end());
     if (!found.empty()) continue;
     const std::vector<rt::files::Path> here =

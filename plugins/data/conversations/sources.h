@@ -28,8 +28,6 @@ struct Media {
   std::vector<VideoFiles> videos;
 };
 
-inline const std::vector<std::string> kRecordFields{"conversations", "messages"};
-
 // A sample that is not parsed yet. `parse` may run on any thread.
 struct Pending {
   size_t file;  // numbered across lists, shards and Parquet files
