@@ -52,7 +52,7 @@ int64_t read_packets(Demuxer& demuxer, const Source& source, const Limits& limit
   const bool is_vp8 = codec.codec_id == AV_CODEC_ID_VP8;
   std::vector<Packet>& packets = track.packets;
   int64_t keyframe = Packet::kNoKeyframe, keyframe_before = Packet::kNoKeyframe;
-  int64_t last_time = INT64_MIN, last_duration = 0;
+  int64_t last_time = INT64_MIN, last_duration = 0, last_position = -1;
   while (const AVPacket* read = demuxer.next(/*with_data=*/is_vp8 || packets.empty())) {
     const int64_t number = std::ssize(packets);
     if (number == 0) {
@@ -63,15 +63,19 @@ int64_t read_packets(Demuxer& demuxer, const Source& source, const Limits& limit
       rt::refuse(source.name(), " has more than ", limits.max_frames,
                  " frames, which is the limit; cut it into shorter clips");
     }
-    int64_t time = read->pts != AV_NOPTS_VALUE ? read->pts : read->dts;
-    if (time == AV_NOPTS_VALUE) time = packets.empty() ? 0 : packets.back().time;
+    // FFmpeg gives no time to a Matroska frame from before time 0, which a cut leaves behind. Its
+    // mark for that is the lowest integer, so it still compares as earlier.
+    const int64_t time = read->pts != AV_NOPTS_VALUE ? read->pts : read->dts;
+    const bool shares_block = std::exchange(last_position, read->pos) == read->pos;
+    if (time == AV_NOPTS_VALUE && shares_block)
+      source.refuse_damaged("packet ", number, " has no timestamp");
     const bool is_keyframe = (read->flags & AV_PKT_FLAG_KEY) != 0;
     if (is_keyframe) keyframe_before = std::exchange(keyframe, number);
     // In an open GOP, the frames that are shown before their keyframe need the GOP before.
     const bool is_leading = !is_keyframe && keyframe >= 0 && time < packets[keyframe].time;
     packets.push_back(
         {time, Packet::kHidden, is_leading ? keyframe_before : keyframe, is_keyframe});
-    if (packets.back().keyframe == Packet::kNoKeyframe ||
+    if (packets.back().keyframe == Packet::kNoKeyframe || time == AV_NOPTS_VALUE ||
         (read->flags & AV_PKT_FLAG_DISCARD) != 0 || (is_vp8 && !is_shown_vp8(*read)))
       continue;
     track.packet_of_frame.push_back(number);

@@ -172,10 +172,18 @@ def test_a_container_that_misleads_gives_the_right_frames(tmp_path, encoder, edi
 
 
 @pytest.mark.parametrize("encoder", ["libx264", "libx265"])
-def test_a_clip_cut_inside_an_open_gop_starts_at_its_keyframe(tmp_path, encoder):
+@pytest.mark.parametrize("shift_ms", [0, 333])
+def test_a_clip_cut_inside_an_open_gop_starts_at_its_keyframe(tmp_path, encoder, shift_ms):
+    """With the shift, the keyframe is at time 0 and the frames before it have negative times."""
+
+    def cut(packets):
+        for number, packet in enumerate(packets):
+            packet.pts, packet.dts = packet.pts - shift_ms, number - 1000
+        return packets[5:]
+
     options = OPEN_GOP if encoder == "libx264" else {}
     source = write_video(tmp_path / "source.mkv", encoder, options=options, gop_size=10)
-    path = remux(source, tmp_path / "a.mkv", lambda packets: packets[5:])
+    path = remux(source, tmp_path / "a.mkv", cut, {"avoid_negative_ts": "disabled"})
     check_frames(path, pyav_frames(source)[10:])
 
 
