@@ -13,10 +13,10 @@ import qwen_reference as reference
 import torch
 from conversation_files import VLM, answers_of, turns, write_records
 from inputs import random_image
+from PIL import Image
 from qwen_reference import FAMILIES, save_with_processor
 from transformers import AutoModelForImageTextToText, AutoProcessor
-from transformers.video_utils import load_video
-from video_files import write_video
+from video_files import RATE, pyav_frames, write_video
 
 FRAMES = ["1.png", "2.png", "3.png"]
 
@@ -42,7 +42,7 @@ TALKS = [
 @pytest.fixture(scope="session")
 def media(tmp_path_factory):
     folder = tmp_path_factory.mktemp("media")
-    for name, size in {"wide": (90, 21), "tiny": (3, 5), "ties": (10, 14)}.items():
+    for name, size in {"wide": (90, 21), "tiny": (2, 5), "ties": (10, 14)}.items():
         random_image(0, *size).save(folder / f"{name}.png")
     for name in FRAMES:
         random_image(int(name[0]), 22, 13).save(folder / name)
@@ -67,12 +67,15 @@ def processed(processor, messages, frame_rate=None, **options):
         if isinstance(names[0], list):
             frames = list(range(len(names[0])))
             rate = [{"fps": frame_rate, "total_num_frames": len(frames), "frames_indices": frames}]
-            inputs |= {"videos": names, "do_sample_frames": False, "video_metadata": rate}
+            inputs |= {"videos": [[Image.open(name) for name in names[0]]]}
+            inputs |= {"do_sample_frames": False, "video_metadata": rate}
         else:
-            videos, metadata = zip(*(load_video(n, backend="pyav") for n in names), strict=True)
-            for video, known in zip(videos, metadata, strict=True):
-                known.total_num_frames = len(video)  # WebM does not state it
-            inputs |= {"videos": list(videos), "video_metadata": list(metadata)}
+            videos = [pyav_frames(name) for name in names]
+            rates = [
+                {"fps": RATE, "total_num_frames": n, "frames_indices": list(range(n))}
+                for n in map(len, videos)
+            ]
+            inputs |= {"videos": videos, "video_metadata": rates}
     text = processor.apply_chat_template(messages, **options)
     fields = dict(processor(text=text, **inputs, return_tensors="pt"))
     for unused in ("attention_mask", "mm_token_type_ids", "video_metadata"):
@@ -132,7 +135,7 @@ def test_lists_of_frames_and_a_single_frame(runtime, family):
     # transformers refuses a single frame, so it is given twice.
     write_records(runtime, [{"messages": talk("still.mp4")}])
     (sample,) = runtime.prepare(*VLM)
-    twice = load_video("still.mp4", backend="pyav")[0].repeat(2, 0)
+    twice = pyav_frames("still.mp4").repeat(2, 0)
     expected = processor.video_processor(twice, do_sample_frames=False, return_tensors="pt")
     torch.testing.assert_close(sample["pixel_values_videos"], expected["pixel_values_videos"])
 
@@ -203,7 +206,7 @@ def test_a_batch_of_answers(runtime, family):
     write_records(runtime, [{"messages": messages} for messages in talks])
     run, _ = runtime.train(*VLM, "train.steps=60", "train.batch_samples=4", "optimizer.lr=0.01")
     model = AutoModelForImageTextToText.from_pretrained(runtime.export(run))
-    sample = ["sample", "exp.toml", "--out=said", *VLM, f"run.dir={run}"]
+    sample = ["sample", "exp.toml", "--out=said", *VLM, f"model.from={run}/exported"]
     printed = runtime(*sample, "sample.conversation=talk.jsonl", "sample.save_logits=true")
     assert printed.splitlines() == replies
     for i, line in enumerate(Path("said/answers.jsonl").read_text().splitlines()):

@@ -89,7 +89,9 @@ def test_older_and_newer_layouts(runtime, family):
     published = text | config | {"vision_config": tower, "vision_token_id": 8}
     both_levels = published | {"text_config": text | {"image_token_id": None}, "hidden_size": 9}
     in_memory = {name: weight.clone() for name, weight in model.state_dict().items()}
-    on_disk = {re.sub(r"model\.(?=visual)|language_model\.", "", n): t for n, t in in_memory.items()}
+    on_disk = {
+        re.sub(r"model\.(?=visual)|language_model\.", "", n): t for n, t in in_memory.items()
+    }
     for values, weights in ((published, on_disk), (both_levels, in_memory)):
         (folder / "config.json").write_text(json.dumps(values))
         save_file(weights, folder / "model.safetensors")
@@ -119,4 +121,5 @@ def test_adapters_load_in_peft(runtime, family):
     with torch.no_grad():
         after = loss_of(adapted, samples).item()
     assert after != pytest.approx(before, rel=1e-3)
-    assert runtime.evaluate(*VLM, *lora, f"run.dir={run}") == pytest.approx(after, rel=1e-5)
+    trained = [f"run.dir={run}", "validation.path=samples.safetensors"]
+    assert runtime.evaluate(*VLM, *lora, *trained) == pytest.approx(after, rel=1e-5)

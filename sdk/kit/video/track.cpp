@@ -61,7 +61,7 @@ int64_t read_packets(Demuxer& demuxer, const Source& source, const Limits& limit
     }
     if (number >= limits.max_frames) {
       rt::refuse(source.name(), " has more than ", limits.max_frames,
-                 " frames, which is the limit; cut it into shorter clips");
+                 " frames; cut it into shorter clips, or raise data.max_video_frames");
     }
     // FFmpeg gives no time to a Matroska frame from before time 0, which a cut leaves behind. Its
     // mark for that is the lowest integer, so it still compares as earlier.
@@ -96,19 +96,22 @@ int reorder_depth_of(const Track& track) {
   return static_cast<int>(std::min(depth, kMaxDepth));
 }
 
-// Measures from the start of the first frame to the end of the last, as torchcodec does.
-double seconds_of(const Track& track, int64_t last_duration, const AVStream& stream) {
+// Measures from the start of the first frame to the end of the last.
+double rate_of(const Track& track, int64_t last_duration, const AVStream& stream) {
   constexpr double kAssumedRate = 24;  // as in transformers
+  constexpr double kRoundingSeconds = 0.0015;
   const auto count = static_cast<double>(track.packet_of_frame.size());
-  const auto in_seconds = [&](double ticks) {
-    return ticks * stream.time_base.num / stream.time_base.den;
-  };
-  const auto first = static_cast<double>(track.packets[track.packet_of_frame[0]].time);
-  const auto last = static_cast<double>(track.packets[track.packet_of_frame.back()].time);
-  const double span =
-      in_seconds(last + std::max(0.0, static_cast<double>(last_duration))) - in_seconds(first);
-  if (last_duration > 0 && span > 0) return span;
-  return span > 0 ? span * count / (count - 1) : count / kAssumedRate;
+  double ticks = static_cast<double>(track.packets[track.packet_of_frame.back()].time) -
+                 static_cast<double>(track.packets[track.packet_of_frame[0]].time);
+  ticks +=
+      last_duration > 0 ? static_cast<double>(last_duration) : ticks / std::max(count - 1, 1.0);
+  if (ticks <= 0) return kAssumedRate;
+  const double measured = count * stream.time_base.den / (ticks * stream.time_base.num);
+  // Matroska rounds times to milliseconds, so the rate that it declares is the more exact one.
+  const double declared = stream.avg_frame_rate.den > 0 ? av_q2d(stream.avg_frame_rate) : 0;
+  const bool agrees =
+      declared > 0 && std::abs(count / declared - count / measured) < kRoundingSeconds;
+  return agrees ? declared : measured;
 }
 
 }  // namespace
@@ -133,13 +136,13 @@ Track scan_track(const Source& source, const Container& container, const Limits&
   for (int64_t frame = 0; frame < count; ++frame) track.packets[order[frame]].frame = frame;
   track.reorder_depth = reorder_depth_of(track);
 
-  const double seconds = seconds_of(track, last_duration, demuxer.stream());
+  const double rate = rate_of(track, last_duration, demuxer.stream()),
+               seconds = static_cast<double>(count) / rate;
   if (seconds > limits.max_seconds) {
     rt::refuse(source.name(), " lasts ", seconds, " seconds, expected at most ", limits.max_seconds,
-               "; cut it into shorter clips");
+               "; cut it into shorter clips, or raise data.max_video_seconds");
   }
-  track.info = {track.stored_size.width, track.stored_size.height, count,
-                static_cast<double>(count) / seconds};
+  track.info = {track.stored_size.width, track.stored_size.height, count, rate};
   if (track.orientation.transposed) std::swap(track.info.width, track.info.height);
   return track;
 }

@@ -100,7 +100,9 @@ def write_samples(folder, config):
                 sample[name] = torch.tensor(own)
                 sample[pixels] = torch.randn(int(sample[name].prod(1).sum()), 6 * PATCH**2)
         if "video_grid_thw" in sample and config.model_type == "qwen2_5_vl":
-            sample["second_per_grid_ts"] = torch.tensor([1.9, 0.25][: len(sample["video_grid_thw"])])
+            sample["second_per_grid_ts"] = torch.tensor(
+                [1.9, 0.25][: len(sample["video_grid_thw"])]
+            )
         labels = [-100] * (len(ids) - answers) + ids[len(ids) - answers :]
         samples.append(sample | {"input_ids": torch.tensor(ids), "labels": torch.tensor(labels)})
     save_samples(folder, samples)

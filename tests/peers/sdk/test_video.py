@@ -1,4 +1,4 @@
-"""runtime::video gives exactly PyAV's frames, and torchcodec's frame count and rate."""
+"""runtime::video gives exactly PyAV's frames, with their count and their average rate."""
 
 import struct
 import tarfile
@@ -77,7 +77,7 @@ def check_frames(path, expected, **settings):
     return rate
 
 
-def torchcodec_rate(path):
+def average_rate(path):
     shown = [packet for packet in packets_of(path) if not packet.is_discard]
     ticks = max(p.pts + p.duration for p in shown) - min(p.pts for p in shown)
     return float(len(shown) / (ticks * shown[0].time_base))
@@ -88,11 +88,13 @@ def test_a_clip_matches_pyav(tmp_path, name):
     path = write_video(tmp_path / name, **CLIPS[name])
     expected = pyav_frames(path)
     check_frames(path, expected, environment=WHEEL_LIBRARIES)
-    assert check_frames(path, expected) == pytest.approx(torchcodec_rate(path), rel=1e-12)
+    rate = pytest.approx(average_rate(path), rel=1e-12) if "variable" in name else RATE
+    assert check_frames(path, expected) == rate
 
 
-def test_a_constant_rate_is_exact(tmp_path):
-    assert read(write_video(tmp_path / "a.mp4", times=range(40)))[:2] == (40, RATE)
+@pytest.mark.parametrize("name", ["a.mp4", "a.mkv"])
+def test_a_constant_rate_is_exact(tmp_path, name):
+    assert read(write_video(tmp_path / name, times=range(70)))[:2] == (70, RATE)
 
 
 @pytest.mark.parametrize("name", ["a.mp4", "a.mkv"])

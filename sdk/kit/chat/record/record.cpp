@@ -139,8 +139,10 @@ Record parse_record(const Data& stored, ParseOptions parsing) {
   add_system_turn(stored, turns);
 
   if (parsing.is_prompt) {
-    if (turns.back().role == "assistant")
-      rt::refuse("it ends with an answer, so there is nothing to reply to; remove that turn");
+    if (turns.back().role == "assistant") turns.pop_back();
+    if (turns.empty() || turns.back().role == "assistant")
+      rt::refuse(
+          "it has nothing to reply to; end it with a question, or with a question and its answer");
     return record;
   }
   if (std::ranges::count(turns, "assistant", &Turn::role) == 0)

@@ -26,7 +26,7 @@ struct ParseOptions {
   bool takes_images = false;  // if false, <image> is plain text
   bool takes_videos = false;  // if false, <video> is plain text
   bool drops_reasoning = false;
-  bool is_prompt = false;  // it needs no answer, and must not end with one
+  bool is_prompt = false;  // it needs no answer, and a final one is left out
 };
 
 Record parse_record(const Data& stored, ParseOptions parsing);
