@@ -9,6 +9,7 @@ from models.esm2 import Esm2
 from models.flux_controlnet import FluxControlNet
 from models.gpt_c2i import GptC2i
 from models.llama import Stack
+from models.qwen_vl import QwenVl
 from models.vlm import Vlm
 from safetensors.torch import load_file, save_file
 
@@ -55,6 +56,21 @@ FULL_VLM = Vlm(
     side=512,
     text=3072,
 )
+SMALL_QWEN = QwenVl(
+    encoder=Stack(layers=8, width=256, heads=4, key_heads=4, mlp_width=688),
+    decoder=SMALL_VLM.decoder,
+    vocabulary=8192,
+    sides=(4, 16),
+    text=128,
+)
+# Qwen2.5-VL 3B's tower and half of its decoder's blocks, with a vocabulary as above.
+FULL_QWEN = QwenVl(
+    encoder=Stack(layers=32, width=1280, heads=16, key_heads=16, mlp_width=3420),
+    decoder=Stack(layers=18, width=2048, heads=16, key_heads=2, mlp_width=11008),
+    vocabulary=32768,
+    sides=(8, 32),
+    text=1024,
+)
 
 
 @dataclass(frozen=True)
@@ -95,6 +111,7 @@ def workloads(device: str, proteins: Path | None = None) -> dict[str, Workload]:
         Workload("gpt_c2i", "cpu", GptC2i("GPT-B", 256), 4, 2, 4),
         Workload("flux_controlnet", "cpu", SMALL_FLUX, 4, 2, 6),
         Workload("vlm", "cpu", SMALL_VLM, 4, 2, 6),
+        Workload("qwen_vl", "cpu", SMALL_QWEN, 4, 2, 6),
     ]
     on_gpu = [
         Workload("esm2", "cuda", Esm2("650M", 1024), 32, 3, 8),
@@ -102,6 +119,7 @@ def workloads(device: str, proteins: Path | None = None) -> dict[str, Workload]:
         Workload("gpt_c2i", "cuda", GptC2i("GPT-XL", 576), 32, 3, 8),
         Workload("flux_controlnet", "cuda", FULL_FLUX, 2, 3, 8),
         Workload("vlm", "cuda", FULL_VLM, 4, 3, 8),
+        Workload("qwen_vl", "cuda", FULL_QWEN, 4, 3, 8),
     ]
     return {workload.name: workload for workload in (on_cpu if device == "cpu" else on_gpu)}
 

@@ -67,6 +67,14 @@ TEST_CASE_FIXTURE(Workspace, "every shipped config passes runtime plan") {
   write("llama/config.json", R"({"model_type": "llama", "vocab_size": 49152, "hidden_size": 576,
     "intermediate_size": 1536, "num_hidden_layers": 30, "num_attention_heads": 9,
     "num_key_value_heads": 3})");
+  write("qwen2.5-vl/config.json", R"({"model_type": "qwen2_5_vl", "vocab_size": 152064,
+    "hidden_size": 3584, "intermediate_size": 18944, "num_hidden_layers": 28,
+    "num_attention_heads": 28, "num_key_value_heads": 4,
+    "rope_scaling": {"type": "mrope", "mrope_section": [16, 24, 24]},
+    "vision_config": {"hidden_size": 1280, "out_hidden_size": 3584, "in_chans": 3}})");
+  write("qwen3-vl/config.json", R"({"model_type": "qwen3_vl",
+    "text_config": {"intermediate_size": 12288, "num_hidden_layers": 36, "num_key_value_heads": 8},
+    "vision_config": {"out_hidden_size": 4096}})");
   const std::string circles =
       source_dir() + "/configs/circles/base.toml train.steps=0 run.dir=circles";
   succeeds("run " + circles + " run.device=cpu");
@@ -74,7 +82,12 @@ TEST_CASE_FIXTURE(Workspace, "every shipped config passes runtime plan") {
       {"bionemo/base.toml", "model.preset=8M"},
       {"chat/full.toml", "model.from=llama"},
       {"chat/lora.toml", "model.from=llama"},
+      {"chat/qwen3-lora.toml", "model.from=llama model.model_type=qwen3"},
       {"circles/controlnet.toml", "model.from=./circles/export"},
+      {"vlm/cosmos.toml", "model.from=llava"},
+      {"vlm/qwen2.5-vl-3b.toml", "model.from=qwen2.5-vl"},
+      {"vlm/qwen2.5-vl-7b.toml", "model.from=qwen2.5-vl"},
+      {"vlm/qwen3-vl.toml", "model.from=qwen3-vl"},
       {"vlm/pixtral-12b.toml", "model.from=pixtral"},
       {"vlm/llava-stage1.toml", "model.from=llava"},
       {"vlm/llava-stage2.toml", "model.from=llava"},

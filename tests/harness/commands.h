@@ -4,7 +4,16 @@
 #include "harness/workspace.h"
 
 // The rows of the matrix of models and layouts.
-enum Verified : uint8_t { kVerifyGpt, kVerifyVlm, kVerifyLora, kVerifyFlux, kVerifiedCount };
+enum Verified : uint8_t {
+  kVerifyGpt,
+  kVerifyVlm,
+  kVerifyLora,
+  kVerifyFlux,
+  kVerifyQwen2Vl,
+  kVerifyQwen25Vl,
+  kVerifyQwen3Vl,
+  kVerifiedCount
+};
 
 // Runs `runtime verify` under every strategy, alone and combined. Outside exhaustive runs, each
 // model takes the combined layouts and a share of the others.

@@ -27,7 +27,7 @@ def capability() -> tuple[int, int]:
 def model_cases(on_gpu: bool) -> list[Case]:
     cases: list[Case] = []
     offloaded = ["--strategy=fsdp", "strategy.fsdp.offload=true", HALVES]
-    for model in ("esm2", "gpt_c2i", "flux_controlnet", "vlm"):
+    for model in ("esm2", "gpt_c2i", "flux_controlnet", "vlm", "qwen2.5-vl", "qwen3-vl"):
         cases += [(matches_cpu, model, 1, "fp32", ["--strategy=none"])]
         cases += [(matches_cpu, model, 2, "fp32", offloaded)]
         if on_gpu:
@@ -102,6 +102,7 @@ def task_cases(on_gpu: bool) -> list[Case]:
             (matches_cpu, "esm2-published", 1, precision, []),
             (samples, "gpt_c2i", 1, precision, two_images),
             (samples, "vlm", 1, precision, greedy),
+            (samples, "qwen3-vl", 1, precision, greedy),
             (samples, "flux-encoders", 1, precision, one_image),
             (prepares, "flux-encoders", 1, precision, []),
         ]

@@ -59,6 +59,14 @@ MODELS = {
         "data.resolution=16",
     ],
     "vlm": ["vlm/tiny.toml"],
+    "qwen2.5-vl": [
+        *["../tools/gpu_check/qwen.toml", "model.model_type=qwen2_5_vl"],
+        *["model.vision_window_size=16", "model.vision_fullatt_block_indexes=[1]"],
+    ],
+    "qwen3-vl": [
+        *["../tools/gpu_check/qwen.toml", "model.model_type=qwen3_vl"],
+        *["model.vision_num_position_embeddings=16", "model.vision_deepstack_visual_indexes=[0]"],
+    ],
 }
 
 

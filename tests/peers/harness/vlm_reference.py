@@ -92,7 +92,8 @@ def write_samples(folder, config):
         if encoder is not None and sizes:
             is_free = encoder.model_type == "pixtral"
             sizes = sizes if is_free else [(SIDE, SIDE)] * len(sizes)
-            extra = not is_free and config.vision_feature_select_strategy == "full"
+            has_class_token = encoder.model_type in ("clip_vision_model", "vit")
+            extra = has_class_token - (config.vision_feature_select_strategy == "default")
             for place, (height, width) in reversed(list(enumerate(sizes))):
                 ids[place:place] = [IMAGE] * (height * width // PATCH**2 + extra)
             sample["pixel_values"] = torch.randn(len(sizes), 3, *map(max, zip(*sizes, strict=True)))

@@ -10,7 +10,7 @@ TEST_CASE_FIXTURE(Vlm, "vlm passes verify under every strategy, with images on s
   verify_everywhere(*this, kVerifyVlm, "");
   write_conversations({{6, 6, 6, 6}, {}, {}, {}, {}, {}, {6, 6}});
   for (const std::string kind :
-       {"clip_vision_model",
+       {"clip_vision_model", "siglip_vision_model model.model_type=qwen3",
         "vit model.vision_num_key_value_heads=2 model.vision_num_attention_heads=4"})
     succeeds(
         "verify exp.toml --nproc 8 --strategy fsdp,cp=2,tp=2 model.loss_per_token=false "

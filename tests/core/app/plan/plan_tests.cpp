@@ -68,6 +68,7 @@ TEST_CASE_FIXTURE(Planned, "planned memory is within 15% of a run's under every 
 TEST_CASE_FIXTURE(Planned, "planned memory is within 15% of a run's for every model") {
   check_memory(kConfigs + "flux/tiny.toml --nproc 2 'data.shape={height=48,width=48,text=32}'");
   check_memory(kConfigs + "vlm/tiny.toml --nproc 2 data.plugin=synthetic data.shape.length=128");
+  check_memory(kConfigs + "vlm/motion.toml --nproc 2 data.plugin=synthetic data.shape.length=128");
   check_memory(kConfigs + "fashion.toml --nproc 2 data.plugin=synthetic train.batch_samples=8");
   check_memory(
       "exp.toml model.plugin=toy data.plugin=synthetic data.shape.length=512 --nproc 2 --strategy "

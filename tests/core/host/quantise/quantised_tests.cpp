@@ -161,7 +161,8 @@ TEST_CASE_FIXTURE(
 }
 
 TEST_CASE_FIXTURE(Workspace, "every model trains in FP8 but its adapters do not") {
-  for (const char* config : {"fashion.toml", "flux/tiny.toml", "vlm/tiny.toml"}) {
+  for (const char* config :
+       {"fashion.toml", "flux/tiny.toml", "vlm/tiny.toml", "vlm/motion.toml"}) {
     const fs::path run = *this / config;
     succeeds(std::format("run {}/configs/{} run.dir={} train.steps=2 precision.fp8=delayed {}",
                          source_dir(), config, run.string(), kEmulated));

@@ -22,7 +22,14 @@ const std::string kPackedRows =
     kManyRows + "data.path=unequal.safetensors run.cudnn_attention=true ";
 
 // The rows of the matrix of models and fp32 layouts.
-enum Simulated : uint8_t { kSimulateFlux, kSimulateGpt, kSimulateVlm, kSimulatedCount };
+enum Simulated : uint8_t {
+  kSimulateFlux,
+  kSimulateGpt,
+  kSimulateVlm,
+  kSimulateQwen25Vl,
+  kSimulateQwen3Vl,
+  kSimulatedCount
+};
 
 void check_model(Workspace& workspace, Simulated model, const std::string& settings) {
   CpuRun cpu(workspace, settings);
@@ -168,6 +175,11 @@ TEST_CASE_FIXTURE(Vlm, "simulated GPUs: vlm matches the CPU") {
   check_model(*this, kSimulateVlm, "");
   // Only here are the ranks that share a sample's rows a group that no strategy makes.
   CpuRun(*this, "").check_fp32("--nproc 8 --strategy fsdp,tp=2,cp=2");
+}
+
+TEST_CASE_FIXTURE(QwenVl, "simulated GPUs: Qwen-VL matches the CPU") {
+  check_model(*this, kSimulateQwen25Vl, kQwen25);
+  check_model(*this, kSimulateQwen3Vl, kQwen3);
 }
 
 TEST_CASE_FIXTURE(Workspace, "simulated GPUs: LoRA matches the CPU") {

@@ -14,6 +14,8 @@ from transformers import (
     CLIPModel,
     LlavaForConditionalGeneration,
     PixtralVisionModel,
+    SiglipConfig,
+    SiglipModel,
     ViTForImageClassification,
 )
 from vlm_reference import SGD, VLM, loaded, updates_of
@@ -52,8 +54,24 @@ def assert_trains_alike(runtime, model, *settings, groups=None, **objective):
             reference.encoder_config("vit"),
             reference.decoder_config("llama", attention_bias=True, mlp_bias=True),
         ),
+        lambda: reference.random_llava(
+            reference.encoder_config("siglip_vision_model"),
+            reference.decoder_config("qwen3", head_dim=8),
+            vision_feature_select_strategy="full",
+        ),
+        lambda: reference.random_llava(
+            reference.encoder_config("siglip_vision_model", vision_use_head=False),
+            reference.decoder_config("llama"),
+        ),
     ],
-    ids=["pixtral-mistral", "clip-qwen2-tied", "several-layers", "vit-llama"],
+    ids=[
+        "pixtral-mistral",
+        "clip-qwen2-tied",
+        "several-layers",
+        "vit-llama",
+        "siglip-qwen3",
+        "siglip-without-its-first-row",
+    ],
 )
 def test_training(runtime, make):
     assert_trains_alike(runtime, make())
@@ -93,6 +111,17 @@ def rope(kind, **values):
         ),
         ("mistral", {"sliding_window": 5}),
         ("qwen2", {"sliding_window": 4, "use_sliding_window": True, "max_window_layers": 1}),
+        ("qwen3", {"head_dim": 16, "tie_word_embeddings": True}),
+        (
+            "qwen3",
+            {
+                "head_dim": 4,
+                "attention_bias": True,
+                "sliding_window": 4,
+                "use_sliding_window": True,
+                "max_window_layers": 1,
+            },
+        ),
     ],
 )
 def test_plain_language_models(runtime, kind, settings):
@@ -222,13 +251,18 @@ def test_mistrals_own_format_and_adjacent_pairs(runtime):
         ("clip", ["model.mm_projector=linear"]),
         ("pixtral", []),
         ("vit", ["model.vision_image_size=12"]),
+        ("siglip", ["model.vision_image_size=12"]),
     ],
 )
 def test_an_encoder_and_a_decoder_are_joined(runtime, kind, settings):
     decoder = reference.random_decoder("llama")
     decoder.save_pretrained(runtime.folder / "model")
-    if kind == "clip":
-        text = {"hidden_size": 8, "num_attention_heads": 1, "num_hidden_layers": 1, "vocab_size": 9}
+    text = {"hidden_size": 8, "num_attention_heads": 1, "num_hidden_layers": 1, "vocab_size": 9}
+    if kind == "siglip":
+        vision = reference.encoder_config("siglip_vision_model", image_size=22).to_dict()
+        whole = SiglipModel(SiglipConfig(text_config=text, vision_config=vision))
+        encoder, arguments = whole.vision_model, {"interpolate_pos_encoding": True}
+    elif kind == "clip":
         whole = CLIPModel(
             CLIPConfig(
                 text_config=text,
