@@ -35,9 +35,10 @@ function(_runtime_describe_component component)
     set(packages libsentencepiece,libsentencepiece-dev,sentencepiece_processor.h,sentencepiece
       libboost-headers,libboost-dev,boost/beast/core/detail/base64.hpp)
   elseif(component STREQUAL "chat")
-    set(sources formatter processor tiles turn
-      record/fields record/media record/record
-      jinja/context jinja/expression jinja/lexer jinja/template jinja/values)
+    set(sources answers built_in dialect formatter layout processor renderer tiles turn
+      record/fields record/forms record/media record/record record/tools
+      jinja/budget jinja/context jinja/expression jinja/filters jinja/functions jinja/lexer
+      jinja/methods jinja/operators jinja/printing jinja/template jinja/text jinja/value)
     set(uses images tokenizers)
   endif()
   foreach(result sources uses packages)

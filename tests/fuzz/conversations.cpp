@@ -12,6 +12,8 @@ void fuzz::try_input(std::string_view input) {
           rt::chat::parse_record(stored, {has_placeholders, has_placeholders});
       require(!record.conversation.turns.empty(), "a conversation has a turn");
       for (const rt::chat::Turn& turn : record.conversation.turns) {
+        for (const rt::chat::Data& call : turn.calls)
+          require(call.at("function").at("name").is_string(), "a call has a name");
         for (const rt::chat::Part& part : turn.parts)
           require(rt::tokenizers::is_utf8(part.text), "text is UTF-8");
       }

@@ -1,5 +1,6 @@
 // A chat template, probed and used as a dataset would. Every byte is a token.
 #include <runtime/kit/chat/formatter.hpp>
+#include <runtime/kit/chat/record.hpp>
 
 #include "plugin_host.h"
 
@@ -41,5 +42,19 @@ void fuzz::try_input(std::string_view input) {
       .template_origin = "model/chat_template.jinja",
       .named_tokens = {{"bos_token", "<s>"}, {"eos_token", "</s>"}},
       .images = {.fit = input.size() % 2 == 0 ? "none" : "crop", .token_id = 0}};
-  accepts<rt::Error>("model/", [&] { const rt::chat::Formatter chat(settings, tokenizer); });
+  std::optional<rt::chat::Formatter> chat;
+  if (!accepts<rt::Error>("model/", [&] { chat.emplace(settings, tokenizer); })) return;
+  static const rt::chat::Data record = rt::chat::Data::parse(R"({"messages": [
+      {"role": "user", "content": " é</s>"}, {"role": "assistant", "content": "<think>猫</think>"},
+      {"role": "user", "content": ""}, {"role": "assistant", "content": "A", "thinking": "Hm"},
+      {"role": "function_call", "content": {"name": "f", "arguments": {"a": 1.5}}},
+      {"role": "tool", "content": "R"}, {"role": "assistant", "content": "B"}]})");
+  rt::chat::Conversation talk = rt::chat::parse_record(record, {}).conversation;
+  talk.may_drop_reasoning = true;
+  for (; !talk.turns.empty(); talk.turns.pop_back()) {
+    accepts<rt::Error>("", [&] {
+      const rt::chat::Encoded encoded = chat->encode(talk);
+      require(encoded.ids.size() == encoded.is_answer.size(), "each token has a label");
+    });
+  }
 }

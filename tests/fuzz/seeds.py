@@ -15,7 +15,7 @@ import safetensors.torch
 import torch
 
 sys.path.append(str(Path(__file__).parents[1] / "peers/harness"))
-from conversation_files import PARTS_TEMPLATE, TEMPLATES
+from conversation_files import PARTS_TEMPLATE, REASONING_TEMPLATE, TEMPLATES
 
 Seeds = Iterator[bytes | str]
 
@@ -43,6 +43,19 @@ def conversations() -> Seeds:
     messages = {"images": ["a.png"], "tools": [], "messages": turns}
     yield json.dumps([llava, messages], indent=1)
     yield json.dumps(messages)
+    call = {"name": "f", "arguments": '{"a": 1.5}'}
+    used = [{"role": "assistant", "tool_calls": [{"id": "1", "function": call}]}]
+    used += [
+        {"role": "tool", "content": {"b": []}},
+        {"from": "function_call", "value": json.dumps(call)},
+    ]
+    options = {"tools": '[{"name": "f"}]', "chat_template_kwargs": {"enable_thinking": False}}
+    yield json.dumps(
+        {"prompt": "<video>Q", "completion": used, "videos": [["1.jpg"]], "fps": 2} | options
+    )
+    yield json.dumps(
+        {"instruction": "Q", "input": "I", "output": "H</think>A", "history": [["a", "b"]]}
+    )
     yield f"\ufeff{json.dumps(llava)}\r\n{json.dumps(messages)}\n"
 
 
@@ -68,6 +81,12 @@ def hub() -> Seeds:
 def jinja() -> Seeds:
     yield from TEMPLATES.values()
     yield PARTS_TEMPLATE
+    yield REASONING_TEMPLATE
+    yield (
+        "{% macro f(v, n=2) %}{{ f([v, 1.5e3], n - 1) if n else v | tojson(indent=1) }}{% endmacro %}"
+        "{% set t | indent(2) %}{{ f(dict(messages[0], a=range(3))) }}{% endset %}"
+        "{% filter trim %}{{ t.rsplit(' ', 2) | sort | unique | list }}{{ t | safe + '<' }}{% endfilter %}"
+    )
     yield (
         "{% set n = namespace(a=bos_token) %}{% for a, b in [(1, 'é'), (-7 // 2, 'è')] %}"
         "{% set n.a = n.a.replace('s', b) ~ n.a[::-1] | join(b) %}{{ n.a.strip(b) | title }}"

@@ -34,7 +34,7 @@ namespace {
 
 using nlohmann::json;
 
-constexpr int kIndexFormat = 3;
+constexpr int kIndexFormat = 6;
 constexpr size_t kChunkRecords = 256;
 
 // Hashes everything in the model's files that affects token ids, but not their paths.

@@ -129,6 +129,14 @@ def answers_of(sample):
     return sample["labels"][sample["labels"] >= 0].tolist()
 
 
+def assert_refusals(runtime, messages):
+    """The first records of talk.jsonl are each refused with their message."""
+    result = runtime.attempt("prepare", "exp.toml", "--out=few", *VLM, "data.max_skipped=99")
+    for line, message in enumerate(messages, 1):
+        (report,) = [text for text in result.stderr.splitlines() if f"talk.jsonl:{line}: " in text]
+        assert message in report
+
+
 # Written for these tests, with the constructs that published templates use.
 TEMPLATES = {
     "chatml": """{%- if tools %}{{- tools | tojson(indent=2) }}
@@ -166,6 +174,32 @@ TEMPLATES = {
 {%- for m in messages %}{{ names[m.role] ~ ': ' if m.role != 'system' }}{{ m.content }}
 {{- eos_token if m.role.startswith('a') else ' ' }}{% endfor %}""",
 }
+# Like Qwen3's, it keeps reasoning only after the last question, and always opens the last answer with it.
+REASONING_TEMPLATE = """{%- macro open(role) %}{{ '<|im_start|>' ~ role ~ '\\n' }}{% endmacro %}
+{%- set asked = namespace(at=0) %}
+{%- for m in messages | reverse %}
+  {%- if m.role != 'user' %}{% continue %}{% endif %}
+  {%- set asked.at = messages | length - loop.index %}{% break %}
+{%- endfor %}
+{%- if tools %}{{ open('tools') }}{{ tools | map('tojson') | join('\\n') }}<|im_end|>{% endif %}
+{%- for m in messages %}
+  {{- open(m.role) }}
+  {%- if m.role == 'assistant' %}
+    {#- answer #}
+    {%- set pieces = m.content.split('</think>') %}
+    {%- set thought = m.reasoning_content or (pieces[:-1] | join).replace('<think>', '') %}
+    {%- if loop.index0 > asked.at and (thought or loop.last) %}
+      {{- '<think>' + thought.strip() + '</think>\\n' }}
+    {%- endif %}
+    {{- pieces[-1].lstrip('\\n') }}
+    {%- for call in m.tool_calls %}<call>{{ call.function | tojson }}</call>{% endfor %}
+    {{- '<|im_end|>\\n' }}
+    {#- end #}
+  {%- else %}{{ m.content }}{{ '<|im_end|>\\n' }}{% endif %}
+{%- endfor %}
+{%- if add_generation_prompt %}
+  {{- open('assistant') }}{{ '<think></think>\\n' if enable_thinking is false }}
+{%- endif %}"""
 CONVERSATIONS = [
     turns("Why?", "The red circle"),
     turns("Be brief. ", " naïve 猫\n", "It's é", "and\n\nthen?", "2024!", first="system"),

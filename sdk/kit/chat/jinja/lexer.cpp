@@ -1,12 +1,13 @@
 #include "lexer.h"
 
+#include <charconv>
+
 #include <runtime/kit/tokenizers/text.hpp>
 
 namespace rt::jinja {
 namespace {
 
-// Evaluation recurses, at worst once per token.
-constexpr size_t kMaxTokens = 1 << 13;
+constexpr size_t kMaxTokens = 1 << 15;
 constexpr size_t kMaxSourceBytes = 1 << 20, kMaxNameBytes = 256;
 
 // Returns where the first tag or comment opens, or the text's size.
@@ -25,21 +26,58 @@ std::string_view take_while(std::string_view& rest, int (*belongs)(int)) {
   return taken;
 }
 
+// Returns an integer or a float, or nothing. After a dot, as in `a.0.1`, only an integer can
+// follow.
+std::string_view take_number(std::string_view& rest, bool follows_dot) {
+  const std::string_view start = rest;
+  const auto take_digits_after = [&](std::string_view lead) {
+    if (rest.starts_with(lead) && rest.size() > lead.size() &&
+        std::isdigit(static_cast<unsigned char>(rest[lead.size()])) != 0) {
+      rest.remove_prefix(lead.size());
+      take_while(rest, std::isdigit);
+      return true;
+    }
+    return false;
+  };
+  if (take_digits_after("") && !follows_dot) {
+    take_digits_after(".");
+    for (const char* lead : {"e", "e-", "e+"}) {
+      if (take_digits_after(lead)) break;
+    }
+  }
+  return start.substr(0, start.size() - rest.size());
+}
+
+// `rest` starts after a backslash. As in Python, an unknown escape stays as it is.
+std::string take_escape(std::string_view& rest) {
+  const char letter = rest[0];
+  if (letter == 'N' || (letter >= '0' && letter <= '7'))
+    rt::refuse("the escape \\", letter, " is not supported");
+  if (const size_t at = std::string_view("ntrabfv\\'\"\n").find(letter);
+      at != std::string_view::npos) {
+    rest.remove_prefix(1);
+    return letter == '\n' ? "" : std::string(1, "\n\t\r\a\b\f\v\\'\""[at]);
+  }
+  const size_t kind = std::string_view("xuU").find(letter);
+  if (kind == std::string_view::npos) return "\\";
+  const std::string_view digits = rest.substr(1, 2U << kind);
+  uint32_t code = 0;
+  if (digits.size() != 2U << kind ||
+      std::from_chars(digits.begin(), digits.end(), code, 16).ptr != digits.end() ||
+      code > 0x10FFFF || (code >= 0xD800 && code <= 0xDFFF))
+    rt::refuse("the escape \\", letter, " is not followed by a character's code");
+  rest.remove_prefix(1 + digits.size());
+  return tokenizers::utf8_of(static_cast<int32_t>(code));
+}
+
 std::string take_string(std::string_view& rest) {
   const char quote = rest[0];
   std::string text;
-  for (size_t i = 1; i < rest.size(); ++i) {
-    if (rest[i] == quote) {
-      rest.remove_prefix(i + 1);
-      return text;
-    }
-    if (rest[i] != '\\' || i + 1 == rest.size()) {
-      text += rest[i];
-      continue;
-    }
-    const size_t escape = std::string_view("ntr\\'\"").find(rest[++i]);
-    if (escape == std::string_view::npos) rt::refuse("the escape \\", rest[i], " is not supported");
-    text += "\n\t\r\\'\""[escape];
+  for (rest.remove_prefix(1); !rest.empty();) {
+    const char next = rest[0];
+    rest.remove_prefix(1);
+    if (next == quote) return text;
+    text += next == '\\' && !rest.empty() ? take_escape(rest) : std::string(1, next);
   }
   rt::refuse("a string has no end");
 }
@@ -98,8 +136,9 @@ void Lexer::read_tag(std::string_view& rest, std::string_view closing) {
     const auto in_name = [](int c) { return c == '_' ? 1 : std::isalnum(c); };
     if (rest[0] == '"' || rest[0] == '\'') {
       tokens_.push_back({Token::kString, take_string(rest)});
-    } else if (const std::string_view digits = take_while(rest, std::isdigit); !digits.empty()) {
-      if (digits.size() > 9) rt::refuse("the number ", digits, " is too large");
+    } else if (const std::string_view digits = take_number(
+                   rest, tokens_.back().kind == Token::kSign && tokens_.back().text == ".");
+               !digits.empty()) {
       tokens_.push_back({Token::kNumber, std::string(digits)});
     } else if (const std::string_view name = take_while(rest, in_name); !name.empty()) {
       if (name.size() > kMaxNameBytes) rt::refuse("a name has over ", kMaxNameBytes, " letters");

@@ -122,7 +122,7 @@ def test_the_formats_that_are_built_in(runtime, name, text):
     ("template", "message"),
     [
         (None, "no chat template"),
-        ("{% macro f() %}{% endmacro %}", "got macro"),
+        ("{% include 'other' %}", "got include"),
         (
             "{% for m in messages %}## {{ m.role }}: {{ m.content }}\n{% endfor %}",
             "no special token follows",

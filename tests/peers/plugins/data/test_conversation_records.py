@@ -9,6 +9,7 @@ import torch
 from conversation_files import (
     VLM,
     answers_of,
+    assert_refusals,
     save_decoder,
     save_llava,
     trained_tokenizer,
@@ -67,7 +68,7 @@ def test_what_cannot_be_obeyed_in_a_record_is_named(runtime):
         'a user turn is marked by "train"': talk("Q", "A", at=0, train=True),
         'a part has "loss"': talk("Q", [part]),
         '"label": 0': talk("Q", "A") | {"label": 0},
-        '"tool_calls"': talk("Q", "A", tool_calls=[{"name": "f"}]),
+        "drops a tool call": talk("Q", "A", tool_calls=[{"name": "f"}]),
         'drops an answer\'s "thinking"': talk("Q", "A", thinking="Hm"),
         '"reasoning" outside its turns': talk("Q", "A") | {"reasoning": "Hm"},
         "drops the system turn": talk("Q", "A") | {"system": "Be brief"},
@@ -76,10 +77,7 @@ def test_what_cannot_be_obeyed_in_a_record_is_named(runtime):
         "no answer to train on": talk("Q"),
     }
     write_records(runtime, [*faults.values(), talk("Q", "A")])
-    result = runtime.attempt("prepare", "exp.toml", "--out=few", *VLM, "data.max_skipped=99")
-    for line, message in enumerate(faults, 1):
-        (report,) = [text for text in result.stderr.splitlines() if f"talk.jsonl:{line}: " in text]
-        assert message in report
+    assert_refusals(runtime, faults)
     write_records(runtime, [talk("Q")] * 3)
     assert "max_skipped" not in preparing_is_refused(runtime)
 
@@ -116,7 +114,7 @@ def test_a_template_sees_what_it_would_in_transformers(runtime):
         expected = tokenizer.apply_chat_template(record["messages"])["input_ids"]
         assert sample["input_ids"].tolist() == expected
     assert tokenizer.decode(answers_of(samples[1])).endswith("  indented" + END)
-    assert tokenizer.decode(answers_of(samples[2])) == "c|d" + END
+    assert tokenizer.decode(answers_of(samples[2])) == "P|c|d" + END
 
 
 @torch.no_grad()

@@ -157,7 +157,7 @@ def test_truncation_keeps_images_whole_and_is_reported(runtime):
         ({"messages": turns("Q", "A", first="robot")}, 'got the role "robot"'),
         ({"messages": turns("Q", 4)}, "a turn's text is number"),
         ({"text": "Q"}, "expected a list of turns"),
-        ({"video": "a.mp4", "messages": turns("Q", "A")}, 'it has "video"'),
+        ({"video": "a.mp4", "messages": turns("Q", "A")}, "it has a video"),
         ({"messages": [{"role": "assistant", "content": "A", "weight": 2}]}, '"weight": 2'),
         ('{"messages": [}', "not valid JSON"),
     ],

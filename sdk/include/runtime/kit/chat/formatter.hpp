@@ -2,7 +2,7 @@
 #pragma once
 
 #include <map>
-#include <optional>
+#include <memory>
 #include <set>
 
 #include <runtime/kit/chat/jinja.hpp>
@@ -23,44 +23,30 @@ struct Encoded {
 // Returns the Jinja source of each built-in chat format, by name.
 const std::map<std::string, std::string>& built_in_templates();
 
+class AnswerFinder;
+class Renderer;
+
 class Formatter {
  public:
   Formatter(const Settings& settings, const tokenizers::Tokenizer& tokenizer);
 
-  // With `add_generation_prompt`, the result ends where the next answer would begin.
+  // With `add_generation_prompt`, the result ends where the next answer would begin, and no token
+  // is marked as an answer.
   Encoded encode(Conversation conversation, bool add_generation_prompt = false) const;
-  const std::set<int64_t>& end_ids() const { return end_ids_; }
-  bool takes_parts() const { return roles_with_parts_.contains("user"); }
+  // Returns the tokens that end an answer or a tool call.
+  const std::set<int64_t>& end_ids() const;
+  bool takes_parts() const;
 
  private:
-  struct Rendered;
-
-  const std::string& token_of(Part::Kind kind) const {
-    return kind == Part::kImage ? image_token_ : video_token_;
-  }
-  std::string guarded(std::string_view text) const;
-  tokenizers::Json guarded_values(tokenizers::Json value) const;
-  tokenizers::Json content_of(const Turn& turn) const;
-  tokenizers::Json message_of(const Turn& turn) const;
-  std::string render(const std::vector<Turn>& turns, bool add_generation_prompt) const;
-  void check_shown(const std::vector<Turn>& turns, std::string_view marked) const;
-  Rendered find_answers(const std::vector<Turn>& turns, bool add_generation_prompt) const;
-  Encoded tokenize(const Rendered& rendered) const;
-  std::string named(const char* key) const;
-  // The "plain" format drops the question, and ends an answer with a line break.
-  bool is_plain() const { return settings_.chat_template == built_in_templates().at("plain"); }
-  bool shows(const std::vector<Turn>& turns, bool add_generation_prompt = false) const;
-  void probe_forms(const std::vector<Turn>& turns);
-  void probe();
+  Encoded encode(Conversation conversation, bool add_generation_prompt,
+                 const std::string& system_prompt) const;
 
   const Settings& settings_;
   const tokenizers::Tokenizer& tokenizer_;
-  std::optional<jinja::Template> template_;
-  std::string image_token_, video_token_;
   bool is_built_in_;
-  std::set<std::string> roles_with_parts_;  // their content is a list, as in a processor
-  std::set<std::string> roles_with_both_;   // their content may be a list or a string
-  std::set<int64_t> end_ids_;
+  bool is_plain_;  // the "plain" format drops the question, and ends an answer with a line break
+  std::shared_ptr<const Renderer> renderer_;
+  std::shared_ptr<const AnswerFinder> answers_;
 };
 
 }  // namespace rt::chat

@@ -6,15 +6,20 @@
 
 namespace rt::jinja {
 
+class Text;
+class Value;
+
 class Template {
  public:
   explicit Template(const std::string& source);
 
   // `variables` is an object.
-  std::string render(const tokenizers::Json& variables) const { return render_(variables); }
+  std::string render(const nlohmann::ordered_json& variables) const;
+  // Like `render`, but the result also says where each variable's text went. For the kit's own use.
+  Text trace(const Value& variables) const;
 
  private:
-  std::function<std::string(const tokenizers::Json&)> render_;
+  std::function<Text(const Value&)> render_;
 };
 
 }  // namespace rt::jinja

@@ -41,17 +41,22 @@ struct Turn {
   // Returns the key of `fields` that holds an answer's reasoning, or null.
   const char* reasoning_key() const;
 
-  std::string role;  // system, user or assistant
+  std::string role;  // system, user, assistant or tool
   std::vector<Part> parts{};
   bool is_list = false;          // its content came as a list of parts
   bool is_trained = true;        // applies only to answers
   Data fields = Data::object();  // its other keys, which the template gets
+  // An answer's tool calls. Each has a "function" with a "name" and "arguments", which are an
+  // object or its JSON text.
+  std::vector<Data> calls{};
+  Data result{};  // replaces the parts if a tool returned JSON data and not text
 };
 
 struct Conversation {
   std::vector<Turn> turns;
   Data tools{};                     // a list of definitions, or null
   Data variables = Data::object();  // for the template, such as enable_thinking
+  bool may_drop_reasoning = false;  // if false, a template that loses reasoning is refused
 };
 
 }  // namespace rt::chat
