@@ -38,7 +38,7 @@ namespace {
 
 using nlohmann::json;
 
-constexpr int kIndexFormat = 5;
+constexpr int kIndexFormat = 4;
 constexpr size_t kChunkRecords = 256;
 constexpr int64_t kChunkEmbeddedBytes = 4 << 20;
 
