@@ -11,7 +11,7 @@ unset ARGS MAKEFLAGS MFLAGS
 python='tools/environment.sh peers python'
 
 stage tests 'RUNTIME_EXHAUSTIVE=1 make test'
-stage peers 'RUNTIME_EXHAUSTIVE=1 make test-peers'
+stage peers 'RUNTIME_EXHAUSTIVE=1 make test-peers test-latest'
 # Unity builds hide missing includes.
 stage no-unity 'CI=true tools/environment.sh build tools/build.sh build/no-unity -DRUNTIME_UNITY=OFF \
   -DCMAKE_BUILD_TYPE=Unoptimized'

@@ -73,7 +73,7 @@ def test_no_setting_makes_a_family_supported(runtime, key):
     kind = {"model_type": "olmo", "architectures": ["OlmoForCausalLM"]}[key]
     write_json(runtime.folder / "model/config.json", {"num_attention_heads": 32, key: kind})
     message = runtime.refusal(*PLAN, *VLM, "model.model_type=llama", f"model.harmless_keys={key}")
-    assert '["llama","mistral","qwen2","llava"]' in message
+    assert '["llama","mistral","qwen2","qwen3","qwen2_vl",' in message
 
 
 def test_a_key_that_is_declared_harmless_loads_and_is_exported(runtime):
