@@ -20,10 +20,13 @@ std::vector<Range> generation_blocks(const Conversation& conversation, const Lay
   size_t turn = Source::kNoTurn;  // that of the open block
   for (const jinja::Span& span : layout.text().spans()) {
     if (depth == 0) turn = Source::kNoTurn;
-    if (span.source == jinja::kGenerationStart && depth++ == 0)
-      blocks.push_back({span.start, span.start});
-    if (span.source == jinja::kGenerationEnd && depth > 0 && --depth == 0)
+    if (span.source == jinja::kGenerationStart) {
+      if (depth == 0) blocks.push_back({span.start, span.start});
+      ++depth;
+    } else if (span.source == jinja::kGenerationEnd && depth > 0) {
       blocks.back().end = span.end;
+      --depth;
+    }
     if (depth == 0 || span.source < 0 || layout.source_of(span).kind == Source::kOther) continue;
     const size_t owner = layout.source_of(span).turn;
     if (turn == Source::kNoTurn) turn = owner;
@@ -133,7 +136,7 @@ std::vector<Special> AnswerFinder::specials_of(const jinja::Text& text) const {
   for (auto span = text.spans().begin(); span != text.spans().end();) {
     // Adjacent pieces could spell a token together.
     Range run{span->start, span->end};
-    while (++span != text.spans().end() && span->start == run.end) run.end = span->end;
+    for (++span; span != text.spans().end() && span->start == run.end; ++span) run.end = span->end;
     for (const auto& [piece, id] :
          tokenizer_.added().split_at_special(whole.substr(run.start, run.end - run.start))) {
       if (id)

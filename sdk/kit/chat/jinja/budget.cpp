@@ -7,7 +7,7 @@
 namespace rt::jinja {
 namespace {
 
-constexpr double kFreeWork = 1 << 24, kMaxWork = 1LL << 36, kPassesPerValue = 64;
+constexpr double kFreeWork = 1 << 22, kMaxWork = 1LL << 36, kPassesPerValue = 64;
 constexpr size_t kStepWork = 64, kFreeRoom = 1 << 24, kCopies = 32;
 
 thread_local Budget* current = nullptr;

@@ -155,7 +155,7 @@ Value indented(const Value& subject, const Arguments& arguments) {
 }
 
 Value to_number(const std::string& name, const Value& subject, const Arguments& arguments) {
-  const Value fallback = arguments.bind(name, {"default"})[0];
+  Value fallback = arguments.bind(name, {"default"})[0];
   if (name == "int" && subject.is_integer()) return subject.integer();
   double number = subject.is_number() ? subject.number() : NAN;
   if (subject.is_text()) {
