@@ -45,7 +45,7 @@ function(_runtime_describe_component component)
       libboost-headers,libboost-dev,boost/beast/core/detail/base64.hpp)
   elseif(component STREQUAL "chat")
     set(sources answers built_in dialect formatter layout patches processor renderer tiles turn
-      record/fields record/forms record/media record/record record/tools
+      record/fields record/forms record/media record/record record/reshape record/tools
       jinja/budget jinja/context jinja/expression jinja/filters jinja/functions jinja/lexer
       jinja/methods jinja/operators jinja/printing jinja/template jinja/text jinja/value)
     set(uses images tokenizers video)

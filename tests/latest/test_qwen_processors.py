@@ -158,7 +158,7 @@ def test_videos_in_shards_and_in_parquet(runtime):
     question = turns("<video>and <image> or <video><video>", "The red circle")
     record = {"messages": question, "images": ["wide.png"]}
     record["videos"] = ["odd.webm", FRAMES, "long.mp4"]
-    write_records(runtime, [record, {"messages": turns("<video>", "A"), "video": "short.mp4"}])
+    write_records(runtime, [record, {"messages": turns("<image>", "A"), "video": "short.mp4"}])
     expected = runtime.prepare(*VLM)
     assert len(expected[0]["video_grid_thw"]) == 3
 

@@ -13,7 +13,7 @@ using nlohmann::json;
 
 void check_field(const Field& field, const rt::files::Path& path, int depth) {
   if (depth > rt::files::JsonDepth::kMaxDepth)
-    rt::files::JsonDepth::refuse(path.string() + ": its schema");
+    rt::files::JsonDepth().refuse(path.string() + ": its schema");
   const bool is_map = field.type == Field::Type::kMap;
   if ((is_map || field.type == Field::Type::kList) &&
       (field.children.size() != 1 || !field.children[0].is_repeated ||

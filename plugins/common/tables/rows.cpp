@@ -201,9 +201,10 @@ class Assembler {
 
   Json parse_json(std::string_view bytes) {
     count_record_bytes(std::ssize(bytes));
-    rt::files::JsonDepth nesting;
+    rt::files::JsonDepth nesting(rt::files::kMaxOrderedKeys);
     if (!std::ranges::all_of(bytes, [&](char byte) { return nesting.accepts(byte); }))
-      return damaged("is nested over ", rt::files::JsonDepth::kMaxDepth, " deep");
+      return damaged("is nested over ", rt::files::JsonDepth::kMaxDepth,
+                     " deep, or has an object with over ", rt::files::kMaxOrderedKeys, " keys");
     Json value = Json::parse(bytes, nullptr, /*allow_exceptions=*/false);
     if (value.is_discarded()) return damaged("has the type JSON, but is not valid JSON in UTF-8");
     return value;

@@ -49,7 +49,9 @@ class Conversations {
                         "Truncate longer samples, even if no answer is left. Default: only if "
                         "max_length is not 4096 and every sample keeps part of an answer")
             .keeps_results(),
-        Option::boolean("drop_reasoning", "Drop reasoning_content and similar fields")
+        Option::boolean(
+            "drop_reasoning",
+            "Drop reasoning_content and similar fields, and let the template cut at </think>")
             .defaults_to("false"),
         rt::images::max_pixels_option(),
         Option::integer("max_video_frames", "A video file with more frames counts as damaged")

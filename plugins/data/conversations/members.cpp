@@ -3,8 +3,6 @@
 #include <runtime/kit/files/json_depth.hpp>
 #include <runtime/kit/records/json.hpp>
 
-#include "reshape.h"
-
 namespace conversations {
 namespace {
 
@@ -78,9 +76,9 @@ MediaFile member_file(const rt::shards::Entry& entry, const std::string& part) {
 }  // namespace
 
 Record parse_member(const rt::shards::Entry& entry, ParseOptions parsing, Media& found) {
-  const auto stored = rt::chat::Data::parse(
-      rt::files::check_json_depth(entry.read({"json"}, rt::records::kMaxRecordBytes), "it"));
-  Record record = parse_record(reshaped(stored), parsing);
+  const auto stored = rt::chat::Data::parse(rt::files::check_json_depth(
+      entry.read({"json"}, rt::records::kMaxRecordBytes), "it", rt::files::kMaxOrderedKeys));
+  Record record = parse_record(stored, parsing);
   Parts images, videos;
   for (const auto& [part, extent] : entry.parts) {
     if (rt::files::has_suffix("." + part, rt::images::kExtensions)) images.push_back(part);

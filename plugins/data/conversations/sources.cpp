@@ -3,7 +3,6 @@
 #include <runtime/kit/records/json.hpp>
 
 #include "members.h"
-#include "reshape.h"
 #include "tables/splits.h"
 
 namespace conversations {
@@ -31,7 +30,7 @@ MediaFile in_folder(const rt::files::Path& folder, const std::string& name) {
 Record parse_row(const std::shared_ptr<const tables::Row>& row, const rt::files::Path& folder,
                  ParseOptions parsing, Media& found) {
   if (!row->damage.empty()) rt::refuse(row->damage);
-  Record record = parse_record(reshaped(row->record), parsing);
+  Record record = parse_record(row->record, parsing);
   for (const rt::chat::Turn& turn : record.conversation.turns) {
     for (const rt::chat::Part& part : turn.parts) row->check_text(part.text);
   }
@@ -86,7 +85,7 @@ void Sources::for_each(const std::function<void(Pending)>& visit) const {
     rt::records::for_each_ordered_json(list, [&](const rt::chat::Data& stored, int64_t line) {
       visit({file, rt::text(list.string(), ":", line, ": record ", ++number, id_of(stored)),
              [=](ParseOptions parsing, Media& found) {
-               Record record = parse_record(reshaped(stored), parsing);
+               Record record = parse_record(stored, parsing);
                find_media(record, std::bind_front(in_folder, folder), found);
                return record;
              }});

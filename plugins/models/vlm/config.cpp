@@ -68,7 +68,7 @@ std::vector<Option> Config::options() {
           .defaults_to("0.0")
           .at_least(0),
       Option::string("chat_format", "A built-in format that replaces the model's chat template")
-          .one_of("chatml|llama3|mistral|vicuna|plain"),
+          .one_of("chatml|llama3|mistral|vicuna|plain|raw"),
       Option::string("system_prompt", "The system prompt for conversations that have none"),
       keys::harmless_keys(),
   });

@@ -45,7 +45,7 @@ class CountingBuffer : public std::streambuf {
     if (++record_bytes > kMaxRecordBytes)
       rt::refuse("a record has over ", kMaxRecordBytes, " bytes");
     const int_type byte = file_.sbumpc();
-    if (!nesting.accepts(static_cast<char>(byte))) files::JsonDepth::refuse("it");
+    if (!nesting.accepts(static_cast<char>(byte))) nesting.refuse("it");
     line += byte == '\n' ? 1 : 0;
     return byte;
   }
@@ -88,7 +88,8 @@ void visit_records(const files::Path& path,
     for (; skip(kSpaceOrMark) != (is_array ? ']' : EOF); ++count) {
       line = bytes.line;
       bytes.record_bytes = 0;
-      bytes.nesting = {};
+      bytes.nesting =
+          files::JsonDepth(std::is_same_v<Json, json> ? INT64_MAX : files::kMaxOrderedKeys);
       if (bytes.sgetc() != '{') {
         rt::refuse("got ", describe_next(buffer),
                    ", expected a JSON object: one per line, or all in one array");

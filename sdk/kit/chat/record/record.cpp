@@ -2,6 +2,7 @@
 
 #include "forms.h"
 #include "media.h"
+#include "reshape.h"
 #include "tools.h"
 
 namespace rt::chat {
@@ -194,9 +195,21 @@ std::vector<Turn> turns_of(const Data& stored, ParseOptions parsing, MediaSlots&
   return turns;
 }
 
+// LLaVA-Video marks a video with <image>.
+void retag_videos(Record& record) {
+  std::vector<Turn>& turns = record.conversation.turns;
+  if (record.videos.empty() || !record.images.empty() ||
+      std::ranges::any_of(turns, &Turn::video_count))
+    return;
+  for (Turn& turn : turns) {
+    for (Part& part : turn.parts) part.kind = part.kind == Part::kImage ? Part::kVideo : part.kind;
+  }
+}
+
 }  // namespace
 
-Record parse_record(const Data& stored, ParseOptions parsing) {
+Record parse_record(const Data& given, ParseOptions parsing) {
+  const Data stored = reshaped(given);
   MediaSlots media;
   Record record{{turns_of(stored, parsing, media), tools_of(stored), variables_of(stored),
                  parsing.drops_reasoning}};
@@ -208,6 +221,7 @@ Record parse_record(const Data& stored, ParseOptions parsing) {
                  "set data.drop_reasoning=true");
   }
   media.assign(stored, record);
+  retag_videos(record);
   add_system_turn(stored, turns);
 
   if (parsing.is_prompt) {

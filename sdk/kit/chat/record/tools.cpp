@@ -64,8 +64,8 @@ Data call_in(const Data& stored, const Turn& turn) {
 
 Data unpacked(const Data& value, const char* what) {
   if (!value.is_string()) return value;
-  Data parsed =
-      Data::parse(files::check_json_depth(value, what), nullptr, /*allow_exceptions=*/false);
+  Data parsed = Data::parse(files::check_json_depth(value, what, files::kMaxOrderedKeys), nullptr,
+                            /*allow_exceptions=*/false);
   if (parsed.is_discarded())
     rt::refuse("got ", excerpt(value), " as ", what, ", expected valid JSON");
   return parsed;

@@ -4,7 +4,10 @@ import copy
 import itertools
 import json
 
+import pyarrow
+import pyarrow.parquet
 import pytest
+import torch
 from conversation_files import (
     REASONING_TEMPLATE,
     VLM,
@@ -194,6 +197,26 @@ def test_prompts_with_completions_and_alpaca_records(runtime):
         (short | {"prompt": "Other", "instruction": "Other"}, [last]),
     ]
     check(runtime, save_template(runtime), cases)
+
+
+def test_tools_and_completions_in_parquet(runtime):
+    save_template(runtime)
+    call = {"name": "weather", "arguments": {"town": "Oslo", "area": "North"}}
+    tools = [{"type": "function", "function": WEATHER | {"parameters": {"type": "object"}}}]
+    records = [
+        {"prompt": [QUESTION], "completion": [calling(call)], "tools": tools},
+        {"prompt": [QUESTION], "completion": [ANSWER], "tools": None},
+    ]
+    write_records(runtime, records)
+    pyarrow.parquet.write_table(pyarrow.Table.from_pylist(records), runtime.folder / "a.parquet")
+    torch.testing.assert_close(runtime.prepare(*VLM, "data.path=a.parquet"), runtime.prepare(*VLM))
+
+
+def test_the_raw_format_is_shown_without_control_characters(runtime):
+    save_template(runtime)
+    write_records(runtime, [{"prompt": "猫\x1b[2J\x9b\n", "completion": "the\r"}])
+    shown = runtime("prepare", "exp.toml", *VLM, "model.chat_format=raw", "prepare.show=5")
+    assert shown.split("\n")[1:] == ["<s>猫\\x1b[2J\\x9b", "⟦the\\x0d</s>⟧", ""]
 
 
 @pytest.mark.parametrize("is_dropped", [False, True])

@@ -159,8 +159,10 @@ def test_truncation_keeps_images_whole_and_is_reported(runtime):
         ({"text": "Q"}, "expected a list of turns"),
         ({"video": "a.mp4", "messages": turns("Q", "A")}, "it has a video"),
         ({"messages": [{"role": "assistant", "content": "A", "weight": 2}]}, '"weight": 2'),
+        (json.dumps({"notes": dict.fromkeys(range(4097))}), "over 4096 keys"),
         ('{"messages": [}', "not valid JSON"),
     ],
+    ids=lambda value: value[:20] if isinstance(value, str) else None,
 )
 def test_a_bad_record_is_named(runtime, line, message):
     save_llava(runtime, "clip")

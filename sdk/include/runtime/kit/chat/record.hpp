@@ -29,7 +29,7 @@ struct ParseOptions {
   bool is_prompt = false;  // it needs no answer, and a final one is left out
 };
 
-Record parse_record(const Data& stored, ParseOptions parsing);
+Record parse_record(const Data& given, ParseOptions parsing);
 // nlohmann::json has already sorted the keys of tools, which changes their tokens.
 Record parse_record(const nlohmann::json& stored, ParseOptions parsing) = delete;
 

@@ -2,12 +2,12 @@
 
 #include <runtime/kit/chat/turn.hpp>
 
-namespace conversations {
+namespace rt::chat {
 
 // Rewrites layouts of Hugging Face datasets for the record parser:
 // - a Sequence of dicts, which is stored as a dict of lists;
 // - The Cauldron's `texts` of user and assistant;
 // - `images` without placeholders, beside those `texts` or TRL's `prompt`.
-rt::chat::Data reshaped(rt::chat::Data record);
+Data reshaped(Data record);
 
-}  // namespace conversations
+}  // namespace rt::chat

@@ -4,10 +4,8 @@
 
 #include <runtime/host.hpp>
 
-namespace conversations {
+namespace rt::chat {
 namespace {
-
-using rt::chat::Data;
 
 // Turns a dict of lists under `key` into a list of dicts.
 void transpose(Data& parent, const char* key) {
@@ -45,8 +43,7 @@ bool is_exchange(const Data& item) {
 void place_images(Data& turns, size_t count) {
   const auto is_plain = [](const Data& turn) {
     return turn.contains("content") && turn["content"].is_string() &&
-           turn["content"].get<std::string>().find(rt::chat::kImagePlaceholder) ==
-               std::string::npos;
+           turn["content"].get<std::string>().find(kImagePlaceholder) == std::string::npos;
   };
   if (count == 0 || !turns.is_array() || !std::ranges::all_of(turns, is_plain)) return;
   for (Data& turn : turns) {
@@ -95,4 +92,4 @@ Data reshaped(Data record) {
   return record;
 }
 
-}  // namespace conversations
+}  // namespace rt::chat
