@@ -25,7 +25,7 @@ def draw_clip(random: np.random.Generator, direction: str) -> Frames:
     """The path is centred on a random point, so no single frame tells the direction."""
     centre, radius = random.uniform(14, SIDE - 14, 2), random.uniform(4, 7)
     step = random.uniform(1.5, 3) * np.array(STEPS[direction])
-    order = random.choice([1, 2, np.inf])  # a diamond, a circle or a square
+    order = float(random.choice([1, 2, np.inf]))  # a diamond, a circle or a square
     colour, background = random.integers(120, 256, 3), random.integers(0, 60, 3)
     pixels = np.dstack(np.meshgrid(range(SIDE), range(SIDE)))
     places = centre + np.outer(np.arange(FRAMES) - (FRAMES - 1) / 2, step)
