@@ -177,6 +177,24 @@ def test_videos_in_shards_and_in_parquet(runtime):
     torch.testing.assert_close(runtime.prepare(*VLM, "data.path=talks.parquet"), expected[1:])
 
 
+def test_the_records_and_files_of_other_trainers(runtime):
+    _, processor = save_with_processor("model", "qwen2_vl")
+    AutoProcessor.from_pretrained("model", min_pixels=64, max_pixels=400).save_pretrained("model")
+    box = "<|box_start|>(1,2)<|box_end|>"
+    said = [{"from": "human", "value": "Find <image> it"}, {"from": "gpt", "value": box}]
+    records = [
+        {"image": "wide.png", "conversations": said},
+        {"messages": turns([{"text": "Find "}, {"image": "wide.png"}, {"text": " it"}], box)},
+        {"images": ["wide.png"], "messages": turns("Find", box)},
+    ]
+    write_records(runtime, records)
+    questions = [("Find ", "wide.png", " it")] * 2 + [("wide.png", "Find")]
+    for sample, question in zip(runtime.prepare(*VLM), questions, strict=True):
+        expected = processed(processor, talk(*question, answer=box))["input_ids"]
+        assert sample["input_ids"].tolist() == expected.tolist()
+        assert answers_of(sample) == processor.tokenizer.encode(box + "<|im_end|>")
+
+
 def test_a_bad_video_is_a_damaged_sample(runtime):
     save_with_processor("model", "qwen2_5_vl", {"do_sample_frames": False})
     whole = Path("long.mp4").read_bytes()

@@ -16,7 +16,8 @@ void check_truncation(const rt::Options& options, const Totals& totals, int64_t 
                                       " are longer than data.max_length = ", max_length, ", and ",
                                       totals.unanswered, " have no answer within that length");
   if (totals.cut > 0 && totals.unanswered + totals.damaged == size)
-    options.refuse("max_length", report, ", so there is nothing to learn from");
+    options.refuse("max_length", report, ", so there is nothing to learn from. The longest has ",
+                   totals.longest, " tokens");
   const bool is_chosen = rt::text(max_length) != kDefaultMaxLength;
   if (totals.cut > 0 &&
       !options.find<bool>("truncate").value_or(is_chosen && totals.unanswered == 0)) {

@@ -21,6 +21,15 @@ std::string without_controls(std::string_view text) {
   return shown;
 }
 
+// A backslash sets text that only spells a special token apart from the token.
+std::string as_text(const rt::tokenizers::Tokenizer& tokenizer, const rt::tokenizers::Ids& ids) {
+  const std::string decoded = tokenizer.decode(ids);
+  std::string text;
+  for (const auto& [piece, id] : tokenizer.added().split_at_special(decoded))
+    text += rt::text(id ? "\\" : "", piece);
+  return text;
+}
+
 // Spells out special tokens, and counts those that repeat.
 std::string spelled(const rt::tokenizers::Tokenizer& tokenizer, std::span<const int64_t> ids) {
   const auto is_special = [&](int64_t id) { return tokenizer.added().is_special(id); };
@@ -29,7 +38,7 @@ std::string spelled(const rt::tokenizers::Tokenizer& tokenizer, std::span<const 
     const bool is_text = !is_special(*first);
     const auto end = std::find_if(
         first, ids.end(), [&](int64_t id) { return is_text ? is_special(id) : id != *first; });
-    text += is_text ? tokenizer.decode({first, end}) : tokenizer.token(*first);
+    text += is_text ? as_text(tokenizer, {first, end}) : tokenizer.token(*first);
     if (!is_text && end - first > 1) text += rt::text("×", end - first);
     first = end;
   }

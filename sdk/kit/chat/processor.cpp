@@ -21,8 +21,12 @@ Settings settings_of(const rt::Blueprint& model) {
 tokenizers::Tokenizer tokenizer_of(const rt::Blueprint& model, const Settings& settings) {
   if (!settings.refusal.empty()) rt::refuse(settings.refusal);
   try {
-    return tokenizers::Tokenizer(Json::parse(model.property(kTokenizerProperty).value()),
-                                 {settings.images.token_id, settings.videos.token_id});
+    Json file = Json::parse(model.property(kTokenizerProperty).value());
+    for (Json& token : file["added_tokens"]) {
+      if (std::ranges::count(settings.content_tokens, token.value("content", "")) > 0)
+        token.update({{"special", false}, {"normalized", token.value("normalized", false)}});
+    }
+    return tokenizers::Tokenizer(file, {settings.images.token_id, settings.videos.token_id});
   } catch (const std::exception& error) {
     rt::refuse(settings.tokenizer_path, " cannot be used: ", error.what());
   }

@@ -25,6 +25,8 @@ const Names kHarmless{
     "max_len", "max_length", "stride", "truncation", "truncation_strategy", "padding",
     "pad_to_multiple_of", "pad_token_type_id", "model_input_names", "return_tensors",
     "return_token_type_ids", "trim_offsets",
+    // A processor passes its image settings to the tokenizer too, which saves them.
+    "min_pixels", "max_pixels",
     // These are for decoding.
     "clean_up_tokenization_spaces", "spaces_between_special_tokens", "errors", "response_schema",
     "clean_up_tokenization_spaces_for_bpe_even_though_it_will_corrupt_output",

@@ -122,7 +122,7 @@ def save_with_processor(folder, family, videos=None, **model):
     """Returns the model and its processor, whose limits suit images of a few dozen pixels."""
     backend = trained_tokenizer("bytes")
     backend.post_processor = None
-    backend.add_special_tokens([START, END, IMAGE, VIDEO])
+    backend.add_special_tokens([START, END, IMAGE, VIDEO, "<|box_start|>", "<|box_end|>"])
     tokenizer = transformers.TokenizersBackend(tokenizer_object=backend, eos_token="<|im_end|>")
     is_third = family == "qwen3_vl"
     sizes = {"patch_size": PATCH, "size": {"shortest_edge": 64, "longest_edge": 400}}

@@ -27,11 +27,12 @@ const keys::Table<VideoSettings>& sampling_table() {
             .at_least(0)
             .at_most(1000),
         &VideoSettings::fps},
-       {frames("video_num_frames", "A fixed number of frames to take, instead of video_fps"),
+       {frames("video_num_frames", "A fixed number of frames to take, instead of video_fps")
+            .instead_of("video_fps"),
         &VideoSettings::num_frames},
        {frames("video_min_frames", "The fewest frames that video_fps takes. Default: 4"),
         &VideoSettings::min_frames},
-       {frames("video_max_frames", "The most frames that are taken from a video. Default: 768"),
+       {frames("video_max_frames", "The most frames that a video may give. Default: 768"),
         &VideoSettings::max_frames},
        {Option::boolean(
             "video_cap_pixels_per_frame",
@@ -107,6 +108,34 @@ Json pixels_of(const ImageSettings& images, const char* processor) {
   return json;
 }
 
+// transformers 4 reads the areas under these names.
+Json old_areas(const ImageSettings& images) {
+  return {{"min_pixels", images.min_pixels}, {"max_pixels", images.max_pixels}};
+}
+
+void override_sampling(const rt::Options& options, VideoSettings& videos) {
+  const bool is_chosen = options.has("video_fps") || options.has("video_num_frames");
+  if (is_chosen) videos.fps = 0, videos.num_frames = 0;
+  videos.caps_pixels_per_frame |= options.has("video_max_video_tokens");
+  sampling_table().read(options, videos);
+  if (options.has("video_max_video_tokens") && !videos.caps_pixels_per_frame)
+    options.refuse("video_max_video_tokens",
+                   "it needs model.video_cap_pixels_per_frame; remove one of the two");
+  for (const auto& [key, count] : {std::pair("video_min_frames", videos.min_frames),
+                                   {"video_num_frames", videos.num_frames}}) {
+    if (options.has(key) && count > videos.max_frames)
+      options.refuse(key, "got ", count, ", expected at most model.video_max_frames, ",
+                     videos.max_frames);
+  }
+  // A lower maximum takes the files' number along.
+  if (options.has("video_max_frames"))
+    videos.num_frames = std::min(videos.num_frames, videos.max_frames);
+  if (!is_chosen && videos.fps == 0 && videos.num_frames == 0)
+    rt::log(
+        "the processor's files take every frame of a video; model.video_fps=2 samples frames as "
+        "Qwen did");
+}
+
 }  // namespace
 
 std::vector<Option> preprocessing_options() {
@@ -152,11 +181,7 @@ void read_preprocessing(const Config& config, const TowerSizes& sizes, const cha
   }
   read_areas(options, "image_", images);
   read_areas(options, "video_", videos.frames);
-  if (options.has("video_fps") && options.has("video_num_frames"))
-    options.refuse("video_num_frames", "it replaces model.video_fps; set only one of the two");
-  if (options.has("video_fps") || options.has("video_num_frames"))
-    videos.fps = 0, videos.num_frames = 0;
-  sampling_table().read(options, videos);
+  override_sampling(options, videos);
 }
 
 void export_preprocessing(rt::Model& model, const char* processor, const char* video_processor,
@@ -164,16 +189,15 @@ void export_preprocessing(rt::Model& model, const char* processor, const char* v
   const VideoSettings& videos = settings.videos;
   Json image_file = pixels_of(settings.images, processor),
        video_file = pixels_of(videos.frames, processor);
-  // transformers 4 reads the areas under these names.
-  image_file.update({{"image_processor_type", kQwenImageProcessor},
-                     {"min_pixels", settings.images.min_pixels},
-                     {"max_pixels", settings.images.max_pixels}});
+  image_file["image_processor_type"] = kQwenImageProcessor;
+  image_file.update(old_areas(settings.images));
   sampling_table().write(videos, video_file);
   video_file.update({{"video_processor_type", video_processor},
                      {"do_sample_frames", videos.fps > 0 || videos.num_frames > 0}});
   for (const char* key : {"fps", "num_frames"}) {
     if (video_file[key] == 0) video_file[key] = nullptr;
   }
+  if (!videos.limits_whole_clip) video_file.update(old_areas(videos.frames));
   model.add_export_file(kImageProcessorFile, pretty(image_file));
   model.add_export_file(kVideoProcessorFile, pretty(video_file));
 }

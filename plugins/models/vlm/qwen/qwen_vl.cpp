@@ -111,6 +111,9 @@ VideoProcessor QwenVl::video_processor() const {
 
 void QwenVl::describe(rt::chat::Settings& settings) const {
   read_preprocessing(config_, sizes(), traits_.processor, video_processor(), settings);
+  // Grounding data marks objects and their boxes with these.
+  settings.content_tokens = {"<|object_ref_start|>", "<|object_ref_end|>", "<|box_start|>",
+                             "<|box_end|>",          "<|quad_start|>",     "<|quad_end|>"};
   settings.images.token_id = ids_.image;
   settings.images.start_id = ids_.start;
   settings.images.end_id = ids_.end;

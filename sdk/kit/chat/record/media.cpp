@@ -82,6 +82,9 @@ void MediaSlots::add_image(const Data& part, ParseOptions parsing) {
   refuse_any(part, {"base64"});
   // These keys mean nothing to the processors of models that take only images.
   if (parsing.takes_videos) refuse_sizes(part);
+  if (const Data* index = filled(part, {"index"}); index != nullptr && *index != images.size())
+    rt::refuse("its image part number ", images.size(), " has the index ", excerpt(*index),
+               "; list the images in the order of their parts");
   const Data* named = unwrapped(filled(part, {"image", "path", "url", "image_url"}));
   images.push_back(named != nullptr ? path_in(named, "a part's image") : "");
 }
@@ -102,7 +105,11 @@ void MediaSlots::add_video(const Data& part) {
 void MediaSlots::assign(const Data& stored, Record& record) const {
   record.images = joined(images, listed_images(stored));
   record.videos = joined(videos, listed_videos(stored));
-  if (!record.videos.empty()) refuse_any(stored, {"video_start", "video_end", "nframes"});
+  if (!record.videos.empty()) {
+    refuse_any(stored,
+               {"video_start", "video_end", "start", "end", "start_time", "end_time", "nframes"});
+    refuse_sizes(stored);
+  }
   // Beside a video file, the record's "fps" only repeats what the file says.
   for (VideoName& video : record.videos) {
     if (!video.is_frames) refuse_any(stored, {"sample_fps"});

@@ -32,7 +32,8 @@ std::string role_of(const Data& turn) {
   return found->second;
 }
 
-// LLaVA moves a question's only image to the front.
+// LLaVA moves a question's only image to the front. Qwen's trainer, which reads the same keys, does
+// not.
 std::string with_placeholder_first(const std::string& text) {
   const size_t at = text.find(kImagePlaceholder);
   if (at == std::string::npos || at != text.rfind(kImagePlaceholder)) return text;
@@ -40,8 +41,16 @@ std::string with_placeholder_first(const std::string& text) {
                   tokenizers::trim(tokenizers::replace_all(text, kImagePlaceholder, "")));
 }
 
+// Qwen's templates also take a part that has only its content's key.
+std::string type_of(const Data& part) {
+  for (const char* key : {"image", "image_url", "video", "text"}) {
+    if (value_of(part, {"type"}) == nullptr && value_of(part, {key}) != nullptr) return key;
+  }
+  return text_in(value_of(part, {"type"}), "a part's type");
+}
+
 void add_part(const Data& part, ParseOptions parsing, Turn& turn, MediaSlots& media) {
-  const std::string type = text_in(value_of(part, {"type"}), "a part's type");
+  const std::string type = type_of(part);
   const bool is_trained = turn.role == "assistant" && turn.is_trained;
   if (const auto mark = training_mark(part); mark && mark->is_trained != is_trained)
     rt::refuse("a part has \"", mark->key, "\", but only a whole answer can be marked");
@@ -80,8 +89,7 @@ void add_string(const std::string& text, bool is_llava, ParseOptions parsing, Tu
                 MediaSlots& media) {
   if (turn.role == "assistant" || !(parsing.takes_images || parsing.takes_videos))
     return turn.add_text(text);
-  const bool has_video = parsing.takes_videos && text.find(kVideoPlaceholder) != std::string::npos;
-  const bool moves_image = is_llava && parsing.takes_images && !has_video;
+  const bool moves_image = is_llava && !parsing.takes_videos;
   turn.add_with_placeholders(moves_image ? with_placeholder_first(text) : text,
                              parsing.takes_images, parsing.takes_videos);
   media.images.resize(media.images.size() + turn.image_count());
@@ -195,6 +203,20 @@ std::vector<Turn> turns_of(const Data& stored, ParseOptions parsing, MediaSlots&
   return turns;
 }
 
+// ms-swift fills in these placeholders from the record's "objects".
+void refuse_grounding_slots(const Data& stored, const std::vector<Turn>& turns) {
+  const auto has_slot = [](const Part& part) {
+    return part.text.find("<bbox>") != std::string::npos ||
+           part.text.find("<ref-object>") != std::string::npos;
+  };
+  if (filled(stored, {"objects"}) != nullptr && std::ranges::any_of(turns, [&](const Turn& turn) {
+        return std::ranges::any_of(turn.parts, has_slot);
+      }))
+    rt::refuse(
+        "its \"objects\" are meant to replace <bbox> or <ref-object>, which is not supported; "
+        "write them into the text");
+}
+
 // LLaVA-Video marks a video with <image>.
 void retag_videos(Record& record) {
   std::vector<Turn>& turns = record.conversation.turns;
@@ -222,6 +244,7 @@ Record parse_record(const Data& given, ParseOptions parsing) {
   }
   media.assign(stored, record);
   retag_videos(record);
+  refuse_grounding_slots(stored, turns);
   add_system_turn(stored, turns);
 
   if (parsing.is_prompt) {

@@ -80,7 +80,11 @@ Data reshaped(Data record) {
   for (const char* key : {"conversations", "messages", "prompt", "completion"})
     transpose_turns(record, key);
   transpose(record, "tools");
-  if (size_of("conversations") > 0 || size_of("messages") > 0) return record;
+  if (size_of("conversations") > 0) return record;
+  if (size_of("messages") > 0) {
+    place_images(record["messages"], size_of("images"));
+    return record;
+  }
   if (size_of("prompt") > 0) place_images(record["prompt"], size_of("images"));
   if (size_of("texts") == 0) return record;
   if (record["texts"].contains("user")) transpose(record, "texts");

@@ -7,7 +7,7 @@ namespace rt::chat {
 // Rewrites layouts of Hugging Face datasets for the record parser:
 // - a Sequence of dicts, which is stored as a dict of lists;
 // - The Cauldron's `texts` of user and assistant;
-// - `images` without placeholders, beside those `texts` or TRL's `prompt`.
+// - `images` without placeholders, beside those `texts` or TRL's `messages` or `prompt`.
 Data reshaped(Data record);
 
 }  // namespace rt::chat

@@ -214,9 +214,9 @@ def test_tools_and_completions_in_parquet(runtime):
 
 def test_the_raw_format_is_shown_without_control_characters(runtime):
     save_template(runtime)
-    write_records(runtime, [{"prompt": "猫\x1b[2J\x9b\n", "completion": "the\r"}])
+    write_records(runtime, [{"prompt": "猫\x1b[2J\x9b\n", "completion": "</s>the\r"}])
     shown = runtime("prepare", "exp.toml", *VLM, "model.chat_format=raw", "prepare.show=5")
-    assert shown.split("\n")[1:] == ["<s>猫\\x1b[2J\\x9b", "⟦the\\x0d</s>⟧", ""]
+    assert shown.split("\n")[1:] == ["<s>猫\\x1b[2J\\x9b", "⟦\\</s>the\\x0d</s>⟧", ""]
 
 
 @pytest.mark.parametrize("is_dropped", [False, True])
@@ -239,6 +239,9 @@ def test_what_would_be_lost_is_refused(runtime, is_dropped):
         '"context"; rename it': {"instruction": "Q", "output": "A", "context": "C"},
         "no answer to train on": {"prompt": "Q", "chosen": "A"},
         'or "prompt" and "completion"': {"text": "Q"},
+        "has the index 1": {"messages": turns([{"type": "image", "index": 1}], "A")},
+        '"objects"': {"messages": turns("Q", "<bbox>"), "objects": {"bbox": [[1, 2, 3, 4]]}},
+        '"end_time"': short | {"video": "a.mp4", "end_time": 2},
         '"video_start"': {"messages": turns([video | {"video_start": 2}], "A")},
         '"fps"': {"messages": turns([video | {"fps": 2}], "A")},
     }

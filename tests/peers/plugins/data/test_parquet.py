@@ -69,7 +69,8 @@ def test_every_layout_of_a_chat_gives_the_samples_of_json_lines(runtime):
 
     inline = with_images(lambda part: part | {"image": embedded(runtime, part["image"][0])})
     paths = with_images(lambda part: part | {"image": {"bytes": None, "path": part["image"]}})
-    bare = with_images(lambda _: {"type": "image", "index": 0})
+    indexes = (index for numbers in shown for index in range(len(numbers)))
+    bare = with_images(lambda _: {"type": "image", "index": next(indexes)})
     sequences = [as_lists([t | {"content": as_lists(t["content"])} for t in talk]) for talk in bare]
     texts = [
         [{"user": f"Q{i}", "assistant": "A", "source": "x"}, {"user": "And", "assistant": "B"}]

@@ -56,6 +56,8 @@ struct Settings {
   std::string system_prompt{};
   ImageSettings images;
   VideoSettings videos{};
+  // These special tokens are part of what users and the model write, so text may spell them.
+  std::vector<std::string> content_tokens{};
   // If not empty, this says why the tokenizer's files cannot be used. Tokenized data is unaffected.
   std::string refusal{};
 };
@@ -69,7 +71,8 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(VideoSettings, token_id, frames, fps, num_fra
                                    max_frames, limits_whole_clip, caps_pixels_per_frame, max_tokens,
                                    has_timestamps, gives_seconds)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Settings, tokenizer_path, chat_template, template_origin,
-                                   named_tokens, system_prompt, images, videos, refusal)
+                                   named_tokens, system_prompt, images, videos, content_tokens,
+                                   refusal)
 
 constexpr const char *kRowBreak = "[IMG_BREAK]", *kImageEnd = "[IMG_END]";
 
