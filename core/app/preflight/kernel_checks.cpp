@@ -325,7 +325,8 @@ std::vector<KernelCheck> kernel_checks() {
           {"attention over many rows", check_long_attention},
           {"linear", check_linear},
           {"linear and its neighbours", check_neighbours},
-          {"cross-entropy", check_loss},
+          // In fp32, some releases of MKL sum a large vocabulary less exactly than the limit.
+          {"cross-entropy", check_loss, at::kDouble},
           {"random numbers, dropout", check_random},
           {"update", check_update}};
 }
@@ -334,7 +335,7 @@ double kernel_error(const KernelCheck& check, c10::ScalarType type, bool is_quic
   const Tensors expected = [&] {
     const DeviceOverride plain_cpu([](Device& d) { d = {.fused_kernels = false}; });
     at::manual_seed(2);
-    return check.compute({type, at::kFloat, is_quick});
+    return check.compute({type, check.reference_type, is_quick});
   }();
   at::manual_seed(2);
   return worst_difference(check.compute({type, type, is_quick}), expected);

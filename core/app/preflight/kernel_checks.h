@@ -30,6 +30,7 @@ void both_passes(const CheckInputs& given, const Tensors& inputs,
 struct KernelCheck {
   std::string name;
   std::function<Tensors(const CheckInputs&)> compute;
+  c10::ScalarType reference_type = at::kFloat;
 };
 
 std::vector<KernelCheck> kernel_checks();
