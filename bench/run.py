@@ -115,6 +115,7 @@ def main() -> None:
         use_cores(RANKS["cpu"])
     known = workloads(arguments.device, arguments.proteins)
     shares: dict[str, dict[str, float]] = {}
+    complete = True
     for name in arguments.workloads or known:
         workload = with_steps(known[name], arguments)
         workload = replace(workload, settings=(*workload.settings, *arguments.set))
@@ -124,12 +125,13 @@ def main() -> None:
         with tempfile.TemporaryDirectory() as scratch:
             folder, kept = Path(arguments.keep or scratch).resolve(), arguments.keep is not None
             folder.mkdir(parents=True, exist_ok=True)
-            shares[name] = compare(workload, arguments.sides, arguments.rounds, folder, kept)
+            sides = [s for s in arguments.sides if s != TUNED or workload.tuned] or [TUNED]
+            shares[name] = compare(workload, sides, arguments.rounds, folder, kept)
+            complete &= len(shares[name]) == len(sides)
     if arguments.chart is not None and any(shares.values()):
         from chart import draw_chart
 
         draw_chart({name: sides for name, sides in shares.items() if sides}, arguments.chart)
-    complete = all(len(sides) == len(arguments.sides) for sides in shares.values())
     sys.exit(0 if complete or arguments.rounds == 0 else 1)
 
 

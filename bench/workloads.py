@@ -85,6 +85,7 @@ class Workload:
     micro_batch_samples: int = 0  # 0 for all of a rank's samples
     dataset: str = "tensors"  # the peers read no other
     settings: tuple[str, ...] = ()  # further keys for the runtime
+    tuned: bool = True  # false leaves the tuned peer out, unless it is the only side
     traced: bool = False  # the last step, into TRACE
 
     @property
@@ -111,7 +112,7 @@ def workloads(device: str, proteins: Path | None = None) -> dict[str, Workload]:
         Workload("gpt_c2i", "cpu", GptC2i("GPT-B", 256), 4, 2, 4),
         Workload("flux_controlnet", "cpu", SMALL_FLUX, 4, 2, 6),
         Workload("vlm", "cpu", SMALL_VLM, 4, 2, 6),
-        Workload("qwen_vl", "cpu", SMALL_QWEN, 4, 2, 6),
+        Workload("qwen_vl", "cpu", SMALL_QWEN, 4, 2, 6, tuned=False),
     ]
     on_gpu = [
         Workload("esm2", "cuda", Esm2("650M", 1024), 32, 3, 8),
@@ -119,7 +120,7 @@ def workloads(device: str, proteins: Path | None = None) -> dict[str, Workload]:
         Workload("gpt_c2i", "cuda", GptC2i("GPT-XL", 576), 32, 3, 8),
         Workload("flux_controlnet", "cuda", FULL_FLUX, 2, 3, 8),
         Workload("vlm", "cuda", FULL_VLM, 4, 3, 8),
-        Workload("qwen_vl", "cuda", FULL_QWEN, 4, 3, 8),
+        Workload("qwen_vl", "cuda", FULL_QWEN, 4, 3, 8, tuned=False),
     ]
     return {workload.name: workload for workload in (on_cpu if device == "cpu" else on_gpu)}
 
