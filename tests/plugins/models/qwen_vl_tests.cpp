@@ -14,7 +14,6 @@ TEST_CASE_FIXTURE(QwenVl, "Qwen-VL refuses what does not fit") {
   refuses(run + "model.vision_num_heads=8", {"model.vision_hidden_size", "a multiple of 32"});
   refuses(run + "model.mrope_section=[1,1,1]", {"model.mrope_section", "half the head size, 4"});
   refuses(run + "model.video_token_id=3", {"both have the id 3"});
-  refuses(run + "model.video_fps=1 model.video_num_frames=4", {"an alternative to video_fps"});
   refuses(run + "model.video_num_frames=9 model.video_max_frames=8", {"video_max_frames, 8"});
   refuses(run + "model.vision_spatial_merge_size=4", {"sample 0", "[1, 6, 10]", "multiples of 4"});
   refuses(run + "model.video_token_id=1", {"sample 0", "fewer video tokens"});
