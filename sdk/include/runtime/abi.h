@@ -197,7 +197,10 @@ enum {
   RT_PARAMETER_FROZEN = 1 << 0,
   RT_PARAMETER_FLOAT32 = 1 << 1,  /* stays fp32 under any compute type */
   RT_PARAMETER_ZERO_ROW = 1 << 2, /* row `zero_row` starts at zero */
-  RT_PARAMETER_PRIVATE = 1 << 3   /* left out of exports */
+  RT_PARAMETER_PRIVATE = 1 << 3,  /* left out of exports */
+  /* Since 1.1. Exports hold this matrix transposed, as GPT-2's files do. The model's import
+   * extension must transpose it back. */
+  RT_PARAMETER_TRANSPOSED = 1 << 4
 };
 
 /* A range of a dimension that a strategy may split. A dimension's segments cover it, in order. */
@@ -301,6 +304,9 @@ typedef struct rt_term {
 #define RT_PROPERTY_TASK "task" /* "sample" or "prepare", if the model is created for one */
 #define RT_PROPERTY_EXTRA_TOKENS "extra_tokens" /* of each sample, besides those of its fields */
 #define RT_PROPERTY_WEIGHTS_STEM "weights_stem" /* of STEM.safetensors; "model" if unset */
+/* Since 1.1. Says where the model mixes rows outside attention. The host then refuses strategies
+ * that split a sample's rows, with this text as the reason. */
+#define RT_PROPERTY_MIXES_ROWS "runtime.mixes_rows"
 
 /* ---- The forward pass ---- */
 
@@ -386,6 +392,12 @@ typedef struct rt_attention {
   /* If only some rows have queries: the stream of the keys and values, of which `stream` is a
    * selection. Positions and `table_rows` are then this stream's. Else null. */
   const rt_stream* key_stream;
+
+  /* Since 1.1. A strategy that was built without these cannot run a layer with dropout. */
+  double softcap;     /* each scaled score s becomes softcap * tanh(s / softcap); 0 for none */
+  double dropout;     /* the probability of dropping an attention weight in training */
+  const char* site;   /* with `dropout`, as in rt_random */
+  int64_t first_head; /* [strategy] The place of the query's first head among the model's. */
 } rt_attention;
 
 /* Returns each row's loss in fp32, 0 where the label is RT_IGNORED_LABEL. */
@@ -401,6 +413,8 @@ typedef struct rt_linear_cross_entropy {
   /* [strategy] With `in_parts`: the weight holds only the ids from this one on. The label's logit
    * is then 0 unless it is among them. */
   int64_t first_id;
+  /* Since 1.1. Each logit z becomes softcap * tanh(z / softcap); 0 for none. */
+  double softcap;
 } rt_linear_cross_entropy;
 
 enum { RT_NORM_LAYER = 0, RT_NORM_RMS = 1 };
@@ -1026,6 +1040,20 @@ typedef struct rt_attachments_extension {
   rt_error* (*attach)(rt_pass* pass, const rt_stream* stream, const void* key, void* data,
                       void (*destroy)(void* data));
 } rt_attachments_extension;
+
+/* Since 1.1. For a file that a model derives with tools that only one node may have, such as a
+ * traced graph. Checkpoints keep it, and exports do not. */
+#define RT_DERIVED_EXTENSION "runtime.derived/1"
+typedef struct rt_derived_extension {
+  size_t struct_size;
+  /* [create] All ranks call, and get rank 0's text, which lives as long as the blueprint. `key`
+   * identifies all that the text depends on. If the run's checkpoint holds a file of that name and
+   * key, that is the text. Otherwise rank 0 calls `make`, whose result must live until this
+   * function returns. Fails if `make` does, and on a name that is not a plain file name. */
+  rt_error* (*file)(rt_blueprint* blueprint, const char* name, const char* key,
+                    rt_error* (*make)(void* context, const char** text), void* context,
+                    const char** out);
+} rt_derived_extension;
 
 /* ---- The plugin's functions ---- */
 

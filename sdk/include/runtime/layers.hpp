@@ -38,6 +38,11 @@ struct Attention {
   int64_t window = 0;
   Tensor bias{};
   std::optional<Stream> key_rows{};  // set if the query rows are a selection of these
+#if RT_ABI_MINOR >= 1
+  double softcap = 0;
+  double dropout = 0;
+  const char* site = "attention";  // distinguishes the dropout from others in the same unit
+#endif
 };
 
 namespace detail {
@@ -51,12 +56,17 @@ Layer layer_on(const Stream& rows) {
 
 inline rt_linear_cross_entropy cross_entropy_on(const Stream& rows, const Tensor& input,
                                                 const Tensor& weight, const Tensor& bias,
-                                                const Tensor& whole_labels) {
+                                                const Tensor& whole_labels, double softcap) {
   auto layer = layer_on<rt_linear_cross_entropy>(rows);
   layer.input = input.get();
   layer.weight = weight.get();
   layer.bias = bias.get();
   layer.labels = whole_labels.get();
+#if RT_ABI_MINOR >= 1
+  layer.softcap = softcap;
+#else
+  if (softcap != 0) fail("a softcap needs ABI 1.1");
+#endif
   return layer;
 }
 
@@ -121,14 +131,20 @@ inline Tensor attention(const Stream& rows, const Tensor& query, const Tensor& k
   layer.window = options.window;
   layer.bias = options.bias.get();
   layer.key_stream = options.key_rows ? options.key_rows->get() : nullptr;
+#if RT_ABI_MINOR >= 1
+  layer.softcap = options.softcap;
+  layer.dropout = options.dropout;
+  layer.site = options.site;
+#endif
   return Tensor::from(host().attention, rows.pass(), &layer);
 }
 
 inline Tensor linear_cross_entropy(const Stream& rows, const Tensor& input, const Linear& head,
-                                   const Tensor& whole_labels, bool in_parts = false) {
+                                   const Tensor& whole_labels, bool in_parts = false,
+                                   double softcap = 0) {
   const Pass pass(rows.pass());
   const Tensor weight = pass[head.weight], bias = pass[head.bias];
-  auto layer = detail::cross_entropy_on(rows, input, weight, bias, whole_labels);
+  auto layer = detail::cross_entropy_on(rows, input, weight, bias, whole_labels, softcap);
   layer.in_parts = in_parts ? 1 : 0;
   return Tensor::from(host().linear_cross_entropy, rows.pass(), &layer);
 }
@@ -137,17 +153,18 @@ inline Tensor linear_cross_entropy(const Stream& rows, const Tensor& input, cons
 // `row_weights` has this rank's rows, and may be empty.
 inline void add_cross_entropy(Term term, const Stream& rows, const Tensor& input,
                               const Linear& head, const Tensor& whole_labels,
-                              const Tensor& row_weights = {}) {
+                              const Tensor& row_weights = {}, double softcap = 0) {
   const Pass pass(rows.pass());
 #if RT_ABI_MINOR >= 1
   if (const auto* losses = host_extension<rt_losses_extension>(RT_LOSSES_EXTENSION)) {
     const Tensor weight = pass[head.weight], bias = pass[head.bias];
-    const auto layer = detail::cross_entropy_on(rows, input, weight, bias, whole_labels);
+    const auto layer = detail::cross_entropy_on(rows, input, weight, bias, whole_labels, softcap);
     rt_tensor* weights = row_weights.get();
     return check(losses->add_cross_entropy(rows.pass(), term.index, &layer, &weights));
   }
 #endif
-  const Tensor losses = linear_cross_entropy(rows, input, head, whole_labels);
+  const Tensor losses =
+      linear_cross_entropy(rows, input, head, whole_labels, /*in_parts=*/false, softcap);
   pass.add_loss(term, rows, row_weights ? losses * row_weights : losses);
 }
 

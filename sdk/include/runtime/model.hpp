@@ -209,6 +209,23 @@ class Model {
     check(host().blueprint_add_file(blueprint_, name, contents.c_str()));
   }
 
+#if RT_ABI_MINOR >= 1
+  // Returns what `make` gave on rank 0, or in an earlier launch of this run with the same `key`.
+  std::string_view derived_file(const char* name, const std::string& key,
+                                const std::function<std::string()>& make) {
+    const auto* derived = host_extension<rt_derived_extension>(RT_DERIVED_EXTENSION);
+    if (derived == nullptr) fail("the host lacks ", RT_DERIVED_EXTENSION);
+    std::string made;
+    std::function<const char*()> maker = [&] { return (made = make()).c_str(); };
+    const auto call = [](void* context, const char** result) {
+      return guard([&] { *result = detail::self_as<decltype(maker)>(context)(); });
+    };
+    const char* contents = nullptr;
+    check(derived->file(blueprint_, name, key.c_str(), call, &maker, &contents));
+    return contents;
+  }
+#endif
+
   const rt_parameter& declaration(Parameter parameter) const {
     return *host().blueprint_parameter(blueprint_, parameter.index);
   }
