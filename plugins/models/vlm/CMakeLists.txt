@@ -4,10 +4,8 @@ endif()
 set(families clip llama mistral pixtral qwen2 qwen2_5_vl qwen2_vl qwen3 qwen3_vl siglip vit)
 list(TRANSFORM families REPLACE .+ families/\\0.cpp)
 runtime_add_plugin(vlm vlm.cpp config.cpp decoder_config.cpp json_files.cpp names.cpp
-  params_file.cpp pixel_files.cpp preparer.cpp processor_files.cpp requests.cpp rotary.cpp
-  sampler.cpp tokenizer_files.cpp
+  params_file.cpp pixel_files.cpp processor_files.cpp rotary.cpp
   llava/config.cpp llava/encoder.cpp llava/encoder_config.cpp llava/image_files.cpp llava/llava.cpp
   qwen/grids.cpp qwen/preprocessing.cpp qwen/qwen_vl.cpp qwen/tower.cpp ${families})
 target_include_directories(vlm PRIVATE .)
-target_link_libraries(vlm PRIVATE components model_keys npy prepared results sampling runtime::chat
-  runtime::records)
+target_link_libraries(vlm PRIVATE components language)

@@ -1,7 +1,5 @@
 #include "config.h"
 
-#include <runtime/kit/tokenizers/text.hpp>
-
 #include "json_files.h"
 #include "llava/llava.h"
 
@@ -52,26 +50,14 @@ void read_axial_rotary(const keys::JsonConfig& stored, double& rope_theta) {
 }
 
 std::vector<Option> Config::options() {
-  std::vector<Option> all = DecoderConfig::append_to({
-      Option::path("tokenizer", "A folder with tokenizer.json. Default: model.from")
-          .or_hub_tokenizer(),
+  std::vector<Option> all = language::Model::options();
+  all.push_back(
       Option::string("stored_rotary_pairing",
                      "The RoPE layout of the stored query and key weights: adjacent for Meta's and "
                      "Mistral's original format")
           .defaults_to("'halves'")
-          .one_of("halves|adjacent"),
-      Option::boolean("loss_per_token",
-                      "Average the loss over answer tokens. If false, weight each sample equally")
-          .defaults_to("true"),
-      Option::real("z_loss_coeff",
-                   "The weight of the z-loss, the mean squared log-sum-exp of the logits")
-          .defaults_to("0.0")
-          .at_least(0),
-      Option::string("chat_format", "A built-in format that replaces the model's chat template")
-          .one_of("chatml|llama3|mistral|vicuna|plain|raw"),
-      Option::string("system_prompt", "The system prompt for conversations that have none"),
-      keys::harmless_keys(),
-  });
+          .one_of("halves|adjacent"));
+  all = DecoderConfig::append_to(std::move(all));
   std::ranges::copy(all_vision_options(), std::back_inserter(all));
   return all;
 }
@@ -81,8 +67,7 @@ Config::Config(const rt::Options& options)
       path(options.find<std::string>("from")),
       stored(config_in(options, "from", path)),
       decoder(options, stored),
-      system_prompt(options.find<std::string>("system_prompt")
-                        .value_or(stored ? stored->get("system_prompt", std::string()) : "")) {
+      system_prompt(language::read_system_prompt(options, stored)) {
   const Family& family = decoder.family();
   const bool has_tower = family.make_vision != nullptr;
   is_whole = is_llava(stored) || (stored && has_tower);
@@ -103,8 +88,7 @@ Config::Config(const rt::Options& options)
 
 std::string Config::to_json() const {
   Json json = vision ? vision->to_json() : decoder.to_json();
-  if (!system_prompt.empty())
-    json["system_prompt"] = rt::tokenizers::checked_text(system_prompt, "model.system_prompt");
+  language::write_system_prompt(system_prompt, json);
   return pretty(json);
 }
 

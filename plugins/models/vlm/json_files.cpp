@@ -48,13 +48,4 @@ std::string family_of(const keys::JsonConfig& stored, const std::vector<std::str
   return stored.family("model_type", supported, is_named ? *option : absent);
 }
 
-std::optional<keys::JsonConfig> open_if_exists(const rt::Options& options, const char* key,
-                                               const std::filesystem::path& path) {
-  return exists(path) ? std::optional(keys::JsonConfig(options, key, path)) : std::nullopt;
-}
-
-std::string pretty(const Json& json) {
-  return json.dump(2) + '\n';
-}
-
 }  // namespace vlm

@@ -1,9 +1,12 @@
 // Helpers for the JSON files of a published model.
 #pragma once
 
-#include "keys/keys.h"
+#include "language/json_files.h"
 
 namespace vlm {
+
+using language::open_if_exists;
+using language::pretty;
 
 // Returns the config beside `weights`, if set, in transformers' format. Errors name the option
 // `key`.
@@ -17,11 +20,5 @@ keys::JsonConfig text_part(const keys::JsonConfig& whole, const std::string& mod
 // may supply it. `absent` is the type that the enclosing config implies.
 std::string family_of(const keys::JsonConfig& stored, const std::vector<std::string>& supported,
                       const std::optional<std::string>& option, const std::string& absent);
-
-std::optional<keys::JsonConfig> open_if_exists(const rt::Options& options, const char* key,
-                                               const std::filesystem::path& path);
-
-// Formats JSON for an exported file.
-std::string pretty(const keys::Json& json);
 
 }  // namespace vlm

@@ -1,8 +1,6 @@
 #include "processor_files.h"
 
-#include <runtime/kit/chat.hpp>
-
-#include "tokenizer_files.h"
+#include "language/tokenizer.h"
 
 namespace vlm {
 namespace {
@@ -29,49 +27,43 @@ void choose_vision_tokens(Config& config, std::optional<TokenizerFiles>& tokeniz
   }
 }
 
-// This builds the tokenizer, to find which token ends an answer in the chat template.
-void export_files(rt::Model& model, const rt::Blueprint& blueprint, const Config& config,
-                  const TokenizerFiles& tokenizer, const rt::chat::Settings& settings) {
-  std::string chat_template = settings.chat_template;
-  std::set<int64_t> end_ids;
-  try {
-    const rt::chat::Processor processor(blueprint);
-    end_ids = processor.formatter.end_ids();
-    for (const int64_t id : end_ids)
-      model.add_property(rt::text("output.end_token.", id).c_str(), processor.tokenizer.token(id));
-    if (config.vision && !processor.formatter.takes_parts())
-      chat_template.insert(0, prelude_for_parts(settings, tokenizer));
-  } catch (const rt::Error& error) {
-    // Tokenized data needs no chat template, and a dataset that needs one reports this error
-    // itself.
-    if (!chat_template.empty())
-      rt::log("the chat template is exported as it is, and not run: ", error.what());
-  }
-  tokenizer.add_to_export(model, end_ids, chat_template, settings.images.token_id);
-  if (config.vision) config.vision->export_processor(model, settings, tokenizer);
+// Returns Jinja that joins the lists of parts that transformers' processors pass into the strings
+// that a text-only template expects.
+std::string prelude_for_parts(const rt::chat::Settings& settings, const TokenizerFiles& tokenizer) {
+  const auto quoted = [&](int64_t id) {
+    return Json(tokenizer.added_token(settings.images.start_id) + tokenizer.added_token(id) +
+                tokenizer.added_token(settings.images.end_id) + "\n");
+  };
+  const int64_t video = settings.videos.token_id;
+  return rt::text(
+      "{% set joined = namespace(turns=[], text='') %}{% for turn in messages %}"
+      "{% set joined.text = turn.content if turn.content is string else '' %}"
+      "{% for part in turn.content if turn.content is not string %}"
+      "{% set joined.text = joined.text + (part.text if part.type == 'text' else ",
+      video >= 0 ? rt::text(quoted(video), " if part.type == 'video' else ") : "",
+      quoted(settings.images.token_id),
+      ") %}{% endfor %}{% set joined.turns = joined.turns + [dict(turn, content=joined.text)] %}"
+      "{% endfor %}{% set messages = joined.turns %}");
 }
 
 }  // namespace
 
-void read_processor_files(rt::Model& model, const rt::Blueprint& blueprint, Config& config) {
-  std::optional<TokenizerFiles> tokenizer = find_tokenizer(config);
+void read_processor_files(language::Model& model, Config& config) {
+  if (!config.vision) return language::add_tokenizer(model, config.source, config.stored);
+  std::optional<TokenizerFiles> tokenizer =
+      language::find_tokenizer({config.source, config.stored, config.is_whole});
+  choose_vision_tokens(config, tokenizer);
   rt::chat::Settings settings;
-  if (config.vision) {
-    choose_vision_tokens(config, tokenizer);
-    config.vision->describe(settings);
-    std::string reserved;
-    for (const int64_t id : config.vision->placeholders()) reserved += rt::text(id, " ");
-    model.add_property("input_ids.reserved", reserved);
-  }
+  config.vision->describe(settings);
+  std::string reserved;
+  for (const int64_t id : config.vision->placeholders()) reserved += rt::text(id, " ");
+  model.add_property("input_ids.reserved", reserved);
   if (!tokenizer) return;
-  tokenizer->describe(settings);
-  const std::string tokens = tokenizer->text();
-  model.add_property(rt::chat::kTokenizerProperty, tokens);
-  model.add_export_file("tokenizer.json", tokens);
-  model.add_property(rt::chat::kSettingsProperty,
-                     Json(settings).dump(-1, ' ', false, Json::error_handler_t::replace));
-  // Sampling and preparing export nothing.
-  if (model.task().empty()) export_files(model, blueprint, config, *tokenizer, settings);
+  language::publish_tokenizer(
+      model, *tokenizer, settings,
+      language::ProcessorNeeds{prelude_for_parts(settings, *tokenizer),
+                               tokenizer->added_token(settings.images.token_id)});
+  if (model.task().empty()) config.vision->export_processor(model, settings, *tokenizer);
 }
 
 }  // namespace vlm

@@ -4,6 +4,7 @@
 #include <runtime/pass.hpp>
 
 #include "keys/keys.h"
+#include "language/model.h"
 
 namespace vlm {
 
@@ -16,10 +17,7 @@ struct Positions {
   std::vector<int64_t> ends;  // by sample: the position of a text token that would follow
 };
 
-template <typename T>
-rt::Tensor as_tensor(const std::vector<T>& values) {
-  return rt::Tensor::of(values, {std::ssize(values)});
-}
+using language::as_tensor;
 
 struct Rotary {
   static const keys::Table<Rotary>& table();

@@ -4,11 +4,12 @@
 #include <runtime/kit/chat/settings.hpp>
 
 #include "components/component.h"
+#include "language/tokenizer_files.h"
 #include "rotary.h"
 
 namespace vlm {
 
-class TokenizerFiles;
+using language::TokenizerFiles;
 
 class Vision {
  public:

@@ -1,9 +1,9 @@
 #include "vlm.h"
 
+#include "language/preparer.h"
+#include "language/sampler.h"
 #include "names.h"
-#include "preparer.h"
 #include "processor_files.h"
-#include "sampler.h"
 
 namespace vlm {
 namespace {
@@ -17,32 +17,19 @@ constexpr components::LayerNames kLayerNames{
     "self_attn.o_proj", "post_attention_layernorm", "mlp.gate_proj",    "mlp.up_proj",
     "mlp.down_proj",    "self_attn.q_norm",         "self_attn.k_norm"};
 
-// A sample's first label has nothing before it to predict it.
-int64_t count_answers(std::span<const int64_t> labels) {
-  return labels.empty() ? 0 : std::ranges::count_if(labels.subspan(1), [](int64_t label) {
-    return label != RT_IGNORED_LABEL;
-  });
-}
-
 }  // namespace
 
 // ---- Training ----
 
 rt::Counts Vlm::count(const rt::SampleView& sample) const {
-  const std::span<const int64_t> ids = rt::elements<int64_t>(sample[ids_]);
   if (vision_ != nullptr) vision_->check(sample);
-  const int64_t answers = count_answers(rt::elements<int64_t>(sample[labels_]));
-  rt::Counts counts{std::ssize(ids), {loss_per_token_ ? answers : std::min<int64_t>(answers, 1)}};
-  if (z_loss_coeff_ > 0) counts.terms.push_back(std::max<int64_t>(std::ssize(ids) - 1, 0));
-  return counts;
+  return Model::count(sample);
 }
 
 void Vlm::count_work(const rt::SampleView& sample, std::span<rt_unit_work> units) const {
   if (vision_ != nullptr) vision_->count_work(sample, units.first(embedding_unit_));
   rt_unit_work& head = units[embedding_unit_ + sizes_.num_hidden_layers + 1];
-  head.rows = z_loss_coeff_ > 0
-                  ? std::max(head.rows - 1, 0.0)
-                  : static_cast<double>(count_answers(rt::elements<int64_t>(sample[labels_])));
+  head.rows = static_cast<double>(count_scored(sample));
   if (layers_.empty()) return;
   rt_unit_work& last = units[embedding_unit_ + sizes_.num_hidden_layers];
   last.rows = head.rows + (last.rows - head.rows) * layers_.back().share_before_attention();
@@ -51,8 +38,8 @@ void Vlm::count_work(const rt::SampleView& sample, std::span<rt_unit_work> units
 std::pair<Stream, Stream> Vlm::slots_and_text(const Pass& pass) const {
   const std::vector<int64_t> placeholders = vision_->placeholders();
   std::vector<uint8_t> is_slot, is_text;
-  const rt::BatchField ids = pass[ids_];
-  for (const int64_t id : ids.values<int64_t>()) {
+  const rt::BatchField field = pass[ids()];
+  for (const int64_t id : field.values<int64_t>()) {
     is_slot.push_back(std::ranges::count(placeholders, id) > 0 ? 1 : 0);
     is_text.push_back(1 - is_slot.back());
   }
@@ -61,7 +48,7 @@ std::pair<Stream, Stream> Vlm::slots_and_text(const Pass& pass) const {
 
 void Vlm::embed(const Pass& pass) const {
   const Stream rows = tokens(pass);
-  Tensor x = rt::embedding(rows, pass[ids_].tensor(), table_, sizes_.pad_token_id);
+  Tensor x = rt::embedding(rows, pass[ids()].tensor(), table_, sizes_.pad_token_id);
   std::optional<Positions> positions;
   if (vision_ != nullptr) {
     const auto [slots, text] = slots_and_text(pass);
@@ -84,6 +71,7 @@ rt::Attention Vlm::attention_of(const Pass& pass, int64_t layer, bool has_row_ta
           .window = sizes_.window_of(layer)};
 }
 
+// After the last attention, only the rows that affect the loss are computed.
 void Vlm::run_layer(const Pass& pass, int64_t layer) const {
   std::optional<Stream> wanted;
   if (layer + 1 == sizes_.num_hidden_layers && task() != "sample") wanted = scored(pass).rows;
@@ -99,44 +87,31 @@ void Vlm::run_layer(const Pass& pass, int64_t layer) const {
   pass.write("x", x);
 }
 
-// After the last attention, only the rows that affect the loss are computed: those before an answer
-// token, or with a z-loss all that have a next token.
-Vlm::Scored Vlm::scored(const Pass& pass) const {
-  const rt::BatchField field = pass[labels_];
-  std::span<const int64_t> rest = field.values<int64_t>();
-  std::vector<uint8_t> is_scored;
-  std::vector<int64_t> targets;
-  std::vector<float> weights;
-  for (const int64_t length : field.sizes()) {
-    const std::span labels = rest.first(length);
-    rest = rest.subspan(length);
-    const float weight =
-        loss_per_token_ ? 1 : 1 / static_cast<float>(std::max<int64_t>(count_answers(labels), 1));
-    for (int64_t next = 1; next <= length; ++next) {
-      const bool is_answer = next < length && labels[next] != RT_IGNORED_LABEL;
-      is_scored.push_back(is_answer || (next < length && z_loss_coeff_ > 0) ? 1 : 0);
-      if (is_scored.back() == 0) continue;
-      targets.push_back(is_answer ? labels[next] : 0);
-      weights.push_back(is_answer ? weight : 0);
-    }
-  }
-  return {tokens(pass).select("scored", is_scored), std::move(targets), std::move(weights)};
-}
-
 void Vlm::score(const Pass& pass) const {
-  const auto [rows, targets, weights] = scored(pass);
-  const Tensor x = rt::norm(rows, pass.read("x"), last_norm_);
-  const Tensor row_weights = rows.take(as_tensor(weights));
-  if (z_loss_coeff_ == 0)
-    return rt::add_cross_entropy(loss_, rows, x, head_, as_tensor(targets), row_weights);
-  const Tensor parts =
-      rt::linear_cross_entropy(rows, x, head_, as_tensor(targets), /*in_parts=*/true);
-  const Tensor log_sum = rt::select(parts, 1, 0);
-  pass.add_loss(loss_, rows, (log_sum - rt::select(parts, 1, 1)) * row_weights);
-  pass.add_loss(z_loss_, rows, log_sum * log_sum);
+  const Scored wanted = scored(pass);
+  add_loss(wanted, rt::norm(wanted.rows, pass.read("x"), last_norm_), head_);
 }
 
 // ---- Generation ----
+
+class Vlm::CachedGeneration final : public language::Generation {
+ public:
+  CachedGeneration(const Vlm& model, const rt::Batch& batch) : model_(model), batch_(batch) {}
+
+  Tensor first() override { return model_.read_prompts(batch_, positions_); }
+  Tensor next(const std::vector<int64_t>& samples, const std::vector<int64_t>& ids) override {
+    return model_.read_tokens(batch_, samples, ids, positions_);
+  }
+
+ private:
+  const Vlm& model_;
+  const rt::Batch& batch_;
+  std::vector<int64_t> positions_;
+};
+
+std::unique_ptr<language::Generation> Vlm::generate(const rt::Batch& batch) const {
+  return std::make_unique<CachedGeneration>(*this, batch);
+}
 
 Tensor Vlm::logits_of(const Pass& pass, const Tensor& x) const {
   return rt::to(rt::linear(pass.samples(), rt::norm(pass.samples(), x, last_norm_), head_),
@@ -147,7 +122,7 @@ Tensor Vlm::read_prompts(const rt::Batch& batch, std::vector<int64_t>& positions
   batch.run_units(0, unit_count() - 1);
   Tensor logits;
   batch.run(unit_count() - 1, [&](const Pass& pass) {
-    const std::vector<int64_t> lengths = pass[ids_].sizes();
+    const std::vector<int64_t> lengths = pass[ids()].sizes();
     const auto multimodal = vision_ != nullptr ? vision_->positions(pass) : std::nullopt;
     positions = multimodal ? multimodal->ends : lengths;
     std::vector<int64_t> last_rows(lengths.size());
@@ -187,23 +162,15 @@ Tensor Vlm::read_tokens(const rt::Batch& batch, const std::vector<int64_t>& samp
 // ---- Declarations ----
 
 Vlm::Vlm(const rt::Options& options, rt_blueprint* handle)
-    : Model(handle),
-      blueprint(handle),
-      config_(options),
-      loss_per_token_(options.get<bool>("loss_per_token")),
-      z_loss_coeff_(options.get<double>("z_loss_coeff")),
-      decoder_(*this, kDecoderPart, 0) {
-  read_processor_files(*this, blueprint, config_);
-  const rt_dimension length{"length", 1024};
-  ids_ = add_field({"input_ids", RT_INT64, {length}, sizes_.vocab_size});
-  labels_ = add_field({"labels", RT_INT64, {length}, sizes_.vocab_size, RT_FIELD_LABELS});
-  loss_ = add_term("next_token", RT_TERM_CROSS_ENTROPY);
-  if (z_loss_coeff_ > 0) z_loss_ = add_term("z", 0, z_loss_coeff_);
-  if (vision_ != nullptr) vision_->declare(*this, ids_);
+    : Model(name, options, handle), config_(options), decoder_(*this, kDecoderPart, 0) {
+  read_processor_files(*this, config_);
+  add_fields_and_terms(sizes_.vocab_size, sizes_.vocab_size);
+  if (vision_ != nullptr) vision_->declare(*this, ids());
   add_decoder();
   if (vision_ != nullptr) vision_->choose_sources(decoder_);
-  describe_head();
-  if (task() == "prepare") add_unit({"fields"}, {});  // the preparer runs it
+  const TiedHead tied{rt::text(kDecoderPart, ".", kHead), kHead};
+  describe_head(head_.weight, sizes_.tie_word_embeddings ? std::optional(tied) : std::nullopt);
+  add_preparer_unit();
   add_export_file("config.json", config_.to_json());
 }
 
@@ -249,14 +216,6 @@ void Vlm::add_decoder() {
             .reads = {"x"},
             .flops_per_token = static_cast<double>(2 * width * vocabulary)},
            [this](const Pass& pass) { score(pass); });
-}
-
-void Vlm::describe_head() {
-  const std::string stored = declaration(head_.weight).name;
-  add_property("output.head", stored);
-  add_property("lora.task_type", "CAUSAL_LM");
-  if (sizes_.tie_word_embeddings)
-    add_property(("lora.tied." + stored).c_str(), rt::text(kDecoderPart, ".", kHead, " ", kHead));
 }
 
 Tensor Vlm::import_parameter(const rt::Archive& archive, rt::Parameter parameter) const {

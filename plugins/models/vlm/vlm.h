@@ -3,20 +3,16 @@
 #pragma once
 
 #include "config.h"
+#include "language/model.h"
 
 namespace vlm {
 
-class Sampler;
-class Preparer;
-
-class Vlm : public rt::Model {
+class Vlm final : public language::Model {
  public:
   static constexpr const char* name = "vlm";
   static constexpr const char* summary =
       "Qwen-VL, LLaVA and Pixtral, or a Llama, Mistral or Qwen language model";
   static std::vector<rt::Option> options() { return Config::options(); }
-  using Sampler = vlm::Sampler;
-  using Preparer = vlm::Preparer;
 
   Vlm(const rt::Options& options, rt_blueprint* blueprint);
 
@@ -25,44 +21,30 @@ class Vlm : public rt::Model {
   rt::Tensor import_parameter(const rt::Archive& archive, rt::Parameter parameter) const;
   static bool ignores_stored(std::string_view stored_name);
 
-  int64_t context_length() const { return sizes_.max_position_embeddings; }
-  // Both take a batch with a KV cache, and return fp32 logits of the next tokens as [samples,
-  // vocabulary]. `positions` holds each sample's next position.
-  rt::Tensor read_prompts(const rt::Batch& batch, std::vector<int64_t>& positions) const;
-  // `ids` and the result have rows only for `samples`, which ascend.
-  rt::Tensor read_tokens(const rt::Batch& batch, const std::vector<int64_t>& samples,
-                         const std::vector<int64_t>& ids, std::vector<int64_t>& positions) const;
-
-  const rt::Blueprint blueprint;
+  int64_t context_length() const override { return sizes_.max_position_embeddings; }
+  bool caches_keys() const override { return true; }
+  std::unique_ptr<language::Generation> generate(const rt::Batch& batch) const override;
 
  private:
-  rt::Stream tokens(const rt::Pass& pass) const {
-    return pass.stream("tokens", pass[ids_].sizes());
-  }
+  class CachedGeneration;
+
   void embed(const rt::Pass& pass) const;
   // Returns the selections of the tokens that features replace, and of the others.
   std::pair<rt::Stream, rt::Stream> slots_and_text(const rt::Pass& pass) const;
   rt::Attention attention_of(const rt::Pass& pass, int64_t layer, bool has_row_tables) const;
   void run_layer(const rt::Pass& pass, int64_t layer) const;
-  struct Scored {
-    rt::Stream rows;
-    std::vector<int64_t> targets;
-    std::vector<float> weights;
-  };
-  Scored scored(const rt::Pass& pass) const;
   void score(const rt::Pass& pass) const;
   rt::Tensor logits_of(const rt::Pass& pass, const rt::Tensor& x) const;
+  // These serve CachedGeneration. `positions` holds each sample's next position.
+  rt::Tensor read_prompts(const rt::Batch& batch, std::vector<int64_t>& positions) const;
+  rt::Tensor read_tokens(const rt::Batch& batch, const std::vector<int64_t>& samples,
+                         const std::vector<int64_t>& ids, std::vector<int64_t>& positions) const;
   void add_decoder();
-  void describe_head();
 
   Config config_;
   const DecoderConfig& sizes_ = config_.decoder;
-  const bool loss_per_token_;
-  const double z_loss_coeff_;
   Vision* const vision_ = config_.vision.get();
   components::Component decoder_;
-  rt::Field ids_, labels_;
-  rt::Term loss_, z_loss_;
   rt::Parameter table_;
   std::vector<components::Layer> layers_;
   rt::Norm last_norm_;

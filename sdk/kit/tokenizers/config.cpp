@@ -180,9 +180,13 @@ void Config::check(Names classes, const std::optional<std::vector<std::string>>&
     rt::refuse(path().string(), " has the unknown key ", Json(key), "; if it changes no ids, ",
                accepted ? "list it in model.harmless_keys" : "remove it");
   }
-  expect("split_special_tokens", false);
   expect("sp_model_kwargs", Json::object());
   expect("init_inputs", Json::array());
+  check_calls();
+}
+
+void Config::check_calls() const {
+  expect("split_special_tokens", false);
   if (given("auto_map").is_array() || given("auto_map").contains("AutoTokenizer"))
     rt::refuse(path().string(), " names custom Python code in auto_map, which is never run; ",
                "remove that key if tokenizer.json gives the same ids");
@@ -191,6 +195,12 @@ void Config::check(Names classes, const std::optional<std::vector<std::string>>&
 void Config::expect(const char* key, const Json& wanted) const {
   if (const Json value = given(key); !value.is_null() && value != wanted)
     rt::refuse(path().string(), " has ", key, " = ", value, ", but only ", wanted, " is supported");
+}
+
+void Config::mark_built(const Json& named_tokens) {
+  values_.update(named_tokens);
+  listed_.clear();
+  class_name_.clear();
 }
 
 void Config::apply(Json& file) {

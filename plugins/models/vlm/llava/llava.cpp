@@ -3,7 +3,6 @@
 #include "llava/encoder.h"
 #include "llava/image_files.h"
 #include "names.h"
-#include "tokenizer_files.h"
 
 namespace vlm {
 namespace {

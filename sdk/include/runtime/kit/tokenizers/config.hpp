@@ -24,9 +24,15 @@ class Config {
   // Refuses any other class, and any unsupported key that may change the ids. `accepted` is
   // model.harmless_keys, if the caller has that option.
   void check(Names classes, const std::optional<std::vector<std::string>>& accepted = {}) const;
+  // Refuses only what changes the ids when a tokenizer is called, whatever its class has built.
+  void check_calls() const;
   // Refuses the key if it has any other value.
   void expect(const char* key, const Json& wanted) const;
 
+  // Says that the file for `apply` is what transformers built from this folder, so that it already
+  // has the added tokens. `named_tokens` maps keys such as eos_token to the spellings that
+  // transformers resolved, which replace the class's defaults and override the files.
+  void mark_built(const Json& named_tokens);
   // Puts the added and the named tokens into `file`, which has the form of tokenizer.json.
   void apply(Json& file);
   // Call `apply` before these two, since it finds the class's default tokens in the vocabulary.

@@ -1,18 +1,17 @@
-#include "tokenizer_files.h"
+#include "language/tokenizer_files.h"
 
 #include <runtime/kit/chat/formatter.hpp>
 #include <runtime/kit/tokenizers/steps.hpp>
 
-#include "json_files.h"
+#include "language/json_files.h"
 
-namespace vlm {
+namespace language {
 namespace {
 
 using keys::Json;
 using rt::files::Path;
 
 constexpr int64_t kMaxFileBytes = 1 << 28;
-constexpr std::string_view kPreludeEnd = "{{ '' if 'the template for strings follows' }}";
 
 // Calls `change` for each step of this type among the pre-tokenizers.
 void for_each_step(Json& step, const char* type, const std::function<void(Json&)>& change) {
@@ -22,18 +21,31 @@ void for_each_step(Json& step, const char* type, const std::function<void(Json&)
   for (Json& inner : step["pretokenizers"]) for_each_step(inner, type, change);
 }
 
+Json read_tokens(const rt::Options& options, const char* key, const Path& path,
+                 const std::optional<BuiltTokenizer>& built) {
+  const bool is_replaced = built && built->parts.contains("model") && !exists(path);
+  Json tokens = is_replaced ? Json::object() : keys::JsonConfig(options, key, path).values();
+  if (built) tokens.update(built->parts);
+  return tokens;
+}
+
 }  // namespace
 
-TokenizerFiles::TokenizerFiles(const Config& config, const char* key, Path folder)
-    : config_(config),
+TokenizerFiles::TokenizerFiles(TokenizerSource source, const char* key, Path folder,
+                               const std::optional<BuiltTokenizer>& built)
+    : source_(std::move(source)),
       key_(key),
       folder_(std::move(folder)),
-      main_(config.source, key, folder_ / "tokenizer.json"),
-      tokens_(main_.values()),
-      settings_(folder_) {
+      tokens_(read_tokens(source_.options, key, folder_ / "tokenizer.json", built)),
+      settings_(folder_),
+      is_built_(built.has_value()) {
+  if (built) {
+    settings_.mark_built(built->named_tokens);
+    padding_side_ = built->padding_side;
+  }
   rt::tokenizers::with_file_context(folder_ / "tokenizer.json", [&] {
     settings_.apply(tokens_);
-    follow_class();
+    if (!built) follow_class();
   });
   read_templates();
 }
@@ -41,7 +53,7 @@ TokenizerFiles::TokenizerFiles(const Config& config, const char* key, Path folde
 // Some of transformers' classes build their pre-tokenizer from keys of tokenizer_config.json. For
 // some model types, AutoTokenizer ignores the class that is named there.
 void TokenizerFiles::follow_class() {
-  const auto model = open_if_exists(config_.source, key_, folder_ / "config.json");
+  const auto model = open_if_exists(source_.options, key_, folder_ / "config.json");
   const std::string type = model ? model->get<std::string>("model_type", "") : "";
   const std::string& name = settings_.class_name();
   const bool takes_file = rt::tokenizers::is_among(type, {"mistral", "llava", "pixtral"});
@@ -57,12 +69,25 @@ void TokenizerFiles::follow_class() {
     if (!takes_file && !rt::tokenizers::is_byte_level(tokens_))
       tokens_.update({{"normalizer", nullptr}, {"pre_tokenizer", step}});
     class_changes_steps_ = !tokens_["normalizer"].is_null() || tokens_["pre_tokenizer"] != step;
+    padding_side_ = "left";
   } else if (!takes_file && rt::tokenizers::is_among(
                                 name, {"GPT2Tokenizer", "GPTNeoXTokenizer", "Qwen2Tokenizer"})) {
     for_each_step(tokens_["pre_tokenizer"], "ByteLevel", [&](Json& step) {
       step["add_prefix_space"] = settings_.flag("add_prefix_space", false);
     });
   }
+}
+
+void TokenizerFiles::check_class() const {
+  settings_.check({"TokenizersBackend", "PreTrainedTokenizer", "LlamaTokenizer",
+                   "CodeLlamaTokenizer", "Qwen2Tokenizer", "GPT2Tokenizer", "GPTNeoXTokenizer"},
+                  source_.options.find<std::vector<std::string>>("harmless_keys")
+                      .value_or(std::vector<std::string>()));
+  // The fixed regex distinguishes upper from lower case. A tokenizer that already has it needs no
+  // fix.
+  if (may_be_mistral_ &&
+      tokens_.value("pre_tokenizer", Json()).dump().find("p{Lu}") == std::string::npos)
+    settings_.expect("fix_mistral_regex", false);
 }
 
 int64_t TokenizerFiles::ensure(const std::string& content) {
@@ -75,8 +100,7 @@ int64_t TokenizerFiles::ensure(const std::string& content) {
 
 std::string TokenizerFiles::added_token(int64_t id) const {
   for (const Json& token : tokens_.value("added_tokens", Json())) {
-    if (token.contains("id") && token["id"] == id)
-      return main_.with(token).get<std::string>("content", "");
+    if (token.contains("id") && token["id"] == id) return token.at("content");
   }
   return "";
 }
@@ -84,8 +108,8 @@ std::string TokenizerFiles::added_token(int64_t id) const {
 void TokenizerFiles::describe(rt::chat::Settings& settings) const {
   settings.tokenizer_path = folder_ / "tokenizer.json";
   settings.named_tokens = settings_.named_tokens();
-  settings.system_prompt = config_.system_prompt;
-  if (const auto format = config_.source.find<std::string>("chat_format")) {
+  settings.system_prompt = read_system_prompt(source_.options, source_.config);
+  if (const auto format = source_.options.find<std::string>("chat_format")) {
     settings.chat_template = rt::chat::built_in_templates().at(*format);
     settings.template_origin = "model.chat_format = " + *format;
   } else if (templates_.contains("default")) {
@@ -93,15 +117,7 @@ void TokenizerFiles::describe(rt::chat::Settings& settings) const {
     settings.template_origin = template_origin_;
   }
   try {
-    settings_.check({"TokenizersBackend", "PreTrainedTokenizer", "LlamaTokenizer",
-                     "CodeLlamaTokenizer", "Qwen2Tokenizer", "GPT2Tokenizer", "GPTNeoXTokenizer"},
-                    config_.source.find<std::vector<std::string>>("harmless_keys")
-                        .value_or(std::vector<std::string>()));
-    // The fixed regex distinguishes upper from lower case. A tokenizer that already has it needs no
-    // fix.
-    if (may_be_mistral_ &&
-        tokens_.value("pre_tokenizer", Json()).dump().find("p{Lu}") == std::string::npos)
-      settings_.expect("fix_mistral_regex", false);
+    is_built_ ? settings_.check_calls() : check_class();
   } catch (const rt::Error& error) {
     settings.refusal = error.what();
   }
@@ -124,19 +140,25 @@ Json TokenizerFiles::exported_config() const {
     token.erase("id");
     listed[id] = token;
   }
-  // Every release of transformers has this class, which takes tokenizer.json as it is.
-  if (class_changes_steps_) {
+  // Every release of transformers has this class, which takes tokenizer.json as it is and needs no
+  // other vocabulary file. Whether AutoTokenizer obeys any other name depends on config.json, which
+  // adapters lack, and even on the repository's name.
+  if (is_built_ || class_changes_steps_) {
     settings["tokenizer_class"] = "PreTrainedTokenizerFast";
-    settings.emplace("padding_side", "left");  // Llama's default
+    if (!padding_side_.empty()) settings.emplace("padding_side", padding_side_);
   }
+  // In transformers 4 that class also returns token_type_ids, which generate() refuses.
+  if (is_built_)
+    settings.emplace("model_input_names", Json::array({"input_ids", "attention_mask"}));
   return settings;
 }
 
 void TokenizerFiles::add_to_export(rt::Model& model, const std::set<int64_t>& end_ids,
-                                   const std::string& chat_template, int64_t image_id) const {
+                                   const std::string& chat_template,
+                                   const std::optional<ProcessorNeeds>& processor) const {
   Json settings = exported_config();
-  if (config_.vision && chat_template == rt::chat::built_in_templates().at("plain"))
-    settings["image_token"] = added_token(image_id);
+  if (processor && chat_template == rt::chat::built_in_templates().at("plain"))
+    settings["image_token"] = processor->image_token;
   std::map<std::string, std::string> templates = templates_;
   if (!chat_template.empty()) templates["default"] = chat_template;
   if (templates.size() > templates.count("default")) {
@@ -145,7 +167,7 @@ void TokenizerFiles::add_to_export(rt::Model& model, const std::set<int64_t>& en
   }
   // chat_template.jinja would hide that list from a tokenizer, but a processor reads only this
   // file.
-  if (templates.contains("default") && (config_.vision || templates.size() == 1))
+  if (templates.contains("default") && (processor || templates.size() == 1))
     model.add_export_file("chat_template.jinja", templates.at("default"));
   model.add_export_file("tokenizer_config.json", pretty(settings));
 
@@ -165,16 +187,17 @@ void TokenizerFiles::add_to_export(rt::Model& model, const std::set<int64_t>& en
 }
 
 void TokenizerFiles::export_generation_config(rt::Model& model, std::set<int64_t> end_ids) const {
-  const auto weights = config_.path ? std::optional(keys::folder_of(*config_.path)) : std::nullopt;
-  auto stored = open_if_exists(config_.source, key_, folder_ / "generation_config.json");
+  const auto weights = source_.options.find<std::string>("from");
+  auto stored = open_if_exists(source_.options, key_, folder_ / "generation_config.json");
   if (!stored && weights)
-    stored = open_if_exists(config_.source, "from", *weights / "generation_config.json");
+    stored = open_if_exists(source_.options, "from",
+                            keys::folder_of(*weights) / "generation_config.json");
   Json generation = stored ? stored->values() : Json::object();
   generation.erase("_from_model_config");
   // Without that file, transformers takes these from config.json.
   for (const char* key : {"bos_token_id", "eos_token_id", "pad_token_id"}) {
-    if (stored || !config_.stored) break;
-    const keys::JsonConfig decoder = config_.stored->inner("text_config");
+    if (stored || !source_.config) break;
+    const keys::JsonConfig decoder = source_.config->inner("text_config");
     if (const Json* ids = decoder.find(key)) generation[key] = *ids;
   }
   if (settings_.named_tokens().contains("eos_token")) end_ids.insert(settings_.id("eos_token"));
@@ -192,7 +215,7 @@ void TokenizerFiles::read_templates() {
   };
   std::vector<const char*> names{"processor_config.json", "chat_template.json",
                                  "chat_template.jinja", "tokenizer_config.json"};
-  if (!config_.is_whole) std::ranges::rotate(names, names.begin() + 2);
+  if (!source_.is_of_processor) std::ranges::rotate(names, names.begin() + 2);
   for (const char* name : names) {
     const Path path = folder_ / name;
     if (!templates_.empty() || !exists(path)) continue;
@@ -203,7 +226,7 @@ void TokenizerFiles::read_templates() {
         text.erase(0, end + kPreludeEnd.size());
       continue;
     }
-    const keys::JsonConfig file(config_.source, key_, path);
+    const keys::JsonConfig file(source_.options, key_, path);
     for (const Json& one : file.get("chat_template", Json())) {  // one string, or named templates
       if (one.is_string()) templates_["default"] = one;
       if (one.contains("name"))
@@ -217,31 +240,4 @@ void TokenizerFiles::read_templates() {
   }
 }
 
-std::optional<TokenizerFiles> find_tokenizer(const Config& config) {
-  if (const auto named = config.source.find<std::string>("tokenizer"))
-    return TokenizerFiles(config, "tokenizer",
-                          std::filesystem::exists(*named) ? keys::folder_of(*named) : Path(*named));
-  if (config.path && exists(keys::folder_of(*config.path) / "tokenizer.json"))
-    return TokenizerFiles(config, "from", keys::folder_of(*config.path));
-  return std::nullopt;
-}
-
-std::string prelude_for_parts(const rt::chat::Settings& settings, const TokenizerFiles& tokenizer) {
-  const auto quoted = [&](int64_t id) {
-    return Json(tokenizer.added_token(settings.images.start_id) + tokenizer.added_token(id) +
-                tokenizer.added_token(settings.images.end_id) + "\n");
-  };
-  const int64_t video = settings.videos.token_id;
-  return rt::text(
-      "{% set joined = namespace(turns=[], text='') %}{% for turn in messages %}"
-      "{% set joined.text = turn.content if turn.content is string else '' %}"
-      "{% for part in turn.content if turn.content is not string %}"
-      "{% set joined.text = joined.text + (part.text if part.type == 'text' else ",
-      video >= 0 ? rt::text(quoted(video), " if part.type == 'video' else ") : "",
-      quoted(settings.images.token_id),
-      ") %}{% endfor %}{% set joined.turns = joined.turns + [dict(turn, content=joined.text)] %}"
-      "{% endfor %}{% set messages = joined.turns %}",
-      kPreludeEnd);
-}
-
-}  // namespace vlm
+}  // namespace language

@@ -3,7 +3,7 @@
 
 #include <runtime/kit/chat.hpp>
 
-namespace vlm {
+namespace language {
 
 struct Request {
   rt::chat::Data prompt;  // the text, or the record of a conversation
@@ -16,4 +16,4 @@ std::vector<rt::Option> request_options();
 std::vector<Request> read_requests(const rt::Options& options,
                                    const rt::chat::Processor& processor);
 
-}  // namespace vlm
+}  // namespace language

@@ -1,9 +1,9 @@
-#include "requests.h"
+#include "language/requests.h"
 
 #include <runtime/kit/chat/record.hpp>
 #include <runtime/kit/records/json.hpp>
 
-namespace vlm {
+namespace language {
 namespace {
 
 using rt::Option;
@@ -120,4 +120,4 @@ std::vector<Request> read_requests(const rt::Options& options, const Processor& 
                                      : from_prompts(options, processor);
 }
 
-}  // namespace vlm
+}  // namespace language

@@ -2,16 +2,16 @@
 // them, or prints a few samples as text.
 #pragma once
 
+#include "language/model.h"
 #include "prepared/writer.h"
-#include "vlm.h"
 
-namespace vlm {
+namespace language {
 
 // For this task, the model's last unit has no parameters.
 class Preparer : public prepared::Writer {
  public:
   static std::vector<rt::Option> options();
-  Preparer(const Vlm& model, const rt::Options& options, const rt::Task& task);
+  Preparer(const Model& model, const rt::Options& options, const rt::Task& task);
 
   int64_t piece_count() const override { return shown_ > 0 ? 0 : Writer::piece_count(); }
   void begin() const override { shown_ > 0 ? show() : Writer::begin(); }
@@ -23,9 +23,9 @@ class Preparer : public prepared::Writer {
   std::vector<Fields> prepare(const rt::Batch& batch) const override;
   void show() const;
 
-  const Vlm& model_;
+  const Model& model_;
   rt::Task task_;
   int64_t shown_;
 };
 
-}  // namespace vlm
+}  // namespace language

@@ -1,11 +1,13 @@
-#include "preparer.h"
+#include "language/preparer.h"
 
 #include <format>
 #include <iostream>
 
 #include <runtime/kit/chat.hpp>
 
-namespace vlm {
+#include "keys/keys.h"
+
+namespace language {
 namespace {
 
 // The data must not be able to send commands to the terminal.
@@ -54,7 +56,7 @@ std::vector<rt::Option> Preparer::options() {
   return options;
 }
 
-Preparer::Preparer(const Vlm& model, const rt::Options& options, const rt::Task& task)
+Preparer::Preparer(const Model& model, const rt::Options& options, const rt::Task& task)
     : Writer(options, task),
       model_(model),
       task_(task),
@@ -104,4 +106,4 @@ void Preparer::show() const {
   std::cout.flush();
 }
 
-}  // namespace vlm
+}  // namespace language

@@ -1,11 +1,12 @@
-#include "sampler.h"
+#include "language/sampler.h"
 
 #include <iostream>
 
+#include "keys/keys.h"
 #include "npy/npy.h"
 #include "results/results.h"
 
-namespace vlm {
+namespace language {
 namespace {
 
 using keys::Json;
@@ -15,6 +16,18 @@ using rt::Tensor;
 constexpr const char *kPartial = ".json.partial", *kLogits = ".logits.npy",
                      *kAnswers = "answers.jsonl";
 constexpr int64_t kMaxAnswerBytes = 1 << 30;
+
+std::vector<rt::images::Image> read_images(const Request& request) {
+  std::vector<rt::images::Image> images;
+  for (const std::string& path : request.images) images.push_back(rt::images::read(path));
+  return images;
+}
+
+std::vector<rt::images::Size> sizes_of(const std::vector<rt::images::Image>& images) {
+  std::vector<rt::images::Size> sizes;
+  for (const rt::images::Image& image : images) sizes.push_back({image.width, image.height});
+  return sizes;
+}
 
 }  // namespace
 
@@ -30,7 +43,7 @@ std::vector<Option> Sampler::options() {
   return sampling::TokenSampler::append_to(options, "0.0", "0");
 }
 
-Sampler::Sampler(const Vlm& model, const rt::Options& options, const rt::Task& task)
+Sampler::Sampler(const Model& model, const rt::Options& options, const rt::Task& task)
     : model_(model),
       task_(task),
       processor_(model.blueprint),
@@ -39,7 +52,23 @@ Sampler::Sampler(const Vlm& model, const rt::Options& options, const rt::Task& t
       batch_samples_(options.get<int64_t>("batch_samples")),
       saves_logits_(options.get<bool>("save_logits")),
       requests_(read_requests(options, processor_)) {
+  for (const Request& request : requests_) rooms_.push_back(room_after(request, options));
   task.load(0, model.unit_count());
+}
+
+// The model never reads an answer's last token, so that one needs no position.
+int64_t Sampler::room_after(const Request& request, const rt::Options& options) const {
+  const std::optional<int64_t> limit = model_.max_length();
+  if (!limit) return max_new_tokens_;
+  const std::vector<rt::images::Size> sizes = sizes_of(read_images(request));
+  const int64_t length =
+      std::ssize(processor_.expand(request.encoded, sizes, request.clips, INT64_MAX).ids);
+  if (length > *limit)
+    options.refuse(options.has("conversation") ? "conversation" : "prompt", "prompt ",
+                   &request - requests_.data(), " has ", length,
+                   " tokens with its chat template, but the model has only ", *limit,
+                   " positions; shorten it");
+  return std::min(max_new_tokens_, *limit - length + 1);
 }
 
 rt::files::Path Sampler::path_of(int64_t number, const char* suffix) const {
@@ -52,28 +81,23 @@ void Sampler::begin() const {
     planned.push_back(path_of(number, kPartial));
     if (saves_logits_) planned.push_back(path_of(number, kLogits));
   }
-  results::Manifest(task_.folder(), Vlm::name).begin(planned);
+  results::Manifest(task_.folder(), model_.plugin_name).begin(planned);
 }
 
 rt::Batch Sampler::batch_of(int64_t first, int64_t count) const {
-  return task_.batch(
-      first, count, RT_BATCH_CACHES_KEYS, [&](int64_t number, const rt::Sample& sample) {
-        const Request& request = requests_[number];
-        std::vector<rt::images::Image> decoded;
-        std::vector<rt::images::Size> sizes;
-        for (const std::string& path : request.images) {
-          decoded.push_back(rt::images::read(path));
-          sizes.push_back({decoded.back().width, decoded.back().height});
-        }
-        // A long video would fill the memory with pixels that the model cannot use.
-        const int64_t context = model_.context_length();
-        if (!request.clips.empty() &&
-            processor_.expand(request.encoded, sizes, request.clips, context).is_truncated)
-          rt::refuse("with ", request.clips[0].video.files[0].name,
-                     ", a prompt is longer than the model's ", context,
-                     " positions; lower model.video_fps or model.video_max_pixels");
-        processor_.fill(sample, request.encoded, decoded, request.clips, {}, INT64_MAX);
-      });
+  const uint32_t flags = model_.caches_keys() ? RT_BATCH_CACHES_KEYS : 0;
+  return task_.batch(first, count, flags, [&](int64_t number, const rt::Sample& sample) {
+    const Request& request = requests_[number];
+    const std::vector<rt::images::Image> decoded = read_images(request);
+    // A long video would fill the memory with pixels that the model cannot use.
+    const int64_t context = model_.context_length();
+    if (!request.clips.empty() &&
+        processor_.expand(request.encoded, sizes_of(decoded), request.clips, context).is_truncated)
+      rt::refuse("with ", request.clips[0].video.files[0].name,
+                 ", a prompt is longer than the model's ", context,
+                 " positions; lower model.video_fps or model.video_max_pixels");
+    processor_.fill(sample, request.encoded, decoded, request.clips, {}, INT64_MAX);
+  });
 }
 
 bool Sampler::has_ended(const Answer& answer) const {
@@ -86,13 +110,14 @@ void Sampler::run(int64_t piece) const {
                 count = std::min(batch_samples_, std::ssize(requests_) - first);
   const rt::Batch batch = batch_of(first, count);
   std::vector<Answer> answers;
-  std::vector<int64_t> active, positions;
+  std::vector<int64_t> active;
   for (int64_t i = 0; i < count; ++i) {
     answers.push_back(
         {task_.key().uniform(rt::text("answer ", first + i).c_str(), max_new_tokens_)});
     active.push_back(i);
   }
-  for (Tensor logits = model_.read_prompts(batch, positions);;) {
+  const std::unique_ptr<Generation> generation = model_.generate(batch);
+  for (Tensor logits = generation->first();;) {
     if (!rt::is_finite(logits))
       rt::fail(
           "the logits are not finite; check the weights, or set precision.compute to bf16 or fp32");
@@ -106,12 +131,12 @@ void Sampler::run(int64_t piece) const {
       Answer& answer = answers[i];
       if (saves_logits_) answer.logits.push_back(rt::narrow(logits, 0, row, 1));
       answer.ids.push_back(rt::elements<int64_t>(chosen.array())[row++]);
-      if (has_ended(answer) || std::ssize(answer.ids) == max_new_tokens_) continue;
+      if (has_ended(answer) || std::ssize(answer.ids) == rooms_[first + i]) continue;
       active.push_back(i);
       ids.push_back(answer.ids.back());
     }
     if (active.empty()) break;
-    logits = model_.read_tokens(batch, active, ids, positions);
+    logits = generation->next(active, ids);
   }
   for (int64_t i = 0; i < count; ++i) write(first + i, answers[i]);
 }
@@ -146,7 +171,7 @@ void Sampler::finish() const {
   }
   std::cout.flush();
   rt::files::write(task_.folder() / kAnswers, lines);
-  results::Manifest(task_.folder(), Vlm::name).finish();
+  results::Manifest(task_.folder(), model_.plugin_name).finish();
 }
 
-}  // namespace vlm
+}  // namespace language
