@@ -96,8 +96,15 @@ keys::JsonConfig DecoderConfig::choose_family(const keys::JsonConfig& stored,
     if (!is_part || other.make_vision == nullptr) supported.emplace_back(other.model_type);
   }
   if (!is_part) supported.emplace_back("llava");
-  model_type =
-      family_of(own, supported, options.find<std::string>("model_type"), is_part ? "llama" : "");
+  try {
+    model_type =
+        family_of(own, supported, options.find<std::string>("model_type"), is_part ? "llama" : "");
+  } catch (const rt::Error& error) {
+    if (own.find("model_type") == nullptr) throw;
+    throw rt::Error(error.code(), rt::text(error.what(),
+                                           "; model.plugin = \"transformers\" trains any text-only "
+                                           "language model of transformers"));
+  }
   // transformers omits default values from a sub-config, but never from a top-level config.
   if (!is_part && (family().make_vision == nullptr || stored.find("text_config") == nullptr))
     own.require("num_attention_heads", "num_attention_heads");

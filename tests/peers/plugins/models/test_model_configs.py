@@ -76,6 +76,14 @@ def test_no_setting_makes_a_family_supported(runtime, key):
     assert '["llama","mistral","qwen2","qwen3","qwen2_vl",' in message
 
 
+def test_a_family_that_vlm_lacks_is_referred_to_the_transformers_plugin(runtime):
+    advice = 'model.plugin = "transformers" trains any text-only language model of transformers'
+    write_json(runtime.folder / "model/config.json", {"model_type": "olmo"})
+    assert advice in runtime.refusal(*PLAN, *VLM)
+    write_json(runtime.folder / "model/config.json", {"num_attention_heads": 32})
+    assert advice not in runtime.refusal(*PLAN, *VLM)
+
+
 def test_a_key_that_is_declared_harmless_loads_and_is_exported(runtime):
     model = vlm_reference.random_llava(
         vlm_reference.encoder_config("vit", pooler_act="relu"),
