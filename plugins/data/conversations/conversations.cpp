@@ -35,6 +35,9 @@ class Conversations {
       "Chats, with images and videos or without, from JSON, Parquet or tar shards";
 
   static std::vector<Option> options() {
+    constexpr rt::video::Limits limits;
+    static const std::string max_frames = std::to_string(limits.max_frames),
+                             max_seconds = std::to_string(static_cast<int64_t>(limits.max_seconds));
     return {
         rt::files::path_option(),
         rt::shards::split_option(),
@@ -56,11 +59,11 @@ class Conversations {
             .defaults_to("false"),
         rt::images::max_pixels_option(),
         Option::integer("max_video_frames", "A video file with more frames counts as damaged")
-            .defaults_to("1000000")
+            .defaults_to(max_frames.c_str())
             .at_least(1)
             .at_most(1 << 24),
         Option::integer("max_video_seconds", "A longer video file counts as damaged")
-            .defaults_to("14400")
+            .defaults_to(max_seconds.c_str())
             .at_least(1),
         rt::records::cache_option(),
     };

@@ -29,9 +29,9 @@ class Qwen25Vl final : public QwenVl {
                         .processor = "Qwen2_5_VLProcessor"}) {
     read_keys(table(), *this);
     check_width("vision_hidden_size", hidden_size_);
-    if (window_size_ < sizes().cell_size())
+    if (window_size_ < sizes().patching().cell_size())
       config.source.refuse("vision_window_size", "got ", window_size_, ", expected at least the ",
-                           sizes().cell_size(), " pixels of one token");
+                           sizes().patching().cell_size(), " pixels of one token");
   }
 
  private:
@@ -39,7 +39,7 @@ class Qwen25Vl final : public QwenVl {
 
   void add_units(Tower& tower) const override {
     tower.add_patch_embedding(
-        {.width = hidden_size_, .window = window_size_ / sizes().cell_size()});
+        {.width = hidden_size_, .window = window_size_ / sizes().patching().cell_size()});
     for (int64_t block = 0; block < sizes().depth; ++block)
       tower.add_block(
           {"mlp.gate_proj", "mlp.up_proj", "mlp.down_proj", intermediate_size_, RT_NORM_RMS},

@@ -27,11 +27,12 @@ Grids::Grids(rt::Model& model, rt::Field ids, std::array<int64_t, 2> placeholder
   const uint32_t flags = RT_FIELD_OPTIONAL | RT_FIELD_ALTERNATIVE;
   for (size_t kind = 0; kind < kMedia.size(); ++kind) {
     const MediaNames& names = kMedia[kind];
-    pixels_[kind] = model.add_field({names.pixels,
-                                     RT_FLOAT32,
-                                     {{names.patches, 1024}, {nullptr, sizes_.patch_values()}},
-                                     0,
-                                     flags});
+    pixels_[kind] =
+        model.add_field({names.pixels,
+                         RT_FLOAT32,
+                         {{names.patches, 1024}, {nullptr, sizes_.patching().patch_values()}},
+                         0,
+                         flags});
     grids_[kind] = model.add_field(
         {names.grids, RT_INT64, {{names.count, 1}, {nullptr, 3}}, kMaxGridSide, flags});
   }
@@ -131,7 +132,8 @@ rt::Tensor Grids::patches_of(const rt::Pass& pass) const {
   const rt::Tensor all = videos.numel() == 0   ? images
                          : images.numel() == 0 ? videos
                                                : rt::cat({images, videos}, 0);
-  return rt::reshape(all, {all.numel() / sizes_.patch_values(), sizes_.patch_values()});
+  const int64_t values = sizes_.patching().patch_values();
+  return rt::reshape(all, {all.numel() / values, values});
 }
 
 // A text token has the same position on all three axes, just after the largest one before it.

@@ -1,6 +1,7 @@
 // Qwen-VL's sample fields: the patches of images and videos, and the grids that they form.
 #pragma once
 
+#include <runtime/kit/chat/settings.hpp>
 #include <runtime/model.hpp>
 
 #include "rotary.h"
@@ -8,10 +9,16 @@
 namespace vlm {
 
 struct TowerSizes {
+  // Returns `images`, cut into this tower's patches.
+  rt::chat::ImageSettings patching(rt::chat::ImageSettings images = {}) const {
+    images.fit = "area";
+    images.patch_size = patch_size;
+    images.merge_size = spatial_merge_size;
+    images.temporal_patch_size = temporal_patch_size;
+    return images;
+  }
   // A cell is the square of patches that the merger turns into one token.
-  int64_t cell_size() const { return patch_size * spatial_merge_size; }
   int64_t cell_patches() const { return spatial_merge_size * spatial_merge_size; }
-  int64_t patch_values() const { return 3 * temporal_patch_size * patch_size * patch_size; }
 
   int64_t depth, patch_size;
   std::string hidden_act;

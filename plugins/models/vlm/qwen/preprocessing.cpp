@@ -69,6 +69,15 @@ void read_pixels(const keys::JsonConfig& stored, const rt::Options& options, boo
   stored.ignore("min_pixels max_pixels default_to_square crop_size");
 }
 
+void ignore_sampling(const keys::JsonConfig& stored) {
+  for (const auto& key : sampling_table().keys)
+    stored.ignore(key.option.name + sampling_table().prefix.size());
+  // The last two are set by Qwen3-VL's class, which never reads them.
+  stored.ignore(
+      "video_processor_type do_sample_frames return_metadata model_valid_processing_keys "
+      "_valid_kwargs_names max_image_size max_duration");
+}
+
 void read_sampling(const keys::JsonConfig& stored, const rt::Options& options,
                    const VideoProcessor& processor, VideoSettings& videos) {
   stored.family("video_processor_type", {processor.name}, processor.name);
@@ -80,10 +89,7 @@ void read_sampling(const keys::JsonConfig& stored, const rt::Options& options,
     videos.fps = 0;
   }
   if (!stored.get("do_sample_frames", true)) videos.fps = 0, videos.num_frames = 0;
-  // The last two are set by Qwen3-VL's class, which never reads them.
-  stored.ignore(
-      "return_metadata model_valid_processing_keys _valid_kwargs_names max_image_size "
-      "max_duration");
+  ignore_sampling(stored);
 }
 
 void read_areas(const rt::Options& options, const std::string& prefix, ImageSettings& images) {
@@ -149,14 +155,10 @@ std::vector<Option> preprocessing_options() {
 void read_preprocessing(const Config& config, const TowerSizes& sizes, const char* processor,
                         const VideoProcessor& video_processor, rt::chat::Settings& settings) {
   const rt::Options& options = config.source;
-  ImageSettings& images = settings.images = {.min_pixels = 56 * 56, .max_pixels = 1280 * 28 * 28};
+  ImageSettings& images = settings.images =
+      sizes.patching({.min_pixels = 56 * 56, .max_pixels = 1280 * 28 * 28});
   VideoSettings& videos = settings.videos = video_processor.defaults;
-  for (ImageSettings* each : {&images, &videos.frames}) {
-    each->fit = "area";
-    each->patch_size = sizes.patch_size;
-    each->merge_size = sizes.spatial_merge_size;
-    each->temporal_patch_size = sizes.temporal_patch_size;
-  }
+  videos.frames = sizes.patching(videos.frames);
   if (config.path) {
     const ProcessorFiles files(options, "from", *config.path);
     if (files.processor) {
@@ -167,9 +169,7 @@ void read_preprocessing(const Config& config, const TowerSizes& sizes, const cha
       image_processor_class(*stored, kQwenImageProcessor,
                             {kQwenImageProcessor, "Qwen2_5_VLImageProcessor"});
       read_pixels(*stored, options, /*takes_areas=*/true, images);
-      // Without a file of its own, the video processor reads this one.
-      VideoSettings unused = videos;
-      read_sampling(*stored, options, video_processor, unused);
+      ignore_sampling(*stored);  // without a file of its own, the video processor reads this one
       finish_pixel_processor(*stored);
     }
     if (const auto stored =

@@ -196,11 +196,12 @@ void Tower::add_patch_embedding(const Embedding& embedding) {
   if (embedding.positions > 0)
     positions_ = blocks_.add("visual.pos_embed.weight", {embedding.positions, width}, normal);
   unit_rows_.push_back(Rows::kFrames);
-  model_.add_unit({.name = rt::text(kEncoder, ".embeddings"),
-                   .parameters = blocks_.take_added(),
-                   .writes = {"patches", "patch cos", "patch sin"},
-                   .flops_per_token = static_cast<double>(2 * width * sizes_.patch_values())},
-                  [this](const Pass& pass) { embed(pass); });
+  model_.add_unit(
+      {.name = rt::text(kEncoder, ".embeddings"),
+       .parameters = blocks_.take_added(),
+       .writes = {"patches", "patch cos", "patch sin"},
+       .flops_per_token = static_cast<double>(2 * width * sizes_.patching().patch_values())},
+      [this](const Pass& pass) { embed(pass); });
 }
 
 void Tower::add_block(const Block& block, bool is_windowed) {
