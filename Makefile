@@ -57,7 +57,7 @@ test:
 	@$(IN) build ctest --test-dir $(CPU_BUILD) --output-on-failure -j3 $(ARGS)
 
 test-peers:
-	@$(IN) build tools/build.sh $(CPU_BUILD) runtime plugins gpu_calls test_harness
+	@$(IN) build tools/build.sh $(CPU_BUILD) runtime runtime-sim plugins gpu_calls test_harness
 	@$(ON_CPU) peers python -m pytest tests/peers -n 2 --dist worksteal $(ARGS)
 
 test-latest:

@@ -5,7 +5,7 @@ from statistics import mean, median
 import torch
 from models import Sample
 from models.esm2 import END_TOKENS
-from sides import RUNTIME, STOCK, Run
+from sides import NATIVE, RUNTIME, STOCK, Run
 from workloads import Workload
 
 PARAMETER_TOLERANCE = 0.02
@@ -45,7 +45,7 @@ def print_table(title: str, columns: dict[str, dict[str, str]], rows: dict[str, 
 
 
 def side_label(side: str) -> str:
-    return side if side == RUNTIME else f"{side} peer"
+    return side if side in (RUNTIME, NATIVE) else f"{side} peer"
 
 
 def report(
@@ -62,7 +62,7 @@ def report(
     seconds = {side: typical(workload, rounds, "step_seconds") for side, rounds in runs.items()}
     memory = {side: final(rounds, "peak_memory_bytes") for side, rounds in runs.items()}
     shares = {side: flops / s / ceiling for side, s in seconds.items()}
-    peer_seconds = [seconds[side] for side in runs if side != RUNTIME]
+    peer_seconds = [seconds[side] for side in runs if side not in (RUNTIME, NATIVE)]
 
     columns = {
         "s a step": {side: f"{s:.3g}" for side, s in seconds.items()},
@@ -72,6 +72,8 @@ def report(
         columns["speed"] = {side: f"{seconds[STOCK] / s:.2f}" for side, s in seconds.items()}
     if RUNTIME in runs and peer_seconds:
         columns["over the faster peer"] = {RUNTIME: f"{min(peer_seconds) / seconds[RUNTIME]:.2f}"}
+    if RUNTIME in runs and NATIVE in runs:
+        columns["of vlm's speed"] = {RUNTIME: f"{seconds[NATIVE] / seconds[RUNTIME]:.0%}"}
     columns["of ceiling"] = {side: f"{share:.0%}" for side, share in shares.items()}
     if workload.device == "cuda" and RUNTIME in runs and runs[RUNTIME][0].steps[0].get("mfu"):
         columns["MFU"] = {RUNTIME: f"{typical(workload, runs[RUNTIME], 'mfu'):.1%}"}

@@ -13,10 +13,20 @@ from statistics import median
 import torch
 from options import add_common_options, at_least, check_names, with_steps
 from report import report
-from sides import RUNTIME, STOCK, TUNED, Run, SideFailed, run_once, use_cores, workload_command
+from sides import (
+    NATIVE,
+    RUNTIME,
+    STOCK,
+    TUNED,
+    Run,
+    SideFailed,
+    run_once,
+    use_cores,
+    workload_command,
+)
 from workloads import RANKS, REAL_PROTEINS, Workload, workloads, write_samples
 
-SIDES = [RUNTIME, STOCK, TUNED]
+SIDES = [RUNTIME, NATIVE, STOCK, TUNED]
 
 
 def ceiling_flops(workload: Workload) -> float:
@@ -125,7 +135,8 @@ def main() -> None:
         with tempfile.TemporaryDirectory() as scratch:
             folder, kept = Path(arguments.keep or scratch).resolve(), arguments.keep is not None
             folder.mkdir(parents=True, exist_ok=True)
-            sides = [s for s in arguments.sides if s != TUNED or workload.tuned] or [TUNED]
+            absent = [TUNED] * (not workload.tuned) + [NATIVE] * (workload.native is None)
+            sides = [s for s in arguments.sides if s not in absent] or [TUNED]
             shares[name] = compare(workload, sides, arguments.rounds, folder, kept)
             complete &= len(shares[name]) == len(sides)
     if arguments.chart is not None and any(shares.values()):

@@ -17,7 +17,7 @@ from models import Model
 from nodes import ADDRESSES, INTERFACE, Nodes
 from workloads import EXPERIMENT, ROOT, Workload
 
-RUNTIME, STOCK, TUNED = "runtime", "stock", "tuned"
+RUNTIME, NATIVE, STOCK, TUNED = "runtime", "vlm", "stock", "tuned"
 BUILD = Path(os.environ.get("CPU_BUILD", ROOT / "build"))
 PROGRAM = os.environ.get("RUNTIME_PROGRAM", str(BUILD / "bin/runtime"))
 KEEP_MEMORY = {"MALLOC_TRIM_THRESHOLD_": "8000000000", "MALLOC_MMAP_THRESHOLD_": "4000000000"}
@@ -78,6 +78,8 @@ def workload_command(workload: Workload, samples: Path, folder: Path, nodes: int
 def commands(
     side: str, workload: Workload, samples: Path, folder: Path, nodes: Nodes | None = None
 ) -> list[list[str]]:
+    if side == NATIVE and workload.native is not None:
+        side, workload = RUNTIME, workload.native
     if side == RUNTIME and nodes is None:
         return [workload_command(workload, samples, folder)]
     if side == RUNTIME:
@@ -108,6 +110,7 @@ def run_once(
     interface = "lo" if nodes is None else INTERFACE
     environment = os.environ | {"GLOO_SOCKET_IFNAME": interface, "NCCL_SOCKET_IFNAME": interface}
     environment |= {"OMP_NUM_THREADS": "1"} if workload.device == "cpu" else {}
+    environment.setdefault("RUNTIME_PYTHON", sys.executable)
     environment |= KEEP_MEMORY if side == TUNED else {}
     cores = on_cores(workload.ranks) if workload.device == "cpu" else nullcontext()
     started, first_step_seconds = time.perf_counter(), None

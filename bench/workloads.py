@@ -1,6 +1,6 @@
 """Defines the workloads. The runtime and the baselines get the same samples in the same order."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import torch
@@ -8,6 +8,7 @@ from models import Model, Sample
 from models.esm2 import Esm2
 from models.flux_controlnet import FluxControlNet
 from models.gpt_c2i import GptC2i
+from models.language_model import Llama
 from models.llama import Stack
 from models.qwen_vl import QwenVl
 from models.vlm import Vlm
@@ -100,6 +101,13 @@ class Workload:
     def proteins(self) -> Path | None:
         return self.model.proteins if isinstance(self.model, Esm2) else None
 
+    @property
+    def native(self) -> "Workload | None":
+        """Returns the same work for the plugin that is written in C++, if this one is traced."""
+        if not isinstance(self.model, Llama):
+            return None
+        return replace(self, model=replace(self.model, is_traced=False))
+
     def batches(self, samples: list[Sample]) -> list[list[Sample]]:
         size = self.batch_samples
         return [samples[start : start + size] for start in range(0, len(samples), size)]
@@ -113,6 +121,7 @@ def workloads(device: str, proteins: Path | None = None) -> dict[str, Workload]:
         Workload("flux_controlnet", "cpu", SMALL_FLUX, 4, 2, 6),
         Workload("vlm", "cpu", SMALL_VLM, 4, 2, 6),
         Workload("qwen_vl", "cpu", SMALL_QWEN, 4, 2, 6, tuned=False),
+        Workload("traced_llama", "cpu", Llama(SMALL_VLM.decoder, 8192, 384), 4, 2, 6),
     ]
     on_gpu = [
         Workload("esm2", "cuda", Esm2("650M", 1024), 32, 3, 8),
@@ -121,6 +130,7 @@ def workloads(device: str, proteins: Path | None = None) -> dict[str, Workload]:
         Workload("flux_controlnet", "cuda", FULL_FLUX, 2, 3, 8),
         Workload("vlm", "cuda", FULL_VLM, 4, 3, 8),
         Workload("qwen_vl", "cuda", FULL_QWEN, 4, 3, 8, tuned=False),
+        Workload("traced_llama", "cuda", Llama(FULL_VLM.decoder, 32768, 4096), 4, 3, 8),
     ]
     return {workload.name: workload for workload in (on_cpu if device == "cpu" else on_gpu)}
 

@@ -26,6 +26,9 @@ for file in tests/release/test_*.py; do
   name=$(basename "$file" .py | sed 's/^test_//; s/_/-/g')
   stage "$name" "make test-build cuda && $python -m pytest -q -s $file"
 done
+for name in peers latest; do
+  stage "causal-lms-$name" "make cpu-build && tools/environment.sh $name python tests/release/causal_lm_table.py"
+done
 # doctest passes when its filter matches nothing, so the stage also looks for a passed test.
 stage random-layouts 'make test-build
   RUNTIME_RANDOM_LAYOUTS=50 "$CPU_BUILD/tests/cli_tests" --test-case="random layouts*" |

@@ -207,8 +207,27 @@ def torch_file() -> Seeds:
         yield zipfile.ZipFile(file).read("archive/data.pkl")
 
 
+def graph() -> Seeds:
+    """Each seed has one block, since inputs are cut at 8 KiB."""
+    root = Path(__file__).resolve().parents[2]
+    sys.path.insert(0, str(root / "plugins/models/transformers/tracer"))
+    from runtime_tracer.serialize import serialize
+    from runtime_tracer.trace import trace
+    from transformers import AutoConfig
+
+    sizes = {"vocab_size": 16, "hidden_size": 4, "num_attention_heads": 2, "num_hidden_layers": 1}
+    for kind in ("gpt2", "openai-gpt"):
+        traced = serialize(trace(AutoConfig.for_model(kind, **sizes, max_position_embeddings=32)))
+        for parameter in traced["parameters"]:
+            parameter |= {"name": "w", "stored_names": ["w"]}
+        for step in (step for unit in traced["units"] for step in unit["steps"]):
+            step["module"] = ""
+        traced |= {"config": {}, "tokenizer": None, "made_with": "", "tokenizer_hash": ""}
+        yield json.dumps(traced, separators=(",", ":"))
+
+
 def main() -> None:
-    makers = [config, conversations, event_file, fasta, hub, jinja, manifest, npy]
+    makers = [config, conversations, event_file, fasta, graph, hub, jinja, manifest, npy]
     makers += [shards, tokenizer, torch_file]
     named = {make.__name__: make for make in makers} | {"safetensors": safetensors_files}
     for target, make in named.items():

@@ -100,6 +100,9 @@ def task_cases(on_gpu: bool) -> list[Case]:
     for precision in ["fp32"] + ["bf16"] * on_gpu:
         cases += [
             (matches_cpu, "esm2-published", 1, precision, []),
+            (matches_cpu, "gemma2", 2, precision, ["--strategy=tp=2"]),
+            (matches_cpu, "gpt2", 2, precision, ["--strategy=cp=2"]),
+            (matches_cpu, "lfm2", 1, precision, []),
             (samples, "gpt_c2i", 1, precision, two_images),
             (samples, "vlm", 1, precision, greedy),
             (samples, "qwen3-vl", 1, precision, greedy),

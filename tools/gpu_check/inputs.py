@@ -86,6 +86,16 @@ def write_transformers_models() -> None:
     )
     hf.EsmForMaskedLM(esm2).save_pretrained("esm2")
 
+    # These are traced. They have softcaps, attention dropout, and convolutions over tokens.
+    decoder = sizes | {"hidden_size": 64, "vocab_size": 128, "eos_token_id": 1, "bos_token_id": 1}
+    for kind, own in {
+        "gemma2": {"num_key_value_heads": 2, "head_dim": 32, "sliding_window": 16},
+        "gpt2": {},
+        "lfm2": {"num_key_value_heads": 2, "layer_types": ["conv", "full_attention"]},
+    }.items():
+        config = hf.AutoConfig.for_model(kind, **decoder, **own)
+        hf.AutoModelForCausalLM.from_config(config).save_pretrained(kind)
+
     pieces = ["<pad>", "</s>", "<unk>", "▁", *string.ascii_lowercase]
     hf.T5Tokenizer(vocab=[(piece, -1.0) for piece in pieces], extra_ids=0).save_pretrained("t5")
     t5 = hf.T5Config(

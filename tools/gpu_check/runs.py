@@ -59,6 +59,10 @@ MODELS = {
         "data.resolution=16",
     ],
     "vlm": ["vlm/tiny.toml"],
+    **{
+        kind: ["../tools/gpu_check/traced.toml", f"model.from={kind}"]
+        for kind in ("gemma2", "gpt2", "lfm2")
+    },
     "qwen2.5-vl": [
         *["../tools/gpu_check/qwen.toml", "model.model_type=qwen2_5_vl"],
         *["model.vision_window_size=16", "model.vision_fullatt_block_indexes=[1]"],

@@ -110,7 +110,7 @@ def logits_of(model, sample):
     if images and model.config.vision_config.model_type == "pixtral":
         count, _, *size = sample["pixel_values"].shape
         images.setdefault("image_sizes", torch.tensor([size] * count))
-    return model(input_ids=sample["input_ids"][None], **images).logits[0]
+    return model(input_ids=sample["input_ids"][None], use_cache=False, **images).logits[0]
 
 
 def loss_of(model, samples, per_token=True, z_coeff=0.0):

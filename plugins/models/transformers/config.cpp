@@ -1,0 +1,81 @@
+#include "config.h"
+
+#include <runtime/kit/files.hpp>
+#include <runtime/kit/files/json_depth.hpp>
+
+#include "language/model.h"
+
+namespace transformers {
+namespace {
+
+constexpr int64_t kMaxCodeBytes = 1 << 24;
+
+std::filesystem::path folder_named(const rt::Options& options, const char* key) {
+  const auto path = options.find<std::string>(key);
+  if (!path)
+    options.refuse("from", "missing; name a published model, or set model.config to start anew");
+  if (!std::filesystem::exists(*path)) options.refuse(key, *path, " does not exist");
+  if (key == std::string_view("config") && !std::filesystem::is_directory(*path) &&
+      std::filesystem::path(*path).filename() != "config.json")
+    options.refuse(key, "got ", *path, ", expected a config.json or its folder");
+  return keys::folder_of(*path);
+}
+
+// Unlike a JSON merge patch, this keeps nulls, which turn features off.
+void override_keys(keys::Json& values, const keys::Json& overrides, const std::string& prefix,
+                   std::vector<std::string>& new_keys) {
+  for (const auto& [key, value] : overrides.items()) {
+    if (!values.contains(key)) new_keys.push_back(prefix + key);
+    if (value.is_object() && values[key].is_object()) {
+      override_keys(values[key], value, prefix + key + ".", new_keys);
+    } else {
+      values[key] = value;
+    }
+  }
+}
+
+}  // namespace
+
+std::vector<rt::Option> Config::options() {
+  using rt::Option;
+  std::vector<Option> all{
+      Option::path("config",
+                   "A folder with config.json, to train from scratch. Default: model.from")
+          .or_hub_tokenizer(),
+      Option::string("config_overrides",
+                     "A JSON object of keys that replace those of config.json, such as "
+                     "'{\"attention_dropout\": 0.1}'"),
+      Option::boolean("trust_remote_code", "Let the tracer run the Python files beside config.json")
+          .defaults_to("false"),
+      Option::path("graph", "A graph file of this model, to use instead of tracing it")};
+  std::ranges::copy(language::Model::options(), std::back_inserter(all));
+  return all;
+}
+
+Config::Config(const rt::Options& options)
+    : source(options),
+      key(options.has("config") ? "config" : "from"),
+      folder(folder_named(options, key)),
+      stored(options, key, folder / "config.json"),
+      trusts_code(options.get<bool>("trust_remote_code")),
+      values(stored.for_export()) {
+  for (const char* own : {"system_prompt", "harmless_keys"}) values.erase(own);
+  const auto text = options.find<std::string>("config_overrides");
+  if (!text) return;
+  const keys::Json overrides = keys::Json::parse(
+      rt::files::check_json_depth(*text, "model.config_overrides"), nullptr, false);
+  if (!overrides.is_object())
+    options.refuse("config_overrides", "got ", *text,
+                   R"(, expected a JSON object such as {"attention_dropout": 0.1})");
+  override_keys(values, overrides, "", new_keys);
+}
+
+std::map<std::string, std::string> Config::code() const {
+  std::map<std::string, std::string> files;
+  if (!trusts_code) return files;
+  for (const rt::files::Path& path : rt::files::in_folder(folder, {".py"}))
+    files[path.filename()] = rt::files::read(path, kMaxCodeBytes);
+  return files;
+}
+
+}  // namespace transformers

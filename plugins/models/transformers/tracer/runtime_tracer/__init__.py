@@ -1,0 +1,1 @@
+"""Turns a language model of transformers into the graph file that the plugin runs."""
