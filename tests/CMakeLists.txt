@@ -47,7 +47,7 @@ set_target_properties(disk_faults fork_server fork_client PROPERTIES
   LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}
   RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
 add_custom_target(test_harness)
-add_dependencies(test_harness disk_faults fork_server fork_client)
+add_dependencies(test_harness disk_faults fork_server fork_client decoder)
 if(TARGET runtime::video)
   add_executable(read_video peers/read_video.cpp)
   target_link_libraries(read_video PRIVATE runtime::video)

@@ -61,6 +61,12 @@ const void* attachments() {
   return &table;
 }
 
+const void* derived() {
+  static rt_derived_extension table = derived_extension();
+  RUNTIME_CHECK(file);
+  return &table;
+}
+
 #undef RUNTIME_CHECK
 
 }  // namespace
@@ -70,7 +76,8 @@ void add_extension_lookup(rt_host& host) {
     static const std::map<std::string_view, const void*> extensions{
         {RT_ERRORS_EXTENSION, errors()},       {RT_LOSSES_EXTENSION, losses()},
         {RT_TRANSFERS_EXTENSION, transfers()}, {RT_DEFERRAL_EXTENSION, deferral()},
-        {RT_MATMULS_EXTENSION, matmuls()},     {RT_ATTACHMENTS_EXTENSION, attachments()}};
+        {RT_MATMULS_EXTENSION, matmuls()},     {RT_ATTACHMENTS_EXTENSION, attachments()},
+        {RT_DERIVED_EXTENSION, derived()}};
     const auto found = extensions.find(required_text(name, "an extension's name"));
     return found != extensions.end() ? found->second : nullptr;
   };

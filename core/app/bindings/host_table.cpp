@@ -97,7 +97,7 @@ void add_blueprint_functions(rt_host& host) {
   host.blueprint_add_property = [](rt_blueprint* blueprint, const char* name, const char* text) {
     return guard([&] {
       const std::string key = required_text(name, "a name");
-      if (key.starts_with("runtime."))
+      if (key.starts_with("runtime.") && key != RT_PROPERTY_MIXES_ROWS)
         fail("property {}: names that start with \"runtime.\" are the host's; rename it", key);
       static_cast<Blueprint*>(blueprint)->properties[key] = required_text(text, "a text");
     });

@@ -1,6 +1,8 @@
 // Implements the ABI's layers, by turning streams and handles into tensors for the operators.
 #include <c10/core/GradMode.h>
 
+#include <cmath>
+
 #include "base/constants.h"
 #include "bindings/tables.h"
 #include "engine/linear.h"
@@ -22,6 +24,11 @@ const at::Tensor& rows_of(const rt_tensor* handle, const Rows& rows, const char*
         what, tensor.size(0), rows.count());
   expect_shape(tensor, {rows.count(), -1}, what);
   return tensor;
+}
+
+void check_softcap(double softcap, const char* layer) {
+  if (!std::isfinite(softcap) || softcap < 0)
+    fail("{}: got the softcap {}, expected a positive number, or 0 for none", layer, softcap);
 }
 
 void run_embedding(Pass& pass, const rt_embedding& layer, rt_tensor** out) {
@@ -151,19 +158,21 @@ void check_labels(const at::Tensor& labels, const rt_tensor& weight) {
 }
 
 void run_linear_cross_entropy(Pass& pass, const rt_linear_cross_entropy& layer, rt_tensor** out) {
+  check_softcap(layer.softcap, "linear_cross_entropy");
   const Projection head = projection_of(layer.weight, layer.bias);
   const at::Tensor& input = required(layer.input, "the input");
   if (pass.context().parallelism.intercept(pass, layer, out)) return;
   const at::Tensor labels = in_main_memory(layer.labels, "the labels");
   check_labels(labels, *layer.weight);
   const at::Tensor parts = cross_entropy_parts(
-      input, head, pass.stream(layer.stream).rows().take(labels), layer.first_id);
+      input, head, pass.stream(layer.stream).rows().take(labels), layer.first_id, layer.softcap);
   *out = wrap(layer.in_parts != 0 ? parts : parts.select(1, 0).sub(parts.select(1, 1)));
 }
 
 void add_cross_entropy(Pass& pass, const rt_linear_cross_entropy& layer, int32_t term,
                        const rt_tensor* weights) {
   if (layer.in_parts != 0) fail("add_cross_entropy: got in_parts, expected the whole loss");
+  check_softcap(layer.softcap, "add_cross_entropy");
   const Projection head = projection_of(layer.weight, layer.bias);
   const at::Tensor &input = required(layer.input, "the input"), scales = optional(weights);
   const Rows& rows = pass.stream(layer.stream).rows();
@@ -179,8 +188,9 @@ void add_cross_entropy(Pass& pass, const rt_linear_cross_entropy& layer, int32_t
   }
   const at::Tensor labels = in_main_memory(layer.labels, "the labels");
   check_labels(labels, *layer.weight);
-  const auto [root, losses] = late_cross_entropy(input, head, rows.take(labels),
-                                                 scales.defined() ? scales.to(at::kFloat) : scales);
+  const auto [root, losses] =
+      late_cross_entropy(input, head, rows.take(labels),
+                         scales.defined() ? scales.to(at::kFloat) : scales, layer.softcap);
   pass.add_loss(term, layer.stream, root, losses);
 }
 

@@ -34,9 +34,11 @@ std::vector<Shard> plan_shards(const ExportContents& contents, const ExportOptio
   for (const StoredParameter& parameter : contents.parameters) {
     const c10::ScalarType type = parameter.keeps_float32 ? at::kFloat : from_config(options.dtype);
     const uint64_t bytes = element_count(parameter.shape) * c10::elementSize(type);
+    Shape shape = parameter.shape;
+    if (parameter.is_transposed) std::ranges::reverse(shape);
     for (const std::string& name : parameter.export_names) {
       if (shards.back().bytes > 0 && shards.back().bytes + bytes > limit) shards.emplace_back();
-      shards.back().entries.push_back({name, type, parameter.shape});
+      shards.back().entries.push_back({name, type, shape});
       shards.back().sources.push_back(&parameter);
       shards.back().bytes += bytes;
     }
@@ -62,7 +64,7 @@ void write_shard(const ExportContents& contents, const Shard& shard, const fs::p
     if (whole.scalar_type() == at::kHalf && whole.isinf().any().item<bool>()) {
       refuse("{} has values past fp16's 65504; export in bf16 or fp32", shard.sources[i]->name);
     }
-    writer.write(whole);
+    writer.write(shard.sources[i]->is_transposed ? whole.t().contiguous() : whole);
   }
   writer.finish();
 }

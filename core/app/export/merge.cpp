@@ -5,6 +5,7 @@
 #include "export/files.h"
 #include "hf/resolve.h"
 #include "run/changes.h"
+#include "run/derived_files.h"
 #include "run/sources.h"
 #include "startup/starting_files.h"
 
@@ -21,7 +22,9 @@ void export_merged(const fs::path& source, const std::vector<std::string>& overr
     refuse("{}: it has no adapters; remove --merge", source.string());
   resolve_hub_names(experiment.model.settings, HubFiles::kAll);
   check_source(experiment.model.settings);
-  const Model adapted(experiment.model, &experiment.lora), plain(experiment.model, nullptr);
+  const Deriver deriver = deriver_for(checkpoint.folder());
+  const Model adapted(experiment.model, &experiment.lora, deriver),
+      plain(experiment.model, nullptr, deriver);
   const StoredSources sources = hash_sources(adapted, {});
   check_fits(checkpoint, adapted, sources);
   // An edited config.toml or an override must not change what the adapters add.

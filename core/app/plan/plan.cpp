@@ -9,6 +9,7 @@
 #include "plan/report.h"
 #include "plan/shape_rules.h"
 #include "quantise/recipe.h"
+#include "run/derived_files.h"
 #include "run/job.h"
 #include "startup/select_device.h"
 #include "startup/starting_files.h"
@@ -72,7 +73,7 @@ void print_plan(const Invocation& given, const PlanRequest& request) {
                           request.network_bandwidth * 1e9};
 
   const World world = world_of(request);
-  const Model model(model_section, &asked.lora);
+  const Model model(model_section, &asked.lora, deriver_for(asked, World()));
   const DummyBatch data(asked, model, parse_shape(request.shape));
   // Otherwise each stage and layout would repeat a run's log messages.
   spdlog::set_level(spdlog::level::err);

@@ -7,6 +7,7 @@
 #include "checkpoint/weights.h"
 #include "comm/store.h"
 #include "preflight/frozen.h"
+#include "run/derived_files.h"
 #include "startup/startup.h"
 #include "telemetry/tensorboard.h"
 
@@ -38,7 +39,7 @@ Task::Task(const TaskRequest& request, const Experiment& experiment, const World
       experiment_(experiment),
       world_(world),
       model_section_(prepare_rank(experiment, world)),
-      model_(model_section_, &experiment.lora, request.name),
+      model_(model_section_, &experiment.lora, deriver_for(experiment, world), request.name),
       layout_(std::in_place, model_, std::span<const int32_t>(), device()),
       parallelism_(*layout_) {}
 

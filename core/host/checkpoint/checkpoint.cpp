@@ -7,8 +7,6 @@
 namespace runtime {
 namespace {
 
-constexpr size_t kMaxModelFileBytes = 1 << 28;
-
 [[noreturn]] void damaged(const fs::path& path, const std::string& how) {
   refuse_damaged("{}: damaged: {}", path.string(), how);
 }
@@ -20,12 +18,18 @@ fs::path present(fs::path path) {
 
 }  // namespace
 
+std::string read_model_file(const fs::path& path, const std::string& hash) {
+  std::string text = read_file(present(path), kMaxModelFileBytes);
+  if (checksum(text) != hash) damaged(path, "it does not match its checksum");
+  return text;
+}
+
 Checkpoint::Checkpoint(const fs::path& folder) : folder_(folder), manifest_(read_manifest(folder)) {
-  for (const auto& [name, hash] : manifest_.model_files) {
-    model_files_[name] = read_file(present(folder / name), kMaxModelFileBytes);
-    if (checksum(model_files_[name]) != hash)
-      damaged(folder / name, "it does not match its checksum");
-  }
+  for (const auto& [name, hash] : manifest_.model_files)
+    model_files_[name] = read_model_file(folder / name, hash);
+  // A model that starts from this checkpoint may have read these itself, unchecked.
+  for (const auto& [name, file] : manifest_.derived_files)
+    read_model_file(folder / name, file.hash);
   for (const auto& [name, hash] : manifest_.rank_files) add_rank_file(name, hash);
 }
 

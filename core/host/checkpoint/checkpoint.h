@@ -7,6 +7,11 @@
 
 namespace runtime {
 
+constexpr size_t kMaxModelFileBytes = 1 << 28;
+
+// Reads one of the model's files in a checkpoint. Throws Damaged unless its checksum is `hash`.
+std::string read_model_file(const fs::path& path, const std::string& hash);
+
 // Reads a checkpoint that any layout wrote. Throws Damaged if data does not match its checksum.
 class Checkpoint {
  public:

@@ -59,6 +59,10 @@ fs::path step_folder(const fs::path& parent, int64_t step) {
   return parent / fmt::format("{}{}", kPrefix, step);
 }
 
+bool is_reserved_in_checkpoints(const std::string& name) {
+  return name == kManifestFile || name == kLossFile || matches("rank-*.safetensors", name);
+}
+
 std::vector<fs::path> find_checkpoints(const std::vector<fs::path>& parents,
                                        std::string_view suffix) {
   std::multimap<int64_t, fs::path> by_step;

@@ -18,6 +18,8 @@ constexpr const char* kAbandoned = ".abandoned";
 constexpr const char* kPruned = ".pruned";
 
 fs::path step_folder(const fs::path& parent, int64_t step);
+// Returns true if the host may write a file of that name into a checkpoint.
+bool is_reserved_in_checkpoints(const std::string& name);
 
 // Returns the folders named step-N followed by `suffix`, oldest first.
 std::vector<fs::path> find_checkpoints(const std::vector<fs::path>& parents,

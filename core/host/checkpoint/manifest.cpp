@@ -13,6 +13,7 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(UpdateCounters, updates, skipped_in_a_row, lo
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(StoredParameter, name, shape, export_names, keeps_float32,
                                    source)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(StoredSource, key, path, hash, config_hash, is_exported)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(StoredDerivedFile, key, hash)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(DataSplit, size, held_out)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Manifest, step, data_position, total_steps, dataset_size,
                                    counters, weights_only, run_dir, settings, rank_files,
@@ -34,8 +35,9 @@ std::string own_checksum(std::string text) {
 }
 
 // A manifest is untrusted input, and its names are used to read and write files.
-void check_names(const fs::path& path, const std::map<std::string, std::string>& files) {
-  for (const auto& [name, hash] : files) {
+template <typename Entry = std::string>
+void check_names(const fs::path& path, const std::map<std::string, Entry>& files) {
+  for (const auto& [name, entry] : files) {
     if (fs::path(name).has_parent_path() || name.starts_with('.') ||
         name.find('\0') != std::string::npos) {
       refuse("{}: the file \"{}\" is not in its folder", path.string(), name);
@@ -65,7 +67,8 @@ std::vector<StoredParameter> stored_parameters(const Blueprint& model) {
     if (names.empty()) names.emplace_back(parameter.name);
     if ((parameter.flags & RT_PARAMETER_PRIVATE) != 0) names.clear();
     stored.push_back({parameter.name, shape_of(parameter), names,
-                      (parameter.flags & RT_PARAMETER_FLOAT32) != 0});
+                      (parameter.flags & RT_PARAMETER_FLOAT32) != 0, /*source=*/"",
+                      is_transposed(parameter)});
   }
   return stored;
 }
@@ -79,6 +82,11 @@ void write_manifest(const fs::path& folder, const Manifest& manifest) {
   contents["contents"] = manifest.contents;
   contents["split"] = manifest.split;
   contents["is_timed"] = manifest.is_timed;
+  for (const auto& [name, file] : manifest.derived_files)
+    contents["derived_files"][name] = StoredDerivedFile{to_utf8(file.key), file.hash};
+  for (size_t i = 0; i < manifest.parameters.size(); ++i) {
+    if (manifest.parameters[i].is_transposed) contents["parameters"][i]["is_transposed"] = true;
+  }
 
   std::string text = contents.dump(1, ' ', false, json::error_handler_t::replace) + '\n';
   text.replace(kOpening.size(), kNoChecksum.size(), own_checksum(text));
@@ -108,12 +116,20 @@ Manifest read_manifest(const fs::path& folder) {
     manifest.contents = contents.value("contents", manifest.contents);
     manifest.split = contents.value("split", manifest.split);
     manifest.is_timed = contents.value("is_timed", manifest.is_timed);
-    for (const StoredParameter& parameter : manifest.parameters) {
+    manifest.derived_files = contents.value("derived_files", manifest.derived_files);
+    for (auto& [name, file] : manifest.derived_files) file.key = from_utf8(file.key);
+    for (size_t i = 0; i < manifest.parameters.size(); ++i) {
+      StoredParameter& parameter = manifest.parameters[i];
       check_tensor_name(parameter.name, path);
       check_tensor_shape(parameter.name, parameter.shape, path);
+      parameter.is_transposed = contents.at("parameters").at(i).value("is_transposed", false);
+      if (parameter.is_transposed && parameter.shape.size() != 2)
+        refuse_damaged("{}: damaged: {} is transposed, but no matrix", path.string(),
+                       parameter.name);
     }
     check_names(path, manifest.rank_files);
     check_names(path, manifest.model_files);
+    check_names(path, manifest.derived_files);
     check_names(path, {{manifest.weights_stem, ""}});
     return manifest;
   } catch (const json::exception& error) {

@@ -26,6 +26,11 @@ struct StoredParameter {
   std::vector<std::string> export_names;
   bool keeps_float32 = false;
   std::string source{};  // Names the source to load it from, if the checkpoint does not store it.
+  bool is_transposed = false;  // in exports
+};
+
+struct StoredDerivedFile {
+  std::string key, hash;
 };
 
 struct StoredSource {
@@ -60,6 +65,7 @@ struct Manifest {
   std::map<std::string, std::string> contents;  // hashes of what the settings name
   DataSplit split;
   bool is_timed = false;  // checkpoint.keep_timed applies to it.
+  std::map<std::string, StoredDerivedFile> derived_files;
 };
 
 std::vector<StoredParameter> stored_parameters(const Blueprint& model);

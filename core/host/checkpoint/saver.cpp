@@ -163,6 +163,10 @@ void Saver::publish_folder(Manifest& manifest, const Destination& destination) c
     write_file(partial / name, contents);
     manifest.model_files[name] = checksum(contents);
   }
+  for (const auto& [name, file] : model_.derived_files) {
+    write_file(partial / name, file.text);
+    manifest.derived_files[name] = {file.key, checksum(file.text)};
+  }
   manifest.weights_stem = model_.weights_stem();
   if (destination.before_publishing) destination.before_publishing();
   write_manifest(partial, manifest);

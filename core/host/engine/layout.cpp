@@ -37,6 +37,20 @@ Layout::Layout(const Model& model, const std::vector<PluginSection>& strategies,
   std::ranges::stable_sort(strategies_, {},
                            [](const Strategy& s) { return std::countr_zero(s.axes); });
   mesh_.emplace(claims_, world.rank, world.size, world.mesh_node_size());
+  check_rows_may_split();
+}
+
+void Layout::check_rows_may_split() const {
+  const auto& properties = model_.blueprint().properties;
+  const auto reason = properties.find(RT_PROPERTY_MIXES_ROWS);
+  if (reason == properties.end()) return;
+  for (const AxisClaim& claim : claims_) {
+    if ((claim.axis & kRowAxes) == 0 || mesh().size(claim.axis) == 1) continue;
+    refuse(
+        "strategy.{}: it splits each sample's rows among {} ranks, but the model {} mixes rows "
+        "outside attention: {}. Choose strategies that do not split rows",
+        claim.strategy, mesh().size(claim.axis), model_.instance().plugin().name(), reason->second);
+  }
 }
 
 Layout::Layout(const Model& model, std::span<const int32_t> units, const Device& device)

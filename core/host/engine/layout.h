@@ -66,6 +66,7 @@ class Layout : public rt_layout {
  private:
   static constexpr int32_t kNowhere = -1;  // as a stage
 
+  void check_rows_may_split() const;
   void find_parameter_stages();
   void find_update_groups();
 

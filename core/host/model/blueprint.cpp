@@ -34,9 +34,9 @@ void check_segments(const rt_parameter& parameter) {
   }
 }
 
-void check_file_name(const std::string& name) {
+void check_file_name(const std::string& name, const char* kind = "export") {
   if (name.empty() || name.starts_with('.') || fs::path(name).has_parent_path()) {
-    fail("export file \"{}\": expected a plain file name", name);
+    fail("{} file \"{}\": expected a plain file name", kind, name);
   }
 }
 
@@ -70,12 +70,17 @@ const char* Blueprint::keep_name(const char* name, const char* kind) {
 
 void Blueprint::add(rt_parameter parameter) {
   parameter.name = keep_name(parameter.name, "parameter");
-  check_flags(parameter.flags, RT_PARAMETER_PRIVATE, fmt::format("parameter {}", parameter.name));
+  check_flags(parameter.flags, RT_PARAMETER_TRANSPOSED,
+              fmt::format("parameter {}", parameter.name));
   parameter.shape = keep(parameter.shape, parameter.ndim);
   const Shape shape = shape_of(parameter);
   if (shape.empty() || std::ranges::min(shape) < 1) {
     fail("parameter {}: got the shape {}, expected one or more positive sizes", parameter.name,
          shape);
+  }
+  if (is_transposed(parameter) && shape.size() != 2) {
+    fail("parameter {}: got RT_PARAMETER_TRANSPOSED with the shape {}, expected a matrix",
+         parameter.name, shape);
   }
   if (parameter.init < RT_INIT_CONSTANT || parameter.init > RT_INIT_COPY) {
     fail("parameter {}: unknown initialiser {}", parameter.name, parameter.init);
@@ -156,7 +161,19 @@ void Blueprint::add_file(const std::string& name, std::string contents) {
   files[name] = std::move(contents);
 }
 
+const std::string& Blueprint::derive(const Derivation& wanted) {
+  if (!deriver) fail("derived file {}: it can only be requested during create", wanted.name);
+  check_file_name(wanted.name, "derived");
+  if (!derived_files.contains(wanted.name))
+    derived_files.emplace(wanted.name, DerivedFile{wanted.key, deriver(wanted)});
+  const DerivedFile& file = derived_files.at(wanted.name);
+  if (file.key != wanted.key)
+    fail("derived file {} is requested with two keys; give each its own name", wanted.name);
+  return file.text;
+}
+
 void Blueprint::finish(const std::optional<std::string>& from) {
+  deriver = nullptr;
   std::vector<int32_t> rest;
   for (int32_t index = 0; index < std::ssize(parameters); ++index) {
     if (!source_numbers_.contains(index)) rest.push_back(index);

@@ -4,6 +4,7 @@
 #include <runtime/abi.h>
 
 #include <deque>
+#include <functional>
 #include <map>
 #include <memory>
 #include <optional>
@@ -19,6 +20,9 @@ namespace runtime {
 
 inline Shape shape_of(const rt_parameter& parameter) {
   return {parameter.shape, parameter.shape + parameter.ndim};
+}
+inline bool is_transposed(const rt_parameter& parameter) {
+  return (parameter.flags & RT_PARAMETER_TRANSPOSED) != 0;
 }
 inline std::span<const int32_t> parameters_of(const rt_unit& unit) {
   return {unit.parameters, static_cast<size_t>(unit.parameter_count)};
@@ -36,6 +40,18 @@ struct WeightSource {
   std::optional<std::string> path;
 };
 
+// A model's request for a derived file; see rt_derived_extension.
+struct Derivation {
+  std::string name, key;
+  std::function<std::string()> make;
+};
+// Returns the text of the requested file.
+using Deriver = std::function<std::string(const Derivation&)>;
+
+struct DerivedFile {
+  std::string key, text;
+};
+
 class Blueprint : public rt_blueprint {
  public:
   // Each overload checks the declaration, and copies what it points to.
@@ -45,6 +61,8 @@ class Blueprint : public rt_blueprint {
   void add(rt_field field);
   void add(rt_term term);
   void add_file(const std::string& name, std::string contents);
+  // Returns the file's text, which `deriver` supplies on the first request.
+  const std::string& derive(const Derivation& wanted);
   // Fills in the defaults, once the model has declared everything.
   void finish(const std::optional<std::string>& from);
 
@@ -65,6 +83,8 @@ class Blueprint : public rt_blueprint {
   std::deque<rt_term> terms;
   std::map<std::string, std::string> properties;
   std::map<std::string, std::string> files;
+  std::map<std::string, DerivedFile> derived_files;
+  Deriver deriver;  // set only while the model is being created
 
  private:
   template <typename T>

@@ -125,6 +125,7 @@ Adapters add_adapters(const LoraSettings& lora, const Section& settings, Bluepri
   std::vector<int32_t> factors;
   for (const int32_t index : targets) {
     modules.targets.insert(module_of(loaded_name_of(model.parameters[index])));
+    modules.has_transposed_target |= is_transposed(model.parameters[index]);
     adapters[index] = {add_factor(model, index, 1, lora.rank),
                        add_factor(model, index, 0, lora.rank),
                        lora.alpha / static_cast<double>(lora.rank), lora.dropout};

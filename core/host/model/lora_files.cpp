@@ -61,6 +61,8 @@ void declare_adapter_files(const LoraSettings& lora, const Section& settings,
     config["revision"] = name->revision;
   }
   if (config["task_type"].is_null()) config["auto_mapping"] = auto_mapping(model);
+  // The factors of such a layer are the same. PEFT transposes only their product, when it merges.
+  if (modules.has_transposed_target) config["fan_in_fan_out"] = true;
   if (!modules.saved.empty()) config["modules_to_save"] = modules.saved;
 
   json notes;

@@ -26,6 +26,7 @@ std::optional<TiedWeight> tied_to(const Blueprint& model, int32_t parameter);
 struct AdaptedModules {
   std::set<std::string> targets, saved;
   std::map<std::string, std::string> tied;  // from a parameter's name to its second export name
+  bool has_transposed_target = false;
 };
 
 // Replaces the model's export files with those of its adapters. `settings` is [model].

@@ -17,12 +17,14 @@ rt_model_api checked_api(const Plugin& plugin) {
 
 }  // namespace
 
-Model::Model(const PluginSection& section, const LoraSettings* lora, const std::string& task)
+Model::Model(const PluginSection& section, const LoraSettings* lora, Deriver deriver,
+             const std::string& task)
     : settings_(section.settings),
       host_settings_(settings_),
       api_(checked_api(*section.plugin)),
       instance_(*section.plugin, [&](void** self) {
         if (!task.empty()) blueprint_.properties[RT_PROPERTY_TASK] = task;
+        blueprint_.deriver = std::move(deriver);
         return api_.create(&settings_, &blueprint_, self);
       }) {
   if (blueprint_.parameters.empty() || blueprint_.units.empty() || blueprint_.terms.empty()) {
@@ -35,8 +37,25 @@ Model::Model(const PluginSection& section, const LoraSettings* lora, const std::
   choose_trainable();
   if (lora != nullptr && lora->is_enabled)
     adapters_ = add_adapters(*lora, settings_, blueprint_, trains_);
+  check_files();
   find_referenced();
   find_backward_units();
+}
+
+void Model::check_files() const {
+  const Plugin& plugin = instance_.plugin();
+  for (const auto& [name, file] : blueprint_.derived_files) {
+    if (blueprint_.files.contains(name))
+      fail("plugin {}: {} is both a derived file and an export file; rename one", plugin.name(),
+           name);
+  }
+  // A square matrix would otherwise load from its own export transposed, with no error.
+  const auto transposed = std::ranges::find_if(blueprint_.parameters, is_transposed);
+  if (transposed != blueprint_.parameters.end() &&
+      plugin.extension(RT_IMPORT_EXTENSION) == nullptr) {
+    fail("plugin {}: {} is exported transposed, so the model needs {} to transpose it back",
+         plugin.name(), transposed->name, RT_IMPORT_EXTENSION);
+  }
 }
 
 std::vector<size_t> Model::matching(const Section& section, const std::string& key,

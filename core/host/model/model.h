@@ -25,7 +25,8 @@ struct Counts {
 class Model {
  public:
   // A null or disabled `lora` adds no adapters. `task` is "sample", "prepare" or empty.
-  Model(const PluginSection& section, const LoraSettings* lora, const std::string& task = "");
+  Model(const PluginSection& section, const LoraSettings* lora, Deriver deriver,
+        const std::string& task = "");
 
   const Section& settings() const { return settings_; }
   const ModelSettings& host_settings() const { return host_settings_; }
@@ -59,6 +60,7 @@ class Model {
   void forward(int32_t unit, rt_pass& pass) const;
 
  private:
+  void check_files() const;
   void choose_trainable();
   void find_referenced();
   void find_backward_units();

@@ -10,6 +10,7 @@
 #include "comm/store.h"
 #include "device/readback.h"
 #include "engine/step.h"
+#include "run/derived_files.h"
 
 namespace runtime {
 namespace {
@@ -59,7 +60,7 @@ Job::Job(const Experiment& experiment, const World& world, PluginSection local_m
       world(world),
       device(device),
       model_section(std::move(local_model)),
-      model(model_section, &experiment.lora),
+      model(model_section, &experiment.lora, deriver_for(experiment, world)),
       layout(model, experiment.strategies, world, device, experiment.optimizer.in_backward),
       quantiser(experiment, model, device, world.rank) {}
 

@@ -14,8 +14,9 @@ namespace {
 
 constexpr const char* kPipelineIndex = "model_index.json";
 constexpr size_t kMaxPipelineIndexBytes = 1 << 20, kMaxNamesShown = 40;
-constexpr std::array kSmallFiles{"*.json", "*.txt",  "*.model", "*.jinja",
-                                 "*.yaml", "*.toml", "*.yml",   "*.tiktoken"};
+// Python files are for a plugin that needs the repository's own code. The host never runs them.
+constexpr std::array kSmallFiles{"*.json", "*.txt", "*.model",    "*.jinja", "*.yaml",
+                                 "*.toml", "*.yml", "*.tiktoken", "*.py"};
 
 // A shard index is downloaded only with its shards, since it would otherwise be mistaken for the
 // weights.

@@ -11,10 +11,11 @@
 namespace runtime {
 namespace {
 
-// Logits are computed for this many rows at a time. A GPU needs many rows for its speed.
-int64_t rows_per_chunk(int64_t vocabulary) {
+// Logits are computed for this many rows at a time. A GPU needs many rows for its speed. Capped
+// logits are in fp32 and have their slopes beside them, so their chunks are half as large.
+int64_t rows_per_chunk(int64_t vocabulary, double softcap) {
   constexpr int64_t kTileRows = 128;
-  const int64_t rows = (device().is_gpu ? 1 << 28 : 1 << 24) / vocabulary;
+  const int64_t rows = (device().is_gpu ? 1 << 28 : 1 << 24) / (softcap != 0 ? 2 : 1) / vocabulary;
   return std::max<int64_t>(rows > kTileRows ? rows / kTileRows * kTileRows : rows, 1);
 }
 
@@ -31,11 +32,12 @@ Chunk chunk_of(const at::Tensor& rows, const at::Tensor& ids, int64_t vocabulary
 }
 
 // Cuts the rows that have a label into chunks.
-std::vector<Chunk> chunks_of(const at::Tensor& labels, int64_t first_id, int64_t vocabulary) {
+std::vector<Chunk> chunks_of(const at::Tensor& labels, int64_t first_id, int64_t vocabulary,
+                             double softcap) {
   const at::Tensor rows = labels.ne(RT_IGNORED_LABEL).nonzero().squeeze(1);
   const Chunk all = chunk_of(rows, labels.index_select(0, rows).sub(first_id), vocabulary);
   std::vector<Chunk> chunks;
-  const int64_t step = rows_per_chunk(vocabulary);
+  const int64_t step = rows_per_chunk(vocabulary, softcap);
   for (int64_t first = 0; first < std::max<int64_t>(rows.numel(), 1); first += step) {
     const auto part = [&](const at::Tensor& t) { return t.slice(0, first, first + step); };
     chunks.push_back({part(all.rows), part(all.columns), part(all.in_head)});
@@ -48,6 +50,13 @@ void check_shapes(const at::Tensor& input, const Projection& head, const at::Ten
   expect_shape(input, {labels.size(0), -1}, "linear_cross_entropy: the input");
   expect_shape(weight, {-1, input.size(1)}, "linear_cross_entropy: the weight");
   expect_shape(head.bias.value, {weight.size(0)}, "linear_cross_entropy: the bias");
+}
+
+// The cap is computed in fp32, since 16 bits would leave little of its slope near the limits.
+at::Tensor logits_of(const at::Tensor& x, const at::Tensor& weight, const at::Tensor& bias,
+                     double softcap) {
+  const at::Tensor logits = matmul(x, weight.t(), bias);
+  return softcap != 0 ? logits.to(at::kFloat).div_(softcap).tanh_().mul_(softcap) : logits;
 }
 
 at::Tensor label_logits(const at::Tensor& logits, const Chunk& chunk) {
@@ -93,15 +102,25 @@ at::Tensor logit_gradients_of(const at::Tensor& logits, const Chunk& chunk,
   return logit_gradients.scatter_add_(1, chunk.columns, label_gradient).to(logits.dtype());
 }
 
+// Does the same for the result of logits_of, and returns the gradient before the cap, in `type`.
+at::Tensor uncapped_gradients_of(const at::Tensor& logits, const Chunk& chunk,
+                                 const at::Tensor& log_sums, const at::Tensor& upstream,
+                                 double softcap, c10::ScalarType type) {
+  if (softcap == 0) return logit_gradients_of(logits, chunk, log_sums, upstream);
+  const at::Tensor slopes = logits.div(softcap).square_().neg_().add_(1);
+  return logit_gradients_of(logits, chunk, log_sums, upstream).mul_(slopes).to(type);
+}
+
 }  // namespace
 
 at::Tensor cross_entropy_parts(const at::Tensor& input, const Projection& head,
-                               const at::Tensor& labels, int64_t first_id) {
+                               const at::Tensor& labels, int64_t first_id, double softcap) {
   const at::Tensor &weight = head.weight.value, &bias = head.bias.value;
   check_shapes(input, head, labels);
   const int64_t vocabulary = weight.size(0);
   if (!device().fused_kernels || input.scalar_type() == at::kDouble) {
-    const at::Tensor logits = at::linear(input, weight, bias).to(at::kFloat);
+    at::Tensor logits = at::linear(input, weight, bias).to(at::kFloat);
+    if (softcap != 0) logits = logits.div(softcap).tanh().mul(softcap);
     const Chunk all =
         chunk_of(labels.ne(RT_IGNORED_LABEL).to(at::kLong), labels.sub(first_id), vocabulary);
     return at::stack({logits.logsumexp(1), label_logits(logits, all)}, 1)
@@ -109,28 +128,28 @@ at::Tensor cross_entropy_parts(const at::Tensor& input, const Projection& head,
   }
 
   // The backward pass recomputes the logits of all but the last chunk.
-  const std::vector<Chunk> chunks = chunks_of(labels, first_id, vocabulary);
+  const std::vector<Chunk> chunks = chunks_of(labels, first_id, vocabulary, softcap);
   const auto kept = std::make_shared<at::Tensor>();
   const auto forward = [&] {
     const at::Tensor parts = at::zeros({input.size(0), 2}, input.options().dtype(at::kFloat));
     for (const Chunk& chunk : chunks) {
       kept->reset();
       const at::Tensor& logits = *kept =
-          matmul(input.index_select(0, chunk.rows), weight.t(), bias);
+          logits_of(input.index_select(0, chunk.rows), weight, bias, softcap);
       parts.index_copy_(0, chunk.rows,
                         at::stack({log_sum_exp(logits), label_logits(logits, chunk)}, 1));
     }
     return ForwardResult{{parts}, {input, weight, bias, parts}};
   };
-  const auto backward = [chunks, kept, target = ProjectionGradients(head)](
+  const auto backward = [chunks, kept, softcap, target = ProjectionGradients(head)](
                             const Tensors& saved, const Tensors& gradients) mutable {
     const at::Tensor result = empty_as(saved[0]).zero_();
     for (const Chunk& chunk : std::views::reverse(chunks)) {
       const at::Tensor x = saved[0].index_select(0, chunk.rows);
-      const at::Tensor logit_gradients = logit_gradients_of(
-          kept->defined() ? std::exchange(*kept, {}) : matmul(x, saved[1].t(), saved[2]), chunk,
-          saved[3].select(1, 0).index_select(0, chunk.rows),
-          gradients[0].index_select(0, chunk.rows));
+      const at::Tensor logit_gradients = uncapped_gradients_of(
+          kept->defined() ? std::exchange(*kept, {}) : logits_of(x, saved[1], saved[2], softcap),
+          chunk, saved[3].select(1, 0).index_select(0, chunk.rows),
+          gradients[0].index_select(0, chunk.rows), softcap, x.scalar_type());
       result.index_copy_(0, chunk.rows, matmul(logit_gradients, saved[1], {}));
       target.add(x, logit_gradients);
     }
@@ -140,11 +159,12 @@ at::Tensor cross_entropy_parts(const at::Tensor& input, const Projection& head,
 }
 
 LateCrossEntropy late_cross_entropy(const at::Tensor& input, const Projection& head,
-                                    const at::Tensor& labels, const at::Tensor& row_weights) {
+                                    const at::Tensor& labels, const at::Tensor& row_weights,
+                                    double softcap) {
   check_shapes(input, head, labels);
   const Tensors inputs{input, head.weight.value, head.bias.value};
   const at::Tensor losses = at::zeros({input.size(0)}, input.options().dtype(at::kFloat));
-  const auto backward = [=, chunks = chunks_of(labels, 0, head.weight.value.size(0)),
+  const auto backward = [=, chunks = chunks_of(labels, 0, head.weight.value.size(0), softcap),
                          target = ProjectionGradients(head)](const Tensors& saved,
                                                              const Tensors& gradients) mutable {
     const at::Tensor result = empty_as(saved[0]).zero_();
@@ -152,10 +172,11 @@ LateCrossEntropy late_cross_entropy(const at::Tensor& input, const Projection& h
     const at::Tensor upstream = at::stack({of_loss, of_loss.neg()}, 1);
     for (const Chunk& chunk : chunks) {
       const at::Tensor x = saved[0].index_select(0, chunk.rows);
-      const at::Tensor logits = matmul(x, saved[1].t(), saved[2]), log_sums = log_sum_exp(logits);
+      const at::Tensor logits = logits_of(x, saved[1], saved[2], softcap);
+      const at::Tensor log_sums = log_sum_exp(logits);
       losses.index_copy_(0, chunk.rows, log_sums.sub(label_logits(logits, chunk)));
-      const at::Tensor logit_gradients =
-          logit_gradients_of(logits, chunk, log_sums, upstream.index_select(0, chunk.rows));
+      const at::Tensor logit_gradients = uncapped_gradients_of(
+          logits, chunk, log_sums, upstream.index_select(0, chunk.rows), softcap, x.scalar_type());
       result.index_copy_(0, chunk.rows, matmul(logit_gradients, saved[1], {}));
       target.add(x, logit_gradients);
     }

@@ -98,9 +98,9 @@ at::Tensor attention(const at::Tensor& query, const at::Tensor& key, const at::T
 // Returns the two terms of a cross-entropy as fp32 [rows, 2]: the log-sum-exp of the head's logits,
 // and the label's logit. The head covers the ids from `first_id` on. A label outside them gives a
 // logit of 0, and a row with no label gives zeros. `labels` is in main memory, so finding those
-// rows needs no synchronisation.
+// rows needs no synchronisation. A `softcap` other than 0 applies to the logits.
 at::Tensor cross_entropy_parts(const at::Tensor& input, const Projection& head,
-                               const at::Tensor& labels, int64_t first_id);
+                               const at::Tensor& labels, int64_t first_id, double softcap = 0);
 
 // A cross-entropy whose logits are computed once, in the backward pass.
 struct LateCrossEntropy {
@@ -109,6 +109,7 @@ struct LateCrossEntropy {
 };
 // `row_weights` scales the losses, and may be undefined.
 LateCrossEntropy late_cross_entropy(const at::Tensor& input, const Projection& head,
-                                    const at::Tensor& labels, const at::Tensor& row_weights);
+                                    const at::Tensor& labels, const at::Tensor& row_weights,
+                                    double softcap = 0);
 
 }  // namespace runtime

@@ -18,13 +18,26 @@ bool is_named(const rt_segment& segment, std::string_view name) {
   return segment.name == name;
 }
 
-// Returns the style that the user's plan gives each parameter. The longest matching pattern wins.
-std::vector<std::string> requested_styles(const rt::Options& options,
-                                          const Parameters& parameters) {
+// Returns the style that the model proposes for a parameter without segments, or "".
+std::string default_style(const rt::Blueprint& model, const rt_parameter& parameter) {
+  const std::string property = rt::text("tensor_parallel.", parameter.name);
+  const std::optional<std::string> style = model.property(property.c_str());
+  if (!style || parameter.segment_count > 0) return "";
+  if (style != "column" && style != "row")
+    rt::fail("the model's property ", property, " is \"", *style, "\", expected column or row");
+  return *style;
+}
+
+// Returns each parameter's style. The user's plan overrides the model's default, and the longest
+// matching pattern wins.
+std::vector<std::string> requested_styles(const rt::Options& options, const rt::Blueprint& model) {
+  const Parameters parameters = model.parameters();
   rt::Table<std::string> plan = options.get<rt::Table<std::string>>("plan");
   std::ranges::sort(plan, {},
                     [](const auto& entry) { return std::pair(entry.first.size(), entry.first); });
-  std::vector<std::string> styles(parameters.size());
+  std::vector<std::string> styles;
+  for (const rt_parameter* parameter : parameters)
+    styles.push_back(default_style(model, *parameter));
   for (const auto& [pattern, style] : plan) {
     bool matched = false;
     for (size_t i = 0; i < parameters.size(); ++i) {
@@ -126,7 +139,7 @@ void check_sizes(const rt::Options& options, const Parameters& parameters,
 std::vector<Split> plan_splits(const rt::Options& options, const rt::Blueprint& model, int32_t rank,
                                int32_t size) {
   const Parameters parameters = model.parameters();
-  const std::vector<std::string> styles = requested_styles(options, parameters);
+  const std::vector<std::string> styles = requested_styles(options, model);
   std::vector<Split> splits;
   for (size_t i = 0; i < parameters.size(); ++i)
     splits.push_back(choose(options, *parameters[i], styles[i]));

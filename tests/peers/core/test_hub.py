@@ -67,6 +67,14 @@ def test_only_what_is_needed_comes_and_only_once(runtime, hub):
     assert hub.downloads() == ["news.txt"]
 
 
+def test_a_repositorys_python_files_come_but_never_run(runtime, hub):
+    code = b"open('ran', 'w')"
+    hub.publish(NAME, hub.files | {"modeling_own.py": code, "scripts/convert.py": code})
+    assert runtime.evaluate(FROM) == hub.loss
+    assert sorted(hub.downloads()) == ["config.json", WEIGHTS, "modeling_own.py"]
+    assert not (runtime.folder / "ran").exists()
+
+
 def test_the_library_finds_our_download(runtime, hub, monkeypatch):
     runtime.evaluate(FROM)
     hub.store.requests.clear()

@@ -7,15 +7,18 @@ namespace runtime {
 
 TEST_CASE("a manifest reads back as it was written") {
   const ScratchFolder folder;
-  write_manifest(folder.path(), {.step = 3,
-                                 .data_position = int64_t{1} << 55 | 1,
-                                 .counters = {.updates = 2, .loss_scale = 0.5},
-                                 .run_dir = "/not-utf8-\xff",
-                                 .settings = {{"optimizer.lr", "0.1"}},
-                                 .parameters = {{"w", {2, 3}, {"a", "b"}}},
-                                 .contents = {{"data.path", "hash"}},
-                                 .split = {10, 1},
-                                 .is_timed = true});
+  write_manifest(folder.path(),
+                 {.step = 3,
+                  .data_position = int64_t{1} << 55 | 1,
+                  .counters = {.updates = 2, .loss_scale = 0.5},
+                  .run_dir = "/not-utf8-\xff",
+                  .settings = {{"optimizer.lr", "0.1"}},
+                  .parameters = {{"w", {2, 3}, {"a", "b"}},
+                                 {.name = "t", .shape = {2, 3}, .is_transposed = true}},
+                  .contents = {{"data.path", "hash"}},
+                  .split = {10, 1},
+                  .is_timed = true,
+                  .derived_files = {{"graph.json", {"key-\xff", "hash"}}}});
   const Manifest read = read_manifest(folder.path());
   CHECK(read.step == 3);
   CHECK(read.data_position == (int64_t{1} << 55 | 1));
@@ -28,6 +31,8 @@ TEST_CASE("a manifest reads back as it was written") {
   CHECK(read.contents.at("data.path") == "hash");
   CHECK(read.split == DataSplit{10, 1});
   CHECK(read.is_timed);
+  CHECK((!read.parameters.at(0).is_transposed && read.parameters.at(1).is_transposed));
+  CHECK(read.derived_files.at("graph.json").key == "key-\xff");
 }
 
 TEST_CASE("a manifest with a flipped bit in any byte is rejected") {
@@ -44,11 +49,14 @@ TEST_CASE("a manifest with a flipped bit in any byte is rejected") {
 
 TEST_CASE("a manifest with a valid checksum is still checked for names and counts") {
   const ScratchFolder folder;
-  for (const Manifest& manifest : {Manifest{.step = -1},
-                                   {.rank_files = {{"../rank", ""}}},
-                                   {.model_files = {{".bashrc", ""}}},
-                                   {.parameters = {{"w", {1 << 30, 1 << 30}}}},
-                                   {.weights_stem = "/model"}}) {
+  for (const Manifest& manifest :
+       {Manifest{.step = -1},
+        {.rank_files = {{"../rank", ""}}},
+        {.model_files = {{".bashrc", ""}}},
+        {.derived_files = {{"../graph.json", {}}}},
+        {.parameters = {{.name = "w", .shape = {2, 3, 4}, .is_transposed = true}}},
+        {.parameters = {{"w", {1 << 30, 1 << 30}}}},
+        {.weights_stem = "/model"}}) {
     write_manifest(folder.path(), manifest);
     CHECK_REJECTS(kManifestFile, read_manifest(folder.path()));
   }

@@ -48,7 +48,7 @@ class OneParameter {
   }
 
   PluginSection section_ = toy_section();
-  Model model_{section_, nullptr};
+  Model model_{section_, nullptr, nullptr};
   OptimizerSettings settings_;
   Parameters parameters_;
   Parameter* trained_;

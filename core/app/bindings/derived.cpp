@@ -1,0 +1,43 @@
+// Implements the extension for the files that a model derives.
+#include "bindings/tables.h"
+#include "model/blueprint.h"
+#include "plugin/call.h"
+
+namespace runtime {
+namespace {
+
+using Maker = rt_error* (*)(void* context, const char** text);
+
+std::string text_from(Maker make, void* context) {
+  const std::optional<CallSite> site = PluginCall::current();
+  if (!site) fail("a file can only be derived on the thread that runs create");
+  const char* text = nullptr;
+  rt_error* error = nullptr;
+  // The error goes back to the plugin unchanged, since the end of `create` names the plugin.
+  PluginCall::run(*site, [&]() -> rt_error* {
+    error = make(context, &text);
+    return nullptr;
+  });
+  if (error == nullptr) return required_text(text, "the text of a derived file");
+  check_handle(error);
+  const std::unique_ptr<rt_error> owned(error);
+  throw Error(owned->code == RT_BAD_INPUT ? RT_BAD_INPUT : RT_FAILED, owned->message,
+              owned->system_code);
+}
+
+}  // namespace
+
+rt_derived_extension derived_extension() {
+  return {sizeof(rt_derived_extension),
+          [](rt_blueprint* blueprint, const char* name, const char* key, Maker make, void* context,
+             const char** out) {
+            return guard([&] {
+              if (make == nullptr) fail("got a null pointer, expected the function `make`");
+              const Derivation wanted{required_text(name, "a name"), required_text(key, "a key"),
+                                      [&] { return text_from(make, context); }};
+              *out = static_cast<Blueprint*>(blueprint)->derive(wanted).c_str();
+            });
+          }};
+}
+
+}  // namespace runtime
