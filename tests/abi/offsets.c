@@ -94,11 +94,15 @@ AT(count, 40)
 GROWS(112) AT(struct_size, 0) AT(stream, 8) AT(query, 16) AT(key, 24) AT(value, 32)
 AT(head_size, 40) AT(scale, 48) AT(cos, 56) AT(sin, 64) AT(table_rows, 72) AT(pairing, 80)
 AT(causal, 84) AT(window, 88) AT(bias, 96) AT(key_stream, 104)
+/* Since 1.1. */
+AT(softcap, 112) AT(dropout, 120) AT(site, 128) AT(first_head, 136)
 #undef THE
 
 #define THE rt_linear_cross_entropy
 GROWS(64) AT(struct_size, 0) AT(stream, 8) AT(input, 16) AT(weight, 24) AT(bias, 32) AT(labels, 40)
 AT(in_parts, 48) AT(first_id, 56)
+/* Since 1.1. */
+AT(softcap, 64)
 #undef THE
 
 #define THE rt_norm
@@ -204,6 +208,11 @@ AT(run_step, 80)
 
 #define THE rt_import_extension
 GROWS(24) AT(struct_size, 0) AT(read, 8) AT(ignores, 16)
+#undef THE
+
+/* Since 1.1. */
+#define THE rt_derived_extension
+GROWS(16) AT(struct_size, 0) AT(file, 8)
 #undef THE
 
 #define THE rt_task_extension

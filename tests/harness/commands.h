@@ -12,6 +12,7 @@ enum Verified : uint8_t {
   kVerifyQwen2Vl,
   kVerifyQwen25Vl,
   kVerifyQwen3Vl,
+  kVerifyAttentionDropout,
   kVerifiedCount
 };
 

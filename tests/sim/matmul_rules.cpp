@@ -42,14 +42,10 @@ const OperatorRule kInFp32({"mm", "mm.out", "addmm", "addmm.out", "addmm_", "bmm
                             "convolution_backward"},
                            accumulate_in_fp32);
 
-// mm and addmm with `out_dtype`, which only CUDA has.
-Tensors with_result_type(Call& call) {
-  const bool adds = !call["mat1"].isNone();
-  const at::Tensor left = call.tensor(adds ? "mat1" : "self"), right = call.tensor("mat2");
+// Checks the types of a matmul with `out_dtype`, and returns the type that it accumulates in.
+c10::ScalarType checked_accumulator(const Call& call, const at::Tensor& left,
+                                    const at::Tensor& right) {
   const c10::ScalarType input = left.scalar_type(), type = call["out_dtype"].toScalarType();
-  call.require(left.dim() == 2 && right.dim() == 2 && left.size(1) == right.size(0),
-               "got {} and {}, expected matrices [m, k] and [k, n]", left.sizes().vec(),
-               right.sizes().vec());
   call.require(right.scalar_type() == input && at::isFloatingType(input),
                "got matrices of {} and {}, expected one floating-point type", c10::toString(input),
                c10::toString(right.scalar_type()));
@@ -59,6 +55,18 @@ Tensors with_result_type(Call& call) {
   call.require(input != at::kBFloat16 || type == input || gpus().capability >= 80,
                "an fp32 result of bf16 matrices needs compute capability 8.0, but this GPU has {}",
                gpus().capability / 10.0);
+  return has_16_bits(input) ? at::kFloat : input;
+}
+
+// mm and addmm with `out_dtype`, which only CUDA has.
+Tensors with_result_type(Call& call) {
+  const bool adds = !call["mat1"].isNone();
+  const at::Tensor left = call.tensor(adds ? "mat1" : "self"), right = call.tensor("mat2");
+  const c10::ScalarType input = left.scalar_type(), type = call["out_dtype"].toScalarType();
+  call.require(left.dim() == 2 && right.dim() == 2 && left.size(1) == right.size(0),
+               "got {} and {}, expected matrices [m, k] and [k, n]", left.sizes().vec(),
+               right.sizes().vec());
+  const c10::ScalarType wide = checked_accumulator(call, left, right);
   const std::vector<int64_t> shape{left.size(0), right.size(1)};
   at::Tensor out = call.tensor("out");
   if (!out.defined()) out = at::empty(shape, type);
@@ -66,7 +74,6 @@ Tensors with_result_type(Call& call) {
                "got `out` of {}{}, expected {}{}", c10::toString(out.scalar_type()),
                out.sizes().vec(), c10::toString(type), shape);
 
-  const c10::ScalarType wide = has_16_bits(input) ? at::kFloat : input;
   if (!adds) return {out.copy_(left.to(wide).mm(right.to(wide)))};
   const at::Tensor self = call.tensor("self");
   call.require(self.scalar_type() == type || self.scalar_type() == input,
@@ -78,6 +85,14 @@ Tensors with_result_type(Call& call) {
 
 const OperatorRule kWithResultType({"addmm.dtype", "addmm.dtype_out", "mm.dtype", "mm.dtype_out"},
                                    with_result_type);
+
+Tensors batched_with_result_type(Call& call) {
+  const at::Tensor left = call.tensor("self"), right = call.tensor("mat2");
+  const c10::ScalarType wide = checked_accumulator(call, left, right);
+  return {left.to(wide).bmm(right.to(wide)).to(call["out_dtype"].toScalarType())};
+}
+
+const OperatorRule kBatchedWithResultType({"bmm.dtype"}, batched_with_result_type);
 
 }  // namespace
 }  // namespace runtime::sim

@@ -31,6 +31,11 @@ void check_softcap(double softcap, const char* layer) {
     fail("{}: got the softcap {}, expected a positive number, or 0 for none", layer, softcap);
 }
 
+void check_dropout(double probability, const char* layer) {
+  if (!(probability >= 0 && probability < 1))
+    fail("{}: got the probability {}, expected at least 0 and below 1", layer, probability);
+}
+
 void run_embedding(Pass& pass, const rt_embedding& layer, rt_tensor** out) {
   const int64_t size = required(layer.table, "the table").size(0);
   expect_shape(required(layer.ids, "the ids"), {-1}, "embedding: the ids");
@@ -95,7 +100,21 @@ int64_t count_pairs(const AttentionOptions& options) {
   return pairs;
 }
 
+void add_dropout(const Pass& pass, const rt_attention& layer, const Rows& queries,
+                 const Stream& keys, AttentionOptions& options) {
+  if (layer.first_head < 0)
+    fail("attention: got the first head {}, expected at least 0", layer.first_head);
+  const RandomRows random = pass.random_rows(keys, queries, required_text(layer.site, "a site"));
+  for (const rt_span& span : queries.spans())
+    options.dropout_keys.push_back(random.key_of(span.sample));
+  options.dropout = layer.dropout;
+  options.first_head = layer.first_head;
+}
+
 void run_attention(Pass& pass, rt_attention layer, rt_tensor** out) {
+  check_softcap(layer.softcap, "attention");
+  check_dropout(layer.dropout, "attention's dropout");
+  if (!pass.inputs().training) layer.dropout = 0;
   check_constant(layer.pairing, RT_ROTARY_ADJACENT, "attention: the pairing");
   const Stream& stream = pass.stream(layer.stream);
   const Stream& keys = layer.key_stream != nullptr ? pass.stream(layer.key_stream) : stream;
@@ -106,6 +125,7 @@ void run_attention(Pass& pass, rt_attention layer, rt_tensor** out) {
   };
   AttentionOptions options{layer.head_size, layer.scale, layer.causal != 0, layer.window,
                            for_any_operator(layer.bias)};
+  options.softcap = layer.softcap;
   check_attention(required(layer.query, "the query"), required(layer.key, "the key"),
                   required(layer.value, "the value"), options);
   KvCaches* caches = options.causal ? pass.context().kv_caches : nullptr;
@@ -137,8 +157,10 @@ void run_attention(Pass& pass, rt_attention layer, rt_tensor** out) {
                               layer.key->value, layer.value->value, options));
     return;
   }
+  const Rows& queries = among_keys(&stream.rows());
   options.segments =
-      segments_of(among_keys(&stream.rows()), keys, options.causal || options.bias.defined());
+      segments_of(queries, keys, options.causal || options.bias.defined() || layer.dropout != 0);
+  if (layer.dropout != 0) add_dropout(pass, layer, queries, keys, options);
   options.stream = &stream;
   if (logs_events()) log_event("attention", {{"pairs", {count_pairs(options)}}});
   *out = wrap(attention(rows_of(layer.query, stream.rows(), "attention: the query"),
@@ -250,9 +272,7 @@ void run_random(Pass& pass, const rt_random& layer, rt_tensor** out) {
 }
 
 void run_dropout(Pass& pass, const rt_dropout& layer, rt_tensor** out) {
-  if (layer.probability < 0 || layer.probability >= 1) {
-    fail("dropout: got the probability {}, expected at least 0 and below 1", layer.probability);
-  }
+  check_dropout(layer.probability, "dropout");
   const Stream& stream = pass.stream(layer.stream);
   at::Tensor x = rows_of(layer.input, stream.rows(), "dropout: the input");
   if (pass.inputs().training && layer.probability > 0) {
@@ -265,6 +285,13 @@ void run_dropout(Pass& pass, const rt_dropout& layer, rt_tensor** out) {
 template <auto Run, typename Layer, typename... Outputs>
 rt_error* guarded(rt_pass* pass, const Layer* layer, Outputs... outputs) {
   return guard([&] { Run(*static_cast<Pass*>(pass), widen(layer), outputs...); });
+}
+
+// Does the same for a layer whose later fields a strategy may not have passed on.
+template <auto Run, typename Layer>
+rt_error* completed(rt_pass* handle, const Layer* layer, rt_tensor** out) {
+  Pass& pass = *static_cast<Pass*>(handle);
+  return guard([&] { Run(pass, pass.context().parallelism.complete(layer), out); });
 }
 
 }  // namespace
@@ -281,8 +308,8 @@ rt_losses_extension losses_extension() {
 void add_layer_functions(rt_host& host) {
   host.embedding = guarded<run_embedding>;
   host.linear = guarded<run_adapted_linear>;
-  host.attention = guarded<run_attention>;
-  host.linear_cross_entropy = guarded<run_linear_cross_entropy>;
+  host.attention = completed<run_attention>;
+  host.linear_cross_entropy = completed<run_linear_cross_entropy>;
   host.norm = guarded<run_norm>;
   host.add_gated = guarded<run_add_gated>;
   host.activation = guarded<run_activation>;

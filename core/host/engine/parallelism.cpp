@@ -3,8 +3,19 @@
 #include <c10/util/ScopeExit.h>
 
 #include "ops/differentiable.h"
+#include "plugin/tensor_handle.h"
 
 namespace runtime {
+namespace {
+
+[[noreturn]] void refuse_old(const Plugin& strategy, const char* need) {
+  refuse(
+      "strategy: {} was built against an ABI without {}, which the model uses; rebuild {} with "
+      "this runtime's SDK, or choose another strategy",
+      strategy.name(), need, strategy.path().string());
+}
+
+}  // namespace
 
 void StrategyChain::split_rows(Stream& stream) const {
   const Mesh& mesh = layout_.mesh();
@@ -43,9 +54,15 @@ at::Tensor StrategyChain::gather_rows(rt_pass& /*pass*/, const Stream& stream,
       [sum](const Tensors& /*saved*/, const Tensors& gradients) { return sum(gradients[0]); })[0];
 }
 
+template <typename Hook>
+size_t StrategyChain::remaining_with(Hook rt_strategy_api::* hook) const {
+  size_t count = remaining_;
+  while (count > 0 && layout_.strategies()[count - 1].api.*hook == nullptr) --count;
+  return count;
+}
+
 bool StrategyChain::is_last_linear() const {
-  return std::ranges::none_of(std::span(layout_.strategies()).first(remaining_),
-                              [](const Strategy& s) { return s.api.linear != nullptr; });
+  return remaining_with(&rt_strategy_api::linear) == 0;
 }
 
 bool StrategyChain::intercepts_loss() const {
@@ -58,13 +75,47 @@ template <typename Hook, typename Layer>
 bool StrategyChain::call_next(Hook rt_strategy_api::* hook, const char* name, rt_pass& pass,
                               const Layer& layer, rt_tensor** out) {
   const auto restore = c10::make_scope_exit([this, outer = remaining_] { remaining_ = outer; });
-  while (remaining_ > 0) {
-    const Strategy& strategy = layout_.strategies()[--remaining_];
-    if (strategy.api.*hook == nullptr) continue;
-    strategy.call(hook, name, &pass, &layer, out);
-    return true;
+  remaining_ = remaining_with(hook);
+  if (remaining_ == 0) return false;
+  layout_.strategies()[--remaining_].call(hook, name, &pass, &layer, out);
+  return true;
+}
+
+template <typename Hook, typename Layer>
+bool StrategyChain::call_with(OpenCall& open, OpenCall call, Hook rt_strategy_api::* hook,
+                              const char* name, rt_pass& pass, const Layer& layer,
+                              rt_tensor** out) {
+  const size_t count = remaining_with(hook);
+  if (count == 0) return false;
+  call.strategy = &layout_.strategies()[count - 1].instance->plugin();
+  const auto restore =
+      c10::make_scope_exit([&, outer = std::exchange(open, call)] { open = outer; });
+  call_next(hook, name, pass, layer, out);
+  // A strategy that computed the layer itself has ignored the fields that it does not know.
+  if (!open.is_passed_on && call.strategy->descriptor().abi_minor == 0 &&
+      (call.softcap != 0 || call.dropout != 0)) {
+    release(std::exchange(*out, nullptr));
+    refuse_old(*call.strategy, call.dropout != 0 ? "attention dropout" : "softcaps");
   }
-  return false;
+  return true;
+}
+
+rt_attention StrategyChain::complete(const rt_attention* given) {
+  rt_attention layer = widen(given);
+  attention_.is_passed_on = true;
+  if (given->struct_size > offsetof(rt_attention, softcap)) return layer;
+  // The mask depends on the model's head numbers, and the strategy may have chosen some heads.
+  if (attention_.dropout != 0) refuse_old(*attention_.strategy, "attention dropout");
+  layer.softcap = attention_.softcap;
+  return layer;
+}
+
+rt_linear_cross_entropy StrategyChain::complete(const rt_linear_cross_entropy* given) {
+  rt_linear_cross_entropy layer = widen(given);
+  loss_.is_passed_on = true;
+  if (given->struct_size <= offsetof(rt_linear_cross_entropy, softcap))
+    layer.softcap = loss_.softcap;
+  return layer;
 }
 
 bool StrategyChain::intercept(rt_pass& pass, const rt_embedding& layer, rt_tensor** out) {
@@ -76,13 +127,14 @@ bool StrategyChain::intercept(rt_pass& pass, const rt_linear& layer, rt_tensor**
 }
 
 bool StrategyChain::intercept(rt_pass& pass, const rt_attention& layer, rt_tensor** out) {
-  return call_next(&rt_strategy_api::attention, "attention", pass, layer, out);
+  return call_with(attention_, {layer.softcap, layer.dropout}, &rt_strategy_api::attention,
+                   "attention", pass, layer, out);
 }
 
 bool StrategyChain::intercept(rt_pass& pass, const rt_linear_cross_entropy& layer,
                               rt_tensor** out) {
-  return call_next(&rt_strategy_api::linear_cross_entropy, "linear_cross_entropy", pass, layer,
-                   out);
+  return call_with(loss_, {layer.softcap}, &rt_strategy_api::linear_cross_entropy,
+                   "linear_cross_entropy", pass, layer, out);
 }
 
 }  // namespace runtime

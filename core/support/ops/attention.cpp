@@ -10,6 +10,7 @@
 
 #include "device/dry.h"
 #include "ops/attention_self_test.h"
+#include "ops/blockwise_attention.h"
 #include "ops/flash_attention.h"
 #include "ops/fusing.h"
 
@@ -204,6 +205,8 @@ void check_attention(const at::Tensor& query, const at::Tensor& key, const at::T
 
 at::Tensor attention(const at::Tensor& given_query, const at::Tensor& key, const at::Tensor& value,
                      const AttentionOptions& options) {
+  if (needs_blockwise_attention(options))
+    return blockwise_attention(given_query, key, value, options);
   const at::Tensor query = device().is_dry() ? counting_flops(given_query, options) : given_query;
   if (fits_flash_attention(query, options)) {
     const AttentionKernel kernel = choose_attention_kernel(query, key, options);

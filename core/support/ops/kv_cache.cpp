@@ -4,6 +4,8 @@
 
 #include <bit>
 
+#include "ops/blockwise_attention.h"
+
 namespace runtime {
 
 at::Tensor KvCache::positions(const Rows& rows) const {
@@ -44,8 +46,9 @@ at::Tensor KvCache::attend(const Stream& stream, const at::Tensor& query, const 
 
   const bool is_one_token = std::ranges::count(added, 1) == std::ssize(added) &&
                             std::ranges::count(lengths_, lengths_[0]) == std::ssize(added);
-  return is_one_token && !options.bias.defined() ? attend_one_token(query, options)
-                                                 : attention(query, keys, values, options);
+  return is_one_token && !options.bias.defined() && !needs_blockwise_attention(options)
+             ? attend_one_token(query, options)
+             : attention(query, keys, values, options);
 }
 
 // Handles one new row for each sample, all at the same position, in a single call with no mask and

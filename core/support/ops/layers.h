@@ -63,10 +63,15 @@ struct RandomRows {
   const Rows& rows;
   RandomKey site;
   const SamplePaths& paths;
+
+  RandomKey key_of(int64_t sample) const;
 };
 // Returns random numbers as fp32 [rows, width]; see rt_random.
 at::Tensor random_numbers(const RandomRows& rows, int32_t distribution, int64_t width);
 at::Tensor dropout(const at::Tensor& input, const RandomRows& rows, double probability);
+// Returns the uniform numbers of one sample's attention dropout, as fp32 [heads, queries, keys].
+// Each is element query * 2^32 + key of the sequence of `sample`.child(head).
+at::Tensor attention_uniforms(RandomKey sample, rt_range heads, rt_range queries, rt_range keys);
 
 struct Rotary {
   at::Tensor cos, sin;    // fp32 [table rows, head_size / 2]
@@ -88,6 +93,11 @@ struct AttentionOptions {
   std::vector<kernels::AttentionSegment> segments;
   // If set, the segments' offsets are uploaded once for all layers on that stream.
   const Stream* stream = nullptr;
+
+  double softcap = 0, dropout = 0;
+  // Dropout needs the key of each segment's sample, and the model's number of the first query head.
+  std::vector<RandomKey> dropout_keys{};
+  int64_t first_head = 0;
 };
 void check_attention(const at::Tensor& query, const at::Tensor& key, const at::Tensor& value,
                      const AttentionOptions& options);

@@ -36,6 +36,10 @@ at::Tensor dropout_fused(const at::Tensor& input, const DeviceRows& rows, double
 
 }  // namespace
 
+RandomKey RandomRows::key_of(int64_t sample) const {
+  return cuda::key_of_sample(site, &paths.numbers[2 * sample]);
+}
+
 at::Tensor random_numbers(const RandomRows& rows, int32_t distribution, int64_t width) {
   if (device().uses_cuda_kernels()) {
     const at::Tensor values = at::empty({rows.rows.count(), width}, device().options(at::kFloat));
@@ -48,12 +52,34 @@ at::Tensor random_numbers(const RandomRows& rows, int32_t distribution, int64_t 
   const at::Tensor values = at::empty({rows.rows.count(), width}, at::kFloat);
   float* out = values.data_ptr<float>();
   for (const rt_span& span : rows.rows.spans()) {
-    const RandomKey key = cuda::key_of_sample(rows.site, &rows.paths.numbers[2 * span.sample]);
+    const RandomKey key = rows.key_of(span.sample);
     in_parallel(span.count * width, 1, [&](int64_t begin, int64_t end) {
       (key.*generate)(span.position * width + begin, end - begin, out + begin);
     });
     out += span.count * width;
   }
+  return to_device(values);
+}
+
+at::Tensor attention_uniforms(RandomKey sample, rt_range heads, rt_range queries, rt_range keys) {
+  const std::array shape{heads.size, queries.size, keys.size};
+  if (device().uses_cuda_kernels() || device().is_dry()) {
+    const at::Tensor values = at::empty(shape, device().options(at::kFloat));
+    if (device().is_dry()) return values;
+    cuda::launch(cuda::AttentionUniforms{sample, heads.start, heads.size, queries.start,
+                                         queries.size, keys.start, keys.size, floats(values)},
+                 {values.is_cuda()});
+    return values;
+  }
+  const at::Tensor values = at::empty(shape, at::kFloat);
+  float* out = floats(values);
+  in_parallel(heads.size * queries.size, keys.size, [&](int64_t begin, int64_t end) {
+    for (int64_t row = begin; row < end; ++row) {
+      sample.child(heads.start + row / queries.size)
+          .uniform((queries.start + row % queries.size) * cuda::kKeysPerQuery + keys.start,
+                   keys.size, out + row * keys.size);
+    }
+  });
   return to_device(values);
 }
 

@@ -245,6 +245,7 @@ Tensor attend_by_heads(const rt::Group& group, const rt::Stream& rows, rt_attent
   const Tensor sent = send_inputs(moves, inputs);
   layer.stream = rows.gathered(RT_AXIS_CONTEXT).get();
   layer.key_stream = key_rows.gathered(RT_AXIS_CONTEXT).get();
+  const int64_t first_head = layer.first_head;
   Tensors by_heads(inputs.size()), outputs;
   for (size_t index = 0; index < moves->inputs.size(); ++index) {
     const Input input = moves->inputs[index].first;
@@ -256,6 +257,7 @@ Tensor attend_by_heads(const rt::Group& group, const rt::Stream& rows, rt_attent
     layer.key = by_heads[kKey].get();
     layer.value = by_heads[kValue].get();
     layer.bias = own_bias.get();
+    layer.first_head = first_head + first;
     outputs.push_back(send_output(moves, outputs.size(), rt::call_next(rows, layer)));
   }
   return receive_outputs(moves, outputs, inputs[kQuery]);

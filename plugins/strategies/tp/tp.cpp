@@ -152,9 +152,10 @@ class TensorParallel {
       query = gather(rows, query);
       key = gather(key_rows, key);
       value = gather(key_rows, value);
-    } else if (bias) {
-      const int64_t heads = bias.size(0) / group_.size();
-      bias = rt::narrow(bias, 0, heads * group_.rank(), heads);
+    } else {
+      const int64_t heads = query.size(1) / layer.head_size, first = heads * group_.rank();
+      layer.first_head += first;
+      if (bias) bias = rt::narrow(bias, 0, first, heads);
     }
     layer.stream = gathered_stream(rows);
     layer.key_stream = gathered_stream(key_rows);

@@ -128,6 +128,7 @@ template void launch(const AddGated&, Launch);
 template void launch(const Rotate&, Launch);
 template void launch(const DeriveKeys&, Launch);
 template void launch(const GenerateRandom&, Launch);
+template void launch(const AttentionUniforms&, Launch);
 template void launch(const Dropout&, Launch);
 template void launch(const LogSumExp&, Launch);
 template void launch(const LogitGradients&, Launch);

@@ -60,6 +60,31 @@ struct GenerateRandom {
   }
 };
 
+// Each query has this many elements of its head's sequence, whatever the sample's length.
+constexpr uint64_t kKeysPerQuery = uint64_t{1} << 32;
+
+// Generates [heads, queries, keys]; see attention_uniforms. A thread makes one Philox block.
+struct AttentionUniforms {
+  RandomKey sample;
+  int64_t first_head, heads, first_query, queries, first_key, keys;
+  float* output;
+
+  C10_HOST_DEVICE int64_t blocks() const { return (first_key % 4 + keys + 3) / 4; }
+  int64_t threads(int /*pack*/) const { return heads * queries * blocks(); }
+
+  template <typename T, int N>
+  C10_HOST_DEVICE void run(int64_t thread) const {
+    const int64_t row = thread / blocks(), block = first_key / 4 + thread % blocks();
+    const RandomKey head = sample.child(static_cast<uint64_t>(first_head + row / queries));
+    const Pack<4> values = to_uniforms(
+        philox(head.value(), (first_query + row % queries) * (kKeysPerQuery / 4) + block));
+    for (int i = 0; i < 4; ++i) {
+      const int64_t column = 4 * block + i - first_key;
+      if (column >= 0 && column < keys) output[row * keys + column] = values[i];
+    }
+  }
+};
+
 // This kernel is also the backward pass, which regenerates the random numbers instead of saving a
 // mask.
 struct Dropout {

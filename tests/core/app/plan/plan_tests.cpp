@@ -2,7 +2,7 @@
 #include <format>
 #include <regex>
 
-#include "harness/workspace.h"
+#include "harness/decoder.h"
 
 namespace {
 
@@ -63,6 +63,18 @@ TEST_CASE_FIXTURE(Planned, "planned memory is within 15% of a run's under every 
         "--nproc 4 --strategy fsdp,tp=2 lora.targets=*.query train.allow_random_frozen=true"}) {
     check_memory(kMidSize + layout);
   }
+}
+
+TEST_CASE_FIXTURE(Planned, "a plan counts the chunks of attention with a softcap and dropout") {
+  write("capped.toml", read_text(Decoder() / "exp.toml"));
+  const std::string capped =
+      "capped.toml model.softcap=1.5 model.logit_softcap=2 model.dropout=0.3 "
+      "data.plugin=synthetic train.batch_samples=1 ";
+  check_memory(capped + "data.shape.length=700");
+  const auto on_gpu = [&](const std::string& length) {
+    return sizes_after(plan(capped + "run.device=cuda data.shape.length=" + length), "total").at(0);
+  };
+  CHECK(on_gpu("32768") < 2 * on_gpu("16384"));
 }
 
 TEST_CASE_FIXTURE(Planned, "planned memory is within 15% of a run's for every model") {

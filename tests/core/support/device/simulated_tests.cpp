@@ -3,6 +3,7 @@
 
 #include <format>
 
+#include "harness/decoder.h"
 #include "harness/flux.h"
 #include "harness/gpt.h"
 #include "harness/resumable.h"
@@ -94,6 +95,19 @@ TEST_CASE_FIXTURE(Workspace, "simulated GPUs: esm2 matches the CPU with each pla
   const fs::path skipping =
       train_simulated(*this, "precision.compute=fp16 precision.loss_scale=1e15");
   CHECK(metrics(skipping)[2]["loss_scale"] == 1e15 / 4);
+}
+
+TEST_CASE_FIXTURE(Decoder, "simulated GPUs: softcaps and attention dropout match the CPU") {
+  const std::string settings = "model.softcap=1.5 model.logit_softcap=2 model.dropout=0.3 ";
+  CpuRun cpu(*this, settings);
+  cpu.check_fp32("run.fused_kernels=false");
+  cpu.check_fp32("--nproc 4 --strategy tp=2,cp=2 train.recompute=selective");
+  cpu.check_narrow(kBf16, "");
+  const json counts = last_counts(*this, 0);
+  CHECK(counts["launches_by_name"].contains("AttentionUniforms"));
+  train_simulated(*this, kBf16.settings);
+  for (const char* key : {"copies_to_host", "waits"})
+    CHECK_MESSAGE(counts[key] == last_counts(*this, 0)[key], key);
 }
 
 TEST_CASE_FIXTURE(Workspace, "simulated GPUs: cuDNN attends to many rows from Hopper on") {
