@@ -1,6 +1,8 @@
 // Implements the ABI's layers, by turning streams and handles into tensors for the operators.
 #include <c10/core/GradMode.h>
 
+#include <cmath>
+
 #include "base/constants.h"
 #include "bindings/tables.h"
 #include "engine/linear.h"
@@ -22,6 +24,16 @@ const at::Tensor& rows_of(const rt_tensor* handle, const Rows& rows, const char*
         what, tensor.size(0), rows.count());
   expect_shape(tensor, {rows.count(), -1}, what);
   return tensor;
+}
+
+void check_softcap(double softcap, const char* layer) {
+  if (!std::isfinite(softcap) || softcap < 0)
+    fail("{}: got the softcap {}, expected a positive number, or 0 for none", layer, softcap);
+}
+
+void check_dropout(double probability, const char* layer) {
+  if (!(probability >= 0 && probability < 1))
+    fail("{}: got the probability {}, expected at least 0 and below 1", layer, probability);
 }
 
 void run_embedding(Pass& pass, const rt_embedding& layer, rt_tensor** out) {
@@ -88,7 +100,21 @@ int64_t count_pairs(const AttentionOptions& options) {
   return pairs;
 }
 
+void add_dropout(const Pass& pass, const rt_attention& layer, const Rows& queries,
+                 const Stream& keys, AttentionOptions& options) {
+  if (layer.first_head < 0)
+    fail("attention: got the first head {}, expected at least 0", layer.first_head);
+  const RandomRows random = pass.random_rows(keys, queries, required_text(layer.site, "a site"));
+  for (const rt_span& span : queries.spans())
+    options.dropout_keys.push_back(random.key_of(span.sample));
+  options.dropout = layer.dropout;
+  options.first_head = layer.first_head;
+}
+
 void run_attention(Pass& pass, rt_attention layer, rt_tensor** out) {
+  check_softcap(layer.softcap, "attention");
+  check_dropout(layer.dropout, "attention's dropout");
+  if (!pass.inputs().training) layer.dropout = 0;
   check_constant(layer.pairing, RT_ROTARY_ADJACENT, "attention: the pairing");
   const Stream& stream = pass.stream(layer.stream);
   const Stream& keys = layer.key_stream != nullptr ? pass.stream(layer.key_stream) : stream;
@@ -99,6 +125,7 @@ void run_attention(Pass& pass, rt_attention layer, rt_tensor** out) {
   };
   AttentionOptions options{layer.head_size, layer.scale, layer.causal != 0, layer.window,
                            for_any_operator(layer.bias)};
+  options.softcap = layer.softcap;
   check_attention(required(layer.query, "the query"), required(layer.key, "the key"),
                   required(layer.value, "the value"), options);
   KvCaches* caches = options.causal ? pass.context().kv_caches : nullptr;
@@ -130,8 +157,10 @@ void run_attention(Pass& pass, rt_attention layer, rt_tensor** out) {
                               layer.key->value, layer.value->value, options));
     return;
   }
+  const Rows& queries = among_keys(&stream.rows());
   options.segments =
-      segments_of(among_keys(&stream.rows()), keys, options.causal || options.bias.defined());
+      segments_of(queries, keys, options.causal || options.bias.defined() || layer.dropout != 0);
+  if (layer.dropout != 0) add_dropout(pass, layer, queries, keys, options);
   options.stream = &stream;
   if (logs_events()) log_event("attention", {{"pairs", {count_pairs(options)}}});
   *out = wrap(attention(rows_of(layer.query, stream.rows(), "attention: the query"),
@@ -151,19 +180,21 @@ void check_labels(const at::Tensor& labels, const rt_tensor& weight) {
 }
 
 void run_linear_cross_entropy(Pass& pass, const rt_linear_cross_entropy& layer, rt_tensor** out) {
+  check_softcap(layer.softcap, "linear_cross_entropy");
   const Projection head = projection_of(layer.weight, layer.bias);
   const at::Tensor& input = required(layer.input, "the input");
   if (pass.context().parallelism.intercept(pass, layer, out)) return;
   const at::Tensor labels = in_main_memory(layer.labels, "the labels");
   check_labels(labels, *layer.weight);
   const at::Tensor parts = cross_entropy_parts(
-      input, head, pass.stream(layer.stream).rows().take(labels), layer.first_id);
+      input, head, pass.stream(layer.stream).rows().take(labels), layer.first_id, layer.softcap);
   *out = wrap(layer.in_parts != 0 ? parts : parts.select(1, 0).sub(parts.select(1, 1)));
 }
 
 void add_cross_entropy(Pass& pass, const rt_linear_cross_entropy& layer, int32_t term,
                        const rt_tensor* weights) {
   if (layer.in_parts != 0) fail("add_cross_entropy: got in_parts, expected the whole loss");
+  check_softcap(layer.softcap, "add_cross_entropy");
   const Projection head = projection_of(layer.weight, layer.bias);
   const at::Tensor &input = required(layer.input, "the input"), scales = optional(weights);
   const Rows& rows = pass.stream(layer.stream).rows();
@@ -179,8 +210,9 @@ void add_cross_entropy(Pass& pass, const rt_linear_cross_entropy& layer, int32_t
   }
   const at::Tensor labels = in_main_memory(layer.labels, "the labels");
   check_labels(labels, *layer.weight);
-  const auto [root, losses] = late_cross_entropy(input, head, rows.take(labels),
-                                                 scales.defined() ? scales.to(at::kFloat) : scales);
+  const auto [root, losses] =
+      late_cross_entropy(input, head, rows.take(labels),
+                         scales.defined() ? scales.to(at::kFloat) : scales, layer.softcap);
   pass.add_loss(term, layer.stream, root, losses);
 }
 
@@ -240,9 +272,7 @@ void run_random(Pass& pass, const rt_random& layer, rt_tensor** out) {
 }
 
 void run_dropout(Pass& pass, const rt_dropout& layer, rt_tensor** out) {
-  if (layer.probability < 0 || layer.probability >= 1) {
-    fail("dropout: got the probability {}, expected at least 0 and below 1", layer.probability);
-  }
+  check_dropout(layer.probability, "dropout");
   const Stream& stream = pass.stream(layer.stream);
   at::Tensor x = rows_of(layer.input, stream.rows(), "dropout: the input");
   if (pass.inputs().training && layer.probability > 0) {
@@ -255,6 +285,13 @@ void run_dropout(Pass& pass, const rt_dropout& layer, rt_tensor** out) {
 template <auto Run, typename Layer, typename... Outputs>
 rt_error* guarded(rt_pass* pass, const Layer* layer, Outputs... outputs) {
   return guard([&] { Run(*static_cast<Pass*>(pass), widen(layer), outputs...); });
+}
+
+// Does the same for a layer whose later fields a strategy may not have passed on.
+template <auto Run, typename Layer>
+rt_error* completed(rt_pass* handle, const Layer* layer, rt_tensor** out) {
+  Pass& pass = *static_cast<Pass*>(handle);
+  return guard([&] { Run(pass, pass.context().parallelism.complete(layer), out); });
 }
 
 }  // namespace
@@ -271,8 +308,8 @@ rt_losses_extension losses_extension() {
 void add_layer_functions(rt_host& host) {
   host.embedding = guarded<run_embedding>;
   host.linear = guarded<run_adapted_linear>;
-  host.attention = guarded<run_attention>;
-  host.linear_cross_entropy = guarded<run_linear_cross_entropy>;
+  host.attention = completed<run_attention>;
+  host.linear_cross_entropy = completed<run_linear_cross_entropy>;
   host.norm = guarded<run_norm>;
   host.add_gated = guarded<run_add_gated>;
   host.activation = guarded<run_activation>;
