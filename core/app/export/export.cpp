@@ -36,6 +36,7 @@ std::vector<Shard> plan_shards(const ExportContents& contents, const ExportOptio
     const uint64_t bytes = element_count(parameter.shape) * c10::elementSize(type);
     Shape shape = parameter.shape;
     if (parameter.is_transposed) std::ranges::reverse(shape);
+    if (parameter.is_scalar) shape.clear();
     for (const std::string& name : parameter.export_names) {
       if (shards.back().bytes > 0 && shards.back().bytes + bytes > limit) shards.emplace_back();
       shards.back().entries.push_back({name, type, shape});

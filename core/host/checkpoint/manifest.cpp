@@ -68,7 +68,7 @@ std::vector<StoredParameter> stored_parameters(const Blueprint& model) {
     if ((parameter.flags & RT_PARAMETER_PRIVATE) != 0) names.clear();
     stored.push_back({parameter.name, shape_of(parameter), names,
                       (parameter.flags & RT_PARAMETER_FLOAT32) != 0, /*source=*/"",
-                      is_transposed(parameter)});
+                      is_transposed(parameter), (parameter.flags & RT_PARAMETER_SCALAR) != 0});
   }
   return stored;
 }
@@ -86,6 +86,7 @@ void write_manifest(const fs::path& folder, const Manifest& manifest) {
     contents["derived_files"][name] = StoredDerivedFile{to_utf8(file.key), file.hash};
   for (size_t i = 0; i < manifest.parameters.size(); ++i) {
     if (manifest.parameters[i].is_transposed) contents["parameters"][i]["is_transposed"] = true;
+    if (manifest.parameters[i].is_scalar) contents["parameters"][i]["is_scalar"] = true;
   }
 
   std::string text = contents.dump(1, ' ', false, json::error_handler_t::replace) + '\n';
@@ -125,6 +126,10 @@ Manifest read_manifest(const fs::path& folder) {
       parameter.is_transposed = contents.at("parameters").at(i).value("is_transposed", false);
       if (parameter.is_transposed && parameter.shape.size() != 2)
         refuse_damaged("{}: damaged: {} is transposed, but no matrix", path.string(),
+                       parameter.name);
+      parameter.is_scalar = contents.at("parameters").at(i).value("is_scalar", false);
+      if (parameter.is_scalar && parameter.shape != Shape{1})
+        refuse_damaged("{}: damaged: {} is a scalar, but not of the shape [1]", path.string(),
                        parameter.name);
     }
     check_names(path, manifest.rank_files);

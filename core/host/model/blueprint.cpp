@@ -70,8 +70,7 @@ const char* Blueprint::keep_name(const char* name, const char* kind) {
 
 void Blueprint::add(rt_parameter parameter) {
   parameter.name = keep_name(parameter.name, "parameter");
-  check_flags(parameter.flags, RT_PARAMETER_TRANSPOSED,
-              fmt::format("parameter {}", parameter.name));
+  check_flags(parameter.flags, RT_PARAMETER_SCALAR, fmt::format("parameter {}", parameter.name));
   parameter.shape = keep(parameter.shape, parameter.ndim);
   const Shape shape = shape_of(parameter);
   if (shape.empty() || std::ranges::min(shape) < 1) {
@@ -81,6 +80,10 @@ void Blueprint::add(rt_parameter parameter) {
   if (is_transposed(parameter) && shape.size() != 2) {
     fail("parameter {}: got RT_PARAMETER_TRANSPOSED with the shape {}, expected a matrix",
          parameter.name, shape);
+  }
+  if ((parameter.flags & RT_PARAMETER_SCALAR) != 0 && shape != Shape{1}) {
+    fail("parameter {}: got RT_PARAMETER_SCALAR with the shape {}, expected [1]", parameter.name,
+         shape);
   }
   if (parameter.init < RT_INIT_CONSTANT || parameter.init > RT_INIT_COPY) {
     fail("parameter {}: unknown initialiser {}", parameter.name, parameter.init);

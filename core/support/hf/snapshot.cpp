@@ -84,10 +84,13 @@ class Snapshot {
         if (listing_ && listing_->contains(path) && !missing_from_cache({path}).empty())
           refuse("its {} has the wrong size", path);
       }
-      if (listing_) {
+      // Few runs need a repository's code, and one that does says so itself.
+      std::vector<std::string> missing = listing_ ? missing_from_cache(wanted_) : wanted_;
+      std::erase_if(missing, [](const std::string& path) { return path.ends_with(".py"); });
+      if (!missing.empty()) {
         refuse(
             "it lacks {}. Download those files, or give the folder as the path to run without them",
-            fmt::join(missing_from_cache(wanted_), ", "));
+            fmt::join(missing, ", "));
       }
     } catch (const Error& error) {
       throw Error(cause.exit_status(), fmt::format("{}. The copy in {} will not do: {}",

@@ -12,15 +12,6 @@ using rt::Tensor;
 
 // ---- Training ----
 
-rt::Counts Traced::count(const rt::SampleView& sample) const {
-  rt::Counts counts = Model::count(sample);
-  if (counts.tokens > graph_.max_length) {
-    rt::refuse("it has ", counts.tokens, " tokens, but the model takes at most ", graph_.max_length,
-               ", since ", graph_.length_reason, "; shorten the samples, as with data.max_length");
-  }
-  return counts;
-}
-
 void Traced::count_work(const rt::SampleView& sample, std::span<rt_unit_work> units) const {
   if (graph_.head) units[graph_.units.size() - 1].rows = static_cast<double>(count_scored(sample));
 }
@@ -60,6 +51,9 @@ Traced::Traced(const rt::Options& options, rt_blueprint* handle)
   } else {
     add_property("lora.task_type", "CAUSAL_LM");
   }
+  if (graph_.max_length < graph_.context_length)
+    rt::log("samples may have at most ", graph_.max_length, " tokens, since ",
+            graph_.length_reason);
   if (!graph_.is_packed()) {
     add_property(RT_PROPERTY_MIXES_ROWS, graph_.mixes_rows);
     rt::log(graph_.class_name, " runs sample by sample, since ", graph_.mixes_rows);
@@ -80,7 +74,7 @@ void Traced::declare(const Weight& weight) {
   for (const auto& [is_set, flag] : {std::pair(weight.is_frozen, RT_PARAMETER_FROZEN),
                                      {weight.is_float32, RT_PARAMETER_FLOAT32},
                                      {weight.is_transposed, RT_PARAMETER_TRANSPOSED},
-                                     {false /*SCALAR*/, RT_PARAMETER_FROZEN}})
+                                     {weight.shape.empty(), RT_PARAMETER_SCALAR}})
     spec.flags |= is_set ? flag : 0;
   if (weight.zero_row >= 0) spec.zero_row = weight.zero_row;
   add_parameter(spec);

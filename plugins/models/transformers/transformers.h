@@ -15,7 +15,6 @@ class Traced : public language::Model {
 
   Traced(const rt::Options& options, rt_blueprint* handle);
 
-  rt::Counts count(const rt::SampleView& sample) const;
   void count_work(const rt::SampleView& sample, std::span<rt_unit_work> units) const;
   rt::Tensor import_parameter(const rt::Archive& archive, rt::Parameter parameter) const;
   bool ignores_stored(std::string_view stored_name) const;

@@ -200,7 +200,10 @@ enum {
   RT_PARAMETER_PRIVATE = 1 << 3,  /* left out of exports */
   /* Since 1.1. Exports hold this matrix transposed, as GPT-2's files do. The model's import
    * extension must transpose it back. */
-  RT_PARAMETER_TRANSPOSED = 1 << 4
+  RT_PARAMETER_TRANSPOSED = 1 << 4,
+  /* Since 1.1. Exports hold this parameter of the shape [1] with no dimension. The model's import
+   * extension must add the dimension back. */
+  RT_PARAMETER_SCALAR = 1 << 5
 };
 
 /* A range of a dimension that a strategy may split. A dimension's segments cover it, in order. */

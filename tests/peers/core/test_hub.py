@@ -350,10 +350,13 @@ def test_paths_are_expanded_as_by_the_library(runtime, hub, name):
 
 
 def test_a_copy_that_lacks_a_listed_file_is_refused(runtime, hub, monkeypatch):
-    commit = hub.publish(NAME, hub.files | {"tokenizer_config.json": b"{}"})
+    commit = hub.publish(NAME, hub.files | {"tokenizer_config.json": b"{}", "own.py": b"pass"})
     runtime.evaluate(FROM)
-    (cache_of(runtime) / f"models--lab--tiny/snapshots/{commit}/tokenizer_config.json").unlink()
     monkeypatch.setenv("HF_HUB_OFFLINE", "1")
+    snapshot = cache_of(runtime) / f"models--lab--tiny/snapshots/{commit}"
+    (snapshot / "own.py").unlink()
+    assert runtime.evaluate(FROM) == hub.loss
+    (snapshot / "tokenizer_config.json").unlink()
     assert "it lacks tokenizer_config.json" in runtime.refusal(*EVAL, FROM)
 
 

@@ -117,7 +117,9 @@ def test_weights_as_they_are_published(runtime):
     assert metrics[0]["loss"] == pytest.approx(expected.item(), rel=1e-5)
 
     run = ["run", "exp.toml", *TRACED, *SGD]
-    assert "at most 128" in runtime.refusal(*run, "data.plugin=synthetic", "data.shape.length=129")
+    assert "only 128 positions" in runtime.refusal(
+        *run, "data.plugin=synthetic", "data.shape.length=129"
+    )
     save_file(tensors | {"lm_head.weight": tensors["wte.weight"] + 1}, path)
     assert "tie_word_embeddings" in runtime.refusal(*run)
 

@@ -79,7 +79,10 @@ def test_what_cannot_be_right_is_refused(monkeypatch, change, reason):
 
 def test_training_and_evaluation_are_both_checked(monkeypatch):
     forward = llama.LlamaMLP.forward
-    for in_training, reason in [(HalvedGradient.apply, "backward pass"), (torch.tanh, "evaluation")]:
+    for in_training, reason in [
+        (HalvedGradient.apply, "backward pass"),
+        (torch.tanh, "evaluation"),
+    ]:
 
         def changed(self, x, in_training=in_training):
             return in_training(forward(self, x)) if self.training else forward(self, x)

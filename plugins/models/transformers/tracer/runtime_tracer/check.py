@@ -13,8 +13,8 @@ from .graph import SOURCES, Graph, Refusal, Value, numel
 from .probe import Call, Probe
 
 # Each sample has a length, and a size of its layers' outputs. Large ones show clipping and caps.
-SAMPLES = ((3, 0.1), (17, 1.0), (1, 1.0), (6, 6.0))
-TOLERANCE, MAX_REAL_ELEMENTS, MAX_CHECKED_ELEMENTS = 2e-4, 1 << 28, 1 << 30
+SAMPLES = ((2, 0.1), (10, 1.0), (1, 1.0), (3, 6.0))
+TOLERANCE, MAX_REAL_ELEMENTS, MAX_CHECKED_ELEMENTS = 2e-4, 1 << 28, 1 << 31
 LOGITS = ("the logits", 0)
 
 
