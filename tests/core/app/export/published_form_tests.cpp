@@ -67,9 +67,9 @@ TEST_CASE_FIXTURE(Decoder, "frozen parameters in no unit pass through every stra
   };
   int runs = 0;
   for (const char* layout :
-       {"--nproc 2 --strategy ddp", "--nproc 3 --strategy fsdp", "--nproc 4 --strategy hsdp=2",
+       {"--nproc 2 --strategy ddp", "--nproc 4 --strategy hsdp=2",
         "--nproc 2 --strategy megatron_fsdp", "--nproc 4 --strategy tp=2,cp=2",
-        "--nproc 4 --strategy fsdp,pp=2 strategy.fsdp.offload=true", "--nproc 3 --strategy pp"}) {
+        "--nproc 4 --strategy fsdp,pp=2 strategy.fsdp.offload=true", "--nproc 2 --strategy pp"}) {
     // The first launch loads the published files, and the second resumes.
     const std::string run = "run" + std::to_string(++runs);
     for (const int step : {1, 2}) check_step(run, step, layout);

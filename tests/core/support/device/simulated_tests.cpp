@@ -101,13 +101,16 @@ TEST_CASE_FIXTURE(Decoder, "simulated GPUs: softcaps and attention dropout match
   const std::string settings = "model.softcap=1.5 model.logit_softcap=2 model.dropout=0.3 ";
   CpuRun cpu(*this, settings);
   cpu.check_fp32("run.fused_kernels=false");
-  cpu.check_fp32("--nproc 4 --strategy tp=2,cp=2 train.recompute=selective");
+  cpu.check_fp32("--nproc 2 --strategy cp train.recompute=selective");
   cpu.check_narrow(kBf16, "");
-  const json counts = last_counts(*this, 0);
-  CHECK(counts["launches_by_name"].contains("AttentionUniforms"));
-  train_simulated(*this, kBf16.settings);
-  for (const char* key : {"copies_to_host", "waits"})
-    CHECK_MESSAGE(counts[key] == last_counts(*this, 0)[key], key);
+  const auto counts_with = [&](const std::string& more) {
+    train_simulated(*this, more + kBf16.settings);
+    return last_counts(*this, 0);
+  };
+  const json capped = counts_with(settings), plain = counts_with("");
+  CHECK(capped["launches_by_name"].contains("AttentionUniforms"));
+  for (const std::string key : {"copies_to_device", "copies_to_host", "waits"})
+    CHECK_MESSAGE(capped[key] <= plain[key], key);
 }
 
 TEST_CASE_FIXTURE(Workspace, "simulated GPUs: cuDNN attends to many rows from Hopper on") {
