@@ -48,6 +48,13 @@ set_target_properties(disk_faults fork_server fork_client PROPERTIES
   RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
 add_custom_target(test_harness)
 add_dependencies(test_harness disk_faults fork_server fork_client)
+if(TARGET runtime::tokenizers)
+  add_executable(run_tokenizer peers/run_tokenizer.cpp)
+  target_link_libraries(run_tokenizer PRIVATE runtime::tokenizers)
+  set_target_properties(run_tokenizer PROPERTIES
+    RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
+  add_dependencies(test_harness run_tokenizer)
+endif()
 if(TARGET runtime::video)
   add_executable(read_video peers/read_video.cpp)
   target_link_libraries(read_video PRIVATE runtime::video)

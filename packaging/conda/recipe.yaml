@@ -46,7 +46,6 @@ requirements:
     - libexif
     - ffmpeg 9.* lgpl*
     - libarchive
-    - libsentencepiece
     - pcre2
     - libutf8proc
     - yaml-cpp

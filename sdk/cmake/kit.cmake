@@ -35,14 +35,13 @@ function(_runtime_describe_component component)
         ffmpeg,libswscale-dev,libswscale/swscale.h)
     endif()
   elseif(component STREQUAL "tokenizers")
-    set(sources added_tokens bpe config steps text tokenizer)
+    set(sources added_tokens bpe byte_level charsmap config decoders model normalizers oniguruma
+      pre_tokenizers steps text tokenizer trie unigram word_piece)
     set(packages ${json} pcre2,libpcre2-dev,pcre2.h,pcre2-8
       libutf8proc,libutf8proc-dev,utf8proc.h,utf8proc)
   elseif(component STREQUAL "captions")
-    set(sources captions clip t5)
+    set(sources captions clip spiece t5)
     set(uses tokenizers)
-    set(packages libsentencepiece,libsentencepiece-dev,sentencepiece_processor.h,sentencepiece
-      libboost-headers,libboost-dev,boost/beast/core/detail/base64.hpp)
   elseif(component STREQUAL "chat")
     set(sources answers built_in dialect formatter layout patches processor renderer tiles turn
       record/fields record/forms record/media record/record record/reshape record/tools

@@ -1,9 +1,11 @@
 """Usage: seeds.py FOLDER. Writes FOLDER/TARGET/, a few small valid inputs for each fuzz target."""
 
 import argparse
+import base64
 import gzip
 import io
 import json
+import struct
 import sys
 import tarfile
 import zipfile
@@ -168,27 +170,60 @@ def tokenizer() -> Seeds:
         vocabulary = {token: i for i, token in enumerate(["a", "b", "ab", "abab", *tokens])}
         return step("BPE", vocab=vocabulary, merges=["a b", ["ab", "ab"]], **settings)
 
+    single = [{"SpecialToken": {"id": "s"}}, {"Sequence": {}}]
+    template = step("TemplateProcessing", single=single, special_tokens={"s": {"ids": [1]}})
+    strip = step("Strip", content="▁", start=1, stop=1)
     split = step("Split", pattern={"Regex": r"\p{L}+|\s"}, behavior="Isolated", invert=False)
     yield file(
         bpe("Ġ", ignore_merges=True),
         [step("NFC"), step("Lowercase")],
         [split, step("Digits", individual_digits=True), step("ByteLevel", use_regex=True)],
+        post_processor=step("RobertaProcessing", cls=["<s>", 1], sep=["b", 1]),
+        decoder=step("ByteLevel"),
     )
     yield file(
         bpe("▁", "<0x0A>", unk_token="b", byte_fallback=True, fuse_unk=True),
         [step("Prepend", prepend="▁"), step("Replace", pattern={"String": " "}, content="▁")],
         [step("WhitespaceSplit"), step("Metaspace", replacement="▁", prepend_scheme="first")],
-        post_processor={
-            "processors": [
-                {"single": [{"SpecialToken": {"id": "s"}}], "special_tokens": {"s": {"ids": [1]}}}
-            ]
-        },
+        post_processor=step("Sequence", processors=[template]),
+        decoder=step("Sequence", decoders=[step("ByteFallback"), step("Fuse"), strip]),
     )
     yield file(bpe("<|startoftext|>", "<|endoftext|>"), [], [])
-    pieces = [[piece, -1.5] for piece in ("<pad>", "</s>", "<unk>", "▁", "a", "ab")]
+    nested = r"(?i:a){1,2}+|[^(\s|[.,])&&\P{Han}]\b|(?=\d)"
     yield file(
-        step("Unigram", unk_id=2, vocab=pieces), [step("Precompiled", precompiled_charsmap="")], []
+        bpe("s</w>", end_of_word_suffix="</w>", continuing_subword_prefix=""),
+        [step("NFKD"), step("StripAccents"), step("Nmt")],
+        [split | {"pattern": {"Regex": nested}}, step("Punctuation", behavior="Contiguous")],
+        decoder=step("BPEDecoder", suffix="</w>"),
     )
+    words = {"vocab": {"?": 0, "a": 3, "##b": 4}, "unk_token": "?"}
+    yield file(
+        step("WordPiece", **words, continuing_subword_prefix="##", max_input_chars_per_word=3),
+        [step("BertNormalizer", clean_text=True, handle_chinese_chars=True, lowercase=True)],
+        [step("BertPreTokenizer")],
+        post_processor=step("BertProcessing", cls=["<s>", 1], sep=["a", 3]),
+        decoder=step("WordPiece", prefix="##", cleanup=True),
+    )
+    trimming = step("Strip", strip_left=True, strip_right=True)
+    yield file(step("WordLevel", **words), [trimming], [step("Whitespace")])
+
+    # This character map replaces a with b. Its trie has the root, the node for a, and the value.
+    charsmap = struct.pack("<4I", 12, (ord("a") ^ 1) << 10, 3 << 10 | 1 << 8 | ord("a"), 1 << 31)
+    charsmap += b"b\0"
+    precompiled = step("Precompiled", precompiled_charsmap=base64.b64encode(charsmap).decode())
+    metaspace = step("Metaspace", replacement="▁")
+    pieces = ["</s>", "<s>", "<t>", "<unk>", "▁", "b", "bb", "<0x31>"]
+    unigram = step("Unigram", unk_id=3, vocab=[[piece, -1.5] for piece in pieces])
+    yield file(unigram | {"byte_fallback": True}, [precompiled], [metaspace], decoder=metaspace)
+    pieces.append("<pad>")
+    yield file(unigram | {"vocab": [[piece, -1.5] for piece in pieces]}, [precompiled], [])
+
+    def field(number: int, data: bytes) -> bytes:
+        return bytes([number << 3 | 2, len(data)]) + data
+
+    score, unknown = b"\x15" + struct.pack("<f", -1.5), b"\x18\x02"
+    stored = [field(1, piece.encode()) + score + unknown * (piece == "<unk>") for piece in pieces]
+    yield b"".join(field(1, piece) for piece in stored) + field(3, field(2, charsmap))
 
 
 def torch_file() -> Seeds:

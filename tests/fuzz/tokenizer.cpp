@@ -1,4 +1,4 @@
-// tokenizer.json, as a language model's, CLIP's and T5's.
+// tokenizer.json, as a language model's, CLIP's and T5's, and T5's spiece.model.
 #include <runtime/kit/captions.hpp>
 #include <runtime/kit/tokenizers.hpp>
 
@@ -26,10 +26,16 @@ void use(const rt::tokenizers::Json& file) {
 }  // namespace
 
 void fuzz::try_input(std::string_view input) {
+  if (input.starts_with('\x0A')) {  // the tag of SentencePiece's first piece
+    file_with("original/spiece.model", input);
+    accepts<rt::Error>("original",
+                       [] { check_ids(rt::tokenizers::open_t5("original")(kText, 16)); });
+    return;
+  }
   const rt::files::Path path = file_with("model/tokenizer.json", input);
   // Parsing is most of the time, so an input goes to only one of the three.
   accepts<rt::Error>("model", [&] {
-    if (input.find("unk_id") != std::string_view::npos) {
+    if (input.find("<pad>") != std::string_view::npos) {
       check_ids(rt::tokenizers::open_t5("model")(kText, 16));
     } else if (input.find("<|startoftext|>") != std::string_view::npos) {
       check_ids(rt::tokenizers::open_clip("model")(kText, 16));

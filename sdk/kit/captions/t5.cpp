@@ -1,122 +1,77 @@
-#include <sentencepiece_processor.h>
-
-#include <set>
-
-#include <boost/beast/core/detail/base64.hpp>
-
 #include <runtime/kit/captions.hpp>
-#include <runtime/kit/tokenizers/added_tokens.hpp>
+#include <runtime/kit/tokenizers.hpp>
+
+#include "spiece.h"
 
 namespace rt::tokenizers {
 namespace {
 
 constexpr int64_t kMaxModelBytes = 1 << 28;
 
-// These encode the fields of SentencePiece's model, which is a protocol buffer.
-std::string varint(uint64_t value) {
-  std::string bytes;
-  for (; value >= 0x80; value >>= 7) bytes += static_cast<char>(value | 0x80);
-  return bytes + static_cast<char>(value);
-}
-std::string integer_field(uint64_t number, uint64_t value) {
-  return varint(number << 3) + varint(value);
-}
-std::string float_field(uint64_t number, float value) {
-  return varint(number << 3 | 5) +
-         std::string(reinterpret_cast<const char*>(&value), sizeof(value));
-}
-std::string bytes_field(uint64_t number, const std::string& bytes) {
-  return varint(number << 3 | 2) + varint(bytes.size()) + bytes;
-}
+// transformers takes only the vocabulary and the character map from the files, and always builds
+// these steps.
+constexpr const char* kT5Steps = R"({
+  "pre_tokenizer": {"type": "Sequence", "pretokenizers": [
+    {"type": "WhitespaceSplit"}, {"type": "Metaspace", "replacement": "▁"}]},
+  "post_processor": null,
+  "decoder": null
+})";
 
-std::string character_map(const Json& normalizer) {
-  if (!normalizer.is_object()) return "";
-  if (normalizer.contains("precompiled_charsmap")) {
-    namespace base64 = boost::beast::detail::base64;
-    const std::string encoded = normalizer.at("precompiled_charsmap");
-    std::string bytes(encoded.size(), '\0');
-    bytes.resize(base64::decode(bytes.data(), encoded.data(), encoded.size()).first);
-    return bytes;
+Json precompiled_step(const Json& normalizer) {
+  if (!normalizer.is_object()) return nullptr;
+  if (normalizer.at("type") == "Precompiled") return normalizer;
+  for (const Json& step : normalizer.value("normalizers", Json::array())) {
+    if (Json found = precompiled_step(step); !found.is_null()) return found;
   }
-  std::string bytes;
-  for (const Json& step : normalizer.value("normalizers", Json::array()))
-    bytes += character_map(step);
-  return bytes;
+  return nullptr;
 }
 
-// Builds a SentencePiece model from tokenizer.json, the only file that newer transformers save.
-std::string model_from(const Json& file) {
-  enum Kind : uint8_t { kNormal = 1, kUnknown = 2, kControl = 3 };
-  check_keys(model_of(file), "its model", {"type", "vocab", "unk_id", "byte_fallback"});
+// The sentinel tokens follow the model's own, in reverse order.
+void add_sentinels(Json& file, int64_t count) {
+  const TokenIds known = vocabulary_of(file.at("model"));
+  Json& vocabulary = file["model"]["vocab"];
+  while (count-- > 0) {
+    const std::string token = rt::text("<extra_id_", count, ">");
+    if (known.contains(token)) continue;
+    file["added_tokens"].push_back(
+        {{"id", vocabulary.size()}, {"content", token}, {"special", true}});
+    vocabulary.push_back(Json::array({token, 0}));
+  }
+}
+
+std::shared_ptr<const Tokenizer> t5_tokenizer(Json file, Config& config) {
+  if (!model_of(file).at("vocab").is_array()) rt::refuse("its model is not Unigram");
   if (file.at("model").value("byte_fallback", false)) rt::refuse("byte_fallback is not supported");
   check_step_types(file, {"Precompiled", "Strip", "Replace", "WhitespaceSplit", "Metaspace"});
-  std::set<int64_t> special;
-  for (const Json& token : file.at("added_tokens")) special.insert(id_of(token.at("id")));
-  std::string model;
-  int64_t id = 0;
-  for (const Json& piece : file.at("model").at("vocab")) {
-    const Kind kind = id == file.at("model").at("unk_id") ? kUnknown
-                      : special.contains(id)              ? kControl
-                                                          : kNormal;
-    model += bytes_field(
-        1, bytes_field(1, piece.at(0)) + float_field(2, piece.at(1)) + integer_field(3, kind));
-    ++id;
-  }
-  return model + bytes_field(3, bytes_field(2, character_map(file.at("normalizer"))));
-}
-
-// Returns the vocabulary in tokenizer.json's format, followed by the sentinel tokens in reverse
-// order.
-Json file_from(const sentencepiece::SentencePieceProcessor& processor, int64_t sentinels) {
-  Json vocabulary = Json::object();
-  int id = 0;
-  for (; id < processor.GetPieceSize(); ++id) vocabulary[processor.IdToPiece(id)] = id;
-  while (sentinels-- > 0) {
-    if (vocabulary.emplace(rt::text("<extra_id_", sentinels, ">"), id).second) ++id;
-  }
-  return {{"model", {{"vocab", vocabulary}}}};
+  file["normalizer"] = precompiled_step(file["normalizer"]);
+  file.update(Json::parse(kT5Steps));
+  config.apply(file);
+  return std::make_shared<Tokenizer>(file);
 }
 
 }  // namespace
 
 CaptionTokenizer open_t5(const files::Path& folder) {
   Config config = caption_config(folder, "T5Tokenizer", /*adds_prefix_space=*/true);
-  const bool is_original = !exists(folder / "tokenizer.json");
-  const files::Path path = folder / (is_original ? "spiece.model" : "tokenizer.json");
-  std::string model;
-  Json file;
-  if (!is_original) {
-    with_json(path, [&](const Json& stored) { model = model_from(file = stored); });
-  } else if (exists(path)) {
-    model = files::read(path, kMaxModelBytes);
+  std::shared_ptr<const Tokenizer> tokenizer;
+  if (exists(folder / "tokenizer.json")) {
+    with_json(folder / "tokenizer.json",
+              [&](const Json& file) { tokenizer = t5_tokenizer(file, config); });
+  } else if (const files::Path path = folder / "spiece.model"; exists(path)) {
+    const std::string bytes = files::read(path, kMaxModelBytes);
+    const int64_t sentinels = config.sentinel_count();
+    with_file_context(path, [&] {
+      Json file = parse_spiece(bytes);
+      add_sentinels(file, sentinels);
+      tokenizer = t5_tokenizer(std::move(file), config);
+    });
   } else {
     rt::refuse(folder.string(),
                " has neither spiece.model nor tokenizer.json; name T5's tokenizer");
   }
-  const auto processor = std::make_shared<sentencepiece::SentencePieceProcessor>();
-  try {
-    const auto status = processor->LoadFromSerializedProto(model);
-    if (!status.ok()) rt::refuse(status.message());
-  } catch (const std::exception& error) {  // SentencePiece also throws, for a piece with a NUL byte
-    rt::refuse(path.string(), " is not a SentencePiece model (", error.what(),
-               "); download it again");
-  }
-  if (is_original) file = file_from(*processor, config.sentinel_count());
-  std::optional<AddedTokens> added;
-  with_file_context(path, [&] {
-    config.apply(file);
-    // A model without a character map splits words only at spaces.
-    added.emplace(file["added_tokens"], [](std::string text) {
-      std::ranges::replace_if(
-          text, [](char c) { return c == '\t' || c == '\r' || c == '\n'; }, ' ');
-      return text;
-    });
-  });
-  return [processor, added, end = config.id("eos_token"), padding = config.id("pad_token")](
+  return [tokenizer, end = config.id("eos_token"), padding = config.id("pad_token")](
              std::string_view text, int64_t length) {
-    Ids ids = added->encode(text, true, [&](std::string_view rest, bool /*is_first*/, Ids& found) {
-      std::ranges::copy(processor->EncodeAsIds(std::string(rest)), std::back_inserter(found));
-    });
+    Ids ids = tokenizer->encode(text, /*is_first=*/true);
     ids.resize(std::min(std::ssize(ids), length - 1));
     ids.push_back(end);
     ids.resize(length, padding);

@@ -157,8 +157,8 @@ Sequence Processor::expand(const Encoded& encoded, const std::vector<Size>& size
       // The first timestamp is tokenized together with the plain text before it.
       const std::span text(&ids[text_start], settings.videos.has_timestamps ? i - text_start : 0);
       kept -= text.size();
-      added =
-          tokens_of(clips.at(sequence.video_count), tokenizer.decode({text.begin(), text.end()}));
+      added = tokens_of(clips.at(sequence.video_count),
+                        tokenizer.decode({text.begin(), text.end()}, /*is_first=*/false));
     }
     sequence.is_truncated = std::cmp_greater(kept + added.size(), max_length);
     if (sequence.is_truncated) break;

@@ -1,73 +1,92 @@
 #include <runtime/kit/tokenizers/added_tokens.hpp>
 
+#include "oniguruma.h"
+
 namespace rt::tokenizers {
+namespace {
+
+bool is_word_character(std::string_view character) {
+  static const Regex word(rt::text("[", kWordCharacters, kJoiners, "]"));
+  return !word.matches(character).empty();
+}
+
+// A chat template's text is normalized apart from its special tokens, which must give the same.
+bool normalizes_alone(const std::function<std::string(std::string)>& normal,
+                      const std::string& spelling) {
+  return normal(spelling).size() == spelling.size() &&
+         normal("a " + spelling + " a") == normal("a ") + normal(spelling) + normal(" a");
+}
+
+}  // namespace
 
 AddedTokens::AddedTokens(const Json& listed, Normalizer normalize,
                          const std::set<int64_t>& also_special)
     : normalize_(std::move(normalize)) {
+  const auto normal = [&](std::string text) {
+    bool is_first = false;
+    return normalize_(std::move(text), is_first);
+  };
+  TokenIds special, verbatim, normalized;
   for (const Json& token : listed) {
     check_keys(token, "an added token",
                {"id", "content", "single_word", "lstrip", "rstrip", "normalized", "special"});
     const int64_t id = id_of(token.at("id"));
     const std::string& spelling = spellings_[id] = token.at("content");
-    const Added added{id, token.value("lstrip", false), token.value("rstrip", false)};
+    Flags& flags = flags_[id] = {token.value("lstrip", false), token.value("rstrip", false),
+                                 token.value("single_word", false)};
     const bool is_normalized = token.value("normalized", !token.value("special", false));
-    const bool is_word = token.value("single_word", false);
     if (token.value("special", false) || also_special.contains(id)) {
       special_ids_.insert(id);
-      special_or_verbatim_.add(spelling, added);
-      if (is_word) unsupported_flags_[id] = "single_word";
-      if (is_normalized && normalize_(spelling).size() != spelling.size())
+      special[spelling] = id;
+      if (std::exchange(flags.is_single_word, false)) unsupported_flags_[id] = "single_word";
+      if (is_normalized && !normalizes_alone(normal, spelling))
         unsupported_flags_[id] = "normalized";
-    } else if (is_word) {
-      rt::refuse("its token ", token.at("content"), " is single_word, which is not supported");
     } else if (is_normalized) {
-      normalized_.add(normalize_(spelling), added);
+      normalized.emplace(normal(spelling), id);
     } else {
-      verbatim_.add(spelling, added);
-      special_or_verbatim_.add(spelling, added);
+      verbatim[spelling] = id;
     }
   }
-}
-
-void AddedTokens::Finder::add(const std::string& text, Added token) {
-  if (text.empty()) return;
-  by_text[text] = token;
-  lengths.insert(text.size());
-  first_bytes.set(static_cast<unsigned char>(text[0]));
+  verbatim_ = Trie(verbatim);
+  normalized_ = Trie(normalized);
+  special.merge(verbatim);
+  special_or_verbatim_ = Trie(special);
 }
 
 // Matches the leftmost token, and the longest if several start there.
-std::vector<Piece> AddedTokens::Finder::split(std::string_view text) const {
+std::vector<Piece> AddedTokens::split(const Trie& tokens, std::string_view text) const {
   std::vector<Piece> pieces;
-  for (size_t at = 0; at < text.size();) {
-    auto found = by_text.end();
-    if (first_bytes.test(static_cast<unsigned char>(text[at]))) {
-      for (auto length = lengths.begin(); length != lengths.end() && found == by_text.end();
-           ++length)
-        found = by_text.find(text.substr(at, *length));
-    }
-    if (found == by_text.end()) {
-      ++at;
+  size_t done = 0, space_end = 0;
+  for (size_t next = 0; next < text.size();) {
+    const size_t at = next;
+    const auto [size, id] = tokens.longest_prefix(text.substr(at));
+    next += std::max<size_t>(size, 1);
+    if (size == 0) continue;
+    const Flags& flags = flags_.at(id);
+    if (flags.is_single_word && (is_word_character(last_character(text.substr(0, at))) ||
+                                 is_word_character(first_character(text.substr(next)))))
       continue;
+    if (at < done) {  // a token of white space still counts where the one before it takes space
+      pieces.back().text.remove_suffix(done - at);
+      done = at;
     }
-    const auto& [spelling, token] = *found;
-    const size_t start = token.takes_space_before ? trim_end(text.substr(0, at)).size() : at;
-    const std::string_view after = text.substr(at + spelling.size());
-    const size_t end = text.size() - (token.takes_space_after ? trim_start(after) : after).size();
-    if (start > 0) pieces.push_back({text.substr(0, start)});
-    pieces.push_back({text.substr(start, end - start), token.id});
-    text.remove_prefix(end);
-    at = 0;
+    std::string_view before = text.substr(done, at - done);
+    if (flags.takes_space_before) before = trim_end(before);
+    if (!before.empty()) pieces.push_back({before});
+    if (flags.takes_space_after && space_end < next)
+      space_end = text.size() - trim_start(text.substr(next)).size();
+    const size_t start = done + before.size();
+    done = flags.takes_space_after ? space_end : next;
+    pieces.push_back({text.substr(start, done - start), id});
   }
-  if (!text.empty()) pieces.push_back({text});
+  if (done < text.size()) pieces.push_back({text.substr(done)});
   return pieces;
 }
 
 // A special token that is part of a longer ordinary one does not count.
 std::vector<Piece> AddedTokens::split_at_special(std::string_view text) const {
   std::vector<Piece> pieces;
-  for (const Piece& piece : special_or_verbatim_.split(text)) {
+  for (const Piece& piece : split(special_or_verbatim_, text)) {
     if (piece.id && is_special(*piece.id)) {
       pieces.push_back(piece);
     } else if (pieces.empty() || pieces.back().id) {
@@ -89,21 +108,20 @@ void AddedTokens::check_found_as_spelled(int64_t id) const {
 
 Ids AddedTokens::encode(std::string_view text, bool is_first, const EncodeRest& encode_rest) const {
   Ids ids;
-  for (const Piece& outer : verbatim_.split(text)) {
-    const std::string normal = outer.id ? "" : normalize_(std::string(outer.text));
-    for (const Piece& piece : outer.id ? std::vector{outer} : normalized_.split(normal)) {
+  for (const Piece& outer : split(verbatim_, text)) {
+    const std::string normal = outer.id ? "" : normalize_(std::string(outer.text), is_first);
+    for (const Piece& piece : outer.id ? std::vector{outer} : split(normalized_, normal)) {
       piece.id ? ids.push_back(*piece.id) : encode_rest(piece.text, is_first, ids);
       is_first = false;
     }
+    is_first = false;
   }
   return ids;
 }
 
 std::optional<int64_t> AddedTokens::find_special(const std::string& spelling) const {
-  const auto found = special_or_verbatim_.by_text.find(spelling);
-  if (found == special_or_verbatim_.by_text.end() || !is_special(found->second.id))
-    return std::nullopt;
-  return found->second.id;
+  const auto [size, id] = special_or_verbatim_.longest_prefix(spelling);
+  return size == spelling.size() && is_special(id) ? std::optional(id) : std::nullopt;
 }
 
 }  // namespace rt::tokenizers

@@ -2,6 +2,7 @@
 #include <optional>
 
 #include <runtime/kit/tokenizers/config.hpp>
+#include <runtime/kit/tokenizers/model.hpp>
 
 namespace rt::tokenizers {
 namespace {
@@ -73,6 +74,7 @@ class Vocabulary {
  public:
   explicit Vocabulary(Json& file)
       : added_(file["added_tokens"]), pieces_(file.at("model").at("vocab")) {
+    if (pieces_.is_array()) listed_ids_ = vocabulary_of(file.at("model"));
     if (pieces_.is_array()) next_ = std::ssize(pieces_);
     for (auto id = pieces_.begin(); pieces_.is_object() && id != pieces_.end(); ++id)
       next_ = std::max(next_, id_of(*id) + 1);
@@ -90,10 +92,8 @@ class Vocabulary {
   std::optional<int64_t> piece_id(const std::string& spelling) const {
     if (pieces_.is_object())
       return pieces_.contains(spelling) ? std::optional(id_of(pieces_[spelling])) : std::nullopt;
-    for (int64_t id = std::ssize(pieces_); id-- > 0;) {
-      if (pieces_[id].at(0).get_ref<const std::string&>() == spelling) return id;
-    }
-    return std::nullopt;
+    const auto found = listed_ids_.find(spelling);
+    return found != listed_ids_.end() ? std::optional(found->second) : std::nullopt;
   }
 
   Json& ensure(const Json& token) {
@@ -120,6 +120,7 @@ class Vocabulary {
  private:
   Json& added_;
   const Json& pieces_;
+  TokenIds listed_ids_;  // an index of pieces_, if that is a list
   std::map<std::string, size_t> places_;
   int64_t next_ = 0;
 };

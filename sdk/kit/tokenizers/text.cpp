@@ -26,14 +26,37 @@ bool for_each_character(std::string_view text, const Visit& visit) {
   return true;
 }
 
-std::string composed(std::string_view text, int further_options) {
-  uint8_t* bytes = nullptr;
-  const auto size = utf8proc_map(
-      bytes_of(text), std::ssize(text), &bytes,
-      static_cast<utf8proc_option_t>(UTF8PROC_STABLE | UTF8PROC_COMPOSE | further_options));
-  const std::unique_ptr<uint8_t, void (*)(void*)> owner(bytes, std::free);
-  if (size < 0) rt::fail("cannot normalise text: ", utf8proc_errmsg(size));
-  return {bytes, bytes + size};
+// utf8proc_map would take quadratic time to sort a long run of combining marks.
+std::string in_normal_form(std::string_view text, int form) {
+  if (std::ranges::all_of(text, [](uint8_t byte) { return byte < 0x80; })) return std::string(text);
+  const auto options = static_cast<utf8proc_option_t>(UTF8PROC_STABLE | form);
+  std::vector<int32_t> points;
+  std::array<int32_t, 32> parts{};  // the longest decomposition has 18
+  const bool is_valid = for_each_character(text, [&](int32_t point, std::string_view /*bytes*/) {
+    const auto count = utf8proc_decompose_char(point, parts.data(), parts.size(), options, nullptr);
+    points.insert(points.end(), parts.begin(), parts.begin() + count);
+  });
+  if (!is_valid) rt::fail("cannot normalise text that is not UTF-8");
+  const auto class_of = [](int32_t point) { return utf8proc_get_property(point)->combining_class; };
+  for (auto run = points.begin(); run != points.end();) {
+    const auto end = std::ranges::find(run, points.end(), 0, class_of);
+    if (end - run > 1) std::ranges::stable_sort(run, end, {}, class_of);
+    run = end == run ? end + 1 : end;
+  }
+  points.resize(utf8proc_normalize_utf32(points.data(), std::ssize(points), options));
+  std::string normal;
+  for (const int32_t point : points) normal += utf8_of(point);
+  return normal;
+}
+
+// `bytes` starts with an invalid sequence. Returns how many bytes of it could begin a character.
+size_t unfinished_size(std::string_view bytes) {
+  for (size_t size = std::min<size_t>(bytes.size(), 3); size > 1; --size) {
+    const std::string finished = std::string(bytes.substr(0, size)) + "\x80\x80";
+    int32_t code_point = 0;
+    if (utf8proc_iterate(bytes_of(finished), std::ssize(finished), &code_point) > 0) return size;
+  }
+  return 1;
 }
 
 bool is_space(int32_t code_point) {
@@ -67,10 +90,36 @@ std::string utf8_of(int32_t code_point) {
   return {bytes.begin(), bytes.begin() + size};
 }
 
+std::string_view first_character(std::string_view text) {
+  size_t size = 1;
+  while (size < text.size() && !starts_character(text[size])) ++size;
+  return text.substr(0, size);
+}
+
+std::string_view last_character(std::string_view text) {
+  size_t start = text.empty() ? 0 : text.size() - 1;
+  while (start > 0 && !starts_character(text[start])) --start;
+  return text.substr(start);
+}
+
 std::vector<std::string> characters(std::string_view text) {
   std::vector<std::string> all;
   for_each_character(text,
                      [&](int32_t /*code_point*/, std::string_view one) { all.emplace_back(one); });
+  return all;
+}
+
+std::vector<std::string_view> graphemes(std::string_view text) {
+  std::vector<std::string_view> all;
+  int32_t previous = 0, state = 0;
+  for_each_character(text, [&](int32_t code_point, std::string_view one) {
+    if (all.empty() || utf8proc_grapheme_break_stateful(previous, code_point, &state)) {
+      all.push_back(one);
+    } else {
+      all.back() = {all.back().begin(), one.end()};
+    }
+    previous = code_point;
+  });
   return all;
 }
 
@@ -80,16 +129,25 @@ std::string to_valid_utf8(std::string_view bytes) {
     text += one;
     bytes.remove_prefix(one.size());
   };
-  for (; !for_each_character(bytes, copy); bytes.remove_prefix(1)) text += "\uFFFD";
+  for (; !for_each_character(bytes, copy); bytes.remove_prefix(unfinished_size(bytes)))
+    text += "\uFFFD";
   return text;
 }
 
 std::string nfc(std::string_view text) {
-  return composed(text, 0);
+  return in_normal_form(text, UTF8PROC_COMPOSE);
 }
 
 std::string nfkc(std::string_view text) {
-  return composed(text, UTF8PROC_COMPAT);
+  return in_normal_form(text, UTF8PROC_COMPOSE | UTF8PROC_COMPAT);
+}
+
+std::string nfd(std::string_view text) {
+  return in_normal_form(text, UTF8PROC_DECOMPOSE);
+}
+
+std::string nfkd(std::string_view text) {
+  return in_normal_form(text, UTF8PROC_DECOMPOSE | UTF8PROC_COMPAT);
 }
 
 std::string_view trim_start(std::string_view text) {
@@ -103,12 +161,8 @@ std::string_view trim_start(std::string_view text) {
 }
 
 std::string_view trim_end(std::string_view text) {
-  while (!text.empty()) {
-    size_t last = text.size() - 1;
-    while (last > 0 && (text[last] & 0xC0) == 0x80) --last;
-    if (!trim_start(text.substr(last)).empty()) break;
-    text = text.substr(0, last);
-  }
+  while (!text.empty() && trim_start(last_character(text)).empty())
+    text.remove_suffix(last_character(text).size());
   return text;
 }
 
@@ -147,15 +201,23 @@ std::vector<std::string_view> Regex::matches(std::string_view text) const {
   const std::unique_ptr<pcre2_match_data, void (*)(pcre2_match_data*)> match(
       pcre2_match_data_create(1, nullptr), pcre2_match_data_free);
   std::vector<std::string_view> found;
-  for (size_t from = 0; from < text.size();) {
-    const int result =
-        pcre2_match(static_cast<pcre2_code*>(code_.get()), bytes_of(text), text.size(), from,
-                    PCRE2_NOTEMPTY | PCRE2_NO_UTF_CHECK, match.get(), nullptr);
+  for (size_t from = 0; !text.empty() && from <= text.size();) {
+    const auto search = [&](uint32_t options) {
+      return pcre2_match(static_cast<pcre2_code*>(code_.get()), bytes_of(text), text.size(), from,
+                         PCRE2_NO_UTF_CHECK | options, match.get(), nullptr);
+    };
+    int result = search(0);
+    // The interpreter backtracks on the heap, so it can repeat a group far more often.
+    if (result == PCRE2_ERROR_JIT_STACKLIMIT) result = search(PCRE2_NO_JIT);
     if (result == PCRE2_ERROR_NOMATCH) break;
     if (result < 0) rt::refuse("cannot split text into words: ", pcre_message(result));
     const size_t* ends = pcre2_get_ovector_pointer(match.get());
-    found.push_back(text.substr(ends[0], ends[1] - ends[0]));
-    from = ends[1];
+    if (!found.empty() && found.back().end() == text.begin() + ends[1]) {
+      from += std::max<size_t>(first_character(text.substr(from)).size(), 1);
+    } else {
+      found.push_back(text.substr(ends[0], ends[1] - ends[0]));
+      from = ends[1];
+    }
   }
   return found;
 }

@@ -202,15 +202,19 @@ TEST_CASE_FIXTURE(Workspace, "a .npy header that makes no sense is refused") {
   check("'descr': '?u1', " + order + "'shape': (1,)", "?u1");
 }
 
-TEST_CASE_FIXTURE(Workspace, "a T5 tokenizer that SentencePiece cannot take is refused") {
+TEST_CASE_FIXTURE(Workspace, "a spiece.model that T5 cannot use is refused") {
   write("t5/config.json",
         R"({"model_type": "t5", "d_model": 8, "feed_forward_proj": "gated-gelu"})");
   write("clip/config.json",
         R"({"model_type": "clip_text_model", "hidden_size": 8, "num_attention_heads": 1})");
-  write("t5/tokenizer.json", R"({"added_tokens": [], "normalizer": null,
-      "model": {"unk_id": 0, "vocab": [["<unk>", 0], ["\u0000a", -1]]}})");
-  refuses("run " + source_dir() +
-              "/configs/circles/base.toml model.fixed_prompt=false model.t5_from=t5 "
-              "model.clip_from=clip",
-          {"t5/tokenizer.json is not a SentencePiece model"});
+  const auto check = [&](const std::string& bytes, const std::string& message) {
+    write("t5/spiece.model", bytes);
+    refuses("run " + source_dir() +
+                "/configs/circles/base.toml model.fixed_prompt=false model.t5_from=t5 "
+                "model.clip_from=clip",
+            {"t5/spiece.model", message});
+  };
+  const std::string unknown_piece = "\x0A\x05\x0A\x01?\x18\x02", bpe_type = "\x12\x02\x18\x02";
+  check(unknown_piece.substr(0, 5), "not a SentencePiece model");
+  check(unknown_piece + bpe_type, "expected 1 (unigram)");
 }

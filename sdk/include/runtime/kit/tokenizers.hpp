@@ -1,10 +1,11 @@
-// Runs a language model's tokenizer.json, with byte-level or SentencePiece-style BPE.
+// Runs a tokenizer.json as the tokenizers library does. What it cannot run is refused by name.
 #pragma once
 
 #include <set>
 
 #include <runtime/kit/tokenizers/added_tokens.hpp>
-#include <runtime/kit/tokenizers/bpe.hpp>
+#include <runtime/kit/tokenizers/byte_level.hpp>
+#include <runtime/kit/tokenizers/model.hpp>
 #include <runtime/kit/tokenizers/steps.hpp>
 
 namespace rt::tokenizers {
@@ -18,8 +19,9 @@ class Tokenizer {
   // Special tokens that are spelled out in `text` are tokenized as plain text. `is_first` says that
   // `text` starts the whole input.
   Ids encode(std::string_view text, bool is_first) const;
-  // Skips special tokens.
-  std::string decode(const Ids& ids) const;
+  // Skips special tokens and unknown ids. Without `is_first`, the ids continue a text, so the
+  // space before their first word is kept.
+  std::string decode(const Ids& ids, bool is_first = true) const;
 
   std::optional<int64_t> find_special(const std::string& token) const {
     return added_.find_special(token);
@@ -32,15 +34,13 @@ class Tokenizer {
 
  private:
   void read_post_processor(const Json& step);
-  void look_up(const std::string& word, Ids& ids) const;
 
-  Bpe bpe_;
-  Splitter split_;
   AddedTokens added_;
-  std::map<int64_t, std::string> tokens_;
+  Splitter split_;
+  WordEncoder encode_word_;
+  Decoder decode_;
+  std::unordered_map<int64_t, std::string> tokens_;
   Ids prefix_ids_, suffix_ids_;
-  std::optional<int64_t> unknown_;
-  bool has_byte_fallback_, fuses_unknown_, takes_whole_words_, is_byte_level_;
 };
 
 }  // namespace rt::tokenizers

@@ -4,11 +4,11 @@ import json
 
 import flux_reference as reference
 import torch
-from inputs import random_image
+from inputs import random_image, varied_texts
 
 FLUX = ["model.plugin=flux_controlnet", "model.from=pipeline", "model.max_sequence_length=12"]
 FLUX += ["data.plugin=image_pairs", "data.path=pairs", "data.resolution=16"]
-CAPTIONS = ["a <toy> circle!", "red<toy>", "a <toy> " * 50]
+CAPTIONS = ["a <toy> circle!", "red<toy>", "a <toy> " * 50, *varied_texts(40)]
 
 
 @torch.no_grad()

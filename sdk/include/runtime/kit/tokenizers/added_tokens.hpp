@@ -1,12 +1,12 @@
 // Added tokens are matched in a text before it is split into words.
 #pragma once
 
-#include <bitset>
 #include <map>
 #include <optional>
 #include <set>
 
 #include <runtime/kit/tokenizers/steps.hpp>
+#include <runtime/kit/tokenizers/trie.hpp>
 
 namespace rt::tokenizers {
 
@@ -32,25 +32,19 @@ class AddedTokens {
 
   std::optional<int64_t> find_special(const std::string& spelling) const;
   bool is_special(int64_t id) const { return special_ids_.contains(id); }
+  const std::set<int64_t>& special_ids() const { return special_ids_; }
   const std::map<int64_t, std::string>& spellings() const { return spellings_; }
 
  private:
-  struct Added {
-    int64_t id;
-    bool takes_space_before, takes_space_after;
+  struct Flags {
+    bool takes_space_before, takes_space_after, is_single_word;
   };
 
-  struct Finder {
-    void add(const std::string& text, Added token);
-    std::vector<Piece> split(std::string_view text) const;
-
-    std::map<std::string, Added, std::less<>> by_text;
-    std::set<size_t, std::greater<>> lengths;
-    std::bitset<256> first_bytes;
-  };
+  std::vector<Piece> split(const Trie& tokens, std::string_view text) const;
 
   Normalizer normalize_;
-  Finder special_or_verbatim_, verbatim_, normalized_;  // the last two have no special tokens
+  Trie special_or_verbatim_, verbatim_, normalized_;  // the last two have no special tokens
+  std::unordered_map<int64_t, Flags> flags_;
   std::set<int64_t> special_ids_;
   std::map<int64_t, std::string> spellings_;
   std::map<int64_t, const char*> unsupported_flags_;

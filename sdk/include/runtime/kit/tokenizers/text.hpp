@@ -19,11 +19,21 @@ bool is_utf8(std::string_view bytes);
 // Strips a byte-order mark, and refuses bytes that are not UTF-8, with `name` in the message.
 std::string checked_text(std::string_view bytes, const std::string& name);
 std::string utf8_of(int32_t code_point);
+inline bool starts_character(char byte) {
+  return (byte & 0xC0) != 0x80;
+}
+// These return an empty view for an empty text.
+std::string_view first_character(std::string_view text);
+std::string_view last_character(std::string_view text);
 std::vector<std::string> characters(std::string_view text);
-// Invalid bytes become U+FFFD.
+// Returns the extended grapheme clusters, such as a letter with its accents.
+std::vector<std::string_view> graphemes(std::string_view text);
+// An invalid byte, or the bytes of an unfinished character, become one U+FFFD.
 std::string to_valid_utf8(std::string_view bytes);
 std::string nfc(std::string_view text);
 std::string nfkc(std::string_view text);
+std::string nfd(std::string_view text);
+std::string nfkd(std::string_view text);
 // These remove Unicode white space.
 std::string_view trim_start(std::string_view text);
 std::string_view trim_end(std::string_view text);
@@ -35,9 +45,10 @@ std::string lower_case(std::string_view text);
 
 class Regex {
  public:
+  // The pattern has PCRE2's syntax.
   explicit Regex(const std::string& pattern);
 
-  // Returns the non-empty matches, from left to right.
+  // Returns the matches from left to right. An empty one does not count right after another match.
   std::vector<std::string_view> matches(std::string_view text) const;
 
  private:
