@@ -27,7 +27,6 @@ dependencies:
   - libexif=0.6.26
   - ffmpeg=9.0.2=lgpl*
   - libarchive=3.8.9
-  - libsentencepiece=0.2.1
   - pcre2=10.47
   - libutf8proc=2.11.3
   - yaml-cpp=0.8.0

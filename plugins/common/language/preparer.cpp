@@ -25,7 +25,7 @@ std::string without_controls(std::string_view text) {
 
 // A backslash sets text that only spells a special token apart from the token.
 std::string as_text(const rt::tokenizers::Tokenizer& tokenizer, const rt::tokenizers::Ids& ids) {
-  const std::string decoded = tokenizer.decode(ids);
+  const std::string decoded = tokenizer.decode(ids, /*is_first=*/false);
   std::string text;
   for (const auto& [piece, id] : tokenizer.added().split_at_special(decoded))
     text += rt::text(id ? "\\" : "", piece);
