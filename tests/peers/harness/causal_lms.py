@@ -14,6 +14,10 @@ from runtime_tracer import command
 from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedConfig
 
 TRACED = ["model.plugin=transformers", "model.from=model", "model.graph=trace/graph.json"]
+TEMPLATE = (
+    "{% for m in messages %}<|im_start|>{{ m.role }} {{ m.content }}<|im_end|>{% endfor %}"
+    "{{ '<|im_start|>assistant' if add_generation_prompt }}"
+)
 VOCABULARY, LAYERS, WINDOW = 101, 4, 6
 # The families name their sizes differently. The first pattern that fits a key gives its value.
 SIZES = [
@@ -84,6 +88,8 @@ def tiny_values(defaults):
 
 def tiny_config(kind, **overrides):
     values = tiny_values(AutoConfig.for_model(kind)) | SPECIAL.get(kind, {})
+    if "layer_types" in values:
+        values["layer_types"] = values["layer_types"][: overrides.get("num_hidden_layers")]
     return AutoConfig.for_model(kind, **values | overrides)
 
 
@@ -152,13 +158,17 @@ class Reference:
         self.samples = write_samples(runtime.folder)
         self.model = model
         self.before = copy.deepcopy(model.state_dict())
-        self.metrics = list(vlm_reference.train(model, model.parameters(), self.samples))
+        # After long steps, transformers' own results in fp32 and in fp64 no longer match.
+        vlm_reference.loss_of(model, self.samples[:3]).backward()
+        self.lr = min(0.1, 0.3 / torch.nn.utils.clip_grad_norm_(model.parameters(), 1).item())
+        groups = [{"params": model.parameters(), "lr": self.lr}]
+        self.metrics = list(vlm_reference.train(model, groups, self.samples))
 
     def updates_of(self, model):
         return {name: p.detach() - self.before[name] for name, p in model.named_parameters()}
 
     def assert_trains_alike(self, *settings):
-        run, metrics = self.runtime.train(*TRACED, *vlm_reference.SGD, *settings)
+        run, metrics = self.runtime.train(*TRACED, *vlm_reference.SGD, f"optimizer.lr={self.lr}", *settings)
         assert_metrics_match(metrics, self.metrics)
         exported = loaded(self.runtime.export(run))
         assert type(exported) is type(self.model)

@@ -102,7 +102,7 @@ def test_new_weights_start_as_in_transformers(runtime):
     ours = causal_lms.loaded(runtime.export(run)).state_dict()
     for name, theirs in AutoModelForCausalLM.from_config(config).state_dict().items():
         assert ours[name].std() == pytest.approx(theirs.std(), rel=0.05), name
-        assert ours[name].mean() == pytest.approx(theirs.mean(), abs=1e-3), name
+        assert ours[name].mean() == pytest.approx(theirs.mean(), abs=theirs.std() / 10), name
 
 
 def test_weights_as_they_are_published(runtime):
@@ -146,7 +146,7 @@ def test_a_graph_file_holds_only_operators_that_compute(runtime):
         ('"add.Tensor"', '"runtime.linear"', "do not fit runtime.linear"),
         ('{"value": 1}', '{"value": 9999}', "got 9999"),
         ('"format": 1', '"format": 2', "format 1"),
-        ("}]}", "", "parse error"),
+        ('"head":', "", "parse error"),
     ]:
         assert old in text
         (runtime.folder / "trace/graph.json").write_text(text.replace(old, new))

@@ -11,8 +11,9 @@ import vlm_reference
 from causal_lms import TRACED, Reference, random_model, tiny_config, trace_here, write_samples
 from comparing import assert_metrics_match, assert_updates_match
 from conftest import BUILD, IS_EXHAUSTIVE
-from conversation_files import TEMPLATES, trained_tokenizer, wrapped
+from conversation_files import trained_tokenizer, turns, wrapped
 from peft import PeftModel
+from transformers import AutoConfig
 from vlm_reference import SGD
 
 WHOLE_SAMPLES = [
@@ -108,9 +109,12 @@ def test_dropout_does_not_depend_on_the_layout(runtime, kind, key, layout):
 
 
 def test_a_multimodal_model_trains_its_text_part_and_exports_whole(runtime):
-    reference = Reference(runtime, random_model(tiny_config("gemma4")))
+    """Its vision tower has parameters without a dimension."""
+    tower = causal_lms.tiny_values(AutoConfig.for_model("gemma4_vision"))
+    tower |= {"use_clipped_linears": True, "position_embedding_size": 16, "num_hidden_layers": 1}
+    reference = Reference(runtime, random_model(tiny_config("gemma4", vision_config=tower)))
     assert any(p["is_frozen"] and "vision" in p["name"] for p in reference.graph["parameters"])
-    reference.assert_trains_alike("--nproc=2", "--strategy=pp", "optimizer.weight_decay=0")
+    reference.assert_trains_alike("--nproc=2", "--strategy=pp")
 
 
 @pytest.mark.parametrize(("kind", "targets"), [("gpt2", "*.c_*"), ("phi3", "*_proj")])
@@ -140,7 +144,7 @@ def test_lora_trains_as_in_peft(runtime, kind, targets):
 @pytest.mark.parametrize("kind", ["gemma2", "gpt2", "lfm2"])
 @torch.no_grad()
 def test_sampling(runtime, kind):
-    tokenizer = wrapped(trained_tokenizer("bytes"), TEMPLATES["vicuna"])
+    tokenizer = wrapped(trained_tokenizer("bytes"), causal_lms.TEMPLATE)
     sizes = {"vocab_size": len(tokenizer), **FAMILIES.get(kind, {})}
     model = random_model(tiny_config(kind, **sizes))
     model.save_pretrained(runtime.folder / "model")
@@ -153,7 +157,7 @@ def test_sampling(runtime, kind):
     lines = (runtime.folder / "said/answers.jsonl").read_text().splitlines()
     for number, (prompt, line) in enumerate(zip(prompts, lines, strict=True)):
         ids = json.loads(line)["ids"]
-        asked = tokenizer(f"<s>USER: {prompt} ASSISTANT:", add_special_tokens=False)["input_ids"]
+        asked = tokenizer.apply_chat_template(turns(prompt), add_generation_prompt=True)["input_ids"]
         expected = model(torch.tensor([asked + ids[:-1]]), use_cache=False).logits[0, -len(ids) :]
         got = torch.tensor(np.load(runtime.folder / f"said/answer-{number:06}.logits.npy"))
         assert (got - expected).norm() < 1e-4 * expected.norm()

@@ -190,6 +190,11 @@ class Converter:
         if base in ("matmul", "bmm") and x.shape[-1] == 1 and len(args[1].shape) > 1:
             # RoPE's angles are such an outer product, and TF32 would round the positions.
             return [graph.emit("mul.Tensor", args, shape, dtype)] if len(x.shape) > 1 else None
+        if op == "index_put" and len(args[1]) == 1 and not args[2].shape and not args[3]:
+            mask, value = args[1][0], graph.cast(args[2], dtype)
+            if mask.dtype == torch.bool:  # Unlike index_put, this does not wait for a GPU.
+                mask = graph.reshape(mask, mask.shape + (1,) * (len(shape) - len(mask.shape)))
+                return [graph.emit("where.self", [mask, value, x], shape, dtype)]
         fill = base.removeprefix("new_").removesuffix("_like")
         if fill in FILLS:
             number = args[2 if base == "new_full" else 1] if fill == "full" else FILLS[fill]
