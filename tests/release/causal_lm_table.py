@@ -7,6 +7,8 @@ differently, or if fewer than 70% of the dense ones match.
 """
 
 import copy
+import io
+import json
 import logging
 import multiprocessing
 import re
@@ -14,6 +16,7 @@ import sys
 import tempfile
 import warnings
 from collections import defaultdict
+from contextlib import redirect_stderr
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -28,6 +31,7 @@ import transformers  # noqa: E402
 from conftest import Runtime  # noqa: E402
 from runtime_tracer.export import first_line  # noqa: E402
 from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING_NAMES  # noqa: E402
+from vlm_reference import SGD  # noqa: E402
 
 MATCHES, LIMITED, REFUSED, UNTRIED, WRONG = VERDICTS = (
     "matches",
@@ -61,8 +65,8 @@ def limits_of(graph):
     segments = {segment[1] for p in graph["parameters"] for segment in p["segments"]}
     limits = []
     if graph["mixes_rows"]:
-        has_layer = any(s["op"] == "runtime.attention" for u in graph["units"] for s in u["steps"])
-        limits.append("sample by sample" + ("" if has_layer else ", with its own attention"))
+        has_own = any("softmax" in s["op"] for unit in graph["units"] for s in unit["steps"])
+        limits.append("sample by sample" + (", with its own attention" if has_own else ""))
     elif "heads" not in segments:
         limits.append("`tp` does not split its heads")
     if graph["head"] is None:
@@ -87,14 +91,8 @@ def judge(kind):
         layouts = [["--nproc=2", "--strategy=fsdp", "train.micro_batch_samples=1"]]
         if not reference.graph["mixes_rows"]:
             layouts.append(["--nproc=4", "--strategy=tp=2,cp=2"])
-        started = runtime.attempt(
-            "run",
-            "exp.toml",
-            *causal_lms.TRACED,
-            "train.steps=1",
-            "train.batch_samples=1",
-            "run.dir=first",
-        )
+        in_bf16 = [*causal_lms.TRACED, *SGD, "precision.compute=bf16", "run.dir=bf16"]
+        started = runtime.attempt("run", "exp.toml", *in_bf16)
         if started.returncode == 2:
             return (
                 is_dense,
@@ -102,6 +100,10 @@ def judge(kind):
                 " ".join(started.stderr.split("error:")[-1].replace(folder, "").split()),
             )
         try:
+            layout = "bf16"
+            assert started.returncode == 0, started.stderr
+            first = json.loads((runtime.folder / "bf16/metrics.jsonl").read_text().splitlines()[0])
+            assert abs(first["loss"] / reference.metrics[0][0] - 1) < 0.02
             for layout in layouts:
                 reference.assert_trains_alike(*layout)
         except Exception as error:
@@ -111,7 +113,8 @@ def judge(kind):
 
 
 def judge_aloud(kind):
-    result = judge(kind)
+    with redirect_stderr(io.StringIO()):  # torch.export prints each graph that it cannot finish.
+        result = judge(kind)
     print(kind, *result, sep=" | ", file=sys.stderr, flush=True)
     return result
 

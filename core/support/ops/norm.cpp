@@ -21,7 +21,7 @@ at::Tensor reference_norm(const at::Tensor& x, const at::Tensor& weight, const a
   }
   at::Tensor y = exact.mul(exact.square().mean(-1, true).add(options.eps).rsqrt()).to(x.dtype());
   if (weight.defined()) y = y.mul(weight);
-  return bias.defined() ? y.add(bias) : y;
+  return (bias.defined() ? y.add(bias) : y).to(x.dtype());  // The parameters may be in fp32.
 }
 
 // The kernels' tensors, all contiguous. `sum` is the input where there is no residual. Without

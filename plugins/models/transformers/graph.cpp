@@ -14,7 +14,7 @@ using Kind = Argument::Kind;
 constexpr size_t kMaxDimensions = 8, kMaxNames = 256, kMaxUnits = 1 << 12, kMaxParameters = 1 << 16,
                  kMaxValues = 1 << 20, kMaxOutputs = 1 << 12, kMaxArguments = 32;
 constexpr int64_t kMaxElements = int64_t{1} << 40;
-constexpr double kLargest = 1e30;
+constexpr double kLargest = std::numeric_limits<float>::max();
 
 // A letter stands for each argument: t for a tensor, p for a parameter, w for a list of parameters,
 // i for an integer, r for a number and b for a flag. Under a capital, null may stand in.

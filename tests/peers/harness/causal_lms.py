@@ -55,6 +55,11 @@ SPECIAL = {
     "gpt_neo": {"attention_types": [[["global", "local"], LAYERS // 2]]},
     "lfm2": {"layer_types": ["conv", "full_attention"] * 2, "block_auto_adjust_ff_dim": False},
     "reformer": {"axial_pos_embds_dim": [16, 16], "axial_pos_shape": [8, 16]},
+    "bamba": {"attn_layer_indices": [1]},
+    "dory": {"initializer_range": 0.5},  # It divides its gains by this.
+    "xmod": {"default_language": "en_XX"},
+    "zamba": {"attn_layer_period": 2, "attn_layer_offset": 0, "num_hidden_layers": 6},
+    "zamba2": {"layers_block_type": ["mamba", "hybrid"] * 2, "mamba_headdim": 16},
     "mamba2": {"head_dim": 16, "n_groups": 2},
 }
 
@@ -65,7 +70,7 @@ def tiny_values(defaults):
     stored = defaults.to_dict()
     declared = {field.name: field.default for field in dataclasses.fields(defaults)}
     for key, default in stored.items():
-        inner = getattr(defaults, key, None)
+        inner = vars(defaults).get(key)
         size = next((size for pattern, size in SIZES if re.fullmatch(pattern, key)), None)
         if isinstance(inner, PreTrainedConfig):
             values[key] = tiny_values(inner) | {"model_type": inner.model_type}
@@ -83,6 +88,11 @@ def tiny_values(defaults):
             kinds = [kind for i, kind in enumerate(default) if kind not in default[:i]]
             if key == "layer_types" or declared.get(key) is not None:
                 values[key] = (kinds * LAYERS)[:LAYERS]
+    if "per_layer_config" in stored and defaults.model_type.startswith("gemma4"):
+        values["global_head_dim"] = 16
+    if "qk_rope_head_dim" in values:  # Latent attention has a key for each head.
+        values["num_key_value_heads"] = 4
+        values.pop("head_dim", None)
     return values
 
 
@@ -168,7 +178,9 @@ class Reference:
         return {name: p.detach() - self.before[name] for name, p in model.named_parameters()}
 
     def assert_trains_alike(self, *settings):
-        run, metrics = self.runtime.train(*TRACED, *vlm_reference.SGD, f"optimizer.lr={self.lr}", *settings)
+        run, metrics = self.runtime.train(
+            *TRACED, *vlm_reference.SGD, f"optimizer.lr={self.lr}", *settings
+        )
         assert_metrics_match(metrics, self.metrics)
         exported = loaded(self.runtime.export(run))
         assert type(exported) is type(self.model)

@@ -157,7 +157,9 @@ def test_sampling(runtime, kind):
     lines = (runtime.folder / "said/answers.jsonl").read_text().splitlines()
     for number, (prompt, line) in enumerate(zip(prompts, lines, strict=True)):
         ids = json.loads(line)["ids"]
-        asked = tokenizer.apply_chat_template(turns(prompt), add_generation_prompt=True)["input_ids"]
+        asked = tokenizer.apply_chat_template(turns(prompt), add_generation_prompt=True)[
+            "input_ids"
+        ]
         expected = model(torch.tensor([asked + ids[:-1]]), use_cache=False).logits[0, -len(ids) :]
         got = torch.tensor(np.load(runtime.folder / f"said/answer-{number:06}.logits.npy"))
         assert (got - expected).norm() < 1e-4 * expected.norm()

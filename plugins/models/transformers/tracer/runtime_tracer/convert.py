@@ -180,7 +180,7 @@ class Converter:
             x = graph.reshape(x, (1,) * (len(shape) - len(x.shape)) + x.shape)
             sizes = [-1 if old == new else new for old, new in zip(x.shape, shape, strict=True)]
             return [graph.emit("expand", [x, sizes], shape, dtype)]
-        if base in ("chunk", "split", "split_with_sizes"):
+        if base in ("chunk", "split", "split_with_sizes", "tensor_split"):
             axis = args[2] % len(shape)
             sizes = [part[axis] for part, _ in types]
             return graph.emit_all("split_with_sizes", [x, sizes, axis], types)

@@ -102,7 +102,11 @@ def build(config: Any, dtype: torch.dtype, trusts_code: bool) -> tuple[Any, dict
         recorder,
     ):
         model = AutoModelForCausalLM.from_config(
-            config, dtype=dtype, attn_implementation="eager", trust_remote_code=trusts_code
+            config,
+            dtype=dtype,
+            attn_implementation="eager",
+            experts_implementation="eager",
+            trust_remote_code=trusts_code,
         )
     tensors = model.state_dict()
     return model.eval(), {
