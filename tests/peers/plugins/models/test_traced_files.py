@@ -158,11 +158,13 @@ def test_a_graph_file_holds_only_operators_that_compute(runtime):
 @pytest.mark.parametrize("name", ["openai-community/gpt2", "HuggingFaceTB/SmolLM2-135M-Instruct"])
 def test_published_models(runtime, name):
     folder = downloaded(name)
-    talks = [turns(f"What is {n} and {n}?", f"In short: it is {2 * n}.") for n in range(4)]
-    write_records(runtime, [{"messages": talk} for talk in talks])
+    talks = [turns(f"What is {n} and {n}?", f"In short: it is {2 * n}.") for n in range(12)]
+    write_records(runtime, [{"messages": talk} for talk in talks[8:]])
+    (runtime.folder / "talk.jsonl").rename(runtime.folder / "held-out.jsonl")
+    write_records(runtime, [{"messages": talk} for talk in talks[:8]])
     settings = ["model.plugin=transformers", f"model.from={name}", *CHAT, "train.batch_samples=4"]
-    settings += ["model.chat_format=plain"] * ("gpt2" in name) + ["validation.path=talk.jsonl"]
-    samples = runtime.prepare(*settings)
+    settings += ["model.chat_format=plain"] * ("gpt2" in name) + ["validation.path=held-out.jsonl"]
+    samples = runtime.prepare(*settings, "data.path=held-out.jsonl")
 
     def loss_in_transformers(path):
         model = AutoModelForCausalLM.from_pretrained(path, dtype=torch.float32)
