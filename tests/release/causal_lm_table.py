@@ -25,13 +25,13 @@ sys.path[:0] = [
     for path in ("tests", "tests/peers/harness", "plugins/models/transformers/tracer")
 ]
 
-import causal_lms  # noqa: E402
-import torch  # noqa: E402
-import transformers  # noqa: E402
-from conftest import Runtime  # noqa: E402
-from runtime_tracer.export import first_line  # noqa: E402
-from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING_NAMES  # noqa: E402
-from vlm_reference import SGD  # noqa: E402
+import causal_lms
+import torch
+import transformers
+from conftest import Runtime
+from runtime_tracer.export import first_line
+from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING_NAMES
+from vlm_reference import SGD
 
 MATCHES, LIMITED, REFUSED, UNTRIED, WRONG = VERDICTS = (
     "matches",
@@ -80,7 +80,7 @@ def judge(kind):
     try:
         is_dense = not has_experts(transformers.AutoConfig.for_model(kind))
         model = tiny_model(kind)
-    except Exception as error:
+    except Exception as error:  # noqa: BLE001, since a model may raise anything
         return is_dense, UNTRIED, first_line(error)
     with tempfile.TemporaryDirectory() as folder:
         runtime = Runtime(Path(folder), None)
@@ -106,7 +106,7 @@ def judge(kind):
             assert abs(first["loss"] / reference.metrics[0][0] - 1) < 0.02
             for layout in layouts:
                 reference.assert_trains_alike(*layout)
-        except Exception as error:
+        except Exception as error:  # noqa: BLE001, since a model may raise anything
             return is_dense, WRONG, f"{layout}: {error!r}"
     limits = limits_of(reference.graph)
     return is_dense, LIMITED if limits else MATCHES, limits
@@ -136,7 +136,7 @@ def main():
     rows = defaultdict(list)
     for kind, (is_dense, verdict, details) in results.items():
         details = {REFUSED: general(details), UNTRIED: "no tiny config runs"}.get(verdict, details)
-        rows[VERDICTS.index(verdict), details].append(f"`{kind}`" + ("" if is_dense else "*"))
+        rows[VERDICTS.index(verdict), details].append(f"`{kind}`" + ("" if is_dense else "†"))
     print("| result | details | `model_type` |\n|---|---|---|")
     for (verdict, details), names in sorted(rows.items()):
         print(f"| {VERDICTS[verdict]} | {details} | {', '.join(names)} |")

@@ -88,11 +88,12 @@ def write_transformers_models() -> None:
 
     # These are traced. They have softcaps, attention dropout, and convolutions over tokens.
     decoder = sizes | {"hidden_size": 64, "vocab_size": 128, "eos_token_id": 1, "bos_token_id": 1}
-    for kind, own in {
+    traced: dict[str, dict[str, object]] = {
         "gemma2": {"num_key_value_heads": 2, "head_dim": 32, "sliding_window": 16},
         "gpt2": {},
         "lfm2": {"num_key_value_heads": 2, "layer_types": ["conv", "full_attention"]},
-    }.items():
+    }
+    for kind, own in traced.items():
         config = hf.AutoConfig.for_model(kind, **decoder, **own)
         hf.AutoModelForCausalLM.from_config(config).save_pretrained(kind)
 

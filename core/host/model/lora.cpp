@@ -42,8 +42,9 @@ std::set<int32_t> chosen_by(const LoraSettings& lora, const char* key, const Pat
     if (has_match) continue;
     lora.refuse(
         key,
-        "\"{}\" matches no {} that would train; a pattern must match a whole name, as in \"*.{}\"",
-        pattern, kind, pattern.substr(pattern.rfind('.') + 1));
+        "\"{}\" matches no {} that would train; a pattern must match a whole name, as in \"{}{}\"",
+        pattern, kind, pattern.starts_with("*.") ? "*" : "*.",
+        pattern.substr(pattern.rfind('.') + 1));
   }
   return chosen;
 }

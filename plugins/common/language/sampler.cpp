@@ -58,6 +58,10 @@ Sampler::Sampler(const Model& model, const rt::Options& options, const rt::Task&
 
 // The model never reads an answer's last token, so that one needs no position.
 int64_t Sampler::room_after(const Request& request, const rt::Options& options) const {
+  if (request.encoded.ids.empty() && request.images.empty() && request.clips.empty())
+    options.refuse(options.has("conversation") ? "conversation" : "prompt", "prompt ",
+                   &request - requests_.data(),
+                   " has no tokens with its chat template; write one, or change model.chat_format");
   const std::optional<int64_t> limit = model_.max_length();
   if (!limit) return max_new_tokens_;
   const std::vector<rt::images::Size> sizes = sizes_of(read_images(request));

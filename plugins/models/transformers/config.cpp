@@ -18,7 +18,11 @@ std::filesystem::path folder_named(const rt::Options& options, const char* key) 
   if (key == std::string_view("config") && !std::filesystem::is_directory(*path) &&
       std::filesystem::path(*path).filename() != "config.json")
     options.refuse(key, "got ", *path, ", expected a config.json or its folder");
-  return keys::folder_of(*path);
+  const std::filesystem::path folder = keys::folder_of(*path);
+  if (!exists(folder / "config.json") && exists(folder / "adapter_config.json"))
+    options.refuse(key, *path,
+                   " holds only adapters; export their run with --merge, and name that");
+  return folder;
 }
 
 // Unlike a JSON merge patch, this keeps nulls, which turn features off.
@@ -59,6 +63,9 @@ Config::Config(const rt::Options& options)
       stored(options, key, folder / "config.json"),
       trusts_code(options.get<bool>("trust_remote_code")),
       values(stored.for_export()) {
+  if (options.find<std::string>("chat_format") == "plain")
+    options.refuse("chat_format",
+                   "plain keeps only images and answers; for text, use vicuna or raw");
   for (const char* own : {"system_prompt", "harmless_keys"}) values.erase(own);
   const auto text = options.find<std::string>("config_overrides");
   if (!text) return;

@@ -171,6 +171,13 @@ Weight weight_of(const Json& stored) {
   return weight;
 }
 
+TracedTokenizer tokenizer_of(const Json& stored) {
+  if (stored.contains("refusal")) return {text_of(stored["refusal"])};
+  return {"", stored.at("parts").get<Json::object_t>(),
+          stored.at("named_tokens").get<std::map<std::string, std::string>>(),
+          text_of(stored.at("padding_side"))};
+}
+
 // Runs `read`, and puts `place` before the message of any error.
 auto at_place(const std::string& place, const auto& read) {
   try {
@@ -195,7 +202,8 @@ void Graph::read(const Json& stored) {
   if (!stored.is_object() || stored.value("format", Json()) != kFormat)
     rt::refuse("it is no graph file of format ", kFormat);
   config = stored.at("config");
-  tokenizer = stored.at("tokenizer");
+  if (const Json& one = stored.at("tokenizer"); !one.is_null())
+    tokenizer = at_place("tokenizer", [&] { return tokenizer_of(one); });
   for (const auto& [key, text] : {std::pair("class", &class_name),
                                   {"made_with", &made_with},
                                   {"tokenizer_hash", &tokenizer_hash},

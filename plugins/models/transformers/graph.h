@@ -76,6 +76,13 @@ struct Head {
   double scale, softcap;
 };
 
+// What transformers' class for the tokenizer made of its files, or why that failed.
+struct TracedTokenizer {
+  std::string refusal;
+  Json parts{}, named_tokens{};
+  std::string padding_side{};
+};
+
 struct Graph {
   static constexpr int64_t kFormat = 1, kMaxBytes = 1 << 28;
 
@@ -85,7 +92,8 @@ struct Graph {
   bool is_packed() const { return mixes_rows.empty(); }
 
   // These say what was traced.
-  Json config, tokenizer;
+  Json config;
+  std::optional<TracedTokenizer> tokenizer;
   std::string class_name, made_with, tokenizer_hash;
 
   int64_t id_limit = 0, label_limit = 0, context_length = 0, max_length = 0;

@@ -52,7 +52,7 @@ class Tracer {
   // Returns whether it succeeded. `output` then has the end of what it printed.
   bool run(bool traces) {
     std::vector<std::string> arguments{python, program};
-    if (traces) arguments.emplace_back(folder);
+    if (traces) arguments.insert(arguments.end(), {folder, rt::text(getpid())});
     // It needs no GPU and no network, and leaves no copy of a repository's code behind.
     std::vector<std::string> environment{"CUDA_VISIBLE_DEVICES=", "HF_HUB_OFFLINE=1",
                                          "HF_MODULES_CACHE=" + (folder / "modules").string()};
@@ -157,7 +157,7 @@ std::string trace(Tracer& tracer, const Config& config) {
   if (tokenizer)
     fs::create_directory_symlink(fs::absolute(*tokenizer), tracer.folder / "tokenizer");
   for (const auto& [name, text] : config.code()) rt::files::write(tracer.folder / name, text);
-  rt::log("tracing the model with ", tracer.output);
+  rt::log("tracing the model with ", tracer.output, ", which takes a few minutes for a large one");
   if (tracer.run(/*traces=*/true))
     return rt::files::read(tracer.folder / kGraphFile, Graph::kMaxBytes);
   if (!exists(tracer.folder / "refusal.txt"))
@@ -183,8 +183,10 @@ std::string find_or_trace(const Config& config, const std::string& key) {
   const std::optional<fs::path> cached = cache_file(key, tracer);
   // A graph from another release of transformers serves only if there is none at hand.
   if (auto text =
-          cached ? reusable(*cached, config, has_python ? tracer.output : "") : std::nullopt)
+          cached ? reusable(*cached, config, has_python ? tracer.output : "") : std::nullopt) {
+    rt::log("the graph is cached in ", cached->string());
     return *text;
+  }
   if (!has_python) {
     rt::refuse("the transformers plugin traces a new model once, with ", tracer.python, ", but ",
                tracer.output,

@@ -108,11 +108,10 @@ void Traced::add_files() {
 
   // With other files than the tracer saw, such as a checkpoint's, the kit follows their class.
   std::optional<language::BuiltTokenizer> built;
-  const Json& traced = graph_.tokenizer;
-  if (traced.is_object() && graph_.tokenizer_hash == hash_tokenizer(config_)) {
-    if (traced.contains("refusal"))
-      return rt::warn("the model's tokenizer is not used, since ", text_of(traced["refusal"]));
-    built = {traced.at("parts"), traced.at("named_tokens"), text_of(traced.at("padding_side"))};
+  if (graph_.tokenizer && graph_.tokenizer_hash == hash_tokenizer(config_)) {
+    const auto& [refusal, parts, named_tokens, padding_side] = *graph_.tokenizer;
+    if (!refusal.empty()) return rt::warn("the model's tokenizer is not used, since ", refusal);
+    built = {parts, named_tokens, padding_side};
   }
   language::add_tokenizer(*this, config_.source, config_.stored, built);
 }

@@ -7,7 +7,9 @@
 namespace rt::chat {
 namespace {
 
-constexpr const char* kAdvice = "set model.chat_format to chatml, llama3, mistral, vicuna or plain";
+constexpr const char* kAdvice =
+    "set model.chat_format to chatml, llama3 or mistral, or to vicuna or raw, which need no "
+    "special tokens";
 
 void check_settings(const Settings& settings, const tokenizers::Tokenizer& tokenizer) {
   if (settings.chat_template.empty())

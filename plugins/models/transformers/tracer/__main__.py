@@ -1,12 +1,31 @@
-"""Usage: python TRACER [FOLDER]
+"""Usage: python TRACER [FOLDER [PARENT]]
 
 Traces the model whose config.json is in FOLDER. Without a folder, it only prints the releases that
-it would use, which is quick.
+it would use, which is quick. If the process PARENT ends first, the folder is deleted.
 """
 
+import os
+import shutil
+import signal
 import sys
+import threading
+import time
 from importlib import metadata
 from pathlib import Path
+
+
+def end_with_parent(parent: int, folder: Path) -> None:
+    """An interrupted run leaves neither this process nor the plugin's scratch folder behind."""
+
+    def watch() -> None:
+        while os.getppid() == parent:
+            time.sleep(0.1)
+        shutil.rmtree(folder, ignore_errors=True)
+        os._exit(1)
+
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        signal.signal(number, signal.SIG_IGN)
+    threading.Thread(target=watch, daemon=True).start()
 
 
 def main() -> int:
@@ -21,9 +40,12 @@ def main() -> int:
     if len(sys.argv) < 2:
         print(" and ".join(f"{name} {version}" for name, version in versions.items()))
         return 0
+    folder = Path(sys.argv[1])
+    if len(sys.argv) > 2:
+        end_with_parent(int(sys.argv[2]), folder)
     from runtime_tracer.command import run
 
-    return run(Path(sys.argv[1]))
+    return run(folder)
 
 
 sys.exit(main())

@@ -2,14 +2,18 @@
 
 import json
 import shutil
+import subprocess
 import sys
+import time
+from contextlib import suppress
+from pathlib import Path
 
 import causal_lms
 import pytest
 import torch
 import vlm_reference
 from causal_lms import TRACED, random_model, tiny_config, trace_here, write_samples
-from conftest import IS_EXHAUSTIVE
+from conftest import IS_EXHAUSTIVE, PROGRAM
 from conversation_files import TEMPLATES, trained_tokenizer, turns, wrapped, write_records
 from inputs import downloaded
 from safetensors.torch import load_file, save_file
@@ -134,6 +138,66 @@ def test_overrides_are_obeyed_or_refused(runtime):
     assert "JSON object" in runtime.refusal(*run, "model.config_overrides=eps")
     with pytest.raises(causal_lms.Refused, match="rms_norm_epsilon, which LlamaConfig lacks"):
         trace_here(runtime.folder, new_keys=["rms_norm_epsilon"])
+    with pytest.raises(causal_lms.Refused, match="inside rope_parameters"):
+        trace_here(runtime.folder, new_keys=["rope_scaling"])
+
+
+def test_an_encoder_with_a_decoder_and_a_format_without_questions_are_refused(runtime):
+    tiny_config("bart", is_encoder_decoder=True).save_pretrained(runtime.folder / "model")
+    with pytest.raises(causal_lms.Refused, match="has an encoder and a decoder"):
+        trace_here(runtime.folder)
+    assert "vicuna" in runtime.refusal("run", "exp.toml", *PLAIN, *SGD, "model.chat_format=plain")
+
+
+def test_the_names_of_older_releases_load(runtime):
+    """transformers 4 saved Gemma 3's tower with one more prefix."""
+    config = tiny_config("gemma3")
+    config.text_config = tiny_config("gemma3_text", num_hidden_layers=1)
+    model = random_model(config)
+    model.save_pretrained(runtime.folder / "model")
+    trace_here(runtime.folder)
+    write_samples(runtime.folder)
+    path = runtime.folder / "model/model.safetensors"
+    old = {
+        n.replace("vision_tower.", "vision_tower.vision_model."): x
+        for n, x in load_file(path).items()
+    }
+    assert "vision_tower.vision_model.post_layernorm.weight" in old
+    save_file(old, path)
+    run, _ = runtime.train(*TRACED, *SGD, "train.steps=0")
+    torch.testing.assert_close(
+        causal_lms.loaded(runtime.export(run)).state_dict(), model.state_dict()
+    )
+
+
+def test_an_interrupted_trace_leaves_nothing_behind(runtime, monkeypatch):
+    save_model(runtime)
+    scratch = runtime.folder / "scratch"
+    scratch.mkdir()
+    monkeypatch.setenv("TMPDIR", str(scratch))
+    monkeypatch.setenv("XDG_CACHE_HOME", str(runtime.folder / "cache"))
+
+    def is_tracing():
+        for file in Path("/proc").glob("[0-9]*/cmdline"):
+            with suppress(OSError):
+                if bytes(scratch) in file.read_bytes():
+                    return True
+        return False
+
+    def wait_until(condition):
+        deadline = time.monotonic() + 60
+        while not condition():
+            assert time.monotonic() < deadline
+            time.sleep(0.02)
+
+    with subprocess.Popen(
+        [PROGRAM, "run", "exp.toml", *PLAIN, *SGD], cwd=runtime.folder
+    ) as process:
+        wait_until(is_tracing)
+        process.kill()
+    wait_until(lambda: not is_tracing())
+    assert not list(scratch.glob("runtime-trace-*"))
+    assert not list(runtime.folder.glob("cache/runtime/graph-*"))
 
 
 def test_a_graph_file_holds_only_operators_that_compute(runtime):
@@ -163,7 +227,7 @@ def test_published_models(runtime, name):
     (runtime.folder / "talk.jsonl").rename(runtime.folder / "held-out.jsonl")
     write_records(runtime, [{"messages": talk} for talk in talks[:8]])
     settings = ["model.plugin=transformers", f"model.from={name}", *CHAT, "train.batch_samples=4"]
-    settings += ["model.chat_format=plain"] * ("gpt2" in name) + ["validation.path=held-out.jsonl"]
+    settings += ["model.chat_format=vicuna"] * ("gpt2" in name) + ["validation.path=held-out.jsonl"]
     samples = runtime.prepare(*settings, "data.path=held-out.jsonl")
 
     def loss_in_transformers(path):

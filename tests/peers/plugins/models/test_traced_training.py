@@ -145,6 +145,7 @@ def test_lora_trains_as_in_peft(runtime, kind, targets):
 @torch.no_grad()
 def test_sampling(runtime, kind):
     tokenizer = wrapped(trained_tokenizer("bytes"), causal_lms.TEMPLATE)
+    tokenizer.backend_tokenizer.post_processor = None  # An empty prompt then has no token.
     sizes = {"vocab_size": len(tokenizer), **FAMILIES.get(kind, {})}
     model = random_model(tiny_config(kind, **sizes))
     model.save_pretrained(runtime.folder / "model")
@@ -154,6 +155,8 @@ def test_sampling(runtime, kind):
     prompts = ["the red circle", "a"]
     settings = [f"sample.prompt={json.dumps(prompts)}", "sample.max_new_tokens=9"]
     runtime("sample", "exp.toml", "--out=said", *TRACED, *settings, "sample.save_logits=true")
+    empty = ["sample.prompt=['']", "model.chat_format=raw"]
+    assert "no tokens" in runtime.refusal("sample", "exp.toml", "--out=none", *TRACED, *empty)
     lines = (runtime.folder / "said/answers.jsonl").read_text().splitlines()
     for number, (prompt, line) in enumerate(zip(prompts, lines, strict=True)):
         ids = json.loads(line)["ids"]

@@ -35,7 +35,7 @@ class GraphRun(Evaluator):
         x, head = self[graph.result], graph.head
         if head is None:
             return x
-        x = functional.linear(x, self[head.weight], head.bias and self[head.bias]) * head.scale
+        x = functional.linear(x, self[head.weight], self.find(head.bias)) * head.scale
         return (x / head.softcap).tanh() * head.softcap if head.softcap else x
 
 
@@ -111,15 +111,15 @@ class Check:
     def gradients(self, probe: Probe, calls: Iterable[Call], weights: Tensor) -> dict[Call, Tensor]:
         """Returns the gradients of a random sum of the layers' inputs, with a weight per token."""
         inputs = [(call, probe.recorded(call)) for call in calls]
-        total = sum(
+        sums = [
             (x.nan_to_num() * random_normal(call, x.shape) * weights[:, None]).sum()
             for call, x in inputs
             if x.requires_grad
-        )
+        ]
         leaves = probe.outputs | {(n, -1): p for n, p in self.real.items() if p.requires_grad}
         found = torch.autograd.grad(
-            total, list(leaves.values()), retain_graph=True, materialize_grads=True
-        )  # type: ignore[arg-type]
+            sums, list(leaves.values()), retain_graph=True, materialize_grads=True
+        )
         return dict(zip(leaves, found, strict=True))
 
     def compare(self, graph: Graph, reason: str) -> None:
@@ -145,6 +145,8 @@ class Check:
         for call in got.inputs:
             ours = got.recorded(call)
             theirs = expected.recorded(call) if call in expected.inputs else ours[:0]
+            if ours[self.scales == 1].isnan().any():
+                raise Refusal(f"the computation before {module_of(call)}", "gives NaN in the check")
             if ours.shape != theirs.shape or not all(
                 are_close(ours[tokens], theirs[tokens], TOLERANCE) for tokens in self.tokens
             ):

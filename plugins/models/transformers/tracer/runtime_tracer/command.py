@@ -19,13 +19,17 @@ from .trace import trace
 
 def load_config(folder: Path, new_keys: list[str], trusts_code: bool) -> Any:
     values = json.loads((folder / "config.json").read_text(encoding="utf-8"))
-    kind, remote = values.get("model_type"), "AutoModelForCausalLM" in values.get("auto_map", {})
+    kind, remote = (
+        str(values.get("model_type", "")),
+        "AutoModelForCausalLM" in values.get("auto_map", {}),
+    )
     if kind not in MODEL_FOR_CAUSAL_LM_MAPPING_NAMES and not (remote and trusts_code):
-        remedy = (
-            "its repository has code of its own, which model.trust_remote_code=true would run"
-            if remote
-            else "a newer release may have it"
-        )
+        if remote:
+            remedy = "its repository has code of its own, which model.trust_remote_code=true runs"
+        elif kind in transformers.CONFIG_MAPPING:
+            remedy = "name a model that AutoModelForCausalLM loads"
+        else:
+            remedy = "check config.json, or install a release that has it"
         version = transformers.__version__
         raise Refusal(
             f"the model_type {json.dumps(kind)}",
@@ -33,6 +37,15 @@ def load_config(folder: Path, new_keys: list[str], trusts_code: bool) -> Any:
         )
     if values.get("quantization_config"):
         raise Refusal("", "is quantized; start from its weights in bf16 or fp32")
+    if values.get("is_encoder_decoder"):
+        raise Refusal("", "has an encoder and a decoder; name a model that has only a decoder")
+    # transformers would let these older keys replace all of rope_parameters, or ignore them.
+    for key in new_keys:
+        *parents, last = key.split(".")
+        if last in ("rope_scaling", "rope_theta") and "rope_parameters" in reduce(
+            dict.__getitem__, parents, values
+        ):
+            raise Refusal("model.config_overrides", f"has {key}; set it inside rope_parameters")
     try:
         config = transformers.AutoConfig.from_pretrained(folder, trust_remote_code=trusts_code)
     except Exception as error:  # A config's own checks may raise anything.

@@ -29,7 +29,9 @@ def block_names(model: Any) -> list[str]:
     decoder = model.get_decoder() if "text_config" in model.config.sub_configs else model
     names = {module: name for name, module in model.named_modules()}
     lists = [module for module in decoder.modules() if isinstance(module, nn.ModuleList)]
-    blocks = max(lists, key=lambda found: sum(p.numel() for p in found.parameters()), default=[])
+    blocks: Any = max(
+        lists, key=lambda found: sum(p.numel() for p in found.parameters()), default=[]
+    )
     return [names[block] for block in blocks]
 
 

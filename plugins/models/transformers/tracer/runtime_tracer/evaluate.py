@@ -82,6 +82,9 @@ class Evaluator:
             self.run(step)
         return self.values[value]
 
+    def find(self, value: Value | None) -> Tensor | None:
+        return None if value is None else self[value]
+
     def shape_of(self, value: Value) -> list[int]:
         return [size_at(size, self.length) for size in value.shape]
 
@@ -149,7 +152,8 @@ class Evaluator:
         seen = (self.samples[:, None] == self.samples) & (distance >= 0)
         if window:
             seen &= distance < window
-        return (scores.masked_fill(~seen, -torch.inf).softmax(-1) @ v).transpose(0, 1).flatten(1)
+        output: Tensor = scores.masked_fill(~seen, -torch.inf).softmax(-1) @ v
+        return output.transpose(0, 1).flatten(1)
 
     def norm(
         self,

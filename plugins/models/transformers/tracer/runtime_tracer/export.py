@@ -68,7 +68,7 @@ class Tracker:
 
     def note_guards(self) -> None:
         if isinstance(self.length, torch.SymInt):
-            node = self.length.node
+            node: Any = self.length.node
             for guard in node.shape_env.guards[len(self.guards) :]:
                 self.guards.append((guard.expr.subs(node._expr, N), self.running[-1]))
                 self.check_is_useful(*self.guards[-1])

@@ -1,7 +1,9 @@
 """Maps norms and activations onto the fused kernels, where a numerical check shows them equal."""
 
 from collections.abc import Callable, Iterator
+from functools import partial
 from itertools import groupby, permutations, product
+from typing import Any
 
 import torch
 
@@ -40,10 +42,12 @@ def as_activation(graph: Graph, x: Value, y: Value) -> Emit | None:
     trials = [(scale * noise, Evaluator(LENGTH, {x: scale * noise})[y]) for scale in (1, 1000)]
     for kind, function in enumerate(ACTIVATIONS):
         if all(are_close(function(given), expected, TOLERANCE) for given, expected in trials):
-            return lambda x, kind=kind: graph.emit(  # type: ignore[misc]
-                "runtime.activation", [x, None, kind], x.shape, x.dtype
-            )
+            return partial(activation, graph, kind)
     return None
+
+
+def activation(graph: Graph, kind: int, x: Value) -> Value:
+    return graph.emit("runtime.activation", [x, None, kind], x.shape, x.dtype)
 
 
 def as_norm(graph: Graph, x: Value, y: Value) -> Emit | None:
@@ -51,37 +55,38 @@ def as_norm(graph: Graph, x: Value, y: Value) -> Emit | None:
     vectors = [step.outputs[0] for step in steps if step.op == "parameter"]
     if len(vectors) > 2 or any(vector.shape != x.shape[-1:] for vector in vectors):
         return None
+
+    def is_norm(
+        trial: Evaluator, weight: Value | None, bias: Value | None, offset: int, *settings: Any
+    ) -> bool:
+        gain = None if weight is None else trial[weight] + offset
+        got = normalize(trial[x], gain, trial.find(bias), *settings)
+        return are_close(got, trial[y], TOLERANCE)
+
     numbers = {n for step in steps for n in leaves(step.args) if isinstance(n, float)}
     noise = random_normal("norm", Evaluator(LENGTH).shape_of(x)) + 0.5
     for eps in sorted(number for number in numbers if 0 < number < 0.1):
         trials = [Evaluator(LENGTH, {x: scale * noise}) for scale in (eps**0.5, 1, 100)]
         for order, is_rms, offset in product(permutations(vectors), (True, False), (0, 1)):
             weight, bias = (*order, None, None)[:2]
-            if all(
-                are_close(
-                    normalize(t[x], weight and t[weight] + offset, bias and t[bias], eps, is_rms),
-                    t[y],
-                    TOLERANCE,
-                )
-                for t in trials
-            ):
-                return lambda x, found=(weight, bias, offset, eps, is_rms): norm(graph, x, *found)  # type: ignore[misc]
+            if all(is_norm(trial, weight, bias, offset, eps, is_rms) for trial in trials):
+                return partial(norm, graph, weight, bias, offset, eps, is_rms)
     return None
 
 
 def norm(
     graph: Graph,
-    x: Value,
     weight: Value | None,
     bias: Value | None,
     offset: int,
     eps: float,
     is_rms: bool,
+    x: Value,
 ) -> Value:
     # A norm of each head goes before the transposition, so that it needs no copy.
     if x.step.op == "permute" and x.step.args[1][-1] == len(x.shape) - 1:
         source, order = x.step.args
-        return graph.permute(norm(graph, source, weight, bias, offset, eps, is_rms), order)
+        return graph.permute(norm(graph, weight, bias, offset, eps, is_rms, source), order)
     if weight is not None and offset:
         args = [graph.cast(weight, torch.float32), offset, 1]
         weight = graph.emit("add.Scalar", args, weight.shape, torch.float32)

@@ -1,10 +1,12 @@
 """Declares the model's parameters, with the names under which files hold them."""
 
 from collections import defaultdict
+from unittest import mock
 from typing import Any
 
 import torch
 from torch import Tensor
+from transformers.conversion_mapping import get_model_conversion_mapping
 from transformers.core_model_loading import revert_weight_conversion
 
 from .graph import Value
@@ -15,12 +17,19 @@ def encoded(tensor: Tensor) -> str:
     return tensor.contiguous().numpy().tobytes().hex()
 
 
-def saved_names(model: Any) -> dict[str, str]:
+def saved_names(model: Any, conversions: Any) -> dict[str, str]:
     """Maps each loaded name to the one that save_pretrained gives it, if that only renames it."""
     marks = {name: tensor.to("meta") for name, tensor in model.state_dict().items()}
     names = {id(mark): name for name, mark in marks.items()}
-    saved = revert_weight_conversion(model, dict(marks))
+    with mock.patch.object(model, "_weight_conversions", conversions, create=True):
+        saved = revert_weight_conversion(model, dict(marks))
     return {names[id(mark)]: name for name, mark in saved.items() if id(mark) in names}
+
+
+def renamings(model: Any) -> list[dict[str, str]]:
+    """Returns the names of today's files, and then those of older releases' files."""
+    older = [get_model_conversion_mapping(model, add_legacy=legacy) for legacy in (False, True)]
+    return [saved_names(model, conversions) for conversions in (None, *older)]
 
 
 def spellings(model: Any, name: str) -> list[str]:
@@ -32,7 +41,7 @@ def declare_parameters(trace: Trace) -> list[dict[str, Any]]:
     model, graph = trace.model, trace.graph
     used: dict[str, Value] = {x.name: x for step in graph.steps for x in step.outputs if x.name}
     lookups = {s.args[1].name: s.args[2] for s in graph.steps if s.op == "runtime.embedding"}
-    saved = saved_names(model)
+    saved = renamings(model)
     aliases = defaultdict(list)
     for name, tensor in model.state_dict(keep_vars=True).items():
         if tensor.is_floating_point():
@@ -40,9 +49,8 @@ def declare_parameters(trace: Trace) -> list[dict[str, Any]]:
     declared = []
     for tensor, (name, *tied) in aliases.items():
         value, init, is_transposed = used.get(name), trace.inits[name], name in trace.transposed
-        stored = [
-            s for n in (name, *tied) for m in (saved.get(n, n), n) for s in spellings(model, m)
-        ]
+        renamed = [names.get(one, one) for one in (name, *tied) for names in (*saved, {})]
+        stored = [spelling for one in renamed for spelling in spellings(model, one)]
         entry = {
             "name": name,
             "shape": list(value.shape if value else tensor.shape),

@@ -1,6 +1,6 @@
 """Maps attention onto the host's layer, with its rotary embedding where that is one."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import torch
@@ -117,7 +117,8 @@ def map_attention(graph: Graph) -> None:
             return None
         query, key, value, *settings = step.args
         size, value_size, (out,) = query.shape[-1], value.shape[-1], step.outputs
-        tables, is_adjacent = [None, None], False
+        tables: Sequence[Value | None] = [None, None]
+        is_adjacent = False
         if value_size < size:
             args = [value, [0, size - value_size], 0]
             value = graph.emit("constant_pad_nd", args, (*value.shape[:3], size), value.dtype)

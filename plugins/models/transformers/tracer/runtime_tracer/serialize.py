@@ -6,16 +6,22 @@ from typing import Any
 
 import torch
 
-from .graph import COMPUTE, DEFAULT, N, Refusal, Share, Size, Step, Value, numel, varies
 from .check import id_limit
 from .export import context_length
+from .graph import COMPUTE, DEFAULT, N, Refusal, Share, Size, Step, Value, numel, varies
 from .parameters import declare_parameters, encoded, ignored_names
 from .trace import Trace
 
 FORMAT = 1
 SIZE_OPERATORS = {
-    **{"Add": "+", "Mul": "*", "Min": "min", "Max": "max"},
-    **{"FloorDiv": "//", "CleanDiv": "//", "Mod": "%", "PythonMod": "%"},
+    "Add": "+",
+    "Mul": "*",
+    "Min": "min",
+    "Max": "max",
+    "FloorDiv": "//",
+    "CleanDiv": "//",
+    "Mod": "%",
+    "PythonMod": "%",
 }
 
 

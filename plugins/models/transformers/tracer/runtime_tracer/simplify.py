@@ -57,7 +57,8 @@ def share_tables(graph: Graph) -> None:
     """Moves what depends on neither tokens nor parameters to the first unit, without repeats."""
     known: dict[Any, Step] = {}
     shared: dict[Value, Value] = {}
-    first, rest = [], []
+    first: list[Step] = []
+    rest: list[Step] = []
     for step in graph.steps:
         step.args = substitute(step.args, shared)
         out = step.outputs[0]

@@ -22,7 +22,7 @@ def describe_tokenizer(folder: Path, trusts_code: bool) -> dict[str, Any]:
         file, stored = folder / "tokenizer.json", {}
         if file.exists():
             stored = json.loads(Tokenizer.from_file(str(file)).to_str())
-    except Exception as error:  # A tokenizer's code may raise anything.
+    except Exception as error:  # noqa: BLE001, since a tokenizer may raise anything
         return {"refusal": f"transformers cannot load it ({first_line(error)})"}
     named = {k: v for k, v in tokenizer.special_tokens_map.items() if isinstance(v, str)}
     parts = {

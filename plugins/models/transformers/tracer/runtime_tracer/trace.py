@@ -91,7 +91,7 @@ def trace(config: Any, trusts_code: bool = False) -> Trace:
                 return tracer.finish(exported, "" if is_packed else str(reasons[0]))
             except Refusal as refusal:
                 reasons.append(refusal)
-            except Exception as error:  # The model's code may raise anything.
+            except Exception as error:  # noqa: BLE001, since a model may raise anything
                 reasons.append(Refusal("", f"cannot be checked ({first_line(error)})"))
                 reasons[-1].__cause__ = error
             if exported is None:

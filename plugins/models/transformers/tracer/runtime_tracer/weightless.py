@@ -68,7 +68,7 @@ class Recorder(TorchDispatchMode):
     @staticmethod
     def init_after(func: Any, args: Any, before: Init | None) -> Init:
         defaults = [argument.default_value for argument in func._schema.arguments]
-        name, (target, *rest) = func._schema.name, [*args, *defaults[len(args) :]]
+        name, target, rest = func._schema.name, args[0], [*args[1:], *defaults[len(args) :]]
         if name == "aten::normal_" and rest[0] == 0:
             return Init("normal", rest[1])
         if name == "aten::uniform_" and rest[0] == -rest[1]:
