@@ -251,7 +251,7 @@ def graph() -> Seeds:
     from transformers import AutoConfig
 
     sizes = {"vocab_size": 16, "hidden_size": 4, "num_attention_heads": 2, "num_hidden_layers": 1}
-    for kind in ("gpt2", "openai-gpt"):
+    for kind in ("gpt2", "llama"):
         traced = serialize(trace(AutoConfig.for_model(kind, **sizes, max_position_embeddings=32)))
         for parameter in traced["parameters"]:
             parameter |= {"name": "w", "stored_names": ["w"]}

@@ -114,6 +114,8 @@ def test_a_multimodal_model_trains_its_text_part_and_exports_whole(runtime):
     tower |= {"use_clipped_linears": True, "position_embedding_size": 16, "num_hidden_layers": 1}
     reference = Reference(runtime, random_model(tiny_config("gemma4", vision_config=tower)))
     assert any(p["is_frozen"] and "vision" in p["name"] for p in reference.graph["parameters"])
+    blocks = [unit["name"] for unit in reference.graph["units"][1:-1]]
+    assert blocks == [f"model.language_model.layers.{i}" for i in range(causal_lms.LAYERS)]
     reference.assert_trains_alike("--nproc=2", "--strategy=pp")
 
 

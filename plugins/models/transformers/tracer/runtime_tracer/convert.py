@@ -1,6 +1,7 @@
 """Converts an exported program into a graph without mutation, with one spelling for each view."""
 
 import operator
+from collections import Counter
 from functools import reduce
 from pathlib import Path
 from typing import Any
@@ -24,15 +25,15 @@ FILLS = {"empty": 0, "zeros": 0, "ones": 1, "full": None}
 CHECKS = ("_assert", "sym_constrain_range")
 
 
-def block_names(model: Any) -> list[str]:
-    """The blocks are the modules of the text model's list that has the most parameters."""
-    decoder = model.get_decoder() if "text_config" in model.config.sub_configs else model
-    names = {module: name for name, module in model.named_modules()}
-    lists = [module for module in decoder.modules() if isinstance(module, nn.ModuleList)]
-    blocks: Any = max(
-        lists, key=lambda found: sum(p.numel() for p in found.parameters()), default=[]
-    )
-    return [names[block] for block in blocks]
+def block_names(model: Any, used: set[str]) -> set[str]:
+    """The blocks are the modules of the list that has the most parameters which the trace uses."""
+    counts: Counter[str] = Counter()
+    for name, module in model.named_modules():
+        if isinstance(module, nn.ModuleList):
+            parameters = module.named_parameters(name)
+            counts[name] = sum(parameter.numel() for own, parameter in parameters if own in used)
+    lists = [name for name, _ in counts.most_common(1)]
+    return {f"{name}.{i}" for name in lists for i in range(len(model.get_submodule(name)))}
 
 
 def size_of(size: Any) -> Size:
@@ -52,7 +53,7 @@ class Converter:
     def __init__(self, model: Any) -> None:
         self.graph = Graph()
         self.model = model
-        self.blocks = set(block_names(model))
+        self.blocks: set[str] = set()
         self.stored = model.state_dict(keep_vars=True)
         self.graph.units.append("embeddings")
         self.last_block_step = 0
@@ -65,6 +66,8 @@ class Converter:
             self.source(spec, node.meta["val"], program, sources)
             for spec, node in zip(program.graph_signature.input_specs, placeholders, strict=True)
         ]
+        used = {x.name for x, node in zip(inputs, placeholders, strict=True) if node.users}
+        self.blocks = block_names(self.model, used)
         if program.graph_signature.buffers_to_mutate:
             name = next(iter(program.graph_signature.buffers_to_mutate.values()))
             raise Refusal(name.removeprefix("model."), "changes in the forward pass")
