@@ -55,7 +55,7 @@ void LoraLayers::check_all_ran(const Model& model, int32_t unit) const {
     if (model.adapter_of(index) == nullptr || adapted_.contains(index)) continue;
     refuse(
         "lora.targets: it matches {}, which is not the weight of a linear layer in {}; narrow the "
-        "patterns",
+        "patterns. An embedding or an output head can train in full with lora.also_train",
         model.blueprint().parameters[index].name, declared.name);
   }
 }

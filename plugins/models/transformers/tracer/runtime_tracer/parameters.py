@@ -1,8 +1,8 @@
 """Declares the model's parameters, with the names under which files hold them."""
 
 from collections import defaultdict
-from unittest import mock
 from typing import Any
+from unittest import mock
 
 import torch
 from torch import Tensor
