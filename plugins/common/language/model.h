@@ -36,9 +36,10 @@ class Model : public rt::Model {
   using Sampler = language::Sampler;
   using Preparer = language::Preparer;
 
+  // NOLINTNEXTLINE(bugprone-derived-method-shadowing-base-method): the classes share a name.
   virtual ~Model() = default;
 
-  rt::Counts count(const rt::SampleView& sample) const;
+  virtual rt::Counts count(const rt::SampleView& sample) const;
 
   // Returns the length that the model is meant for.
   virtual int64_t context_length() const = 0;

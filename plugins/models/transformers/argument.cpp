@@ -48,10 +48,10 @@ std::string text_of(const Json& stored) {
   return *text;
 }
 
-const Json& list_of(const Json& stored, size_t most) {
+const Json::array_t& list_of(const Json& stored, size_t most) {
   if (!stored.is_array() || stored.size() > most)
     rt::refuse("got ", shown(stored), ", expected a list of at most ", most, " items");
-  return stored;
+  return stored.get_ref<const Json::array_t&>();
 }
 
 rt_dtype dtype_named(const Json& stored) {

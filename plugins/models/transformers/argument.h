@@ -78,7 +78,7 @@ struct Argument {
 int64_t integer_of(const Json& stored, int64_t least, int64_t most);
 double real_of(const Json& stored, double least, double most);
 std::string text_of(const Json& stored);
-const Json& list_of(const Json& stored, size_t most);
+const Json::array_t& list_of(const Json& stored, size_t most);
 rt_dtype dtype_named(const Json& stored);
 
 }  // namespace transformers

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <charconv>
 #include <map>
+#include <ranges>
 
 #include <runtime/kit/files/json_depth.hpp>
 
@@ -256,7 +257,8 @@ Step Graph::read_step(const Json& stored) {
   for (const Json& shape : list_of(stored.at("shapes"), kMaxOutputs)) {
     if (shapes.size() == kMaxValues) rt::refuse("the graph has over ", kMaxValues, " values");
     step.outputs.push_back(static_cast<int32_t>(shapes.size()));
-    shapes.emplace_back(list_of(shape, kMaxDimensions).begin(), shape.end());
+    const Json::array_t& sizes = list_of(shape, kMaxDimensions);
+    shapes.emplace_back(sizes.begin(), sizes.end());
   }
   if (step.outputs.empty()) rt::refuse("it has no output");
   step.action = action_of(step);
@@ -301,12 +303,12 @@ void Graph::connect_units() {
         needed.insert(value);
       }
     }
-    for (auto step = unit.steps.rbegin(); step != unit.steps.rend(); ++step) {
+    for (Step& step : std::views::reverse(unit.steps)) {
       const auto note = [&](int32_t value) {
-        if (needed.insert(value).second) step->last_uses.push_back(value);
+        if (needed.insert(value).second) step.last_uses.push_back(value);
       };
-      std::ranges::for_each(step->outputs, note);
-      for (const Argument& top : step->args) {
+      std::ranges::for_each(step.outputs, note);
+      for (const Argument& top : step.args) {
         top.for_each([&](const Argument& argument) {
           if (argument.kind == Kind::kValue) note(argument.index);
         });

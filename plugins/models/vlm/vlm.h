@@ -16,7 +16,7 @@ class Vlm final : public language::Model {
 
   Vlm(const rt::Options& options, rt_blueprint* blueprint);
 
-  rt::Counts count(const rt::SampleView& sample) const;
+  rt::Counts count(const rt::SampleView& sample) const override;
   void count_work(const rt::SampleView& sample, std::span<rt_unit_work> units) const;
   rt::Tensor import_parameter(const rt::Archive& archive, rt::Parameter parameter) const;
   static bool ignores_stored(std::string_view stored_name);

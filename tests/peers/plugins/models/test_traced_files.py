@@ -231,7 +231,8 @@ def test_published_models(runtime, name):
     samples = runtime.prepare(*settings, "data.path=held-out.jsonl")
 
     def loss_in_transformers(path):
-        model = AutoModelForCausalLM.from_pretrained(path, dtype=torch.float32)
+        # In fp32, PyTorch's sum over the vocabulary drops the smallest terms of a loss near 0.
+        model = AutoModelForCausalLM.from_pretrained(path, dtype=torch.float64)
         return vlm_reference.loss_of(model, samples).item()
 
     before = runtime.evaluate(*settings)
