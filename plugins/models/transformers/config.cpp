@@ -4,6 +4,7 @@
 #include <runtime/kit/files/json_depth.hpp>
 
 #include "language/model.h"
+#include "language/tokenizer.h"
 
 namespace transformers {
 namespace {
@@ -23,6 +24,27 @@ std::filesystem::path folder_named(const rt::Options& options, const char* key) 
     options.refuse(key, *path,
                    " holds only adapters; export their run with --merge, and name that");
   return folder;
+}
+
+std::map<std::string, std::string> python_files(const std::filesystem::path& folder) {
+  std::map<std::string, std::string> files;
+  for (const rt::files::Path& path : rt::files::in_folder(folder, {".py"}))
+    files[path.filename()] = rt::files::read(path, kMaxCodeBytes);
+  return files;
+}
+
+std::string hash_tokenizer(const rt::Options& options) {
+  rt::files::Hash hash;
+  const auto folder = language::tokenizer_folder(options);
+  if (!folder || !is_directory(*folder)) return "";
+  for (const rt::files::Path& file :
+       rt::files::in_folder(*folder, {".json", ".txt", ".model", ".tiktoken", ".spm"})) {
+    const std::string name = file.filename();
+    const auto has = [&](const char* part) { return name.find(part) != std::string::npos; };
+    if (has("token") || has("vocab") || has("merges") || name.ends_with(".model"))
+      hash.add(name).add_bytes_of(file);
+  }
+  return hexadecimal(hash);
 }
 
 // Unlike a JSON merge patch, this keeps nulls, which turn features off.
@@ -62,7 +84,9 @@ Config::Config(const rt::Options& options)
       folder(folder_named(options, key)),
       stored(options, key, folder / "config.json"),
       trusts_code(options.get<bool>("trust_remote_code")),
+      tokenizer_hash(hash_tokenizer(options)),
       values(stored.for_export()) {
+  if (trusts_code) code = python_files(folder);
   if (options.find<std::string>("chat_format") == "plain")
     options.refuse("chat_format",
                    "plain keeps only images and answers; for text, use vicuna or raw");
@@ -75,14 +99,6 @@ Config::Config(const rt::Options& options)
     options.refuse("config_overrides", "got ", *text,
                    R"(, expected a JSON object such as {"attention_dropout": 0.1})");
   override_keys(values, overrides, "", new_keys);
-}
-
-std::map<std::string, std::string> Config::code() const {
-  std::map<std::string, std::string> files;
-  if (!trusts_code) return files;
-  for (const rt::files::Path& path : rt::files::in_folder(folder, {".py"}))
-    files[path.filename()] = rt::files::read(path, kMaxCodeBytes);
-  return files;
 }
 
 }  // namespace transformers

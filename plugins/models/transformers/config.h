@@ -1,22 +1,28 @@
 // The model's config.json, with the user's overrides.
 #pragma once
 
+#include <runtime/kit/files/hash.hpp>
+
 #include "keys/keys.h"
 
 namespace transformers {
 
+inline std::string hexadecimal(const rt::files::Hash& hash) {
+  return rt::text(std::hex, hash.value());
+}
+
 struct Config {
   static std::vector<rt::Option> options();
   explicit Config(const rt::Options& options);
-
-  // Returns the repository's Python files by name, if the user trusts them.
-  std::map<std::string, std::string> code() const;
 
   rt::Options source;
   const char* key;  // the option that names the folder
   std::filesystem::path folder;
   keys::JsonConfig stored;
   bool trusts_code;
+  std::map<std::string, std::string>
+      code;                           // the repository's Python files, if the user trusts them
+  std::string tokenizer_hash;         // of the files from which transformers builds the tokenizer
   keys::Json values;                  // all that the network depends on
   std::vector<std::string> new_keys;  // the overridden keys that the file lacks
 };

@@ -9,8 +9,6 @@
 #include <csignal>
 #include <cstring>
 
-#include <runtime/kit/files/hash.hpp>
-
 #include "language/tokenizer.h"
 
 namespace transformers {
@@ -24,10 +22,6 @@ constexpr size_t kShownLogBytes = 2000;
 std::string variable(const char* name) {
   const char* value = std::getenv(name);
   return value != nullptr ? value : "";
-}
-
-std::string hexadecimal(const rt::files::Hash& hash) {
-  return rt::text(std::hex, hash.value());
 }
 
 // A scratch folder in which the tracer runs.
@@ -151,12 +145,12 @@ std::string trace(Tracer& tracer, const Config& config) {
                      {"new_keys", config.new_keys},
                      {"made_with", tracer.output},
                      {"has_tokenizer", tokenizer.has_value()},
-                     {"tokenizer_hash", hash_tokenizer(config)}};
+                     {"tokenizer_hash", config.tokenizer_hash}};
   rt::files::write(tracer.folder / "request.json", request.dump());
   rt::files::write(tracer.folder / "config.json", config.values.dump());
   if (tokenizer)
     fs::create_directory_symlink(fs::absolute(*tokenizer), tracer.folder / "tokenizer");
-  for (const auto& [name, text] : config.code()) rt::files::write(tracer.folder / name, text);
+  for (const auto& [name, text] : config.code) rt::files::write(tracer.folder / name, text);
   rt::log("tracing the model with ", tracer.output, ", which takes a few minutes for a large one");
   if (tracer.run(/*traces=*/true))
     return rt::files::read(tracer.folder / kGraphFile, Graph::kMaxBytes);
@@ -200,24 +194,10 @@ std::string find_or_trace(const Config& config, const std::string& key) {
 
 }  // namespace
 
-std::string hash_tokenizer(const Config& config) {
-  rt::files::Hash hash;
-  const auto folder = language::tokenizer_folder(config.source);
-  if (!folder || !is_directory(*folder)) return "";
-  for (const fs::path& file :
-       rt::files::in_folder(*folder, {".json", ".txt", ".model", ".tiktoken", ".spm"})) {
-    const std::string name = file.filename();
-    const auto has = [&](const char* part) { return name.find(part) != std::string::npos; };
-    if (has("token") || has("vocab") || has("merges") || name.ends_with(".model"))
-      hash.add(name).add_bytes_of(file);
-  }
-  return hexadecimal(hash);
-}
-
 Graph obtain_graph(rt::Model& model, const Config& config) {
   rt::files::Hash hash;
-  hash.add(config.values.dump()).add(hash_tokenizer(config));
-  for (const auto& [name, text] : config.code()) hash.add(name).add(text);
+  hash.add(config.values.dump()).add(config.tokenizer_hash);
+  for (const auto& [name, text] : config.code) hash.add(name).add(text);
   const std::string key = hexadecimal(hash);
   return {model.derived_file(kGraphFile, key, [&] { return find_or_trace(config, key); }),
           kGraphFile};

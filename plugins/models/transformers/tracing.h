@@ -11,7 +11,4 @@ namespace transformers {
 // All ranks call this, and only rank 0 may need Python.
 Graph obtain_graph(rt::Model& model, const Config& config);
 
-// Identifies the files from which transformers builds the tokenizer.
-std::string hash_tokenizer(const Config& config);
-
 }  // namespace transformers

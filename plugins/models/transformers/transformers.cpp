@@ -104,11 +104,11 @@ void Traced::add_files() {
   language::write_system_prompt(language::read_system_prompt(config_.source, config_.stored),
                                 exported);
   add_export_file("config.json", language::pretty(exported));
-  for (const auto& [file, text] : config_.code()) add_export_file(file.c_str(), text);
+  for (const auto& [file, text] : config_.code) add_export_file(file.c_str(), text);
 
   // With other files than the tracer saw, such as a checkpoint's, the kit follows their class.
   std::optional<language::BuiltTokenizer> built;
-  if (graph_.tokenizer && graph_.tokenizer_hash == hash_tokenizer(config_)) {
+  if (graph_.tokenizer && graph_.tokenizer_hash == config_.tokenizer_hash) {
     const auto& [refusal, parts, named_tokens, padding_side] = *graph_.tokenizer;
     if (!refusal.empty()) return rt::warn("the model's tokenizer is not used, since ", refusal);
     built = {parts, named_tokens, padding_side};
