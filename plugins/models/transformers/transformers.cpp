@@ -110,7 +110,13 @@ void Traced::add_files() {
   std::optional<language::BuiltTokenizer> built;
   if (graph_.tokenizer && graph_.tokenizer_hash == config_.tokenizer_hash) {
     const auto& [refusal, parts, named_tokens, padding_side] = *graph_.tokenizer;
-    if (!refusal.empty()) return rt::warn("the model's tokenizer is not used, since ", refusal);
+    if (!refusal.empty() && config_.source.has("tokenizer"))
+      config_.source.refuse("tokenizer", "it cannot be used, since ", refusal,
+                            "; name a folder with a tokenizer.json that transformers loads");
+    if (!refusal.empty()) {
+      return rt::warn("the model's tokenizer is not used, since ", refusal,
+                      "; only token ids can be read, and exports get no tokenizer");
+    }
     built = {parts, named_tokens, padding_side};
   }
   language::add_tokenizer(*this, config_.source, config_.stored, built);

@@ -65,6 +65,15 @@ def test_python_is_needed_once(runtime, monkeypatch):
     assert expected["input_ids"] != tokenizer.apply_chat_template(talk)["input_ids"]
 
 
+def test_a_named_tokenizer_that_does_not_load_is_refused(runtime):
+    save_model(runtime)
+    (runtime.folder / "words").mkdir()
+    (runtime.folder / "words/tokenizer.json").write_text("{}")
+    message = runtime.refusal("run", "exp.toml", *PLAIN, *SGD, "model.tokenizer=words")
+    assert "model.tokenizer" in message
+    assert "transformers cannot load it" in message
+
+
 REMOTE_CODE = """
 import pathlib
 from transformers import LlamaConfig, LlamaForCausalLM
