@@ -21,14 +21,23 @@ LINK_SHARE = 0.5  # of a step
 # The link changes its rate at the start of each phase, so a phase's first step is not timed.
 PHASE_STEPS = 3
 PHASES = 9
+DENSE = "[*norm.weight,*_proj.weight,*.gate.weight,*.embed_tokens.weight,*.lm_head.weight]"
 
 
 def cases() -> dict[str, Workload]:
     esm2 = replace(workloads("cpu")["esm2"], timed_steps=4)
     pp = replace(esm2, strategy="pp", micro_batch_samples=PIPELINE_MICRO_BATCH)
+    moe = replace(workloads("cpu")["qwen3_moe"], strategy="ddp,ep", timed_steps=4)
+    # If only the experts train, all traffic is ep's own.
+    ep = replace(
+        moe, settings=(*moe.settings, f"model.freeze={DENSE}", "train.allow_random_frozen=true")
+    )
     return {name: replace(esm2, strategy=name) for name in ("ddp", "fsdp", "tp", "cp")} | {
         "pp": pp,
         "pp, extra_warmup=2": replace(pp, settings=("strategy.pp.extra_warmup=2",)),
+        "ep": ep,
+        "ep, chunks=1": replace(ep, settings=(*ep.settings, "strategy.ep.chunks=1")),
+        "ddp,ep": moe,
     }
 
 
@@ -48,7 +57,8 @@ def seconds(run: Run) -> float:
 
 def planned_seconds(workload: Workload, folder: Path, tflops: float, rate: float) -> float:
     program, _, *arguments = workload_command(workload, folder, folder, workload.ranks)
-    command = [program, "plan", *arguments, "--shape=length=256", f"--tflops={tflops}"]
+    command = [program, "plan", *arguments, f"--tflops={tflops}"]
+    command.append(f"--shape=length={workload.model.tokens(workload.model.samples(1)[0])}")
     command.append(f"--network-bandwidth={rate / 1e9}")
     text = subprocess.run(command, check=True, capture_output=True, text=True).stdout
     return float(re.findall(r"seconds per step +(\S+)", text)[0])
@@ -131,4 +141,4 @@ def measure(arguments: Namespace, folder: Path) -> None:
             cells["speedup over PyTorch"] = f"{median(speedups):.2f}"
         for column, cell in cells.items():
             columns.setdefault(column, {})[name] = cell
-    print_table("overlap: esm2 on two nodes", columns, {name: f"`{name}`" for name in rounds})
+    print_table("overlap: two nodes", columns, {name: f"`{name}`" for name in rounds})

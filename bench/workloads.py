@@ -10,6 +10,7 @@ from models.flux_controlnet import FluxControlNet
 from models.gpt_c2i import GptC2i
 from models.language_model import Llama
 from models.llama import Stack
+from models.mixture import Qwen3Moe
 from models.qwen_vl import QwenVl
 from models.vlm import Vlm
 from safetensors.torch import load_file, save_file
@@ -72,6 +73,21 @@ FULL_QWEN = QwenVl(
     sides=(8, 32),
     text=1024,
 )
+SMALL_MOE = Qwen3Moe(
+    decoder=Stack(layers=4, width=512, heads=8, key_heads=2, mlp_width=192),
+    experts=32,
+    choices=8,
+    vocabulary=8192,
+    length=384,
+)
+# Four blocks of Qwen3-30B-A3B, with heads of 64 and a vocabulary as above.
+FULL_MOE = Qwen3Moe(
+    decoder=Stack(layers=4, width=2048, heads=32, key_heads=4, mlp_width=768),
+    experts=128,
+    choices=8,
+    vocabulary=32768,
+    length=2048,
+)
 
 
 @dataclass(frozen=True)
@@ -122,6 +138,7 @@ def workloads(device: str, proteins: Path | None = None) -> dict[str, Workload]:
         Workload("vlm", "cpu", SMALL_VLM, 4, 2, 6),
         Workload("qwen_vl", "cpu", SMALL_QWEN, 4, 2, 6, tuned=False),
         Workload("traced_llama", "cpu", Llama(SMALL_VLM.decoder, 8192, 384), 4, 2, 6),
+        Workload("qwen3_moe", "cpu", SMALL_MOE, 4, 2, 6),
     ]
     on_gpu = [
         Workload("esm2", "cuda", Esm2("650M", 1024), 32, 3, 8),
@@ -131,6 +148,7 @@ def workloads(device: str, proteins: Path | None = None) -> dict[str, Workload]:
         Workload("vlm", "cuda", FULL_VLM, 4, 3, 8),
         Workload("qwen_vl", "cuda", FULL_QWEN, 4, 3, 8, tuned=False),
         Workload("traced_llama", "cuda", Llama(FULL_VLM.decoder, 32768, 4096), 4, 3, 8),
+        Workload("qwen3_moe", "cuda", FULL_MOE, 4, 3, 8),
     ]
     return {workload.name: workload for workload in (on_cpu if device == "cpu" else on_gpu)}
 

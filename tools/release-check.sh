@@ -18,7 +18,7 @@ stage no-unity 'CI=true tools/environment.sh build tools/build.sh build/no-unity
 
 stage cuda 'CI=true make cuda'
 stage peers-oldest-libtorch 'make cuda && RUNTIME_PROGRAM=$PWD/build/cuda/bin/runtime make test-peers ARGS="-k \"not video\""'
-for name in models layouts features tasks; do
+for name in models layouts features experts tasks; do
   stage "sim-$name" "make sim && STAGE_SECONDS=3600 RUNTIME_PROGRAM=\$CPU_BUILD/bin/runtime-sim \
     tools/environment.sh peers tools/gpu-check.sh $name"
 done

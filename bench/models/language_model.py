@@ -10,6 +10,19 @@ from . import TRAINING_PASSES, Model, Peer, Sample
 from .llama import Stack
 
 
+def random_texts(vocabulary: int, count: int, length: int) -> list[Sample]:
+    texts = torch.randint(vocabulary, (count, length))
+    return [{"input_ids": ids.clone(), "labels": ids.clone()} for ids in texts]
+
+
+def causal_lm_peer(model: torch.nn.Module) -> Peer:
+    def loss(batch: Sample) -> torch.Tensor:
+        value: torch.Tensor = model(**batch).loss
+        return value
+
+    return Peer([model], list(model.get_submodule("model.layers").children()), loss)
+
+
 @dataclass(frozen=True)
 class Llama(Model):
     """All tokens count in the loss."""
@@ -33,8 +46,7 @@ class Llama(Model):
         }
 
     def samples(self, count: int) -> list[Sample]:
-        texts = torch.randint(self.vocabulary, (count, self.length))
-        return [{"input_ids": ids.clone(), "labels": ids.clone()} for ids in texts]
+        return random_texts(self.vocabulary, count, self.length)
 
     def tokens(self, sample: Sample) -> int:
         return self.length
@@ -46,10 +58,4 @@ class Llama(Model):
     def peer(self, compute_type: torch.dtype) -> Peer:
         from transformers import LlamaConfig, LlamaForCausalLM
 
-        model = LlamaForCausalLM(LlamaConfig(**self.config(), use_cache=False))
-
-        def loss(batch: Sample) -> torch.Tensor:
-            value: torch.Tensor = model(**batch).loss
-            return value
-
-        return Peer([model], list(model.model.layers), loss)
+        return causal_lm_peer(LlamaForCausalLM(LlamaConfig(**self.config(), use_cache=False)))

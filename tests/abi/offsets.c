@@ -215,6 +215,20 @@ GROWS(24) AT(struct_size, 0) AT(read, 8) AT(ignores, 16)
 GROWS(16) AT(struct_size, 0) AT(file, 8)
 #undef THE
 
+#define THE rt_experts
+GROWS(72) AT(struct_size, 0) AT(stream, 8) AT(input, 16) AT(choices, 24) AT(weights, 32)
+AT(expert_count, 40) AT(compute, 48) AT(context, 56) AT(counts, 64)
+#undef THE
+
+#define THE rt_experts_extension
+GROWS(64) AT(struct_size, 0) AT(experts, 8) AT(grouped_linear, 16) AT(keep, 24)
+AT(parameter_group, 32) AT(read_counts, 40) AT(dispatch, 48) AT(combine, 56)
+#undef THE
+
+#define THE rt_sums_extension
+GROWS(40) AT(struct_size, 0) AT(add_sum, 8) AT(add_metric, 16) AT(add_state, 24) AT(add_to_sum, 32)
+#undef THE
+
 #define THE rt_task_extension
 GROWS(56) AT(struct_size, 0) AT(options, 8) AT(create, 16) AT(begin, 24) AT(run, 32) AT(finish, 40)
 AT(destroy, 48)

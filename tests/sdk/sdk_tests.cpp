@@ -195,6 +195,17 @@ TEST_CASE("sdk: the examples build against the installed SDK, and match under ev
   }
 }
 
+TEST_CASE("sdk: the example with experts builds, learns, and matches under ep") {
+  Shell shell;
+  shell.add_to_path(shell.install() / "bin");
+  shell.run("cp -r \"$(runtime --share-dir)/examples/moe_model\" .\ncd moe_model");
+  shell.run(kBuild);
+  shell.run("runtime check build/moe_model.so");
+  shell.run("runtime run exp.toml --nproc 4 --strategy fsdp,ep=2");
+  check_learns(shell / "runs/moe_model", 0.2);
+  shell.run("runtime verify exp.toml --nproc 4 --strategy fsdp,tp=2,ep=4");
+}
+
 TEST_CASE("sdk: a dataset builds with the installed kit, which names a missing package") {
   Shell shell;
   shell.add_to_path(shell.install() / "bin");
@@ -288,6 +299,13 @@ TEST_CASE("sdk: plugins built against the frozen 1.0 header run") {
     shell.run("cd\nruntime new " + kind + " my_" + kind);
     build_and_run("c++ -std=c++20", "my_" + kind, ".cpp");
   }
+  // That strategy stores parameters. It would all-reduce the gradients of different experts.
+  const std::string with_experts =
+      "runtime verify ~/my_model/exp.toml model.plugin='" + build_dir() +
+      "/tests/fixtures/router.so' run.plugin_path=\"$HOME/my_strategy/build\" --nproc 2 --strategy "
+      "my_strategy";
+  shell.run(with_experts);
+  CHECK(shell.run("! " + with_experts + ",ep").mentions("different experts as replicas") > 0);
 }
 
 TEST_CASE("sdk: the tutorial can be followed") {

@@ -106,6 +106,14 @@ class Nccl final : public c10d::Backend {
                                                              .outputs = outputs});
   }
 
+  Pending alltoall_base(at::Tensor& output, at::Tensor& input, std::vector<int64_t>& output_counts,
+                        std::vector<int64_t>& input_counts,
+                        const c10d::AllToAllOptions& options) override {
+    Tensors outputs = output.split_with_sizes(output_counts),
+            inputs = input.split_with_sizes(input_counts);
+    return alltoall(outputs, inputs, options);
+  }
+
   // NCCL has no tags.
   Pending send(Tensors& tensors, int peer, int /*tag*/) override {
     const at::Tensor& sent = tensors.at(0);

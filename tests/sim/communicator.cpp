@@ -106,7 +106,7 @@ Communicator::Started Communicator::enqueue_operation(Operation operation) {
       share = host_view(operation.inputs[i]);
     if (members_[i] != own_rank_) {
       mailbox_.post(subject(number), members_[i], pack(operation.signature, share));
-    } else if (share.defined() && operation.output.defined()) {
+    } else if (share.defined() && (operation.output.defined() || !operation.outputs.empty())) {
       own_share = share.clone();
     }
   }
@@ -126,6 +126,9 @@ void Communicator::finish_oldest() {
   for (const int member : members_) {
     if (member == own_rank_) {
       if (own_share.defined()) given.push_back(own_share);
+      if (own_share.defined() && !operation.outputs.empty())
+        host_view(operation.outputs[std::ranges::find(members_, member) - members_.begin()])
+            .copy_(own_share);
       continue;
     }
     const std::vector<uint8_t> message =

@@ -112,9 +112,28 @@ def task_cases(on_gpu: bool) -> list[Case]:
     return cases
 
 
+def expert_cases(on_gpu: bool) -> list[Case]:
+    greedy = ["sample.temperature=0", "sample.save_logits=true"]
+    cases: list[Case] = [
+        (matches_cpu, "moe", 1, "fp32", []),
+        (matches_cpu, "moe", 2, "fp32", ["--strategy=fsdp,ep", "train.recompute=full", HALVES]),
+        (matches_cpu, "moe", 4, "fp32", ["--strategy=fsdp,tp=2,ep=2"]),
+        (samples, "moe", 1, "fp32", greedy),
+    ]
+    if on_gpu:
+        cases += [
+            (matches_cpu, "moe-all", 1, "bf16", [HALVES]),
+            (matches_cpu, "moe-all", 2, "bf16", ["--strategy=cp,ep"]),
+            (matches_cpu, "moe-all", 1, "fp16", []),
+            (resumes, "moe", 2, "bf16", ["--strategy=fsdp,ep"]),
+        ]
+    return cases
+
+
 STAGES = {
     "models": model_cases,
     "layouts": layout_cases,
+    "experts": expert_cases,
     "features": feature_cases,
     "tasks": task_cases,
 }

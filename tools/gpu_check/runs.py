@@ -29,6 +29,8 @@ ESM2 += ["model.hidden_size=64", "model.num_attention_heads=4", "model.intermedi
 # Flux's projections start at zero, so the blocks before them need a high learning rate. In bf16
 # Flux rounds 1000 times the guidance, and this value is exact.
 FLUX = ["flux/tiny.toml", "optimizer.lr=2", "train.max_skipped_steps=10", "model.guidance_scale=4"]
+MOE = ["vlm/tiny.toml", "model.model_type=qwen3_moe", "model.moe_intermediate_size=32"]
+MOE += ["model.aux_loss_coeff=0.01"]
 MODELS = {
     "esm2": ESM2,
     # cuDNN's attention needs heads of 64, and over 2,048 rows.
@@ -63,6 +65,14 @@ MODELS = {
         kind: ["../tools/gpu_check/traced.toml", f"model.from={kind}"]
         for kind in ("gemma2", "gpt2", "lfm2")
     },
+    "moe": [
+        *MOE,
+        "model.num_experts=16",
+        "model.num_experts_per_tok=2",
+        "model.scoring_func=sigmoid",
+    ],
+    # If every token chooses all experts, rounding cannot change a choice.
+    "moe-all": [*MOE, "model.num_experts=4", "model.num_experts_per_tok=4"],
     "qwen2.5-vl": [
         *["../tools/gpu_check/qwen.toml", "model.model_type=qwen2_5_vl"],
         *["model.vision_window_size=16", "model.vision_fullatt_block_indexes=[1]"],

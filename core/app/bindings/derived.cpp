@@ -9,20 +9,9 @@ namespace {
 using Maker = rt_error* (*)(void* context, const char** text);
 
 std::string text_from(Maker make, void* context) {
-  const std::optional<CallSite> site = PluginCall::current();
-  if (!site) fail("a file can only be derived on the thread that runs create");
   const char* text = nullptr;
-  rt_error* error = nullptr;
-  // The error goes back to the plugin unchanged, since the end of `create` names the plugin.
-  PluginCall::run(*site, [&]() -> rt_error* {
-    error = make(context, &text);
-    return nullptr;
-  });
-  if (error == nullptr) return required_text(text, "the text of a derived file");
-  check_handle(error);
-  const std::unique_ptr<rt_error> owned(error);
-  throw Error(owned->code == RT_BAD_INPUT ? RT_BAD_INPUT : RT_FAILED, owned->message,
-              owned->system_code);
+  PluginCall::call_back([&] { return make(context, &text); });
+  return required_text(text, "the text of a derived file");
 }
 
 }  // namespace

@@ -32,6 +32,7 @@ const void* transfers() {
   RUNTIME_CHECK(send_message);
   RUNTIME_CHECK(receive_message);
   RUNTIME_CHECK(wait_for_message);
+  RUNTIME_CHECK(all_to_all_rows);
   return &table;
 }
 
@@ -67,6 +68,27 @@ const void* derived() {
   return &table;
 }
 
+const void* experts() {
+  static rt_experts_extension table = experts_extension();
+  RUNTIME_CHECK(experts);
+  RUNTIME_CHECK(grouped_linear);
+  RUNTIME_CHECK(keep);
+  RUNTIME_CHECK(parameter_group);
+  RUNTIME_CHECK(read_counts);
+  RUNTIME_CHECK(dispatch);
+  RUNTIME_CHECK(combine);
+  return &table;
+}
+
+const void* sums() {
+  static rt_sums_extension table = sums_extension();
+  RUNTIME_CHECK(add_sum);
+  RUNTIME_CHECK(add_metric);
+  RUNTIME_CHECK(add_state);
+  RUNTIME_CHECK(add_to_sum);
+  return &table;
+}
+
 #undef RUNTIME_CHECK
 
 }  // namespace
@@ -74,10 +96,15 @@ const void* derived() {
 void add_extension_lookup(rt_host& host) {
   host.extension = [](const char* name) -> const void* {
     static const std::map<std::string_view, const void*> extensions{
-        {RT_ERRORS_EXTENSION, errors()},       {RT_LOSSES_EXTENSION, losses()},
-        {RT_TRANSFERS_EXTENSION, transfers()}, {RT_DEFERRAL_EXTENSION, deferral()},
-        {RT_MATMULS_EXTENSION, matmuls()},     {RT_ATTACHMENTS_EXTENSION, attachments()},
-        {RT_DERIVED_EXTENSION, derived()}};
+        {RT_ERRORS_EXTENSION, errors()},
+        {RT_LOSSES_EXTENSION, losses()},
+        {RT_TRANSFERS_EXTENSION, transfers()},
+        {RT_DEFERRAL_EXTENSION, deferral()},
+        {RT_MATMULS_EXTENSION, matmuls()},
+        {RT_ATTACHMENTS_EXTENSION, attachments()},
+        {RT_DERIVED_EXTENSION, derived()},
+        {RT_EXPERTS_EXTENSION, experts()},
+        {RT_SUMS_EXTENSION, sums()}};
     const auto found = extensions.find(required_text(name, "an extension's name"));
     return found != extensions.end() ? found->second : nullptr;
   };

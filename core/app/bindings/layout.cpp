@@ -17,21 +17,6 @@ Group& group_of(rt_group* handle) {
   return *static_cast<Group*>(handle);
 }
 
-void place(Parameter& parameter, const rt_placement& placement) {
-  if (parameter.is_placed())
-    refuse("strategy: two strategies both want to store {}; keep one of them", parameter.name);
-  if (!parameter.present) fail("{} belongs to another pipeline stage", parameter.name);
-  parameter.value = optional(placement.value);
-  parameter.gradient = optional(placement.gradient);
-  parameter.offset = placement.offset;
-  parameter.master = optional(placement.master);
-  parameter.master_gradient = optional(placement.master_gradient);
-  parameter.working = optional(placement.working);
-  parameter.split_axes |= placement.split_axes;
-  parameter.summed_axes |= placement.summed_axes;
-  parameter.finish_placing();
-}
-
 template <auto Collective>
 rt_error* start_on_two(rt_group* group, rt_tensor* output, rt_tensor* input, rt_work** out) {
   return guard([&] {
@@ -76,7 +61,7 @@ void add_layout_functions(rt_host& host) {
   host.layout_split = [](rt_layout* layout, int32_t index, uint32_t axis, int32_t dimension,
                          const rt_range* ranges, int32_t count) {
     return guard([&] {
-      check_flags(axis, RT_AXIS_TENSOR, "layout_split: axis");
+      check_flags(axis, RT_AXIS_EXPERT, "layout_split: axis");
       const std::span given = span_of(ranges, count);
       layout_of(layout).split(index, axis, {dimension, {given.begin(), given.end()}});
     });
@@ -99,6 +84,7 @@ void add_layout_functions(rt_host& host) {
   host.layout_parameter = [](rt_layout* layout, int32_t index, rt_local_parameter* out) {
     return guard([&] {
       const Parameter& parameter = layout_of(layout).parameter(index);
+      const bool is_state = layout_of(layout).model().blueprint().is_state(index);
       fill(out, {.shape = parameter.local_shape.data(),
                  .ndim = static_cast<int32_t>(parameter.local_shape.size()),
                  .trainable = parameter.trainable ? 1 : 0,
@@ -106,12 +92,12 @@ void add_layout_functions(rt_host& host) {
                  .master_dtype = to_abi(parameter.master_type),
                  .gradient_dtype = to_abi(parameter.master_type),
                  .reduce_dtype = to_abi(layout_of(layout).device().reduce_type),
-                 .present = parameter.present ? 1 : 0,
+                 .present = parameter.present && !is_state ? 1 : 0,
                  .split = parameter.is_split() ? 1 : 0});
     });
   };
   host.layout_place = [](rt_layout* layout, int32_t index, const rt_placement* placement) {
-    return guard([&] { place(layout_of(layout).parameter(index), widen(placement)); });
+    return guard([&] { layout_of(layout).place(index, widen(placement)); });
   };
   host.layout_reset_gradient = [](rt_layout* layout, int32_t index) {
     return guard([&] {

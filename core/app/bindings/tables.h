@@ -26,6 +26,8 @@ rt_deferral_extension deferral_extension();
 rt_matmuls_extension matmuls_extension();
 rt_attachments_extension attachments_extension();
 rt_derived_extension derived_extension();
+rt_experts_extension experts_extension();
+rt_sums_extension sums_extension();
 
 // Works like `optional`, but rejects a parameter that only the layers may take.
 at::Tensor for_any_operator(const rt_tensor* handle);

@@ -39,10 +39,10 @@ at::Tensor for_any_operator(const rt_tensor* handle) {
   // Reject this under every layout, so that a model that runs on one rank also runs when split.
   if (handle != nullptr && handle->parameter != nullptr &&
       handle->parameter->declaration.segment_count > 0) {
-    fail(
-        "{} has a dimension that strategies may split, so only embedding, linear and "
-        "linear_cross_entropy accept it",
-        handle->parameter->name);
+    fail("{} has a dimension that strategies may split, so only {} it", handle->parameter->name,
+         has_experts(handle->parameter->declaration)
+             ? "grouped_linear accepts"
+             : "embedding, linear and linear_cross_entropy accept");
   }
   if (handle != nullptr && handle->parameter != nullptr && handle->parameter->is_split()) {
     refuse("a strategy has split {}, but the model uses it outside linear; leave it whole",

@@ -18,6 +18,19 @@ rt_error* start_all_to_all(rt_group* handle, rt_tensor* const* outputs, rt_tenso
   });
 }
 
+rt_error* start_all_to_all_rows(rt_group* handle, rt_tensor* output, const int64_t* output_counts,
+                                rt_tensor* input, const int64_t* input_counts, rt_work** out) {
+  return guard([&] {
+    auto& group = *static_cast<Group*>(handle);
+    const auto by_rank = [&](const int64_t* counts) {
+      const std::span given = span_of(counts, group.size());
+      return std::vector(given.begin(), given.end());
+    };
+    *out = new rt_work(group.all_to_all_rows(output->value, by_rank(output_counts), input->value,
+                                             by_rank(input_counts)));
+  });
+}
+
 rt_error* find_message_group(rt_layout* layout, uint32_t axes, const char* channel,
                              rt_group** out) {
   return guard([&] {
@@ -64,7 +77,8 @@ rt_transfers_extension transfers_extension() {
           find_message_group,
           send_message,
           receive_message,
-          wait_for_message};
+          wait_for_message,
+          start_all_to_all_rows};
 }
 
 }  // namespace runtime

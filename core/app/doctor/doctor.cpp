@@ -7,6 +7,8 @@
 #include <ATen/ops/randn.h>
 #include <torch/version.h>
 
+#include <numeric>
+
 #include "comm/communicator.h"
 #include "device/cuda.h"
 #include "device/dtype.h"
@@ -108,6 +110,17 @@ void check_collectives(Group& group, Findings& findings) {
   findings.check(whole.equal(counting), "a copy to main memory, and all_gather from there");
   group.reduce_scatter(part, whole.copy_(counting.mul(rank + 1))).wait();
   findings.check(part.allclose(part_of(rank).mul(sum_of_factors)), "reduce_scatter");
+  // Each rank sends i rows to rank i, so the first gets none.
+  std::vector<int64_t> sent(size);
+  std::iota(sent.begin(), sent.end(), 0);
+  const at::Tensor received = counting.new_empty({size * rank});
+  group
+      .all_to_all_rows(received, std::vector(size, rank),
+                       counting.new_full({size * (size - 1) / 2}, rank), sent)
+      .wait();
+  findings.check(
+      received.equal(counting.narrow(0, 0, size).view({size, 1}).expand({size, rank}).flatten()),
+      "all_to_all, with uneven counts");
   if (size == 1) return;
   // Send along a chain and not a ring, since NCCL's first transfer waits for the peer.
   if (rank > 0) group.receive(part, group.rank() - 1).wait();

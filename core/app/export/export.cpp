@@ -17,10 +17,16 @@ namespace {
 constexpr const char *kSuffix = ".safetensors", *kIndexSuffix = ".safetensors.index.json";
 constexpr size_t kMaxConfigBytes = 1 << 28;
 
+// Names a parameter, and one of its export names by number.
+struct ShardSource {
+  const StoredParameter* parameter;
+  int64_t part;
+};
+
 struct Shard {
   std::string name;
   std::vector<SafetensorsWriter::Entry> entries;
-  std::vector<const StoredParameter*> sources;
+  std::vector<ShardSource> sources;
   uint64_t bytes = 0;
   Metadata metadata{{"format", "pt"}};
 };
@@ -33,14 +39,15 @@ std::vector<Shard> plan_shards(const ExportContents& contents, const ExportOptio
   std::vector<Shard> shards(1);
   for (const StoredParameter& parameter : contents.parameters) {
     const c10::ScalarType type = parameter.keeps_float32 ? at::kFloat : from_config(options.dtype);
-    const uint64_t bytes = element_count(parameter.shape) * c10::elementSize(type);
-    Shape shape = parameter.shape;
-    if (parameter.is_transposed) std::ranges::reverse(shape);
+    const int64_t names = std::ssize(parameter.export_names);
+    Shape shape = parameter.is_unstacked ? part_shape(parameter.shape, names) : parameter.shape;
+    const uint64_t bytes = element_count(shape) * c10::elementSize(type);
+    if (parameter.is_transposed) std::swap(shape.end()[-2], shape.back());
     if (parameter.is_scalar) shape.clear();
-    for (const std::string& name : parameter.export_names) {
+    for (int64_t part = 0; part < names; ++part) {
       if (shards.back().bytes > 0 && shards.back().bytes + bytes > limit) shards.emplace_back();
-      shards.back().entries.push_back({name, type, shape});
-      shards.back().sources.push_back(&parameter);
+      shards.back().entries.push_back({parameter.export_names[part], type, shape});
+      shards.back().sources.push_back({&parameter, part});
       shards.back().bytes += bytes;
     }
   }
@@ -60,12 +67,19 @@ Shard renamed(Shard shard, const RenamedCopy& copy) {
 
 void write_shard(const ExportContents& contents, const Shard& shard, const fs::path& path) {
   SafetensorsWriter writer(path, shard.entries, shard.metadata);
+  at::Tensor whole;
   for (size_t i = 0; i < shard.entries.size(); ++i) {
-    const at::Tensor whole = contents.read(*shard.sources[i], shard.entries[i].type);
-    if (whole.scalar_type() == at::kHalf && whole.isinf().any().item<bool>()) {
-      refuse("{} has values past fp16's 65504; export in bf16 or fp32", shard.sources[i]->name);
+    const auto [parameter, part] = shard.sources[i];
+    if (i == 0 || shard.sources[i - 1].parameter != parameter) {
+      whole.reset();  // Only one parameter is in memory at a time.
+      whole = contents.read(*parameter, shard.entries[i].type);
+      if (whole.scalar_type() == at::kHalf && whole.isinf().any().item<bool>())
+        refuse("{} has values past fp16's 65504; export in bf16 or fp32", parameter->name);
     }
-    writer.write(shard.sources[i]->is_transposed ? whole.t().contiguous() : whole);
+    const int64_t rows = parameter->is_unstacked ? shard.entries[i].shape[0] : 0;
+    writer.write(parameter->is_unstacked    ? whole.flatten(0, 1).narrow(0, part * rows, rows)
+                 : parameter->is_transposed ? whole.mT().contiguous()
+                                            : whole);
   }
   writer.finish();
 }

@@ -48,7 +48,10 @@ void export_merged(const fs::path& source, const std::vector<std::string>& overr
     const auto index = static_cast<int32_t>(&parameter - contents.parameters.data());
     const Adapter* adapter = adapted.adapter_of(index);
     if (adapter == nullptr) return read(index).to(type);
-    return read(index).addmm(read(adapter->up), read(adapter->down), 1, adapter->scale).to(type);
+    const at::Tensor weight = read(index), up = read(adapter->up), down = read(adapter->down);
+    return (weight.dim() == 3 ? weight.baddbmm(up, down, 1, adapter->scale)
+                              : weight.addmm(up, down, 1, adapter->scale))
+        .to(type);
   };
   write_export(checkpoint, sources, contents, folder, options);
 }

@@ -61,6 +61,18 @@ PlannedMemory peak_of(const MemoryKinds& kinds, const std::function<void()>& wor
   return peak;
 }
 
+// Stops `work` as soon as it needs more than `limit` bytes, which saves most of its time.
+bool fits_within(int64_t limit, const std::function<void()>& work) {
+  dry::set_limit(limit);
+  try {
+    work();
+  } catch (const std::exception&) {
+    if (dry::set_limit(INT64_MAX)) return false;
+    throw;
+  }
+  return !dry::set_limit(INT64_MAX);
+}
+
 // Once a pipeline is full and gradients accumulate, further micro-batches only repeat. So a dry run
 // takes a longer and a shorter step, and extrapolates from them.
 struct Extrapolation {
@@ -103,7 +115,10 @@ TracedStage run_rank_dry(const Experiment& experiment, const Model& model, const
   const Extrapolation steps(micro_batches.size(), layout.mesh().size(RT_AXIS_PIPELINE));
   const bool has_frozen = !std::ranges::all_of(layout.parameters(), &Parameter::trainable);
   if (has_frozen) step(1);  // Some strategies all-gather frozen weights only once.
-  stage.memory = peak_of(kinds, [&] { stage.longer = step(steps.longer); });
+  if (!fits_within(limit, [&] {
+        stage.memory = peak_of(kinds, [&] { stage.longer = step(steps.longer); });
+      }))
+    return {{.activations = limit + 1}};
   if (!device().is_gpu)
     stage.memory.batches =
         data.bytes_read_ahead(std::reduce(micro_batches.begin(), micro_batches.end()));

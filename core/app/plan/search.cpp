@@ -1,5 +1,8 @@
 #include "plan/search.h"
 
+#include <cmath>
+#include <numeric>
+
 #include "bindings/host_table.h"
 
 namespace runtime {
@@ -21,7 +24,11 @@ class Search {
   std::vector<FittingLayout> run() {
     sort_installed_strategies();
     if (world_.size == 1) try_layout("none");
-    for (const std::string& outer : world_.size > 1 ? sharing_samples_ : Names()) try_around(outer);
+    if (!expert_sizes_.empty()) {
+      try_with_experts();
+    } else if (world_.size > 1) {
+      for (const std::string& outer : sharing_samples_) try_around(outer, try_layout(outer));
+    }
     std::ranges::stable_sort(
         found_, {}, [](const FittingLayout& l) { return std::pair(l.seconds, l.peak_bytes); });
     return found_;
@@ -30,11 +37,14 @@ class Search {
  private:
   using Names = std::vector<std::string>;
   // A layout is comfortable if it fits without recomputation.
-  enum Fit : uint8_t { kNever, kWithRecomputation, kComfortable };
+  struct Fit {
+    double seconds = INFINITY;  // if it does not fit
+    bool is_comfortable = false;
+  };
 
   // Classifies each strategy by whether it splits the batch, the rows or the units when used alone.
   void sort_installed_strategies() {
-    std::vector<std::string> problems;
+    Names problems, others;
     const PluginSearch search(host_table(), variant_("none", {}).run.plugin_path);
     for (const Plugin* plugin : search.installed(problems)) {
       if (plugin->kind() != PluginKind::kStrategy) continue;
@@ -42,11 +52,31 @@ class Search {
       // The config's size may not fit two ranks.
       const bool has_size = declares(plugin->options(), "size");
       const auto mesh = mesh_of(has_size ? name + "=2" : name, {.size = 2, .node_size = 2});
-      if (!mesh) continue;
+      if (!mesh) {
+        if (has_size) others.push_back(name);
+        continue;
+      }
       (mesh->size(kSampleAxes) > 1 ? sharing_samples_ : splitting_).push_back(name);
       if (mesh->size(RT_AXIS_TENSOR) > 1) on_tensor_axis_.push_back(name);
       if (mesh->size(RT_AXIS_CONTEXT) > 1) on_context_axis_.push_back(name);
     }
+    for (const std::string& name : others) find_expert_sizes(name);
+  }
+
+  // A strategy that splits experts needs another one's ranks, and so cannot be used alone.
+  void find_expert_sizes(const std::string& name) {
+    const int64_t largest = std::gcd<int64_t>(model_.blueprint().common_experts(), world_.size);
+    if (model_.blueprint().common_experts() == 0 || !expert_sizes_.empty()) return;
+    for (int size = 1; size <= largest; ++size) {
+      const auto works_with = [&](const std::string& outer) {
+        const auto mesh = mesh_of(fmt::format("{},{}={}", outer, name, size), world_);
+        return mesh && mesh->size(RT_AXIS_EXPERT) == size;
+      };
+      if (largest % size == 0 && std::ranges::any_of(sharing_samples_, works_with))
+        expert_sizes_.push_back(size);
+    }
+    if (expert_sizes_.size() < 2) expert_sizes_.clear();
+    on_expert_axis_ = name;
   }
 
   // Returns nullopt if the config or the number of ranks does not allow these strategies.
@@ -59,9 +89,55 @@ class Search {
     }
   }
 
+  // Splits the model only around the fastest data-parallel strategy, unless none fits.
+  void try_with_experts() {
+    const auto within_node = std::ranges::upper_bound(expert_sizes_, world_.node_size);
+    expert_choice_ = std::max<int64_t>(within_node - expert_sizes_.begin() - 1, 0);
+    std::string fastest;
+    Fit best;
+    int64_t best_choice = std::ssize(expert_sizes_) - 1;
+    for (const std::string& outer : sharing_samples_) {
+      const Fit fit = choose_expert_size(outer);
+      if (fit.seconds < best.seconds)
+        std::tie(fastest, best, best_choice) = std::tie(outer, fit, expert_choice_);
+    }
+    expert_choice_ = best_choice;
+    for (const std::string& outer : fastest.empty() ? sharing_samples_ : Names{fastest})
+      try_around(outer, best);
+  }
+
+  // Moves from the last choice to larger sizes, or else to smaller ones, while that shortens the
+  // step. If no size fits, the choice stays.
+  Fit choose_expert_size(const std::string& outer) {
+    const int64_t start = expert_choice_;
+    Fit best = try_layout(with_experts(outer));
+    int64_t chosen = start;
+    for (const int direction : {1, -1}) {
+      if (direction < 0 && (chosen != start || !std::isfinite(best.seconds))) break;
+      for (expert_choice_ = start + direction;
+           expert_choice_ >= 0 && expert_choice_ < std::ssize(expert_sizes_);
+           expert_choice_ += direction) {
+        const Fit fit = try_layout(with_experts(outer));
+        if (std::isfinite(best.seconds) && fit.seconds * kSameTime >= best.seconds) break;
+        if (fit.seconds < best.seconds) std::tie(best, chosen) = std::tie(fit, expert_choice_);
+      }
+    }
+    expert_choice_ = chosen;
+    return best;
+  }
+
+  // Adds the chosen size of the experts' strategy, or the next smaller one that a stage allows.
+  std::string with_experts(const std::string& strategies) const {
+    for (int64_t choice = expert_choice_; choice >= 0 && expert_sizes_[choice] > 1; --choice) {
+      std::string all = fmt::format("{},{}={}", strategies, on_expert_axis_, expert_sizes_[choice]);
+      if (mesh_of(all, world_)) return all;
+    }
+    return strategies;
+  }
+
   // Splitting the model costs traffic, so it is tried only while memory or samples run short.
-  void try_around(const std::string& outer) {
-    if (try_layout(outer) == kComfortable && gives_all_work(1)) return;
+  void try_around(const std::string& outer, const Fit& alone) {
+    if (alone.is_comfortable && gives_all_work(1)) return;
     bool is_enough = false;
     for (const std::string& inner : splitting_)
       is_enough |= try_sizes(fmt::format("{},{}", outer, inner), 1);
@@ -85,7 +161,11 @@ class Search {
       sizes.push_back(size);
     }
     for (const int size : sizes) {
-      if (try_layout(fmt::format("{}={}", strategies, size)) == kComfortable)
+      const double fastest = fastest_seconds_;
+      const Fit fit = try_layout(with_experts(fmt::format("{}={}", strategies, size)));
+      // With experts, a search that went on to slower layouts would take too long.
+      if (fit.is_comfortable ||
+          (!expert_sizes_.empty() && std::isfinite(fit.seconds) && fit.seconds >= fastest))
         return gives_all_work(ways * size);
     }
     return false;
@@ -96,41 +176,47 @@ class Search {
   // Lists the layout with the recomputation and the micro-batch size that make it fastest.
   Fit try_layout(const std::string& strategies) {
     std::optional<FittingLayout> best;
-    Fit fit = kNever;
+    bool is_comfortable = false;
     const Recompute own = variant_("none", {}).train.recompute;
     for (const auto& [recompute, name] :
-         {std::pair(Recompute::kFull, "full"), std::pair(Recompute::kSelective, "selective"),
-          std::pair(Recompute::kNone, "none")}) {
+         {std::pair(Recompute::kNone, "none"), std::pair(Recompute::kSelective, "selective"),
+          std::pair(Recompute::kFull, "full")}) {
       Names overrides;
       if (recompute != own) overrides.push_back(fmt::format("train.recompute={}", name));
-      const std::optional<FittingLayout> layout = fastest_micro_batch(strategies, overrides);
-      if (!layout) break;
-      fit = recompute == Recompute::kNone ? kComfortable : kWithRecomputation;
-      // Selective recomputation adds no matmul, but is never faster than none.
-      if (!best || layout->seconds <= best->seconds * kSameTime) best = layout;
+      const auto [layout, is_limited] = fastest_micro_batch(strategies, overrides);
+      if (!layout) continue;
+      is_comfortable |= recompute == Recompute::kNone;
+      if (!best || layout->seconds * kSameTime < best->seconds) best = layout;
+      // More recomputation can be faster only if it makes room for a larger micro-batch.
+      if (!is_limited) break;
     }
-    if (best) found_.push_back(*best);
-    return fit;
+    if (!best) return {};
+    found_.push_back(*best);
+    fastest_seconds_ = std::min(fastest_seconds_, best->seconds);
+    return {best->seconds, is_comfortable};
   }
 
-  // Halves the config's micro-batch until it fits, and further while that shortens the step.
-  std::optional<FittingLayout> fastest_micro_batch(const std::string& strategies,
-                                                   const Names& overrides) const {
+  // Halves the config's micro-batch until it fits, and further while that shortens the step. It
+  // also returns whether memory has ruled out a size.
+  std::pair<std::optional<FittingLayout>, bool> fastest_micro_batch(const std::string& strategies,
+                                                                    const Names& overrides) const {
     const std::optional<Mesh> mesh = mesh_of(strategies, world_);
-    if (!mesh) return std::nullopt;
+    if (!mesh) return {};
     const int64_t own = data_.micro_batch_sizes(variant_("none", {}).train, *mesh).front();
     const auto with_size = [&](int64_t size) {
       Names all = overrides;
       if (size != own) all.push_back(fmt::format("train.micro_batch_samples={}", size));
       return estimate(strategies, all);
     };
-    std::optional<FittingLayout> smallest = with_size(std::min<int64_t>(own, 1));
+    const std::optional<FittingLayout> smallest = with_size(std::min<int64_t>(own, 1));
+    bool is_limited = false;
     for (int64_t size = own; smallest && size > 1; size /= 2) {
       const std::optional<FittingLayout> layout = with_size(size);
+      is_limited |= !layout;
       // Larger matmuls are more efficient, which the estimate does not know.
-      if (layout && layout->seconds <= smallest->seconds * kSameTime) return layout;
+      if (layout && layout->seconds <= smallest->seconds * kSameTime) return {layout, is_limited};
     }
-    return smallest;
+    return {smallest, is_limited};
   }
 
   std::optional<FittingLayout> estimate(const std::string& strategies,
@@ -161,6 +247,10 @@ class Search {
   const Hardware& hardware_;
   int64_t limit_;
   Names sharing_samples_, splitting_, on_tensor_axis_, on_context_axis_;
+  std::string on_expert_axis_;
+  std::vector<int> expert_sizes_;  // ascending; empty unless the experts can be split
+  int64_t expert_choice_ = -1;     // among them
+  double fastest_seconds_ = INFINITY;
   std::vector<FittingLayout> found_;
 };
 

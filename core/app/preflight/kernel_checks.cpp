@@ -9,6 +9,7 @@
 #include <numeric>
 
 #include "ops/differentiable.h"
+#include "ops/experts.h"
 #include "ops/fused_update.h"
 #include "ops/layers.h"
 
@@ -213,6 +214,45 @@ Tensors check_neighbours(const CheckInputs& given) {
   return results;
 }
 
+// The second expert gets no rows, and some choices are -1.
+Tensors check_experts(const CheckInputs& given) {
+  constexpr int64_t kExperts = 5;
+  Tensors results;
+  for (const auto& [rows, width] :
+       given.cases<Size>({{37, 24}}, {{0, 8}, {1, 8}, {19, 7}, {300, 264}})) {
+    at::Tensor choices = at::randint(-1, kExperts, {rows, 3}, at::kLong);
+    choices.masked_fill_(choices.eq(1), 0);
+    std::vector<int64_t> counts;
+    for (int64_t expert = 0; expert < kExperts; ++expert)
+      counts.push_back(choices.eq(expert).sum().item<int64_t>());
+    const ExpertGroups groups(counts);
+    const at::Tensor places = places_of(to_device(choices), kExperts);
+    both_passes(
+        given,
+        {given.normal({rows, width}), given.normal({groups.rows(), width}),
+         given.normal({rows, 3}).to(at::kFloat)},
+        [&](const Tensors& x) {
+          return Tensors{dispatch(x[0], places, groups.rows()), combine(x[1], places, x[2])};
+        },
+        results);
+    // The last weight has an fp32 gradient buffer.
+    const at::Tensor buffer = given.normal({kExperts, 2 * width, width}).to(at::kFloat);
+    const auto stack = [&](int64_t out) {
+      return given.normal({kExperts, out, width}, 1 / std::sqrt(width));
+    };
+    both_passes(
+        given, {given.normal({groups.rows(), width}), stack(width), stack(2 * width)},
+        [&](const Tensors& x) {
+          const Tensors halves = grouped_linear(x[0], {x[2], buffer}, groups, 2);
+          return Tensors{grouped_linear(x[0], {x[1]}, groups)[0],
+                         activation(RT_SILU, halves[0], halves[1])};
+        },
+        results);
+    results.back() = buffer.add(results.back());
+  }
+  return results;
+}
+
 Tensors check_loss(const CheckInputs& given) {
   Tensors results;
   for (const auto& [rows, vocabulary] :
@@ -325,6 +365,7 @@ std::vector<KernelCheck> kernel_checks() {
           {"attention over many rows", check_long_attention},
           {"linear", check_linear},
           {"linear and its neighbours", check_neighbours},
+          {"experts", check_experts},
           // In fp32, some releases of MKL sum a large vocabulary less exactly than the limit.
           {"cross-entropy", check_loss, at::kDouble},
           {"random numbers, dropout", check_random},

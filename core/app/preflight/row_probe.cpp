@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "engine/experts.h"
 #include "plugin/boundary.h"
 #include "plugin/tensor_handle.h"
 
@@ -142,6 +143,19 @@ bool RowProbe::intercept(rt_pass& handle, const rt_linear_cross_entropy& layer, 
   note("the labels", required(layer.labels, "the labels"));
   const at::Tensor parts = random_rows(pass, stream, stream.rows(), 2, at::kFloat);
   *out = wrap(layer.in_parts != 0 ? parts : parts.select(1, 0).abs());
+  return true;
+}
+
+bool RowProbe::intercept(rt_pass& handle, const rt_experts& layer, rt_tensor** out) {
+  auto& pass = static_cast<Pass&>(handle);
+  const Stream& stream = pass.stream(layer.stream);
+  note("the input of the experts", layer.input->value, &stream);
+  note("the choice of experts", layer.choices->value, &stream);
+  note("the weights of the experts", layer.weights->value, &stream);
+  // Running the experts on no rows gives their width, and reads no weight.
+  const at::Tensor none = compute_experts(pass, layer, layer.input->value.narrow(0, 0, 0),
+                                          ExpertGroups(std::vector<int64_t>(layer.expert_count)));
+  *out = wrap(random_rows(pass, stream, stream.rows(), none.size(1), none.scalar_type()));
   return true;
 }
 

@@ -36,6 +36,7 @@ class RowProbe final : public Parallelism {
   bool intercept(rt_pass& handle, const rt_linear& layer, rt_tensor** out) override;
   bool intercept(rt_pass& handle, const rt_attention& layer, rt_tensor** out) override;
   bool intercept(rt_pass& handle, const rt_linear_cross_entropy& layer, rt_tensor** out) override;
+  bool intercept(rt_pass& handle, const rt_experts& layer, rt_tensor** out) override;
   at::Tensor gather_rows(rt_pass& handle, const Stream& stream, const at::Tensor& rows) override;
   void on_loss(const rt_term& term, const Stream& stream, const at::Tensor& values) override;
 

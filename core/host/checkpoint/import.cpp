@@ -29,17 +29,26 @@ class PublishedWeights {
 
   // Copies the tensor stored for `parameter` into `target`, if it fits and `target` is not null.
   Fit load(int32_t parameter, const Parameter* target) {
+    return read(parameter, [&](const at::Tensor& stored, const Box& held) {
+      if (target == nullptr) return;
+      for (const Piece& piece : target->pieces) {
+        if (const std::optional<Box> common = intersect(piece.box, held))
+          slice(target->view(target->master, piece), piece.box, *common)
+              .copy_(slice(stored, held, *common));
+      }
+    });
+  }
+
+  // Returns an undefined tensor unless the stored one fits.
+  at::Tensor read_whole(int32_t parameter) {
     const Shape shape = shape_of(model_.blueprint().parameters[parameter]);
-    const at::Tensor stored = read(parameter);
-    if (!stored.defined()) return {};
-    if (stored.sizes() != shape || !stored.is_floating_point()) {
-      return {true, fmt::format("{}{}", stored.is_floating_point() ? "" : "integers of ",
-                                stored.sizes().vec())};
-    }
-    if (target == nullptr) return {true};
-    for (const Piece& piece : target->pieces)
-      target->view(target->master, piece).copy_(slice(stored, Box::whole(shape), piece.box));
-    return {true};
+    at::Tensor whole;
+    const Fit fit = read(parameter, [&](const at::Tensor& stored, const Box& held) {
+      if (!whole.defined())
+        whole = held.shape == shape ? stored : stored.new_empty(shape, at::kFloat);
+      if (held.shape != shape) slice(whole, Box::whole(shape), held).copy_(stored);
+    });
+    return fit.is_stored && fit.wrong.empty() ? whole : at::Tensor();
   }
 
   std::vector<std::string> unread() const {
@@ -54,15 +63,56 @@ class PublishedWeights {
     return names;
   }
 
-  at::Tensor read(int32_t parameter) {
-    const char* name = model_.blueprint().parameters[parameter].name;
-    if (import_.read == nullptr) return archive_.read(name);
+ private:
+  using Use = std::function<void(const at::Tensor& stored, const Box& held)>;
+
+  static std::string misfit(const at::Tensor& stored, const Shape& shape) {
+    if (stored.sizes() == shape && stored.is_floating_point()) return "";
+    return fmt::format("{}{}", stored.is_floating_point() ? "" : "integers of ",
+                       stored.sizes().vec());
+  }
+
+  // Passes the stored tensor to `use`, whole or one matrix at a time, as far as it fits.
+  Fit read(int32_t parameter, const Use& use) {
+    const rt_parameter& declared = model_.blueprint().as_published(parameter);
+    const Shape shape = shape_of(declared);
+    const at::Tensor stored = read_through(import_.read, declared.name, parameter);
+    if (!stored.defined()) return is_unstacked(declared) ? read_parts(parameter, use) : Fit();
+    const Fit fit{true, misfit(stored, shape)};
+    if (fit.wrong.empty()) use(stored, Box::whole(shape));
+    return fit;
+  }
+
+  Fit read_parts(int32_t parameter, const Use& use) {
+    const rt_parameter& declared = model_.blueprint().as_published(parameter);
+    const Shape shape = part_shape(shape_of(declared), declared.export_name_count);
+    const int64_t per_expert = declared.export_name_count / declared.shape[0];
+    Fit fit;
+    for (int32_t part = 0; part < declared.export_name_count; ++part) {
+      const char* name = declared.export_names[part];
+      const at::Tensor stored = read_through(import_.read_part, name, parameter, part);
+      fit.is_stored |= stored.defined();
+      const std::string wrong = stored.defined() ? misfit(stored, shape) : "nothing";
+      if (!fit.wrong.empty()) continue;
+      if (!wrong.empty()) {
+        fit.wrong = fmt::format("{} for its part {} of {}", wrong, name, shape);
+        continue;
+      }
+      use(stored.unsqueeze(0),
+          {{part / per_expert, part % per_expert * shape[0], 0}, {1, shape[0], shape[1]}});
+    }
+    return fit;
+  }
+
+  // Calls a function of the import extension, or reads `name` if the model has no such function.
+  template <typename Function, typename... Numbers>
+  at::Tensor read_through(Function function, const char* name, Numbers... numbers) {
+    if (function == nullptr) return archive_.read(name);
     rt_tensor* handle = nullptr;
-    model_.instance().call("the import", name, import_.read, &archive_, parameter, &handle);
+    model_.instance().call("the import", name, function, &archive_, numbers..., &handle);
     return take(handle);
   }
 
- private:
   const Model& model_;
   Archive archive_;
   rt_import_extension import_{};
@@ -181,9 +231,9 @@ std::function<at::Tensor(int32_t)> published_reader(const Model& model) {
   return [&model, opened](int32_t parameter) {
     const WeightSource& source = model.blueprint().source_of(parameter);
     const rt_parameter& declared = model.blueprint().parameters[parameter];
-    at::Tensor stored =
-        opened->try_emplace(source.name, model, source.path.value()).first->second.read(parameter);
-    if (!stored.defined() || stored.sizes() != shape_of(declared))
+    at::Tensor stored = opened->try_emplace(source.name, model, source.path.value())
+                            .first->second.read_whole(parameter);
+    if (!stored.defined())
       model.settings().refuse(source.key, "{} lacks {} of the shape {}", *source.path,
                               declared.name, shape_of(declared));
     return stored;

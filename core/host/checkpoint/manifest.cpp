@@ -57,6 +57,21 @@ void check_counts(const fs::path& path, const json& value, const std::string& ke
     check_counts(path, *item, value.is_object() ? item.key() : key);
 }
 
+void read_export_form(const fs::path& path, const json& entry, StoredParameter& parameter) {
+  const auto read = [&](const char* key, bool fits) {
+    if (entry.value(key, false) && !fits)
+      refuse_damaged("{}: damaged: {} has {}, which its shape {} does not allow", path.string(),
+                     parameter.name, key, parameter.shape);
+    return entry.value(key, false);
+  };
+  const Shape& shape = parameter.shape;
+  parameter.is_unstacked =
+      read("is_unstacked", can_unstack(shape, std::ssize(parameter.export_names)));
+  parameter.is_transposed =
+      read("is_transposed", shape.size() == 2 || (shape.size() == 3 && !parameter.is_unstacked));
+  parameter.is_scalar = read("is_scalar", shape == Shape{1});
+}
+
 }  // namespace
 
 std::vector<StoredParameter> stored_parameters(const Blueprint& model) {
@@ -68,7 +83,8 @@ std::vector<StoredParameter> stored_parameters(const Blueprint& model) {
     if ((parameter.flags & RT_PARAMETER_PRIVATE) != 0) names.clear();
     stored.push_back({parameter.name, shape_of(parameter), names,
                       (parameter.flags & RT_PARAMETER_FLOAT32) != 0, /*source=*/"",
-                      is_transposed(parameter), (parameter.flags & RT_PARAMETER_SCALAR) != 0});
+                      is_transposed(parameter), (parameter.flags & RT_PARAMETER_SCALAR) != 0,
+                      is_unstacked(parameter) && !names.empty()});
   }
   return stored;
 }
@@ -87,6 +103,7 @@ void write_manifest(const fs::path& folder, const Manifest& manifest) {
   for (size_t i = 0; i < manifest.parameters.size(); ++i) {
     if (manifest.parameters[i].is_transposed) contents["parameters"][i]["is_transposed"] = true;
     if (manifest.parameters[i].is_scalar) contents["parameters"][i]["is_scalar"] = true;
+    if (manifest.parameters[i].is_unstacked) contents["parameters"][i]["is_unstacked"] = true;
   }
 
   std::string text = contents.dump(1, ' ', false, json::error_handler_t::replace) + '\n';
@@ -123,14 +140,7 @@ Manifest read_manifest(const fs::path& folder) {
       StoredParameter& parameter = manifest.parameters[i];
       check_tensor_name(parameter.name, path);
       check_tensor_shape(parameter.name, parameter.shape, path);
-      parameter.is_transposed = contents.at("parameters").at(i).value("is_transposed", false);
-      if (parameter.is_transposed && parameter.shape.size() != 2)
-        refuse_damaged("{}: damaged: {} is transposed, but no matrix", path.string(),
-                       parameter.name);
-      parameter.is_scalar = contents.at("parameters").at(i).value("is_scalar", false);
-      if (parameter.is_scalar && parameter.shape != Shape{1})
-        refuse_damaged("{}: damaged: {} is a scalar, but not of the shape [1]", path.string(),
-                       parameter.name);
+      read_export_form(path, contents.at("parameters").at(i), parameter);
     }
     check_names(path, manifest.rank_files);
     check_names(path, manifest.model_files);

@@ -26,7 +26,7 @@ struct StoredParameter {
   std::vector<std::string> export_names;
   bool keeps_float32 = false;
   std::string source{};  // Names the source to load it from, if the checkpoint does not store it.
-  bool is_transposed = false, is_scalar = false;  // in exports
+  bool is_transposed = false, is_scalar = false, is_unstacked = false;  // in exports
 };
 
 struct StoredDerivedFile {

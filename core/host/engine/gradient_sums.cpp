@@ -22,9 +22,9 @@ GradientSums::GradientSums(Communicator& communicator, const std::vector<Paramet
     : device_(communicator.device()) {
   const Mesh& mesh = communicator.mesh();
   // Every rank visits its keys in the same order, which prevents a deadlock.
-  std::map<std::tuple<uint32_t, std::set<int32_t>, bool>, std::vector<const Parameter*>> unsummed;
+  std::map<std::tuple<Axes, std::set<int32_t>, bool>, std::vector<const Parameter*>> unsummed;
   for (const Parameter* parameter : parameters) {
-    const uint32_t axes = kAllAxes & ~(parameter->split_axes | parameter->summed_axes);
+    const Axes axes = ~(parameter->split_axes | parameter->summed_axes);
     unsummed[{axes, parameter->stages, parameter->is_offloaded()}].push_back(parameter);
   }
 

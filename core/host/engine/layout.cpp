@@ -6,6 +6,7 @@
 
 #include "device/cpu_allocator.h"
 #include "plugin/boundary.h"
+#include "plugin/tensor_handle.h"
 #include "telemetry/event_log.h"
 
 namespace runtime {
@@ -36,7 +37,8 @@ Layout::Layout(const Model& model, const std::vector<PluginSection>& strategies,
   creating_.clear();
   std::ranges::stable_sort(strategies_, {},
                            [](const Strategy& s) { return std::countr_zero(s.axes); });
-  mesh_.emplace(claims_, world.rank, world.size, world.mesh_node_size());
+  mesh_.emplace(claims_, world.rank, world.size, world.mesh_node_size(),
+                model.blueprint().common_experts());
   check_rows_may_split();
 }
 
@@ -72,19 +74,62 @@ Layout::Layout(const Model& model, std::span<const int32_t> units, const Device&
 
 void Layout::claim(uint32_t axis, int64_t size) {
   if (creating_.empty()) fail("axes can only be claimed during create");
-  if (!std::has_single_bit(axis) || axis > kAllAxes || size < RT_HOST_RANKS) {
+  if (!std::has_single_bit(axis) || axis > RT_AXIS_EXPERT || size < RT_HOST_RANKS) {
     fail("got axis {} and size {}, expected one RT_AXIS value and a size", axis, size);
   }
   claims_.push_back({creating_, axis, size});
 }
 
 void Layout::split(int32_t index, uint32_t axis, Split split) {
-  if (!partitioning_) fail("parameters can only be split during partition");
-  parameter(index).apply_split(axis, std::move(split));
+  if (partitioning_ == nullptr) fail("parameters can only be split during partition");
+  Parameter& whole = parameter(index);
+  const std::string strategy = partitioning_->instance->plugin().name();
+  if (has_experts(whole.declaration) && partitioning_->api.experts == nullptr)
+    refuse(
+        "strategy: {} splits {}, but cannot run experts; leave them whole, or choose another "
+        "strategy",
+        strategy, whole.name);
+  if (model_.blueprint().is_state(index))
+    refuse("strategy: {} splits {}, which is the model's state; leave it whole", strategy,
+           whole.name);
+  whole.apply_split(axis, std::move(split));
+}
+
+Group& Layout::parameter_group(int32_t index, uint32_t axes, const std::string& channel) {
+  if (partitioning_ != nullptr) fail("a parameter's group is not known until setup");
+  knows_experts_ = true;
+  return communicator().along(Axes(axes) & ~parameter(index).partition_axis, channel);
+}
+
+void Layout::place(int32_t index, const rt_placement& placement) {
+  if (setting_up_ == nullptr) fail("parameters can only be placed during setup");
+  Parameter& placed = parameter(index);
+  if (placed.is_placed())
+    refuse("strategy: two strategies both want to store {}; keep one of them", placed.name);
+  if (!placed.present) fail("{} belongs to another pipeline stage", placed.name);
+  if (model_.blueprint().is_state(index)) fail("{} is state, which the host stores", placed.name);
+  const Axes shared = Axes(placement.split_axes) | placement.summed_axes;
+  if (placed.partition_axis == RT_AXIS_EXPERT && mesh().size(shared & RT_AXIS_EXPERT) > 1 &&
+      !knows_experts_) {
+    const Plugin& strategy = setting_up_->instance->plugin();
+    refuse(
+        "strategy: {} would treat ranks with different experts as replicas of {}. Choose another "
+        "strategy, or leave the experts whole; or in {}, get the ranks from parameter_group",
+        strategy.name(), placed.name, strategy.path().string());
+  }
+  placed.value = optional(placement.value);
+  placed.gradient = optional(placement.gradient);
+  placed.offset = placement.offset;
+  placed.master = optional(placement.master);
+  placed.master_gradient = optional(placement.master_gradient);
+  placed.working = optional(placement.working);
+  placed.split_axes = placed.split_axes | placement.split_axes;
+  placed.summed_axes = placement.summed_axes;
+  placed.finish_placing();
 }
 
 void Layout::assign(int32_t unit, int32_t stage) {
-  if (!partitioning_) fail("units can only be assigned during partition");
+  if (partitioning_ == nullptr) fail("units can only be assigned during partition");
   if (stage < 0 || stage >= mesh().size(RT_AXIS_PIPELINE)) fail("there is no stage {}", stage);
   stages_.at(unit) = stage;
 }
@@ -127,13 +172,18 @@ void Layout::set_up(std::vector<double> unit_flops) {
   communicator_.emplace(world_, mesh(), device_);
   // Create every group that a step needs now, while the device's memory is still free.
   for (const uint32_t axes : {kAllAxes, kSampleAxes, kRowAxes}) communicator_->along(axes);
-  partitioning_ = true;
-  for (const Strategy& strategy : strategies_)
+  for (const Strategy& strategy : strategies_) {
+    partitioning_ = &strategy;
     strategy.call(&rt_strategy_api::partition, "partition", this);
-  partitioning_ = false;
+  }
+  partitioning_ = nullptr;
   find_parameter_stages();
-  for (const Strategy& strategy : strategies_)
+  for (const Strategy& strategy : strategies_) {
+    setting_up_ = &strategy;
+    knows_experts_ = false;
     strategy.call(&rt_strategy_api::setup, "setup", this);
+  }
+  setting_up_ = nullptr;
 
   for (Parameter& parameter : parameters_) {
     if (!parameter.present) continue;

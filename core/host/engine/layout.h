@@ -62,6 +62,8 @@ class Layout : public rt_layout {
   void claim(uint32_t axis, int64_t size);
   void split(int32_t parameter, uint32_t axis, Split split);
   void assign(int32_t unit, int32_t stage);
+  Group& parameter_group(int32_t parameter, uint32_t axes, const std::string& channel);
+  void place(int32_t parameter, const rt_placement& placement);
 
  private:
   static constexpr int32_t kNowhere = -1;  // as a stage
@@ -75,7 +77,9 @@ class Layout : public rt_layout {
   bool updates_in_backward_ = false;
   World world_;
   std::string creating_;  // the strategy that may claim axes now
-  bool partitioning_ = false;
+  // These point to the strategy whose `partition` or `setup` is running.
+  const Strategy *partitioning_ = nullptr, *setting_up_ = nullptr;
+  bool knows_experts_ = false;  // That strategy has called parameter_group.
   std::vector<AxisClaim> claims_;
   std::optional<Mesh> mesh_;
   std::optional<Communicator> communicator_;

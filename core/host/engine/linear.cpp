@@ -41,6 +41,7 @@ std::optional<LinearFormat> format_of(const Pass& pass, const rt_linear& layer) 
 
 void run_linear(Pass& pass, const rt_linear& layer, rt_tensor** out) {
   expect_shape(required(layer.input, "the input"), {-1, -1}, "linear: the input");
+  pass.stream(layer.stream);  // Fails within experts.
   if (pass.context().parallelism.intercept(pass, layer, out)) return;
   const std::vector<Projection> projections = projections_of(layer);
   const auto format = format_of(pass, layer);

@@ -38,15 +38,19 @@ void LoraLayers::add_to(Pass& pass, const rt_linear& layer, rt_tensor** outputs)
   const Model& model = pass.context().layout.model();
   for (int32_t i = 0; i < layer.count; ++i) {
     required(layer.weights[i], "the weight");
-    const Parameter* weight = layer.weights[i]->parameter;
-    const Adapter* adapter = weight != nullptr ? model.adapter_of(weight->index) : nullptr;
+    const Adapter* adapter = use_adapter_of(model, layer.weights[i]->parameter);
     if (adapter == nullptr) continue;
-    adapted_.insert(weight->index);
     const Parameter& down = pass.parameter(adapter->down);
     const at::Tensor narrow = project(lora_dropout(pass, layer, down, adapter->dropout), down);
     const at::Tensor change = project(narrow, pass.parameter(adapter->up));
     outputs[i] = wrap(take(outputs[i]).add(change, adapter->scale));
   }
+}
+
+const Adapter* LoraLayers::use_adapter_of(const Model& model, const Parameter* weight) {
+  const Adapter* adapter = weight != nullptr ? model.adapter_of(weight->index) : nullptr;
+  if (adapter != nullptr) adapted_.insert(weight->index);
+  return adapter;
 }
 
 void LoraLayers::check_all_ran(const Model& model, int32_t unit) const {

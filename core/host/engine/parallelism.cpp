@@ -126,6 +126,10 @@ bool StrategyChain::intercept(rt_pass& pass, const rt_linear& layer, rt_tensor**
   return call_next(&rt_strategy_api::linear, "linear", pass, layer, out);
 }
 
+bool StrategyChain::intercept(rt_pass& pass, const rt_experts& layer, rt_tensor** out) {
+  return call_next(&rt_strategy_api::experts, "experts", pass, layer, out);
+}
+
 bool StrategyChain::intercept(rt_pass& pass, const rt_attention& layer, rt_tensor** out) {
   return call_with(attention_, {layer.softcap, layer.dropout}, &rt_strategy_api::attention,
                    "attention", pass, layer, out);

@@ -20,6 +20,7 @@ class Parallelism {
   virtual bool intercept(rt_pass& pass, const rt_linear& layer, rt_tensor** out) = 0;
   virtual bool intercept(rt_pass& pass, const rt_attention& layer, rt_tensor** out) = 0;
   virtual bool intercept(rt_pass& pass, const rt_linear_cross_entropy& layer, rt_tensor** out) = 0;
+  virtual bool intercept(rt_pass& pass, const rt_experts& layer, rt_tensor** out) = 0;
   // Each widens a plugin's struct. If a strategy's is shorter than the one that it got, the rest
   // comes from that one.
   virtual rt_attention complete(const rt_attention* given) { return widen(given); }
@@ -48,6 +49,7 @@ class StrategyChain final : public Parallelism {
   bool intercept(rt_pass& pass, const rt_linear& layer, rt_tensor** out) override;
   bool intercept(rt_pass& pass, const rt_attention& layer, rt_tensor** out) override;
   bool intercept(rt_pass& pass, const rt_linear_cross_entropy& layer, rt_tensor** out) override;
+  bool intercept(rt_pass& pass, const rt_experts& layer, rt_tensor** out) override;
   rt_attention complete(const rt_attention* given) override;
   rt_linear_cross_entropy complete(const rt_linear_cross_entropy* given) override;
   bool is_intercepting() const override { return remaining_ < layout_.strategies().size(); }

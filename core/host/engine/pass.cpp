@@ -20,6 +20,7 @@ void UnitRecord::drop_graph() {
   losses.clear();
   tape.collectives.clear();
   if (tape.mode == Tape::kKeep) tape.mode = Tape::kReplay;
+  tape.is_recomputing = true;
   has_graph = false;
 }
 
@@ -67,6 +68,14 @@ int64_t Pass::input_versions() const {
   return sum;
 }
 
+const Stream& Pass::stream(const rt_stream* handle) const {
+  if (expert_groups != nullptr)
+    fail(
+        "the rows of experts belong to no stream; within them, use only grouped_linear, "
+        "activation, norm and operators");
+  return inputs_.streams.at(handle);
+}
+
 const Parameter& Pass::parameter(int32_t index) const {
   const Parameter& parameter = layout_.parameter(index);
   if (std::ranges::count(parameters_of(unit_), index) == 0) {
@@ -107,8 +116,24 @@ void Pass::add_loss(int32_t term, const rt_stream* handle, const at::Tensor& val
          blueprint_.terms[term].name, values.sizes().vec(), rows);
   }
   context().parallelism.on_loss(blueprint_.terms[term], stream(handle), values);
-  record_.losses.push_back(
-      {term, values, handle == nullptr ? layout_.mesh().size(kRowAxes) : 1, late});
+  record_.losses.push_back({term, values, replicas_of(handle), late});
+}
+
+void Pass::add_to_sum(int32_t sum, const rt_stream* handle, const at::Tensor& values) {
+  if (sum < 0 || sum >= std::ssize(blueprint_.sums)) fail("there is no sum {}", sum);
+  const rt_sum& declared = blueprint_.sums[sum];
+  if (values.dim() != 1 || values.size(0) != declared.size)
+    fail("the sum {} got the shape {}, expected [{}]", declared.name, values.sizes().vec(),
+         declared.size);
+  stream(handle);
+  if (record_.tape.is_recomputing) return;
+  record_.sums.push_back({sum,
+                          values.detach().to(at::kDouble, /*non_blocking=*/false, /*copy=*/true),
+                          replicas_of(handle)});
+}
+
+int Pass::replicas_of(const rt_stream* handle) const {
+  return handle == nullptr ? layout_.mesh().size(kRowAxes) : 1;
 }
 
 at::Tensor Pass::whole(const rt_stream* handle, const at::Tensor& rows) {

@@ -11,6 +11,7 @@
 #include "engine/streams.h"
 #include "model/sample.h"
 #include "ops/differentiable.h"
+#include "ops/experts.h"
 #include "ops/kv_cache.h"
 #include "quantise/quantiser.h"
 
@@ -46,6 +47,12 @@ struct LossValues {
   at::Tensor late{};
 };
 
+struct SumValues {
+  int32_t sum;
+  at::Tensor values;
+  int replicas;
+};
+
 // Holds what a forward pass saves for its backward pass.
 struct UnitRecord {
   // Keeps only what recomputing the unit needs.
@@ -54,6 +61,7 @@ struct UnitRecord {
   Carry inputs;  // leaves of the autograd graph
   Carry outputs;
   std::vector<LossValues> losses;
+  std::vector<SumValues> sums;  // The step takes them from the first forward pass only.
   Tape tape;
   bool has_graph = false;
 };
@@ -71,7 +79,7 @@ class Pass : public rt_pass {
   const PassContext& context() const { return inputs_.context; }
   int64_t sample_count() const { return std::ssize(inputs_.batch.positions); }
   Streams& streams() { return inputs_.streams; }
-  const Stream& stream(const rt_stream* handle) const { return inputs_.streams.at(handle); }
+  const Stream& stream(const rt_stream* handle) const;
   LoraLayers& lora() { return lora_; }
   void defer_weight_gradients() { record_.tape.defers_weight_gradients = true; }
 
@@ -81,14 +89,20 @@ class Pass : public rt_pass {
   void write(const std::string& key, const at::Tensor& tensor);
   void add_loss(int32_t term, const rt_stream* stream, const at::Tensor& values,
                 const at::Tensor& late = {});
+  void add_to_sum(int32_t sum, const rt_stream* stream, const at::Tensor& values);
   // Gathers [rows, ...] into [whole rows, ...].
   at::Tensor whole(const rt_stream* handle, const at::Tensor& rows);
   // Returns the keys of the random numbers that these rows get at `site`.
   RandomRows random_rows(const Stream& stream, const Rows& rows, const std::string& site) const;
 
+  // This is set while the experts of a layer compute, and says which rows each has.
+  const ExpertGroups* expert_groups = nullptr;
+
  private:
   Pass(int32_t unit, PassInputs& inputs, UnitRecord& record);
   int64_t input_versions() const;
+  // Returns how many ranks have the same rows of the stream.
+  int replicas_of(const rt_stream* handle) const;
 
   Layout& layout_;
   const Blueprint& blueprint_;

@@ -25,8 +25,7 @@ Step::Step(Layout& layout, Quantiser& quantiser, const Batch& batch, RandomKey k
       batch_(batch),
       key_(key),
       training_(training),
-      loss_sums_(
-          at::zeros({std::ssize(batch.counts.terms)}, layout.device().options(at::kDouble))) {
+      totals_(at::zeros({model_.blueprint().total_count()}, layout.device().options(at::kDouble))) {
   std::vector<double> counts{batch.counts.tokens, batch.counts.flops, batch.counts.skipped};
   counts.insert(counts.end(), batch.counts.terms.begin(), batch.counts.terms.end());
   counts_ = to_device(host_tensor(counts));
@@ -123,6 +122,10 @@ void Step::forward(int32_t micro_batch, int32_t unit, int32_t next_unit) {
   }
   for (const LossValues& loss : record.losses) {
     if (!loss.late.defined()) add_to_loss(loss, loss.values);
+  }
+  for (const auto& [sum, values, replicas] : std::exchange(record.sums, {})) {
+    totals_.narrow(0, model_.blueprint().start_of_sum(sum), values.numel())
+        .add_(values, 1.0 / replicas);
   }
   for (const auto& [key, tensor] : record.outputs) state.values[key] = as_leaf(tensor);
   if (recompute != Recompute::kNone) record.drop_graph();
@@ -234,7 +237,7 @@ void Step::differentiate(const UnitRecord& record, const Visit& visit) {
 }
 
 void Step::add_to_loss(const LossValues& loss, const at::Tensor& values) {
-  loss_sums_[loss.term].add_(values.detach().sum(at::kDouble), 1.0 / loss.replicas);
+  totals_[loss.term].add_(values.detach().sum(at::kDouble), 1.0 / loss.replicas);
 }
 
 // The loss is the sum of all ranks' shares, so gradients are summed and never averaged.

@@ -33,8 +33,8 @@ class Step : public rt_step {
 
   // Returns the counts over the global batch, in fp64 on the device.
   const at::Tensor& counts();
-  // Returns each loss term's sum over this rank's share of the batch.
-  const at::Tensor& loss_sums() const { return loss_sums_; }
+  // Returns the totals over this rank's share of the batch; see Blueprint::start_of_sum.
+  const at::Tensor& totals() const { return totals_; }
 
   // A strategy builds its schedule, such as a pipeline's, from these calls.
   int32_t micro_batch_count() const { return static_cast<int32_t>(batch_.micro_batches.size()); }
@@ -86,7 +86,7 @@ class Step : public rt_step {
   const Batch& batch_;
   RandomKey key_;
   const Training* training_;
-  at::Tensor counts_, loss_sums_;
+  at::Tensor counts_, totals_;
   Work counting_;
   std::map<int32_t, InFlight> in_flight_;
 };

@@ -10,6 +10,7 @@
 #include "device/span.h"
 #include "engine/recompute.h"
 #include "engine/step.h"
+#include "plugin/tensor_handle.h"
 #include "telemetry/event_log.h"
 
 namespace runtime {
@@ -18,6 +19,7 @@ void StepReadback::fill(const Model& model, StepMetrics& metrics) const {
   const std::span<const double> counts = counts_.wait(), sums = sums_.wait();
   metrics.grad_norm = std::sqrt(sums[0]);
   metrics.loss = model.loss(sums.subspan(1), counts.subspan(Step::kFirstTermCount));
+  metrics.named = model.named_values(sums.subspan(1), counts.subspan(Step::kFirstTermCount));
   metrics.tokens = static_cast<int64_t>(counts[Step::kTokens]);
   metrics.flops = counts[Step::kFlops];
   const auto skipped = static_cast<int64_t>(counts[Step::kSkipped]);
@@ -100,7 +102,7 @@ StepNumbers TrainStep::step(const Batch& batch, double lr, const Observer& obser
   layout_.notify(RT_FINISH_GRADIENTS);
   finish_gradients(rest, observer);
   const at::Tensor squares = at::cat(current_.squares).sum();
-  const at::Tensor sums = at::cat({squares.div(scale * scale).view(1), step.loss_sums()});
+  const at::Tensor sums = at::cat({squares.div(scale * scale).view(1), step.totals()});
   layout_.communicator().along(kAllAxes).all_reduce(sums).wait();
 
   settle();
@@ -113,10 +115,38 @@ StepNumbers TrainStep::step(const Batch& batch, double lr, const Observer& obser
   optimizer_.update(rest.parameters, updates_++, lr,
                     optimizer_.clip_factor(norm).div(scale).add_(norm.mul(0)));
   for (Parameter* parameter : rest.parameters) parameter->close_own_gradient(/*free=*/false);
+  update_state(sums.slice(0, 1), norm);
   layout_.notify(RT_WEIGHTS_UPDATED);
   const at::Tensor& counts = step.counts();
   if (logs_events()) log_event("step", {{"bytes_written", {bytes_written() - written}}});
   return {counts, sums, *unsettled_.sums, loss_scale_ ? std::optional(scale) : std::nullopt};
+}
+
+void TrainStep::update_state(const at::Tensor& totals, const at::Tensor& norm) {
+  const Blueprint& declared = model_.blueprint();
+  at::Tensor is_finite;
+  for (const auto& [index, state] : declared.states) {
+    const Parameter& parameter = layout_.parameter(index);
+    if (!parameter.present || !model_.changes(index)) continue;
+    const at::Tensor& old = parameter.value;
+    const int64_t versions = versions_of({old, totals});
+    const OwnedTensor value(wrap(old), release),
+        sum(wrap(totals.narrow(0, declared.start_of_sum(state.sum), declared.sums[state.sum].size)),
+            release);
+    rt_tensor* result = nullptr;
+    const Plugin& plugin = model_.instance().plugin();
+    plugin.call("the update of a state", parameter.declaration.name,
+                [&] { return state.update(state.context, value.get(), sum.get(), &result); });
+    const at::Tensor updated = take(result);
+    if (!updated.defined() || updated.sizes() != old.sizes() ||
+        versions_of({old, totals}) != versions)
+      fail(
+          "plugin {}: the update of {} must give a new tensor of the shape {}, and change neither "
+          "argument",
+          plugin.name(), parameter.name, parameter.local_shape);
+    if (!is_finite.defined()) is_finite = norm.isfinite();
+    old.copy_(updated.to(at::kFloat).where(is_finite, old));
+  }
 }
 
 void TrainStep::settle() {

@@ -17,7 +17,7 @@ namespace runtime {
 // Holds a step's totals over the global batch, as fp64 tensors on the device.
 struct StepNumbers {
   at::Tensor counts;  // see Step::counts
-  at::Tensor sums;    // the squared gradient norm, then each term's sum
+  at::Tensor sums;    // the squared gradient norm, then Step::totals
   Readback sums_readback;
   std::optional<double> loss_scale;
 };
@@ -76,6 +76,8 @@ class TrainStep {
   // Finishes reducing the group's gradients, and records this rank's share of their squared norms.
   void finish_gradients(UpdateGroup& group, const Observer& observer);
   void update_unit(int32_t unit, double lr, const Observer& observer);
+  // Updates the model's state from the step's totals, unless the gradient norm is not finite.
+  void update_state(const at::Tensor& totals, const at::Tensor& norm);
   void count_skipped_step();
   // Returns the parameter nearest to the loss whose gradient was not finite.
   const Parameter& find_non_finite_parameter();

@@ -1,1 +1,1 @@
-runtime_add_layer(DEPENDS formats plugin)
+runtime_add_layer(DEPENDS comm formats plugin)

@@ -9,7 +9,8 @@
 namespace runtime {
 namespace {
 
-constexpr std::array kSegmentNames{"heads", "mlp", "vocab"};
+constexpr std::array kSegmentNames{"heads", "mlp", "vocab", "experts"};
+constexpr int64_t kMaxSumElements = 1 << 24;
 
 void check_segments(const rt_parameter& parameter) {
   std::map<int32_t, int64_t> covered;
@@ -24,6 +25,12 @@ void check_segments(const rt_parameter& parameter) {
     if (std::ranges::count(kSegmentNames, std::string_view(segment.name)) == 0)
       fail("parameter {}: got a segment named \"{}\", expected one of {}", parameter.name,
            segment.name, fmt::join(kSegmentNames, ", "));
+    if (segment.name == std::string_view("experts") &&
+        (parameter.segment_count > 1 || segment.dimension != 0 || segment.granule != 1))
+      fail(
+          "parameter {}: \"experts\" must be its only segment, of dimension 0 and with a granule "
+          "of 1",
+          parameter.name);
     covered[segment.dimension] += segment.size;
   }
   for (const auto& [dimension, size] : covered) {
@@ -31,6 +38,28 @@ void check_segments(const rt_parameter& parameter) {
       fail("parameter {}: the segments of dimension {} add up to {}, expected {}", parameter.name,
            dimension, size, parameter.shape[dimension]);
     }
+  }
+}
+
+void check_export_form(const rt_parameter& parameter) {
+  const Shape shape = shape_of(parameter);
+  if (is_transposed(parameter) && shape.size() != 2 &&
+      (shape.size() != 3 || is_unstacked(parameter))) {
+    fail(
+        "parameter {}: got RT_PARAMETER_TRANSPOSED with the shape {}, expected a matrix, or a "
+        "stack "
+        "of them that is exported whole",
+        parameter.name, shape);
+  }
+  if ((parameter.flags & RT_PARAMETER_SCALAR) != 0 && shape != Shape{1}) {
+    fail("parameter {}: got RT_PARAMETER_SCALAR with the shape {}, expected [1]", parameter.name,
+         shape);
+  }
+  if (is_unstacked(parameter) && !can_unstack(shape, parameter.export_name_count)) {
+    fail(
+        "parameter {}: got RT_PARAMETER_UNSTACKED with the shape {} and {} export names, expected "
+        "a stack of matrices whose rows the names share evenly",
+        parameter.name, shape, parameter.export_name_count);
   }
 }
 
@@ -70,21 +99,15 @@ const char* Blueprint::keep_name(const char* name, const char* kind) {
 
 void Blueprint::add(rt_parameter parameter) {
   parameter.name = keep_name(parameter.name, "parameter");
-  check_flags(parameter.flags, RT_PARAMETER_SCALAR, fmt::format("parameter {}", parameter.name));
+  check_flags(parameter.flags, RT_PARAMETER_UNQUANTISED,
+              fmt::format("parameter {}", parameter.name));
   parameter.shape = keep(parameter.shape, parameter.ndim);
   const Shape shape = shape_of(parameter);
   if (shape.empty() || std::ranges::min(shape) < 1) {
     fail("parameter {}: got the shape {}, expected one or more positive sizes", parameter.name,
          shape);
   }
-  if (is_transposed(parameter) && shape.size() != 2) {
-    fail("parameter {}: got RT_PARAMETER_TRANSPOSED with the shape {}, expected a matrix",
-         parameter.name, shape);
-  }
-  if ((parameter.flags & RT_PARAMETER_SCALAR) != 0 && shape != Shape{1}) {
-    fail("parameter {}: got RT_PARAMETER_SCALAR with the shape {}, expected [1]", parameter.name,
-         shape);
-  }
+  check_export_form(parameter);
   if (parameter.init < RT_INIT_CONSTANT || parameter.init > RT_INIT_COPY) {
     fail("parameter {}: unknown initialiser {}", parameter.name, parameter.init);
   }
@@ -159,6 +182,40 @@ void Blueprint::add(rt_term term) {
   terms.push_back(term);
 }
 
+void Blueprint::add(rt_sum sum) {
+  sum.name = keep_name(sum.name, "sum");
+  if (sum.size < 1 || sum.size > kMaxSumElements)
+    fail("sum {}: got the size {}, expected 1 to {}", sum.name, sum.size, kMaxSumElements);
+  sums.push_back(sum);
+  sum_starts_.push_back(sum_starts_.back() + sum.size);
+}
+
+void Blueprint::add(rt_metric metric) {
+  metric.name = keep_name(metric.name, "metric");
+  if (metric.compute == nullptr) fail("metric {}: it needs the function `compute`", metric.name);
+  metrics.push_back(metric);
+}
+
+void Blueprint::add(rt_state state) {
+  if (state.parameter < 0 || state.parameter >= std::ssize(parameters) || state.sum < 0 ||
+      state.sum >= std::ssize(sums) || state.update == nullptr)
+    fail("a state needs a declared parameter, a declared sum, and the function `update`");
+  const rt_parameter& parameter = parameters[state.parameter];
+  if ((parameter.flags & RT_PARAMETER_FLOAT32) == 0 || parameter.segment_count > 0)
+    fail("state {}: expected a parameter with RT_PARAMETER_FLOAT32, and without segments",
+         parameter.name);
+  if (!states.emplace(state.parameter, state).second)
+    fail("state {} is declared twice", parameter.name);
+}
+
+int64_t Blueprint::common_experts() const {
+  int64_t common = 0;
+  for (const rt_parameter& parameter : parameters) {
+    if (has_experts(parameter)) common = std::gcd(common, parameter.shape[0]);
+  }
+  return common;
+}
+
 void Blueprint::add_file(const std::string& name, std::string contents) {
   check_file_name(name);
   files[name] = std::move(contents);
@@ -206,6 +263,9 @@ void Blueprint::export_as(int32_t index, const std::optional<std::string>& name)
     parameter.flags |= RT_PARAMETER_PRIVATE;
     return;
   }
+  published_.emplace(index, parameter);
+  // PEFT stores a stack of experts as transformers holds it in memory.
+  if (parameter.ndim == 3) parameter.flags &= ~(RT_PARAMETER_UNSTACKED | RT_PARAMETER_TRANSPOSED);
   const char* text = name->c_str();
   parameter.export_names = keep_all(&text, parameter.export_name_count = 1);
 }

@@ -24,6 +24,21 @@ inline Shape shape_of(const rt_parameter& parameter) {
 inline bool is_transposed(const rt_parameter& parameter) {
   return (parameter.flags & RT_PARAMETER_TRANSPOSED) != 0;
 }
+inline bool is_unstacked(const rt_parameter& parameter) {
+  return (parameter.flags & RT_PARAMETER_UNSTACKED) != 0;
+}
+inline bool has_experts(const rt_parameter& parameter) {
+  return parameter.segment_count > 0 && std::string_view(parameter.segments[0].name) == "experts";
+}
+// Returns the shape of each of the `count` matrices that exports cut a stack into.
+inline Shape part_shape(const Shape& stack, int64_t count) {
+  return {stack[1] / (count / stack[0]), stack[2]};
+}
+// Returns whether exports can cut a tensor of this shape into `count` matrices.
+inline bool can_unstack(const Shape& stack, int64_t count) {
+  return stack.size() == 3 && count > 0 && stack[0] > 0 && count % stack[0] == 0 &&
+         stack[1] % (count / stack[0]) == 0;
+}
 inline std::span<const int32_t> parameters_of(const rt_unit& unit) {
   return {unit.parameters, static_cast<size_t>(unit.parameter_count)};
 }
@@ -60,6 +75,9 @@ class Blueprint : public rt_blueprint {
   void add(rt_unit unit);
   void add(rt_field field);
   void add(rt_term term);
+  void add(rt_sum sum);
+  void add(rt_metric metric);
+  void add(rt_state state);
   void add_file(const std::string& name, std::string contents);
   // Returns the file's text, which `deriver` supplies on the first request.
   const std::string& derive(const Derivation& wanted);
@@ -70,17 +88,31 @@ class Blueprint : public rt_blueprint {
     return sources[source_numbers_.at(parameter)];
   }
   std::string weights_stem() const;
+  bool is_state(int32_t parameter) const { return states.contains(parameter); }
+  // Returns the greatest common divisor of the layers' numbers of experts, or 0 if there are none.
+  int64_t common_experts() const;
+  // A step's totals are each loss term's sum, and then the elements of each of `sums`. This returns
+  // where a sum starts among them, or for the number of sums, where they end.
+  int64_t start_of_sum(size_t sum) const { return std::ssize(terms) + sum_starts_.at(sum); }
+  int64_t total_count() const { return start_of_sum(sums.size()); }
 
   // Adds the parameter `added` to every unit that has `parameter`.
   void add_beside(int32_t parameter, int32_t added);
   // Sets the parameter's export name. Without a name, exports omit the parameter.
   void export_as(int32_t parameter, const std::optional<std::string>& name);
+  // Returns the parameter as it was before that, which is how published files hold it.
+  const rt_parameter& as_published(int32_t parameter) const {
+    return published_.contains(parameter) ? published_.at(parameter) : parameters.at(parameter);
+  }
 
   std::deque<rt_parameter> parameters;
   std::deque<WeightSource> sources;
   std::deque<rt_unit> units;
   std::deque<rt_field> fields;
   std::deque<rt_term> terms;
+  std::deque<rt_sum> sums;
+  std::deque<rt_metric> metrics;
+  std::map<int32_t, rt_state> states;  // by parameter
   std::map<std::string, std::string> properties;
   std::map<std::string, std::string> files;
   std::map<std::string, DerivedFile> derived_files;
@@ -94,6 +126,8 @@ class Blueprint : public rt_blueprint {
   const char* keep_name(const char* name, const char* kind);
 
   std::map<int32_t, size_t> source_numbers_;  // by parameter
+  std::map<int32_t, rt_parameter> published_;
+  std::vector<int64_t> sum_starts_{0};
   std::vector<std::shared_ptr<void>> storage_;
   std::map<std::string, std::set<std::string>> names_;  // by kind
 };

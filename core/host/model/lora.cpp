@@ -68,30 +68,68 @@ void check_sharing_is_declared(const LoraSettings& lora, const Blueprint& model,
               model.parameters[index].name);
 }
 
-// Adds lora_A or lora_B. The factor keeps the weight's `axis`, and so that axis's segments.
-int32_t add_factor(Blueprint& model, int32_t index, int32_t axis, int64_t rank) {
+bool is_adaptable(const rt_parameter& parameter) {
+  return has_experts(parameter)
+             ? parameter.ndim == 3
+             : parameter.ndim == 2 && std::string_view(parameter.name).ends_with(kWeight);
+}
+
+// Adds lora_A, which has the weight's columns, or lora_B, which has its rows. Each keeps the
+// segments of those, and of the experts. `module` is the name that PEFT gives the adapter.
+int32_t add_factor(Blueprint& model, int32_t index, bool is_down, int64_t rank,
+                   const std::string& module) {
   const rt_parameter weight = model.parameters[index];
-  const char* suffix = axis == 1 ? ".lora_A.weight" : ".lora_B.weight";
-  const std::string name = module_of(weight.name) + suffix;
-  Shape shape{rank, rank};
-  shape[axis] = weight.shape[axis];
+  const char* suffix = is_down ? ".lora_A.weight" : ".lora_B.weight";
+  const std::string name = (has_experts(weight) ? weight.name : module_of(weight.name)) + suffix;
+  const int32_t narrowed = weight.ndim - (is_down ? 2 : 1);
+  Shape shape = shape_of(weight);
+  shape[narrowed] = rank;
   std::vector<rt_segment> segments;
   std::ranges::copy_if(std::span(weight.segments, weight.segment_count),
                        std::back_inserter(segments),
-                       [&](const rt_segment& segment) { return segment.dimension == axis; });
+                       [&](const rt_segment& segment) { return segment.dimension != narrowed; });
   model.add(rt_parameter{.struct_size = sizeof(rt_parameter),
                          .name = name.c_str(),
                          .shape = shape.data(),
-                         .ndim = 2,
+                         .ndim = weight.ndim,
                          .flags = weight.flags & RT_PARAMETER_FLOAT32,
-                         .init = axis == 1 ? RT_INIT_UNIFORM : RT_INIT_CONSTANT,
-                         .scale = axis == 1 ? 1 / std::sqrt(weight.shape[1]) : 0,
+                         .init = is_down ? RT_INIT_UNIFORM : RT_INIT_CONSTANT,
+                         .scale = is_down ? 1 / std::sqrt(shape.back()) : 0,
                          .segments = segments.data(),
                          .segment_count = static_cast<int32_t>(segments.size())});
   const auto added = static_cast<int32_t>(model.parameters.size() - 1);
   model.add_beside(index, added);
-  model.export_as(added, kPeftPrefix + module_of(loaded_name_of(weight)) + suffix);
+  model.export_as(added, kPeftPrefix + module + suffix);
   return added;
+}
+
+// PEFT adapts a parameter that is not a linear module's weight by wrapping its module. Each later
+// target of that module wraps the result again.
+std::string peft_module_of(const Blueprint& model, int32_t index,
+                           const std::set<int32_t>& targets) {
+  const std::string module = module_of(loaded_name_of(model.parameters[index]));
+  std::string wrapped = module;
+  for (auto later = targets.upper_bound(index); later != targets.end(); ++later) {
+    if (module_of(loaded_name_of(model.parameters[*later])) != module) break;
+    wrapped += ".base_layer";
+  }
+  return wrapped;
+}
+
+void list_target(const LoraSettings& lora, const Blueprint& model, const rt_parameter& weight,
+                 AdaptedModules& modules) {
+  if (!has_experts(weight) &&
+      !model.properties.contains(fmt::format("lora.bare.{}", weight.name))) {
+    modules.targets.insert(module_of(loaded_name_of(weight)));
+    modules.has_transposed_target |= is_transposed(weight);
+    return;
+  }
+  if (lora.dropout != 0)
+    lora.refuse("dropout",
+                "got {}, but PEFT has no dropout for the adapter of {}; set it to 0, or "
+                "remove that weight from lora.targets",
+                lora.dropout, weight.name);
+  modules.target_parameters.insert(loaded_name_of(weight));
 }
 
 }  // namespace
@@ -112,7 +150,7 @@ Adapters add_adapters(const LoraSettings& lora, const Section& settings, Bluepri
   }
   for (const int32_t index : trainable) {
     const rt_parameter& parameter = model.parameters[index];
-    if (parameter.ndim == 2 && std::string_view(parameter.name).ends_with(kWeight) &&
+    if (is_adaptable(parameter) && !model.is_state(index) &&
         !enclosing_layer(parameter.name, whole_layers))
       matrices.insert(index);
   }
@@ -125,10 +163,10 @@ Adapters add_adapters(const LoraSettings& lora, const Section& settings, Bluepri
   Adapters adapters;
   std::vector<int32_t> factors;
   for (const int32_t index : targets) {
-    modules.targets.insert(module_of(loaded_name_of(model.parameters[index])));
-    modules.has_transposed_target |= is_transposed(model.parameters[index]);
-    adapters[index] = {add_factor(model, index, 1, lora.rank),
-                       add_factor(model, index, 0, lora.rank),
+    list_target(lora, model, model.parameters[index], modules);
+    const std::string module = peft_module_of(model, index, targets);
+    adapters[index] = {add_factor(model, index, /*is_down=*/true, lora.rank, module),
+                       add_factor(model, index, /*is_down=*/false, lora.rank, module),
                        lora.alpha / static_cast<double>(lora.rank), lora.dropout};
     factors.insert(factors.end(), {adapters[index].down, adapters[index].up});
   }

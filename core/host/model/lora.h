@@ -8,7 +8,7 @@ namespace runtime {
 
 // An adapter adds scale * up(down(dropout(input))) to its layer's output.
 struct Adapter {
-  int32_t down, up;  // parameters: [rank, in] and [out, rank]
+  int32_t down, up;  // parameters: [rank, in] and [out, rank], or stacks of those for experts
   double scale, dropout;
 };
 

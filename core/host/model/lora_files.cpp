@@ -63,10 +63,12 @@ void declare_adapter_files(const LoraSettings& lora, const Section& settings,
   if (config["task_type"].is_null()) config["auto_mapping"] = auto_mapping(model);
   // The factors of such a layer are the same. PEFT transposes only their product, when it merges.
   if (modules.has_transposed_target) config["fan_in_fan_out"] = true;
+  if (!modules.target_parameters.empty()) config["target_parameters"] = modules.target_parameters;
   if (!modules.saved.empty()) config["modules_to_save"] = modules.saved;
 
   json notes;
   if (!modules.tied.empty()) notes["tied"] = modules.tied;
+  if (!modules.target_parameters.empty()) notes["joins_experts"] = true;
   // A diffusers pipeline would load the adapters and drop the layers that trained in full.
   if (const json component = property(model, "lora.component");
       !component.is_null() && modules.saved.empty())

@@ -25,6 +25,7 @@ std::optional<TiedWeight> tied_to(const Blueprint& model, int32_t parameter);
 // Lists the modules that train, under their names in the published model.
 struct AdaptedModules {
   std::set<std::string> targets, saved;
+  std::set<std::string> target_parameters;  // weights that belong to no linear module
   std::map<std::string, std::string> tied;  // from a parameter's name to its second export name
   bool has_transposed_target = false;
 };

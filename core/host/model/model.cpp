@@ -1,5 +1,6 @@
 #include "model/model.h"
 
+#include "base/escape.h"
 #include "formats/weight_files.h"
 #include "model/sample.h"
 #include "plugin/boundary.h"
@@ -79,7 +80,7 @@ void Model::find_referenced() {
   for (const auto& [name, key, path] : blueprint_.sources)
     is_published[name] = path && !is_checkpoint(*path);
   for (int32_t index = 0; index < std::ssize(trains_); ++index) {
-    is_referenced_.push_back(!trains(index) && is_published[blueprint_.source_of(index).name] &&
+    is_referenced_.push_back(!changes(index) && is_published[blueprint_.source_of(index).name] &&
                              (blueprint_.parameters[index].flags & RT_PARAMETER_PRIVATE) != 0);
   }
 }
@@ -142,12 +143,31 @@ void Model::count(const Sample& sample, Counts& counts) const {
   for (size_t i = 0; i < terms.size(); ++i) counts.terms[i] += static_cast<double>(terms[i]);
 }
 
-double Model::loss(std::span<const double> sums, std::span<const double> counts) const {
+double Model::loss(std::span<const double> totals, std::span<const double> counts) const {
   double loss = 0;
-  for (size_t term = 0; term < sums.size(); ++term) {
-    loss += blueprint_.terms[term].weight * sums[term] / std::max(counts[term], 1.0);
+  for (size_t term = 0; term < counts.size(); ++term) {
+    loss += blueprint_.terms[term].weight * totals[term] / std::max(counts[term], 1.0);
   }
   return loss;
+}
+
+NamedValues Model::named_values(std::span<const double> totals,
+                                std::span<const double> counts) const {
+  NamedValues values;
+  for (size_t term = 0; term < counts.size(); ++term) {
+    values.emplace_back("loss/" + to_utf8(blueprint_.terms[term].name),
+                        totals[term] / std::max(counts[term], 1.0));
+  }
+  std::vector<const double*> sums;
+  sums.reserve(blueprint_.sums.size());
+  for (size_t sum = 0; sum < blueprint_.sums.size(); ++sum)
+    sums.push_back(&totals[blueprint_.start_of_sum(sum)]);
+  for (const rt_metric& metric : blueprint_.metrics) {
+    double& value = values.emplace_back("model/" + to_utf8(metric.name), 0).second;
+    instance_.plugin().call("a metric", metric.name,
+                            [&] { return metric.compute(metric.context, sums.data(), &value); });
+  }
+  return values;
 }
 
 void Model::forward(int32_t unit, rt_pass& pass) const {

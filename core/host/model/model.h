@@ -6,6 +6,7 @@
 
 #include "model/lora.h"
 #include "plugin/experiment.h"
+#include "telemetry/metrics.h"
 
 namespace runtime {
 
@@ -33,7 +34,12 @@ class Model {
   const Blueprint& blueprint() const { return blueprint_; }
   const PluginInstance& instance() const { return instance_; }
 
-  bool trains(size_t parameter) const { return trains_[parameter]; }
+  // Returns true if the parameter gets a gradient.
+  bool trains(size_t parameter) const {
+    return trains_[parameter] && !blueprint_.is_state(static_cast<int32_t>(parameter));
+  }
+  // Returns true if it trains, or is state that is not frozen.
+  bool changes(size_t parameter) const { return trains_[parameter]; }
   // Returns true if checkpoints store only a reference to the parameter's source. The parameter is
   // then frozen, in no export, and loaded from published files, which are never pruned.
   bool is_referenced(size_t parameter) const { return is_referenced_[parameter]; }
@@ -55,8 +61,10 @@ class Model {
   std::vector<double> unit_flops(const Sample& sample, int64_t tokens) const;
   // Adds the sample to `counts`. It may run on any thread.
   void count(const Sample& sample, Counts& counts) const;
-  // Combines each loss term's sum and count into the loss.
-  double loss(std::span<const double> sums, std::span<const double> counts) const;
+  // Combines each loss term's sum and count into the loss. Blueprint describes the `totals`.
+  double loss(std::span<const double> totals, std::span<const double> counts) const;
+  // Returns each loss term's mean without its weight, and the model's metrics.
+  NamedValues named_values(std::span<const double> totals, std::span<const double> counts) const;
   void forward(int32_t unit, rt_pass& pass) const;
 
  private:

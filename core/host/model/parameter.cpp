@@ -37,7 +37,7 @@ void Parameter::apply_split(uint32_t axis, Split ranges) {
   if (size == 0) fail("splitting {}: expected at least one range", name);
   local_shape[ranges.dimension] = size;
   split = std::move(ranges);
-  split_axes = axis;
+  split_axes = partition_axis = axis;
 }
 
 int64_t Parameter::local_size(int32_t segment) const {

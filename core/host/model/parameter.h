@@ -2,6 +2,7 @@
 
 #include <set>
 
+#include "comm/mesh.h"
 #include "device/device.h"
 #include "model/box.h"
 
@@ -63,7 +64,8 @@ struct Parameter {
   mutable bool gradient_is_unwritten = false;
   int64_t offset = 0;
   at::Tensor master, master_gradient, working;
-  uint32_t split_axes = 0, summed_axes = 0;
+  Axes partition_axis;           // Ranks along it compute with other parts; see `split`.
+  Axes split_axes, summed_axes;  // The first includes `partition_axis`.
 
   std::vector<Piece> pieces;
   // Among the ranks that store the same elements, only the first counts and saves them.

@@ -51,6 +51,21 @@ void PluginCall::fail_later(const Error& error) {
   }
 }
 
+void PluginCall::call_back(const std::function<rt_error*()>& body) {
+  const std::optional<CallSite> site = current();
+  if (!site) fail("this function can only be called on the training thread");
+  rt_error* error = nullptr;
+  run(*site, [&]() -> rt_error* {
+    error = body();
+    return nullptr;
+  });
+  if (error == nullptr) return;
+  check_handle(error);
+  const std::unique_ptr<rt_error> owned(error);
+  throw Error(owned->code == RT_BAD_INPUT ? RT_BAD_INPUT : RT_FAILED, owned->message,
+              owned->system_code);
+}
+
 void PluginCall::destroy(const CallSite& site, void (*function)(void*), void* self) noexcept {
   if (function == nullptr) return;
   try {

@@ -3,6 +3,7 @@
 
 #include <runtime/abi.h>
 
+#include <functional>
 #include <optional>
 #include <string>
 
@@ -31,6 +32,9 @@ class PluginCall {
     }
     call.finish(error);
   }
+  // Runs a callback that the current plugin has passed to a host function. Its error is thrown
+  // unchanged, since the end of the plugin's own call names the plugin.
+  static void call_back(const std::function<rt_error*()>& body);
   // Calls a plugin's destructor. A failure is only a warning.
   static void destroy(const CallSite& site, void (*function)(void*), void* self) noexcept;
 

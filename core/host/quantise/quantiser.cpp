@@ -20,8 +20,8 @@ Quantiser::Quantiser(const HostConfig& config, const Model& model, const Device&
     if (!layer) continue;
     for (const int32_t index : parameters_of(model_.units[unit])) {
       const rt_parameter& declared = model_.parameters[index];
-      if (declared.ndim != 2 || (declared.flags & RT_PARAMETER_FLOAT32) != 0 ||
-          adapters.contains(index))
+      if (declared.ndim != 2 || has_experts(declared) || adapters.contains(index) ||
+          (declared.flags & (RT_PARAMETER_FLOAT32 | RT_PARAMETER_UNQUANTISED)) != 0)
         continue;
       weights_.insert(index);
       if (layer->recipe.is_delayed) delayed.insert(index);
@@ -56,7 +56,7 @@ std::optional<LinearFormat> Quantiser::format(int32_t unit,
       // The casts of a sharded weight would take more memory than its shard.
       const Parameter& weight = *parameters[projection];
       const bool is_whole = weight.master.numel() == weight.value.numel() &&
-                            (weight.split_axes & ~RT_AXIS_TENSOR) == 0;
+                            (weight.split_axes & ~Axes(RT_AXIS_TENSOR)) == 0;
       return is_whole && !weight.is_offloaded() ? &kept_casts_[{unit, weight.index}] : nullptr;
     };
   }

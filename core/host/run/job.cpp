@@ -145,7 +145,7 @@ std::optional<ValidationMetrics> Job::validate(int64_t step,
                                                const std::function<bool()>& should_stop) {
   world.recorder->set_activity("the wait for validation data");
   const auto& terms = model.blueprint().terms;
-  const at::Tensor sums = at::zeros({std::ssize(terms)}, device.options(at::kDouble));
+  const at::Tensor sums = at::zeros({model.blueprint().total_count()}, device.options(at::kDouble));
   const at::Tensor counts = at::zeros({std::ssize(terms) + Step::kFirstTermCount}, sums.options());
   ValidationMetrics metrics{.step = step};
   Loader loader(validation_data(), model, layout.mesh());
@@ -156,7 +156,7 @@ std::optional<ValidationMetrics> Job::validate(int64_t step,
     const Batch& batch = *next;
     Step pass(layout, quantiser, batch, key("validation draws"), /*training=*/nullptr);
     pass.run();
-    sums.add_(pass.loss_sums());
+    sums.add_(pass.totals());
     counts.add_(pass.counts());
     metrics.samples += batch.global_samples;
   }
@@ -176,6 +176,7 @@ std::optional<ValidationMetrics> Job::validate(int64_t step,
     return metrics;
   }
   metrics.loss = model.loss(term_sums, term_counts);
+  metrics.named = model.named_values(term_sums, term_counts);
   for (size_t i = 0; i < terms.size() && !metrics.perplexity; ++i) {
     if ((terms[i].flags & RT_TERM_CROSS_ENTROPY) == 0) continue;
     metrics.perplexity = std::exp(term_sums[i] / term_counts[i]);

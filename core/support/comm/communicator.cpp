@@ -53,7 +53,7 @@ Communicator::~Communicator() {
   for (auto& [ranks, group] : groups_) std::ignore = group.release();
 }
 
-Group& Communicator::along(uint32_t axes, const std::string& channel) {
+Group& Communicator::along(Axes axes, const std::string& channel) {
   std::vector<int>& ranks = ranks_along_[axes];
   if (ranks.empty()) ranks = mesh_.ranks_along(axes);
   // Pipelines only send and receive, for which NCCL connects each pair of ranks separately.

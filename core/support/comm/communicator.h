@@ -19,7 +19,7 @@ class Communicator {
   const Mesh& mesh() const { return mesh_; }
   const Device& device() const { return device_; }
   // Returns the group of the ranks that differ from this one only along `axes`.
-  Group& along(uint32_t axes, const std::string& channel = "");
+  Group& along(Axes axes, const std::string& channel = "");
   // `ranks` must be in ascending order, and include this rank.
   Group& of(const std::vector<int>& ranks, const std::string& channel = "");
 
@@ -41,7 +41,7 @@ class Communicator {
   World world_;
   Mesh mesh_;
   const Device& device_;
-  std::map<uint32_t, std::vector<int>> ranks_along_;
+  std::map<Axes, std::vector<int>> ranks_along_;
   std::map<std::pair<std::vector<int>, std::string>, std::unique_ptr<Group>> groups_;
 };
 

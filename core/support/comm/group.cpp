@@ -4,6 +4,8 @@
 #include <ATen/ops/empty.h>
 #include <ATen/ops/zeros.h>
 
+#include <numeric>
+
 #include "base/constants.h"
 #include "base/error.h"
 #include "base/text.h"
@@ -31,6 +33,17 @@ int64_t total_bytes(const Tensors& tensors) {
   int64_t bytes = 0;
   for (const at::Tensor& tensor : tensors) bytes += static_cast<int64_t>(tensor.nbytes());
   return bytes;
+}
+
+// Lists travel as bytes, since a rank with nothing to send or receive knows no type.
+Tensors as_bytes(const Tensors& tensors, const Device& device) {
+  Tensors flat;
+  for (const at::Tensor& tensor : tensors) {
+    flat.push_back(tensor.defined() && tensor.numel() > 0
+                       ? tensor.detach().view(-1).view(at::kByte)
+                       : at::empty({0}, device.options(at::kByte)));
+  }
+  return flat;
 }
 
 Value list_of(const std::vector<int>& ranks) {
@@ -226,25 +239,54 @@ Work Group::start_reduce_scatter(at::Tensor part, at::Tensor whole) {
 Work Group::all_to_all(const Tensors& outputs, const Tensors& inputs) {
   if (outputs[rank_].defined() || inputs[rank_].defined())
     fail("all_to_all: got a tensor for this rank itself, expected none; copy that part instead");
-  // Everything travels as bytes, since a rank with nothing to send or receive knows no type.
-  const auto as_bytes = [&](const Tensors& tensors) {
-    Tensors flat;
-    for (const at::Tensor& tensor : tensors) {
+  for (const Tensors* list : {&outputs, &inputs}) {
+    for (const at::Tensor& tensor : *list) {
       if (tensor.defined()) check_dense("all_to_all", tensor);
-      flat.push_back(tensor.defined() && tensor.numel() > 0
-                         ? tensor.detach().view(-1).view(at::kByte)
-                         : at::empty({0}, device_.options(at::kByte)));
     }
-    return flat;
-  };
-  const Tensors targets = as_bytes(outputs), sources = as_bytes(inputs);
+  }
   if (size_ == 1) return {};
-  const auto start = [&](Tensors to, Tensors from) {
-    if (has_native_gathers_) return waiting_for({backend_->alltoall(to, from)});
-    return exchange([&](int peer) { return from[peer]; }, [&](int peer) { return to[peer]; });
+  const Tensors targets = as_bytes(outputs, device_), sources = as_bytes(inputs, device_);
+  return logged({"all_to_all", -1, "list", total_bytes(sources)}, [&] {
+    return start_checked("all_to_all", targets, sources,
+                         ListStarter(std::bind_front(&Group::start_all_to_all, this)));
+  });
+}
+
+Work Group::start_all_to_all(Tensors outputs, Tensors inputs) {
+  if (has_native_gathers_) return waiting_for({backend_->alltoall(outputs, inputs)});
+  return exchange([&](int peer) { return inputs[peer]; }, [&](int peer) { return outputs[peer]; });
+}
+
+Work Group::all_to_all_rows(const at::Tensor& output, std::vector<int64_t> output_counts,
+                            const at::Tensor& input, std::vector<int64_t> input_counts) {
+  for (const auto& [rows, counts] : {std::tie(output, output_counts), {input, input_counts}}) {
+    check_dense("all_to_all_rows", rows);
+    if (rows.dim() == 0 || std::ranges::min(counts) < 0 ||
+        std::reduce(counts.begin(), counts.end()) != rows.size(0))
+      fail(
+          "all_to_all_rows: got the counts {} for the shape {}, expected them to add up to its "
+          "rows",
+          counts, rows.sizes().vec());
+  }
+  if (output.dtype() != input.dtype() || output.sizes().slice(1) != input.sizes().slice(1) ||
+      output_counts[rank_] != input_counts[rank_])
+    fail(
+        "all_to_all_rows: expected rows of one type and shape, and one count for this rank itself");
+  const auto start = [&](const at::Tensor& filled, const at::Tensor& sent) {
+    at::Tensor to = filled.detach(), from = sent.detach();
+    if (backend_ && device_.place.is_cuda())
+      return waiting_for({backend_->alltoall_base(to, from, output_counts, input_counts)});
+    Tensors targets = to.split_with_sizes(output_counts);
+    Tensors sources = from.split_with_sizes(input_counts);
+    std::exchange(targets[rank_], {}).copy_(std::exchange(sources[rank_], {}));
+    return backend_ ? start_all_to_all(as_bytes(targets, device_), as_bytes(sources, device_))
+                    : Work();
   };
-  return logged({"all_to_all", -1, "list", total_bytes(sources)},
-                [&] { return start_checked("all_to_all", targets, sources, start); });
+  const auto checked = [&] { return start_checked("all_to_all_rows", output, input, start); };
+  if (size_ == 1) return checked();
+  const int64_t bytes = (input.size(0) - input_counts[rank_]) * input.element_size() *
+                        c10::multiply_integers(input.sizes().slice(1));
+  return logged({"all_to_all", -1, "list", bytes}, checked);
 }
 
 void Group::check_peer(const char* operation, int peer) const {

@@ -37,6 +37,9 @@ class Group : public rt_group {
 
   // Both lists have a tensor for each rank. An undefined one is empty, as this rank's own must be.
   [[nodiscard]] Work all_to_all(const Tensors& outputs, const Tensors& inputs);
+  // The counts say how many rows come from each rank, and go to it.
+  [[nodiscard]] Work all_to_all_rows(const at::Tensor& output, std::vector<int64_t> output_counts,
+                                     const at::Tensor& input, std::vector<int64_t> input_counts);
 
   [[nodiscard]] Work send(const at::Tensor& tensor, int peer);
   [[nodiscard]] Work receive(const at::Tensor& tensor, int peer);
@@ -65,6 +68,7 @@ class Group : public rt_group {
   Work exchange(const PeerTensor& outgoing, const PeerTensor& incoming);
 
   Work start_all_gather(at::Tensor whole, const at::Tensor& part);
+  Work start_all_to_all(Tensors outputs, Tensors inputs);
   Work start_reduce_scatter(at::Tensor part, at::Tensor whole);
   at::Tensor take_scratch(int64_t bytes);
   void check_peer(const char* operation, int peer) const;

@@ -3,14 +3,14 @@
 #include <algorithm>
 #include <bit>
 #include <numeric>
+#include <optional>
 
 #include "base/error.h"
 
 namespace runtime {
 namespace {
 
-constexpr std::array<const char*, kAxisCount> kAxisNames = {"pipeline", "replicate", "shard",
-                                                            "context", "tensor"};
+constexpr std::array kAxisNames{"pipeline", "replicate", "shard", "context", "tensor", "expert"};
 
 void check_distinct(const std::vector<AxisClaim>& claims) {
   for (size_t i = 0; i < claims.size(); ++i) {
@@ -20,7 +20,8 @@ void check_distinct(const std::vector<AxisClaim>& claims) {
         refuse("strategy: {} and {} both need the {} axis; keep one of them", a.strategy,
                b.strategy, kAxisNames[std::countr_zero(a.axis)]);
       }
-      if (a.size == RT_REMAINING_RANKS && b.size == RT_REMAINING_RANKS) {
+      if (a.size == RT_REMAINING_RANKS && b.size == RT_REMAINING_RANKS &&
+          ((a.axis | b.axis) & RT_AXIS_EXPERT) == 0) {
         const AxisClaim& other = (a.axis & kSampleAxes) == 0 ? a : b;
         refuse("strategy: {} and {} both take the remaining ranks; {}", a.strategy, b.strategy,
                (other.axis & kSampleAxes) != 0
@@ -33,9 +34,15 @@ void check_distinct(const std::vector<AxisClaim>& claims) {
 
 }  // namespace
 
-Mesh::Mesh(const std::vector<AxisClaim>& claims, int rank, int world_size, int node_size)
+Mesh::Mesh(std::vector<AxisClaim> claims, int rank, int world_size, int node_size, int64_t experts)
     : rank_(rank) {
   check_distinct(claims);
+  std::optional<AxisClaim> of_experts;
+  if (const auto found = std::ranges::find(claims, RT_AXIS_EXPERT, &AxisClaim::axis);
+      found != claims.end()) {
+    of_experts = *found;
+    claims.erase(found);
+  }
   double claimed = 1;  // cannot overflow
   bool absorbs = false;
   std::vector<std::string> factors;
@@ -56,43 +63,73 @@ Mesh::Mesh(const std::vector<AxisClaim>& claims, int rank, int world_size, int n
     refuse(
         "strategy: there are {} ranks, but {}; add a data-parallel strategy to --strategy "
         "(`runtime plugins` lists them), or use --nproc {:.0f}",
-        world_size, factors.empty() ? "no strategy uses them" : demand, claimed);
+        world_size,
+        !factors.empty() ? demand
+        : of_experts     ? of_experts->strategy + " only groups ranks that other strategies have"
+                         : "no strategy uses them",
+        claimed);
   }
   for (const AxisClaim& claim : claims) {
-    if (claim.size > 0) sizes_[std::countr_zero(claim.axis)] = static_cast<int>(claim.size);
+    if (claim.size > 0) outer_factor(claim.axis) = static_cast<int>(claim.size);
   }
   for (const AxisClaim& claim : claims) {
     if (claim.size != RT_HOST_RANKS) continue;
     const int inner = size(kAllAxes & ~(2 * claim.axis - 1));
     const int taken = std::gcd(remaining, std::max(1, node_size / inner));
-    sizes_[std::countr_zero(claim.axis)] = taken;
+    outer_factor(claim.axis) = taken;
     remaining /= taken;
   }
   for (const AxisClaim& claim : claims) {
-    if (claim.size == RT_REMAINING_RANKS) sizes_[std::countr_zero(claim.axis)] = remaining;
+    if (claim.size == RT_REMAINING_RANKS) outer_factor(claim.axis) = remaining;
+  }
+  if (of_experts) cut_expert_axis(*of_experts, experts);
+}
+
+void Mesh::cut_expert_axis(const AxisClaim& claim, int64_t experts) {
+  if (experts == 0)
+    refuse("strategy.{0}: the model has no experts; remove {0} from the strategies",
+           claim.strategy);
+  const int ranks = size(kAllAxes & ~RT_AXIS_PIPELINE);
+  const auto largest = static_cast<int>(std::gcd<int64_t>(ranks, experts));
+  if (claim.size > 0 && largest % claim.size != 0) {
+    std::vector<int> sizes;
+    for (int ways = 1; ways <= largest; ++ways) {
+      if (largest % ways == 0) sizes.push_back(ways);
+    }
+    refuse(
+        "strategy.{}.size: got {}, expected a size that divides both the {} experts and the {} "
+        "rank{}{}. These sizes would work: {}",
+        claim.strategy, claim.size, experts, ranks, ranks == 1 ? "" : "s",
+        ranks < size() ? " of a pipeline stage" : "", fmt::join(sizes, ", "));
+  }
+  int rest = claim.size > 0 ? static_cast<int>(claim.size) : largest;
+  for (size_t axis = kAxisCount - 1; axis > 0; --axis) {
+    const int inner = factors_[2 * axis + 1] = std::gcd(rest, factors_[2 * axis]);
+    factors_[2 * axis] /= inner;
+    rest /= inner;
   }
 }
 
-int Mesh::size(uint32_t axes) const {
+int Mesh::size(Axes axes) const {
   int size = 1;
-  for (size_t i = 0; i < kAxisCount; ++i) size *= (axes >> i & 1) != 0 ? sizes_[i] : 1;
+  for (size_t i = 0; i < factors_.size(); ++i) size *= axes.has_factor(i) ? factors_[i] : 1;
   return size;
 }
 
-int Mesh::index_of(int rank, uint32_t axes) const {
-  int index = 0;
-  for (size_t i = 0, stride = size(); i < kAxisCount; ++i) {
-    stride /= sizes_[i];
-    if ((axes >> i & 1) != 0)
-      index = index * sizes_[i] + rank / static_cast<int>(stride) % sizes_[i];
+int Mesh::index_of(int rank, Axes axes) const {
+  int index = 0, stride = 1;
+  for (size_t i = factors_.size(); i-- > 0; rank /= factors_[i]) {
+    if (!axes.has_factor(i)) continue;
+    index += rank % factors_[i] * stride;
+    stride *= factors_[i];
   }
   return index;
 }
 
-std::vector<int> Mesh::ranks_along(uint32_t axes) const {
+std::vector<int> Mesh::ranks_along(Axes axes) const {
   std::vector<int> ranks;
-  for (int rank = 0; rank < size(); ++rank) {
-    if (index_of(rank, ~axes) == index(~axes)) ranks.push_back(rank);
+  for (int rank = 0, count = size(), own = index(~axes); rank < count; ++rank) {
+    if (index_of(rank, ~axes) == own) ranks.push_back(rank);
   }
   return ranks;
 }
@@ -111,10 +148,12 @@ std::string Mesh::describe_axes(const std::vector<int>& ranks) const {
 std::string Mesh::describe() const {
   std::vector<std::string> factors;
   for (size_t i = 0; i < kAxisCount; ++i) {
-    if (sizes_[i] > 1) factors.push_back(fmt::format("{} {}", kAxisNames[i], sizes_[i]));
+    if (size(1U << i) > 1) factors.push_back(fmt::format("{} {}", kAxisNames[i], size(1U << i)));
   }
-  return factors.empty() ? "1 rank"
-                         : fmt::format("{} ranks ({})", size(), fmt::join(factors, " x "));
+  if (factors.empty()) return "1 rank";
+  const int sharing = size(RT_AXIS_EXPERT);
+  return fmt::format("{} ranks ({}{})", size(), fmt::join(factors, " x "),
+                     sharing > 1 ? fmt::format(", with the experts split {} ways", sharing) : "");
 }
 
 }  // namespace runtime

@@ -2,6 +2,8 @@
 
 #include <c10/core/Allocator.h>
 
+#include "base/error.h"
+
 namespace runtime::dry {
 namespace {
 
@@ -13,6 +15,8 @@ struct Block {
 
 struct MemoryCounter {
   int64_t on_device = 0, in_main_memory = 0, peak = 0;
+  int64_t limit = INT64_MAX;
+  bool is_exceeded = false;
   std::function<void()> observer;
 };
 
@@ -36,6 +40,10 @@ void free_block(void* context) {
 class CountingAllocator final : public c10::Allocator {
  public:
   c10::DataPtr allocate(size_t bytes) override {
+    if (static_cast<int64_t>(bytes) > counter().limit - counter().on_device) {
+      counter().is_exceeded = true;
+      fail("the planned memory is full");
+    }
     auto* block = new Block{static_cast<int64_t>(bytes)};
     counter().on_device += block->bytes;
     // LibTorch wants an address, which is never dereferenced.
@@ -71,6 +79,11 @@ int64_t bytes_owned(const at::Tensor& tensor) {
 void watch_peaks(std::function<void()> observer) {
   counter().peak = 0;
   counter().observer = std::move(observer);
+}
+
+bool set_limit(int64_t bytes) {
+  counter().limit = bytes;
+  return std::exchange(counter().is_exceeded, false);
 }
 
 at::Tensor move_to_main_memory(const at::Tensor& tensor) {

@@ -19,6 +19,10 @@ int64_t bytes_owned(const at::Tensor& tensor);
 // `observer` runs whenever the bytes in use are about to fall from a new peak.
 void watch_peaks(std::function<void()> observer);
 
+// An allocation that takes the bytes in use past the limit throws. Setting a limit returns whether
+// that has happened under the previous one.
+bool set_limit(int64_t bytes);
+
 // Counts `tensor`'s storage as main memory, and returns the tensor.
 at::Tensor move_to_main_memory(const at::Tensor& tensor);
 bool is_in_main_memory(const at::Tensor& tensor);

@@ -104,6 +104,10 @@ void attention_forward(const AttentionProblem& problem, const AttentionSegment& 
 void attention_backward(const AttentionProblem& problem, const AttentionSegment& segment,
                         int64_t kv_head, const AttentionGradients& gradients);
 
+// Computes result = factor * row, or with `accumulates`, result += factor * row.
+void scale_row(int64_t count, const float* row, float factor, bool accumulates, float* result);
+float dot(int64_t count, const float* left, const float* right);
+
 float log_sum_exp(const float* logits, int64_t count);
 // Computes logits = exp(logits - log_sum) * factor
 void scaled_softmax(float* logits, int64_t count, float log_sum, float factor);

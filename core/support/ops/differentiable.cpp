@@ -1,6 +1,7 @@
 #include "ops/differentiable.h"
 
 #include <ATen/ops/empty.h>
+#include <c10/util/ScopeExit.h>
 #include <torch/csrc/autograd/autograd.h>
 #include <torch/csrc/autograd/custom_function.h>
 
@@ -51,6 +52,10 @@ struct AfterLeaf : torch::autograd::FunctionPostHook {
 
   std::function<void()> callback;
 };
+
+[[noreturn]] void fail_on_other_layers() {
+  fail("the unit called different layers during recomputation than in its forward pass");
+}
 
 }  // namespace
 
@@ -103,12 +108,28 @@ Tensors compute_or_replay(const std::function<Tensors()>& compute) {
     for (const at::Tensor& result : results) kept.back().tensors.push_back(result.detach());
     return results;
   }
-  if (kept.empty())
-    fail("the unit called different layers during recomputation than in its forward pass");
+  if (kept.empty()) fail_on_other_layers();
   Tape::Kept next = std::move(kept.front());
   kept.pop_front();
   // If the model changed a saved result in place, it is no longer the layer's result.
   return versions_of(next.tensors) == next.versions ? std::move(next.tensors) : compute();
+}
+
+at::Tensor keep_for_recomputation(const std::function<at::Tensor()>& make) {
+  if (active_tape != nullptr && active_tape->is_recomputing) {
+    if (active_tape->choices.empty()) fail_on_other_layers();
+    at::Tensor kept = std::move(active_tape->choices.front());
+    active_tape->choices.pop_front();
+    return kept;
+  }
+  Tape* tape = std::exchange(active_tape, nullptr);  // Recomputation skips all that `make` does.
+  const auto restore = c10::make_scope_exit([tape] { active_tape = tape; });
+  const c10::NoGradGuard no_autograd;
+  at::Tensor made = make();
+  if (!made.defined()) return tape != nullptr ? tape->choices.emplace_back() : made;
+  // The caller may change its tensor in place.
+  if (tape != nullptr) tape->choices.push_back(made.clone());
+  return made.detach();
 }
 
 void run_backward(const Tensors& roots, const Tensors& gradients, const Tensors& leaves,

@@ -42,6 +42,8 @@ struct Tape {
 
   Mode mode = kCompute;
   std::deque<Kept> kept;
+  std::deque<at::Tensor> choices;  // see keep_for_recomputation
+  bool is_recomputing = false;
   Tensors collectives;
   bool defers_weight_gradients = false;
 };
@@ -49,6 +51,9 @@ struct Tape {
 // Computes results that selective recomputation saves, or takes them from the tape during
 // recomputation.
 Tensors compute_or_replay(const std::function<Tensors()>& compute);
+
+// Makes a tensor without autograd, which any recomputation then takes from the tape.
+at::Tensor keep_for_recomputation(const std::function<at::Tensor()>& make);
 
 // Calls `on_leaf` with an index into `leaves` as soon as that leaf's gradient is complete, unless
 // the roots do not depend on it.

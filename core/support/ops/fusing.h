@@ -59,6 +59,10 @@ Tensors linear_inputs(const at::Tensor& input, const std::vector<Projection>& pr
 void input_gradient_into(const at::Tensor& result, const Tensors& output_gradients,
                          const Tensors& weights);
 
+// Adds output_gradient' input to `sum`, or overwrites it if it `is_blank`.
+void add_weight_gradient_to(const at::Tensor& sum, bool is_blank, const at::Tensor& input,
+                            const at::Tensor& output_gradient);
+
 // The gradients of y = x W' + b with respect to W and b, over one or more ranges of rows.
 class ProjectionGradients {
  public:

@@ -9,6 +9,16 @@
 
 namespace runtime {
 
+void add_weight_gradient_to(const at::Tensor& sum, bool is_blank, const at::Tensor& input,
+                            const at::Tensor& output_gradient) {
+  const bool is_on_gpu = device().is_dry() ? device().is_gpu : input.is_cuda();
+  if (sum.dtype() == input.dtype() ||
+      (sum.scalar_type() == at::kFloat && is_on_gpu && input.size(0) > 0))
+    return matmul_into(sum, output_gradient.t(), input, {}, !is_blank);
+  const at::Tensor term = matmul(output_gradient.t(), input, {});
+  is_blank ? sum.copy_(term) : sum.add_(term);
+}
+
 ProjectionGradients::Target::Target(const Weight& weight)
     : is_blank(weight.is_blank),
       wanted(needs_gradient(weight.value)),
@@ -27,13 +37,8 @@ void ProjectionGradients::Target::add(const at::Tensor& gradient) {
 
 void ProjectionGradients::Target::add_matmul(const at::Tensor& input,
                                              const at::Tensor& output_gradient) {
-  const bool is_on_gpu = device().is_dry() ? device().is_gpu : input.is_cuda();
-  if (sum.defined() && (sum.dtype() == input.dtype() ||
-                        (sum.scalar_type() == at::kFloat && is_on_gpu && input.size(0) > 0))) {
-    matmul_into(sum, output_gradient.t(), input, {}, take_contents());
-  } else {
-    add(matmul(output_gradient.t(), input, {}));
-  }
+  if (!sum.defined()) return add(matmul(output_gradient.t(), input, {}));
+  add_weight_gradient_to(sum, !take_contents(), input, output_gradient);
 }
 
 void ProjectionGradients::Target::add_rows(const at::Tensor& rows) {

@@ -2,8 +2,13 @@
 
 #include <cstdint>
 #include <optional>
+#include <string>
+#include <vector>
 
 namespace runtime {
+
+// Holds the loss terms and the model's own metrics, under their keys in metrics.jsonl.
+using NamedValues = std::vector<std::pair<std::string, double>>;
 
 struct StepMetrics {
   int64_t step = 0;  // 1 after the first update
@@ -23,6 +28,7 @@ struct StepMetrics {
   int64_t allocator_retries = 0;     // on a GPU, in the whole run so far
   std::optional<double> loss_scale;  // under fp16
   std::optional<double> mfu;         // the fraction of the GPUs' peak FLOP/s, if known
+  NamedValues named{};
 
   double tokens_per_second() const { return static_cast<double>(tokens) / seconds; }
 };
@@ -33,6 +39,7 @@ struct ValidationMetrics {
   std::optional<double> perplexity;  // for a model with a cross-entropy term
   int64_t samples = 0;
   int64_t tokens = 0;
+  NamedValues named{};
 };
 
 }  // namespace runtime

@@ -34,6 +34,7 @@ nlohmann::ordered_json line_of(const StepMetrics& metrics) {
   if (metrics.skipped_samples > 0) line["skipped_samples"] = metrics.skipped_samples;
   if (metrics.save_seconds > 0) line["save_seconds"] = metrics.save_seconds;
   if (metrics.loss_scale) line["loss_scale"] = *metrics.loss_scale;
+  for (const auto& [name, value] : metrics.named) line[name] = value;
   return line;
 }
 
@@ -42,6 +43,7 @@ nlohmann::ordered_json line_of(const ValidationMetrics& metrics) {
   if (metrics.perplexity) line["val_perplexity"] = *metrics.perplexity;
   line["val_samples"] = metrics.samples;
   line["val_tokens"] = metrics.tokens;
+  for (const auto& [name, value] : metrics.named) line["val_" + name] = value;
   return line;
 }
 

@@ -24,13 +24,13 @@ Features Features::operator+(const Features& other) const {
 }
 
 rt::Parameter Component::add(const std::string& name, const rt::Shape& shape, const rt::Init& init,
-                             const std::vector<rt_segment>& segments) {
+                             const std::vector<rt_segment>& segments, uint32_t flags) {
   const rt::Parameter original = original_ != nullptr ? original_->find(name) : rt::Parameter();
   rt::ParameterSpec spec{.name = name_ + "." + name,
                          .shape = shape,
                          .init = original ? rt::Init::copy_of(original) : init,
                          .segments = segments,
-                         .flags = flags_,
+                         .flags = flags_ | flags,
                          .export_names = {name}};
   if (adjust) adjust(name, spec);
   return parameters_[name] = added_.emplace_back(model_.add_parameter(spec));

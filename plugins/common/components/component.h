@@ -32,7 +32,7 @@ class Component {
   void copy_from(const Component& original) { original_ = &original; }
 
   rt::Parameter add(const std::string& name, const rt::Shape& shape, const rt::Init& init,
-                    const std::vector<rt_segment>& segments = {});
+                    const std::vector<rt_segment>& segments = {}, uint32_t flags = 0);
   // With `stddev`, the weight is normal and the bias is zero. Otherwise both get PyTorch's default
   // initialization.
   rt::Linear linear(const std::string& name, const Features& in, const Features& out,

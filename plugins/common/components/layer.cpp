@@ -8,9 +8,31 @@ rt::Tensor normalize_heads(const rt::Stream& rows, const rt::Tensor& x, int64_t 
                      x.shape());
 }
 
+FeedForward add_mlp(Component& part, const std::string& name, const MlpNames& names,
+                    const LayerSpec& spec) {
+  const auto linear = [&](const char* module, const Features& in, const Features& out,
+                          std::optional<double> stddev) {
+    return part.linear(name + "." + module, in, out, spec.mlp_bias, stddev);
+  };
+  const Features inner = Features::mlp(spec.inner);
+  const bool is_gated = names.gate != nullptr;
+  const rt::Linear gate =
+      is_gated ? linear(names.gate, spec.width, inner, spec.stddev) : rt::Linear();
+  const rt::Linear up =
+      linear(names.up, spec.width, inner, is_gated ? spec.residual_stddev : spec.stddev);
+  const rt::Linear down = linear(names.down, inner, spec.width, spec.residual_stddev);
+  const auto run = [=, kind = spec.activation](const rt::Stream& rows, const rt::Tensor& x) {
+    const auto [first, multiplier] = is_gated
+                                         ? rt::linear(rows, x, {gate, up}, rt::Outputs::kJoined)
+                                         : std::array{rt::linear(rows, x, up), rt::Tensor()};
+    return rt::linear(rows, rt::activation(rows, kind, first, multiplier), down);
+  };
+  return {run, static_cast<double>(2 * spec.width * (is_gated ? 3 : 2) * spec.inner)};
+}
+
 Layer::Layer(Component& part, const std::string& name, const LayerNames& names,
-             const LayerSpec& spec)
-    : head_size_(spec.head_size), activation_(spec.activation) {
+             const LayerSpec& spec, const std::function<FeedForward()>& add_feed_forward)
+    : head_size_(spec.head_size) {
   const auto norm = [&](const char* module) {
     return part.norm(name + "." + module, spec.norm_kind, spec.width, spec.eps);
   };
@@ -20,7 +42,6 @@ Layer::Layer(Component& part, const std::string& name, const LayerNames& names,
   };
   const Features heads = Features::heads(spec.heads, head_size_),
                  key_heads = Features::heads(spec.key_heads, head_size_);
-  const Features inner = Features::mlp(spec.inner);
   attention_norm_ = norm(names.attention_norm);
   if (names.key == nullptr) {
     query_ =
@@ -36,16 +57,13 @@ Layer::Layer(Component& part, const std::string& name, const LayerNames& names,
   }
   output_ = linear(names.output, heads, spec.width, spec.output_bias, spec.residual_stddev);
   mlp_norm_ = norm(names.mlp_norm);
-  const bool is_gated = names.gate != nullptr;
-  flops_per_row_ = static_cast<double>(
-      2 * spec.width *
-      (2 * (spec.heads + spec.key_heads) * head_size_ + (is_gated ? 3 : 2) * spec.inner));
+  feed_forward_ = add_feed_forward ? add_feed_forward()
+                                   : add_mlp(part, name, {names.gate, names.up, names.down}, spec);
+  flops_per_row_ =
+      static_cast<double>(4 * spec.width * (spec.heads + spec.key_heads) * head_size_) +
+      feed_forward_.flops_per_row;
   qkv_flops_per_row_ =
       static_cast<double>(2 * spec.width * (spec.heads + 2 * spec.key_heads) * head_size_);
-  if (is_gated) gate_ = linear(names.gate, spec.width, inner, spec.mlp_bias, spec.stddev);
-  up_ = linear(names.up, spec.width, inner, spec.mlp_bias,
-               is_gated ? spec.residual_stddev : spec.stddev);
-  down_ = linear(names.down, inner, spec.width, spec.mlp_bias, spec.residual_stddev);
 }
 
 std::array<rt::Tensor, 3> Layer::project(const rt::Stream& rows, const rt::Tensor& x) const {
@@ -75,10 +93,7 @@ rt::Tensor Layer::operator()(const rt::Stream& all, const rt::Tensor& input,
   const rt::Stream rows = wanted.value_or(all);
   const rt::Tensor y = rt::linear(rows, wanted ? rows.filter(attended) : attended, output_);
   const auto [normed, residual] = rt::add_norm(rows, y, wanted ? rows.filter(x) : x, mlp_norm_);
-  const auto [first, multiplier] =
-      gate_.weight ? rt::linear(rows, normed, {gate_, up_}, rt::Outputs::kJoined)
-                   : std::array{rt::linear(rows, normed, up_), rt::Tensor()};
-  return residual + rt::linear(rows, rt::activation(rows, activation_, first, multiplier), down_);
+  return residual + feed_forward_.run(rows, normed);
 }
 
 }  // namespace components

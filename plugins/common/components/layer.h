@@ -38,9 +38,23 @@ struct LayerSpec {
 rt::Tensor normalize_heads(const rt::Stream& rows, const rt::Tensor& x, int64_t head_size,
                            const rt::Norm& norm);
 
+// The second half of a layer, between its norm and its residual connection.
+struct FeedForward {
+  std::function<rt::Tensor(const rt::Stream& rows, const rt::Tensor& x)> run;
+  double flops_per_row = 0;
+};
+
+struct MlpNames {
+  const char *gate, *up, *down;  // as in LayerNames
+};
+FeedForward add_mlp(Component& part, const std::string& name, const MlpNames& names,
+                    const LayerSpec& spec);
+
 class Layer {
  public:
-  Layer(Component& part, const std::string& name, const LayerNames& names, const LayerSpec& spec);
+  // If `add_feed_forward` is set, it declares what replaces the MLP.
+  Layer(Component& part, const std::string& name, const LayerNames& names, const LayerSpec& spec,
+        const std::function<FeedForward()>& add_feed_forward = {});
 
   // Fills in `attention.head_size`. If `wanted` selects some rows, only those are computed after
   // the attention.
@@ -55,10 +69,10 @@ class Layer {
   std::array<rt::Tensor, 3> project(const rt::Stream& rows, const rt::Tensor& x) const;
 
   int64_t head_size_;
-  int32_t activation_;
   double flops_per_row_, qkv_flops_per_row_;
   rt::Norm attention_norm_, mlp_norm_, query_norm_, key_norm_;
-  rt::Linear query_, key_, value_, output_, gate_, up_, down_;
+  rt::Linear query_, key_, value_, output_;
+  FeedForward feed_forward_;
 };
 
 }  // namespace components

@@ -2,6 +2,7 @@
 // default.
 #pragma once
 
+#include "experts/expert_config.h"
 #include "families/family.h"
 #include "vision.h"
 
@@ -26,6 +27,7 @@ struct DecoderConfig {
   double rms_norm_eps = 1e-6, initializer_range = 0.02;
   bool tie_word_embeddings = false, attention_bias = false, mlp_bias = false, depth_init;
   Rotary rotary;
+  ExpertConfig experts;
   keys::Json published = keys::Json::object();  // what an export keeps of the source's config
 
  private:

@@ -61,7 +61,7 @@ std::vector<Option> DecoderConfig::append_to(std::vector<Option> options) {
            "For Qwen-VL: how many rotary frequencies follow the time, the row and the column")
           .at_least(0)
           .list());
-  return Rotary::table().append_to(kDecoder.append_to(options));
+  return ExpertConfig::append_to(Rotary::table().append_to(kDecoder.append_to(options)));
 }
 
 DecoderConfig::DecoderConfig(const rt::Options& options,
@@ -73,7 +73,10 @@ DecoderConfig::DecoderConfig(const rt::Options& options,
                    "model.hidden_size and the other sizes to train from scratch");
   if (stored) {
     read(choose_family(*stored, options), options);
-    if (stored->get("tie_word_embeddings", false)) tie_word_embeddings = true;
+    // transformers saves a default in Qwen3-VL-MoE's text_config, which it never reads.
+    const bool is_tied = stored->get("tie_word_embeddings", tie_word_embeddings);
+    if (is_tied || (family().has_experts() && family().make_vision != nullptr))
+      tie_word_embeddings = is_tied;
   }
   const Family& before = family();
   kDecoder.read(options, *this);
@@ -81,6 +84,11 @@ DecoderConfig::DecoderConfig(const rt::Options& options,
       (before.make_vision != nullptr || family().make_vision != nullptr))
     options.refuse("model_type", "got ", model_type, ", but the files are of ", before.model_type,
                    "; remove this key");
+  if (stored && &before != &family() && (before.has_experts() || family().has_experts()))
+    options.refuse("model_type", "got ", model_type, ", but the files are of ", before.model_type,
+                   ", and experts cannot be converted; remove this key");
+  if (!stored) experts.read(family(), nullptr, options);
+  experts.finish(family(), options, intermediate_size);
   check(options);
   rotary.check(options, max_position_embeddings);
   rotary.choose_sections(options, family().mrope, head_dim);
@@ -118,7 +126,8 @@ void DecoderConfig::read(const keys::JsonConfig& stored, const rt::Options& opti
   for (const auto& [key, value] : stored.values().items()) defaults.erase(key);  // even if null
   kDecoder.read(defaults, *this);
   kDecoder.read(stored, *this, &options);
-  stored.expect({{"hidden_act", "silu"}, {"attention_dropout", 0}, {"is_causal", true}});
+  stored.expect({{"attention_dropout", 0}, {"is_causal", true}});
+  experts.read(kind, &stored, options);
   rotary.theta = kind.defaults.value("rope_theta", rotary.theta);
   rotary.read(stored, options, kind.mrope);
 
@@ -127,7 +136,7 @@ void DecoderConfig::read(const keys::JsonConfig& stored, const rt::Options& opti
   mlp_bias = mlp_bias && kind.takes_mlp_bias;
   const bool uses_window = stored.get("use_sliding_window", false);
   if (kind.windows != Windows::kFromMaxWindowLayers) max_window_layers = 0;
-  if (kind.windows != Windows::kAll && (kind.windows == Windows::kNone || !uses_window))
+  if (kind.windows == Windows::kNone || (kind.has_window_switch && !uses_window))
     sliding_window = 0;
   read_layer_types(stored);
   // The last two are left by the trainers of SmolLM and of Vicuna.
@@ -201,9 +210,10 @@ Json DecoderConfig::to_json() const {
   for (const char* replaced : {"layer_types", "system_prompt"}) json.erase(replaced);
   kDecoder.write(*this, json);
   rotary.write(json);
+  experts.write(family(), json);
   if (sliding_window == 0) json["sliding_window"] = nullptr;
   if (pad_token_id < 0) json["pad_token_id"] = nullptr;
-  if (family().windows == Windows::kFromMaxWindowLayers)
+  if (family().windows != Windows::kNone && family().has_window_switch)
     json["use_sliding_window"] = sliding_window > 0;
   json["architectures"] = {family().architecture};
   return json;

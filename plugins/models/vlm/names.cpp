@@ -2,6 +2,8 @@
 
 #include <regex>
 
+#include "experts/stored.h"
+
 namespace vlm {
 namespace {
 
@@ -29,17 +31,6 @@ std::string mistral_name(const std::string& name) {
       {std::regex("(mlp|feed_forward).up_proj"), "feed_forward.w3"},
   };
   return renamed(name, renamings);
-}
-
-// Reads from a full model as transformers 4 or 5 saves it, or from one of its parts.
-Tensor read_any_spelling(const rt::Archive& archive, const std::string& name) {
-  const std::string loaded = loaded_name(name), alone = name.substr(name.find('.') + 1);
-  const std::string unwrapped = std::regex_replace(name, std::regex("vision_model."), "");
-  for (const std::string& spelling : {name, unwrapped, loaded, "model." + name, alone,
-                                      "vit." + alone, unwrapped.substr(name.find('.') + 1)}) {
-    if (Tensor tensor = archive.read(spelling)) return tensor;
-  }
-  return {};
 }
 
 // Reads the head or the embedding, whichever `table` names. The handle is empty if it is missing.
@@ -73,6 +64,17 @@ std::string loaded_name(const std::string& name) {
   return renamed(name, renamings);
 }
 
+Tensor read_any_spelling(const rt::Archive& archive, const std::string& name) {
+  const std::string loaded = loaded_name(name), alone = name.substr(name.find('.') + 1);
+  static const std::regex wrapper("vision_model.");
+  const std::string unwrapped = std::regex_replace(name, wrapper, "");
+  for (const std::string& spelling : {name, unwrapped, loaded, "model." + name, alone,
+                                      "vit." + alone, unwrapped.substr(name.find('.') + 1)}) {
+    if (Tensor tensor = archive.read(spelling)) return tensor;
+  }
+  return {};
+}
+
 Tensor in_rotary_halves(const rt_parameter& declared, const Tensor& stored, int64_t head_size) {
   static const std::regex rotated(R"(\.[qk]_(proj|norm)\.)");
   if (!std::regex_search(declared.name, rotated) ||
@@ -87,6 +89,7 @@ Tensor in_rotary_halves(const rt_parameter& declared, const Tensor& stored, int6
 Tensor read_published(const Config& config, const rt::Archive& archive,
                       const rt_parameter& declared) {
   const std::string name = declared.name;
+  if (is_of_mixture(name)) return read_mixture(config.decoder, archive, name);
   Tensor stored = read_any_spelling(archive, name);
   const bool is_adjacent =
       !stored || config.source.get<std::string>("stored_rotary_pairing") == "adjacent";

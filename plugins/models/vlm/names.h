@@ -15,6 +15,9 @@ constexpr const char *kEmbedding = "model.embed_tokens.weight", *kHead = "lm_hea
 // Returns the name that transformers 5 gives a vision-language model's parameter after loading it.
 std::string loaded_name(const std::string& name);
 
+// Reads from a full model as transformers 4 or 5 saves it, or from one of its parts.
+rt::Tensor read_any_spelling(const rt::Archive& archive, const std::string& name);
+
 // If `declared` belongs to the queries or the keys, reorders each head's rows from interleaved
 // rotary pairs to two halves.
 rt::Tensor in_rotary_halves(const rt_parameter& declared, const rt::Tensor& stored,

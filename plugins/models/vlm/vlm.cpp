@@ -1,5 +1,6 @@
 #include "vlm.h"
 
+#include "experts/stored.h"
 #include "language/preparer.h"
 #include "language/sampler.h"
 #include "names.h"
@@ -23,14 +24,16 @@ constexpr components::LayerNames kLayerNames{
 
 rt::Counts Vlm::count(const rt::SampleView& sample) const {
   if (vision_ != nullptr) vision_->check(sample);
-  return Model::count(sample);
+  rt::Counts counts = Model::count(sample);
+  if (mixtures_) mixtures_->count(counts);
+  return counts;
 }
 
 void Vlm::count_work(const rt::SampleView& sample, std::span<rt_unit_work> units) const {
   if (vision_ != nullptr) vision_->count_work(sample, units.first(embedding_unit_));
   rt_unit_work& head = units[embedding_unit_ + sizes_.num_hidden_layers + 1];
   head.rows = static_cast<double>(count_scored(sample));
-  if (layers_.empty()) return;
+  if (layers_.empty() || sizes_.experts.is_sparse(sizes_.num_hidden_layers - 1)) return;
   rt_unit_work& last = units[embedding_unit_ + sizes_.num_hidden_layers];
   last.rows = head.rows + (last.rows - head.rows) * layers_.back().share_before_attention();
 }
@@ -71,12 +74,16 @@ rt::Attention Vlm::attention_of(const Pass& pass, int64_t layer, bool has_row_ta
           .window = sizes_.window_of(layer)};
 }
 
-// After the last attention, only the rows that affect the loss are computed.
+// After the last attention, only the rows that affect the loss are computed. Experts are balanced
+// over all rows, so they get the others too.
 void Vlm::run_layer(const Pass& pass, int64_t layer) const {
   std::optional<Stream> wanted;
   if (layer + 1 == sizes_.num_hidden_layers && task() != "sample") wanted = scored(pass).rows;
+  const bool is_sparse = sizes_.experts.is_sparse(layer);
   Tensor x = layers_[layer](tokens(pass), pass.read("x"),
-                            attention_of(pass, layer, sizes_.rotary.mrope != Mrope::kNone), wanted);
+                            attention_of(pass, layer, sizes_.rotary.mrope != Mrope::kNone),
+                            is_sparse ? std::nullopt : wanted);
+  if (is_sparse && wanted) x = wanted->filter(x);
   if (vision_ != nullptr && layer < vision_->deepstack_count()) {
     const auto [slots, text] = slots_and_text(pass);
     const Tensor added =
@@ -175,10 +182,10 @@ Vlm::Vlm(const rt::Options& options, rt_blueprint* handle)
 }
 
 void Vlm::add_decoder() {
-  if (vision_ != nullptr)
-    decoder_.adjust = [this](const std::string& /*name*/, rt::ParameterSpec& spec) {
-      vision_->name(spec);
-    };
+  decoder_.adjust = [this](const std::string& /*name*/, rt::ParameterSpec& spec) {
+    if (vision_ != nullptr) vision_->name(spec);
+    choose_stored_form(sizes_, spec);
+  };
   const int64_t width = sizes_.hidden_size, vocabulary = sizes_.vocab_size;
   const auto add_table = [&](const char* table) {
     return decoder_.add(table, {vocabulary, width}, rt::Init::normal(sizes_.initializer_range),
@@ -192,22 +199,7 @@ void Vlm::add_decoder() {
             {"x", "cos", "sin"}},
            [this](const Pass& pass) { embed(pass); });
 
-  const int64_t queries = sizes_.num_attention_heads * sizes_.head_dim;
-  for (int64_t layer = 0; layer < sizes_.num_hidden_layers; ++layer) {
-    layers_.emplace_back(decoder_, rt::text("model.layers.", layer), kLayerNames,
-                         sizes_.layer_spec(layer));
-    std::vector<std::string> reads{"x", "cos", "sin"};
-    if (vision_ != nullptr && layer < vision_->deepstack_count())
-      reads.push_back(deepstack_key(layer));
-    add_unit({.name = rt::text(kDecoderPart, ".layers.", layer),
-              .parameters = decoder_.take_added(),
-              .reads = reads,
-              .writes = {"x"},
-              .flops_per_token = layers_.back().flops_per_row(),
-              .flops_per_token_pair = static_cast<double>(2 * queries),
-              .flags = RT_UNIT_BLOCK},
-             [this, layer](const Pass& pass) { run_layer(pass, layer); });
-  }
+  for (int64_t layer = 0; layer < sizes_.num_hidden_layers; ++layer) add_layer(layer);
 
   last_norm_ = decoder_.norm("model.norm", RT_NORM_RMS, width, sizes_.rms_norm_eps);
   head_.weight = sizes_.tie_word_embeddings ? table_ : add_table(kHead);
@@ -218,8 +210,34 @@ void Vlm::add_decoder() {
            [this](const Pass& pass) { score(pass); });
 }
 
+void Vlm::add_layer(int64_t layer) {
+  std::function<components::FeedForward()> add_mixture;
+  if (sizes_.experts.is_sparse(layer)) {
+    if (!mixtures_) mixtures_.emplace(*this, sizes_, ids());
+    add_mixture = std::bind_front(&Mixtures::add, &*mixtures_, std::ref(decoder_), layer);
+  }
+  layers_.emplace_back(decoder_, rt::text("model.layers.", layer), kLayerNames,
+                       sizes_.layer_spec(layer), add_mixture);
+  std::vector<std::string> reads{"x", "cos", "sin"};
+  if (vision_ != nullptr && layer < vision_->deepstack_count())
+    reads.push_back(deepstack_key(layer));
+  add_unit({.name = rt::text(kDecoderPart, ".layers.", layer),
+            .parameters = decoder_.take_added(),
+            .reads = reads,
+            .writes = {"x"},
+            .flops_per_token = layers_.back().flops_per_row(),
+            .flops_per_token_pair =
+                static_cast<double>(2 * sizes_.num_attention_heads * sizes_.head_dim),
+            .flags = RT_UNIT_BLOCK},
+           [this, layer](const Pass& pass) { run_layer(pass, layer); });
+}
+
 Tensor Vlm::import_parameter(const rt::Archive& archive, rt::Parameter parameter) const {
   return read_published(config_, archive, declaration(parameter));
+}
+
+Tensor Vlm::import_part(const rt::Archive& archive, rt::Parameter stack, int32_t part) const {
+  return read_expert(sizes_, archive, declaration(stack).name, part);
 }
 
 bool Vlm::ignores_stored(std::string_view stored_name) {

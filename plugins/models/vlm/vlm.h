@@ -3,6 +3,7 @@
 #pragma once
 
 #include "config.h"
+#include "experts/mixture.h"
 #include "language/model.h"
 
 namespace vlm {
@@ -11,7 +12,8 @@ class Vlm final : public language::Model {
  public:
   static constexpr const char* name = "vlm";
   static constexpr const char* summary =
-      "Qwen-VL, LLaVA and Pixtral, or a Llama, Mistral or Qwen language model";
+      "Qwen-VL, LLaVA and Pixtral, or a Llama, Mistral or Qwen language model, dense or with "
+      "experts";
   static std::vector<rt::Option> options() { return Config::options(); }
 
   Vlm(const rt::Options& options, rt_blueprint* blueprint);
@@ -19,6 +21,7 @@ class Vlm final : public language::Model {
   rt::Counts count(const rt::SampleView& sample) const override;
   void count_work(const rt::SampleView& sample, std::span<rt_unit_work> units) const;
   rt::Tensor import_parameter(const rt::Archive& archive, rt::Parameter parameter) const;
+  rt::Tensor import_part(const rt::Archive& archive, rt::Parameter stack, int32_t part) const;
   static bool ignores_stored(std::string_view stored_name);
 
   int64_t context_length() const override { return sizes_.max_position_embeddings; }
@@ -40,12 +43,14 @@ class Vlm final : public language::Model {
   rt::Tensor read_tokens(const rt::Batch& batch, const std::vector<int64_t>& samples,
                          const std::vector<int64_t>& ids, std::vector<int64_t>& positions) const;
   void add_decoder();
+  void add_layer(int64_t layer);
 
   Config config_;
   const DecoderConfig& sizes_ = config_.decoder;
   Vision* const vision_ = config_.vision.get();
   components::Component decoder_;
   rt::Parameter table_;
+  std::optional<Mixtures> mixtures_;
   std::vector<components::Layer> layers_;
   rt::Norm last_norm_;
   rt::Linear head_;

@@ -1,5 +1,7 @@
 #include "sharding/bucket.h"
 
+#include <runtime/experts.hpp>
+
 #include <algorithm>
 
 namespace sharding {
@@ -23,8 +25,8 @@ Bucket::Bucket(const rt::Layout& layout, const BucketPlan& plan, const Policy& p
                SharedBlocks& blocks)
     : layout_(layout),
       parameters_(plan.parameters),
-      shards_(layout.group(policy.shard_axes)),
-      replicas_(layout.group(policy.replica_axes)),
+      shards_(rt::parameter_group(layout, plan.parameters.front(), policy.shard_axes)),
+      replicas_(rt::parameter_group(layout, plan.parameters.front(), policy.replica_axes)),
       first_unit_(plan.units.empty() ? -1 : *plan.units.begin()),
       is_shared_(plan.is_shared),
       frees_values_(policy.frees_values) {

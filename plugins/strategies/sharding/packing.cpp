@@ -1,5 +1,7 @@
 #include "sharding/packing.h"
 
+#include <runtime/experts.hpp>
+
 #include <algorithm>
 #include <map>
 #include <tuple>
@@ -21,7 +23,8 @@ int64_t bucket_elements_for_overlap(const rt::Blueprint& model, const rt::Layout
 std::vector<BucketPlan> pack(const rt::Blueprint& model, const rt::Layout& layout,
                              int64_t bucket_elements, bool spans_units) {
   const std::vector<const rt_unit*> units = model.units();
-  std::vector<std::vector<int32_t>> users(model.parameters().size());
+  const std::vector<const rt_parameter*> parameters = model.parameters();
+  std::vector<std::vector<int32_t>> users(parameters.size());
   for (int32_t unit = 0; unit < std::ssize(units); ++unit) {
     for (const int32_t index : std::span(units[unit]->parameters, units[unit]->parameter_count))
       users[index].push_back(unit);
@@ -31,7 +34,7 @@ std::vector<BucketPlan> pack(const rt::Blueprint& model, const rt::Layout& layou
     size_t plan;
     int64_t elements = 0;
   };
-  std::map<std::tuple<std::vector<int32_t>, int32_t, rt_dtype, bool>, Open> open;
+  std::map<std::tuple<std::vector<int32_t>, int32_t, rt_dtype, bool, bool>, Open> open;
   std::vector<BucketPlan> plans;
   for (int32_t index = 0; index < std::ssize(users); ++index) {
     const rt_local_parameter local = layout.parameter(index);
@@ -39,14 +42,16 @@ std::vector<BucketPlan> pack(const rt::Blueprint& model, const rt::Layout& layou
     // Ranks that hold the same elements must shard them identically, so those cannot share a bucket
     // with parameters whose size differs by rank. Stages that share a parameter see all its users.
     const bool joins_neighbours = spans_units && users[index].size() == 1;
+    const bool has_experts = rt::has_experts(*parameters[index]);
     const auto key = std::tuple(joins_neighbours ? std::vector{-1} : users[index], local.trainable,
-                                local.compute_dtype, local.split != 0);
+                                local.compute_dtype, local.split != 0, has_experts);
     const auto [bucket, is_new] = open.try_emplace(key, Open{plans.size()});
     if (is_new) plans.emplace_back();
 
     BucketPlan& plan = plans[bucket->second.plan];
     plan.parameters.push_back(index);
     plan.is_shared = !joins_neighbours;
+    plan.has_experts = has_experts;
     for (const int32_t unit : users[index]) {
       if (layout.unit(unit).present != 0) plan.units.insert(unit);
     }

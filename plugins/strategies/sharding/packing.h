@@ -11,6 +11,7 @@ struct BucketPlan {
   std::vector<int32_t> parameters;
   std::set<int32_t> units;  // the units of this pipeline stage that use the parameters
   bool is_shared = false;   // Every one of those units uses all the parameters.
+  bool has_experts = false;
 };
 
 // Returns a bucket size at which only a small share of the gradients is reduced after the backward

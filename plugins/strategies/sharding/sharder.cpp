@@ -1,15 +1,28 @@
 #include "sharding/sharder.h"
 
+#include <runtime/experts.hpp>
+
 #include <algorithm>
 
 namespace sharding {
+namespace {
+
+Policy policy_for(const rt::Layout& layout, const BucketPlan& plan, Policy policy) {
+  // Ranks along the tensor axis compute with the same experts, unless those are split among them.
+  if (plan.has_experts)
+    (policy.shard_axes != 0 ? policy.shard_axes : policy.replica_axes) |= RT_AXIS_TENSOR;
+  // The only shard is the whole, and so needs no second buffer to be copied to.
+  if (rt::parameter_group(layout, plan.parameters.front(), policy.shard_axes).size() == 1 &&
+      !policy.offloads)
+    policy.frees_values = policy.frees_gradients = false;
+  return policy;
+}
+
+}  // namespace
 
 void Sharder::setup(const rt::Layout& layout) {
   const bool spans_units =
       !policy_.frees_values && !policy_.frees_gradients && layout.info().updates_in_backward == 0;
-  // The only shard is the whole, and so needs no second buffer to be copied to.
-  if (layout.group(policy_.shard_axes).size() == 1 && !policy_.offloads)
-    policy_.frees_values = policy_.frees_gradients = false;
   blocks_.allocator = [](int64_t count, rt_dtype dtype) { return rt::zeros({count}, dtype); };
   if (policy_.registers_buffers) {
     // A buffer can be registered with only one group, so this picks the one with the most traffic.
@@ -23,7 +36,9 @@ void Sharder::setup(const rt::Layout& layout) {
         std::min(policy_.bucket_elements, bucket_elements_for_overlap(model_, layout));
   }
   for (const BucketPlan& plan : pack(model_, layout, policy_.bucket_elements, spans_units)) {
-    Bucket& bucket = buckets_.emplace_back(layout, plan, policy_, blocks_);
+    const Policy policy = policy_for(layout, plan, policy_);
+    frees_gradients_ |= policy.frees_gradients;
+    Bucket& bucket = buckets_.emplace_back(layout, plan, policy, blocks_);
     for (const int32_t unit : plan.units) by_unit_[unit].push_back(&bucket);
   }
   for (DoubleBuffer* pair : {&blocks_.values, &blocks_.gradients, &blocks_.staging})
@@ -122,7 +137,7 @@ void Sharder::after_forward(const rt_event& event) {
 
 // Reductions start in a fixed order, since ranks may use a parameter or not.
 void Sharder::on_gradient_ready(const rt_event& event) {
-  if (policy_.frees_gradients || !policy_.overlap_reduce) return;
+  if (frees_gradients_ || !policy_.overlap_reduce) return;
   for (Bucket* bucket : by_unit_[event.unit]) {
     // A bucket has either parameters of one unit each, or parameters that all its units share.
     if (!bucket->is_shared() || bucket->first_unit() == event.unit)

@@ -28,6 +28,7 @@ class Sharder {
 
   rt::Blueprint model_;
   Policy policy_;
+  bool frees_gradients_ = false;  // in some bucket
   SharedBlocks blocks_;
   std::deque<Bucket> buckets_;
   std::vector<std::vector<Bucket*>> by_unit_;

@@ -2,6 +2,8 @@
 
 #include <fnmatch.h>
 
+#include <runtime/experts.hpp>
+
 #include <algorithm>
 #include <map>
 
@@ -59,7 +61,10 @@ std::vector<std::string> requested_styles(const rt::Options& options, const rt::
 Split choose(const rt::Options& options, const rt_parameter& parameter, const std::string& style) {
   const std::span segments = segments_of(parameter);
   const int32_t asked = style == "column" ? kColumn : style == "row" ? kRow : kWhole;
-  if (style == "replicate") return {};
+  if (rt::has_experts(parameter) && asked != kWhole)
+    options.refuse("plan", parameter.name,
+                   " holds experts, which are only split from each other; use the strategy ep");
+  if (style == "replicate" || rt::has_experts(parameter)) return {};
   if (segments.empty())
     return {parameter.ndim == 2 ? asked : kWhole};  // a bias is added afterwards
 

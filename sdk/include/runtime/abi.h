@@ -198,18 +198,24 @@ enum {
   RT_PARAMETER_FLOAT32 = 1 << 1,  /* stays fp32 under any compute type */
   RT_PARAMETER_ZERO_ROW = 1 << 2, /* row `zero_row` starts at zero */
   RT_PARAMETER_PRIVATE = 1 << 3,  /* left out of exports */
-  /* Since 1.1. Exports hold this matrix transposed, as GPT-2's files do. The model's import
-   * extension must transpose it back. */
+  /* Since 1.1. Exports hold this matrix, or each matrix of this stack, transposed, as GPT-2's
+   * files do. The model's import extension must transpose it back. */
   RT_PARAMETER_TRANSPOSED = 1 << 4,
   /* Since 1.1. Exports hold this parameter of the shape [1] with no dimension. The model's import
    * extension must add the dimension back. */
-  RT_PARAMETER_SCALAR = 1 << 5
+  RT_PARAMETER_SCALAR = 1 << 5,
+  /* Since 1.1. Exports cut this stack of matrices, [experts, rows, columns], into one matrix for
+   * each export name. Each expert has equally many names, which share its rows evenly. */
+  RT_PARAMETER_UNSTACKED = 1 << 6,
+  /* Since 1.1. Its linear layer never runs in FP8 or FP4. That suits a router. */
+  RT_PARAMETER_UNQUANTISED = 1 << 7
 };
 
-/* A range of a dimension that a strategy may split. A dimension's segments cover it, in order. */
+/* A range of a dimension that a strategy may split. A dimension's segments cover it, in order.
+ * "experts" (since 1.1) is a parameter's only segment, of dimension 0 and with a granule of 1. */
 typedef struct rt_segment {
   int32_t dimension;
-  const char* name; /* "heads", "mlp" or "vocab" */
+  const char* name; /* "heads", "mlp", "vocab" or "experts" */
   int64_t size;
   int64_t granule; /* splits fall on multiples of this, such as the head size */
 } rt_segment;
@@ -476,6 +482,36 @@ typedef struct rt_dropout {
   double probability;
 } rt_dropout;
 
+/* Since 1.1. A mixture of experts. Row i of the result is the sum over j of weights[i, j] times the
+ * output of expert choices[i, j] for row i of the input. No row is dropped. */
+typedef struct rt_experts {
+  size_t struct_size;
+  const rt_stream* stream;
+  rt_tensor* input;   /* [rows, width] */
+  rt_tensor* choices; /* int64 [rows, k], each from 0 to expert_count - 1 */
+  rt_tensor* weights; /* [rows, k] */
+  int64_t expert_count;
+  /* [training thread] The experts themselves. It gets [n, width], sorted by expert, and gives an
+   * owned [n, any width]. The rows may come from other ranks, and in several calls. So it uses only
+   * `grouped_linear`, `activation`, `norm` and operators that treat each row alone. */
+  rt_error* (*compute)(void* context, rt_pass* pass, rt_tensor* rows, rt_tensor** out);
+  void* context;
+  /* [strategy] Null, or how often each expert is chosen, in main memory. With it, the rows need not
+   * be those of `stream`, and a choice of -1 adds nothing. Experts are numbered among those that
+   * this rank has. */
+  const int64_t* counts;
+} rt_experts;
+
+/* Since 1.1. Multiplies each row by the matrix of its own expert. */
+typedef struct rt_grouped_linear {
+  size_t struct_size;
+  rt_tensor* input;  /* [n, in] */
+  rt_tensor* weight; /* a parameter of [experts, out, in], with the segment "experts" */
+  rt_tensor* bias;   /* a parameter of [experts, out] with that segment, or null */
+  /* The result is cut into this many outputs of equal width, as for a gate and an up projection. */
+  int32_t output_count;
+} rt_grouped_linear;
+
 /* ---- Strategies ---- */
 
 /* The mesh's axes, outermost first. A set of them may have any bits: ~0 is all, later ones too. */
@@ -484,7 +520,11 @@ enum {
   RT_AXIS_REPLICATE = 1 << 1, /* ranks along it get different samples */
   RT_AXIS_SHARD = 1 << 2,     /* ranks along it get different samples too */
   RT_AXIS_CONTEXT = 1 << 3,
-  RT_AXIS_TENSOR = 1 << 4
+  RT_AXIS_TENSOR = 1 << 4,
+  /* Since 1.1. It adds no ranks, but is cut out of the last four axes, innermost first. It counts
+   * only where it stands alone, and not in a set. Its size must divide the ranks of a pipeline
+   * stage and the experts of each layer; RT_REMAINING_RANKS takes the largest that does. */
+  RT_AXIS_EXPERT = 1 << 5
 };
 
 #define RT_REMAINING_RANKS 0 /* as an axis size: whatever the other axes leave */
@@ -521,7 +561,7 @@ typedef struct rt_local_parameter {
   rt_dtype master_dtype;
   rt_dtype gradient_dtype;
   rt_dtype reduce_dtype;
-  int32_t present; /* on this rank's pipeline stage; only then may it be placed */
+  int32_t present; /* on this rank's pipeline stage, and no rt_state; only then may it be placed */
   int32_t split;   /* ranks along another axis have other parts of it */
 } rt_local_parameter;
 
@@ -831,7 +871,7 @@ typedef struct rt_host {
   void (*layout_describe)(const rt_layout* layout, rt_layout_info* out);
   /* [partition] Of the parameter's `dimension`, this rank has only these ranges, joined in order.
    * The ranks along `axis` have the others. Fails on a second split, and unless the ranges ascend.
-   */
+   * Only a strategy that intercepts `experts` may split experts. */
   rt_error* (*layout_split)(rt_layout* layout, int32_t parameter, uint32_t axis, int32_t dimension,
                             const rt_range* ranges, int32_t count);
   /* [partition] The unit runs only at this place along RT_AXIS_PIPELINE. */
@@ -844,7 +884,8 @@ typedef struct rt_host {
   rt_error* (*layout_group)(rt_layout* layout, uint32_t axes, const char* channel, rt_group** out);
   /* [training thread] Final from `setup` on. */
   rt_error* (*layout_parameter)(rt_layout* layout, int32_t parameter, rt_local_parameter* out);
-  /* [setup] Fails on a parameter that is already placed, or not present. */
+  /* [setup] Fails on a parameter that is already placed, or not present. If ranks along the
+   * placement's axes have other experts, it fails unless the strategy uses `parameter_group`. */
   rt_error* (*layout_place)(rt_layout* layout, int32_t parameter, const rt_placement* placement);
   /* [training thread] Replaces zeroing a placed `gradient`: the next backward pass of a unit
    * that uses the parameter overwrites all of it. Fails if it has none. */
@@ -979,6 +1020,11 @@ typedef struct rt_transfers_extension {
   /* [training thread] In place of `work_wait`, for a work from `receive_message`. Gives owned
    * tensors, and releases the work unless it fails. */
   rt_error* (*wait_for_message)(rt_work* work, rt_tensor** tensors, int32_t* marks);
+  /* [training thread] An all-to-all of two tensors of rows, with a count for each rank of the
+   * group, this one included. Rank i gets the i-th run of `input`, of input_counts[i] rows, and
+   * the i-th run of `output` comes from it. Fails unless the counts add up to the rows. */
+  rt_error* (*all_to_all_rows)(rt_group* group, rt_tensor* output, const int64_t* output_counts,
+                               rt_tensor* input, const int64_t* input_counts, rt_work** out);
 } rt_transfers_extension;
 
 /* Since 1.1. Lets a strategy put off the weight gradients of linear layers, which nothing else in
@@ -1058,6 +1104,77 @@ typedef struct rt_derived_extension {
                     const char** out);
 } rt_derived_extension;
 
+/* Since 1.1. Mixtures of experts. All tensors that these functions give are owned. */
+#define RT_EXPERTS_EXTENSION "runtime.experts/1"
+typedef struct rt_experts_extension {
+  size_t struct_size;
+  /* [pass] A layer that strategies may intercept. Fails if they do, or if `compute` does. */
+  rt_error* (*experts)(rt_pass* pass, const rt_experts* layer, rt_tensor** out);
+  /* [pass] Fails outside a `compute`. */
+  rt_error* (*grouped_linear)(rt_pass* pass, const rt_grouped_linear* layer, rt_tensor** outputs);
+  /* [pass] Gives what `make` gives, which may be null, and is made without autograd. When the unit
+   * is recomputed, it gives the same tensor again and does not call `make`. So rounding cannot
+   * change a discrete choice, such as a router's. Fails if `make` does. */
+  rt_error* (*keep)(rt_pass* pass, rt_error* (*make)(void* context, rt_tensor** out), void* context,
+                    rt_tensor** out);
+
+  /* The rest is for strategies. */
+
+  /* [training thread] Like `layout_group`, for those ranks along `axes` that compute with the same
+   * part of the parameter as this one. Call it from `setup` on. The axes of the parameter's
+   * rt_placement then mean these ranks. */
+  rt_error* (*parameter_group)(rt_layout* layout, int32_t parameter, uint32_t axes,
+                               const char* channel, rt_group** out);
+  /* [training thread] Like `tensor_to_main_memory`, for the counts that size an all-to-all. Under
+   * `runtime plan` they have no values, so it gives null: assume an even load. */
+  rt_error* (*read_counts)(rt_tensor* counts, rt_tensor** out);
+  /* [pass] Gives [count, width], whose row places[i, j] is row i of `input`. `places` is int64
+   * [rows, k], and has each number below `count` once. Its larger numbers are skipped. */
+  rt_error* (*dispatch)(rt_pass* pass, rt_tensor* input, rt_tensor* places, int64_t count,
+                        rt_tensor** out);
+  /* [pass] The adjoint of `dispatch`: row i is the sum over j of row places[i, j] of `input`. */
+  rt_error* (*combine)(rt_pass* pass, rt_tensor* input, rt_tensor* places, rt_tensor** out);
+} rt_experts_extension;
+
+/* Since 1.1. Sums over the global batch, such as the tokens that each expert got, and what a model
+ * derives from them. A sum starts at zero in each step, and is kept in fp64. */
+#define RT_SUMS_EXTENSION "runtime.sums/1"
+typedef struct rt_sum {
+  size_t struct_size;
+  const char* name;
+  int64_t size;
+} rt_sum;
+/* A number that each step and each validation reports, and that is no loss. */
+typedef struct rt_metric {
+  size_t struct_size;
+  const char* name;
+  /* [training thread] sums[i] has the elements of sum i. */
+  rt_error* (*compute)(void* context, const double* const* sums, double* out);
+  void* context;
+} rt_metric;
+/* Makes a parameter state: it has no gradient, and a sum updates it after each training step that
+ * is not skipped. It is loaded, frozen, saved and exported as any other parameter. */
+typedef struct rt_state {
+  size_t struct_size;
+  int32_t parameter; /* with RT_PARAMETER_FLOAT32, and without segments */
+  int32_t sum;
+  /* [training thread] Gives the owned new value, and changes neither argument. `sum` is flat. */
+  rt_error* (*update)(void* context, rt_tensor* value, rt_tensor* sum, rt_tensor** out);
+  void* context;
+} rt_state;
+typedef struct rt_sums_extension {
+  size_t struct_size;
+  /* [create] These three declare, as the functions of rt_host do. */
+  rt_error* (*add_sum)(rt_blueprint* blueprint, const rt_sum* sum);
+  /* [create] */
+  rt_error* (*add_metric)(rt_blueprint* blueprint, const rt_metric* metric);
+  /* [create] */
+  rt_error* (*add_state)(rt_blueprint* blueprint, const rt_state* state);
+  /* [pass] `values` is [size], the total over this rank's rows of `stream`. Each row counts once,
+   * however the stream is split and whether or not the unit is recomputed. */
+  rt_error* (*add_to_sum)(rt_pass* pass, int32_t sum, const rt_stream* stream, rt_tensor* values);
+} rt_sums_extension;
+
 /* ---- The plugin's functions ---- */
 
 /* Each returns null, or an error from `error_create` that the host then owns and ends the run with.
@@ -1123,6 +1240,8 @@ typedef struct rt_strategy_api {
                                     rt_tensor** out);
   /* [training thread] Replaces the host's order of units and micro-batches. */
   rt_error* (*run_step)(void* self, rt_step* step);
+  /* [training thread] Since 1.1. Intercepts a layer, as `embedding` does. */
+  rt_error* (*experts)(void* self, rt_pass* pass, const rt_experts* layer, rt_tensor** out);
 } rt_strategy_api;
 
 /* For a model whose stored tensors do not simply carry its parameters' names and shapes. */
@@ -1133,6 +1252,11 @@ typedef struct rt_import_extension {
   rt_error* (*read)(void* self, rt_archive* archive, int32_t parameter, rt_tensor** out);
   /* [training thread] Whether a stored tensor may go unread without being reported. May be null. */
   rt_error* (*ignores)(void* self, const char* name, int32_t* out);
+  /* [training thread] Since 1.1. If `read` gave null for a parameter with RT_PARAMETER_UNSTACKED:
+   * the matrix for its export name number `part`, or null. Each rank then copies only the matrices
+   * that it stores. If this is null, the host reads the export names. */
+  rt_error* (*read_part)(void* self, rt_archive* archive, int32_t parameter, int32_t part,
+                         rt_tensor** out);
 } rt_import_extension;
 
 /* Since 1.1. For a model with units that do not see each token of a sample once, such as an image

@@ -10,6 +10,7 @@
 //
 //   rt::Tensor import_parameter(const rt::Archive& archive, rt::Parameter parameter) const;
 //   bool ignores_stored(std::string_view name) const;
+//   rt::Tensor import_part(const rt::Archive& archive, rt::Parameter stack, int32_t part) const;
 //
 // Add this if the model reads files besides its weights and those that it exports (see
 // RT_CONTENTS_EXTENSION):
@@ -29,6 +30,7 @@
 #include <runtime/plugin.hpp>
 #include <runtime/task.hpp>
 
+#include <deque>
 #include <functional>
 #include <optional>
 #include <string>
@@ -106,9 +108,24 @@ class SampleView {
   const rt_sample* handle_;
 };
 
+// The model's sums over a global batch, or over the validation data.
+class Totals {
+ public:
+  explicit Totals(const double* const* sums) : sums_(sums) {}
+
+  std::span<const double> operator[](Sum sum) const {
+    return {sums_[sum.index], static_cast<size_t>(sum.size)};
+  }
+
+ private:
+  const double* const* sums_;
+};
+
 class Model {
  public:
   using Forward = std::function<void(const Pass&)>;
+  using Metric = std::function<double(const Totals&)>;
+  using Update = std::function<Tensor(const Tensor& value, const Tensor& sum)>;
 
   explicit Model(rt_blueprint* blueprint) : blueprint_(blueprint) {}
   // A model cannot be copied, since its units capture `this`.
@@ -210,6 +227,36 @@ class Model {
   }
 
 #if RT_ABI_MINOR >= 1
+  // Declares `size` numbers that passes add to, and that the host sums over the global batch.
+  Sum add_sum(const char* name, int64_t size) {
+    const rt_sum sum{sizeof(rt_sum), name, size};
+    check(detail::sums().add_sum(blueprint_, &sum));
+    return {sum_count_++, size};
+  }
+
+  // Reports a number as "model/NAME" in metrics.jsonl.
+  void add_metric(const char* name, Metric compute) {
+    const auto call = [](void* context, const double* const* sums, double* out) {
+      return guard([&] { *out = detail::self_as<Metric>(context)(Totals(sums)); });
+    };
+    const rt_metric metric{sizeof(rt_metric), name, call,
+                           &metrics_.emplace_back(std::move(compute))};
+    check(detail::sums().add_metric(blueprint_, &metric));
+  }
+
+  // The parameter gets no gradient. After each step, it becomes what `update` returns.
+  void add_state(Parameter parameter, Sum sum, Update update) {
+    const auto call = [](void* context, rt_tensor* value, rt_tensor* total, rt_tensor** out) {
+      return guard([&] {
+        *out = detail::self_as<Update>(context)(Tensor::borrow(value), Tensor::borrow(total))
+                   .release();
+      });
+    };
+    const rt_state state{sizeof(rt_state), parameter.index, sum.index, call,
+                         &updates_.emplace_back(std::move(update))};
+    check(detail::sums().add_state(blueprint_, &state));
+  }
+
   // Returns what `make` gave on rank 0, or in an earlier launch of this run with the same `key`.
   std::string_view derived_file(const char* name, const std::string& key,
                                 const std::function<std::string()>& make) {
@@ -254,23 +301,41 @@ class Model {
   int32_t parameter_count_ = 0;
   int32_t field_count_ = 0;
   int32_t term_count_ = 0;
+#if RT_ABI_MINOR >= 1
+  int32_t sum_count_ = 0;
+  std::deque<Metric> metrics_;
+  std::deque<Update> updates_;
+#endif
 };
 
 namespace detail {
 
 template <typename T>
+rt_import_extension import_extension() {
+  auto table = sized<rt_import_extension>();
+  table.read = [](void* self, rt_archive* archive, int32_t parameter, rt_tensor** out) {
+    return guard(
+        [&] { *out = self_as<T>(self).import_parameter(Archive(archive), {parameter}).release(); });
+  };
+  table.ignores = [](void* self, const char* stored, int32_t* out) {
+    return guard([&] { *out = self_as<T>(self).ignores_stored(stored) ? 1 : 0; });
+  };
+#if RT_ABI_MINOR >= 1
+  if constexpr (requires { &T::import_part; }) {
+    table.read_part = [](void* self, rt_archive* archive, int32_t stack, int32_t part,
+                         rt_tensor** out) {
+      return guard(
+          [&] { *out = self_as<T>(self).import_part(Archive(archive), {stack}, part).release(); });
+    };
+  }
+#endif
+  return table;
+}
+
+template <typename T>
 const void* model_extension(const char* name) {
   if constexpr (requires { &T::import_parameter; }) {
-    static const rt_import_extension extension{
-        sizeof(rt_import_extension),
-        [](void* self, rt_archive* archive, int32_t parameter, rt_tensor** out) {
-          return guard([&] {
-            *out = self_as<T>(self).import_parameter(Archive(archive), {parameter}).release();
-          });
-        },
-        [](void* self, const char* stored, int32_t* out) {
-          return guard([&] { *out = self_as<T>(self).ignores_stored(stored) ? 1 : 0; });
-        }};
+    static const rt_import_extension extension = import_extension<T>();
     if (std::string_view(name) == RT_IMPORT_EXTENSION) return &extension;
   }
 #if RT_ABI_MINOR >= 1

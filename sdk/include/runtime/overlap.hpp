@@ -2,29 +2,12 @@
 // which abi.h describes.
 #pragma once
 
+#include <runtime/extensions.hpp>
 #include <runtime/strategy.hpp>
 
 #include <memory>
 
 namespace rt {
-
-namespace detail {
-
-template <typename Extension, OperatorName Name>
-const Extension& required_extension() {
-  static const auto* const table = host_extension<Extension>(Name.letters);
-  if (table == nullptr) fail("the host lacks the extension ", Name.letters, "; upgrade runtime");
-  return *table;
-}
-
-inline constexpr auto transfers =
-    required_extension<rt_transfers_extension, RT_TRANSFERS_EXTENSION>;
-inline constexpr auto deferral = required_extension<rt_deferral_extension, RT_DEFERRAL_EXTENSION>;
-inline constexpr auto matmuls = required_extension<rt_matmuls_extension, RT_MATMULS_EXTENSION>;
-inline constexpr auto attachments =
-    required_extension<rt_attachments_extension, RT_ATTACHMENTS_EXTENSION>;
-
-}  // namespace detail
 
 // Both lists have a tensor or an empty handle for each rank, and an empty handle for this one.
 [[nodiscard]] inline Work all_to_all(const Group& group, const Tensors& outputs,
@@ -34,6 +17,18 @@ inline constexpr auto attachments =
   rt_work* work = nullptr;
   check(detail::transfers().all_to_all(group.get(), detail::handles_of(outputs).data(),
                                        detail::handles_of(inputs).data(), &work));
+  return Work(work);
+}
+
+// Rank i gets the i-th run of `input`'s rows, and the i-th run of `output`'s comes from it.
+[[nodiscard]] inline Work all_to_all_rows(const Group& group, const Tensor& output,
+                                          const Shape& output_counts, const Tensor& input,
+                                          const Shape& input_counts) {
+  if (std::ssize(output_counts) != group.size() || std::ssize(input_counts) != group.size())
+    fail("all_to_all_rows: expected ", group.size(), " counts, one for each rank");
+  rt_work* work = nullptr;
+  check(detail::transfers().all_to_all_rows(group.get(), output.get(), output_counts.data(),
+                                            input.get(), input_counts.data(), &work));
   return Work(work);
 }
 

@@ -1,6 +1,7 @@
 // A Pass gives a unit's forward pass its parameters, the batch, the carry and streams of rows.
 #pragma once
 
+#include <runtime/extensions.hpp>
 #include <runtime/ops.hpp>
 
 #include <span>
@@ -8,7 +9,7 @@
 
 namespace rt {
 
-// These three are handles to declarations, by their index in the blueprint.
+// These are handles to declarations, by their index in the blueprint.
 struct Parameter {
   int32_t index = -1;
   explicit operator bool() const { return index >= 0; }
@@ -18,6 +19,11 @@ struct Field {
 };
 struct Term {
   int32_t index = -1;
+};
+
+struct Sum {
+  int32_t index = -1;
+  int64_t size = 0;
 };
 
 // One field of all the samples of the micro-batch.
@@ -131,6 +137,7 @@ class Pass {
  public:
   explicit Pass(rt_pass* handle) : handle_(handle) { host().pass_describe(handle, &info_); }
 
+  rt_pass* get() const { return handle_; }
   bool training() const { return info_.training != 0; }
   int64_t sample_count() const { return info_.sample_count; }
   int32_t unit() const { return info_.unit; }
@@ -160,6 +167,12 @@ class Pass {
   void add_loss(Term term, const Stream& rows, const Tensor& values) const {
     check(host().pass_add_loss(handle_, term.index, rows.get(), values.get()));
   }
+#if RT_ABI_MINOR >= 1
+  // `values` is the total over this rank's rows of the stream.
+  void add_to_sum(Sum sum, const Stream& rows, const Tensor& values) const {
+    check(detail::sums().add_to_sum(handle_, sum.index, rows.get(), values.get()));
+  }
+#endif
 
   // Opens a stream in which sample i has lengths[i] rows.
   Stream stream(const char* name, const std::vector<int64_t>& lengths) const {

@@ -14,6 +14,7 @@
 //   rt::Tensors linear(const rt::Stream& rows, rt_linear layer);
 //   rt::Tensor attention(const rt::Stream& rows, rt_attention layer);
 //   rt::Tensor linear_cross_entropy(const rt::Stream& rows, rt_linear_cross_entropy layer);
+//   rt::Tensor experts(const rt::Stream& rows, rt_experts layer);
 //   void run_step(const rt::Step& step);
 //
 // rt_strategy_api in abi.h says when each is called.
@@ -174,6 +175,9 @@ void add_row_hooks(rt_strategy_api& table) {
   if constexpr (requires { &T::attention; }) table.attention = intercept<T, &T::attention>;
   if constexpr (requires { &T::linear_cross_entropy; })
     table.linear_cross_entropy = intercept<T, &T::linear_cross_entropy>;
+#if RT_ABI_MINOR >= 1
+  if constexpr (requires { &T::experts; }) table.experts = intercept<T, &T::experts>;
+#endif
 }
 
 template <typename T>

@@ -39,12 +39,13 @@ TOWERS = {
     },
 }
 FAMILIES = list(TOWERS)
+TOWERS["qwen3_vl_moe"] = TOWERS["qwen3_vl"]
 
 
 def random_model(family, ids=(3, 4, 5, 6), vocabulary=50, tied=False, tower=None, **text):
     torch.manual_seed(0)
     rotary = {"rope_type": "default", "rope_theta": 50.0, "mrope_section": [1, 2, 3]}
-    if family == "qwen3_vl":
+    if family.startswith("qwen3_vl"):
         rotary |= {"mrope_section": [5, 2, 1], "mrope_interleaved": True}
         text = {"head_dim": 16} | text
     sizes = {
@@ -87,7 +88,7 @@ def write_samples(folder, config):
         ids, sample = [], {}
         for frames, down, across in grids:
             token = config.video_token_id if frames > 1 else config.image_token_id
-            runs = frames if config.model_type == "qwen3_vl" else 1
+            runs = frames if config.model_type.startswith("qwen3_vl") else 1
             for _ in range(runs):
                 run = [token] * (frames // runs * down * across // 4)
                 ids += [9, config.vision_start_token_id, *run, config.vision_end_token_id]

@@ -6,6 +6,7 @@
 
 #include "device/cuda.h"
 #include "kernels/cuda/activation.h"
+#include "kernels/cuda/combine.h"
 #include "kernels/cuda/gate.h"
 #include "kernels/cuda/grid.h"
 #include "kernels/cuda/norm.h"
@@ -125,6 +126,8 @@ template void launch(const NormForward&, Launch);
 template void launch(const NormBackward<Warp::kLanesOnGpu>&, Launch);
 template void launch(const NormBackward<kBlockThreads>&, Launch);
 template void launch(const AddGated&, Launch);
+template void launch(const Combine&, Launch);
+template void launch(const CombineBackward&, Launch);
 template void launch(const Rotate&, Launch);
 template void launch(const DeriveKeys&, Launch);
 template void launch(const GenerateRandom&, Launch);

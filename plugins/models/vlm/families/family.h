@@ -14,6 +14,19 @@ class Vision;
 // Says which blocks a sliding_window applies to.
 enum class Windows : uint8_t { kNone, kAll, kFromMaxWindowLayers };
 
+// Describes a family's mixture of experts. The keys are those of ExpertConfig.
+struct ExpertTraits {
+  keys::Json defaults = keys::Json::object();  // of all the keys that the family has
+  keys::Json fixed = keys::Json::object();     // keys that nothing can change
+  keys::Json expected = keys::Json::object();  // other keys that a file may have, with these values
+  std::vector<const char*> count_keys{"num_experts",
+                                      "num_local_experts"};  // Exports use the first.
+  // Files hold a gate, an up and a down projection for each expert, or else two transposed stacks.
+  const char* block = "mlp";
+  std::array<const char*, 3> projections{"gate_proj", "up_proj", "down_proj"};
+  bool is_stored_transposed = false;
+};
+
 // A decoder, and the vision tower if the family comes with one.
 struct Family {
   const char* model_type;
@@ -21,11 +34,15 @@ struct Family {
   // transformers' values for the keys that a config.json lacks, where they are not Llama's.
   keys::Json defaults = keys::Json::object();
   Windows windows = Windows::kNone;
+  bool has_window_switch = false;  // The window applies only with use_sliding_window.
   bool has_qkv_bias = false, has_qk_norm = false;
   bool takes_attention_bias = false, takes_mlp_bias = false, takes_head_dim = true;  // as keys
   Mrope mrope = Mrope::kNone;
   std::vector<rt::Option> vision_options{};
   std::unique_ptr<Vision> (*make_vision)(Config&) = nullptr;
+  ExpertTraits experts{};
+
+  bool has_experts() const { return !experts.defaults.empty(); }
 };
 
 Family llama();
@@ -35,10 +52,16 @@ Family qwen3();
 Family qwen2_vl();
 Family qwen2_5_vl();
 Family qwen3_vl();
+Family mixtral();
+Family qwen2_moe();
+Family qwen3_moe();
+Family qwen3_vl_moe();
+Family dots1();
 
 inline const std::vector<Family>& families() {
-  static const std::vector all{llama(),    mistral(),    qwen2(),   qwen3(),
-                               qwen2_vl(), qwen2_5_vl(), qwen3_vl()};
+  static const std::vector all{llama(),     mistral(),    qwen2(),        qwen3(),
+                               qwen2_vl(),  qwen2_5_vl(), qwen3_vl(),     mixtral(),
+                               qwen2_moe(), qwen3_moe(),  qwen3_vl_moe(), dots1()};
   return all;
 }
 

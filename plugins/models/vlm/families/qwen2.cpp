@@ -13,6 +13,7 @@ Family qwen2() {
                        {"sliding_window", 4096},
                        {"max_window_layers", 28}},
           .windows = Windows::kFromMaxWindowLayers,
+          .has_window_switch = true,
           .has_qkv_bias = true};
 }
 

@@ -6,6 +6,7 @@
 #include "harness/decoder.h"
 #include "harness/flux.h"
 #include "harness/gpt.h"
+#include "harness/mixture.h"
 #include "harness/resumable.h"
 #include "harness/vlm.h"
 
@@ -95,6 +96,35 @@ TEST_CASE_FIXTURE(Workspace, "simulated GPUs: esm2 matches the CPU with each pla
   const fs::path skipping =
       train_simulated(*this, "precision.compute=fp16 precision.loss_scale=1e15");
   CHECK(metrics(skipping)[2]["loss_scale"] == 1e15 / 4);
+}
+
+TEST_CASE_FIXTURE(Mixture, "simulated GPUs: experts match the CPU") {
+  CpuRun cpu(*this, kSigmoid);
+  cpu.check_fp32("");
+  cpu.check_fp32("--nproc 4 --strategy fsdp,ep=2 train.recompute=full" + kAccumulating);
+  // If every token chooses all experts, rounding cannot change a choice.
+  CpuRun without_choice(*this, "model.num_experts=4 model.num_experts_per_tok=4");
+  without_choice.check_narrow(
+      kBf16, "--nproc 2 --strategy tp,ep train.recompute=selective" + kAccumulating);
+  without_choice.check_narrow({kBf16.settings, kBf16.rounding, "8:8.0"}, "");
+}
+
+// The simulator leaves the gradient of an expert without rows as NaN, as Blackwell may.
+TEST_CASE_FIXTURE(Mixture,
+                  "simulated GPUs: a layer of experts is a few matmuls, and one wait at most") {
+  const std::string settings = kBf16.settings + " model.num_experts=128 train.recompute=full ";
+  const auto counts_with = [&](const std::string& more, const std::string& gpus) {
+    const json line = metrics(train_simulated(*this, settings + more, gpus)).back();
+    CHECK(line["model/idle_experts"] > 0);
+    CHECK(line["grad_norm"].is_number());
+    return last_counts(*this, 0);
+  };
+  const json grouped = counts_with("", "8");
+  CHECK(grouped["launches_by_name"]["_grouped_mm"] == 2 * 2 * 4);
+  const int64_t one_for_each_layer = grouped["waits"].get<int64_t>() + 2;
+  CHECK(counts_with("--nproc 2 --strategy fsdp,ep", "8")["waits"] == one_for_each_layer);
+  CHECK(counts_with("--nproc 2 --strategy fsdp,ep", "8:8.0")["waits"] == one_for_each_layer);
+  CHECK(counts_with("", "8:8.0")["waits"] == one_for_each_layer);
 }
 
 TEST_CASE_FIXTURE(Decoder, "simulated GPUs: softcaps and attention dropout match the CPU") {

@@ -1,0 +1,1 @@
+runtime_add_plugin(ep ep.cpp exchange.cpp routes.cpp)
