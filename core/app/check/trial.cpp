@@ -35,11 +35,17 @@ std::map<std::string, at::Tensor> Trial::step(const Grouping& micro_batches) {
       model().count(samples.emplace_back(read(number)), batch.counts);
     batch.micro_batches.push_back(pack(model().blueprint(), samples, numbers));
   }
+  std::map<int32_t, at::Tensor> states;  // Every step starts from the same model.
+  for (const auto& [index, state] : model().blueprint().states) {
+    if (const Parameter& parameter = job_->layout.parameter(index); parameter.present)
+      states[index] = parameter.value.clone();
+  }
   std::map<std::string, at::Tensor> gradients;
   const StepNumbers numbers = train_step_.step(batch, /*lr=*/0, [&](const Parameter& parameter) {
     gradients[parameter.name] = parameter.master_gradient.clone();
   });
   train_step_.settle();
+  for (const auto& [index, value] : states) job_->layout.parameter(index).value.copy_(value);
   const auto& terms = model().blueprint().terms;
   for (int64_t i = 0; i < std::ssize(terms); ++i) {
     if (const auto sum = numbers.sums[1 + i].item<double>(); sum != 0 && batch.counts.terms[i] == 0)

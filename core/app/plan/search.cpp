@@ -106,24 +106,25 @@ class Search {
       try_around(outer, best);
   }
 
-  // Moves from the last choice to larger sizes, or else to smaller ones, while that shortens the
-  // step. If no size fits, the choice stays.
+  // Starts from the last choice or the largest size, and moves on while that shortens the step. If
+  // no size fits, the choice stays.
   Fit choose_expert_size(const std::string& outer) {
-    const int64_t start = expert_choice_;
-    Fit best = try_layout(with_experts(outer));
-    int64_t chosen = start;
-    for (const int direction : {1, -1}) {
-      if (direction < 0 && (chosen != start || !std::isfinite(best.seconds))) break;
-      for (expert_choice_ = start + direction;
-           expert_choice_ >= 0 && expert_choice_ < std::ssize(expert_sizes_);
-           expert_choice_ += direction) {
-        const Fit fit = try_layout(with_experts(outer));
-        if (std::isfinite(best.seconds) && fit.seconds * kSameTime >= best.seconds) break;
-        if (fit.seconds < best.seconds) std::tie(best, chosen) = std::tie(fit, expert_choice_);
-      }
+    std::map<int64_t, Fit> fits;
+    const auto seconds_at = [&](int64_t choice) {
+      expert_choice_ = choice;
+      if (!fits.contains(choice)) fits[choice] = try_layout(with_experts(outer));
+      return fits[choice].seconds;
+    };
+    const int64_t last = std::ssize(expert_sizes_) - 1, start = expert_choice_;
+    // Groups that just span two nodes are slow, although the largest may be the fastest.
+    int64_t best = seconds_at(last) * kSameTime < seconds_at(start) ? last : start;
+    for (const int step : {1, -1}) {
+      while (std::isfinite(seconds_at(best)) && best + step >= 0 && best + step <= last &&
+             seconds_at(best + step) * kSameTime < seconds_at(best))
+        best += step;
     }
-    expert_choice_ = chosen;
-    return best;
+    expert_choice_ = best;
+    return fits[best];
   }
 
   // Adds the chosen size of the experts' strategy, or the next smaller one that a stage allows.

@@ -1,6 +1,7 @@
 // Mixtures of experts under every layout, and the faults that other trainers have reported.
 #include <format>
 #include <numeric>
+#include <random>
 #include <regex>
 #include <set>
 
@@ -128,9 +129,18 @@ TEST_CASE_FIXTURE(Mixture, "an even router has a balancing loss of k, as in tran
 }
 
 TEST_CASE_FIXTURE(Mixture, "the balancing loss and the bias each even out a skewed router") {
+  // Each token follows from the one before it, so there is something to learn.
+  Arrays texts;
+  std::mt19937 random(1);
+  for (int sample = 0; sample < 256; ++sample) {
+    std::vector<double> ids{static_cast<double>(random() % 256)};
+    while (ids.size() < 64) ids.push_back(std::fmod(5 * ids.back() + 1, 256));
+    for (const char* field : {".input_ids", ".labels"})
+      texts[std::to_string(sample) + field] = {{64}, ids, "I64"};
+  }
+  write_safetensors(*this / "samples.safetensors", texts);
   const std::string settings =
-      "data.plugin=synthetic data.shape.length=64 data.samples=4096 model.vocab_size=256 "
-      "model.num_hidden_layers=1 model.num_experts=8 "
+      "model.vocab_size=256 model.num_hidden_layers=1 model.num_experts=8 "
       "model.num_experts_per_tok=2 train.batch_samples=16 optimizer.name=adamw optimizer.lr=3e-3 "
       "model.aux_loss_coeff=0 ";
   for (const auto& [router, balancing] :
@@ -146,7 +156,7 @@ TEST_CASE_FIXTURE(Mixture, "the balancing loss and the bias each even out a skew
     write_safetensors(start / "model.safetensors", weights);
     const auto loads = [&](const std::string& more) {
       const std::vector<json> lines = metrics(
-          train(settings + router + "train.steps=120 model.from=" + start.string() + " " + more));
+          train(settings + router + "train.steps=200 model.from=" + start.string() + " " + more));
       const auto load = [](const json& line) {
         return line["model/max_expert_load"].get<double>();
       };
@@ -155,7 +165,7 @@ TEST_CASE_FIXTURE(Mixture, "the balancing loss and the bias each even out a skew
     };
     const auto [first, balanced] = loads(balancing);
     const double unbalanced = loads("").second;
-    INFO(balancing);
+    INFO(std::string(balancing));
     CHECK(first > 3);
     CHECK(balanced < 1.5);
     CHECK(unbalanced > 2);

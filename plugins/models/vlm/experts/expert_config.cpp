@@ -103,14 +103,13 @@ void ExpertConfig::read(const Family& family, const keys::JsonConfig* stored,
   *this = {};
   kExperts.read(family.experts.defaults, *this);
   if (stored == nullptr) return;
-  // In this order, scoring_func is known before the keys that depend on it.
+  if (takes(family, kScoring)) scoring_func = stored->get<std::string>(kScoring, scoring_func);
   for (const auto& key : kExperts.keys) {
     if (key.option.name != std::string_view(kExpertCount) && takes(family, key.option.name))
       keys::Table<ExpertConfig>{{key}}.read(*stored, *this, &options);
   }
-  const bool is_foreign =
-      family.has_experts() && stored->get<std::string>(kScoring, "") == "sigmoid";
-  stored->expect({{"hidden_act", is_foreign ? Json{"silu", kForeignActivation} : Json("silu")}});
+  stored->expect(
+      {{"hidden_act", has_sigmoid_router() ? Json{"silu", kForeignActivation} : Json("silu")}});
   if (!family.has_experts()) return;
   stored->expect(family.experts.expected);
   num_experts = stored_count(*stored, family).value_or(num_experts);

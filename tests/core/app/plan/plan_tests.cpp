@@ -105,6 +105,44 @@ TEST_CASE_FIXTURE(Planned, "planned traffic equals that of a run's collectives")
   }
 }
 
+TEST_CASE_FIXTURE(Planned, "a plan counts experts, and their traffic if the load is even") {
+  // With tiny initial weights, attention adds nothing that the tokens share, so they choose evenly.
+  write("moe.toml", R"(
+    data = {plugin = "synthetic", shape = {length = 256}}
+    train = {batch_samples = 4}
+    run = {device = "cpu"}
+    [model]
+    plugin = "vlm"
+    model_type = "qwen3_moe"
+    vocab_size = 2048
+    hidden_size = 64
+    num_hidden_layers = 4
+    num_attention_heads = 4
+    num_experts = 16
+    num_experts_per_tok = 3
+    moe_intermediate_size = 96
+    initializer_range = 1e-3
+    rms_norm_eps = 1e-12
+  )");
+  for (const std::string layout : {"fsdp", "fsdp,ep=2", "ddp,ep=4 strategy.ep.chunks=2"})
+    check_memory("moe.toml optimizer.lr=0 --nproc 4 --strategy " + layout);
+  double measured = 0;
+  for (const json& line : read_json_lines(*this / "run/logs/events-0.jsonl")) {
+    if (line["step"] == 2 && line["event"] == "start" && line["operation"] == "all_to_all")
+      measured += line["bytes"].get<double>();
+  }
+  CHECK(sizes_after(plan("moe.toml --nproc 4 --strategy ddp,ep=4"), "all_to_all").at(0) ==
+        Approx(measured).epsilon(0.08));
+}
+
+TEST_CASE_FIXTURE(Planned, "the search for Qwen3-30B-A3B puts an expert group on each node") {
+  const std::string text =
+      plan(kConfigs + "moe/qwen3-30b-a3b.toml --nproc 8 --strategy none --memory 80GiB");
+  INFO(text);
+  CHECK(text.find("1.00 x   --strategy fsdp,ep=8\n") != std::string::npos);
+  CHECK(text.find("--strategy fsdp,ep=4") != std::string::npos);
+}
+
 TEST_CASE_FIXTURE(Planned, "the state of ESM-2 15B on 1024 ranks follows from its parameters") {
   constexpr double kParameters = 15'129'098'273, kShard = kParameters / 1024;
   const std::string arguments =
