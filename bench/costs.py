@@ -29,7 +29,10 @@ def main() -> None:
     parser.add_argument("benchmarks", nargs="*", help=f"default: {' '.join(BENCHMARKS)}")
     parser.add_argument("--rounds", type=at_least(1), default=3, help="default: 3")
     parser.add_argument(
-        "--strategies", nargs="+", choices=scaling.STRATEGIES, help="for scaling and overlap"
+        "--strategies",
+        nargs="+",
+        choices=[*scaling.STRATEGIES, "ep"],
+        help="for scaling and overlap",
     )
     parser.add_argument("--without-peer", action="store_true", help="for scaling and overlap")
     add_common_options(parser)

@@ -117,7 +117,7 @@ def measure(arguments: Namespace, folder: Path) -> None:
     chosen = {
         name: workload
         for name, workload in cases().items()
-        if workload.strategy in (arguments.strategies or [workload.strategy])
+        if not arguments.strategies or workload.strategy.split(",")[-1] in arguments.strategies
     }
     rounds: dict[str, list[Round]] = {name: [] for name in chosen}
     with two_nodes() as nodes:

@@ -22,7 +22,8 @@ def measure(arguments: Namespace, folder: Path) -> None:
     esm2 = replace(workloads("cpu")["esm2"], timed_steps=4)
     pairs = [
         replace(esm2, strategy=name, micro_batch_samples=PIPELINE_MICRO_BATCH * (name == "pp"))
-        for name in arguments.strategies or STRATEGIES
+        for name in STRATEGIES
+        if name in (arguments.strategies or STRATEGIES)
     ]
     cases = [
         Case(workload, side)
