@@ -134,6 +134,24 @@ def test_a_missing_or_misshapen_expert_is_named(runtime):
         assert name in runtime.refusal("eval", "exp.toml", *VLM)
 
 
+def test_config_keys(runtime):
+    model = random_model("dots1")
+    samples = saved(runtime, model)
+    path = runtime.folder / "model/config.json"
+    config = json.loads(path.read_text())
+    for router in ("sigmoid", "noaux_tc"):
+        path.write_text(json.dumps(config | {"scoring_func": router, "moe_layer_freq": 1}))
+        assert_evaluates_alike(runtime, model, samples)
+    for key, value in [
+        ("num_experts_per_tok", None),
+        ("n_routed_experts", None),
+        ("num_local_experts", 3),
+        ("moe_layer_freq", 2),
+    ]:
+        path.write_text(json.dumps(config | {key: value}))
+        assert key in runtime.refusal("eval", "exp.toml", *VLM)
+
+
 def test_experts_in_llava(runtime):
     decoder = vlm_reference.decoder_config("mixtral", num_local_experts=4, intermediate_size=20)
     model = vlm_reference.random_llava(vlm_reference.encoder_config("clip_vision_model"), decoder)
@@ -222,6 +240,7 @@ def test_transformers_cannot_mistake_a_foreign_router(runtime):
     [
         ("qwen3_moe", "*.q_proj,*.experts,*.mlp.gate", []),
         ("mixtral", "*.down_proj", []),
+        ("qwen3_moe", "*.gate_proj,*.up_proj", []),
         ("qwen3_vl_moe", "*.experts,*.v_proj", []),
         ("qwen2_moe", "*.q_proj", ["lora.also_train=[*.experts]"]),
         ("dots1", "*.shared_experts.*", []),
@@ -238,6 +257,8 @@ def test_adapters_train_as_in_peft_and_export_both_ways(runtime, family, targets
     ).eval()
     before = copy.deepcopy(peft.state_dict())
     assert_metrics_match(metrics, train(peft, samples))
+    if "gate_proj" in targets:
+        assert any("experts.lora_A" in name for name in before)
     trained = PeftModel.from_pretrained(copy.deepcopy(model), runtime.export(run))
     assert_updates_match(updates_of(trained, before), updates_of(peft, before))
     runtime("export", run, "merged", "--merge")

@@ -200,7 +200,7 @@ TEST_CASE("sdk: the example with experts builds, learns, and matches under ep") 
   shell.add_to_path(shell.install() / "bin");
   shell.run("cp -r \"$(runtime --share-dir)/examples/moe_model\" .\ncd moe_model");
   shell.run(kBuild);
-  shell.run("runtime check build/moe_model.so");
+  CHECK(shell.run("runtime check build/moe_model.so").mentions("pp=2, fsdp,ep") == 1);
   shell.run("runtime run exp.toml --nproc 4 --strategy fsdp,ep=2");
   check_learns(shell / "runs/moe_model", 0.2);
   shell.run("runtime verify exp.toml --nproc 4 --strategy fsdp,tp=2,ep=4");

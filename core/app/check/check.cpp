@@ -9,6 +9,7 @@
 #include "base/scratch_folder.h"
 #include "check/trial.h"
 #include "comm/watchdog/watchdog.h"
+#include "plugin/boundary.h"
 
 namespace runtime {
 namespace {
@@ -68,8 +69,12 @@ Subject subject_of(const Plugin& plugin, Invocation given, const fs::path& scrat
   const std::string kind = to_string(plugin.kind());
   const bool is_strategy = plugin.kind() == PluginKind::kStrategy;
   const std::string section = is_strategy ? "strategy." + plugin.name() : kind;
-  if (given.file.empty()) given.file = templates_folder() / "check" / (kind + ".toml");
-  given.strategies = is_strategy ? plugin.name() : "none";
+  const bool runs_experts = is_strategy && widen(plugin.descriptor().strategy).experts != nullptr;
+  if (given.file.empty())
+    given.file = templates_folder() / "check" / ((runs_experts ? "experts" : kind) + ".toml");
+  // Splitting experts takes no ranks, so another strategy must.
+  const std::string beside = runs_experts ? expert_strategies().front() + "," : "";
+  given.strategies = is_strategy ? beside + plugin.name() : "none";
   return {
       plugin,
       with(for_comparing(given, scratch),

@@ -12,6 +12,9 @@ struct Subject {
   std::string section;  // the section with its options
 };
 
+// Returns a data-parallel strategy and one that splits experts, as in --strategy.
+std::vector<std::string> expert_strategies();
+
 // These test the plugin's declarations.
 std::string check_descriptor(const fs::path& path);
 std::string check_options(const Plugin& plugin);

@@ -4,6 +4,9 @@
 #include "base/paths.h"
 #include "base/text.h"
 #include "check/checks.h"
+#include "hf/resolve.h"
+#include "model/model.h"
+#include "run/derived_files.h"
 #include "verify/verify.h"
 
 namespace runtime {
@@ -43,11 +46,27 @@ std::string try_each(const std::vector<std::string>& variants,
   return fmt::format("two ranks match one with {}{}", fmt::join(matching, ", "), refusals);
 }
 
+std::vector<std::string> lines_of(const char* name) {
+  return split(read_file(templates_folder() / "check" / name, kMaxListBytes), '\n');
+}
+
+bool has_experts(const Invocation& config) {
+  Experiment experiment = experiment_of(config);
+  resolve_hub_names(experiment.model.settings, HubFiles::kWithoutWeights);
+  const Model model(experiment.model, nullptr, deriver_for(experiment, World()));
+  return model.blueprint().common_experts() > 0;
+}
+
 }  // namespace
 
+std::vector<std::string> expert_strategies() {
+  return split(lines_of("expert-layout.txt").at(0), ',');
+}
+
 std::string check_layouts(const Subject& subject) {
-  const std::string list = read_file(templates_folder() / "check/layouts.txt", kMaxListBytes);
-  return try_each(split(list, '\n'), [&](const std::string& strategies) {
+  std::vector<std::string> layouts = lines_of("layouts.txt");
+  if (has_experts(subject.config)) layouts.push_back(lines_of("expert-layout.txt").at(0));
+  return try_each(layouts, [&](const std::string& strategies) {
     Invocation config = on_two_ranks(subject);
     config.strategies = strategies;
     verify_silently(config);

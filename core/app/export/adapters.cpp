@@ -1,5 +1,7 @@
 #include "export/adapters.h"
 
+#include <spdlog/spdlog.h>
+
 #include <nlohmann/json.hpp>
 
 #include "model/lora_files.h"
@@ -19,6 +21,9 @@ void join_experts(ExportContents& contents) {
     factor.shape =
         is_down ? Shape{stack[0] * stack[1], stack[2]} : Shape{stack[1], stack[2] * stack[0]};
   }
+  if (!stacks.empty())
+    spdlog::warn(
+        "PEFT 0.18 and older misread the adapters of experts; for those, export with --merge");
   contents.read = [stacks, read = contents.read](const StoredParameter& factor,
                                                  c10::ScalarType type) {
     if (!stacks.contains(factor.name)) return read(factor, type);

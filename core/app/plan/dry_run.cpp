@@ -97,6 +97,7 @@ struct TracedStage {
 TracedStage run_rank_dry(const Experiment& experiment, const Model& model, const DummyBatch& data,
                          const World& world, std::span<const int64_t> micro_batches,
                          int64_t limit) {
+  dry::forget_tensors();
   Layout layout(model, experiment.strategies, world, device(), experiment.optimizer.in_backward);
   Quantiser quantiser(experiment, model, device(), world.rank);
   TrainStep train_step(experiment, layout, quantiser);

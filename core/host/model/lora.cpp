@@ -26,6 +26,17 @@ bool names(const std::string& pattern, const std::string& parameter) {
   return matches(pattern, parameter) || matches(pattern, module_of(parameter));
 }
 
+// A pattern may also name a layer that is tied to the parameter, or fused into it.
+bool names(const std::string& pattern, const Blueprint& model, int32_t index) {
+  const std::string name = model.parameters[index].name;
+  const std::optional<TiedWeight> tied = tied_to(model, index);
+  if (names(pattern, name) || (tied && names(pattern, tied->name))) return true;
+  const auto parts = model.properties.find("lora.parts." + name);
+  return parts != model.properties.end() &&
+         std::ranges::any_of(split(parts->second, ' '),
+                             [&](const std::string& part) { return matches(pattern, part); });
+}
+
 std::set<int32_t> chosen_by(const LoraSettings& lora, const char* key, const Patterns& patterns,
                             const Blueprint& model, const std::set<int32_t>& candidates,
                             const char* kind) {
@@ -33,9 +44,7 @@ std::set<int32_t> chosen_by(const LoraSettings& lora, const char* key, const Pat
   for (const std::string& pattern : patterns) {
     bool has_match = false;
     for (const int32_t index : candidates) {
-      const std::optional<TiedWeight> tied = tied_to(model, index);
-      if (!names(pattern, model.parameters[index].name) && !(tied && names(pattern, tied->name)))
-        continue;
+      if (!names(pattern, model, index)) continue;
       chosen.insert(index);
       has_match = true;
     }
@@ -155,7 +164,8 @@ Adapters add_adapters(const LoraSettings& lora, const Section& settings, Bluepri
       matrices.insert(index);
   }
   const std::set<int32_t> targets =
-      chosen_by(lora, "targets", lora.targets, model, matrices, "matrix");
+      chosen_by(lora, "targets", lora.targets, model, matrices,
+                whole_layers.empty() ? "matrix" : "matrix outside the layers of lora.also_train");
   if (targets.empty())
     lora.refuse("targets", "got an empty list, expected patterns such as \"*.q_proj\"");
 

@@ -98,9 +98,13 @@ void Mesh::cut_expert_axis(const AxisClaim& claim, int64_t experts) {
     }
     refuse(
         "strategy.{}.size: got {}, expected a size that divides both the {} experts and the {} "
-        "rank{}{}. These sizes would work: {}",
+        "rank{}{}. These sizes would work: {}{}",
         claim.strategy, claim.size, experts, ranks, ranks == 1 ? "" : "s",
-        ranks < size() ? " of a pipeline stage" : "", fmt::join(sizes, ", "));
+        ranks < size() ? " of a pipeline stage" : "", fmt::join(sizes, ", "),
+        experts % claim.size == 0
+            ? fmt::format("; or use --nproc {}",
+                          std::lcm<int64_t>(ranks, claim.size) * size() / ranks)
+            : "");
   }
   int rest = claim.size > 0 ? static_cast<int>(claim.size) : largest;
   for (size_t axis = kAxisCount - 1; axis > 0; --axis) {

@@ -8,14 +8,14 @@ namespace runtime::dry {
 namespace {
 
 struct Block {
-  int64_t bytes;
+  int64_t bytes, generation;
   bool in_main_memory = false;
   at::Tensor values;
 };
 
 struct MemoryCounter {
   int64_t on_device = 0, in_main_memory = 0, peak = 0;
-  int64_t limit = INT64_MAX;
+  int64_t generation = 0, limit = INT64_MAX;
   bool is_exceeded = false;
   std::function<void()> observer;
 };
@@ -29,11 +29,12 @@ MemoryCounter& counter() {
 
 void free_block(void* context) {
   MemoryCounter& all = counter();
+  const std::unique_ptr<Block> block(static_cast<Block*>(context));
+  if (block->generation != all.generation) return;
   if (all.on_device > all.peak && all.observer) {
     all.peak = all.on_device;
     all.observer();
   }
-  const std::unique_ptr<Block> block(static_cast<Block*>(context));
   (block->in_main_memory ? all.in_main_memory : all.on_device) -= block->bytes;
 }
 
@@ -44,7 +45,7 @@ class CountingAllocator final : public c10::Allocator {
       counter().is_exceeded = true;
       fail("the planned memory is full");
     }
-    auto* block = new Block{static_cast<int64_t>(bytes)};
+    auto* block = new Block{static_cast<int64_t>(bytes), counter().generation};
     counter().on_device += block->bytes;
     // LibTorch wants an address, which is never dereferenced.
     return {block, block, free_block, c10::kMeta};
@@ -61,6 +62,10 @@ Block* block_of(const at::Tensor& tensor) {
 void count_memory() {
   static CountingAllocator allocator;
   c10::SetAllocator(c10::kMeta, &allocator, /*priority=*/1);
+}
+
+void forget_tensors() {
+  counter() = {.generation = counter().generation + 1};
 }
 
 int64_t bytes_in_use() {

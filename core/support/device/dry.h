@@ -10,6 +10,8 @@ namespace runtime::dry {
 
 // Starts counting the bytes of meta tensors.
 void count_memory();
+// Counts from zero again. A step that was stopped midway may have left tensors behind.
+void forget_tensors();
 
 // These return the bytes counted on the device, and those counted in main memory.
 int64_t bytes_in_use();

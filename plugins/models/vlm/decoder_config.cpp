@@ -88,7 +88,7 @@ DecoderConfig::DecoderConfig(const rt::Options& options,
     options.refuse("model_type", "got ", model_type, ", but the files are of ", before.model_type,
                    ", and experts cannot be converted; remove this key");
   if (!stored) experts.read(family(), nullptr, options);
-  experts.finish(family(), options, intermediate_size);
+  experts.finish(family(), options, num_hidden_layers, intermediate_size);
   check(options);
   rotary.check(options, max_position_embeddings);
   rotary.choose_sections(options, family().mrope, head_dim);

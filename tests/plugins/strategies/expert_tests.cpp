@@ -75,6 +75,7 @@ TEST_CASE_FIXTURE(Mixture, "an ep size that does not fit is refused with those t
   refuses(run + "8 --strategy fsdp,ep=8",
           {"strategy.ep.size", "12 experts", "would work: 1, 2, 4"});
   refuses(run + "4 --strategy fsdp,pp=2,ep=3", {"2 ranks of a pipeline stage", "would work: 1, 2"});
+  refuses(run + "2 --strategy fsdp,ep=3", {"or use --nproc 6"});
   refuses(run + "2 --strategy ep=2", {"ep only groups ranks", "data-parallel"});
   refuses(run + "2 --strategy tp 'strategy.tp.plan={\"*.experts.*\"=\"column\"}'",
           {"holds experts", "ep"});
@@ -84,6 +85,8 @@ TEST_CASE_FIXTURE(Mixture, "an ep size that does not fit is refused with those t
 TEST_CASE_FIXTURE(Mixture, "keys of experts that would have no effect are refused") {
   const std::string run = "run exp.toml ";
   refuses(run + "model.model_type=qwen3", {"model.num_experts", "qwen3 has no experts"});
+  refuses(run + "model.mlp_only_layers=[2]", {"below the 2 blocks"});
+  refuses(run + "model.mlp_only_layers=[0,1]", {"model.aux_loss_coeff", "none of the 2 blocks"});
   refuses(run + "model.n_group=2", {"model.n_group", "scoring_func"});
   refuses(run + "model.router_jitter_noise=0.1", {"qwen3_moe does not have this key"});
   refuses(run + "model.num_experts_per_tok=13", {"at most the 12"});

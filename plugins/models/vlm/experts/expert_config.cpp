@@ -1,5 +1,7 @@
 #include "experts/expert_config.h"
 
+#include <ranges>
+
 #include "config.h"
 
 namespace vlm {
@@ -63,10 +65,18 @@ bool has_own_sigmoid(const Family& family) {
   return family.experts.fixed.value(kScoring, "") == "sigmoid";
 }
 
+// transformers does not take null for the default.
+void refuse_null(const keys::JsonConfig& stored, const char* key) {
+  if (stored.values().contains(key) && stored.values().at(key).is_null())
+    stored.refuse(
+        rt::text("has ", key, " = null; give it the value that the model was trained with"));
+}
+
 // Returns the file's number of experts. transformers takes it under several keys.
 std::optional<int64_t> stored_count(const keys::JsonConfig& stored, const Family& family) {
   std::optional<int64_t> count;
   for (const char* key : family.experts.count_keys) {
+    refuse_null(stored, key);
     const Json* value = stored.find(size(key, "").at_most(1 << 12));
     if (value != nullptr && count && *value != *count)
       stored.refuse(
@@ -88,7 +98,8 @@ std::vector<Option> ExpertConfig::append_to(std::vector<Option> options) {
       Option::real(
           kBiasRate,
           "For the sigmoid router: how far each step moves its balancing bias. Default: 0.001")
-          .at_least(0));
+          .at_least(0)
+          .at_most(1));
   return options;
 }
 
@@ -105,8 +116,11 @@ void ExpertConfig::read(const Family& family, const keys::JsonConfig* stored,
   if (stored == nullptr) return;
   if (takes(family, kScoring)) scoring_func = stored->get<std::string>(kScoring, scoring_func);
   for (const auto& key : kExperts.keys) {
-    if (key.option.name != std::string_view(kExpertCount) && takes(family, key.option.name))
-      keys::Table<ExpertConfig>{{key}}.read(*stored, *this, &options);
+    if (key.option.name == std::string_view(kExpertCount) || !takes(family, key.option.name))
+      continue;
+    if ((key.option.flags & RT_OPTION_LIST) == 0 && !options.has(key.option.name))
+      refuse_null(*stored, key.option.name);
+    keys::Table<ExpertConfig>{{key}}.read(*stored, *this, &options);
   }
   stored->expect(
       {{"hidden_act", has_sigmoid_router() ? Json{"silu", kForeignActivation} : Json("silu")}});
@@ -118,11 +132,15 @@ void ExpertConfig::read(const Family& family, const keys::JsonConfig* stored,
     aux_loss_coeff = coefficient != nullptr ? coefficient->get<double>() : kDefaultCoefficient;
 }
 
-void ExpertConfig::finish(const Family& family, const rt::Options& options, int64_t mlp_width) {
+void ExpertConfig::finish(const Family& family, const rt::Options& options, int64_t layers,
+                          int64_t mlp_width) {
   kExperts.read(options, *this);
-  kExperts.read(family.experts.fixed, *this);
+  if (has_own_sigmoid(family) && !has_sigmoid_router())
+    options.refuse(kScoring, family.model_type, " has only the sigmoid router; remove this key");
   for (const Option& option : append_to({})) {
-    if (!options.has(option.name) || takes(family, option.name)) continue;
+    if (!options.has(option.name) || takes(family, option.name) ||
+        family.experts.fixed.contains(option.name))
+      continue;
     if (!family.has_experts())
       options.refuse(
           option.name, family.model_type,
@@ -139,6 +157,15 @@ void ExpertConfig::finish(const Family& family, const rt::Options& options, int6
   aux_loss_coeff = options.find<double>(kAuxLoss).value_or(aux_loss_coeff);
   bias_update_rate = options.find<double>(kBiasRate).value_or(kDefaultBiasRate);
   check(options);
+  for (const int64_t layer :
+       options.has("mlp_only_layers") ? mlp_only_layers : std::vector<int64_t>()) {
+    if (layer >= layers)
+      options.refuse("mlp_only_layers", "got ", layer, ", expected below the ", layers, " blocks");
+  }
+  if (options.has(kAuxLoss) && aux_loss_coeff > 0 &&
+      std::ranges::none_of(std::views::iota(int64_t{0}, layers),
+                           [&](int64_t layer) { return is_sparse(layer); }))
+    options.refuse(kAuxLoss, "none of the ", layers, " blocks has experts; remove this key");
 }
 
 void ExpertConfig::check(const rt::Options& options) const {

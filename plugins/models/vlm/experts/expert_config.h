@@ -12,7 +12,7 @@ struct ExpertConfig {
   void read(const Family& family, const keys::JsonConfig* stored, const rt::Options& options);
   // Applies [model], and refuses what `family` cannot express. A Mixtral expert is `mlp_width`
   // wide.
-  void finish(const Family& family, const rt::Options& options, int64_t mlp_width);
+  void finish(const Family& family, const rt::Options& options, int64_t layers, int64_t mlp_width);
   void write(const Family& family, keys::Json& json) const;
 
   bool is_sparse(int64_t layer) const;

@@ -76,6 +76,10 @@ components::FeedForward Mixtures::add(components::Component& decoder, int64_t la
                      std::bind_front(balanced_bias, config_.bias_update_rate));
   }
   block.gate_and_up.weight = add_stack(kGateAndUp, 2 * inner, width, sizes_.initializer_range);
+  const std::string fused = model_.declaration(block.gate_and_up.weight).name,
+                    stack = fused.substr(0, fused.rfind('.'));
+  model_.add_property(("lora.parts." + fused).c_str(),
+                      rt::text(stack, ".gate_proj ", stack, ".up_proj"));
   block.down.weight = add_stack(kDown, width, inner, spec.residual_stddev.value_or(0));
   spec.inner = config_.shared_width();
   if (spec.inner > 0) {

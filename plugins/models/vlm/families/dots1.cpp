@@ -24,7 +24,9 @@ Family dots1() {
                                  {"first_k_dense_replace", 0},
                                  {"scoring_func", "sigmoid"}},
                     .fixed = {{"scoring_func", "sigmoid"}},
-                    .expected = {{"moe_layer_freq", 1}, {"topk_method", "noaux_tc"}},
+                    .expected = {{"moe_layer_freq", 1},
+                                 {"topk_method", "noaux_tc"},
+                                 {"scoring_func", keys::Json::array({"sigmoid", "noaux_tc"})}},
                     .count_keys = {"n_routed_experts", "num_local_experts"}};
   return family;
 }

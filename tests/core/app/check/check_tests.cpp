@@ -28,7 +28,7 @@ TEST_CASE_FIXTURE(Workspace, "the models and datasets pass the conformance tests
 }
 
 TEST_CASE_FIXTURE(Workspace, "the strategies pass the conformance tests") {
-  for (const std::string name : {"ddp", "fsdp", "hsdp", "megatron_fsdp", "tp", "cp", "pp"}) {
+  for (const std::string name : {"ddp", "fsdp", "hsdp", "megatron_fsdp", "tp", "cp", "pp", "ep"}) {
     const Outcome outcome = succeeds("check " + name);
     CHECK(outcome.mentions("they match one rank") == 1);
     CHECK(outcome.mentions("with precision.compute=bf16, precision.reduce=bf16") == 1);

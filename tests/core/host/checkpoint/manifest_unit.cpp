@@ -54,7 +54,11 @@ TEST_CASE("a manifest with a valid checksum is still checked for names and count
         {.rank_files = {{"../rank", ""}}},
         {.model_files = {{".bashrc", ""}}},
         {.derived_files = {{"../graph.json", {}}}},
-        {.parameters = {{.name = "w", .shape = {2, 3, 4}, .is_transposed = true}}},
+        {.parameters = {{.name = "w", .shape = {2, 3, 4, 5}, .is_transposed = true}}},
+        {.parameters = {{.name = "w",
+                         .shape = {2, 3, 4},
+                         .export_names = {"a", "b", "c"},
+                         .is_unstacked = true}}},
         {.parameters = {{"w", {1 << 30, 1 << 30}}}},
         {.weights_stem = "/model"}}) {
     write_manifest(folder.path(), manifest);
