@@ -3,19 +3,9 @@
 
 #include "base/constants.h"
 #include "bindings/tables.h"
+#include "plugin/call.h"
 
 namespace runtime {
-namespace {
-
-// Rethrows a callback's error, so that it returns to the plugin unchanged.
-void pass_on(rt_error* error) {
-  if (error == nullptr) return;
-  check_handle(error);
-  const std::unique_ptr<rt_error> owned(error);
-  throw Error(owned->code, owned->message);
-}
-
-}  // namespace
 
 void add_task_functions(rt_host& host) {
   host.task_describe = [](const rt_task* handle, rt_task_info* out) {
@@ -35,7 +25,7 @@ void add_task_functions(rt_host& host) {
       check_flags(flags, RT_BATCH_CACHES_KEYS, "batch_open");
       Task& task = *static_cast<Task*>(handle);
       const auto call = [&](int64_t position, Sample& sample) {
-        if (fill != nullptr) pass_on(fill(context, position, &sample));
+        if (fill != nullptr) PluginCall::pass_on(fill(context, position, &sample));
       };
       *out = new TaskBatch(task, task.make(first, count, call), flags);
     });
@@ -50,7 +40,7 @@ void add_task_functions(rt_host& host) {
                       void* context) {
     return guard([&] {
       std::function<void(Pass&)> call;
-      if (body != nullptr) call = [&](Pass& pass) { pass_on(body(context, &pass)); };
+      if (body != nullptr) call = [&](Pass& pass) { PluginCall::pass_on(body(context, &pass)); };
       static_cast<TaskBatch*>(batch)->run(unit, call);
     });
   };

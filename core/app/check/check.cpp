@@ -7,6 +7,7 @@
 
 #include "base/paths.h"
 #include "base/scratch_folder.h"
+#include "base/text.h"
 #include "check/trial.h"
 #include "comm/watchdog/watchdog.h"
 #include "plugin/boundary.h"
@@ -73,7 +74,7 @@ Subject subject_of(const Plugin& plugin, Invocation given, const fs::path& scrat
   if (given.file.empty())
     given.file = templates_folder() / "check" / ((runs_experts ? "experts" : kind) + ".toml");
   // Splitting experts takes no ranks, so another strategy must.
-  const std::string beside = runs_experts ? expert_strategies().front() + "," : "";
+  const std::string beside = runs_experts ? split(expert_layout(), ',').front() + "," : "";
   given.strategies = is_strategy ? beside + plugin.name() : "none";
   return {
       plugin,

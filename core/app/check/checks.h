@@ -13,7 +13,7 @@ struct Subject {
 };
 
 // Returns a data-parallel strategy and one that splits experts, as in --strategy.
-std::vector<std::string> expert_strategies();
+std::string expert_layout();
 
 // These test the plugin's declarations.
 std::string check_descriptor(const fs::path& path);

@@ -59,13 +59,13 @@ bool has_experts(const Invocation& config) {
 
 }  // namespace
 
-std::vector<std::string> expert_strategies() {
-  return split(lines_of("expert-layout.txt").at(0), ',');
+std::string expert_layout() {
+  return lines_of("expert-layout.txt").at(0);
 }
 
 std::string check_layouts(const Subject& subject) {
   std::vector<std::string> layouts = lines_of("layouts.txt");
-  if (has_experts(subject.config)) layouts.push_back(lines_of("expert-layout.txt").at(0));
+  if (has_experts(subject.config)) layouts.push_back(expert_layout());
   return try_each(layouts, [&](const std::string& strategies) {
     Invocation config = on_two_ranks(subject);
     config.strategies = strategies;

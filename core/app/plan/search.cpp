@@ -65,8 +65,9 @@ class Search {
 
   // A strategy that splits experts needs another one's ranks, and so cannot be used alone.
   void find_expert_sizes(const std::string& name) {
-    const int64_t largest = std::gcd<int64_t>(model_.blueprint().common_experts(), world_.size);
-    if (model_.blueprint().common_experts() == 0 || !expert_sizes_.empty()) return;
+    const int64_t experts = model_.blueprint().common_experts();
+    if (experts == 0 || !expert_sizes_.empty()) return;
+    const int64_t largest = std::gcd<int64_t>(experts, world_.size);
     for (int size = 1; size <= largest; ++size) {
       const auto works_with = [&](const std::string& outer) {
         const auto mesh = mesh_of(fmt::format("{},{}={}", outer, name, size), world_);

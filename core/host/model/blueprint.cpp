@@ -47,8 +47,7 @@ void check_export_form(const rt_parameter& parameter) {
       (shape.size() != 3 || is_unstacked(parameter))) {
     fail(
         "parameter {}: got RT_PARAMETER_TRANSPOSED with the shape {}, expected a matrix, or a "
-        "stack "
-        "of them that is exported whole",
+        "stack of them that is exported whole",
         parameter.name, shape);
   }
   if ((parameter.flags & RT_PARAMETER_SCALAR) != 0 && shape != Shape{1}) {

@@ -59,6 +59,10 @@ void PluginCall::call_back(const std::function<rt_error*()>& body) {
     error = body();
     return nullptr;
   });
+  pass_on(error);
+}
+
+void PluginCall::pass_on(rt_error* error) {
   if (error == nullptr) return;
   check_handle(error);
   const std::unique_ptr<rt_error> owned(error);

@@ -32,9 +32,10 @@ class PluginCall {
     }
     call.finish(error);
   }
-  // Runs a callback that the current plugin has passed to a host function. Its error is thrown
-  // unchanged, since the end of the plugin's own call names the plugin.
+  // Runs a callback that the current plugin has passed to a host function, and passes its error on.
   static void call_back(const std::function<rt_error*()>& body);
+  // Throws a callback's error unchanged, since the end of the plugin's own call names the plugin.
+  static void pass_on(rt_error* error);
   // Calls a plugin's destructor. A failure is only a warning.
   static void destroy(const CallSite& site, void (*function)(void*), void* self) noexcept;
 

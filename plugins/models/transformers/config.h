@@ -20,8 +20,8 @@ struct Config {
   std::filesystem::path folder;
   keys::JsonConfig stored;
   bool trusts_code;
-  std::map<std::string, std::string>
-      code;                           // the repository's Python files, if the user trusts them
+  // These are the repository's Python files by name, if the user trusts them.
+  std::map<std::string, std::string> code;
   std::string tokenizer_hash;         // of the files from which transformers builds the tokenizer
   keys::Json values;                  // all that the network depends on
   std::vector<std::string> new_keys;  // the overridden keys that the file lacks
