@@ -58,6 +58,7 @@ test:
 
 test-peers:
 	@$(IN) build tools/build.sh $(CPU_BUILD) runtime runtime-sim plugins gpu_calls test_harness
+	@$(IN) services
 	@$(ON_CPU) peers python -m pytest tests/peers -n 2 --dist worksteal $(ARGS)
 
 test-latest:
@@ -68,6 +69,7 @@ bench: cpu-build
 	@$(ON_CPU) peers python bench/run.py $(ARGS)
 
 bench-costs: cpu-build sim
+	@$(IN) services
 	@$(ON_CPU) peers python bench/costs.py $(ARGS)
 
 # This configures the two builds whose flags clang-tidy reads, and compiles nothing.

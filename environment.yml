@@ -20,6 +20,7 @@ dependencies:
   - indicators=2.3
   - xxhash=0.8.3
   - zlib=1.3.2
+  - zstd=1.5.7
   - libparquet=25.0.0
   - libjpeg-turbo=3.2.0
   - libpng=1.6.59
@@ -32,3 +33,4 @@ dependencies:
   - yaml-cpp=0.8.0
   - libcurl=8.23.0
   - openssl=3.6.5
+  - aws-sdk-cpp=1.11.833

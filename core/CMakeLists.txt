@@ -18,7 +18,7 @@ target_compile_options(core_common INTERFACE $<$<CONFIG:Release>:-O1>)
 set(hot_code $<$<CONFIG:Release>:-O3>)
 
 # The layers, from the bottom up. Each one's CMakeLists.txt names the earlier ones that it uses.
-set(support base config device kernels formats telemetry hf comm ops)
+set(support base config remote device kernels formats telemetry hf comm ops)
 set(host settings plugin model data checkpoint quantise engine run)
 set(app preflight startup tasks bindings launch export doctor verify plan check cli)
 foreach(tier support host app)

@@ -20,7 +20,7 @@ function(require_kit)
   endforeach()
 endfunction()
 
-require_kit(files records)
+require_kit(files compression records)
 if(RUNTIME_IMAGES)
   require_kit(images OPTION RUNTIME_IMAGES)
   require_kit(video)

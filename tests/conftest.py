@@ -110,3 +110,26 @@ def runtime(tmp_path, request):
     is_peer = any(request.path.is_relative_to(ROOT / "tests" / n) for n in ("peers", "latest"))
     forks = is_peer and not IS_EXHAUSTIVE and "RUNTIME_PROGRAM" not in os.environ
     return Runtime(tmp_path, request.getfixturevalue("fork_server") if forks else None)
+
+
+@pytest.fixture(scope="session")
+def s3_server(tmp_path_factory):
+    from s3_server import S3Server  # Only the peers environment has its client.
+
+    with S3Server(tmp_path_factory.mktemp("s3")) as server:
+        yield server
+
+
+@pytest.fixture
+def bucket(s3_server, monkeypatch):
+    """An empty folder on the S3 server, which the program reaches through a proxy."""
+    from buckets import Bucket
+
+    for name in list(os.environ):
+        if name.startswith("AWS_") or name.lower().endswith("_proxy"):
+            monkeypatch.delenv(name)
+    bucket = Bucket(s3_server)
+    for name, value in (s3_server.environment | {"AWS_ENDPOINT_URL": bucket.proxy.address}).items():
+        monkeypatch.setenv(name, value)
+    yield bucket
+    bucket.proxy.stop()

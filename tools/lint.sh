@@ -11,7 +11,7 @@ sources() {
 sources 'c|cpp|h|hpp' | xargs clang-format --dry-run --Werror
 ruff format --check .
 ruff check .
-for folder in bench tools packaging/wheel plugins/models/transformers/tracer; do
+for folder in bench tools packaging/wheel plugins/models/transformers/tracer plugins/loggers/wandb; do
   .env/peers/bin/mypy "$folder"
 done
 

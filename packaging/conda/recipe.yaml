@@ -38,6 +38,7 @@ requirements:
     - indicators
     - xxhash
     - zlib
+    - zstd
     - libarrow
     - libparquet
     - libjpeg-turbo
@@ -51,6 +52,7 @@ requirements:
     - yaml-cpp
     - libcurl >=7.85
     - openssl
+    - aws-sdk-cpp
   run:
     - libtorch * cpu_mkl* # without this, a machine with a GPU would get a CUDA build that goes unused
   ignore_run_exports:

@@ -234,7 +234,52 @@ GROWS(56) AT(struct_size, 0) AT(options, 8) AT(create, 16) AT(begin, 24) AT(run,
 AT(destroy, 48)
 #undef THE
 
+/* Since 1.1. */
+#define THE rt_object_info
+GROWS(32) AT(struct_size, 0) AT(size, 8) AT(version, 16) AT(kind, 24)
+#undef THE
+
+#define THE rt_remote_extension
+GROWS(32) AT(struct_size, 0) AT(describe, 8) AT(list, 16) AT(read, 24)
+#undef THE
+
+#define THE rt_progress_extension
+GROWS(24) AT(struct_size, 0) AT(report, 8) AT(use_all_cores, 16)
+#undef THE
+
+#define THE rt_setting
+FIXED(32) AT(key, 0) AT(text, 8) AT(number, 16) AT(kind, 24)
+#undef THE
+
+#define THE rt_run_info
+GROWS(56) AT(struct_size, 0) AT(folder, 8) AT(id, 16) AT(task, 24) AT(step, 32) AT(settings, 40)
+AT(setting_count, 48)
+#undef THE
+
+#define THE rt_named_value
+FIXED(16) AT(name, 0) AT(value, 8)
+#undef THE
+
+#define THE rt_logger_api
+GROWS(48) AT(struct_size, 0) AT(create, 8) AT(metrics, 16) AT(images, 24) AT(flush, 32)
+AT(finish, 40)
+#undef THE
+
+#define THE rt_shards_info
+GROWS(32) AT(struct_size, 0) AT(shard_count, 8) AT(shuffled_count, 16) AT(hash, 24)
+#undef THE
+
+#define THE rt_chunk
+GROWS(32) AT(struct_size, 0) AT(state, 8) AT(size, 16) AT(next, 24)
+#undef THE
+
+#define THE rt_streaming_extension
+GROWS(80) AT(struct_size, 0) AT(create, 8) AT(file, 16) AT(shard_size, 24) AT(open_reader, 32)
+AT(next_chunk, 40) AT(close_reader, 48) AT(length, 56) AT(read, 64) AT(close_chunk, 72)
+#undef THE
+
 #define THE rt_plugin
-GROWS(80) AT(struct_size, 0) AT(abi_major, 8) AT(abi_minor, 12) AT(name, 16) AT(summary, 24)
+GROWS(88) AT(struct_size, 0) AT(abi_major, 8) AT(abi_minor, 12) AT(name, 16) AT(summary, 24)
 AT(options, 32) AT(model, 40) AT(dataset, 48) AT(strategy, 56) AT(destroy, 64) AT(extension, 72)
+AT(logger, 80)
 #undef THE

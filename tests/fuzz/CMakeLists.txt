@@ -6,7 +6,7 @@ set(data ${PROJECT_SOURCE_DIR}/plugins/data)
 if(NOT TARGET conversations)
   return()
 endif()
-foreach(package fmt tomlplusplus)
+foreach(package fmt spdlog tomlplusplus)
   find_package(${package} REQUIRED)
 endforeach()
 
@@ -17,7 +17,12 @@ set(host_parsers
   support/config/document.cpp support/config/hub_name.cpp support/config/toml_limits.cpp
   support/config/value.cpp support/device/dtype.cpp
   support/formats/bounds.cpp support/formats/pickle.cpp support/formats/safetensors.cpp
-  support/formats/torch_file.cpp support/hf/listing.cpp support/telemetry/tensorboard_file.cpp
+  support/formats/torch_file.cpp
+  support/base/parallel.cpp support/base/url.cpp support/remote/block_cache.cpp
+  support/remote/files.cpp support/remote/objects.cpp support/remote/settings.cpp
+  support/remote/hub/client.cpp support/remote/hub/datasets.cpp support/remote/hub/environment.cpp
+  support/remote/hub/listing.cpp support/remote/hub/no_network.cpp support/remote/s3/no_aws.cpp
+  support/remote/s3/upload.cpp
   host/checkpoint/manifest.cpp host/model/blueprint.cpp)
 list(TRANSFORM host_parsers PREPEND ${core}/)
 add_library(host_parsers STATIC ${host_parsers})
@@ -28,7 +33,8 @@ target_include_directories(host_parsers SYSTEM PUBLIC ${BOOST_INCLUDE_DIR} ${XXH
 target_compile_definitions(host_parsers PRIVATE BOOST_DLL_USE_STD_FS XXH_INLINE_ALL
   RUNTIME_VERSION="${PROJECT_VERSION}")
 target_link_libraries(host_parsers
-  PUBLIC runtime::sdk fmt::fmt PRIVATE nlohmann_json::nlohmann_json tomlplusplus::tomlplusplus
+  PUBLIC runtime::sdk fmt::fmt PRIVATE nlohmann_json::nlohmann_json spdlog::spdlog
+  tomlplusplus::tomlplusplus
   INTERFACE $<LINK_ONLY:LibTorch::LibTorch>)
 
 add_library(fuzz_harness OBJECT harness.cpp)
@@ -41,7 +47,7 @@ add_library(plugin_host OBJECT plugin_host.cpp)
 target_link_libraries(plugin_host PRIVATE runtime::sdk)
 add_library(data_parsers STATIC ${data}/proteins/fasta.cpp ${data}/proteins/residues.cpp)
 set_target_properties(data_parsers PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
-target_link_libraries(data_parsers PUBLIC runtime::chat runtime::records PRIVATE ZLIB::ZLIB)
+target_link_libraries(data_parsers PUBLIC runtime::chat runtime::compression parquet_file)
 
 function(add_fuzzer name)
   add_executable(fuzz_${name} ${name}.cpp)
@@ -50,7 +56,7 @@ endfunction()
 
 add_fuzzer(config host_parsers)
 add_fuzzer(conversations data_parsers json_mutator)
-add_fuzzer(event_file host_parsers)
+add_fuzzer(event_file event_file)
 add_fuzzer(fasta data_parsers)
 add_fuzzer(graph traced_graph json_mutator)
 add_fuzzer(hub host_parsers json_mutator)
@@ -59,5 +65,6 @@ add_fuzzer(manifest host_parsers json_mutator)
 add_fuzzer(npy npy)
 add_fuzzer(safetensors host_parsers json_mutator)
 add_fuzzer(shards runtime::shards plugin_host)
+add_fuzzer(text text_readers)
 add_fuzzer(tokenizer runtime::captions json_mutator)
 add_fuzzer(torch_file host_parsers)

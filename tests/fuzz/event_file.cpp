@@ -1,5 +1,5 @@
 // Each input is cut as it is, and again with its lines made into records with right checksums.
-#include "telemetry/tensorboard_file.h"
+#include "tensorboard/event_file.h"
 
 #include <bit>
 #include <boost/crc.hpp>
@@ -20,11 +20,11 @@ std::string with_checksum(const std::string& bytes) {
 
 void cut(std::string_view bytes) {
   const auto path = fuzz::file_with("events", bytes);
-  const bool has_values = runtime::TensorBoardFile::truncate_after(path, 200);
+  const bool has_values = tensorboard::EventFile::truncate_after(path, 200);
   const uintmax_t kept = file_size(path);
   fuzz::require(kept <= bytes.size(), "a cut adds nothing");
   fuzz::require(
-      runtime::TensorBoardFile::truncate_after(path, 200) == has_values && file_size(path) == kept,
+      tensorboard::EventFile::truncate_after(path, 200) == has_values && file_size(path) == kept,
       "a second cut changes nothing");
 }
 

@@ -1,8 +1,9 @@
-// Each input is read as a name, as a page of the Hub's list of files, and as a list in the cache.
+// Each input is read as a name, as a URL, as a page of the Hub's list of files, and as a list in
+// the cache.
 #include "base/error.h"
 #include "config/hub_name.h"
 #include "harness.h"
-#include "hf/listing.h"
+#include "remote/hub/listing.h"
 
 namespace {
 
@@ -31,9 +32,14 @@ void fuzz::try_input(std::string_view input) {
     for (const std::string& part : {name->repository, name->path, name->revision})
       check_inside(part);
   }
+  if (const auto name = runtime::hub::parse_dataset_url("hf://datasets/" + std::string(input))) {
+    for (const std::string& part : {name->repository, name->path, name->revision})
+      check_inside(part);
+  }
   // It is the caller that adds the name to a refusal.
   const std::string text(input);
-  Listing page, stored;
-  if (accepts<runtime::Error>("", [&] { add_page(text, page); })) check(page);
+  runtime::hub::Folder page;
+  Listing stored;
+  if (accepts<runtime::Error>("", [&] { add_page(text, page); })) check(page.files);
   if (accepts<runtime::Error>("", [&] { stored = runtime::hub::from_stored(text); })) check(stored);
 }

@@ -13,6 +13,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
 import safetensors.torch
 import torch
 
@@ -147,6 +148,13 @@ def shards() -> Seeds:
     yield "exclude:\n- s-09.tar/b\nsplit_parts:\n  val: &a [x]\n  test: *a\n  train:\n  - s-{08..09}.tar"
 
 
+def text() -> Seeds:
+    lines = '\ufeff{"text": "é"}\r\n\n{"text": "b"}\n\nlast'.encode()
+    yield from (lines, gzip.compress(lines, mtime=0), pa.compress(lines, "zstd", asbytes=True))
+    header = b"MMIDIDX\0\0" + struct.pack("<QBQQ", 1, 8, 2, 3)
+    yield header + struct.pack("<2i2q3q", 2, 1, 0, 4, 0, 1, 2) + b"|bin|" + bytes(6)
+
+
 def tokenizer() -> Seeds:
     def step(kind: str, **settings: object) -> dict[str, object]:
         return {"type": kind, **settings}
@@ -263,7 +271,7 @@ def graph() -> Seeds:
 
 def main() -> None:
     makers = [config, conversations, event_file, fasta, graph, hub, jinja, manifest, npy]
-    makers += [shards, tokenizer, torch_file]
+    makers += [shards, text, tokenizer, torch_file]
     named = {make.__name__: make for make in makers} | {"safetensors": safetensors_files}
     for target, make in named.items():
         folder = Path(sys.argv[1]) / target

@@ -1,5 +1,5 @@
 // An input with a NUL byte is a tar. Others are Energon's split.yaml, with its ranges of names.
-#include <runtime/kit/shards.hpp>
+#include <runtime/kit/shards/streaming.hpp>
 
 #include "plugin_host.h"
 
@@ -29,6 +29,15 @@ void read_tar(std::string_view input) {
   fuzz::file_with("a.tar", with_checksums(std::string(input)));
   fuzz::accepts<rt::Error>("a.tar", [&] {
     rt::shards::for_each_entry(fuzz::kOptions, {{"a.tar"}}, {{"json"}, {"png", "jpg"}}, visit);
+  });
+  fuzz::accepts<rt::Error>("a.tar", [&] {
+    for (std::optional<int64_t> start = 0; start;) {
+      const auto [entries, next] =
+          rt::shards::EntryReader({"a.tar"}, {{"json"}, {"png", "jpg"}}, *start).next(1, 1);
+      for (const rt::shards::Entry& entry : entries) visit(0, entry);
+      fuzz::require(!next || next > start, "a run moves on");
+      start = next;
+    }
   });
 }
 

@@ -126,12 +126,16 @@ void apply_diff(const Shell& shell, const std::string& diff) {
 
 TEST_CASE("sdk: the commands that `runtime new` prints work, with nothing on PATH") {
   Shell shell;
-  for (const std::string kind : {"model", "strategy", "data"}) {
+  for (const std::string kind : {"model", "strategy", "data", "logger"}) {
     INFO(kind);
     const Outcome written =
         shell.run("cd\n'" + build_dir() + "/bin/runtime' new " + kind + " my-" + kind);
     CHECK(std::ranges::distance(fs::directory_iterator(shell / ("my-" + kind))) == 3);
     const Outcome followed = shell.run(written.out.substr(written.out.find("\n\n") + 2));
+    if (kind == "logger") {
+      CHECK(std::ranges::count(read_text(shell / "runs/my-logger/my-logger.csv"), '\n') == 21);
+      continue;
+    }
     CHECK(followed.mentions("This layout matches one rank") == 1);
     check_learns(shell / ("runs/my-" + kind), 0.8);
   }

@@ -28,6 +28,7 @@ dependencies:
   - indicators=2.3
   - xxhash=0.8.3
   - zlib=1.3.2
+  - zstd=1.5.7
   - libparquet=24.0.0 # the newest that this LibTorch can share an environment with
   - libjpeg-turbo=3.2.0
   - libpng=1.6.59
@@ -39,6 +40,7 @@ dependencies:
   - yaml-cpp=0.8.0
   - libcurl=8.23.0
   - openssl=3.6.5
+  - aws-sdk-cpp=1.11.833
   - python=3.12
   - pip
   - pip:

@@ -89,6 +89,21 @@ const void* sums() {
   return &table;
 }
 
+const void* remote_objects() {
+  static rt_remote_extension table = remote_extension();
+  RUNTIME_CHECK(describe);
+  RUNTIME_CHECK(list);
+  RUNTIME_CHECK(read);
+  return &table;
+}
+
+const void* progress() {
+  static rt_progress_extension table = progress_extension();
+  RUNTIME_CHECK(report);
+  RUNTIME_CHECK(use_all_cores);
+  return &table;
+}
+
 #undef RUNTIME_CHECK
 
 }  // namespace
@@ -96,15 +111,12 @@ const void* sums() {
 void add_extension_lookup(rt_host& host) {
   host.extension = [](const char* name) -> const void* {
     static const std::map<std::string_view, const void*> extensions{
-        {RT_ERRORS_EXTENSION, errors()},
-        {RT_LOSSES_EXTENSION, losses()},
-        {RT_TRANSFERS_EXTENSION, transfers()},
-        {RT_DEFERRAL_EXTENSION, deferral()},
-        {RT_MATMULS_EXTENSION, matmuls()},
-        {RT_ATTACHMENTS_EXTENSION, attachments()},
-        {RT_DERIVED_EXTENSION, derived()},
-        {RT_EXPERTS_EXTENSION, experts()},
-        {RT_SUMS_EXTENSION, sums()}};
+        {RT_ERRORS_EXTENSION, errors()},       {RT_LOSSES_EXTENSION, losses()},
+        {RT_TRANSFERS_EXTENSION, transfers()}, {RT_DEFERRAL_EXTENSION, deferral()},
+        {RT_MATMULS_EXTENSION, matmuls()},     {RT_ATTACHMENTS_EXTENSION, attachments()},
+        {RT_DERIVED_EXTENSION, derived()},     {RT_EXPERTS_EXTENSION, experts()},
+        {RT_SUMS_EXTENSION, sums()},           {RT_REMOTE_EXTENSION, remote_objects()},
+        {RT_PROGRESS_EXTENSION, progress()}};
     const auto found = extensions.find(required_text(name, "an extension's name"));
     return found != extensions.end() ? found->second : nullptr;
   };

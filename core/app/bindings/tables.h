@@ -28,6 +28,8 @@ rt_attachments_extension attachments_extension();
 rt_derived_extension derived_extension();
 rt_experts_extension experts_extension();
 rt_sums_extension sums_extension();
+rt_remote_extension remote_extension();
+rt_progress_extension progress_extension();
 
 // Works like `optional`, but rejects a parameter that only the layers may take.
 at::Tensor for_any_operator(const rt_tensor* handle);

@@ -69,7 +69,7 @@ Test on_one_rank(const Subject& subject, std::string (*check)(const Subject&, co
 Subject subject_of(const Plugin& plugin, Invocation given, const fs::path& scratch) {
   const std::string kind = to_string(plugin.kind());
   const bool is_strategy = plugin.kind() == PluginKind::kStrategy;
-  const std::string section = is_strategy ? "strategy." + plugin.name() : kind;
+  const std::string section = has_subsections(kind) ? kind + "." + plugin.name() : kind;
   const bool runs_experts = is_strategy && widen(plugin.descriptor().strategy).experts != nullptr;
   if (given.file.empty())
     given.file = templates_folder() / "check" / ((runs_experts ? "experts" : kind) + ".toml");
@@ -100,8 +100,13 @@ void refuse_unfit_settings(const Subject& subject) {
   }
 }
 
-void check_running(const Subject& subject, Results& results) {
+void check_running(const Subject& subject, const fs::path& scratch, Results& results) {
   refuse_unfit_settings(subject);
+  if (subject.plugin.kind() == PluginKind::kLogger) {
+    results.passes("logging",
+                   [&](const World& /*world*/) { return check_logging(subject, scratch); });
+    return;
+  }
   if (!results.passes("one step", on_one_rank(subject, check_step))) return;
   results.passes("ranges", on_one_rank(subject, check_ranges));
   results.passes("handles", on_one_rank(subject, check_handles));
@@ -109,6 +114,8 @@ void check_running(const Subject& subject, Results& results) {
   results.passes("repeatability", on_one_rank(subject, check_repeatability));
   if (subject.plugin.kind() == PluginKind::kDataset) {
     results.passes("reading", on_one_rank(subject, check_reading));
+    if (subject.plugin.extension(RT_STREAMING_EXTENSION) != nullptr)
+      results.passes("streaming", on_one_rank(subject, check_streaming));
     return;
   }
   results.passes("empty batches", on_one_rank(subject, check_empty_batches));
@@ -139,7 +146,7 @@ void check_plugin(const std::string& path, Invocation given) {
     const Plugin& plugin = search.load(*file);
     const ScratchFolder scratch;
     if (results.passes("options", [&](const World& /*world*/) { return check_options(plugin); }))
-      check_running(subject_of(plugin, std::move(given), scratch.path()), results);
+      check_running(subject_of(plugin, std::move(given), scratch.path()), scratch.path(), results);
   }
   results.conclude(path);
 }

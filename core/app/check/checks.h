@@ -28,7 +28,11 @@ std::string check_repeatability(const Subject& subject, const World& world);
 std::string check_empty_batches(const Subject& subject, const World& world);
 std::string check_samples_apart(const Subject& subject, const World& world);
 std::string check_reading(const Subject& subject, const World& world);
+std::string check_streaming(const Subject& subject, const World& world);
 std::string check_kernels(const Subject& subject, const World& world);
+
+// Calls each of a logger's functions, for a run in `folder`.
+std::string check_logging(const Subject& subject, const fs::path& folder);
 
 // These compare two ranks with one, and launch the ranks themselves.
 std::string check_layouts(const Subject& subject);

@@ -41,6 +41,7 @@ std::string check_descriptor(const fs::path& path) {
   check_size(descriptor.model, "rt_model_api");
   check_size(descriptor.dataset, "rt_dataset_api");
   check_size(descriptor.strategy, "rt_strategy_api");
+  check_size(descriptor.logger, "rt_logger_api");
   if (*descriptor.summary == '\0') fail("it has no summary for `runtime plugins`");
   if (plugin.extension("runtime.of-a-later-version/1") != nullptr)
     fail("it offers an extension that it cannot know; return null for unknown names");

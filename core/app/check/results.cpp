@@ -1,5 +1,6 @@
 // Tests that a plugin's results do not depend on call history, batching or threads.
 #include <future>
+#include <numeric>
 
 #include "check/trial.h"
 #include "verify/tensor_errors.h"
@@ -78,14 +79,14 @@ std::string check_samples_apart(const Subject& subject, const World& world) {
 std::string check_reading(const Subject& subject, const World& world) {
   const Trial trial(subject.config, world);
   const Blueprint& model = trial.model().blueprint();
-  dummy_sample(experiment_of(subject.config).data, model);
-  const int64_t size = trial.dataset().size(), count = std::min(size, kSamplesRead);
+  dummy_sample(experiment_of(subject.config).data.front(), model);
+  const int64_t size = trial.samples().size(), count = std::min(size, kSamplesRead);
   const auto index_of = [&](int64_t i) { return count > 1 ? (size - 1) / (count - 1) * i : 0; };
   std::vector<Sample> samples;
   for (int64_t i = 0; i < count; ++i) {
     Counts counts(model);
     trial.model().count(samples.emplace_back(trial.read(index_of(i))), counts);
-    if (const int64_t length = trial.dataset().length(index_of(i));
+    if (const int64_t length = trial.samples().length(index_of(i));
         counts.tokens > static_cast<double>(length))
       fail("{} has {} tokens, but its length is given as {}", samples.back().name(), counts.tokens,
            length);
@@ -101,6 +102,32 @@ std::string check_reading(const Subject& subject, const World& world) {
   for (auto& thread : threads) thread.get();
   return fmt::format("{} samples fit their lengths, in any order and on {} threads", count,
                      threads.size());
+}
+
+std::string check_streaming(const Subject& subject, const World& world) {
+  constexpr int64_t kShardsRead = 4, kChunksRead = 4;
+  const Trial trial(subject.config, world);
+  const Experiment experiment = experiment_of(subject.config);
+  const Dataset dataset(experiment.data.front(), trial.model().blueprint(), RT_PREFER_STREAMING);
+  const Shards* shards = dataset.shards();
+  if (shards == nullptr) return "it reads this data through an index";
+  const auto described = [](const Shards::Chunk& chunk) {
+    std::vector<int64_t> indices(std::min(chunk.samples->size(), kSamplesRead));
+    std::iota(indices.begin(), indices.end(), 0);
+    return std::tuple(chunk.samples->size(), chunk.next, chunk.samples->hash_of(indices));
+  };
+  int64_t chunks = 0;
+  for (int64_t shard = 0; shard < std::min(shards->info().shard_count, kShardsRead); ++shard) {
+    Shards::Reader reader(*shards, shard, 0);
+    for (int64_t i = 0, start = 0; i < kChunksRead && start != RT_END_OF_SHARD; ++i, ++chunks) {
+      const Shards::Chunk chunk = reader.next(),
+                          again = Shards::Reader(*shards, shard, start).next();
+      if (described(again) != described(chunk))
+        fail("the chunk at {} of shard {} differs in a reader that starts there", start, shard);
+      start = chunk.next;
+    }
+  }
+  return fmt::format("{} chunks are the same in a reader that starts at them", chunks);
 }
 
 }  // namespace runtime

@@ -12,17 +12,18 @@ Trial::Trial(const Invocation& config, const World& world)
     : experiment_(experiment_of(config)),
       job_(start_job(experiment_, world)),
       train_step_(experiment_, job_->layout, job_->quantiser),
-      dataset_(job_->training_data().dataset) {
+      dataset_(experiment_.data.front(), job_->model.blueprint()) {
   if (const int64_t count = count_parameters(job_->model).all; count > kMaxParameters)
     refuse("the model has {} parameters, expected at most {}", fmt::group_digits(count),
            fmt::group_digits(kMaxParameters));
-  job_->set_up(dataset_);
+  dataset_.block_ends();  // This checks them.
+  job_->set_up(job_->training);
   train_step_.start_from_scratch();
 }
 
 Sample Trial::read(int64_t number) const {
   std::optional<Sample> sample =
-      dataset_.read(number % dataset_.size(), job_->key("samples").child(number));
+      samples().read(number % dataset_.size(), job_->key("samples").child(number));
   if (!sample) refuse("sample {} is damaged", number % dataset_.size());
   return std::move(*sample);
 }

@@ -15,7 +15,7 @@ class Trial {
   Trial(const Invocation& config, const World& world);
 
   const Model& model() const { return job_->model; }
-  const Dataset& dataset() const { return dataset_; }
+  const Samples& samples() const { return *dataset_.samples(); }
   // Numbers past the end of the dataset wrap around.
   Sample read(int64_t number) const;
   // Returns each trainable parameter's gradient, by name. The weights do not change.
@@ -25,7 +25,7 @@ class Trial {
   Experiment experiment_;
   std::unique_ptr<Job> job_;
   TrainStep train_step_;
-  const Dataset& dataset_;
+  Dataset dataset_;
 };
 
 }  // namespace runtime

@@ -32,8 +32,8 @@ void run_evaluation(const Experiment& experiment, const World& world, bool ema) 
   job.validation_data();
   check_ranks_agree(job);
   check_rows_stay_apart(job, /*training=*/false);
-  if (!experiment.validation) spdlog::info("there is no [validation], so this scores [data]");
-  job.set_up(job.validation_set());
+  if (!experiment.has_validation()) spdlog::info("there is no [validation], so this scores [data]");
+  job.set_up(job.validation);
   job.log_summary();
 
   const int64_t step = load_newest_weights(experiment, job.model, world, job.layout.parameters(),

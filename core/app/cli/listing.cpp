@@ -35,9 +35,9 @@ void print_plugins(const std::optional<std::string>& name) {
 std::string describe_host_options() {
   std::string text =
       "Config keys (`runtime plugins NAME` lists the keys that a plugin adds, such as data.path;\n"
-      "[validation] also takes any key of [data]):\n";
+      "[mix.NAME] and [validation] also take any key of [data]):\n";
   for (const auto& [section, options] : host_options()) {
-    text += fmt::format("\n[{}{}]\n{}", section, section == "strategy" ? ".NAME" : "",
+    text += fmt::format("\n[{}{}]\n{}", section, has_subsections(section) ? ".NAME" : "",
                         describe_options(options));
   }
   return text;

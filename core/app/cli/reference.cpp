@@ -38,7 +38,7 @@ std::string config_reference() {
       "`runtime plugins --reference` writes this page from the declared options. [Running and\n"
       "configuring](configuration.md) explains the file.\n\n## The host\n";
   for (const auto& [name, options] : host_options()) {
-    const std::string section = name == "strategy" ? "strategy.NAME" : name;
+    const std::string section = has_subsections(name) ? name + ".NAME" : name;
     text += fmt::format("\n### [{}]\n{}", section, table_of(section, options));
   }
   std::vector<std::string> problems;
@@ -46,12 +46,13 @@ std::string config_reference() {
   if (!problems.empty()) refuse("{}", problems.front());
   for (const auto& [kind, heading] : {std::pair(PluginKind::kModel, "Models"),
                                       {PluginKind::kDataset, "Datasets"},
-                                      {PluginKind::kStrategy, "Strategies"}}) {
+                                      {PluginKind::kStrategy, "Strategies"},
+                                      {PluginKind::kLogger, "Loggers"}}) {
     text += fmt::format("\n## {}\n", heading);
     for (const Plugin* plugin : plugins) {
       if (plugin->kind() != kind) continue;
       const std::string section =
-          kind == PluginKind::kStrategy ? "strategy." + plugin->name() : to_string(kind);
+          to_string(kind) + (has_subsections(to_string(kind)) ? "." + plugin->name() : "");
       text +=
           fmt::format("\n### {}\n\n{}.\n{}", plugin->name(), as_cell(plugin->descriptor().summary),
                       table_of(section, plugin->options()));

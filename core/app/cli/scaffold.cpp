@@ -83,14 +83,18 @@ void write_plugin_project(const std::string& kind, const std::string& name) {
   const fs::path folder = fs::absolute(name);
   make_empty_folder(folder);
   for (const auto& [file, text] : files) write_file(folder / file, text);
+  const std::string verification =
+      kind == "logger" ? ""
+                       : fmt::format("  {} verify exp.toml --nproc 4 --strategy {},tp=2\n",
+                                     shell_command(), kind == "strategy" ? name : "fsdp");
   fmt::print(
       "Wrote CMakeLists.txt, {0}.cpp and exp.toml into {0}/. Next:\n\n"
       "  cd {0}\n"
       "  cmake -S . -B build && cmake --build build\n"
       "  {1} run exp.toml --nproc 2\n"
-      "  {1} verify exp.toml --nproc 4 --strategy {2},tp=2\n"
+      "{2}"
       "  {1} check build/{0}.so\n",
-      name, shell_command(), kind == "strategy" ? name : "fsdp");
+      name, shell_command(), verification);
 }
 
 }  // namespace runtime

@@ -153,7 +153,7 @@ void add_new_command(CLI::App& app) {
   CLI::App* parser = app.add_subcommand("new", "Write a working plugin project into ./NAME");
   parser->add_option("KIND", given->first, "The kind of plugin")
       ->required()
-      ->check(CLI::IsMember({"model", "strategy", "data"}));
+      ->check(CLI::IsMember({"model", "strategy", "data", "logger"}));
   parser->add_option("NAME", given->second, "The name of the plugin and its folder")->required();
   parser->callback([given] { write_plugin_project(given->first, given->second); });
 }

@@ -29,7 +29,7 @@ fs::path train(const Experiment& experiment, const World& world) {
     if (world.rank == 0) check_frozen_weights(experiment, job->model);
     Trainer trainer(*job);
     check_rows_stay_apart(*job, /*training=*/true);
-    if (experiment.validation) check_rows_stay_apart(*job, /*training=*/false);
+    if (experiment.has_validation()) check_rows_stay_apart(*job, /*training=*/false);
     if (world.rank == 0) check_run_exports(experiment, job->model);
     trainer.start();
     signal = trainer.run();

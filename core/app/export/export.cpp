@@ -10,6 +10,7 @@
 #include "export/files.h"
 #include "export/folder.h"
 #include "model/lora_files.h"
+#include "remote/files.h"
 
 namespace runtime {
 namespace {
@@ -104,6 +105,7 @@ bool may_have_moved_to(const fs::path& folder, const StoredSource& source) {
 
 void check_destination(const Checkpoint& origin, const StoredSources& sources,
                        const fs::path& folder, const ExportOptions& options) {
+  check_is_local(folder, "OUT_DIR");
   if (folder.empty() || (fs::exists(folder) && !fs::is_directory(folder)))
     refuse("got \"{}\" to export into, expected a folder", folder.string());
   if (is_checkpoint(folder))
@@ -143,14 +145,15 @@ bool holds_weights(const fs::path& folder, const fs::path& weights) {
 }
 
 fs::path choose_checkpoint(const fs::path& source) {
-  if (fs::exists(source / kManifestFile)) return source;
+  if (remote::is_file(source / kManifestFile)) return source;
   if (fs::is_regular_file(source))
     refuse("{}: it is a file; expected a run's folder (its run.dir), or one of its checkpoints",
            source.string());
   const std::vector<fs::path> found = checkpoints_of(source, source);
   if (found.empty()) {
     refuse("{}: {}; expected the run.dir of a run that saved, or one of its checkpoints",
-           source.string(), fs::exists(source) ? "it holds no checkpoint" : "it does not exist");
+           source.string(),
+           is_url(source) || fs::exists(source) ? "it holds no checkpoint" : "it does not exist");
   }
   return found.back();
 }

@@ -20,6 +20,7 @@ void export_merged(const fs::path& source, const std::vector<std::string>& overr
   Experiment experiment(read_config(run / "config.toml", "none", overrides), host_table());
   if (!experiment.lora.is_enabled)
     refuse("{}: it has no adapters; remove --merge", source.string());
+  remote::configure(experiment.remote);
   resolve_hub_names(experiment.model.settings, HubFiles::kAll);
   check_source(experiment.model.settings);
   const Deriver deriver = deriver_for(checkpoint.folder());

@@ -15,7 +15,10 @@ inline Invocation with(Invocation given, const Overrides& further) {
 }
 
 inline Experiment experiment_of(const Invocation& given, std::string_view task = "") {
-  return {read_config(given.file, given.strategies, given.overrides), host_table(), task};
+  Experiment experiment(read_config(given.file, given.strategies, given.overrides), host_table(),
+                        task);
+  remote::configure(experiment.remote);
+  return experiment;
 }
 
 inline Invocation without_quantising(const Invocation& given) {

@@ -4,6 +4,7 @@
 
 #include <numeric>
 
+#include "data/dataset.h"
 #include "plugin/tensor_handle.h"
 
 namespace runtime {
@@ -35,11 +36,38 @@ Sample from_fields(const Blueprint& model, const std::map<std::string, int64_t>&
   return sample;
 }
 
-Sample choose(const PluginSection& data, const Blueprint& model,
+// Of a mixture, this takes the dataset with the longest sample.
+Sample choose(const Experiment& experiment, const Model& model,
               const std::map<std::string, int64_t>& sizes) {
-  std::optional<Sample> offered =
-      data.plugin != nullptr && sizes.empty() ? dummy_sample(data, model) : std::nullopt;
-  return offered ? std::move(*offered) : from_fields(model, sizes);
+  std::optional<Sample> longest;
+  double most_tokens = -1;
+  for (const PluginSection& data : experiment.data) {
+    if (!sizes.empty() || DataSettings(data.settings).weight == 0) continue;
+    const std::optional<Sample> offered = dummy_sample(data, model.blueprint());
+    Sample sample = offered ? *offered : from_fields(model.blueprint(), sizes);
+    Counts counts(model.blueprint());
+    model.count(sample, counts);
+    if (counts.tokens > most_tokens) longest.emplace(std::move(sample));
+    most_tokens = std::max(most_tokens, counts.tokens);
+  }
+  return longest ? std::move(*longest) : from_fields(model.blueprint(), sizes);
+}
+
+class RepeatedSample : public DatasetOrder {
+ public:
+  explicit RepeatedSample(int64_t length) : length_(length) {}
+
+  std::optional<PlannedSample> peek() override { return PlannedSample{.length = length_}; }
+  void advance() override {}
+  const DataCursor& cursor() const override { return cursor_; }
+
+ private:
+  int64_t length_;
+  DataCursor cursor_;
+};
+
+double equal_cost(int64_t /*length*/) {
+  return 1;
 }
 
 }  // namespace
@@ -47,11 +75,11 @@ Sample choose(const PluginSection& data, const Blueprint& model,
 DummyBatch::DummyBatch(const Experiment& experiment, const Model& model,
                        const std::map<std::string, int64_t>& sizes)
     : train_(experiment.train),
-      workers_(experiment.data.plugin != nullptr ? DataSettings(experiment.data.settings).workers
-                                                 : 0),
       model_(model.blueprint()),
-      sample_(choose(experiment.data, model_, sizes)),
+      sample_(choose(experiment, model, sizes)),
       counts_(model_) {
+  for (const PluginSection& data : experiment.data)
+    workers_ = std::max(workers_, DataSettings(data.settings).workers);
   model.count(sample_, counts_);
 }
 
@@ -64,15 +92,14 @@ std::string DummyBatch::describe() const {
   return fmt::format("{}", fmt::join(fields, ", "));
 }
 
-BatchPlanner DummyBatch::planner(const TrainSettings& train) const {
-  return {train,
-          {Subset::training(1, 0), {}, std::nullopt},
-          [this](int64_t /*index*/) { return std::max<int64_t>(tokens(), 1); },
-          [](int64_t /*length*/) { return 1.0; }};
+PlannedSamples DummyBatch::global_batch(const BatchPlanner& planner) const {
+  DataOrder order;
+  order.add(std::make_unique<RepeatedSample>(std::max<int64_t>(tokens(), 1)));
+  return planner.take_batch(order);
 }
 
 int64_t DummyBatch::global_samples() const {
-  return std::ssize(planner(train_).batch_at(0));
+  return std::ssize(global_batch({train_, equal_cost}));
 }
 
 int64_t DummyBatch::bytes_read_ahead(int64_t samples) const {
@@ -84,10 +111,10 @@ int64_t DummyBatch::bytes_read_ahead(int64_t samples) const {
 
 std::vector<int64_t> DummyBatch::micro_batch_sizes(const TrainSettings& train,
                                                    const Mesh& mesh) const {
-  BatchPlanner batches = planner(train);
+  const BatchPlanner batches(train, equal_cost);
   std::vector<int64_t> sizes;
   for (const PlannedSamples& samples :
-       batches.distribute(batches.batch_at(0), 0, mesh.size(kSampleAxes)))
+       batches.distribute(global_batch(batches), 0, mesh.size(kSampleAxes)))
     sizes.push_back(std::ssize(samples));
   return sizes;
 }

@@ -24,10 +24,10 @@ class DummyBatch {
   Batch batch(std::span<const int64_t> sizes) const;
 
  private:
-  BatchPlanner planner(const TrainSettings& train) const;
+  PlannedSamples global_batch(const BatchPlanner& planner) const;
 
   const TrainSettings& train_;
-  int64_t workers_;
+  int64_t workers_ = 0;
   const Blueprint& model_;
   Sample sample_;
   Counts counts_;

@@ -35,7 +35,7 @@ int64_t count_lookalikes(const at::Tensor& table, int64_t id) {
 }
 
 // Every answer ends with the token, so a few samples from all over the data will show it.
-bool is_a_label(const Dataset& data, const Blueprint& model, int64_t id) {
+bool is_a_label(const Samples& data, const Blueprint& model, int64_t id) {
   const int64_t count = std::min(data.size(), kSamplesRead);
   for (int64_t i = 0; i < count; ++i) {
     const std::optional<Sample> sample = data.read(i * data.size() / count, RandomKey(i));
@@ -72,7 +72,11 @@ std::optional<UntrainedToken> untrained_end_token(const Experiment& experiment, 
     if (id < 0 || id >= declared.parameters[head].shape[0]) continue;  // No label can have this id.
     if (!table.defined()) table = starting_value(model, head, *path);
     const int64_t lookalikes = count_lookalikes(table, id);
-    if (lookalikes > 0 && is_a_label(Dataset(experiment.data, declared), declared, id))
+    const auto has_it = [&](const PluginSection& data) {
+      return DataSettings(data.settings).weight > 0 &&
+             is_a_label(*Dataset(data, declared, /*streaming=*/0).samples(), declared, id);
+    };
+    if (lookalikes > 0 && std::ranges::any_of(experiment.data, has_it))
       return UntrainedToken{text, lookalikes};
   }
   return std::nullopt;

@@ -97,12 +97,12 @@ struct Heads {
   bool causal;
   int64_t window;
 };
-struct Samples {
+struct PackedRows {
   int64_t queries, keys;
   std::vector<kernels::AttentionSegment> segments;
 };
 
-void attend(const CheckInputs& given, const Heads& heads, const Samples& samples,
+void attend(const CheckInputs& given, const Heads& heads, const PackedRows& samples,
             Tensors& results) {
   const AttentionOptions options{heads.size, 2 / std::sqrt(heads.size), heads.causal, heads.window,
                                  {},         samples.segments};
@@ -115,11 +115,11 @@ void attend(const CheckInputs& given, const Heads& heads, const Samples& samples
 }
 
 Tensors check_packed_attention(const CheckInputs& given) {
-  const Samples none{0, 0};
-  const Samples whole{264, 264, {{0, 1, 0, 0, 1}, {1, 33, 0, 1, 33}, {34, 230, 0, 34, 230}}};
+  const PackedRows none{0, 0};
+  const PackedRows whole{264, 264, {{0, 1, 0, 0, 1}, {1, 33, 0, 1, 33}, {34, 230, 0, 34, 230}}};
   // One sample has no query, and the other has two ranges of queries among its 150 rows.
-  const Samples split{61, 159, {{0, 20, 3, 9, 150}, {20, 41, 109, 9, 150}}};
-  const Samples last_rows{2, 12, {{0, 1, 4, 0, 5}, {1, 1, 6, 5, 7}}};
+  const PackedRows split{61, 159, {{0, 20, 3, 9, 150}, {20, 41, 109, 9, 150}}};
+  const PackedRows last_rows{2, 12, {{0, 1, 4, 0, 5}, {1, 1, 6, 5, 7}}};
   Tensors results;
   for (const Heads& heads : {Heads{2, 2, 16, false, 0},
                              {4, 2, 24, true, 0},
@@ -128,7 +128,7 @@ Tensors check_packed_attention(const CheckInputs& given) {
                              {2, 1, 64, false, 0},
                              {3, 3, 64, false, 0},
                              {2, 2, 128, true, 0}}) {
-    for (const Samples& samples : {none, whole, split, last_rows})
+    for (const PackedRows& samples : {none, whole, split, last_rows})
       attend(given, heads, samples, results);
   }
   return results;
@@ -136,7 +136,7 @@ Tensors check_packed_attention(const CheckInputs& given) {
 
 // These samples have enough rows for cuDNN's kernels. Each sample's first keys have no query.
 Tensors check_long_attention(const CheckInputs& given) {
-  Samples samples{0, 0};
+  PackedRows samples{0, 0};
   for (const int64_t count : {1, 700, 33, 1024, 129, 300}) {
     samples.segments.push_back(
         {samples.queries, count, count / 3, samples.keys, count + count / 3});

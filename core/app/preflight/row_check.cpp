@@ -47,12 +47,12 @@ at::Tensor random_weight(const Parameter& parameter, RandomKey key) {
 }
 
 MicroBatch first_samples(const Blueprint& model, Loader::Source& data) {
-  const auto micro_batches = data.planner.distribute(data.planner.batch_at(0), 0, 1);
+  const auto micro_batches = data.planner.distribute(data.planner.take_batch(data.order), 0, 1);
   std::vector<Sample> samples;
   std::vector<int64_t> positions;
   for (const PlannedSamples& planned : micro_batches | std::views::take(1)) {
     for (const PlannedSample& next : planned | std::views::take(kMostSamples)) {
-      std::optional<Sample> sample = data.dataset.read(next.index, data.key.child(next.position));
+      std::optional<Sample> sample = next.samples->read(next.index, data.key.child(next.position));
       if (!sample) continue;
       samples.push_back(std::move(*sample));
       positions.push_back(next.position);

@@ -4,6 +4,7 @@
 
 #include <nlohmann/json.hpp>
 
+#include "base/url.h"
 #include "checkpoint/folders.h"
 #include "checkpoint/manifest.h"
 #include "comm/store.h"
@@ -30,7 +31,7 @@ std::optional<fs::path> substitute_for(const Experiment& experiment, const std::
 std::string recorded_value(const Experiment& experiment, const std::string& key) {
   std::vector<fs::path> saved = checkpoints_of(experiment);
   if (const fs::path named = experiment.checkpoint.resume;
-      named.is_absolute() && is_checkpoint(named))
+      (named.is_absolute() || is_url(named)) && is_checkpoint(named))
     saved.insert(saved.begin(), named);
   const std::optional<Manifest> manifest = newest_manifest(saved);
   if (!manifest || !manifest->settings.contains("model." + key)) return "";
@@ -56,7 +57,7 @@ Choices agree_on_commits(const Experiment& experiment, const World& world) {
     if (world.rank != 0) break;
     Choice& choice = choices[key] = {value.name};
     const std::string earlier = recorded_value(experiment, key);
-    if (earlier == value.as_path.string()) continue;
+    if (earlier == value.as_path.string() && !is_url(value.name)) continue;
     const auto [commit, is_kept] = choose_commit(settings, key, earlier);
     const std::string pinned = pinned_name(settings, key, commit);
     choice = {value.name, commit, is_kept, earlier == pinned};
@@ -124,7 +125,8 @@ void replace_lost_source(const Experiment& experiment, Section& settings) {
   for (const rt_option& option : settings.declarations()) {
     const Value* value = option.type == RT_OPTION_PATH ? settings.value(option.name) : nullptr;
     const auto* path = value != nullptr ? value->get_if<std::string>() : nullptr;
-    if (path == nullptr || option.choices != nullptr || fs::exists(*path)) continue;
+    if (path == nullptr || option.choices != nullptr || is_url(*path) || fs::exists(*path))
+      continue;
     const std::optional<fs::path> saved = substitute_for(experiment, option.name);
     // A different file name is a user error, and not the file that the run started from.
     if (!saved ||

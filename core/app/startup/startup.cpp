@@ -57,7 +57,7 @@ bool names_trained_weights(const Model& model) {
 PluginSection prepare_rank(const Experiment& experiment, const World& world) {
   // Download first, so that each node's console shows its progress.
   PluginSection model{experiment.model.plugin, fetch_starting_files(experiment, world)};
-  log_as_rank(world.rank);
+  log_as_rank(world.rank, world.local_rank);
   select_device(experiment.run, experiment.precision, world);
   self_test_kernels();
   replace_lost_source(experiment, model.settings);

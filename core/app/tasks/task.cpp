@@ -3,13 +3,17 @@
 #include <c10/core/GradMode.h>
 #include <spdlog/spdlog.h>
 
+#include "base/text.h"
+#include "base/url.h"
 #include "checkpoint/folders.h"
 #include "checkpoint/weights.h"
 #include "comm/store.h"
 #include "preflight/frozen.h"
 #include "run/derived_files.h"
+#include "run/loggers.h"
+#include "run/resume.h"
 #include "startup/startup.h"
-#include "telemetry/tensorboard.h"
+#include "tasks/new_images.h"
 
 namespace runtime {
 namespace {
@@ -30,6 +34,16 @@ void run_pieces(const Store& store, int64_t count, const std::function<void(int6
     spdlog::info("{:.1f}% done, about {:.0f} s left", 100 * done,
                  std::chrono::duration<double>(reported - began).count() * (1 / done - 1));
   }
+}
+
+void log_images(const TaskRequest& request, const Experiment& experiment, int64_t step,
+                const std::vector<fs::path>& images) {
+  if (images.empty()) return;
+  const Manifest run = newest_manifest(checkpoints_of(experiment)).value_or(Manifest());
+  Loggers loggers(experiment, {run.run_id.empty() ? unique_id() : run.run_id, request.name, step,
+                               experiment.settings()});
+  loggers.add_images(step, request.ema ? "samples-ema" : "samples", images);
+  loggers.finish(0);
 }
 
 }  // namespace
@@ -86,8 +100,12 @@ void Task::check_loaded(int32_t unit) const {
 }
 
 const Dataset& Task::data() {
-  if (!data_) data_.emplace(experiment_.data, model_.blueprint());
-  return *data_;
+  if (data_) return *data_;
+  if (experiment_.data.empty() || experiment_.is_mixture()) {
+    refuse("`runtime {}` reads the one dataset of [data], but the config has {}", request_.name,
+           experiment_.is_mixture() ? "a mixture; run it for each dataset" : "no [data]");
+  }
+  return data_.emplace(experiment_.data.front(), model_.blueprint());
 }
 
 MicroBatch Task::read(int64_t first, int64_t count) {
@@ -97,7 +115,8 @@ MicroBatch Task::read(int64_t first, int64_t count) {
   std::vector<int64_t> positions;
   Counts counts(model_.blueprint());
   for (int64_t index = first; index < first + count; ++index) {
-    if (std::optional<Sample> sample = data().read(index, key().child("samples").child(index))) {
+    if (std::optional<Sample> sample =
+            data().samples()->read(index, key().child("samples").child(index))) {
       // Counting the sample also validates it.
       model_.count(samples.emplace_back(std::move(*sample)), counts);
       positions.push_back(index);
@@ -144,6 +163,7 @@ void run_task(const TaskRequest& request, const Experiment& experiment, const Wo
     experiment.model.settings.refuse("plugin", "{} has no `runtime {}`", plugin.name(),
                                      request.name);
   }
+  check_is_local(request.folder, "--out");
   if (fs::exists(request.folder) && !fs::is_directory(request.folder))
     refuse("--out: got \"{}\", expected a folder", request.folder);
   const rt_task_extension& api = plugin.tasks().at(request.name).api;
@@ -167,7 +187,7 @@ void run_task(const TaskRequest& request, const Experiment& experiment, const Wo
   world.store->barrier("the task's checks");
   std::optional<NewImages> images;
   if (world.rank == 0) {
-    if (request.name == "sample" && experiment.log.tensorboard) images.emplace(request.folder);
+    if (request.name == "sample") images.emplace(request.folder);
     if (std::error_code error;
         !request.folder.empty() && !fs::create_directories(request.folder, error) && error)
       refuse("--out: cannot create {}: {}; choose another folder", request.folder, error.message());
@@ -178,7 +198,7 @@ void run_task(const TaskRequest& request, const Experiment& experiment, const Wo
   world.store->barrier("the task's end");
   if (world.rank == 0) call(api.finish, self);
   if (const std::optional<int64_t> step = task.step(); step && images)
-    TensorBoard(experiment.run.dir).set_images(*step, request.ema, images->written());
+    log_images(request, experiment, *step, images->written());
 }
 
 }  // namespace runtime

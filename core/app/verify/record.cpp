@@ -43,7 +43,7 @@ void record_run(const Experiment& experiment, const World& world, int steps) {
   TrainStep train_step(experiment, job.layout, job.quantiser);
   Loader loader(job.training_data(), job.model, job.layout.mesh());
   open_event_log(event_log_path(experiment.run.dir, world.rank));
-  job.set_up(job.training_set());
+  job.set_up(job.training);
   train_step.start_from_scratch();
   Saver saver(job.model.blueprint(), world, experiment.checkpoint.timeout_seconds);
   job.log_summary();

@@ -1,1 +1,1 @@
-runtime_add_layer(DEPENDS comm formats model)
+runtime_add_layer(DEPENDS comm data formats model)

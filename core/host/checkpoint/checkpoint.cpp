@@ -3,6 +3,7 @@
 #include <ATen/ops/empty.h>
 
 #include "base/text.h"
+#include "remote/files.h"
 
 namespace runtime {
 namespace {
@@ -12,14 +13,14 @@ namespace {
 }
 
 fs::path present(fs::path path) {
-  if (!fs::exists(path)) damaged(path, "it is missing");
+  if (!remote::is_file(path)) damaged(path, "it is missing");
   return path;
 }
 
 }  // namespace
 
 std::string read_model_file(const fs::path& path, const std::string& hash) {
-  std::string text = read_file(present(path), kMaxModelFileBytes);
+  std::string text = remote::read_file(present(path), kMaxModelFileBytes);
   if (checksum(text) != hash) damaged(path, "it does not match its checksum");
   return text;
 }
@@ -30,21 +31,34 @@ Checkpoint::Checkpoint(const fs::path& folder) : folder_(folder), manifest_(read
   // A model that starts from this checkpoint may have read these itself, unchecked.
   for (const auto& [name, file] : manifest_.derived_files)
     read_model_file(folder / name, file.hash);
-  for (const auto& [name, hash] : manifest_.rank_files) add_rank_file(name, hash);
+  const fs::path rank_folder = folder_of_rank_files(folder);
+  for (const auto& [name, hash] : manifest_.rank_files)
+    files_.push_back({rank_folder / name, hash});
+  if (manifest_.pieces.tensors.empty()) index_from_headers();
 }
 
-void Checkpoint::add_rank_file(const std::string& name, const std::string& header_hash) {
-  const fs::path path = present(folder_ / name);
-  Archive& file = files_.emplace_back(path);
-  if (file.header_hash() != header_hash) damaged(path, "its header does not match its checksum");
-  for (const Archive::Entry& entry : file.entries()) {
-    const size_t at = entry.name.rfind('@');
-    Box box{{}, entry.shape};
-    for (const std::string& number : split(entry.name.substr(at + 1), ',')) {
-      box.offset.push_back(parse_integer(number).value_or(-1));
+void Checkpoint::index_from_headers() {
+  std::map<std::string, std::vector<PiecePlace>> places;
+  for (int64_t file = 0; file < std::ssize(files_); ++file) {
+    for (const Archive::Entry& entry : open(file).entries()) {
+      const size_t at = entry.name.rfind('@');
+      PiecePlace& place = places[entry.name.substr(0, at)].emplace_back(file, Shape(), entry.shape);
+      for (const std::string& number : split(entry.name.substr(at + 1), ','))
+        place.offset.push_back(parse_integer(number).value_or(-1));
     }
-    pieces_.emplace(entry.name.substr(0, at), StoredPiece{&file, entry.name, std::move(box)});
   }
+  manifest_.pieces = PieceIndex::of(places);
+}
+
+Archive& Checkpoint::open(int64_t number) {
+  RankFile& file = files_.at(number);
+  if (!file.archive) {
+    auto archive = std::make_unique<Archive>(present(file.path));
+    if (archive->header_hash() != file.header_hash)
+      damaged(file.path, "its header does not match its checksum");
+    file.archive = std::move(archive);
+  }
+  return *file.archive;
 }
 
 bool Checkpoint::has_ema() const {
@@ -58,30 +72,33 @@ void Checkpoint::use_ema() {
     refuse("{}: it has no EMA of the weights; remove --ema, or train with ema.decay set",
            folder_.string());
   }
-  for (const StoredParameter& parameter : manifest_.parameters) {
-    if (!has(kEmaRole, parameter.name)) continue;
-    const std::string weight = state_name(kWeightRole, parameter.name);
-    pieces_.erase(weight);
-    const auto [first, last] = pieces_.equal_range(state_name(kEmaRole, parameter.name));
-    for (const auto& [name, piece] : std::vector<std::pair<std::string, StoredPiece>>(first, last))
-      pieces_.emplace(weight, piece);
-  }
+  uses_ema_ = true;
 }
 
-void Checkpoint::read(const std::string& name, const Box& wanted, const at::Tensor& target) {
+at::Tensor Checkpoint::read_piece(const std::string& name, const PiecePlace& place) {
+  Archive& file = open(place.file);
+  const std::string key = piece_name(name, place.offset);
+  at::Tensor stored = file.read(key);
+  if (!stored.defined() || stored.sizes() != place.shape)
+    damaged(file.first_file(), fmt::format("it lacks {} of the shape {}", key, place.shape));
+  if (!checked_.contains(key) &&
+      (!file.metadata().contains(key) || checksum(stored) != file.metadata().at(key)))
+    damaged(file.first_file(), key + " does not match its checksum");
+  checked_.insert(key);
+  return stored;
+}
+
+void Checkpoint::read(const std::string& role, const std::string& parameter, const Box& wanted,
+                      const at::Tensor& target) {
+  const bool takes_ema = uses_ema_ && role == kWeightRole && has(kEmaRole, parameter);
+  const std::string name = state_name(takes_ema ? kEmaRole : role, parameter);
   int64_t filled = 0;
-  for (auto [item, end] = pieces_.equal_range(name); item != end; ++item) {
-    auto& [file, key, box, is_checked] = item->second;
+  for (const PiecePlace& place : manifest_.pieces.places_of(name)) {
+    const Box box{place.offset, place.shape};
     if (box.shape.size() != wanted.shape.size() || box.offset.size() != box.shape.size()) continue;
     const std::optional<Box> common = intersect(box, wanted);
     if (!common) continue;
-    const at::Tensor stored = file->read(key);
-    if (!is_checked &&
-        (!file->metadata().contains(key) || checksum(stored) != file->metadata().at(key))) {
-      damaged(file->first_file(), key + " does not match its checksum");
-    }
-    is_checked = true;
-    slice(target, wanted, *common).copy_(slice(stored, box, *common));
+    slice(target, wanted, *common).copy_(slice(read_piece(name, place), box, *common));
     filled += element_count(common->shape);
   }
   if (filled != target.numel()) {
@@ -93,14 +110,14 @@ void Checkpoint::read(const std::string& name, const Box& wanted, const at::Tens
 at::Tensor Checkpoint::read_whole(const std::string& role, const StoredParameter& parameter,
                                   c10::ScalarType type) {
   at::Tensor whole = at::empty(parameter.shape, type);
-  read(state_name(role, parameter.name), Box::whole(parameter.shape), whole);
+  read(role, parameter.name, Box::whole(parameter.shape), whole);
   return whole;
 }
 
 void Checkpoint::load(const StateTensor& tensor, const std::string& stored_name) {
   const auto& [role, parameter, flat] = tensor;
   for (const Piece& piece : parameter->pieces)
-    read(state_name(role, stored_name), piece.box, parameter->view(flat, piece));
+    read(role, stored_name, piece.box, parameter->view(flat, piece));
 }
 
 std::map<std::string, Shape> Checkpoint::weight_shapes() const {

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <set>
+
 #include "checkpoint/manifest.h"
 #include "checkpoint/state.h"
 #include "formats/archive.h"
@@ -12,7 +14,8 @@ constexpr size_t kMaxModelFileBytes = 1 << 28;
 // Reads one of the model's files in a checkpoint. Throws Damaged unless its checksum is `hash`.
 std::string read_model_file(const fs::path& path, const std::string& hash);
 
-// Reads a checkpoint that any layout wrote. Throws Damaged if data does not match its checksum.
+// Reads a checkpoint that any layout wrote, and opens only the files that it needs. Throws Damaged
+// if data does not match its checksum.
 class Checkpoint {
  public:
   explicit Checkpoint(const fs::path& folder);
@@ -23,7 +26,7 @@ class Checkpoint {
   const std::map<std::string, std::string>& model_files() const { return model_files_; }
 
   bool has(const std::string& role, const std::string& name) const {
-    return pieces_.contains(state_name(role, name));
+    return manifest_.pieces.tensors.contains(state_name(role, name));
   }
   bool has_ema() const;
   // Makes reads of trained weights return their EMA. Throws if the checkpoint has no EMA.
@@ -37,22 +40,26 @@ class Checkpoint {
   std::map<std::string, Shape> weight_shapes() const;
 
  private:
-  struct StoredPiece {
-    Archive* file;
-    std::string key;
-    Box box;
-    bool is_checked = false;
+  struct RankFile {
+    fs::path path;
+    std::string header_hash;
+    std::unique_ptr<Archive> archive{};  // null until a piece in it is needed
   };
 
-  void add_rank_file(const std::string& name, const std::string& header_hash);
+  // The manifests of release 0.1 do not say where the pieces are.
+  void index_from_headers();
+  Archive& open(int64_t number);
+  at::Tensor read_piece(const std::string& name, const PiecePlace& place);
   // Fills `target`, which holds the box `wanted`.
-  void read(const std::string& name, const Box& wanted, const at::Tensor& target);
+  void read(const std::string& role, const std::string& parameter, const Box& wanted,
+            const at::Tensor& target);
 
   fs::path folder_;
   Manifest manifest_;
   std::map<std::string, std::string> model_files_;
-  std::deque<Archive> files_;
-  std::multimap<std::string, StoredPiece> pieces_;  // by state_name
+  std::vector<RankFile> files_;
+  std::set<std::string> checked_;  // the pieces that have matched their checksums
+  bool uses_ema_ = false;
 };
 
 }  // namespace runtime

@@ -3,20 +3,23 @@
 #include <spdlog/spdlog.h>
 
 #include <algorithm>
+#include <cstring>
 #include <nlohmann/json.hpp>
 #include <ranges>
 #include <utility>
 
 #include "base/escape.h"
 #include "base/text.h"
+#include "checkpoint/bucket.h"
 #include "checkpoint/manifest.h"
+#include "remote/files.h"
 
 namespace runtime {
 namespace {
 
 using nlohmann::json;
 
-constexpr std::string_view kPrefix = "step-";
+constexpr const char* kPrefix = "step-";
 constexpr const char* kDefaultParent = "checkpoints";
 constexpr const char* kLossFile = "validation.json";
 constexpr size_t kMaxListBytes = 1 << 20;
@@ -37,8 +40,8 @@ std::vector<std::string> read_parent_list(const fs::path& run_folder) {
 }
 
 std::optional<double> validation_loss(const fs::path& checkpoint) {
-  if (!fs::exists(checkpoint / kLossFile)) return std::nullopt;
-  const json noted = json::parse(read_file(checkpoint / kLossFile, kMaxListBytes), nullptr,
+  if (!remote::is_file(checkpoint / kLossFile)) return std::nullopt;
+  const json noted = json::parse(remote::read_file(checkpoint / kLossFile, kMaxListBytes), nullptr,
                                  /*allow_exceptions=*/false);
   if (!noted.contains("val_loss") || !noted["val_loss"].is_number()) return std::nullopt;
   return noted["val_loss"].get<double>();
@@ -60,20 +63,20 @@ fs::path step_folder(const fs::path& parent, int64_t step) {
 }
 
 bool is_reserved_in_checkpoints(const std::string& name) {
-  return name == kManifestFile || name == kLossFile || matches("rank-*.safetensors", name);
+  return name == kManifestFile || name == kLossFile || is_rank_file(name);
 }
 
 std::vector<fs::path> find_checkpoints(const std::vector<fs::path>& parents,
                                        std::string_view suffix) {
   std::multimap<int64_t, fs::path> by_step;
   for (const fs::path& parent : parents) {
-    if (!fs::is_directory(parent)) continue;
-    for (const auto& entry : fs::directory_iterator(parent)) {
-      const std::string name = entry.path().filename();
+    for (const std::string& name :
+         is_s3(parent) ? bucket::finished_folders(parent, kPrefix)
+                       : remote::names_in(parent).value_or(std::vector<std::string>())) {
       if (!name.starts_with(kPrefix) || !name.ends_with(suffix)) continue;
-      const auto step =
-          parse_integer(name.substr(kPrefix.size(), name.size() - kPrefix.size() - suffix.size()));
-      if (step) by_step.emplace(*step, entry.path());
+      const size_t first = std::strlen(kPrefix);
+      const auto step = parse_integer(name.substr(first, name.size() - first - suffix.size()));
+      if (step) by_step.emplace(*step, parent / name);
     }
   }
   std::vector<fs::path> folders;
@@ -88,7 +91,7 @@ fs::path default_parent(const fs::path& run_folder) {
 std::vector<fs::path> listed_parents(const fs::path& run_folder) {
   std::vector<fs::path> parents;
   for (const std::string& name : read_parent_list(run_folder))
-    parents.push_back(run_folder / from_utf8(name));
+    parents.push_back((is_url(name) ? "" : run_folder) / from_utf8(name));
   return parents;
 }
 
@@ -104,6 +107,7 @@ void list_parent(const fs::path& run_folder, const fs::path& parent) {
 }
 
 bool is_same_folder(const fs::path& a, const fs::path& b) {
+  if (is_url(a) || is_url(b)) return plain_url(a) == plain_url(b);
   std::error_code absent;
   const auto resolved = [&](const fs::path& path) {
     return fs::weakly_canonical(fs::absolute(path, absent) / "", absent) / "";
@@ -130,10 +134,11 @@ std::vector<fs::path> checkpoints_of(const fs::path& run_folder,
 
 fs::path rename_with_suffix(const fs::path& checkpoint, const char* suffix) {
   fs::path renamed = checkpoint.string() + suffix;
-  for (int number = 2; fs::exists(renamed); ++number) {
+  for (int number = 2; remote::is_file(is_s3(renamed) ? renamed / kManifestFile : renamed);
+       ++number) {
     renamed = fmt::format("{}{}-{}", checkpoint.string(), suffix, number);
   }
-  publish(checkpoint, renamed);
+  is_s3(checkpoint) ? bucket::move_checkpoint(checkpoint, renamed) : publish(checkpoint, renamed);
   return renamed;
 }
 
@@ -143,8 +148,21 @@ void delete_folder(const fs::path& folder) {
   if (problem) spdlog::warn("cannot delete {}: {}", folder.string(), problem.message());
 }
 
+void delete_unfinished(const fs::path& parent) {
+  if (!is_s3(parent)) {
+    for (const char* ending : {kPartial, kPruned})
+      std::ranges::for_each(find_checkpoints({parent}, ending), delete_folder);
+    return;
+  }
+  try {
+    bucket::delete_unfinished(parent, kPrefix);
+  } catch (const Error& error) {
+    spdlog::warn("cannot delete unfinished checkpoints: {}", error.what());
+  }
+}
+
 void record_validation_loss(const fs::path& checkpoint, double loss) {
-  write_file(checkpoint / kLossFile, json{{"val_loss", loss}}.dump() + '\n');
+  remote::write_file(checkpoint / kLossFile, json{{"val_loss", loss}}.dump() + '\n');
 }
 
 void prune(const fs::path& parent, const Retention& retention) {
@@ -164,9 +182,11 @@ void prune(const fs::path& parent, const Retention& retention) {
   }
   for (const auto& [loss, checkpoint] : by_loss | std::views::take(retention.best))
     std::erase(unwanted, checkpoint);
-  // Rename first, so that a kill cannot leave a half-deleted checkpoint under a valid name.
-  for (const fs::path& checkpoint : unwanted)
-    delete_folder(rename_with_suffix(checkpoint, kPruned));
+  // A kill must not leave a half-deleted checkpoint under a valid name.
+  for (const fs::path& checkpoint : unwanted) {
+    is_s3(checkpoint) ? bucket::delete_checkpoint(checkpoint)
+                      : delete_folder(rename_with_suffix(checkpoint, kPruned));
+  }
 }
 
 }  // namespace runtime

@@ -1,4 +1,5 @@
-// Finds and prunes a run's checkpoints. Each is a folder step-N in a parent folder.
+// Finds and prunes a run's checkpoints. Each is a folder step-N in a parent folder,
+// which may be in S3.
 #pragma once
 
 #include <optional>
@@ -45,8 +46,10 @@ inline std::vector<fs::path> checkpoints_of(const HostConfig& config) {
 // Appends `suffix` to the folder's name, and a number if that is taken. Returns the new path.
 fs::path rename_with_suffix(const fs::path& checkpoint, const char* suffix);
 
-// A failure is only a warning, since nothing depends on it.
+// For these two, a failure is only a warning, since nothing depends on them.
 void delete_folder(const fs::path& folder);
+// Deletes what interrupted saves and deletions have left. No save may be in progress.
+void delete_unfinished(const fs::path& parent);
 
 void record_validation_loss(const fs::path& checkpoint, double loss);
 

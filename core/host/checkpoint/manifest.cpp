@@ -5,6 +5,7 @@
 #include "base/checksum.h"
 #include "base/escape.h"
 #include "formats/bounds.h"
+#include "remote/files.h"
 
 namespace runtime {
 
@@ -15,6 +16,12 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(StoredParameter, name, shape, export_names, k
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(StoredSource, key, path, hash, config_hash, is_exported)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(StoredDerivedFile, key, hash)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(DataSplit, size, held_out)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Lane, shard, start, first_sample)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(DataCursor, samples, epoch, window, offset, shards_begun, lanes,
+                                   layout)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(StoredData, size, is_streamed, split, contents, cursor)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(PiecePlace, file, offset, shape)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(PieceIndex, layouts, tensors)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Manifest, step, data_position, total_steps, dataset_size,
                                    counters, weights_only, run_dir, settings, rank_files,
                                    model_files, parameters, sources, weights_stem, skipped_samples)
@@ -72,7 +79,38 @@ void read_export_form(const fs::path& path, const json& entry, StoredParameter& 
   parameter.is_scalar = read("is_scalar", shape == Shape{1});
 }
 
+void check_pieces(const fs::path& path, const Manifest& manifest) {
+  const auto& [layouts, tensors] = manifest.pieces;
+  for (const auto& [name, layout] : tensors) {
+    if (layout >= layouts.size())
+      refuse_damaged("{}: damaged: {} has no layout of pieces", path.string(), name);
+  }
+  for (const std::vector<PiecePlace>& layout : layouts) {
+    for (const PiecePlace& place : layout) {
+      check_tensor_shape("a piece", place.shape, path);
+      if (place.file >= std::ssize(manifest.rank_files))
+        refuse_damaged("{}: damaged: a piece is in a file that it does not list", path.string());
+    }
+  }
+}
+
 }  // namespace
+
+PieceIndex PieceIndex::of(const std::map<std::string, std::vector<PiecePlace>>& places) {
+  PieceIndex index;
+  std::map<std::vector<PiecePlace>, size_t> numbers;
+  for (const auto& [name, layout] : places) {
+    const auto [found, is_new] = numbers.try_emplace(layout, numbers.size());
+    if (is_new) index.layouts.push_back(layout);
+    index.tensors[name] = found->second;
+  }
+  return index;
+}
+
+std::span<const PiecePlace> PieceIndex::places_of(const std::string& tensor) const {
+  const auto found = tensors.find(tensor);
+  return found != tensors.end() ? layouts[found->second] : std::span<const PiecePlace>();
+}
 
 std::vector<StoredParameter> stored_parameters(const Blueprint& model) {
   std::vector<StoredParameter> stored;
@@ -96,7 +134,9 @@ void write_manifest(const fs::path& folder, const Manifest& manifest) {
   contents["run_dir"] = to_utf8(manifest.run_dir);
   contents["version"] = RUNTIME_VERSION;
   contents["contents"] = manifest.contents;
-  contents["split"] = manifest.split;
+  contents["run_id"] = manifest.run_id;
+  contents["data"] = manifest.data;
+  contents["pieces"] = manifest.pieces;
   contents["is_timed"] = manifest.is_timed;
   for (const auto& [name, file] : manifest.derived_files)
     contents["derived_files"][name] = StoredDerivedFile{to_utf8(file.key), file.hash};
@@ -108,13 +148,13 @@ void write_manifest(const fs::path& folder, const Manifest& manifest) {
 
   std::string text = contents.dump(1, ' ', false, json::error_handler_t::replace) + '\n';
   text.replace(kOpening.size(), kNoChecksum.size(), own_checksum(text));
-  write_file(folder / kManifestFile, text);
+  remote::write_file(folder / kManifestFile, text);
 }
 
 Manifest read_manifest(const fs::path& folder) {
   const fs::path path = folder / kManifestFile;
-  if (!fs::exists(path)) refuse_damaged("{}: damaged: it is missing", path.string());
-  const std::string text = read_file(path, kMaxBytes);
+  if (!remote::is_file(path)) refuse_damaged("{}: damaged: it is missing", path.string());
+  const std::string text = remote::read_file(path, kMaxBytes);
   check_nesting(text, path);
   try {
     const json contents = json::parse(text);
@@ -132,7 +172,12 @@ Manifest read_manifest(const fs::path& folder) {
     manifest.run_dir = from_utf8(manifest.run_dir);
     manifest.version = contents.value("version", manifest.version);
     manifest.contents = contents.value("contents", manifest.contents);
-    manifest.split = contents.value("split", manifest.split);
+    manifest.run_id = contents.value("run_id", manifest.run_id);
+    // Release 0.1 trained on one dataset, and read it by index.
+    manifest.data["data"] = {.size = manifest.dataset_size, .cursor = {manifest.data_position}};
+    manifest.data = contents.value("data", manifest.data);
+    manifest.pieces = contents.value("pieces", manifest.pieces);
+    check_pieces(path, manifest);
     manifest.is_timed = contents.value("is_timed", manifest.is_timed);
     manifest.derived_files = contents.value("derived_files", manifest.derived_files);
     for (auto& [name, file] : manifest.derived_files) file.key = from_utf8(file.key);
@@ -142,6 +187,8 @@ Manifest read_manifest(const fs::path& folder) {
       check_tensor_shape(parameter.name, parameter.shape, path);
       read_export_form(path, contents.at("parameters").at(i), parameter);
     }
+    if (manifest.run_id.find_first_not_of("0123456789abcdef") != std::string::npos)
+      refuse_damaged("{}: damaged: its run_id is not hexadecimal", path.string());
     check_names(path, manifest.rank_files);
     check_names(path, manifest.model_files);
     check_names(path, manifest.derived_files);

@@ -2,12 +2,13 @@
 #pragma once
 
 #include <map>
-
+#include <span>
 #include <string>
 #include <vector>
 
 #include "base/error.h"
 #include "base/file.h"
+#include "data/cursor.h"
 #include "formats/weight_files.h"
 #include "model/blueprint.h"
 
@@ -42,10 +43,29 @@ struct StoredSource {
 
 using StoredSources = std::map<std::string, StoredSource>;
 
-// Validation holds out `held_out` of a dataset's first `size` samples; see Subset.
-struct DataSplit {
-  int64_t size = 0, held_out = 0;
-  bool operator==(const DataSplit&) const = default;
+struct PiecePlace {
+  int64_t file;  // its position in Manifest::rank_files
+  Shape offset, shape;
+  auto operator<=>(const PiecePlace&) const = default;
+};
+
+// Says which rank file holds each piece. Tensors that are cut alike share one layout.
+struct PieceIndex {
+  static PieceIndex of(const std::map<std::string, std::vector<PiecePlace>>& places);
+  // The result is empty for a tensor that is not stored.
+  std::span<const PiecePlace> places_of(const std::string& tensor) const;
+
+  std::vector<std::vector<PiecePlace>> layouts;
+  std::map<std::string, size_t> tensors;  // from a state_name to its layout
+};
+
+// Describes one of the datasets that the run trains on.
+struct StoredData {
+  int64_t size = 0;  // the samples in an epoch; 0 if it is streamed and they were not counted
+  bool is_streamed = false;
+  DataSplit split{};
+  std::map<std::string, std::string> contents{};  // hashes; none in release 0.1
+  DataCursor cursor{};
 };
 
 struct Manifest {
@@ -61,9 +81,12 @@ struct Manifest {
   std::string weights_stem;
 
   // Release 0.1 wrote none of these.
-  std::string version;                          // of the runtime
-  std::map<std::string, std::string> contents;  // hashes of what the settings name
-  DataSplit split;
+  std::string version;  // of the runtime
+  std::string run_id;   // for loggers
+  std::map<std::string, std::string>
+      contents;                            // hashes of the model's files, and of validation data
+  std::map<std::string, StoredData> data;  // by section, such as "data" or "mix.web"
+  PieceIndex pieces;
   bool is_timed = false;  // checkpoint.keep_timed applies to it.
   std::map<std::string, StoredDerivedFile> derived_files;
 };

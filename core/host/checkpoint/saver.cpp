@@ -1,6 +1,9 @@
 #include "checkpoint/saver.h"
 
+#include <nlohmann/json.hpp>
+
 #include "base/storage_error.h"
+#include "checkpoint/bucket.h"
 #include "checkpoint/folders.h"
 #include "comm/store.h"
 #include "device/event.h"
@@ -9,31 +12,48 @@
 namespace runtime {
 namespace {
 
-std::string rank_file_name(int rank) {
-  return fmt::format("rank-{:05}.safetensors", rank);
-}
+using nlohmann::json;
 
+// Returns the folder in which a save writes its files.
 fs::path partial_folder(const fs::path& parent, int64_t step) {
-  return step_folder(parent, step).string() + kPartial;
+  return step_folder(parent, step).string() + (is_s3(parent) ? "" : kPartial);
 }
 
 // Lists the pieces that this rank saves.
 struct Pieces {
+  using Boxes = std::vector<std::tuple<std::string, Shape, Shape>>;  // name, offset and shape
+
   explicit Pieces(const State& state) {
     for (const auto& [role, parameter, flat] : state) {
       if (!parameter->is_first_copy) continue;
       for (const Piece& piece : parameter->pieces) {
-        entries.push_back({fmt::format("{}@{}", state_name(role, parameter->name),
-                                       fmt::join(piece.box.offset, ",")),
-                           flat.scalar_type(), piece.box.shape});
+        const std::string name = state_name(role, parameter->name);
+        entries.push_back(
+            {piece_name(name, piece.box.offset), flat.scalar_type(), piece.box.shape});
+        boxes.emplace_back(name, piece.box.offset, piece.box.shape);
         views.push_back(parameter->view(flat, piece));
       }
     }
   }
 
   std::vector<SafetensorsWriter::Entry> entries;
+  Boxes boxes;
   Tensors views;
 };
+
+// A rank sends this to rank 0: its file's name, the hash of its header, and its pieces.
+using WrittenFile = std::tuple<std::string, std::string, Pieces::Boxes>;
+
+void add_rank_files(const std::vector<std::string>& reports, Manifest& manifest) {
+  std::map<std::string, std::vector<PiecePlace>> places;
+  for (const std::string& report : reports) {
+    const auto [name, hash, boxes] = json::from_cbor(report).get<WrittenFile>();
+    for (const auto& [tensor, offset, shape] : boxes)
+      places[tensor].push_back({std::ssize(manifest.rank_files), offset, shape});
+    manifest.rank_files[name] = hash;
+  }
+  manifest.pieces = PieceIndex::of(places);
+}
 
 }  // namespace
 
@@ -71,9 +91,12 @@ void Saver::start(Manifest manifest, const State& state, Destination destination
   const DeviceEvent copied;
   // Tensors that do not fit in the staging memory are written now.
   std::unique_ptr<SafetensorsWriter> file;
-  const auto open = [path = partial_folder(destination.parent, step) / rank_file_name(world_.rank),
+  const std::string name = is_s3(destination.parent)
+                               ? bucket::new_rank_file_name(world_.rank)
+                               : fmt::format("rank-{:05}.safetensors", world_.rank);
+  const auto open = [path = partial_folder(destination.parent, step) / name,
                      entries = pieces.entries] {
-    fs::create_directories(path.parent_path());
+    if (!is_s3(path)) fs::create_directories(path.parent_path());
     return std::make_unique<SafetensorsWriter>(path, entries, SafetensorsWriter::kWithChecksums);
   };
   Report own = Report::of([&] {
@@ -83,14 +106,17 @@ void Saver::start(Manifest manifest, const State& state, Destination destination
   });
 
   auto finish = [=, this, manifest = std::move(manifest), destination = std::move(destination),
-                 file = std::move(file), staged = std::move(staged)]() mutable {
+                 file = std::move(file), staged = std::move(staged),
+                 boxes = pieces.boxes]() mutable {
     copied.wait();
     if (own.kind == Report::kWritten) {
       own = Report::of([&] {
         if (!file) file = open();
         for (const at::Tensor& piece : staged) file->write(piece);
         file->finish();
-        return file->header_hash();
+        std::string report;
+        json::to_cbor(WrittenFile(name, file->header_hash(), boxes), report);
+        return report;
       });
     }
     file.reset();
@@ -132,23 +158,29 @@ Saver::Report Saver::publish_with_the_others(Manifest manifest, const Destinatio
 
   // Even after a failure, all must have stopped writing before their folder can be removed.
   Report outcome{Report::kWritten, ""};
+  std::vector<std::string> reports;
   for (int rank = 0; rank < world_.size; ++rank) {
     const std::optional<std::string> posted = store.await(file_key(rank), timeout_seconds_);
     const Report report = posted ? Report::parse(*posted) : late(rank);
     if (report.kind != Report::kWritten && outcome.kind != Report::kFailed) outcome = report;
     if (!posted) break;
     store.erase(file_key(rank));
-    manifest.rank_files[rank_file_name(rank)] = report.text;
+    reports.push_back(report.text);
   }
-  if (destination.is_lost && destination.is_lost())
-    outcome = {Report::kTransient, destination.parent.string() + " was deleted or replaced"};
+  const Report held = Report::of([&] {
+    if (destination.is_lost && destination.is_lost())
+      throw TransientError(destination.parent.string() + " was deleted or replaced");
+    return "";
+  });
+  if (held.kind != Report::kWritten) outcome = held;
   if (outcome.kind == Report::kWritten) {
     outcome = Report::of([&] {
+      add_rank_files(reports, manifest);
       publish_folder(manifest, destination);
       return "";
     });
   }
-  if (outcome.kind != Report::kWritten) {
+  if (outcome.kind != Report::kWritten && !is_s3(destination.parent)) {
     std::error_code ignored;  // The next launch also removes the folder.
     fs::remove_all(partial_folder(destination.parent, manifest.step), ignored);
   }
@@ -160,16 +192,17 @@ void Saver::publish_folder(Manifest& manifest, const Destination& destination) c
   const fs::path partial = partial_folder(destination.parent, manifest.step),
                  folder = step_folder(destination.parent, manifest.step);
   for (const auto& [name, contents] : model_.files) {
-    write_file(partial / name, contents);
+    remote::write_file(partial / name, contents);
     manifest.model_files[name] = checksum(contents);
   }
   for (const auto& [name, file] : model_.derived_files) {
-    write_file(partial / name, file.text);
+    remote::write_file(partial / name, file.text);
     manifest.derived_files[name] = {file.key, checksum(file.text)};
   }
   manifest.weights_stem = model_.weights_stem();
   if (destination.before_publishing) destination.before_publishing();
   write_manifest(partial, manifest);
+  if (is_s3(folder)) return delete_unfinished(destination.parent);
   // The step may have been saved before, with only its weights.
   const bool replaces = fs::exists(folder);
   const fs::path replaced = replaces ? rename_with_suffix(folder, kPruned) : fs::path();

@@ -44,7 +44,7 @@ class Saver {
   void wait();
 
  private:
-  // Each rank reports either a failure or the hash of its file's header.
+  // Each rank reports either a failure or what its file holds.
   struct Report {
     enum Kind : char { kWritten = 'w', kFailed = 'f', kTransient = 't' };
 

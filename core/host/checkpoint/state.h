@@ -24,9 +24,13 @@ inline State weight_state(const Parameters& parameters) {
   return state;
 }
 
-// A piece's key in a rank's file is this name, then "@" and the piece's offset.
 inline std::string state_name(const std::string& role, const std::string& parameter) {
   return role + "/" + parameter;
+}
+
+// Returns a piece's key in a rank's file.
+inline std::string piece_name(const std::string& state_name, const Shape& offset) {
+  return fmt::format("{}@{}", state_name, fmt::join(offset, ","));
 }
 
 }  // namespace runtime

@@ -1,8 +1,9 @@
 #include "data/dataset.h"
 
 #include "base/checksum.h"
+#include "base/url.h"
 #include "plugin/boundary.h"
-#include "telemetry/log.h"
+#include "remote/objects.h"
 
 namespace runtime {
 namespace {
@@ -24,61 +25,59 @@ rt_contents_extension contents_extension(const Plugin& plugin) {
   return offered != nullptr ? widen(offered) : rt_contents_extension{};
 }
 
-Dataset::Dataset(const PluginSection& section, const Blueprint& model)
+Dataset::Dataset(const PluginSection& section, const Blueprint& model,
+                 std::optional<uint32_t> streaming)
     : settings_(section.settings),
       host_settings_(settings_),
-      model_(model),
       api_(checked_api(*section.plugin)),
-      contents_(contents_extension(*section.plugin)),
-      instance_(*section.plugin,
-                [&](void** self) { return api_.create(&section.settings, &model, self); }) {
-  instance_.call("size", nullptr, api_.size, &size_);
-  if (size_ < 1) section.settings.refuse("plugin", "the dataset has no samples");
+      contents_(contents_extension(*section.plugin)) {
+  const auto extension = streaming ? Shards::offered_by(*section.plugin) : std::nullopt;
+  rt_shards_info info{sizeof(info)};
+  instance_ = std::make_shared<PluginInstance>(*section.plugin, [&](void** self) {
+    return extension ? extension->create(&section.settings, &model, *streaming, self, &info)
+                     : api_.create(&section.settings, &model, self);
+  });
+  if (info.shard_count != 0) {
+    shards_ = std::make_unique<Shards>(section, model, instance_->self(), info);
+    contents_hash_ = fmt::format("{:016x}", info.hash);
+    return;
+  }
+  int64_t size = 0;
+  instance_->call("size", nullptr, api_.size, &size);
+  if (size < 1) settings_.refuse("plugin", "the dataset has no samples");
+  samples_ = std::make_shared<Samples>(section, model, Samples::Functions{api_.length, api_.read},
+                                       std::shared_ptr<void>(instance_, instance_->self()), size);
+}
+
+const std::shared_ptr<const Samples>& Dataset::samples() const {
+  for (int64_t shard = 0; !samples_ && shard < shards_->info().shard_count; ++shard) {
+    Shards::Reader reader(*shards_, shard, 0);
+    Shards::Chunk chunk = reader.next();
+    while (chunk.samples->size() == 0 && chunk.next != RT_END_OF_SHARD) chunk = reader.next();
+    if (chunk.samples->size() > 0) samples_ = chunk.samples;
+  }
+  if (!samples_) settings_.refuse("plugin", "the dataset has no samples");
+  return samples_;
 }
 
 std::vector<int64_t> Dataset::block_ends() const {
   std::vector<int64_t> ends;
-  for (int64_t begin = 0; begin < size_; begin = ends.back()) {
-    ends.push_back(size_);
+  for (int64_t begin = 0; begin < size(); begin = ends.back()) {
+    ends.push_back(size());
     if (api_.block_end != nullptr)
-      instance_.call("block_end", nullptr, api_.block_end, begin, &ends.back());
-    if (ends.back() <= begin || ends.back() > size_) {
+      instance_->call("block_end", nullptr, api_.block_end, begin, &ends.back());
+    if (ends.back() <= begin || ends.back() > size()) {
       fail("plugin {}: the block of sample {} ends at {}, expected {} to {}",
-           instance_.plugin().name(), begin, ends.back(), begin + 1, size_);
+           instance_->plugin().name(), begin, ends.back(), begin + 1, size());
     }
   }
   return ends;
 }
 
-int64_t Dataset::length(int64_t index) const {
-  int64_t length = 0;
-  instance_.call("length", nullptr, api_.length, index, &length);
-  return std::max<int64_t>(length, 1);  // A length of 0 would never fill a token budget.
-}
-
-Sample Dataset::read_or_throw(int64_t index, RandomKey key) const {
-  Sample sample(model_, index);
-  instance_.call("read", std::string(sample.name()).c_str(), api_.read, index, key.value(),
-                 &sample);
-  sample.finish();
-  return sample;
-}
-
-std::optional<Sample> Dataset::read(int64_t index, RandomKey key) const {
-  try {
-    return read_or_throw(index, key);
-  } catch (const Damaged& damage) {
-    if (host_settings_.max_skipped == 0)
-      refuse("{}. To skip such samples, set data.max_skipped", damage.what());
-    warn_from_any_rank(fmt::format("skipping a sample: {}", damage.what()));
-    return std::nullopt;
-  }
-}
-
 std::optional<std::string> Dataset::contents_hash() const {
   if (contents_.hash != nullptr && !contents_hash_) {
     uint64_t hash = 0;
-    instance_.call("hash", nullptr, contents_.hash, &hash);
+    instance_->call("hash", nullptr, contents_.hash, &hash);
     contents_hash_ = fmt::format("{:016x}", hash);
   }
   return contents_hash_;
@@ -86,34 +85,22 @@ std::optional<std::string> Dataset::contents_hash() const {
 
 std::set<fs::path> Dataset::files() const {
   std::set<fs::path> files;
-  for (int64_t index = 0; contents_.file != nullptr; ++index) {
-    const char* path = nullptr;
-    instance_.call("file", nullptr, contents_.file, index, &path);
-    if (path == nullptr) break;
-    files.insert(fs::weakly_canonical(path));
+  for (int64_t index = 0;; ++index) {
+    const char* path = shards_ ? shards_->file(index) : nullptr;
+    if (!shards_ && contents_.file != nullptr)
+      instance_->call("file", nullptr, contents_.file, index, &path);
+    if (path == nullptr) return files;
+    files.insert(is_url(path) ? path : fs::weakly_canonical(path));
   }
-  return files;
 }
 
-std::vector<Sample> Dataset::read_good(const std::vector<int64_t>& indices) const {
-  std::vector<Sample> samples;
-  for (const int64_t index : indices) {
-    try {
-      samples.push_back(read_or_throw(index, RandomKey(0).child(index)));
-    } catch (const Error& error) {
-      // A bad sample is reported when the run reaches it.
-      if (error.exit_status() != RT_BAD_INPUT) throw;
-    }
+std::optional<std::string> Dataset::versions_hash() const {
+  std::string versions;
+  for (int64_t index = 0; shards_ && shards_->file(index) != nullptr; ++index) {
+    if (const char* path = shards_->file(index); is_url(path))
+      versions += remote::object_at(path).version + '\n';
   }
-  return samples;
-}
-
-std::string Dataset::hash_of(const std::vector<int64_t>& indices) const {
-  std::string hashes;
-  for (const int64_t index : indices) {
-    for (const Sample& sample : read_good({index})) hashes += sample.hash();
-  }
-  return checksum(hashes);
+  return versions.empty() ? std::nullopt : std::optional(checksum(versions));
 }
 
 std::optional<Sample> dummy_sample(const PluginSection& section, const Blueprint& model) {

@@ -3,9 +3,7 @@
 #include <set>
 #include <vector>
 
-#include "base/random.h"
-#include "model/sample.h"
-#include "plugin/experiment.h"
+#include "data/shards.h"
 #include "plugin/plugin.h"
 
 namespace runtime {
@@ -13,41 +11,43 @@ namespace runtime {
 // The result has null members if the plugin does not offer the extension.
 rt_contents_extension contents_extension(const Plugin& plugin);
 
-// Wraps a dataset plugin. Its const members may run on several threads at a time.
+// Wraps a dataset plugin, which either has an index of all its samples, or streams them.
 class Dataset {
  public:
-  Dataset(const PluginSection& section, const Blueprint& model);
+  // `streaming` holds the flags of RT_STREAMING_EXTENSION. Without them, the dataset has an index.
+  Dataset(const PluginSection& section, const Blueprint& model,
+          std::optional<uint32_t> streaming = std::nullopt);
 
-  int64_t size() const { return size_; }
+  // Returns null unless the dataset streams.
+  const Shards* shards() const { return shards_.get(); }
+  // Returns all samples, or only the first chunk if the dataset streams.
+  const std::shared_ptr<const Samples>& samples() const;
+  // These two need an index.
+  int64_t size() const { return samples()->size(); }
   std::vector<int64_t> block_ends() const;
-  int64_t length(int64_t index) const;
-  // Returns nullopt if the sample is damaged and data.max_skipped allows skipping.
-  std::optional<Sample> read(int64_t index, RandomKey key) const;
+
   // Throws if `skipped` exceeds what data.max_skipped allows in `epochs` epochs.
   void check_skipped(int64_t skipped, int64_t epochs = 1) const;
 
-  // Returns the plugin's hash of all samples, if it offers RT_CONTENTS_EXTENSION. The hash is
-  // cached, since it may read many files. Call it only on the training thread.
+  // Returns the plugin's hash of the samples, if it offers one. The hash is cached, since it may
+  // read many files. Call it only on the training thread.
   std::optional<std::string> contents_hash() const;
   // Returns the files that the plugin says it reads samples from, with symlinks resolved.
   std::set<fs::path> files() const;
-  // Reads these samples with fixed random numbers, and leaves out those that are bad.
-  std::vector<Sample> read_good(const std::vector<int64_t>& indices) const;
-  // Hashes these samples as the model gets them, with fixed random numbers.
-  std::string hash_of(const std::vector<int64_t>& indices) const;
+  // Hashes the versions of the remote files that are streamed, since the plugin's hash covers only
+  // a part of them. Returns nullopt if there are none.
+  std::optional<std::string> versions_hash() const;
   const Section& settings() const { return settings_; }
   const DataSettings& host_settings() const { return host_settings_; }
 
  private:
-  Sample read_or_throw(int64_t index, RandomKey key) const;
-
   const Section& settings_;
   DataSettings host_settings_;
-  const Blueprint& model_;
   rt_dataset_api api_;
   rt_contents_extension contents_;
-  PluginInstance instance_;
-  int64_t size_ = 0;
+  std::shared_ptr<PluginInstance> instance_;
+  std::unique_ptr<Shards> shards_;
+  mutable std::shared_ptr<const Samples> samples_;
   mutable std::optional<std::string> contents_hash_;
 };
 

@@ -42,35 +42,39 @@ void Loader::work() {
   // Without the guard, pinning memory would initialise GPU 0.
   const c10::DeviceGuard guard(device().place);
   while (true) {
+    // A batch starts where the previous one ends, so one worker plans at a time.
+    std::unique_lock planning(planning_mutex_);
     std::unique_lock lock(mutex_);
     changed_.wait(lock, [&] { return stopping_ || std::ssize(queue_) <= source_.workers; });
     if (stopping_) return;
     std::promise<Batch> promise;
     queue_.push_back(promise.get_future());
     changed_.notify_all();
+    lock.unlock();
     try {
-      // A batch starts where the previous one ends, so planning holds the lock.
-      const int64_t position = position_;
-      const PlannedSamples global_batch = source_.planner.batch_at(position);
-      position_ += std::ssize(global_batch);
-      lock.unlock();
-      promise.set_value(build(global_batch, position));
+      if (planning_failure_) std::rethrow_exception(planning_failure_);
+      const PlannedSamples global_batch = source_.planner.take_batch(source_.order);
+      Batch batch{.global_samples = std::ssize(global_batch),
+                  .end_position = source_.order.position(),
+                  .counts = Counts(model_.blueprint()),
+                  .cursors = source_.order.cursors()};
+      planning.unlock();
+      read_share(global_batch, batch);
+      promise.set_value(std::move(batch));
     } catch (...) {
+      if (planning.owns_lock()) planning_failure_ = std::current_exception();
       promise.set_exception(std::current_exception());
     }
   }
 }
 
-Batch Loader::build(const PlannedSamples& global_batch, int64_t position) const {
-  Batch batch{.global_samples = std::ssize(global_batch),
-              .end_position = position + std::ssize(global_batch),
-              .counts = Counts(model_.blueprint())};
+void Loader::read_share(const PlannedSamples& global_batch, Batch& batch) const {
   for (const PlannedSamples& planned : source_.planner.distribute(global_batch, share_, shares_)) {
     std::vector<Sample> samples;
     std::vector<int64_t> positions;
     for (const PlannedSample& next : planned) {
       std::optional<Sample> sample =
-          source_.dataset.read(next.index, source_.key.child(next.position));
+          next.samples->read(next.index, source_.key.child(next.position));
       if (!sample) {
         ++batch.counts.skipped;
         continue;
@@ -80,7 +84,6 @@ Batch Loader::build(const PlannedSamples& global_batch, int64_t position) const 
     }
     batch.micro_batches.push_back(pack(model_.blueprint(), samples, std::move(positions)));
   }
-  return batch;
 }
 
 }  // namespace runtime

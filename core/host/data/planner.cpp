@@ -11,14 +11,6 @@ constexpr int64_t kUnlimited = std::numeric_limits<int64_t>::max();
 
 }  // namespace
 
-BatchPlanner::BatchPlanner(const TrainSettings& train, SampleOrder order, Length length, Cost cost,
-                           std::optional<int64_t> end)
-    : train_(train),
-      order_(std::move(order)),
-      length_(std::move(length)),
-      cost_(std::move(cost)),
-      end_(end.value_or(kUnlimited)) {}
-
 void BatchPlanner::check_fits(const PlannedSample& sample, const char* key,
                               std::optional<int64_t> max_tokens) const {
   if (max_tokens && sample.length > *max_tokens) {
@@ -28,38 +20,37 @@ void BatchPlanner::check_fits(const PlannedSample& sample, const char* key,
   }
 }
 
-PlannedSamples BatchPlanner::batch_at(int64_t position) {
+PlannedSamples BatchPlanner::take_batch(DataOrder& order) const {
   const int64_t max_samples = train_.batch_samples.value_or(kUnlimited);
   PlannedSamples batch;
-  for (int64_t room = train_.batch_tokens.value_or(kUnlimited);
-       position < end_ && std::ssize(batch) < max_samples; ++position) {
-    const int64_t index = order_.at(position);
-    const PlannedSample sample{position, index, length_(index)};
-    if (batch.empty()) check_fits(sample, "batch_tokens", train_.batch_tokens);
-    if (sample.length > room) break;
-    room -= sample.length;
-    batch.push_back(sample);
+  for (int64_t room = train_.batch_tokens.value_or(kUnlimited); std::ssize(batch) < max_samples;
+       order.advance()) {
+    std::optional<PlannedSample> sample = order.peek();
+    if (sample && batch.empty()) check_fits(*sample, "batch_tokens", train_.batch_tokens);
+    if (!sample || sample->length > room) break;
+    room -= sample->length;
+    batch.push_back(std::move(*sample));
   }
   return batch;
 }
 
-void BatchPlanner::check_budgets() {
+void BatchPlanner::check_budgets(DatasetOrder& order, int64_t count) const {
   constexpr int64_t kChecked = 100'000;  // Checking this many takes under a second.
   if (!train_.batch_tokens && !train_.micro_batch_tokens) return;
-  PlannedSample longest{};
-  for (int64_t position = 0; position < std::min({kChecked, epoch_size(), end_}); ++position) {
-    const int64_t index = order_.at(position), length = length_(index);
-    if (length > longest.length) longest = {position, index, length};
+  PlannedSample longest;
+  for (int64_t i = 0; i < std::min(kChecked, count); ++i, order.advance()) {
+    const std::optional<PlannedSample> sample = order.peek();
+    if (!sample) break;
+    if (sample->length > longest.length) longest = *sample;
   }
   check_fits(longest, "batch_tokens", train_.batch_tokens);
   check_fits(longest, "micro_batch_tokens", train_.micro_batch_tokens);
 }
 
-int64_t BatchPlanner::steps_for(int64_t samples) {
+int64_t BatchPlanner::steps_for(DataOrder order, int64_t samples) const {
   if (const auto size = train_.batch_samples) return (samples + *size - 1) / *size;
   int64_t steps = 0;
-  for (int64_t position = 0; position < samples; ++steps)
-    position += std::ssize(batch_at(position));
+  for (; order.position() < samples; ++steps) take_batch(order);
   return steps;
 }
 

@@ -1,9 +1,6 @@
 #include "plugin/experiment.h"
 
-#include <spdlog/spdlog.h>
-
 #include <algorithm>
-#include <array>
 
 #include "base/text.h"
 #include "settings/options.h"
@@ -11,152 +8,37 @@
 namespace runtime {
 namespace {
 
+constexpr const char* kSwitchedLogger = "tensorboard";
+
 void check_section_names(const Document& document) {
   std::vector<std::string> names;
   for (const auto& [name, options] : host_options()) names.push_back(name);
   for (const auto& [name, extension] : kTaskExtensions) names.emplace_back(name);
   for (const auto& [name, raw] : document.sections()) {
-    if (name == "strategy") {
-      refuse("{}: strategy: expected a table for each strategy, such as [strategy.NAME]",
-             raw.origin.where);
-    }
-    if (name.starts_with("strategy.") || std::ranges::count(names, name) > 0) continue;
+    if (has_subsections(name))
+      refuse("{0}: {1}: expected a table for each, such as [{1}.NAME]", raw.origin.where, name);
+    const size_t dot = name.find('.');
+    // The name becomes a part of keys, and of the names of metrics.
+    if (const std::string own = name.substr(dot + 1);
+        name.starts_with("mix.") && to_toml_key(own) != own)
+      refuse("{}: {}: expected a name of letters, digits, _ and -", raw.origin.where, name);
+    if (has_subsections(name.substr(0, dot)) || std::ranges::count(names, name) > 0) continue;
     refuse("{}: {}: unknown section. Did you mean \"{}\"? The sections are: {}", raw.origin.where,
            name, nearest(name, names), fmt::join(names, ", "));
   }
 }
 
-// Returns the options of the plugins that `choice` overrides.
-Declarations replaced_options(const Entry& choice, const PluginSearch& search) {
-  Declarations options;
-  for (const Entry* entry = choice.replaced.get(); entry != nullptr;
-       entry = entry->replaced.get()) {
-    const auto* name = entry->value.get_if<std::string>();
-    if (name == nullptr) continue;
-    const auto file = search.locate(
-        PluginSearch::is_path(*name) ? resolve_path(entry->origin.folder, *name).string() : *name);
-    if (file) std::ranges::copy(search.load(*file).options(), std::back_inserter(options));
+// The name of such a section is that of its plugin, unless the key `plugin` says otherwise.
+std::vector<PluginSection> named_sections(const Document& document, PluginKind kind,
+                                          const PluginSearch& search) {
+  const std::string group = to_string(kind);
+  std::vector<PluginSection> sections;
+  for (auto [name, raw] : document.sections()) {
+    if (!name.starts_with(group + '.')) continue;
+    raw.entries.try_emplace("plugin", Entry{{name.substr(group.size() + 1)}, raw.origin});
+    sections.push_back(with_plugin(name, raw, kind, host_options(group), search));
   }
-  return options;
-}
-
-// Returns true for a weight file with no config.json beside it to give the model's sizes.
-bool is_bare_weights(const Entry& entry) {
-  const auto* text = entry.value.get_if<std::string>();
-  if (text == nullptr) return false;
-  const auto is_kind = [&](const std::string& ending) {
-    return text->ends_with(ending) || text->find(ending + '@') != std::string::npos;
-  };
-  std::error_code absent;
-  return std::ranges::any_of(std::array{".safetensors", ".bin", ".pt", ".pth", ".ckpt"}, is_kind) &&
-         !fs::exists(resolve_path(entry.origin.folder, *text).parent_path() / "config.json",
-                     absent);
-}
-
-// Relaxes the options for `runtime plan`, which opens no data and no weights.
-void relax_for_plan(const std::string& section, PluginKind kind, Declarations& declarations,
-                    RawSection& raw) {
-  for (rt_option& option : declarations) {
-    if (kind == PluginKind::kDataset) option.flags &= ~RT_OPTION_REQUIRED;
-    const auto entry = raw.entries.find(option.name);
-    if ((option.flags & (RT_OPTION_HUB_NAME | RT_OPTION_REQUIRED)) != RT_OPTION_HUB_NAME ||
-        entry == raw.entries.end() || !is_bare_weights(entry->second))
-      continue;
-    spdlog::warn(
-        "{}: {}.{} is ignored, since a plan opens no weights; give the sizes with a preset, other "
-        "keys, or a folder with a config.json",
-        entry->second.origin.where, section, option.name);
-    raw.entries.erase(entry);
-  }
-}
-
-// The section's `plugin` key decides what its other keys may be.
-PluginSection with_plugin(const std::string& name, RawSection raw, PluginKind kind,
-                          Declarations declarations, const PluginSearch& search,
-                          bool is_planned = false) {
-  if (!raw.entries.contains("plugin")) {
-    std::vector<std::string> keys;
-    for (const auto& [key, entry] : raw.entries) keys.push_back(key);
-    refuse("{}: {}.plugin: missing{}. {}", raw.origin.where, name,
-           keys.empty() ? "" : fmt::format(" (the nearest key is \"{}\")", nearest("plugin", keys)),
-           search.describe(kind));
-  }
-  Entry& choice = raw.entries.at("plugin");
-  std::string wanted = Section(name, {declarations.front()}, {raw.origin, {{"plugin", choice}}})
-                           .get<std::string>("plugin");
-  if (PluginSearch::is_path(wanted)) {
-    wanted = resolve_path(choice.origin.folder, wanted).lexically_normal().string();
-    choice = {{wanted}, choice.origin, std::nullopt, choice.replaced};
-  }
-  const std::string where = fmt::format("{}: {}.plugin", choice.origin.where, name);
-  const Plugin& plugin = *search.find(wanted, kind, where);
-
-  std::ranges::copy(plugin.options(), std::back_inserter(declarations));
-  if (is_planned) relax_for_plan(name, kind, declarations, raw);
-  const Declarations earlier = replaced_options(choice, search);
-  std::erase_if(raw.entries, [&](const auto& item) {
-    const auto& [key, entry] = item;
-    const bool stale = declares(earlier, key) && !declares(declarations, key);
-    if (stale) {
-      spdlog::warn("{}: {}.{} is ignored, since {} has no such key", entry.origin.where, name, key,
-                   plugin.name());
-    }
-    return stale;
-  });
-  return {&plugin, Section(name, std::move(declarations), raw)};
-}
-
-bool holds_samples_out(const PluginSection& data) {
-  return DataSettings(data.settings).validation_fraction > 0;
-}
-
-PluginSection validation_section(const Document& document, const PluginSection& data,
-                                 const PluginSearch& search) {
-  RawSection raw = document.section("validation");
-  Declarations declarations = host_options("data");
-  std::erase_if(declarations, [](const rt_option& option) {
-    return option.name == std::string_view("validation_fraction");
-  });
-  const Declarations& own = host_options("validation");
-  declarations.insert(declarations.end(), own.begin(), own.end());
-
-  std::vector<std::string> inherited;
-  for (const auto& [key, entry] : document.section("data").entries) {
-    const bool taken = declares(data.settings.declarations(), key) && data.settings.has(key);
-    if (!taken || key == "validation_fraction") continue;
-    const auto [own_entry, is_inherited] = raw.entries.try_emplace(key, entry);
-    if (is_inherited) {
-      inherited.push_back(key);
-    } else {
-      own_entry->second.replaced = std::make_shared<Entry>(entry);
-    }
-  }
-  PluginSection validation =
-      with_plugin("validation", raw, PluginKind::kDataset, declarations, search);
-  for (const std::string& key : inherited) validation.settings.mark_inherited(key);
-
-  const auto same_source = [&](const rt_option& option) {
-    const Value* held = data.settings.value(option.name);
-    const Value* other = validation.settings.value(option.name);
-    return option.type != RT_OPTION_PATH || held == other || (held && other && *held == *other);
-  };
-  if (holds_samples_out(data) && (validation.plugin != data.plugin ||
-                                  !std::ranges::all_of(data.plugin->options(), same_source))) {
-    data.settings.refuse("validation_fraction",
-                         "it holds samples out, but [validation] names separate data; set "
-                         "data.validation_fraction=0, or remove that data from [validation]");
-  }
-  for (const auto& [key, entry] : document.section("validation").entries) {
-    if (declares(validation.settings.declarations(), key) || holds_samples_out(data) ||
-        validation.plugin != data.plugin ||
-        !std::ranges::all_of(data.plugin->options(), same_source))
-      continue;
-    refuse(
-        "{}: validation.{}: without this key, which {} lacks, validation would score the training "
-        "data; set validation.path",
-        entry.origin.where, key, data.plugin->name());
-  }
-  return validation;
+  return sections;
 }
 
 }  // namespace
@@ -185,19 +67,34 @@ Experiment::Experiment(const Document& document, const rt_host& host, std::strin
   model = with_plugin("model", document.section("model"), PluginKind::kModel, host_options("model"),
                       search, is_planned);
   read_tasks(document, task);
-  if (task.empty() || document.sections().contains("data")) {
-    data = with_plugin("data", document.section("data"), PluginKind::kDataset, host_options("data"),
-                       search, is_planned);
-    if (!is_planned && (document.sections().contains("validation") || holds_samples_out(data))) {
-      validation = validation_section(document, data, search);
-    }
+  const auto is_data = [](const auto& section) {
+    return section.first == "data" || section.first.starts_with("mix.");
+  };
+  if (task.empty() || std::ranges::any_of(document.sections(), is_data)) {
+    data = training_sections(document, search, is_planned);
+    if (!is_planned) validation = validation_sections(document, data, search);
   }
-  for (auto [name, raw] : document.sections()) {
-    if (!name.starts_with("strategy.")) continue;
-    raw.entries.try_emplace("plugin", Entry{{name.substr(name.find('.') + 1)}, raw.origin});
-    strategies.push_back(
-        with_plugin(name, raw, PluginKind::kStrategy, host_options("strategy"), search));
+  strategies = named_sections(document, PluginKind::kStrategy, search);
+  loggers = named_sections(document, PluginKind::kLogger, search);
+  // log.tensorboard stands for the section of its name.
+  const std::string switched = std::string("logger.") + kSwitchedLogger;
+  if (log.tensorboard && !document.sections().contains(switched) &&
+      search.locate(kSwitchedLogger)) {
+    const Origin origin = document.section("log").origin;
+    implied_logger_ = with_plugin(switched, {origin, {{"plugin", {{kSwitchedLogger}, origin}}}},
+                                  PluginKind::kLogger, host_options("logger"), search);
   }
+}
+
+std::vector<const PluginSection*> Experiment::enabled_loggers() const {
+  std::vector<const PluginSection*> enabled;
+  if (implied_logger_) enabled.push_back(&*implied_logger_);
+  for (const PluginSection& logger : loggers) {
+    if (logger.settings.get<bool>("enabled") &&
+        (log.tensorboard || logger.settings.name() != std::string("logger.") + kSwitchedLogger))
+      enabled.push_back(&logger);
+  }
+  return enabled;
 }
 
 void Experiment::read_tasks(const Document& document, std::string_view running) {
@@ -218,14 +115,17 @@ void Experiment::read_tasks(const Document& document, std::string_view running) 
 }
 
 std::vector<const Section*> Experiment::sections() const {
-  std::vector<const Section*> sections = {&run.section(), &model.settings, &data.settings};
-  if (validation) sections.push_back(&validation->settings);
+  std::vector<const Section*> sections = {&run.section(), &model.settings};
+  for (const PluginSection& source : data) sections.push_back(&source.settings);
+  // The sections of held-out samples all have the same keys of their own.
+  if (has_validation()) sections.push_back(&validation.front().settings);
   sections.insert(sections.end(), {&train.section(), &optimizer.section(), &schedule.section()});
   if (ema.decay) sections.push_back(&ema.section());
   if (lora.is_enabled) sections.push_back(&lora.section());
   sections.push_back(&precision.section());
   for (const PluginSection& strategy : strategies) sections.push_back(&strategy.settings);
-  sections.insert(sections.end(), {&checkpoint.section(), &log.section()});
+  sections.insert(sections.end(), {&checkpoint.section(), &remote.section(), &log.section()});
+  for (const PluginSection& logger : loggers) sections.push_back(&logger.settings);
   if (profile.first_step) sections.push_back(&profile.section());
   for (const auto& [name, section] : tasks) sections.push_back(&section);
   return sections;
@@ -240,8 +140,11 @@ Settings Experiment::settings() const {
 std::string Experiment::to_toml() const {
   std::string text;
   for (const Section* section : sections()) {
-    // Keys that [validation] inherits must not look as if the user had set them.
-    text += (text.empty() ? "" : "\n") + section->to_toml(section->name() == "validation");
+    // Keys that [validation] inherits must not look as if the user had set them. But the text of a
+    // mixture has no [data] for separate validation data to inherit from.
+    const bool inherits = section->name() == "validation" &&
+                          (!is_mixture() || !validation.front().held_out_of.empty());
+    text += (text.empty() ? "" : "\n") + section->to_toml(/*only_given=*/inherits);
   }
   return text;
 }

@@ -5,15 +5,10 @@
 #include <string>
 #include <vector>
 
-#include "plugin/plugin.h"
+#include "plugin/data_sections.h"
 #include "settings/settings.h"
 
 namespace runtime {
-
-struct PluginSection {
-  const Plugin* plugin = nullptr;
-  Section settings;
-};
 
 // Reads a config file and applies the command line to it. `strategy_list` is --strategy.
 Document read_config(const fs::path& file, const std::optional<std::string>& strategy_list,
@@ -33,13 +28,20 @@ struct Experiment : HostConfig {
   // Returns the sections that are in use.
   std::vector<const Section*> sections() const;
 
-  PluginSection model, data;
-  std::optional<PluginSection> validation;  // [data] with the overrides of [validation]
-  std::vector<PluginSection> strategies;
+  bool is_mixture() const { return !data.empty() && data.front().settings.name() != "data"; }
+  bool has_validation() const { return !validation.empty(); }
+  std::vector<const PluginSection*> enabled_loggers() const;
+
+  PluginSection model;
+  std::vector<PluginSection> data;  // [data], or each [mix.NAME]
+  std::vector<ValidationSection> validation;
+  std::vector<PluginSection> strategies, loggers;
   std::map<std::string, Section> tasks;  // "sample" and "prepare", if the model offers them
 
  private:
   void read_tasks(const Document& document, std::string_view running);
+
+  std::optional<PluginSection> implied_logger_;
 };
 
 }  // namespace runtime

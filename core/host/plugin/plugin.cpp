@@ -71,7 +71,8 @@ void refuse_host_keys(const Plugin& plugin, const char* section) {
 }  // namespace
 
 const char* to_string(PluginKind kind) {
-  return kind == PluginKind::kModel ? "model" : kind == PluginKind::kDataset ? "data" : "strategy";
+  constexpr std::array kNames{"model", "data", "strategy", "logger"};
+  return kNames.at(static_cast<size_t>(kind));
 }
 
 const Plugin& Plugin::load(const fs::path& path, const rt_host& host) {
@@ -92,11 +93,15 @@ Plugin::Plugin(fs::path path, const rt_host& host) : path_(std::move(path)) {
   descriptor_ = widen(given);
   const int kinds = static_cast<int>(descriptor_.model != nullptr) +
                     static_cast<int>(descriptor_.dataset != nullptr) +
-                    static_cast<int>(descriptor_.strategy != nullptr);
+                    static_cast<int>(descriptor_.strategy != nullptr) +
+                    static_cast<int>(descriptor_.logger != nullptr);
   if (descriptor_.name == nullptr || kinds != 1) {
-    refuse("{}: its descriptor needs a name, and exactly one of model, dataset and strategy",
-           path_.string());
+    refuse(
+        "{}: its descriptor needs a name, and exactly one of model, dataset, strategy and logger",
+        path_.string());
   }
+  if (descriptor_.logger != nullptr && widen(descriptor_.logger).create == nullptr)
+    refuse("{}: a logger needs create", path_.string());
   if (descriptor_.summary == nullptr) descriptor_.summary = "";
   options_ = read_options(path_, descriptor_.options);
   refuse_host_keys(*this, to_string(kind()));
@@ -122,6 +127,7 @@ const void* Plugin::extension(const char* name) const {
 
 PluginKind Plugin::kind() const {
   if (descriptor_.model != nullptr) return PluginKind::kModel;
+  if (descriptor_.logger != nullptr) return PluginKind::kLogger;
   return descriptor_.dataset != nullptr ? PluginKind::kDataset : PluginKind::kStrategy;
 }
 

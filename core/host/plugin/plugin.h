@@ -18,7 +18,7 @@
 
 namespace runtime {
 
-enum class PluginKind : uint8_t { kModel, kDataset, kStrategy };
+enum class PluginKind : uint8_t { kModel, kDataset, kStrategy, kLogger };
 
 const char* to_string(PluginKind kind);
 

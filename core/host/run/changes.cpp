@@ -11,8 +11,11 @@ namespace runtime {
 namespace {
 
 // Except for run.seed, these sections affect at most a run's rounding.
-constexpr std::array kFreeSections{"run.*", "validation.*", "strategy.*", "checkpoint.*",
-                                   "log.*", "profile.*",    "sample.*",   "prepare.*"};
+constexpr std::array kFreeSections{"run.*",    "validation.*", "strategy.*", "checkpoint.*",
+                                   "log.*",    "logger.*",     "remote.*",   "profile.*",
+                                   "sample.*", "prepare.*"};
+// checkpoint.allow_changes names the removal of a dataset by this key, since its own keys are gone.
+constexpr const char* kMixtureKey = "mix";
 // These keys are compared by their effect on the schedule.
 constexpr std::array kLengthSettings{"train.steps", "train.epochs", "schedule.end_step"};
 
@@ -59,11 +62,13 @@ class Comparison {
     compare_settings();
     // A changed setting also changes the exported files and the samples, so report only the
     // setting.
-    const bool has_same_model = !has_changed("model."), has_same_reading = !has_changed("data.");
+    const bool has_same_model = !has_changed("model.");
+    for (const auto& [section, data] : stored_.data)
+      compare_data(section, data, has_same_model && !has_changed(section + '.'));
     compare_paths();
     compare_starting_weights();
     if (has_same_model) compare_model_files();
-    compare_samples(has_same_model && has_same_reading);
+    compare_validation();
     compare_length();
     std::ranges::move(changed_frozen_configs(stored_, now_.sources), std::back_inserter(changes_));
     return std::move(changes_);
@@ -111,8 +116,8 @@ class Comparison {
   }
 
   // If the checkpoint has no hash, this hashes the files that it names, provided that they exist.
-  bool names_other_files(const std::string& key) const {
-    if (const auto equal = are_equal(stored_.contents, now_.contents, key)) return !*equal;
+  bool names_other_files(const std::string& key, std::optional<bool> has_equal_hash) const {
+    if (has_equal_hash) return !*has_equal_hash;
     if (!stored_.contents.empty() || !differences_.contains(key)) return false;
     const auto before = parse_value(differences_.at(key).first);
     const auto after = parse_value(differences_.at(key).second);
@@ -124,10 +129,9 @@ class Comparison {
 
   void compare_paths() {
     for (const auto& [key, declared] : declared_) {
-      const bool is_input = key.starts_with("model.")
-                                ? is_other_model_path(job_.model, *declared.option)
-                                : key.starts_with("data.") && is_data_path(*declared.option);
-      if (is_input && !may_change(key, *declared.option) && names_other_files(key))
+      if (key.starts_with("model.") && is_other_model_path(job_.model, *declared.option) &&
+          !may_change(key, *declared.option) &&
+          names_other_files(key, are_equal(stored_.contents, now_.contents, key)))
         add_contents(key, "it names other contents");
     }
   }
@@ -179,18 +183,42 @@ class Comparison {
     }
   }
 
-  void compare_samples(bool has_same_settings) {
-    const std::string key = path_key("data");
-    const auto all = are_equal(stored_.contents, now_.contents, kAllSamples);
-    if (stored_.dataset_size != now_.dataset_size && has_same_settings) {
-      add_contents(key, fmt::format("the training data had {} samples, and now has {}",
-                                    stored_.dataset_size, now_.dataset_size));
+  void compare_data(const std::string& section, const StoredData& before, bool has_same_settings) {
+    if (!now_.data.contains(section)) {
+      // A weight of 0 is compared as a setting.
+      if (!now_.settings.contains(section + ".weight"))
+        changes_.push_back({kMixtureKey, fmt::format("[{}] is no longer trained on", section)});
+      return;
+    }
+    const StoredData& after = now_.data.at(section);
+    for (const auto& [key, declared] : declared_) {
+      const rt_option& option = *declared.option;
+      if (declared.section->name() == section && is_data_path(option) && !may_change(key, option) &&
+          names_other_files(key, are_equal(before.contents, after.contents, option.name)))
+        add_contents(key, "it names other contents");
+    }
+    const std::string key = path_key(section);
+    const auto all = are_equal(before.contents, after.contents, kAllSamples);
+    if (before.size != after.size && has_same_settings && !after.is_streamed) {
+      add_contents(key, fmt::format("the training data had {} samples, and now has {}", before.size,
+                                    after.size));
+    }
+    if (before.is_streamed != after.is_streamed) {
+      add_contents(key, fmt::format("the data was read {}, in another order than now",
+                                    before.is_streamed ? "as a stream" : "through an index"));
     }
     if ((all || has_same_settings) &&
-        !have_equal_samples(stored_.contents, now_.contents).value_or(true))
+        !have_equal_samples(before.contents, after.contents).value_or(true))
       add_contents(key, "the data's samples, their order or their tokenizer has changed");
+    // A copy at another URL has versions of its own.
+    if (!differences_.contains(key) &&
+        !are_equal(before.contents, after.contents, kVersions).value_or(true))
+      add_contents(key, "one of its remote files has been replaced");
+  }
+
+  void compare_validation() {
     if (!are_equal(stored_.contents, now_.contents, kValidationSamples).value_or(true) &&
-        !has_changed("data.")) {
+        !has_changed("data.") && !has_changed(kMixtureKey)) {
       add_contents(
           path_key("validation"),
           "the validation data has changed, so checkpoint.keep_best cannot compare losses");
@@ -271,6 +299,7 @@ void check_allowed(const std::vector<Change>& changes, const Patterns& allowed,
 void check_allowed_patterns(const Experiment& experiment) {
   std::vector<std::string> keys;
   for (const auto& [key, declared] : declared_settings(experiment)) keys.push_back(key);
+  keys.emplace_back(kMixtureKey);
   for (const std::string& pattern : experiment.checkpoint.allow_changes)
     matching(experiment.checkpoint.section(), "allow_changes", pattern, keys, "setting");
 }

@@ -9,16 +9,18 @@
 #include "checkpoint/folders.h"
 #include "comm/store.h"
 #include "device/event.h"
+#include "remote/files.h"
 #include "telemetry/reporter.h"
 
 namespace runtime {
 
 Checkpointer::Checkpointer(Job& job, TrainStep& train_step, const RunFolder& folder,
-                           const Manifest& now, bool is_resumed)
+                           const Manifest& now, bool is_resumed, const Loggers* loggers)
     : job_(job),
       train_step_(train_step),
       folder_(folder),
       now_(now),
+      loggers_(loggers),
       settings_(job.experiment.checkpoint),
       saver_(job.model.blueprint(), job.world, settings_.timeout_seconds) {
   if (is_resumed) saved_ = {now.step, /*weights_only=*/false, /*is_timed=*/false};
@@ -69,8 +71,14 @@ Saver::Destination Checkpointer::destination(Save save) {
   const fs::path parent =
       job_.world.store->broadcast(fmt::format("the folder of save {}", ++destinations_),
                                   job_.world.rank == 0 ? folder_.parent_to_save_in().string() : "");
-  const auto is_lost = [this, parent] { return folder_.parent_to_save_in() != parent; };
-  const auto before_publishing = [this] { in_own_folder([&] { sync_reports(folder_.path()); }); };
+  const auto is_lost = [this, parent] {
+    folder_.refresh_locks();
+    return folder_.parent_to_save_in() != parent;
+  };
+  const auto before_publishing = [this] {
+    in_own_folder([&] { sync_reports(folder_.path()); });
+    if (loggers_ != nullptr) loggers_->flush();
+  };
   const auto after_publishing = [this, save](const fs::path& saved) {
     in_own_folder([&] { list_parent(folder_.path(), folder_.checkpoint_parent()); });
     spdlog::info("saved {}", saved.string());
@@ -109,7 +117,7 @@ void Checkpointer::record_validation_loss(double loss) {
   if (!settings_.enabled) return;
   saver_.then([this, checkpoint = step_folder(folder_.checkpoint_parent(), now_.step), loss] {
     in_own_folder([&] {
-      if (!fs::exists(checkpoint)) return;
+      if (!remote::is_file(checkpoint / kManifestFile)) return;
       runtime::record_validation_loss(checkpoint, loss);
       if (settings_.keep) prune_as_asked();
     });

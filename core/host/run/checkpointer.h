@@ -5,6 +5,7 @@
 #include "checkpoint/saver.h"
 #include "engine/train_step.h"
 #include "run/job.h"
+#include "run/loggers.h"
 #include "run/run_folder.h"
 
 namespace runtime {
@@ -19,9 +20,9 @@ class Checkpointer {
     kStopping
   };
 
-  // `now` must always describe the run's current position.
+  // `now` must always describe the run's current position. `loggers` may be null.
   Checkpointer(Job& job, TrainStep& train_step, const RunFolder& folder, const Manifest& now,
-               bool is_resumed);
+               bool is_resumed, const Loggers* loggers);
 
   // Returns true if a timed save or a retry is due. It does not block, so ranks may disagree. A
   // permanent failure is deferred.
@@ -54,6 +55,7 @@ class Checkpointer {
   TrainStep& train_step_;
   const RunFolder& folder_;
   const Manifest& now_;
+  const Loggers* loggers_;
   const CheckpointSettings& settings_;
 
   std::optional<Save> saved_, writing_, to_repeat_;

@@ -67,7 +67,7 @@ std::string hash_of_data_folder(const fs::path& folder) {
 }
 
 void add_path(Contents& contents, const Section& section, const char* option) {
-  const std::string key = section.name() + "." + option;
+  const std::string key = section.name() == "model" ? "model." + std::string(option) : option;
   const auto hash = section.has(option) ? hash_of_paths(key, *section.value(option)) : "unset";
   if (hash) contents[key] = *hash;
 }
@@ -138,22 +138,23 @@ std::optional<std::string> hash_of_weights(const fs::path& path) try {
 Contents hash_samples(const Dataset& dataset) {
   if (const std::optional<std::string> hash = dataset.contents_hash())
     return {{kAllSamples, *hash}};
+  const Samples& all = *dataset.samples();
   std::vector<int64_t> lengths{dataset.size()};
   for (const int64_t index : evenly_spread(dataset.size(), kLengths))
-    lengths.push_back(dataset.length(index));
-  const std::string samples = dataset.hash_of(evenly_spread(dataset.size(), kSamples));
+    lengths.push_back(all.length(index));
+  const std::string samples = all.hash_of(evenly_spread(dataset.size(), kSamples));
   return {{kSomeSamples, checksum(fmt::format("{} {}", samples, lengths))}};
 }
 
 std::string hash_few(const Dataset& dataset, int64_t size) {
-  return dataset.hash_of(evenly_spread(size, kFew));
+  return dataset.samples()->hash_of(evenly_spread(size, kFew));
 }
 
 std::string hash_held_out(const Dataset& dataset, DataSplit split) {
   const Subset held_out = Subset::validation(split.size, split.held_out);
   std::vector<int64_t> indices = evenly_spread(held_out.size(), kSamples);
   for (int64_t& index : indices) index = held_out[index];
-  return dataset.hash_of(indices);
+  return dataset.samples()->hash_of(indices);
 }
 
 std::optional<std::string> hash_of_paths(const std::string& key, const Value& paths,
@@ -176,18 +177,27 @@ std::optional<std::string> hash_of_paths(const std::string& key, const Value& pa
   return checksum(hashes);
 }
 
-Contents hash_contents(Job& job, const StoredSources& sources,
-                       const std::optional<Manifest>& resumed) {
-  const Dataset& dataset = job.training_set();
+Contents hash_data(DataSource& source) {
+  const Dataset& dataset = source.dataset();
   Contents contents = hash_samples(dataset);
+  if (const auto versions = dataset.versions_hash()) contents[kVersions] = *versions;
+  if (source.is_streamed()) return contents;
   for (const rt_option& option : dataset.settings().declarations()) {
     if (contents.contains(kSomeSamples) && is_data_path(option))
       add_path(contents, dataset.settings(), option.name);
   }
   contents[kFewSamples] = hash_few(dataset, dataset.size());
-  if (job.split().held_out > 0) contents[kHeldOutSamples] = hash_held_out(dataset, job.split());
-  if (job.experiment.checkpoint.keep_best)
-    contents[kValidationSamples] = hash_samples(job.validation_set()).begin()->second;
+  if (source.holds_out()) contents[kHeldOutSamples] = hash_held_out(dataset, source.split());
+  return contents;
+}
+
+Contents hash_contents(Job& job, const StoredSources& sources,
+                       const std::optional<Manifest>& resumed) {
+  Contents contents;
+  for (DataSource& source : job.validation) {
+    if (job.experiment.checkpoint.keep_best)
+      contents[kValidationSamples] += hash_samples(source.dataset()).begin()->second;
+  }
   contents[kComputeType] = to_config(job.device.compute_type);
   add_sources(contents, job, sources, resumed);
   add_model_files(contents, job);

@@ -9,11 +9,13 @@ namespace runtime {
 
 using Contents = std::map<std::string, std::string>;
 
-// A path option's hash is stored under its key, such as "model.tokenizer". These are the others.
+// A path option's hash is stored under its key, such as "model.tokenizer", or for a dataset under
+// its name, such as "path". These are the others.
 constexpr const char* kAllSamples = "all_samples";    // by the dataset's plugin
 constexpr const char* kSomeSamples = "some_samples";  // by the host, if the plugin has no hash
 constexpr const char* kFewSamples = "few_samples";    // to recognise the data after it has grown
 constexpr const char* kHeldOutSamples = "held_out_samples";
+constexpr const char* kVersions = "remote_versions";
 constexpr const char* kValidationSamples = "validation_samples";  // only under keep_best
 constexpr const char* kModelFiles = "model_files";                // by the model's plugin
 constexpr const char* kComputeType = "compute_type";
@@ -21,11 +23,13 @@ inline std::string source_entry(const std::string& source) {
   return "weights of " + source;
 }
 
+// Returns StoredData::contents.
+Contents hash_data(DataSource& source);
 // If the run's checkpoint replaces a source whose files are gone, the hash comes from `resumed`.
 Contents hash_contents(Job& job, const StoredSources& sources,
                        const std::optional<Manifest>& resumed);
 
-// The following functions compute single entries of hash_contents().
+// The following functions compute single entries of those.
 Contents hash_samples(const Dataset& dataset);
 // Hashes a few of the first `size` samples.
 std::string hash_few(const Dataset& dataset, int64_t size);

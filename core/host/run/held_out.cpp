@@ -8,18 +8,37 @@ namespace {
 
 constexpr const char* kFraction = "validation_fraction";
 
-bool holds_out(const Job& job) {
-  return DataSettings(job.experiment.data.settings).validation_fraction > 0;
-}
+// Describes one dataset that a checkpoint was trained on.
+struct Trained : StoredData {
+  Trained(const Manifest& run, const std::string& section) : StoredData(run.data.at(section)) {
+    for (const auto& [key, text] : run.settings) {
+      if (key.starts_with(section + '.')) settings[key.substr(section.size() + 1)] = text;
+    }
+  }
 
-std::string stored_setting(const Manifest& trained, const std::string& option) {
-  const auto found = trained.settings.find("data." + option);
-  return found != trained.settings.end() ? found->second : "unset";
-}
+  std::string setting(const std::string& option) const {
+    return settings.contains(option) ? settings.at(option) : "unset";
+  }
+  bool shares(const Section& section, const std::string& option) const {
+    const Value* value = section.value(option);
+    return setting(option) == (value != nullptr ? to_toml(*value) : "unset");
+  }
+  bool has_source_of(const PluginSection& section) const {
+    return shares(section.settings, "plugin") &&
+           std::ranges::all_of(section.plugin->options(), [&](const rt_option& option) {
+             return (!is_data_path(option) && option.type != RT_OPTION_STRING) ||
+                    shares(section.settings, option.name);
+           });
+  }
+  uint32_t reading() const { return is_streamed ? RT_PREFER_STREAMING : RT_PREFER_INDEX; }
 
-bool has_stored_value(const Section& section, const Manifest& trained, const std::string& option) {
-  const Value* value = section.value(option);
-  return stored_setting(trained, option) == (value != nullptr ? to_toml(*value) : "unset");
+  Settings settings;  // by option
+};
+
+std::vector<Trained> datasets_of(const Manifest& run) {
+  std::vector<Trained> datasets;
+  for (const auto& [section, data] : run.data) datasets.emplace_back(run, section);
+  return datasets;
 }
 
 // Returns true if [validation] itself says where its samples are.
@@ -40,29 +59,28 @@ bool sets_plugin_keys(const PluginSection& validation) {
 }
 
 // Data at the same path is assumed to still contain the training samples, even if it has changed.
-bool was_trained_on(const Dataset& dataset, const PluginSection& section, const Manifest& trained) {
+bool was_trained_on(DataSource& source, const Trained& trained) {
+  const Dataset& dataset = source.dataset();
   if (have_equal_samples(trained.contents, hash_samples(dataset)).value_or(false)) return true;
-  if (trained.contents.empty() && trained.dataset_size == dataset.size()) return true;
-  if (const int64_t size = trained.dataset_size + trained.split.held_out;
-      size < dataset.size() && trained.contents.contains(kFewSamples) &&
-      trained.contents.at(kFewSamples) == hash_few(dataset, size))
-    return true;
-  if (section.settings.name() == "validation" && sets_plugin_keys(section)) return false;
-  return has_stored_value(section.settings, trained, "plugin") &&
-         std::ranges::all_of(section.plugin->options(), [&](const rt_option& option) {
-           return (!is_data_path(option) && option.type != RT_OPTION_STRING) ||
-                  has_stored_value(section.settings, trained, option.name);
-         });
+  if (!source.is_streamed() && !trained.is_streamed) {
+    if (trained.contents.empty() &&
+        (trained.size == dataset.size() || trained.size == source.count_training_samples()))
+      return true;
+    if (const int64_t size = trained.size + trained.split.held_out;
+        size < dataset.size() && trained.contents.contains(kFewSamples) &&
+        trained.contents.at(kFewSamples) == hash_few(dataset, size))
+      return true;
+  }
+  if (source.name() == "validation" && sets_plugin_keys(source.section)) return false;
+  return trained.has_source_of(source.section);
 }
 
 // Compares the files, for when the dataset or the checkpoint has no hash of the samples.
-bool has_same_files(const Dataset& dataset, const Manifest& trained) {
-  const Section& data = dataset.settings();
+bool has_same_files(const Section& data, const Trained& trained) {
   return std::ranges::all_of(data.declarations(), [&](const rt_option& option) {
     if (trained.contents.empty() || !is_data_path(option) || !data.has(option.name)) return true;
-    const std::string key = data.name() + "." + option.name;
-    return trained.contents.contains(key) &&
-           trained.contents.at(key) == hash_of_paths(key, *data.value(option.name));
+    return trained.contents.contains(option.name) &&
+           trained.contents.at(option.name) == hash_of_paths(option.name, *data.value(option.name));
   });
 }
 
@@ -77,6 +95,84 @@ std::string source_key(const PluginSection& section) {
   refuse("validation has no separate data, so it would score the training samples; {}", remedy);
 }
 
+void check_are_apart(DataSource& source, DataSource& validation) {
+  const PluginSection& section = validation.section;
+  const Dataset &trained_on = source.dataset(), &scored = validation.dataset();
+  if (!names_own_data(section) &&
+      ((source.name() == "data" && !sets_plugin_keys(section)) ||
+       trained_on.samples()->hash_of({0}) == scored.samples()->hash_of({0}) ||
+       have_equal_samples(hash_samples(trained_on), hash_samples(scored)).value_or(false))) {
+    refuse_inherited(fmt::format(
+        "set data.validation_fraction to hold some out, or name other samples with {}, or remove "
+        "[validation]",
+        source_key(section)));
+  }
+  const std::set<fs::path> trained_files = trained_on.files(), scored_files = scored.files();
+  const auto shared = std::ranges::find_if(
+      scored_files, [&](const fs::path& file) { return trained_files.contains(file); });
+  // Identical file sets are either intended, or separated by another key such as a column name.
+  if (shared == scored_files.end() || trained_files == scored_files) return;
+  refuse(
+      "{} is part of both the training and the validation data; narrow {}.path, or move the file",
+      shared->string(), source.name());
+}
+
+void adopt_split(DataSource& source, const Trained& trained) {
+  if (trained.split.held_out > 0 && !trained.is_streamed && !source.is_streamed() &&
+      trained.split.size <= source.dataset().size() &&
+      trained.shares(source.section.settings, kFraction))
+    source.set_split(trained.split);
+}
+
+bool holds_out_the_same(DataSource& source, const Trained& trained) {
+  if (trained.is_streamed != source.is_streamed()) return false;
+  const Dataset& dataset = source.dataset();
+  const auto is_same = are_equal(trained.contents, hash_samples(dataset), kAllSamples);
+  if (trained.is_streamed) return is_same.value_or(false);
+  if (is_same ? *is_same
+              : trained.size == source.count_training_samples() &&
+                    has_same_files(source.section.settings, trained))
+    return true;
+  return source.split() == trained.split &&
+         are_equal(trained.contents, {{kHeldOutSamples, hash_held_out(dataset, source.split())}},
+                   kHeldOutSamples)
+             .value_or(false);
+}
+
+void check_split(DataSource& source, const Trained& trained) {
+  const Section& data = source.section.settings;
+  const std::string remedy = fmt::format(
+      "set {}.validation_fraction=0, and name unseen samples with validation.path", source.name());
+  if (!trained.shares(data, kFraction)) {
+    data.refuse(kFraction,
+                "got {}, but the weights were trained with {}, so validation would score trained "
+                "samples; restore that value, or {}",
+                data.get<double>(kFraction), trained.setting(kFraction), remedy);
+  }
+  if (holds_out_the_same(source, trained)) return;
+  data.refuse(kFraction,
+              "the data has changed since the weights were trained{}, so validation would score "
+              "trained samples; restore the data, or {}",
+              trained.is_streamed == source.is_streamed() ? ""
+              : trained.is_streamed                       ? " on it as a stream"
+                                                          : " on it through an index",
+              remedy);
+}
+
+void keep_split_if_same_data(DataSource& source, const Manifest& run) {
+  for (const Trained& trained : datasets_of(run)) {
+    if (!was_trained_on(source, trained)) continue;
+    adopt_split(source, trained);
+    check_split(source, trained);
+  }
+}
+
+void read_as_before(Job& job, const Manifest& run) {
+  for (DataSource& source : job.training) {
+    if (run.data.contains(source.name())) source.prefer(Trained(run, source.name()).reading());
+  }
+}
+
 }  // namespace
 
 std::optional<Manifest> starting_checkpoint(const Model& model) {
@@ -87,81 +183,54 @@ std::optional<Manifest> starting_checkpoint(const Model& model) {
 }
 
 void check_validation_is_apart(Job& job) {
-  if (holds_out(job)) return;
-  const PluginSection& section = job.validation_section();
-  const Dataset &training = job.training_set(), &validation = job.validation_set();
-  if (!names_own_data(section) &&
-      (!sets_plugin_keys(section) || training.hash_of({0}) == validation.hash_of({0}) ||
-       have_equal_samples(hash_samples(training), hash_samples(validation)).value_or(false))) {
-    refuse_inherited(fmt::format(
-        "set data.validation_fraction to hold some out, or name other samples with {}, or remove "
-        "[validation]",
-        source_key(section)));
-  }
-  const std::set<fs::path> trained = training.files(), scored = validation.files();
-  const auto shared =
-      std::ranges::find_if(scored, [&](const fs::path& file) { return trained.contains(file); });
-  // Identical file sets are either intended, or separated by another key such as a column name.
-  if (shared == scored.end() || trained == scored) return;
-  refuse(
-      "{} is part of both the training and the validation data; narrow "
-      "data.path, or move the file",
-      shared->string());
+  if (job.validation.front().gives_held_out()) return;
+  for (DataSource& source : job.training) check_are_apart(source, job.validation.front());
 }
 
-void adopt_split(Job& job, const Manifest& trained) {
-  if (trained.split.held_out > 0 && trained.split.size <= job.training_set().size() &&
-      has_stored_value(job.experiment.data.settings, trained, kFraction))
-    job.set_split(trained.split);
+void continue_split(Job& job, const Manifest& resumed) {
+  read_as_before(job, resumed);
+  for (DataSource& source : job.training) {
+    if (resumed.data.contains(source.name())) adopt_split(source, Trained(resumed, source.name()));
+  }
 }
 
-void check_split(Job& job, const Manifest& trained) {
-  if (!holds_out(job)) return;
-  const Section& data = job.experiment.data.settings;
-  constexpr const char* kRemedy =
-      "set data.validation_fraction=0, and name unseen samples with validation.path";
-  if (!has_stored_value(data, trained, kFraction)) {
-    data.refuse(kFraction,
-                "got {}, but the weights were trained with {}, so validation would score trained "
-                "samples; restore that value, or {}",
-                data.get<double>(kFraction), stored_setting(trained, kFraction), kRemedy);
+void check_split(Job& job, const Manifest& resumed) {
+  for (DataSource& source : job.training) {
+    if (!source.holds_out()) continue;
+    if (resumed.data.contains(source.name())) {
+      check_split(source, Trained(resumed, source.name()));
+      continue;
+    }
+    // The dataset is new to the run, unless its section was renamed.
+    for (const Trained& trained : datasets_of(resumed)) {
+      if (was_trained_on(source, trained)) check_split(source, trained);
+    }
   }
-  const Dataset& dataset = job.training_set();
-  const DataSplit split = job.split();
-  const bool has_same_size = trained.dataset_size == dataset.size() - split.held_out;
-  const auto is_same = are_equal(trained.contents, hash_samples(dataset), kAllSamples);
-  if (is_same ? *is_same : has_same_size && has_same_files(dataset, trained)) return;
-  if (split == trained.split &&
-      are_equal(trained.contents, {{kHeldOutSamples, hash_held_out(dataset, split)}},
-                kHeldOutSamples)
-          .value_or(false))
-    return;
-  data.refuse(kFraction,
-              "the data has changed since the weights were trained, so validation would score "
-              "trained samples; restore the data, or {}",
-              kRemedy);
 }
 
 void keep_split_if_same_data(Job& job, const Manifest& trained) {
-  if (!holds_out(job)) return;
-  const Dataset& dataset = job.training_set();
-  const bool is_split_alike =
-      trained.contents.empty() && trained.dataset_size == dataset.size() - job.split().held_out;
-  if (!is_split_alike && !was_trained_on(dataset, job.experiment.data, trained)) return;
-  adopt_split(job, trained);
-  check_split(job, trained);
+  for (DataSource& source : job.training) {
+    if (!source.holds_out()) continue;
+    for (const Trained& dataset : datasets_of(trained)) {
+      if (dataset.has_source_of(source.section)) source.prefer(dataset.reading());
+    }
+    keep_split_if_same_data(source, trained);
+  }
 }
 
 void check_evaluation_is_apart(Job& job, const Manifest& trained) {
-  if (holds_out(job)) {
+  if (job.validation.front().gives_held_out()) {
+    read_as_before(job, trained);
     keep_split_if_same_data(job, trained);
     return;
   }
-  const PluginSection& section = job.validation_section();
-  if (job.experiment.validation && names_own_data(section)) return;
-  if (!was_trained_on(job.validation_set(), section, trained)) return;
-  refuse_inherited(fmt::format("name the data to score with {}, even if it is the training data",
-                               source_key(section)));
+  for (DataSource& source : job.validation) {
+    if (job.experiment.has_validation() && names_own_data(source.section)) return;
+    const auto is_it = [&](const Trained& dataset) { return was_trained_on(source, dataset); };
+    if (std::ranges::none_of(datasets_of(trained), is_it)) continue;
+    refuse_inherited(fmt::format("name the data to score with {}, even if it is the training data",
+                                 source_key(source.section)));
+  }
 }
 
 }  // namespace runtime

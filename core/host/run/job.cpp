@@ -15,18 +15,24 @@
 namespace runtime {
 namespace {
 
-// Returns each unit's mean FLOPs over samples from all parts of the dataset, as text.
-std::string mean_unit_flops(const Model& model, const Dataset& dataset) {
-  const int64_t count = std::min<int64_t>(dataset.size(), 32);
+// Returns each unit's mean FLOPs over samples from all parts of each dataset, as text.
+std::string mean_unit_flops(const Model& model, DataSources& data) {
   std::vector<double> means(model.blueprint().units.size());
-  for (int64_t i = 0; i < count; ++i) {
-    for (const Sample& sample : dataset.read_good({dataset.size() / count * i})) {
+  double total_weight = 0;
+  for (const DataSource& source : data) total_weight += source.settings.weight;
+  for (DataSource& source : data) {
+    const Samples& samples = *source.dataset().samples();
+    std::vector<int64_t> indices(std::min<int64_t>(samples.size(), 32));
+    const int64_t count = std::ssize(indices);
+    for (int64_t i = 0; i < count; ++i) indices[i] = samples.size() / count * i;
+    for (const Sample& sample : samples.read_good(indices)) {
       try {
         Counts counts(model.blueprint());
         model.count(sample, counts);
         const auto flops = model.unit_flops(sample, static_cast<int64_t>(counts.tokens));
         for (size_t unit = 0; unit < means.size(); ++unit)
-          means[unit] += flops[unit] / static_cast<double>(count);
+          means[unit] +=
+              flops[unit] / static_cast<double>(count) * source.settings.weight / total_weight;
       } catch (const Error& error) {
         // A sample that the model refuses is reported when the run reaches it.
         if (error.exit_status() != RT_BAD_INPUT) throw;
@@ -34,6 +40,12 @@ std::string mean_unit_flops(const Model& model, const Dataset& dataset) {
     }
   }
   return fmt::format("{}", fmt::join(means, " "));
+}
+
+int64_t most_workers(const DataSources& data) {
+  int64_t workers = 1;
+  for (const DataSource& source : data) workers = std::max(workers, source.settings.workers);
+  return workers;
 }
 
 }  // namespace
@@ -62,83 +74,54 @@ Job::Job(const Experiment& experiment, const World& world, PluginSection local_m
       model_section(std::move(local_model)),
       model(model_section, &experiment.lora, deriver_for(experiment, world)),
       layout(model, experiment.strategies, world, device, experiment.optimizer.in_backward),
-      quantiser(experiment, model, device, world.rank) {}
+      quantiser(experiment, model, device, world.rank) {
+  for (const PluginSection& section : experiment.data) {
+    if (DataSettings(section.settings).weight == 0) continue;
+    training.emplace_back(section, model.blueprint());
+    if (!experiment.has_validation()) validation.emplace_back(section, model.blueprint());
+  }
+  for (const ValidationSection& section : experiment.validation) {
+    const auto split = std::ranges::find(training, section.held_out_of, &DataSource::name);
+    validation.emplace_back(section, model.blueprint(),
+                            split != training.end() ? &*split : nullptr);
+  }
+}
 
-void Job::set_up(const Dataset& dataset) {
+void Job::set_up(DataSources& data) {
   if (layout.mesh().size(RT_AXIS_PIPELINE) == 1) return layout.set_up({});
   std::istringstream flops(world.store->broadcast(
-      "the units' costs", world.rank == 0 ? mean_unit_flops(model, dataset) : ""));
+      "the units' costs", world.rank == 0 ? mean_unit_flops(model, data) : ""));
   layout.set_up({std::istream_iterator<double>(flops), {}});
 }
 
-const Dataset& Job::training_set() {
-  if (!training_set_) training_set_.emplace(experiment.data, model.blueprint());
-  return *training_set_;
-}
-
-const Dataset& Job::validation_set() {
-  if (!validation_set_) validation_set_.emplace(validation_section(), model.blueprint());
-  return *validation_set_;
-}
-
-DataSplit Job::split() {
-  if (split_) return *split_;
-  const double fraction = DataSettings(experiment.data.settings).validation_fraction;
-  if (fraction == 0) return {};
-  const Dataset& dataset = training_set();
-  const int64_t count =
-      std::max<int64_t>(1, std::llround(fraction * static_cast<double>(dataset.size())));
-  if (count >= dataset.size()) {
-    experiment.data.settings.refuse("validation_fraction",
-                                    "{} of {} samples leaves none to train on; lower it", fraction,
-                                    dataset.size());
-  }
-  return {dataset.size(), count};
-}
-
-Loader::Source Job::source(const Dataset& dataset, SampleOrder order, std::optional<int64_t> end,
-                           const char* purpose) const {
+BatchPlanner Job::planner() const {
   // Adding the length balances the ranks even if the model declares no FLOPs.
-  BatchPlanner planner(
-      experiment.train, std::move(order), [&](int64_t index) { return dataset.length(index); },
-      [this](int64_t length) { return model.flops(length) + static_cast<double>(length); }, end);
-  return {dataset, std::move(planner), key(purpose), dataset.host_settings().workers};
+  return {experiment.train,
+          [this](int64_t length) { return model.flops(length) + static_cast<double>(length); }};
 }
 
-const Loader::Source& Job::training_data() {
-  if (training_data_) return *training_data_;
-  const Dataset& dataset = training_set();
-  const auto [size, held_out] = split();
-  const SampleOrder order(
-      Subset::training(size, held_out, dataset.size() - size), dataset.block_ends(),
-      dataset.host_settings().shuffle ? std::optional(key("order")) : std::nullopt);
-  return training_data_.emplace(source(dataset, order, std::nullopt, "training samples"));
+std::unique_ptr<DatasetOrder> Job::training_order(DataSource& source,
+                                                  const DataCursor& start) const {
+  return source.training_order(
+      experiment.is_mixture() ? key("order").child(source.name()) : key("order"), start);
+}
+
+Loader::Source Job::training_data(const Manifest& reached) {
+  DataOrder order(reached.data_position);
+  for (DataSource& source : training) {
+    const auto stored = reached.data.find(source.name());
+    order.add(
+        training_order(source, stored != reached.data.end() ? stored->second.cursor : DataCursor()),
+        source.settings.weight);
+  }
+  return {planner(), std::move(order), key("training samples"), most_workers(training)};
 }
 
 Loader::Source Job::validation_data() {
-  const Dataset& dataset = validation_set();
-  const auto [size, held_out] = split();
-  // The split is by index, so both sections must list the same samples.
-  if (held_out > 0 && dataset.size() != training_set().size()) {
-    experiment.data.settings.refuse(
-        "validation_fraction",
-        "it holds samples out of the {} that [data] has, but the keys of [validation] give {}; "
-        "remove those keys, or set data.validation_fraction=0",
-        training_set().size(), dataset.size());
-  }
-  const Subset subset =
-      held_out > 0 ? Subset::validation(size, held_out) : Subset::training(dataset.size(), 0);
-  const int64_t end =
-      std::min(subset.size(), dataset.host_settings().max_samples.value_or(INT64_MAX));
+  DataOrder order(0, validation.front().settings.max_samples);
+  for (DataSource& source : validation) order.add(source.validation_order(), source.weight());
   // The key is fixed, so that every validation sees the same masks and noise.
-  return source(dataset, {subset, {}, std::nullopt}, end, "validation samples");
-}
-
-std::map<std::string, const Dataset*> Job::open_datasets() const {
-  std::map<std::string, const Dataset*> datasets;
-  if (training_set_) datasets["training"] = &*training_set_;
-  if (validation_set_) datasets["validation"] = &*validation_set_;
-  return datasets;
+  return {planner(), std::move(order), key("validation samples"), most_workers(validation)};
 }
 
 std::optional<ValidationMetrics> Job::validate(int64_t step,
@@ -167,7 +150,9 @@ std::optional<ValidationMetrics> Job::validate(int64_t step,
   const std::span<const double> term_counts = count_numbers.wait().subspan(Step::kFirstTermCount);
   metrics.tokens = static_cast<int64_t>(count_numbers.wait()[Step::kTokens]);
   const auto skipped = static_cast<int64_t>(count_numbers.wait()[Step::kSkipped]);
-  if (!attempt_or_defer([&] { validation_set().check_skipped(skipped); })) return std::nullopt;
+  if (!attempt_or_defer(
+          [&] { check_skipped(validation, skipped, std::vector<int64_t>(validation.size(), 1)); }))
+    return std::nullopt;
   metrics.samples -= skipped;
   if (std::ranges::max(term_counts) == 0) {
     spdlog::warn(

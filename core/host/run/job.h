@@ -4,6 +4,7 @@
 #include <optional>
 
 #include "checkpoint/manifest.h"
+#include "data/data_source.h"
 #include "data/loader.h"
 #include "engine/layout.h"
 #include "quantise/quantiser.h"
@@ -25,28 +26,14 @@ class Job {
   Job(const Experiment& experiment, const World& world, PluginSection local_model,
       const Device& device);
 
-  // Sets up the layout. A pipeline's stages are balanced on some samples of `dataset`.
-  void set_up(const Dataset& dataset);
+  // Sets up the layout. A pipeline's stages are balanced on some samples of `data`.
+  void set_up(DataSources& data);
 
-  // Each of these opens its dataset on first use.
-  const Dataset& training_set();
-  const Dataset& validation_set();
-  const Loader::Source& training_data();
-  // Without a [validation] section or held-out samples, this is the training data.
+  // Starts where the run that `reached` describes has come to.
+  Loader::Source training_data(const Manifest& reached = {});
   Loader::Source validation_data();
-  const PluginSection& validation_section() const {
-    return experiment.validation ? *experiment.validation : experiment.data;
-  }
-
-  // Returns the split that data.validation_fraction gives, unless set_split() has replaced it.
-  DataSplit split();
-  void set_split(DataSplit split) {
-    split_ = split;
-    training_data_.reset();
-  }
-
-  // Returns the datasets opened so far, as "training" and "validation".
-  std::map<std::string, const Dataset*> open_datasets() const;
+  BatchPlanner planner() const;
+  std::unique_ptr<DatasetOrder> training_order(DataSource& source, const DataCursor& start) const;
 
   // Returns the validation loss on all ranks, or nullopt if `should_stop` returns true before a
   // batch. Once a rank has deferred a failure, `should_stop` must return true on all ranks.
@@ -62,14 +49,8 @@ class Job {
   const Model model;
   Layout layout;
   Quantiser quantiser;
-
- private:
-  Loader::Source source(const Dataset& dataset, SampleOrder order, std::optional<int64_t> end,
-                        const char* purpose) const;
-
-  std::optional<Dataset> training_set_, validation_set_;
-  std::optional<DataSplit> split_;
-  std::optional<Loader::Source> training_data_;
+  // Without [validation] or held-out samples, `validation` has the sections of the training data.
+  DataSources training, validation;
 };
 
 }  // namespace runtime

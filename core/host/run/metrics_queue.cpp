@@ -26,7 +26,9 @@ void MetricsQueue::add(const StepMetrics& metrics, const StepNumbers& numbers, R
                               static_cast<double>(own.stop), own.save ? 1.0 : 0.0,
                               metrics.save_seconds, metrics.data_seconds}));
   job_.layout.communicator().along(kAllAxes).all_reduce(maxima, RT_MAX).wait();
-  const int64_t epochs = (run_.data_position + run_.dataset_size - 1) / run_.dataset_size;
+  std::vector<int64_t> epochs;
+  for (const DataSource& source : job_.training)
+    epochs.push_back(run_.data.at(source.name()).cursor.epoch + 1);
   pending_.push_back({metrics, epochs, StepReadback(numbers), Readback(maxima), last_ended_});
   last_ended_ = pending_.back().ended;
 }
@@ -50,7 +52,7 @@ void MetricsQueue::collect_oldest(Requests& requests) {
   // All ranks have the same count, so they all stop without communicating.
   if (std::exchange(run_.skipped_samples, metrics.skipped_samples) < metrics.skipped_samples &&
       !attempt_or_defer(
-          [&] { job_.training_set().check_skipped(metrics.skipped_samples, step.epochs); }))
+          [&] { check_skipped(job_.training, metrics.skipped_samples, step.epochs); }))
     requests.stop = kDeferredFailure;
   metrics.seconds = step.ended.seconds_since(step.began);
   if (const std::optional<double> peak = job_.device.peak_flops)

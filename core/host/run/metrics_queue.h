@@ -34,7 +34,7 @@ class MetricsQueue {
  private:
   struct Pending {
     StepMetrics metrics;
-    int64_t epochs;  // including the current one
+    std::vector<int64_t> epochs;  // of each dataset, including the current one
     StepReadback numbers;
     Readback maxima;
     DeviceEvent began, ended;

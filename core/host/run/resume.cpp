@@ -8,6 +8,7 @@
 #include "checkpoint/checkpoint.h"
 #include "checkpoint/folders.h"
 #include "comm/store.h"
+#include "remote/files.h"
 #include "run/changes.h"
 #include "run/held_out.h"
 #include "run/sources.h"
@@ -115,13 +116,13 @@ void Resumption::check_unused() const {
 }
 
 fs::path Resumption::checked_name(const fs::path& named) const {
-  if (!fs::exists(named / kManifestFile)) {
+  if (!remote::is_file(named / kManifestFile)) {
     const std::vector<fs::path> inside = checkpoints_of(named, named);
     settings_.refuse(
         "resume", "{} is not a checkpoint; expected \"auto\", \"never\" or a folder such as {}",
         named.string(), inside.empty() ? "checkpoints/step-1000" : inside.back().string());
   }
-  const auto is_it = [&](const fs::path& own) { return fs::equivalent(own, named); };
+  const auto is_it = [&](const fs::path& own) { return is_same_folder(own, named); };
   if (!own_.empty() && std::ranges::none_of(own_, is_it)) {
     settings_.refuse("resume",
                      "{} does not belong to this run, which has saved {}; set it to \"auto\" to "
@@ -198,6 +199,10 @@ std::optional<Manifest> Resumption::load(TrainStep& train_step, const Manifest& 
       "there is no intact checkpoint to resume from:\n  {}\nRestore one from a copy, or start a "
       "new run in another run.dir; model.from can give it a checkpoint's weights.",
       fmt::join(problems, "\n  "));
+}
+
+bool Resumption::loaded_own() const {
+  return std::ranges::any_of(own_, std::bind_front(is_same_folder, loaded_));
 }
 
 void Resumption::rename_newer_checkpoints() const {

@@ -24,6 +24,8 @@ class Resumption {
   // Loads the newest intact checkpoint, and throws if it is from another experiment than `now`. It
   // changes no file. Returns nullopt if the run starts from scratch.
   std::optional<Manifest> load(TrainStep& train_step, const Manifest& now);
+  // Returns true on rank 0 if load() continued this run, and did not branch off another.
+  bool loaded_own() const;
   // Renames the checkpoints newer than the loaded one, so that no later launch resumes from them.
   void rename_newer_checkpoints() const;
 

@@ -7,8 +7,10 @@
 
 #include "base/checksum.h"
 #include "base/text.h"
+#include "base/url.h"
 #include "checkpoint/folders.h"
 #include "comm/store.h"
+#include "remote/s3/lease.h"
 #include "telemetry/event_log.h"
 #include "telemetry/log.h"
 
@@ -33,8 +35,11 @@ RunFolder::RunFolder(const HostConfig& config, const World& world)
       checkpoint_parent_(config.checkpoint.dir.value_or(default_parent(path_))) {
   add_folder(path_, config.run.locate("dir"));
   if (config.checkpoint.enabled && config.checkpoint.dir &&
-      !is_same_folder(path_, checkpoint_parent_))
-    add_folder(checkpoint_parent_, config.checkpoint.locate("dir"));
+      !is_same_folder(path_, checkpoint_parent_)) {
+    const std::string setting = config.checkpoint.locate("dir");
+    is_s3(checkpoint_parent_) ? add_bucket(checkpoint_parent_, setting)
+                              : add_folder(checkpoint_parent_, setting);
+  }
   if (world.rank != 0) return;
   found_ = checkpoints_of(path_, checkpoint_parent_);
   if (has_users_config() && !fs::exists(metrics_file()) && found_.empty()) {
@@ -47,23 +52,34 @@ RunFolder::RunFolder(const HostConfig& config, const World& world)
 
 void RunFolder::add_folder(const fs::path& path, const std::string& setting) {
   const fs::path whole = (fs::absolute(path) / "").lexically_normal().parent_path();
+  Folder& folder =
+      folders_.emplace_back(path, setting, fmt::format("{}.rescued-{}", whole.string(), getpid()));
+  if (world_.rank == 0 && FolderLock::was_used(path))
+    folder.lock = std::make_unique<FolderLock>(path, setting);
+}
+
+void RunFolder::add_bucket(const std::string& url, const std::string& setting) {
+  const bool is_whole_bucket = std::ranges::count(url, '/') == 2;
   Folder& folder = folders_.emplace_back(
-      path, setting, fmt::format("{}.rescued-{}", whole.string(), getpid()), std::nullopt);
-  if (world_.rank == 0 && FolderLock::was_used(path)) folder.lock.emplace(path, setting);
+      url, setting, fmt::format("{}{}rescued-{}", url, is_whole_bucket ? '/' : '.', getpid()));
+  if (world_.rank != 0) return;
+  // Holding run.dir proves that the job which last held it has ended.
+  const std::string run =
+      fmt::format(", for {:?}", fs::weakly_canonical(fs::absolute(path_)).string());
+  folder.lock = std::make_unique<remote::s3::Lease>(url, setting, this_holder() + run,
+                                                    FolderLock::holder_of(path_) + run);
 }
 
 void RunFolder::claim_folders() {
   for (Folder& folder : folders_) {
-    if (!folder.lock) folder.lock.emplace(folder.path, folder.setting);
+    if (!folder.lock) folder.lock = std::make_unique<FolderLock>(folder.path, folder.setting);
   }
   if (checkpoints_of(path_, checkpoint_parent_) != found_) {
     refuse("{}: the checkpoints in {} changed while this job was starting; run it again",
            folders_.back().setting, checkpoint_parent_.string());
   }
   for (Folder& folder : folders_) folder.lock->claim();
-  if (!config_.checkpoint.enabled) return;
-  for (const char* ending : {kPartial, kPruned})
-    std::ranges::for_each(find_checkpoints({checkpoint_parent_}, ending), delete_folder);
+  if (config_.checkpoint.enabled) delete_unfinished(checkpoint_parent_);
 }
 
 void RunFolder::open() {
@@ -73,7 +89,8 @@ void RunFolder::open() {
   const std::string holder =
       world_.store->broadcast("the lock", shared.lock ? shared.lock->holder() : "");
   if (config_.checkpoint.enabled && world_.rank != 0 &&
-      FolderLock::holder_of(shared.path) != holder) {
+      (is_s3(shared.path) ? remote::s3::Lease::holder_of(shared.path)
+                          : FolderLock::holder_of(shared.path)) != holder) {
     refuse(
         "{}: {} on {} is not the folder that rank 0 sees; set checkpoint.dir to storage that all "
         "nodes share, under the same path",
@@ -96,6 +113,12 @@ void RunFolder::check_is_held() const {
                ? fmt::format(" To resume, name the newest checkpoint of {} in checkpoint.resume",
                              parent_to_save_in().string())
                : "");
+  }
+}
+
+void RunFolder::refresh_locks() const {
+  for (const Folder& folder : folders_) {
+    if (folder.lock) folder.lock->refresh();
   }
 }
 

@@ -24,6 +24,8 @@ class RunFolder {
 
   // Fails on rank 0 if a folder has been deleted, moved or replaced since open().
   void check_is_held() const;
+  // Brings the locks up to date, which may take a request to a server.
+  void refresh_locks() const;
   // Returns checkpoint_parent(), or a rescue folder beside it if the job has lost that folder.
   fs::path parent_to_save_in() const;
 
@@ -38,10 +40,11 @@ class RunFolder {
     fs::path path;
     std::string setting;
     fs::path rescue;  // where its checkpoints go once it is lost
-    std::optional<FolderLock> lock;
+    std::unique_ptr<Lock> lock{};
   };
 
   void add_folder(const fs::path& path, const std::string& setting);
+  void add_bucket(const std::string& url, const std::string& setting);
   void claim_folders();
   bool has_users_config() const;
 

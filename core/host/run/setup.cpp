@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "base/text.h"
 #include "run/agreement.h"
 #include "run/changes.h"
 #include "run/contents.h"
@@ -15,7 +16,10 @@ void check_settings(const Experiment& experiment) {
   const CheckpointSettings& checkpoint = experiment.checkpoint;
   if (!experiment.train.steps && !experiment.train.epochs)
     experiment.train.refuse("steps", "missing; set it, or train.epochs");
-  if (checkpoint.keep_best && !experiment.validation)
+  if (experiment.train.epochs && experiment.is_mixture())
+    experiment.train.refuse("epochs",
+                            "each dataset of a mixture has its own epochs; set train.steps");
+  if (checkpoint.keep_best && !experiment.has_validation())
     checkpoint.refuse("keep_best", "it needs the validation loss; add [validation]");
   if (checkpoint.exports && !checkpoint.enabled)
     checkpoint.refuse("export", "it reads the last checkpoint; set checkpoint.enabled=true");
@@ -40,40 +44,78 @@ std::optional<Profile> profile_of(const Job& job) {
 
 void open_data(Job& job, const std::optional<Manifest>& resumed) {
   check_settings(job.experiment);
+  // Batches of tokens make the number of steps depend on every sample's length.
+  if (const TrainSettings& train = job.experiment.train; train.epochs)
+    job.training.front().prefer(RT_NEEDS_SHARD_SIZES | (train.batch_tokens ? RT_PREFER_INDEX : 0));
   if (resumed) {
-    adopt_split(job, *resumed);
+    continue_split(job, *resumed);
   } else if (const std::optional<Manifest> start = starting_checkpoint(job.model)) {
     keep_split_if_same_data(job, *start);
   }
-  BatchPlanner(job.training_data().planner).check_budgets();
-  if (job.experiment.validation) {
+  const BatchPlanner planner = job.planner();
+  for (DataSource& source : job.training) {
+    if (!source.is_streamed())
+      planner.check_budgets(*job.training_order(source, {}), source.count_training_samples());
+  }
+  if (job.experiment.has_validation()) {
     check_validation_is_apart(job);
-    Loader::Source validation = job.validation_data();
-    validation.planner.check_budgets();
+    for (DataSource& source : job.validation) {
+      if (!source.is_streamed())
+        planner.check_budgets(*source.validation_order(),
+                              source.settings.max_samples.value_or(INT64_MAX));
+    }
     // Reading one batch shows now, and not after hours, whether the model accepts these samples.
-    Loader(std::move(validation), job.model, job.layout.mesh()).next();
+    Loader(job.validation_data(), job.model, job.layout.mesh()).next();
   }
   check_ranks_agree(job);
 }
 
 Manifest describe_run(Job& job, const std::optional<Manifest>& resumed, bool with_hashes) {
-  BatchPlanner planner = job.training_data().planner;
-  Manifest start{.dataset_size = planner.epoch_size(),
-                 .run_dir = fs::weakly_canonical(fs::absolute(job.experiment.run.dir)),
+  const TrainSettings& train = job.experiment.train;
+  Manifest start{.run_dir = fs::weakly_canonical(fs::absolute(job.experiment.run.dir)),
                  .settings = job.experiment.pinned_to(job.model.settings()).settings(),
-                 .split = job.split()};
+                 .run_id = unique_id()};
+  for (DataSource& source : job.training) {
+    StoredData& data = start.data[source.name()];
+    data = {.is_streamed = source.is_streamed(), .split = source.split()};
+    if (!data.is_streamed || train.epochs) data.size = source.count_training_samples();
+    if (with_hashes && job.world.rank == 0) data.contents = hash_data(source);
+    start.dataset_size += data.size;
+  }
   if (with_hashes) {
     start.sources = hash_sources(job.model, job.world);
     if (job.world.rank == 0) start.contents = hash_contents(job, start.sources, resumed);
   }
-  const TrainSettings& train = job.experiment.train;
-  if (train.epochs) {
-    const double samples = *train.epochs * static_cast<double>(start.dataset_size);
-    start.total_steps = planner.steps_for(std::max<int64_t>(1, std::llround(samples)));
-  } else {
+  if (!train.epochs) {
     start.total_steps = *train.steps;
+    return start;
   }
+  if (train.batch_tokens && job.training.front().is_streamed())
+    train.refuse("epochs",
+                 "the batches of tokens in streamed data cannot be counted; set train.steps");
+  const double samples = *train.epochs * static_cast<double>(start.dataset_size);
+  start.total_steps = job.planner().steps_for(job.training_data().order,
+                                              std::max<int64_t>(1, std::llround(samples)));
   return start;
+}
+
+std::string describe_data(Job& job, const Manifest& run) {
+  double total_weight = 0;
+  for (const DataSource& source : job.training) total_weight += source.settings.weight;
+  std::vector<std::string> parts;
+  for (DataSource& source : job.training) {
+    const int64_t size = run.data.at(source.name()).size;
+    std::string text = fmt::format("{} samples", fmt::group_digits(size));
+    if (const Shards* shards = source.dataset().shards()) {
+      text = fmt::format("{}{} streamed shards", size > 0 ? text + " in " : "",
+                         fmt::group_digits(shards->info().shard_count));
+    }
+    parts.push_back(job.experiment.is_mixture()
+                        ? fmt::format("{} ({}, {:.3g}%)", source.name(), text,
+                                      100 * source.settings.weight / total_weight)
+                        : text);
+  }
+  return fmt::format("{}", fmt::join(parts, ", "));
 }
 
 }  // namespace runtime

@@ -14,5 +14,7 @@ void open_data(Job& job, const std::optional<Manifest>& resumed);
 // Describes the run at step 0. All ranks call it together. Hashing the inputs reads all frozen
 // weights, and only a run that saves or loads checkpoints needs it.
 Manifest describe_run(Job& job, const std::optional<Manifest>& resumed, bool with_hashes);
+// Returns a text such as "2,000 samples", for the log.
+std::string describe_data(Job& job, const Manifest& run);
 
 }  // namespace runtime

@@ -35,30 +35,35 @@ Trainer::Trainer(Job& job)
 }
 
 void Trainer::start() {
-  job_.set_up(job_.training_set());
+  job_.set_up(job_.training);
   now_ = describe_run(job_, std::exchange(resumed_, std::nullopt),
                       config_.checkpoint.enabled || resumption_.has_candidates());
   schedule_.emplace(config_.schedule, config_.optimizer.lr, now_.total_steps);
   job_.log_summary();
   const std::optional<Manifest> stored = resumption_.load(train_step_, now_);
-  if (stored) {
-    now_.step = stored->step;
-    now_.data_position = stored->data_position;
-    now_.skipped_samples = stored->skipped_samples;
-    train_step_.restore(stored->step, stored->counters);
-  } else {
-    train_step_.start_from_scratch();
-  }
+  stored ? continue_from(*stored) : train_step_.start_from_scratch();
 
-  Loader::Source data = job_.training_data();
-  data.start = now_.data_position;
   job_.world.recorder->set_activity(kWaitingForData);
   // On a GPU the other ranks see a request to stop one step later, so read one batch further.
-  batches_.emplace(std::move(data), job_.model, job_.layout.mesh(), now_.total_steps - now_.step,
-                   job_.device.place.is_cpu() ? 1 : 2);
+  batches_.emplace(job_.training_data(now_), job_.model, job_.layout.mesh(),
+                   now_.total_steps - now_.step, job_.device.place.is_cpu() ? 1 : 2);
   job_.world.store->barrier("the last checks");
   open_folder(stored ? stored->step : -1);
-  checkpointer_.emplace(job_, train_step_, folder_, now_, stored.has_value());
+  checkpointer_.emplace(job_, train_step_, folder_, now_, stored.has_value(),
+                        loggers_ ? &*loggers_ : nullptr);
+}
+
+void Trainer::continue_from(const Manifest& stored) {
+  now_.step = stored.step;
+  now_.data_position = stored.data_position;
+  now_.skipped_samples = stored.skipped_samples;
+  // A dataset whose weight is now 0 keeps its place, in case it returns.
+  for (const auto& [section, data] : stored.data) {
+    if (now_.data.contains(section)) now_.data.at(section).cursor = data.cursor;
+    if (now_.settings.contains(section + ".weight")) now_.data.try_emplace(section, data);
+  }
+  if (resumption_.loaded_own() && !stored.run_id.empty()) now_.run_id = stored.run_id;
+  train_step_.restore(stored.step, stored.counters);
 }
 
 void Trainer::open_folder(int64_t resumed_step) {
@@ -73,14 +78,17 @@ void Trainer::open_folder(int64_t resumed_step) {
     spdlog::info("the run in {} has already finished, at step {}; raise train.steps to continue",
                  folder_.path().string(), now_.step);
   } else {
-    spdlog::info("training for {} steps on {} samples; output goes to {}", now_.total_steps,
-                 fmt::group_digits(now_.dataset_size), folder_.path().string());
+    spdlog::info("training for {} steps on {}; output goes to {}", now_.total_steps,
+                 describe_data(job_, now_), folder_.path().string());
   }
   if (!is_first) return;
   if (!is_finished || !fs::exists(folder_.config_file()))
     folder_.record_config(job_.experiment.pinned_to(job_.model.settings()).to_toml());
-  reporter_.emplace(Reporter::Options{folder_.path(), resumed_step, now_.total_steps,
-                                      config_.log.every_steps, config_.log.tensorboard});
+  if (!is_finished || validation_is_due())
+    loggers_.emplace(job_.experiment, Loggers::Run{now_.run_id, "", resumed_step, now_.settings});
+  reporter_.emplace(Reporter::Options{
+      folder_.path(), now_.total_steps, config_.log.every_steps,
+      [this](int64_t step, const NamedValues& values) { loggers_->add_metrics(step, values); }});
 }
 
 int Trainer::run() {
@@ -101,7 +109,9 @@ int Trainer::run() {
   job_.layout.communicator().barrier();
   if (const std::optional<Error> failure = deferred_failure()) throw Error(*failure);
   job_.layout.communicator().barrier();
-  return now_.step < now_.total_steps || validation_is_due() ? requests_.stop : 0;
+  const int signal = now_.step < now_.total_steps || validation_is_due() ? requests_.stop : 0;
+  if (loggers_) loggers_->finish(signal != 0 ? 128 + signal : 0);
+  return signal;
 }
 
 fs::path Trainer::last_checkpoint() const {
@@ -118,8 +128,7 @@ void Trainer::train_one_step() {
                       .save_seconds = checkpointer_->take_pause_seconds()};
   const StepNumbers numbers = [&] {
     const Batch batch = batches_->take();
-    metrics.samples = batch.global_samples;
-    now_.data_position = batch.end_position;
+    note_batch(batch, metrics);
     return train_step_.step(batch, metrics.lr);
   }();
   ++now_.step;
@@ -131,6 +140,22 @@ void Trainer::train_one_step() {
   const bool wants_save = checkpointer_->wants_save();
   metrics_->add(metrics, numbers, {local_reason_to_stop(), wants_save});
   metrics_->collect_arrived(requests_);
+}
+
+void Trainer::note_batch(const Batch& batch, StepMetrics& metrics) {
+  metrics.samples = batch.global_samples;
+  now_.data_position = batch.end_position;
+  for (size_t i = 0; i < batch.cursors.size(); ++i) {
+    const std::string& section = job_.training[i].name();
+    const DataCursor& after = batch.cursors[i];
+    const DataCursor before = std::exchange(now_.data.at(section).cursor, after);
+    if (!job_.experiment.is_mixture()) continue;
+    const std::string name = section.substr(section.find('.') + 1);
+    metrics.counts.insert(metrics.counts.end(),
+                          {{"samples/" + name, after.samples - before.samples},
+                           {"total_samples/" + name, after.samples},
+                           {"epoch/" + name, after.epoch + 1}});
+  }
 }
 
 void Trainer::save_and_validate_if_due() {
@@ -166,8 +191,8 @@ bool Trainer::is_due(std::optional<int64_t> every_steps) const {
 }
 
 bool Trainer::validation_is_due() const {
-  return job_.experiment.validation && validated_step_ != now_.step &&
-         is_due(job_.validation_set().host_settings().every_steps);
+  return job_.experiment.has_validation() && validated_step_ != now_.step &&
+         is_due(job_.validation.front().settings.every_steps);
 }
 
 int Trainer::local_reason_to_stop() {

@@ -29,7 +29,10 @@ class Trainer {
 
   // `resumed_step` is -1 if no checkpoint was loaded.
   void open_folder(int64_t resumed_step);
+  void continue_from(const Manifest& stored);
   void train_one_step();
+  // Moves `now_` past the batch, and counts the samples that each dataset of a mixture gave.
+  void note_batch(const Batch& batch, StepMetrics& metrics);
   void save_and_validate_if_due();
   bool is_due(std::optional<int64_t> every_steps) const;
   bool validation_is_due() const;
@@ -48,6 +51,7 @@ class Trainer {
   Manifest now_;                     // the run's current position
   std::optional<Schedule> schedule_;
   std::optional<ReadAhead> batches_;
+  std::optional<Loggers> loggers_;
   std::optional<Checkpointer> checkpointer_;
   std::optional<Reporter> reporter_;
   std::optional<MetricsQueue> metrics_;

@@ -1,1 +1,1 @@
-runtime_add_layer(DEPENDS base config)
+runtime_add_layer(DEPENDS base config remote)

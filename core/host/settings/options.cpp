@@ -109,6 +109,38 @@ Declarations validation_options() {
   };
 }
 
+Declarations mix_options() {
+  return {Option::real("weight",
+                       "The dataset's share of the samples, relative to the other weights. 0 "
+                       "leaves it out")
+              .required()
+              .at_least(0)
+              .at_most(1e18)};
+}
+
+Declarations remote_options() {
+  return {
+      Option::path("cache_dir",
+                   "The folder for what is read from s3:// and hf:// URLs. Default: "
+                   "~/.cache/runtime"),
+      Option::real("cache_gib", "The disk space for cached data, which a node's ranks share")
+          .defaults_to("20")
+          .at_least(0.01)
+          .at_most(1e6),
+      Option::real("retry_seconds", "How long a request to S3 or for a Hub dataset is retried")
+          .defaults_to("300")
+          .at_least(0)
+          .at_most(1e6),
+  };
+}
+
+Declarations logger_options() {
+  return {
+      Option::string("plugin", "The path of the logger's .so. Default: the table's name"),
+      Option::boolean("enabled", "If false, the logger is not used").defaults_to("true"),
+  };
+}
+
 Declarations train_options() {
   return {
       Option::integer("steps", "The number of optimizer steps").at_least(0).instead_of("epochs"),
@@ -322,8 +354,12 @@ Declarations log_options() {
       Option::integer("every_steps", "Log every N steps, as well as the last step")
           .defaults_to("1")
           .at_least(1),
-      Option::boolean("tensorboard", "Also write the metrics and sampled images to tensorboard/")
+      Option::boolean("tensorboard", "Use the logger tensorboard, even without a section for it")
           .defaults_to("true"),
+      Option::real("finish_seconds", "How long a job that has ended waits for its loggers")
+          .defaults_to("30")
+          .at_least(0)
+          .at_most(1e6),
       Option::boolean("events", "Write each rank's units and collectives to logs/events-RANK.jsonl")
           .defaults_to("false"),
   };
@@ -361,8 +397,8 @@ Declarations checkpoint_options() {
           .at_least(1),
       Option::boolean("at_start", "Also save step 0").defaults_to("false"),
       Option::path("dir",
-                   "The folder for the step-N checkpoints. All nodes must share it. Default: "
-                   "checkpoints/ in run.dir"),
+                   "The folder or s3:// URL for the step-N checkpoints. All nodes must share it. "
+                   "Default: checkpoints/ in run.dir"),
       Option::integer("keep", "Keep only the newest N checkpoints. Default: all").at_least(1),
       Option::integer("keep_best",
                       "Save at each validation, and keep the N checkpoints with the lowest "
@@ -411,7 +447,9 @@ const std::vector<std::pair<std::string, Declarations>>& host_options() {
       {"run", run_options()},
       {"model", model_options()},
       {"data", data_options()},
+      {"mix", mix_options()},
       {"validation", validation_options()},
+      {"remote", remote_options()},
       {"train", train_options()},
       {"optimizer", optimizer_options()},
       {"schedule", schedule_options()},
@@ -422,6 +460,7 @@ const std::vector<std::pair<std::string, Declarations>>& host_options() {
        {Option::string("plugin", "The path of the strategy's .so. Default: the table's name")}},
       {"checkpoint", checkpoint_options()},
       {"log", log_options()},
+      {"logger", logger_options()},
       {"profile", profile_options()},
   };
   return sections;

@@ -8,8 +8,8 @@
 
 namespace runtime {
 
-// Returns the host's options by section. Plugins add theirs to [model], [data], [validation] and
-// [strategy.NAME].
+// Returns the host's options by section. Plugins add theirs to each section that has the key
+// `plugin`, and to [mix.NAME] and [validation], which also take the keys of [data].
 const std::vector<std::pair<std::string, Declarations>>& host_options();
 const Declarations& host_options(std::string_view section);
 

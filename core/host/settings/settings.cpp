@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "base/text.h"
+#include "base/url.h"
 #include "settings/options.h"
 
 namespace runtime {
@@ -39,6 +40,13 @@ PrecisionSettings::Format PrecisionSettings::format(const std::string& key) cons
   return format;
 }
 
+RemoteSettings::RemoteSettings(const RawSection& raw) : HostSettings("remote", raw) {
+  cache_dir = find<std::string>("cache_dir");
+  cache_bytes = static_cast<int64_t>(get<double>("cache_gib") * (1 << 30));
+  retry_seconds = get<double>("retry_seconds");
+  if (cache_dir) check_is_local(*cache_dir, locate("cache_dir"));
+}
+
 ModelSettings::ModelSettings(const Section& model)
     : from(model.find<std::string>("from")),
       strict(model.get<bool>("strict")),
@@ -48,7 +56,8 @@ DataSettings::DataSettings(const Section& data)
     : shuffle(data.get<bool>("shuffle")),
       max_skipped(data.get<int64_t>("max_skipped")),
       workers(data.get<int64_t>("workers")) {
-  if (data.name() == "data") {
+  if (data.name().starts_with("mix.")) weight = data.get<double>("weight");
+  if (data.name() != "validation") {
     validation_fraction = data.get<double>("validation_fraction");
   } else {
     every_steps = data.find<int64_t>("every_steps");
@@ -65,6 +74,7 @@ HostConfig::HostConfig(const Document& document)
       lora(document.section("lora")),
       precision(document.section("precision")),
       checkpoint(document.section("checkpoint")),
+      remote(document.section("remote")),
       log(document.section("log")),
       profile(document.section("profile")) {
   if (document.sections().contains("ema") && !ema.decay)
@@ -74,6 +84,11 @@ HostConfig::HostConfig(const Document& document)
   if (document.sections().contains("profile") && !profile.first_step)
     profile.refuse("first_step", "missing; set it, or remove [profile]");
   if (run.dir.empty()) run.refuse("dir", "got \"\", expected the path of a folder");
+  check_is_local(run.dir, run.locate("dir"));
+  for (const std::string& folder : run.plugin_path)
+    check_is_local(folder, run.locate("plugin_path"));
+  if (checkpoint.dir && is_url(*checkpoint.dir) && !is_s3(*checkpoint.dir))
+    checkpoint.refuse("dir", "the Hub cannot take checkpoints; name a folder or an s3:// URL");
 }
 
 }  // namespace runtime

@@ -9,6 +9,7 @@
 
 #include "base/random.h"
 #include "config/section.h"
+#include "remote/settings.h"
 
 namespace runtime {
 
@@ -173,7 +174,12 @@ struct LogSettings : HostSettings {
 
   int64_t every_steps = get<int64_t>("every_steps");
   bool tensorboard = get<bool>("tensorboard");
+  double finish_seconds = get<double>("finish_seconds");
   bool events = get<bool>("events");
+};
+
+struct RemoteSettings : HostSettings, remote::Settings {
+  explicit RemoteSettings(const RawSection& raw);
 };
 
 struct ProfileSettings : HostSettings {
@@ -194,13 +200,14 @@ struct ModelSettings {
   Patterns freeze;
 };
 
-// Holds the host's keys in [data] or [validation].
+// Holds the host's keys in [data], [mix.NAME] or [validation].
 struct DataSettings {
   explicit DataSettings(const Section& data);
 
   bool shuffle;
   int64_t max_skipped, workers;
-  double validation_fraction = 0;                   // only in [data]
+  double validation_fraction = 0;                   // not in [validation]
+  double weight = 1;                                // only in [mix.NAME]
   std::optional<int64_t> every_steps, max_samples;  // only in [validation]
 };
 
@@ -216,6 +223,7 @@ struct HostConfig {
   LoraSettings lora;
   PrecisionSettings precision;
   CheckpointSettings checkpoint;
+  RemoteSettings remote;
   LogSettings log;
   ProfileSettings profile;
 };

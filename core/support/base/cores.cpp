@@ -25,6 +25,18 @@ Cores read_cores(const fs::path& path) {
   return cores;
 }
 
+cpu_set_t set_of(const Cores& cores) {
+  cpu_set_t set;
+  CPU_ZERO(&set);
+  for (const int core : cores) CPU_SET(core, &set);
+  return set;
+}
+
+const Cores& first_allowed_cores() {
+  static const Cores cores = allowed_cores();
+  return cores;
+}
+
 }  // namespace
 
 Cores allowed_cores() {
@@ -40,15 +52,20 @@ Cores allowed_cores() {
 }
 
 void bind_to(const Cores& cores) {
-  cpu_set_t set;
-  CPU_ZERO(&set);
-  for (const int core : cores) CPU_SET(core, &set);
+  first_allowed_cores();
+  const cpu_set_t set = set_of(cores);
   for (const fs::directory_entry& thread : fs::directory_iterator("/proc/self/task")) {
     const pid_t id = std::stoi(thread.path().filename());
     if (sched_setaffinity(id, sizeof(set), &set) != 0 && errno != ESRCH) {
       fail("cannot bind the rank to its cores: {}", std::strerror(errno));
     }
   }
+}
+
+int unbind_this_thread() {
+  const cpu_set_t set = set_of(first_allowed_cores());
+  sched_setaffinity(0, sizeof(set), &set);  // If it fails, the thread is only slower.
+  return static_cast<int>(allowed_cores().size());
 }
 
 Cores share_of(const Cores& cores, int index, int count) {

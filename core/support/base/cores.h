@@ -12,6 +12,8 @@ using Cores = std::vector<int>;
 Cores allowed_cores();
 // Sets the CPU affinity of all threads of this process.
 void bind_to(const Cores& cores);
+// Gives the calling thread the cores that the process had before any bind_to. Returns their number.
+int unbind_this_thread();
 
 // Returns part `index` of `count` equal parts. With more parts than cores the result is empty,
 // since the scheduler then places the ranks better than a fixed choice would.

@@ -32,13 +32,14 @@ int try_lock(int descriptor, std::chrono::seconds timeout) {
 
 }  // namespace
 
+std::string this_holder() {
+  static const auto since =
+      std::chrono::floor<std::chrono::seconds>(std::chrono::system_clock::now());
+  return fmt::format("process {} on {}, since {:%F %T} UTC", getpid(), host_name(), since);
+}
+
 FolderLock::FolderLock(const fs::path& folder, const std::string& setting)
-    : folder_(folder),
-      setting_(setting),
-      file_(nullptr, std::fclose),
-      holder_(
-          fmt::format("process {} on {}, since {:%F %T} UTC", getpid(), host_name(),
-                      std::chrono::floor<std::chrono::seconds>(std::chrono::system_clock::now()))) {
+    : folder_(folder), setting_(setting), file_(nullptr, std::fclose), holder_(this_holder()) {
   std::error_code problem;
   fs::create_directories(folder, problem);
   if (problem) cannot_write(problem.message());

@@ -11,6 +11,7 @@
 #include <charconv>
 #include <climits>
 #include <numeric>
+#include <random>
 
 namespace runtime {
 namespace {
@@ -69,6 +70,11 @@ std::string format_bytes(int64_t bytes) {
   const double mebibytes = static_cast<double>(bytes) / (1 << 20);
   return mebibytes < 10240 ? fmt::format("{:.1f} MiB", mebibytes)
                            : fmt::format("{:.1f} GiB", mebibytes / 1024);
+}
+
+std::string unique_id() {
+  std::random_device entropy;
+  return fmt::format("{:08x}{:08x}", entropy(), entropy());
 }
 
 std::string host_name() {

@@ -20,6 +20,8 @@ std::vector<std::string> split(std::string_view text, char separator);
 std::string format_bytes(int64_t bytes);
 
 std::string host_name();
+// Returns 16 random hexadecimal digits, which do not depend on the run's seed.
+std::string unique_id();
 
 // Returns nothing unless all of `text` is an integer.
 std::optional<int64_t> parse_integer(std::string_view text);

@@ -6,6 +6,7 @@
 #include "base/error.h"
 #include "base/escape.h"
 #include "base/text.h"
+#include "base/url.h"
 #include "config/toml.h"
 #include "config/toml_limits.h"
 
@@ -116,12 +117,12 @@ class FileReader {
     for (const auto& [key, node] : root) {
       const std::string name = key_of("", key, node);
       if (name == "extends") continue;
-      if (name != "strategy" || !node.is_table()) {
+      if (!has_subsections(name) || !node.is_table()) {
         add_section(name, node, origin);
         continue;
       }
-      for (const auto& [strategy, options] : *node.as_table()) {
-        add_section(key_of("strategy.", strategy, options), options, origin);
+      for (const auto& [own_name, options] : *node.as_table()) {
+        add_section(key_of(name + '.', own_name, options), options, origin);
       }
     }
   }
@@ -149,10 +150,11 @@ class FileReader {
   void add_section(const std::string& name, const toml::node& node, const Origin& file) {
     const Origin origin = at_line(file, node);
     if (!node.is_table()) {
+      const std::string group = name.substr(0, name.find('.'));
       refuse(
-          "{}: {}: got {}, expected a section such as [train] or [strategy.NAME]; only "
-          "\"extends\" may appear outside a section",
-          origin.where, name, to_toml(convert(node)));
+          "{}: {}: got {}, expected a section such as [train] or [{}.NAME]; only \"extends\" may "
+          "appear outside a section",
+          origin.where, name, to_toml(convert(node)), has_subsections(group) ? group : "strategy");
     }
     document_.open_section(name, origin);
     for (const auto& [key, value] : *node.as_table()) {
@@ -208,7 +210,7 @@ void Document::replace_strategies(const std::string& list) {
 void Document::apply_override(const std::string& assignment) {
   const size_t equals = assignment.find('=');
   std::vector<std::string> parts = key_parts(std::string_view(assignment).substr(0, equals));
-  if (parts.size() > 1 && parts[0] == "strategy") {
+  if (parts.size() > 1 && has_subsections(parts[0])) {
     parts[0] += "." + parts[1];
     parts.erase(parts.begin() + 1);
   }
@@ -230,7 +232,12 @@ void Document::apply_override(const std::string& assignment) {
   set(parts[0], parts[1], std::move(entry));
 }
 
+bool has_subsections(std::string_view name) {
+  return name == "strategy" || name == "mix" || name == "logger";
+}
+
 fs::path resolve_path(const fs::path& folder, const std::string& text) {
+  if (is_url(text)) return plain_url(text);
   const char* home = std::getenv("HOME");
   return text.starts_with("~/") && home != nullptr ? fs::path(home) / text.substr(2)
                                                    : folder / text;

@@ -61,7 +61,10 @@ class Document {
   int layers_ = 0;
 };
 
-// Resolves `text` relative to `folder`, unless it is absolute or starts with ~/.
+// Returns whether the sections of this kind are named, as in [strategy.NAME].
+bool has_subsections(std::string_view name);
+
+// Resolves `text` relative to `folder`, unless it is absolute, is a URL, or starts with ~/.
 fs::path resolve_path(const fs::path& folder, const std::string& text);
 
 // Returns nothing if `text` is not a TOML value.

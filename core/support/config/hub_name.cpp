@@ -46,6 +46,32 @@ std::optional<Name> parse_name(std::string_view text) {
   return name;
 }
 
+std::optional<Name> parse_dataset_url(std::string_view url) {
+  constexpr std::string_view kOpening = "hf://datasets/";
+  if (!url.starts_with(kOpening)) return std::nullopt;
+  url.remove_prefix(kOpening.size());
+  const auto take_until = [&](size_t end) {
+    const std::string taken(url.substr(0, end));
+    url.remove_prefix(taken.size());
+    return taken;
+  };
+  std::optional<Name> name = parse_name(take_until(url.find_first_of("/@", url.find('/') + 1)));
+  if (!name) return std::nullopt;
+  if (url.starts_with('@')) {
+    // Only these revisions may have bare slashes.
+    size_t last_part = 0;
+    for (const std::string_view special : {"@refs/convert/", "@refs/pr/"}) {
+      if (url.starts_with(special)) last_part = special.size();
+    }
+    std::string& revision = name->revision = take_until(url.find('/', last_part)).substr(1);
+    for (size_t at = 0; (at = revision.find("%2F", at)) != std::string::npos;)
+      revision.replace(at, 3, "/");
+    if (!stays_inside(revision)) return std::nullopt;
+  }
+  if (!url.empty()) name->path = url.substr(1);
+  return url.empty() || stays_inside(name->path) ? name : std::nullopt;
+}
+
 bool is_hub_name(const std::string& text, const fs::path& folder) {
   const std::optional<Name> name = parse_name(text);
   // A dangling link, or a path that cannot be examined, also counts as a local path.

@@ -20,6 +20,9 @@ struct Name {
 
 std::optional<Name> parse_name(std::string_view text);
 
+// Parses hf://datasets/ORG/NAME[@REVISION][/PATH], as huggingface_hub does.
+std::optional<Name> parse_dataset_url(std::string_view url);
+
 // Returns whether to look `text` up on the Hub. As a path, it would be relative to `folder`.
 bool is_hub_name(const std::string& text, const fs::path& folder);
 

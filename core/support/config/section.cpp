@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "base/text.h"
+#include "base/url.h"
 #include "config/hub_name.h"
 
 namespace runtime {
@@ -98,7 +99,7 @@ void Section::resolve_alternatives(std::map<std::string, Entry>& entries) const 
 void Section::keep_hub_name(const rt_option& option, const Entry& entry) {
   if (!has_flag(option, RT_OPTION_HUB_NAME)) return;
   const auto text = as_typed(option, entry).get<std::string>();
-  if (!hub::is_hub_name(text, entry.origin.folder)) return;
+  if (!is_url(text) && !hub::is_hub_name(text, entry.origin.folder)) return;
   hub_values_[option.name] = {text, get<std::string>(option.name),
                               has_flag(option, RT_OPTION_HUB_TOKENIZER)};
   values_.at(option.name) = {text};
@@ -146,6 +147,8 @@ Value Section::checked_item(const rt_option& option, const Value& value,
     const double number = real != nullptr ? *real : static_cast<double>(*integer);
     if (in_range(option, number)) return {number};
   } else if (option.type == RT_OPTION_PATH && text != nullptr && !text->empty()) {
+    if (const std::string problem = problem_with_url(*text); !problem.empty())
+      refuse(option.name, "{}", problem);
     // For a path option, the choices are keywords that may replace a path.
     const bool is_word =
         option.choices != nullptr && std::ranges::count(split(option.choices, '|'), *text) > 0;
@@ -266,6 +269,7 @@ std::string Section::portable_path(const std::string& path) const {
   for (const auto& [key, value] : hub_values_) {
     const auto& copy = get<std::string>(key);
     if (path != copy && !path.starts_with(copy + '/')) continue;
+    if (is_url(value.name)) return plain_url(value.name) + path.substr(copy.size());
     hub::Name name = hub::parse_name(value.name).value();
     name.path += path.substr(copy.size());
     if (name.path.starts_with('/')) name.path.erase(0, 1);

@@ -26,7 +26,7 @@ struct Difference {
 };
 std::vector<Difference> differences(const Settings& first, const Settings& second);
 
-// The value of an option with RT_OPTION_HUB_NAME that is not a local path, and may be a Hub name.
+// The value of an option with RT_OPTION_HUB_NAME that is not a local path: a URL, or a Hub name.
 struct HubValue {
   std::string name;
   fs::path as_path;  // the value read as a path, which does not exist

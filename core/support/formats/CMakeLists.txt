@@ -1,1 +1,1 @@
-runtime_add_layer(DEPENDS base device)
+runtime_add_layer(DEPENDS base device remote)

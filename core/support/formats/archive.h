@@ -16,7 +16,8 @@ class Archive : public rt_archive {
     size_t file;
   };
 
-  // `path` is one file, or a folder that holds one file or an index of shards.
+  // `path` is one file, or a folder that holds one file or an index of shards. At a URL, the
+  // files must be safetensors.
   explicit Archive(const fs::path& path);
 
   // Returns the tensors, sorted bytewise by name.
@@ -26,8 +27,8 @@ class Archive : public rt_archive {
   const std::string& header_hash() const { return header_hash_; }
   const fs::path& first_file() const { return files_.front(); }
 
-  // Maps the tensor's bytes, so that only the parts used are read. Returns an undefined tensor if
-  // the name is unknown.
+  // Maps a local tensor's bytes, so that only the parts used are read. Returns an undefined tensor
+  // if the name is unknown.
   at::Tensor read(const std::string& name);
   std::vector<std::string> unread() const;
 

@@ -8,6 +8,7 @@
 #include "base/file.h"
 #include "device/dtype.h"
 #include "formats/bounds.h"
+#include "remote/objects.h"
 
 namespace runtime {
 namespace {
@@ -22,24 +23,33 @@ std::string_view bytes_of(const at::Tensor& dense) {
   return {static_cast<const char*>(dense.const_data_ptr()), dense.nbytes()};
 }
 
+int64_t size_of_file(const fs::path& path) {
+  return is_url(path) ? remote::object_at(path).size : static_cast<int64_t>(fs::file_size(path));
+}
+
 std::string read_header(const fs::path& path) {
-  std::ifstream file(path, std::ios::binary);
-  if (!file) throw_unreadable(path, errno);
-  const auto read = [&](char* bytes, uint64_t count) {
-    if (file.read(bytes, static_cast<std::streamsize>(count)).bad()) throw_unreadable(path, errno);
+  std::ifstream file;
+  if (!is_url(path)) {
+    file.open(path, std::ios::binary);
+    if (!file) throw_unreadable(path, errno);
+    if (!fs::is_regular_file(path))
+      refuse("{}: cannot read it: it is not a regular file", path.string());
+  }
+  const auto read = [&](int64_t offset, std::span<char> out) {
+    if (is_url(path)) return remote::read_cached(path, offset, out);
+    if (file.read(out.data(), std::ssize(out)).bad()) throw_unreadable(path, errno);
   };
-  if (!fs::is_regular_file(path))
-    refuse("{}: cannot read it: it is not a regular file", path.string());
+  const uint64_t size = size_of_file(path);
   uint64_t length = 0;
-  read(reinterpret_cast<char*>(&length), sizeof(length));
-  if (!file || length > kMaxHeaderBytes || length + sizeof(length) > fs::file_size(path)) {
+  if (size >= sizeof(length)) read(0, {reinterpret_cast<char*>(&length), sizeof(length)});
+  if (length > kMaxHeaderBytes || length + sizeof(length) > size) {
     refuse_damaged(
         "{}: not a complete safetensors file ({} bytes); it may be empty, cut short, a Git LFS "
         "pointer or in another format",
-        path.string(), fs::file_size(path));
+        path.string(), size);
   }
   std::string header(length, '\0');
-  read(header.data(), length);
+  read(sizeof(length), header);
   return header;
 }
 
@@ -69,7 +79,7 @@ FileIndex index_safetensors(const fs::path& path) {
   const std::string header = read_header(path);
   FileIndex index{.header_hash = checksum(header)};
   const int64_t start = std::ssize(header) + 8;
-  const int64_t data_bytes = static_cast<int64_t>(fs::file_size(path)) - start;
+  const int64_t data_bytes = size_of_file(path) - start;
   check_nesting(header, path);
   try {
     const json contents = json::parse(header);
@@ -103,18 +113,21 @@ FileIndex index_safetensors(const fs::path& path) {
 
 SafetensorsWriter::SafetensorsWriter(const fs::path& path, std::vector<Entry> entries,
                                      std::optional<Metadata> metadata)
-    : file_(path),
-      entries_(std::move(entries)),
+    : entries_(std::move(entries)),
       with_checksums_(!metadata),
       metadata_(std::move(metadata).value_or(Metadata())) {
   // All checksums have one length, so the real header fits over this one.
   for (const Entry& entry : entries_) {
     if (with_checksums_) metadata_[entry.name] = checksum(std::string_view());
   }
-  write_header();
+  const std::string start = header();
+  size_t size = start.size();
+  for (const Entry& entry : entries_)
+    size += element_count(entry.shape) * c10::elementSize(entry.type);
+  file_.emplace(path, size, start.size()).write(start);
 }
 
-void SafetensorsWriter::write_header() {
+std::string SafetensorsWriter::header() {
   json contents{{"__metadata__", metadata_}};
   size_t end = 0;
   for (const Entry& entry : entries_) {
@@ -128,23 +141,19 @@ void SafetensorsWriter::write_header() {
   header.resize((header.size() + 7) / 8 * 8, ' ');
   header_hash_ = checksum(header);
   const uint64_t length = header.size();
-  file_.write({reinterpret_cast<const char*>(&length), sizeof(length)});
-  file_.write(header);
+  return std::string(reinterpret_cast<const char*>(&length), sizeof(length)) + header;
 }
 
 void SafetensorsWriter::write(const at::Tensor& tensor) {
   const at::Tensor dense = tensor.cpu().contiguous();
   const Entry& entry = entries_.at(written_++);
   if (with_checksums_) metadata_[entry.name] = checksum(dense);
-  file_.write(bytes_of(dense));
+  file_->write(bytes_of(dense));
 }
 
 void SafetensorsWriter::finish() {
-  if (with_checksums_) {
-    file_.seek(0);
-    write_header();
-  }
-  file_.sync();
+  if (with_checksums_) file_->rewrite_start(header());
+  file_->finish();
 }
 
 std::string checksum(const at::Tensor& tensor) {

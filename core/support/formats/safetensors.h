@@ -3,6 +3,7 @@
 #include "base/checksum.h"
 #include "device/device.h"
 #include "formats/file_index.h"
+#include "remote/files.h"
 
 namespace runtime {
 
@@ -24,15 +25,16 @@ class SafetensorsWriter {
                     std::optional<Metadata> metadata);
 
   void write(const at::Tensor& tensor);
-  // Returns once the file is on the disk.
+  // Returns once the file is stored.
   void finish();
   // Returns the hash of the finished file's header.
   const std::string& header_hash() const { return header_hash_; }
 
  private:
-  void write_header();
+  // Returns the header with its length before it, and sets header_hash_.
+  std::string header();
 
-  OutputFile file_;
+  std::optional<remote::Writer> file_;
   std::vector<Entry> entries_;
   bool with_checksums_;
   Metadata metadata_;

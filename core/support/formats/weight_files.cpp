@@ -6,13 +6,15 @@
 #include "base/error.h"
 #include "base/paths.h"
 #include "base/text.h"
+#include "remote/files.h"
+#include "remote/objects.h"
 
 namespace runtime {
 namespace {
 
 using nlohmann::json;
 
-constexpr size_t kMaxIndexBytes = 100'000'000;
+constexpr size_t kMaxIndexBytes = 100'000'000, kMaxUrlBytes = 4096;
 
 }  // namespace
 
@@ -34,7 +36,7 @@ std::optional<std::string> choose_weights(const std::vector<std::string>& names)
 std::set<std::string> shard_names(const fs::path& index) {
   std::set<std::string> names;
   try {
-    const json contents = json::parse(read_file(index, kMaxIndexBytes));
+    const json contents = json::parse(remote::read_file(index, kMaxIndexBytes));
     for (const json& shard : contents.at("weight_map")) names.insert(shard.get<std::string>());
   } catch (const json::exception& error) {
     refuse("{}: not an index of safetensors shards: {}", index.string(), error.what());
@@ -53,13 +55,12 @@ std::vector<fs::path> weight_files(const fs::path& path) {
     for (const std::string& name : shard_names(path)) shards.push_back(path.parent_path() / name);
     return shards;
   }
-  if (!fs::is_directory(path)) return {path};
-  std::vector<std::string> names;
-  for (const auto& entry : fs::directory_iterator(path)) {
+  if (!(is_url(path) ? remote::status_of(path).is_folder : fs::is_directory(path))) return {path};
+  std::vector<std::string> names = remote::names_in(path).value_or(std::vector<std::string>());
+  for (std::string& name : names) {
     // An export that was killed may leave dangling symlinks.
-    names.push_back(entry.path().filename().string() + (entry.exists() ? "" : " (a broken link)"));
+    if (!is_url(path) && !fs::exists(path / name)) name += " (a broken link)";
   }
-  std::ranges::sort(names);
   if (const auto chosen = choose_weights(names)) return weight_files(path / *chosen);
   refuse(
       "{}: expected one .safetensors or PyTorch file, or shards with one index; give the path of "
@@ -67,8 +68,22 @@ std::vector<fs::path> weight_files(const fs::path& path) {
       path.string(), fmt::join(names, ", "));
 }
 
+bool is_rank_file(const std::string& name) {
+  return matches("rank-*.safetensors", name);
+}
+
+fs::path folder_of_rank_files(const fs::path& checkpoint) {
+  if (is_url(checkpoint) || !fs::exists(checkpoint / kOriginFile)) return checkpoint;
+  return read_file(checkpoint / kOriginFile, kMaxUrlBytes);
+}
+
 bool is_checkpoint(const fs::path& folder) {
-  return fs::exists(folder / kManifestFile) && fs::exists(folder / "rank-00000.safetensors");
+  const auto marks_one = [](const std::string& name) {
+    return name == kOriginFile || matches("rank-00000*.safetensors", name);
+  };
+  return remote::is_file(folder / kManifestFile) &&
+         std::ranges::any_of(remote::names_in(folder).value_or(std::vector<std::string>()),
+                             marks_one);
 }
 
 }  // namespace runtime

@@ -24,6 +24,10 @@ std::set<std::string> shard_names(const fs::path& index);
 std::vector<fs::path> weight_files(const fs::path& path);
 
 constexpr const char* kManifestFile = "manifest.json";
+// A local copy of a remote checkpoint has no rank files. This file holds their folder's URL.
+constexpr const char* kOriginFile = ".origin";
+bool is_rank_file(const std::string& name);
+fs::path folder_of_rank_files(const fs::path& checkpoint);
 // Distinguishes one of our checkpoints from a folder of published weights.
 bool is_checkpoint(const fs::path& folder);
 

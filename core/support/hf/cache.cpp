@@ -14,7 +14,7 @@
 #include "base/paths.h"
 #include "base/text.h"
 #include "config/hub_name.h"
-#include "hf/environment.h"
+#include "remote/hub/environment.h"
 
 namespace runtime::hub {
 namespace {

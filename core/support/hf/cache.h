@@ -6,7 +6,7 @@
 #include <optional>
 
 #include "base/file.h"
-#include "hf/listing.h"
+#include "remote/hub/listing.h"
 
 namespace runtime::hub {
 

@@ -1,6 +1,8 @@
 #include "hf/resolve.h"
 
+#include "base/url.h"
 #include "hf/snapshot.h"
+#include "hf/url_copy.h"
 
 namespace runtime {
 namespace {
@@ -16,6 +18,8 @@ auto explained(const Section& settings, const std::string& key, const Body& body
     return body();
   } catch (const Error& error) {
     const HubValue& value = settings.hub_values().at(key);
+    if (is_url(value.name))
+      throw Error(error.exit_status(), fmt::format("{}: {}", settings.locate(key), error.what()));
     throw Error(
         error.exit_status(),
         fmt::format("{}: {} does not exist, so {} was taken as a name on Hugging Face, but "
@@ -33,6 +37,7 @@ void resolve_hub_names(Section& settings, HubFiles files) {
 
 HubCommit choose_commit(const Section& settings, const std::string& key,
                         const std::string& earlier) {
+  if (is_url(settings.hub_values().at(key).name)) return {"none"};
   const hub::Name name = name_of(settings, key);
   return explained(settings, key, [&] {
     const std::optional<hub::Name> before = hub::parse_name(earlier);
@@ -47,6 +52,10 @@ void fetch_copy(Section& settings, const std::string& key, const HubCommit& comm
                 HubFiles files) {
   const bool needs_weights = files == HubFiles::kAll && !settings.hub_values().at(key).is_tokenizer;
   const auto weights = needs_weights ? hub::Weights::kNeeded : hub::Weights::kLeftOut;
+  if (const std::string url = settings.hub_values().at(key).name; is_url(url)) {
+    const auto copy = explained(settings, key, [&] { return hub::copy_of_url(url, weights); });
+    return settings.use_copy(key, plain_url(url), copy);
+  }
   // A commit kept from an earlier run must not be cached as the branch's current commit.
   const hub::Name name = name_of(settings, key), pinned = name.at(commit.hash);
   const fs::path copy = explained(settings, key, [&] {
@@ -57,7 +66,8 @@ void fetch_copy(Section& settings, const std::string& key, const HubCommit& comm
 
 std::string pinned_name(const Section& settings, const std::string& key,
                         const std::string& commit) {
-  return name_of(settings, key).at(commit).text();
+  const std::string& given = settings.hub_values().at(key).name;
+  return is_url(given) ? plain_url(given) : name_of(settings, key).at(commit).text();
 }
 
 }  // namespace runtime

@@ -1,4 +1,4 @@
-// Settings that name a model on the Hugging Face Hub. docs/hub.md has the rules.
+// Settings that name a model on the Hugging Face Hub or at a URL. docs/hub.md has the rules.
 #pragma once
 
 #include "config/section.h"
@@ -7,13 +7,13 @@ namespace runtime {
 
 enum class HubFiles { kAll, kWithoutWeights };
 
-// Replaces each Hub name with the path of a local copy, and downloads it if needed. With
+// Replaces each name or URL with the path of a local copy, and downloads it if needed. With
 // kWithoutWeights, the name of a weights file becomes a path beside its config, where the file may
 // not exist.
 void resolve_hub_names(Section& settings, HubFiles files);
 
 struct HubCommit {
-  std::string hash;
+  std::string hash;      // "none" for a URL
   bool is_kept = false;  // from `earlier`, so the branch may have moved on
 };
 

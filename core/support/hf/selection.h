@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "base/file.h"
-#include "hf/listing.h"
+#include "remote/hub/listing.h"
 
 namespace runtime::hub {
 

@@ -4,8 +4,8 @@
 
 #include "base/text.h"
 #include "hf/cache.h"
-#include "hf/client.h"
-#include "hf/environment.h"
+#include "remote/hub/client.h"
+#include "remote/hub/environment.h"
 #include "telemetry/progress.h"
 
 namespace runtime::hub {
@@ -53,11 +53,11 @@ class Snapshot {
     Client::check_allowed();
     int64_t total = 0, done = 0;
     for (const std::string& path : paths) total += listing_->at(path).size;
-    std::optional<DownloadProgress> progress;
+    std::optional<ByteProgress> progress;
     if (is_shown) {
       spdlog::info("downloading {} of {} into {}", format_bytes(total), name_.text(),
                    cache_.snapshot(commit_).string());
-      progress.emplace(total);
+      progress.emplace("downloaded", total);
     }
     const auto advance = [&](int64_t bytes) {
       if (progress) progress->show(done + bytes);

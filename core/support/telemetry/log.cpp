@@ -39,6 +39,14 @@ const auto early_lines = std::make_shared<spdlog::sinks::ringbuffer_sink_mt>(kMa
 // it switches.
 const auto file_sink = std::make_shared<spdlog::sinks::dist_sink_mt>();
 
+std::atomic<bool> is_first_local_rank = true;
+
+void log_and_show(spdlog::level::level_enum level, const std::string& message) {
+  spdlog::log(level, "{}", message);
+  const spdlog::sink_ptr& console = spdlog::default_logger()->sinks().front();
+  if (!console->should_log(level)) console->log({"", level, message});
+}
+
 }  // namespace
 
 void log_to_console() {
@@ -53,14 +61,23 @@ void log_to_console() {
   spdlog::flush_on(spdlog::level::debug);
 }
 
-void log_as_rank(int rank) {
+void log_as_rank(int rank, int local_rank) {
+  is_first_local_rank = local_rank == 0;
   if (rank != 0) spdlog::default_logger()->sinks().front()->set_level(spdlog::level::err);
 }
 
+bool is_first_on_node() {
+  return is_first_local_rank;
+}
+
+void log_on_each_node(const std::string& message) {
+  is_first_on_node() && spdlog::should_log(spdlog::level::info)
+      ? log_and_show(spdlog::level::info, message)
+      : spdlog::debug("{}", message);
+}
+
 void warn_from_any_rank(const std::string& message) {
-  spdlog::warn("{}", message);
-  const spdlog::sink_ptr& console = spdlog::default_logger()->sinks().front();
-  if (!console->should_log(spdlog::level::warn)) console->log({"", spdlog::level::warn, message});
+  log_and_show(spdlog::level::warn, message);
 }
 
 void log_to_file(const fs::path& file) {

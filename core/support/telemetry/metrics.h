@@ -29,6 +29,7 @@ struct StepMetrics {
   std::optional<double> loss_scale;  // under fp16
   std::optional<double> mfu;         // the fraction of the GPUs' peak FLOP/s, if known
   NamedValues named{};
+  std::vector<std::pair<std::string, int64_t>> counts{};  // of each dataset of a mixture
 
   double tokens_per_second() const { return static_cast<double>(tokens) / seconds; }
 };

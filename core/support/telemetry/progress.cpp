@@ -65,12 +65,15 @@ void Progress::show(const StepMetrics& metrics) {
                                       format_duration(steps_left * seconds_ / steps_)));
 }
 
-DownloadProgress::DownloadProgress(int64_t total_bytes)
-    : total_bytes_(total_bytes), began_(Clock::now()), logged_(began_) {
-  if (console_is_terminal() && total_bytes > 0) bar_.emplace(total_bytes);
+ByteProgress::ByteProgress(std::string opening, int64_t total_bytes)
+    : opening_(std::move(opening)),
+      total_bytes_(total_bytes),
+      began_(Clock::now()),
+      logged_(began_) {
+  if (console_is_terminal() && is_first_on_node() && total_bytes > 0) bar_.emplace(total_bytes);
 }
 
-void DownloadProgress::show(int64_t bytes) {
+void ByteProgress::show(int64_t bytes) {
   const Clock::time_point now = Clock::now();
   // The first piece of a resumed file would count as speed.
   if (!first_bytes_) first_bytes_ = bytes;
@@ -86,7 +89,7 @@ void DownloadProgress::show(int64_t bytes) {
     text += fmt::format("  {}/s  {} left", format_bytes(static_cast<int64_t>(rate)),
                         format_duration(static_cast<double>(total_bytes_ - bytes) / rate));
   }
-  bar_ ? bar_->draw(bytes, text) : spdlog::info("downloaded {}", text);
+  bar_ ? bar_->draw(bytes, text) : log_on_each_node(opening_ + " " + text);
 }
 
 }  // namespace runtime

@@ -43,16 +43,18 @@ class Progress {
   double steps_ = 0, seconds_ = 0, tokens_ = 0;
 };
 
-// Shows the progress of a download. Without a terminal, it logs a line periodically.
-class DownloadProgress {
+// Shows the progress of a download or an index. Without a terminal, it periodically logs a line
+// that starts with `opening`.
+class ByteProgress {
  public:
-  explicit DownloadProgress(int64_t total_bytes);
+  ByteProgress(std::string opening, int64_t total_bytes);
 
   void show(int64_t bytes);
 
  private:
+  std::string opening_;
   int64_t total_bytes_, shown_bytes_ = -1;
-  std::optional<int64_t> first_bytes_;  // may include an earlier process's download
+  std::optional<int64_t> first_bytes_;  // may include an earlier process's work
   std::optional<Bar> bar_;
   std::chrono::steady_clock::time_point began_, logged_;
 };

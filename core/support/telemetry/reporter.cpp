@@ -35,6 +35,7 @@ nlohmann::ordered_json line_of(const StepMetrics& metrics) {
   if (metrics.save_seconds > 0) line["save_seconds"] = metrics.save_seconds;
   if (metrics.loss_scale) line["loss_scale"] = *metrics.loss_scale;
   for (const auto& [name, value] : metrics.named) line[name] = value;
+  for (const auto& [name, count] : metrics.counts) line[name] = count;
   return line;
 }
 
@@ -61,16 +62,13 @@ void log_validation(const ValidationMetrics& metrics) {
 
 void sync_reports(const fs::path& run_folder) {
   OutputFile(metrics_file(run_folder), /*append=*/true).sync();
-  TensorBoard(run_folder).sync();
 }
 
 Reporter::Reporter(const Options& options)
     : path_(metrics_file(options.run_folder)),
       total_steps_(options.total_steps),
       every_steps_(options.every_steps),
-      tensorboard_(std::in_place, options.run_folder) {
-  tensorboard_->truncate_after(options.resumed_step);
-  if (!options.with_tensorboard) tensorboard_.reset();
+      pass_on_(options.pass_on) {
   file_.emplace(path_, /*append=*/true);
   whole_bytes_ = fs::exists(path_) ? fs::file_size(path_) : 0;
   if (console_is_terminal()) progress_.emplace(total_steps_);
@@ -90,12 +88,11 @@ void Reporter::append(const std::string& text) {
 
 void Reporter::write_line(const nlohmann::ordered_json& line) {
   with_retries([&] { append(line.dump() + '\n'); });  // NaN and infinity are written as null
-  if (!tensorboard_) return;
-  std::vector<std::pair<std::string, double>> values;
+  NamedValues values;
   for (const auto& [name, value] : line.items()) {
     if (name != "step") values.emplace_back(name, value.get<double>());
   }
-  with_retries([&] { tensorboard_->add_metrics(line["step"].get<int64_t>(), values); });
+  pass_on_(line["step"].get<int64_t>(), values);
 }
 
 void Reporter::report(const StepMetrics& metrics) {

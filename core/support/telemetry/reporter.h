@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <nlohmann/json_fwd.hpp>
 #include <optional>
 #include <string>
@@ -7,21 +8,19 @@
 #include "base/file.h"
 #include "telemetry/metrics.h"
 #include "telemetry/progress.h"
-#include "telemetry/tensorboard.h"
 
 namespace runtime {
 
-// Tells the user, metrics.jsonl and TensorBoard how the run is going. Only rank 0 has one.
+// Tells the user, metrics.jsonl and the loggers how the run is going. Only rank 0 has one.
 class Reporter {
  public:
   struct Options {
     fs::path run_folder;
-    int64_t resumed_step;  // -1 for a new run
     int64_t total_steps, every_steps;
-    bool with_tensorboard;
+    std::function<void(int64_t step, const NamedValues&)> pass_on;  // gets each line
   };
 
-  // Appends to metrics.jsonl. TensorBoard drops the steps after `resumed_step`.
+  // Appends to metrics.jsonl.
   explicit Reporter(const Options& options);
 
   void report(const StepMetrics& metrics);
@@ -36,14 +35,14 @@ class Reporter {
   uintmax_t whole_bytes_ = 0;       // the size up to the last complete line
   int64_t total_steps_;
   int64_t every_steps_;
-  std::optional<TensorBoard> tensorboard_;
+  decltype(Options::pass_on) pass_on_;
   std::optional<Progress> progress_;
 };
 
 inline fs::path metrics_file(const fs::path& run_folder) {
   return run_folder / "metrics.jsonl";
 }
-// Returns once all that was reported is on disk. Any thread may call it.
+// Returns once metrics.jsonl is on disk. Any thread may call it.
 void sync_reports(const fs::path& run_folder);
 
 std::string to_json(const ValidationMetrics& metrics);

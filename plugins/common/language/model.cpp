@@ -52,6 +52,7 @@ void Model::add_fields_and_terms(int64_t input_vocab_size, int64_t output_vocab_
   const rt_dimension length{"length", std::min(kTypicalLength, max_length().value_or(INT64_MAX))};
   ids_ = add_field({"input_ids", RT_INT64, {length}, input_vocab_size});
   labels_ = add_field({"labels", RT_INT64, {length}, output_vocab_size, RT_FIELD_LABELS});
+  add_property("input_ids.max_length", rt::text(max_length().value_or(context_length())));
   loss_ = add_term("next_token", RT_TERM_CROSS_ENTROPY);
   if (z_loss_coeff_ > 0) z_loss_ = add_term("z", 0, z_loss_coeff_);
 }

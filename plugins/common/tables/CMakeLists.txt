@@ -1,5 +1,5 @@
-runtime_add_shared_code(parquet_file parquet_file.cpp)
-target_link_libraries(parquet_file PUBLIC runtime::files PRIVATE ${CMAKE_DL_LIBS})
+runtime_add_shared_code(parquet_file parquet_file.cpp parts.cpp)
+target_link_libraries(parquet_file PUBLIC runtime::records PRIVATE ${CMAKE_DL_LIBS})
 
 if(RUNTIME_TOKENIZERS)
   runtime_add_shared_code(tables embedded.cpp fields.cpp rows.cpp splits.cpp)

@@ -66,10 +66,12 @@ class FileSource : public arrow::io::RandomAccessFile {
 template <typename Physical>
 class TypedCursor : public Cursor {
  public:
-  TypedCursor(parquet::ParquetFileReader& file, const FileSource& source, int column)
+  TypedCursor(parquet::ParquetFileReader& file, const FileSource& source, int column,
+              int first_group)
       : file_(file),
         source_(source),
         column_(column),
+        group_(first_group),
         is_unsigned_(file.metadata()->schema()->Column(column)->sort_order() ==
                      parquet::SortOrder::UNSIGNED) {}
 
@@ -113,7 +115,7 @@ class TypedCursor : public Cursor {
 
   parquet::ParquetFileReader& file_;
   const FileSource& source_;
-  int column_, group_ = 0;
+  int column_, group_;
   bool is_unsigned_;
   std::shared_ptr<Reader> reader_;
 };
@@ -182,30 +184,38 @@ class ArrowFile : public ParquetFile {
     });
   }
 
-  std::unique_ptr<Cursor> read(int column) const override {
+  std::unique_ptr<Cursor> read(int column, int first_group) const override {
     switch (file_->metadata()->schema()->Column(column)->physical_type()) {
       case parquet::Type::BOOLEAN:
-        return cursor<parquet::BooleanType>(column);
+        return cursor<parquet::BooleanType>(column, first_group);
       case parquet::Type::INT32:
-        return cursor<parquet::Int32Type>(column);
+        return cursor<parquet::Int32Type>(column, first_group);
       case parquet::Type::INT64:
-        return cursor<parquet::Int64Type>(column);
+        return cursor<parquet::Int64Type>(column, first_group);
       case parquet::Type::INT96:
-        return cursor<parquet::Int96Type>(column);
+        return cursor<parquet::Int96Type>(column, first_group);
       case parquet::Type::FLOAT:
-        return cursor<parquet::FloatType>(column);
+        return cursor<parquet::FloatType>(column, first_group);
       case parquet::Type::DOUBLE:
-        return cursor<parquet::DoubleType>(column);
+        return cursor<parquet::DoubleType>(column, first_group);
       case parquet::Type::FIXED_LEN_BYTE_ARRAY:
-        return cursor<parquet::FLBAType>(column);
+        return cursor<parquet::FLBAType>(column, first_group);
       default:  // Arrow refuses to read a column of an unknown type.
-        return cursor<parquet::ByteArrayType>(column);
+        return cursor<parquet::ByteArrayType>(column, first_group);
     }
   }
 
  private:
   void describe(const parquet::FileMetaData& metadata) {
     rows = metadata.num_rows();
+    for (int i = 0; i < metadata.num_row_groups(); ++i) {
+      const int64_t count = metadata.RowGroup(i)->num_rows();
+      if (count < 0 || count > rows - group_starts.back()) break;
+      group_starts.push_back(group_starts.back() + count);
+    }
+    if (group_starts.back() != rows || std::ssize(group_starts) != metadata.num_row_groups() + 1)
+      throw parquet::ParquetException("it is damaged: its row groups do not add up to its ", rows,
+                                      " rows");
     describe_children(*metadata.schema()->group_node(), schema);
     for (int i = 0; i < metadata.num_columns(); ++i) {
       const parquet::ColumnDescriptor& column = *metadata.schema()->Column(i);
@@ -218,8 +228,8 @@ class ArrowFile : public ParquetFile {
   }
 
   template <typename Physical>
-  std::unique_ptr<Cursor> cursor(int column) const {
-    return std::make_unique<TypedCursor<Physical>>(*file_, *source_, column);
+  std::unique_ptr<Cursor> cursor(int column, int first_group) const {
+    return std::make_unique<TypedCursor<Physical>>(*file_, *source_, column, first_group);
   }
 
   std::shared_ptr<FileSource> source_;

@@ -9,9 +9,14 @@ EmbeddedFiles::EmbeddedFiles(const rt::Options& options, const std::vector<rt::f
   constexpr int kFormat = 1;
   if (files.empty()) return;
   const auto copy = [&](const rt::records::Store::Add& add) {
-    for_each_embedded(files, columns, [&](const Embedded& file) {
+    const nlohmann::json state = add.resumed();
+    const int64_t copied = state.is_null() ? 0 : state.get<int64_t>();
+    for_each_embedded(files, columns, [&](const Row& row, const Embedded& file) {
       if (file.number == 0) rt::log("copying the embedded files into data.cache_dir");
+      add.progress(row.file, row.fraction);
+      if (file.number < copied) return;
       add(file.bytes, "");
+      add.mark([&] { return file.number + 1; });
     });
   };
   const nlohmann::json settings{kFormat, columns ? nlohmann::json(*columns) : nlohmann::json()};

@@ -1,6 +1,7 @@
 // A Parquet file's schema and columns, without any of Arrow's types.
 #pragma once
 
+#include <algorithm>
 #include <memory>
 #include <string_view>
 #include <variant>
@@ -44,7 +45,7 @@ struct Cell {
   std::variant<std::monostate, bool, int64_t, uint64_t, double, std::string_view> value;
 };
 
-// Reads one column through all row groups, with one page in memory.
+// Reads one column through the row groups, with one page in memory.
 class Cursor {
  public:
   virtual ~Cursor() = default;
@@ -56,9 +57,14 @@ class ParquetFile {
  public:
   virtual ~ParquetFile() = default;
   // The cursor must not outlive the file.
-  virtual std::unique_ptr<Cursor> read(int column) const = 0;
+  virtual std::unique_ptr<Cursor> read(int column, int first_group) const = 0;
+  // Returns the row group of that row, or the number of groups for the end.
+  int group_of(int64_t row) const {
+    return static_cast<int>(std::ranges::upper_bound(group_starts, row) - group_starts.begin() - 1);
+  }
 
   int64_t rows = 0;
+  std::vector<int64_t> group_starts{0};  // each row group's first row, followed by `rows`
   Field schema;
   std::vector<Column> columns;
   std::string hugging_face_metadata;  // JSON, or empty

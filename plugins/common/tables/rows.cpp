@@ -36,6 +36,12 @@ const char* image_suffix(std::string_view bytes) {
   return bytes.starts_with("RIFF") && bytes.substr(0, 12).ends_with("WEBP") ? ".webp" : "";
 }
 
+bool is_among(const Field& field, const Columns& columns) {
+  return !columns || std::ranges::count(*columns, field.name) > 0;
+}
+
+}  // namespace
+
 // Puts rows together from their columns, by the definition and repetition level of each value.
 class Assembler {
  public:
@@ -46,19 +52,29 @@ class Assembler {
     class_names_ = class_names(*file_, path);
     leaves_.resize(file_->columns.size());
     for (const Field& field : file_->schema.children) {
-      if (!is_wanted(field)) continue;
-      wanted_.push_back(&field);
-      for (int column = field.first_column; column < field.end_column; ++column)
-        leaves_[column].cursor = file_->read(column);
+      if (is_wanted(field)) wanted_.push_back(&field);
     }
+    start_at(0);
+  }
+
+  void start_at(int64_t row) {
+    const int group = file_->group_of(row);
+    for (const Field* field : wanted_) {
+      for (int column = field->first_column; column < field->end_column; ++column)
+        leaves_[column] = {file_->read(column, group)};
+    }
+    for (int64_t number = file_->group_starts[group]; number < row; ++number) read_row(0, number);
   }
 
   int64_t rows() const { return file_->rows; }
+  const std::vector<int64_t>& group_starts() const { return file_->group_starts; }
+  int64_t bytes_of_last_row() const { return record_bytes_ + embedded_bytes_; }
   bool has_columns() const { return !wanted_.empty(); }
 
   // Reads the next row, which has this number.
   Row read_row(size_t file, int64_t number) {
     row_ = {file, number, Json::object()};
+    row_.fraction = static_cast<double>(number) / static_cast<double>(rows());
     record_bytes_ = embedded_bytes_ = 0;
     by_hash_.clear();
     for (const Field* field : wanted_) {
@@ -253,12 +269,6 @@ class Assembler {
   std::map<uint64_t, size_t> by_hash_;  // positions in row_.embedded
 };
 
-bool is_among(const Field& field, const Columns& columns) {
-  return !columns || std::ranges::count(*columns, field.name) > 0;
-}
-
-}  // namespace
-
 const Embedded* Row::find(std::string_view name) const {
   const auto found = std::ranges::find(embedded, name, &Embedded::name);
   return found != embedded.end() ? &*found : nullptr;
@@ -270,6 +280,36 @@ void Row::check_text(std::string_view text) const {
 
 std::string row_name(const rt::files::Path& file, int64_t number) {
   return rt::text(file.string(), ": row ", number, " (from 0)");
+}
+
+struct RowReader::State {
+  State(const rt::files::Path& path, const Columns& columns)
+      : table(path, [&](const Field& field) { return is_among(field, columns); }, embedded_count) {}
+
+  int64_t embedded_count = 0;
+  Assembler table;
+  size_t file = 0;
+  int64_t first = 0, row = 0, end = 0;
+};
+
+RowReader::RowReader(const rt::files::Path& path, const Columns& columns, const Part& part,
+                     int64_t skipped)
+    : state_(std::make_unique<State>(path, columns)) {
+  auto& [embedded_count, table, file, first, row, end] = *state_;
+  file = part.file;
+  std::tie(first, end) = part.rows(table.group_starts());
+  table.start_at(row = std::min(first + skipped, end));
+}
+
+RowReader::~RowReader() = default;
+
+RowReader::Run RowReader::next(int64_t bytes, int64_t rows) {
+  auto& [embedded_count, table, file, first, row, end] = *state_;
+  Run run;
+  for (; row < end && bytes > 0 && std::ssize(run.rows) < rows; bytes -= table.bytes_of_last_row())
+    run.rows.push_back(table.read_row(file, row++));
+  if (row < end) run.next = row - first;
+  return run;
 }
 
 void for_each_row(const std::vector<rt::files::Path>& files, const Columns& columns,
@@ -284,15 +324,17 @@ void for_each_row(const std::vector<rt::files::Path>& files, const Columns& colu
 }
 
 void for_each_embedded(const std::vector<rt::files::Path>& files, const Columns& columns,
-                       const std::function<void(const Embedded&)>& visit) {
+                       const std::function<void(const Row&, const Embedded&)>& visit) {
   const auto is_wanted = [&](const Field& field) {
     return is_among(field, columns) && has_binary_leaf(field);
   };
   int64_t embedded_count = 0;
   for (size_t file = 0; file < files.size(); ++file) {
     Assembler table(files[file], is_wanted, embedded_count);
-    for (int64_t number = 0; table.has_columns() && number < table.rows(); ++number)
-      std::ranges::for_each(table.read_row(file, number).embedded, visit);
+    for (int64_t number = 0; table.has_columns() && number < table.rows(); ++number) {
+      const Row row = table.read_row(file, number);
+      for (const Embedded& embedded : row.embedded) visit(row, embedded);
+    }
   }
 }
 

@@ -5,7 +5,7 @@
 
 #include <nlohmann/json.hpp>
 
-#include <runtime/kit/files.hpp>
+#include "tables/parts.h"
 
 namespace tables {
 
@@ -36,15 +36,36 @@ struct Row {
   Json record{};
   std::vector<Embedded> embedded{};
   std::string damage{};  // the error message, if a value is invalid
+  double fraction = 0;   // the share of its file that comes before it
 };
 
 std::string row_name(const rt::files::Path& file, int64_t number);  // for messages
+
+// Reads a part of one file, a run of rows at a time.
+class RowReader {
+ public:
+  struct Run {
+    std::vector<Row> rows;
+    std::optional<int64_t> next;  // the `skipped` with which another reader continues
+  };
+
+  // It starts after `skipped` rows of the part.
+  RowReader(const rt::files::Path& path, const Columns& columns, const Part& part, int64_t skipped);
+  ~RowReader();
+
+  // Reads until it has about that many bytes or rows.
+  Run next(int64_t bytes, int64_t rows);
+
+ private:
+  struct State;
+  std::unique_ptr<State> state_;
+};
 
 // Visits the rows in order. One row, and one page of each column, is in memory at a time.
 void for_each_row(const std::vector<rt::files::Path>& files, const Columns& columns,
                   const std::function<void(Row)>& visit);
 // Like `for_each_row`, but reads only the columns that can hold embedded files.
 void for_each_embedded(const std::vector<rt::files::Path>& files, const Columns& columns,
-                       const std::function<void(const Embedded&)>& visit);
+                       const std::function<void(const Row&, const Embedded&)>& visit);
 
 }  // namespace tables

@@ -53,7 +53,7 @@ Located locate(const Path& path, const Path& root) {
   const std::string name = path.filename();
   if (std::smatch match; std::regex_match(name, match, numbered))
     file = {path, "", match[1], std::stoll(match[2])};
-  const Path folders = std::filesystem::absolute(path).parent_path().lexically_relative(root);
+  const Path folders = rt::files::absolute(path).parent_path().lexically_relative(root);
   if (split_word_in(file.series).empty()) file.split = split_word_in(folders);
   if (file.split.empty()) file.split = file.series.empty() ? split_word_in(name) : file.series;
   return file;
@@ -199,7 +199,7 @@ std::vector<Located> files_in(const rt::Options& options, const Path& folder,
   std::vector<Path> paths;
   find_below(folder, seen, paths);
   if (paths.empty()) return {};
-  std::vector<Located> files = locate_all(options, paths, std::filesystem::absolute(folder));
+  std::vector<Located> files = locate_all(options, paths, rt::files::absolute(folder));
   if (splits_of(files) == Names{""}) check_card(folder);
   keep_split(options, options.find<std::string>("split").value_or("train"), folder, files);
   check_choice(files, record_fields);
@@ -209,9 +209,9 @@ std::vector<Located> files_in(const rt::Options& options, const Path& folder,
 // Files that are named directly need no data.split, unless they are of several splits.
 std::set<Path> choose_named(const rt::Options& options, const std::vector<Path>& paths) {
   if (paths.empty()) return {};
-  Path root = std::filesystem::absolute(paths[0]).parent_path();
+  Path root = rt::files::absolute(paths[0]).parent_path();
   for (const Path& path : paths) {
-    const Path whole = std::filesystem::absolute(path);
+    const Path whole = rt::files::absolute(path);
     while (std::ranges::mismatch(root, whole).in1 != root.end()) root = root.parent_path();
   }
   std::vector<Located> files = locate_all(options, paths, root);
@@ -234,7 +234,8 @@ std::vector<Path> take_files(const rt::Options& options, std::vector<Path>& path
                              const std::vector<std::string>& record_fields) {
   std::vector<Path> named;
   std::ranges::copy_if(paths, std::back_inserter(named), [](const Path& path) {
-    return !rt::files::has_suffix(path, {".tar", ".json", ".jsonl", ".ndjson"}) &&
+    return !rt::files::has_suffix(path, {".tar", ".json", ".jsonl", ".ndjson", ".txt", ".gz",
+                                         ".zst", ".bin", ".idx"}) &&
            rt::files::is_file(path) && is_parquet(path);
   });
   const std::set<Path> is_named(named.begin(), named.end()), chosen = choose_named(options, named);
@@ -248,6 +249,26 @@ std::vector<Path> take_files(const rt::Options& options, std::vector<Path>& path
   }
   paths = std::move(others);
   return files;
+}
+
+std::vector<Path> choose_split(const rt::Options& options, std::vector<Path> paths,
+                               const std::string& where) {
+  if (paths.empty()) return paths;
+  std::vector<Located> files;
+  files.reserve(paths.size());
+  for (const Path& path : paths) files.push_back({path, split_word_in(path.filename())});
+  const Names splits = splits_of(files);
+  const bool has_held_out = splits.contains("validation") || splits.contains("test");
+  if (!options.has("split") && !(splits.contains("train") && has_held_out)) return paths;
+  if (const auto unnamed = std::ranges::find(files, "", &Located::split);
+      unnamed != files.end() && splits.contains("train")) {
+    rt::refuse(unnamed->path.string(), " names no split, unlike other files of ", where,
+               "; name the files that are meant with a list or a pattern, and without data.split");
+  }
+  keep_split(options, options.find<std::string>("split").value_or("train"), where, files);
+  paths.clear();
+  for (const Located& file : files) paths.push_back(file.path);
+  return paths;
 }
 
 }  // namespace tables

@@ -12,4 +12,10 @@ std::vector<rt::files::Path> take_files(const rt::Options& options,
                                         std::vector<rt::files::Path>& paths,
                                         const std::vector<std::string>& record_fields);
 
+// Returns those of some other files whose names give data.split. If that is unset, it chooses only
+// where there are files of train and of validation or test, since a title may have such a word too.
+std::vector<rt::files::Path> choose_split(const rt::Options& options,
+                                          std::vector<rt::files::Path> paths,
+                                          const std::string& where);
+
 }  // namespace tables

@@ -1,6 +1,7 @@
 #include <runtime/kit/records/damage.hpp>
 
 #include "index.h"
+#include "streaming.h"
 
 namespace conversations {
 namespace {
@@ -10,6 +11,25 @@ using rt::Option;
 constexpr const char* kDefaultMaxLength = "4096";
 
 // Truncation loses data, so the config must ask for it.
+bool may_truncate(const rt::Options& options, bool keeps_answers) {
+  const bool is_chosen = rt::text(options.get<int64_t>("max_length")) != kDefaultMaxLength;
+  return options.find<bool>("truncate").value_or(is_chosen && keeps_answers);
+}
+
+void check_streamed(const rt::Options& options, const Inspected& inspected) {
+  if (!inspected.sequence.is_truncated || may_truncate(options, inspected.has_answer())) return;
+  options.refuse("max_length", inspected.indexed.name, " has ", inspected.whole_length, " tokens",
+                 inspected.has_answer() ? "" : ", and no answer within data.max_length",
+                 ". Raise it, or set data.truncate=true");
+}
+
+std::vector<rt::chat::Clip> clips_of(const Indexed& indexed) {
+  std::vector<rt::chat::Clip> clips;
+  for (const auto& [files, clip] : indexed.media.videos)
+    clips.emplace_back(clip).video.files.assign(files.begin(), files.end());
+  return clips;
+}
+
 void check_truncation(const rt::Options& options, const Totals& totals, int64_t size) {
   const auto max_length = options.get<int64_t>("max_length");
   const std::string report = rt::text("of ", size, " conversations, ", totals.cut,
@@ -18,9 +38,7 @@ void check_truncation(const rt::Options& options, const Totals& totals, int64_t 
   if (totals.cut > 0 && totals.unanswered + totals.damaged == size)
     options.refuse("max_length", report, ", so there is nothing to learn from. The longest has ",
                    totals.longest, " tokens");
-  const bool is_chosen = rt::text(max_length) != kDefaultMaxLength;
-  if (totals.cut > 0 &&
-      !options.find<bool>("truncate").value_or(is_chosen && totals.unanswered == 0)) {
+  if (totals.cut > 0 && !may_truncate(options, totals.unanswered == 0)) {
     options.refuse("max_length", report, ". One is ",
                    totals.unanswered > 0 ? totals.first_unanswered : totals.first_cut,
                    ". Raise it to ", totals.longest, ", or set data.truncate=true");
@@ -65,18 +83,25 @@ class Conversations {
         Option::integer("max_video_seconds", "A longer video file counts as damaged")
             .defaults_to(max_seconds.c_str())
             .at_least(1),
+        rt::records::streaming_option(),
+        rt::records::shuffle_shards_option(),
         rt::records::cache_option(),
     };
   }
 
-  Conversations(const rt::Options& options, const rt::Blueprint& model)
+  Conversations(const rt::Options& options, const rt::Blueprint& model,
+                rt::Streaming streaming = {})
       : processor_(model),
         max_length_(options.get<int64_t>("max_length")),
         max_pixels_(options.get<int64_t>("max_pixels")),
         video_limits_(video_limits(options)),
-        may_skip_(options.get<int64_t>("max_skipped") > 0),
-        index_(options, model, processor_) {
-    const Totals totals = index_.totals();
+        may_skip_(options.get<int64_t>("max_skipped") > 0) {
+    const Sources sources(options);
+    shards_ =
+        open_stream(sources, model, processor_, streaming, std::bind_front(check_streamed, options),
+                    std::bind_front(&Conversations::fill, this));
+    if (shards_) return;
+    const Totals totals = index_.emplace(sources, model, processor_).totals();
     if (size() == 0) options.refuse("path", "every record is marked as not to be trained on");
     if (totals.left_out > 0)
       rt::log("leaving out ", totals.left_out, " records that are marked as not to be trained on");
@@ -116,40 +141,46 @@ class Conversations {
     sample.set("labels", labels);
   }
 
-  int64_t size() const { return index_.size(); }
-  uint64_t contents_hash() const { return index_.contents_hash(); }
-  const std::vector<rt::files::Path>& sample_files() const { return index_.sample_files(); }
-  int64_t length(int64_t index) const { return index_.length(index); }
+  const rt::Shards* shards() const { return shards_.get(); }
+  int64_t size() const { return index_->size(); }
+  uint64_t contents_hash() const { return index_->contents_hash(); }
+  const std::vector<rt::files::Path>& sample_files() const { return index_->sample_files(); }
+  int64_t length(int64_t index) const { return index_->length(index); }
 
   void read(int64_t index, const rt::RandomKey& /*key*/, const rt::Sample& sample) const {
-    const Indexed indexed = index_[index];
+    fill(index, size(), [&](int64_t other) { return (*index_)[other]; }, sample);
+  }
+
+ private:
+  void fill(int64_t index, int64_t size, const std::function<Indexed(int64_t)>& at,
+            const rt::Sample& sample) const {
+    const Indexed indexed = at(index);
     sample.set_name(indexed.name);
     try {
       if (!indexed.damage.empty()) rt::refuse(indexed.damage);
       try {
-        processor_.fill(sample, indexed.encoded, images_of(indexed), index_.clips_of(indexed),
+        processor_.fill(sample, indexed.encoded, images_of(indexed), clips_of(indexed),
                         video_limits_, max_length_);
       } catch (const rt::Error& error) {
         throw rt::Error(error.code(), rt::text(indexed.name, ": ", error.what()));
       }
     } catch (const rt::Error& error) {
-      rt::records::rethrow_read_error(error, may_skip_, size(), [&](int64_t other) {
-        const Indexed known = index_[other];
+      rt::records::rethrow_read_error(error, may_skip_, size, [&](int64_t other) {
+        const Indexed known = at(other);
         const rt::chat::VideoSettings& videos = processor_.settings.videos;
         rt::chat::Patches patches(videos.frames);
-        for (const rt::chat::Clip& clip : index_.clips_of(known))
+        for (const rt::chat::Clip& clip : clips_of(known))
           clip.decode(videos, video_limits_, patches);
         return !images_of(known).empty() || !patches.values.empty();
       });
     }
   }
 
- private:
   std::vector<rt::images::Image> images_of(const Indexed& indexed) const {
     std::vector<rt::images::Image> decoded;
     for (const MediaFile& file : indexed.media.images)
-      decoded.push_back(rt::images::decode(rt::chat::read_image_file(index_.opened(file)),
-                                           file.name, max_pixels_));
+      decoded.push_back(
+          rt::images::decode(rt::chat::read_image_file(file), file.name, max_pixels_));
     return decoded;
   }
 
@@ -157,7 +188,8 @@ class Conversations {
   int64_t max_length_, max_pixels_;
   rt::video::Limits video_limits_;
   bool may_skip_;
-  Index index_;
+  std::optional<Index> index_;
+  std::unique_ptr<rt::Shards> shards_;
 };
 
 }  // namespace

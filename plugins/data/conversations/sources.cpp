@@ -23,7 +23,8 @@ void find_media(const Record& record,
 }
 
 MediaFile in_folder(const rt::files::Path& folder, const std::string& name) {
-  return {{folder / name, folder / name}};
+  const rt::files::Path path = rt::files::resolve(folder, name);
+  return {{path, path}};
 }
 
 // A name in the row's record is that of an embedded file, or else a path.
@@ -82,28 +83,48 @@ void Sources::for_each(const std::function<void(Pending)>& visit) const {
     const rt::files::Path& list = lists[file];
     const rt::files::Path folder = image_folder.value_or(list.parent_path());
     int64_t number = 0;
-    rt::records::for_each_ordered_json(list, [&](const rt::chat::Data& stored, int64_t line) {
-      visit({file, rt::text(list.string(), ":", line, ": record ", ++number, id_of(stored)),
-             [=](ParseOptions parsing, Media& found) {
-               Record record = parse_record(stored, parsing);
-               find_media(record, std::bind_front(in_folder, folder), found);
-               return record;
-             }});
-    });
+    double fraction = 0;
+    rt::records::for_each_ordered_json(
+        list,
+        [&](const rt::chat::Data& stored, int64_t line) {
+          visit({file, rt::text(list.string(), ":", line, ": record ", ++number, id_of(stored)),
+                 [=](ParseOptions parsing, Media& found) {
+                   Record record = parse_record(stored, parsing);
+                   find_media(record, std::bind_front(in_folder, folder), found);
+                   return record;
+                 },
+                 0, fraction});
+        },
+        &fraction);
   }
   rt::shards::for_each_entry(
-      options, shards, {{"json"}}, [&](size_t shard, const rt::shards::Entry& entry) {
-        visit({lists.size() + shard, entry.name(), std::bind_front(parse_member, entry)});
-      });
-  tables::for_each_row(parquet_files, std::nullopt, [&](tables::Row read) {
-    const auto row = std::make_shared<const tables::Row>(std::move(read));
-    const rt::files::Path& path = parquet_files[row->file];
-    int64_t bytes = 0;
-    for (const tables::Embedded& file : row->embedded) bytes += std::ssize(file.bytes);
-    visit({lists.size() + shards.size() + row->file,
-           tables::row_name(path, row->number) + id_of(row->record),
-           std::bind_front(parse_row, row, image_folder.value_or(path.parent_path())), bytes});
-  });
+      options, shards, {{"json"}},
+      [&](size_t shard, const rt::shards::Entry& entry) { visit(of_entry(shard, entry)); });
+  tables::for_each_row(parquet_files, std::nullopt,
+                       [&](tables::Row row) { visit(of_row(std::move(row))); });
+}
+
+Pending Sources::of_entry(size_t shard, const rt::shards::Entry& entry) const {
+  return {lists.size() + shard, entry.name(), std::bind_front(parse_member, entry)};
+}
+
+Pending Sources::of_row(tables::Row read) const {
+  const auto row = std::make_shared<const tables::Row>(std::move(read));
+  const rt::files::Path& path = parquet_files[row->file];
+  const rt::files::Path folder =
+      options.find<std::string>("image_folder").value_or(path.parent_path());
+  int64_t bytes = 0;
+  for (const tables::Embedded& file : row->embedded) bytes += std::ssize(file.bytes);
+  return {lists.size() + shards.size() + row->file,
+          tables::row_name(path, row->number) + id_of(row->record),
+          std::bind_front(parse_row, row, folder), bytes, row->fraction};
+}
+
+std::vector<rt::files::Path> Sources::files() const {
+  std::vector<rt::files::Path> paths = lists;
+  for (const rt::shards::Shard& shard : shards) paths.push_back(shard.path);
+  paths.insert(paths.end(), parquet_files.begin(), parquet_files.end());
+  return paths;
 }
 
 }  // namespace conversations

@@ -34,12 +34,17 @@ struct Pending {
   std::string name;
   std::function<Record(ParseOptions parsing, Media& found)> parse;
   int64_t embedded_bytes = 0;
+  double fraction = 0;  // the share of its file that comes before it
 };
 
 struct Sources {
   explicit Sources(const rt::Options& options);
 
   void for_each(const std::function<void(Pending)>& visit) const;
+  Pending of_entry(size_t shard, const rt::shards::Entry& entry) const;
+  Pending of_row(tables::Row read) const;
+  // Returns the lists, then the shards, and then the Parquet files.
+  std::vector<rt::files::Path> files() const;
 
   rt::Options options;
   std::vector<rt::files::Path> lists;

@@ -35,7 +35,8 @@ rt::files::Path list_in(const rt::Options& options, const rt::files::Path& folde
                  lists.size(), " JSON-lines files; name the shards or the file that is meant");
 }
 
-std::unique_ptr<Pairs> open_pairs(const rt::Options& options, RequiredParts needs) {
+OpenedPairs open_pairs(const Request& request) {
+  const rt::Options& options = request.options;
   const auto fields = options.get<std::vector<std::string>>("image_column");
   std::vector<rt::shards::Shard> shards;
   std::vector<rt::files::Path> lists;
@@ -47,8 +48,8 @@ std::unique_ptr<Pairs> open_pairs(const rt::Options& options, RequiredParts need
     if (found.empty())
       lists.push_back(rt::files::is_folder(path) ? list_in(options, path, fields) : path);
   }
-  if (lists.empty() && parquet_files.empty()) return open_shards(options, shards, needs);
-  if (shards.empty()) return open_records(options, lists, parquet_files, needs);
+  if (lists.empty() && parquet_files.empty()) return open_shards(request, shards);
+  if (shards.empty()) return open_records(request, lists, parquet_files);
   options.refuse("path", "it names both .tar shards and ",
                  (lists.empty() ? parquet_files : lists)[0].string(), "; name one kind");
 }
@@ -92,11 +93,13 @@ class ImagePairs {
         names("caption_column", "For JSON lines and Parquet: the caption's field",
               "['text', 'prompt']"),
         rt::images::max_pixels_option(),
+        rt::records::streaming_option(),
+        rt::records::shuffle_shards_option(),
         rt::records::cache_option(),
     };
   }
 
-  ImagePairs(const rt::Options& options, const rt::Blueprint& model)
+  ImagePairs(const rt::Options& options, const rt::Blueprint& model, rt::Streaming streaming = {})
       : max_pixels_(options.get<int64_t>("max_pixels")),
         may_skip_(options.get<int64_t>("max_skipped") > 0),
         takes_control_(model.field("control") != nullptr) {
@@ -115,7 +118,10 @@ class ImagePairs {
                      "the model has no text encoders for the captions; name them in "
                      "model.t5_from and model.clip_from, or set model.fixed_prompt=true");
     }
-    pairs_ = open_pairs(options, {takes_control_, !captions_.empty()});
+    const auto decode = [this](std::unique_ptr<Pairs> pairs) {
+      return std::make_unique<PairChunk>(*this, std::move(pairs));
+    };
+    pairs_ = open_pairs({options, {takes_control_, !captions_.empty()}, streaming, decode});
   }
 
   static void stand_in(const rt::Options& options, const rt::Blueprint& model,
@@ -135,33 +141,55 @@ class ImagePairs {
     }
   }
 
-  int64_t size() const { return pairs_->size(); }
+  const rt::Shards* shards() const { return pairs_.streamed.get(); }
+  int64_t size() const { return pairs_.indexed->size(); }
   int64_t length(int64_t /*index*/) const { return length_; }
-  uint64_t contents_hash() const { return pairs_->contents_hash(); }
-  const std::vector<rt::files::Path>& sample_files() const { return pairs_->sample_files(); }
+  uint64_t contents_hash() const { return pairs_.indexed->contents_hash(); }
+  const std::vector<rt::files::Path>& sample_files() const {
+    return pairs_.indexed->sample_files();
+  }
 
   void read(int64_t index, const rt::RandomKey& /*key*/, const rt::Sample& sample) const {
+    fill(*pairs_.indexed, index, sample);
+  }
+
+ private:
+  struct PairChunk : rt::Chunk {
+    PairChunk(const ImagePairs& dataset, std::unique_ptr<Pairs> pairs)
+        : dataset(dataset), pairs(std::move(pairs)) {}
+
+    int64_t size() const override { return pairs->size(); }
+    int64_t length(int64_t /*index*/) const override { return dataset.length_; }
+    void read(int64_t index, const rt::RandomKey& /*key*/,
+              const rt::Sample& sample) const override {
+      dataset.fill(*pairs, index, sample);
+    }
+
+    const ImagePairs& dataset;
+    std::unique_ptr<Pairs> pairs;
+  };
+
+  void fill(const Pairs& pairs, int64_t index, const rt::Sample& sample) const {
     try {
-      const Loaded loaded = load(index);
+      const Loaded loaded = load(pairs.read(index));
       sample.set_name(loaded.name);
       for (const auto& [field, image] : loaded.images)
         sample.set(field, rt::as_array(rt::images::to_planes(image), {3, height_, width_}));
       for (const auto& [field, tokenize, length] : captions_)
         sample.set(field, tokenize(loaded.caption, length));
     } catch (const rt::Error& error) {
-      rt::records::rethrow_read_error(error, may_skip_, size(),
-                                      [&](int64_t other) { return !load(other).images.empty(); });
+      rt::records::rethrow_read_error(error, may_skip_, pairs.size(), [&](int64_t other) {
+        return !load(pairs.read(other)).images.empty();
+      });
     }
   }
 
- private:
   struct Loaded {
     std::string name, caption;
     std::vector<std::pair<const char*, rt::images::Image>> images{};  // by field
   };
 
-  Loaded load(int64_t index) const {
-    const Pair pair = pairs_->read(index);
+  Loaded load(const Pair& pair) const {
     Loaded loaded{pair.name, rt::tokenizers::checked_text(pair.caption.bytes, pair.caption.name)};
     const auto add = [&](const char* field, const Blob& stored) {
       const rt::images::Image whole = rt::images::decode(stored.bytes, stored.name, max_pixels_);
@@ -219,7 +247,7 @@ class ImagePairs {
   bool may_skip_, takes_control_;
   int64_t height_ = 0, width_ = 0, length_ = 0;
   std::vector<CaptionField> captions_;
-  std::unique_ptr<Pairs> pairs_;
+  OpenedPairs pairs_;
 };
 
 }  // namespace

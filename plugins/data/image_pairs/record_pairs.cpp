@@ -3,6 +3,7 @@
 #include <runtime/kit/files/hash.hpp>
 #include <runtime/kit/images.hpp>
 #include <runtime/kit/records/json.hpp>
+#include <runtime/kit/records/parallel.hpp>
 #include <runtime/kit/records/skip_budget.hpp>
 
 #include "pairs.h"
@@ -22,26 +23,134 @@ std::vector<Path> joined(std::vector<Path> first, const std::vector<Path>& secon
   return first;
 }
 
+using Names = std::vector<std::string>;
+
+// Merged tables leave one field null or empty beside the one that is filled.
+std::string text_of(const tables::Json& record, const Names& names, const char* key) {
+  auto chosen = record.end();
+  for (const std::string& name : names) {
+    const auto field = record.find(name);
+    if (field == record.end()) continue;
+    if (chosen == record.end() || chosen->is_null() ||
+        (*chosen == tables::Json("") && field->is_string()))
+      chosen = field;
+  }
+  if (names.empty()) return "";
+  if (chosen == record.end())
+    rt::refuse("it has none of ", json(names), "; name its field in data.", key);
+  if (chosen->is_string()) return *chosen;
+  rt::refuse("\"", chosen.key(), "\" is of the type ", chosen->type_name(), ", expected a string");
+}
+
+// Says which fields of a record to read.
+struct Fields {
+  explicit Fields(const Request& request)
+      : image(request.options.get<Names>("image_column")),
+        control(request.needs.control ? request.options.get<Names>("control_column") : Names()),
+        caption(request.needs.caption ? request.options.get<Names>("caption_column") : Names()) {}
+
+  Names all() const {
+    Names names = image;
+    for (const Names& more : {control, caption})
+      names.insert(names.end(), more.begin(), more.end());
+    return names;
+  }
+
+  std::string caption_in(const tables::Row& row) const {
+    std::string text = text_of(row.record, caption, "caption_column");
+    row.check_text(text);
+    return text;
+  }
+
+  Names image, control, caption;  // empty if not needed
+};
+
+// Returns the embedded file of that name, or null if the name is a path.
+const tables::Embedded* embedded_image(const tables::Row& row, const std::string& name) {
+  const tables::Embedded* file = row.find(name);
+  if (file != nullptr && std::ssize(file->bytes) > rt::images::kMaxFileBytes)
+    rt::refuse(name, " has over ", rt::images::kMaxFileBytes, " bytes");
+  return file;
+}
+
+Path beside(const Path& list, const std::string& name) {
+  return rt::files::resolve(list.parent_path(), name);
+}
+
+class StreamedRows : public rt::records::FileShards {
+ public:
+  StreamedRows(const Request& request, const std::vector<Path>& paths,
+               std::vector<tables::Part> parts)
+      : FileShards(request.options, paths, std::ssize(parts), rt::files::Hash()),
+        fields_(request),
+        parts_(std::move(parts)),
+        decode_(request.decode) {}
+
+  int64_t size(int64_t shard) const override {
+    return row_counts_.of(files[parts_.at(shard).file], parts_[shard]);
+  }
+
+  std::unique_ptr<rt::ShardReader> open(int64_t shard, int64_t start) const override {
+    const tables::Part& part = parts_.at(shard);
+    check_unchanged(part.file);
+    const auto reader =
+        std::make_shared<tables::RowReader>(files[part.file], fields_.all(), part, start);
+    return rt::reader_of([=, this] {
+      auto [rows, next] = reader->next(per_chunk(kWindowBytes), per_chunk(kWindowSamples));
+      return rt::ShardReader::Next{
+          decode_(std::make_unique<ListedPairs<tables::Row>>(
+              std::move(rows), std::bind_front(&StreamedRows::read, this))),
+          next};
+    });
+  }
+
+ private:
+  Pair read(const tables::Row& row) const {
+    const std::string name = tables::row_name(files[row.file], row.number);
+    const auto image = [&](const Names& names, const char* key) -> Blob {
+      if (names.empty()) return {};
+      const std::string listed = text_of(row.record, names, key);
+      if (const tables::Embedded* file = embedded_image(row, listed))
+        return {rt::text(name, ": ", listed), file->bytes};
+      const Path path = beside(files[row.file], listed);
+      return {rt::text(name, ": ", path.string()),
+              rt::files::read(path, rt::images::kMaxFileBytes)};
+    };
+    try {
+      if (!row.damage.empty()) rt::refuse(row.damage);
+      return {name,
+              image(fields_.image, "image_column"),
+              image(fields_.control, "control_column"),
+              {name + ": its caption", fields_.caption_in(row)}};
+    } catch (const rt::Error& error) {
+      throw rt::Error(error.code(), rt::text(name, ": ", error.what()));
+    }
+  }
+
+  Fields fields_;
+  std::vector<tables::Part> parts_;
+  tables::RowCounts row_counts_;
+  Decode decode_;
+};
+
 // Each stored record is [file number, line or row, image, control, caption], or [file number, line
 // or row, error]. An image is its path, or [name, number, size] if it is embedded.
-class RecordPairs : public Pairs {
+class RecordPairs : public IndexedPairs {
  public:
-  RecordPairs(const rt::Options& options, std::vector<Path> lists, std::vector<Path> parquet_files,
-              RequiredParts needs)
+  RecordPairs(const Request& request, std::vector<Path> lists, std::vector<Path> parquet_files)
       : lists_(std::move(lists)),
         parquet_files_(std::move(parquet_files)),
         files_(joined(lists_, parquet_files_)),
-        image_(options.get<Names>("image_column")),
-        control_(needs.control ? options.get<Names>("control_column") : Names()),
-        caption_(needs.caption ? options.get<Names>("caption_column") : Names()),
-        store_(options, "pairs",
-               json{kIndexFormat, image_, control_, caption_, options.get<int64_t>("max_skipped")}
+        fields_(request),
+        store_(request.options, "pairs",
+               json{kIndexFormat, fields_.image, fields_.control, fields_.caption,
+                    request.options.get<int64_t>("max_skipped")}
                    .dump(),
                files_,
                [&](const rt::records::Store::Add& add) {
-                 index(add, rt::records::SkipBudget(options));
+                 index(add, rt::records::SkipBudget(request.options));
                }),
-        embedded_(options, parquet_files_, columns()) {}
+        embedded_(request.options, parquet_files_, fields_.all()) {}
 
   int64_t size() const override { return store_.size(); }
   const std::vector<Path>& sample_files() const override { return files_; }
@@ -64,7 +173,7 @@ class RecordPairs : public Pairs {
         return Blob{rt::text(name, ": ", stored[0].get<std::string>()),
                     embedded_.read(stored[1], 0, stored[2])};
       }
-      const Path path = files_.at(record[0]).parent_path() / stored.get<std::string>();
+      const Path path = beside(files_.at(record[0]), stored);
       try {
         return Blob{rt::text(name, ": ", path.string()),
                     rt::files::read(path, rt::images::kMaxFileBytes)};
@@ -74,18 +183,16 @@ class RecordPairs : public Pairs {
     };
     return {name,
             image(record[2]),
-            control_.empty() ? Blob() : image(record[3]),
+            fields_.control.empty() ? Blob() : image(record[3]),
             {name + ": its caption", record[4]}};
   }
 
  private:
-  using Names = std::vector<std::string>;
-
-  Names columns() const {
-    Names all = image_;
-    for (const Names& more : {control_, caption_}) all.insert(all.end(), more.begin(), more.end());
-    return all;
-  }
+  struct IndexedRow {
+    size_t file;
+    std::string record{}, contents{}, damage{};
+    std::vector<std::pair<Path, rt::records::FileState>> dependencies{};
+  };
 
   std::string name_of(size_t file, int64_t number) const {
     return file < lists_.size() ? rt::text(files_.at(file).string(), ":", number)
@@ -96,92 +203,112 @@ class RecordPairs : public Pairs {
     const json record = json::from_msgpack(store_.record(index));
     if (record.size() == 3) return {};
     std::vector<Path> images;
-    for (size_t i = 2; i < (control_.empty() ? 3 : 4); ++i) {
-      if (record[i].is_string())
-        images.push_back(files_.at(record[0]).parent_path() / record[i].get<std::string>());
+    for (size_t i = 2; i < (fields_.control.empty() ? 3 : 4); ++i) {
+      if (record[i].is_string()) images.push_back(beside(files_.at(record[0]), record[i]));
     }
     return images;
   }
 
-  // Merged tables leave one field null or empty beside the one that is filled.
-  static std::string text_of(const tables::Json& record, const Names& names, const char* key) {
-    auto chosen = record.end();
-    for (const std::string& name : names) {
-      const auto field = record.find(name);
-      if (field == record.end()) continue;
-      if (chosen == record.end() || chosen->is_null() ||
-          (*chosen == tables::Json("") && field->is_string()))
-        chosen = field;
-    }
-    if (names.empty()) return "";
-    if (chosen == record.end())
-      rt::refuse("it has none of ", json(names), "; name its field in data.", key);
-    if (chosen->is_string()) return *chosen;
-    rt::refuse("\"", chosen.key(), "\" is of the type ", chosen->type_name(),
-               ", expected a string");
-  }
-
   // Returns the stored form of the image that the row has under `name`, and hashes it.
-  json index_image(const tables::Row& row, const std::string& name,
-                   const rt::records::Store::Add& add, rt::files::Hash& contents) const {
-    if (const tables::Embedded* file = row.find(name)) {
-      if (std::ssize(file->bytes) > rt::images::kMaxFileBytes)
-        rt::refuse(name, " has over ", rt::images::kMaxFileBytes, " bytes");
+  json index_image(const tables::Row& row, const std::string& name, IndexedRow& indexed,
+                   rt::files::Hash& contents) const {
+    if (const tables::Embedded* file = embedded_image(row, name)) {
       contents.add_ends_of(file->bytes);
       return {name, file->number, file->bytes.size()};
     }
-    const Path listed = name, path = files_[row.file].parent_path() / listed;
+    const Path listed = name, path = beside(files_[row.file], name);
     const auto state = rt::records::FileState::size_of(path);
-    add.depend_on(path, state);
+    indexed.dependencies.emplace_back(path, state);
     if (!state.is_file())
       rt::refuse("the image ", path.string().substr(0, 1000), " does not exist");
     // An absolute path is not hashed, since it changes when the dataset is moved.
-    contents.add((listed.is_absolute() ? listed.filename() : listed).native()).add(state.size);
+    const bool is_absolute = listed.is_absolute() || rt::files::is_url(listed);
+    contents.add((is_absolute ? listed.filename() : listed).native()).add(state.size);
     return name;
   }
 
-  void index_row(const tables::Row& row, const rt::records::Store::Add& add,
-                 rt::records::SkipBudget& skips) const {
+  IndexedRow index_row(const tables::Row& row) const {
+    IndexedRow indexed{row.file};
     rt::files::Hash contents;
     const auto image = [&](const Names& names, const char* key) {
       return names.empty() ? json("")
-                           : index_image(row, text_of(row.record, names, key), add, contents);
+                           : index_image(row, text_of(row.record, names, key), indexed, contents);
     };
-    json stored;
     try {
       if (!row.damage.empty()) rt::refuse(row.damage);
-      stored = {row.file, row.number, image(image_, "image_column"),
-                image(control_, "control_column"), text_of(row.record, caption_, "caption_column")};
-      row.check_text(stored[4].get<std::string>());
+      const json stored{row.file, row.number, image(fields_.image, "image_column"),
+                        image(fields_.control, "control_column"), fields_.caption_in(row)};
+      indexed.record = rt::records::to_msgpack(stored);
+      indexed.contents = std::to_string(contents.add(stored[4].get<std::string>()).value());
     } catch (const rt::Error& error) {
       if (error.code() != RT_BAD_INPUT) throw;
-      skips.count_damaged(rt::text(name_of(row.file, row.number), ": ", error.what()));
-      add(rt::records::to_msgpack({row.file, row.number, error.what()}), "damaged");
-      return;
+      indexed.damage = rt::text(name_of(row.file, row.number), ": ", error.what());
+      indexed.record = rt::records::to_msgpack({row.file, row.number, error.what()});
+      indexed.contents = "damaged";
     }
-    skips.count_valid();
-    add(rt::records::to_msgpack(stored),
-        std::to_string(contents.add(stored[4].get<std::string>()).value()));
+    return indexed;
   }
 
-  void index(const rt::records::Store::Add& add, rt::records::SkipBudget skips) const {
+  void for_each_row(const std::function<void(tables::Row)>& visit) const {
     for (size_t list = 0; list < lists_.size(); ++list) {
-      rt::records::for_each_ordered_json(lists_[list],
-                                         [&](const tables::Json& record, int64_t line) {
-                                           index_row({list, line, record}, add, skips);
-                                         });
-      skips.end_file();
+      double fraction = 0;
+      const auto visit_record = [&](const tables::Json& record, int64_t line) {
+        visit({.file = list, .number = line, .record = record, .fraction = fraction});
+      };
+      rt::records::for_each_ordered_json(lists_[list], visit_record, &fraction);
     }
-    tables::for_each_row(parquet_files_, columns(), [&](tables::Row row) {
-      if (row.number == 0) skips.end_file();
+    tables::for_each_row(parquet_files_, fields_.all(), [&](tables::Row row) {
       row.file += lists_.size();
-      index_row(row, add, skips);
+      visit(std::move(row));
     });
+  }
+
+  // Most of the time goes into asking the storage for each image's size.
+  void index(const rt::records::Store::Add& add, rt::records::SkipBudget skips) const {
+    constexpr int kTasksAtOnce = 8;
+    constexpr int64_t kRowsInTask = 256, kEmbeddedBytesInTask = 2 << 20;
+    int64_t stored = 0;
+    size_t file = 0;
+    if (const json state = add.resumed(); !state.is_null()) {
+      stored = state[0];
+      file = state[1];
+      state[2].get_to(skips);
+    }
+    const auto store = [&](const std::vector<IndexedRow>& rows) {
+      for (const IndexedRow& row : rows) {
+        if (std::exchange(file, row.file) != row.file) skips.end_file();
+        row.damage.empty() ? skips.count_valid() : skips.count_damaged(row.damage);
+        for (const auto& [path, state] : row.dependencies) add.depend_on(path, state);
+        add(row.record, row.contents);
+      }
+      stored += std::ssize(rows);
+      add.mark([&] { return json::array({stored, file, skips}); });
+    };
+    rt::records::InOrder<std::vector<IndexedRow>> tasks(store, kTasksAtOnce);
+    std::vector<tables::Row> rows;
+    int64_t bytes = 0, already_stored = stored;
+    const auto start_task = [&] {
+      bytes = 0;
+      tasks.add([this, own = std::exchange(rows, {})] {
+        std::vector<IndexedRow> indexed;
+        for (const tables::Row& row : own) indexed.push_back(index_row(row));
+        return indexed;
+      });
+    };
+    for_each_row([&](tables::Row row) {
+      add.progress(row.file, row.fraction);
+      if (already_stored-- > 0) return;
+      for (const tables::Embedded& image : row.embedded) bytes += std::ssize(image.bytes);
+      rows.push_back(std::move(row));
+      if (std::ssize(rows) == kRowsInTask || bytes >= kEmbeddedBytesInTask) start_task();
+    });
+    start_task();
+    tasks.finish();
     skips.end_file();
   }
 
   std::vector<Path> lists_, parquet_files_, files_;
-  Names image_, control_, caption_;  // empty if not needed
+  Fields fields_;
   rt::records::Store store_;
   // This comes second, so that bad records are refused before any image is copied.
   tables::EmbeddedFiles embedded_;
@@ -189,9 +316,17 @@ class RecordPairs : public Pairs {
 
 }  // namespace
 
-std::unique_ptr<Pairs> open_records(const rt::Options& options, std::vector<Path> lists,
-                                    std::vector<Path> parquet_files, RequiredParts needs) {
-  return std::make_unique<RecordPairs>(options, std::move(lists), std::move(parquet_files), needs);
+OpenedPairs open_records(const Request& request, std::vector<Path> lists,
+                         std::vector<Path> parquet_files) {
+  const rt::records::Candidate data{
+      parquet_files,
+      lists.empty() ? "" : "only tar and Parquet stream, and " + lists[0].string() + " is neither",
+      /*knows_sizes=*/true, [&] { return std::ssize(tables::parts_of(parquet_files)); }};
+  if (should_stream(request.options, request.streaming, data))
+    return {.streamed = std::make_unique<StreamedRows>(request, parquet_files,
+                                                       tables::parts_of(parquet_files))};
+  return {.indexed =
+              std::make_unique<RecordPairs>(request, std::move(lists), std::move(parquet_files))};
 }
 
 }  // namespace image_pairs

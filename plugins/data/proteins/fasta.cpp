@@ -1,163 +1,139 @@
-#include <zlib.h>
-
 #include <algorithm>
 #include <vector>
 
-#include <runtime/kit/files/file_types.hpp>
+#include <runtime/kit/compression.hpp>
 
 #include "readers.h"
 
 namespace proteins {
 namespace {
 
-// Streams a file's text, which is either plain or inflated from gzip members such as bgzip's
-// blocks.
-class Text {
- public:
-  explicit Text(const rt::files::Path& path) : file_(path), start_(file_.read(0, 16)) {
-    if (const auto format = rt::files::describe_non_text(file_); format && !is_gzip())
-      rt::refuse(path.string(), ": expected FASTA, plain or gzipped, but it is ", *format);
-    if (inflateInit2(&stream_, 16 + MAX_WBITS) != Z_OK) rt::fail("zlib could not start");
-  }
-  Text(const Text&) = delete;
-  Text& operator=(const Text&) = delete;
-  ~Text() { inflateEnd(&stream_); }
+constexpr size_t kMaxRecordBytes = 4 * kMaxResidues;
 
-  // Returns the number of bytes written to `out`, which is 0 at the end of the file.
-  size_t fill(std::vector<unsigned char>& out) {
-    if (!is_gzip()) return read(out);
-    stream_.next_out = out.data();
-    stream_.avail_out = out.size();
-    while (stream_.avail_out == out.size()) {
-      if (stream_.avail_in == 0) {
-        stream_.next_in = packed_.data();
-        stream_.avail_in = read(packed_);
-      }
-      if (is_between_members_ && stream_.avail_in == 0) {
-        // bgzip ends with an empty block. Without it, the file was truncated between blocks.
-        if (is_bgzip() && stream_.total_out > 0) refuse();
-        break;
-      }
-      if (is_between_members_) inflateReset(&stream_);
-      const int status = inflate(&stream_, Z_NO_FLUSH);
-      if (status != Z_OK && status != Z_STREAM_END) refuse();
-      is_between_members_ = status == Z_STREAM_END;
+// Any line may start with a byte-order mark, since concatenated files keep theirs.
+std::string_view without_indent(std::string_view line) {
+  constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF";
+  if (line.starts_with(kByteOrderMark)) line.remove_prefix(kByteOrderMark.size());
+  return line.substr(std::min(line.size(), line.find_first_not_of(" \t")));
+}
+
+// Lines end in LF, CRLF or CR.
+std::string_view take_line(std::string_view& text) {
+  const auto* const end =
+      std::ranges::find_if(text, [](char byte) { return byte == '\n' || byte == '\r'; });
+  const std::string_view line(text.begin(), end);
+  text.remove_prefix(line.size());
+  text.remove_prefix(text.starts_with("\r\n") ? 2 : std::min<size_t>(text.size(), 1));
+  return line;
+}
+
+int64_t count_lines(std::string_view text) {
+  int64_t count = std::ranges::count(text, '\n');
+  for (size_t at = 0; (at = text.find('\r', at)) != std::string_view::npos;)
+    count += text.substr(++at, 1) != "\n" ? 1 : 0;
+  return count;
+}
+
+// Returns where the last header starts, or 0. No line before `from` is looked at.
+size_t last_header(std::string_view text, size_t from) {
+  for (size_t end = text.size(); end > from;) {
+    const size_t before = text.substr(from, end - from).find_last_of("\r\n");
+    if (before == std::string_view::npos) break;
+    const size_t start = from + before + 1;
+    if (without_indent(text.substr(start, end - start)).starts_with('>')) return start;
+    end = start - 1;
+  }
+  return 0;
+}
+
+std::vector<Protein> parse_fasta(std::string_view text, const std::string& path, int64_t number) {
+  std::vector<Protein> proteins;
+  Residues residues;
+  int64_t header_line = 0;
+  const auto refuse = [&](const auto&... reason) {
+    rt::refuse(path, ":", number, ": ", reason...);
+  };
+  const auto finish_record = [&] {
+    if (header_line != 0 && proteins.emplace_back(residues.take()).residues.empty())
+      rt::refuse(path, ":", header_line, ": this record has no residues; remove it");
+  };
+  while (!text.empty()) {
+    const std::string_view line = without_indent(take_line(text));
+    ++number;
+    if (line.find('\0') != std::string_view::npos) {
+      refuse(
+          "got a NUL byte, expected FASTA text; save UTF-16 as UTF-8, and unpack anything but "
+          "gzip and zstd");
     }
-    return out.size() - stream_.avail_out;
+    if (line.size() > kMaxResidues)
+      refuse("a line is longer than the limit of ", kMaxResidues, " bytes");
+    if (line.empty() || line.starts_with(';') || line.starts_with('#')) continue;
+    if (line.starts_with('>')) {
+      finish_record();
+      header_line = number;
+    } else if (header_line == 0) {
+      refuse("not FASTA: expected a line that starts with \">\" before any sequence");
+    } else if (const auto problem = residues.append(line)) {
+      refuse(*problem);
+    }
+  }
+  finish_record();
+  return proteins;
+}
+
+// Cuts the text before headers, so that each block has whole records.
+class FastaBlocks {
+ public:
+  FastaBlocks(const rt::files::Path& path, Place place)
+      : path_(path), input_(path, "FASTA"), place_(place) {
+    input_.skip(place.start);
+  }
+
+  Block next(int64_t bytes) {
+    size_t cut = 0;
+    bool has_ended = false;
+    while (cut == 0 && !has_ended) {
+      if (text_.size() > kMaxRecordBytes) {
+        parse_fasta(text_, path_, place_.lines_before);  // It may find a better reason.
+        rt::refuse(path_, ":", place_.lines_before + 1, ": a record has over ", kMaxRecordBytes,
+                   " bytes");
+      }
+      const size_t old_size = text_.size();
+      has_ended = !read_more(bytes);
+      cut = has_ended ? text_.size() : last_header(text_, old_size);
+    }
+    std::string block = std::exchange(text_, text_.substr(cut));
+    block.resize(cut);
+    const int64_t lines_before = place_.lines_before;
+    place_ = {place_.start + std::ssize(block), lines_before + count_lines(block)};
+    return {[block = std::move(block), path = path_, lines_before] {
+              return parse_fasta(block, path, lines_before);
+            },
+            has_ended ? std::nullopt : std::optional(place_), input_.fraction_read()};
   }
 
  private:
-  bool is_gzip() const { return start_.starts_with("\x1F\x8B"); }
-
-  // Without the FEXTRA flag, the bytes at that offset belong to the stored file name.
-  bool is_bgzip() const {
-    constexpr size_t kFlagsAt = 3, kMarkAt = 12;
-    constexpr int kExtraFlag = 4;
-    return start_.find("BC", kMarkAt) == kMarkAt && (start_[kFlagsAt] & kExtraFlag) != 0;
-  }
-
-  size_t read(std::vector<unsigned char>& out) {
-    const int64_t count = file_.read_into(out.data(), offset_, std::ssize(out));
-    offset_ += count;
-    return count;
-  }
-
-  [[noreturn]] void refuse() const {
-    rt::refuse(file_.path().string(), ": the file is damaged or cut short (",
-               stream_.msg != nullptr ? stream_.msg : "its gzip data ends early",
-               "); copy it again");
-  }
-
-  rt::files::InputFile file_;
-  std::string start_;
-  int64_t offset_ = 0;
-  std::vector<unsigned char> packed_ = std::vector<unsigned char>(1 << 16);
-  z_stream stream_{};
-  bool is_between_members_ = false;
-};
-
-// Reads lines that end in LF, CRLF or CR.
-class Lines {
- public:
-  explicit Lines(const rt::files::Path& path) : path_(path.string()), text_(path) {}
-
-  bool next(std::string& line) {
-    line.clear();
-    ++number_;
-    int letter = next_byte();
-    if (letter == '\n' && after_return_) letter = next_byte();
-    for (; letter >= 0 && letter != '\n' && letter != '\r'; letter = next_byte()) {
-      if (letter == 0) {
-        refuse(
-            "got a NUL byte, expected FASTA text; save UTF-16 as UTF-8, and unpack anything but "
-            "gzip");
-      }
-      if (line.size() > kMaxResidues)
-        refuse("a line is longer than the limit of ", kMaxResidues, " bytes");
-      line += static_cast<char>(letter);
-    }
-    after_return_ = letter == '\r';
-
-    return letter >= 0 || !line.empty();
-  }
-
-  int64_t number() const { return number_; }
-
-  template <typename... Parts>
-  [[noreturn]] void refuse(const Parts&... parts) const {
-    rt::refuse(path_, ":", number_, ": ", parts...);
-  }
-
- private:
-  // Returns -1 at the end of the file.
-  int next_byte() {
-    if (taken_ == filled_) {
-      taken_ = 0;
-      filled_ = text_.fill(buffer_);
-    }
-    return taken_ < filled_ ? buffer_[taken_++] : -1;
+  // Returns false if the file has ended.
+  bool read_more(int64_t bytes) {
+    size_t filled = text_.size();
+    text_.resize(filled + bytes);
+    for (size_t got = 1; filled < text_.size() && got > 0; filled += got)
+      got = input_.read(std::span(text_).subspan(filled));
+    const bool is_full = filled == text_.size();
+    text_.resize(filled);
+    return is_full;
   }
 
   std::string path_;
-  Text text_;
-  std::vector<unsigned char> buffer_ = std::vector<unsigned char>(1 << 18);
-  size_t taken_ = 0, filled_ = 0;
-  int64_t number_ = 0;
-  bool after_return_ = false;
+  rt::compression::Input input_;
+  Place place_;       // of the text
+  std::string text_;  // that has been read, but is in no block yet
 };
 
 }  // namespace
 
-void read_fasta(const rt::files::Path& path, const Visit& visit) {
-  constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF";
-  Lines lines(path);
-  Residues residues;
-  int64_t header_line = 0;
-  const auto finish_record = [&] {
-    if (header_line == 0) return;
-    const std::string protein = residues.take();
-    if (protein.empty()) {
-      rt::refuse(path.string(), ":", header_line, ": this record has no residues; remove it");
-    }
-    visit(protein);
-  };
-
-  for (std::string text; lines.next(text);) {
-    std::string_view line = text;
-    // Any line may start with a byte-order mark, since concatenated files keep theirs.
-    if (line.starts_with(kByteOrderMark)) line.remove_prefix(kByteOrderMark.size());
-    line.remove_prefix(std::min(line.size(), line.find_first_not_of(" \t")));
-    if (line.empty() || line.starts_with(';') || line.starts_with('#')) continue;
-    if (line.starts_with('>')) {
-      finish_record();
-      header_line = lines.number();
-    } else if (header_line == 0) {
-      lines.refuse("not FASTA: expected a line that starts with \">\" before any sequence");
-    } else if (const auto problem = residues.append(line)) {
-      lines.refuse(*problem);
-    }
-  }
-  finish_record();
+ReadBlock read_fasta(const rt::files::Path& path, Place place) {
+  return std::bind_front(&FastaBlocks::next, std::make_shared<FastaBlocks>(path, place));
 }
 
 }  // namespace proteins

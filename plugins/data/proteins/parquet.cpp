@@ -1,53 +1,40 @@
 #include "readers.h"
-#include "tables/parquet_file.h"
 
 namespace proteins {
 namespace {
 
-// An exact match wins over a case-insensitive one.
-int find_column(const rt::files::Path& path, const std::vector<tables::Column>& columns,
-                const std::string& wanted) {
-  std::vector<int> found;
-  std::string present;
-  for (int i = 0; i < std::ssize(columns); ++i) {
-    const std::string& name = columns[i].path;
-    if (name == wanted) return i;
-    if (rt::files::lower_case(name) == rt::files::lower_case(wanted)) found.push_back(i);
-    present += (i == 0 ? "" : ", ") + name;
+std::vector<Protein> parse_rows(const std::vector<std::string>& rows, const rt::files::Path& path,
+                                int64_t row) {
+  std::vector<Protein> proteins;
+  Residues residues;
+  for (const std::string& letters : rows) {
+    const auto problem = residues.append(letters);
+    Protein& protein = proteins.emplace_back(residues.take());
+    if (problem || protein.residues.empty()) {
+      protein = Protein("");
+      protein.damage = rt::text(path.string(), ": row ", row, " (from 0): ",
+                                problem.value_or("its sequence is null or empty; remove the row"));
+    }
+    ++row;
   }
-  if (found.size() != 1) {
-    rt::refuse(path.string(),
-               found.empty() ? ": it has no column \"" : ": several columns spell \"", wanted,
-               "\". Its columns are: ", present, ". Choose one with data.column");
-  }
-  return found.front();
+  return proteins;
 }
 
 }  // namespace
 
-void read_parquet(const rt::files::Path& path, const std::string& column, const Visit& visit) {
-  const auto file = tables::open_parquet(path, "FASTA");
-  const int index = find_column(path, file->columns, column);
-  if (!file->columns[index].has_one_string_per_row) {
-    rt::refuse(path.string(), ": the column \"", column,
-               "\" does not hold one string per row; choose another with data.column");
-  }
-
-  const auto cursor = file->read(index);
-  Residues residues;
-  int64_t row = 0;
-  for (tables::Cell cell; cursor->next(cell); ++row) {
-    const auto* letters = std::get_if<std::string_view>(&cell.value);
-    const auto problem = residues.append(letters != nullptr ? *letters : "");
-    const std::string protein = residues.take();
-    if (problem || protein.empty()) {
-      rt::refuse(path.string(), ": row ", row,
-                 " (from 0): ", problem.value_or("its sequence is null or empty; remove the row"));
-    }
-    visit(protein);
-  }
-  if (row != file->rows)
-    rt::refuse(path.string(), ": damaged: it gave ", row, " of its ", file->rows, " rows");
+ReadBlock read_parquet(const rt::files::Path& path, const std::string& column,
+                       const tables::Part& part, int64_t start) {
+  return [path, sequences = std::make_shared<tables::TextColumn>(path, column, "FASTA", part,
+                                                                 start)](int64_t bytes) -> Block {
+    constexpr int64_t kBytesPerRow = 16;  // A few bytes can encode billions of empty rows.
+    const int64_t first_row = sequences->row();
+    std::vector<std::string> rows;
+    while (!sequences->has_ended() && bytes > 0)
+      bytes -= std::ssize(rows.emplace_back(sequences->next().value_or(""))) + kBytesPerRow;
+    const std::optional<int64_t> next = sequences->position();
+    return {std::bind_front(parse_rows, std::move(rows), path, first_row),
+            next ? std::optional(Place{*next}) : std::nullopt, sequences->fraction_read()};
+  };
 }
 
 }  // namespace proteins

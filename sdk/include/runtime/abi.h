@@ -15,8 +15,9 @@
  * `tensor_release`. Any other result lives as long as the handle that it came from.
  *
  * Threads. Each function's comment starts with when it may be called. [any thread] means at any
- * time, and concurrently. All other marks mean the training thread, which is the one that calls
- * `create`: [training thread] at any time, and [NAME] only during that function of the plugin's.
+ * time, and concurrently. [logger's thread] is explained at rt_logger_api. All other marks mean the
+ * training thread, which is the one that calls `create`: [training thread] at any time, and [NAME]
+ * only during that function of the plugin's.
  *
  * Errors. A function that returns `rt_error*` returns null on success, and else an owned error, to
  * be returned to the host or destroyed. It has then written no result. Besides the causes that it
@@ -149,7 +150,7 @@ enum {
   RT_OPTION_INT = 2,
   RT_OPTION_FLOAT = 3,
   RT_OPTION_STRING = 4,
-  RT_OPTION_PATH = 5 /* a string that the host makes absolute */
+  RT_OPTION_PATH = 5 /* a string that the host makes absolute, unless it is a URL (since 1.1) */
 };
 
 enum {
@@ -727,7 +728,8 @@ typedef struct rt_host {
 
   /* -- Archives. Files that cannot be read or are damaged fail with RT_BAD_INPUT. -- */
 
-  /* [any thread] A file, or a folder in Hugging Face's layout. Owned: `archive_close` it. */
+  /* [any thread] A file, or a folder in Hugging Face's layout. Owned: `archive_close` it. Since
+   * 1.1, safetensors files may be at a URL. */
   rt_error* (*archive_open)(const char* path, rt_archive** out);
   /* [any thread] Releases an owned archive, or does nothing with null. */
   void (*archive_close)(rt_archive* archive);
@@ -1175,6 +1177,41 @@ typedef struct rt_sums_extension {
   rt_error* (*add_to_sum)(rt_pass* pass, int32_t sum, const rt_stream* stream, rt_tensor* values);
 } rt_sums_extension;
 
+/* Since 1.1. Reads objects at s3:// and hf://datasets/ URLs, with retries and through the host's
+ * cache. A process keeps to the first version of an object that it sees. A request that the server
+ * refuses fails with RT_BAD_INPUT, and every other fault with RT_FAILED. */
+#define RT_REMOTE_EXTENSION "runtime.remote/1"
+enum { RT_OBJECT_MISSING = 0, RT_OBJECT_FILE = 1, RT_OBJECT_FOLDER = 2 };
+typedef struct rt_object_info {
+  size_t struct_size;
+  int64_t size;
+  uint64_t version; /* changes with the contents */
+  int32_t kind;
+} rt_object_info;
+typedef struct rt_remote_extension {
+  size_t struct_size;
+  /* [any thread] */
+  rt_error* (*describe)(const char* url, rt_object_info* out);
+  /* [any thread] Visits the names in a folder, or none if there is no such folder. Fails if `visit`
+   * does. */
+  rt_error* (*list)(const char* url, rt_error* (*visit)(void* context, const char* name),
+                    void* context);
+  /* [any thread] Fails on a range outside the file, and if the file has changed or is gone. */
+  rt_error* (*read)(const char* url, int64_t offset, int64_t count, void* out);
+} rt_remote_extension;
+
+/* Since 1.1. For long work before the first step, such as building an index. */
+#define RT_PROGRESS_EXTENSION "runtime.progress/1"
+typedef struct rt_progress_extension {
+  size_t struct_size;
+  /* [any thread] Shows a progress bar for `activity`, such as "indexing a.fasta". While `done`
+   * grows, the other ranks wait without a timeout, and say why. It ends when `done` is `total`. */
+  void (*report)(const char* activity, int64_t done_bytes, int64_t total_bytes);
+  /* [any thread] Lets the calling thread, which the plugin must have started, run on the cores of
+   * all the node's ranks. Returns their number. */
+  int32_t (*use_all_cores)(void);
+} rt_progress_extension;
+
 /* ---- The plugin's functions ---- */
 
 /* Each returns null, or an error from `error_create` that the host then owns and ends the run with.
@@ -1244,6 +1281,50 @@ typedef struct rt_strategy_api {
   rt_error* (*experts)(void* self, rt_pass* pass, const rt_experts* layer, rt_tensor** out);
 } rt_strategy_api;
 
+/* Since 1.1. One key of the run's config. */
+typedef struct rt_setting {
+  const char* key;  /* such as "optimizer.lr" */
+  const char* text; /* a string's own text, and any other value as TOML */
+  double number;    /* of a boolean, an integer or a float */
+  int32_t kind;     /* RT_VALUE_BOOL, _INT, _FLOAT or _STRING, and _LIST for a list or a table */
+} rt_setting;
+
+/* Since 1.1. It lives as long as the logger. */
+typedef struct rt_run_info {
+  size_t struct_size;
+  const char* folder; /* run.dir */
+  const char* id;     /* 16 hexadecimal digits, which stay the same when the run resumes */
+  const char* task;   /* null in training, or "sample" */
+  /* The step of the checkpoint that was loaded, or -1. Training repeats any later steps. */
+  int64_t step;
+  const rt_setting* settings;
+  int64_t setting_count;
+} rt_run_info;
+
+typedef struct rt_named_value {
+  const char* name;
+  double value; /* may be NaN or infinite */
+} rt_named_value;
+
+/* Since 1.1. Only rank 0 has loggers. Each has its own thread, on which all of these and `destroy`
+ * run, so they may block. Their errors are only warnings. All but `create` may be null. */
+typedef struct rt_logger_api {
+  size_t struct_size;
+  /* [logger's thread] */
+  rt_error* (*create)(const rt_options* options, const rt_run_info* run, void** self);
+  /* [logger's thread] One line of metrics.jsonl. A validation is a second call for its step. */
+  rt_error* (*metrics)(void* self, int64_t step, const rt_named_value* values, int64_t count);
+  /* [logger's thread] PNG files, drawn with the weights of `step`. They replace earlier ones of the
+   * same step and `group`, which is "samples" or "samples-ema". */
+  rt_error* (*images)(void* self, int64_t step, const char* group, const char* const* paths,
+                      int64_t count);
+  /* [logger's thread] A checkpoint is about to appear, so no earlier step will be reported again.
+   */
+  rt_error* (*flush)(void* self);
+  /* [logger's thread] The last call, unless the process is killed or the job fails abruptly. */
+  rt_error* (*finish)(void* self, int32_t exit_status);
+} rt_logger_api;
+
 /* For a model whose stored tensors do not simply carry its parameters' names and shapes. */
 #define RT_IMPORT_EXTENSION "runtime.import/1"
 typedef struct rt_import_extension {
@@ -1288,6 +1369,56 @@ typedef struct rt_contents_extension {
   rt_error* (*file)(void* self, int64_t index, const char** out);
 } rt_contents_extension;
 
+/* Since 1.1. For a dataset that can start without reading everything. Its data consists of
+ * *shards*, each of which is read from front to back, one *chunk* of samples at a time. The host
+ * reads several shards at once, and shuffles the samples of their chunks together. */
+#define RT_STREAMING_EXTENSION "runtime.streaming/1"
+enum {
+  /* What to do unless the plugin's own options say otherwise. With neither, the plugin chooses. */
+  RT_PREFER_STREAMING = 1 << 0,
+  RT_PREFER_INDEX = 1 << 1,
+  RT_NEEDS_SHARD_SIZES = 1 << 2 /* the host will call `shard_size` */
+};
+typedef struct rt_shards_info {
+  size_t struct_size;
+  int64_t shard_count;
+  int64_t shuffled_count; /* how many shards to read at once */
+  /* Covers the data and whatever decides a shard's samples, as far as that is quick. It follows the
+   * rules of rt_contents_extension. */
+  uint64_t hash;
+} rt_shards_info;
+#define RT_END_OF_SHARD (-1)
+typedef struct rt_chunk {
+  size_t struct_size;
+  void* state;
+  int64_t size; /* the number of samples; may be 0 */
+  int64_t next; /* the next chunk's start, which is larger than this one's, or RT_END_OF_SHARD */
+} rt_chunk;
+typedef struct rt_streaming_extension {
+  size_t struct_size;
+  /* [training thread] In place of the dataset's `create`. If it leaves `shard_count` 0, the host
+   * reads samples by index, through rt_dataset_api. */
+  rt_error* (*create)(const rt_options* options, const rt_blueprint* model, uint32_t flags,
+                      void** self, rt_shards_info* info);
+  /* [training thread] As in rt_contents_extension. May be null. */
+  rt_error* (*file)(void* self, int64_t index, const char** out);
+  /* [any thread] The shard's number of samples. May be null. */
+  rt_error* (*shard_size)(void* self, int64_t shard, int64_t* out);
+  /* [any thread] `start` is 0, or a chunk's `next`. Checkpoints store it. */
+  rt_error* (*open_reader)(void* self, int64_t shard, int64_t start, void** reader);
+  /* [any thread] One call at a time for each reader. A chunk may outlive its reader, and must
+   * depend only on the shard and its start. */
+  rt_error* (*next_chunk)(void* reader, rt_chunk* out);
+  /* [any thread] */
+  void (*close_reader)(void* reader);
+  /* [any thread] These two get a chunk's `state`, and are otherwise those of rt_dataset_api. */
+  rt_error* (*length)(void* chunk, int64_t index, int64_t* out);
+  /* [any thread] */
+  rt_error* (*read)(void* chunk, int64_t index, uint64_t key, rt_sample* out);
+  /* [any thread] */
+  void (*close_chunk)(void* chunk);
+} rt_streaming_extension;
+
 /* What a model does for `runtime sample` and `runtime prepare`. The work comes in pieces, each of
  * which runs on some rank, and they meet only in the files of the task's folder. */
 #define RT_SAMPLE_EXTENSION "runtime.sample/1"
@@ -1315,7 +1446,7 @@ typedef struct rt_plugin {
   const char* name;
   const char* summary;
   const rt_option* const* options; /* ends with null; may be null */
-  /* Exactly one of these three is set. */
+  /* Exactly one of these three and `logger` is set. */
   const rt_model_api* model;
   const rt_dataset_api* dataset;
   const rt_strategy_api* strategy;
@@ -1323,6 +1454,7 @@ typedef struct rt_plugin {
   void (*destroy)(void* self);
   /* [any thread] One of the structs above, which lives forever, or null. May itself be null. */
   const void* (*extension)(const char* name);
+  const rt_logger_api* logger; /* since 1.1 */
 } rt_plugin;
 
 /* The one exported symbol. It keeps `host`, and gives a descriptor that lives forever, or null.

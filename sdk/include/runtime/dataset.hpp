@@ -22,55 +22,22 @@
 //   uint64_t contents_hash() const;
 //   const std::vector<std::filesystem::path>& sample_files() const;
 //
+// Add these to start on large data without reading all of it. Unless shards() returns null, it
+// replaces size(), length(), read() and the two members above:
+//
+//   YourData(const rt::Options& options, const rt::Blueprint& model, rt::Streaming streaming = {});
+//   const rt::Shards* shards() const;
+//
 // The const members run on several threads at a time.
 #pragma once
 
 #include <runtime/blueprint.hpp>
 #include <runtime/plugin.hpp>
 #include <runtime/random.hpp>
-#include <runtime/tensor.hpp>
+#include <runtime/sample.hpp>
+#include <runtime/streaming.hpp>
 
-#include <string>
-#include <vector>
-
-namespace rt {
-
-class Sample {
- public:
-  explicit Sample(rt_sample* handle) : handle_(handle) {}
-
-  // Sets the name that error messages use for this sample. Call it before setting the fields.
-  void set_name(const std::string& name) const {
-    check(host().sample_set_name(handle_, name.c_str()));
-  }
-  void set(const char* field, const rt_array& array) const {
-    check(host().sample_set(handle_, field, &array));
-  }
-  template <typename T>
-  void set(const char* field, const std::vector<T>& values) const {
-    set(field, as_array(values, {std::ssize(values)}));
-  }
-  void set_zeros(const char* field, const Shape& shape) const {
-    set(field, as_array(std::vector<uint8_t>(element_count(shape)), shape));
-  }
-
- private:
-  rt_sample* handle_;
-};
-
-// Use this in `read`. Bad input in `body` then marks only this sample as damaged, so that
-// data.max_skipped can skip it.
-template <typename Body>
-void as_damage(const Body& body) {
-  try {
-    body();
-  } catch (const Error& error) {
-    if (error.code() != RT_BAD_INPUT) throw;
-    throw Error(RT_DAMAGED_SAMPLE, error.what());
-  }
-}
-
-namespace detail {
+namespace rt::detail {
 
 template <typename T>
 rt_plugin describe_dataset() {
@@ -102,11 +69,13 @@ rt_plugin describe_dataset() {
   }();
   rt_plugin plugin = describe_plugin<T>();
   plugin.dataset = &api;
-  plugin.extension = contents_extension<T>;
+  plugin.extension = [](const char* name) {
+    const void* streaming = streaming_extension<T>(name);
+    return streaming != nullptr ? streaming : contents_extension<T>(name);
+  };
   return plugin;
 }
 
-}  // namespace detail
-}  // namespace rt
+}  // namespace rt::detail
 
 #define RT_DATASET_PLUGIN(Type) RT_DETAIL_PLUGIN(::rt::detail::describe_dataset<Type>())

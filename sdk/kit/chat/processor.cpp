@@ -18,6 +18,8 @@ Settings settings_of(const rt::Blueprint& model) {
   return Json::parse(*text);
 }
 
+}  // namespace
+
 tokenizers::Tokenizer tokenizer_of(const rt::Blueprint& model, const Settings& settings) {
   if (!settings.refusal.empty()) rt::refuse(settings.refusal);
   try {
@@ -31,6 +33,8 @@ tokenizers::Tokenizer tokenizer_of(const rt::Blueprint& model, const Settings& s
     rt::refuse(settings.tokenizer_path, " cannot be used: ", error.what());
   }
 }
+
+namespace {
 
 // A template for plain text does not put the start and end tokens around images and videos.
 Encoded enclosed(const Settings& settings, const Encoded& bare) {

@@ -32,17 +32,49 @@ std::vector<Path> matching(const Path& folder, const std::string& pattern) {
   return found;
 }
 
+// Datasets have millions of these files, and a stat for each would take minutes on network storage.
+bool is_plain_file(const Path& path) {
+  static const std::vector<std::string> plain = {".jpg", ".jpeg", ".png", ".webp",
+                                                 ".npy", ".txt",  ".json"};
+  return has_suffix(path, plain);
+}
+
+using FolderIds = std::set<std::pair<dev_t, ino_t>>;
+
+// `seen` breaks symlink loops.
+bool is_new_folder(const Path& path, FolderIds& seen) {
+  const auto status = is_plain_file(path) ? std::nullopt : status_of(path);
+  return status && S_ISDIR(status->st_mode) && seen.emplace(status->st_dev, status->st_ino).second;
+}
+
+void add_folder_tree(const Path& folder, FolderIds& seen, std::vector<Path>& folders) {
+  if (!is_new_folder(folder, seen)) return;
+  folders.push_back(folder);
+  for (const Path& inner : matching(folder, "*")) add_folder_tree(inner, seen, folders);
+}
+
 // Expands one path component at a time, since a parent folder may have literal brackets in its
 // name.
-std::vector<Path> expand(const Path& pattern) {
-  std::vector<Path> found{Path()};
-  for (const Path& part : pattern) {
+std::vector<Path> expand(const std::string& pattern) {
+  // A URL's folders are taken as they are up to the first wildcard, since they may not be listable.
+  const size_t wildcard = pattern.find_first_of("*?[");
+  const size_t root = is_url(pattern) ? pattern.rfind('/', wildcard) + 1 : 0;
+  if (is_url(pattern) && wildcard == std::string::npos)
+    return std::vector<Path>(status_of(pattern) ? 1 : 0, pattern);
+  std::vector<Path> found{pattern.substr(0, root > 0 ? root - 1 : 0)};
+  const Path rest = pattern.substr(root);
+  for (auto part = rest.begin(); part != rest.end(); ++part) {
     std::vector<Path> next;
+    FolderIds seen;
+    const bool is_remote_pattern =
+        root > 0 && part->native().find_first_of("*?") != std::string::npos;
     for (const Path& folder : found) {
-      if (status_of(folder / part)) {
-        next.push_back(folder / part);
+      if (*part == "**" && std::next(part) != rest.end()) {
+        add_folder_tree(folder, seen, next);
+      } else if (!is_remote_pattern && status_of(folder / *part)) {
+        next.push_back(folder / *part);
       } else {
-        std::ranges::copy(matching(folder, part), std::back_inserter(next));
+        std::ranges::copy(matching(folder, *part), std::back_inserter(next));
       }
     }
     found = std::move(next);
@@ -66,18 +98,10 @@ std::vector<std::string> choices_of(const std::smatch& braces, int64_t most) {
   return std::ssize(choices) <= most ? choices : std::vector<std::string>();
 }
 
-using FolderIds = std::set<std::pair<dev_t, ino_t>>;
-
-// Finds a file with one of `suffixes` at any depth below `path`. `seen` breaks symlink loops.
+// Finds a file with one of `suffixes` at any depth below `path`.
 std::optional<Path> one_below(const Path& path, const std::vector<std::string>& suffixes,
                               FolderIds& seen) {
-  // Datasets have millions of these files, and a stat for each would take minutes on network
-  // storage.
-  static const std::vector<std::string> plain = {".jpg", ".jpeg", ".png", ".webp",
-                                                 ".npy", ".txt",  ".json"};
-  const auto status = has_suffix(path, plain) ? std::nullopt : status_of(path);
-  if (!status || !S_ISDIR(status->st_mode) || !seen.emplace(status->st_dev, status->st_ino).second)
-    return std::nullopt;
+  if (!is_new_folder(path, seen)) return std::nullopt;
   for (const std::string& name : names_in(path)) {
     if (has_suffix(name, suffixes)) return path / name;
     if (auto found = one_below(path / name, suffixes, seen)) return found;
@@ -88,7 +112,11 @@ std::optional<Path> one_below(const Path& path, const std::vector<std::string>& 
 }  // namespace
 
 rt::Option path_option() {
-  return rt::Option::path("path", "A file, a folder, a glob, or a list of those").list().required();
+  return rt::Option::path("path",
+                          "A file, a folder, a glob, or a list of those. Each may be an s3:// or "
+                          "hf://datasets/ URL")
+      .list()
+      .required();
 }
 
 std::vector<std::string> expand_ranges(const std::string& text) {
@@ -120,18 +148,30 @@ std::vector<std::string> expand_ranges(const std::string& text) {
   return names;
 }
 
-std::vector<Path> expand_paths(const rt::Options& options, const char* key) {
+std::vector<Path> expand_paths(const rt::Options& options, const char* key,
+                               const std::string& implied_suffix) try {
   std::vector<Path> paths;
   for (const std::string& listed : options.get<std::vector<std::string>>(key)) {
-    for (const std::string& wanted :
-         status_of(listed) ? std::vector{listed} : expand_ranges(listed)) {
-      const std::vector<Path> found = expand(wanted);
+    const std::vector<std::string> names =
+        !is_url(listed) && status_of(listed) ? std::vector{listed} : expand_ranges(listed);
+    // One listing answers for all the names of a range.
+    if (names.size() > 1 && is_url(listed)) names_in(Path(names[0]).parent_path());
+    for (const std::string& wanted : names) {
+      std::vector<Path> found = expand(wanted);
+      if (found.empty() && !implied_suffix.empty()) found = expand(wanted + implied_suffix);
       if (found.empty()) options.refuse(key, wanted, " does not exist, and matches no file");
       paths.insert(paths.end(), found.begin(), found.end());
     }
   }
   if (paths.empty()) options.refuse(key, "got an empty list, expected at least one path");
   return paths;
+} catch (const RefusedRequest& refusal) {
+  options.refuse(key, refusal.what());
+}
+
+void refuse_as_listed_twice(const Path& path, const Path& first) {
+  rt::refuse(path.string(), " is listed twice", first != path ? ", once as " + first.string() : "",
+             ", so its samples would be repeated; list it once, or list a copy if that is meant");
 }
 
 std::vector<Path> in_folder(const Path& folder, const std::vector<std::string>& suffixes) {

@@ -12,6 +12,7 @@
 #include <utility>
 
 #include <runtime/host.hpp>
+#include <runtime/kit/files/hash.hpp>
 #include <runtime/kit/files/storage.hpp>
 
 namespace rt::files {
@@ -37,7 +38,56 @@ int open_file(const Path& path, int& descriptor, struct stat& status) {
   return error_number;
 }
 
+const rt_remote_extension& remote(const Path& url) {
+  const auto* table = host_extension<rt_remote_extension>(RT_REMOTE_EXTENSION);
+  if (table == nullptr) rt::refuse(url.string(), ": this host cannot read URLs; upgrade runtime");
+  return *table;
+}
+
+void check_request(rt_error* error) try { rt::check(error); } catch (const rt::Error& failure) {
+  if (failure.code() != RT_BAD_INPUT) throw;
+  throw RefusedRequest(failure.what());
+}
+
+std::optional<struct stat> status_of_url(const Path& url) {
+  auto info = sized<rt_object_info>();
+  check_request(remote(url).describe(url.c_str(), &info));
+  if (info.kind == RT_OBJECT_MISSING) return std::nullopt;
+  struct stat status{};
+  status.st_mode = info.kind == RT_OBJECT_FILE ? S_IFREG : S_IFDIR;
+  status.st_size = info.size;
+  status.st_ino = Hash().add(url.native()).value();
+  status.st_mtime = static_cast<time_t>(info.version >> 1);
+  return status;
+}
+
+std::vector<std::string> names_at_url(const Path& url) {
+  std::vector<std::string> names;
+  const auto add = [](void* context, const char* name) {
+    return guard([&] { static_cast<std::vector<std::string>*>(context)->emplace_back(name); });
+  };
+  check_request(remote(url).list(url.c_str(), add, &names));
+  return names;
+}
+
 }  // namespace
+
+bool is_url(const Path& path) {
+  return path.native().starts_with("s3://") || path.native().starts_with("hf://");
+}
+
+Path absolute(const Path& path) {
+  return is_url(path) ? path : std::filesystem::absolute(path);
+}
+
+Path resolve(const Path& folder, const Path& name) {
+  if (is_url(name)) return name;
+  if (!is_url(folder) || name.is_absolute()) return folder / name;
+  // No server follows the dots of a name such as ../images/1.png.
+  const size_t root = folder.native().find("//") + 1;
+  return folder.native().substr(0, root) +
+         (Path(folder.native().substr(root)) / name).lexically_normal().native();
+}
 
 int retry(const Path& path, const std::function<int()>& attempt) {
   for (int retries = 0;; ++retries) {
@@ -57,6 +107,7 @@ bool is_storage_error(int error_number) {
 }
 
 std::optional<struct stat> status_of(const Path& path) {
+  if (is_url(path)) return status_of_url(path);
   struct stat status{};
   if (retry(path, [&] { return stat(path.c_str(), &status) == 0 ? 0 : errno; }) != 0)
     return std::nullopt;
@@ -75,6 +126,12 @@ bool is_folder(const Path& path) {
 
 std::vector<std::string> names_in(const Path& folder, bool with_hidden) {
   std::vector<std::string> names;
+  if (is_url(folder)) {
+    names = names_at_url(folder);
+    std::erase_if(names,
+                  [&](const std::string& name) { return !with_hidden && name.starts_with('.'); });
+    return names;
+  }
   const int error_number = retry(folder, [&] {
     names.clear();
     const std::unique_ptr<DIR, int (*)(DIR*)> listing(
@@ -96,6 +153,15 @@ std::vector<std::string> names_in(const Path& folder, bool with_hidden) {
 }
 
 InputFile::InputFile(Path path) : path_(std::move(path)) {
+  if (is_url(path_)) {
+    const auto status = status_of(path_);
+    if (!status || !S_ISREG(status->st_mode)) {
+      rt::refuse(path_.string(), " cannot be read: ",
+                 status ? "it is a folder, expected a file" : "there is no such object");
+    }
+    status_ = *status;
+    return;
+  }
   const int error_number = retry(path_, [&] { return open_file(path_, descriptor_, status_); });
   if (error_number != 0)
     rt::refuse(path_.string(), " cannot be read: ", std::strerror(error_number));
@@ -106,7 +172,7 @@ InputFile::InputFile(Path path) : path_(std::move(path)) {
 }
 
 InputFile::~InputFile() {
-  close(descriptor_);
+  if (descriptor_ >= 0) close(descriptor_);
 }
 
 // A stale NFS handle never recovers, so dup3 replaces it atomically for all threads.
@@ -123,6 +189,11 @@ int InputFile::reopen() const {
 
 int64_t InputFile::read_into(void* out, int64_t offset, int64_t count) const {
   count = std::min(count, size() - offset);
+  if (count <= 0) return 0;
+  if (descriptor_ < 0) {
+    check_request(remote(path_).read(path_.c_str(), offset, count, out));
+    return count;
+  }
   int64_t done = 0;
   bool has_failed = false;
   const int error_number = retry(path_, [&] {

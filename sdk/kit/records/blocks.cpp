@@ -2,6 +2,7 @@
 
 #include <cerrno>
 #include <cstring>
+#include <tuple>
 
 #include <runtime/host.hpp>
 #include <runtime/kit/files/hash.hpp>
@@ -24,7 +25,7 @@ void check_cache(bool succeeded, const files::Path& path) {
 
 BlockWriter::BlockWriter(files::Path draft, uint64_t signature)
     : draft_(std::move(draft)),
-      file_(std::fopen(draft_.c_str(), "wb"), std::fclose),
+      file_(std::fopen(draft_.c_str(), "abe"), std::fclose),
       signature_(signature) {
   check_cache(file_ != nullptr, draft_);
 }
@@ -43,6 +44,19 @@ void BlockWriter::write(std::string_view bytes) {
     check_cache(std::fwrite(block_.data(), kBlockBytes, 1, file_.get()) == 1, draft_);
     block_.clear();
   }
+}
+
+BlockWriter::Position BlockWriter::sync() {
+  check_cache(std::fflush(file_.get()) == 0 && fdatasync(fileno(file_.get())) == 0, draft_);
+  return {blocks_, block_};
+}
+
+bool BlockWriter::continue_from(const Position& position) {
+  const int descriptor = fileno(file_.get());
+  if (lseek(descriptor, 0, SEEK_END) < position.first * kBlockBytes) return false;
+  check_cache(ftruncate(descriptor, position.first * kBlockBytes) == 0, draft_);
+  std::tie(blocks_, block_) = position;
+  return true;
 }
 
 void BlockWriter::flush() {

@@ -79,7 +79,7 @@ FileState FileState::ends_of(const files::Path& path) {
 
 std::string dependency_item(const files::Path& path, const FileState& state) {
   // The operating system ends a name at a NUL byte, so the index does too.
-  const std::string name = std::filesystem::absolute(path.empty() ? "." : path);
+  const std::string name = files::absolute(path.empty() ? "." : path);
   return std::string(reinterpret_cast<const char*>(&state), sizeof(state)) +
          name.substr(0, name.find('\0')) + '\0';
 }

@@ -17,6 +17,10 @@ class FileBuffer : public std::streambuf {
  public:
   explicit FileBuffer(const files::InputFile& file) : file_(file) {}
 
+  double fraction_read() const {
+    return static_cast<double>(offset_ - (egptr() - gptr())) / static_cast<double>(file_.size());
+  }
+
  protected:
   int_type underflow() override {
     const int64_t count = file_.read_into(buffer_.data(), offset_, std::ssize(buffer_));
@@ -65,8 +69,8 @@ std::string describe_next(std::streambuf& bytes) {
 }
 
 template <typename Json>
-void visit_records(const files::Path& path,
-                   const std::function<void(const Json&, int64_t)>& visit) {
+void visit_records(const files::Path& path, const std::function<void(const Json&, int64_t)>& visit,
+                   double* fraction_read) {
   const files::InputFile file(path);
   if (const auto format = files::describe_non_text(file))
     rt::refuse(path.string(), ": expected JSON or JSON lines, but it is ", *format);
@@ -96,6 +100,7 @@ void visit_records(const files::Path& path,
       }
       Json record;
       stream >> record;
+      if (fraction_read != nullptr) *fraction_read = buffer.fraction_read();
       visit(record, line);
       if (is_array && skip(kSpace) == ',') bytes.sbumpc();
     }
@@ -119,13 +124,13 @@ void visit_records(const files::Path& path,
 }  // namespace
 
 void for_each_json(const files::Path& path, const VisitJson& visit) {
-  visit_records(path, visit);
+  visit_records(path, visit, nullptr);
 }
 
-void for_each_ordered_json(
-    const files::Path& path,
-    const std::function<void(const nlohmann::ordered_json&, int64_t)>& visit) {
-  visit_records(path, visit);
+void for_each_ordered_json(const files::Path& path,
+                           const std::function<void(const nlohmann::ordered_json&, int64_t)>& visit,
+                           double* fraction_read) {
+  visit_records(path, visit, fraction_read);
 }
 
 bool is_list_with(const files::Path& path, const std::vector<std::string>& fields) {

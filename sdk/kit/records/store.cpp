@@ -1,3 +1,4 @@
+#include <fcntl.h>
 #include <sys/file.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -7,11 +8,11 @@
 #include <cerrno>
 #include <cstdlib>
 #include <cstring>
+#include <fstream>
 #include <map>
-#include <unordered_set>
+#include <thread>
 
-#include <runtime/kit/files/hash.hpp>
-#include <runtime/kit/records.hpp>
+#include "draft.h"
 
 namespace rt::records {
 namespace {
@@ -59,9 +60,8 @@ void remove_unused(const files::Path& folder, const std::string& prefix) {
     const File building = try_lock(folder / name);
     if (!building) continue;
     const std::string index = (folder / name).replace_extension();
-    for (const char* suffix : {"", ".partial", ".offsets", ".followed"}) {
-      if (const File unused = try_lock(index + suffix)) unlink((index + suffix).c_str());
-    }
+    if (const File unused = try_lock(index)) unlink(index.c_str());
+    for (const char* suffix : kDraftSuffixes) unlink((index + suffix).c_str());
   }
 }
 
@@ -70,26 +70,25 @@ files::Hash identity_of(const std::string& settings, const std::vector<files::Pa
   files::Hash identity = files::Hash().add(kFormat).add(settings);
   std::map<files::Path, files::Path> state;
   for (const files::Path& source : sources) {
-    files::Path real;
+    files::Path real = source;
     const int problem = files::retry(source, [&] {
       std::error_code error;
-      real = fs::canonical(source, error);
+      if (!files::is_url(source)) real = fs::canonical(source, error);
       return error.value();
     });
     if (problem != 0) rt::refuse(source.string(), " cannot be read: ", std::strerror(problem));
-    if (const auto [first, is_new] = state.emplace(real, source); !is_new) {
-      rt::refuse(
-          source.string(), " is listed twice",
-          first->second != source ? ", once as " + first->second.string() : "",
-          ", so its samples would be repeated; list it once, or list a copy if that is meant");
-    }
-    identity.add(real.native()).add(fs::absolute(source).parent_path().native());
+    if (const auto [first, is_new] = state.emplace(real, source); !is_new)
+      files::refuse_as_listed_twice(source, first->second);
+    identity.add(real.native()).add(files::absolute(source).parent_path().native());
   }
   return identity;
 }
 
 files::Path cache_folder_of(const rt::Options& options) {
-  if (const auto chosen = options.find<std::string>("cache_dir")) return *chosen;
+  if (const auto chosen = options.find<std::string>("cache_dir")) {
+    if (files::is_url(*chosen)) options.refuse("cache_dir", "got a URL, expected a local folder");
+    return *chosen;
+  }
   for (const auto& [variable, below] :
        {std::pair("XDG_CACHE_HOME", "runtime"), {"HOME", ".cache/runtime"}}) {
     const char* folder = std::getenv(variable);
@@ -103,26 +102,6 @@ files::Path cache_folder_of(const rt::Options& options) {
 rt::Option cache_option() {
   return rt::Option::path("cache_dir",
                           "The folder for the cached index. Default: ~/.cache/runtime");
-}
-
-struct Store::Draft {
-  BlockWriter records, offsets, dependencies;
-  int64_t count = 0;
-  files::Hash contents{};
-  std::unordered_set<uint64_t> dependency_hashes{};  // since records may share an image
-};
-
-void Store::Add::operator()(std::string_view record, std::string_view contents) const {
-  draft_.records.write(record);
-  draft_.offsets.write(bytes_of(draft_.records.size()));
-  draft_.contents.add(contents);
-  ++draft_.count;
-}
-
-void Store::Add::depend_on(const files::Path& path, const FileState& state) const {
-  const std::string item = dependency_item(path, state);
-  if (draft_.dependency_hashes.insert(files::Hash().add(item).value()).second)
-    draft_.dependencies.write(item);
 }
 
 Store::Store(const rt::Options& options, const std::string& kind, const std::string& settings,
@@ -144,16 +123,35 @@ Store::Store(const rt::Options& options, const std::string& kind, const std::str
     // One process builds the index. The other ranks wait here, and then verify it in parallel.
     std::error_code reported_below;
     fs::create_directories(cache_folder, reported_below);
-    const File lock(std::fopen((path_.string() + ".lock").c_str(), "a"), std::fclose);
-    check_cache(lock && flock(fileno(lock.get()), LOCK_EX) == 0, path_);
+    const int descriptor =
+        ::open((path_.string() + ".lock").c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0666);
+    check_cache(descriptor >= 0, path_);
+    const File lock(fdopen(descriptor, "r+"), std::fclose);
+    wait_for_lock(descriptor);
     if (hold() != version) continue;
-    rt::log("indexing ", sources.front().string(),
-            sources.size() > 1 ? rt::text(" and ", sources.size() - 1, " more") : "");
     remove_unused(cache_folder, prefix);
-    build(produce, signature);
+    build(produce, signature, descriptor);
     hold();
     if (open(signature)) return;
     rt::fail(path_.string(), ": cannot read the index that was just written");
+  }
+}
+
+std::string Store::activity() const {
+  return rt::text("indexing ", sources_.front().string(),
+                  sources_.size() > 1 ? rt::text(" and ", sources_.size() - 1, " more") : "");
+}
+
+void Store::wait_for_lock(int lock) const {
+  const std::string waiting = "waiting for another process, which is " + activity();
+  std::array<int64_t, 2> progress{};
+  for (int pause = 1; flock(lock, LOCK_EX | LOCK_NB) != 0; pause = std::min(2 * pause, 100)) {
+    check_cache(errno == EWOULDBLOCK || errno == EINTR, path_);
+    // NFS shows another node's writes only to a new open.
+    std::ifstream file(path_.string() + ".lock", std::ios::binary);
+    if (file.read(reinterpret_cast<char*>(progress.data()), sizeof(progress)))
+      report_progress(waiting, progress[0], progress[1]);
+    std::this_thread::sleep_for(std::chrono::milliseconds(pause));
   }
 }
 
@@ -180,12 +178,9 @@ bool Store::open(uint64_t signature) {
          (file_->size() > kMaxCheckedBytes || scan(*file_, [](std::string_view /*piece*/) {}));
 }
 
-void Store::build(const std::function<void(const Add&)>& produce, uint64_t signature) const {
-  const files::Path offsets = path_.string() + ".offsets",
-                    dependencies = path_.string() + ".followed";
-  Draft draft{
-      {path_.string() + ".partial", signature}, {offsets, signature}, {dependencies, signature}};
-  draft.offsets.write(bytes_of(int64_t{0}));
+void Store::build(const std::function<void(const Add&)>& produce, uint64_t signature,
+                  int lock) const {
+  Draft draft(path_, signature, sources_, activity(), lock);
   produce(Add(draft));
 
   BlockWriter& index = draft.records;
@@ -199,12 +194,13 @@ void Store::build(const std::function<void(const Add&)>& produce, uint64_t signa
   Footer footer{.count = draft.count,
                 .dependencies_bytes = draft.dependencies.size(),
                 .contents_hash = draft.contents.value()};
-  footer.offsets_at = append(draft.offsets, offsets);
-  footer.dependencies_at = append(draft.dependencies, dependencies);
+  footer.offsets_at = append(draft.offsets, draft.path + ".offsets");
+  footer.dependencies_at = append(draft.dependencies, draft.path + ".followed");
   index.flush();
   footer.own_offset = index.size();
   index.write(bytes_of(footer));
   index.publish(path_);
+  report_progress(draft.activity, draft.source_starts.back(), draft.source_starts.back());
 }
 
 std::string Store::read(int64_t offset, int64_t count) const {

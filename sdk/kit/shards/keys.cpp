@@ -5,7 +5,8 @@
 #include <optional>
 
 #include <runtime/kit/files/file_types.hpp>
-#include <runtime/kit/shards.hpp>
+
+#include "members.h"
 
 namespace rt::shards {
 namespace {
@@ -14,10 +15,6 @@ constexpr size_t kNone = std::string::npos;
 
 size_t own_name_at(const std::string& name) {
   return name.rfind('/') + 1;
-}
-
-std::string up_to_first_dot(const std::string& name) {
-  return name.substr(0, name.find('.', own_name_at(name) + 1));
 }
 
 // Returns the name without its suffix, if that is one of `parts`.
@@ -70,13 +67,14 @@ class Keys {
 };
 
 // Groups the members by key, except hidden files and the ._ files that macOS adds.
-std::map<std::string, Entry> group_members(const Shard& shard, const std::vector<Parts>& required) {
-  std::map<std::string, Extent> members = list_members(shard.path);
+// It removes the keys that it meets from `unmatched`.
+std::map<std::string, Entry> group_members(Members members, const Shard& shard,
+                                           const std::vector<Parts>& required,
+                                           std::set<std::string>& unmatched) {
   std::erase_if(members, [](const auto& member) {
     return member.first.compare(own_name_at(member.first), 2, "._") == 0;
   });
   const Keys keys(members, required);
-  std::set<std::string> unmatched = shard.excluded_keys;
   std::map<std::string, Entry> entries;
   for (const auto& [name, extent] : members) {
     const auto whole = keys.whole_key_of(name);
@@ -93,19 +91,12 @@ std::map<std::string, Entry> group_members(const Shard& shard, const std::vector
     if (!entries.try_emplace(key, shard.path, key).first->second.parts.emplace(part, extent).second)
       rt::refuse(shard.path.string(), ": it holds ", name, " in two spellings; keep one");
   }
-  if (!unmatched.empty()) {
-    rt::refuse(shard.path.string(), " has no sample ", *unmatched.begin(),
-               ", which its Energon split excludes; correct or remove that line");
-  }
   return entries;
 }
 
-}  // namespace
-
-std::map<std::string, Entry> entries_of(const Shard& shard, const std::vector<Parts>& required) {
-  std::map<std::string, Entry> entries = group_members(shard, required);
-  if (entries.empty() && shard.excluded_keys.empty())
-    rt::refuse(shard.path.string(), ": it holds no KEY.PART files");
+// Returns the key of one entry that it has dropped, if any.
+std::optional<std::string> drop_notes(std::map<std::string, Entry>& entries,
+                                      const std::vector<Parts>& required) {
   const auto has_a_part = [&](const Entry& entry) {
     return std::ranges::any_of(required,
                                [&](const Parts& parts) { return entry.find(parts) != nullptr; });
@@ -124,11 +115,39 @@ std::map<std::string, Entry> entries_of(const Shard& shard, const std::vector<Pa
     });
   };
   // If a shard holds only metadata, it is kept, so that the error names the missing parts.
-  if (!std::ranges::all_of(entries, is_notes)) {
-    if (const auto notes = std::ranges::find_if(entries, is_notes); notes != entries.end())
-      rt::log(shard.path.string(), ": leaving out notes and metadata, such as ", notes->first);
-    std::erase_if(entries, is_notes);
+  const auto notes = std::ranges::find_if(entries, is_notes);
+  if (notes == entries.end() || std::ranges::all_of(entries, is_notes)) return std::nullopt;
+  std::string key = notes->first;
+  std::erase_if(entries, is_notes);
+  return key;
+}
+
+}  // namespace
+
+std::string up_to_first_dot(const std::string& name) {
+  return name.substr(0, name.find('.', own_name_at(name) + 1));
+}
+
+std::map<std::string, Entry> entries_among(const Members& members, const Shard& shard,
+                                           const std::vector<Parts>& required) {
+  std::set<std::string> unchecked;
+  std::map<std::string, Entry> entries = group_members(members, shard, required, unchecked);
+  drop_notes(entries, required);
+  return entries;
+}
+
+std::map<std::string, Entry> entries_of(const Shard& shard, const std::vector<Parts>& required) {
+  std::set<std::string> unmatched = shard.excluded_keys;
+  std::map<std::string, Entry> entries =
+      group_members(list_members(shard.path), shard, required, unmatched);
+  if (!unmatched.empty()) {
+    rt::refuse(shard.path.string(), " has no sample ", *unmatched.begin(),
+               ", which its Energon split excludes; correct or remove that line");
   }
+  if (entries.empty() && shard.excluded_keys.empty())
+    rt::refuse(shard.path.string(), ": it holds no KEY.PART files");
+  if (const auto notes = drop_notes(entries, required))
+    rt::log(shard.path.string(), ": leaving out notes and metadata, such as ", *notes);
   return entries;
 }
 

@@ -1,9 +1,11 @@
 #include <optional>
 #include <ranges>
+#include <span>
 
 #include <runtime/kit/files/file_types.hpp>
 #include <runtime/kit/files/hash.hpp>
 #include <runtime/kit/records/json.hpp>
+#include <runtime/kit/records/parallel.hpp>
 #include <runtime/kit/records/skip_budget.hpp>
 #include <runtime/kit/shards.hpp>
 
@@ -32,6 +34,16 @@ bool may_be_a_shard(const files::Path& file) {
          files::has_suffix(file, {".zip", ".7z", ".txz", ".tbz2", ".jsonl", ".ndjson"});
 }
 
+void count_in(records::SkipBudget& skips, const Entry& entry, const std::vector<Parts>& required) {
+  std::string damage;
+  try {
+    for (const Parts& parts : required) entry.require(parts);
+  } catch (const rt::Error& error) {
+    damage = error.what();
+  }
+  damage.empty() ? skips.count_valid() : skips.count_damaged(damage);
+}
+
 records::Store open_store(const rt::Options& options, const std::vector<Shard>& shards,
                           const std::vector<Parts>& required) {
   std::vector<files::Path> paths;
@@ -40,17 +52,39 @@ records::Store open_store(const rt::Options& options, const std::vector<Shard>& 
     paths.push_back(shard.path);
     settings.push_back(shard.excluded_keys);
   }
-  const auto produce = [&](const records::Store::Add& add) {
-    std::optional<files::InputFile> file;
-    for_each_entry(options, shards, required, [&](size_t shard, const Entry& entry) {
-      if (!file || file->path() != entry.shard) file.emplace(entry.shard);
+  using Hashed = std::vector<std::pair<Entry, uint64_t>>;
+  const auto hash_entries = [&](const Shard& shard) {
+    Hashed hashed;
+    const files::InputFile file(shard.path);
+    for (auto& [key, entry] : entries_of(shard, required)) {
       files::Hash contents;
       for (const Parts& parts : required) {
         const Extent* extent = entry.find(parts);
-        contents.add(extent != nullptr ? hash_of_member(*file, parts.front(), *extent) : 0);
+        contents.add(extent != nullptr ? hash_of_member(file, parts.front(), *extent) : 0);
       }
-      add(records::to_msgpack({shard, entry.key, entry.parts}), std::to_string(contents.value()));
+      hashed.emplace_back(std::move(entry), contents.value());
+    }
+    return hashed;
+  };
+  const auto produce = [&](const records::Store::Add& add) {
+    size_t done = 0;
+    records::SkipBudget skips(options);
+    if (const json state = add.resumed(); !state.is_null()) {
+      done = state[0];
+      state[1].get_to(skips);
+    }
+    records::InOrder<Hashed> tasks([&](const Hashed& hashed) {
+      for (const auto& [entry, contents] : hashed) {
+        count_in(skips, entry, required);
+        add(records::to_msgpack({done, entry.key, entry.parts}), std::to_string(contents));
+      }
+      skips.end_file();
+      add.progress(done++, 1);
+      add.mark([&] { return json::array({done, skips}); });
     });
+    for (const Shard& shard : std::span(shards).subspan(done))
+      tasks.add([&] { return hash_entries(shard); });
+    tasks.finish();
   };
   return {options, "shards", records::to_msgpack(settings), paths, produce};
 }
@@ -88,13 +122,7 @@ void for_each_entry(const rt::Options& options, const std::vector<Shard>& shards
   records::SkipBudget skips(options);
   for (size_t number = 0; number < shards.size(); ++number) {
     for (const auto& [key, entry] : entries_of(shards[number], required)) {
-      std::string damage;
-      try {
-        for (const Parts& parts : required) entry.require(parts);
-      } catch (const rt::Error& error) {
-        damage = error.what();
-      }
-      damage.empty() ? skips.count_valid() : skips.count_damaged(damage);
+      count_in(skips, entry, required);
       visit(number, entry);
     }
     skips.end_file();

@@ -5,7 +5,7 @@
 namespace rt::tokenizers {
 namespace {
 
-constexpr size_t kMaxAround = 64;
+constexpr size_t kMaxAround = 64, kMaxCachedBytes = 64, kMaxCachedWords = 1 << 16;
 
 }  // namespace
 
@@ -63,9 +63,22 @@ void Tokenizer::read_post_processor(const Json& step) {
   prefix_ids_.insert(prefix_ids_.begin(), before.begin(), before.end());
 }
 
-Ids Tokenizer::encode(std::string_view text, bool is_first) const {
+Ids Tokenizer::encode(std::string_view text, bool is_first, WordCache* cache) const {
   return added_.encode(text, is_first, [&](std::string_view rest, bool begins, Ids& ids) {
-    for (const std::string& word : split_(std::string(rest), begins)) encode_word_(word, ids);
+    for (std::string& word : split_(std::string(rest), begins)) {
+      if (cache == nullptr || word.size() > kMaxCachedBytes) {
+        encode_word_(word, ids);
+        continue;
+      }
+      auto known = cache->find(word);
+      if (known == cache->end()) {
+        if (cache->size() == kMaxCachedWords) cache->clear();
+        Ids own;
+        encode_word_(word, own);
+        known = cache->emplace(std::move(word), std::move(own)).first;
+      }
+      ids.insert(ids.end(), known->second.begin(), known->second.end());
+    }
   });
 }
 

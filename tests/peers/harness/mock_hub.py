@@ -23,6 +23,15 @@ def entry_of(path, contents):
     return entry
 
 
+def entries_in(files, folder, is_recursive):
+    prefix, entries = folder and folder + "/", {}
+    for path in (path for path in files if path.startswith(prefix)):
+        name = path if is_recursive else prefix + path.removeprefix(prefix).split("/")[0]
+        directory = {"type": "directory", "path": name, "size": 0, "oid": "0" * 40}
+        entries[name] = entry_of(path, files[path]) if name == path else directory
+    return list(entries.values())
+
+
 class Handler(BaseHTTPRequestHandler):
     def do_GET(self):
         self.server.requests.append((self.command, self.path, self.headers))
@@ -31,7 +40,7 @@ class Handler(BaseHTTPRequestHandler):
         except ConnectionError:
             self.close_connection = True
 
-    do_HEAD = do_GET
+    do_HEAD = do_PUT = do_POST = do_DELETE = do_GET
 
     def send(self, status, body=b"", headers=None, length=None):
         self.send_response(status)
@@ -39,7 +48,7 @@ class Handler(BaseHTTPRequestHandler):
             self.send_header(name, str(value))
         self.send_header("Content-Length", str(len(body) if length is None else length))
         self.end_headers()
-        if self.command == "GET":
+        if self.command != "HEAD":
             self.wfile.write(body)
 
     def log_message(self, *arguments):
@@ -72,7 +81,7 @@ class MockHub:
         self.faults = []
 
     def publish(self, name, files, revision="main"):
-        """Returns the commit."""
+        """Returns the commit. A dataset's name starts with datasets/."""
         commit = hashlib.sha1(repr(sorted(files.items())).encode()).hexdigest()
         self.commits[name, commit] = dict(files)
         self.refs[name, revision] = self.refs[name, commit] = commit
@@ -91,7 +100,8 @@ class MockHub:
     def answer(self, handler):
         address = urlsplit(handler.path)
         found = re.fullmatch(
-            r"(?:/api/models)?/([^/]+/[^/]+)/(revision|tree|resolve)/([^/]+)/?(.*)", address.path
+            r"(?:/api(?:/models)?)?/((?:datasets/)?[^/]+/[^/]+)/(revision|tree|resolve)/([^/]+)/?(.*)",
+            address.path,
         )
         if self.token and handler.headers.get("Authorization") != f"Bearer {self.token}":
             return handler.send(401, headers={"X-Error-Message": "Invalid credentials"})
@@ -104,37 +114,48 @@ class MockHub:
             info = {"id": found[1], "sha": commit, "siblings": siblings}
             return handler.send(200, json.dumps(info).encode())
         if found[2] == "tree":
-            return self.send_page(handler, address, files)
+            return self.send_page(handler, address, files, path)
         if path not in files:
             return handler.send(
                 404, headers={"X-Error-Code": "EntryNotFound", "X-Repo-Commit": commit}
             )
         entry, headers = entry_of(path, files[path]), {"X-Repo-Commit": commit}
         if not is_large(path):
-            return handler.send(200, files[path], headers | {"ETag": f'"{entry["oid"]}"'})
+            headers["ETag"] = f'"{entry["oid"]}"'
+            return whole(handler, files[path], first_byte(handler), headers=headers)
         sha256 = entry["lfs"]["oid"]
         self.large[sha256] = files[path]
         headers |= {"X-Linked-Etag": f'"{sha256}"', "X-Linked-Size": entry["size"]}
         return handler.send(302, b"Found", headers | {"Location": f"{self.store.address}/{sha256}"})
 
-    def send_page(self, handler, address, files):
-        entries = self.edit_listing([entry_of(*file) for file in files.items()])
-        first = int(parse_qs(address.query).get("cursor", [0])[0])
+    def send_page(self, handler, address, files, folder):
+        query = parse_qs(address.query)
+        recursive = query.get("recursive", ["false"])[0].lower()
+        entries = self.edit_listing(entries_in(files, folder, recursive == "true"))
+        if folder and not entries:
+            return handler.send(404, headers={"X-Error-Code": "EntryNotFound"})
+        first = int(query.get("cursor", [0])[0])
         end, headers = first + PAGE_FILES, {}
         if end < len(entries):
-            headers["Link"] = f'<{self.api.address}{address.path}?cursor={end}>; rel="next"'
+            following = f"{self.api.address}{address.path}?recursive={recursive}&cursor={end}"
+            headers["Link"] = f'<{following}>; rel="next"'
         handler.send(200, json.dumps(entries[first:end]).encode(), headers)
 
     def send_large(self, handler):
         contents = self.large[handler.path.rsplit("/", 1)[1]]
-        first = int(re.match(r"bytes=(\d+)", handler.headers.get("Range", "bytes=0"))[1])
-        (self.faults.pop(0) if self.faults else whole)(handler, contents, first)
+        (self.faults.pop(0) if self.faults else whole)(handler, contents, first_byte(handler))
 
 
-def whole(handler, contents, first, count=None):
-    size = len(contents)
-    headers = {"Content-Range": f"bytes {first}-{size - 1}/{size}"} if first else {}
-    handler.send(206 if first else 200, contents[first:][:count], headers, size - first)
+def first_byte(handler):
+    return int(re.match(r"bytes=(\d+)", handler.headers.get("Range", "bytes=0"))[1])
+
+
+def whole(handler, contents, first, count=None, headers=None):
+    size, last = len(contents), handler.headers.get("Range", "").partition("-")[2]
+    end, headers = min(size, int(last) + 1) if last else size, headers or {}
+    if is_part := first or last:
+        headers["Content-Range"] = f"bytes {first}-{end - 1}/{size}"
+    handler.send(206 if is_part else 200, contents[first:end][:count], headers, end - first)
 
 
 def broken_after(count):

@@ -13,7 +13,7 @@ namespace {
 using nlohmann::json;
 using namespace std::chrono_literals;
 
-constexpr auto kReportTimeout = 2000ms, kAbortDelay = 200ms;
+constexpr auto kReportTimeout = 2000ms, kAbortDelay = 200ms, kRelayInterval = 200ms;
 constexpr auto kHelloTimeout = 60s;
 constexpr size_t kMaxLines = 8;
 constexpr int kMaxWarnings = 20;
@@ -146,6 +146,13 @@ void WatchdogCoordinator::handle(int rank, const json& message) {
     members_[rank].has_left = true;
   } else if (kind == "report") {
     members_[rank].report = message;
+  } else if (kind == "long_work") {
+    // Every rank may be at such work, and one sign of it is enough.
+    if (Clock::now() < relayed_at_ + kRelayInterval) return;
+    relayed_at_ = Clock::now();
+    for (const Connection& connection : connections_) {
+      if (connection.rank >= 0) send_message(connection.socket, message);
+    }
   } else if (kind == "error") {
     // On one node, every rank sees the same bad input.
     const bool is_shared =

@@ -3,7 +3,7 @@
 // that names the cause. It also admits the ranks; see admission.h.
 //
 // Each message is a line of JSON with a "kind". A rank sends hello, error, hang, report and bye.
-// The coordinator sends welcome, report_request and abort.
+// The coordinator sends welcome, report_request and abort, and passes a rank's long_work on to all.
 #pragma once
 
 #include <chrono>
@@ -55,7 +55,7 @@ class WatchdogCoordinator {
 
   World world_;
   std::optional<Socket> listener_;
-  Clock::time_point join_deadline_;
+  Clock::time_point join_deadline_, relayed_at_;
   std::list<Connection> connections_;
   std::map<int, Member> members_;
   bool is_complete_ = false;  // all ranks have been welcomed

@@ -4,9 +4,11 @@
 
 #include <thread>
 
+#include "base/long_work.h"
 #include "comm/watchdog/admission.h"
 #include "comm/watchdog/coordinator.h"
 #include "comm/watchdog/flight_recorder.h"
+#include "telemetry/log.h"
 
 namespace runtime {
 namespace {
@@ -15,6 +17,7 @@ using nlohmann::json;
 using Clock = std::chrono::steady_clock;
 
 constexpr auto kAbortTimeout = std::chrono::seconds(6), kMaxCheckInterval = std::chrono::seconds(1);
+constexpr auto kExplanationInterval = std::chrono::seconds(10);
 // A slow rank also has brief waits, so only a longer wait marks a rank as waiting.
 constexpr double kShortWaitSeconds = 0.5;
 
@@ -37,6 +40,8 @@ class WatchdogClient {
       if (!lines) abort_locally("rank 0 is gone: it was killed, it crashed, or its node was lost");
       for (const std::string& line : lines.value_or(std::vector<std::string>()))
         handle(json::parse(line));
+      if (const std::string work = take_long_work(); !work.empty())
+        send({{"kind", "long_work"}, {"rank", world_.rank}, {"work", work}});
       check_progress();
     }
   }
@@ -60,7 +65,18 @@ class WatchdogClient {
     world_.abort(Error(RT_FAILED, message), /*is_echo=*/false);
   }
 
+  // Each sign of another rank's progress starts this rank's timeouts again.
+  void wait_longer(int rank, const std::string& work) {
+    if (rank == world_.rank || !world_.recorder->snapshot().oldest_wait) return;
+    world_.recorder->extend_open_waits(kLibraryTimeout);
+    if (explained_at_ && Clock::now() < *explained_at_ + kExplanationInterval) return;
+    explained_at_ = Clock::now();
+    log_on_each_node(fmt::format("waiting for rank {}, which is {}", rank, work));
+  }
+
   void handle(const json& message) {
+    if (message.at("kind") == "long_work")
+      return wait_longer(message.at("rank"), message.at("work"));
     if (message.at("kind") == "abort") {
       spdlog::debug("the job ends: {}", message.at("message").get<std::string>());
       world_.abort(Error(message.at("status"), message.at("message")), /*is_echo=*/true);
@@ -110,6 +126,7 @@ class WatchdogClient {
   Timeouts timeouts_;
   Socket socket_;
   Clock::time_point checked_at_ = Clock::now();
+  std::optional<Clock::time_point> explained_at_;
   std::mutex mutex_;
   std::optional<std::pair<std::string, Clock::time_point>> reported_;
 };

@@ -16,6 +16,9 @@ struct Sequence {
   bool is_truncated = false;
 };
 
+// Builds the tokenizer that a language model has published in its properties.
+tokenizers::Tokenizer tokenizer_of(const rt::Blueprint& model, const Settings& settings);
+
 class Processor {
  public:
   explicit Processor(const rt::Blueprint& model);

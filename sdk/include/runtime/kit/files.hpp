@@ -16,8 +16,11 @@ rt::Option path_option();
 // Expands braces: "a-{08..10}" gives a-08, a-09 and a-10, and "{a,b}" gives a and b.
 std::vector<std::string> expand_ranges(const std::string& text);
 // Returns the files and folders that the option names, in the order listed. A glob's matches are
-// sorted bytewise. Refuses a path that matches nothing.
-std::vector<Path> expand_paths(const rt::Options& options, const char* key = "path");
+// sorted bytewise, and ** stands for any number of folders. Refuses a path that matches nothing,
+// even with `implied_suffix` after it.
+std::vector<Path> expand_paths(const rt::Options& options, const char* key = "path",
+                               const std::string& implied_suffix = "");
+[[noreturn]] void refuse_as_listed_twice(const Path& path, const Path& first);
 // Returns the folder's files that have one of `suffixes`, sorted bytewise.
 std::vector<Path> in_folder(const Path& folder, const std::vector<std::string>& suffixes);
 // Says whether a file without the right suffix may still hold samples.

@@ -5,6 +5,8 @@
 #include <memory>
 #include <utility>
 
+#include <nlohmann/json_fwd.hpp>
+
 #include <runtime/kit/files.hpp>
 #include <runtime/kit/records/blocks.hpp>
 #include <runtime/kit/records/dependencies.hpp>
@@ -35,6 +37,14 @@ class Store {
     // Makes the index be rebuilt when this file no longer matches `state`. Every start checks that.
     void depend_on(const files::Path& path, const FileState& state) const;
 
+    // Moves the progress bar, by the share of that source which has been read.
+    void progress(size_t source, double fraction) const;
+    // Lets the build continue from here after a kill. About once a second, it keeps `state()`.
+    void mark(const std::function<nlohmann::json()>& state) const;
+    // Returns the state of the mark that this build continues from, or null. The records before
+    // that mark have been added.
+    nlohmann::json resumed() const;
+
    private:
     Draft& draft_;
   };
@@ -64,7 +74,9 @@ class Store {
   // Keeps other processes from deleting the file. Returns a value that changes if it is replaced.
   uint64_t hold();
   bool open(uint64_t signature);
-  void build(const std::function<void(const Add&)>& produce, uint64_t signature) const;
+  std::string activity() const;
+  void wait_for_lock(int lock) const;
+  void build(const std::function<void(const Add&)>& produce, uint64_t signature, int lock) const;
   std::string read(int64_t offset, int64_t count) const;
   // Returns a record's offset and length.
   std::pair<int64_t, int64_t> extent(int64_t index) const;

@@ -10,6 +10,9 @@
 
 namespace rt::tokenizers {
 
+// Holds the ids of words, for one tokenizer and one thread.
+using WordCache = std::unordered_map<std::string, Ids>;
+
 class Tokenizer {
  public:
   // `also_special` lists ids of added tokens that count as special, whatever the file says.
@@ -17,8 +20,8 @@ class Tokenizer {
 
   const AddedTokens& added() const { return added_; }
   // Special tokens that are spelled out in `text` are tokenized as plain text. `is_first` says that
-  // `text` starts the whole input.
-  Ids encode(std::string_view text, bool is_first) const;
+  // `text` starts the whole input. A `cache` speeds up a thread that encodes much text.
+  Ids encode(std::string_view text, bool is_first, WordCache* cache = nullptr) const;
   // Skips special tokens and unknown ids. Without `is_first`, the ids continue a text, so the
   // space before their first word is kept.
   std::string decode(const Ids& ids, bool is_first = true) const;

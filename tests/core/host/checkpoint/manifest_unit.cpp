@@ -16,7 +16,7 @@ TEST_CASE("a manifest reads back as it was written") {
                   .parameters = {{"w", {2, 3}, {"a", "b"}},
                                  {.name = "t", .shape = {2, 3}, .is_transposed = true}},
                   .contents = {{"data.path", "hash"}},
-                  .split = {10, 1},
+                  .data = {{"mix.a", {.split = {10, 1}, .cursor = {.lanes = {{3, 5, 7}}}}}},
                   .is_timed = true,
                   .derived_files = {{"graph.json", {"key-\xff", "hash"}}}});
   const Manifest read = read_manifest(folder.path());
@@ -29,7 +29,8 @@ TEST_CASE("a manifest reads back as it was written") {
   CHECK(read.parameters.at(0).shape == Shape{2, 3});
   CHECK(read.parameters.at(0).export_names.at(1) == "b");
   CHECK(read.contents.at("data.path") == "hash");
-  CHECK(read.split == DataSplit{10, 1});
+  CHECK(read.data.at("mix.a").split == DataSplit{10, 1});
+  CHECK(read.data.at("mix.a").cursor.lanes.at(0).start == 5);
   CHECK(read.is_timed);
   CHECK((!read.parameters.at(0).is_transposed && read.parameters.at(1).is_transposed));
   CHECK(read.derived_files.at("graph.json").key == "key-\xff");

@@ -58,17 +58,40 @@ TEST_CASE("a permutation sends an element to each position equally often") {
   for (const int count : counts) CHECK(std::abs(count - 1000) < 115);  // four standard deviations
 }
 
+TEST_CASE("a mixture keeps each share within three samples over any stretch") {
+  std::mt19937 random(2);
+  for (int trial = 0; trial < 60; ++trial) {
+    std::vector<double> weights(1 + trial % 12);
+    for (double& weight : weights)
+      weight = std::pow(10, std::uniform_real_distribution(-3.0, 0.0)(random));
+    if (trial % 5 == 4 && weights.size() > 1) weights[trial % weights.size()] = 0;
+    const double total = std::accumulate(weights.begin(), weights.end(), 0.0);
+    const int64_t first = trial % 2 == 0 ? 0 : int64_t{1} << 40;
+    std::vector<double> excess(weights.size()), lowest = excess, highest = excess;
+    for (int64_t position = first; position < first + 2000; ++position) {
+      const size_t chosen = source_at(weights, position);
+      REQUIRE(weights[chosen] > 0);
+      ++excess[chosen];
+      for (size_t i = 0; i < weights.size(); ++i) {
+        excess[i] -= weights[i] / total;
+        lowest[i] = std::min(lowest[i], excess[i]);
+        highest[i] = std::max(highest[i], excess[i]);
+      }
+    }
+    for (size_t i = 0; i < weights.size(); ++i) CHECK(highest[i] - lowest[i] < 3);
+  }
+}
+
 TEST_CASE("a batch is distributed by cost, with the same number of micro-batches on each rank") {
   const TrainSettings train(
       {{}, {{"batch_samples", {{int64_t{40}}}}, {"micro_batch_tokens", {{int64_t{120}}}}}});
-  BatchPlanner planner(
-      train, {Subset::training(100, 0), {100}, RandomKey(0)},
-      [](int64_t index) { return index + 1; },
-      [](int64_t length) { return static_cast<double>(length); });
+  const BatchPlanner planner(train, [](int64_t length) { return static_cast<double>(length); });
+  PlannedSamples batch(40);
+  for (int64_t i = 0; i < 40; ++i)
+    batch[i] = {.length = permute(i, 100, RandomKey(0)) + 1, .position = i};
   std::set<int64_t> positions, counts, loads;
   for (int share = 0; share < 3; ++share) {
-    const std::vector<PlannedSamples> micro_batches =
-        planner.distribute(planner.batch_at(80), share, 3);
+    const std::vector<PlannedSamples> micro_batches = planner.distribute(batch, share, 3);
     int64_t load = 0;
     for (const PlannedSamples& micro_batch : micro_batches) {
       const int64_t before = load;

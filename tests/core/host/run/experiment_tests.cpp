@@ -71,7 +71,7 @@ TEST_CASE_FIXTURE(Resumable, "a change shows also in a dataset that offers no ha
   succeeds(command);
   CHECK(succeeds(command).mentions("already finished") == 1);
   const auto manifest = json::parse(read_text(run / "checkpoints/step-3/manifest.json"));
-  CHECK(manifest["contents"].contains("some_samples"));
+  CHECK(manifest["data"]["data"]["contents"].contains("some_samples"));
   CHECK(start(command, "BLOCKS_FIRST_TOKEN=3").finish().mentions("samples, their order") == 1);
 }
 

@@ -30,13 +30,17 @@ std::string shown(const T& field) {
 
 // Returns every field of the typed settings under its config key.
 TomlValues typed_fields(const Document& document) {
-  const auto [run, train, optimizer, schedule, ema, lora, precision, checkpoint, log, profile] =
-      HostConfig(document);
+  const auto [run, train, optimizer, schedule, ema, lora, precision, checkpoint, remote, log,
+              profile] = HostConfig(document);
   const ModelSettings model({"model", host_options("model"), document.section("model")});
   const DataSettings data({"data", host_options("data"), document.section("data")});
-  Declarations both = host_options("data");
-  std::ranges::copy(host_options("validation"), std::back_inserter(both));
-  const DataSettings validation({"validation", both, document.section("validation")});
+  const auto with_data_keys = [&](const char* section, const char* name) {
+    Declarations both = host_options("data");
+    std::ranges::copy(host_options(section), std::back_inserter(both));
+    return DataSettings({name, both, document.section(name)});
+  };
+  const DataSettings validation = with_data_keys("validation", "validation");
+  const DataSettings mix = with_data_keys("mix", "mix.a");
 
   const std::map<Recompute, std::string> recompute{
       {Recompute::kNone, "none"}, {Recompute::kSelective, "selective"}, {Recompute::kFull, "full"}};
@@ -46,15 +50,18 @@ TomlValues typed_fields(const Document& document) {
   const std::map<int, std::string> schedules{{ScheduleSettings::kConstant, "constant"},
                                              {ScheduleSettings::kLinear, "linear"},
                                              {ScheduleSettings::kCosine, "cosine"}};
-  TomlValues fields{{"train.recompute", shown(recompute.at(train.recompute))},
-                    {"optimizer.name", shown(algorithms.at(optimizer.algorithm))},
-                    {"schedule.kind", shown(schedules.at(schedule.kind))},
-                    {"precision.fp8", shown(precision.fp8.recipe)},
-                    {"precision.fp8_layers", shown(precision.fp8.layers)},
-                    {"precision.fp4", shown(precision.fp4.recipe)},
-                    {"precision.fp4_layers", shown(precision.fp4.layers)},
-                    {"checkpoint.export", shown(checkpoint.exports)},
-                    {"profile.output", profile.uses_nvtx ? "'nvtx'" : "'chrome'"}};
+  TomlValues fields{
+      {"train.recompute", shown(recompute.at(train.recompute))},
+      {"optimizer.name", shown(algorithms.at(optimizer.algorithm))},
+      {"schedule.kind", shown(schedules.at(schedule.kind))},
+      {"precision.fp8", shown(precision.fp8.recipe)},
+      {"precision.fp8_layers", shown(precision.fp8.layers)},
+      {"precision.fp4", shown(precision.fp4.recipe)},
+      {"precision.fp4_layers", shown(precision.fp4.layers)},
+      {"checkpoint.export", shown(checkpoint.exports)},
+      {"remote.cache_gib",
+       shown(std::round(100.0 * static_cast<double>(remote.cache_bytes) / (1 << 30)) / 100)},
+      {"profile.output", profile.uses_nvtx ? "'nvtx'" : "'chrome'"}};
   // The other fields have the names of their keys.
 #define F(field) fields[#field] = shown(field);
   // clang-format off
@@ -82,11 +89,12 @@ TomlValues typed_fields(const Document& document) {
   F(checkpoint.keep_best) F(checkpoint.resume) F(checkpoint.allow_changes)
   F(checkpoint.weights_only) F(checkpoint.async) F(checkpoint.staging_mib)
   F(checkpoint.timeout_seconds) F(checkpoint.export_dtype)
-  F(log.every_steps) F(log.tensorboard) F(log.events)
+  F(mix.weight) F(remote.cache_dir) F(remote.retry_seconds)
+  F(log.every_steps) F(log.tensorboard) F(log.finish_seconds) F(log.events)
   F(profile.first_step) F(profile.steps) F(profile.ranks)
   // clang-format on
 #undef F
-                                                                              return fields;
+                                                                                  return fields;
 }
 
 // Returns at least two different values that the option accepts, as TOML text.
@@ -116,17 +124,18 @@ Document document_with(const std::vector<std::string>& overrides) {
 }
 
 TEST_CASE("each declared key, with each of its choices, sets its typed field and no other") {
-  const Document base =
-      document_with({"model.plugin=a", "data.plugin=a", "validation.plugin=a", "optimizer.name=sgd",
-                     "lora.targets=a", "lora.alpha=1", "profile.first_step=1"});
+  const Document base = document_with({"model.plugin=a", "data.plugin=a", "validation.plugin=a",
+                                       "optimizer.name=sgd", "lora.targets=a", "lora.alpha=1",
+                                       "profile.first_step=1", "mix.a.plugin=a", "mix.a.weight=1"});
   const TomlValues before = typed_fields(base);
   for (const auto& [section, options] : host_options()) {
     for (const rt_option& option : options) {
       const std::string key = section + "." + option.name;
-      if (key.ends_with(".plugin")) continue;  // Experiment reads these, to load the plugins.
+      // Experiment reads these, to load the plugins.
+      if (key.ends_with(".plugin") || section == "logger") continue;
       for (const std::string& value : valid_values(option)) {
         Document document = base;
-        document.apply_override(key + "=" + value);
+        document.apply_override((section == "mix" ? "mix.a.weight" : key) + "=" + value);
         TomlValues expected = before;
         expected[key] = value;
         if (option.alternative != nullptr) expected[section + "." + option.alternative] = "unset";

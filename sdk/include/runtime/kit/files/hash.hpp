@@ -12,6 +12,9 @@ namespace rt::files {
 // Hashes a sequence of items. Their order and their boundaries affect the result.
 class Hash {
  public:
+  // Continues from an earlier value().
+  explicit Hash(uint64_t value = 0) : value_(value) {}
+
   Hash& add(std::string_view bytes);
   Hash& add(uint64_t number);
   // Adds the size of a range of the file, and the range's first and last 4 KiB.
@@ -24,7 +27,7 @@ class Hash {
   uint64_t value() const { return value_; }
 
  private:
-  uint64_t value_ = 0;
+  uint64_t value_;
 };
 
 // Returns at most `most` evenly spaced indices below `count`, including the first and the last.

@@ -7,6 +7,7 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <utility>
 
 #include <runtime/kit/files/storage.hpp>
 
@@ -19,7 +20,7 @@ using File = std::unique_ptr<FILE, int (*)(FILE*)>;
 // Unless `succeeded`, fails with errno's message and advice about the cache folder.
 void check_cache(bool succeeded, const files::Path& path);
 
-// The destructor deletes the file unless it was published.
+// The destructor deletes the file unless it was published. Call continue_from before writing.
 class BlockWriter {
  public:
   BlockWriter(files::Path draft, uint64_t signature);
@@ -30,6 +31,12 @@ class BlockWriter {
   // Sizes and offsets count the payload alone.
   int64_t size() const { return blocks_ * kPayloadBytes + std::ssize(block_); }
   void write(std::string_view bytes);
+  // A position is the number of whole blocks, and the payload after them.
+  using Position = std::pair<int64_t, std::string>;
+  // Returns the position once all before it is on the disk.
+  Position sync();
+  // Drops what an earlier writer has left after `position`. Returns false if the file is shorter.
+  bool continue_from(const Position& position);
   // Pads the current block with zeros, and writes it out.
   void flush();
   void publish(const files::Path& path);

@@ -5,6 +5,8 @@
 
 #include <string>
 
+#include <nlohmann/json.hpp>
+
 namespace rt::records {
 
 // This error already names its record, which may be earlier than the one that is being read.
@@ -37,6 +39,9 @@ class SkipBudget {
     damaged_ = 0;
     has_valid_ = false;
   }
+
+  // A mark of an index keeps this state.
+  NLOHMANN_DEFINE_TYPE_INTRUSIVE(SkipBudget, left_, excess_, damaged_, has_valid_)
 
  private:
   static constexpr int64_t kMaxInitialFailures = 1000;

@@ -1,0 +1,45 @@
+#pragma once
+
+#include <memory>
+
+#include "plugin/experiment.h"
+#include "telemetry/metrics.h"
+
+namespace runtime {
+
+// Feeds the run's logger plugins, each on its own thread. No call throws, and only flush() and
+// finish() wait, for a limited time. Only rank 0 has loggers.
+class Loggers {
+ public:
+  // rt_run_info explains the members.
+  struct Run {
+    std::string id, task;
+    int64_t step;
+    Settings settings;
+  };
+
+  Loggers(const Experiment& experiment, const Run& run);
+  Loggers(const Loggers&) = delete;
+  Loggers& operator=(const Loggers&) = delete;
+  // Unless finish() was called, it reports a failure, and waits only briefly.
+  ~Loggers();
+
+  void add_metrics(int64_t step, const NamedValues& values) const;
+  void add_images(int64_t step, const std::string& group, std::vector<fs::path> images) const;
+  // Gives the loggers a moment to store what they have got. Any thread may call it.
+  void flush() const;
+  // Waits for up to log.finish_seconds.
+  void finish(int exit_status) { finish(exit_status, finish_seconds_); }
+
+ private:
+  class Logger;
+
+  void finish(int exit_status, double seconds);
+
+  double finish_seconds_;
+  bool has_finished_ = false;
+  // A logger that has stalled keeps its own state alive.
+  std::vector<std::shared_ptr<Logger>> loggers_;
+};
+
+}  // namespace runtime

@@ -1,0 +1,7 @@
+if(NOT TARGET runtime::chat)
+  return()
+endif()
+runtime_add_shared_code(text_readers json_lines.cpp megatron.cpp plain_text.cpp text_input.cpp)
+target_link_libraries(text_readers PUBLIC runtime::compression tables)
+runtime_add_plugin(text text.cpp encoder.cpp parquet_text.cpp sources.cpp)
+target_link_libraries(text PRIVATE runtime::chat text_readers)

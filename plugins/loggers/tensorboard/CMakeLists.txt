@@ -1,0 +1,5 @@
+runtime_add_shared_code(event_file event_file.cpp)
+target_include_directories(event_file SYSTEM PUBLIC ${BOOST_INCLUDE_DIR})
+target_link_libraries(event_file PRIVATE nlohmann_json::nlohmann_json)
+runtime_add_plugin(tensorboard tensorboard.cpp)
+target_link_libraries(tensorboard PRIVATE event_file runtime::files)
