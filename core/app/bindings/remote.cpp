@@ -8,6 +8,7 @@
 #include "bindings/tables.h"
 #include "plugin/call.h"
 #include "remote/objects.h"
+#include "telemetry/log.h"
 #include "telemetry/progress.h"
 
 namespace runtime {
@@ -36,9 +37,14 @@ void report_progress(const std::string& activity, int64_t done, int64_t total) {
   }
   if (std::exchange(reached, done) == done) return;
   if (!progress && std::chrono::steady_clock::now() < began + kQuietTime) return;
-  if (!progress) progress.emplace(activity + ":", total);
+  const std::string state =
+      fmt::format("{} ({}% done)", activity, 100 * done / std::max<int64_t>(total, 1));
+  if (!progress) {
+    log_on_each_node(state);
+    progress.emplace(activity + ":", total);
+  }
   progress->show(done);
-  note_long_work(fmt::format("{} ({}% done)", activity, 100 * done / std::max<int64_t>(total, 1)));
+  note_long_work(state);
 }
 
 }  // namespace

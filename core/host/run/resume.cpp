@@ -205,13 +205,14 @@ bool Resumption::loaded_own() const {
   return std::ranges::any_of(own_, std::bind_front(is_same_folder, loaded_));
 }
 
-void Resumption::rename_newer_checkpoints() const {
-  for (auto later = own_.rbegin(); later != own_.rend() && !is_same_folder(*later, loaded_);
-       ++later) {
+bool Resumption::rename_newer_checkpoints() const {
+  auto later = own_.rbegin();
+  for (; later != own_.rend() && !is_same_folder(*later, loaded_); ++later) {
     const fs::path renamed =
         rename_with_suffix(*later, damaged_.contains(*later) ? kDamaged : kAbandoned);
     spdlog::warn("{} is now {}", later->string(), renamed.filename().string());
   }
+  return later != own_.rbegin();
 }
 
 }  // namespace runtime

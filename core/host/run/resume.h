@@ -27,7 +27,8 @@ class Resumption {
   // Returns true on rank 0 if load() continued this run, and did not branch off another.
   bool loaded_own() const;
   // Renames the checkpoints newer than the loaded one, so that no later launch resumes from them.
-  void rename_newer_checkpoints() const;
+  // Returns whether there were any.
+  bool rename_newer_checkpoints() const;
 
  private:
   std::vector<fs::path> choose();

@@ -68,7 +68,7 @@ void Trainer::continue_from(const Manifest& stored) {
 
 void Trainer::open_folder(int64_t resumed_step) {
   folder_.open();
-  resumption_.rename_newer_checkpoints();
+  const bool is_rolled_back = resumption_.rename_newer_checkpoints();
   const bool is_first = job_.world.rank == 0;
   const bool is_validated = is_first && folder_.cut_metrics_after(resumed_step);
   if (job_.world.store->broadcast("the validation", is_validated ? "done" : "due") == "done")
@@ -84,7 +84,7 @@ void Trainer::open_folder(int64_t resumed_step) {
   if (!is_first) return;
   if (!is_finished || !fs::exists(folder_.config_file()))
     folder_.record_config(job_.experiment.pinned_to(job_.model.settings()).to_toml());
-  if (!is_finished || validation_is_due())
+  if (!is_finished || is_rolled_back || validation_is_due())
     loggers_.emplace(job_.experiment, Loggers::Run{now_.run_id, "", resumed_step, now_.settings});
   reporter_.emplace(Reporter::Options{
       folder_.path(), now_.total_steps, config_.log.every_steps,

@@ -20,8 +20,9 @@ constexpr char kValid = 'v', kDamaged = 'd';
 
 void fill(const rt::Sample& sample, const Piece& piece) {
   if (!piece.damage.empty()) throw rt::Error(RT_DAMAGED_SAMPLE, piece.damage);
-  sample.set("input_ids", piece.ids);
-  sample.set("labels", piece.ids);
+  const std::vector<int64_t> ids(piece.ids.begin(), piece.ids.end());
+  sample.set("input_ids", ids);
+  sample.set("labels", ids);
 }
 
 class TextChunk : public rt::Chunk {

@@ -13,6 +13,7 @@ import pytest
 from conftest import ROOT
 from esm2_reference import write_samples
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+from tensorboard.plugins.hparams.plugin_data_pb2 import HParamsPluginData
 
 RUN = ["run", "exp.toml", "run.dir=run", "checkpoint.every_steps=2", "validation.every_steps=2"]
 RUN += ["model.hidden_size=24", "model.num_hidden_layers=1", "model.num_attention_heads=2"]
@@ -120,8 +121,19 @@ def test_the_switch_is_free_to_change(runtime):
     assert not (runtime.folder / "run/tensorboard").exists()
     assert "warning" not in runtime.attempt(*RUN, "train.steps=4").stderr
     assert scalars(runtime)["loss"] == logged(runtime)["loss"][2:]
-    runtime(*RUN, "train.steps=3", BACK, "log.tensorboard=false")
-    assert scalars(runtime) == {}
+    runtime(*RUN, "train.steps=3", BACK, "logger.tensorboard.enabled=false")
+    runtime(*RUN, "train.steps=4", "optimizer.lr=0.1")
+    assert scalars(runtime)["loss"][-1] == logged(runtime)["loss"][-1]
+
+
+def test_the_settings_are_its_hyperparameters(runtime):
+    write_samples(runtime.folder)
+    runtime(*RUN, "train.steps=1", "optimizer.lr=0.25")
+    (content,) = read(runtime.folder / "run/tensorboard").PluginTagToContent("hparams").values()
+    shown = HParamsPluginData.FromString(content).session_start_info.hparams
+    assert shown["optimizer.lr"].number_value == 0.25
+    assert shown["model.plugin"].string_value == "esm2"
+    assert shown["data.shuffle"].WhichOneof("kind") == "bool_value"
 
 
 def test_sampled_images_are_at_their_checkpoints_step(runtime):

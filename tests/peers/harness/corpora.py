@@ -1,11 +1,13 @@
 """Small sharded datasets, and what a run has drawn from them."""
 
+import json
 import random
 
 import pyarrow as pa
 import pyarrow.parquet as pq
-from conversation_files import save_decoder, trained_tokenizer, wrapped
+from conversation_files import trained_tokenizer, wrapped
 from inputs import varied_texts
+from vlm_reference import random_decoder
 
 TEXT = ["model.plugin=vlm", "model.from=model", "data.plugin=text"]
 TINY_ESM2 = ["model.hidden_size=16", "model.num_hidden_layers=1", "model.num_attention_heads=2"]
@@ -14,9 +16,12 @@ PROTEINS = [*TINY_ESM2, "data.plugin=proteins", "data.shuffle=true"]
 
 
 def save_model(runtime, kind="bytes"):
-    """Saves a Llama's config and tokenizer, and returns the tokenizer."""
-    save_decoder(runtime, wrapped(tokenizer := trained_tokenizer(kind)))
-    return tokenizer
+    """Saves a tiny Llama with a tokenizer, and returns both."""
+    tokenizer = trained_tokenizer(kind)
+    model = random_decoder("llama", vocab_size=tokenizer.get_vocab_size())
+    for part in (model, wrapped(tokenizer)):
+        part.save_pretrained(runtime.folder / "model")
+    return model, tokenizer
 
 
 def documents(count):
@@ -46,3 +51,7 @@ def drawn_proteins(metrics):
 def results(metrics):
     keys = ["step", "loss", "grad_norm", "tokens", "val_loss"]
     return [{key: line[key] for key in keys if key in line} for line in metrics]
+
+
+def metrics_of(runtime, run):
+    return list(map(json.loads, (runtime.folder / run / "metrics.jsonl").read_text().splitlines()))

@@ -101,7 +101,7 @@ class MockHub:
         address = urlsplit(handler.path)
         found = re.fullmatch(
             r"(?:/api(?:/models)?)?/((?:datasets/)?[^/]+/[^/]+)/(revision|tree|resolve)/([^/]+)/?(.*)",
-            address.path,
+            re.sub(r"^/api/datasets/[^/]+/[^/]+$", r"\g<0>/revision/main", address.path),
         )
         if self.token and handler.headers.get("Authorization") != f"Bearer {self.token}":
             return handler.send(401, headers={"X-Error-Message": "Invalid credentials"})

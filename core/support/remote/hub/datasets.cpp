@@ -16,20 +16,25 @@ Name dataset_name(const std::string& url) {
   return *name;
 }
 
+// A process keeps the commit that it has seen first, since the revision may move on meanwhile.
+std::string commit_of(const Name& name) {
+  static std::mutex mutex;
+  static std::map<std::string, std::string> commits;
+  const std::scoped_lock lock(mutex);
+  std::string& commit = commits[name.repository + '@' + name.revision];
+  if (commit.empty()) {
+    commit = Client(name.repository, Client::kDataset, /*was_reached=*/false)
+                 .commit_of(name.revision.empty() ? "main" : name.revision, /*retries=*/true);
+    spdlog::info("reading hf://datasets/{}@{}", name.repository, commit);
+  }
+  return commit;
+}
+
 // Calls `request` with a client and the commit, and adds the URL to its error.
 template <typename Request>
 auto at_commit(const std::string& url, const Name& name, const Request& request) try {
-  static std::mutex mutex;
-  static std::map<std::string, std::string> commits;
-  std::unique_lock lock(mutex);
-  std::string& commit = commits[name.repository + '@' + name.revision];
-  Client client(name.repository, Client::kDataset, /*was_reached=*/!commit.empty());
-  if (commit.empty()) {
-    commit = client.commit_of(name.revision.empty() ? "main" : name.revision, /*retries=*/true);
-    spdlog::info("reading hf://datasets/{}@{}", name.repository, commit);
-  }
-  lock.unlock();
-  return request(client, commit);
+  Client client(name.repository, Client::kDataset, /*was_reached=*/true);
+  return request(client, commit_of(name));
 } catch (const Error& error) {
   throw Error(error.exit_status(), fmt::format("{}: {}", url, error.what()));
 }

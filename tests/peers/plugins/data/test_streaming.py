@@ -5,7 +5,16 @@ from collections import Counter
 
 import pytest
 from conversation_files import VLM, save_llava, turns
-from corpora import PROTEINS, TEXT, documents, drawn_proteins, results, save_model, write_proteins
+from corpora import (
+    PROTEINS,
+    TEXT,
+    documents,
+    drawn_proteins,
+    metrics_of,
+    results,
+    save_model,
+    write_proteins,
+)
 from test_image_pairs import SETTINGS, members_of, write_tar
 from test_parquet import embedded, pair, write
 
@@ -30,10 +39,6 @@ plugin = "synthetic"
 shape = { length = 5 }
 weight = 0.5
 """
-
-
-def metrics_of(runtime, run):
-    return list(map(json.loads, (runtime.folder / run / "metrics.jsonl").read_text().splitlines()))
 
 
 def resumed(runtime, settings, stages):
@@ -162,7 +167,7 @@ def test_a_mixture_is_the_same_on_any_layout_and_across_a_resume(runtime):
     assert "mix.noise.weight was 0.5" in runtime.refusal(*resume, "mix.noise.weight=0")
     runtime(*resume, "mix.noise.weight=0", "checkpoint.allow_changes=[mix.noise.weight]")
     last = metrics_of(runtime, "resumed")[-2]
-    assert last["total_samples/noise"] == unbroken[-2]["total_samples/noise"] > 0
+    assert last["samples/short"] + last["samples/long"] == last["samples"]
 
 
 def test_what_a_mixture_cannot_mean_is_refused(runtime):

@@ -51,7 +51,7 @@ def write_megatron(prefix, texts, dtype=np.uint16):
 
 
 def test_every_format_gives_the_librarys_ids(runtime):
-    tokenizer, texts = save_model(runtime), documents(12)
+    tokenizer, texts = save_model(runtime)[1], documents(12)
     expected, joined = ids_of(tokenizer, texts), "\n===\n".join(texts).encode()
     folder = runtime.folder / "set"
     write_table(folder / "0.parquet", {"Text": texts}, row_group_size=5, compression="zstd")
@@ -76,7 +76,7 @@ def test_every_format_gives_the_librarys_ids(runtime):
 
 @pytest.mark.parametrize("kind", ["bytes", "prepended", "metaspace"])
 def test_a_long_document_is_split_and_loses_no_token(runtime, kind):
-    tokenizer, book = save_model(runtime, kind), " ".join(documents(700)) * 16
+    tokenizer, book = save_model(runtime, kind)[1], " ".join(documents(700)) * 21
     assert len(book.encode()) > 2 * (256 << 10)  # It is tokenized in several pieces.
     (runtime.folder / "books").mkdir()
     for name, text in [("a.txt", book), ("b.txt", "The end"), ("README.txt", "No sample")]:
@@ -89,9 +89,7 @@ def test_a_long_document_is_split_and_loses_no_token(runtime, kind):
 
 
 def test_packed_documents_train_as_if_each_were_alone(runtime):
-    tokenizer, texts = save_model(runtime), documents(7)
-    model = reference.random_decoder("llama", vocab_size=tokenizer.get_vocab_size())
-    model.save_pretrained(runtime.folder / "model")
+    (model, tokenizer), texts = save_model(runtime), documents(7)
     (runtime.folder / "a.jsonl").write_bytes(json_lines(texts))
     run, metrics = runtime.train(*TEXT, *reference.SGD, "data.path=a.jsonl")
 
@@ -104,13 +102,13 @@ def test_packed_documents_train_as_if_each_were_alone(runtime):
 
 
 def test_bad_text_is_refused_with_its_cause(runtime):
-    tokenizer, good = save_model(runtime), json_lines(["One", "Two"])
+    tokenizer, good = save_model(runtime)[1], json_lines(["One", "Two"])
     write_megatron(runtime.folder / "big", [[5, 6, 60000]])
     write_megatron(runtime.folder / "cut", [[5, 6, 7]])
     write_table(runtime.folder / "other.parquet", {"content": ["a"]})
     for name, contents, message in [
         ("a.jsonl", good + b'{"text": "Thr\n', "a.jsonl: line 3: expected one JSON object"),
-        ("b.jsonl", json_lines(["a"], "body"), "Its keys are: id, body"),
+        ("b.jsonl", json_lines(["a"], "body"), "Its keys are: body, id"),
         ("c.json", b'[{"text": "a"}]', "starts with an array"),
         ("d.txt", "café".encode("latin-1"), "not UTF-8"),
         ("e.txt", "text".encode("utf-16"), "UTF-16"),
