@@ -1,4 +1,4 @@
-"""Measures scaling, overlap, per-operator overhead, data loading waits, growth and GPU counts."""
+"""Measures scaling, overlap, per-operator overhead, the cost of data, growth and GPU counts."""
 
 import argparse
 import sys
@@ -10,6 +10,8 @@ import growth
 import operators
 import overlap
 import scaling
+import streaming
+import tokenizing
 import waiting
 from options import add_common_options, at_least, check_names
 from sides import SideFailed
@@ -19,6 +21,8 @@ BENCHMARKS = {
     "overlap": overlap.measure,
     "operators": operators.measure,
     "data": waiting.measure,
+    "streaming": streaming.measure,
+    "tokenizing": tokenizing.measure,
     "growth": growth.measure,
     "counts": counts.measure,
 }
@@ -35,6 +39,7 @@ def main() -> None:
         help="for scaling and overlap",
     )
     parser.add_argument("--without-peer", action="store_true", help="for scaling and overlap")
+    parser.add_argument("--text", type=Path, help="for tokenizing; default: Python's library")
     add_common_options(parser)
     arguments = parser.parse_args()
     check_names(parser, arguments.benchmarks, BENCHMARKS)

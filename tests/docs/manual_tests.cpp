@@ -84,6 +84,7 @@ TEST_CASE_FIXTURE(Workspace, "every shipped config passes runtime plan") {
       {"chat/lora.toml", "model.from=llama"},
       {"chat/qwen3-lora.toml", "model.from=llama model.model_type=qwen3"},
       {"circles/controlnet.toml", "model.from=./circles/export"},
+      {"text.toml", "data.path=books model.tokenizer=" + source_dir() + "/data/garments"},
       {"vlm/cosmos.toml", "model.from=llava"},
       {"vlm/qwen2.5-vl-3b.toml", "model.from=qwen2.5-vl"},
       {"vlm/qwen2.5-vl-7b.toml", "model.from=qwen2.5-vl"},

@@ -41,7 +41,8 @@ std::string read_header(const fs::path& path) {
   };
   const uint64_t size = size_of_file(path);
   uint64_t length = 0;
-  if (size >= sizeof(length)) read(0, {reinterpret_cast<char*>(&length), sizeof(length)});
+  if (!is_url(path) || size >= sizeof(length))
+    read(0, {reinterpret_cast<char*>(&length), sizeof(length)});
   if (length > kMaxHeaderBytes || length + sizeof(length) > size) {
     refuse_damaged(
         "{}: not a complete safetensors file ({} bytes); it may be empty, cut short, a Git LFS "

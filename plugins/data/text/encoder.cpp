@@ -19,6 +19,8 @@ int64_t end_id_of(const rt::Options& options, const rt::chat::Settings& settings
   std::optional<std::string> token = options.find<std::string>("end_token");
   if (!token && settings.named_tokens.contains("eos_token"))
     token = settings.named_tokens.at("eos_token");
+  // GPT-2's files leave its end token to transformers' code.
+  if (!token && tokenizer.find_special("<|endoftext|>")) token = "<|endoftext|>";
   if (!token)
     options.refuse("end_token", "missing, and the tokenizer's files name no eos_token; set it");
   if (const std::optional<int64_t> id = tokenizer.find_special(*token)) return *id;

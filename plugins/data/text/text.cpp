@@ -130,7 +130,8 @@ class Text {
             .at_most(1 << 24),
         Option::string(
             "end_token",
-            "The special token that ends a document. Default: the tokenizer's eos_token"),
+            "The special token that ends a document. Default: the tokenizer's eos_token, "
+            "or else <|endoftext|>"),
         rt::records::streaming_option(),
         rt::records::shuffle_shards_option(),
         rt::records::cache_option(),

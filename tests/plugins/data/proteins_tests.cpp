@@ -129,7 +129,7 @@ TEST_CASE_FIXTURE(Proteins, "a folder's proteins are all taken and taken once") 
   write("set/notes.txt", "From UniProt");
   seen("set");
   bad("[set,set/a.fa]", {"a.fa is listed twice"});
-  for (const std::string name : {"b.txt", "b.fa.zst"}) {
+  for (const std::string name : {"b.txt", "b.fa.xz"}) {
     write("set/" + name, kClean);
     bad("set", {name, "would be left out", "set/*.fa"});
     fs::remove(*this / "set" / name);

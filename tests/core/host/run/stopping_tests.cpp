@@ -72,7 +72,7 @@ TEST_CASE_FIXTURE(Resumable, "unreadable validation data stops the run after a s
 }
 
 TEST_CASE_FIXTURE(Resumable, "a failed write to a log stops the run after a save") {
-  for (const std::string log : {"metrics.jsonl", "tfevents", "events-1.jsonl"}) {
+  for (const std::string log : {"metrics.jsonl", "events-1.jsonl"}) {
     fs::remove_all(run);
     const Outcome outcome =
         start(run_six + kTwo + "log.events=true", with_disk("full " + log)).finish();
@@ -81,6 +81,13 @@ TEST_CASE_FIXTURE(Resumable, "a failed write to a log stops the run after a save
     CHECK(outcome.mentions("No space left on device") == 1);
     CHECK(newest_step() == (log == "events-1.jsonl" ? 1 : 2));
   }
+}
+
+TEST_CASE_FIXTURE(Resumable, "a logger's failed write is only a warning") {
+  const Outcome outcome = start(run_six + kTwo, with_disk("full tfevents")).finish();
+  CHECK(outcome.status == 0);
+  CHECK(outcome.mentions("No space left on device") == 1);
+  CHECK(newest_step() == 6);
 }
 
 TEST_CASE_FIXTURE(Resumable, "a save is retried after a transient storage error") {
