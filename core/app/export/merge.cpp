@@ -17,6 +17,10 @@ void export_merged(const fs::path& source, const std::vector<std::string>& overr
   if (options.ema) checkpoint.use_ema();
   const Manifest& manifest = checkpoint.manifest();
   const fs::path run = fs::exists(source / "config.toml") ? source : fs::path(manifest.run_dir);
+  if (!fs::exists(run / "config.toml")) {
+    refuse("--merge needs the run's {}, which does not exist; repeat the run's command to write it",
+           (run / "config.toml").string());
+  }
   Experiment experiment(read_config(run / "config.toml", "none", overrides), host_table());
   if (!experiment.lora.is_enabled)
     refuse("{}: it has no adapters; remove --merge", source.string());

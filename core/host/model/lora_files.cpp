@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "base/text.h"
+#include "base/url.h"
 #include "config/hub_name.h"
 
 namespace runtime {
@@ -48,15 +49,16 @@ void declare_adapter_files(const LoraSettings& lora, const Section& settings,
                            const AdaptedModules& modules, Blueprint& model) {
   const auto from = std::ranges::find(model.sources, "from", &WeightSource::key);
   const std::string base = from != model.sources.end() ? from->path.value_or("") : "";
+  const std::string portable = settings.portable_path(base);
   json config{{"peft_type", "LORA"},
               {"task_type", property(model, "lora.task_type")},
-              {"base_model_name_or_path", base},
+              {"base_model_name_or_path", is_url(portable) ? portable : base},
               {"r", lora.rank},
               {"lora_alpha", lora.alpha},
               {"lora_dropout", lora.dropout},
               {"bias", "none"},
               {"target_modules", modules.targets}};
-  if (const auto name = hub::parse_name(settings.portable_path(base)); name && name->path.empty()) {
+  if (const auto name = hub::parse_name(portable); name && name->path.empty()) {
     config["base_model_name_or_path"] = name->repository;
     config["revision"] = name->revision;
   }

@@ -51,6 +51,12 @@ void check_mixture(const Document& document, const std::vector<PluginSection>& s
   }
   std::erase(keys, "weight");
   for (const auto& [key, entry] : document.section("data").entries) {
+    const auto overrides = [&](const PluginSection& source) {
+      return document.section(source.settings.name()).entries.contains(key);
+    };
+    if (entry.origin.where == kCommandLine && std::ranges::all_of(sources, overrides))
+      refuse("{}: data.{}: every dataset of the mixture overrides it; set mix.NAME.{}",
+             kCommandLine, key, key);
     if (std::ranges::count(keys, key) > 0) continue;
     refuse("{}: data.{}: no dataset of the mixture has this key. Did you mean \"{}\"?",
            entry.origin.where, key, nearest(key, keys));

@@ -186,7 +186,9 @@ class Comparison {
   void compare_data(const std::string& section, const StoredData& before, bool has_same_settings) {
     if (!now_.data.contains(section)) {
       // A weight of 0 is compared as a setting.
-      if (!now_.settings.contains(section + ".weight"))
+      const auto weight = stored_.settings.find(section + ".weight");
+      const bool was_used = weight == stored_.settings.end() || weight->second != to_toml({0.0});
+      if (was_used && !now_.settings.contains(section + ".weight"))
         changes_.push_back({kMixtureKey, fmt::format("[{}] is no longer trained on", section)});
       return;
     }

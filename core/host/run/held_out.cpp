@@ -117,6 +117,21 @@ void check_are_apart(DataSource& source, DataSource& validation) {
       shared->string(), source.name());
 }
 
+// Another dataset of a mixture would train on the samples that this one holds out.
+void check_is_alone(DataSource& source, DataSources& mixture) {
+  if (!source.holds_out() || mixture.size() == 1) return;
+  const std::set<fs::path> own = source.dataset().files();
+  for (DataSource& other : mixture) {
+    for (const fs::path& file : other.dataset().files()) {
+      if (&other == &source || !own.contains(file)) continue;
+      source.section.settings.refuse(kFraction,
+                                     "[{}] also trains on {}, and so on the held-out samples; set "
+                                     "this to 0, or list the file once",
+                                     other.name(), file.string());
+    }
+  }
+}
+
 void adopt_split(DataSource& source, const Trained& trained) {
   if (trained.split.held_out > 0 && !trained.is_streamed && !source.is_streamed() &&
       trained.split.size <= source.dataset().size() &&
@@ -183,8 +198,13 @@ std::optional<Manifest> starting_checkpoint(const Model& model) {
 }
 
 void check_validation_is_apart(Job& job) {
-  if (job.validation.front().gives_held_out()) return;
-  for (DataSource& source : job.training) check_are_apart(source, job.validation.front());
+  for (DataSource& source : job.training) {
+    if (job.validation.front().gives_held_out()) {
+      check_is_alone(source, job.training);
+    } else {
+      check_are_apart(source, job.validation.front());
+    }
+  }
 }
 
 void continue_split(Job& job, const Manifest& resumed) {

@@ -126,8 +126,9 @@ class Loggers::Logger {
     try {
       instance.call(next.function, nullptr, next.call);
     } catch (...) {
+      ++failures_;
       // A fault that lasts must not flood the log.
-      if (std::has_single_bit(++failures_) && (failures_ == 1 || failures_ >= 64))
+      if (std::has_single_bit(failures_) && (failures_ == 1 || failures_ >= 64))
         spdlog::warn("[{}] failed, and the run continues: {}", name(), current_error().what());
     }
     const std::scoped_lock lock(mutex_);

@@ -57,10 +57,14 @@ void Trainer::continue_from(const Manifest& stored) {
   now_.step = stored.step;
   now_.data_position = stored.data_position;
   now_.skipped_samples = stored.skipped_samples;
-  // A dataset whose weight is now 0 keeps its place, in case it returns.
   for (const auto& [section, data] : stored.data) {
-    if (now_.data.contains(section)) now_.data.at(section).cursor = data.cursor;
-    if (now_.settings.contains(section + ".weight")) now_.data.try_emplace(section, data);
+    // A dataset that has left the mixture keeps its place and its split, in case it returns.
+    now_.data.try_emplace(section, data).first->second.cursor = data.cursor;
+    if (!now_.settings.try_emplace(section + ".plugin").second) continue;
+    for (const auto& [key, text] : stored.settings) {
+      if (key.starts_with(section + '.')) now_.settings[key] = text;
+    }
+    now_.settings[section + ".weight"] = to_toml({0.0});
   }
   if (resumption_.loaded_own() && !stored.run_id.empty()) now_.run_id = stored.run_id;
   train_step_.restore(stored.step, stored.counters);

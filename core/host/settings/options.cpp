@@ -354,7 +354,8 @@ Declarations log_options() {
       Option::integer("every_steps", "Log every N steps, as well as the last step")
           .defaults_to("1")
           .at_least(1),
-      Option::boolean("tensorboard", "Use the logger tensorboard, even without a section for it")
+      Option::boolean("tensorboard",
+                      "Use the logger tensorboard. It needs no section, and false overrides one")
           .defaults_to("true"),
       Option::real("finish_seconds", "How long a job that has ended waits for its loggers")
           .defaults_to("30")

@@ -3,6 +3,8 @@
 #include <spdlog/spdlog.h>
 #include <sys/file.h>
 
+#include <algorithm>
+
 #include "base/checksum.h"
 #include "base/paths.h"
 #include "base/text.h"

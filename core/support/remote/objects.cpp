@@ -25,10 +25,10 @@ class Answers {
     return found != answers_.end() ? std::optional(found->second) : std::nullopt;
   }
 
-  Answer keep(const std::string& url, Answer answer) {
+  Answer keep(const std::string& url, const Answer& answer) {
     const std::scoped_lock lock(mutex_);
     if (answers_.size() == kMaxAnswers) answers_.clear();
-    return answers_.try_emplace(url, std::move(answer)).first->second;
+    return answers_.try_emplace(url, answer).first->second;
   }
 
  private:

@@ -50,7 +50,7 @@ class BufferedFile {
   template <typename Number>
   Number number_at(int64_t offset) {
     Number number{};
-    std::memcpy(&number, read(offset, sizeof(number)).data(), sizeof(number));
+    read(offset, sizeof(number)).copy(reinterpret_cast<char*>(&number), sizeof(number));
     return number;
   }
 

@@ -1,12 +1,14 @@
 #include "sources.h"
 
 #include <algorithm>
+#include <array>
 #include <set>
 
 #include <runtime/kit/compression.hpp>
 #include <runtime/kit/files/file_types.hpp>
 #include <runtime/kit/records/json.hpp>
 #include <runtime/kit/records/streaming.hpp>
+#include <runtime/kit/tokenizers/text.hpp>
 
 #include "tables/splits.h"
 
@@ -24,9 +26,14 @@ std::vector<std::string> suffixes_in_folders() {
   return suffixes;
 }
 
-// Such as README.txt and LICENSE-MIT.txt.
+// Such as readme.txt and LICENSE-MIT.txt, but not license-to-kill.txt.
 bool is_notice(const Path& file) {
-  return has_suffix(file, {".txt"}) && rt::files::is_metadata_file(file.stem());
+  const std::string stem = file.stem();
+  return has_suffix(file, {".txt"}) &&
+         std::ranges::any_of(std::array{"README", "LICENSE", "LICENCE"}, [&](const char* name) {
+           return stem.starts_with(name) ||
+                  rt::files::lower_case(stem) == rt::files::lower_case(name);
+         });
 }
 
 std::vector<Path> files_in(const rt::Options& options, const Path& folder,
@@ -59,7 +66,9 @@ Format format_of(const Path& file) {
 
 Sources::Sources(const rt::Options& options)
     : column(options.get<std::string>("column")),
-      separator(options.find<std::string>("separator").value_or("")) {
+      // A shell passes "\n" on as two characters.
+      separator(rt::tokenizers::replace_all(options.find<std::string>("separator").value_or(""),
+                                            "\\n", "\n")) {
   if (options.has("separator") && (separator.empty() || separator.size() > kMaxSeparatorBytes ||
                                    separator.find('\r') != std::string::npos))
     options.refuse("separator", "expected 1 to ", kMaxSeparatorBytes,
@@ -97,8 +106,6 @@ Sources::Sources(const rt::Options& options)
     if (formats[file] == Format::kMegatron && rt::files::is_file(index_beside(files[file])))
       files.push_back(index_beside(files[file]));
   }
-  if (options.has("separator") && std::ranges::count(formats, Format::kPlain) == 0)
-    options.refuse("separator", "it applies only to plain text, and data.path has none; remove it");
 }
 
 std::vector<tables::Part> Sources::parts() const {

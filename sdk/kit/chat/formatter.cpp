@@ -8,8 +8,8 @@ namespace rt::chat {
 namespace {
 
 constexpr const char* kAdvice =
-    "set model.chat_format to chatml, llama3 or mistral, or to vicuna or raw, which need no "
-    "special tokens";
+    "set model.chat_format to chatml, llama3 or mistral, or to vicuna or raw, which need only an "
+    "eos_token in tokenizer_config.json";
 
 void check_settings(const Settings& settings, const tokenizers::Tokenizer& tokenizer) {
   if (settings.chat_template.empty())

@@ -39,7 +39,7 @@ struct EntryReader::State {
   std::optional<Members> all_members{};  // listed only for a link to an earlier run
 };
 
-EntryReader::EntryReader(Shard shard, std::vector<Parts> required, int64_t start)
+EntryReader::EntryReader(const Shard& shard, std::vector<Parts> required, int64_t start)
     : state_(new State{shard, std::move(required), MemberReader(shard.path, start)}) {
   if (start == 0 && !state_->upcoming)
     rt::refuse(shard.path.string(), ": it holds no KEY.PART files");

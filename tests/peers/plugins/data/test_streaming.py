@@ -170,6 +170,22 @@ def test_a_mixture_is_the_same_on_any_layout_and_across_a_resume(runtime):
     assert last["samples/short"] + last["samples/long"] == last["samples"]
 
 
+def test_a_removed_dataset_keeps_its_place_and_its_split(runtime):
+    write_proteins(runtime.folder / "set")
+    (runtime.folder / "exp.toml").write_text(MIXTURE)
+    run = ["run", "exp.toml", "run.dir=run", *PROTEINS, "train.batch_samples=10"]
+    extra = ["mix.extra.path=set/04.parquet", "mix.extra.weight=5"]
+    allowed = "checkpoint.allow_changes=[mix*]"
+    runtime(*run, "train.steps=1", *extra)
+    assert "[mix.extra] is no longer trained on" in runtime.refusal(*run, "train.steps=2")
+    runtime(*run, "train.steps=2", allowed)
+    runtime(*run, "train.steps=3")
+    back = [*run, "train.steps=4", allowed, *extra]
+    assert "trained samples" in runtime.refusal(*back, "mix.extra.validation_fraction=0.3")
+    runtime(*back)
+    assert metrics_of(runtime, "run")[-1]["total_samples/extra"] == 10
+
+
 def test_what_a_mixture_cannot_mean_is_refused(runtime):
     write_proteins(runtime.folder / "set")
     (runtime.folder / "exp.toml").write_text(MIXTURE)
@@ -179,5 +195,11 @@ def test_what_a_mixture_cannot_mean_is_refused(runtime):
         ("mix.long.colum=a", 'Did you mean "column"'),
         ("data.colum=a", "no dataset of the mixture has this key"),
         ("mix.new.path=set", "mix.new.weight"),
+        ("mix.noise.shuffle=true mix.long.shuffle=true mix.short.shuffle=true", "overrides it"),
+        (
+            "mix.long.path=set/00.parquet mix.long.validation_fraction=0.2",
+            "[mix.short] also trains",
+        ),
     ]:
-        assert message in runtime.refusal("run", "exp.toml", *PROTEINS, "train.steps=1", setting)
+        settings = [*PROTEINS, "train.steps=1", *setting.split()]
+        assert message in runtime.refusal("run", "exp.toml", *settings)

@@ -65,7 +65,7 @@ def test_every_format_gives_the_librarys_ids(runtime):
     (folder / "6.txt.zst").write_bytes(zstd(joined))
     write_megatron(folder / "7", expected)
     write_megatron(folder / "8", [ids[:-1] for ids in expected], np.int32)
-    settings = ["data.path=set/*", r'data.separator="\n===\n"']
+    settings = ["data.path=set/*", r"data.separator=\n===\n"]
     assert prepared(runtime, *settings) == expected * 9
 
     # A streamed run without shuffling reads the same samples in the same order.
@@ -79,7 +79,11 @@ def test_a_long_document_is_split_and_loses_no_token(runtime, kind):
     tokenizer, book = save_model(runtime, kind)[1], " ".join(documents(700)) * 21
     assert len(book.encode()) > 2 * (256 << 10)  # It is tokenized in several pieces.
     (runtime.folder / "books").mkdir()
-    for name, text in [("a.txt", book), ("b.txt", "The end"), ("README.txt", "No sample")]:
+    for name, text in [
+        ("a.txt", book),
+        ("license-to-kill.txt", "The end"),
+        ("README.txt", "No sample"),
+    ]:
         (runtime.folder / "books" / name).write_text(text)
     samples = prepared(runtime, "data.path=books", "data.max_length=2000")
     assert max(map(len, samples)) == 2000

@@ -15,7 +15,7 @@ class EntryReader {
     std::optional<int64_t> next;  // the `start` of the rest, unless the shard has ended
   };
 
-  EntryReader(Shard shard, std::vector<Parts> required, int64_t start);
+  EntryReader(const Shard& shard, std::vector<Parts> required, int64_t start);
   ~EntryReader();
 
   // Reads until it has about that many bytes or samples.
