@@ -1,4 +1,5 @@
 // Tests a logger. A run only warns of its errors, so this calls it directly.
+#include <algorithm>
 #include <cmath>
 
 #include "base/text.h"

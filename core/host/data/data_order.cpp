@@ -1,5 +1,6 @@
 #include "data/data_order.h"
 
+#include <algorithm>
 #include <cmath>
 #include <numeric>
 

@@ -1,5 +1,6 @@
 #include "data/data_source.h"
 
+#include <algorithm>
 #include <atomic>
 #include <cmath>
 

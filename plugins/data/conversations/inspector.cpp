@@ -1,5 +1,7 @@
 #include "inspector.h"
 
+#include <algorithm>
+
 #include <runtime/kit/records/json.hpp>
 
 namespace conversations {

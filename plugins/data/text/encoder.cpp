@@ -1,5 +1,7 @@
 #include "encoder.h"
 
+#include <algorithm>
+
 #include <runtime/kit/chat.hpp>
 #include <runtime/kit/files/hash.hpp>
 #include <runtime/kit/files/json_depth.hpp>

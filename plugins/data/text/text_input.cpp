@@ -1,5 +1,7 @@
 #include "text_input.h"
 
+#include <algorithm>
+
 namespace text {
 
 void unify_line_endings(std::string& text) {

@@ -1,5 +1,6 @@
 #include "remote/s3/upload.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "base/parallel.h"
