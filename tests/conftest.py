@@ -133,3 +133,18 @@ def bucket(s3_server, monkeypatch):
         monkeypatch.setenv(name, value)
     yield bucket
     bucket.proxy.stop()
+
+
+@pytest.fixture
+def empty_hub(monkeypatch):
+    """A mock of the Hub, at which the program and huggingface_hub are pointed."""
+    from mock_hub import MockHub
+
+    for name in list(os.environ):
+        if name.startswith(("HF_", "HUGGING", "TRANSFORMERS_")) or name.lower().endswith("_proxy"):
+            monkeypatch.delenv(name)
+    hub = MockHub()
+    monkeypatch.setenv("HF_ENDPOINT", hub.api.address)
+    yield hub
+    hub.api.stop()
+    hub.store.stop()

@@ -15,7 +15,7 @@ std::string check_logging(const Subject& subject, const fs::path& folder) {
   const rt_logger_api api = widen(subject.plugin.descriptor().logger);
   const std::string id = unique_id();
   const std::array settings{rt_setting{"optimizer.lr", "0.001", 1e-3, RT_VALUE_FLOAT},
-                            rt_setting{"model.plugin", "esm2", 0, RT_VALUE_STRING}};
+                            rt_setting{"optimizer.name", "adamw", 0, RT_VALUE_STRING}};
   const std::array values{rt_named_value{"loss", 2.5}, rt_named_value{"grad_norm", NAN}};
   // The second launch resumes the first from step 1.
   for (const int64_t resumed : {-1, 1}) {

@@ -35,7 +35,6 @@ namespace {
 using nlohmann::json;
 
 constexpr int kIndexFormat = 4;
-constexpr size_t kChunkRecords = 256;
 constexpr int64_t kChunkEmbeddedBytes = 4 << 20;
 
 class Indexer {
@@ -53,29 +52,21 @@ class Indexer {
 
   // Tokenizes on all cores, a chunk of records at a time, and keeps their order.
   void run(const Sources& sources, uint64_t format_hash) {
-    rt::records::InOrder<std::vector<Inspected>> tasks([&](const std::vector<Inspected>& chunk) {
+    const auto store_chunk = [&](const std::vector<Inspected>& chunk) {
       for (const Inspected& inspected : chunk) store(inspected);
       stored_ += std::ssize(chunk);
       add_.mark([&] { return json::array({stored_, file_, skips_, totals_}); });
-    });
-    std::vector<Pending> chunk;
-    int64_t chunk_bytes = 0, already_stored = stored_;
-    const auto start_chunk = [&] {
-      chunk_bytes = 0;
-      tasks.add([this, records = std::exchange(chunk, {})] {
-        std::vector<Inspected> results;
-        for (const Pending& pending : records) results.push_back(inspector_.inspect(pending));
-        return results;
-      });
     };
+    rt::records::InBatches<Pending, Inspected> tasks(
+        [&](const Pending& pending) { return inspector_.inspect(pending); }, store_chunk,
+        kChunkEmbeddedBytes);
+    int64_t already_stored = stored_;
     sources.for_each([&](Pending pending) {
       add_.progress(pending.file, pending.fraction);
       if (already_stored-- > 0) return;
-      chunk_bytes += pending.embedded_bytes;
-      chunk.push_back(std::move(pending));
-      if (chunk.size() == kChunkRecords || chunk_bytes >= kChunkEmbeddedBytes) start_chunk();
+      const int64_t bytes = pending.embedded_bytes;
+      tasks.add(std::move(pending), bytes);
     });
-    start_chunk();
     tasks.finish();
     skips_.end_file();
     add_(rt::records::to_msgpack(totals_), std::to_string(format_hash));

@@ -266,7 +266,7 @@ class RecordPairs : public IndexedPairs {
   // Most of the time goes into asking the storage for each image's size.
   void index(const rt::records::Store::Add& add, rt::records::SkipBudget skips) const {
     constexpr int kTasksAtOnce = 8;
-    constexpr int64_t kRowsInTask = 256, kEmbeddedBytesInTask = 2 << 20;
+    constexpr int64_t kEmbeddedBytesInTask = 2 << 20;
     int64_t stored = 0;
     size_t file = 0;
     if (const json state = add.resumed(); !state.is_null()) {
@@ -284,25 +284,16 @@ class RecordPairs : public IndexedPairs {
       stored += std::ssize(rows);
       add.mark([&] { return json::array({stored, file, skips}); });
     };
-    rt::records::InOrder<std::vector<IndexedRow>> tasks(store, kTasksAtOnce);
-    std::vector<tables::Row> rows;
-    int64_t bytes = 0, already_stored = stored;
-    const auto start_task = [&] {
-      bytes = 0;
-      tasks.add([this, own = std::exchange(rows, {})] {
-        std::vector<IndexedRow> indexed;
-        for (const tables::Row& row : own) indexed.push_back(index_row(row));
-        return indexed;
-      });
-    };
+    rt::records::InBatches<tables::Row, IndexedRow> tasks(
+        std::bind_front(&RecordPairs::index_row, this), store, kEmbeddedBytesInTask, kTasksAtOnce);
+    int64_t already_stored = stored;
     for_each_row([&](tables::Row row) {
       add.progress(row.file, row.fraction);
       if (already_stored-- > 0) return;
+      int64_t bytes = 0;
       for (const tables::Embedded& image : row.embedded) bytes += std::ssize(image.bytes);
-      rows.push_back(std::move(row));
-      if (std::ssize(rows) == kRowsInTask || bytes >= kEmbeddedBytesInTask) start_task();
+      tasks.add(std::move(row), bytes);
     });
-    start_task();
     tasks.finish();
     skips.end_file();
   }

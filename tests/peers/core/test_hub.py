@@ -34,20 +34,14 @@ def recorded(runtime):
 
 
 @pytest.fixture
-def hub(runtime, monkeypatch):
-    for name in list(os.environ):
-        if name.startswith(("HF_", "HUGGING", "TRANSFORMERS_")) or name.lower().endswith("_proxy"):
-            monkeypatch.delenv(name)
-    hub = MockHub()
-    monkeypatch.setenv("HF_ENDPOINT", hub.api.address)
+def hub(runtime, empty_hub):
+    hub = empty_hub
     model = random_model().eval()
     model.save_pretrained(runtime.folder / "saved")
     hub.files = files_of(runtime.folder / "saved")
     hub.commit = hub.publish(NAME, hub.files | {path: path.encode() for path in UNUSED})
     hub.loss = pytest.approx(loss_of(model, write_samples(runtime.folder)).item(), rel=1e-4)
-    yield hub
-    hub.api.stop()
-    hub.store.stop()
+    return hub
 
 
 def publish_changed(hub, **options):

@@ -2,7 +2,6 @@
 
 import gzip
 import itertools
-import os
 import shutil
 from concurrent.futures import ThreadPoolExecutor
 
@@ -13,7 +12,7 @@ from conversation_files import VLM, save_llava, turns, write_records
 from corpora import PROTEINS, TEXT, TINY_ESM2, results, save_model, write_proteins, write_table
 from esm2_reference import write_samples
 from hub_clients import files_of, library
-from mock_hub import MockHub, broken_after
+from mock_hub import broken_after
 from s3_server import KEY_ID, SECRET
 from test_image_pairs import SETTINGS, members_of, write_tar
 
@@ -172,18 +171,12 @@ def test_a_refusal_names_the_url_and_the_cause_but_no_secret(runtime, bucket, mo
 
 
 @pytest.fixture
-def hub(runtime, monkeypatch):
-    for name in list(os.environ):
-        if name.startswith(("HF_", "HUGGING", "TRANSFORMERS_")) or name.lower().endswith("_proxy"):
-            monkeypatch.delenv(name)
-    hub = MockHub()
-    monkeypatch.setenv("HF_ENDPOINT", hub.api.address)
+def hub(runtime, empty_hub):
+    hub = empty_hub
     write_proteins(runtime.folder / "set/data/train")
     hub.files = files_of(runtime.folder / "set") | {"README.md": b"Proteins"}
     hub.publish(DATASET, hub.files)
-    yield hub
-    hub.api.stop()
-    hub.store.stop()
+    return hub
 
 
 def test_a_hub_dataset_has_the_files_that_huggingface_hub_finds(runtime, hub, monkeypatch):

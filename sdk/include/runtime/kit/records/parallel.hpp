@@ -1,9 +1,12 @@
 // Builds an index on all cores.
 #pragma once
 
+#include <algorithm>
 #include <deque>
 #include <functional>
 #include <future>
+#include <utility>
+#include <vector>
 
 namespace rt::records {
 
@@ -40,6 +43,48 @@ class InOrder {
   std::function<void(Result)> consume_;
   size_t most_running_;
   std::deque<std::future<Result>> running_;
+};
+
+// Does the same for items that are too small for a task each, by grouping them into batches.
+template <typename Item, typename Result>
+class InBatches {
+ public:
+  // `work` runs on any thread. A batch ends at 256 items, or once they hold `batch_bytes`.
+  InBatches(std::function<Result(const Item&)> work,
+            std::function<void(std::vector<Result>)> consume, int64_t batch_bytes,
+            int least_running = 1)
+      : work_(std::move(work)),
+        batch_bytes_(batch_bytes),
+        tasks_(std::move(consume), least_running) {}
+
+  void add(Item item, int64_t bytes) {
+    items_.push_back(std::move(item));
+    bytes_ += bytes;
+    if (items_.size() == kBatchItems || bytes_ >= batch_bytes_) start_batch();
+  }
+
+  void finish() {
+    start_batch();
+    tasks_.finish();
+  }
+
+ private:
+  static constexpr size_t kBatchItems = 256;
+
+  void start_batch() {
+    bytes_ = 0;
+    tasks_.add([this, items = std::exchange(items_, {})] {
+      std::vector<Result> results;
+      results.reserve(items.size());
+      for (const Item& item : items) results.push_back(work_(item));
+      return results;
+    });
+  }
+
+  std::function<Result(const Item&)> work_;
+  int64_t batch_bytes_, bytes_ = 0;
+  std::vector<Item> items_;
+  InOrder<std::vector<Result>> tasks_;  // It comes last, since its threads use `work_`.
 };
 
 }  // namespace rt::records
