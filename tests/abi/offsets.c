@@ -261,8 +261,8 @@ FIXED(16) AT(name, 0) AT(value, 8)
 #undef THE
 
 #define THE rt_logger_api
-GROWS(48) AT(struct_size, 0) AT(create, 8) AT(metrics, 16) AT(images, 24) AT(flush, 32)
-AT(finish, 40)
+GROWS(56) AT(struct_size, 0) AT(create, 8) AT(metrics, 16) AT(images, 24) AT(texts, 32)
+AT(flush, 40) AT(finish, 48)
 #undef THE
 
 #define THE rt_shards_info

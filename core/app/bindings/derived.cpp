@@ -26,6 +26,14 @@ rt_derived_extension derived_extension() {
                                       [&] { return text_from(make, context); }};
               *out = static_cast<Blueprint*>(blueprint)->derive(wanted).c_str();
             });
+          },
+          [](rt_blueprint* blueprint, const char* name, const char** out) {
+            return guard([&] {
+              const std::string key = required_text(name, "a name");
+              *out = static_cast<Blueprint*>(blueprint)
+                         ->derive({"data-" + key + ".txt", key, nullptr})
+                         .c_str();
+            });
           }};
 }
 

@@ -65,6 +65,7 @@ const void* attachments() {
 const void* derived() {
   static rt_derived_extension table = derived_extension();
   RUNTIME_CHECK(file);
+  RUNTIME_CHECK(data_property);
   return &table;
 }
 
@@ -86,6 +87,8 @@ const void* sums() {
   RUNTIME_CHECK(add_metric);
   RUNTIME_CHECK(add_state);
   RUNTIME_CHECK(add_to_sum);
+  RUNTIME_CHECK(add_row_metric);
+  RUNTIME_CHECK(add_rows);
   return &table;
 }
 

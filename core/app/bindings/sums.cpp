@@ -14,11 +14,19 @@ rt_error* declare_for_sums(rt_blueprint* blueprint, const Declaration* declarati
 }  // namespace
 
 rt_sums_extension sums_extension() {
-  return {sizeof(rt_sums_extension), declare_for_sums<rt_sum>, declare_for_sums<rt_metric>,
+  return {sizeof(rt_sums_extension),
+          declare_for_sums<rt_sum>,
+          declare_for_sums<rt_metric>,
           declare_for_sums<rt_state>,
           [](rt_pass* pass, int32_t sum, const rt_stream* stream, rt_tensor* values) {
             return guard([&] {
               static_cast<Pass*>(pass)->add_to_sum(sum, stream, for_any_operator(values));
+            });
+          },
+          declare_for_sums<rt_row_metric>,
+          [](rt_pass* pass, int32_t metric, const rt_stream* stream, rt_tensor* values) {
+            return guard([&] {
+              static_cast<Pass*>(pass)->add_rows(metric, stream, for_any_operator(values));
             });
           }};
 }

@@ -168,7 +168,9 @@ enum {
    */
   RT_OPTION_HUB_TOKENIZER = 1 << 8,
   /* Since 1.1. Its value changes no result, so it may differ when a run resumes. */
-  RT_OPTION_KEEPS_RESULTS = 1 << 9
+  RT_OPTION_KEEPS_RESULTS = 1 << 9,
+  /* Since 1.1. For a dataset's augmentation: [validation] does not inherit it from [data]. */
+  RT_OPTION_TRAINING_ONLY = 1 << 10
 };
 
 typedef struct rt_option {
@@ -311,7 +313,7 @@ typedef struct rt_term {
 } rt_term;
 
 /* Properties are text, for datasets. These are the host's, as is the prefix "runtime.". */
-#define RT_PROPERTY_TASK "task" /* "sample" or "prepare", if the model is created for one */
+#define RT_PROPERTY_TASK "task" /* "sample", "prepare" or "predict", if it is created for one */
 #define RT_PROPERTY_EXTRA_TOKENS "extra_tokens" /* of each sample, besides those of its fields */
 #define RT_PROPERTY_WEIGHTS_STEM "weights_stem" /* of STEM.safetensors; "model" if unset */
 /* Since 1.1. Says where the model mixes rows outside attention. The host then refuses strategies
@@ -1104,6 +1106,10 @@ typedef struct rt_derived_extension {
   rt_error* (*file)(rt_blueprint* blueprint, const char* name, const char* key,
                     rt_error* (*make)(void* context, const char** text), void* context,
                     const char** out);
+  /* [create] Asks the training data for a property, such as the names of its classes; see
+   * rt_properties_extension. The answers of a mixture's datasets follow each other. The result is
+   * kept like a derived file. It is "" if no dataset knows, and under `runtime plan`. */
+  rt_error* (*data_property)(rt_blueprint* blueprint, const char* name, const char** out);
 } rt_derived_extension;
 
 /* Since 1.1. Mixtures of experts. All tensors that these functions give are owned. */
@@ -1146,6 +1152,8 @@ typedef struct rt_sum {
   const char* name;
   int64_t size;
 } rt_sum;
+/* These tell checkpoint.best_metric which way a metric improves. */
+enum { RT_METRIC_HIGHER_IS_BETTER = 1 << 0, RT_METRIC_LOWER_IS_BETTER = 1 << 1 };
 /* A number that each step and each validation reports, and that is no loss. */
 typedef struct rt_metric {
   size_t struct_size;
@@ -1153,7 +1161,19 @@ typedef struct rt_metric {
   /* [training thread] sums[i] has the elements of sum i. */
   rt_error* (*compute)(void* context, const double* const* sums, double* out);
   void* context;
+  uint32_t flags;
 } rt_metric;
+/* A metric that no sum can give, such as a rank correlation. Only validation reports it. */
+typedef struct rt_row_metric {
+  size_t struct_size;
+  const char* name;
+  int64_t width;
+  /* [training thread] `rows` is [count, width]: all that `add_rows` got, on all ranks. They are
+   * sorted, so their order says nothing of the samples. */
+  rt_error* (*compute)(void* context, const double* rows, int64_t count, double* out);
+  void* context;
+  uint32_t flags;
+} rt_row_metric;
 /* Makes a parameter state: it has no gradient, and a sum updates it after each training step that
  * is not skipped. It is loaded, frozen, saved and exported as any other parameter. */
 typedef struct rt_state {
@@ -1175,6 +1195,10 @@ typedef struct rt_sums_extension {
   /* [pass] `values` is [size], the total over this rank's rows of `stream`. Each row counts once,
    * however the stream is split and whether or not the unit is recomputed. */
   rt_error* (*add_to_sum)(rt_pass* pass, int32_t sum, const rt_stream* stream, rt_tensor* values);
+  /* [create] Row metrics are numbered apart from the other metrics. */
+  rt_error* (*add_row_metric)(rt_blueprint* blueprint, const rt_row_metric* metric);
+  /* [pass] `values` is [rows, width], for this rank's rows of `stream`. Training drops them. */
+  rt_error* (*add_rows)(rt_pass* pass, int32_t metric, const rt_stream* stream, rt_tensor* values);
 } rt_sums_extension;
 
 /* Since 1.1. Reads objects at s3:// and hf://datasets/ URLs, with retries and through the host's
@@ -1318,6 +1342,9 @@ typedef struct rt_logger_api {
    * same step and `group`, which is "samples" or "samples-ema". */
   rt_error* (*images)(void* self, int64_t step, const char* group, const char* const* paths,
                       int64_t count);
+  /* [logger's thread] Like `images`, for .txt files in UTF-8, such as a model's answers. */
+  rt_error* (*texts)(void* self, int64_t step, const char* group, const char* const* paths,
+                     int64_t count);
   /* [logger's thread] A checkpoint is about to appear, so no earlier step will be reported again.
    */
   rt_error* (*flush)(void* self);
@@ -1369,6 +1396,16 @@ typedef struct rt_contents_extension {
   rt_error* (*file)(void* self, int64_t index, const char** out);
 } rt_contents_extension;
 
+/* Since 1.1. For a dataset that can tell a model what it needs to know before it is declared. */
+#define RT_PROPERTIES_EXTENSION "runtime.properties/1"
+typedef struct rt_properties_extension {
+  size_t struct_size;
+  /* [training thread] Before any `create`. Calls `give` with whole lines of text, or not at all if
+   * it has no property of that name. Fails if `give` does. */
+  rt_error* (*get)(const rt_options* options, const char* name,
+                   rt_error* (*give)(void* context, const char* text), void* context);
+} rt_properties_extension;
+
 /* Since 1.1. For a dataset that can start without reading everything. Its data consists of
  * *shards*, each of which is read from front to back, one *chunk* of samples at a time. The host
  * reads several shards at once, and shuffles the samples of their chunks together. */
@@ -1419,13 +1456,14 @@ typedef struct rt_streaming_extension {
   void (*close_chunk)(void* chunk);
 } rt_streaming_extension;
 
-/* What a model does for `runtime sample` and `runtime prepare`. The work comes in pieces, each of
- * which runs on some rank, and they meet only in the files of the task's folder. */
+/* What a model does for `runtime sample`, `prepare` and `predict`. The work comes in pieces, each
+ * of which runs on some rank, and they meet only in the files of the task's folder. */
 #define RT_SAMPLE_EXTENSION "runtime.sample/1"
 #define RT_PREPARE_EXTENSION "runtime.prepare/1"
+#define RT_PREDICT_EXTENSION "runtime.predict/1" /* since 1.1 */
 typedef struct rt_task_extension {
   size_t struct_size;
-  const rt_option* const* options; /* of [sample] or [prepare]; ends with null; may be null */
+  const rt_option* const* options; /* of the task's section; ends with null; may be null */
   /* [training thread] On every rank. It writes no file. */
   rt_error* (*create)(void* model, const rt_options* options, rt_task* task, void** self,
                       int64_t* piece_count);

@@ -28,6 +28,10 @@
 //   YourData(const rt::Options& options, const rt::Blueprint& model, rt::Streaming streaming = {});
 //   const rt::Shards* shards() const;
 //
+// Add this to answer rt::Model::data_property with whole lines of text, or with "":
+//
+//   static std::string property(const rt::Options& options, const std::string& name);
+//
 // The const members run on several threads at a time.
 #pragma once
 
@@ -38,6 +42,22 @@
 #include <runtime/streaming.hpp>
 
 namespace rt::detail {
+
+template <typename T>
+const void* properties_extension([[maybe_unused]] const char* name) {
+#if RT_ABI_MINOR >= 1
+  if constexpr (requires(Options options) { T::property(options, ""); }) {
+    static const rt_properties_extension extension{
+        sizeof(rt_properties_extension), [](const rt_options* options, const char* wanted,
+                                            rt_error* (*give)(void*, const char*), void* context) {
+          return guard(
+              [&] { check(give(context, T::property(Options(options), wanted).c_str())); });
+        }};
+    if (std::string_view(name) == RT_PROPERTIES_EXTENSION) return &extension;
+  }
+#endif
+  return nullptr;
+}
 
 template <typename T>
 rt_plugin describe_dataset() {
@@ -70,8 +90,9 @@ rt_plugin describe_dataset() {
   rt_plugin plugin = describe_plugin<T>();
   plugin.dataset = &api;
   plugin.extension = [](const char* name) {
-    const void* streaming = streaming_extension<T>(name);
-    return streaming != nullptr ? streaming : contents_extension<T>(name);
+    if (const void* streaming = streaming_extension<T>(name)) return streaming;
+    if (const void* properties = properties_extension<T>(name)) return properties;
+    return contents_extension<T>(name);
   };
   return plugin;
 }

@@ -19,6 +19,7 @@ inline constexpr auto deferral = required_extension<rt_deferral_extension, RT_DE
 inline constexpr auto matmuls = required_extension<rt_matmuls_extension, RT_MATMULS_EXTENSION>;
 inline constexpr auto attachments =
     required_extension<rt_attachments_extension, RT_ATTACHMENTS_EXTENSION>;
+inline constexpr auto derived = required_extension<rt_derived_extension, RT_DERIVED_EXTENSION>;
 inline constexpr auto mixtures = required_extension<rt_experts_extension, RT_EXPERTS_EXTENSION>;
 inline constexpr auto sums = required_extension<rt_sums_extension, RT_SUMS_EXTENSION>;
 

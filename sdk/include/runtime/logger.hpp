@@ -9,6 +9,7 @@
 //
 //   void metrics(int64_t step, std::span<const rt_named_value> values);
 //   void images(int64_t step, const std::string& group, const std::vector<rt::Run::Path>& files);
+//   void texts(int64_t step, const std::string& group, const std::vector<rt::Run::Path>& files);
 //   void flush();
 //   void finish(int exit_status);
 //
@@ -36,6 +37,14 @@ struct Run {
 
 namespace detail {
 
+template <typename T, auto Member>
+rt_error* pass_files(void* self, int64_t step, const char* group, const char* const* paths,
+                     int64_t count) {
+  return guard([&] {
+    (self_as<T>(self).*Member)(step, group, std::vector<Run::Path>(paths, paths + count));
+  });
+}
+
 template <typename T>
 rt_plugin describe_logger() {
   static const rt_logger_api api = [] {
@@ -52,14 +61,8 @@ rt_plugin describe_logger() {
         return guard([&] { self_as<T>(self).metrics(step, std::span(values, count)); });
       };
     }
-    if constexpr (requires { &T::images; }) {
-      table.images = [](void* self, int64_t step, const char* group, const char* const* paths,
-                        int64_t count) {
-        return guard([&] {
-          self_as<T>(self).images(step, group, std::vector<Run::Path>(paths, paths + count));
-        });
-      };
-    }
+    if constexpr (requires { &T::images; }) table.images = pass_files<T, &T::images>;
+    if constexpr (requires { &T::texts; }) table.texts = pass_files<T, &T::texts>;
     if constexpr (requires { &T::flush; })
       table.flush = [](void* self) { return guard([&] { self_as<T>(self).flush(); }); };
     if constexpr (requires { &T::finish; }) {

@@ -17,10 +17,11 @@
 //
 //   uint64_t contents_hash() const;
 //
-// Add these for `runtime sample` and `runtime prepare`. task.hpp describes the classes:
+// Add these for `runtime sample`, `prepare` and `predict`. task.hpp describes the classes:
 //
 //   using Sampler = YourSampler;
 //   using Preparer = YourPreparer;
+//   using Predictor = YourPredictor;
 #pragma once
 
 #include <runtime/archive.hpp>
@@ -125,6 +126,7 @@ class Model {
  public:
   using Forward = std::function<void(const Pass&)>;
   using Metric = std::function<double(const Totals&)>;
+  using MetricOfRows = std::function<double(std::span<const double> values, int64_t rows)>;
   using Update = std::function<Tensor(const Tensor& value, const Tensor& sum)>;
 
   explicit Model(rt_blueprint* blueprint) : blueprint_(blueprint) {}
@@ -136,7 +138,7 @@ class Model {
   int32_t unit_count() const { return count_of(forwards_); }
   int32_t term_count() const { return term_count_; }
 
-  // Returns "sample" or "prepare" if the model was created for that command, and otherwise "".
+  // Returns "sample", "prepare" or "predict" if the model was created for that, and otherwise "".
   std::string task() const { return Blueprint(blueprint_).property(RT_PROPERTY_TASK).value_or(""); }
 
   // The constructor declares the model through the following functions.
@@ -235,13 +237,32 @@ class Model {
   }
 
   // Reports a number as "model/NAME" in metrics.jsonl.
-  void add_metric(const char* name, Metric compute) {
+  void add_metric(const char* name, Metric compute, uint32_t flags = 0) {
     const auto call = [](void* context, const double* const* sums, double* out) {
       return guard([&] { *out = detail::self_as<Metric>(context)(Totals(sums)); });
     };
     const rt_metric metric{sizeof(rt_metric), name, call,
-                           &metrics_.emplace_back(std::move(compute))};
+                           &metrics_.emplace_back(std::move(compute)), flags};
     check(detail::sums().add_metric(blueprint_, &metric));
+  }
+
+  // Reports a number as "val_model/NAME", from the [rows, width] values of a whole validation.
+  RowMetric add_row_metric(const char* name, int64_t width, MetricOfRows compute,
+                           uint32_t flags = 0) {
+    const auto call = [](void* context, const double* values, int64_t rows, double* out) {
+      return guard([&] {
+        const auto& [columns, function] = detail::self_as<KeptRowMetric>(context);
+        *out = function(std::span(values, rows * columns), rows);
+      });
+    };
+    const rt_row_metric metric{sizeof(rt_row_metric),
+                               name,
+                               width,
+                               call,
+                               &row_metrics_.emplace_back(width, std::move(compute)),
+                               flags};
+    check(detail::sums().add_row_metric(blueprint_, &metric));
+    return {static_cast<int32_t>(row_metrics_.size() - 1)};
   }
 
   // The parameter gets no gradient. After each step, it becomes what `update` returns.
@@ -260,16 +281,21 @@ class Model {
   // Returns what `make` gave on rank 0, or in an earlier launch of this run with the same `key`.
   std::string_view derived_file(const char* name, const std::string& key,
                                 const std::function<std::string()>& make) {
-    const auto* derived = host_extension<rt_derived_extension>(RT_DERIVED_EXTENSION);
-    if (derived == nullptr) fail("the host lacks ", RT_DERIVED_EXTENSION);
     std::string made;
     std::function<const char*()> maker = [&] { return (made = make()).c_str(); };
     const auto call = [](void* context, const char** result) {
       return guard([&] { *result = detail::self_as<decltype(maker)>(context)(); });
     };
     const char* contents = nullptr;
-    check(derived->file(blueprint_, name, key.c_str(), call, &maker, &contents));
+    check(detail::derived().file(blueprint_, name, key.c_str(), call, &maker, &contents));
     return contents;
+  }
+
+  // Returns what the training data says, or said when this run began. It may be empty.
+  std::string_view data_property(const char* name) {
+    const char* text = nullptr;
+    check(detail::derived().data_property(blueprint_, name, &text));
+    return text;
   }
 #endif
 
@@ -303,7 +329,9 @@ class Model {
   int32_t term_count_ = 0;
 #if RT_ABI_MINOR >= 1
   int32_t sum_count_ = 0;
+  using KeptRowMetric = std::pair<int64_t, MetricOfRows>;  // with its width
   std::deque<Metric> metrics_;
+  std::deque<KeptRowMetric> row_metrics_;
   std::deque<Update> updates_;
 #endif
 };
@@ -348,6 +376,11 @@ const void* model_extension(const char* name) {
           });
         }};
     if (std::string_view(name) == RT_WORK_EXTENSION) return &extension;
+  }
+  // A model may have a class of that name for a purpose of its own.
+  if constexpr (requires { &T::Predictor::piece_count; }) {
+    if (std::string_view(name) == RT_PREDICT_EXTENSION)
+      return task_extension<T, typename T::Predictor>();
   }
 #endif
   if constexpr (requires { typename T::Sampler; }) {

@@ -29,6 +29,7 @@ class Option : public rt_option {
   Option or_hub_tokenizer() const { return or_hub_name().with_flag(RT_OPTION_HUB_TOKENIZER); }
 #if RT_ABI_MINOR >= 1
   Option keeps_results() const { return with_flag(RT_OPTION_KEEPS_RESULTS); }
+  Option training_only() const { return with_flag(RT_OPTION_TRAINING_ONLY); }
 #endif
   Option at_least(double x) const {
     return with(&Option::minimum, x).with_flag(RT_OPTION_AT_LEAST);

@@ -25,6 +25,9 @@ struct Sum {
   int32_t index = -1;
   int64_t size = 0;
 };
+struct RowMetric {
+  int32_t index = -1;
+};
 
 // One field of all the samples of the micro-batch.
 class BatchField {
@@ -171,6 +174,10 @@ class Pass {
   // `values` is the total over this rank's rows of the stream.
   void add_to_sum(Sum sum, const Stream& rows, const Tensor& values) const {
     check(detail::sums().add_to_sum(handle_, sum.index, rows.get(), values.get()));
+  }
+  // `values` is [rows, width].
+  void add_rows(RowMetric metric, const Stream& rows, const Tensor& values) const {
+    check(detail::sums().add_rows(handle_, metric.index, rows.get(), values.get()));
   }
 #endif
 

@@ -1,5 +1,5 @@
-// A task is the class that implements `runtime sample` or `runtime prepare` for a model. Its work
-// is divided into pieces, which the host distributes over the ranks. It needs these members:
+// A task is the class that implements `runtime sample`, `prepare` or `predict` for a model. Its
+// work is divided into pieces, which the host distributes over the ranks. It needs these members:
 //
 //   static std::vector<rt::Option> options();
 //   YourTask(const YourModel& model, const rt::Options& options, const rt::Task& task);

@@ -1,4 +1,4 @@
-#include <format>
+#include <iomanip>
 
 #include <runtime/kit/chat.hpp>
 
@@ -132,8 +132,8 @@ Ids Processor::tokens_of(const Clip& clip, const std::string& text_before) const
   Ids ids;
   for (const double time : clip.timestamps(videos.frames.temporal_patch_size)) {
     if (videos.has_timestamps) {
-      const std::string text =
-          std::format("{}<{:.1f} seconds>", ids.empty() ? text_before : "", time);
+      const std::string text = rt::text(ids.empty() ? text_before : "", "<", std::fixed,
+                                        std::setprecision(1), time, " seconds>");
       std::ranges::copy(tokenizer.encode(text, /*is_first=*/false), std::back_inserter(ids));
       ids.push_back(settings.images.start_id);
     }

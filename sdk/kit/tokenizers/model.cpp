@@ -1,5 +1,5 @@
 #include <algorithm>
-#include <format>
+#include <iomanip>
 
 #include "models.h"
 
@@ -35,7 +35,9 @@ Fallback::Fallback(const Json& model, const TokenIds& vocabulary) {
     return found != vocabulary.end() ? std::optional(found->second) : std::nullopt;
   };
   if (model.value("byte_fallback", false)) {
-    for (int byte = 0; byte < 256; ++byte) byte_ids_[byte] = find(std::format("<0x{:02X}>", byte));
+    for (int byte = 0; byte < 256; ++byte)
+      byte_ids_[byte] = find(
+          rt::text("<0x", std::hex, std::uppercase, std::setfill('0'), std::setw(2), byte, ">"));
   }
   if (const Json token = model.value("unk_token", Json()); !token.is_null()) {
     names_unknown_ = true;
