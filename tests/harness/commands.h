@@ -13,6 +13,9 @@ enum Verified : uint8_t {
   kVerifyQwen25Vl,
   kVerifyQwen3Vl,
   kVerifyAttentionDropout,
+  kVerifyClasses,
+  kVerifyNumbers,
+  kVerifyResidues,
   kVerifiedCount
 };
 

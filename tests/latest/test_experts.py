@@ -257,6 +257,8 @@ def test_adapters_train_as_in_peft_and_export_both_ways(runtime, family, targets
     ).eval()
     before = copy.deepcopy(peft.state_dict())
     assert_metrics_match(metrics, train(peft, samples))
+    peft.save_pretrained(runtime.folder / "adapter")
+    assert_evaluates_alike(runtime, peft, samples, "model.adapter_from=adapter")
     if "gate_proj" in targets:
         assert any("experts.lora_A" in name for name in before)
     trained = PeftModel.from_pretrained(copy.deepcopy(model), runtime.export(run))

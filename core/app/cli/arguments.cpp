@@ -50,6 +50,11 @@ void add_ema_flag(CLI::App& parser, bool& ema) {
   parser.add_flag("--ema", ema, "Use the EMA weights of a run that set ema.decay");
 }
 
+CLI::Option* add_best_flag(CLI::App& parser, bool& best) {
+  return parser.add_flag("--best", best,
+                         "Use the checkpoint with the best validation result, not the newest");
+}
+
 CLI::App* add_experiment_command(CLI::App& app, const char* name, const char* summary,
                                  bool spans_nodes,
                                  const std::function<void(const Invocation&)>& command) {

@@ -23,9 +23,19 @@ std::optional<Manifest> training_manifest(const Job& job) {
   return own ? own : start;
 }
 
+// Returns nothing for streamed data, which would have to be read to be counted.
+std::optional<int64_t> count_validation_samples(Job& job) {
+  int64_t count = 0;
+  for (DataSource& source : job.validation) {
+    if (source.is_streamed()) return std::nullopt;
+    count += source.count_validation_samples();
+  }
+  return std::min(count, job.validation.front().settings.max_samples.value_or(count));
+}
+
 }  // namespace
 
-void run_evaluation(const Experiment& experiment, const World& world, bool ema) {
+void run_evaluation(const Experiment& experiment, const World& world, WeightChoice weights) {
   const std::unique_ptr<Job> started = start_job(experiment, world);
   Job& job = *started;
   if (const auto trained = training_manifest(job)) check_evaluation_is_apart(job, *trained);
@@ -37,11 +47,14 @@ void run_evaluation(const Experiment& experiment, const World& world, bool ema) 
   job.log_summary();
 
   const int64_t step = load_newest_weights(experiment, job.model, world, job.layout.parameters(),
-                                           &job.quantiser, ema)
+                                           &job.quantiser, weights)
                            .value_or(0);
   job.layout.refresh_working_copies();
 
-  if (const auto metrics = job.validate(step, [] { return false; })) {
+  CountProgress progress("eval", count_validation_samples(job), "samples");
+  const auto metrics =
+      job.validate(step, [] { return false; }, [&](int64_t done) { progress.show(done); });
+  if (metrics) {
     log_validation(*metrics);
     if (world.rank == 0) fmt::print("{}\n", to_json(*metrics));
   }

@@ -7,7 +7,7 @@
 #include "launch/variants.h"
 #include "run/agreement.h"
 #include "startup/startup.h"
-#include "tasks/task.h"
+#include "tasks/command.h"
 
 namespace runtime {
 namespace {
@@ -28,16 +28,22 @@ void on_all_ranks(const Invocation& given,
   });
 }
 
+void add_weight_flags(CLI::App& parser, WeightChoice& weights) {
+  add_ema_flag(parser, weights.ema);
+  add_best_flag(parser, weights.best);
+}
+
 void add_eval_command(CLI::App& app) {
-  const auto ema = std::make_shared<bool>();
-  const auto command = [ema](const Invocation& given) {
+  const auto weights = std::make_shared<WeightChoice>();
+  const auto command = [weights](const Invocation& given) {
     on_all_ranks(given, [&](const Experiment& experiment, const World& world) {
-      run_evaluation(experiment, world, *ema);
+      run_evaluation(experiment, world, *weights);
     });
   };
-  add_ema_flag(*add_experiment_command(app, "eval", "Print the loss on the validation data",
-                                       /*spans_nodes=*/true, command),
-               *ema);
+  add_weight_flags(
+      *add_experiment_command(app, "eval", "Print the loss and the metrics on the validation data",
+                              /*spans_nodes=*/true, command),
+      *weights);
 }
 
 void add_task_command(CLI::App& app, const char* name, const char* summary) {
@@ -48,7 +54,7 @@ void add_task_command(CLI::App& app, const char* name, const char* summary) {
   CLI::App* parser = add_experiment_command(app, name, summary, /*spans_nodes=*/true, command);
   parser->add_option("--out", request->folder, "The output folder");
   parser->get_option("--strategy")->description("Has no effect: each rank loads all weights");
-  add_ema_flag(*parser, request->ema);
+  add_weight_flags(*parser, request->weights);
   parser->footer(fmt::format("`runtime plugins MODEL` lists the keys of [{}].", name));
 }
 
@@ -61,6 +67,7 @@ void add_job_commands(CLI::App& app) {
       ->footer(describe_host_options);
   add_eval_command(app);
   add_task_command(app, "sample", "Generate images or text from the run's newest checkpoint");
+  add_task_command(app, "predict", "Write predictions, embeddings or scores for your own inputs");
   add_task_command(app, "prepare", "Preprocess raw data into the model's inputs");
 }
 

@@ -105,6 +105,12 @@ void add_export_command(CLI::App& app) {
       ->option_text("SIZE")
       ->transform(CLI::AsSizeValue(/*kb_is_1000=*/true));
   add_ema_flag(*parser, given->options.ema);
+  CLI::Option* best = add_best_flag(*parser, given->options.best);
+  parser
+      ->add_option("--metric", given->options.metric,
+                   "The metric for --best, such as accuracy. Default: checkpoint.best_metric")
+      ->option_text("NAME")
+      ->needs(best);
   parser->add_flag(
       "--overwrite", given->options.overwrites,
       "Replace model files in OUT_DIR even if they were edited or did not come from an export");

@@ -10,6 +10,7 @@
 #include "preflight/row_check.h"
 #include "run/trainer.h"
 #include "startup/startup.h"
+#include "tasks/training_sampler.h"
 
 namespace runtime {
 namespace {
@@ -27,7 +28,9 @@ fs::path train(const Experiment& experiment, const World& world) {
   {  // End the job before throwing below, since an exception would leave its connections open.
     const std::unique_ptr<Job> job = start_job(experiment, world);
     if (world.rank == 0) check_frozen_weights(experiment, job->model);
-    Trainer trainer(*job);
+    const auto sampler =
+        experiment.sampling.is_enabled() ? std::make_unique<TrainingSampler>(*job) : nullptr;
+    Trainer trainer(*job, sampler.get());
     check_rows_stay_apart(*job, /*training=*/true);
     if (experiment.has_validation()) check_rows_stay_apart(*job, /*training=*/false);
     if (world.rank == 0) check_run_exports(experiment, job->model);

@@ -4,6 +4,7 @@
 
 #include <nlohmann/json.hpp>
 
+#include "checkpoint/best.h"
 #include "checkpoint/folders.h"
 #include "device/dtype.h"
 #include "export/adapters.h"
@@ -144,8 +145,12 @@ bool holds_weights(const fs::path& folder, const fs::path& weights) {
                                  is_same_folder(fs::canonical(weights).parent_path(), folder));
 }
 
-fs::path choose_checkpoint(const fs::path& source) {
-  if (remote::is_file(source / kManifestFile)) return source;
+fs::path choose_checkpoint(const fs::path& source, const ExportOptions& options) {
+  if (remote::is_file(source / kManifestFile)) {
+    if (!options.best) return source;
+    refuse("--best: {} is one checkpoint; name the run's folder, or remove --best",
+           source.string());
+  }
   if (fs::is_regular_file(source))
     refuse("{}: it is a file; expected a run's folder (its run.dir), or one of its checkpoints",
            source.string());
@@ -155,7 +160,7 @@ fs::path choose_checkpoint(const fs::path& source) {
            source.string(),
            is_url(source) || fs::exists(source) ? "it holds no checkpoint" : "it does not exist");
   }
-  return found.back();
+  return options.best ? best_checkpoint(found, options.metric) : found.back();
 }
 
 void write_export(const Checkpoint& origin, const StoredSources& sources,
@@ -182,7 +187,7 @@ void write_export(const Checkpoint& origin, const StoredSources& sources,
 }
 
 void export_weights(const fs::path& source, const fs::path& folder, const ExportOptions& options) {
-  Checkpoint checkpoint(choose_checkpoint(source));
+  Checkpoint checkpoint(choose_checkpoint(source, options));
   if (options.ema) checkpoint.use_ema();
   const Manifest& manifest = checkpoint.manifest();
   ExportContents contents{manifest.parameters, manifest.weights_stem, checkpoint.model_files(),

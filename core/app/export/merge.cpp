@@ -13,7 +13,7 @@ namespace runtime {
 
 void export_merged(const fs::path& source, const std::vector<std::string>& overrides,
                    const fs::path& folder, const ExportOptions& options) {
-  Checkpoint checkpoint(choose_checkpoint(source));
+  Checkpoint checkpoint(choose_checkpoint(source, options));
   if (options.ema) checkpoint.use_ema();
   const Manifest& manifest = checkpoint.manifest();
   const fs::path run = fs::exists(source / "config.toml") ? source : fs::path(manifest.run_dir);
@@ -25,6 +25,9 @@ void export_merged(const fs::path& source, const std::vector<std::string>& overr
   if (!experiment.lora.is_enabled)
     refuse("{}: it has no adapters; remove --merge", source.string());
   remote::configure(experiment.remote);
+  // The checkpoint has replaced the adapter that the run started from.
+  if (experiment.model.host_value<std::string>(kAdapterKey))
+    experiment.model.settings.replace(kAdapterKey, {checkpoint.folder().string()});
   resolve_hub_names(experiment.model.settings, HubFiles::kAll);
   check_source(experiment.model.settings);
   const Deriver deriver = deriver_for(checkpoint.folder());

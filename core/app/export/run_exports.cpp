@@ -2,6 +2,7 @@
 
 #include <spdlog/spdlog.h>
 
+#include "checkpoint/best.h"
 #include "checkpoint/folders.h"
 #include "export/export.h"
 #include "export/folder.h"
@@ -14,7 +15,15 @@ std::map<fs::path, ExportOptions> exports_of(const Experiment& experiment) {
   const auto& dtype = experiment.checkpoint.export_dtype;
   std::map<fs::path, ExportOptions> exports{{experiment.run.dir / "export", {dtype}}};
   if (experiment.ema.decay) exports[experiment.run.dir / "export-ema"] = {dtype, /*ema=*/true};
+  if (experiment.seeks_best())
+    exports[experiment.run.dir / "export-best"] = {.dtype = dtype, .best = true};
   return exports;
+}
+
+void export_from(const Experiment& experiment, const fs::path& last, const fs::path& folder,
+                 ExportOptions options) {
+  const bool is_best = std::exchange(options.best, false);
+  export_weights(is_best ? best_checkpoint(checkpoints_of(experiment)) : last, folder, options);
 }
 
 void check_holds_no_base(const Experiment& experiment, const Model& model, const fs::path& folder) {
@@ -33,7 +42,7 @@ bool exports_again(const Experiment& experiment, const fs::path& folder,
                    const ExportOptions& options) {
   const auto saved = checkpoints_of(experiment);
   try {
-    if (!saved.empty()) export_weights(saved.back(), folder, options);
+    if (!saved.empty()) export_from(experiment, saved.back(), folder, options);
     return !saved.empty();
   } catch (const Error& error) {
     if (error.exit_status() != RT_BAD_INPUT) throw;
@@ -64,7 +73,7 @@ void check_run_exports(const Experiment& experiment, const Model& model) {
 
 void write_run_exports(const Experiment& experiment, const fs::path& checkpoint) {
   for (const auto& [folder, options] : exports_of(experiment))
-    export_weights(checkpoint, folder, options);
+    export_from(experiment, checkpoint, folder, options);
 }
 
 }  // namespace runtime

@@ -9,6 +9,7 @@
 #include "checkpoint/manifest.h"
 #include "comm/store.h"
 #include "hf/resolve.h"
+#include "model/lora_files.h"
 #include "run/resume.h"
 
 namespace runtime {
@@ -21,10 +22,22 @@ std::optional<fs::path> substitute_for(const Experiment& experiment, const std::
   const std::vector<fs::path> saved = checkpoints_of(experiment);
   if (saved.empty()) return std::nullopt;
   std::vector<std::string> keys;
-  for (const auto& [name, source] : read_manifest(saved.back()).sources) {
-    if (source.is_exported) keys.push_back(source.key);
+  const Manifest manifest = read_manifest(saved.back());
+  // A run with adapters saves all of them, and a new head has no files to lose.
+  if (manifest.weights_stem == kAdapterStem)
+    return key == kAdapterKey ? std::optional(saved.back()) : std::nullopt;
+  for (const auto& [name, source] : manifest.sources) {
+    if (source.is_exported && !source.key.empty()) keys.push_back(source.key);
   }
   return keys == std::vector{key} ? std::optional(saved.back()) : std::nullopt;
+}
+
+bool holds_no_base(const fs::path& folder) {
+  if (!is_checkpoint(folder))
+    return !fs::exists(folder / "config.json") && !fs::exists(folder / "model_index.json");
+  return std::ranges::any_of(read_manifest(folder).sources, [](const auto& source) {
+    return source.second.key == "from" && !source.second.hash.empty();
+  });
 }
 
 // Returns the key's value in the checkpoint that the run would resume from, or "".
@@ -147,6 +160,10 @@ void check_source(const Section& settings) {
                     "{} does not exist; expected a folder or a file of weights, or a name on "
                     "Hugging Face: ORG/NAME, or in full ORG/NAME/PATH@REVISION",
                     *from);
+  }
+  if (const fs::path folder = *from; fs::exists(folder / kAdapterConfig) && holds_no_base(folder)) {
+    settings.refuse("from", "{} is a LoRA adapter; name it in model.{}, and its base model here",
+                    *from, kAdapterKey);
   }
   const std::vector<fs::path> saved = checkpoints_of(*from, *from);
   if (!saved.empty() && !fs::exists(fs::path(*from) / "config.json")) {

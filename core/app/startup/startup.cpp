@@ -2,6 +2,7 @@
 
 #include <spdlog/spdlog.h>
 
+#include "checkpoint/best.h"
 #include "checkpoint/checkpoint.h"
 #include "checkpoint/folders.h"
 #include "checkpoint/weights.h"
@@ -77,11 +78,18 @@ Timeouts timeouts_of(const RunSettings& run) {
 
 std::optional<int64_t> load_newest_weights(const Experiment& experiment, const Model& model,
                                            const World& world, Parameters& parameters,
-                                           Quantiser* quantiser, bool ema) {
+                                           Quantiser* quantiser, WeightChoice choice) {
+  const auto [ema, best] = choice;
   check_named_are_fetched(experiment, model);
   // Rank 0 chooses, since a job that is still training may publish another at any time.
   std::vector<fs::path> saved;
   if (world.rank == 0) saved = checkpoints_of(experiment);
+  if (best && world.rank == 0) {
+    if (names_trained_weights(model))
+      refuse("--best: the command line also names weights; pass only {}",
+             (experiment.run.dir / "config.toml").string());
+    saved = {best_checkpoint(saved)};
+  }
   if (!saved.empty() && names_trained_weights(model)) {
     spdlog::info(
         "the weights on the command line take precedence over {}; to use that checkpoint, pass "

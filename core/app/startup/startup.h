@@ -13,13 +13,19 @@ PluginSection prepare_rank(const Experiment& experiment, const World& world);
 std::unique_ptr<Job> start_job(const Experiment& experiment, const World& world);
 Timeouts timeouts_of(const RunSettings& run);
 
+// Holds the flags --ema and --best.
+struct WeightChoice {
+  bool ema = false, best = false;
+};
+
 // Returns true if the command line names weights to use instead of the run's checkpoints.
 bool names_trained_weights(const Model& model);
 
-// Loads the first that exists of: trained weights named on the command line, the run's newest
-// checkpoint, and the initial weights. Returns a checkpoint's step. All ranks call it together.
+// Loads the first that exists of: trained weights named on the command line, the run's newest or
+// best checkpoint, and the initial weights. Returns a checkpoint's step. All ranks call it
+// together.
 std::optional<int64_t> load_newest_weights(const Experiment& experiment, const Model& model,
                                            const World& world, Parameters& parameters,
-                                           Quantiser* quantiser, bool ema);
+                                           Quantiser* quantiser, WeightChoice choice);
 
 }  // namespace runtime

@@ -7,17 +7,17 @@
 
 namespace runtime {
 
-// Finds the PNG files that were written to a folder after this object was created.
-class NewImages {
+// Finds the files that were written to a folder after this object was created.
+class NewFiles {
  public:
-  explicit NewImages(fs::path folder) : folder_(std::move(folder)), before_(scan()) {}
+  explicit NewFiles(fs::path folder) : folder_(std::move(folder)), before_(scan()) {}
 
   std::vector<fs::path> written() const {
-    std::vector<fs::path> images;
+    std::vector<fs::path> files;
     for (const auto& [path, time] : scan()) {
-      if (!before_.contains(path) || before_.at(path) != time) images.push_back(fs::absolute(path));
+      if (!before_.contains(path) || before_.at(path) != time) files.push_back(fs::absolute(path));
     }
-    return images;
+    return files;
   }
 
  private:
@@ -25,8 +25,7 @@ class NewImages {
     std::map<fs::path, fs::file_time_type> times;
     std::error_code absent;
     for (const auto& entry : fs::directory_iterator(folder_, absent)) {
-      if (entry.path().extension() == ".png" && entry.is_regular_file(absent))
-        times[entry.path()] = entry.last_write_time(absent);
+      if (entry.is_regular_file(absent)) times[entry.path()] = entry.last_write_time(absent);
     }
     return times;
   }

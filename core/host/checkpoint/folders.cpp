@@ -21,7 +21,6 @@ using nlohmann::json;
 
 constexpr const char* kPrefix = "step-";
 constexpr const char* kDefaultParent = "checkpoints";
-constexpr const char* kLossFile = "validation.json";
 constexpr size_t kMaxListBytes = 1 << 20;
 
 fs::path parent_list(const fs::path& run_folder) {
@@ -37,14 +36,6 @@ std::vector<std::string> read_parent_list(const fs::path& run_folder) {
     refuse("{}: expected a JSON list of the folders that hold the run's checkpoints: {}",
            path.string(), error.what());
   }
-}
-
-std::optional<double> validation_loss(const fs::path& checkpoint) {
-  if (!remote::is_file(checkpoint / kLossFile)) return std::nullopt;
-  const json noted = json::parse(remote::read_file(checkpoint / kLossFile, kMaxListBytes), nullptr,
-                                 /*allow_exceptions=*/false);
-  if (!noted.contains("val_loss") || !noted["val_loss"].is_number()) return std::nullopt;
-  return noted["val_loss"].get<double>();
 }
 
 // A damaged checkpoint counts as an ordinary one that cannot be resumed.
@@ -63,7 +54,7 @@ fs::path step_folder(const fs::path& parent, int64_t step) {
 }
 
 bool is_reserved_in_checkpoints(const std::string& name) {
-  return name == kManifestFile || name == kLossFile || is_rank_file(name);
+  return name == kManifestFile || name == kValidationFile || is_rank_file(name);
 }
 
 std::vector<fs::path> find_checkpoints(const std::vector<fs::path>& parents,
@@ -161,26 +152,21 @@ void delete_unfinished(const fs::path& parent) {
   }
 }
 
-void record_validation_loss(const fs::path& checkpoint, double loss) {
-  remote::write_file(checkpoint / kLossFile, json{{"val_loss", loss}}.dump() + '\n');
-}
-
 void prune(const fs::path& parent, const Retention& retention) {
   std::vector<fs::path> unwanted;
-  std::multimap<double, fs::path> by_loss;
+  const std::vector<fs::path> all = find_checkpoints({parent});
   int64_t ordinary = 0, timed = 0;
   bool has_resumable = false;
-  for (const fs::path& checkpoint : find_checkpoints({parent}) | std::views::reverse) {
+  for (const fs::path& checkpoint : all | std::views::reverse) {
     const Manifest manifest = manifest_or_default(checkpoint);
     const bool is_too_old =
         manifest.is_timed ? ++timed > retention.timed : ++ordinary > retention.newest;
     const bool is_needed = !manifest.weights_only && !std::exchange(has_resumable, true);
     if (is_too_old && !is_needed) unwanted.insert(unwanted.begin(), checkpoint);
-    // Among equal losses, the older checkpoint comes first.
-    if (const auto loss = retention.best > 0 ? validation_loss(checkpoint) : std::nullopt)
-      by_loss.emplace_hint(by_loss.begin(), *loss, checkpoint);
   }
-  for (const auto& [loss, checkpoint] : by_loss | std::views::take(retention.best))
+  const auto ranked =
+      retention.best > 0 ? rank_checkpoints(all, retention.criterion) : std::vector<fs::path>();
+  for (const fs::path& checkpoint : ranked | std::views::take(retention.best))
     std::erase(unwanted, checkpoint);
   // A kill must not leave a half-deleted checkpoint under a valid name.
   for (const fs::path& checkpoint : unwanted) {

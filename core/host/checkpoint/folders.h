@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "base/file.h"
+#include "checkpoint/best.h"
 #include "formats/weight_files.h"
 #include "settings/settings.h"
 
@@ -51,12 +52,11 @@ void delete_folder(const fs::path& folder);
 // Deletes what interrupted saves and deletions have left. No save may be in progress.
 void delete_unfinished(const fs::path& parent);
 
-void record_validation_loss(const fs::path& checkpoint, double loss);
-
 struct Retention {
   int64_t newest;  // among those that are not timed
   int64_t timed;
-  int64_t best;  // by validation loss
+  int64_t best;
+  Criterion criterion{};
 };
 // Deletes the checkpoints beyond `retention`, but always keeps the newest resumable one.
 void prune(const fs::path& parent, const Retention& retention);

@@ -5,6 +5,7 @@
 #include "checkpoint/checkpoint.h"
 #include "checkpoint/weights.h"
 #include "formats/weight_files.h"
+#include "model/lora_names.h"
 #include "plugin/boundary.h"
 #include "plugin/tensor_handle.h"
 
@@ -19,24 +20,48 @@ struct Fit {
   std::string wrong{};  // Describes the tensor if its shape or dtype is wrong.
 };
 
+rt_import_extension import_extension_of(const Model& model) {
+  const void* extension = model.instance().plugin().extension(RT_IMPORT_EXTENSION);
+  return extension != nullptr ? widen(static_cast<const rt_import_extension*>(extension))
+                              : rt_import_extension{};
+}
+
+std::vector<std::string> without_ignored(std::vector<std::string> names, const Model& model) {
+  const auto ignores = import_extension_of(model).ignores;
+  std::erase_if(names, [&](const std::string& name) {
+    int32_t is_ignored = 0;
+    if (ignores != nullptr)
+      model.instance().call("the import", name.c_str(), ignores, name.c_str(), &is_ignored);
+    return is_ignored != 0;
+  });
+  return names;
+}
+
+std::string misfit(const at::Tensor& stored, const Shape& shape) {
+  if (stored.sizes() == shape && stored.is_floating_point()) return "";
+  return fmt::format("{}{}", stored.is_floating_point() ? "" : "integers of ",
+                     stored.sizes().vec());
+}
+
+// Copies the part of `stored`, which holds the box `held`, that this rank has of `target`.
+void copy_into(const Parameter* target, const at::Tensor& stored, const Box& held) {
+  if (target == nullptr) return;
+  for (const Piece& piece : target->pieces) {
+    if (const std::optional<Box> common = intersect(piece.box, held))
+      slice(target->view(target->master, piece), piece.box, *common)
+          .copy_(slice(stored, held, *common));
+  }
+}
+
 // Reads published weights, through the model's import extension if it has one.
 class PublishedWeights {
  public:
-  PublishedWeights(const Model& model, const fs::path& path) : model_(model), archive_(path) {
-    const void* extension = model.instance().plugin().extension(RT_IMPORT_EXTENSION);
-    if (extension != nullptr) import_ = widen(static_cast<const rt_import_extension*>(extension));
-  }
+  PublishedWeights(const Model& model, const fs::path& path)
+      : model_(model), archive_(path), import_(import_extension_of(model)) {}
 
   // Copies the tensor stored for `parameter` into `target`, if it fits and `target` is not null.
   Fit load(int32_t parameter, const Parameter* target) {
-    return read(parameter, [&](const at::Tensor& stored, const Box& held) {
-      if (target == nullptr) return;
-      for (const Piece& piece : target->pieces) {
-        if (const std::optional<Box> common = intersect(piece.box, held))
-          slice(target->view(target->master, piece), piece.box, *common)
-              .copy_(slice(stored, held, *common));
-      }
-    });
+    return read(parameter, std::bind_front(copy_into, target));
   }
 
   // Returns an undefined tensor unless the stored one fits.
@@ -51,26 +76,10 @@ class PublishedWeights {
     return fit.is_stored && fit.wrong.empty() ? whole : at::Tensor();
   }
 
-  std::vector<std::string> unread() const {
-    std::vector<std::string> names = archive_.unread();
-    std::erase_if(names, [&](const std::string& name) {
-      int32_t is_ignored = 0;
-      if (import_.ignores != nullptr)
-        model_.instance().call("the import", name.c_str(), import_.ignores, name.c_str(),
-                               &is_ignored);
-      return is_ignored != 0;
-    });
-    return names;
-  }
+  std::vector<std::string> unread() const { return without_ignored(archive_.unread(), model_); }
 
  private:
   using Use = std::function<void(const at::Tensor& stored, const Box& held)>;
-
-  static std::string misfit(const at::Tensor& stored, const Shape& shape) {
-    if (stored.sizes() == shape && stored.is_floating_point()) return "";
-    return fmt::format("{}{}", stored.is_floating_point() ? "" : "integers of ",
-                       stored.sizes().vec());
-  }
 
   // Passes the stored tensor to `use`, whole or one matrix at a time, as far as it fits.
   Fit read(int32_t parameter, const Use& use) {
@@ -115,14 +124,17 @@ class PublishedWeights {
 
   const Model& model_;
   Archive archive_;
-  rt_import_extension import_{};
+  rt_import_extension import_;
 };
 
 // Reads weights from a checkpoint, which stores them under the parameters' names.
 class SavedWeights {
  public:
   SavedWeights(const Model& model, const fs::path& path)
-      : model_(model.blueprint()), checkpoint_(path), stored_(checkpoint_.weight_shapes()) {}
+      : owner_(model),
+        model_(model.blueprint()),
+        checkpoint_(path),
+        stored_(checkpoint_.weight_shapes()) {}
 
   Fit load(int32_t parameter, const Parameter* target) {
     const auto stored = stored_.find(model_.parameters[parameter].name);
@@ -138,14 +150,64 @@ class SavedWeights {
     std::map<std::string, Shape> rest = stored_;
     for (const rt_parameter& parameter : model_.parameters) rest.erase(parameter.name);
     const auto names = std::views::keys(rest);
-    return {names.begin(), names.end()};
+    return without_ignored({names.begin(), names.end()}, owner_);
   }
 
  private:
+  const Model& owner_;
   const Blueprint& model_;
   Checkpoint checkpoint_;
   std::map<std::string, Shape> stored_;
 };
+
+// Reads the file of model.adapter_from, whose tensors the model has matched with its parameters.
+class AdapterWeights {
+ public:
+  AdapterWeights(const Model& model, const fs::path& path) : model_(model), archive_(path) {}
+
+  Fit load(int32_t parameter, const Parameter* target) {
+    const auto names = model_.lora().stored_names.find(parameter);
+    if (names == model_.lora().stored_names.end()) return {};
+    const rt_parameter& declared = model_.blueprint().parameters[parameter];
+    const at::Tensor stored = archive_.read(names->second.front());
+    if (names->second.size() > 1 && !stored.equal(archive_.read(names->second.back()))) {
+      refuse(
+          "{}: {} differ, but the model ties them; merge the adapter with PEFT, and start from "
+          "that model",
+          archive_.first_file().string(), fmt::join(names->second, " and "));
+    }
+    const at::Tensor values = in_own_layout(stored, declared);
+    const Fit fit{true, misfit(values, shape_of(declared))};
+    if (fit.wrong.empty()) copy_into(target, values, Box::whole(shape_of(declared)));
+    return fit;
+  }
+
+  static std::vector<std::string> unread() { return {}; }
+
+ private:
+  // PEFT holds the experts' lora_A as [experts * rank, in], and lora_B as [out, rank * experts].
+  static at::Tensor in_own_layout(const at::Tensor& stored, const rt_parameter& declared) {
+    const Shape shape = shape_of(declared);
+    if (stored.dim() != 2) return stored;
+    if (is_transposed(declared)) return stored.t();
+    if (!has_experts(declared) || stored.numel() != element_count(shape)) return stored;
+    return std::string_view(declared.name).ends_with(kDownSuffix)
+               ? stored.reshape(shape)
+               : stored.reshape({shape[1], shape[2], shape[0]}).permute({2, 0, 1});
+  }
+
+  const Model& model_;
+  Archive archive_;
+};
+
+// Calls `use` with the reader that fits the source.
+template <typename Use>
+auto with_weights_of(const Model& model, const WeightSource& source, const Use& use) {
+  const std::string& path = source.path.value();
+  if (is_checkpoint(path)) return use(SavedWeights(model, path));
+  return source.name == kAdapterSource && model.has_adapters() ? use(AdapterWeights(model, path))
+                                                               : use(PublishedWeights(model, path));
+}
 
 std::string listing(const char* kind, const std::vector<std::string>& items) {
   if (items.empty()) return "";
@@ -176,7 +238,7 @@ Fit load_or_copy(Weights& weights, const Blueprint& model, int32_t parameter,
 }
 
 template <typename Weights>
-void drop_fitting(Weights weights, const Blueprint& model, std::vector<int32_t>& parameters) {
+void drop_fitting(Weights& weights, const Blueprint& model, std::vector<int32_t>& parameters) {
   std::erase_if(parameters, [&](int32_t parameter) {
     const Fit fit = load_or_copy(weights, model, parameter, nullptr);
     return fit.is_stored && fit.wrong.empty();
@@ -185,7 +247,8 @@ void drop_fitting(Weights weights, const Blueprint& model, std::vector<int32_t>&
 
 // Loads the targets, and lists the mismatches. Without model.strict, it initialises those.
 template <typename Weights>
-std::string load_and_list_mismatches(Weights weights, const Model& model,
+std::string load_and_list_mismatches(Weights& weights, const Model& model,
+                                     const WeightSource& source,
                                      const std::vector<Parameter*>& targets, RandomKey key) {
   const Blueprint& declared = model.blueprint();
   std::vector<std::string> missing, misshapen;
@@ -201,6 +264,8 @@ std::string load_and_list_mismatches(Weights weights, const Model& model,
     }
     if (!model.host_settings().strict) initialise(declared, *target, key);
   }
+  // Tensors that an adapter replaces are not extra.
+  for (const int32_t replaced : declared.moved_from(source)) weights.load(replaced, nullptr);
   return listing("missing", missing) + listing("extra", weights.unread()) +
          listing("misshapen", misshapen);
 }
@@ -208,10 +273,9 @@ std::string load_and_list_mismatches(Weights weights, const Model& model,
 void load_source(const Model& model, const WeightSource& source,
                  const std::vector<Parameter*>& targets, RandomKey key) {
   const std::string& path = *source.path;
-  const std::string problems =
-      is_checkpoint(path)
-          ? load_and_list_mismatches(SavedWeights(model, path), model, targets, key)
-          : load_and_list_mismatches(PublishedWeights(model, path), model, targets, key);
+  const std::string problems = with_weights_of(model, source, [&](auto weights) {
+    return load_and_list_mismatches(weights, model, source, targets, key);
+  });
   if (problems.empty()) return;
   if (model.host_settings().strict) {
     model.settings().refuse(source.key,
@@ -249,11 +313,11 @@ std::vector<int32_t> starting_untrained(const Model& model, const std::set<int32
   }
   std::vector<int32_t> random;
   for (auto& [source, chosen] : by_source) {
-    if (const std::optional<std::string>& path = source->path) {
+    if (source->path) {
       // Under model.strict, a missing tensor is an error during loading.
       if (model.host_settings().strict) continue;
-      is_checkpoint(*path) ? drop_fitting(SavedWeights(model, *path), declared, chosen)
-                           : drop_fitting(PublishedWeights(model, *path), declared, chosen);
+      with_weights_of(model, *source,
+                      [&](auto weights) { drop_fitting(weights, declared, chosen); });
     }
     random.insert(random.end(), chosen.begin(), chosen.end());
   }

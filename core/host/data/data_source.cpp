@@ -51,6 +51,10 @@ int64_t DataSource::count_training_samples() {
   return total;
 }
 
+int64_t DataSource::count_validation_samples() {
+  return gives_held_out() ? held_out_of_->split().held_out : dataset().size();
+}
+
 std::unique_ptr<DatasetOrder> DataSource::training_order(RandomKey key, const DataCursor& start) {
   const auto shuffling = settings.shuffle ? std::optional(key) : std::nullopt;
   if (const Shards* shards = dataset().shards()) {

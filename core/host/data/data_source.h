@@ -32,6 +32,8 @@ class DataSource {
   // Counts the samples that are not held out. For a streamed dataset, that reads every shard's
   // size.
   int64_t count_training_samples();
+  // Counts the samples of validation_order(). The dataset must not be streamed.
+  int64_t count_validation_samples();
 
   std::unique_ptr<DatasetOrder> training_order(RandomKey key, const DataCursor& start);
   std::unique_ptr<DatasetOrder> validation_order();

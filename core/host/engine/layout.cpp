@@ -55,7 +55,8 @@ void Layout::check_rows_may_split() const {
   }
 }
 
-Layout::Layout(const Model& model, std::span<const int32_t> units, const Device& device)
+Layout::Layout(const Model& model, std::span<const int32_t> units, const Device& device,
+               const LentWeights& lent)
     : model_(model), device_(device), stages_(model.blueprint().units.size(), kNowhere) {
   mesh_.emplace(claims_, world_.rank, world_.size, world_.node_size);
   for (const rt_parameter& declared : model.blueprint().parameters)
@@ -68,7 +69,15 @@ Layout::Layout(const Model& model, std::span<const int32_t> units, const Device&
   for (Parameter& parameter : parameters_) {
     // Parameters that no unit uses exist only to be saved, and tasks save none.
     parameter.present = parameter.present && parameter.first_unit >= 0;
-    if (parameter.present) parameter.place_whole(device_);
+    if (!parameter.present) continue;
+    const auto value = lent.find(parameter.name);
+    if (value == lent.end()) {
+      parameter.place_whole(device_);
+    } else if (value->second.sizes() == parameter.local_shape) {
+      parameter.value = value->second;
+    } else {
+      fail("{} has another shape in training than in a task", parameter.name);
+    }
   }
 }
 

@@ -18,6 +18,8 @@ struct UpdateGroup {
   GradientSums sums;
 };
 
+using LentWeights = std::map<std::string, at::Tensor>;  // whole parameters, by name
+
 class Layout : public rt_layout {
  public:
   static constexpr int32_t kAfterBackward = -1;  // in place of a unit
@@ -26,8 +28,9 @@ class Layout : public rt_layout {
   Layout(const Model& model, const std::vector<PluginSection>& strategies, const World& world,
          const Device& device, bool updates_in_backward);
   // Creates a layout for inference on this rank alone, with no strategies. It allocates only the
-  // parameters of `units`, and needs no set_up().
-  Layout(const Model& model, std::span<const int32_t> units, const Device& device);
+  // parameters of `units` that are not lent, and needs no set_up(). A lent one has only a value.
+  Layout(const Model& model, std::span<const int32_t> units, const Device& device,
+         const LentWeights& lent = {});
 
   // Connects the ranks, and lets the strategies shard and place the parameters. A pipeline cuts its
   // stages by `unit_flops`, which must be the same on all ranks.

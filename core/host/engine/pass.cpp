@@ -132,6 +132,18 @@ void Pass::add_to_sum(int32_t sum, const rt_stream* handle, const at::Tensor& va
                           replicas_of(handle)});
 }
 
+void Pass::add_rows(int32_t metric, const rt_stream* handle, const at::Tensor& values) {
+  if (metric < 0 || metric >= std::ssize(blueprint_.row_metrics))
+    fail("there is no row metric {}", metric);
+  const rt_row_metric& declared = blueprint_.row_metrics[metric];
+  const Shape shape{stream(handle).rows().count(), declared.width};
+  if (values.sizes() != shape)
+    fail("the metric {} got the shape {}, expected {}", declared.name, values.sizes().vec(), shape);
+  if (inputs_.training || (replicas_of(handle) > 1 && layout_.mesh().index(kRowAxes) != 0)) return;
+  record_.metric_rows[metric].push_back(
+      values.detach().to(at::kDouble, /*non_blocking=*/false, /*copy=*/true));
+}
+
 int Pass::replicas_of(const rt_stream* handle) const {
   return handle == nullptr ? layout_.mesh().size(kRowAxes) : 1;
 }

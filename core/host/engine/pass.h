@@ -53,6 +53,8 @@ struct SumValues {
   int replicas;
 };
 
+using MetricRows = std::map<int32_t, Tensors>;  // by row metric; each is [rows, width]
+
 // Holds what a forward pass saves for its backward pass.
 struct UnitRecord {
   // Keeps only what recomputing the unit needs.
@@ -62,6 +64,7 @@ struct UnitRecord {
   Carry outputs;
   std::vector<LossValues> losses;
   std::vector<SumValues> sums;  // The step takes them from the first forward pass only.
+  MetricRows metric_rows;
   Tape tape;
   bool has_graph = false;
 };
@@ -90,6 +93,7 @@ class Pass : public rt_pass {
   void add_loss(int32_t term, const rt_stream* stream, const at::Tensor& values,
                 const at::Tensor& late = {});
   void add_to_sum(int32_t sum, const rt_stream* stream, const at::Tensor& values);
+  void add_rows(int32_t metric, const rt_stream* stream, const at::Tensor& values);
   // Gathers [rows, ...] into [whole rows, ...].
   at::Tensor whole(const rt_stream* handle, const at::Tensor& rows);
   // Returns the keys of the random numbers that these rows get at `site`.

@@ -7,9 +7,16 @@
 
 namespace runtime {
 
+int64_t warmup_steps(const ScheduleSettings& schedule, int64_t total_steps) {
+  if (!schedule.warmup_ratio) return schedule.warmup_steps.value();
+  constexpr double kRounding = 1e-12;  // 0.1 * 30 is a little more than 3.
+  const auto length = static_cast<double>(schedule.end_step.value_or(total_steps));
+  return std::llround(std::ceil(*schedule.warmup_ratio * length * (1 - kRounding)));
+}
+
 Schedule::Schedule(const ScheduleSettings& schedule, double peak_lr, int64_t total_steps)
     : kind_(schedule.kind),
-      warmup_steps_(schedule.warmup_steps),
+      warmup_steps_(warmup_steps(schedule, total_steps)),
       end_step_(schedule.end_step.value_or(total_steps)),
       peak_lr_(peak_lr),
       first_lr_(schedule.init_lr.value_or(peak_lr / (static_cast<double>(warmup_steps_) + 1))),

@@ -7,6 +7,8 @@
 
 namespace runtime {
 
+int64_t warmup_steps(const ScheduleSettings& schedule, int64_t total_steps);
+
 // Computes the learning rate of each update.
 class Schedule {
  public:

@@ -127,6 +127,8 @@ void Step::forward(int32_t micro_batch, int32_t unit, int32_t next_unit) {
     totals_.narrow(0, model_.blueprint().start_of_sum(sum), values.numel())
         .add_(values, 1.0 / replicas);
   }
+  for (const auto& [metric, rows] : record.metric_rows)
+    std::ranges::copy(rows, std::back_inserter(metric_rows_[metric]));
   for (const auto& [key, tensor] : record.outputs) state.values[key] = as_leaf(tensor);
   if (recompute != Recompute::kNone) record.drop_graph();
   notify(RT_AFTER_FORWARD, visit(micro_batch, unit, next_unit));

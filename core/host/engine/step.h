@@ -35,6 +35,8 @@ class Step : public rt_step {
   const at::Tensor& counts();
   // Returns the totals over this rank's share of the batch; see Blueprint::start_of_sum.
   const at::Tensor& totals() const { return totals_; }
+  // Returns this rank's rows for the row metrics, outside training.
+  const MetricRows& metric_rows() const { return metric_rows_; }
 
   // A strategy builds its schedule, such as a pipeline's, from these calls.
   int32_t micro_batch_count() const { return static_cast<int32_t>(batch_.micro_batches.size()); }
@@ -87,6 +89,7 @@ class Step : public rt_step {
   RandomKey key_;
   const Training* training_;
   at::Tensor counts_, totals_;
+  MetricRows metric_rows_;
   Work counting_;
   std::map<int32_t, InFlight> in_flight_;
 };

@@ -62,6 +62,11 @@ void check_export_form(const rt_parameter& parameter) {
   }
 }
 
+void check_metric(const auto& metric) {
+  check_flags(metric.flags, RT_METRIC_LOWER_IS_BETTER, fmt::format("metric {}", metric.name));
+  if (metric.compute == nullptr) fail("metric {}: it needs the function `compute`", metric.name);
+}
+
 void check_file_name(const std::string& name, const char* kind = "export") {
   if (name.empty() || name.starts_with('.') || fs::path(name).has_parent_path()) {
     fail("{} file \"{}\": expected a plain file name", kind, name);
@@ -191,8 +196,16 @@ void Blueprint::add(rt_sum sum) {
 
 void Blueprint::add(rt_metric metric) {
   metric.name = keep_name(metric.name, "metric");
-  if (metric.compute == nullptr) fail("metric {}: it needs the function `compute`", metric.name);
+  check_metric(metric);
   metrics.push_back(metric);
+}
+
+void Blueprint::add(rt_row_metric metric) {
+  metric.name = keep_name(metric.name, "metric");
+  check_metric(metric);
+  if (metric.width < 1)
+    fail("metric {}: got the width {}, expected at least 1", metric.name, metric.width);
+  row_metrics.push_back(metric);
 }
 
 void Blueprint::add(rt_state state) {
@@ -254,6 +267,18 @@ void Blueprint::add_beside(int32_t parameter, int32_t added) {
     all.push_back(added);
     unit.parameters = keep(all.data(), ++unit.parameter_count);
   }
+}
+
+void Blueprint::move_to_last_source(int32_t parameter) {
+  former_sources_[parameter] = std::exchange(source_numbers_.at(parameter), sources.size() - 1);
+}
+
+std::vector<int32_t> Blueprint::moved_from(const WeightSource& source) const {
+  std::vector<int32_t> moved;
+  for (const auto& [parameter, number] : former_sources_) {
+    if (&sources[number] == &source) moved.push_back(parameter);
+  }
+  return moved;
 }
 
 void Blueprint::export_as(int32_t index, const std::optional<std::string>& name) {

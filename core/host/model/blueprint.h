@@ -58,7 +58,7 @@ struct WeightSource {
 // A model's request for a derived file; see rt_derived_extension.
 struct Derivation {
   std::string name, key;
-  std::function<std::string()> make;
+  std::function<std::string()> make;  // If it is empty, the file is the data's property `key`.
 };
 // Returns the text of the requested file.
 using Deriver = std::function<std::string(const Derivation&)>;
@@ -77,6 +77,7 @@ class Blueprint : public rt_blueprint {
   void add(rt_term term);
   void add(rt_sum sum);
   void add(rt_metric metric);
+  void add(rt_row_metric metric);
   void add(rt_state state);
   void add_file(const std::string& name, std::string contents);
   // Returns the file's text, which `deriver` supplies on the first request.
@@ -98,6 +99,10 @@ class Blueprint : public rt_blueprint {
 
   // Adds the parameter `added` to every unit that has `parameter`.
   void add_beside(int32_t parameter, int32_t added);
+  // Makes the parameter load from the newest source, in place of its own.
+  void move_to_last_source(int32_t parameter);
+  // Returns the parameters that were moved away from that source.
+  std::vector<int32_t> moved_from(const WeightSource& source) const;
   // Sets the parameter's export name. Without a name, exports omit the parameter.
   void export_as(int32_t parameter, const std::optional<std::string>& name);
   // Returns the parameter as it was before that, which is how published files hold it.
@@ -112,6 +117,7 @@ class Blueprint : public rt_blueprint {
   std::deque<rt_term> terms;
   std::deque<rt_sum> sums;
   std::deque<rt_metric> metrics;
+  std::deque<rt_row_metric> row_metrics;
   std::map<int32_t, rt_state> states;  // by parameter
   std::map<std::string, std::string> properties;
   std::map<std::string, std::string> files;
@@ -125,7 +131,7 @@ class Blueprint : public rt_blueprint {
   const char* const* keep_all(const char* const* texts, int32_t count);
   const char* keep_name(const char* name, const char* kind);
 
-  std::map<int32_t, size_t> source_numbers_;  // by parameter
+  std::map<int32_t, size_t> source_numbers_, former_sources_;  // by parameter
   std::map<int32_t, rt_parameter> published_;
   std::vector<int64_t> sum_starts_{0};
   std::vector<std::shared_ptr<void>> storage_;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "model/blueprint.h"
+#include "plugin/plugin_section.h"
 #include "settings/settings.h"
 
 namespace runtime {
@@ -14,9 +15,17 @@ struct Adapter {
 
 using Adapters = std::map<int32_t, Adapter>;  // by the weight that each adapts
 
+constexpr const char *kAdapterSource = "lora", *kAdapterKey = "adapter_from";
+
+struct Lora {
+  Adapters adapters;
+  // Lists each parameter's names in the file of model.adapter_from. A tied weight has two.
+  std::map<int32_t, std::vector<std::string>> stored_names;
+};
+
 // Adds the adapters to the model, and clears `trains` for everything but them and lora.also_train.
-// The model then exports in PEFT's format. `settings` is [model].
-Adapters add_adapters(const LoraSettings& lora, const Section& settings, Blueprint& model,
-                      std::vector<bool>& trains);
+// The model then exports in PEFT's format. `section` is [model].
+Lora add_adapters(const LoraSettings& lora, const PluginSection& section, Blueprint& model,
+                  std::vector<bool>& trains);
 
 }  // namespace runtime

@@ -45,17 +45,17 @@ std::optional<TiedWeight> tied_to(const Blueprint& model, int32_t parameter) {
   return TiedWeight{names[0], names[1]};
 }
 
-void declare_adapter_files(const LoraSettings& lora, const Section& settings,
-                           const AdaptedModules& modules, Blueprint& model) {
+void declare_adapter_files(const Section& settings, const AdaptedModules& modules,
+                           Blueprint& model) {
   const auto from = std::ranges::find(model.sources, "from", &WeightSource::key);
   const std::string base = from != model.sources.end() ? from->path.value_or("") : "";
   const std::string portable = settings.portable_path(base);
   json config{{"peft_type", "LORA"},
               {"task_type", property(model, "lora.task_type")},
               {"base_model_name_or_path", is_url(portable) ? portable : base},
-              {"r", lora.rank},
-              {"lora_alpha", lora.alpha},
-              {"lora_dropout", lora.dropout},
+              {"r", modules.rank},
+              {"lora_alpha", modules.alpha},
+              {"lora_dropout", modules.dropout},
               {"bias", "none"},
               {"target_modules", modules.targets}};
   if (const auto name = hub::parse_name(portable); name && name->path.empty()) {

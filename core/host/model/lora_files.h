@@ -6,8 +6,8 @@
 #include <set>
 #include <string>
 
+#include "config/section.h"
 #include "model/blueprint.h"
-#include "settings/settings.h"
 
 namespace runtime {
 
@@ -24,6 +24,8 @@ std::optional<TiedWeight> tied_to(const Blueprint& model, int32_t parameter);
 
 // Lists the modules that train, under their names in the published model.
 struct AdaptedModules {
+  int64_t rank = 0;
+  double alpha = 0, dropout = 0;
   std::set<std::string> targets, saved;
   std::set<std::string> target_parameters;  // weights that belong to no linear module
   std::map<std::string, std::string> tied;  // from a parameter's name to its second export name
@@ -31,7 +33,7 @@ struct AdaptedModules {
 };
 
 // Replaces the model's export files with those of its adapters. `settings` is [model].
-void declare_adapter_files(const LoraSettings& lora, const Section& settings,
-                           const AdaptedModules& modules, Blueprint& model);
+void declare_adapter_files(const Section& settings, const AdaptedModules& modules,
+                           Blueprint& model);
 
 }  // namespace runtime

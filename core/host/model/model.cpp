@@ -37,7 +37,7 @@ Model::Model(const PluginSection& section, const LoraSettings* lora, Deriver der
   blueprint_.finish(host_settings_.from);
   choose_trainable();
   if (lora != nullptr && lora->is_enabled)
-    adapters_ = add_adapters(*lora, settings_, blueprint_, trains_);
+    lora_ = add_adapters(*lora, section, blueprint_, trains_);
   check_files();
   find_referenced();
   find_backward_units();
@@ -97,7 +97,7 @@ void Model::find_backward_units() {
     has_backward_.push_back(backward);
     // The input gradient and the weight gradient each cost about one forward pass. An adapter's
     // weight gradient is negligible.
-    const double passes = learns && adapters_.empty() ? 3 : backward ? 2 : 1;
+    const double passes = learns && !has_adapters() ? 3 : backward ? 2 : 1;
     flops_per_token_ += flops_per_row_.emplace_back(passes * unit.flops_per_token);
     flops_per_token_pair_ +=
         flops_per_pair_.emplace_back((backward ? 3 : 1) * unit.flops_per_token_pair);

@@ -25,7 +25,7 @@ struct Counts {
 // A Model is a model plugin with its declarations and the user's choice of trainable parameters.
 class Model {
  public:
-  // A null or disabled `lora` adds no adapters. `task` is "sample", "prepare" or empty.
+  // A null or disabled `lora` adds no adapters. `task` is a command such as "sample", or empty.
   Model(const PluginSection& section, const LoraSettings* lora, Deriver deriver,
         const std::string& task = "");
 
@@ -43,11 +43,12 @@ class Model {
   // Returns true if checkpoints store only a reference to the parameter's source. The parameter is
   // then frozen, in no export, and loaded from published files, which are never pruned.
   bool is_referenced(size_t parameter) const { return is_referenced_[parameter]; }
-  bool has_adapters() const { return !adapters_.empty(); }
+  bool has_adapters() const { return !lora_.adapters.empty(); }
+  const Lora& lora() const { return lora_; }
   // Returns null if the parameter has no adapter.
   const Adapter* adapter_of(int32_t parameter) const {
-    const auto found = adapters_.find(parameter);
-    return found != adapters_.end() ? &found->second : nullptr;
+    const auto found = lora_.adapters.find(parameter);
+    return found != lora_.adapters.end() ? &found->second : nullptr;
   }
   // Returns false for a unit with nothing trainable in or before it.
   bool has_backward(size_t unit) const { return has_backward_[unit]; }
@@ -79,7 +80,7 @@ class Model {
   Blueprint blueprint_;
   PluginInstance instance_;
   std::vector<bool> trains_, is_referenced_, has_backward_;
-  Adapters adapters_;
+  Lora lora_;
   rt_work_extension work_{};
   double flops_per_token_ = 0, flops_per_token_pair_ = 0;
   // These break the two totals above down by unit.

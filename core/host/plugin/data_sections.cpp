@@ -88,6 +88,12 @@ PluginSection validation_with(const Document& document, Entries inherited,
     return option.name == std::string_view("validation_fraction");
   });
   inherited.erase("validation_fraction");
+  RawSection merged = raw;
+  inherit(merged, inherited);
+  for (const rt_option& option :
+       options_of_plugin("validation", merged, PluginKind::kDataset, search)) {
+    if ((option.flags & RT_OPTION_TRAINING_ONLY) != 0) inherited.erase(option.name);
+  }
   const std::vector<std::string> keys = inherit(raw, inherited);
   PluginSection validation =
       with_plugin("validation", raw, PluginKind::kDataset, declarations, search);

@@ -13,7 +13,9 @@ constexpr const char* kSwitchedLogger = "tensorboard";
 void check_section_names(const Document& document) {
   std::vector<std::string> names;
   for (const auto& [name, options] : host_options()) names.push_back(name);
-  for (const auto& [name, extension] : kTaskExtensions) names.emplace_back(name);
+  for (const auto& [name, extension] : kTaskExtensions) {
+    if (std::ranges::count(names, name) == 0) names.emplace_back(name);
+  }
   for (const auto& [name, raw] : document.sections()) {
     if (has_subsections(name))
       refuse("{0}: {1}: expected a table for each, such as [{1}.NAME]", raw.origin.where, name);
@@ -41,6 +43,18 @@ std::vector<PluginSection> named_sections(const Document& document, PluginKind k
   return sections;
 }
 
+// Adds the host's keys to the model's, and reads them into `sampling`. The model's take precedence.
+Section with_sampling_keys(const Declarations& models, const RawSection& raw,
+                           SamplingSettings& sampling) {
+  Declarations options = models;
+  std::ranges::copy_if(host_options("sample"), std::back_inserter(options),
+                       [&](const rt_option& own) { return !declares(models, own.name); });
+  Section section("sample", options, raw);
+  if (!declares(models, "every_steps")) sampling.every_steps = section.find<int64_t>("every_steps");
+  if (!declares(models, "at_start")) sampling.at_start = section.get<bool>("at_start");
+  return section;
+}
+
 }  // namespace
 
 Document read_config(const fs::path& file, const std::optional<std::string>& strategy_list,
@@ -56,17 +70,31 @@ Document read_config(const fs::path& file, const std::optional<std::string>& str
       !given.contains("every_seconds") && !given.contains("keep_timed")) {
     document.apply_override("checkpoint.keep_timed=2");
   }
+  // The best checkpoint can be any that is validated.
+  if (const auto given = document.section("checkpoint").entries;
+      !given.contains("keep_best") &&
+      (given.contains("best_metric") ||
+       document.section("train").entries.contains("early_stopping_patience"))) {
+    document.apply_override("checkpoint.keep_best=1");
+  }
   check_section_names(document);
   return document;
 }
 
 Experiment::Experiment(const Document& document, const rt_host& host, std::string_view task)
-    : HostConfig(document) {
+    : HostConfig(document), is_planned(task == "plan") {
   const PluginSearch search(host, run.plugin_path);
-  const bool is_planned = task == "plan";
   model = with_plugin("model", document.section("model"), PluginKind::kModel, host_options("model"),
                       search, is_planned);
+  if (model.host_value<std::string>("adapter_from"))
+    lora = LoraSettings(document.section("lora"), /*continues=*/true);
+  if (document.sections().contains("lora") && !lora.is_enabled)
+    lora.refuse(
+        "targets",
+        "missing; set it to \"all-linear\" or to patterns such as \"*.q_proj\", or remove [lora]");
   read_tasks(document, task);
+  // Training needs the required keys of [sample] if it samples.
+  if (task.empty() && sampling.is_enabled()) read_tasks(document, "sample");
   const auto is_data = [](const auto& section) {
     return section.first == "data" || section.first.starts_with("mix.");
   };
@@ -105,8 +133,12 @@ void Experiment::read_tasks(const Document& document, std::string_view running) 
       for (rt_option& option : options) {
         if (name != running) option.flags &= ~RT_OPTION_REQUIRED;
       }
-      if (is_given || name == running)
-        tasks.emplace(name, Section(name, options, document.section(name)));
+      if (!is_given && name != running) continue;
+      if (name == std::string_view("sample")) {
+        tasks[name] = with_sampling_keys(options, document.section(name), sampling);
+      } else {
+        tasks[name] = Section(name, options, document.section(name));
+      }
     } else if (is_given) {
       refuse("{}: {}: the model {} has no `runtime {}`; remove the section",
              document.section(name).origin.where, name, model.plugin->name(), name);

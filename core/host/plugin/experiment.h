@@ -36,7 +36,9 @@ struct Experiment : HostConfig {
   std::vector<PluginSection> data;  // [data], or each [mix.NAME]
   std::vector<ValidationSection> validation;
   std::vector<PluginSection> strategies, loggers;
-  std::map<std::string, Section> tasks;  // "sample" and "prepare", if the model offers them
+  std::map<std::string, Section> tasks;  // such as "sample", if the model offers them
+  SamplingSettings sampling;
+  bool is_planned;  // `runtime plan` opens no data.
 
  private:
   void read_tasks(const Document& document, std::string_view running);

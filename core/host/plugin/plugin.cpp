@@ -52,7 +52,7 @@ Declarations read_options(const fs::path& path, const rt_option* const* list) {
     if (name.empty() || !std::ranges::all_of(name, is_bare))
       refuse("{}: got an option named \"{}\", expected only letters, digits, _ and -",
              path.string(), name);
-    check_flags(option.flags, RT_OPTION_KEEPS_RESULTS,
+    check_flags(option.flags, RT_OPTION_TRAINING_ONLY,
                 fmt::format("{}: its option {}", path.string(), name));
     if (option.help == nullptr) option.help = "";
     options.push_back(option);
@@ -62,7 +62,7 @@ Declarations read_options(const fs::path& path, const rt_option* const* list) {
 
 void refuse_host_keys(const Plugin& plugin, const char* section) {
   for (const rt_option& own : host_options(section)) {
-    if (declares(plugin.options(), own.name))
+    if (declares(plugin.options(), own.name) && !yields_to_plugins(own.name))
       refuse("{}: it declares the option \"{}\", which is the host's in [{}]; rename it",
              plugin.path().string(), own.name, section);
   }

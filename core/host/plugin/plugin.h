@@ -23,8 +23,10 @@ enum class PluginKind : uint8_t { kModel, kDataset, kStrategy, kLogger };
 const char* to_string(PluginKind kind);
 
 // A model implements these commands itself. Each has a config section of the same name.
-constexpr std::array<std::pair<const char*, const char*>, 2> kTaskExtensions{
-    {{"prepare", RT_PREPARE_EXTENSION}, {"sample", RT_SAMPLE_EXTENSION}}};
+constexpr std::array<std::pair<const char*, const char*>, 3> kTaskExtensions{
+    {{"predict", RT_PREDICT_EXTENSION},
+     {"prepare", RT_PREPARE_EXTENSION},
+     {"sample", RT_SAMPLE_EXTENSION}}};
 
 struct TaskOffer {
   rt_task_extension api;

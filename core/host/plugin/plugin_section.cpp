@@ -87,6 +87,8 @@ Declarations options_of_plugin(const std::string& name, RawSection raw, PluginKi
 PluginSection with_plugin(const std::string& name, RawSection raw, PluginKind kind,
                           Declarations declarations, const PluginSearch& search, bool is_planned) {
   const Plugin& plugin = choose_plugin(name, raw, kind, search);
+  std::erase_if(declarations,
+                [&](const rt_option& own) { return declares(plugin.options(), own.name); });
   std::ranges::copy(plugin.options(), std::back_inserter(declarations));
   if (is_planned) relax_for_plan(name, kind, declarations, raw);
   const Declarations earlier = replaced_options(raw.entries.at("plugin"), search);

@@ -5,6 +5,12 @@
 namespace runtime {
 
 struct PluginSection {
+  // Reads a key of the host's, unless the plugin's own option has taken its place.
+  template <typename T>
+  std::optional<T> host_value(const std::string& key) const {
+    return declares(plugin->options(), key) ? std::nullopt : settings.find<T>(key);
+  }
+
   const Plugin* plugin = nullptr;
   Section settings;
 };

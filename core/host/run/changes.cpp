@@ -4,6 +4,7 @@
 
 #include "base/checksum.h"
 #include "base/text.h"
+#include "engine/schedule.h"
 #include "model/lora_files.h"
 #include "run/contents.h"
 
@@ -13,7 +14,7 @@ namespace {
 // Except for run.seed, these sections affect at most a run's rounding.
 constexpr std::array kFreeSections{"run.*",    "validation.*", "strategy.*", "checkpoint.*",
                                    "log.*",    "logger.*",     "remote.*",   "profile.*",
-                                   "sample.*", "prepare.*"};
+                                   "sample.*", "prepare.*",    "predict.*"};
 // checkpoint.allow_changes names the removal of a dataset by this key, since its own keys are gone.
 constexpr const char* kMixtureKey = "mix";
 // These keys are compared by their effect on the schedule.
@@ -223,7 +224,7 @@ class Comparison {
         !has_changed("data.") && !has_changed(kMixtureKey)) {
       add_contents(
           path_key("validation"),
-          "the validation data has changed, so checkpoint.keep_best cannot compare losses");
+          "the validation data has changed, so checkpoint.keep_best cannot compare its results");
     }
   }
 
@@ -240,7 +241,11 @@ class Comparison {
                                     now_.total_steps, stored_.step));
     }
     const std::string before = end_step(stored_), after = end_step(now_);
-    if (experiment.schedule.kind == ScheduleSettings::kConstant || before == after) return;
+    // A warm-up that is a share of the run moves with its end.
+    const bool is_flat = experiment.schedule.kind == ScheduleSettings::kConstant &&
+                         (!experiment.schedule.warmup_ratio ||
+                          stored_.step >= warmup_steps(experiment.schedule, now_.total_steps));
+    if (is_flat || before == after) return;
     if (differences_.contains("schedule.end_step")) {
       add("schedule.end_step", before, after);
     } else if (differences_.contains(key)) {

@@ -15,13 +15,15 @@
 namespace runtime {
 
 Checkpointer::Checkpointer(Job& job, TrainStep& train_step, const RunFolder& folder,
-                           const Manifest& now, bool is_resumed, const Loggers* loggers)
+                           const Manifest& now, bool is_resumed, const Loggers* loggers,
+                           Criterion criterion)
     : job_(job),
       train_step_(train_step),
       folder_(folder),
       now_(now),
       loggers_(loggers),
       settings_(job.experiment.checkpoint),
+      criterion_(std::move(criterion)),
       saver_(job.model.blueprint(), job.world, settings_.timeout_seconds) {
   if (is_resumed) saved_ = {now.step, /*weights_only=*/false, /*is_timed=*/false};
   // Skip staging for the last save, which overlaps no training, and for the default timed saves.
@@ -113,12 +115,14 @@ void Checkpointer::finish() {
   }
 }
 
-void Checkpointer::record_validation_loss(double loss) {
+void Checkpointer::record_validation(const ValidationRecord& record, bool is_repeated) {
   if (!settings_.enabled) return;
-  saver_.then([this, checkpoint = step_folder(folder_.checkpoint_parent(), now_.step), loss] {
+  saver_.then([=, this, checkpoint = step_folder(folder_.checkpoint_parent(), now_.step)] {
     in_own_folder([&] {
       if (!remote::is_file(checkpoint / kManifestFile)) return;
-      runtime::record_validation_loss(checkpoint, loss);
+      const auto stored = is_repeated ? read_validation(checkpoint) : std::nullopt;
+      if (stored && stored->criterion == record.criterion) return;
+      write_validation(checkpoint, record);
       if (settings_.keep) prune_as_asked();
     });
   });
@@ -136,7 +140,8 @@ void Checkpointer::prune_as_asked() const {
   prune(folder_.checkpoint_parent(),
         {.newest = newest,
          .timed = std::min(newest, settings_.keep_timed.value_or(newest)),
-         .best = settings_.keep_best.value_or(0)});
+         .best = settings_.keep_best.value_or(0),
+         .criterion = criterion_});
 }
 
 }  // namespace runtime

@@ -2,6 +2,7 @@
 
 #include <chrono>
 
+#include "checkpoint/best.h"
 #include "checkpoint/saver.h"
 #include "engine/train_step.h"
 #include "run/job.h"
@@ -22,7 +23,7 @@ class Checkpointer {
 
   // `now` must always describe the run's current position. `loggers` may be null.
   Checkpointer(Job& job, TrainStep& train_step, const RunFolder& folder, const Manifest& now,
-               bool is_resumed, const Loggers* loggers);
+               bool is_resumed, const Loggers* loggers, Criterion criterion);
 
   // Returns true if a timed save or a retry is due. It does not block, so ranks may disagree. A
   // permanent failure is deferred.
@@ -32,8 +33,9 @@ class Checkpointer {
   // Waits for the last save, and retries it after a transient error.
   void finish();
 
-  // Records the loss for checkpoint.keep_best. Only rank 0 calls it.
-  void record_validation_loss(double loss);
+  // Stores the result in this step's checkpoint, if it has one. Only rank 0 calls it. A result that
+  // `is_repeated` is stored only if the checkpoint lacks it, or has it with another criterion.
+  void record_validation(const ValidationRecord& record, bool is_repeated = false);
   // Returns how long saves have paused training since the last call.
   double take_pause_seconds() { return std::exchange(pause_seconds_, 0); }
 
@@ -57,6 +59,7 @@ class Checkpointer {
   const Manifest& now_;
   const Loggers* loggers_;
   const CheckpointSettings& settings_;
+  const Criterion criterion_;
 
   std::optional<Save> saved_, writing_, to_repeat_;
   size_t failures_in_a_row_ = 0;

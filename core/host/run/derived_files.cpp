@@ -5,6 +5,7 @@
 #include "checkpoint/checkpoint.h"
 #include "checkpoint/folders.h"
 #include "comm/store.h"
+#include "plugin/boundary.h"
 
 namespace runtime {
 namespace {
@@ -16,7 +17,24 @@ std::vector<fs::path> likely_checkpoints(const HostConfig& config) {
   return {saved.rbegin(), saved.rend()};
 }
 
-std::string find_or_make(const std::vector<fs::path>& checkpoints, const Derivation& wanted) {
+std::string property_of(std::span<const PluginSection> data, const std::string& name) {
+  std::string lines;
+  const auto give = [](void* all, const char* text) {
+    return guard([&] { *static_cast<std::string*>(all) += required_text(text, "a property"); });
+  };
+  for (const PluginSection& section : data) {
+    const Plugin& plugin = *section.plugin;
+    const void* offered = plugin.extension(RT_PROPERTIES_EXTENSION);
+    if (offered == nullptr || DataSettings(section.settings).weight == 0) continue;
+    if (const auto get = widen(static_cast<const rt_properties_extension*>(offered)).get)
+      plugin.call("a property", name.c_str(),
+                  [&] { return get(&section.settings, name.c_str(), give, &lines); });
+  }
+  return lines;
+}
+
+std::string find_or_make(const std::vector<fs::path>& checkpoints,
+                         std::span<const PluginSection> data, const Derivation& wanted) {
   if (is_reserved_in_checkpoints(wanted.name))
     fail("derived file \"{}\": checkpoints use that name themselves; choose another", wanted.name);
   for (const fs::path& checkpoint : checkpoints) {
@@ -29,7 +47,7 @@ std::string find_or_make(const std::vector<fs::path>& checkpoints, const Derivat
       spdlog::debug("{}", error.what());  // Loading the checkpoint reports the damage.
     }
   }
-  std::string text = wanted.make();
+  std::string text = wanted.make ? wanted.make() : property_of(data, wanted.key);
   if (text.size() > kMaxModelFileBytes) {
     fail("derived file {}: got {} bytes, expected at most {}, which a checkpoint can hold",
          wanted.name, text.size(), kMaxModelFileBytes);
@@ -60,15 +78,17 @@ std::string on_all_ranks(const World& world, const std::string& name,
 
 }  // namespace
 
-Deriver deriver_for(const HostConfig& config, const World& world) {
+Deriver deriver_for(const Experiment& experiment, const World& world) {
   return [&](const Derivation& wanted) {
-    const auto obtain = [&] { return find_or_make(likely_checkpoints(config), wanted); };
+    const auto data =
+        std::span(experiment.data).first(experiment.is_planned ? 0 : experiment.data.size());
+    const auto obtain = [&] { return find_or_make(likely_checkpoints(experiment), data, wanted); };
     return world.size == 1 ? obtain() : on_all_ranks(world, wanted.name, obtain);
   };
 }
 
 Deriver deriver_for(const fs::path& checkpoint) {
-  return std::bind_front(find_or_make, std::vector{checkpoint});
+  return std::bind_front(find_or_make, std::vector{checkpoint}, std::span<const PluginSection>());
 }
 
 }  // namespace runtime

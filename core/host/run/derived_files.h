@@ -3,13 +3,13 @@
 
 #include "comm/world.h"
 #include "model/blueprint.h"
-#include "settings/settings.h"
+#include "plugin/experiment.h"
 
 namespace runtime {
 
 // Rank 0 takes the text from the run's checkpoints, or else makes it, and all ranks get its text or
 // its error. Both arguments must outlive the result.
-Deriver deriver_for(const HostConfig& config, const World& world);
+Deriver deriver_for(const Experiment& experiment, const World& world);
 // Does the same for a single process, which looks only in that checkpoint.
 Deriver deriver_for(const fs::path& checkpoint);
 

@@ -11,6 +11,7 @@
 #include "device/readback.h"
 #include "engine/step.h"
 #include "run/derived_files.h"
+#include "run/row_metrics.h"
 
 namespace runtime {
 namespace {
@@ -125,12 +126,14 @@ Loader::Source Job::validation_data() {
 }
 
 std::optional<ValidationMetrics> Job::validate(int64_t step,
-                                               const std::function<bool()>& should_stop) {
+                                               const std::function<bool()>& should_stop,
+                                               const std::function<void(int64_t)>& on_progress) {
   world.recorder->set_activity("the wait for validation data");
   const auto& terms = model.blueprint().terms;
   const at::Tensor sums = at::zeros({model.blueprint().total_count()}, device.options(at::kDouble));
   const at::Tensor counts = at::zeros({std::ssize(terms) + Step::kFirstTermCount}, sums.options());
   ValidationMetrics metrics{.step = step};
+  RowMetrics row_metrics(model);
   Loader loader(validation_data(), model, layout.mesh());
   while (true) {
     std::optional<Batch> next;
@@ -141,7 +144,9 @@ std::optional<ValidationMetrics> Job::validate(int64_t step,
     pass.run();
     sums.add_(pass.totals());
     counts.add_(pass.counts());
+    row_metrics.add(pass.metric_rows());
     metrics.samples += batch.global_samples;
+    if (on_progress) on_progress(metrics.samples);
   }
   layout.communicator().along(kAllAxes).all_reduce(sums).wait();
 
@@ -162,6 +167,7 @@ std::optional<ValidationMetrics> Job::validate(int64_t step,
   }
   metrics.loss = model.loss(term_sums, term_counts);
   metrics.named = model.named_values(term_sums, term_counts);
+  std::ranges::move(row_metrics.compute(layout.communicator()), std::back_inserter(metrics.named));
   for (size_t i = 0; i < terms.size() && !metrics.perplexity; ++i) {
     if ((terms[i].flags & RT_TERM_CROSS_ENTROPY) == 0) continue;
     metrics.perplexity = std::exp(term_sums[i] / term_counts[i]);

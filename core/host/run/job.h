@@ -37,7 +37,9 @@ class Job {
 
   // Returns the validation loss on all ranks, or nullopt if `should_stop` returns true before a
   // batch. Once a rank has deferred a failure, `should_stop` must return true on all ranks.
-  std::optional<ValidationMetrics> validate(int64_t step, const std::function<bool()>& should_stop);
+  // `on_progress` gets the number of samples so far.
+  std::optional<ValidationMetrics> validate(int64_t step, const std::function<bool()>& should_stop,
+                                            const std::function<void(int64_t)>& on_progress = {});
 
   RandomKey key(const char* purpose) const { return experiment.run.key(purpose); }
   void log_summary() const;

@@ -14,7 +14,7 @@
 namespace runtime {
 namespace {
 
-constexpr size_t kMaxWaitingCalls = 10'000, kMaxImages = 64;
+constexpr size_t kMaxWaitingCalls = 10'000, kMaxFiles = 64;
 constexpr double kFlushSeconds = 0.5, kSecondsAfterFailure = 2;
 
 auto deadline_in(double seconds) {
@@ -173,21 +173,33 @@ void Loggers::add_metrics(int64_t step, const NamedValues& values) const {
   }
 }
 
-void Loggers::add_images(int64_t step, const std::string& group,
-                         std::vector<fs::path> images) const {
+bool Loggers::takes_sample(const fs::path& file) {
+  return file.extension() == ".png" || file.extension() == ".txt";
+}
+
+void Loggers::add_samples(int64_t step, const std::string& group,
+                          const std::vector<fs::path>& files) const {
+  std::map<fs::path, std::vector<fs::path>> by_extension;
+  for (const fs::path& file : files) by_extension[file.extension()].push_back(file);
+  add_files(&rt_logger_api::images, "images", step, group, by_extension[".png"]);
+  add_files(&rt_logger_api::texts, "texts", step, group, by_extension[".txt"]);
+}
+
+void Loggers::add_files(decltype(rt_logger_api::images) rt_logger_api::* member, const char* kind,
+                        int64_t step, const std::string& group, std::vector<fs::path> files) const {
   // An overview such as a grid has no number in its name, and goes first.
-  std::ranges::stable_partition(images, [](const fs::path& image) {
-    return image.stem().string().find_first_of("0123456789") == std::string::npos;
+  std::ranges::stable_partition(files, [](const fs::path& file) {
+    return file.stem().string().find_first_of("0123456789") == std::string::npos;
   });
-  if (images.size() > kMaxImages) {
-    spdlog::info("logging only the first {} of {} images", kMaxImages, images.size());
-    images.resize(kMaxImages);
+  if (files.size() > kMaxFiles) {
+    spdlog::info("logging only the first {} of {} {}", kMaxFiles, files.size(), kind);
+    files.resize(kMaxFiles);
   }
   for (const auto& logger : loggers_) {
-    if (logger->api.images == nullptr) continue;
-    logger->push("images", [function = logger->api.images, step, group, images](void* self) {
-      std::vector<const char*> paths(images.size());
-      std::ranges::transform(images, paths.begin(), &fs::path::c_str);
+    if (logger->api.*member == nullptr || files.empty()) continue;
+    logger->push(kind, [function = logger->api.*member, step, group, files](void* self) {
+      std::vector<const char*> paths(files.size());
+      std::ranges::transform(files, paths.begin(), &fs::path::c_str);
       return function(self, step, group.c_str(), paths.data(), std::ssize(paths));
     });
   }

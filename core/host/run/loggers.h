@@ -25,7 +25,10 @@ class Loggers {
   ~Loggers();
 
   void add_metrics(int64_t step, const NamedValues& values) const;
-  void add_images(int64_t step, const std::string& group, std::vector<fs::path> images) const;
+  // Passes on the images and the texts among the files.
+  void add_samples(int64_t step, const std::string& group,
+                   const std::vector<fs::path>& files) const;
+  static bool takes_sample(const fs::path& file);
   // Gives the loggers a moment to store what they have got. Any thread may call it.
   void flush() const;
   // Waits for up to log.finish_seconds.
@@ -34,6 +37,8 @@ class Loggers {
  private:
   class Logger;
 
+  void add_files(decltype(rt_logger_api::images) rt_logger_api::* member, const char* kind,
+                 int64_t step, const std::string& group, std::vector<fs::path> files) const;
   void finish(int exit_status, double seconds);
 
   double finish_seconds_;

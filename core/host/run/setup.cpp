@@ -19,6 +19,17 @@ void check_settings(const Experiment& experiment) {
   if (experiment.train.epochs && experiment.is_mixture())
     experiment.train.refuse("epochs",
                             "each dataset of a mixture has its own epochs; set train.steps");
+  const auto needs_validation = [&](const auto& settings, const char* key) {
+    if (settings.section().has(key) && !experiment.has_validation())
+      settings.refuse(
+          key, "it needs validation results; add [validation], or set data.validation_fraction");
+  };
+  needs_validation(experiment.train, "early_stopping_patience");
+  needs_validation(checkpoint, "best_metric");
+  if (experiment.train.early_stopping_patience &&
+      !experiment.validation.front().settings.has("every_steps"))
+    experiment.train.refuse("early_stopping_patience",
+                            "only the last step is validated; set validation.every_steps");
   if (checkpoint.keep_best && !experiment.has_validation())
     checkpoint.refuse("keep_best", "it needs the validation loss; add [validation]");
   if (checkpoint.exports && !checkpoint.enabled)

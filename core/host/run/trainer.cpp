@@ -21,11 +21,18 @@ double seconds_since(std::chrono::steady_clock::time_point then) {
   return std::chrono::duration<double>(std::chrono::steady_clock::now() - then).count();
 }
 
+// Returns rank 0's answer on all ranks.
+bool on_first_rank(const Store& store, const std::string& subject, bool answer) {
+  return store.broadcast(subject, answer ? "yes" : "no") == "yes";
+}
+
 }  // namespace
 
-Trainer::Trainer(Job& job)
+Trainer::Trainer(Job& job, Sampler* sampler)
     : job_(job),
       config_(job.experiment),
+      sampler_(sampler),
+      best_(config_, job.model.blueprint()),
       profile_(profile_of(job)),
       train_step_(config_, job.layout, job.quantiser),
       folder_(config_, job.world),
@@ -42,6 +49,7 @@ void Trainer::start() {
   job_.log_summary();
   const std::optional<Manifest> stored = resumption_.load(train_step_, now_);
   stored ? continue_from(*stored) : train_step_.start_from_scratch();
+  if (sampler_ != nullptr) sampler_->check();
 
   job_.world.recorder->set_activity(kWaitingForData);
   // On a GPU the other ranks see a request to stop one step later, so read one batch further.
@@ -50,7 +58,10 @@ void Trainer::start() {
   job_.world.store->barrier("the last checks");
   open_folder(stored ? stored->step : -1);
   checkpointer_.emplace(job_, train_step_, folder_, now_, stored.has_value(),
-                        loggers_ ? &*loggers_ : nullptr);
+                        loggers_ ? &*loggers_ : nullptr, best_.criterion());
+  // A kill may have come between a validation's report and its record.
+  if (reporter_ && validated_step_ == now_.step)
+    checkpointer_->record_validation(best_.record(), /*is_repeated=*/true);
 }
 
 void Trainer::continue_from(const Manifest& stored) {
@@ -74,11 +85,19 @@ void Trainer::open_folder(int64_t resumed_step) {
   folder_.open();
   const bool is_rolled_back = resumption_.rename_newer_checkpoints();
   const bool is_first = job_.world.rank == 0;
-  const bool is_validated = is_first && folder_.cut_metrics_after(resumed_step);
-  if (job_.world.store->broadcast("the validation", is_validated ? "done" : "due") == "done")
+  const Store& store = *job_.world.store;
+  if (on_first_rank(store, "the validation", is_first && folder_.cut_metrics_after(resumed_step)))
     validated_step_ = now_.step;
-  const bool is_finished = resumed_step >= now_.total_steps;
-  if (is_finished) {
+  if (sampler_ != nullptr &&
+      on_first_rank(store, "the samples", resumed_step >= 0 && sampler_->has_sampled(now_.step)))
+    sampled_step_ = now_.step;
+  if (is_first) best_.read_earlier(folder_.metrics_file());
+  ends_early_ =
+      on_first_rank(store, "the early end", best_.has_run_out_of_patience()) && !is_at_end();
+  const bool is_finished = resumed_step >= 0 && is_at_end();
+  if (ends_early_) {
+    best_.log_early_stop(now_.step);
+  } else if (is_finished) {
     spdlog::info("the run in {} has already finished, at step {}; raise train.steps to continue",
                  folder_.path().string(), now_.step);
   } else {
@@ -88,7 +107,7 @@ void Trainer::open_folder(int64_t resumed_step) {
   if (!is_first) return;
   if (!is_finished || !fs::exists(folder_.config_file()))
     folder_.record_config(job_.experiment.pinned_to(job_.model.settings()).to_toml());
-  if (!is_finished || is_rolled_back || validation_is_due())
+  if (!is_finished || is_rolled_back || validation_is_due() || sampling_is_due())
     loggers_.emplace(job_.experiment, Loggers::Run{now_.run_id, "", resumed_step, now_.settings});
   reporter_.emplace(Reporter::Options{
       folder_.path(), now_.total_steps, config_.log.every_steps,
@@ -99,12 +118,14 @@ int Trainer::run() {
   catch_stop_signals(/*announces=*/job_.world.rank == 0, job_.world.has_own_launcher);
   start_deferring_failures();
   metrics_.emplace(job_, train_step_, now_, reporter_ ? &*reporter_ : nullptr);
-  const auto is_done = [&] { return now_.step >= now_.total_steps || requests_.stop != 0; };
+  const auto is_done = [&] { return is_at_end() || requests_.stop != 0; };
   save_and_validate_if_due();
+  sample_if_due();
   while (!is_done()) {
     if (profile_) profile_->before_step(now_.step + 1);
     train_one_step();
     save_and_validate_if_due();
+    sample_if_due();
     if (profile_) attempt_or_defer([&] { profile_->after_step(now_.step, is_done()); });
   }
   checkpointer_->finish();
@@ -113,7 +134,9 @@ int Trainer::run() {
   job_.layout.communicator().barrier();
   if (const std::optional<Error> failure = deferred_failure()) throw Error(*failure);
   job_.layout.communicator().barrier();
-  const int signal = now_.step < now_.total_steps || validation_is_due() ? requests_.stop : 0;
+  const int signal = !is_at_end() || validation_is_due() ? requests_.stop : 0;
+  if (reporter_ && signal == 0)
+    best_.log_best(checkpoints_of(folder_.path(), folder_.checkpoint_parent()));
   if (loggers_) loggers_->finish(signal != 0 ? 128 + signal : 0);
   return signal;
 }
@@ -165,10 +188,11 @@ void Trainer::note_batch(const Batch& batch, StepMetrics& metrics) {
 void Trainer::save_and_validate_if_due() {
   using Reason = Checkpointer::Reason;
   const CheckpointSettings& checkpoint = config_.checkpoint;
-  const bool is_scheduled = is_due(checkpoint.every_steps) ||
-                            (now_.step == 0 && checkpoint.at_start) ||
+  const bool is_scheduled = is_due(checkpoint.every_steps, checkpoint.at_start) ||
                             (validation_is_due() && checkpoint.keep_best);
-  if (!is_scheduled && !requests_.save && !validation_is_due() && requests_.stop == 0) return;
+  if (!is_scheduled && !requests_.save && !validation_is_due() && !sampling_is_due() &&
+      requests_.stop == 0)
+    return;
   metrics_->collect_all(requests_);
 
   // The checkpoint comes first, so that a crash in validation cannot lose it.
@@ -189,14 +213,27 @@ void Trainer::save_and_validate_if_due() {
   if (requests_.stop != 0) checkpointer_->start(Reason::kStopping);
 }
 
-bool Trainer::is_due(std::optional<int64_t> every_steps) const {
-  return now_.step == now_.total_steps ||
-         (every_steps && now_.step > 0 && now_.step % *every_steps == 0);
+void Trainer::sample_if_due() {
+  if (!sampling_is_due() || requests_.stop != 0) return;
+  const std::vector<fs::path> files = sampler_->sample(sampled_step_ = now_.step);
+  if (loggers_) loggers_->add_samples(now_.step, "samples", files);
+}
+
+bool Trainer::is_due(std::optional<int64_t> every_steps, bool at_start) const {
+  return is_at_end() || (now_.step == 0 ? at_start : every_steps && now_.step % *every_steps == 0);
 }
 
 bool Trainer::validation_is_due() const {
-  return job_.experiment.has_validation() && validated_step_ != now_.step &&
-         is_due(job_.validation.front().settings.every_steps);
+  if (!job_.experiment.has_validation() || validated_step_ == now_.step) return false;
+  const DataSource& data = job_.validation.front();
+  return is_due(data.settings.every_steps,
+                data.section.host_value<bool>("at_start").value_or(false));
+}
+
+bool Trainer::sampling_is_due() const {
+  const SamplingSettings& settings = job_.experiment.sampling;
+  return sampler_ != nullptr && sampled_step_ != now_.step &&
+         is_due(settings.every_steps, settings.at_start);
 }
 
 int Trainer::local_reason_to_stop() {
@@ -224,9 +261,18 @@ void Trainer::validate() {
   validated_step_ = now_.step;
   // A failed save must be retried before the weights change, since they may be the best ones.
   if (config_.checkpoint.keep_best) checkpointer_->finish();
-  if (!reporter_) return;
-  reporter_->report(*metrics);
-  checkpointer_->record_validation_loss(metrics->loss);
+  if (reporter_) {
+    reporter_->report(*metrics);
+    best_.add(*metrics);
+  }
+  if (config_.train.early_stopping_patience && !is_at_end() &&
+      on_first_rank(*job_.world.store, fmt::format("the early end at step {}", now_.step),
+                    best_.has_run_out_of_patience())) {
+    ends_early_ = true;
+    best_.log_early_stop(now_.step);
+    checkpointer_->start(Checkpointer::Reason::kStopping);
+  }
+  if (reporter_) checkpointer_->record_validation(best_.record());
 }
 
 }  // namespace runtime

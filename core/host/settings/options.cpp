@@ -70,6 +70,10 @@ Declarations model_options() {
       Option::path("from",
                    "The initial weights: a folder, a safetensors or PyTorch file, or a checkpoint")
           .or_hub_name(),
+      Option::path("adapter_from",
+                   "A LoRA adapter to continue from, on top of the weights in from: PEFT's or "
+                   "diffusers' folder or file, or a checkpoint")
+          .or_hub_name(),
       Option::boolean(
           "strict",
           "If false, missing, extra and misshapen tensors cause a warning instead of an error")
@@ -106,6 +110,19 @@ Declarations validation_options() {
       Option::integer("every_steps", "Validate every N steps, as well as after the last step")
           .at_least(1),
       Option::integer("max_samples", "Validate on only the first N samples").at_least(1),
+      Option::boolean("at_start", "Also validate the initial weights, as step 0")
+          .defaults_to("false"),
+  };
+}
+
+Declarations sample_options() {
+  return {
+      Option::integer("every_steps",
+                      "During training, write samples to samples/step-N in run.dir every N steps, "
+                      "and after the last step")
+          .at_least(1),
+      Option::boolean("at_start", "Also sample with the initial weights, as step 0")
+          .defaults_to("false"),
   };
 }
 
@@ -174,6 +191,16 @@ Declarations train_options() {
                       "than N such steps in a row")
           .keeps_results()
           .defaults_to("10")
+          .at_least(0),
+      Option::integer("early_stopping_patience",
+                      "End the run after N validations in a row that do not improve "
+                      "checkpoint.best_metric")
+          .keeps_results()
+          .at_least(1),
+      Option::real("early_stopping_threshold",
+                   "For early stopping, only a change of more than this counts as an improvement")
+          .keeps_results()
+          .defaults_to("0")
           .at_least(0),
       Option::boolean(
           "allow_random_frozen",
@@ -244,8 +271,8 @@ Declarations ema_options() {
 Declarations lora_options() {
   return {
       Option::string("targets",
-                     "Name patterns of the linear layers that get LoRA adapters. All other "
-                     "parameters are frozen")
+                     "The linear layers that get LoRA adapters: name patterns, module names such "
+                     "as q_proj, or all-linear. All other parameters are frozen")
           .list(),
       Option::integer("rank", "The rank of each adapter")
           .defaults_to("8")
@@ -270,7 +297,12 @@ Declarations schedule_options() {
           .one_of("constant|linear|cosine"),
       Option::integer("warmup_steps", "The number of steps of linear warm-up")
           .defaults_to("0")
-          .at_least(0),
+          .at_least(0)
+          .instead_of("warmup_ratio"),
+      Option::real("warmup_ratio", "The warm-up as a share of the steps up to end_step, rounded up")
+          .at_least(0)
+          .at_most(1)
+          .instead_of("warmup_steps"),
       Option::real("init_lr",
                    "The learning rate of the first warm-up step. Default: lr / (warmup_steps + 1)")
           .at_least(0),
@@ -402,9 +434,15 @@ Declarations checkpoint_options() {
                    "Default: checkpoints/ in run.dir"),
       Option::integer("keep", "Keep only the newest N checkpoints. Default: all").at_least(1),
       Option::integer("keep_best",
-                      "Save at each validation, and keep the N checkpoints with the lowest "
-                      "validation loss in addition to the newest")
+                      "Save at each validation, and keep the N best checkpoints in addition to the "
+                      "newest. Default: 1 if you set best_metric or early stopping")
           .at_least(1),
+      Option::string("best_metric",
+                     "The validation metric that decides which checkpoint is best, such as "
+                     "accuracy. Default: loss"),
+      Option::string("best_mode", "Whether the lowest or the highest best_metric is best")
+          .defaults_to("'auto'")
+          .one_of("auto|min|max"),
       Option::path("resume",
                    "auto: resume from the newest intact checkpoint. never: stop with an error if "
                    "run.dir already holds a run. A path: resume from that checkpoint")
@@ -463,8 +501,13 @@ const std::vector<std::pair<std::string, Declarations>>& host_options() {
       {"log", log_options()},
       {"logger", logger_options()},
       {"profile", profile_options()},
+      {"sample", sample_options()},
   };
   return sections;
+}
+
+bool yields_to_plugins(std::string_view key) {
+  return key == "adapter_from" || key == "at_start";
 }
 
 const Declarations& host_options(std::string_view section) {

@@ -9,9 +9,19 @@
 #include "settings/options.h"
 
 namespace runtime {
+namespace {
 
-HostSettings::HostSettings(const char* name, const RawSection& raw)
-    : Section(name, host_options(name), raw) {}
+Declarations without_defaults(Declarations options, const Patterns& keys) {
+  for (rt_option& option : options) {
+    if (std::ranges::count(keys, option.name) > 0) option.default_value = nullptr;
+  }
+  return options;
+}
+
+}  // namespace
+
+HostSettings::HostSettings(const char* name, const RawSection& raw, const Patterns& undefaulted)
+    : Section(name, without_defaults(host_options(name), undefaulted), raw) {}
 
 size_t HostSettings::index_of_choice(const std::string& key) const {
   const auto option = std::ranges::find(declarations(), key, &rt_option::name);
@@ -79,8 +89,8 @@ HostConfig::HostConfig(const Document& document)
       profile(document.section("profile")) {
   if (document.sections().contains("ema") && !ema.decay)
     ema.refuse("decay", "missing; set it, or remove [ema]");
-  if (document.sections().contains("lora") && !lora.is_enabled)
-    lora.refuse("targets", "missing; set it to patterns such as \"*.q_proj\", or remove [lora]");
+  if (train.early_stopping_threshold > 0 && !train.early_stopping_patience)
+    train.refuse("early_stopping_threshold", "it needs train.early_stopping_patience; set that");
   if (document.sections().contains("profile") && !profile.first_step)
     profile.refuse("first_step", "missing; set it, or remove [profile]");
   if (run.dir.empty()) run.refuse("dir", "got \"\", expected the path of a folder");

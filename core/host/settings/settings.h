@@ -24,7 +24,8 @@ class HostSettings : protected Section {
   const Section& section() const { return *this; }
 
  protected:
-  HostSettings(const char* name, const RawSection& raw);
+  // The options in `undefaulted` are unset unless the user gives them.
+  HostSettings(const char* name, const RawSection& raw, const Patterns& undefaulted = {});
   // The enumerators are in the order of the option's choices.
   template <typename Enum>
   Enum choice(const std::string& key) const {
@@ -71,6 +72,8 @@ struct TrainSettings : HostSettings {
   std::optional<int64_t> micro_batch_samples = find<int64_t>("micro_batch_samples");
   std::optional<int64_t> micro_batch_tokens = find<int64_t>("micro_batch_tokens");
   int64_t max_skipped_steps = get<int64_t>("max_skipped_steps");
+  std::optional<int64_t> early_stopping_patience = find<int64_t>("early_stopping_patience");
+  double early_stopping_threshold = get<double>("early_stopping_threshold");
   bool allow_random_frozen = get<bool>("allow_random_frozen");
   Recompute recompute = choice<Recompute>("recompute");
   int64_t recompute_every = get<int64_t>("recompute_every");
@@ -98,7 +101,8 @@ struct ScheduleSettings : HostSettings {
   explicit ScheduleSettings(const RawSection& raw) : HostSettings("schedule", raw) {}
 
   Kind kind = choice<Kind>("kind");
-  int64_t warmup_steps = get<int64_t>("warmup_steps");
+  std::optional<int64_t> warmup_steps = find<int64_t>("warmup_steps");
+  std::optional<double> warmup_ratio = find<double>("warmup_ratio");
   std::optional<double> init_lr = find<double>("init_lr");
   double end_lr = get<double>("end_lr");
   std::optional<int64_t> end_step = find<int64_t>("end_step");
@@ -111,13 +115,16 @@ struct EmaSettings : HostSettings {
 };
 
 struct LoraSettings : HostSettings {
-  explicit LoraSettings(const RawSection& raw) : HostSettings("lora", raw) {}
+  // If the run `continues` an adapter, that supplies whatever the user leaves unset.
+  explicit LoraSettings(const RawSection& raw, bool continues = false)
+      : HostSettings("lora", raw, continues ? Patterns{"rank", "dropout"} : Patterns()),
+        is_enabled(continues || has("targets")) {}
 
-  bool is_enabled = has("targets");
-  Patterns targets = is_enabled ? list<std::string>("targets") : Patterns();
-  int64_t rank = get<int64_t>("rank");
-  double alpha = find<double>("alpha").value_or(rank);
-  double dropout = get<double>("dropout");
+  bool is_enabled;
+  Patterns targets = has("targets") ? list<std::string>("targets") : Patterns();
+  std::optional<int64_t> rank = find<int64_t>("rank");
+  std::optional<double> alpha = find<double>("alpha");
+  std::optional<double> dropout = find<double>("dropout");
   Patterns also_train = list<std::string>("also_train");
 };
 
@@ -159,6 +166,8 @@ struct CheckpointSettings : HostSettings {
   std::optional<fs::path> dir = find<std::string>("dir");
   std::optional<int64_t> keep = find<int64_t>("keep");
   std::optional<int64_t> keep_best = find<int64_t>("keep_best");
+  std::optional<std::string> best_metric = find<std::string>("best_metric");
+  std::string best_mode = get<std::string>("best_mode");
   std::string resume = get<std::string>("resume");
   Patterns allow_changes = list<std::string>("allow_changes");
   bool weights_only = get<bool>("weights_only");
@@ -191,6 +200,14 @@ struct ProfileSettings : HostSettings {
   bool uses_nvtx = get<std::string>("output") == "nvtx";
 };
 
+// Holds the host's keys in [sample].
+struct SamplingSettings {
+  bool is_enabled() const { return every_steps || at_start; }
+
+  std::optional<int64_t> every_steps{};
+  bool at_start = false;
+};
+
 // Holds the host's keys in [model]. The rest of that section belongs to the plugin.
 struct ModelSettings {
   explicit ModelSettings(const Section& model);
@@ -214,6 +231,8 @@ struct DataSettings {
 // Holds the sections that no plugin adds keys to.
 struct HostConfig {
   explicit HostConfig(const Document& document);
+  // Returns true if the user has asked for the best checkpoint, or for early stopping.
+  bool seeks_best() const { return checkpoint.best_metric || train.early_stopping_patience; }
 
   RunSettings run;
   TrainSettings train;

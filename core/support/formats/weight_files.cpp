@@ -20,9 +20,10 @@ constexpr size_t kMaxIndexBytes = 100'000'000, kMaxUrlBytes = 4096;
 
 std::optional<std::string> choose_weights(const std::vector<std::string>& names) {
   // transformers, too, prefers the single file to shards and variants left beside it.
-  for (const char* pattern : {"model.safetensors", "diffusion_pytorch_model.safetensors",
-                              "*.safetensors.index.json", "*.safetensors", "consolidated.pth",
-                              "*.bin.index.json", "*pytorch_model.bin", "*.pt", "*.pth"}) {
+  for (const char* pattern :
+       {"model.safetensors", "diffusion_pytorch_model.safetensors", "*.safetensors.index.json",
+        "adapter_model.safetensors", "*.safetensors", "consolidated.pth", "*.bin.index.json",
+        "*pytorch_model.bin", "adapter_model.bin", "pytorch_lora_weights.bin", "*.pt", "*.pth"}) {
     const auto fits = [&](const std::string& name) {
       return !name.starts_with('.') && matches(pattern, name);
     };

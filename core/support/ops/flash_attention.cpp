@@ -225,7 +225,17 @@ bool is_among_first_shapes(const AttentionKernel& kernel, int64_t rows) {
   return shapes.contains({kernel, rows});
 }
 
+thread_local int cudnn_bans = 0;
+
 }  // namespace
+
+WithoutCudnn::WithoutCudnn() {
+  ++cudnn_bans;
+}
+
+WithoutCudnn::~WithoutCudnn() {
+  --cudnn_bans;
+}
 
 bool fits_flash_attention(const at::Tensor& query, const AttentionOptions& options) {
   return device().fused_kernels && query.is_cuda() && cuda::has_bfloat16() &&
@@ -243,7 +253,7 @@ AttentionKernel choose_attention_kernel(const at::Tensor& query, const at::Tenso
                               options.scale,
                               options.causal,
                               options.window};
-  if (!device().cudnn_for_equal_lengths) return flash;
+  if (!device().cudnn_for_equal_lengths || cudnn_bans > 0) return flash;
   const int generation = cuda::compute_capability() / 10;
   // Unless the head size is a multiple of 16, cuDNN's workspace would be that of padded segments.
   if ((generation != 9 && generation != 10) || query.size(0) < kMinRowsForCudnn ||

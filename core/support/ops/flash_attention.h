@@ -20,6 +20,15 @@ inline bool is_cudnn(const AttentionKernel& kernel) {
 AttentionKernel choose_attention_kernel(const at::Tensor& query, const at::Tensor& key,
                                         const AttentionOptions& options);
 
+// cuDNN takes only a run's first shapes. While this object lives, its thread uses up none of them.
+class WithoutCudnn {
+ public:
+  WithoutCudnn();
+  WithoutCudnn(const WithoutCudnn&) = delete;
+  WithoutCudnn& operator=(const WithoutCudnn&) = delete;
+  ~WithoutCudnn();
+};
+
 at::Tensor flash_attention(const at::Tensor& query, const at::Tensor& key, const at::Tensor& value,
                            const AttentionOptions& options, const AttentionKernel& kernel);
 

@@ -92,4 +92,24 @@ void ByteProgress::show(int64_t bytes) {
   bar_ ? bar_->draw(bytes, text) : log_on_each_node(opening_ + " " + text);
 }
 
+CountProgress::CountProgress(std::string command, std::optional<int64_t> total, const char* unit)
+    : command_(std::move(command)), total_(total), unit_(unit), began_(Clock::now()) {
+  if (console_is_terminal() && is_first_on_node() && total > 0) bar_.emplace(*total);
+}
+
+void CountProgress::show(int64_t done) {
+  const Clock::time_point now = Clock::now();
+  if (done == 0 || (bar_ ? !bar_->is_due(done) : logged_ && now - *logged_ < kLogInterval)) return;
+  logged_ = now;
+  const double share = static_cast<double>(done) / static_cast<double>(total_.value_or(done));
+  std::string text = unit_ == nullptr ? fmt::format("{:.0f}% done", 100 * share)
+                     : total_         ? fmt::format("{} of {} {}", done, *total_, unit_)
+                                      : fmt::format("{} {}", done, unit_);
+  if (share < 1) {
+    const double seconds = std::chrono::duration<double>(now - began_).count();
+    text += fmt::format("  {} left", format_duration(seconds * (1 / share - 1)));
+  }
+  bar_ ? bar_->draw(done, text) : spdlog::info("{}: {}", command_, text);
+}
+
 }  // namespace runtime

@@ -59,4 +59,21 @@ class ByteProgress {
   std::chrono::steady_clock::time_point began_, logged_;
 };
 
+// Shows the progress of a command on rank 0. Without a terminal, it periodically logs a line.
+class CountProgress {
+ public:
+  // The total may be unknown. With no `unit`, such as "samples", it shows only a percentage.
+  CountProgress(std::string command, std::optional<int64_t> total, const char* unit);
+
+  void show(int64_t done);
+
+ private:
+  std::string command_;
+  std::optional<int64_t> total_;
+  const char* unit_;
+  std::optional<Bar> bar_;
+  std::chrono::steady_clock::time_point began_;
+  std::optional<std::chrono::steady_clock::time_point> logged_;
+};
+
 }  // namespace runtime

@@ -55,9 +55,16 @@ std::string to_json(const ValidationMetrics& metrics) {
 }
 
 void log_validation(const ValidationMetrics& metrics) {
+  constexpr std::string_view kModels = "model/";
+  std::string more =
+      metrics.perplexity ? fmt::format("  perplexity {:.2f}", *metrics.perplexity) : "";
+  for (const auto& [name, value] : metrics.named) {
+    // A name with a further slash is a detail, such as one layer's or one target's.
+    if (name.starts_with(kModels) && name.rfind('/') + 1 == kModels.size())
+      more += fmt::format("  {} {:.4f}", name.substr(kModels.size()), value);
+  }
   spdlog::info("step {}  validation loss {:.4f}{}  over {} samples", metrics.step, metrics.loss,
-               metrics.perplexity ? fmt::format("  perplexity {:.2f}", *metrics.perplexity) : "",
-               metrics.samples);
+               more, metrics.samples);
 }
 
 void sync_reports(const fs::path& run_folder) {

@@ -14,7 +14,7 @@ using rt::Option;
 using rt::Tensor;
 
 constexpr const char *kPartial = ".json.partial", *kLogits = ".logits.npy",
-                     *kAnswers = "answers.jsonl";
+                     *kAnswers = "answers.jsonl", *kReadable = "answers.txt";
 constexpr int64_t kMaxAnswerBytes = 1 << 30;
 
 std::vector<rt::images::Image> read_images(const Request& request) {
@@ -80,7 +80,7 @@ rt::files::Path Sampler::path_of(int64_t number, const char* suffix) const {
 }
 
 void Sampler::begin() const {
-  std::vector<rt::files::Path> planned{task_.folder() / kAnswers};
+  std::vector<rt::files::Path> planned{task_.folder() / kAnswers, task_.folder() / kReadable};
   for (int64_t number = 0; number < std::ssize(requests_); ++number) {
     planned.push_back(path_of(number, kPartial));
     if (saves_logits_) planned.push_back(path_of(number, kLogits));
@@ -166,15 +166,21 @@ void Sampler::write(int64_t number, const Answer& answer) const {
 }
 
 void Sampler::finish() const {
-  std::string lines;
+  std::string lines, readable;
   for (int64_t number = 0; number < std::ssize(requests_); ++number) {
     const std::string line = rt::files::read(path_of(number, kPartial), kMaxAnswerBytes);
-    std::cout << Json::parse(line).at("answer").get<std::string>() << '\n';
+    const Json parsed = Json::parse(line);
+    const Json& prompt = parsed.at("prompt");
+    const std::string answer = parsed.at("answer");
+    std::cout << answer << '\n';
+    readable += rt::text("Prompt: ", prompt.is_string() ? prompt.get<std::string>() : prompt.dump(),
+                         "\nAnswer: ", answer, "\n\n");
     lines += line;
     remove(path_of(number, kPartial));
   }
   std::cout.flush();
   rt::files::write(task_.folder() / kAnswers, lines);
+  rt::files::write(task_.folder() / kReadable, readable);
   results::Manifest(task_.folder(), model_.plugin_name).finish();
 }
 

@@ -21,8 +21,9 @@ constexpr int kStatus = 1, kStatusStart = 1;                                    
 constexpr int kValue = 1;                                                          // Summary
 constexpr int kTag = 1, kSimpleValue = 2, kImage = 4, kTensor = 8, kMetadata = 9;  // Summary.Value
 constexpr int kHeight = 1, kWidth = 2, kEncodedImage = 4;                          // Summary.Image
-constexpr int kPluginData = 1, kPluginName = 1, kContent = 2;      // SummaryMetadata
-constexpr int kDtype = 1, kFloat = 1, kShape = 2, kDimension = 2;  // TensorProto
+constexpr int kPluginData = 1, kPluginName = 1, kContent = 2;  // SummaryMetadata
+constexpr int kDtype = 1, kFloat = 1, kString = 7, kShape = 2, kDimension = 2,
+              kStrings = 8;  // TensorProto
 // These are from the hparams plugin's plugin_data.proto, and from struct.proto.
 constexpr int kSessionStartInfo = 3, kHparams = 1, kStartTime = 5, kMapKey = 1, kMapValue = 2;
 constexpr int kNumberValue = 2, kStringValue = 3, kBoolValue = 4;
@@ -143,6 +144,19 @@ void EventFile::add_image(int64_t step, const std::string& tag, const std::strin
       bytes_field(kEncodedImage, png);
   add(step, bytes_field(kSummary,
                         bytes_field(kValue, bytes_field(kTag, tag) + bytes_field(kImage, image))));
+}
+
+void EventFile::add_text(int64_t step, const std::string& tag, const std::string& text) {
+  // In Markdown, indented lines are verbatim.
+  std::string indented = "    ";
+  for (const char byte : as_utf8(text.c_str()))
+    indented += byte == '\n' || byte == '\r' ? "\n    " : std::string(1, byte);
+  const std::string tensor =
+      integer_field(kDtype, kString) + bytes_field(kShape, "") + bytes_field(kStrings, indented);
+  const std::string metadata = bytes_field(kPluginData, bytes_field(kPluginName, "text"));
+  add(step, bytes_field(kSummary, bytes_field(kValue, bytes_field(kTag, tag) +
+                                                          bytes_field(kMetadata, metadata) +
+                                                          bytes_field(kTensor, tensor))));
 }
 
 void EventFile::add(int64_t step, const std::string& contents) {

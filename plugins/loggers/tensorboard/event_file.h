@@ -22,6 +22,8 @@ class EventFile {
   void add_scalars(int64_t step, std::span<const rt_named_value> values);
   void add_hyperparameters(std::span<const rt_setting> settings);
   void add_image(int64_t step, const std::string& tag, const std::string& png);
+  // TensorBoard shows the text as it is, and not as Markdown.
+  void add_text(int64_t step, const std::string& tag, const std::string& text);
   // Returns once the events so far are on the disk.
   void sync();
 

@@ -1,5 +1,5 @@
 // Writes a run's tensorboard/ folder: a file of metrics for each launch, and below it a file of
-// images for each checkpoint that was sampled.
+// images or texts for each step that was sampled.
 #include <unistd.h>
 
 #include <ctime>
@@ -14,7 +14,7 @@
 namespace tensorboard {
 namespace {
 
-constexpr int64_t kMaxImageBytes = 1 << 25;
+constexpr int64_t kMaxImageBytes = 1 << 25, kMaxTextBytes = 1 << 20;
 
 // TensorBoard reads a folder's files in the order of their names.
 fs::path numbered(const fs::path& folder, int64_t number) {
@@ -36,7 +36,7 @@ class TensorBoard {
  public:
   static constexpr const char* name = "tensorboard";
   static constexpr const char* summary =
-      "Writes the metrics, the settings and sampled images to tensorboard/ in run.dir";
+      "Writes the metrics, the settings and samples to tensorboard/ in run.dir";
   static std::vector<rt::Option> options() { return {}; }
 
   TensorBoard(const rt::Options& /*options*/, const rt::Run& run)
@@ -61,22 +61,23 @@ class TensorBoard {
     metrics_ = std::move(file);
   }
 
-  // TensorBoard follows only the last file of a folder, so images must not go beside the metrics.
   void images(int64_t step, const std::string& group, const std::vector<fs::path>& files) const {
-    const fs::path folder = folder_ / group, partial = folder / rt::text(".", getpid(), ".partial");
-    fs::create_directories(folder);
-    EventFile events(partial);
-    for (const fs::path& image : files) {
-      const rt::files::InputFile file(image);
-      const std::string png = file.size() <= kMaxImageBytes ? file.read(0, file.size()) : "";
-      if (is_png(png)) {
-        events.add_image(step, "samples/" + image.stem().string(), png);
-      } else {
-        rt::warn(image.string(), " is not logged to TensorBoard: expected a PNG of at most ",
-                 kMaxImageBytes >> 20, " MiB");
-      }
-    }
-    fs::rename(partial, numbered(folder, step));
+    write_samples(step, group, files,
+                  [&](EventFile& events, const std::string& tag, const rt::files::InputFile& file) {
+                    const std::string png =
+                        file.size() <= kMaxImageBytes ? file.read(0, file.size()) : "";
+                    if (is_png(png)) return events.add_image(step, tag, png);
+                    rt::warn(file.path().string(),
+                             " is not logged to TensorBoard: expected a PNG of at most ",
+                             kMaxImageBytes >> 20, " MiB");
+                  });
+  }
+
+  void texts(int64_t step, const std::string& group, const std::vector<fs::path>& files) const {
+    write_samples(step, group + "-text", files,
+                  [&](EventFile& events, const std::string& tag, const rt::files::InputFile& file) {
+                    events.add_text(step, tag, file.read(0, std::min(file.size(), kMaxTextBytes)));
+                  });
   }
 
   void flush() {
@@ -84,6 +85,17 @@ class TensorBoard {
   }
 
  private:
+  // TensorBoard follows only the last file of a folder, so samples must not go beside the metrics.
+  void write_samples(int64_t step, const std::string& group, const std::vector<fs::path>& files,
+                     const auto& add) const {
+    const fs::path folder = folder_ / group, partial = folder / rt::text(".", getpid(), ".partial");
+    fs::create_directories(folder);
+    EventFile events(partial);
+    for (const fs::path& file : files)
+      add(events, "samples/" + file.stem().string(), rt::files::InputFile(file));
+    fs::rename(partial, numbered(folder, step));
+  }
+
   // Removes the data of later steps, which are about to be repeated.
   void truncate_after(int64_t step) const {
     for (const auto& [time, path] : files_in(folder_)) {

@@ -151,6 +151,10 @@ class WeightsAndBiases {
     bridge_.call({{"call", "images"}, {"step", step}, {"group", group}, {"files", files}});
   }
 
+  void texts(int64_t step, const std::string& group, const std::vector<fs::path>& files) const {
+    bridge_.call({{"call", "texts"}, {"step", step}, {"group", group}, {"files", files}});
+  }
+
   void finish(int exit_status) const {
     bridge_.call({{"call", "finish"}, {"exit_status", exit_status}});
   }

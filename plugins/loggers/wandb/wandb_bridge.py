@@ -1,5 +1,6 @@
 """Passes the calls of wandb.cpp on to the wandb client. Standard input is a socket to the plugin."""
 
+import html
 import json
 import os
 import signal
@@ -60,6 +61,17 @@ class Bridge:
 
         images = [wandb.Image(file, caption=Path(file).stem) for file in files]
         self.run.log({"step": step, group: images})
+
+    def texts(self, step: int, group: str, files: list[str]) -> None:
+        import wandb
+
+        pages = {
+            f"{group}/{file.stem}": wandb.Html(
+                f"<pre>{html.escape(file.read_text('utf-8', 'replace'))}</pre>"
+            )
+            for file in map(Path, files)
+        }
+        self.run.log({"step": step} | pages)
 
     def finish(self, exit_status: int) -> None:
         run, self.run = self.run, None

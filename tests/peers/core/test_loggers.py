@@ -9,7 +9,7 @@ from conftest import ROOT
 from corpora import TINY_ESM2, metrics_of
 from esm2_reference import write_samples
 from hub_clients import files_of
-from test_tensorboard import FASHION
+from test_tensorboard import ANSWERING, FASHION
 
 PYTHON = ROOT / ".env/services/bin/python"
 RUN = ["run", "exp.toml", "run.dir=run", *TINY_ESM2, "logger.wandb.project=proteins"]
@@ -77,6 +77,16 @@ def test_sampled_images_reach_wandb(runtime):
     assert (line["step"], line["samples/count"], line["samples/captions"][0]) == (1, 11, "grid")
     (stored,) = runtime.folder.glob("run/wandb/offline-run-*/files/" + line["samples/filenames"][0])
     assert stored.read_bytes() == (runtime.folder / "drawn/grid.png").read_bytes()
+
+
+def test_answers_during_training_reach_wandb_as_text(runtime):
+    runtime("run", *ANSWERING, "logger.wandb.mode=offline")
+    lines = [line for line in history_of(take_records(runtime)) if "samples/answers/path" in line]
+    assert [line["step"] for line in lines] == [1, 2]
+    (stored,) = runtime.folder.glob(
+        "run/wandb/offline-run-*/files/" + lines[1]["samples/answers/path"]
+    )
+    assert "Prompt: What is &lt;b&gt;this?" in stored.read_text()
 
 
 @pytest.mark.parametrize(

@@ -21,6 +21,8 @@ RUN += ["validation.path=samples.safetensors", "checkpoint.allow_changes=*"]
 BACK = "checkpoint.resume=run/checkpoints/step-2"
 FASHION = [ROOT / "configs/fashion.toml", "run.dir=run", "model.n_layer=1", "model.dim=32"]
 FASHION += ["data.validation_fraction=0.002", "run.device=cpu"]
+ANSWERING = [ROOT / "configs/vlm/tiny.toml", "run.dir=run", "run.device=cpu", "train.steps=2"]
+ANSWERING += ["sample.every_steps=1", "sample.prompt=What is <b>this?", "sample.max_new_tokens=3"]
 
 
 def logged(runtime):
@@ -169,3 +171,26 @@ def test_sampled_images_are_at_their_checkpoints_step(runtime):
 
     runtime("run", *FASHION, "train.steps=2", BACK)
     assert grids() == [(2, first)]
+
+
+def test_samples_during_training_are_at_their_steps(runtime):
+    runtime(
+        "run",
+        *FASHION,
+        "train.steps=3",
+        "sample.every_steps=2",
+        "sample.per_class=1",
+        "run.dir=drawn",
+    )
+    images = read(runtime.folder / "drawn/tensorboard/samples").Images("samples/grid")
+    assert [(image.step, image.encoded_image_string) for image in images] == [
+        (step, (runtime.folder / f"drawn/samples/step-{step}/grid.png").read_bytes())
+        for step in (2, 3)
+    ]
+
+    runtime("run", *ANSWERING, "--nproc=2", "--strategy=fsdp")
+    with tensorboard(runtime.folder / "run/tensorboard") as fetch:
+        assert_soon_shows(fetch, "loss", logged(runtime)["loss"])
+        shown = json.loads(fetch("data/plugin/text/text?run=samples-text&tag=samples/answers"))
+    assert [text["step"] for text in shown] == [1, 2]
+    assert "Prompt: What is &lt;b&gt;this?" in shown[1]["text"]

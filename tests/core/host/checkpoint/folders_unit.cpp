@@ -11,7 +11,7 @@ struct Checkpoints : ScratchFolder {
   void save(int64_t step, const Manifest& manifest = {}, std::optional<double> loss = {}) const {
     fs::create_directories(step_folder(path(), step));
     write_manifest(step_folder(path(), step), manifest);
-    if (loss) record_validation_loss(step_folder(path(), step), *loss);
+    if (loss) write_validation(step_folder(path(), step), {{{"val_loss", *loss}}});
   }
   std::string listed(std::string_view suffix = "") const {
     std::vector<std::string> names;

@@ -14,6 +14,8 @@ void check_learning_rates(const TomlValues& settings, const std::map<int, double
 
 TEST_CASE("the learning rate warms up, decays, and then stays constant") {
   check_learning_rates({}, {{0, 1}, {19, 1}});
+  for (const char* ratio : {"0.16", "0.2"})
+    check_learning_rates({{"warmup_ratio", ratio}}, {{0, 0.2}, {3, 0.8}, {4, 1}});
   check_learning_rates({{"warmup_steps", "4"}}, {{0, 0.2}, {2, 0.6}, {4, 1}, {19, 1}});
   check_learning_rates({{"kind", "'linear'"}}, {{0, 1}, {5, 0.75}, {19, 0.05}});
   check_learning_rates({{"kind", "'linear'"},

@@ -47,9 +47,38 @@ TEST_CASE_FIXTURE(Vlm,
   refuses(run + "model.from=moved lora.rank=3 checkpoint.allow_changes=lora.*", {"another model"});
 }
 
+TEST_CASE_FIXTURE(
+    Vlm, "a new run continues from a checkpoint's adapters or their export, on the same base") {
+  succeeds("export " + train("").string() + " base");
+  const std::string first = "model.from=base lora.also_train=[*.linear_1]" + kLora;
+  const fs::path run = train(first);
+  succeeds("export " + run.string() + " adapter");
+  const double trained = val_loss(*this, first + "run.dir=" + run.string());
+  for (const fs::path& adapter : {run / "checkpoints/step-3", fs::path("adapter")}) {
+    const std::string start = "model.from=base model.adapter_from=" + adapter.string();
+    CHECK(val_loss(*this, start) == trained);
+    CHECK((read_checkpoint(train(start + " train.steps=0 --nproc 2 --strategy tp"), 0) ==
+           read_checkpoint(run, 3)));
+    // Layers that the adapter lacks get new ones, which start with no effect.
+    CHECK(val_loss(*this, start + " lora.targets=all-linear") == trained);
+  }
+  refuses("run exp.toml model.from=" + (run / "checkpoints/step-3").string(),
+          {"model.adapter_from"});
+
+  const std::string start = "model.from=base model.adapter_from=adapter lora.targets=all-linear ";
+  const fs::path uninterrupted = train(start);
+  succeeds("run exp.toml run.dir=broken train.steps=2 " + start);
+  fs::remove_all(*this / "adapter");
+  succeeds("run broken/config.toml train.steps=3");
+  CHECK((read_checkpoint(*this / "broken", 3) == read_checkpoint(uninterrupted, 3)));
+  succeeds("export broken merged --merge");
+  CHECK(val_loss(*this, "model.from=merged") ==
+        Approx(val_loss(*this, "", "broken/config.toml")).epsilon(1e-5));
+}
+
 TEST_CASE_FIXTURE(Vlm, "LoRA refuses what does not fit") {
   const std::string run = "run exp.toml ";
-  refuses(run + "lora.targets=[q_proj]", {"lora.targets", "matches no matrix", "whole name"});
+  refuses(run + "lora.targets=[query]", {"lora.targets", "matches no matrix", "q_proj, up_proj"});
   refuses(run + "lora.targets=[*.embed_tokens] train.allow_random_frozen=true",
           {"lora.targets", "not the weight of a linear layer"});
   refuses(run + "lora.rank=4", {"lora.targets", "missing"});

@@ -73,11 +73,13 @@ TomlValues typed_fields(const Document& document) {
   F(validation.every_steps) F(validation.max_samples)
   F(train.steps) F(train.epochs) F(train.batch_samples) F(train.batch_tokens)
   F(train.micro_batch_samples) F(train.micro_batch_tokens) F(train.max_skipped_steps)
+  F(train.early_stopping_patience) F(train.early_stopping_threshold)
   F(train.allow_random_frozen) F(train.recompute_every) F(train.recompute_units)
   F(optimizer.lr) F(optimizer.betas) F(optimizer.eps) F(optimizer.momentum)
   F(optimizer.weight_decay) F(optimizer.no_decay) F(optimizer.lr_scale) F(optimizer.clip_norm)
   F(optimizer.in_backward)
-  F(schedule.warmup_steps) F(schedule.init_lr) F(schedule.end_lr) F(schedule.end_step)
+  F(schedule.warmup_steps) F(schedule.warmup_ratio)
+  F(schedule.init_lr) F(schedule.end_lr) F(schedule.end_step)
   F(ema.decay)
   F(lora.targets) F(lora.rank) F(lora.alpha) F(lora.dropout) F(lora.also_train)
   F(precision.compute) F(precision.reduce) F(precision.master) F(precision.loss_scale)
@@ -87,6 +89,7 @@ TomlValues typed_fields(const Document& document) {
   F(checkpoint.enabled) F(checkpoint.every_steps) F(checkpoint.every_seconds)
   F(checkpoint.keep_timed) F(checkpoint.at_start) F(checkpoint.dir) F(checkpoint.keep)
   F(checkpoint.keep_best) F(checkpoint.resume) F(checkpoint.allow_changes)
+  F(checkpoint.best_metric) F(checkpoint.best_mode)
   F(checkpoint.weights_only) F(checkpoint.async) F(checkpoint.staging_mib)
   F(checkpoint.timeout_seconds) F(checkpoint.export_dtype)
   F(mix.weight) F(remote.cache_dir) F(remote.retry_seconds)
@@ -94,7 +97,7 @@ TomlValues typed_fields(const Document& document) {
   F(profile.first_step) F(profile.steps) F(profile.ranks)
   // clang-format on
 #undef F
-                                                                                  return fields;
+                                                                                      return fields;
 }
 
 // Returns at least two different values that the option accepts, as TOML text.
@@ -124,15 +127,18 @@ Document document_with(const std::vector<std::string>& overrides) {
 }
 
 TEST_CASE("each declared key, with each of its choices, sets its typed field and no other") {
-  const Document base = document_with({"model.plugin=a", "data.plugin=a", "validation.plugin=a",
-                                       "optimizer.name=sgd", "lora.targets=a", "lora.alpha=1",
-                                       "profile.first_step=1", "mix.a.plugin=a", "mix.a.weight=1"});
+  const Document base =
+      document_with({"model.plugin=a", "data.plugin=a", "validation.plugin=a", "optimizer.name=sgd",
+                     "lora.targets=a", "lora.alpha=1", "profile.first_step=1",
+                     "train.early_stopping_patience=1", "mix.a.plugin=a", "mix.a.weight=1"});
   const TomlValues before = typed_fields(base);
   for (const auto& [section, options] : host_options()) {
     for (const rt_option& option : options) {
       const std::string key = section + "." + option.name;
-      // Experiment reads these, to load the plugins.
-      if (key.ends_with(".plugin") || section == "logger") continue;
+      // These are read once the plugins are known.
+      if (key.ends_with(".plugin") || section == "logger" || section == "sample" ||
+          (section != "checkpoint" && yields_to_plugins(option.name)))
+        continue;
       for (const std::string& value : valid_values(option)) {
         Document document = base;
         document.apply_override((section == "mix" ? "mix.a.weight" : key) + "=" + value);
@@ -146,14 +152,10 @@ TEST_CASE("each declared key, with each of its choices, sets its typed field and
   }
 }
 
-TEST_CASE("LoRA's alpha defaults to its rank") {
-  CHECK(LoraSettings(raw_section({{"rank", "4"}})).alpha == 4);
-}
-
 TEST_CASE("settings that contradict each other or are incomplete are rejected") {
   for (const auto& [assignment, key] : {std::pair("optimizer.momentum=0.9", "optimizer.momentum"),
                                         {"optimizer.betas=[0.9]", "optimizer.betas"},
-                                        {"lora.rank=4", "lora.targets"},
+                                        {"train.early_stopping_threshold=0.1", "patience"},
                                         {"profile.steps=2", "profile.first_step"},
                                         {"run.dir=''", "run.dir"}})
     CHECK_REJECTS(key, HostConfig(document_with({assignment})));

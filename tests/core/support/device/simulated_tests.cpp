@@ -7,6 +7,7 @@
 #include "harness/flux.h"
 #include "harness/gpt.h"
 #include "harness/mixture.h"
+#include "harness/proteins.h"
 #include "harness/resumable.h"
 #include "harness/vlm.h"
 
@@ -96,6 +97,43 @@ TEST_CASE_FIXTURE(Workspace, "simulated GPUs: esm2 matches the CPU with each pla
   const fs::path skipping =
       train_simulated(*this, "precision.compute=fp16 precision.loss_scale=1e15");
   CHECK(metrics(skipping)[2]["loss_scale"] == 1e15 / 4);
+}
+
+TEST_CASE_FIXTURE(Proteins,
+                  "simulated GPUs: esm2's heads train, validate and predict as on the CPU") {
+  for (const auto& [task, layouts] :
+       cover({kClasses, kNumbers, kResidues}, {"", "--nproc 2 --strategy tp"})) {
+    CpuRun cpu(*this, task + validation);
+    for (const std::string& layout : layouts) cpu.check_fp32(layout);
+    cpu.check_narrow(kBf16, "--nproc 2 --strategy fsdp");
+  }
+  const std::string predict =
+      "predict " + (train("") / "config.toml").string() +
+      " predict.path=table.csv predict.mutations=all predict.outputs=[scores,embeddings] --out ";
+  succeeds(predict + "on-cpu");
+  check_succeeds(simulate(*this, predict + "bf16 --nproc 2"));
+  check_succeeds(simulate(*this, predict + "fp32 precision.compute=fp32"));
+  std::istringstream got(read_text(*this / "fp32/scores.csv")),
+      expected(read_text(*this / "on-cpu/scores.csv"));
+  const auto score_in = [](const std::string& line) {
+    return std::atof(&line[line.rfind(',') + 1]);
+  };
+  for (std::string line, other; std::getline(expected, line) && std::getline(got, other);)
+    REQUIRE(score_in(other) == Approx(score_in(line)).epsilon(1e-4));
+  CHECK(fs::file_size(*this / "bf16/embeddings.npy") ==
+        fs::file_size(*this / "on-cpu/embeddings.npy"));
+}
+
+TEST_CASE_FIXTURE(
+    Gpt, "simulated GPUs: samples during training are the checkpoint's, and change nothing") {
+  for (const std::string& layout : {std::string(), kOffloading}) {
+    const std::string settings =
+        "optimizer.lr=1 sample.classes=[3,10] sample.save_logits=true " + layout;
+    const fs::path run = train_simulated(*this, settings + " sample.every_steps=2");
+    CHECK((read_checkpoint(run, 3) == read_checkpoint(train_simulated(*this, settings), 3)));
+    check_succeeds(simulate(*this, "sample " + (run / "config.toml").string() + " --out drawn"));
+    CHECK((files_in(run / "samples/step-3", ".npy") == files_in(*this / "drawn", ".npy")));
+  }
 }
 
 TEST_CASE_FIXTURE(Mixture, "simulated GPUs: experts match the CPU") {
