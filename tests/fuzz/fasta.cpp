@@ -1,5 +1,5 @@
 #include "harness.h"
-#include "proteins/readers.h"
+#include "protein_files/readers.h"
 
 void fuzz::try_input(std::string_view input) {
   accepts<rt::Error>("a.fasta", [&] {

@@ -73,6 +73,12 @@ def fasta() -> Seeds:
     yield gzip.compress(text, mtime=0) + gzip.compress(b"\n>d\nW\n", compresslevel=0, mtime=0)
 
 
+def table() -> Seeds:
+    yield '\ufeffTitle;\r\n;;\r\nSequence;label\r\nMK;1,5\r\n"M\nK";"-2,25e1"\r\n'
+    yield "id,sequence,label\np,MKV,H0-\nq,MK,\"[0, 'H']\"\nr,MK,b\ns,MK,M1A:K2G"
+    yield gzip.compress(b"label\tsequence\n1.000\tW\n", mtime=0)
+
+
 def hub() -> Seeds:
     yield "org/name-1.5/folder/a.safetensors@refs/pr/1"
     entry = {"type": "file", "path": "a/b.bin", "size": 3, "oid": "a" * 40}
@@ -271,7 +277,7 @@ def graph() -> Seeds:
 
 def main() -> None:
     makers = [config, conversations, event_file, fasta, graph, hub, jinja, manifest, npy]
-    makers += [shards, text, tokenizer, torch_file]
+    makers += [shards, table, text, tokenizer, torch_file]
     named = {make.__name__: make for make in makers} | {"safetensors": safetensors_files}
     for target, make in named.items():
         folder = Path(sys.argv[1]) / target

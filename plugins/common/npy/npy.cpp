@@ -122,18 +122,19 @@ Integers read_integers(const rt::files::Path& path) {
   return Reader(path).read();
 }
 
-void write(const rt::files::Path& path, const rt_array& array) {
-  const bool is_integer = array.dtype == RT_INT64;
-  const std::span data = is_integer ? std::as_bytes(rt::elements<int64_t>(array))
-                                    : std::as_bytes(rt::elements<float>(array));
-  std::string header =
-      rt::text("{'descr': '", is_integer ? "<i8" : "<f4", "', 'fortran_order': False, 'shape': ",
-               to_text({array.shape, array.shape + array.ndim}), ", }");
+std::string header_of(rt_dtype dtype, const rt::Shape& shape) {
+  std::string header = rt::text("{'descr': '", dtype == RT_INT64 ? "<i8" : "<f4",
+                                "', 'fortran_order': False, 'shape': ", to_text(shape), ", }");
   header.append(63 - (10 + header.size()) % 64, ' ') += '\n';  // aligns the data to 64 bytes
-  rt::files::write(path,
-                   rt::text(kMagic, '\1', '\0', static_cast<char>(header.size()),
-                            static_cast<char>(header.size() >> 8), header,
-                            std::string_view(static_cast<const char*>(array.data), data.size())));
+  return rt::text(kMagic, '\1', '\0', static_cast<char>(header.size()),
+                  static_cast<char>(header.size() >> 8), header);
+}
+
+void write(const rt::files::Path& path, const rt_array& array) {
+  const std::span data = array.dtype == RT_INT64 ? std::as_bytes(rt::elements<int64_t>(array))
+                                                 : std::as_bytes(rt::elements<float>(array));
+  rt::files::write(path, header_of(array.dtype, {array.shape, array.shape + array.ndim})
+                             .append(static_cast<const char*>(array.data), data.size()));
 }
 
 std::string to_text(const rt::Shape& shape) {

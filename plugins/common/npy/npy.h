@@ -14,6 +14,8 @@ struct Integers {
 // Reads integers of any width, sign, byte order and axis order, from a file of at most 64 MiB.
 Integers read_integers(const rt::files::Path& path);
 
+// Returns what precedes the values in a file of RT_INT64 or RT_FLOAT32.
+std::string header_of(rt_dtype dtype, const rt::Shape& shape);
 // Writes an array of RT_INT64 or RT_FLOAT32.
 void write(const rt::files::Path& path, const rt_array& array);
 

@@ -3,7 +3,7 @@
 
 #include <runtime/kit/compression.hpp>
 
-#include "readers.h"
+#include "protein_files/readers.h"
 
 namespace proteins {
 namespace {
@@ -50,12 +50,15 @@ std::vector<Protein> parse_fasta(std::string_view text, const std::string& path,
   std::vector<Protein> proteins;
   Residues residues;
   int64_t header_line = 0;
+  std::string_view header;
   const auto refuse = [&](const auto&... reason) {
     rt::refuse(path, ":", number, ": ", reason...);
   };
   const auto finish_record = [&] {
-    if (header_line != 0 && proteins.emplace_back(residues.take()).residues.empty())
+    if (header_line == 0) return;
+    if (proteins.emplace_back(residues.take()).residues.empty())
       rt::refuse(path, ":", header_line, ": this record has no residues; remove it");
+    proteins.back().id = header.substr(0, header.find_first_of(" \t"));
   };
   while (!text.empty()) {
     const std::string_view line = without_indent(take_line(text));
@@ -71,6 +74,7 @@ std::vector<Protein> parse_fasta(std::string_view text, const std::string& path,
     if (line.starts_with('>')) {
       finish_record();
       header_line = number;
+      header = without_indent(line.substr(1));
     } else if (header_line == 0) {
       refuse("not FASTA: expected a line that starts with \">\" before any sequence");
     } else if (const auto problem = residues.append(line)) {

@@ -1,4 +1,4 @@
-#include "readers.h"
+#include "protein_files/readers.h"
 
 namespace proteins {
 namespace {

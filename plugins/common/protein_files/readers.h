@@ -1,3 +1,4 @@
+// Finds and reads files of proteins: FASTA, Parquet, CSV and TSV.
 #pragma once
 
 #include <functional>
@@ -11,6 +12,7 @@
 #include <runtime/kit/files.hpp>
 
 #include "tables/parts.h"
+#include "tables/sheet.h"
 
 namespace proteins {
 
@@ -34,7 +36,8 @@ struct Protein {
 
   std::string residues;
   bool looks_like_nucleotides;
-  std::string damage{};  // the error message, if a row of Parquet is invalid
+  std::string id{};      // the first word of a FASTA header
+  std::string damage{};  // the error message, if a table's row is invalid
 };
 
 // Detects a file of DNA or RNA, whose letters are also valid residues.
@@ -53,7 +56,8 @@ class NucleotideCheck {
   int64_t suspect_records_ = 0, suspect_letters_ = 0, first_suspect_ = 0;
 };
 
-// Another reader continues at an offset in FASTA, or after that many rows of a part of Parquet.
+// Another reader continues at an offset in FASTA, or after that many rows of a table or of a part
+// of Parquet.
 struct Place {
   int64_t start = 0, lines_before = 0;
 };
@@ -70,5 +74,19 @@ using ReadBlock = std::function<Block(int64_t bytes)>;
 ReadBlock read_fasta(const rt::files::Path& path, Place place);
 ReadBlock read_parquet(const rt::files::Path& path, const std::string& column,
                        const tables::Part& part, int64_t start);
+ReadBlock read_csv(const rt::files::Path& path, const std::string& column, int64_t start);
+// Returns the protein in the sheet's first column.
+Protein protein_in(const tables::Sheet& sheet);
+
+// Returns the files of the option `path`. In a folder, those are Parquet and either CSV or FASTA.
+std::vector<rt::files::Path> find_sources(const rt::Options& options, bool are_tables);
+bool is_csv(const rt::files::Path& file);
+// Goes by the file's suffix, or else by its first bytes.
+bool is_fasta(const rt::files::Path& file);
+rt::Option column_option();
+rt::Option nucleotides_option();
+// Returns the message for a protein that `section` neither takes whole nor may crop.
+std::string too_long(const std::string& where, int64_t residues, int64_t limit,
+                     const char* section);
 
 }  // namespace proteins

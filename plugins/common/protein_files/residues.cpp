@@ -2,7 +2,7 @@
 #include <array>
 #include <cctype>
 
-#include "readers.h"
+#include "protein_files/readers.h"
 
 namespace proteins {
 

@@ -14,11 +14,16 @@ namespace fs = std::filesystem;
 // Maps a file's name to its checksum.
 using Entries = std::map<std::string, std::string>;
 
-// This replaces the checksum until sampling ends, so that an interrupted run can be repeated.
+// This replaces the checksum until the task ends, so that an interrupted run can be repeated.
 constexpr const char* kUnfinished = "unfinished";
 
 std::string checksum_of(const fs::path& path) {
-  return std::to_string(rt::files::Hash().add(rt::files::read(path, UINTMAX_MAX)).value());
+  constexpr int64_t kBytesAtOnce = 1 << 26;
+  const rt::files::InputFile file(path);
+  rt::files::Hash hash;
+  for (int64_t offset = 0; offset < file.size(); offset += kBytesAtOnce)
+    hash.add(file.read(offset, std::min(kBytesAtOnce, file.size() - offset)));
+  return std::to_string(hash.value());
 }
 
 Entries read_entries(const fs::path& path) {
@@ -40,8 +45,10 @@ void write_entries(const fs::path& path, const Entries& entries) {
 
 }  // namespace
 
-Manifest::Manifest(const rt::files::Path& folder, const std::string& model)
-    : folder_(folder), path_(folder / rt::text(".", model, "-samples")) {}
+Manifest::Manifest(const rt::files::Path& folder, const std::string& model, std::string command)
+    : folder_(folder),
+      path_(folder / rt::text(".", model, "-", command, "s")),
+      command_(std::move(command)) {}
 
 void Manifest::begin(const std::vector<rt::files::Path>& planned) const {
   std::set<fs::path> earlier;
@@ -55,9 +62,8 @@ void Manifest::begin(const std::vector<rt::files::Path>& planned) const {
   for (const fs::path& path : planned) {
     if (fs::exists(fs::symlink_status(path)) && !earlier.contains(path))
       rt::refuse("--out: ", path.string(),
-                 " is in the way, and is not an unchanged result of `runtime sample`; move it "
-                 "away, or choose "
-                 "another folder");
+                 " is in the way, and is not an unchanged result of `runtime ", command_,
+                 "`; move it away, or choose another folder");
     entries[path.filename()] = kUnfinished;
   }
   for (const fs::path& path : earlier) fs::remove(path);

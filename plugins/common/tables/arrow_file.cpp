@@ -1,4 +1,4 @@
-// This is the only code that links against Arrow. parquet_file.cpp says why.
+// Only this file and arrow_csv.cpp link against Arrow. arrow_library.h says why.
 #include <arrow/buffer.h>
 #include <arrow/io/interfaces.h>
 #include <arrow/util/key_value_metadata.h>

@@ -2,7 +2,7 @@
 
 #include <runtime/kit/records/parallel.hpp>
 
-#include "readers.h"
+#include "protein_files/readers.h"
 
 namespace proteins {
 namespace {
@@ -50,10 +50,11 @@ void build_index(const rt::Options& options, const std::vector<rt::files::Path>&
   }
   for (; file < sources.size(); ++file, place = {}) {
     const rt::files::Path& path = sources[file];
-    const ReadBlock read =
-        tables::is_parquet(path)
-            ? read_parquet(path, options.get<std::string>("column"), {file}, place.start)
-            : read_fasta(path, place);
+    const auto column = options.get<std::string>("column");
+    const ReadBlock read = tables::is_parquet(path)
+                               ? read_parquet(path, column, {file}, place.start)
+                           : is_csv(path) ? read_csv(path, column, place.start)
+                                          : read_fasta(path, place);
     for (bool has_more = true; has_more;) {
       Block block = read(kIndexedBytesAtOnce);
       has_more = block.next.has_value();

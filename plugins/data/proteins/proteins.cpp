@@ -1,67 +1,15 @@
 #include <algorithm>
-#include <array>
 #include <cmath>
 
 #include <runtime/dataset.hpp>
-#include <runtime/kit/compression.hpp>
-#include <runtime/kit/files/file_types.hpp>
 #include <runtime/kit/records/streaming.hpp>
 
 #include "index.h"
-#include "readers.h"
+#include "labelled.h"
+#include "protein_files/readers.h"
 
 namespace proteins {
 namespace {
-
-constexpr int64_t kEndTokens = 2;  // <cls> and <eos>
-
-// Parses the model's "vocabulary" property, which has one token per line in the order of their ids.
-struct Vocabulary {
-  Vocabulary(const rt::Options& options, const rt::Blueprint& model) {
-    std::vector<std::string> tokens;
-    std::istringstream lines(model.property("vocabulary").value_or(""));
-    for (std::string token; std::getline(lines, token);) tokens.push_back(token);
-    const auto id_of = [&](const char* token) {
-      const auto found = std::ranges::find(tokens, token);
-      if (found == tokens.end()) {
-        options.refuse("plugin", "proteins needs a model whose vocabulary has ", token,
-                       "; for this model, use the tensors or the synthetic dataset");
-      }
-      return found - tokens.begin();
-    };
-    size = std::ssize(tokens);
-    start = id_of("<cls>");
-    end = id_of("<eos>");
-    mask = id_of("<mask>");
-    unknown = id_of("<unk>");
-    by_letter.fill(unknown);
-    for (int64_t id = 0; id < size; ++id) {
-      if (tokens[id].size() == 1) by_letter[static_cast<unsigned char>(tokens[id][0])] = id;
-    }
-  }
-
-  int64_t size, start, end, mask, unknown;
-  std::array<int64_t, 256> by_letter{};
-};
-
-// FASTA is often saved as .txt. BLAST and DIAMOND indexes only duplicate a file beside them.
-bool may_hold_proteins(const rt::files::Path& file) {
-  if (rt::files::has_suffix(file, {".txt"}))
-    return rt::files::is_file(file) && rt::files::InputFile(file).read(0, 4).find('>') < 4;
-  return !rt::files::is_metadata_file(file) &&
-         !rt::files::has_suffix(file, {".phr", ".pin", ".psq", ".pdb", ".pot", ".ptf", ".pto",
-                                       ".pjs", ".dmnd", ".ssi"});
-}
-
-std::vector<rt::files::Path> find_sources(const rt::Options& options) {
-  std::vector<std::string> suffixes = tables::kSuffixes;
-  for (const std::string plain :
-       {".fasta", ".fa", ".faa", ".fas", ".fsa", ".fst", ".mpfa", ".pep", ".aa"}) {
-    suffixes.push_back(plain);
-    for (const std::string& packed : rt::compression::kSuffixes) suffixes.push_back(plain + packed);
-  }
-  return rt::files::find(options, suffixes, "path", may_hold_proteins);
-}
 
 // Crops and masks a protein.
 class Masker {
@@ -70,9 +18,10 @@ class Masker {
   using Part = std::function<std::string(int64_t first, int64_t count)>;
 
   Masker(const rt::Options& options, const rt::Blueprint& model)
-      : vocabulary_(options, model),
+      : vocabulary_(model.property("vocabulary").value_or(""), options, "plugin"),
         max_residues_(options.get<int64_t>("max_length") - kEndTokens),
         random_crop_(options.get<bool>("random_crop")),
+        refuses_long_(options.find<std::string>("long_proteins") == "refuse"),
         mask_probability_(options.get<double>("mask_probability")) {}
 
   int64_t length(int64_t residues) const { return std::min(residues, max_residues_) + kEndTokens; }
@@ -80,11 +29,11 @@ class Masker {
   void fill(int64_t residues, const Part& part, const rt::RandomKey& key,
             const rt::Sample& sample) const {
     const int64_t kept = std::min(residues, max_residues_);
-    const int64_t first = random_crop_ ? below(residues - kept + 1, key.uniform("crop", 1)[0]) : 0;
-    std::vector<int64_t> ids{vocabulary_.start};
-    for (const unsigned char letter : part(first, kept))
-      ids.push_back(vocabulary_.by_letter[letter]);
-    ids.push_back(vocabulary_.end);
+    if (refuses_long_ && kept < residues)
+      rt::refuse(
+          too_long(part(0, std::min<int64_t>(kept, 20)) + "...", residues, max_residues_, "data"));
+    const int64_t first = random_crop_ ? crop_start(residues - kept, key) : 0;
+    std::vector<int64_t> ids = vocabulary_.encode(part(first, kept));
     sample.set("labels", mask(ids, key));
     sample.set("input_ids", ids);
   }
@@ -110,7 +59,7 @@ class Masker {
 
   Vocabulary vocabulary_;
   int64_t max_residues_;
-  bool random_crop_;
+  bool random_crop_, refuses_long_;
   double mask_probability_;
 };
 
@@ -184,17 +133,28 @@ class ProteinShards : public rt::records::FileShards {
 class Proteins {
  public:
   static constexpr const char* name = "proteins";
-  static constexpr const char* summary = "Masked protein sequences, from FASTA or Parquet";
+  static constexpr const char* summary =
+      "Protein sequences, masked or with labels, from FASTA, CSV, TSV or Parquet";
 
   static std::vector<rt::Option> options() {
     using rt::Option;
     return {
         rt::files::path_option(),
-        Option::string("column", "The Parquet column that holds the sequences, case-insensitive")
-            .defaults_to("'sequence'"),
+        column_option(),
+        Option::string("label_column",
+                       "For model.task: a table's column of labels, or one for each target of a "
+                       "regression. Default: label, labels or target")
+            .list(),
+        Option::string("unlabelled", "The labels that mark a residue as having no class")
+            .list()
+            .defaults_to("['-100']"),
         Option::integer("max_length", "The maximum tokens per sample, including <cls> and <eos>")
             .defaults_to("1024")
             .at_least(kEndTokens + 1),
+        Option::string("long_proteins",
+                       "What to do with a protein beyond max_length. Default: crop for masked_lm "
+                       "and with random_crop, and otherwise refuse")
+            .one_of("refuse|crop"),
         Option::boolean("random_crop",
                         "Crop a long protein at a random offset, instead of keeping its start")
             .defaults_to("false"),
@@ -203,9 +163,7 @@ class Proteins {
             .defaults_to("0.15")
             .above(0)
             .at_most(1),
-        Option::boolean("allow_nucleotides", "Accept a file that looks like DNA or RNA as proteins")
-            .keeps_results()
-            .defaults_to("false"),
+        nucleotides_option(),
         rt::records::streaming_option(),
         rt::records::shuffle_shards_option(),
         rt::records::cache_option(),
@@ -214,7 +172,18 @@ class Proteins {
 
   Proteins(const rt::Options& options, const rt::Blueprint& model, rt::Streaming streaming = {})
       : masker_(options, model) {
-    const std::vector<rt::files::Path> sources = find_sources(options);
+    if (const std::optional<LabelKind> kind = kind_for(model)) {
+      // This refuses data.streaming=true.
+      rt::records::should_stream(options, streaming,
+                                 {{}, "tables with labels do not stream", true, [] { return 0; }});
+      labelled_.emplace(options, model, *kind);
+      return;
+    }
+    if (options.has("label_column"))
+      options.refuse(
+          "label_column",
+          "masked language modelling uses no labels; set model.task, or remove this key");
+    const std::vector<rt::files::Path> sources = find_sources(options, /*are_tables=*/false);
     const auto fasta = std::ranges::find_if_not(sources, tables::is_parquet);
     const rt::records::Candidate data{
         sources,
@@ -227,8 +196,18 @@ class Proteins {
     }
   }
 
-  static void stand_in(const rt::Options& options, const rt::Blueprint& /*model*/,
+  static std::string property(const rt::Options& options, const std::string& name) {
+    const std::optional<LabelKind> kind = label_kind(name);
+    if (!kind) return "";
+    return label_names_in(
+        options,
+        kind == LabelKind::kNumbers ? std::vector<rt::files::Path>() : find_tables(options), *kind);
+  }
+
+  static void stand_in(const rt::Options& options, const rt::Blueprint& model,
                        const rt::Sample& sample) {
+    if (const std::optional<LabelKind> kind = kind_for(model))
+      return LabelledProteins::stand_in(options, model, *kind, sample);
     std::vector<int64_t> labels(options.get<int64_t>("max_length"), RT_IGNORED_LABEL);
     const double masked =
         options.get<double>("mask_probability") * static_cast<double>(labels.size());
@@ -240,18 +219,27 @@ class Proteins {
   }
 
   const rt::Shards* shards() const { return shards_ ? &*shards_ : nullptr; }
-  int64_t size() const { return store_->size(); }
-  uint64_t contents_hash() const { return store_->contents_hash(); }
-  const std::vector<rt::files::Path>& sample_files() const { return store_->sources(); }
-  int64_t length(int64_t index) const { return masker_.length(store_->length(index)); }
+  int64_t size() const { return store().size(); }
+  uint64_t contents_hash() const { return store().contents_hash(); }
+  const std::vector<rt::files::Path>& sample_files() const { return store().sources(); }
+  int64_t length(int64_t index) const {
+    return labelled_ ? labelled_->length(index) : masker_.length(store_->length(index));
+  }
 
   void read(int64_t index, const rt::RandomKey& key, const rt::Sample& sample) const {
+    if (labelled_) return labelled_->read(index, key, sample);
     masker_.fill(store_->length(index), std::bind_front(&rt::records::Store::part, &*store_, index),
                  key, sample);
   }
 
  private:
+  static std::optional<LabelKind> kind_for(const rt::Blueprint& model) {
+    return label_kind(model.property("labels.kind").value_or(""));
+  }
+  const rt::records::Store& store() const { return labelled_ ? labelled_->store() : *store_; }
+
   Masker masker_;
+  std::optional<LabelledProteins> labelled_;
   std::optional<ProteinShards> shards_;
   std::optional<rt::records::Store> store_;
 };
