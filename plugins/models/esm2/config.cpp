@@ -47,7 +47,7 @@ const keys::Table<Config>& key_table() {
            .at_least(0),
        &Config::initializer_range},
       {keys::probability("hidden_dropout_prob",
-                         "Dropout after attention and after the MLP. Default: 0"),
+                         "Dropout after attention, after the MLP and in a head. Default: 0"),
        &Config::hidden_dropout_prob},
       {Option::real("attention_probs_dropout_prob", "Attention dropout. Only 0 is supported")
            .at_least(0)
@@ -182,11 +182,11 @@ std::string Config::vocabulary() const {
   return mask_token_id == 32 && pad_token_id == 1 ? kVocabulary : "";
 }
 
-std::map<std::string, std::string> Config::export_files() const {
+std::map<std::string, std::string> Config::export_files(const Task& task) const {
   Json config = published;
   config.update(fixed_values());
   config["model_type"] = "esm";
-  config["architectures"] = {"EsmForMaskedLM"};
+  task.describe(config);
   key_table().write(*this, config);
   std::map<std::string, std::string> files = tokenizer_files;
   files["config.json"] = config.dump(2) + '\n';

@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "keys/keys.h"
+#include "task.h"
 
 namespace esm2 {
 
@@ -20,7 +20,7 @@ struct Config {
   // Returns one token per line, in the order of their ids. It is empty if the ids are not ESM-2's.
   std::string vocabulary() const;
   // Returns the files that transformers needs beside the weights, by name.
-  std::map<std::string, std::string> export_files() const;
+  std::map<std::string, std::string> export_files(const Task& task) const;
 
   int64_t hidden_size = 0;
   int64_t num_hidden_layers = 0;
