@@ -1,11 +1,12 @@
-"""Makes shards of circles with their outlines, and scores what a ControlNet draws from outlines.
+"""Makes circles with outlines and captioned shapes, and scores what a ControlNet draws from outlines.
 
-An image is a light circle on a dark ground. FOLDER is `runtime sample`'s --out.
+An image is a light shape on a dark ground. For `score`, FOLDER is `runtime sample`'s --out.
 """
 
 import argparse
 import io
 import tarfile
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -13,6 +14,7 @@ from PIL import Image, ImageDraw
 
 SIDE, SHARDS, SHARD_SAMPLES, CONTROLS = 32, 2, 256, 100
 TRAINING_SEED, TEST_SEED = 0, 1
+COLOURS, SIZES = ["red", "blue"], [(512, 512), (640, 384), (384, 640)]
 
 
 def draw_pair(generator: np.random.Generator) -> tuple[Image.Image, Image.Image]:
@@ -46,6 +48,21 @@ def write_controls(folder: Path, count: int) -> None:
         draw_pair(generator)[1].save(folder / f"{number:03}.png")
 
 
+def write_shapes(folder: Path) -> None:
+    """Writes circles and squares in images of several aspect ratios, each with a caption."""
+    generator = np.random.default_rng(TRAINING_SEED)
+    for number, (colour, shape, size) in enumerate(product(COLOURS, ["circle", "square"], SIZES)):
+        radius = generator.uniform(0.2, 0.4) * min(size)
+        x, y = (generator.uniform(radius, side - radius) for side in size)
+        image = Image.new("RGB", size, (24, 24, 32))
+        draw = (
+            ImageDraw.Draw(image).ellipse if shape == "circle" else ImageDraw.Draw(image).rectangle
+        )
+        draw((x - radius, y - radius, x + radius, y + radius), fill=colour)
+        image.quantize(2).save(folder / f"{number:02}.png", optimize=True)
+        (folder / f"{number:02}.txt").write_text(f"a {colour} {shape} on a dark background\n")
+
+
 def score(folder: Path) -> None:
     """If shuffled, each generated circle is scored against the next one's control."""
     asked, drawn = [], []
@@ -63,7 +80,7 @@ def score(folder: Path) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("action", choices=["shards", "controls", "score"])
+    parser.add_argument("action", choices=["shards", "controls", "shapes", "score"])
     parser.add_argument("folder", type=Path)
     parser.add_argument("--count", type=int, default=CONTROLS, help="of controls")
     arguments = parser.parse_args()
@@ -73,6 +90,8 @@ def main() -> None:
     arguments.folder.mkdir(parents=True, exist_ok=True)
     if arguments.action == "shards":
         write_shards(arguments.folder)
+    elif arguments.action == "shapes":
+        write_shapes(arguments.folder)
     else:
         write_controls(arguments.folder, arguments.count)
 

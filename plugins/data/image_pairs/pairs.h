@@ -1,4 +1,5 @@
-// The interface to a source of samples: tar shards, or records in JSON lines or Parquet.
+// The interface to a source of samples: image files, tar shards, or records in JSON lines or
+// Parquet.
 #pragma once
 
 #include <runtime/kit/records/streaming.hpp>
@@ -72,6 +73,7 @@ struct Request {
   Decode decode;
 };
 
+OpenedPairs open_images(const Request& request, std::vector<rt::files::Path> images);
 OpenedPairs open_shards(const Request& request, std::vector<rt::shards::Shard> shards);
 // Opens JSON-lines and Parquet files, whose records name or hold the images.
 OpenedPairs open_records(const Request& request, std::vector<rt::files::Path> lists,

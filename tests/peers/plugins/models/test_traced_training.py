@@ -119,7 +119,7 @@ def test_a_multimodal_model_trains_its_text_part_and_exports_whole(runtime):
     reference.assert_trains_alike("--nproc=2", "--strategy=pp")
 
 
-@pytest.mark.parametrize(("kind", "targets"), [("gpt2", "*.c_*"), ("phi3", "*_proj")])
+@pytest.mark.parametrize(("kind", "targets"), [("gpt2", "all-linear"), ("phi3", "*_proj")])
 def test_lora_trains_as_in_peft(runtime, kind, targets):
     model = random_model(tiny_config(kind, num_hidden_layers=2))
     model.save_pretrained(runtime.folder / "model")
