@@ -11,6 +11,7 @@ from pathlib import Path
 from statistics import median
 
 import torch
+from embedding import EMBEDDING, compare_embedding
 from options import add_common_options, at_least, check_names, with_steps
 from report import report
 from sides import (
@@ -83,7 +84,8 @@ def compare(
 
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("workloads", nargs="*", help=f"default: {' '.join(workloads('cpu'))}")
+    names = [*workloads("cpu"), EMBEDDING]
+    parser.add_argument("workloads", nargs="*", help=f"default: {' '.join(names)}")
     parser.add_argument("--device", choices=RANKS, default="cpu")
     parser.add_argument(
         "--sides",
@@ -108,7 +110,7 @@ def parse_arguments() -> argparse.Namespace:
         "--chart", type=Path, metavar="FILE", help="draw the shares of the ceiling, as .svg or .png"
     )
     arguments = parser.parse_args()
-    check_names(parser, arguments.workloads, workloads("cpu"))
+    check_names(parser, arguments.workloads, names)
     check_names(parser, arguments.sides, SIDES)
     if arguments.chart is not None:  # now, and not after minutes of timing
         check_names(parser, [arguments.chart.suffix], [".svg", ".png"])
@@ -126,7 +128,11 @@ def main() -> None:
     known = workloads(arguments.device, arguments.proteins)
     shares: dict[str, dict[str, float]] = {}
     complete = True
-    for name in arguments.workloads or known:
+    for name in arguments.workloads or [*known, EMBEDDING]:
+        if name == EMBEDDING:
+            with tempfile.TemporaryDirectory() as scratch:
+                compare_embedding(arguments.device, arguments.rounds, Path(scratch))
+            continue
         workload = with_steps(known[name], arguments)
         workload = replace(workload, settings=(*workload.settings, *arguments.set))
         if reason := obstacle(workload, arguments.sides):

@@ -19,7 +19,8 @@ install(DIRECTORY ${shared_folders} DESTINATION share/runtime
   REGEX "/examples/[^/]+/(build|runs)$" EXCLUDE)
 install(FILES README.md CHANGELOG.md DESTINATION share/runtime)
 # The manual's recipes use these scripts to make their data.
-install(FILES tools/circles.py tools/fashion_mnist.py tools/garments.py tools/motion.py
+install(FILES tools/circles.py tools/fashion_mnist.py tools/garments.py tools/localisation.py
+  tools/motion.py
   DESTINATION share/runtime/tools)
 
 # These links give the build folder the same share/runtime/ as an installed tree.

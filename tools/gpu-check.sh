@@ -6,7 +6,7 @@ set -euo pipefail
 cd "$(dirname "$0")/.."
 device=cuda
 on_any_device=(doctor models layouts features experts tasks)
-all=("${on_any_device[@]}" large sanitize bench-{esm2,esm2-real,gpt_c2i,flux_controlnet,vlm,qwen_vl,qwen3_moe} save)
+all=("${on_any_device[@]}" large sanitize bench-{esm2,esm2-real,esm2-predict,gpt_c2i,flux_controlnet,vlm,qwen_vl,qwen3_moe} save)
 stages=()
 for argument in "$@"; do
   if [[ $argument == --device=cpu ]]; then

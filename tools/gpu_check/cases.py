@@ -10,8 +10,8 @@ from contextlib import chdir
 
 from errors import Verdict
 from inputs import write_inputs
-from runs import IS_SIMULATED, gpu_count
-from tasks import prepares, samples
+from runs import IS_SIMULATED, ROOT, gpu_count
+from tasks import predicts, prepares, samples
 from torch import cuda
 from training import changes_nothing, matches_cpu, matches_emulation, resumes, skips
 
@@ -67,6 +67,7 @@ def feature_cases(on_gpu: bool) -> list[Case]:
         (matches_cpu, "esm2-lora", 2, "fp32", []),
         (resumes, "esm2", 2, "fp32", ["checkpoint.staging_mib=8", *emulated]),
         (changes_nothing, "esm2", 2, "fp32", [HALVES, "run.check_buffers=true"]),
+        (changes_nothing, "gpt_c2i", 2, "fp32", ["sample.every_steps=2"]),
         (changes_nothing, "esm2", 1, "fp32", ["profile.first_step=2"]),
     ]
     if not on_gpu:
@@ -91,6 +92,8 @@ def feature_cases(on_gpu: bool) -> list[Case]:
 def task_cases(on_gpu: bool) -> list[Case]:
     greedy = ["sample.temperature=0", "sample.save_logits=true"]
     two_images = [*greedy, "sample.classes=[1,2]", "sample.per_class=1"]
+    embedded = [f"predict.path={ROOT}/data/ubiquitin.fasta"]
+    embedded += ["predict.outputs=[predictions,embeddings,residue_embeddings]"]
     one_image = ["sample.control=pairs/000.png", "sample.prompt=a circle", "sample.steps=3"]
     cases: list[Case] = [
         (matches_cpu, "flux-encoders", 1, "fp32", []),
@@ -103,6 +106,8 @@ def task_cases(on_gpu: bool) -> list[Case]:
             (matches_cpu, "gemma2", 2, precision, ["--strategy=tp=2"]),
             (matches_cpu, "gpt2", 2, precision, ["--strategy=cp=2"]),
             (matches_cpu, "lfm2", 1, precision, []),
+            (matches_cpu, "esm2-classes", 2, precision, ["--strategy=cp=2"]),
+            (predicts, "esm2-classes", 1, precision, embedded),
             (samples, "gpt_c2i", 1, precision, two_images),
             (samples, "vlm", 1, precision, greedy),
             (samples, "qwen3-vl", 1, precision, greedy),

@@ -31,6 +31,7 @@ ESM2 += ["model.hidden_size=64", "model.num_attention_heads=4", "model.intermedi
 FLUX = ["flux/tiny.toml", "optimizer.lr=2", "train.max_skipped_steps=10", "model.guidance_scale=4"]
 MOE = ["vlm/tiny.toml", "model.model_type=qwen3_moe", "model.moe_intermediate_size=32"]
 MOE += ["model.aux_loss_coeff=0.01"]
+LABELLED = [f"data.path={ROOT}/data/localisation/test.csv", "data.label_column=location"]
 MODELS = {
     "esm2": ESM2,
     # cuDNN's attention needs heads of 64, and over 2,048 rows.
@@ -51,6 +52,7 @@ MODELS = {
         "optimizer.lr=1",
         "train.allow_random_frozen=true",
     ],
+    "esm2-classes": [*ESM2, *LABELLED, "model.task=sequence_classification"],
     "esm2-published": ["../tools/gpu_check/published.toml", "model.from=esm2"],
     "gpt_c2i": ["fashion.toml"],
     "flux_controlnet": [*FLUX, "data.plugin=tensors", "data.path=latents.safetensors"],

@@ -1,4 +1,4 @@
-"""Checks `runtime sample` and `runtime prepare` on the device, against the CPU in fp32."""
+"""Checks `runtime sample`, `prepare` and `predict` on the device, against the CPU in fp32."""
 
 from pathlib import Path
 
@@ -57,6 +57,11 @@ def samples(model: str, device: str, ranks: int, precision: str, *settings: str)
     """Samples from the weights of a short run on the CPU."""
     trained = run_program("run", model, "cpu", 1, [])
     return compare("sample", model, device, ranks, precision, f"run.dir={trained}", *settings)
+
+
+def predicts(model: str, device: str, ranks: int, precision: str, *settings: str) -> Verdict:
+    trained = run_program("run", model, "cpu", 1, [])
+    return compare("predict", model, device, ranks, precision, f"run.dir={trained}", *settings)
 
 
 def prepares(model: str, device: str, ranks: int, precision: str, *settings: str) -> Verdict:
