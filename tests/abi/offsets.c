@@ -1,4 +1,4 @@
-/* Where ABI 1.0 has each field, on 64-bit Linux. These numbers never change: a plugin that was
+/* Where the ABI has each field, on 64-bit Linux. These numbers never change: a plugin that was
  * built with them is still in use. A later version only adds lines. */
 #include <runtime/abi.h>
 
@@ -88,6 +88,8 @@ AT(partial, 40) AT(first_id, 48)
 #define THE rt_linear
 GROWS(48) AT(struct_size, 0) AT(stream, 8) AT(input, 16) AT(weights, 24) AT(biases, 32)
 AT(count, 40)
+/* Since 1.1. */
+GROWS(56) AT(flags, 48)
 #undef THE
 
 #define THE rt_attention
@@ -95,14 +97,14 @@ GROWS(112) AT(struct_size, 0) AT(stream, 8) AT(query, 16) AT(key, 24) AT(value, 
 AT(head_size, 40) AT(scale, 48) AT(cos, 56) AT(sin, 64) AT(table_rows, 72) AT(pairing, 80)
 AT(causal, 84) AT(window, 88) AT(bias, 96) AT(key_stream, 104)
 /* Since 1.1. */
-AT(softcap, 112) AT(dropout, 120) AT(site, 128) AT(first_head, 136)
+GROWS(144) AT(softcap, 112) AT(dropout, 120) AT(site, 128) AT(first_head, 136)
 #undef THE
 
 #define THE rt_linear_cross_entropy
 GROWS(64) AT(struct_size, 0) AT(stream, 8) AT(input, 16) AT(weight, 24) AT(bias, 32) AT(labels, 40)
 AT(in_parts, 48) AT(first_id, 56)
 /* Since 1.1. */
-AT(softcap, 64)
+GROWS(72) AT(softcap, 64)
 #undef THE
 
 #define THE rt_norm
@@ -132,6 +134,8 @@ GROWS(16) AT(struct_size, 0) AT(updates_in_backward, 8)
 
 #define THE rt_local_unit
 GROWS(16) AT(struct_size, 0) AT(present, 8) AT(has_backward, 12)
+/* Since 1.1. */
+GROWS(24) AT(flops, 16)
 #undef THE
 
 #define THE rt_range
@@ -151,10 +155,14 @@ AT(master_gradient, 40) AT(working, 48) AT(split_axes, 56) AT(summed_axes, 60)
 #define THE rt_event
 GROWS(32) AT(struct_size, 0) AT(kind, 8) AT(unit, 12) AT(next_unit, 16) AT(backward_follows, 20)
 AT(last_micro_batch, 24)
+/* Since 1.1. */
+GROWS(40) AT(parameter, 32)
 #undef THE
 
 #define THE rt_step_info
 GROWS(16) AT(struct_size, 0) AT(micro_batch_count, 8) AT(training, 12)
+/* Since 1.1. */
+GROWS(24) AT(recomputes, 16)
 #undef THE
 
 #define THE rt_task_info
@@ -189,6 +197,8 @@ AT(reduce_scatter, 696) AT(send, 704) AT(receive, 712) AT(work_wait, 720) AT(ste
 AT(step_forward, 736) AT(step_backward, 744) AT(step_take, 752) AT(step_put, 760)
 AT(step_finish, 768) AT(task_describe, 776) AT(task_load, 784) AT(task_data_size, 792)
 AT(batch_open, 800) AT(batch_read, 808) AT(batch_run, 816) AT(batch_close, 824)
+/* Since 1.1. */
+GROWS(840) AT(extension, 832)
 #undef THE
 
 #define THE rt_model_api
@@ -204,29 +214,14 @@ AT(read, 40) AT(stand_in, 48)
 GROWS(88) AT(struct_size, 0) AT(create, 8) AT(partition, 16) AT(setup, 24) AT(on_event, 32)
 AT(split_rows, 40) AT(embedding, 48) AT(linear, 56) AT(attention, 64) AT(linear_cross_entropy, 72)
 AT(run_step, 80)
+/* Since 1.1. */
+GROWS(96) AT(experts, 88)
 #undef THE
 
 #define THE rt_import_extension
 GROWS(24) AT(struct_size, 0) AT(read, 8) AT(ignores, 16)
-#undef THE
-
 /* Since 1.1. */
-#define THE rt_derived_extension
-GROWS(16) AT(struct_size, 0) AT(file, 8)
-#undef THE
-
-#define THE rt_experts
-GROWS(72) AT(struct_size, 0) AT(stream, 8) AT(input, 16) AT(choices, 24) AT(weights, 32)
-AT(expert_count, 40) AT(compute, 48) AT(context, 56) AT(counts, 64)
-#undef THE
-
-#define THE rt_experts_extension
-GROWS(64) AT(struct_size, 0) AT(experts, 8) AT(grouped_linear, 16) AT(keep, 24)
-AT(parameter_group, 32) AT(read_counts, 40) AT(dispatch, 48) AT(combine, 56)
-#undef THE
-
-#define THE rt_sums_extension
-GROWS(40) AT(struct_size, 0) AT(add_sum, 8) AT(add_metric, 16) AT(add_state, 24) AT(add_to_sum, 32)
+GROWS(32) AT(read_part, 24)
 #undef THE
 
 #define THE rt_task_extension
@@ -234,7 +229,84 @@ GROWS(56) AT(struct_size, 0) AT(options, 8) AT(create, 16) AT(begin, 24) AT(run,
 AT(destroy, 48)
 #undef THE
 
+#define THE rt_plugin
+GROWS(80) AT(struct_size, 0) AT(abi_major, 8) AT(abi_minor, 12) AT(name, 16) AT(summary, 24)
+AT(options, 32) AT(model, 40) AT(dataset, 48) AT(strategy, 56) AT(destroy, 64) AT(extension, 72)
 /* Since 1.1. */
+GROWS(88) AT(logger, 80)
+#undef THE
+
+/* The structs that 1.1 added. */
+#define THE rt_experts
+GROWS(72) AT(struct_size, 0) AT(stream, 8) AT(input, 16) AT(choices, 24) AT(weights, 32)
+AT(expert_count, 40) AT(compute, 48) AT(context, 56) AT(counts, 64)
+#undef THE
+
+#define THE rt_grouped_linear
+GROWS(40) AT(struct_size, 0) AT(input, 8) AT(weight, 16) AT(bias, 24) AT(output_count, 32)
+#undef THE
+
+#define THE rt_errors_extension
+GROWS(16) AT(struct_size, 0) AT(system_code, 8)
+#undef THE
+
+#define THE rt_losses_extension
+GROWS(16) AT(struct_size, 0) AT(add_cross_entropy, 8)
+#undef THE
+
+#define THE rt_transfers_extension
+GROWS(56) AT(struct_size, 0) AT(all_to_all, 8) AT(message_group, 16) AT(send_message, 24)
+AT(receive_message, 32) AT(wait_for_message, 40) AT(all_to_all_rows, 48)
+#undef THE
+
+#define THE rt_deferral_extension
+GROWS(40) AT(struct_size, 0) AT(step_backward_inputs, 8) AT(step_backward_weights, 16)
+AT(pass_defer, 24) AT(run_deferred, 32)
+#undef THE
+
+#define THE rt_linear_info
+GROWS(24) AT(struct_size, 0) AT(can_replace, 8) AT(input_trains, 12) AT(weights_train, 16)
+#undef THE
+
+#define THE rt_matmuls_extension
+GROWS(48) AT(struct_size, 0) AT(describe, 8) AT(replace, 16) AT(forward, 24) AT(input_gradient, 32)
+AT(parameter_gradients, 40)
+#undef THE
+
+#define THE rt_attachments_extension
+GROWS(24) AT(struct_size, 0) AT(find, 8) AT(attach, 16)
+#undef THE
+
+#define THE rt_derived_extension
+GROWS(24) AT(struct_size, 0) AT(file, 8) AT(data_property, 16)
+#undef THE
+
+#define THE rt_experts_extension
+GROWS(64) AT(struct_size, 0) AT(experts, 8) AT(grouped_linear, 16) AT(keep, 24)
+AT(parameter_group, 32) AT(read_counts, 40) AT(dispatch, 48) AT(combine, 56)
+#undef THE
+
+#define THE rt_sum
+GROWS(24) AT(struct_size, 0) AT(name, 8) AT(size, 16)
+#undef THE
+
+#define THE rt_metric
+GROWS(40) AT(struct_size, 0) AT(name, 8) AT(compute, 16) AT(context, 24) AT(flags, 32)
+#undef THE
+
+#define THE rt_row_metric
+GROWS(48) AT(struct_size, 0) AT(name, 8) AT(width, 16) AT(compute, 24) AT(context, 32) AT(flags, 40)
+#undef THE
+
+#define THE rt_state
+GROWS(32) AT(struct_size, 0) AT(parameter, 8) AT(sum, 12) AT(update, 16) AT(context, 24)
+#undef THE
+
+#define THE rt_sums_extension
+GROWS(56) AT(struct_size, 0) AT(add_sum, 8) AT(add_metric, 16) AT(add_state, 24) AT(add_to_sum, 32)
+AT(add_row_metric, 40) AT(add_rows, 48)
+#undef THE
+
 #define THE rt_object_info
 GROWS(32) AT(struct_size, 0) AT(size, 8) AT(version, 16) AT(kind, 24)
 #undef THE
@@ -265,6 +337,22 @@ GROWS(56) AT(struct_size, 0) AT(create, 8) AT(metrics, 16) AT(images, 24) AT(tex
 AT(flush, 40) AT(finish, 48)
 #undef THE
 
+#define THE rt_unit_work
+FIXED(16) AT(rows, 0) AT(pairs, 8)
+#undef THE
+
+#define THE rt_work_extension
+GROWS(16) AT(struct_size, 0) AT(count, 8)
+#undef THE
+
+#define THE rt_contents_extension
+GROWS(24) AT(struct_size, 0) AT(hash, 8) AT(file, 16)
+#undef THE
+
+#define THE rt_properties_extension
+GROWS(16) AT(struct_size, 0) AT(get, 8)
+#undef THE
+
 #define THE rt_shards_info
 GROWS(32) AT(struct_size, 0) AT(shard_count, 8) AT(shuffled_count, 16) AT(hash, 24)
 #undef THE
@@ -276,10 +364,4 @@ GROWS(32) AT(struct_size, 0) AT(state, 8) AT(size, 16) AT(next, 24)
 #define THE rt_streaming_extension
 GROWS(80) AT(struct_size, 0) AT(create, 8) AT(file, 16) AT(shard_size, 24) AT(open_reader, 32)
 AT(next_chunk, 40) AT(close_reader, 48) AT(length, 56) AT(read, 64) AT(close_chunk, 72)
-#undef THE
-
-#define THE rt_plugin
-GROWS(88) AT(struct_size, 0) AT(abi_major, 8) AT(abi_minor, 12) AT(name, 16) AT(summary, 24)
-AT(options, 32) AT(model, 40) AT(dataset, 48) AT(strategy, 56) AT(destroy, 64) AT(extension, 72)
-AT(logger, 80)
 #undef THE

@@ -3,7 +3,7 @@
 #include "harness/workspace.h"
 
 // The tiny ESM-2 on table.csv, whose seven proteins have labels for each of the heads.
-class Proteins : public Workspace {
+class LabelledProteins : public Workspace {
  public:
   static inline const std::string
       kClasses = " model.task=sequence_classification data.label_column=place ",
@@ -19,7 +19,7 @@ class Proteins : public Workspace {
       "p6,DEKRDEKRDE,nucleus,-0.75,0.25,CCHHHHHHCC\n"
       "p7,MQIFVKTLTGK,secreted,0,1,EEEEEECCCCC\n";
 
-  Proteins() {
+  LabelledProteins() {
     write("table.csv", kTable);
     const std::string config = read_text(*this / "exp.toml"),
                       data = "plugin = \"tensors\"\npath = \"samples.safetensors\"";

@@ -12,7 +12,7 @@ std::string with_all(const std::string& text, const char* pattern, const char* r
 
 }  // namespace
 
-TEST_CASE_FIXTURE(Proteins,
+TEST_CASE_FIXTURE(LabelledProteins,
                   "a table as a spreadsheet saves it gives the same run as the clean one") {
   const std::string german = with_all(with_all(kTable, ",", ";"), R"(\.)", ",");
   std::string lower = kTable, upper = kTable;
@@ -40,7 +40,7 @@ TEST_CASE_FIXTURE(Proteins,
   }
 }
 
-TEST_CASE_FIXTURE(Proteins, "a fault in a table is named with its row") {
+TEST_CASE_FIXTURE(LabelledProteins, "a fault in a table is named with its row") {
   const auto refuses_table = [&](const std::string& task, const char* pattern,
                                  const char* replacement, const Strings& parts) {
     write("bad.csv", "Title\n\n" + with_all(kTable, pattern, replacement));
@@ -75,7 +75,7 @@ TEST_CASE_FIXTURE(Proteins, "a fault in a table is named with its row") {
       2);
 }
 
-TEST_CASE_FIXTURE(Proteins, "a cropped protein keeps the labels of its residues") {
+TEST_CASE_FIXTURE(LabelledProteins, "a cropped protein keeps the labels of its residues") {
   write("long.csv", "sequence,structure\nMKVLAWHE,HHEECCHE\nGGHE,CCEH\n");
   write("cut.csv", "sequence,structure\nMKVLA,HHEEC\nGGHE,CCEH\n");
   CHECK((read_checkpoint(
@@ -88,7 +88,7 @@ TEST_CASE_FIXTURE(Proteins, "a cropped protein keeps the labels of its residues"
   CHECK(metrics(run).back()["model/accuracy"] == 1);
 }
 
-TEST_CASE_FIXTURE(Proteins, "masked language modelling reads a table as it reads FASTA") {
+TEST_CASE_FIXTURE(LabelledProteins, "masked language modelling reads a table as it reads FASTA") {
   write("same.fasta",
         with_all(kTable.substr(kTable.find('\n') + 1), "(p\\d),(\\w+),.*", ">$1\n$2"));
   const std::string masking = "data.mask_probability=0.5 ";

@@ -2,14 +2,16 @@
 #include "harness/proteins.h"
 #include "harness/tensor_files.h"
 
-TEST_CASE_FIXTURE(Proteins, "each head passes verify under every strategy, with its dropout on") {
+TEST_CASE_FIXTURE(LabelledProteins,
+                  "each head passes verify under every strategy, with its dropout on") {
   verify_everywhere(*this, kVerifyClasses, kClasses);
   verify_everywhere(*this, kVerifyNumbers,
                     kNumbers + "lora.targets=all-linear train.allow_random_frozen=true");
   verify_everywhere(*this, kVerifyResidues, kResidues);
 }
 
-TEST_CASE_FIXTURE(Proteins, "a head is new for other labels, and is kept for the same ones") {
+TEST_CASE_FIXTURE(LabelledProteins,
+                  "a head is new for other labels, and is kept for the same ones") {
   const fs::path pretrained = train("") / "checkpoints/step-3";
   const fs::path first = train(kClasses + "model.from=" + pretrained.string());
   succeeds("export " + first.string() + " classifier");
@@ -37,7 +39,8 @@ TEST_CASE_FIXTURE(Proteins, "a head is new for other labels, and is kept for the
           {"no checkpoint", "train first"});
 }
 
-TEST_CASE_FIXTURE(Proteins, "predictions keep their order and their bytes on any number of ranks") {
+TEST_CASE_FIXTURE(LabelledProteins,
+                  "predictions keep their order and their bytes on any number of ranks") {
   const std::string predict = "predict " + (train(kResidues) / "config.toml").string() +
                               " predict.path=table.csv predict.batch_tokens=20 run.threads=1 "
                               "predict.outputs=[predictions,embeddings,residue_embeddings] --out ";
@@ -50,7 +53,7 @@ TEST_CASE_FIXTURE(Proteins, "predictions keep their order and their bytes on any
   refuses(predict + "one", {"ids.csv", "in the way", "runtime predict"});
 }
 
-TEST_CASE_FIXTURE(Proteins, "ids stay text in a spreadsheet") {
+TEST_CASE_FIXTURE(LabelledProteins, "ids stay text in a spreadsheet") {
   write("odd.tsv",
         "Name\tsequence\n=1+1\tMK\n@a\tMK\n-2\tMK\n+a\tMK\na,\"b\";c\tMK\nβ\tMK\n\tMK\n");
   succeeds("predict " + (train("") / "config.toml").string() + " predict.path=odd.tsv --out out");
@@ -58,7 +61,7 @@ TEST_CASE_FIXTURE(Proteins, "ids stay text in a spreadsheet") {
         "\xEF\xBB\xBFid,length\n'=1+1,2\n'@a,2\n-2,2\n'+a,2\n\"a,\"\"b\"\";c\",2\nβ,2\n7,2\n");
 }
 
-TEST_CASE_FIXTURE(Proteins, "predict refuses what it would have to guess") {
+TEST_CASE_FIXTURE(LabelledProteins, "predict refuses what it would have to guess") {
   write("one.fasta", ">wild\nMKVLAW\n");
   const std::string predict =
       "predict " + (train("") / "config.toml").string() + " predict.path=one.fasta --out out ";

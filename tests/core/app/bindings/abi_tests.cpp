@@ -32,16 +32,18 @@ std::vector<std::string> declarations_of(const fs::path& header) {
 }  // namespace
 
 // tests/abi/offsets.c pins the offsets; this pins the types and the constants.
-TEST_CASE("the header still has every declaration of ABI 1.0 in its order") {
+TEST_CASE("the header still has every declaration of each frozen ABI in its order") {
   const std::vector<std::string> today = declarations_of(kHeader);
-  const std::vector<std::string> frozen =
-      declarations_of(source_dir() + "/tests/abi/1.0/runtime/abi.h");
-  CHECK(frozen.size() > 400);
-  auto next = today.begin();
-  for (const std::string& declaration : frozen) {
-    INFO(declaration);
-    next = std::find(next, today.end(), declaration);
-    REQUIRE(next++ != today.end());
+  for (const std::string version : {"1.0", "1.1"}) {
+    const std::vector<std::string> frozen =
+        declarations_of(source_dir() + "/tests/abi/" + version + "/runtime/abi.h");
+    CHECK(frozen.size() > 400);
+    auto next = today.begin();
+    for (const std::string& declaration : frozen) {
+      INFO(version, ": ", declaration);
+      next = std::find(next, today.end(), declaration);
+      REQUIRE(next++ != today.end());
+    }
   }
 }
 

@@ -99,7 +99,7 @@ TEST_CASE_FIXTURE(Workspace, "simulated GPUs: esm2 matches the CPU with each pla
   CHECK(metrics(skipping)[2]["loss_scale"] == 1e15 / 4);
 }
 
-TEST_CASE_FIXTURE(Proteins,
+TEST_CASE_FIXTURE(LabelledProteins,
                   "simulated GPUs: esm2's heads train, validate and predict as on the CPU") {
   for (const auto& [task, layouts] :
        cover({kClasses, kNumbers, kResidues}, {"", "--nproc 2 --strategy tp"})) {
