@@ -15,9 +15,14 @@ int64_t runtime_split_csv_row(std::string_view text, char delimiter,
   options.delimiter = delimiter;
   options.newlines_in_values = true;
   options.ignore_empty_lines = false;
-  arrow::csv::BlockParser parser(options, /*num_cols=*/-1, /*first_row=*/-1, /*max_num_rows=*/1);
+  const auto new_parser = [&] {
+    return arrow::csv::BlockParser(options, /*num_cols=*/-1, /*first_row=*/-1, /*max_num_rows=*/1);
+  };
+  arrow::csv::BlockParser parser = new_parser();
   uint32_t length = 0;
-  if (!parser.Parse(text, &length).ok()) return -1;
+  // Parse also fails for a first row that ends inside quotes, which ParseFinal accepts.
+  if (!parser.Parse(text, &length).ok())
+    return new_parser().ParseFinal(text, &length).ok() ? 0 : -1;
   if (parser.num_rows() == 0) return 0;
   cells.clear();
   const arrow::Status status =

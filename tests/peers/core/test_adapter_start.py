@@ -134,5 +134,5 @@ def test_targets_name_the_layers_that_peft_adapts(runtime, name, targets):
 
     ours = adapted(targets)
     theirs = get_peft_model_state_dict(get_peft_model(model, LoraConfig(target_modules=targets)))
-    assert ours == {key for key in theirs if "contact_head" not in key}
+    assert set(ours) == {key for key in theirs if "contact_head" not in key}
     assert adapted(sorted(ours)) == ours

@@ -49,6 +49,7 @@ TEST_CASE_FIXTURE(Vlm,
 
 TEST_CASE_FIXTURE(
     Vlm, "a new run continues from a checkpoint's adapters or their export, on the same base") {
+  validation = " validation.path=talks.safetensors ";
   succeeds("export " + train("").string() + " base");
   const std::string first = "model.from=base lora.also_train=[*.linear_1]" + kLora;
   const fs::path run = train(first);

@@ -51,9 +51,9 @@ TEST_CASE("plugins need neither LibTorch nor the host") {
 
 TEST_CASE_FIXTURE(Workspace, "names and values that the ABI leaves open are refused") {
   for (const auto& [fault, message] : std::vector<std::pair<std::string, std::string>>{
-           {"parameter_flag", "parameter odd: got the flags 0x400"},
-           {"field_flag", "field odd: got the flags 0x400"},
-           {"term_flag", "loss term odd: got the flags 0x400"},
+           {"parameter_flag", "parameter odd: got the flags 0x100000"},
+           {"field_flag", "field odd: got the flags 0x100000"},
+           {"term_flag", "loss term odd: got the flags 0x100000"},
            {"segment_name", "\"ffn\", expected one of heads, mlp, vocab"},
            {"host_property", "property runtime.odd"},
            {"activation_kind", "activation: the kind: got 4"},
@@ -64,7 +64,7 @@ TEST_CASE_FIXTURE(Workspace, "names and values that the ABI leaves open are refu
     CHECK(outcome.mentions(message) == 1);
   }
   for (const auto& [plugin, variable, message] : std::vector<std::array<std::string, 3>>{
-           {"unruly", "UNRULY=flag", "its option width: got the flags 0x408"},
+           {"unruly", "UNRULY=flag", "its option width: got the flags 0x100008"},
            {"unruly", "UNRULY=dotted", "an option named \"rope.base\""},
            {"unruly", "UNRULY=host_key", "\"freeze\", which is the host's in [model]"},
            {"unruly", "UNRULY=throw", "a planted fault"},

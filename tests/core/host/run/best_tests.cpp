@@ -23,14 +23,20 @@ std::string weights_in(const fs::path& exported) {
 }  // namespace
 
 TEST_CASE_FIXTURE(Workspace, "the best checkpoint by any metric is kept, named and exported") {
-  const fs::path all = train(kErratic + "checkpoint.keep_best=1");
-  const std::vector<json> lines = metrics(all, "val_loss");
-  REQUIRE(lines.size() == 13);
-  CHECK(lines[0]["step"] == 0);
-  const int by_loss = best_step(lines, "val_loss", 1),
-            by_f1 = best_step(lines, "val_model/macro_f1", -1);
-  REQUIRE(by_loss != by_f1);
-  REQUIRE(by_f1 != 12);
+  // The test needs a run whose metrics disagree, and whose last step is not the best.
+  std::string settings;
+  fs::path all;
+  int by_loss = 0, by_f1 = 0;
+  for (int seed = 0; by_loss == by_f1 || by_f1 == 12 || by_f1 == 0 || by_loss == 0; ++seed) {
+    REQUIRE(seed < 20);
+    settings = kErratic + "run.seed=" + std::to_string(seed) + " ";
+    all = train(settings + "checkpoint.keep_best=1");
+    const std::vector<json> lines = metrics(all, "val_loss");
+    REQUIRE(lines.size() == 13);
+    CHECK(lines[0]["step"] == 0);
+    by_loss = best_step(lines, "val_loss", 1);
+    by_f1 = best_step(lines, "val_model/macro_f1", -1);
+  }
   const auto exported = [&](const std::string& arguments) {
     succeeds("export " + arguments);
     return weights_in(*this / "out");
@@ -42,7 +48,7 @@ TEST_CASE_FIXTURE(Workspace, "the best checkpoint by any metric is kept, named a
   CHECK(exported(all.string() + " out --best --metric macro_f1") == of_step(by_f1));
 
   const std::string pruned =
-      " exp.toml run.dir=pruned checkpoint.keep=1 checkpoint.best_metric=macro_f1" + kErratic;
+      " exp.toml run.dir=pruned checkpoint.keep=1 checkpoint.best_metric=macro_f1" + settings;
   const Outcome outcome = succeeds("run" + pruned + "checkpoint.export=true");
   CHECK(outcome.mentions("checkpoints/step-" + std::to_string(by_f1) +
                          ", with val_model/macro_f1") > 0);

@@ -30,9 +30,9 @@ FOLDER = [
     "data.path=images",
     "data.resolution=24",
 ]
-# Each image's name and size, and the bucket of at most 24 x 24 pixels that is nearest.
+# Each image's name and size, and the nearest bucket of at most 24 x 24 pixels, in steps of 8.
 IMAGES = {"a.png": (30, 30), "b.PNG": (61, 30), "c.1.png": (20, 45), "d.png": (300, 20)}
-BUCKETS = [(24, 24), (36, 16), (16, 36), (48, 12)]
+BUCKETS = [(24, 24), (32, 16), (16, 32), (32, 16)]
 CAPTIONS = ["a red circle", "the blue circle", "12 pale", "it's a circle"]
 
 pytestmark = pytest.mark.usefixtures("pipeline")
