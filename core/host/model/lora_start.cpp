@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "formats/archive.h"
 #include "formats/weight_files.h"
 #include "model/lora_files.h"
 #include "model/lora_names.h"
@@ -27,6 +28,16 @@ std::set<int32_t> with_name(const Blueprint& model, const std::set<int32_t>& par
       chosen.insert(index);
   }
   return chosen;
+}
+
+// PEFT also adapts layers that never run, such as the last of LLaVA's vision encoder. Their second
+// factor stays zero.
+bool has_no_effect(const StoredAdapter& adapter, std::string name) {
+  if (name.ends_with(kDownSuffix))
+    name.replace(name.size() - kDownSuffix.size(), kDownSuffix.size(), kUpSuffix);
+  const auto up = adapter.tensors.find(name);
+  return name.ends_with(kUpSuffix) && up != adapter.tensors.end() &&
+         !Archive(adapter.weights).read(up->second).any().item<bool>();
 }
 
 }  // namespace
@@ -99,7 +110,7 @@ std::map<int32_t, std::vector<std::string>> AdapterStart::stored_names(
                      stored.weights.string(), fmt::join(names_[index], ""));
   }
   for (const auto& [name, own_name] : stored.tensors) {
-    if (found_.contains(name)) continue;
+    if (found_.contains(name) || has_no_effect(stored, name)) continue;
     settings_.refuse(kAdapterKey,
                      "{} holds {}, which belongs to no layer that this run trains; expected an "
                      "adapter of this model, none of whose layers is frozen",

@@ -73,6 +73,15 @@ def test_pefts_adapter_continues_as_in_peft(runtime, make, config, layout):
     )
 
 
+def test_layers_that_never_ran_are_left_out(runtime):
+    peft, samples = saved_adapter(runtime, reference.clip_qwen(), target_modules=["q_proj"])
+    assert "layers.2." in runtime.refusal("run", "exp.toml", *CONTINUED)
+    peft.model.model.vision_tower.encoder.layers[2].self_attn.q_proj.lora_B.default.weight.data *= 0
+    peft.save_pretrained(runtime.folder / "adapter")
+    _, metrics = runtime.train(*CONTINUED)
+    assert_metrics_match(metrics, reference.train(peft, peft.parameters(), samples))
+
+
 def test_an_adapter_that_would_change_its_meaning_is_refused(runtime):
     saved_adapter(runtime, reference.random_decoder("llama"), target_modules=["q_proj", "v_proj"])
     run = ["run", "exp.toml", *CONTINUED]
@@ -134,5 +143,7 @@ def test_targets_name_the_layers_that_peft_adapts(runtime, name, targets):
 
     ours = adapted(targets)
     theirs = get_peft_model_state_dict(get_peft_model(model, LoraConfig(target_modules=targets)))
-    assert set(ours) == {key for key in theirs if "contact_head" not in key}
+    # These layers never run: the last of CLIP's, and ESM-2's contact head.
+    unused = "vision_tower.encoder.layers.2." if name == "clip_qwen" else "contact_head"
+    assert ours == {key for key in theirs if unused not in key}
     assert adapted(sorted(ours)) == ours

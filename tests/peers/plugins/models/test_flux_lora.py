@@ -20,7 +20,7 @@ from test_flux_pipeline import (  # noqa: F401
     pipeline,
     saved_pipeline,
 )
-from transformers import AutoTokenizer, CLIPModel, T5EncoderModel
+from transformers import AutoTokenizer, T5EncoderModel
 
 CONFIG = ROOT / "configs/flux/lora.toml"
 FOLDER = [
@@ -128,15 +128,16 @@ def test_a_batch_of_mixed_shapes_passes_verify(runtime):
 
 
 def test_diffusers_draws_the_same_image_with_the_shipped_configs_lora(runtime, pipeline):  # noqa: F811
-    t5, clip = downloaded("google/flan-t5-small"), downloaded("openai/clip-vit-base-patch32")
-    sizes = reference.SIZES | {"joint_attention_dim": 512, "pooled_projection_dim": 512}
+    """T5 has published weights, and CLIP is the pipeline's own, with random ones."""
+    t5 = downloaded("google/flan-t5-small")
+    sizes = reference.SIZES | {"joint_attention_dim": 512}
     torch.manual_seed(0)
     base = perturbed(
         FluxTransformer2DModel(num_layers=1, num_single_layers=1, guidance_embeds=True, **sizes)
     )
     base.save_pretrained(runtime.folder / "pipeline/transformer")
     write_folder(runtime)
-    noise = torch.randn(reference.CHANNELS, 8, 12)
+    noise = torch.randn(reference.CHANNELS, 4, 6)
     save_file({"noise": noise}, runtime.folder / "noise.safetensors")
     runtime(
         *[
@@ -148,7 +149,6 @@ def test_diffusers_draws_the_same_image_with_the_shipped_configs_lora(runtime, p
             "data.path=images",
         ],
         *[f"model.t5_{key}={t5}" for key in ("from", "tokenizer")],
-        *[f"model.clip_{key}={clip}" for key in ("from", "tokenizer")],
         *[
             "model.max_sequence_length=20",
             "data.resolution=24",
@@ -163,14 +163,7 @@ def test_diffusers_draws_the_same_image_with_the_shipped_configs_lora(runtime, p
     def ours(folder):
         return np.array(Image.open(runtime.folder / folder / "sample-000000.png")).astype(int)
 
-    class TextTower(torch.nn.Module):
-        dtype, device = torch.float32, torch.device("cpu")
-
-        def __init__(self):
-            super().__init__()
-            self.forward = CLIPModel.from_pretrained(clip).text_model
-
-    encoders = [TextTower(), AutoTokenizer.from_pretrained(clip)]
+    encoders = [pipeline.text_encoder, pipeline.tokenizer]
     encoders += [T5EncoderModel.from_pretrained(t5), AutoTokenizer.from_pretrained(t5)]
     flux = FluxPipeline(pipeline.scheduler, pipeline.vae, *encoders, base)
     flux.set_progress_bar_config(disable=True)
