@@ -55,7 +55,7 @@ void check_is_plain(const json& config, const fs::path& path) {
 std::optional<fs::path> file_of_tensors(const fs::path& path) {
   if (!fs::is_directory(path)) return path;
   if (is_checkpoint(path)) return std::nullopt;
-  if (const fs::path pefts = path / fmt::format("{}.safetensors", kAdapterStem); fs::exists(pefts))
+  if (fs::path pefts = path / fmt::format("{}.safetensors", kAdapterStem); fs::exists(pefts))
     return pefts;
   std::vector<std::string> names;
   for (const auto& entry : fs::directory_iterator(path)) names.push_back(entry.path().filename());

@@ -128,7 +128,8 @@ Predictor::Predictor(const Esm2& model, const rt::Options& options, const rt::Ta
         rt::refuse(proteins::too_long(protein.where, residues, request_.max_residues, "predict"));
       cropped.insert(items_[i].protein);
     }
-    if ((room -= tokens) >= 0) continue;
+    room -= tokens;
+    if (room >= 0) continue;
     batch_starts_.push_back(i);
     room = batch_tokens - tokens;
   }

@@ -15,7 +15,7 @@ class ResultFile {
 
   explicit ResultFile(rt::files::Path path);
 
-  void write(std::string_view bytes) { file_.write(bytes.data(), std::ssize(bytes)); }
+  void write(std::string_view bytes) { file_ << bytes; }
   void write(std::span<const float> values) {
     write({reinterpret_cast<const char*>(values.data()), values.size_bytes()});
   }

@@ -116,10 +116,12 @@ TEST_CASE_FIXTURE(LabelledProteins,
   std::istringstream got(read_text(*this / "fp32/scores.csv")),
       expected(read_text(*this / "on-cpu/scores.csv"));
   const auto score_in = [](const std::string& line) {
-    return std::atof(&line[line.rfind(',') + 1]);
+    return std::stod(line.substr(line.rfind(',') + 1));
   };
-  for (std::string line, other; std::getline(expected, line) && std::getline(got, other);)
-    REQUIRE(score_in(other) == Approx(score_in(line)).epsilon(1e-4));
+  for (std::string line, other; std::getline(expected, line);) {
+    REQUIRE(std::getline(got, other));
+    if (other != line) REQUIRE(score_in(other) == Approx(score_in(line)).epsilon(1e-4));
+  }
   CHECK(fs::file_size(*this / "bf16/embeddings.npy") ==
         fs::file_size(*this / "on-cpu/embeddings.npy"));
 }
