@@ -13,6 +13,7 @@ using Names = std::vector<std::string>;
 using tables::shown;
 
 constexpr size_t kMaxClasses = 1 << 16;
+constexpr int kMaxWarnings = 5;
 
 bool is_integer(std::string_view text) {
   int64_t number = 0;
@@ -46,12 +47,16 @@ Names residue_labels(const tables::TextCell& cell, int64_t residues) {
   return {std::istream_iterator<std::string>(words), {}};
 }
 
-// Maps each class of the tables to the first row that has it.
-std::map<std::string, std::string> classes_in(const rt::Options& options,
-                                              const std::vector<rt::files::Path>& sources,
-                                              LabelKind kind) {
+struct Uses {
+  std::string first_row;
+  int64_t count = 0;
+};
+
+std::map<std::string, Uses> classes_in(const rt::Options& options,
+                                       const std::vector<rt::files::Path>& sources,
+                                       LabelKind kind) {
   const auto unlabelled = options.get<Names>("unlabelled");
-  std::map<std::string, std::string> rows;
+  std::map<std::string, Uses> rows;
   int64_t count = 0;
   for (const rt::files::Path& path : sources) {
     for (tables::Sheet sheet(path, labelled_columns(options, kind)); sheet.next();) {
@@ -64,13 +69,14 @@ std::map<std::string, std::string> classes_in(const rt::Options& options,
       for (const std::string& written : labels) {
         ++count;
         const std::string label = without_zero_decimals(written);
-        if (rows.contains(label) || tables::is_missing(label) ||
+        if (tables::is_missing(label) ||
             (kind == LabelKind::kResidueClasses && std::ranges::count(unlabelled, label) > 0))
           continue;
+        if (rows[label].count++ > 0) continue;
         if (!tables::is_line_of_text(label))
           rt::refuse(sheet.where(), ": its label ", shown(label),
                      " is not one line of UTF-8; save the table as UTF-8");
-        rows[label] = sheet.where();
+        rows[label].first_row = sheet.where();
         if (rows.size() > kMaxClasses)
           rt::refuse(sheet.where(), ": there are over ", kMaxClasses,
                      " classes; for numbers, set model.task=sequence_regression");
@@ -107,16 +113,21 @@ std::string label_names_in(const rt::Options& options, const std::vector<rt::fil
       lines += name + '\n';
     return lines;
   }
-  const std::map<std::string, std::string> rows = classes_in(options, sources, kind);
+  const std::map<std::string, Uses> rows = classes_in(options, sources, kind);
   std::map<std::string, std::string> spellings;
-  for (const auto& [label, row] : rows) {
-    const auto [first, is_new] = spellings.try_emplace(rt::files::lower_case(label), label);
+  int rare = 0;
+  for (const auto& [label, uses] : rows) {
+    const std::string word = label.substr(0, label.find_last_not_of('.') + 1);
+    const auto [first, is_new] = spellings.try_emplace(rt::files::lower_case(word), label);
     // Letter case often tells the classes of residues apart.
     if (!is_new && kind == LabelKind::kClass) {
-      rt::refuse(row, " has the label ", shown(label), ", and ", rows.at(first->second), " has ",
-                 shown(first->second),
-                 ", which differs only in letter case; list the classes in model.labels");
+      rt::refuse(uses.first_row, " has the label ", shown(label), ", and ",
+                 rows.at(first->second).first_row, " has ", shown(first->second),
+                 ", which differs only in letter case or a final period; correct it, or list the "
+                 "classes in model.labels");
     }
+    if (uses.count == 1 && ++rare <= kMaxWarnings)
+      rt::warn(uses.first_row, ": no other row has the class ", shown(label), "; is it misspelt?");
     lines += label + '\n';
   }
   return lines;

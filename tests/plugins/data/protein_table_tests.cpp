@@ -49,6 +49,10 @@ TEST_CASE_FIXTURE(LabelledProteins, "a fault in a table is named with its row") 
   refuses_table(kClasses, "GGHE,nucleus", "GGHE,", {"bad.csv: row 5", "missing"});
   refuses_table(kClasses, "GGHE,nucleus", "GGHE,#N/A", {"row 5", "missing", "#N/A"});
   refuses_table(kClasses, "GGHE,nucleus", "GGHE,Nucleus", {"row 5", "letter case"});
+  refuses_table(kClasses, "GGHE,nucleus", "GGHE,nucleus.", {"row 5", "final period"});
+  write("typo.csv", with_all(kTable, "GGHE,nucleus", "GGHE,nucelus"));
+  CHECK(succeeds("run exp.toml run.dir=typo data.path=typo.csv" + kClasses)
+            .mentions("row 3: no other row has the class \"nucelus\"") == 1);
   refuses_table(kClasses, "GGHE,nucleus", "GGHE,noyau \xE9", {"row 5", "UTF-8"});
   refuses_table(kClasses, "GGHE", "GG3E", {"row 5", "\"3\""});
   refuses_table(kClasses, "GGHE", "\"GGHE", {"row 5", "quote"});
