@@ -68,6 +68,8 @@ add_fuzzer(npy npy)
 add_fuzzer(safetensors host_parsers json_mutator)
 add_fuzzer(shards runtime::shards plugin_host)
 add_fuzzer(table label_parsers)
+# The sanitizers' symbols are in the fuzzer, which loads this library.
+set_property(TARGET parquet_reader PROPERTY LINK_OPTIONS "")
 # The readers look for Arrow's side in the folder above their own.
 add_custom_command(TARGET fuzz_table POST_BUILD COMMAND ${CMAKE_COMMAND} -E create_symlink
   $<TARGET_FILE:parquet_reader> ${CMAKE_CURRENT_BINARY_DIR}/../parquet_reader.so)

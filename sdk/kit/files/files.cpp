@@ -199,6 +199,13 @@ std::vector<Path> all_in_folder(const Path& folder, const std::vector<std::strin
                "such as ",
                (folder / "*").string(), files[0].extension().string());
   }
+  // A caption is read with the file that it is named after.
+  std::set<Path> captioned;
+  for (const Path& file : files) captioned.insert({file.filename(), file.stem()});
+  std::erase_if(others, [&](const Path& other) {
+    return has_suffix(other, {".txt"}) && captioned.contains(other.stem());
+  });
+  if (others.empty()) return files;
   rt::log(folder.string(), ": taking ", files.size(), " of its ", files.size() + others.size(),
           " entries, and not those such as ", others[0].filename().string());
   return files;

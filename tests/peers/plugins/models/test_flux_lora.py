@@ -73,6 +73,9 @@ def test_images_keep_their_shapes_and_get_their_captions(runtime, pipeline):  # 
         )
         assert_close(sample["prompt_embeds"], text)
 
+    started = runtime.attempt("run", "exp.toml", *FOLDER, "train.steps=0")
+    assert started.returncode == 0 and "not those such as" not in started.stderr
+
     (folder / "a.txt").unlink()
     assert "a.png has no caption" in runtime.refusal("run", "exp.toml", *FOLDER, "train.steps=1")
     again = runtime.prepare(*FOLDER, f"data.default_caption={CAPTIONS[0]}")
