@@ -8,17 +8,6 @@
 #include "tables/parquet_file.h"
 
 namespace tables {
-namespace {
-
-std::string listed(const std::vector<std::string>& names, const char* separator) {
-  constexpr size_t kMaxListed = 30;
-  std::string text;
-  for (size_t i = 0; i < std::min(names.size(), kMaxListed); ++i)
-    text += (i > 0 ? separator : "") + shown(names[i]);
-  return names.size() > kMaxListed ? text + ", ..." : text;
-}
-
-}  // namespace
 
 Sheet::Sheet(rt::files::Path path, const std::vector<Choice>& choices)
     : path_(std::move(path)),
@@ -101,6 +90,14 @@ std::string shown(std::string_view cell) {
   const std::string start =
       std::string(cell.substr(0, kMaxShownBytes)) + (cell.size() > kMaxShownBytes ? "..." : "");
   return nlohmann::json(start).dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
+}
+
+std::string listed(const std::vector<std::string>& names, const char* separator) {
+  constexpr size_t kMaxListed = 30;
+  std::string text;
+  for (size_t i = 0; i < std::min(names.size(), kMaxListed); ++i)
+    text += (i > 0 ? separator : "") + shown(names[i]);
+  return names.size() > kMaxListed ? text + ", ..." : text;
 }
 
 }  // namespace tables

@@ -75,6 +75,8 @@ bool is_missing(std::string_view cell);
 bool is_line_of_text(const std::string& text);
 // Quotes a cell for a message.
 std::string shown(std::string_view cell);
+// Quotes the first names for a message.
+std::string listed(const std::vector<std::string>& names, const char* separator);
 
 std::unique_ptr<Sheet::Source> open_csv_rows(const rt::files::Path& path,
                                              const std::vector<Choice>& choices);

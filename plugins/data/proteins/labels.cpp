@@ -47,6 +47,12 @@ Names residue_labels(const tables::TextCell& cell, int64_t residues) {
   return {std::istream_iterator<std::string>(words), {}};
 }
 
+void check_is_given(const tables::Sheet& sheet, const std::string& name, const std::string& cell) {
+  if (!tables::is_missing(cell)) return;
+  rt::refuse(sheet.where(), ": its ", name, " is missing",
+             cell.empty() ? "" : " (" + shown(cell) + ")", "; fill it in, or remove the row");
+}
+
 struct Uses {
   std::string first_row;
   int64_t count = 0;
@@ -158,15 +164,9 @@ float LabelReader::class_of(const std::string& label, const tables::Sheet& sheet
   if (found == classes_.end() && kind_ == LabelKind::kClass)
     found = classes_.find(rt::files::lower_case(label));
   if (found != classes_.end()) return static_cast<float>(found->second);
-  if (tables::is_missing(label)) {
-    rt::refuse(sheet.where(), ": its label is missing",
-               label.empty() ? "" : " (" + shown(label) + ")", "; fill it in, or remove the row");
-  }
-  std::string known;
-  for (size_t i = 0; i < std::min<size_t>(names_.size(), 20); ++i)
-    known += (i > 0 ? ", " : "") + shown(names_[i]);
+  check_is_given(sheet, "label", label);
   rt::refuse(sheet.where(), ": its label is ", shown(label), ", expected one of the model's ",
-             names_.size(), " classes: ", known,
+             names_.size(), " classes: ", tables::listed(names_, ", "),
              "; correct it, or list all classes in model.labels");
 }
 
@@ -186,10 +186,7 @@ size_t LabelReader::column_of(size_t target, const tables::Sheet& sheet) const {
 std::vector<float> LabelReader::read(const tables::Sheet& sheet, int64_t residues) {
   std::vector<float> labels;
   const auto refuse_missing = [&](size_t column) {
-    if (const std::string& cell = sheet.cell(column).text; tables::is_missing(cell)) {
-      rt::refuse(sheet.where(), ": its ", shown(sheet.name(column)), " is missing",
-                 cell.empty() ? "" : " (" + shown(cell) + ")", "; fill it in, or remove the row");
-    }
+    check_is_given(sheet, shown(sheet.name(column)), sheet.cell(column).text);
   };
   if (kind_ == LabelKind::kClass) return {class_of(sheet.cell(1).text, sheet)};
   if (kind_ == LabelKind::kNumbers) {
